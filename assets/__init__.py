@@ -1,0 +1,1 @@
+"""Data that ships with Calotype: icon, catalogue, vocabularies and the demo model."""

@@ -1,0 +1,1 @@
+"""Local image generation on any GPU."""

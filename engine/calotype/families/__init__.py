@@ -1,0 +1,1 @@
+"""Model families: how to recognise one, its parts, defaults and conditioning."""

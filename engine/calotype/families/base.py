@@ -1,0 +1,123 @@
+"""What the pipeline needs from a model, whatever its family.
+
+Each stage comes in two halves: graphs, made from headers alone so that the job can be planned,
+and a function that feeds them. On the host, latents are [channels, height, width] in the
+denoiser's own scale, and pixels are [height, width, 3] from 0 to 1.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from calotype.arrays import Floats, Shape
+from calotype.formats.tensors import Parameter
+from calotype.graph.tensor import Graph
+from calotype.graph.weights import Patch
+
+Run = Callable[[Graph, Mapping[str, Floats]], dict[str, Floats]]
+Conditioning = Mapping[str, Floats]
+Role = Literal["denoiser", "vae", "tiny_vae", "clip_l", "clip_h", "clip_g", "t5", "qwen3"]
+Prediction = Literal["epsilon", "v", "flow"]
+
+#: (noisy latent, sigma) -> the clean latent as each prompt sees it, [prompts, *latent shape].
+Denoise = Callable[[Floats, float], Floats]
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """One network of a model, with its tensors under the names that the network uses."""
+
+    role: Role
+    path: Path
+    tensors: Mapping[str, Parameter]
+    config: Mapping[str, Any] = field(default_factory=dict)  # what shapes cannot tell
+
+
+@dataclass(frozen=True)
+class Defaults:
+    size: int
+    steps: int
+    cfg: float
+    sampler: str
+    schedule: str
+    guidance: float | None = None  # None where the model takes no distilled guidance
+    clip_skip: int | None = None  # None where it has no effect
+
+
+@dataclass(frozen=True)
+class TextStage:
+    graphs: tuple[Graph, ...]
+    token_counts: tuple[int, ...]  # of each prompt, as the user would count them
+    lengths: tuple[int, ...]  # of each prompt's encoding, padding included
+    key: Hashable  # equal keys give equal conditioning
+    encode: Callable[[Run], Conditioning]
+
+
+@dataclass(frozen=True)
+class Guides:
+    """What steers the denoiser besides the text."""
+
+    guidance: float | None = None
+    references: tuple[Floats, ...] = ()  # latents of the pictures to edit
+    mask: Floats | None = None  # for inpainting models: [1, height, width], 1 repaints
+    masked_latent: Floats | None = None
+
+
+@dataclass(frozen=True)
+class DenoiseStage:
+    graphs: tuple[Graph, ...]
+    bind: Callable[[Run, Conditioning, Guides], Denoise]
+
+
+@dataclass(frozen=True)
+class CodecStage:
+    """Latent to pixels, or pixels to latent."""
+
+    graph: Graph
+    apply: Callable[[Run, Floats], Floats]
+
+
+class Model(ABC):
+    """A family's parts, ready to trace. Asking twice for one stage gives the same graphs."""
+
+    family: str
+    parts: Mapping[Role, Part]
+    patches: Mapping[Role, Patch]
+    defaults: Defaults
+    prediction: Prediction
+    zero_terminal_snr: bool = False
+    size_multiple: int = 8
+    inpainting: bool = False  # takes Guides.mask and Guides.masked_latent
+    edits: bool = False  # takes Guides.references
+
+    @abstractmethod
+    def patched(self, patches: Mapping[Role, Patch]) -> "Model":
+        """The same model with LoRAs applied; this one stays as it is."""
+
+    @abstractmethod
+    def latent_shape(self, width: int, height: int) -> Shape: ...
+
+    @abstractmethod
+    def text(self, prompts: tuple[str, ...], clip_skip: int | None = None) -> TextStage:
+        """`prompts` is the prompt, followed by the negative prompt when CFG is on."""
+
+    @abstractmethod
+    def denoiser(
+        self, text: TextStage, latent: Shape, references: tuple[Shape, ...] = ()
+    ) -> DenoiseStage: ...
+
+    @abstractmethod
+    def decoder(self, latent: Shape, *, tiny: bool = False) -> CodecStage: ...
+
+    @abstractmethod
+    def encoder(self, width: int, height: int) -> CodecStage: ...
+
+    @abstractmethod
+    def preview(self, latent: Floats) -> Floats:
+        """Rough pixels at the latent's size, by a linear map on the host."""
+
+    def flow_shift(self, latent: Shape, steps: int) -> float:
+        """For flow models, s in sigma' = s·sigma / (1 + (s - 1)·sigma)."""
+        return 1.0

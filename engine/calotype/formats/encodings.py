@@ -1,0 +1,59 @@
+"""The ways a tensor's numbers can be stored, and how numpy reads each."""
+
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import DTypeLike
+
+from calotype.arrays import Bytes, Floats
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """`block_bytes` bytes hold `block_size` numbers."""
+
+    name: str
+    block_size: int
+    block_bytes: int
+    dtype: DTypeLike | None = None  # None for GGUF's block quantisations
+
+    def nbytes(self, count: int) -> int:
+        return -(-count // self.block_size) * self.block_bytes
+
+    def decode(self, raw: Bytes) -> Floats:
+        """Whole blocks as a flat array."""
+        if self.dtype is not None:
+            return raw.view(self.dtype).astype(np.float32, copy=False)
+        import gguf  # slow to import, and float files never need it
+
+        blocks = raw.reshape(-1, self.block_bytes)
+        values: Floats = gguf.dequantize(blocks, gguf.GGMLQuantizationType[self.name])
+        return values.reshape(-1)
+
+
+#: Every encoding that all three paths compute with.
+ENCODINGS = {
+    encoding.name: encoding
+    for encoding in (
+        Encoding("F32", 1, 4, np.float32),
+        Encoding("F16", 1, 2, np.float16),
+        Encoding("BF16", 1, 2, ml_dtypes.bfloat16),
+        Encoding("F8_E4M3", 1, 1, ml_dtypes.float8_e4m3fn),
+        Encoding("F8_E5M2", 1, 1, ml_dtypes.float8_e5m2),
+        Encoding("Q8_0", 32, 34),
+        Encoding("Q5_0", 32, 22),
+        Encoding("Q5_1", 32, 24),
+        Encoding("Q4_0", 32, 18),
+        Encoding("Q4_1", 32, 20),
+        Encoding("Q2_K", 256, 84),
+        Encoding("Q3_K", 256, 110),
+        Encoding("Q4_K", 256, 144),
+        Encoding("Q5_K", 256, 176),
+        Encoding("Q6_K", 256, 210),
+        Encoding("IQ4_NL", 32, 18),
+        Encoding("IQ4_XS", 256, 136),
+    )
+}
+F32 = ENCODINGS["F32"]
+F16 = ENCODINGS["F16"]

@@ -1,0 +1,117 @@
+"""A tensor that knows where its bytes are and reads them only when asked."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calotype.arrays import Bytes, Floats, Shape
+from calotype.formats.encodings import F32, Encoding
+
+
+class Source(Protocol):
+    """Bytes that never change, usually a mapped file."""
+
+    @property
+    def identity(self) -> Hashable:
+        """Equal for equal contents, so that weights already on the device are found again."""
+
+    def read(self, offset: int, size: int) -> Bytes: ...
+
+    def release(self, offset: int, size: int) -> None:
+        """Say that these bytes need not stay in RAM."""
+
+
+@dataclass(frozen=True)
+class StoredTensor:
+    source: Source
+    offset: int
+    shape: Shape  # outermost first, as in PyTorch
+    encoding: Encoding
+    scale: StoredTensor | None = None  # one number that multiplies every value (scaled fp8)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.encoding.nbytes(self.size)
+
+    def raw(self) -> Bytes:
+        return self.source.read(self.offset, self.nbytes)
+
+    def factor(self) -> float:
+        return 1.0 if self.scale is None else self.scale.array().item()
+
+    def array(self) -> Floats:
+        return self.values(0, self.size).reshape(self.shape)
+
+    def values(self, start: int, stop: int) -> Floats:
+        """A flat range of values; only the blocks that hold it are read."""
+        encoding = self.encoding
+        first_block, skipped = divmod(start, encoding.block_size)
+        raw = self.source.read(
+            self.offset + first_block * encoding.block_bytes,
+            encoding.nbytes(skipped + stop - start),
+        )
+        values = encoding.decode(raw)[skipped : skipped + stop - start]
+        return values if self.scale is None else values * np.float32(self.factor())
+
+    def rows(self, start: int, stop: int) -> StoredTensor:
+        """A range of the outermost dimension, which must begin on a block."""
+        before = start * math.prod(self.shape[1:])
+        if before % self.encoding.block_size:
+            raise ValueError(f"row {start} begins inside a {self.encoding.name} block")
+        offset = self.offset + self.encoding.nbytes(before)
+        return replace(self, offset=offset, shape=(stop - start, *self.shape[1:]))
+
+    def reshaped(self, shape: Shape) -> StoredTensor:
+        if math.prod(shape) != self.size:
+            raise ValueError(f"cannot view {self.shape} as {shape}")
+        return replace(self, shape=shape)
+
+
+@dataclass(frozen=True)
+class Stacked:
+    """Tensors that a network reads as one, joined along their outermost dimension."""
+
+    parts: tuple[StoredTensor, ...]
+
+    @property
+    def shape(self) -> Shape:
+        return (sum(part.shape[0] for part in self.parts), *self.parts[0].shape[1:])
+
+    def array(self) -> Floats:
+        return np.concatenate([part.array() for part in self.parts])
+
+
+Parameter = StoredTensor | Stacked
+
+
+class _ComputedSource:
+    def __init__(self, identity: Hashable, compute: Callable[[], NDArray[Any]]) -> None:
+        self.identity = identity
+        self._compute = compute
+        self._bytes: Bytes | None = None
+
+    def read(self, offset: int, size: int) -> Bytes:
+        if self._bytes is None:
+            self._bytes = np.ascontiguousarray(self._compute()).reshape(-1).view(np.uint8)
+        return self._bytes[offset : offset + size]
+
+    def release(self, offset: int, size: int) -> None:
+        if self._bytes is not None and offset + size >= len(self._bytes):
+            self._bytes = None
+
+
+def computed(
+    identity: Hashable, shape: Shape, compute: Callable[[], NDArray[Any]], encoding: Encoding = F32
+) -> StoredTensor:
+    """A tensor made on first use. `compute` returns its bytes in `encoding`, as any array."""
+    return StoredTensor(_ComputedSource(identity, compute), 0, shape, encoding)

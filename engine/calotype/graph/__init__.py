@@ -1,0 +1,1 @@
+"""Symbolic tensors, the op set and the memory plan. Knows no device."""

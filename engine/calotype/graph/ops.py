@@ -1,0 +1,151 @@
+"""The op set that networks are written in, besides +, *, narrow, split and concat."""
+
+from calotype.graph.tensor import OCTET, Tensor, filled, require
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """x · weightᵀ + bias. The weight may be stored or computed."""
+    require(len(weight.shape) == 2 and weight.channels == x.channels, f"{x} does not fit {weight}")
+    return _affine(Tensor("linear", (*x.shape[:-1], weight.rows), (x, weight)), None, bias)
+
+
+def conv(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    stride: int = 1,
+    padding: tuple[int, int] = (1, 1),
+    upsample_to: tuple[int, int] | None = None,
+) -> Tensor:
+    """A 3×3 convolution whose weight is PyTorch's, flattened to [outputs, inputs·9].
+
+    `padding` is the zeros before and after each spatial axis. `upsample_to` first repeats every
+    pixel 2×2 and crops to that height and width, without storing the larger image.
+    """
+    require(len(x.shape) == 4 and weight.channels == x.channels * 9, f"{x} does not fit {weight}")
+    seen = upsample_to or x.shape[1:3]
+    if upsample_to:
+        require(tuple(-(-side // 2) for side in seen) == x.shape[1:3], f"{x} is not half {seen}")
+    height, width = ((side + sum(padding) - 3) // stride + 1 for side in seen)
+    attributes = {"stride": stride, "padding": padding[0], "upsample_to": upsample_to}
+    shape = (x.shape[0], height, width, weight.rows)
+    return _affine(Tensor("conv", shape, (x, weight), attributes), None, bias)
+
+
+def layer_norm(
+    x: Tensor, eps: float, weight: Tensor | None = None, bias: Tensor | None = None
+) -> Tensor:
+    attributes = {"eps": eps, "width": x.channels, "centre": True}
+    return _affine(Tensor("norm", x.shape, (x,), attributes), weight, bias)
+
+
+def rms_norm(x: Tensor, eps: float, weight: Tensor | None = None) -> Tensor:
+    """A weight narrower than x normalises each run of that many channels (each head) by itself."""
+    width = x.channels if weight is None else weight.channels
+    whole_heads = x.channels % width == 0 and width % OCTET == 0
+    require(width == x.channels or whole_heads, f"{x} does not fit {weight}")
+    normed = Tensor("norm", x.shape, (x,), {"eps": eps, "width": width, "centre": False})
+    # Built directly, because only here does a weight repeat along the channels.
+    return normed if weight is None else Tensor("multiply", x.shape, (normed, weight))
+
+
+def group_norm(
+    x: Tensor,
+    groups: int,
+    eps: float,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    centre: bool = True,
+) -> Tensor:
+    """Statistics span each batch item. Without `centre` it divides by the root mean square."""
+    bias = bias or filled(0.0, x.channels)
+    fits = x.channels % groups == 0 and weight.channels == bias.channels == x.channels
+    require(fits and len(x.shape) > 2, f"{x} does not fit {groups} groups of {weight}")
+    attributes = {"groups": groups, "eps": eps, "centre": centre}
+    return Tensor("group_norm", x.shape, (x, weight, bias), attributes)
+
+
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    heads: int,
+    *,
+    scale: float | None = None,
+    causal: bool = False,
+    key_bias: Tensor | None = None,
+    offset_bias: Tensor | None = None,
+) -> Tensor:
+    """Attention over [batch, tokens, heads·width]; k and v may have fewer heads than q.
+
+    `key_bias` [keys] is added to every query's scores: -1e30 hides a key. `offset_bias`
+    [heads, queries + keys - 1] adds entry (key - query + queries - 1), as T5 does.
+    """
+    width = q.channels // heads
+    fits = len(q.shape) == 3 and k.shape == v.shape and k.shape[0] == q.shape[0]
+    require(fits and q.channels % k.channels == 0, f"{q}, {k} and {v} do not agree")
+    whole_heads = q.channels % heads == 0 and k.channels % width == 0
+    require(whole_heads and width % OCTET == 0, f"a head must be a multiple of {OCTET} wide")
+    biases = {"key_bias": key_bias, "offset_bias": offset_bias}
+    given = {name: bias for name, bias in biases.items() if bias is not None}
+    attributes = {
+        "width": width,
+        "scale": width**-0.5 if scale is None else scale,
+        "causal": causal,
+        "biases": tuple(given),
+    }
+    return Tensor("attention", q.shape, (q, k, v, *given.values()), attributes)
+
+
+def rope(x: Tensor, cos: Tensor, sin: Tensor, *, interleaved: bool) -> Tensor:
+    """Rotate every head of [batch, tokens, heads·width]; cos and sin are [tokens, width].
+
+    The result is x·cos + turned·sin, where a pair (a, b) turns into (-b, a). Pairs are neighbours
+    if `interleaved`, and otherwise half a head apart.
+    """
+    fits = cos.shape == sin.shape and cos.rows == x.shape[1] and x.channels % cos.channels == 0
+    require(fits, f"{x} does not fit {cos}")
+    require(cos.channels % (OCTET if interleaved else 2 * OCTET) == 0, f"{cos} is too narrow")
+    return Tensor("rope", x.shape, (x, cos, sin), {"interleaved": interleaved})
+
+
+def kron(left: Tensor, right: Tensor) -> Tensor:
+    """The Kronecker product of two matrices."""
+    shape = (left.rows * right.rows, left.channels * right.channels)
+    return Tensor("kron", shape, (left, right))
+
+
+def silu(x: Tensor) -> Tensor:
+    return _activate("silu", x)
+
+
+def gelu(x: Tensor) -> Tensor:
+    return _activate("gelu", x)
+
+
+def gelu_tanh(x: Tensor) -> Tensor:
+    return _activate("gelu_tanh", x)
+
+
+def quick_gelu(x: Tensor) -> Tensor:
+    return _activate("quick_gelu", x)
+
+
+def relu(x: Tensor) -> Tensor:
+    return _activate("relu", x)
+
+
+def tanh(x: Tensor) -> Tensor:
+    return _activate("tanh", x)
+
+
+def _activate(function: str, x: Tensor) -> Tensor:
+    return Tensor("activate", x.shape, (x,), {"function": function})
+
+
+def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    if weight is not None:
+        x = x * weight
+    return x if bias is None else x + bias

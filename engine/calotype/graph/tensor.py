@@ -1,0 +1,172 @@
+"""Symbolic tensors. Calling a network on them records a graph and computes nothing.
+
+Channels come last: images are [batch, height, width, channels] and token sequences
+[batch, tokens, channels]. Weights are [outputs, inputs] matrices or [channels] vectors.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from calotype.arrays import Floats, Shape
+from calotype.formats.tensors import Parameter, Stacked, computed
+
+#: Kernels move this many channels at a time, so channels are cut and joined at its multiples.
+OCTET = 8
+
+_serials = itertools.count()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tensor:
+    op: str
+    shape: Shape
+    inputs: tuple[Tensor, ...] = ()
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    serial: int = field(default_factory=_serials.__next__)
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {list(self.shape)}>"
+
+    @property
+    def channels(self) -> int:
+        return self.shape[-1]
+
+    @property
+    def rows(self) -> int:
+        return math.prod(self.shape[:-1])
+
+    def __add__(self, other: Tensor | float) -> Tensor:
+        return _combine("add", self, other)
+
+    def __mul__(self, other: Tensor | float) -> Tensor:
+        return _combine("multiply", self, other)
+
+    def __sub__(self, other: Tensor | float) -> Tensor:
+        return self + other * -1.0
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def reshape(self, *shape: int) -> Tensor:
+        """Regroup the leading dimensions. Free; the channels stay as they are."""
+        require(
+            shape[-1] == self.channels and math.prod(shape[:-1]) == self.rows,
+            f"cannot view {self} as {shape}",
+        )
+        return Tensor("reshape", shape, (self,))
+
+    def narrow(self, axis: int, start: int, length: int) -> Tensor:
+        """`length` entries of one axis, from `start`."""
+        axis %= len(self.shape)
+        require(0 <= start < start + length <= self.shape[axis], f"{self} has no such range")
+        if length == self.shape[axis]:
+            return self
+        if self.op == "concat" and self.attributes["axis"] == axis:
+            return concat(_overlapping(self.inputs, axis, start, length), axis)
+        if axis == len(self.shape) - 1:
+            require(start % OCTET == length % OCTET == 0, f"channels are cut at {OCTET}s")
+        shape = (*self.shape[:axis], length, *self.shape[axis + 1 :])
+        return Tensor("narrow", shape, (self,), {"axis": axis, "start": start})
+
+    def split(self, sizes: int | Sequence[int], axis: int = -1) -> list[Tensor]:
+        """That many equal parts, or parts of the given sizes."""
+        lengths = [self.shape[axis] // sizes] * sizes if isinstance(sizes, int) else sizes
+        require(sum(lengths) == self.shape[axis], f"cannot split {self} into {sizes}")
+        starts = itertools.accumulate(lengths, initial=0)
+        return [self.narrow(axis, *part) for part in zip(starts, lengths, strict=False)]
+
+
+class ShapeError(ValueError):
+    """The sizes of an op's operands do not agree."""
+
+
+def require(condition: bool, problem: str) -> None:
+    if not condition:
+        raise ShapeError(problem)
+
+
+def placeholder(name: str, shape: Shape, *, fixed: bool = False) -> Tensor:
+    """An input of the graph.
+
+    Work that depends on `fixed` inputs alone is repeated only when another array is given.
+    """
+    return Tensor("input", shape, attributes={"name": name, "fixed": fixed})
+
+
+def variable(array: Floats) -> Tensor:
+    """An array that is read afresh at every run: change it in place and nothing is re-planned."""
+    return Tensor("variable", array.shape, attributes={"array": array})
+
+
+def weight(parameter: Parameter) -> Tensor:
+    """A stored vector, or a matrix with all but the outermost dimension flattened."""
+    if isinstance(parameter, Stacked):
+        return concat([weight(part) for part in parameter.parts], axis=0)
+    first, *rest = parameter.shape
+    shape = (first, math.prod(rest)) if rest else (first,)
+    return Tensor("weight", shape, attributes={"stored": parameter.reshaped(shape)})
+
+
+def filled(value: float, channels: int) -> Tensor:
+    shape = (channels,)
+    return weight(computed(("filled", value, shape), shape, lambda: np.full(shape, value, "f4")))
+
+
+def concat(parts: Sequence[Tensor], axis: int = -1) -> Tensor:
+    first = parts[0].shape
+    axis %= len(first)
+    if len(parts) == 1:
+        return parts[0]
+    others = {part.shape[:axis] + part.shape[axis + 1 :] for part in parts}
+    require(len(others) == 1, f"cannot join {parts} on axis {axis}")
+    if axis == len(first) - 1:
+        require(not any(p.channels % OCTET for p in parts), f"channels are joined at {OCTET}s")
+    shape = (*first[:axis], sum(part.shape[axis] for part in parts), *first[axis + 1 :])
+    return Tensor("concat", shape, tuple(parts), {"axis": axis})
+
+
+def _overlapping(parts: Sequence[Tensor], axis: int, start: int, length: int) -> list[Tensor]:
+    found = []
+    for part in parts:
+        first, last = max(start, 0), min(start + length, part.shape[axis])
+        if first < last:
+            found.append(part.narrow(axis, first, last - first))
+        start -= part.shape[axis]
+    return found
+
+
+def _combine(op: str, left: Tensor, right: Tensor | float) -> Tensor:
+    """One side may be a number, one row, one row per batch item, or one column of a matrix."""
+    if not isinstance(right, Tensor):
+        right = filled(right, left.channels)
+    if (right.rows, right.channels) > (left.rows, left.channels):
+        left, right = right, left
+    by_rows = right.channels == left.channels and right.rows in (1, left.shape[0], left.rows)
+    by_columns = right.channels == 1 and right.rows == left.rows
+    require(by_rows or by_columns, f"cannot {op} {left} and {right}")
+    return Tensor(op, left.shape, (left, right))
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Everything needed to compute `outputs`. Keep it: plans and kernels are cached by graph."""
+
+    name: str
+    outputs: Mapping[str, Tensor]
+
+    def tensors(self) -> list[Tensor]:
+        """Every tensor that the outputs depend on, in the order the network made them."""
+        found = set(self.outputs.values())
+        pending = list(found)
+        while pending:
+            fresh = set(pending.pop().inputs) - found
+            found |= fresh
+            pending += fresh
+        return sorted(found, key=lambda tensor: tensor.serial)
