@@ -1,0 +1,3 @@
+from calotype_app.launch import main
+
+raise SystemExit(main())
