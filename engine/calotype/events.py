@@ -1,0 +1,96 @@
+"""What `Engine.generate` yields."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from calotype.request import Request
+
+if TYPE_CHECKING:
+    from calotype.arrays import Bytes
+    from calotype.runtime.reports import Forecast, MemoryUse
+
+STAGE_LABELS: Mapping[str, str] = {
+    "plan": "Planning",
+    "load": "Loading",
+    "text": "Encoding text",
+    "encode": "Encoding the picture",
+    "denoise": "Denoising",
+    "decode": "Decoding",
+    "hires-encode": "Enlarging",
+    "hires-denoise": "Adding detail",
+    "hires-decode": "Decoding",
+    "hash": "Hashing the model files",
+}
+
+
+@dataclass(frozen=True)
+class StageEvent:
+    """A stage begins. `name` is a key of STAGE_LABELS."""
+
+    name: str
+    index: int = 0  # of the picture within the job
+
+    @property
+    def label(self) -> str:
+        return STAGE_LABELS[self.name]
+
+
+@dataclass(frozen=True)
+class StepEvent:
+    """Step `step` of `steps` is done, counted from 1 in each denoising stage."""
+
+    step: int
+    steps: int
+    seconds: float  # that this step took
+    seconds_left: float  # an estimate for the job's remaining steps
+    fraction: float  # of all the job's denoising
+
+
+@dataclass(frozen=True, eq=False)
+class PreviewEvent:
+    """The picture so far, perhaps smaller than it will be. Only with `Request.previews`."""
+
+    pixels: Bytes = field(repr=False)  # [height, width, 3]
+
+
+@dataclass(frozen=True)
+class MemoryEvent:
+    use: MemoryUse
+    forecast: Forecast
+    peak_bytes: int  # on the device, since the job began
+    stage_peaks: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class NoticeEvent:
+    """Something that the user should know, such as a size that had to change."""
+
+    text: str
+
+
+@dataclass(frozen=True, eq=False)
+class ImageEvent:
+    """A finished picture. Nothing is written until `save` is called."""
+
+    pixels: Bytes = field(repr=False)  # [height, width, 3]
+    index: int
+    seed: int
+    request: Request  # makes this one picture again; every default is filled in
+    seconds: Mapping[str, float]  # for each stage, since the job began
+    metadata: Mapping[str, str] = field(repr=False)  # the text fields of its PNG
+
+    def save(self, target: str | Path) -> Path:
+        """Write a PNG atomically, and return its path.
+
+        A name ending in .png is replaced. Anything else is a folder, where an unused name is made.
+        """
+        from calotype.pipeline.output import save_picture
+
+        return save_picture(self, Path(target))
+
+
+Event = StageEvent | StepEvent | PreviewEvent | MemoryEvent | NoticeEvent | ImageEvent

@@ -1,0 +1,1 @@
+"""From a request to pictures: planning, caches and the job itself."""
