@@ -1,0 +1,90 @@
+"""Which noise levels a job visits. Each schedule gives one sigma per step, highest first."""
+
+import math
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from calotype.sampling.noise_levels import LAST_TIMESTEP, Doubles, FlowLevels, Levels
+
+_TIMESTEPS = LAST_TIMESTEP + 1
+# Sabour, Fidler and Kreis, "Align Your Steps" (2024): the ends of ten optimised steps.
+_AYS_SD1 = (14.615, 6.475, 3.861, 2.697, 1.886, 1.396, 0.963, 0.652, 0.399, 0.152, 0.029)
+_AYS_SDXL = (14.615, 6.315, 3.771, 2.181, 1.342, 0.862, 0.555, 0.380, 0.234, 0.113, 0.029)
+
+
+def sigmas(schedule: str, levels: Levels, steps: int, family: str = "") -> list[float]:
+    """The level before each step, and a final 0."""
+    if schedule == "ays":
+        chosen = align_your_steps(levels, steps, _AYS_SDXL if family == "sdxl" else _AYS_SD1)
+    else:
+        chosen = _SCHEDULES[schedule](levels, steps)
+    return [*map(float, chosen), 0.0]
+
+
+def last_part(sigmas: list[float], strength: float, levels: Levels) -> list[float]:
+    """The steps that redraw `strength` of a picture, counted as diffusers counts them."""
+    steps = len(sigmas) - 1
+    if isinstance(levels, FlowLevels):
+        kept = steps - math.floor(steps - steps * strength)
+    else:
+        kept = math.floor(steps * strength)
+    return sigmas[steps - max(kept, strength > 0) :]
+
+
+def normal(levels: Levels, steps: int) -> Doubles:
+    if isinstance(levels, FlowLevels):  # a flow's timestep 0 is the clean picture itself
+        return simple(levels, steps)
+    return levels.at(np.linspace(LAST_TIMESTEP, 0, steps))
+
+
+def simple(levels: Levels, steps: int) -> Doubles:
+    passed = np.arange(steps) * _TIMESTEPS / steps
+    return levels.at(LAST_TIMESTEP - (passed if isinstance(levels, FlowLevels) else passed // 1))
+
+
+def sgm_uniform(levels: Levels, steps: int) -> Doubles:
+    return levels.at(np.linspace(LAST_TIMESTEP, 0, steps, endpoint=False))
+
+
+def karras(levels: Levels, steps: int, rho: float = 7.0) -> Doubles:
+    highest, lowest = normal(levels, steps)[[0, -1]]
+    return np.asarray(highest * np.linspace(1, (lowest / highest) ** (1 / rho), steps) ** rho)
+
+
+def exponential(levels: Levels, steps: int) -> Doubles:
+    highest, lowest = normal(levels, steps)[[0, -1]]
+    return np.asarray(np.geomspace(highest, lowest, steps))
+
+
+def beta(levels: Levels, steps: int) -> Doubles:
+    """Timesteps crowd at both ends, as the quantiles of Beta(0.6, 0.6) do."""
+    return levels.at(LAST_TIMESTEP * _beta_quantiles(np.linspace(1, 0, steps, endpoint=False)))
+
+
+def align_your_steps(levels: Levels, steps: int, table: tuple[float, ...]) -> Doubles:
+    positions = np.linspace(0, len(table) - 1, steps, endpoint=False)
+    chosen: Doubles = np.exp(np.interp(positions, np.arange(len(table)), np.log(table)))
+    if isinstance(levels, FlowLevels):
+        chosen = levels.shift * chosen / (1 + levels.shift * chosen)
+    chosen[0] = normal(levels, 1)[0]
+    return chosen
+
+
+def _beta_quantiles(probabilities: Doubles, shape: float = 0.6) -> Doubles:
+    # Over u = x**shape the density has no pole, so a plain sum integrates the lower half well.
+    u = np.linspace(0, 0.5**shape, 2049)
+    density = (1 - ((u[1:] + u[:-1]) / 2) ** (1 / shape)) ** (shape - 1)
+    mass = np.concatenate([[0], np.cumsum(density)]) / (2 * density.sum())
+    from_end = np.interp(np.minimum(probabilities, 1 - probabilities), mass, u) ** (1 / shape)
+    return np.where(probabilities <= 0.5, from_end, 1 - from_end)
+
+
+_SCHEDULES: Mapping[str, Callable[[Levels, int], Doubles]] = {
+    "normal": normal,
+    "simple": simple,
+    "karras": karras,
+    "exponential": exponential,
+    "sgm-uniform": sgm_uniform,
+    "beta": beta,
+}
