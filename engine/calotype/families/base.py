@@ -6,20 +6,33 @@ denoiser's own scale, and pixels are [height, width, 3] from 0 to 1.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from calotype.arrays import Floats, Shape
-from calotype.formats.tensors import Parameter
-from calotype.graph.tensor import Graph
-from calotype.graph.weights import Patch
+from calotype.errors import InputError
+from calotype.formats.tensors import Parameter, Stacked
+from calotype.graph.tensor import Graph, ShapeError
+from calotype.graph.weights import MissingWeight, Patch
 
 Run = Callable[[Graph, Mapping[str, Floats]], dict[str, Floats]]
 Conditioning = Mapping[str, Floats]
 Role = Literal["denoiser", "vae", "tiny_vae", "clip_l", "clip_h", "clip_g", "t5", "qwen3"]
 Prediction = Literal["epsilon", "v", "flow"]
+
+ROLE_TITLES: Mapping[Role, str] = {
+    "denoiser": "denoiser",
+    "vae": "VAE",
+    "tiny_vae": "tiny autoencoder",
+    "clip_l": "CLIP-L text encoder",
+    "clip_h": "OpenCLIP-H text encoder",
+    "clip_g": "CLIP-G text encoder",
+    "t5": "T5 text encoder",
+    "qwen3": "Qwen3 text encoder",
+}
 
 #: (noisy latent, sigma) -> the clean latent as each prompt sees it, [prompts, *latent shape].
 Denoise = Callable[[Floats, float], Floats]
@@ -33,6 +46,31 @@ class Part:
     path: Path
     tensors: Mapping[str, Parameter]
     config: Mapping[str, Any] = field(default_factory=dict)  # what shapes cannot tell
+    family: str | None = None  # None where several families use such a part
+    variant: str = ""  # for people: "inpainting", "dev", "4B"
+    width: int = 0  # a text encoder's hidden size; an autoencoder's latent channels
+
+    @property
+    def identity(self) -> Hashable:
+        """Equal for parts that are read from the same unchanged files."""
+        stored = (t.parts[0] if isinstance(t, Stacked) else t for t in self.tensors.values())
+        return self.role, frozenset(tensor.source.identity for tensor in stored)
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Turns a network's complaint about this part's tensors into a message for the user."""
+        try:
+            yield
+        except MissingWeight as error:
+            raise InputError(
+                f"{self.path} is incomplete: its {ROLE_TITLES[self.role]} lacks the tensor "
+                f"{error}. Download the file again."
+            ) from error
+        except ShapeError as error:
+            raise InputError(
+                f"{self.path} cannot be used: the tensors of its {ROLE_TITLES[self.role]} do not "
+                f"fit together ({error}). Download the file again or choose another."
+            ) from error
 
 
 @dataclass(frozen=True)
@@ -88,6 +126,7 @@ class Model(ABC):
     defaults: Defaults
     prediction: Prediction
     zero_terminal_snr: bool = False
+    training_sigmas: Floats | None = None  # by timestep, rising; None for flow models
     size_multiple: int = 8
     inpainting: bool = False  # takes Guides.mask and Guides.masked_latent
     edits: bool = False  # takes Guides.references

@@ -1,0 +1,144 @@
+"""Splits a model file or diffusers folder into sections that each hold one network."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from calotype.errors import InputError
+from calotype.formats import TensorFile, open_tensors
+from calotype.formats.tensors import StoredTensor
+
+#: Metadata key of a single file whose networks are not of the published sizes. It holds JSON:
+#: {"version": 1, slot: what a diffusers folder has in that network's config file, ...}.
+CONFIG_KEY = "calotype.config"
+CONFIG_VERSION = 1
+MAX_CONFIG_BYTES = 1 << 20
+MODEL_SUFFIXES = (".safetensors", ".sft", ".gguf")
+
+_SLOT_PREFIXES = {
+    "denoiser": r"model\.diffusion_model|diffusion_model",
+    "vae": r"first_stage_model|vae",
+    "text_encoder": r"(cond_stage_model|conditioner\.embedders\.0)\.(transformer|model)"
+    r"|text_encoders\.(clip_[lh]|llm|qwen\w+)(\.transformer)?",
+    "text_encoder_2": r"(cond_stage_model|conditioner\.embedders)\.1\.(transformer|model)"
+    r"|text_encoders\.clip_g(\.transformer)?",
+    "text_encoder_3": r"text_encoders\.t5\w*(\.transformer)?",
+}
+_PREFIX = re.compile("|".join(rf"(?P<{s}>(?:{p})\.)" for s, p in _SLOT_PREFIXES.items()))
+_SLOT_FOLDERS = {"unet": "denoiser", "transformer": "denoiser"} | {
+    slot: slot for slot in _SLOT_PREFIXES if slot != "denoiser"
+}
+_DIFFUSERS_STEMS = ("diffusion_pytorch_model", "model")
+
+
+@dataclass(frozen=True)
+class Section:
+    path: Path  # the file that holds it, or the index of its shards
+    slot: str  # "denoiser", "vae", "text_encoder", "text_encoder_2", ...; "" without a prefix
+    tensors: Mapping[str, StoredTensor]  # prefix removed
+    metadata: Mapping[str, Any] = field(default_factory=dict)  # the whole file's
+    markers: frozenset[str] = frozenset()  # the file's names without a prefix, such as "v_pred"
+    config: Mapping[str, Any] = field(default_factory=dict)  # as in diffusers' config.json
+    scheduler: Mapping[str, Any] = field(default_factory=dict)  # and its scheduler_config.json
+
+    def has(self, prefix: str) -> bool:
+        return any(name.startswith(prefix) for name in self.tensors)
+
+
+def read_sections(path: Path) -> list[Section]:
+    if path.name == "model_index.json":
+        path = path.parent
+    if not path.is_dir():
+        return split_file(open_tensors(path))
+    folders = [name for name in _SLOT_FOLDERS if (path / name).is_dir()]
+    if not any(_SLOT_FOLDERS[name] == "denoiser" for name in folders):
+        return split_file(open_tensors(_weights_in(path)))
+    scheduler = read_config(path / "scheduler" / "scheduler_config.json")
+    pipeline = read_config(path / "model_index.json")
+    sections = []
+    for name in folders:
+        if not any(file.suffix != ".json" for file in (path / name).iterdir()):
+            continue  # left out of the download; the loader looks for it or names it
+        file = open_tensors(_weights_in(path / name))
+        slot, config = _SLOT_FOLDERS[name], read_config(path / name / "config.json")
+        if slot == "denoiser":
+            config = {"pipeline": pipeline, **config}
+        sections.append(
+            Section(file.path, slot, file.tensors, file.metadata, frozenset(), config, scheduler)
+        )
+    return sections
+
+
+def split_file(file: TensorFile) -> list[Section]:
+    slots: dict[str, dict[str, StoredTensor]] = defaultdict(dict)
+    for name, tensor in file.tensors.items():
+        if match := _PREFIX.match(name):
+            slots[str(match.lastgroup)][name[match.end() :]] = tensor
+        else:
+            slots[""][name] = tensor
+    configs = _embedded_configs(file)
+    scheduler = configs.pop("scheduler", {})
+    if len(configs) == 1:
+        configs[""] = next(iter(configs.values()))
+    elif not configs and re.split(r"[.-]", file.path.name)[0] in _DIFFUSERS_STEMS:
+        configs[""] = read_config(file.path.with_name("config.json"))
+    markers = frozenset(slots.get("", ()))
+    return [
+        Section(file.path, slot, tensors, file.metadata, markers, configs.get(slot, {}), scheduler)
+        for slot, tensors in slots.items()
+    ]
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """A JSON object, or an empty one if there is no such file."""
+    if not path.is_file():
+        return {}
+    try:
+        if path.stat().st_size > MAX_CONFIG_BYTES:
+            raise InputError(f"{path} is too large for a configuration. Download it again.")
+        return _json_object(path.read_bytes(), str(path))
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
+
+
+def _json_object(text: str | bytes, where: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except (ValueError, TypeError, RecursionError) as error:
+        raise InputError(f"{where} is not valid JSON ({error}). Download it again.") from error
+    if not isinstance(value, dict):
+        raise InputError(f"{where} is not a JSON object. Download it again.")
+    return value
+
+
+def _embedded_configs(file: TensorFile) -> dict[str, dict[str, Any]]:
+    if CONFIG_KEY not in file.metadata:
+        return {}
+    configs = _json_object(file.metadata[CONFIG_KEY], f"The {CONFIG_KEY} entry of {file.path}")
+    if configs.get("version") != CONFIG_VERSION:
+        raise InputError(f"{file.path} was written for a newer Calotype. Update Calotype.")
+    return {slot: config for slot, config in configs.items() if isinstance(config, dict)}
+
+
+def _weights_in(folder: Path) -> Path:
+    """The weights of one diffusers network. The fp16 variant halves the memory, so it is first."""
+    for stem in _DIFFUSERS_STEMS:
+        for variant in (".fp16", "", ".bf16"):
+            for name in (f"{stem}{variant}.safetensors", f"{stem}.safetensors.index{variant}.json"):
+                if (folder / name).is_file():
+                    return folder / name
+    files = sorted(folder.iterdir())
+    found = [file for file in files if file.suffix in MODEL_SUFFIXES]
+    if len(found) == 1 or (found and all("-of-" in file.name for file in found)):
+        return found[0]
+    if found:
+        raise InputError(f"{folder} holds several model files. Name the one to use.")
+    if pickles := [file for file in files if file.suffix in (".bin", ".ckpt", ".pt", ".pth")]:
+        return pickles[0]  # opening it explains why it is refused
+    raise InputError(
+        f"{folder} holds no model. Name a .safetensors or .gguf file, or a diffusers folder."
+    )
