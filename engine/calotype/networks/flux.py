@@ -1,0 +1,117 @@
+"""FLUX.1's transformer, under BFL's names. FLUX.2 is built from the same blocks.
+
+Text and image tokens first have weights of their own and attend together (double blocks), then go
+on as one sequence, text first (single blocks).
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from calotype.graph import ops
+from calotype.graph.tensor import Tensor, concat
+from calotype.graph.weights import Weights
+from calotype.networks.positions import Rotary
+
+EPS = 1e-6
+STREAMS = ("txt", "img")
+
+
+@dataclass(frozen=True)
+class Modulation:
+    """How the time step shifts and scales a sublayer's input, and gates its output."""
+
+    shift: Tensor
+    gain: Tensor
+    gate: Tensor
+
+    def norm(self, x: Tensor) -> Tensor:
+        return ops.layer_norm(x, EPS) * self.gain + self.shift
+
+
+def modulations(w: Weights, condition: Tensor) -> list[Modulation]:
+    """One for each sublayer that the weights serve."""
+    values = w.linear("lin", condition)
+    triples = [part.split(3) for part in values.split(values.channels // (3 * condition.channels))]
+    return [Modulation(shift, 1 + scale, gate) for shift, scale, gate in triples]
+
+
+def flux(
+    w: Weights,
+    image: Tensor,
+    text: Tensor,
+    pooled: Tensor,
+    time: Tensor,
+    guidance: Tensor | None,
+    rotary: Rotary,
+) -> Tensor:
+    """The velocity of each image token."""
+    condition = embed(w / "vector_in", pooled)
+    if guidance is not None:
+        condition = embed(w / "guidance_in", guidance) + condition
+    condition = ops.silu(embed(w / "time_in", time) + condition)
+
+    streams = [w.linear("txt_in", text), w.linear("img_in", image)]
+    for block in w.numbered("double_blocks"):
+        mods = [modulations(block / f"{name}_mod", condition) for name in STREAMS]
+        streams = double_block(block, streams, mods, rotary, gated=False)
+    x = concat(streams, axis=1)
+    for block in w.numbered("single_blocks"):
+        (mod,) = modulations(block / "modulation", condition)
+        x = single_block(block, x, mod, rotary, gated=False)
+    return final_layer(w / "final_layer", x.narrow(1, text.rows, image.rows), condition)
+
+
+def head_width(w: Weights) -> int:
+    return w.shape("double_blocks.0.img_attn.norm.query_norm.scale")[-1]
+
+
+def embed(w: Weights, x: Tensor) -> Tensor:
+    return w.linear("out_layer", ops.silu(w.linear("in_layer", x)))
+
+
+def double_block(
+    w: Weights, streams: list[Tensor], mods: list[list[Modulation]], rotary: Rotary, *, gated: bool
+) -> list[Tensor]:
+    lengths = [x.rows for x in streams]
+    projected = []
+    for name, x, (mod, _), turn in zip(STREAMS, streams, mods, rotary.split(lengths), strict=True):
+        attention = w / f"{name}_attn"
+        projected.append(_heads(attention / "norm", attention.linear("qkv", mod.norm(x)), turn))
+    q, k, v = (concat(parts, axis=1) for parts in zip(*projected, strict=True))
+    attended = ops.attention(q, k, v, q.channels // rotary.cos.channels).split(lengths, axis=1)
+
+    results = []
+    for name, x, (first, second), mixed in zip(STREAMS, streams, mods, attended, strict=True):
+        x = x + w.linear(f"{name}_attn.proj", mixed) * first.gate
+        hidden = _activate(*w.linears(f"{name}_mlp.0", second.norm(x), 2 if gated else 1))
+        results.append(x + w.linear(f"{name}_mlp.2", hidden) * second.gate)
+    return results
+
+
+def single_block(w: Weights, x: Tensor, mod: Modulation, rotary: Rotary, *, gated: bool) -> Tensor:
+    """Attention and the MLP side by side."""
+    hidden = w.shape("linear2.weight")[-1] - x.channels
+    sizes = [3 * x.channels, hidden, hidden] if gated else [3 * x.channels, hidden]
+    qkv, *mlp = w.linears("linear1", mod.norm(x), sizes)
+    q, k, v = _heads(w / "norm", qkv, rotary)
+    attended = ops.attention(q, k, v, q.channels // rotary.cos.channels)
+    return x + w.linear("linear2", concat([attended, _activate(*mlp)])) * mod.gate
+
+
+def final_layer(w: Weights, x: Tensor, condition: Tensor) -> Tensor:
+    shift, scale = w.linear("adaLN_modulation.1", condition).split(2)
+    gain = 1 + scale
+    return w.linear("linear", ops.layer_norm(x, EPS) * gain + shift)
+
+
+def _heads(norms: Weights, qkv: Tensor, rotary: Rotary) -> tuple[Tensor, Tensor, Tensor]:
+    q, k, v = qkv.split(3)
+    q = rotary(ops.rms_norm(q, EPS, norms["query_norm.scale"]))
+    k = rotary(ops.rms_norm(k, EPS, norms["key_norm.scale"]))
+    return q, k, v
+
+
+def _activate(x: Tensor, gated: Tensor | None = None) -> Tensor:
+    """FLUX.1's GELU, or FLUX.2's SwiGLU."""
+    return ops.gelu_tanh(x) if gated is None else ops.silu(x) * gated

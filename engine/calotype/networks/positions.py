@@ -1,0 +1,59 @@
+"""Rotary positions and time steps for transformers. The tables are made on the host."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from calotype.arrays import Floats
+from calotype.graph import ops
+from calotype.graph.tensor import Tensor, placeholder
+
+
+@dataclass(frozen=True)
+class Rotary:
+    """The graph's side of `rotary_tables`: cosines and sines, [tokens, head width]."""
+
+    cos: Tensor
+    sin: Tensor
+    interleaved: bool = True
+
+    @classmethod
+    def inputs(cls, tokens: int, width: int, *, interleaved: bool = True) -> Rotary:
+        cos, sin = (placeholder(name, (tokens, width), fixed=True) for name in ("cos", "sin"))
+        return cls(cos, sin, interleaved)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return ops.rope(x, self.cos, self.sin, interleaved=self.interleaved)
+
+    def split(self, sizes: Sequence[int]) -> list[Rotary]:
+        """The tables of consecutive runs of tokens."""
+        parts = zip(self.cos.split(sizes, axis=0), self.sin.split(sizes, axis=0), strict=True)
+        return [Rotary(cos, sin, self.interleaved) for cos, sin in parts]
+
+
+def rotary_tables(
+    positions: Floats, widths: Sequence[int], base: float, *, interleaved: bool = True
+) -> dict[str, Floats]:
+    """Inputs for `Rotary`. Each axis of `positions` [tokens, axes] turns its share of a head."""
+    by_axis = [
+        np.outer(coordinates, base ** (-np.arange(0, width, 2) / width))
+        for coordinates, width in zip(positions.T, widths, strict=True)
+    ]
+    angles = np.concatenate(by_axis, axis=1)
+    angles = np.repeat(angles, 2, axis=1) if interleaved else np.tile(angles, 2)
+    return {"cos": np.cos(angles).astype(np.float32), "sin": np.sin(angles).astype(np.float32)}
+
+
+def grid(*axes: int | range) -> Floats:
+    """Every combination of the coordinates, [tokens, axes], the last axis changing fastest."""
+    mesh = np.meshgrid(*(np.atleast_1d(axis) for axis in axes), indexing="ij")
+    return np.stack(mesh, axis=-1).reshape(-1, len(axes)).astype(np.float32)
+
+
+def time_features(time: float, width: int) -> Floats:
+    """A time from 0 to 1 as [1, width] cosines and sines."""
+    angles = 1000 * time * 10000 ** (-np.arange(width // 2) / (width // 2))
+    return np.concatenate([np.cos(angles), np.sin(angles)], dtype=np.float32)[None]
