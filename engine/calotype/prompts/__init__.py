@@ -1,6 +1,13 @@
 """Prompts as AUTOMATIC1111's users write them."""
 
-from calotype.prompts.chunks import CHUNK_LENGTH, Chunk, Embedding, clip_chunks, emphasise
+from calotype.prompts.chunks import (
+    CHUNK_LENGTH,
+    Chunk,
+    Embedding,
+    clip_chunks,
+    emphasise,
+    mentioned,
+)
 from calotype.prompts.syntax import check_prompt, parse, plain_text
 from calotype.prompts.tags import LoraTag, extract_lora_tags
 
@@ -13,6 +20,7 @@ __all__ = [
     "clip_chunks",
     "emphasise",
     "extract_lora_tags",
+    "mentioned",
     "parse",
     "plain_text",
 ]
