@@ -11,6 +11,10 @@ import numpy as np
 from calotype.arrays import Floats
 from calotype.sampling.noise_levels import FlowLevels, Levels
 
+# Zero terminal SNR starts above this sigma. Averaging slopes over the huge step down from there
+# would multiply the model's error a hundredfold.
+_NO_SIGNAL = 1000.0
+
 
 @dataclass(frozen=True)
 class Process:
@@ -54,7 +58,7 @@ def heun(process: Process, x: Floats, sigmas: Sequence[float]) -> Iterator[Float
     for sigma, target in pairwise(sigmas):
         clean = process.denoise(x, sigma)
         trial = process.advance(x, clean, sigma, target)
-        if target > 0:
+        if target > 0 and sigma < _NO_SIGNAL:
             slope = (x - clean) / sigma
             slope_there = (trial - process.denoise(trial, target)) / target
             trial = trial + (target - sigma) / 2 * (slope_there - slope)

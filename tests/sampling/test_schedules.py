@@ -1,0 +1,66 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from calotype.request import SCHEDULES
+from calotype.sampling.noise_levels import DiscreteLevels, FlowLevels
+from calotype.sampling.schedules import last_part, sigmas
+from tests.sampling.toy import FLOW_SHIFT, STEPS
+
+REFERENCE = np.load(Path(__file__).with_name("reference.npz"))
+DISCRETE = DiscreteLevels(REFERENCE["table/plain"])
+ZERO_SNR = DiscreteLevels(REFERENCE["table/zero-snr"])
+FLOW = FlowLevels(FLOW_SHIFT)
+
+
+def timesteps(schedule, steps):
+    return np.interp(sigmas(schedule, DISCRETE, steps)[:-1], DISCRETE.sigmas, np.arange(1000))
+
+
+@pytest.mark.parametrize("name", ["normal", "simple", "karras", "exponential"])
+def test_discrete_schedules_equal_diffusers(name):
+    assert sigmas(name, DISCRETE, STEPS) == pytest.approx(REFERENCE[f"schedule/{name}"], rel=1e-4)
+
+
+@pytest.mark.parametrize("name", ["simple", "karras", "exponential"])
+def test_flow_schedules_equal_diffusers(name):
+    assert sigmas(name, FLOW, STEPS) == pytest.approx(REFERENCE[f"schedule/flow/{name}"], rel=1e-5)
+
+
+def test_zero_terminal_snr_equals_diffusers():
+    expected = REFERENCE["schedule/zero-snr"]
+    assert sigmas("normal", ZERO_SNR, STEPS) == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("family", ["sd1", "sdxl"])
+def test_ten_aligned_steps_are_the_published_ones(family):
+    published = REFERENCE[f"schedule/ays/{family}"]
+    assert sigmas("ays", DISCRETE, 10, family) == pytest.approx(published, rel=1e-4)
+
+
+def test_timesteps():
+    assert timesteps("normal", 4) == pytest.approx([999, 666, 333, 0])
+    assert timesteps("sgm-uniform", 3) == pytest.approx([999, 666, 333])
+    quantiles = REFERENCE["schedule/beta-quantiles"]
+    assert timesteps("beta", STEPS) == pytest.approx(999 * quantiles, abs=1e-3)
+
+
+@pytest.mark.parametrize("levels", [DISCRETE, ZERO_SNR, FLOW, FlowLevels(1.0), FlowLevels(40.0)])
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_falls_from_the_highest_level_to_zero(name, levels):
+    for steps in (1, 2, 7, 1000):
+        values = sigmas(name, levels, steps)
+        assert len(values) == steps + 1
+        assert values[0] == sigmas("normal", levels, 1)[0]
+        assert values[-1] == 0
+        assert (np.diff(values) < 0).all()
+
+
+@pytest.mark.parametrize(
+    ("levels", "strength", "kept"),
+    [(DISCRETE, 0.6, 2), (FLOW, 0.6, 3), (DISCRETE, 0.01, 1), (DISCRETE, 0, 0), (FLOW, 1, 4)],
+)
+def test_strength_keeps_the_last_steps(levels, strength, kept):
+    whole = sigmas("normal", levels, 4)
+    assert last_part(whole, strength, levels) == whole[-kept - 1 :]
