@@ -128,6 +128,10 @@ class Request:
         for name in ("mask", "strength"):
             if self.image is None and getattr(self, name) is not None:
                 raise InputError(f"--{name} needs a start picture. Give one with --image.")
+        if self.mask is not None and self.hires is not None:
+            raise InputError(
+                "--hires would redraw the pixels that --mask keeps. Run them as two jobs."
+            )
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data for JSON, which `from_dict` of any later release reads."""

@@ -11,9 +11,9 @@ import numpy as np
 from calotype.arrays import Floats
 from calotype.sampling.noise_levels import FlowLevels, Levels
 
-# Zero terminal SNR starts above this sigma. Averaging slopes over the huge step down from there
-# would multiply the model's error a hundredfold.
-_NO_SIGNAL = 1000.0
+# Averaging slopes multiplies the model's error by half of sigma / target. Steps steeper than this,
+# such as the last one and the first from zero terminal SNR, are plain Euler steps.
+_STEEPEST_HEUN_STEP = 40
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def heun(process: Process, x: Floats, sigmas: Sequence[float]) -> Iterator[Float
     for sigma, target in pairwise(sigmas):
         clean = process.denoise(x, sigma)
         trial = process.advance(x, clean, sigma, target)
-        if target > 0 and sigma < _NO_SIGNAL:
+        if sigma < _STEEPEST_HEUN_STEP * target:
             slope = (x - clean) / sigma
             slope_there = (trial - process.denoise(trial, target)) / target
             trial = trial + (target - sigma) / 2 * (slope_there - slope)
