@@ -17,6 +17,7 @@ from calotype.errors import InputError
 from calotype.formats.tensors import Parameter, Stacked
 from calotype.graph.tensor import Graph, ShapeError
 from calotype.graph.weights import MissingWeight, Patch
+from calotype.prompts import Embedding
 
 Run = Callable[[Graph, Mapping[str, Floats]], dict[str, Floats]]
 Conditioning = Mapping[str, Floats]
@@ -139,7 +140,12 @@ class Model(ABC):
     def latent_shape(self, width: int, height: int) -> Shape: ...
 
     @abstractmethod
-    def text(self, prompts: tuple[str, ...], clip_skip: int | None = None) -> TextStage:
+    def text(
+        self,
+        prompts: tuple[str, ...],
+        clip_skip: int | None = None,
+        embeddings: tuple[Embedding, ...] = (),
+    ) -> TextStage:
         """`prompts` is the prompt, followed by the negative prompt when CFG is on."""
 
     @abstractmethod

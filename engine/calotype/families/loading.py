@@ -75,7 +75,7 @@ def open_model(
             )
         if part := part or search.best(need):
             chosen[need.role] = part
-        elif not need.optional:
+        elif not need.optional and not (need.role == "vae" and "tiny_vae" in known):
             missing.append(need)
     if missing:
         raise MissingPart(path, family, missing)

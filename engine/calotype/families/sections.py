@@ -10,13 +10,13 @@ from typing import Any
 
 from calotype.errors import InputError
 from calotype.formats import TensorFile, open_tensors
+from calotype.formats.files import read_json
 from calotype.formats.tensors import StoredTensor
 
 #: Metadata key of a single file whose networks are not of the published sizes. It holds JSON:
 #: {"version": 1, slot: what a diffusers folder has in that network's config file, ...}.
 CONFIG_KEY = "calotype.config"
 CONFIG_VERSION = 1
-MAX_CONFIG_BYTES = 1 << 20
 MODEL_SUFFIXES = (".safetensors", ".sft", ".gguf")
 
 _SLOT_PREFIXES = {
@@ -95,30 +95,18 @@ def split_file(file: TensorFile) -> list[Section]:
 
 def read_config(path: Path) -> dict[str, Any]:
     """A JSON object, or an empty one if there is no such file."""
-    if not path.is_file():
-        return {}
-    try:
-        if path.stat().st_size > MAX_CONFIG_BYTES:
-            raise InputError(f"{path} is too large for a configuration. Download it again.")
-        return _json_object(path.read_bytes(), str(path))
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
-
-
-def _json_object(text: str | bytes, where: str) -> dict[str, Any]:
-    try:
-        value = json.loads(text)
-    except (ValueError, TypeError, RecursionError) as error:
-        raise InputError(f"{where} is not valid JSON ({error}). Download it again.") from error
-    if not isinstance(value, dict):
-        raise InputError(f"{where} is not a JSON object. Download it again.")
-    return value
+    return read_json(path) if path.is_file() else {}
 
 
 def _embedded_configs(file: TensorFile) -> dict[str, dict[str, Any]]:
     if CONFIG_KEY not in file.metadata:
         return {}
-    configs = _json_object(file.metadata[CONFIG_KEY], f"The {CONFIG_KEY} entry of {file.path}")
+    try:
+        configs = dict(json.loads(file.metadata[CONFIG_KEY]))
+    except (ValueError, TypeError, RecursionError) as error:
+        raise InputError(
+            f"The {CONFIG_KEY} entry of {file.path} is not a JSON object. Download the file again."
+        ) from error
     if configs.get("version") != CONFIG_VERSION:
         raise InputError(f"{file.path} was written for a newer Calotype. Update Calotype.")
     return {slot: config for slot, config in configs.items() if isinstance(config, dict)}

@@ -1,0 +1,199 @@
+"""The tensor names and shapes of Stable Diffusion's files. Defaults are the published sizes."""
+
+from collections.abc import Sequence
+
+from calotype.arrays import Shape
+
+Layout = dict[str, Shape]
+
+_VOCABULARY = 49408
+_POSITIONS = 77
+
+
+def sd15() -> Layout:
+    return (
+        prefixed("model.diffusion_model.", unet())
+        | prefixed("first_stage_model.", vae())
+        | prefixed("cond_stage_model.transformer.", clip())
+    )
+
+
+def sd2() -> Layout:
+    return (
+        prefixed("model.diffusion_model.", unet(context=1024, linear=True))
+        | prefixed("first_stage_model.", vae())
+        | prefixed("cond_stage_model.model.", open_clip(1024, 24))
+    )
+
+
+def sdxl() -> Layout:
+    denoiser = unet((320, 640, 1280), (0, 2, 10), context=2048, linear=True, vector=2816)
+    return (
+        prefixed("model.diffusion_model.", denoiser)
+        | prefixed("first_stage_model.", vae())
+        | prefixed("conditioner.embedders.0.transformer.", clip())
+        | prefixed("conditioner.embedders.1.model.", open_clip())
+    )
+
+
+def flux1_vae(widths: Sequence[int] = (128, 256, 512, 512), blocks: int = 2) -> Layout:
+    return vae(widths, blocks, latent=16, quant_convs=False)
+
+
+def flux2_vae(
+    widths: Sequence[int] = (128, 256, 512, 512),
+    blocks: int = 2,
+    decoder_widths: Sequence[int] | None = None,
+) -> Layout:
+    statistics: Layout = {"bn.running_mean": (128,), "bn.running_var": (128,)}
+    return vae(widths, blocks, latent=32, decoder_widths=decoder_widths) | statistics
+
+
+def prefixed(prefix: str, layout: Layout) -> Layout:
+    return {prefix + name: shape for name, shape in layout.items()}
+
+
+def unet(
+    widths: Sequence[int] = (320, 640, 1280, 1280),
+    depths: Sequence[int] = (1, 1, 1, 0),
+    blocks: int = 2,
+    *,
+    context: int = 768,
+    linear: bool = False,
+    vector: int = 0,
+    inputs: int = 4,
+) -> Layout:
+    """`depths` are the transformer blocks at each level; `linear` projections are SD2's."""
+    width, time = widths[0], 4 * widths[0]
+    layout = _layer("time_embed.0", time, width) | _layer("time_embed.2", time, time)
+    if vector:
+        layout |= _layer("label_emb.0.0", time, vector) | _layer("label_emb.0.2", time, time)
+
+    def stage(name: str, before: int, after: int, depth: int) -> Layout:
+        attention = _transformer(after, context, depth, linear) if depth else {}
+        residual = _unet_residual(before, after, time)
+        return prefixed(f"{name}.0.", residual) | prefixed(f"{name}.1.", attention)
+
+    layout |= _layer("input_blocks.0.0", width, inputs, 3, 3)
+    skips = [width]
+    for level, (after, depth) in enumerate(zip(widths, depths, strict=True)):
+        if level:
+            layout |= _layer(f"input_blocks.{len(skips)}.0.op", width, width, 3, 3)
+            skips.append(width)
+        for _ in range(blocks):
+            layout |= stage(f"input_blocks.{len(skips)}", width, after, depth)
+            skips.append(width := after)
+    layout |= stage("middle_block", width, width, max(depths[-1], 1))
+    layout |= prefixed("middle_block.2.", _unet_residual(width, width, time))
+    for number, skip in enumerate(reversed(skips)):
+        level, index = len(widths) - 1 - number // (blocks + 1), number % (blocks + 1)
+        name = f"output_blocks.{number}"
+        layout |= stage(name, width + skip, widths[level], depths[level])
+        width = widths[level]
+        if level and index == blocks:
+            layout |= _layer(f"{name}.{2 if depths[level] else 1}.conv", width, width, 3, 3)
+    return layout | _layer("out.0", width) | _layer("out.2", 4, width, 3, 3)
+
+
+def vae(
+    widths: Sequence[int] = (128, 256, 512, 512),
+    blocks: int = 2,
+    *,
+    latent: int = 4,
+    quant_convs: bool = True,
+    decoder_widths: Sequence[int] | None = None,
+) -> Layout:
+    encoder = _vae_half(3, 2 * latent, "down", list(enumerate(widths)), blocks)
+    rising = list(enumerate(decoder_widths or widths))[::-1]
+    decoder = _vae_half(latent, 3, "up", rising, blocks + 1)
+    layout = prefixed("encoder.", encoder) | prefixed("decoder.", decoder)
+    if quant_convs:
+        layout |= _layer("quant_conv", 2 * latent, 2 * latent, 1, 1)
+        layout |= _layer("post_quant_conv", latent, latent, 1, 1)
+    return layout
+
+
+def clip(width: int = 768, layers: int = 12) -> Layout:
+    """In transformers' names."""
+    layer = _layer("layer_norm1", width) | _layer("layer_norm2", width)
+    layer |= _layer("mlp.fc1", 4 * width, width) | _layer("mlp.fc2", width, 4 * width)
+    for name in ("q", "k", "v", "out"):
+        layer |= _layer(f"self_attn.{name}_proj", width, width)
+    layout = _layer("final_layer_norm", width)
+    layout["embeddings.token_embedding.weight"] = (_VOCABULARY, width)
+    layout["embeddings.position_embedding.weight"] = (_POSITIONS, width)
+    for number in range(layers):
+        layout |= prefixed(f"encoder.layers.{number}.", layer)
+    return prefixed("text_model.", layout)
+
+
+def open_clip(width: int = 1280, layers: int = 32) -> Layout:
+    layer = _layer("ln_1", width) | _layer("ln_2", width) | _layer("attn.out_proj", width, width)
+    layer |= {"attn.in_proj_weight": (3 * width, width), "attn.in_proj_bias": (3 * width,)}
+    layer |= _layer("mlp.c_fc", 4 * width, width) | _layer("mlp.c_proj", width, 4 * width)
+    layout = _layer("ln_final", width)
+    layout["token_embedding.weight"] = (_VOCABULARY, width)
+    layout["positional_embedding"] = (_POSITIONS, width)
+    layout["text_projection"] = (width, width)
+    for number in range(layers):
+        layout |= prefixed(f"transformer.resblocks.{number}.", layer)
+    return layout
+
+
+def _layer(name: str, *shape: int) -> Layout:
+    return {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
+
+
+def _unet_residual(before: int, after: int, time: int) -> Layout:
+    return (
+        _layer("in_layers.0", before)
+        | _layer("in_layers.2", after, before, 3, 3)
+        | _layer("emb_layers.1", after, time)
+        | _layer("out_layers.0", after)
+        | _layer("out_layers.3", after, after, 3, 3)
+        | (_layer("skip_connection", after, before, 1, 1) if before != after else {})
+    )
+
+
+def _transformer(width: int, context: int, depth: int, linear: bool) -> Layout:
+    block = _layer("ff.net.0.proj", 8 * width, width) | _layer("ff.net.2", width, 4 * width)
+    block |= _layer("norm1", width) | _layer("norm2", width) | _layer("norm3", width)
+    for name, source in (("attn1", width), ("attn2", context)):
+        block[f"{name}.to_q.weight"] = (width, width)
+        block[f"{name}.to_k.weight"] = block[f"{name}.to_v.weight"] = (width, source)
+        block |= _layer(f"{name}.to_out.0", width, width)
+    projection = (width, width) if linear else (width, width, 1, 1)
+    layout = (
+        _layer("norm", width) | _layer("proj_in", *projection) | _layer("proj_out", *projection)
+    )
+    for number in range(depth):
+        layout |= prefixed(f"transformer_blocks.{number}.", block)
+    return layout
+
+
+def _vae_half(
+    inputs: int, outputs: int, way: str, levels: list[tuple[int, int]], blocks: int
+) -> Layout:
+    width, deepest = levels[0][1], max(levels)[1]
+    layout = _layer("conv_in", width, inputs, 3, 3) | _layer("mid.attn_1.norm", deepest)
+    for name in ("q", "k", "v", "proj_out"):
+        layout |= _layer(f"mid.attn_1.{name}", deepest, deepest, 1, 1)
+    for name in ("mid.block_1.", "mid.block_2."):
+        layout |= prefixed(name, _vae_residual(deepest, deepest))
+    for level, after in levels:
+        for number in range(blocks):
+            layout |= prefixed(f"{way}.{level}.block.{number}.", _vae_residual(width, after))
+            width = after
+        if level != levels[-1][0]:
+            layout |= _layer(f"{way}.{level}.{way}sample.conv", width, width, 3, 3)
+    return layout | _layer("norm_out", width) | _layer("conv_out", outputs, width, 3, 3)
+
+
+def _vae_residual(before: int, after: int) -> Layout:
+    return (
+        _layer("norm1", before)
+        | _layer("conv1", after, before, 3, 3)
+        | _layer("norm2", after)
+        | _layer("conv2", after, after, 3, 3)
+        | (_layer("nin_shortcut", after, before, 1, 1) if before != after else {})
+    )

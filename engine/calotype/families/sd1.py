@@ -1,0 +1,32 @@
+"""Stable Diffusion 1.x."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from calotype.families import autoencoders, clip_encoders, unets
+from calotype.families.base import Defaults, Part, Role
+from calotype.families.clip_encoders import Reading
+from calotype.families.family import Family, Need
+from calotype.families.stable_diffusion import StableDiffusion
+
+
+class SD1(StableDiffusion):
+    family = "sd1"
+    space = autoencoders.SD_LATENTS
+
+    def _usual_defaults(self) -> Defaults:
+        return Defaults(512, 20, 7.0, "dpmpp-2m", "karras", clip_skip=1)
+
+    def _readings(self, clip_skip: int) -> Mapping[Role, Reading]:
+        return {"clip_l": Reading(skip=clip_skip)}
+
+
+def _needs(parts: Mapping[Role, Part]) -> tuple[Need, ...]:
+    unet = parts["denoiser"].tensors
+    return (
+        clip_encoders.need("clip_l", unets.context_width(unet)),
+        *autoencoders.needs(SD1.space, unets.latent_channels(unet)),
+    )
+
+
+FAMILY = Family("sd1", "Stable Diffusion 1", partial(unets.recognise, family="sd1"), _needs, SD1)

@@ -1,0 +1,59 @@
+"""Projections, attention and joins at any width.
+
+Kernels move channels in eights. Published networks oblige and take the direct way; for others
+the channels are moved by multiplying with a matrix of zeros and ones.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from calotype.formats.tensors import computed
+from calotype.graph import ops
+from calotype.graph.tensor import OCTET, Tensor, concat, require, weight
+from calotype.graph.weights import Weights
+
+
+def project(w: Weights, names: Sequence[str], x: Tensor) -> list[Tensor]:
+    """Several equally wide linear layers of one input, computed as one."""
+    matrices = [w[f"{name}.weight"] for name in names]
+    if matrices[0].rows % OCTET:
+        return [w.linear(name, x) for name in names]
+    has_bias = f"{names[0]}.bias" in w
+    bias = concat([w[f"{name}.bias"] for name in names]) if has_bias else None
+    return ops.linear(x, concat(matrices, 0), bias).split(len(names))
+
+
+def attention(q: Tensor, k: Tensor, v: Tensor, heads: int, *, causal: bool = False) -> Tensor:
+    require(heads > 0 and q.channels % heads == 0, f"{q} does not make {heads} heads")
+    width = q.channels // heads
+    if width % OCTET == 0:
+        return ops.attention(q, k, v, heads, causal=causal)
+    padded = width + -width % OCTET
+    narrow = tuple(range(q.channels))
+    wide = tuple(channel // width * padded + channel % width for channel in narrow)
+    q, k, v = (_moved(x, narrow, wide, heads * padded) for x in (q, k, v))
+    attended = ops.attention(q, k, v, heads, scale=width**-0.5, causal=causal)
+    return _moved(attended, wide, narrow, len(narrow))
+
+
+def join(left: Tensor, right: Tensor) -> Tensor:
+    """Concatenation along the channels."""
+    if left.channels % OCTET == right.channels % OCTET == 0:
+        return concat([left, right])
+    every = tuple(range(left.channels + right.channels))
+    first, second = every[: left.channels], every[left.channels :]
+    return _moved(left, first, first, len(every)) + _moved(
+        right, every[: right.channels], second, len(every)
+    )
+
+
+def _moved(x: Tensor, sources: tuple[int, ...], targets: tuple[int, ...], channels: int) -> Tensor:
+    shape = (channels, x.channels)
+
+    def matrix() -> np.ndarray:
+        ones = np.zeros(shape, np.float32)
+        ones[targets, sources] = 1
+        return ones
+
+    return ops.linear(x, weight(computed(("moved", sources, targets, shape), shape, matrix)))
