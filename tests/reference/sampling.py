@@ -58,12 +58,15 @@ def trajectory(name, scheduler):
 
 
 def schedules():
+    for name, zero_snr in (("plain", False), ("zero-snr", True)):
+        scheduler = diffusers.EulerDiscreteScheduler(**BETAS, rescale_betas_zero_snr=zero_snr)
+        power = scheduler.alphas_cumprod
+        yield f"table/{name}", ((1 - power) / power).sqrt().numpy()
     options = {
         "normal": LINSPACE,
         "simple": {**BETAS, "timestep_spacing": "trailing"},
         "karras": {**LINSPACE, "use_karras_sigmas": True},
         "exponential": {**LINSPACE, "use_exponential_sigmas": True},
-        "linear-betas": {**LINSPACE, "beta_schedule": "linear"},
         "zero-snr": {**LINSPACE, "rescale_betas_zero_snr": True},
     }
     for name, config in options.items():

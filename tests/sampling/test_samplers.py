@@ -12,8 +12,8 @@ from tests.sampling.toy import FLOW_SHIFT, SEED, SHAPE, toy_clean
 
 REFERENCE = np.load(Path(__file__).with_name("reference.npz"))
 LEVELS = {
-    "discrete": DiscreteLevels(),
-    "zero-snr": DiscreteLevels(zero_terminal_snr=True),
+    "discrete": DiscreteLevels(REFERENCE["table/plain"]),
+    "zero-snr": DiscreteLevels(REFERENCE["table/zero-snr"]),
     "flow": FlowLevels(FLOW_SHIFT),
 }
 MEAN, DEVIATION = 0.7, 0.6

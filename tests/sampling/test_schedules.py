@@ -9,13 +9,13 @@ from calotype.sampling.schedules import last_part, sigmas
 from tests.sampling.toy import FLOW_SHIFT, STEPS
 
 REFERENCE = np.load(Path(__file__).with_name("reference.npz"))
-DISCRETE = DiscreteLevels()
-ZERO_SNR = DiscreteLevels(zero_terminal_snr=True)
+DISCRETE = DiscreteLevels(REFERENCE["table/plain"])
+ZERO_SNR = DiscreteLevels(REFERENCE["table/zero-snr"])
 FLOW = FlowLevels(FLOW_SHIFT)
 
 
 def timesteps(schedule, steps):
-    return [DISCRETE.timestep(sigma) for sigma in sigmas(schedule, DISCRETE, steps)[:-1]]
+    return np.interp(sigmas(schedule, DISCRETE, steps)[:-1], DISCRETE.sigmas, np.arange(1000))
 
 
 @pytest.mark.parametrize("name", ["normal", "simple", "karras", "exponential"])
@@ -28,15 +28,9 @@ def test_flow_schedules_equal_diffusers(name):
     assert sigmas(name, FLOW, STEPS) == pytest.approx(REFERENCE[f"schedule/flow/{name}"], rel=1e-5)
 
 
-def test_zero_terminal_snr_equals_diffusers_below_its_stand_in_for_infinity():
-    first, *rest = sigmas("normal", ZERO_SNR, STEPS)
-    assert first == pytest.approx(4518.76, abs=0.01)
-    assert rest == pytest.approx(REFERENCE["schedule/zero-snr"][1:], rel=1e-4)
-
-
-def test_linear_betas_equal_diffusers():
-    values = sigmas("normal", DiscreteLevels(linear_betas=True), STEPS)
-    assert values == pytest.approx(REFERENCE["schedule/linear-betas"], rel=1e-4)
+def test_zero_terminal_snr_equals_diffusers():
+    expected = REFERENCE["schedule/zero-snr"]
+    assert sigmas("normal", ZERO_SNR, STEPS) == pytest.approx(expected, rel=1e-4)
 
 
 @pytest.mark.parametrize("family", ["sd1", "sdxl"])

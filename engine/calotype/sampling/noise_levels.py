@@ -3,7 +3,6 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +12,6 @@ from calotype.arrays import Floats
 Doubles = NDArray[np.float64]
 
 LAST_TIMESTEP = 999
-# With no signal at all sigma would be infinite; this is the stand-in that ComfyUI uses.
-_TERMINAL_SIGNAL_POWER = 4.8973451890853435e-08
 
 
 class Levels(ABC):
@@ -39,34 +36,15 @@ class Levels(ABC):
         return np.float32(self.signal(sigma)) * clean + np.float32(sigma) * noise
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class DiscreteLevels(Levels):
-    """Stable Diffusion's table of a thousand levels, for epsilon and v prediction."""
+    """The table of an epsilon or v model."""
 
-    zero_terminal_snr: bool = False
-    beta_start: float = 0.00085
-    beta_end: float = 0.012
-    linear_betas: bool = False  # usually their square roots are evenly spaced
-
-    @cached_property
-    def sigmas(self) -> Doubles:
-        """By timestep, so ascending."""
-        root = 1 if self.linear_betas else 2
-        ends = self.beta_start ** (1 / root), self.beta_end ** (1 / root)
-        betas = np.linspace(*ends, LAST_TIMESTEP + 1) ** root
-        power = np.cumprod(1 - betas)
-        if self.zero_terminal_snr:
-            amplitude = np.sqrt(power)
-            first, last = amplitude[0], amplitude[-1]
-            power = ((amplitude - last) * first / (first - last)) ** 2
-            power[-1] = _TERMINAL_SIGNAL_POWER
-        return np.asarray(np.sqrt((1 - power) / power))
-
-    def timestep(self, sigma: float) -> float:
-        return float(np.interp(sigma, self.sigmas, np.arange(LAST_TIMESTEP + 1)))
+    sigmas: Floats  # by timestep, so rising
 
     def at(self, timesteps: Doubles) -> Doubles:
-        return np.asarray(np.interp(timesteps, np.arange(LAST_TIMESTEP + 1), self.sigmas))
+        table = np.linspace(0, LAST_TIMESTEP, len(self.sigmas))
+        return np.asarray(np.interp(timesteps, table, self.sigmas))
 
     def signal(self, sigma: float) -> float:
         return 1.0
