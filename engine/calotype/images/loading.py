@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from calotype.arrays import Bytes, Floats
 from calotype.errors import InputError
@@ -75,7 +75,7 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except Image.DecompressionBombError:
         raise _too_large(path) from None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         heic = path.suffix.lower() in (".heic", ".heif")
         cause = "a HEIC picture, which Calotype cannot read" if heic else "not a readable picture"
         raise InputError(f"{path} is {cause}. Save it as PNG, JPEG or WebP.") from None

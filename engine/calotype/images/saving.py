@@ -89,7 +89,8 @@ def _staged(data: bytes, folder: Path, destination: Path) -> Iterator[Path]:
         yield staged
     except OSError as error:
         raise InputError(
-            f"Cannot write to {destination}: {error.strerror}. Free some space or choose another place."
+            f"Cannot write to {destination}: {error.strerror}. "
+            "Choose a folder that you can write to and that has room."
         ) from None
     finally:
         with suppress(OSError):

@@ -1,0 +1,88 @@
+import errno
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from calotype.errors import InputError
+from calotype.images import Settings, export, read_settings, save_numbered, save_png, text_fields
+
+PIXELS = np.random.default_rng(0).integers(0, 256, (12, 16, 3), np.uint8)
+SETTINGS = Settings(prompt="秘密の猫\nsecret cat", steps=4, seed=1)
+
+
+def failing(code):
+    def fail(*_):
+        raise OSError(code, os.strerror(code))
+
+    return fail
+
+
+def test_pixels_come_back(tmp_path):
+    path = save_png(PIXELS, tmp_path / "new folder" / "猫.png", {})
+    assert np.array_equal(np.array(Image.open(path)), PIXELS)
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_full_disk_leaves_the_old_file_whole(tmp_path, monkeypatch):
+    path = tmp_path / "cat.png"
+    path.write_bytes(b"old")
+    monkeypatch.setattr(os, "fsync", failing(errno.ENOSPC))
+    with pytest.raises(InputError, match=r"cat\.png: No space left"):
+        save_png(PIXELS, path, {})
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
+
+
+def test_a_file_in_place_of_the_folder_is_named(tmp_path):
+    (tmp_path / "taken").touch()
+    with pytest.raises(InputError, match="taken"):
+        save_numbered(PIXELS, tmp_path / "taken", "", {})
+
+
+@pytest.mark.parametrize("hard_links", [True, False])
+def test_writers_at_the_same_time_never_share_a_name(tmp_path, monkeypatch, hard_links):
+    if not hard_links:
+        monkeypatch.setattr(Path, "hardlink_to", failing(errno.EPERM))
+    monkeypatch.setattr(Path, "iterdir", lambda _: iter(()))  # as if all had looked at once
+    with ThreadPoolExecutor(4) as pool:
+        paths = list(
+            pool.map(lambda n: save_numbered(PIXELS * 0 + n, tmp_path, "a", {}), range(12))
+        )
+    assert [np.array(Image.open(path))[0, 0, 0] for path in paths] == list(range(12))
+    assert len(list(tmp_path.glob("*"))) == 12
+
+
+@pytest.mark.parametrize(
+    ("label", "name"),
+    [
+        ("7 A (cat:1.2)", "00042-7-a-cat-1-2.png"),
+        ("../../x/\0\n", "00042-x.png"),
+        ("", "00042.png"),
+        ("𠮷" * 900, f"00042-{'𠮷' * 55}.png"),
+    ],
+)
+def test_automatic_names_count_on_and_stay_in_the_folder(tmp_path, label, name):
+    (tmp_path / "00041-old.png").touch()
+    (tmp_path / "20260101-photo.png").touch()
+    assert save_numbered(PIXELS, tmp_path, label, {}) == tmp_path / name
+
+
+@pytest.mark.parametrize("suffix", [".png", ".JPG", ".webp"])
+def test_export_with_and_without_settings(tmp_path, suffix):
+    source = save_png(PIXELS, tmp_path / "a.png", text_fields(SETTINGS))
+    assert read_settings(export(source, tmp_path / f"kept{suffix}")) == SETTINGS
+    bare = export(source, tmp_path / f"bare{suffix}", keep_metadata=False)
+    assert read_settings(bare) is None
+    assert b"secret" not in bare.read_bytes().replace(b"\0", b"")
+
+
+def test_export_refuses_what_a_format_cannot_hold(tmp_path):
+    source = save_png(PIXELS, tmp_path / "a.png", text_fields(Settings(prompt="cat " * 9000)))
+    with pytest.raises(InputError, match="Export it as PNG"):
+        export(source, tmp_path / "a.jpg")
+    with pytest.raises(InputError, match=r"End the name in \.png"):
+        export(source, tmp_path / "a.doc")
+    assert list(tmp_path.iterdir()) == [source]
