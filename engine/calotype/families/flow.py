@@ -1,0 +1,140 @@
+"""What the flow families share: a transformer that gives a velocity, run once for each prompt."""
+
+import functools
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from calotype.arrays import Floats, Shape
+from calotype.errors import InputError
+from calotype.families.autoencoders import Autoencoder, LatentSpace
+from calotype.families.base import (
+    CodecStage,
+    Conditioning,
+    Denoise,
+    DenoiseStage,
+    Guides,
+    Model,
+    Part,
+    Role,
+    Run,
+    TextStage,
+)
+from calotype.families.family import Overrides
+from calotype.families.sections import Section
+from calotype.graph.tensor import Graph, Tensor
+from calotype.graph.weights import Patch, Weights
+
+Inputs = dict[str, Floats]
+
+
+class FlowModel(Model):
+    prediction = "flow"
+    space: ClassVar[LatentSpace]
+
+    def __init__(
+        self, parts: Mapping[Role, Part], patches: Mapping[Role, Patch] | None = None
+    ) -> None:
+        self.parts = parts
+        self.patches = patches or {}
+        self.config = parts["denoiser"].config
+        self.weights = Weights(parts["denoiser"].tensors, self.patches.get("denoiser"))
+        self._autoencoder = Autoencoder(parts, self.space)
+        self._graph = functools.lru_cache(maxsize=8)(self._trace)
+        self.size_multiple = self._autoencoder.size_multiple * (1 if self.space.packed else 2)
+
+    @classmethod
+    def build(cls, parts: Mapping[Role, Part], overrides: Overrides) -> Self:
+        if overrides.prediction not in (None, "flow") or overrides.zero_terminal_snr:
+            raise InputError(
+                f"{parts['denoiser'].path} is a flow model, and the prediction type and "
+                "zero-terminal SNR can be set only for Stable Diffusion. Leave them on automatic."
+            )
+        return cls(parts)
+
+    @abstractmethod
+    def network(self, length: int, latent: Shape, references: tuple[Shape, ...]) -> Tensor:
+        """The transformer's output for an encoding of that length, traced over placeholders."""
+
+    @abstractmethod
+    def prompt_inputs(
+        self, conditioning: Conditioning, index: int, length: int, latent: Shape, guides: Guides
+    ) -> Inputs:
+        """The inputs that stay the same on every step of one prompt."""
+
+    @abstractmethod
+    def step_inputs(self, latent: Floats, sigma: float, guides: Guides) -> Inputs: ...
+
+    @abstractmethod
+    def velocity(self, output: Floats, latent: Shape) -> Floats:
+        """The transformer's output as noise minus the clean latent, in the latent's shape."""
+
+    def denoiser(
+        self, text: TextStage, latent: Shape, references: tuple[Shape, ...] = ()
+    ) -> DenoiseStage:
+        graphs = [self._graph(length, latent, references) for length in text.lengths]
+
+        def bind(run: Run, conditioning: Conditioning, guides: Guides) -> Denoise:
+            prompts = [
+                self.prompt_inputs(conditioning, index, length, latent, guides)
+                for index, length in enumerate(text.lengths)
+            ]
+
+            def denoise(x: Floats, sigma: float) -> Floats:
+                step = self.step_inputs(x, sigma, guides)
+                velocities = [
+                    self.velocity(run(graph, prompt | step)["output"], latent)
+                    for graph, prompt in zip(graphs, prompts, strict=True)
+                ]
+                return x - np.float32(sigma) * np.stack(velocities)
+
+            return denoise
+
+        return DenoiseStage(tuple(dict.fromkeys(graphs)), bind)
+
+    def patched(self, patches: Mapping[Role, Patch]) -> Self:
+        model = type(self)(self.parts, patches)
+        model._autoencoder = self._autoencoder
+        return model
+
+    def latent_shape(self, width: int, height: int) -> Shape:
+        return self._autoencoder.latent_shape(width, height)
+
+    def decoder(self, latent: Shape, *, tiny: bool = False) -> CodecStage:
+        return self._autoencoder.decoder(latent, tiny=tiny)
+
+    def encoder(self, width: int, height: int) -> CodecStage:
+        return self._autoencoder.encoder(width, height)
+
+    def preview(self, latent: Floats) -> Floats:
+        return self._autoencoder.preview(latent)
+
+    def _trace(self, length: int, latent: Shape, references: tuple[Shape, ...]) -> Graph:
+        with self.parts["denoiser"].blamed():
+            return Graph(self.family, {"output": self.network(length, latent, references)})
+
+
+def rotary_config(
+    section: Section, head: int, shares: Sequence[int], base: float
+) -> dict[str, Any]:
+    """How a head's channels are shared among the position axes, which no tensor shows."""
+    given = section.config.get("axes_dims_rope") or section.config.get("axes_dims")
+    axes = [int(width) for width in given or (head * share // sum(shares) for share in shares)]
+    if len(axes) != len(shares) or sum(axes) != head or any(w <= 0 or w % 2 for w in axes):
+        raise ValueError(f"the division of its {head}-wide heads into {axes}")
+    return {"rope_axes": axes, "rope_base": float(section.config.get("rope_theta", base))}
+
+
+def model_name(section: Section) -> str:
+    """The lower-case name of the file or, where diffusers named that, of the model's folder.
+
+    Distilled and base models have the same tensors, so only their names tell them apart.
+    """
+    path = section.path.absolute()
+    if not path.name.startswith("diffusion_pytorch_model"):
+        return path.stem.lower()
+    generic = [folder for folder in path.parents if folder.name == "snapshots"]  # the hub's cache
+    folders = generic[0].parents if generic else path.parents
+    return next(folder.name for folder in folders if folder.name != "transformer").lower()

@@ -1,0 +1,46 @@
+"""What the T5 and Qwen3 text encoders share."""
+
+import lzma
+from collections.abc import Sequence
+
+import numpy as np
+
+from calotype.arrays import Floats
+from calotype.errors import InputError
+from calotype.formats.tensors import Parameter, StoredTensor
+from calotype.locations import asset
+
+#: Eight times what the models were trained on. No prompt is ever cut short.
+MAX_TOKENS = 4096
+
+
+def text_key(index: int) -> str:
+    """Where a prompt's encoding is kept in the conditioning."""
+    return f"text.{index}"
+
+
+def padded_length(tokens: int, least: int, step: int) -> int:
+    """Lengths come in steps, so that most new prompts fit a graph that exists."""
+    if tokens > MAX_TOKENS:
+        raise InputError(
+            f"The prompt makes {tokens:,} tokens and the limit is {MAX_TOKENS:,}. Shorten it."
+        )
+    return max(least, tokens + -tokens % step)
+
+
+def look_up(table: Parameter, ids: Sequence[int], length: int, padding: int) -> Floats:
+    """Embeddings [1, length, width]. Only the rows that are needed are read and decoded."""
+    assert isinstance(table, StoredTensor)
+    width = table.shape[1]
+    padded = [*ids, *[padding] * (length - len(ids))]
+    rows = {token: table.values(token * width, (token + 1) * width) for token in set(padded)}
+    return np.stack([rows[token] for token in padded])[None]
+
+
+def hiding(visible: int, length: int) -> Floats:
+    """A key bias that hides all but the first `visible` tokens."""
+    return np.where(np.arange(length) < visible, np.float32(0), np.float32(-1e30))
+
+
+def vocabulary(name: str) -> str:
+    return lzma.decompress(asset("tokenizers", name).read_bytes()).decode()

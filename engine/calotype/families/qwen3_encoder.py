@@ -1,0 +1,159 @@
+"""Qwen3 as FLUX.2 klein and Z-Image use it: the prompt is a user's turn in a chat."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from calotype.arrays import Floats
+from calotype.families.base import Conditioning, Part, Run, TextStage
+from calotype.families.family import Need, Unsupported
+from calotype.families.flow_text import hiding, look_up, padded_length, text_key, vocabulary
+from calotype.families.sections import Section
+from calotype.graph.tensor import Graph, placeholder
+from calotype.graph.weights import Patch, Weights
+from calotype.networks import flow_names, qwen3
+from calotype.networks.positions import Rotary, grid, rotary_tables
+from calotype.prompts import plain_text
+
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
+
+PAD, TURN_START, TURN_END, THOUGHT_START, THOUGHT_END = 151643, 151644, 151645, 151667, 151668
+_ROPE_BASE = 1e6
+_LENGTH_STEP = 128
+_SIZES = {1024: "Qwen3-0.6B", 2048: "Qwen3-1.7B", 2560: "Qwen3-4B", 4096: "Qwen3-8B"}
+_WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"
+    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+
+
+def recognise(section: Section) -> Part | None:
+    sees = any(map(section.has, ("visual.", "model.visual.", "model.language_model.")))
+    if sees or section.metadata.get("general.architecture") in ("qwen2vl", "qwen3vl"):
+        advice = "FLUX.2 klein and Z-Image need the plain Qwen3."
+        raise Unsupported(section.path, "a vision-language model such as Qwen3-VL", advice)
+    if section.has("blk."):
+        tensors = flow_names.canonical(flow_names.QWEN3_LLAMA_CPP, section.tensors)
+    else:
+        prefix = "model." if "embed_tokens.weight" in section.tensors else ""
+        tensors = {prefix + name: tensor for name, tensor in section.tensors.items()}
+    if not {qwen3.EMBEDDINGS, "model.layers.0.self_attn.q_norm.weight"} <= tensors.keys():
+        return None
+    tokens, width = tensors[qwen3.EMBEDDINGS].shape
+    if not THOUGHT_END < tokens <= 152_064:  # Gemma 3 and others use the same names
+        return None
+    config = section.config.get("rope_parameters") or section.config
+    base = section.metadata.get("qwen3.rope.freq_base") or dict(config).get("rope_theta")
+    encoder = {name: tensor for name, tensor in tensors.items() if name.startswith("model.")}
+    variant = _SIZES.get(width, "Qwen3")
+    settings = {"rope_base": float(base or _ROPE_BASE)}
+    return Part("qwen3", section.path, encoder, settings, variant=variant, width=width)
+
+
+def need(width: int) -> Need:
+    name = _SIZES.get(width, f"{width}-wide Qwen3")
+    # Later releases have the same shapes, but the denoisers were trained with the first.
+    later = ("instruct", "thinking", "2507", "base", "embedding")
+    return Need(
+        "qwen3",
+        f"the {name} text encoder",
+        width,
+        rank=lambda file: int(not any(word in file for word in later)),
+    )
+
+
+def tokenize(text: str) -> list[int]:
+    """Text that looks like a control token stays text."""
+    return list(_tokenizer().encode(text).ids)
+
+
+def chat(prompt: str, *, empty_thought: bool) -> tuple[int, ...]:
+    ids = [TURN_START, *tokenize(f"user\n{prompt}"), TURN_END, *tokenize("\n")]
+    ids += [TURN_START, *tokenize("assistant\n")]
+    if empty_thought:
+        ids += [THOUGHT_START, *tokenize("\n\n"), THOUGHT_END, *tokenize("\n\n")]
+    return tuple(ids)
+
+
+@functools.cache
+def _tokenizer() -> Tokenizer:
+    from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
+
+    # The vocabulary is the 256 bytes followed by the result of each merge.
+    lines = vocabulary("qwen3-merges.txt.xz").splitlines()
+    tokens = sorted(pre_tokenizers.ByteLevel.alphabet()) + [line.replace(" ", "") for line in lines]
+    merges = [tuple(line.split(" ")) for line in lines]
+    tokenizer = Tokenizer(models.BPE({token: n for n, token in enumerate(tokens)}, merges))
+    tokenizer.normalizer = normalizers.NFC()
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+        [
+            pre_tokenizers.Split(Regex(_WORDS), "isolated"),
+            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        ]
+    )
+    return tokenizer
+
+
+class Qwen3Encoder:
+    """Encodes to the hidden states after `depths` layers.
+
+    With a `padded` length the encodings include their padding, which sees only the prompt.
+    """
+
+    def __init__(
+        self,
+        part: Part,
+        patch: Patch | None,
+        depths: tuple[int, ...],
+        *,
+        padded: int = 0,
+        empty_thought: bool = False,
+    ) -> None:
+        self._part = part
+        self._weights = Weights(part.tensors, patch)
+        self._depths = depths
+        self._padded = padded
+        self._empty_thought = empty_thought
+        self.graph = functools.lru_cache(maxsize=8)(self._trace)
+
+    def stage(self, prompts: tuple[str, ...]) -> TextStage:
+        texts = [plain_text(prompt) for prompt in prompts]
+        tokens = tuple(chat(text, empty_thought=self._empty_thought) for text in texts)
+        lengths = tuple(padded_length(len(ids), self._padded, _LENGTH_STEP) for ids in tokens)
+        if not self._padded:  # padding has no effect, so one graph serves every prompt
+            lengths = (max(lengths),) * len(lengths)
+        graphs = {length: self.graph(length) for length in lengths}
+
+        def encode(run: Run) -> Conditioning:
+            encoded = {}
+            for index, (ids, length) in enumerate(zip(tokens, lengths, strict=True)):
+                states = run(graphs[length], self._inputs(ids, length))["text"]
+                encoded[text_key(index)] = states if self._padded else states[:, : len(ids)]
+            return encoded
+
+        counts = tuple(len(tokenize(text)) for text in texts)
+        key = (self._part.identity, self._weights.patch, self._depths, tokens, lengths)
+        return TextStage(tuple(graphs.values()), counts, lengths, key, encode)
+
+    def _inputs(self, ids: Sequence[int], length: int) -> dict[str, Floats]:
+        width, base = qwen3.head_width(self._weights), self._part.config["rope_base"]
+        inputs = rotary_tables(grid(range(length)), [width], base, interleaved=False)
+        inputs["tokens"] = look_up(self._weights.stored(qwen3.EMBEDDINGS), ids, length, PAD)
+        if self._padded:
+            inputs["key_bias"] = hiding(len(ids), length)
+        return inputs
+
+    def _trace(self, length: int) -> Graph:
+        with self._part.blamed():
+            tokens = placeholder("tokens", (1, length, self._part.width))
+            rotary = Rotary.inputs(length, qwen3.head_width(self._weights), interleaved=False)
+            key_bias = placeholder("key_bias", (length,)) if self._padded else None
+            states = qwen3.qwen3(self._weights, tokens, rotary, key_bias, self._depths)
+            return Graph("qwen3", {"text": states})
+
+
+def layer_count(part: Part) -> int:
+    return len(Weights(part.tensors).numbered("model.layers"))

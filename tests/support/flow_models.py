@@ -1,0 +1,235 @@
+"""Tiny seeded FLUX.1, FLUX.2 klein and Z-Image models, written without PyTorch.
+
+Options: `base` is the undistilled variant (for FLUX.1, dev); `loud` drives activations past 1e6;
+`wide` makes a FLUX denoiser 256 wide, so that K-quants fit. The paths that come back are shared by
+the whole test run: copy a file before changing it.
+"""
+
+import json
+import re
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from calotype.benchmark import layouts_flow, layouts_sd
+from calotype.formats.writers import write_safetensors
+from calotype.networks import flow_names
+from tests.support import models
+
+FAMILIES = ("flux1", "flux2-klein", "z-image")
+HEAD = 32
+TEXT_WIDTH = 32
+POOLED_WIDTH = 16
+T5 = {"width": TEXT_WIDTH, "hidden": 64, "heads": 2, "layers": 2}
+QWEN3 = {"width": TEXT_WIDTH, "hidden": 64, "head": 16, "heads": 4, "key_heads": 2, "layers": 4}
+_PREFIXES = {
+    "denoiser": "model.diffusion_model.",
+    "vae": "vae.",
+    "clip_l": "text_encoders.clip_l.transformer.",
+    "t5": "text_encoders.t5xxl.transformer.",
+    "qwen3": "text_encoders.qwen3_4b.transformer.",
+}
+_VAE_CONFIG = {"vae": {"norm_num_groups": models.GROUPS}}
+
+
+def networks(family, *, base=False, loud=False, wide=False):
+    """Each part's tensors by role, under their canonical names."""
+    tensors = {"denoiser": denoiser(family, base=base, loud=loud, wide=wide)}
+    if family == "flux1":
+        tensors["clip_l"] = _seeded(layouts_sd.clip(POOLED_WIDTH, 2))
+        tensors["t5"] = t5(loud=loud)
+    else:
+        tensors["qwen3"] = qwen3(loud=loud)
+    vae = layouts_sd.flux2_vae if family == "flux2-klein" else layouts_sd.flux1_vae
+    return tensors | {"vae": _seeded(vae(models.VAE_WIDTHS, 1))}
+
+
+def denoiser(family, *, base=False, loud=False, wide=False):
+    sizes = {"width": 256 if wide else 64, "head": HEAD, "doubles": 2, "singles": 2}
+    if family == "flux1":
+        layout = layouts_flow.flux1(guidance=base, text=TEXT_WIDTH, pooled=POOLED_WIDTH, **sizes)
+    elif family == "flux2-klein":
+        layout = layouts_flow.flux2_klein(text=3 * TEXT_WIDTH, **sizes)
+    else:
+        layout = layouts_flow.z_image(width=96, head=HEAD, layers=2, refiners=1, text=TEXT_WIDTH)
+    tensors = _seeded(layout)
+    return _louder(tensors, gated=family != "flux1") if loud else tensors
+
+
+def t5(*, loud=False):
+    tensors = _seeded(layouts_flow.t5(**T5))
+    # T5 does not scale its scores, so its queries are learned small.
+    tensors |= {name: values / 4 for name, values in tensors.items() if ".q." in name}
+    return _louder(tensors) if loud else tensors
+
+
+def qwen3(*, loud=False, layers=QWEN3["layers"]):
+    tensors = _seeded(layouts_flow.qwen3(**QWEN3 | {"layers": layers}))
+    return _louder(tensors) if loud else tensors
+
+
+def _seeded(layout):
+    return {name: _values(name, shape) for name, shape in layout.items()}
+
+
+@cache
+def _values(name, shape):
+    if name in ("shared.weight", "model.embed_tokens.weight") or "relative_attention" in name:
+        name += " embedding"  # which `seeded` draws at unit size
+    values = models.seeded({name: shape})[name]
+    values.flags.writeable = False
+    return values
+
+
+def _louder(tensors, gated=True):
+    """Values, MLP activations and residual streams leave float16's range. The weights stay in."""
+    mlp = 256 if gated else 16384
+    louder = {}
+    for name, values in tensors.items():
+        layer, rows = name.rpartition(".")[0], np.ones(len(values), np.float32)
+        if layer.endswith((".qkv", ".linear1")):
+            width = tensors[f"{layer}.weight"].shape[1]
+            rows[2 * width : 3 * width], rows[3 * width :] = 16384, mlp
+        elif layer.endswith((".v", ".v_proj")):
+            rows[:] = 16384
+        elif re.search(r"(_mlp\.0|\.w[13]|\.wi_[01]|\.(gate|up)_proj)$", layer):
+            rows[:] = mlp
+        elif re.search(r"(\.(proj|out|o|wo|w2|linear2)|_mlp\.2|\.(o|down)_proj)$", layer):
+            rows[:] = 64
+        louder[name] = (values.T * rows).T
+    return louder
+
+
+def name(family, base=False):
+    variants = {"flux1": ("schnell", "dev"), "flux2-klein": ("4b", "base")}
+    return f"tiny-{family}-{variants.get(family, ('turbo', 'base'))[base]}"
+
+
+@cache
+def files(family, **options):
+    """Role -> file, all in one folder, so that the denoiser finds its parts by itself."""
+    root, paths = _fresh(), {}
+    for role, tensors in networks(family, **options).items():
+        stem = name(family, options.get("base", False)) if role == "denoiser" else role
+        header = models.metadata(_VAE_CONFIG) if role == "vae" else None
+        paths[role] = write_safetensors(root / f"{stem}.safetensors", tensors, header)
+    return paths
+
+
+def model(family, **options):
+    """A denoiser with its parts beside it."""
+    return files(family, **options)["denoiser"]
+
+
+@cache
+def checkpoint(family, **options):
+    """All parts in one file, as ComfyUI saves them."""
+    tensors = {}
+    for role, part in networks(family, **options).items():
+        tensors |= layouts_sd.prefixed(_PREFIXES[role], part)
+    path = _fresh() / f"{name(family, options.get('base', False))}.safetensors"
+    return write_safetensors(path, tensors, models.metadata(_VAE_CONFIG))
+
+
+def renamed(table, tensors):
+    """Canonical arrays in the dialect of one of `flow_names`' tables."""
+    foreign = {}
+    for alias in flow_names.aliases(table, tensors):
+        rows = tensors[alias.target][alias.start : alias.stop]
+        foreign[alias.name] = np.roll(rows, len(rows) // 2, axis=0) if alias.swapped else rows
+    return foreign
+
+
+@cache
+def folder(family, *, base=False, **options):
+    """The same weights as `model(family)`, as diffusers would save them, without tokenizers."""
+    root, tensors = _fresh() / name(family, base), networks(family, base=base, **options)
+    transformer = renamed(flow_names.DIFFUSERS[family], tensors["denoiser"])
+    _write(root / "transformer", transformer, _transformer_config(family, transformer))
+    counter = {"bn.num_batches_tracked": np.array(0)} if family == "flux2-klein" else {}
+    vae = models.vae_in_diffusers_names(tensors["vae"]) | counter
+    _write(root / "vae", vae, _vae_config(family))
+    if family == "flux1":
+        _write(root / "text_encoder", tensors["clip_l"], _CLIP_CONFIG, "model")
+        _write(root / "text_encoder_2", tensors["t5"], _T5_CONFIG, "model")
+    else:
+        _write(root / "text_encoder", tensors["qwen3"], QWEN3_CONFIG, "model")
+    scheduler = {
+        "flux1": {"shift": 1.0, "use_dynamic_shifting": base},
+        "flux2-klein": {"shift": 3.0, "use_dynamic_shifting": True},
+        "z-image": {"shift": 6.0 if base else 3.0},
+    }
+    _write_json(root / "scheduler" / "scheduler_config.json", scheduler[family])
+    distilled = {"is_distilled": True} if family == "flux2-klein" and not base else {}
+    _write_json(root / "model_index.json", {"_diffusers_version": "0.43.0", **distilled})
+    return root
+
+
+_CLIP_CONFIG = {
+    "model_type": "clip_text_model",
+    "hidden_size": POOLED_WIDTH,
+    "intermediate_size": 4 * POOLED_WIDTH,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 1,
+}
+_T5_CONFIG = {
+    "model_type": "t5",
+    "feed_forward_proj": "gated-gelu",
+    "d_model": T5["width"],
+    "d_ff": T5["hidden"],
+    "d_kv": T5["width"] // T5["heads"],
+    "num_heads": T5["heads"],
+    "num_layers": T5["layers"],
+}
+QWEN3_CONFIG = {
+    "model_type": "qwen3",
+    "hidden_size": QWEN3["width"],
+    "intermediate_size": QWEN3["hidden"],
+    "head_dim": QWEN3["head"],
+    "num_attention_heads": QWEN3["heads"],
+    "num_key_value_heads": QWEN3["key_heads"],
+    "num_hidden_layers": QWEN3["layers"],
+    "rope_theta": 1e6,
+    "tie_word_embeddings": True,
+}
+
+
+def _transformer_config(family, tensors):
+    if family == "z-image":
+        sizes = {"dim": 96, "n_heads": 3, "n_kv_heads": 3, "n_layers": 2, "n_refiner_layers": 1}
+        return sizes | {"cap_feat_dim": TEXT_WIDTH, "axes_dims": [8, 12, 12]}
+    width, text = tensors["context_embedder.weight"].shape
+    config = {
+        "num_layers": 2,
+        "num_single_layers": 2,
+        "attention_head_dim": HEAD,
+        "num_attention_heads": width // HEAD,
+        "joint_attention_dim": text,
+        "guidance_embeds": any("guidance_embedder" in name for name in tensors),
+    }
+    if family == "flux1":
+        return config | {"pooled_projection_dim": POOLED_WIDTH, "axes_dims_rope": [4, 14, 14]}
+    return config | {"axes_dims_rope": [8, 8, 8, 8]}
+
+
+def _vae_config(family):
+    if family == "flux2-klein":
+        return {k: v for k, v in models.vae_config(32).items() if k != "scaling_factor"}
+    plain = {"use_quant_conv": False, "use_post_quant_conv": False}
+    return models.vae_config(16, 0.3611) | {"shift_factor": 0.1159} | plain
+
+
+def _write(folder, tensors, config, stem="diffusion_pytorch_model"):
+    _write_json(folder / "config.json", config)
+    write_safetensors(folder / f"{stem}.safetensors", tensors, {"format": "pt"})
+
+
+def _write_json(path, value):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(value), encoding="utf-8")
+
+
+def _fresh():
+    return Path(tempfile.mkdtemp(dir=models.scratch()))
