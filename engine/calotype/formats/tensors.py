@@ -43,6 +43,16 @@ class StoredTensor:
     def nbytes(self) -> int:
         return self.encoding.nbytes(self.size)
 
+    @property
+    def identity(self) -> Hashable:
+        """Equal for equal bytes."""
+        return self.source.identity, self.offset, self.nbytes
+
+    @property
+    def file(self) -> Hashable | None:
+        """The identity of the file that holds it; None if it is computed."""
+        return None if isinstance(self.source, _ComputedSource) else self.source.identity
+
     def raw(self) -> Bytes:
         return self.source.read(self.offset, self.nbytes)
 

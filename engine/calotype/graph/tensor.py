@@ -115,7 +115,10 @@ def weight(parameter: Parameter) -> Tensor:
 
 
 def filled(value: float, channels: int) -> Tensor:
-    shape = (channels,)
+    return _constant(value, (channels,))
+
+
+def _constant(value: float, shape: Shape) -> Tensor:
     return weight(computed(("filled", value, shape), shape, lambda: np.full(shape, value, "f4")))
 
 
@@ -148,9 +151,10 @@ def _combine(op: str, left: Tensor, right: Tensor | float) -> Tensor:
         right = filled(right, left.channels)
     if (right.rows, right.channels) > (left.rows, left.channels):
         left, right = right, left
-    by_rows = right.channels == left.channels and right.rows in (1, left.shape[0], left.rows)
-    by_columns = right.channels == 1 and right.rows == left.rows
-    require(by_rows or by_columns, f"cannot {op} {left} and {right}")
+    if right.channels == 1 < left.channels and right.rows == left.rows:
+        right = Tensor("linear", left.shape, (right, _constant(1.0, (left.channels, 1))))
+    fits = right.channels == left.channels and right.rows in (1, left.shape[0], left.rows)
+    require(fits, f"cannot {op} {left} and {right}")
     return Tensor(op, left.shape, (left, right))
 
 

@@ -1,0 +1,1 @@
+"""Full-size measurements that need no model file."""

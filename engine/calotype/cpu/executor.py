@@ -1,0 +1,107 @@
+"""Runs layouts in numpy, reading weights straight from the mapped files."""
+
+import sys
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from calotype.arrays import Floats
+from calotype.cpu.kernels import KERNELS
+from calotype.graph.executor import Arrays, OutOfMemory, Prologue, Stop, check, fed
+from calotype.graph.layout import Layout, Target
+from calotype.graph.ledger import Ledger
+from calotype.graph.planner import StagePlan
+from calotype.graph.schedule import Load, Store
+from calotype.graph.shards import Shard
+from calotype.graph.steps import Value, View
+
+_CACHE_LINE = 64
+
+
+def aligned(nbytes: int) -> Floats:
+    raw = np.empty(nbytes + _CACHE_LINE, np.uint8)
+    start = -raw.ctypes.data % _CACHE_LINE
+    return raw[start : start + nbytes].view(np.float32)
+
+
+class CpuExecutor:
+    resident: Collection[Shard] = ()
+
+    def __init__(self, max_buffer: int | None = None) -> None:
+        self.target = Target(half=False, max_buffer=max_buffer or sys.maxsize, holds_weights=False)
+        self.ledger = Ledger()
+        self._programs: dict[Layout, _Program] = {}
+
+    def enter(self, stage: StagePlan, evict: Collection[Shard], stop: Stop) -> None:
+        self.unload(evict)
+        for layout in stage.layouts:
+            try:
+                self._programs[layout] = program = _Program(layout)
+            except MemoryError as error:
+                raise OutOfMemory("There is not enough free RAM.") from error
+            self.ledger.add("working", program.nbytes)
+
+    def run(self, layout: Layout, inputs: Arrays, results: Arrays, stop: Stop) -> None:
+        with np.errstate(all="ignore"):  # the pipeline reports results that are not finite
+            self._programs[layout].run(inputs, results, stop)
+
+    def start_job(self) -> None:
+        for program in self._programs.values():
+            program.prologue.forget()
+
+    def unload(self, evict: Collection[Shard]) -> None:
+        while self._programs:
+            self.ledger.remove("working", self._programs.popitem()[1].nbytes)
+
+    def close(self) -> None:
+        self.unload(())
+
+
+class _Program:
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.prologue = Prologue(layout)
+        self.buffers = [aligned(size) for size in layout.buffers]
+        self.nbytes = sum(buffer.nbytes for buffer in self.buffers)
+
+    def run(self, inputs: Arrays, results: Arrays, stop: Stop) -> None:
+        start = self.layout.schedule.body if self.prologue.is_current(inputs) else 0
+        self.prologue.forget()
+        parked: dict[Value, Floats] = {}
+        last_use = {stay.value: stay.last for stay in self.layout.schedule.stays}
+        for position, (instruction, where) in enumerate(self.layout.walk()):
+            if position < start:
+                continue
+            check(stop)
+            if isinstance(instruction, Load):
+                value = instruction.value
+                source = fed(value, inputs) if value.feed else parked[value]
+                self._matrix(value, where)[:] = source
+            elif isinstance(instruction, Store):
+                matrix = self._matrix(instruction.value, where)
+                if result := instruction.result:
+                    results[result.name][result.first_row :][: len(matrix)] = matrix
+                else:
+                    parked[instruction.value] = matrix.copy()
+            else:
+                views = instruction.operands
+                operands = {name: self._read(view, where) for name, view in views.items()}
+                out = self._matrix(instruction.output, where)
+                KERNELS[instruction.kind](instruction, operands, out)
+                for view in views.values():
+                    if last_use.get(view.value) == position:
+                        parked.pop(view.value, None)
+        self.prologue.remember(inputs)
+
+    def _matrix(self, value: Value, where: Mapping[Value, int]) -> Floats:
+        flat = self.buffers[where[value]][: value.rows * value.columns]
+        return flat.reshape(value.rows, value.columns)
+
+    def _read(self, view: View, where: Mapping[Value, int]) -> Floats:
+        value = view.value
+        if value.stored:
+            first, last = view.row * value.columns, (view.row + view.rows) * value.columns
+            rows = value.stored.values(first, last).reshape(view.rows, value.columns)
+        else:
+            rows = self._matrix(value, where)[view.row : view.row + view.rows]
+        return rows[:, view.column : view.column + view.columns]

@@ -1,0 +1,27 @@
+"""Activation functions as data, so that one kernel serves them all."""
+
+from typing import NamedTuple
+
+
+class Activation(NamedTuple):
+    """(slope·x + height) · sigmoid(a·t + b·t³ + c·t⁵ + d·t⁷) + floor, with t = x within ±reach."""
+
+    a: float
+    b: float = 0.0
+    c: float = 0.0
+    d: float = 0.0
+    reach: float = 60.0
+    slope: float = 1.0
+    height: float = 0.0
+    floor: float = 0.0
+
+
+ACTIVATIONS = {
+    "silu": Activation(1.0),
+    "quick_gelu": Activation(1.702, reach=40.0),
+    "gelu_tanh": Activation(1.5957691216, 0.0713548163, reach=9.0),
+    # A least-squares fit to the definition by the error function, within 1e-4 of it.
+    "gelu": Activation(1.5944736, 0.074740614, -0.00093451067, 1.8882304e-05, reach=8.0),
+    "relu": Activation(6e8, reach=1e-7),
+    "tanh": Activation(2.0, reach=30.0, slope=0.0, height=2.0, floor=-1.0),
+}

@@ -1,0 +1,115 @@
+"""A job's stages planned together: who stays on the device, and who takes turns."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from calotype.graph.planner import StagePlan, Tiling
+from calotype.graph.shards import Shard
+from calotype.graph.tensor import Graph
+from calotype.runtime.reports import Forecast, StageForecast
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Graphs that are in memory at the same time."""
+
+    name: str
+    graphs: Sequence[Graph]
+    on_cpu: bool = False
+    tiling: Tiling = "auto"
+
+
+@dataclass(frozen=True)
+class JobPlan:
+    stages: tuple[Stage, ...]
+    plans: tuple[StagePlan, ...]
+    forecast: Forecast
+
+
+def describe_size(nbytes: int) -> str:
+    for unit, size in (("GiB", 1 << 30), ("MiB", 1 << 20)):
+        if nbytes >= size:
+            return f"{nbytes / size:.1f} {unit}"
+    return f"{nbytes / 1024:.0f} KiB"
+
+
+def unwanted(resident: Iterable[Shard], plans: Sequence[StagePlan]) -> set[Shard]:
+    """Weights of other models, which go when a job begins."""
+    return set(resident).difference(*(plan.shards for plan in plans))
+
+
+def evictions(
+    resident: Collection[Shard], plans: Sequence[StagePlan], number: int, budget: int
+) -> set[Shard]:
+    """What must go before stage `number` begins: no more than that, the last needed first."""
+    plan = plans[number]
+    others = set(resident).difference(plan.shards)
+    excess = plan.total + sum(shard.nbytes for shard in others) - budget
+    upcoming = [shard for later in (*plans[number:], *plans[:number]) for shard in later.shards]
+    evicted = set()
+    for shard in [*others.difference(upcoming), *reversed(dict.fromkeys(upcoming))]:
+        if excess > 0 and shard in others:
+            evicted.add(shard)
+            excess -= shard.nbytes
+    return evicted
+
+
+def forecast(
+    stages: Sequence[Stage],
+    plans: Sequence[StagePlan],
+    *,
+    resident: Collection[Shard],
+    budget: int,
+    max_buffer: int,
+    ram: int,
+) -> Forecast:
+    """Plays the job through by the rules that the runtime follows."""
+    held = set(resident) - unwanted(resident, plans)
+    rows = []
+    for number, (stage, plan) in enumerate(zip(stages, plans, strict=True)):
+        if not stage.on_cpu:
+            held = (held - evictions(held, plans, number, budget)).union(plan.shards)
+        working, staging = (0, 0) if stage.on_cpu else (plan.working, plan.staging)
+        weights = sum(shard.nbytes for shard in held)
+        rows.append(
+            StageForecast(
+                stage.name, weights, working, staging, plan.streamed, plan.tiled, stage.on_cpu
+            )
+        )
+    peak = max((row.peak for row in rows), default=0)
+    for stage, plan in zip(stages, plans, strict=True):
+        if obstacle := _obstacle(stage, plan, budget, max_buffer, ram):
+            return Forecast("cannot-run", budget, peak, tuple(rows), obstacle)
+    if streamed := max((row.streamed for row in rows), default=0):
+        advice = (
+            f"{describe_size(streamed)} of weights do not fit in {describe_size(budget)} and are "
+            "streamed, which is slower. A smaller quantisation or picture would stream less."
+        )
+        return Forecast("streams", budget, peak, tuple(rows), advice)
+    return Forecast("fits", budget, peak, tuple(rows))
+
+
+def _obstacle(stage: Stage, plan: StagePlan, budget: int, max_buffer: int, ram: int) -> str:
+    in_ram = sum(layout.parked_bytes for layout in plan.layouts)
+    in_ram += plan.total if stage.on_cpu else 0
+    if in_ram > ram:
+        return (
+            f"The {stage.name} stage needs {describe_size(in_ram)} of RAM and "
+            f"{describe_size(ram)} is free. Choose a smaller picture or close other programs."
+        )
+    if stage.on_cpu:
+        return ""
+    if plan.largest_buffer > max_buffer:
+        return (
+            f"The {stage.name} stage needs a buffer of {describe_size(plan.largest_buffer)} and "
+            f"the limit is {describe_size(max_buffer)}. Raise --max-buffer or choose a narrower "
+            "picture."
+        )
+    if plan.total > budget:
+        change = "Turn VAE tiling on" if stage.tiling == "off" else "Choose a smaller picture"
+        return (
+            f"The {stage.name} stage needs at least {describe_size(plan.total)} of memory and "
+            f"{describe_size(budget)} is available. {change}, raise --memory or close other "
+            "programs."
+        )
+    return ""
