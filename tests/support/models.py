@@ -101,7 +101,10 @@ def networks(family, *, inpainting=False, loud=False, seed=0):
         layout = layouts.open_clip if prefix.endswith(".model.") else layouts.clip
         shapes[slot] = layout(TEXT_WIDTH, TEXT_LAYERS)
     tensors = {slot: seeded(layout, seed) for slot, layout in shapes.items()}
-    return {slot: louder(t) for slot, t in tensors.items()} if loud else tensors
+    # SDXL reads CLIP's stream without a norm, and attention to keys that large is chaotic.
+    for slot in ("denoiser", "vae", *([] if xl else ["text_encoder"])) if loud else ():
+        tensors[slot] = louder(tensors[slot])
+    return tensors
 
 
 def configs(family):
@@ -138,16 +141,16 @@ def write_checkpoint(path, family, *, dtype=np.float32, markers=(), notes=None, 
 @cache
 def checkpoint(family, **options):
     """A single file, alone in its folder. Options: inpainting, loud, seed, dtype, markers."""
-    return write_checkpoint(_fresh() / f"tiny-{family}.safetensors", family, **options)
+    return write_checkpoint(fresh_folder() / f"tiny-{family}.safetensors", family, **options)
 
 
 @cache
 def part(family, slot, seed=0):
     """One network of `checkpoint(family)` as a file: "denoiser", "vae", "text_encoder", ..."""
-    prefix = "text_encoders.clip_g." if slot == "text_encoder_2" else ""
+    prefix = _PREFIXES[family][slot] if slot == "text_encoder_2" else ""
     tensors = layouts.prefixed(prefix, networks(family, seed=seed)[slot])
     header = metadata({slot: configs(family)[slot]})
-    return write_safetensors(_fresh() / f"tiny-{family}-{slot}.safetensors", tensors, header)
+    return write_safetensors(fresh_folder() / f"tiny-{family}-{slot}.safetensors", tensors, header)
 
 
 def vae(seed=1):
@@ -187,18 +190,20 @@ def tiny_vae_tensors(channels=4, width=8):
 
 @cache
 def tiny_vae(channels=4):
-    return write_safetensors(_fresh() / "tiny-autoencoder.safetensors", tiny_vae_tensors(channels))
+    return write_safetensors(
+        fresh_folder() / "tiny-autoencoder.safetensors", tiny_vae_tensors(channels)
+    )
 
 
 @cache
 def folder(family, *, v_prediction=False, zero_terminal_snr=False, **options):
     """The same weights as `checkpoint(family)`, as diffusers would save them."""
-    root, tensors = _fresh() / f"tiny-{family}", networks(family, **options)
+    root, tensors = fresh_folder() / f"tiny-{family}", networks(family, **options)
     unet = tensors["denoiser"]
     renamed = {new: unet[old] for old, new in names.unet_to_diffusers(unet).items()}
-    _write_network(root / "unet", renamed, _unet_config(family, unet))
+    write_network(root / "unet", renamed, _unet_config(family, unet))
     scale = 0.13025 if family == "sdxl" else 0.18215
-    _write_network(root / "vae", vae_in_diffusers_names(tensors["vae"]), vae_config(4, scale))
+    write_network(root / "vae", vae_in_diffusers_names(tensors["vae"]), vae_config(4, scale))
     for slot, prefix in _PREFIXES[family].items():
         _write_clip(root / slot, tensors[slot], prefix.endswith(".model."), family)
     scheduler = {
@@ -208,9 +213,9 @@ def folder(family, *, v_prediction=False, zero_terminal_snr=False, **options):
         "prediction_type": "v_prediction" if v_prediction else "epsilon",
         "rescale_betas_zero_snr": zero_terminal_snr,
     }
-    _write_json(root / "scheduler" / "scheduler_config.json", scheduler)
+    write_json(root / "scheduler" / "scheduler_config.json", scheduler)
     pipeline = "StableDiffusionXLPipeline" if family == "sdxl" else "StableDiffusionPipeline"
-    _write_json(root / "model_index.json", {"_class_name": pipeline})
+    write_json(root / "model_index.json", {"_class_name": pipeline})
     return root
 
 
@@ -292,18 +297,18 @@ def _write_clip(folder, tensors, open_clip, family):
         "num_attention_heads": 2,
         "hidden_act": "gelu" if open_clip else "quick_gelu",
     }
-    _write_network(folder, renamed, config, "model")
+    write_network(folder, renamed, config, "model")
 
 
-def _write_network(folder, tensors, config, stem="diffusion_pytorch_model"):
-    _write_json(folder / "config.json", config)
+def write_network(folder, tensors, config, stem="diffusion_pytorch_model"):
+    write_json(folder / "config.json", config)
     write_safetensors(folder / f"{stem}.safetensors", tensors, {"format": "pt"})
 
 
-def _write_json(path, value):
+def write_json(path, value):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(value), encoding="utf-8")
 
 
-def _fresh():
+def fresh_folder():
     return Path(tempfile.mkdtemp(dir=scratch()))

@@ -12,7 +12,7 @@ from calotype.arrays import Floats, Shape
 from calotype.errors import InputError
 from calotype.families import settings
 from calotype.families.base import CodecStage, Part, Role, Run
-from calotype.families.family import Need, Unsupported
+from calotype.families.family import Need, Unsupported, require_whole_layers
 from calotype.families.names import vae_from_diffusers
 from calotype.families.sections import Section
 from calotype.graph.tensor import Graph, Tensor, placeholder, require
@@ -93,6 +93,7 @@ def recognise_vae(section: Section) -> Part | None:
     first = tensors["decoder.conv_in.weight"].shape
     if len(first) != 4 or "decoder.mid.block_1.conv1.weight" not in tensors:
         return None
+    require_whole_layers(tensors, r"(en|de)coder\.|(post_)?quant_conv\.")
     if section.config.get("latents_mean"):
         raise Unsupported(section.path, "the VAE of Playground 2.5")
     settings.require_values(section.path, section.config, "a VAE", {"act_fn": ("silu", "swish")})
@@ -147,7 +148,7 @@ class Autoencoder:
         image, rows = self._unpacked(latent), _linear_previews()[self._space.name]
         channels = min(image.shape[-1], len(rows) - 1)
         signed = image[..., :channels] @ rows[:channels] + rows[-1]
-        return np.clip(signed / 2 + 0.5, 0, 1, dtype=np.float32)
+        return np.asarray(np.clip(signed / 2 + 0.5, 0, 1), np.float32)
 
     def _choose(self, tiny: bool) -> Part:
         if not tiny:
@@ -164,7 +165,7 @@ class Autoencoder:
             scale, shift = self._statistics(part)
             pixels = _run(run, graph, self._unpacked(latent / scale + shift))
             if part.role == "vae":
-                pixels = pixels / 2 + 0.5
+                pixels = (pixels + 1) * np.float32(0.5)
             # Clipping would hide an infinity from the caller's check.
             return np.clip(pixels, 0, 1) if np.isfinite(pixels).all() else pixels
 

@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -23,6 +24,8 @@ Run = Callable[[Graph, Mapping[str, Floats]], dict[str, Floats]]
 Conditioning = Mapping[str, Floats]
 Role = Literal["denoiser", "vae", "tiny_vae", "clip_l", "clip_h", "clip_g", "t5", "qwen3"]
 Prediction = Literal["epsilon", "v", "flow"]
+
+_KEPT_RESULTS = 8
 
 ROLE_TITLES: Mapping[Role, str] = {
     "denoiser": "denoiser",
@@ -56,6 +59,11 @@ class Part:
         """Equal for parts that are read from the same unchanged files."""
         stored = (t.parts[0] if isinstance(t, Stacked) else t for t in self.tensors.values())
         return self.role, frozenset(tensor.source.identity for tensor in stored)
+
+    @cached_property
+    def remembered(self) -> Callable[..., Any]:
+        """`remembered(make, *arguments)` is `make(self, *arguments)`, kept while the part lives."""
+        return lru_cache(_KEPT_RESULTS)(lambda make, *arguments: make(self, *arguments))
 
     @contextmanager
     def blamed(self) -> Iterator[None]:

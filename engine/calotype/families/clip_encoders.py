@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from calotype.arrays import Floats
 from calotype.errors import InputError
 from calotype.families import clip_tokenizer, settings
 from calotype.families.base import Conditioning, Part, Role, Run, TextStage
-from calotype.families.family import Need
+from calotype.families.family import Need, require_whole_layers
 from calotype.families.names import clip_from_open_clip
 from calotype.families.sections import Section
 from calotype.formats.tensors import StoredTensor, computed
@@ -34,14 +33,14 @@ def need(role: Role, width: int) -> Need:
 
 def recognise(section: Section) -> Part | None:
     open_clip = "token_embedding.weight" in section.tensors and section.has("transformer.resblocks")
-    if not open_clip and not {clip.TOKENS, clip.TOKENS.removeprefix("text_model.")} & {
-        *section.tensors
-    }:
+    bare_tokens = clip.TOKENS.removeprefix("text_model.")
+    if not (open_clip or clip.TOKENS in section.tensors or bare_tokens in section.tensors):
         return None
     tensors = _canonical(section.tensors, open_clip)
+    require_whole_layers(tensors, r"text_model\.(encoder|final_layer_norm)\.")
     width = tensors[clip.TOKENS].shape[1]
-    by_place: Role = "clip_g" if section.slot == "text_encoder_2" else "clip_l"
-    role = by_place if by_place == "clip_g" else _ROLE_BY_WIDTH.get(width, by_place)
+    second = "text_encoder_2" in (section.slot, section.path.parent.name)
+    role: Role = "clip_g" if second else _ROLE_BY_WIDTH.get(width, "clip_l")
     allowed = {"hidden_act": tuple(clip.ACTIVATIONS)}
     settings.require_values(section.path, section.config, "a CLIP text encoder", allowed)
     return Part(
@@ -142,8 +141,10 @@ class ClipEncoder:
         return Graph(part.role, outputs)
 
 
-#: One encoder, and so one graph, for each way of reading a part.
-clip_encoder = lru_cache(8)(ClipEncoder)
+def clip_encoder(part: Part, patch: Patch | None, reading: Reading) -> ClipEncoder:
+    """One encoder, and so one graph, for each way of reading a part."""
+    encoder: ClipEncoder = part.remembered(ClipEncoder, patch, reading)
+    return encoder
 
 
 def pooled_stage(part: Part, patch: Patch | None, prompts: tuple[str, ...]) -> TextStage:

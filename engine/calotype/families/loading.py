@@ -1,6 +1,6 @@
 """Gathers a model's parts: those it holds, those the user gives and those that lie beside it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,16 +9,17 @@ from calotype.families.base import ROLE_TITLES, Model, Part, Prediction, Role
 from calotype.families.family import Family, Need, Overrides
 from calotype.families.recognition import Identity, identify
 from calotype.families.registry import FAMILIES
-from calotype.families.sections import MODEL_SUFFIXES
+from calotype.families.sections import MODEL_SUFFIXES, has_diffusers_name
 
 # Lower-case names of the folders in which ComfyUI, Forge and A1111 keep each kind of part.
-_TEXT_FOLDERS = ("text_encoders", "text_encoder", "clip")
+_TEXT_FOLDERS = ("text_encoders", "text_encoder", "text_encoder_2", "clip")
 _PART_FOLDERS: dict[Role, tuple[str, ...]] = {
     "vae": ("vae",),
     "tiny_vae": ("vae_approx", "vae-taesd", "taesd", "vae"),
 }
 _LEVELS_UP = 3  # models/checkpoints/some/folder/model.safetensors still finds models/vae
 _MAX_TINY_BYTES = 32 << 20
+_PLACES = {"lora": "Add it as a LoRA", "embedding": "Name it in the prompt"}
 _KIND_TITLES = {"lora": "a LoRA", "embedding": "an embedding", "vae": "a VAE"}
 
 
@@ -55,8 +56,9 @@ def open_model(
         )
     family = FAMILIES[str(identity.family)]
     given = _given_parts(parts)
-    known = {**identity.parts, **given}
-    needs = family.needs(known)
+    needs = family.needs({**identity.parts, **given})
+    given = _with_clips_placed(given, needs)
+    known = _with_clips_placed(identity.parts, needs) | given
     for role in given.keys() - {need.role for need in needs}:
         raise InputError(
             f"{given[role].path} is a {ROLE_TITLES[role]}, which {family.title} models do not "
@@ -67,7 +69,7 @@ def open_model(
     missing = []
     search = _Search(path, candidates)
     for need in needs:
-        part = known.get(need.role) or _under_another_role(identity, need, needs)
+        part = known.get(need.role)
         if part and not need.accepts(part):
             raise InputError(
                 f"The {ROLE_TITLES[part.role]} in {part.path} does not fit {path.name}: it has "
@@ -90,7 +92,7 @@ def _given_parts(paths: Sequence[Path]) -> dict[Role, Part]:
         if identity.kind not in ("vae", "text-encoder"):
             raise InputError(
                 f"{path} is {_title(identity)}, but a part must be a text encoder or a VAE. "
-                f"Give it as {'a LoRA' if identity.kind == 'lora' else 'what it is'} instead."
+                f"{_PLACES.get(identity.kind, 'Choose it as the model')} instead."
             )
         for role, part in identity.parts.items():
             if role in given and given[role].path != part.path:
@@ -109,13 +111,20 @@ def _joined_halves(first: Part, second: Part) -> Part:
     return replace(first, tensors={**first.tensors, **second.tensors})
 
 
-def _under_another_role(identity: Identity, need: Need, needs: Sequence[Need]) -> Part | None:
-    """A model's own CLIP of an unpublished size does not show which of the CLIPs it is."""
-    spare = identity.parts.keys() - {other.role for other in needs}
-    for role in spare:
-        if role.startswith("clip") and need.role.startswith("clip"):
-            return replace(identity.parts[role], role=need.role)
-    return None
+def _with_clips_placed(parts: Mapping[Role, Part], needs: Sequence[Need]) -> dict[Role, Part]:
+    """A CLIP of an unpublished size does not show which one it is; the family does."""
+    needed = {need.role for need in needs}
+    clips = {need.width: need.role for need in needs if need.role.startswith("clip")}
+    placed = {}
+    for role, part in parts.items():
+        if (
+            role.startswith("clip")
+            and role not in needed
+            and clips.get(part.width, role) not in parts
+        ):
+            part = replace(part, role=clips[part.width])
+        placed[part.role] = part
+    return placed
 
 
 def _title(identity: Identity) -> str:
@@ -172,6 +181,4 @@ def _entries(folder: Path) -> list[Path]:
 
 
 def _telling_name(file: Path) -> str:
-    """diffusers gives every network the same file name, so there the folder's name tells."""
-    generic = file.name.startswith(("diffusion_pytorch_model", "model."))
-    return (file.parent.name if generic else file.name).lower()
+    return (file.parent.name if has_diffusers_name(file) else file.name).lower()

@@ -13,6 +13,7 @@ from calotype.families.foreign import foreign_name
 from calotype.families.registry import FAMILIES, PART_RECOGNISERS
 from calotype.families.sections import Section, read_sections, split_file
 from calotype.formats import TensorFile
+from calotype.graph.weights import MissingWeight
 
 Kind = Literal["checkpoint", "denoiser", "vae", "text-encoder", "lora", "embedding"]
 
@@ -55,6 +56,8 @@ def identify(source: Path | TensorFile) -> Identity:
     if _is_embedding(sections):
         return Identity(path, "embedding", None, "", {}, metadata)
 
+    if any(section.slot == "denoiser" for section in sections):
+        sections = [section for section in sections if section.slot]  # the rest are leftovers
     parts = {part.role: part for section in sections if (part := _recognise(section))}
     if denoiser := parts.get("denoiser"):
         kind: Kind = "checkpoint" if len(parts) > 1 else "denoiser"
@@ -74,9 +77,15 @@ def _recognise(section: Section) -> Part | None:
         return next((part for recognise in recognisers if (part := recognise(section))), None)
     except (LookupError, ValueError, TypeError) as error:
         raise InputError(
-            f"{section.path} is incomplete or damaged: it begins like a known network, but "
-            f"{error} is missing or wrong. Download it again."
+            f"{section.path} is incomplete or damaged: it looks like a known network, but "
+            f"{_fault(error)}. Download it again."
         ) from error
+
+
+def _fault(error: Exception) -> str:
+    if isinstance(error, KeyError | MissingWeight):
+        return f"it lacks the tensor {error.args[0]}"
+    return "its tensors have other shapes"
 
 
 def _is_embedding(sections: Sequence[Section]) -> bool:

@@ -4,7 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,9 @@ _SLOT_PREFIXES = {
     "text_encoder_3": r"text_encoders\.t5\w*(\.transformer)?",
 }
 _PREFIX = re.compile("|".join(rf"(?P<{s}>(?:{p})\.)" for s, p in _SLOT_PREFIXES.items()))
-_SLOT_FOLDERS = {"unet": "denoiser", "transformer": "denoiser"} | {
+_PICKLE_SUFFIXES = (".bin", ".ckpt", ".pt", ".pth")
+_DENOISER_FOLDERS = ("unet", "transformer")
+_SLOT_FOLDERS = dict.fromkeys(_DENOISER_FOLDERS, "denoiser") | {
     slot: slot for slot in _SLOT_PREFIXES if slot != "denoiser"
 }
 _DIFFUSERS_STEMS = ("diffusion_pytorch_model", "model")
@@ -54,22 +56,14 @@ def read_sections(path: Path) -> list[Section]:
         path = path.parent
     if not path.is_dir():
         return split_file(open_tensors(path))
-    folders = [name for name in _SLOT_FOLDERS if (path / name).is_dir()]
-    if not any(_SLOT_FOLDERS[name] == "denoiser" for name in folders):
+    if not any((path / name).is_dir() for name in _DENOISER_FOLDERS):
         return split_file(open_tensors(_weights_in(path)))
-    scheduler = read_config(path / "scheduler" / "scheduler_config.json")
-    pipeline = read_config(path / "model_index.json")
     sections = []
-    for name in folders:
-        if not any(file.suffix != ".json" for file in (path / name).iterdir()):
-            continue  # left out of the download; the loader looks for it or names it
-        file = open_tensors(_weights_in(path / name))
-        slot, config = _SLOT_FOLDERS[name], read_config(path / name / "config.json")
-        if slot == "denoiser":
-            config = {"pipeline": pipeline, **config}
-        sections.append(
-            Section(file.path, slot, file.tensors, file.metadata, frozenset(), config, scheduler)
-        )
+    for name, slot in _SLOT_FOLDERS.items():
+        # A network left out of the download is looked for, or named, by the loader.
+        if (path / name).is_dir() and (slot == "denoiser" or _model_files(path / name)):
+            file = open_tensors(_weights_in(path / name))
+            sections.append(_in_folder(Section(file.path, slot, file.tensors, file.metadata)))
     return sections
 
 
@@ -84,13 +78,30 @@ def split_file(file: TensorFile) -> list[Section]:
     scheduler = configs.pop("scheduler", {})
     if len(configs) == 1:
         configs[""] = next(iter(configs.values()))
-    elif not configs and re.split(r"[.-]", file.path.name)[0] in _DIFFUSERS_STEMS:
-        configs[""] = read_config(file.path.with_name("config.json"))
     markers = frozenset(slots.get("", ()))
-    return [
+    sections = [
         Section(file.path, slot, tensors, file.metadata, markers, configs.get(slot, {}), scheduler)
         for slot, tensors in slots.items()
     ]
+    if len(sections) == 1 and not configs and has_diffusers_name(file.path):
+        return [_in_folder(sections[0])]
+    return sections
+
+
+def has_diffusers_name(file: Path) -> bool:
+    """diffusers gives every network one of two file names."""
+    return re.split(r"[.-]", file.name)[0] in _DIFFUSERS_STEMS
+
+
+def _in_folder(section: Section) -> Section:
+    """With the configuration files that diffusers saves around a network."""
+    folder = section.path.absolute().parent
+    config = read_config(folder / "config.json")
+    if folder.name not in _DENOISER_FOLDERS:
+        return replace(section, config=config)
+    config["pipeline"] = read_config(folder.parent / "model_index.json")
+    scheduler = read_config(folder.parent / "scheduler" / "scheduler_config.json")
+    return replace(section, config=config, scheduler=scheduler)
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -119,14 +130,17 @@ def _weights_in(folder: Path) -> Path:
             for name in (f"{stem}{variant}.safetensors", f"{stem}.safetensors.index{variant}.json"):
                 if (folder / name).is_file():
                     return folder / name
-    files = sorted(folder.iterdir())
+    files = _model_files(folder)
     found = [file for file in files if file.suffix in MODEL_SUFFIXES]
-    if len(found) == 1 or (found and all("-of-" in file.name for file in found)):
-        return found[0]
-    if found:
+    if len(found) > 1 and not all("-of-" in file.name for file in found):
         raise InputError(f"{folder} holds several model files. Name the one to use.")
-    if pickles := [file for file in files if file.suffix in (".bin", ".ckpt", ".pt", ".pth")]:
-        return pickles[0]  # opening it explains why it is refused
-    raise InputError(
-        f"{folder} holds no model. Name a .safetensors or .gguf file, or a diffusers folder."
-    )
+    if not files:
+        raise InputError(
+            f"{folder} holds no model. Name a .safetensors or .gguf file, or a diffusers folder."
+        )
+    return (found or files)[0]  # opening a pickle explains why it is refused
+
+
+def _model_files(folder: Path) -> list[Path]:
+    files = (file for file in folder.iterdir() if not file.name.startswith("."))
+    return sorted(file for file in files if file.suffix in MODEL_SUFFIXES + _PICKLE_SUFFIXES)

@@ -8,13 +8,15 @@ from calotype.arrays import Floats
 from calotype.errors import InputError
 from calotype.families import noise_table, settings
 from calotype.families.base import Part, Prediction
-from calotype.families.family import Overrides, Unsupported
+from calotype.families.family import Overrides, Unsupported, require_whole_layers
 from calotype.families.names import unet_from_diffusers
 from calotype.families.sections import Section
 from calotype.formats.tensors import Parameter, StoredTensor
 from calotype.networks import unet
 
 _FIRST_LAYER = "input_blocks.0.0.weight"
+_CROSS_KEYS = ".attn2.to_k.weight"
+_BIASED_LAYERS = r"(time_embed|label_emb|\w+_blocks?|out)\.(?!.*\.to_[qkv]\.)"
 _FAMILY_BY_CONTEXT = {768: "sd1", 1024: "sd2", 2048: "sdxl"}
 _REFINER_CONTEXT = 1280
 _BY_INPUT_CHANNELS = {
@@ -57,11 +59,12 @@ def recognise(section: Section, family: str) -> Part | None:
     tensors = section.tensors
     if "conv_in.weight" in tensors and section.has("down_blocks."):
         tensors = {new: tensors[old] for old, new in unet_from_diffusers(tensors).items()}
-    if _FIRST_LAYER not in tensors or not any(".attn2.to_k." in name for name in tensors):
+    if _FIRST_LAYER not in tensors or not any(name.endswith(_CROSS_KEYS) for name in tensors):
         return None
     if _family(section, tensors) != family:
         return None
     _refuse_variants(section, tensors, family)
+    require_whole_layers(tensors, _BIASED_LAYERS)
     config = {**section.config, "scheduler": section.scheduler, **_claims(section)}
     inpainting = tensors[_FIRST_LAYER].shape[1] != latent_channels(tensors)
     variants = {"inpainting": inpainting, "v-prediction": config["prediction"] == "v"}
@@ -70,7 +73,7 @@ def recognise(section: Section, family: str) -> Part | None:
 
 
 def context_width(tensors: Mapping[str, Parameter]) -> int:
-    return next(t.shape[1] for name, t in tensors.items() if name.endswith(".attn2.to_k.weight"))
+    return next(t.shape[1] for name, t in tensors.items() if name.endswith(_CROSS_KEYS))
 
 
 def latent_channels(tensors: Mapping[str, Parameter]) -> int:
@@ -127,8 +130,8 @@ def _family(section: Section, tensors: Mapping[str, StoredTensor]) -> str:
         return family
     if "label_emb.0.0.weight" in tensors:
         return "sdxl"
-    projection = next(t for name, t in tensors.items() if name.endswith(".proj_in.weight"))
-    return "sd2" if len(projection.shape) == 2 else "sd1"
+    projections = (t for name, t in tensors.items() if name.endswith(".proj_in.weight"))
+    return "sd2" if any(len(tensor.shape) == 2 for tensor in projections) else "sd1"
 
 
 def _refuse_variants(section: Section, tensors: Mapping[str, StoredTensor], family: str) -> None:

@@ -41,7 +41,7 @@ def unet(
         embedding = embedding + _mlp(w / "label_emb.0", vector)
     embedding = ops.silu(embedding)
     level = 0
-    skips = []
+    skips: list[Tensor] = []
 
     def block(layers: list[Weights], x: Tensor) -> Tensor:
         nonlocal level
