@@ -243,6 +243,15 @@ def test_variants_are_refused_by_name(changes, called, tmp_path):
         open_model(altered(tmp_path, changes, "sdxl"))
 
 
+@pytest.mark.parametrize("shape", [(), (0, 16), (63, 16)])
+@pytest.mark.parametrize(
+    "name", [UNET + "time_embed.0.weight", "conditioner.embedders.1.model.positional_embedding"]
+)
+def test_a_tensor_of_the_wrong_shape_is_blamed_on_its_file(name, shape, tmp_path):
+    with pytest.raises(InputError, match=r"altered\.safetensors"):
+        picture(open_model(altered(tmp_path, {name: zeros(*shape)}, "sdxl")))
+
+
 def test_a_unet_with_image_labels_is_refused(tmp_path):
     unet = layouts.unet((8, 8), (1, 0), 1, context=1024, vector=2048)
     with pytest.raises(Unsupported, match="unCLIP"):

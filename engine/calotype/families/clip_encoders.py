@@ -124,8 +124,8 @@ class ClipEncoder:
 
     def _trace(self, reading: Reading) -> Graph:
         w, part, config = self._weights, self._part, _config(self._part)
-        length, width = w.shape(clip.POSITIONS)[0], w.shape(clip.POSITIONS)[-1]
-        fits = length >= CHUNK_LENGTH and width == part.width
+        positions, width = w.shape(clip.POSITIONS), part.width
+        fits = positions[1:] == (width,) and positions[0] >= CHUNK_LENGTH
         require(fits, f"it lacks positions for {CHUNK_LENGTH} tokens")
         states = clip.hidden_states(w, placeholder("tokens", (1, CHUNK_LENGTH, width)), config)
         if reading.skip > len(states):

@@ -1,25 +1,28 @@
 """What a family tells the loader about itself."""
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from calotype.errors import InputError
 from calotype.families.base import Model, Part, Prediction, Role
 from calotype.families.sections import Section
+from calotype.formats.tensors import Parameter
+from calotype.graph.tensor import require
 from calotype.graph.weights import MissingWeight
 
 #: Returns the section's network under its canonical names, or None if it is another kind.
 Recogniser = Callable[[Section], Part | None]
 
 
-def require_whole_layers(names: Collection[str], layers: str) -> None:
+def require_whole_layers(tensors: Mapping[str, Parameter], layers: str) -> None:
     """Each layer that matches has a weight and a bias. Networks take a lost one for a choice."""
-    for name in filter(re.compile(layers).match, names):
+    for name in filter(re.compile(layers).match, tensors):
         for partner in ("weight", "bias"):
-            if (partner := f"{name.rpartition('.')[0]}.{partner}") not in names:
+            if (partner := f"{name.rpartition('.')[0]}.{partner}") not in tensors:
                 raise MissingWeight(partner)
+        require(tensors[name].shape != (), f"{name} is a single number")
 
 
 class Unsupported(InputError):
