@@ -1,0 +1,89 @@
+"""Opens a model file by its content, reading only its header."""
+
+import stat
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from calotype.errors import InputError
+from calotype.formats import gguf, limits, safetensors
+from calotype.formats.header import Header
+from calotype.formats.limits import Unusable
+from calotype.formats.mapped import MappedFile
+from calotype.formats.mistaken import not_a_model
+from calotype.formats.scales import attach_scales
+from calotype.formats.shards import shards_of
+from calotype.formats.tensors import StoredTensor
+
+
+@dataclass(frozen=True, eq=False)
+class TensorFile:
+    path: Path
+    tensors: Mapping[str, StoredTensor]
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+
+
+def open_tensors(path: str | PathLike[str]) -> TensorFile:
+    """Safetensors or GGUF: one file, any numbered shard, a shard index, or the folder of these."""
+    path = Path(path)
+    whole = Header({}, {})
+    with _blamed_on(path):
+        shards = shards_of(path)
+        for shard in shards:
+            with _blamed_on(shard, is_shard=len(shards) > 1):
+                header = _read_header(shard)
+            whole.tensors |= header.tensors
+            whole.metadata |= header.metadata
+            whole.quantisations |= header.quantisations
+            limits.within(len(whole.tensors), limits.TENSORS, "tensors")
+            limits.within(len(whole.metadata), limits.METADATA_ENTRIES, "metadata entries")
+        return TensorFile(path, attach_scales(whole.tensors, whole.quantisations), whole.metadata)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """A configuration that came with a model, within the same limits as a header."""
+    with _blamed_on(path):
+        _require_regular(path)
+        with path.open("rb") as file:
+            return limits.json_object(file.read(limits.JSON_BYTES + 1), "its text")
+
+
+def _read_header(path: Path) -> Header:
+    _require_regular(path)
+    source = MappedFile(path, path.stat())
+    with path.open("rb") as file:
+        start = file.read(64)
+        file.seek(0)
+        if start.startswith(gguf.MAGIC):
+            return gguf.read_header(file, source)
+        if safetensors.matches(start):
+            return safetensors.read_header(file, source)
+    raise not_a_model(start)
+
+
+def _require_regular(path: Path) -> None:
+    if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would wait for ever
+        raise Unusable("is not an ordinary file. Choose a .safetensors or .gguf file.")
+
+
+@contextmanager
+def _blamed_on(path: Path, *, is_shard: bool = False) -> Iterator[None]:
+    try:
+        yield
+    except Unusable as reason:
+        raise InputError(f"{path} {reason}") from None
+    except FileNotFoundError:
+        if is_shard:
+            advice = "This model comes in several shards; download all of them into one folder."
+        elif path.is_symlink():
+            advice = "It is a link to a file that has moved or is on a disconnected drive."
+        else:
+            advice = "Check the name and the folder."
+        raise InputError(f"{path} does not exist. {advice}") from None
+    except OSError as error:
+        raise InputError(
+            f"{path} cannot be read ({error.strerror}). Check its permissions and its drive."
+        ) from None

@@ -1,0 +1,47 @@
+"""What both container formats say about their contents."""
+
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from calotype.formats.encodings import Encoding
+from calotype.formats.limits import Unusable, damaged, quoted
+from calotype.formats.mapped import MappedFile
+from calotype.formats.tensors import StoredTensor
+
+#: Types of counters, markers and schedules. No kernel reads them, so they are shown as F32.
+BOOKKEEPING = {
+    name: Encoding(name, 1, np.dtype(dtype).itemsize, dtype)
+    for name, dtype in {
+        "F64": "<f8",
+        "BOOL": "u1",
+        **{f"I{8 * size}": f"<i{size}" for size in (1, 2, 4, 8)},
+        **{f"U{8 * size}": f"<u{size}" for size in (1, 2, 4, 8)},
+    }.items()
+}
+
+
+@dataclass
+class Header:
+    tensors: dict[str, StoredTensor]
+    metadata: dict[str, Any]
+    quantisations: set[str] = field(default_factory=set)  # that the file declares by name
+
+
+def unsupported(quantisation: str) -> Unusable:
+    return Unusable(
+        f"uses {quantisation}, which Calotype cannot run. "
+        "Get this model as fp16, bf16, fp8, or a GGUF such as Q8_0, Q4_K or Q4_0."
+    )
+
+
+def check_extents(source: MappedFile, tensors: dict[str, StoredTensor]) -> None:
+    """Every tensor has bytes of its own, so a small file cannot pose as a huge model."""
+    extents = sorted((t.offset, t.offset + t.nbytes, name) for name, t in tensors.items() if t.size)
+    for (_, end, first), (start, _, second) in pairwise(extents):
+        if start < end:
+            raise damaged(f"tensors {quoted(first)} and {quoted(second)} overlap")
+    if extents:
+        source.require(extents[-1][1])

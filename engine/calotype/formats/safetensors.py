@@ -1,0 +1,72 @@
+"""The header of a safetensors file: a length, then JSON."""
+
+from typing import Any, BinaryIO
+
+from calotype.formats import limits
+from calotype.formats.encodings import ENCODINGS
+from calotype.formats.header import BOOKKEEPING, Header, check_extents, unsupported
+from calotype.formats.limits import damaged, quoted, within
+from calotype.formats.mapped import MappedFile
+from calotype.formats.tensors import StoredTensor
+
+DTYPES = {name: e for name, e in (ENCODINGS | BOOKKEEPING).items() if e.dtype is not None}
+_LAYER_DESCRIPTION_BYTES = 4096
+
+
+def matches(start: bytes) -> bool:
+    # No text file has the four zero bytes that end a plausible length.
+    return start[4:8] == bytes(4) and start[8:].lstrip()[:1] == b"{"
+
+
+def read_header(file: BinaryIO, source: MappedFile) -> Header:
+    length = int.from_bytes(file.read(8), "little")
+    within(length, limits.JSON_BYTES, "bytes in its header")
+    if 8 + length > source.size:
+        raise limits.Unusable(
+            f"is cut off inside its header: at least {8 + length - source.size:,} bytes are "
+            "missing. Finish the download, or download it again."
+        )
+    entries = limits.json_object(file.read(length), "its header")
+    metadata = entries.pop("__metadata__", None) or {}
+    if not isinstance(metadata, dict):
+        raise damaged("its metadata is not a table")
+    within(len(metadata), limits.METADATA_ENTRIES, "metadata entries")
+    within(len(entries), limits.TENSORS, "tensors")
+    tensors = {name: _tensor(name, entry, source, 8 + length) for name, entry in entries.items()}
+    check_extents(source, tensors)
+    metadata = {key: value for key, value in metadata.items() if isinstance(value, str)}
+    return Header(tensors, metadata, _declared_quantisations(file, tensors, metadata))
+
+
+def _tensor(name: str, entry: Any, source: MappedFile, data_start: int) -> StoredTensor:
+    match entry:
+        case {"dtype": str(dtype), "shape": shape, "data_offsets": [int(start), int(stop)]}:
+            if dtype not in DTYPES:
+                raise unsupported(f"the number format {quoted(dtype)}")
+            shape = limits.checked_shape(name, shape)
+            tensor = StoredTensor(source, data_start + start, shape, DTYPES[dtype])
+            if 0 <= start < 1 << 63 and stop - start == tensor.nbytes:
+                return tensor
+            raise damaged(f"the size of tensor {quoted(name)} does not fit its shape")
+    raise damaged(f"tensor {quoted(name)} is not described")
+
+
+def _declared_quantisations(
+    file: BinaryIO, tensors: dict[str, StoredTensor], metadata: dict[str, str]
+) -> set[str]:
+    """ComfyUI describes each quantised layer in the metadata, or in a tensor of JSON."""
+    what = "its quantisation table"
+    layers: list[Any] = []
+    if text := metadata.get("_quantization_metadata"):
+        table = limits.json_object(text.encode(errors="replace"), what).get("layers")
+        layers += table.values() if isinstance(table, dict) else ()
+    descriptions = set()
+    for name, tensor in tensors.items():
+        if name.endswith(".comfy_quant") and tensor.size:
+            within(tensor.nbytes, _LAYER_DESCRIPTION_BYTES, "bytes describing one layer")
+            file.seek(tensor.offset)
+            descriptions.add(file.read(tensor.nbytes))
+            within(len(descriptions), 256, "kinds of quantised layer")
+    layers += (limits.json_object(text, what) for text in descriptions)
+    formats = (layer.get("format") if isinstance(layer, dict) else layer for layer in layers)
+    return {name for name in formats if isinstance(name, str)}

@@ -1,0 +1,66 @@
+"""Finds the files that together hold one set of tensors."""
+
+import re
+from pathlib import Path
+
+from calotype.formats import limits
+from calotype.formats.limits import Unusable, damaged, quoted, within
+
+SUFFIXES = (".safetensors", ".sft", ".gguf")
+_NUMBERED = re.compile(r"(.*-)([0-9]{5})(-of-([0-9]{5})\..*)")
+_INDEX = re.compile(r".*\.index(\.\w+)?\.json")
+# One name inside one folder, on any system.
+_PLAIN_NAME = re.compile(r"[^/\\:\x00-\x1f\ud800-\udfff]{1,200}\.(safetensors|sft|gguf)")
+
+
+def shards_of(path: Path) -> tuple[Path, ...]:
+    """`path` is a file, any one of its numbered shards, their index, or the folder they are in."""
+    if path.is_dir():
+        return _in_folder(path)
+    if _INDEX.fullmatch(path.name) and path.is_file():
+        return _indexed(path)
+    numbered = _NUMBERED.fullmatch(path.name)
+    if not numbered or not 1 <= int(numbered[2]) <= int(numbered[4]):
+        return (path,)
+    count = int(numbered[4])
+    within(count, limits.SHARDS, "shards")
+    return tuple(path.with_name(f"{numbered[1]}{n + 1:05}{numbered[3]}") for n in range(count))
+
+
+def is_later_shard(path: Path) -> bool:
+    numbered = _NUMBERED.fullmatch(path.name)
+    return numbered is not None and 1 < int(numbered[2]) <= int(numbered[4])
+
+
+def _indexed(index: Path) -> tuple[Path, ...]:
+    with index.open("rb") as file:
+        table = limits.json_object(file.read(limits.JSON_BYTES + 1), "its index").get("weight_map")
+    if not isinstance(table, dict) or not table:
+        raise damaged("it lists no shards")
+    for name in table.values():
+        if not isinstance(name, str) or not _PLAIN_NAME.fullmatch(name):
+            raise Unusable(
+                f"names the shard {quoted(name)}, which is not a safetensors or GGUF file in its "
+                "own folder. Get the model again from a source that you trust."
+            )
+    names = sorted(set(table.values()))
+    within(len(names), limits.SHARDS, "shards")
+    return tuple(index.with_name(name) for name in names)
+
+
+def _in_folder(folder: Path) -> tuple[Path, ...]:
+    """Variants such as `model.fp16.safetensors` are one model, of which the plainest is taken."""
+    files = [
+        path
+        for path in folder.iterdir()
+        if path.suffix.lower() in SUFFIXES and not path.name.startswith(".") and path.is_file()
+    ]
+    if not files:
+        raise Unusable(
+            "is a folder with no .safetensors or .gguf file in it (pickled .bin, .pt and .ckpt "
+            "files are never opened). Choose a model file."
+        )
+    variant = r"-[0-9]{5}-of-[0-9]{5}|\.(fp16|bf16|fp32|non_ema|ema)\b"
+    if len({re.sub(variant, "", path.name) for path in files}) > 1:
+        raise Unusable("is a folder with several models in it. Choose one of its files.")
+    return shards_of(min(files, key=lambda path: (path.name.count("."), path.name)))
