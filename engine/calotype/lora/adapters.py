@@ -41,6 +41,8 @@ class Product:
     scale: Scale = Scale()
 
     def __post_init__(self) -> None:
+        if min(len(self.up.shape), len(self.down.shape)) < 2:
+            raise Malformed
         inner = self._up_shape[1], _matrix_shape(self.down)[0]
         if inner != (self.core.shape[:2] if self.core else inner[::-1]):
             raise Malformed
@@ -76,6 +78,10 @@ class Hadamard:
     left: Product
     right: Product
 
+    def __post_init__(self) -> None:
+        if self.left.shape != self.right.shape:
+            raise Malformed
+
     @property
     def shape(self) -> Shape:
         return self.left.shape
@@ -97,6 +103,10 @@ class Kronecker:
     left: Product | StoredTensor
     right: Product | StoredTensor
     scale: Scale
+
+    def __post_init__(self) -> None:
+        if min(len(self.left.shape), len(self.right.shape)) < 2:
+            raise Malformed
 
     @property
     def shape(self) -> Shape:
@@ -127,8 +137,17 @@ class Adapter:
     identity: Hashable = None  # of its file and its place there
 
 
-def read_adapters(slots: Slots, alpha: float | None, rank_stabilised: bool) -> list[Adapter]:
-    """A layer's adapters: for its weight, its bias, or both. `alpha` is from a configuration."""
+@dataclass(frozen=True)
+class Configured:
+    """What PEFT's configuration says of a layer."""
+
+    alpha: float | None = None
+    rank: float | None = None
+    rank_stabilised: bool = False
+
+
+def read_adapters(slots: Slots, configured: Configured) -> list[Adapter]:
+    """A layer's adapters: for its weight, its bias, or both."""
     if any(not tensor.size for tensor in slots.values()) or (
         "alpha" in slots and slots["alpha"].size != 1
     ):
@@ -137,7 +156,7 @@ def read_adapters(slots: Slots, alpha: float | None, rank_stabilised: bool) -> l
     def scale(rank: int) -> Scale:
         if "alpha" in slots:  # trainers that save it have folded any square root into it
             return Scale(slots["alpha"], rank)
-        return Scale(alpha, math.sqrt(rank) if rank_stabilised else rank)
+        return Scale(configured.alpha, math.sqrt(rank) if configured.rank_stabilised else rank)
 
     adapters = []
     try:
@@ -147,19 +166,18 @@ def read_adapters(slots: Slots, alpha: float | None, rank_stabilised: bool) -> l
             kind = "LoCon" if math.prod((product.core or product.down).shape[2:]) > 1 else "LoRA"
             adapters.append(Adapter(kind, product.rank, product))
             if "up_bias" in slots:
-                bias = Full(slots["up_bias"], product.scale)
+                bias = Full(_flat(slots["up_bias"]), product.scale)
                 adapters.append(Adapter(kind, product.rank, bias, is_bias=True))
         elif any(slot.startswith("hada") for slot in slots):
             left, right = _half(slots, "hada", 1), _half(slots, "hada", 2)
-            if left.shape != right.shape:
-                raise Malformed
             delta = Hadamard(replace(left, scale=scale(left.rank)), right)
             adapters.append(Adapter("LoHa", left.rank, delta))
         elif any(slot.startswith("lokr") for slot in slots):
             sides = [slots.get(f"lokr_w{side}") or _half(slots, "lokr", side) for side in (1, 2)]
             rank = next((side.rank for side in sides[::-1] if isinstance(side, Product)), None)
-            # Two full matrices ignore the alpha that is saved with them.
-            kronecker = Kronecker(sides[0], sides[1], scale(rank) if rank else Scale())
+            # LyCORIS ignores the alpha that it saves with two full matrices; PEFT applies its own.
+            unranked = Scale(configured.alpha, configured.rank) if configured.rank else Scale()
+            kronecker = Kronecker(sides[0], sides[1], scale(rank) if rank else unranked)
             adapters.append(Adapter("LoKr", rank, kronecker))
     except KeyError:
         raise Malformed from None
@@ -168,7 +186,7 @@ def read_adapters(slots: Slots, alpha: float | None, rank_stabilised: bool) -> l
     if adapters and slots.keys() & {"dora_scale", "magnitude"}:
         adapters[0] = _decomposed(adapters[0], slots)
     if "diff_b" in slots:
-        adapters.append(Adapter("full", None, Full(slots["diff_b"]), is_bias=True))
+        adapters.append(Adapter("full", None, Full(_flat(slots["diff_b"])), is_bias=True))
     return adapters
 
 
@@ -192,9 +210,11 @@ def _decomposed(adapter: Adapter, slots: Slots) -> Adapter:
 
 
 def _matrix_shape(tensor: StoredTensor | Product) -> Shape:
-    if len(tensor.shape) < 2:
-        raise Malformed
     return tensor.shape[0], math.prod(tensor.shape[1:])
+
+
+def _flat(tensor: StoredTensor) -> StoredTensor:
+    return tensor.reshaped((tensor.size,))
 
 
 def _matrix(tensor: StoredTensor) -> Floats:

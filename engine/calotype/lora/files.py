@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from calotype.errors import InputError
-from calotype.families.registry import FAMILIES
 from calotype.formats import TensorFile, limits, open_tensors
 from calotype.formats.files import read_json
 from calotype.lora.layers import Layer, read_layers
 from calotype.lora.matching import Base, Match, match_layers
-from calotype.lora.origin import FLUX1, Origin, origin_of
+from calotype.lora.origin import FLUX1, TITLES, Origin, origin_of
 from calotype.lora.report import LoraReport
 from calotype.lora.triggers import trigger_words
 
@@ -128,7 +127,7 @@ class LoraFile:
 
 
 def _title(base: Base) -> str:
-    return FAMILIES[base.family].title if base.family in FAMILIES else "no diffusion model"
+    return TITLES.get(base.family, base.family or "not a denoiser")
 
 
 def _peft_config(file: TensorFile) -> Mapping[str, Any]:

@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from calotype.formats.tensors import StoredTensor
-from calotype.lora.adapters import Adapter, Malformed, read_adapters
+from calotype.lora.adapters import Adapter, Configured, Malformed, read_adapters
 from calotype.lora.dialects import Scope, locate, split_slot
+
+_DEEPEST = 16  # words in a layer's name
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ def read_layers(
     layers = []
     for name, slots in grouped.items():
         try:
-            adapters = [] if "" in slots else read_adapters(slots, *_peft_scaling(config, name))
+            adapters = [] if "" in slots else read_adapters(slots, _configured(config, name))
         except Malformed:
             adapters = []
         named = (replace(each, identity=(identity, name, n)) for n, each in enumerate(adapters))
@@ -39,17 +41,22 @@ def read_layers(
     return layers
 
 
-def _peft_scaling(config: Mapping[str, Any], layer: str) -> tuple[float | None, bool]:
-    """Alpha, and whether it is divided by the rank's root. diffusers prefixes keys by network."""
+def _configured(config: Mapping[str, Any], layer: str) -> Configured:
+    """diffusers prefixes each key with its network. Patterns are taken as plain endings."""
     words = layer.split(".")
+    endings = [".".join(words[-count:]) for count in range(min(len(words), _DEEPEST), 0, -1)]
 
     def setting(key: str) -> Any:
         return config.get(f"{words[0]}.{key}", config.get(key))
 
-    alpha = setting("lora_alpha")
-    if isinstance(exceptions := setting("alpha_pattern"), dict):
-        endings = (".".join(words[start:]) for start in range(max(len(words) - 16, 0), len(words)))
-        keys = (key for ending in endings for key in (ending, f"^{ending}"))
-        alpha = next((exceptions[key] for key in keys if key in exceptions), alpha)
-    usable = isinstance(alpha, int | float) and abs(alpha) < 1e30
-    return float(alpha) if usable else None, setting("use_rslora") is True
+    def number(value: object, exceptions: object) -> float | None:
+        if isinstance(exceptions, dict):
+            keys = (key for ending in endings for key in (ending, f"^{ending}"))
+            value = next((exceptions[key] for key in keys if key in exceptions), value)
+        return float(value) if isinstance(value, int | float) and abs(value) < 1e30 else None
+
+    return Configured(
+        number(setting("lora_alpha") or setting("alpha"), setting("alpha_pattern")),
+        number(setting("r"), setting("rank_pattern")),
+        setting("use_rslora") is True,
+    )

@@ -18,6 +18,7 @@ SD1, SD2, SDXL = Origin("sd1", "SD1"), Origin("sd2", "SD2"), Origin("sdxl", "SDX
 FLUX1, Z_IMAGE = Origin("flux1", "FLUX.1"), Origin("z-image", "Z-Image")
 KLEIN = Origin("flux2-klein", "FLUX.2 klein")
 _KLEIN_4B, _KLEIN_9B = (Origin(KLEIN.family, f"{KLEIN.title} {size}") for size in ("4B", "9B"))
+TITLES = {origin.family: origin.title for origin in (SD1, SD2, SDXL, FLUX1, KLEIN, Z_IMAGE)}
 
 _UNET = r"(?:input|output|middle|down|up|mid)_blocks?_"
 _DOUBLE = r"(?:double|transformer)_blocks_"
