@@ -20,7 +20,8 @@ from calotype.families.clip_tokenizer import built_in
 from calotype.locations import asset
 from calotype.networks import flow_names
 from tests.support import flow_models
-from tests.support.flow_cases import CASES, OUTPUTS, PROMPT, SEED, expected, picture, psnr
+from tests.support.flow_cases import CASES, OUTPUTS, PROMPT, SEED, expected, picture
+from tests.support.pictures import psnr
 
 # What Qwen3's chat template makes of a single turn.
 CHAT = (

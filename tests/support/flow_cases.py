@@ -23,6 +23,7 @@ class Case:
     cfg: float = 1.0
     guidance: float | None = None
     references: tuple[tuple[int, int], ...] = ()  # their sizes
+    from_folder: bool = False  # whose scheduler differs from a single file's
 
 
 CASES = {
@@ -31,10 +32,12 @@ CASES = {
     "flux1-loud": Case("flux1", {"loud": True}),
     "klein": Case("flux2-klein"),
     "klein-base": Case("flux2-klein", {"base": True}, cfg=2.0),
-    "klein-edit": Case("flux2-klein", references=((64, 80), (128, 64))),
+    "klein-edit": Case("flux2-klein", references=((192, 240), (128, 64))),
     "klein-loud": Case("flux2-klein", {"loud": True}),
     "z-image-turbo": Case("z-image"),
-    "z-image-base": Case("z-image", {"base": True}, LONG_PROMPT, "blurry", (128, 64), cfg=2.0),
+    "z-image-base": Case(
+        "z-image", {"base": True}, LONG_PROMPT, "blurry", (128, 64), cfg=2.0, from_folder=True
+    ),
     "z-image-loud": Case("z-image", {"loud": True}),
 }
 
@@ -49,9 +52,3 @@ def picture(width, height):
 def expected():
     with np.load(OUTPUTS) as outputs:
         return dict(outputs)
-
-
-def psnr(first, second):
-    """Of two 8-bit pictures, in dB."""
-    error = np.mean((first.astype(np.float64) - second) ** 2)
-    return 10 * np.log10(255**2 / error) if error else np.inf

@@ -9,6 +9,7 @@ import numpy as np
 
 from calotype.arrays import Floats, Shape
 from calotype.errors import InputError
+from calotype.families import settings
 from calotype.families.autoencoders import Autoencoder, LatentSpace
 from calotype.families.base import (
     CodecStage,
@@ -55,6 +56,10 @@ class FlowModel(Model):
         return cls(parts)
 
     @abstractmethod
+    def usual_shift(self, latent: Shape, steps: int) -> float:
+        """The family's own flow shift."""
+
+    @abstractmethod
     def network(self, length: int, latent: Shape, references: tuple[Shape, ...]) -> Tensor:
         """The transformer's output for an encoding of that length, traced over placeholders."""
 
@@ -94,6 +99,9 @@ class FlowModel(Model):
 
         return DenoiseStage(tuple(dict.fromkeys(graphs)), bind)
 
+    def flow_shift(self, latent: Shape, steps: int) -> float:
+        return self.config["shift"] or self.usual_shift(latent, steps)
+
     def patched(self, patches: Mapping[Role, Patch]) -> Self:
         model = type(self)(self.parts, patches)
         model._autoencoder = self._autoencoder
@@ -116,15 +124,21 @@ class FlowModel(Model):
             return Graph(self.family, {"output": self.network(length, latent, references)})
 
 
-def rotary_config(
-    section: Section, head: int, shares: Sequence[int], base: float
+def denoiser_config(
+    section: Section, head: int, shares: Sequence[int], rope_base: float
 ) -> dict[str, Any]:
-    """How a head's channels are shared among the position axes, which no tensor shows."""
-    given = section.config.get("axes_dims_rope") or section.config.get("axes_dims")
+    """What no tensor shows: each position axis's share of a head, and a folder's fixed shift."""
+    path, config, scheduler = section.path, section.config, section.scheduler
+    given = config.get("axes_dims_rope") or config.get("axes_dims")
     axes = [int(width) for width in given or (head * share // sum(shares) for share in shares)]
     if len(axes) != len(shares) or sum(axes) != head or any(w <= 0 or w % 2 for w in axes):
         raise ValueError(f"the division of its {head}-wide heads into {axes}")
-    return {"rope_axes": axes, "rope_base": float(section.config.get("rope_theta", base))}
+    fixed = "shift" in scheduler and not scheduler.get("use_dynamic_shifting")
+    return {
+        "rope_axes": axes,
+        "rope_base": settings.positive(path, config, "rope_theta", rope_base),
+        "shift": settings.positive(path, scheduler, "shift", 1.0) if fixed else None,
+    }
 
 
 def model_name(section: Section) -> str:
@@ -135,6 +149,6 @@ def model_name(section: Section) -> str:
     path = section.path.absolute()
     if not path.name.startswith("diffusion_pytorch_model"):
         return path.stem.lower()
-    generic = [folder for folder in path.parents if folder.name == "snapshots"]  # the hub's cache
-    folders = generic[0].parents if generic else path.parents
-    return next(folder.name for folder in folders if folder.name != "transformer").lower()
+    folder = path.parent.parent if path.parent.name == "transformer" else path.parent
+    in_hub_cache = folder.parent.name == "snapshots"  # models--owner--name/snapshots/revision
+    return (folder.parent.parent if in_hub_cache else folder).name.lower()

@@ -10,7 +10,7 @@ from calotype.arrays import Floats, Shape
 from calotype.families import autoencoders, clip_encoders
 from calotype.families.base import Conditioning, Defaults, Guides, Part, Role, Run, TextStage
 from calotype.families.family import Family, Need, Unsupported
-from calotype.families.flow import FlowModel, Inputs, rotary_config
+from calotype.families.flow import FlowModel, Inputs, denoiser_config
 from calotype.families.flow_text import text_key
 from calotype.families.sections import Section
 from calotype.families.t5_encoder import T5Encoder
@@ -42,8 +42,8 @@ def recognise(section: Section) -> Part | None:
     if inputs != weights.shape("final_layer.linear.weight")[0]:
         name = _BY_INPUT_WIDTH.get(inputs, f"a FLUX.1 variant with {inputs} input channels")
         raise Unsupported(section.path, name, "Choose FLUX.1 schnell or dev.")
-    variant = "dev" if "guidance_in.in_layer.weight" in tensors else "schnell"
-    config = rotary_config(section, flux.head_width(weights), (16, 56, 56), 10_000)
+    variant = "dev" if any(name.startswith("guidance_in.") for name in tensors) else "schnell"
+    config = denoiser_config(section, flux.head_width(weights), (16, 56, 56), 10_000.0)
     return Part("denoiser", section.path, tensors, config, NAME, variant)
 
 
@@ -74,7 +74,7 @@ class Flux1(FlowModel):
         self._time_width = self.weights.shape("time_in.in_layer.weight")[-1]
         self.defaults = _DEFAULTS[self._variant]
 
-    def flow_shift(self, latent: Shape, steps: int) -> float:
+    def usual_shift(self, latent: Shape, steps: int) -> float:
         """dev lingers at high noise, and the longer the larger the picture."""
         if self._variant == "schnell":
             return 1.0

@@ -10,7 +10,7 @@ from calotype.arrays import Floats, Shape
 from calotype.families import autoencoders, qwen3_encoder
 from calotype.families.base import Conditioning, Defaults, Guides, Part, Role, TextStage
 from calotype.families.family import Family, Need, Unsupported
-from calotype.families.flow import FlowModel, Inputs, model_name, rotary_config
+from calotype.families.flow import FlowModel, Inputs, denoiser_config, model_name
 from calotype.families.flow_text import text_key
 from calotype.families.sections import Section
 from calotype.graph.tensor import Tensor, placeholder
@@ -36,12 +36,12 @@ def recognise(section: Section) -> Part | None:
     if "guidance_in.in_layer.weight" in tensors:
         raise Unsupported(section.path, "FLUX.2 dev", "Choose FLUX.2 klein.")
     weights = Weights(tensors)
-    if section.config.get("pipeline"):
-        distilled = bool(section.config["pipeline"].get("is_distilled"))
+    if pipeline := section.config.get("pipeline"):
+        distilled = bool(dict(pipeline).get("is_distilled"))
     else:
         distilled = not re.search(r"base(?![a-z])", model_name(section))
     size = _SIZES.get(weights.shape("img_in.weight")[0], "")
-    config = rotary_config(section, flux.head_width(weights), (32, 32, 32, 32), 2000)
+    config = denoiser_config(section, flux.head_width(weights), (32, 32, 32, 32), 2000.0)
     variant = size if distilled else f"{size} base".strip()
     return Part("denoiser", section.path, tensors, config | {"distilled": distilled}, NAME, variant)
 
@@ -78,7 +78,7 @@ class Flux2Klein(FlowModel):
         self._time_width = self.weights.shape("time_in.in_layer.weight")[-1]
         self.defaults = _DISTILLED if self.config["distilled"] else _BASE
 
-    def flow_shift(self, latent: Shape, steps: int) -> float:
+    def usual_shift(self, latent: Shape, steps: int) -> float:
         """BFL's fits of the log shift at 10 and 200 steps, with a straight line between them."""
         tokens = _token_count(latent)
         at_10 = 8.73809524e-05 * tokens + 1.89833333

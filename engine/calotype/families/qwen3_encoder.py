@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from calotype.arrays import Floats
+from calotype.families import settings
 from calotype.families.base import Conditioning, Part, Run, TextStage
 from calotype.families.family import Need, Unsupported
 from calotype.families.flow_text import hiding, look_up, padded_length, text_key, vocabulary
@@ -35,22 +36,20 @@ def recognise(section: Section) -> Part | None:
     if sees or section.metadata.get("general.architecture") in ("qwen2vl", "qwen3vl"):
         advice = "FLUX.2 klein and Z-Image need the plain Qwen3."
         raise Unsupported(section.path, "a vision-language model such as Qwen3-VL", advice)
-    if section.has("blk."):
-        tensors = flow_names.canonical(flow_names.QWEN3_LLAMA_CPP, section.tensors)
-    else:
-        prefix = "model." if "embed_tokens.weight" in section.tensors else ""
-        tensors = {prefix + name: tensor for name, tensor in section.tensors.items()}
+    tensors = flow_names.canonical(flow_names.QWEN3_LLAMA_CPP, section.tensors)
+    if "embed_tokens.weight" in tensors:  # saved without its language-model head
+        tensors = {f"model.{name}": tensor for name, tensor in tensors.items()}
     if not {qwen3.EMBEDDINGS, "model.layers.0.self_attn.q_norm.weight"} <= tensors.keys():
         return None
     tokens, width = tensors[qwen3.EMBEDDINGS].shape
     if not THOUGHT_END < tokens <= 152_064:  # Gemma 3 and others use the same names
         return None
-    config = section.config.get("rope_parameters") or section.config
-    base = section.metadata.get("qwen3.rope.freq_base") or dict(config).get("rope_theta")
+    stated = {**section.metadata, **section.config, **(section.config.get("rope_parameters") or {})}
+    key = "rope_theta" if "rope_theta" in stated else "qwen3.rope.freq_base"
+    config = {"rope_base": settings.positive(section.path, stated, key, _ROPE_BASE)}
     encoder = {name: tensor for name, tensor in tensors.items() if name.startswith("model.")}
     variant = _SIZES.get(width, "Qwen3")
-    settings = {"rope_base": float(base or _ROPE_BASE)}
-    return Part("qwen3", section.path, encoder, settings, variant=variant, width=width)
+    return Part("qwen3", section.path, encoder, config, variant=variant, width=width)
 
 
 def need(width: int) -> Need:
@@ -85,7 +84,7 @@ def _tokenizer() -> Tokenizer:
     # The vocabulary is the 256 bytes followed by the result of each merge.
     lines = vocabulary("qwen3-merges.txt.xz").splitlines()
     tokens = sorted(pre_tokenizers.ByteLevel.alphabet()) + [line.replace(" ", "") for line in lines]
-    merges = [tuple(line.split(" ")) for line in lines]
+    merges = [line.partition(" ")[::2] for line in lines]
     tokenizer = Tokenizer(models.BPE({token: n for n, token in enumerate(tokens)}, merges))
     tokenizer.normalizer = normalizers.NFC()
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(

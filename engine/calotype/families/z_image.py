@@ -9,7 +9,7 @@ from calotype.arrays import Floats, Shape
 from calotype.families import autoencoders, qwen3_encoder
 from calotype.families.base import Conditioning, Defaults, Guides, Part, Role, TextStage
 from calotype.families.family import Family, Need, Unsupported
-from calotype.families.flow import FlowModel, Inputs, model_name, rotary_config
+from calotype.families.flow import FlowModel, Inputs, denoiser_config, model_name
 from calotype.families.flow_text import hiding, text_key
 from calotype.families.sections import Section
 from calotype.graph.tensor import Tensor, placeholder
@@ -23,11 +23,12 @@ _DEFAULTS = {
     "Turbo": Defaults(1024, steps=8, cfg=1.0, sampler="euler", schedule="simple"),
     "base": Defaults(1024, steps=28, cfg=4.0, sampler="euler", schedule="simple"),
 }
-_SHIFTS = {"Turbo": 3.0, "base": 6.0}
+#: Only the base model's diffusers folder asks for this flow shift.
+_BASE_SHIFT = 6.0
 #: The model was trained with its image and its caption each padded to a multiple of this.
 _TOKEN_MULTIPLE = 32
-#: The base model is published as plain "z_image", with at most a number format after that.
-_BASE_NAME = re.compile(r"base(?![a-z])|z[-_ ]?image(?:[-_. ](?:(?:bf|fp?|i?q)\d\w*))?$")
+#: The base model is published as plain "z_image", followed by its number format.
+_BASE_NAME = re.compile(r"base(?![a-z])|z[-_ ]?image[-_. ](bf|fp?|i?q)\d\w*$")
 
 
 def recognise(section: Section) -> Part | None:
@@ -39,11 +40,10 @@ def recognise(section: Section) -> Part | None:
         raise Unsupported(section.path, "a Lumina 2 model")
     tensors = flow_names.canonical(flow_names.Z_IMAGE, section.tensors)
     tensors.pop("norm_final.weight", None)
-    config = rotary_config(section, z_image.head_width(Weights(tensors)), (32, 48, 48), 256)
-    name, shift = model_name(section), section.scheduler.get("shift")
-    is_base = shift == _SHIFTS["base"] or ("turbo" not in name and _BASE_NAME.search(name))
+    config = denoiser_config(section, z_image.head_width(Weights(tensors)), (32, 48, 48), 256.0)
+    name = model_name(section)
+    is_base = config["shift"] == _BASE_SHIFT or ("turbo" not in name and _BASE_NAME.search(name))
     variant = "base" if is_base else "Turbo"
-    config["shift"] = float(shift or _SHIFTS[variant])
     return Part("denoiser", section.path, tensors, config, NAME, variant)
 
 
@@ -67,8 +67,9 @@ class ZImage(FlowModel):
         self._time_width = self.weights.shape("t_embedder.mlp.0.weight")[-1]
         self.defaults = _DEFAULTS[parts["denoiser"].variant]
 
-    def flow_shift(self, latent: Shape, steps: int) -> float:
-        return float(self.config["shift"])
+    def usual_shift(self, latent: Shape, steps: int) -> float:
+        """The same for both variants, so that renaming a file never changes its pictures."""
+        return 3.0
 
     def text(
         self,

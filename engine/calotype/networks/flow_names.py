@@ -189,6 +189,7 @@ def aliases(table: Table, tensors: Mapping[str, Parameter]) -> Iterator[Alias]:
 def canonical(table: Table, tensors: Mapping[str, StoredTensor]) -> dict[str, Parameter]:
     """Tensors in either dialect, under our names. Nothing is read or copied."""
     owners = {name: layer for layer, names in table.items() for name in names}
+    tensors = {name: tensor for name, tensor in tensors.items() if tensor.size > 1}  # no markers
     found: dict[str, Parameter] = {}
     for name, tensor in tensors.items():
         layer, _, suffix = name.rpartition(".")
