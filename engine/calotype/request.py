@@ -1,10 +1,9 @@
 """Everything that decides a picture, checked as far as it can be without opening a file."""
 
 import math
-import operator
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, fields
-from numbers import Real
+from numbers import Integral, Real
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, Literal
@@ -207,9 +206,9 @@ def _refusal(subject: str, wanted: str, value: object) -> InputError:
 
 
 def _whole(subject: str, value: Any, low: int, high: int) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or not low <= value <= high:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= value <= high:
         raise _refusal(subject, f"a whole number from {low} to {high}", value)
-    return operator.index(value)
+    return int(value)
 
 
 def _real(subject: str, value: Any, low: float, high: float) -> float:

@@ -1,0 +1,77 @@
+"""The command line. Each command is a module with `add_arguments(parser)` and `run(args)`."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from calotype.cli.terminal import tell
+from calotype.errors import CalotypeError, Cancelled, InputError
+
+_COMMANDS = {
+    "generate": ("calotype.cli.generate", "make pictures from a prompt"),
+    "inspect": ("calotype.cli.inspect", "say what a model, a LoRA or a picture holds"),
+    "devices": ("calotype.cli.devices", "list the GPUs and test each"),
+    "models": ("calotype.cli.models", "list the models that you have and those you can download"),
+    "download": ("calotype.cli.download", "download a model with all its parts"),
+    "convert": ("calotype.cli.convert", "quantise a model into a GGUF file"),
+    "bench": ("calotype.benchmark.cli", "measure speed at full size, with no model file"),
+}
+_REFUSED, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message.removeprefix('argument ').rstrip('.')}. See `{self.prog} -h`.")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 2 after one plain message, 130 after Ctrl+C."""
+    try:
+        status = _run(list(sys.argv[1:] if argv is None else argv))
+        sys.stdout.flush()
+    except (KeyboardInterrupt, Cancelled):
+        tell("Stopped.")
+        return _INTERRUPTED
+    except CalotypeError as error:
+        tell(f"calotype: {error}")
+        return _REFUSED
+    except BrokenPipeError:  # the reader, such as `head`, has all it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _PIPE_CLOSED
+    return status
+
+
+def _run(argv: list[str]) -> int:
+    parser = _Parser(
+        prog="calotype",
+        description="Local image generation on any GPU. Without a command, the window opens.",
+        epilog='Try: calotype generate "snowy mountains at sunset" -o mountains.png',
+    )
+    parser.add_argument("--version", action="store_true", help="print the version and exit")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    command = None
+    for name, (module, summary) in _COMMANDS.items():
+        options = commands.add_parser(name, help=summary, allow_abbrev=False)
+        if argv[:1] == [name]:  # the others' imports would only delay this one
+            command = import_module(module)
+            options.description = (command.__doc__ or summary).strip()
+            command.add_arguments(options)
+    try:
+        args, surplus = parser.parse_known_args(argv)
+    except SystemExit:  # after --help
+        return 0
+    if surplus:
+        quoting = "" if surplus[0].startswith("-") else ". Put quotes around text that has spaces"
+        commands.choices.get(args.command, parser).error(f"Unexpected {surplus[0]!r}{quoting}")
+    if command:
+        return int(command.run(args))
+    if args.version:
+        from importlib.metadata import version
+
+        print(f"Calotype {version('calotype')}")
+    else:
+        parser.print_help()
+    return 0

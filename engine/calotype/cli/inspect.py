@@ -1,0 +1,126 @@
+"""Say what a model, a LoRA or a picture holds. Only headers are read."""
+
+import math
+from argparse import ArgumentParser, Namespace
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from calotype import images
+from calotype.cli.terminal import show_fields, show_json
+from calotype.errors import InputError
+from calotype.families import MissingPart, identify, open_model
+from calotype.families.base import Part
+from calotype.families.recognition import Identity
+from calotype.formats import open_tensors
+from calotype.formats.tensors import Stacked
+from calotype.lora import embedding_family, open_lora
+from calotype.pipeline import lookup
+from calotype.request import sampler_name, schedule_name
+from calotype.runtime.job import describe_size
+
+Facts = dict[str, Any]
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="a file, a folder or a name in the library")
+    parser.add_argument("--against", metavar="MODEL", help="how well a LoRA fits this model")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(args: Namespace) -> int:
+    is_picture = Path(args.file).suffix.lower() in images.SUFFIXES
+    identity = None if is_picture else identify(lookup.anything(args.file))
+    if args.against and not (identity and identity.kind == "lora"):
+        raise InputError(f"--against is for LoRAs, and {args.file} is not one. Leave it out.")
+    if identity is None:
+        facts = _picture(Path(args.file).expanduser())
+    elif identity.kind == "lora":
+        facts = _lora(identity.path, args.against)
+    elif identity.kind == "embedding":
+        facts = {"kind": "embedding", "family": embedding_family(open_tensors(identity.path))}
+    else:
+        facts = _model(identity)
+    if args.json:
+        show_json(facts)
+    else:
+        show_fields({_title(name): _readable(name, value) for name, value in facts.items()})
+    return 0
+
+
+def _picture(path: Path) -> Facts:
+    settings = images.read_settings(path)
+    facts = asdict(settings or images.Settings())
+    del facts["request"]
+    if settings is None:
+        return {"kind": "image", "family": None, **dict.fromkeys(facts), "note": "no settings"}
+    return {"kind": "image", "family": None, **facts} | {
+        "sampler": settings.sampler and (sampler_name(settings.sampler) or settings.sampler),
+        "schedule": settings.schedule and (schedule_name(settings.schedule) or settings.schedule),
+    }
+
+
+def _lora(path: Path, against: str | None) -> Facts:
+    base = None
+    if against:
+        base = identify(lookup.model(against))
+        if "denoiser" not in base.parts:
+            raise InputError(f"--against {against} is not a checkpoint or a denoiser. Give one.")
+    return {"kind": "lora", **asdict(open_lora(path).report(base))}
+
+
+def _model(identity: Identity) -> Facts:
+    facts: Facts = {"kind": identity.kind, "family": identity.family, "variant": identity.variant}
+    parts = identity.parts
+    if "denoiser" in parts:
+        try:
+            model = open_model(identity.path, candidates=lookup.spare_parts())
+        except MissingPart as error:
+            facts["missing"] = [need.description for need in error.needs]
+        else:
+            parts = model.parts
+            facts["prediction"] = model.prediction
+            facts["zero_terminal_snr"] = model.zero_terminal_snr
+            facts["defaults"] = asdict(model.defaults)
+    return facts | {"parts": [_part(part, identity.path) for part in parts.values()]}
+
+
+def _part(part: Part, within: Path) -> Facts:
+    stored = [
+        piece
+        for tensor in part.tensors.values()
+        for piece in (tensor.parts if isinstance(tensor, Stacked) else [tensor])
+    ]
+    shares: dict[str, int] = {}
+    for tensor in stored:
+        shares[tensor.encoding.name] = shares.get(tensor.encoding.name, 0) + tensor.nbytes
+    return {
+        "role": part.role,
+        "file": None if part.path == within else str(part.path),
+        "parameters": sum(math.prod(tensor.shape) for tensor in stored),
+        "bytes": sum(shares.values()),
+        "encodings": sorted(shares, key=lambda name: -shares[name]),
+    }
+
+
+def _title(name: str) -> str:
+    known = {"cfg": "CFG", "rng": "RNG", "vae": "VAE", "loras": "LoRAs"}
+    return known.get(name, name.replace("_", " ").capitalize().replace("snr", "SNR"))
+
+
+def _readable(name: str, value: Any) -> object:
+    match value:
+        case bool():
+            return "yes" if value else None
+        case (int(width), int(height)) if name == "size":
+            return f"{width}x{height}"
+        case list() | tuple():
+            return [_readable(name, item) for item in value]
+        case {"role": role, "file": file, "parameters": count, "bytes": size}:
+            weights = f"{count / 1e6:,.1f}M weights in {' + '.join(value['encodings'])}"
+            return f"{role}: {weights}, {describe_size(size)}" + (f", from {file}" if file else "")
+        case {"name": title, "hash": digest, "strength": strength}:
+            return title + (f" at {strength:g}" if strength else "") + f" [{digest}]" * bool(digest)
+        case dict():
+            return ", ".join(f"{key} {each}" for key, each in value.items() if each is not None)
+    return value

@@ -1,0 +1,63 @@
+"""Option values as people type them."""
+
+import re
+from argparse import ArgumentTypeError
+from pathlib import Path
+
+from calotype.request import Lora
+
+_SIZE = re.compile(r"\s*([0-9]{1,9})(?:\s*[x×*,]\s*([0-9]{1,9}))?\s*", re.IGNORECASE)
+_BYTES = re.compile(
+    r"\s*([0-9]{1,18}(?:\.[0-9]*)?|\.[0-9]+)\s*(?:([kmgt])(i?b?)|b?)\s*", re.IGNORECASE
+)
+
+
+def whole(text: str) -> int:
+    try:
+        return int(text)
+    except ValueError:
+        raise ArgumentTypeError(f"{text!r:.80} is not a whole number") from None
+
+
+def number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise ArgumentTypeError(f"{text!r:.80} is not a number such as 1.5") from None
+
+
+def seed(text: str) -> int | None:
+    """As in A1111, -1 asks for a random one."""
+    return None if text.strip() in ("-1", "random") else whole(text)
+
+
+def size(text: str) -> tuple[int, int]:
+    if not (match := _SIZE.fullmatch(text)):
+        raise ArgumentTypeError(f"{text!r:.80} is not a width and a height such as 768x512")
+    return int(match[1]), int(match[2] or match[1])
+
+
+def byte_count(text: str) -> int:
+    """4GB is decimal; 4GiB and 4G are binary."""
+    if not (match := _BYTES.fullmatch(text)):
+        raise ArgumentTypeError(f"{text!r:.80} is not an amount such as 4GiB or 512MiB")
+    amount, prefix, unit = match.groups("")
+    power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
+    return int(float(amount) * (1000 if unit.lower() == "b" else 1024) ** power)
+
+
+def device(text: str) -> str | int:
+    return whole(text) if text.isdecimal() else text.lower()
+
+
+def lora(text: str) -> Lora:
+    """FILE or FILE:STRENGTH, where FILE may hold colons of its own."""
+    file, colon, strength = text.rpartition(":")
+    if not colon:
+        return Lora(text)
+    try:
+        return Lora(file, float(strength))
+    except ValueError:
+        if Path(file).suffix == ".safetensors" and not Path(strength).suffix == ".safetensors":
+            raise ArgumentTypeError(f"the strength {strength!r:.80} is not a number") from None
+        return Lora(text)

@@ -1,0 +1,107 @@
+"""What a PNG says about how it was made."""
+
+import threading
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from calotype.events import ImageEvent
+from calotype.images import Resource, Settings, save_numbered, save_png, text_fields
+from calotype.pipeline import known_files, lookup
+from calotype.pipeline.recipe import Recipe, uses_negative
+from calotype.request import SAMPLERS, SCHEDULES, Request
+
+# These belong to the machine or the session, not to the picture.
+_NOT_RECORDED = ("device", "kernels", "memory", "max_buffer", "previews", "count")
+
+
+def save_picture(image: ImageEvent, target: Path) -> Path:
+    if target.suffix.lower() == ".png" and not target.is_dir():
+        return save_png(image.pixels, target, image.metadata)
+    label = f"{image.seed} {image.request.prompt}"
+    return save_numbered(image.pixels, target, label, image.metadata)
+
+
+class Provenance:
+    """The files behind a job's pictures. They are hashed on a thread while the job runs."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe, self._loadout = recipe, recipe.loadout
+        outside = {
+            role: part.path
+            for role, part in recipe.model.parts.items()
+            if not part.path.absolute().is_relative_to(self._loadout.path.absolute())
+            and part.path != recipe.model.parts["denoiser"].path
+            and (role != "tiny_vae" or recipe.request.fast_decode)
+        }
+        self._vae = outside.get("vae")
+        self._parts = tuple(dict.fromkeys((*self._loadout.parts, *outside.values())))
+        self._hashes: dict[Path, str] = {}
+        self._hashing = threading.Thread(target=self._hash, name="model hashes", daemon=True)
+        self._hashing.start()
+
+    def wait(self, seconds: float) -> bool:
+        """Whether the hashes are ready."""
+        self._hashing.join(seconds)
+        return not self._hashing.is_alive()
+
+    def metadata(self, request: Request) -> dict[str, str]:
+        loadout, sizes = self._loadout, self._recipe.sizes
+        settings = Settings(
+            prompt=request.prompt,
+            negative=request.negative if uses_negative(request) else "",
+            steps=request.steps,
+            sampler=SAMPLERS[str(request.sampler)],
+            schedule=SCHEDULES[str(request.schedule)],
+            cfg=request.cfg,
+            guidance=request.guidance,
+            seed=request.seed,
+            rng=request.rng,
+            size=sizes.first if request.mask is None else sizes.final,
+            clip_skip=None if request.clip_skip == 1 else request.clip_skip,
+            strength=request.strength,
+            hires=request.hires,
+            hires_strength=request.hires and request.hires_strength,
+            hires_steps=request.hires and request.hires_steps,
+            model=self._resource(loadout.path),
+            vae=self._vae and self._resource(self._vae),
+            parts=tuple(self._resource(path) for path in self._parts if path != self._vae),
+            loras=tuple(
+                replace(self._resource(Path(lora.file)), strength=lora.strength)
+                for lora in loadout.loras
+            ),
+            embeddings=tuple(map(self._resource, loadout.embeddings)),
+            others={"Version": f"Calotype {version('calotype')}"},
+            request=self._record(request),
+        )
+        return text_fields(settings)
+
+    def _record(self, request: Request) -> dict[str, Any]:
+        """The request with names in place of paths, which would tell of the user's folders."""
+        loras = self._loadout.loras[: len(request.loras)]
+        files = {
+            "model": [self._loadout.path],
+            "parts": self._parts,
+            "loras": [Path(lora.file) for lora in loras],
+            "image": [Path(request.image)] if request.image else [],
+            "mask": [Path(request.mask)] if request.mask else [],
+            "references": list(map(Path, request.references)),
+        }
+        record = {k: v for k, v in request.to_dict().items() if k not in (*_NOT_RECORDED, *files)}
+        record["files"] = {
+            field: [{"name": p.absolute().name, "key": known_files.remember(p)} for p in paths]
+            for field, paths in files.items()
+        }
+        record["lora_strengths"] = [lora.strength for lora in loras]
+        return record
+
+    def _resource(self, path: Path) -> Resource:
+        return Resource(lookup.display_name(path), self._hashes.get(path, ""))
+
+    def _hash(self) -> None:
+        loadout = self._loadout
+        for path in (loadout.path, *filter(None, [self._vae]), *loadout.embeddings):
+            self._hashes[path] = lookup.model_hash(path)
+        for lora in loadout.loras:
+            self._hashes[Path(lora.file)] = lookup.lora_hash(Path(lora.file))

@@ -1,0 +1,107 @@
+"""The models and LoRAs that were opened lately, and the ones that a request asks for."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from calotype.errors import InputError
+from calotype.families import open_model
+from calotype.families.base import Model
+from calotype.lora import Applied, LoraFile, LoraReport, LoraStack, open_embedding, open_lora
+from calotype.pipeline import lookup
+from calotype.pipeline.recent import Recent
+from calotype.pipeline.stamps import Stamp, stamp
+from calotype.prompts import Embedding, check_prompt, extract_lora_tags, mentioned
+from calotype.request import Lora, Request
+
+_KEPT_MODELS = 3
+_KEPT_LORAS = 64
+
+
+@dataclass(frozen=True)
+class Loadout:
+    """A model with everything that one request adds to it."""
+
+    path: Path
+    parts: tuple[Path, ...]  # those that the request gives
+    applied: Applied
+    loras: tuple[Lora, ...]  # by path: the request's own, then those of its prompt's tags
+    embeddings: Mapping[Path, Embedding]
+    prompts: tuple[str, str]  # without tags; the second is the negative one
+    notices: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Opened:
+    path: Path
+    parts: tuple[Path, ...]
+    model: Model
+    stamps: dict[Path, Stamp]
+
+    def is_current(self) -> bool:
+        return all(stamp(path) == known for path, known in self.stamps.items())
+
+
+class Shelf:
+    """Hands out the same objects for unchanged files, so that their graphs and plans live on."""
+
+    def __init__(self) -> None:
+        self._models: Recent[_Opened] = Recent(_KEPT_MODELS)
+        self._loras: Recent[LoraFile] = Recent(_KEPT_LORAS)
+        self._stack = LoraStack()
+
+    def loadout(self, request: Request) -> Loadout:
+        prompt, tags = extract_lora_tags(request.prompt)
+        negative, misplaced = extract_lora_tags(request.negative)
+        check_prompt(prompt)
+        check_prompt(negative)
+        opened = self._model(request)
+
+        chosen = [(lookup.lora(lora.file), lora.strength, None) for lora in request.loras]
+        tagged = [
+            (lookup.tagged_lora(tag.name, opened.path), tag.strength, tag.text_strength)
+            for tag in tags
+        ]
+        loras = tuple(Lora(path, strength) for path, strength, _ in (*chosen, *tagged))
+        choices = [(self._lora(path), whole, text) for path, whole, text in (*chosen, *tagged)]
+        applied = self._stack.apply(opened.model, choices)
+
+        notices = list(applied.notices)
+        if misplaced:
+            notices.append("LoRA tags in the negative prompt are ignored. Use a negative strength.")
+        embeddings = {}
+        known = lookup.embeddings(opened.path) if opened.model.prediction != "flow" else {}
+        for name in dict.fromkeys(mentioned(prompt, [*known]) + mentioned(negative, [*known])):
+            try:
+                embeddings[known[name]] = open_embedding(known[name], opened.model)
+            except InputError as error:  # its name may be meant as an ordinary word
+                notices.append(str(error))
+        prompts = prompt, negative
+        return Loadout(opened.path, opened.parts, applied, loras, embeddings, prompts, (*notices,))
+
+    def lora_report(self, request: Request, file: str | Path) -> LoraReport:
+        return self._lora(lookup.lora(file)).report(against=self._model(request).model)
+
+    def clear(self) -> None:
+        self._models.clear()
+        self._loras.clear()
+        self._stack.clear()
+
+    def _model(self, request: Request) -> _Opened:
+        path, parts = lookup.model(request.model), tuple(map(lookup.part, request.parts))
+        key = (path, parts, request.prediction, request.zero_terminal_snr)
+        if (opened := self._models.get(key)) and opened.is_current():
+            return opened
+        model = open_model(
+            path,
+            parts,
+            prediction=request.prediction,
+            zero_terminal_snr=request.zero_terminal_snr,
+            candidates=lookup.spare_parts(),
+        )
+        files = (path, *parts, *(part.path for part in model.parts.values()))
+        return self._models.put(key, _Opened(path, parts, model, {f: stamp(f) for f in files}))
+
+    def _lora(self, path: Path) -> LoraFile:
+        key = (path, stamp(path))
+        return self._loras.get(key) or self._loras.put(key, open_lora(path))

@@ -1,0 +1,26 @@
+import pytest
+
+from tests.cli.running import refusal, result, run
+
+COMMANDS = ["generate", "inspect", "devices", "models", "download", "convert", "bench"]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_is_listed_and_has_help(command):
+    assert f"    {command} " in run("--help").out
+    outcome = run(command, "--help")
+    assert outcome.status == 0
+    assert outcome.out.startswith(f"usage: calotype {command}")
+
+
+def test_version():
+    assert run("--version").out.startswith("Calotype 0.")
+
+
+def test_mistakes_point_to_help():
+    assert "generate" in refusal("genrate")
+    assert refusal("generate").endswith("PROMPT. See `calotype generate -h`.")
+
+
+def test_devices_always_include_the_cpu():
+    assert "cpu" in [device["kind"] for device in result("devices")["devices"]]
