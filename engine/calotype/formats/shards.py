@@ -27,9 +27,12 @@ def shards_of(path: Path) -> tuple[Path, ...]:
     return tuple(path.with_name(f"{numbered[1]}{n + 1:05}{numbered[3]}") for n in range(count))
 
 
-def is_later_shard(path: Path) -> bool:
+def first_shard(path: Path) -> Path:
+    """The one name under which a set of numbered shards is listed."""
     numbered = _NUMBERED.fullmatch(path.name)
-    return numbered is not None and 1 < int(numbered[2]) <= int(numbered[4])
+    if numbered and 1 < int(numbered[2]) <= int(numbered[4]):
+        return path.with_name(f"{numbered[1]}00001{numbered[3]}")
+    return path
 
 
 def _indexed(index: Path) -> tuple[Path, ...]:

@@ -1,0 +1,166 @@
+"""What Calotype offers to download: starter sets, and the parts that a model may lack."""
+
+import glob
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path, PurePosixPath
+from typing import Literal
+
+from calotype.errors import InputError
+from calotype.families.family import Need
+from calotype.library.contents import Contents
+from calotype.library.folders import download_folder
+from calotype.locations import asset
+
+_HUB_FILE = re.compile(
+    r"(?:https://huggingface\.co/)?(\w[\w.-]*/\w[\w.-]*)/(?:(?:resolve|blob)/(\w[\w.-]*)/)?"
+    r"((?:\w[\w .+()-]*/)*\w[\w .+()-]*\.(?:safetensors|sft|gguf))(?:\?download=true)?"
+)
+_USABLE_SHARE = 0.9  # of a device's memory; the rest is the desktop's
+
+
+@dataclass(frozen=True, kw_only=True)
+class RemoteFile:
+    repo: str
+    file: str
+    revision: str = "main"
+    saved_as: str  # within the download folder
+    title: str
+    size: int = 0  # for showing; the hub's own figure decides
+    licence: str = ""
+    role: str = "denoiser"
+    width: int = 0
+    families: Sequence[str] = ()  # given where tensors do not tell the parts of two families apart
+
+    @property
+    def optional(self) -> bool:
+        return self.role == "tiny_vae"
+
+    @property
+    def destination(self) -> Path:
+        return download_folder() / self.saved_as
+
+    @property
+    def partials(self) -> list[Path]:
+        """What earlier attempts left."""
+        pattern = f"{glob.escape(self.destination.name)}.{'?' * 8}.part"
+        return list(self.destination.parent.glob(pattern))
+
+    def location(self, contents: Contents) -> Path | None:
+        """Where the user has this file already, or a text encoder that does the same work."""
+        if self.destination.is_file():
+            return self.destination
+        name = PurePosixPath(self.saved_as).name
+        for entry in contents.entries:
+            if "vae" in self.role or self.role == "denoiser":
+                same = self.size > 0 and entry.path.name == name and self.role in entry.roles
+            else:
+                same = entry.kind == "text-encoder" and (self.role, self.width) in entry.parts
+            if same and entry.path.exists():
+                return entry.path
+        return None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Offer:
+    """Files that are downloaded together. A starter set's first file is its model."""
+
+    name: str
+    title: str
+    files: tuple[RemoteFile, ...]
+    summary: str = ""
+    family: str | None = None
+    recommended: bool = False
+    memory: int = 0  # on the device, for its hungriest stage at the default size
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files)
+
+    @property
+    def licence(self) -> str:
+        return ", ".join(dict.fromkeys(f.licence for f in self.files if not f.optional))
+
+    @property
+    def begun(self) -> bool:
+        return any(file.partials for file in self.files)
+
+    def lacking(self, contents: Contents) -> tuple[RemoteFile, ...]:
+        return tuple(file for file in self.files if not file.location(contents))
+
+    def model(self, contents: Contents) -> Path | None:
+        """The file to choose as the model, once nothing essential is lacking."""
+        if all(file.optional for file in self.lacking(contents)):
+            return self.files[0].location(contents)
+        return None
+
+    def fit(self, device_bytes: int) -> Literal["fits", "streams"]:
+        """An estimate for before the download. Afterwards the forecast is exact."""
+        return "fits" if self.memory <= device_bytes * _USABLE_SHARE else "streams"
+
+
+def starter_sets() -> tuple[Offer, ...]:
+    """The recommended one is first."""
+    return _catalogue()[0]
+
+
+def single_parts() -> tuple[Offer, ...]:
+    files = _catalogue()[1].items()
+    return tuple(
+        Offer(name=name, title=file.title, files=(file,))
+        for name, file in files
+        if file.role != "denoiser"
+    )
+
+
+def supplying(family: str, needs: Sequence[Need]) -> Offer | None:
+    """The download that meets these needs, as far as the catalogue can."""
+    offers = [
+        offer
+        for need in needs
+        for offer in single_parts()
+        if (offer.files[0].role, offer.files[0].width) == (need.role, need.width)
+        and family in (offer.files[0].families or (family,))
+    ]
+    if not offers:
+        return None
+    return Offer(
+        name=" ".join(offer.name for offer in offers),
+        title=" and ".join(offer.title for offer in offers),
+        files=tuple(offer.files[0] for offer in offers),
+    )
+
+
+def offer_named(name: str) -> Offer:
+    """A name from the catalogue, or any model file on the hub as OWNER/REPO/FILE or its link."""
+    for offer in (*starter_sets(), *single_parts()):
+        if offer.name == name.lower():
+            return offer
+    if address := _HUB_FILE.fullmatch(name):
+        repo, revision, file = address.groups()
+        remote = RemoteFile(
+            repo=repo, file=file, revision=revision or "main", saved_as=f"{repo}/{file}", title=file
+        )
+        return Offer(name=name, title=f"{repo}/{file}", files=(remote,))
+    sets = ", ".join(offer.name for offer in starter_sets())
+    raise InputError(
+        f"There is no download called {name!r}. Choose {sets}, a part that `calotype models` "
+        "lists, or a .safetensors or .gguf file on huggingface.co as OWNER/REPO/FILE."
+    )
+
+
+@cache
+def _catalogue() -> tuple[tuple[Offer, ...], Mapping[str, RemoteFile]]:
+    table = tomllib.loads(asset("catalogue.toml").read_text(encoding="utf-8"))
+    files = {
+        name: RemoteFile(**row | {"families": tuple(row.get("families", ()))})
+        for name, row in table["files"].items()
+    }
+    sets = tuple(
+        Offer(**row | {"name": name, "files": tuple(files[file] for file in row["files"])})
+        for name, row in table["sets"].items()
+    )
+    return sets, files

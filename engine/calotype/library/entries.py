@@ -1,0 +1,93 @@
+"""What the library remembers of one file."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from calotype.errors import InputError
+from calotype.families import FAMILIES, identify
+from calotype.families.base import ROLE_TITLES, Role
+from calotype.families.recognition import Identity, Kind
+from calotype.formats import open_tensors
+from calotype.formats.shards import SUFFIXES, shards_of
+from calotype.library.walking import files_of
+from calotype.lora import embedding_family, open_lora
+
+# Names that a library gives to every file it saves, and the folders it puts them in.
+_GENERIC = re.compile(
+    r"(diffusion_pytorch_model|model|adapter_model|pytorch_lora_weights|learned_embeds)(\.\w+)?"
+)
+_SLOTS = re.compile(r"unet|transformer|vae|text_encoder(_\d)?")
+
+
+@dataclass(frozen=True)
+class Entry:
+    path: Path  # a file, the first of several shards, or a diffusers folder
+    name: str
+    kind: Kind
+    size: int
+    family: str | None = None
+    variant: str = ""
+    parts: tuple[tuple[Role, int], ...] = ()  # the networks it holds, each with its width
+    complete: bool = True  # False for a model that needs a part from another file
+    summary: str = ""  # such as "SDXL checkpoint" or "SDXL LoHa, rank 32, 1052 layers"
+    trigger_words: tuple[str, ...] = ()
+
+    @property
+    def roles(self) -> tuple[Role, ...]:
+        return tuple(role for role, _ in self.parts)
+
+
+def examine(path: Path) -> Entry:
+    """Reads headers only, and raises InputError for anything that Calotype cannot use."""
+    identity = identify(path)
+    if path.name == "model_index.json":
+        path = path.parent
+    files = files_of(path) if path.is_dir() else shards_of(path)
+    common = path, display_name(path), identity.kind, sum(file.stat().st_size for file in files)
+    if identity.kind == "lora":
+        report = open_lora(path).report()
+        if report.refusal:
+            raise InputError(report.refusal)
+        return Entry(
+            *common, report.family, summary=report.summary, trigger_words=report.trigger_words
+        )
+    if identity.kind == "embedding":
+        family = embedding_family(open_tensors(path))
+        return Entry(*common, family, summary=f"{_title(family)} embedding".strip())
+    return Entry(
+        *common,
+        identity.family,
+        identity.variant,
+        parts=tuple((role, part.width) for role, part in identity.parts.items()),
+        complete=all(need.optional for need in identity.needs()),
+        summary=_summary(identity),
+    )
+
+
+def display_name(path: Path) -> str:
+    """What people call a file: its name without the suffix, or that of the folder it came in."""
+    if path.suffix.lower() not in SUFFIXES:
+        return _folder_name(path.parent if path.suffix == ".json" else path)
+    name = re.sub(r"-[0-9]{5}-of-[0-9]{5}", "", path.stem)
+    return _folder_name(path.parent) if _GENERIC.fullmatch(name) else name
+
+
+def _folder_name(folder: Path) -> str:
+    folder = folder.absolute()
+    if folder.parent.name == "snapshots":  # the hub's cache: models--owner--name/snapshots/commit
+        return folder.parents[1].name.rpartition("--")[2]
+    if _SLOTS.fullmatch(folder.name):
+        return f"{_folder_name(folder.parent)} {folder.name}"
+    return folder.name
+
+
+def _title(family: str | None) -> str:
+    return FAMILIES[family].title if family in FAMILIES else ""
+
+
+def _summary(identity: Identity) -> str:
+    if "denoiser" in identity.parts:
+        return " ".join(filter(None, (_title(identity.family), identity.variant, identity.kind)))
+    what = " and ".join(ROLE_TITLES[role] for role in identity.parts)
+    return f"{what} ({identity.variant})" if identity.variant else what

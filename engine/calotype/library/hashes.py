@@ -1,0 +1,100 @@
+"""The hashes by which A1111 and Civitai know a file, each computed once and then remembered."""
+
+import hashlib
+import os
+import re
+import threading
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+
+from calotype import locations
+from calotype.errors import InputError
+from calotype.formats import open_tensors, safetensors
+from calotype.library import records
+
+_VERSION = 1
+_CHUNK = 4 << 20
+_working: defaultdict[Path, threading.Lock] = defaultdict(threading.Lock)
+
+
+def sha256(path: Path) -> str:
+    """Of the whole file; empty for a folder. A PNG's `Model hash` is its first 10 digits."""
+    return _hash(path, "file")
+
+
+def lora_hash(path: Path) -> str:
+    """The trainer's own hash, else one of the tensors alone, so that edited notes do not matter.
+
+    A PNG's `Lora hashes` are the first 12 digits.
+    """
+    declared = str(open_tensors(path).metadata.get("sshs_model_hash", "")).lower()
+    return declared if re.fullmatch(r"[0-9a-f]{12,64}", declared) else _hash(path, "tensors")
+
+
+def start_hashing(path: Path) -> None:
+    """Begins `sha256` in the background. A later call waits for it and shares its result."""
+
+    def work() -> None:
+        with suppress(InputError):  # whoever asks for the result is told
+            sha256(path)
+
+    threading.Thread(target=work, name="hashing", daemon=True).start()
+
+
+def remembered(path: Path) -> tuple[str, ...]:
+    """Those of a file's hashes that are known without reading it."""
+    return tuple(filter(None, (_recall(path, extent) for extent in ("file", "tensors"))))
+
+
+def remember(path: Path, digest: str) -> None:
+    """Note a SHA-256 that a download has worked out anyway."""
+    _note(path, "file", _stamp(path), digest)
+
+
+def _hash(path: Path, extent: str) -> str:
+    if path.is_dir():
+        return ""
+    with _working[_record(path, extent)]:
+        if digest := _recall(path, extent):
+            return digest
+        try:
+            stamp, digest = _stamp(path), _compute(path, extent)
+        except OSError as error:
+            raise InputError(f"{path} cannot be read ({error.strerror}). Put it back.") from None
+        _note(path, extent, stamp, digest)
+        return digest
+
+
+def _compute(path: Path, extent: str) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        start = file.read(64)
+        skips_header = extent == "tensors" and safetensors.matches(start)
+        file.seek(8 + int.from_bytes(start[:8], "little") if skips_header else 0)
+        while chunk := file.read(_CHUNK):  # large pieces, hashed without the interpreter's lock
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def _stamp(path: Path) -> list[int]:
+    status = path.stat()
+    return [status.st_size, status.st_mtime_ns]
+
+
+def _record(path: Path, extent: str) -> Path:
+    key = hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:32]
+    return locations.cache_folder() / "hashes" / f"{key}-{extent}.json"
+
+
+def _recall(path: Path, extent: str) -> str | None:
+    with suppress(OSError):
+        match records.load(_record(path, extent), _VERSION):
+            case {"stamp": stamp, "sha256": str(digest)} if stamp == _stamp(path):
+                return digest
+    return None
+
+
+def _note(path: Path, extent: str, stamp: list[int], digest: str) -> None:
+    with suppress(OSError):  # it is computed again next time
+        records.save(_record(path, extent), _VERSION, stamp=stamp, sha256=digest)

@@ -1,0 +1,154 @@
+"""Scans the model folders, reading only the headers of files that are new or changed."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from calotype import locations
+from calotype.errors import Cancelled, InputError
+from calotype.families import Unsupported
+from calotype.formats.limits import Unusable
+from calotype.formats.shards import shards_of
+from calotype.library import records
+from calotype.library.contents import Contents
+from calotype.library.entries import Entry, examine
+from calotype.library.folders import download_folder, folders, settings_problem
+from calotype.library.walking import candidates, files_of
+
+Stamp = list[int]  # changes when a file does
+Findings = dict[Path, tuple[Stamp, Entry | str]]  # the text says why a file is not used
+
+_FORMAT = 1
+_REPORT_SECONDS = 1.0
+_scanning = threading.Lock()
+_latest: dict[tuple[Path, ...], Contents] = {}  # at most one, under the folders it came from
+
+
+def scan(
+    cancelled: Callable[[], bool] = lambda: False,
+    found: Callable[[Contents], object] = lambda contents: None,
+) -> Contents:
+    """A long scan passes what it has so far to `found`, about once a second.
+
+    Raises Cancelled when asked to; the next scan goes on from there.
+    """
+    with _scanning:
+        roots, cached = _roots(), _load_cache()
+        findings: Findings = {}
+        problems = _folder_problems()
+        reported = time.monotonic()
+        for path in candidates(roots):
+            if cancelled():
+                _save_cache(cached | findings)
+                raise Cancelled
+            if path is None:
+                continue
+            try:
+                findings[path] = _finding(path, cached)
+            except InputError as error:  # may mend without the file changing, so is not cached
+                problems[path] = str(error)
+            if time.monotonic() - reported > _REPORT_SECONDS:
+                found(_publish(roots, cached | findings, problems))
+                reported = time.monotonic()
+        if findings != cached:
+            _save_cache(findings)
+        return _publish(roots, findings, problems)
+
+
+def known() -> Contents:
+    """The latest scan of the present folders. Makes the first, but never waits for another's."""
+    if contents := _latest.get(_roots()):
+        return contents
+    return _contents(_load_cache(), {}) if _scanning.locked() else scan()
+
+
+def _roots() -> tuple[Path, ...]:
+    return (*folders(), download_folder())
+
+
+def _folder_problems() -> dict[Path, str]:
+    problems = dict(filter(None, [settings_problem()]))
+    for folder in folders():
+        try:
+            next(folder.iterdir(), None)
+        except OSError as error:
+            problems[folder] = (
+                f"{folder} cannot be read ({error.strerror}). Connect its drive, or remove it "
+                "from the model folders."
+            )
+    return problems
+
+
+def _finding(path: Path, cached: Findings) -> tuple[Stamp, Entry | str]:
+    stamp = _stamp(path)
+    if stamp and path in cached and cached[path][0] == stamp:
+        return cached[path]
+    time.sleep(0.001)  # gives the interpreter to a window's thread for more than one turn
+    try:
+        return stamp, examine(path)
+    except Unsupported as error:
+        return stamp, str(error)
+    except OSError as error:
+        raise InputError(f"{path} cannot be read ({error.strerror}). Check its drive.") from None
+
+
+def _stamp(path: Path) -> Stamp:
+    try:
+        statuses = [file.stat() for file in (files_of if path.is_dir() else shards_of)(path)]
+    except (OSError, Unusable):
+        return []  # examining it says why
+    return [number for status in statuses for number in (status.st_size, status.st_mtime_ns)]
+
+
+def _contents(findings: Findings, problems: dict[Path, str]) -> Contents:
+    entries = [entry for _, entry in findings.values() if isinstance(entry, Entry)]
+    refusals = {path: text for path, (_, text) in findings.items() if isinstance(text, str)}
+    entries.sort(key=lambda entry: (entry.name.casefold(), str(entry.path)))
+    return Contents(tuple(entries), problems | refusals)
+
+
+def _publish(roots: tuple[Path, ...], findings: Findings, problems: dict[Path, str]) -> Contents:
+    global _latest
+    contents = _contents(findings, problems)
+    _latest = {roots: contents}
+    return contents
+
+
+def _cache_file() -> Path:
+    return locations.cache_folder() / "library.json"
+
+
+@cache
+def _cache_version() -> list[object]:
+    return [_FORMAT, version("calotype")]  # another release may recognise more
+
+
+def _load_cache() -> Findings:
+    try:
+        rows = (records.load(_cache_file(), _cache_version()) or {"files": []})["files"]
+        return {Path(path): (stamp, _restored(Path(path), what)) for path, stamp, what in rows}
+    except (KeyError, TypeError, ValueError):
+        return {}
+
+
+def _restored(path: Path, saved: Any) -> Entry | str:
+    if isinstance(saved, str):
+        return saved
+    entry = Entry(**saved | {"path": path})
+    parts = tuple((role, width) for role, width in entry.parts)
+    return replace(entry, parts=parts, trigger_words=tuple(entry.trigger_words))
+
+
+def _save_cache(findings: Findings) -> None:
+    rows = [
+        (str(path), stamp, what if isinstance(what, str) else vars(what) | {"path": None})
+        for path, (stamp, what) in findings.items()
+    ]
+    with suppress(OSError):  # the next scan is merely slower
+        records.save(_cache_file(), _cache_version(), files=rows)
