@@ -13,7 +13,7 @@ from calotype.formats.tensors import StoredTensor
 
 #: Types of counters, markers and schedules. No kernel reads them, so they are shown as F32.
 BOOKKEEPING = {
-    name: Encoding(name, 1, np.dtype(dtype).itemsize, dtype)
+    name: Encoding(name, 1, np.dtype(dtype).itemsize, np.dtype(dtype))
     for name, dtype in {
         "F64": "<f8",
         "BOOL": "u1",

@@ -9,7 +9,7 @@ from calotype.formats.limits import damaged, quoted, within
 from calotype.formats.mapped import MappedFile
 from calotype.formats.tensors import StoredTensor
 
-DTYPES = {name: e for name, e in (ENCODINGS | BOOKKEEPING).items() if e.dtype is not None}
+DTYPES = {name: e for name, e in (ENCODINGS | BOOKKEEPING).items() if e.number is not None}
 _LAYER_DESCRIPTION_BYTES = 4096
 
 

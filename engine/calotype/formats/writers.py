@@ -17,6 +17,11 @@ from calotype.formats.tensors import StoredTensor, computed
 Tensors = Mapping[str, StoredTensor | NDArray[Any]]
 Advance = Callable[[int], object]  # told each number of bytes written
 _CHUNK_VALUES = 1 << 20
+_TYPE_NAMES = {
+    e.number if isinstance(e.number, str) else np.dtype(e.number).name: name
+    for name, e in DTYPES.items()
+    if name != "BOOL"
+}
 _GGUF_TYPES = {name: number for number, name in gguf.TYPE_NAMES.items()}
 _GGUF_SCALARS = {layout: number for number, layout in gguf.SCALARS.items()}
 
@@ -26,8 +31,8 @@ def stored(values: StoredTensor | NDArray[Any]) -> StoredTensor:
     if isinstance(values, StoredTensor):
         return values
     array = np.asarray(values)
-    types = {np.dtype(e.dtype): e for e in DTYPES.values() if e.dtype is not None}
-    encoding = DTYPES["BOOL"] if array.dtype == np.bool_ else types[array.dtype]
+    name = "BOOL" if array.dtype == np.bool_ else _TYPE_NAMES[array.dtype.name]
+    encoding = DTYPES[name]
     return computed(object(), array.shape, lambda: array, encoding)
 
 
