@@ -61,7 +61,7 @@ _CHOICES: Mapping[str, Collection[str]] = {
     "kernels": ("auto", "matrix", "portable"),
 }
 _SWITCHES = ("zero_terminal_snr", "fast_decode", "text_on_cpu", "vae_on_cpu", "previews")
-_FORMAT_VERSION = 1
+FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -127,6 +127,8 @@ class Request:
         for name in ("mask", "strength"):
             if self.image is None and getattr(self, name) is not None:
                 raise InputError(f"--{name} needs a start picture. Give one with --image.")
+        if self.device == "cpu" and self.kernels == "matrix":
+            raise InputError("--kernels matrix needs a GPU, not --device cpu. Leave one out.")
         if self.mask is not None and self.hires is not None:
             raise InputError(
                 "--hires would redraw the pixels that --mask keeps. Run them as two jobs."
@@ -136,11 +138,11 @@ class Request:
         """Plain data for JSON, which `from_dict` of any later release reads."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         loras = [[lora.file, lora.strength] for lora in self.loras]
-        return {"version": _FORMAT_VERSION, **values, "loras": loras}
+        return {"version": FORMAT_VERSION, **values, "loras": loras}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Request":
-        if not isinstance(data, Mapping) or data.get("version") != _FORMAT_VERSION:
+        if not isinstance(data, Mapping) or data.get("version") != FORMAT_VERSION:
             raise InputError("These settings are damaged or come from a newer Calotype.")
         values = {field.name: data[field.name] for field in fields(cls) if field.name in data}
         return cls(**{"prompt": "", **values})

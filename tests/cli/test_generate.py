@@ -117,7 +117,7 @@ def test_the_demo_says_what_it_is():
         ("--rng gpu", "cpu, cuda"),
         ("--memory lots", "4GiB"),
         ("--memory 4", "4GiB"),
-        ("--memory 16KiB", "--memory"),
+        ("--memory 1MiB --size 256 --vae-tiling off", "--memory"),
         ("--device 99", "--device"),
         ("--device cuda", "--device"),
         ("--kernels matrix", "--kernels"),

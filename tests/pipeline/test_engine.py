@@ -93,7 +93,7 @@ def test_the_forecast_is_the_peak(engine, job, path_options):
 
 
 def test_a_job_that_cannot_fit_is_refused_before_any_work(engine, job, runs):
-    request = job(memory=1000)
+    request = job(memory=2**20, size=(256, 256), vae_tiling="off")
     assert engine.forecast(request).verdict == "cannot-run"
     with pytest.raises(InputError, match="--memory"):
         images(engine, request)

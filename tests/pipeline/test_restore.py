@@ -52,7 +52,7 @@ def test_a_png_makes_the_same_pixels_whatever_its_prompt(engine, job, tmp_path, 
 
 
 def test_a_png_brings_back_every_setting_and_names_no_folder(engine, job, tmp_path, saved):
-    model = files.copy(models.checkpoint("sd1"), tmp_path / "private" / "model.safetensors")
+    model = files.copy(models.checkpoint("sd1"), tmp_path / "private" / "mine.safetensors")
     files.write_lora(model.with_name("tagged.safetensors"))
     request = job(
         model=model,

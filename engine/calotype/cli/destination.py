@@ -13,7 +13,7 @@ class Destination:
     """Checked before the job runs, so that a typing error costs no work."""
 
     def __init__(self, given: str, count: int) -> None:
-        self._path, self._count = Path(given).expanduser(), count
+        self._path, self._count = Path(given), count
         try:
             self._is_folder = given.endswith(("/", os.sep)) or self._path.is_dir()
             folder = self._path if self._is_folder else self._path.parent

@@ -6,10 +6,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from calotype import images
+from calotype import images, library
 from calotype.cli.terminal import show_fields, show_json
 from calotype.errors import InputError
-from calotype.families import MissingPart, identify, open_model
+from calotype.families import FAMILIES, MissingPart, identify, open_model
 from calotype.families.base import Part
 from calotype.families.recognition import Identity
 from calotype.formats import open_tensors
@@ -29,12 +29,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    is_picture = Path(args.file).suffix.lower() in images.SUFFIXES
-    identity = None if is_picture else identify(lookup.anything(args.file))
+    path = Path(args.file)
+    identity = None if _is_picture(path) else identify(lookup.model(args.file, wanted=None))
     if args.against and not (identity and identity.kind == "lora"):
         raise InputError(f"--against is for LoRAs, and {args.file} is not one. Leave it out.")
     if identity is None:
-        facts = _picture(Path(args.file).expanduser())
+        facts = _picture(path)
     elif identity.kind == "lora":
         facts = _lora(identity.path, args.against)
     elif identity.kind == "embedding":
@@ -48,13 +48,23 @@ def run(args: Namespace) -> int:
     return 0
 
 
+def _is_picture(path: Path) -> bool:
+    if path.suffix.lower() in images.SUFFIXES:
+        return True
+    try:
+        return images.read_settings(path) is not None
+    except InputError:
+        return False
+
+
 def _picture(path: Path) -> Facts:
     settings = images.read_settings(path)
     facts = asdict(settings or images.Settings())
     del facts["request"]
     if settings is None:
         return {"kind": "image", "family": None, **dict.fromkeys(facts), "note": "no settings"}
-    return {"kind": "image", "family": None, **facts} | {
+    family = str((settings.request or {}).get("family"))
+    return {"kind": "image", "family": family if family in FAMILIES else None, **facts} | {
         "sampler": settings.sampler and (sampler_name(settings.sampler) or settings.sampler),
         "schedule": settings.schedule and (schedule_name(settings.schedule) or settings.schedule),
     }
@@ -74,7 +84,7 @@ def _model(identity: Identity) -> Facts:
     parts = identity.parts
     if "denoiser" in parts:
         try:
-            model = open_model(identity.path, candidates=lookup.spare_parts())
+            model = open_model(identity.path, candidates=library.known().spare_parts())
         except MissingPart as error:
             facts["missing"] = [need.description for need in error.needs]
         else:

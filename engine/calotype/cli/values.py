@@ -42,6 +42,8 @@ def byte_count(text: str) -> int:
     if not (match := _BYTES.fullmatch(text)):
         raise ArgumentTypeError(f"{text!r:.80} is not an amount such as 4GiB or 512MiB")
     amount, prefix, unit = match.groups("")
+    if not prefix and float(amount) < 1024:
+        raise ArgumentTypeError(f"{text.strip()} needs a unit, as in 4GiB or 512MiB")
     power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
     return int(float(amount) * (1000 if unit.lower() == "b" else 1024) ** power)
 
@@ -58,6 +60,6 @@ def lora(text: str) -> Lora:
     try:
         return Lora(file, float(strength))
     except ValueError:
-        if Path(file).suffix == ".safetensors" and not Path(strength).suffix == ".safetensors":
+        if Path(file).suffix == ".safetensors" and Path(strength).suffix != ".safetensors":
             raise ArgumentTypeError(f"the strength {strength!r:.80} is not a number") from None
         return Lora(text)

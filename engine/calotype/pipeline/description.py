@@ -6,7 +6,7 @@ from pathlib import Path
 
 from calotype import demo
 from calotype.families.base import Defaults
-from calotype.pipeline.lookup import display_name
+from calotype.library import display_name
 from calotype.pipeline.recipe import Recipe, uses_negative
 
 

@@ -72,8 +72,8 @@ class Job:
         yield from map(NoticeEvent, self._recipe.notices + (self.plan.forecast.advice,) * streams)
         yield self._memory()
         inputs = yield from self._prepare(encodings)
-        for self._index in range(self._request.count):
-            own_seed = (seed + self._index) % (MAX_SEED + 1)
+        for index in range(self._request.count):
+            self._index, own_seed = index, (seed + index) % (MAX_SEED + 1)
             pixels = yield from self._picture(inputs, own_seed)
             if not provenance.wait(0):
                 yield self._begin("hash")
@@ -83,7 +83,7 @@ class Job:
                             raise Cancelled
             request = replace(self._request, seed=own_seed, count=1)
             metadata = provenance.metadata(request)
-            yield ImageEvent(pixels, self._index, own_seed, request, dict(self.seconds), metadata)
+            yield ImageEvent(pixels, index, own_seed, request, dict(self.seconds), metadata)
 
     def _prepare(self, encodings: Recent[Conditioning]) -> Generator[Event, None, _Inputs]:
         recipe, request, first = self._recipe, self._request, self._passes[0]

@@ -1,19 +1,22 @@
 """What a PNG says about how it was made."""
 
 import threading
+from contextlib import suppress
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from calotype import library
+from calotype.errors import InputError
 from calotype.events import ImageEvent
 from calotype.images import Resource, Settings, save_numbered, save_png, text_fields
-from calotype.pipeline import known_files, lookup
+from calotype.pipeline import known_files
 from calotype.pipeline.recipe import Recipe, uses_negative
 from calotype.request import SAMPLERS, SCHEDULES, Request
 
 # These belong to the machine or the session, not to the picture.
-_NOT_RECORDED = ("device", "kernels", "memory", "max_buffer", "previews", "count")
+MACHINE_FIELDS = ("device", "kernels", "memory", "max_buffer", "previews", "count")
 
 
 def save_picture(image: ImageEvent, target: Path) -> Path:
@@ -88,20 +91,24 @@ class Provenance:
             "mask": [Path(request.mask)] if request.mask else [],
             "references": list(map(Path, request.references)),
         }
-        record = {k: v for k, v in request.to_dict().items() if k not in (*_NOT_RECORDED, *files)}
+        record = {k: v for k, v in request.to_dict().items() if k not in (*MACHINE_FIELDS, *files)}
         record["files"] = {
             field: [{"name": p.absolute().name, "key": known_files.remember(p)} for p in paths]
             for field, paths in files.items()
         }
+        record["family"] = self._recipe.model.family
         record["lora_strengths"] = [lora.strength for lora in loras]
         return record
 
     def _resource(self, path: Path) -> Resource:
-        return Resource(lookup.display_name(path), self._hashes.get(path, ""))
+        return Resource(library.display_name(path), self._hashes.get(path, ""))
 
     def _hash(self) -> None:
         loadout = self._loadout
-        for path in (loadout.path, *filter(None, [self._vae]), *loadout.embeddings):
-            self._hashes[path] = lookup.model_hash(path)
-        for lora in loadout.loras:
-            self._hashes[Path(lora.file)] = lookup.lora_hash(Path(lora.file))
+        with suppress(InputError):  # a file that has gone since it was mapped has no hash
+            for path in (loadout.path, *filter(None, [self._vae])):
+                self._hashes[path] = library.sha256(path)[:10]
+            for path in loadout.embeddings:
+                self._hashes[path] = library.sha256(path)[:12]
+            for path in (Path(lora.file) for lora in loadout.loras):
+                self._hashes[path] = library.lora_hash(path)[:12]

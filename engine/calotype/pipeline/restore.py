@@ -1,5 +1,6 @@
-"""From a picture's settings back to a request: exactly for ours, and as near as can be otherwise."""
+"""From a picture's settings back to a request: ours exactly, and others' as near as can be."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import zip_longest
@@ -8,10 +9,12 @@ from typing import Any
 
 from calotype.errors import InputError
 from calotype.images import Resource, Settings, read_settings
+from calotype.library import Wanted, hashes
 from calotype.pipeline import known_files, lookup
-from calotype.request import MAX_FILES, MAX_SEED, Request
+from calotype.pipeline.output import MACHINE_FIELDS
+from calotype.request import FORMAT_VERSION, MAX_FILES, MAX_SEED, Request
 
-_KINDS: Mapping[str, lookup.Kind] = {"model": "model", "parts": "part", "loras": "lora"}
+_KINDS: Mapping[str, Wanted] = {"model": "model", "parts": "part", "loras": "lora"}
 _NOUNS = {
     "model": "model",
     "parts": "model part",
@@ -20,7 +23,6 @@ _NOUNS = {
     "mask": "mask",
     "references": "reference picture",
 }
-_MACHINE_FIELDS = ("device", "kernels", "memory", "max_buffer", "count", "previews")
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ def restore(path: str | Path) -> Restored:
     if settings is None:
         raise InputError(f"{path} holds no generation settings. It can still be a start picture.")
     draft = _Draft()
-    if settings.request is None:
+    if settings.request is None or settings.request.get("version") != FORMAT_VERSION:
         draft.from_other_program(settings)
     else:
         draft.from_record(settings.request, settings)
@@ -50,13 +52,11 @@ class _Draft:
         self.notices: list[str] = []
 
     def from_record(self, record: Mapping[str, Any], settings: Settings) -> None:
-        if record.get("version") != self.request.to_dict()["version"]:
-            return self.from_other_program(settings)
         resources = (settings.model, settings.vae, *settings.loras)
-        hashes = {resource.name: resource.hash for resource in resources if resource}
+        digests = {resource.name: resource.hash for resource in resources if resource}
         files = record["files"] if isinstance(record.get("files"), dict) else {}
         found = {
-            field: [self._recorded(field, entry, hashes) for entry in _listed(files.get(field))]
+            field: [self._recorded(field, entry, digests) for entry in _listed(files.get(field))]
             for field in _NOUNS
         }
         for field in ("model", "image"):
@@ -66,7 +66,7 @@ class _Draft:
         loras = zip_longest(found["loras"], _listed(record.get("lora_strengths")))
         self._set("loras", [(file, strength) for file, strength in loras if file])
 
-        skipped = {"version", *_NOUNS, *_MACHINE_FIELDS}
+        skipped = {"version", *_NOUNS, *MACHINE_FIELDS}
         if self.request.image:
             self._set("mask", next(iter(found["mask"]), None))
         else:
@@ -74,12 +74,15 @@ class _Draft:
         for field in self.request.to_dict():
             if field not in skipped:
                 self._set(field, record.get(field))
-        return None
 
     def from_other_program(self, settings: Settings) -> None:
         same = ("prompt", "negative", "steps", "cfg", "guidance", "rng", "size", "hires")
-        for field in (*same, "hires_strength", "hires_steps"):
+        for field in (*same, "hires_strength"):
             self._set(field, getattr(settings, field))
+        steps, strength = settings.hires_steps or self.request.steps, self.request.hires_strength
+        if self.request.hires and steps and strength > 0.01:
+            # A1111 counts the steps that the second pass runs; we count them before its strength.
+            self._set("hires_steps", math.ceil(steps / strength))
         for field in ("sampler", "schedule"):
             self._set_named(field, getattr(settings, field))
         if settings.seed is not None and 0 <= settings.seed <= MAX_SEED:
@@ -97,11 +100,11 @@ class _Draft:
         if settings.strength is not None and settings.strength < 1:
             self.notices.append("It was made from a start picture, which it does not hold.")
 
-    def _set_named(self, field: str, name: str | None) -> None:
+    def _set_named(self, field: str, name: Any) -> None:
         try:
             # ComfyUI's variants differ only in where they draw noise, or in a constant.
             plain = name and name.removesuffix("_gpu").removesuffix("_bh2")
-            self.request = replace(self.request, **{field: plain})  # type: ignore[arg-type]
+            self.request = replace(self.request, **{field: plain})
         except InputError:
             self.notices.append(
                 f"Calotype has no {field} {name!r:.60}, so the model's own is used."
@@ -114,16 +117,19 @@ class _Draft:
         except InputError as error:
             self.notices.append(f"Left out: {error}")
 
-    def _recorded(self, field: str, entry: object, hashes: Mapping[str, str]) -> Path | None:
+    def _recorded(self, field: str, entry: object, digests: Mapping[str, str]) -> Path | None:
         name, key = (str(entry.get(k)) if isinstance(entry, dict) else "" for k in ("name", "key"))
-        digest = hashes.get(name) or hashes.get(name.rpartition(".")[0], "")
+        digest = digests.get(name) or digests.get(name.rpartition(".")[0], "")
         return known_files.recall(key) or self._find(field, Resource(name, digest))
 
     def _find(self, field: str, resource: Resource) -> Path | None:
-        path = lookup.find(_KINDS[field], resource) if field in _KINDS else None
+        name, digest = resource.name, resource.hash.lower()
+        path = lookup.from_picture(name, _KINDS[field], digest) if field in _KINDS else None
+        subject = f"The {_NOUNS[field]} {name or digest!r:.120}"
         if path is None:
-            name = resource.name or resource.hash
-            self.notices.append(f"The {_NOUNS[field]} {name!r:.120} was not found, or has changed.")
+            self.notices.append(f"{subject} was not found, or has changed.")
+        elif (own := hashes.remembered(path)) and not any(each.startswith(digest) for each in own):
+            self.notices.append(f"{subject} may be another version than yours: its hash differs.")
         return path
 
 

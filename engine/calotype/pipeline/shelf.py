@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
+from calotype import library
 from calotype.errors import InputError
 from calotype.families import open_model
 from calotype.families.base import Model
@@ -41,6 +43,15 @@ class _Opened:
     def is_current(self) -> bool:
         return all(stamp(path) == known for path, known in self.stamps.items())
 
+    def embeddings(self) -> dict[str, Path]:
+        if self.model.prediction == "flow":
+            return {}
+        return self._embeddings_near | library.known().embeddings()
+
+    @cached_property
+    def _embeddings_near(self) -> dict[str, Path]:
+        return lookup.embeddings_near(self.path)
+
 
 class Shelf:
     """Hands out the same objects for unchanged files, so that their graphs and plans live on."""
@@ -57,7 +68,9 @@ class Shelf:
         check_prompt(negative)
         opened = self._model(request)
 
-        chosen = [(lookup.lora(lora.file), lora.strength, None) for lora in request.loras]
+        chosen = [
+            (lookup.lora(lora.file, opened.path), lora.strength, None) for lora in request.loras
+        ]
         tagged = [
             (lookup.tagged_lora(tag.name, opened.path), tag.strength, tag.text_strength)
             for tag in tags
@@ -70,7 +83,7 @@ class Shelf:
         if misplaced:
             notices.append("LoRA tags in the negative prompt are ignored. Use a negative strength.")
         embeddings = {}
-        known = lookup.embeddings(opened.path) if opened.model.prediction != "flow" else {}
+        known = opened.embeddings()
         for name in dict.fromkeys(mentioned(prompt, [*known]) + mentioned(negative, [*known])):
             try:
                 embeddings[known[name]] = open_embedding(known[name], opened.model)
@@ -80,7 +93,8 @@ class Shelf:
         return Loadout(opened.path, opened.parts, applied, loras, embeddings, prompts, (*notices,))
 
     def lora_report(self, request: Request, file: str | Path) -> LoraReport:
-        return self._lora(lookup.lora(file)).report(against=self._model(request).model)
+        opened = self._model(request)
+        return self._lora(lookup.lora(file, opened.path)).report(against=opened.model)
 
     def clear(self) -> None:
         self._models.clear()
@@ -88,8 +102,10 @@ class Shelf:
         self._stack.clear()
 
     def _model(self, request: Request) -> _Opened:
-        path, parts = lookup.model(request.model), tuple(map(lookup.part, request.parts))
-        key = (path, parts, request.prediction, request.zero_terminal_snr)
+        path = lookup.model(request.model)
+        parts = tuple(library.resolve(part, "part") for part in request.parts)
+        spares = library.known().spare_parts()  # a download may have brought a tiny autoencoder
+        key = (path, parts, spares, request.prediction, request.zero_terminal_snr)
         if (opened := self._models.get(key)) and opened.is_current():
             return opened
         model = open_model(
@@ -97,7 +113,7 @@ class Shelf:
             parts,
             prediction=request.prediction,
             zero_terminal_snr=request.zero_terminal_snr,
-            candidates=lookup.spare_parts(),
+            candidates=spares,
         )
         files = (path, *parts, *(part.path for part in model.parts.values()))
         return self._models.put(key, _Opened(path, parts, model, {f: stamp(f) for f in files}))
