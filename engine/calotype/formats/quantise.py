@@ -1,5 +1,7 @@
 """Stores a tensor in another encoding, converting only the blocks that are read."""
 
+from concurrent.futures import ThreadPoolExecutor
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -11,18 +13,34 @@ from calotype.formats.k_quants import K_QUANTISERS
 from calotype.formats.tensors import StoredTensor
 from calotype.formats.writers import stored
 
+_PIECE_VALUES = 1 << 17  # small enough to stay in a core's cache
+
 
 def encode(values: Floats, encoding: Encoding) -> Bytes:
     """The inverse of `Encoding.decode`, for all but the IQ types."""
     if encoding.dtype is not None:
         return values.astype(encoding.dtype).reshape(-1).view(np.uint8)
-    blocks = values.reshape(-1, encoding.block_size)
+    values = values.reshape(-1)
+    pieces = np.split(values, range(_PIECE_VALUES, len(values), _PIECE_VALUES))
+    with ThreadPoolExecutor() as pool:
+        return np.concatenate(list(pool.map(_quantise, pieces, repeat(encoding))))
+
+
+def _quantise(values: Floats, encoding: Encoding) -> Bytes:
+    # Dead rows of real models hold numbers so small that dividing by them overflows.
+    blocks = np.where(np.abs(values) < 1e-20, 0, values).reshape(-1, encoding.block_size)
     if encoding.name in K_QUANTISERS:
         return K_QUANTISERS[encoding.name](blocks).reshape(-1)
     import gguf  # slow to import
 
     raw: Bytes = gguf.quantize(blocks, gguf.GGMLQuantizationType[encoding.name])
     return raw.reshape(-1)
+
+
+def release_values(tensor: StoredTensor, start: int, stop: int) -> None:
+    """Let go of the bytes that `tensor.values(start, stop)` read."""
+    skipped = start // tensor.encoding.block_size * tensor.encoding.block_bytes
+    tensor.source.release(tensor.offset + skipped, tensor.encoding.nbytes(stop) - skipped)
 
 
 class _Recoded:
@@ -36,10 +54,7 @@ class _Recoded:
         return raw[offset % self._encoding.block_bytes :][:size]
 
     def release(self, offset: int, size: int) -> None:
-        start, stop = self._values_in(offset, size)
-        original, encoding = self._original, self._original.encoding
-        skipped = start // encoding.block_size * encoding.block_bytes
-        original.source.release(original.offset + skipped, encoding.nbytes(stop) - skipped)
+        release_values(self._original, *self._values_in(offset, size))
 
     def _values_in(self, offset: int, size: int) -> tuple[int, int]:
         values, width = self._encoding.block_size, self._encoding.block_bytes

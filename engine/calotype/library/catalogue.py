@@ -82,7 +82,8 @@ class Offer:
 
     @property
     def licence(self) -> str:
-        return ", ".join(dict.fromkeys(f.licence for f in self.files if not f.optional))
+        essential = [file for file in self.files if not file.optional] or self.files
+        return ", ".join(dict.fromkeys(file.licence for file in essential))
 
     @property
     def begun(self) -> bool:

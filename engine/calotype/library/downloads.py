@@ -66,7 +66,12 @@ def download(
     After Cancelled or InputError, calling again resumes. An optional file that the hub does not
     give is left out.
     """
-    transfers = [t for file in offer.lacking(scan(cancelled)) if (t := _prepare(file))]
+    transfers = []
+    for file in offer.lacking(scan(cancelled)):
+        if cancelled():
+            raise Cancelled
+        if transfer := _prepare(file, dispensable=file.optional and len(offer.files) > 1):
+            transfers.append(transfer)
     total, finished = sum(transfer.size for transfer in transfers), 0
     if transfers:
         _require_room(offer, transfers)
@@ -81,7 +86,7 @@ def download(
     return tuple(path for file in offer.files if (path := file.location(contents)))
 
 
-def _prepare(file: RemoteFile) -> _Transfer | None:
+def _prepare(file: RemoteFile, dispensable: bool) -> _Transfer | None:
     try:
         with _explained(file):
             endpoint = os.environ.get("HF_ENDPOINT", "").rstrip("/") or None
@@ -94,7 +99,7 @@ def _prepare(file: RemoteFile) -> _Transfer | None:
                 )
             return _Transfer(file, url, facts.size, facts.etag)
     except InputError:
-        if file.optional:
+        if dispensable:
             return None
         raise
 

@@ -1,0 +1,55 @@
+"""Download a model with all its parts from huggingface.co. Run it again to resume."""
+
+from argparse import ArgumentParser, Namespace
+
+from tqdm import tqdm
+
+from calotype import library
+from calotype.cli.terminal import show, tell
+from calotype.library.catalogue import offer_named
+from calotype.library.downloads import Progress, download
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "names",
+        nargs="+",
+        metavar="NAME",
+        help="a name that `calotype models` lists, or a file on the hub as OWNER/REPO/FILE",
+    )
+
+
+def run(args: Namespace) -> int:
+    for offer in [offer_named(name) for name in args.names]:
+        terms = f" ({offer.size / 1e9:.2f} GB; licence: {offer.licence})" if offer.licence else ""
+        tell(f"{offer.title}{terms}")
+        with _Bar() as bar:
+            paths = download(offer, bar.follow)
+        for path in paths:
+            show(str(path))
+        for file in offer.lacking(library.known()):
+            tell(f"{file.title} could not be had. The model works without it.")
+        if offer.family:
+            tell(f'Try: calotype generate "a red fox" --model {library.display_name(paths[0])}')
+    return 0
+
+
+class _Bar:
+    """Appears with the first progress, so that resumed bytes do not count towards the speed."""
+
+    _bar: "tqdm[None] | None" = None
+
+    def __enter__(self) -> "_Bar":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def follow(self, progress: Progress) -> None:
+        if self._bar is None:
+            self._bar = tqdm(
+                total=progress.total, initial=progress.done, unit="B", unit_scale=True, disable=None
+            )
+        self._bar.set_description(progress.title, refresh=False)
+        self._bar.update(progress.done - self._bar.n)
