@@ -36,7 +36,8 @@ class Case:
         result = runtime.run(Graph("test", {"out": tensor}), self.inputs)["out"]
         assert result.shape == expected.shape
         tolerance = 1e-4 if runtime.path == "cpu" else 3e-3
-        assert np.abs(result - expected).max() <= tolerance * np.abs(expected).max()
+        error = float(np.abs(result - expected).max() / np.abs(expected).max())
+        assert error <= tolerance
 
 
 @pytest.fixture
@@ -137,8 +138,9 @@ def test_convolution(runtime, case, size, inputs, outputs, options):
 def test_modulated_layer_norm(runtime, case, channels):
     x, xs = case.input(2, 35, channels)
     scale, scales = case.input(2, channels)
+    case.inputs["input 0"] += 100  # a large mean must not cancel the variance
     expected = normalised(xs, -1) * (1 + scales[:, None]) + 2
-    case.check(runtime, ops.layer_norm(x + 30.0, 1e-5) * (1 + scale) + 2.0, expected)
+    case.check(runtime, ops.layer_norm(x, 1e-5) * (1 + scale) + 2.0, expected)
 
 
 def test_rms_norm_of_each_head(runtime, case):

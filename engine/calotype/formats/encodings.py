@@ -1,12 +1,24 @@
 """The ways a tensor's numbers can be stored, and how numpy reads each."""
 
+import importlib
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike
 
 from calotype.arrays import Bytes, Floats
+
+
+def _fp8_values() -> dict[str, Floats]:
+    """Both kinds are the top of an f16, once the exponent has been moved and rebased."""
+    tops = np.arange(256, dtype=np.uint16) << 8
+    e4m3 = (tops & 0x8000 | (tops & 0x7F00) >> 1).view(np.float16).astype(np.float32) * 256
+    e4m3[[0x7F, 0xFF]] = np.nan
+    with np.errstate(invalid="ignore"):
+        return {"F8_E4M3": e4m3, "F8_E5M2": tops.view(np.float16).astype(np.float32)}
+
+
+_FP8_VALUES = _fp8_values()
 
 
 @dataclass(frozen=True)
@@ -16,15 +28,29 @@ class Encoding:
     name: str
     block_size: int
     block_bytes: int
-    dtype: DTypeLike | None = None  # None for GGUF's block quantisations
+    number: DTypeLike | None = None  # None for GGUF's block quantisations
+
+    @property
+    def dtype(self) -> DTypeLike | None:
+        """For writing. Reading does without ml_dtypes, whose import takes over a second."""
+        if isinstance(self.number, str):
+            return np.dtype(getattr(importlib.import_module("ml_dtypes"), self.number))
+        return self.number
+
+    def __str__(self) -> str:
+        return self.name
 
     def nbytes(self, count: int) -> int:
         return -(-count // self.block_size) * self.block_bytes
 
     def decode(self, raw: Bytes) -> Floats:
         """Whole blocks as a flat array."""
-        if self.dtype is not None:
-            return raw.view(self.dtype).astype(np.float32, copy=False)
+        if self.name == "BF16":
+            return np.left_shift(raw.view(np.uint16), 16, dtype=np.uint32).view(np.float32)
+        if self.name in _FP8_VALUES:
+            return _FP8_VALUES[self.name][raw]
+        if self.number is not None:
+            return raw.view(self.number).astype(np.float32, copy=False)
         import gguf  # slow to import, and float files never need it
 
         blocks = raw.reshape(-1, self.block_bytes)
@@ -38,9 +64,9 @@ ENCODINGS = {
     for encoding in (
         Encoding("F32", 1, 4, np.float32),
         Encoding("F16", 1, 2, np.float16),
-        Encoding("BF16", 1, 2, ml_dtypes.bfloat16),
-        Encoding("F8_E4M3", 1, 1, ml_dtypes.float8_e4m3fn),
-        Encoding("F8_E5M2", 1, 1, ml_dtypes.float8_e5m2),
+        Encoding("BF16", 1, 2, "bfloat16"),
+        Encoding("F8_E4M3", 1, 1, "float8_e4m3fn"),
+        Encoding("F8_E5M2", 1, 1, "float8_e5m2"),
         Encoding("Q8_0", 32, 34),
         Encoding("Q5_0", 32, 22),
         Encoding("Q5_1", 32, 24),

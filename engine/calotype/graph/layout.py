@@ -10,8 +10,8 @@ from calotype.graph.steps import Lowered, Step, Value, round_up
 
 #: Every API can bind a buffer at a multiple of this.
 ALIGNMENT = 256
-#: Transfers are made in pieces of this size, two at a time.
-TRANSFER_PIECE = 16 << 20
+#: Transfers pass through buffers of this size: two going up, and one coming down.
+TRANSFER_PIECE, TRANSFER_BUFFERS = 16 << 20, 3
 
 
 def padded(nbytes: int) -> int:
@@ -26,7 +26,7 @@ class Target:
     half: bool  # stores activations as f16
     max_buffer: int
     holds_weights: bool  # False where weights are read from the mapped file
-    scratch_bytes: Callable[[Step], int] = lambda step: 0
+    scratch_for: Callable[[Step], Value | None] = lambda step: None
     control_bytes: Callable[[Schedule], int] = lambda schedule: 0
 
 
@@ -62,6 +62,11 @@ class Layout:
         body = self.schedule.instructions[self.schedule.body :]
         return sum(i.value.nbytes for i in body if isinstance(i, Load) and i.value.stored)
 
+    @property
+    def operations_per_run(self) -> float:
+        body = self.schedule.instructions[self.schedule.body :]
+        return sum(step.operations for step in body if isinstance(step, Step))
+
     def walk(self) -> Iterator[tuple[Instruction, Mapping[Value, int]]]:
         """Each instruction, with the buffer that holds each value at that moment."""
         arrivals = defaultdict(list)
@@ -77,7 +82,7 @@ def lay_out(
     lowered: Lowered, target: Target, streamed: Collection[Value] = (), room: int | None = None
 ) -> Layout:
     """Values share whole buffers: WebGPU lets no dispatch both read and write one."""
-    ordered = schedule(lowered, streamed=streamed, room=room, scratch_bytes=target.scratch_bytes)
+    ordered = schedule(lowered, streamed=streamed, room=room, scratch_for=target.scratch_for)
     buffer_of, buffers = share(ordered.stays)
     staging = target.control_bytes(ordered)
     return Layout(ordered, buffers, buffer_of, staging)

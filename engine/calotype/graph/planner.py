@@ -8,7 +8,15 @@ from dataclasses import dataclass
 from typing import Literal
 from weakref import WeakKeyDictionary
 
-from calotype.graph.layout import ALIGNMENT, TRANSFER_PIECE, Layout, Target, lay_out
+from calotype.graph.layout import (
+    ALIGNMENT,
+    TRANSFER_BUFFERS,
+    TRANSFER_PIECE,
+    Layout,
+    Target,
+    lay_out,
+    padded,
+)
 from calotype.graph.lowering import lower
 from calotype.graph.schedule import Load
 from calotype.graph.shards import Shard, pack, weights_of
@@ -42,7 +50,8 @@ class StagePlan:
 
     @property
     def staging(self) -> int:
-        return 2 * self.transfer_piece + sum(layout.staging for layout in self.layouts)
+        transfers = TRANSFER_BUFFERS * self.transfer_piece
+        return transfers + sum(layout.staging for layout in self.layouts)
 
     @property
     def total(self) -> int:
@@ -68,6 +77,7 @@ class _Variants:
         self.largest = max(step.output.nbytes for step in self.whole.steps)
         self.untiled = split(self.whole, limit=self.limit, band=self.limit)
         self.shards = pack(self.untiled, target.max_buffer) if target.holds_weights else []
+        self.largest_transfer = max([self.largest, *(shard.nbytes for shard in self.shards)])
         self._layouts: dict[tuple[int | None, frozenset[Shard]], Layout] = {}
 
     def layout(self, room: int | None, resident: Iterable[Shard]) -> Layout:
@@ -102,7 +112,8 @@ class Planner:
         variants = [self._variants[graph] for graph in graphs]
         shards = list(dict.fromkeys(shard for variant in variants for shard in variant.shards))
         piece = min(TRANSFER_PIECE, 1 << max(budget // 64, 4096).bit_length() - 1)
-        piece = min(piece, self.target.max_buffer // ALIGNMENT * ALIGNMENT)
+        largest = max((variant.largest_transfer for variant in variants), default=0)
+        piece = min(piece, padded(largest), self.target.max_buffer // ALIGNMENT * ALIGNMENT)
 
         def with_resident(room: int | None, resident: Sequence[Shard]) -> StagePlan:
             layouts = tuple(variant.layout(room, resident) for variant in variants)

@@ -47,15 +47,11 @@ def schedule(
     *,
     streamed: Collection[Value],
     room: int | None,
-    scratch_bytes: Callable[[Step], int],
+    scratch_for: Callable[[Step], Value | None],
 ) -> Schedule:
     """With `room`, values are parked on the host so that those alive take no more than that."""
     order, body = _ordered(lowered, hoist=room is None)
-    scratch = {
-        step: Value(1, size // 4)
-        for step in order
-        if isinstance(step, Step) and (size := scratch_bytes(step))
-    }
+    scratch = {step: value for step in lowered.steps if (value := scratch_for(step))}
     needs = [_needs(instruction, streamed, scratch) for instruction in order]
     uses: dict[Value, list[int]] = defaultdict(list)  # soonest last
     for position in reversed(range(len(order))):

@@ -125,6 +125,16 @@ class Step:
     def has(self, stage: str) -> bool:
         return stage in self.operands or stage in self.attributes
 
+    @property
+    def operations(self) -> float:
+        """Multiplications and additions, counting only those of matrix products."""
+        x, w = self.operands.get("x"), self.operands.get("w")
+        if self.kind == "matmul" and w:
+            return 2.0 * self.output.rows * w.rows * w.columns
+        if self.kind == "attention" and x and w:
+            return 4.0 * x.rows * x.columns * w.rows / int(self.attributes["items"])
+        return 0.0
+
 
 @dataclass(frozen=True)
 class Result:

@@ -1,7 +1,7 @@
 """Finds the devices, and opens the chosen one on the fastest path that works."""
 
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -9,8 +9,13 @@ import numpy as np
 import psutil
 
 from calotype.cpu.executor import CpuExecutor
-from calotype.errors import InputError
+from calotype.errors import DeviceError, InputError
+from calotype.gpu.adapters import Adapter, adapters
+from calotype.gpu.device import shared_device
+from calotype.gpu.executor import GpuExecutor
+from calotype.gpu.free_memory import memory_of
 from calotype.graph.executor import Executor
+from calotype.runtime.profiles import tested_tuning
 from calotype.runtime.reports import DeviceInfo
 
 Kernels = Literal["auto", "matrix", "portable"]
@@ -26,14 +31,79 @@ class OpenDevice:
     notices: list[str] = field(default_factory=list)
 
 
+def gpus() -> list[Adapter]:
+    """Best first. wgpu's list decides the numbering, so it holds with or without Dawn."""
+    return adapters("wgpu") or adapters("wgpudawn")
+
+
 def list_devices() -> list[DeviceInfo]:
-    return [_cpu_info()]
+    """Best first: numpy is faster than a software GPU."""
+    found = [_gpu_info(index, adapter) for index, adapter in enumerate(gpus())]
+    real = sum(info.kind != "software" for info in found)
+    return [*found[:real], _cpu_info(), *found[real:]]
+
+
+def paths(gpu: Adapter) -> Iterator[tuple[str, Adapter]]:
+    """The ways of computing on one GPU, fastest first."""
+    on_dawn = [twin for twin in adapters("wgpudawn") if twin.hardware == gpu.hardware]
+    yield from (("matrix", twin) for twin in on_dawn if twin.units)
+    yield from (("portable", twin) for twin in dict.fromkeys([gpu, *on_dawn]))
 
 
 def open_device(device: str | int, kernels: Kernels, max_buffer: int | None) -> OpenDevice:
-    if device not in ("auto", "cpu"):
-        raise InputError("No GPU was found.")
-    return OpenDevice(_cpu_info(), "cpu", CpuExecutor(max_buffer), _free_ram)
+    notices: list[str] = []
+    optional = device == "auto" and kernels == "auto"
+    for index, gpu in _candidates(device, optional):
+        for path, adapter in paths(gpu):
+            if kernels in ("auto", path):
+                try:
+                    return _open_gpu(index, adapter, path, max_buffer, notices)
+                except DeviceError as error:
+                    notices.append(f"The {path} kernels are not used on {gpu.name}: {error}")
+    if device == "cpu" or optional:
+        return OpenDevice(_cpu_info(), "cpu", CpuExecutor(max_buffer), _free_ram, notices=notices)
+    if notices:
+        raise DeviceError(" ".join([*notices, "Update the graphics driver, or use --device cpu."]))
+    raise InputError(
+        "--kernels matrix: the GPU has no usable matrix units, or wgpudawn is not installed. "
+        "Use --kernels auto."
+    )
+
+
+def _candidates(device: str | int, optional: bool) -> list[tuple[int, Adapter]]:
+    if device == "cpu":
+        return []
+    if isinstance(device, str) and device not in ("auto", "gpu"):
+        raise InputError(f"--device {device!r:.80}: use auto, cpu, gpu or a GPU's number.")
+    found = list(enumerate(gpus()))
+    if optional:
+        return [(index, gpu) for index, gpu in found if gpu.kind != "software"]
+    if not found:
+        raise InputError("No GPU was found. Install a graphics driver, or use --device cpu.")
+    if isinstance(device, str):
+        return found
+    if not 0 <= device < len(found):
+        raise InputError(f"--device {device}: there is no such GPU. `calotype devices` lists them.")
+    return [found[device]]
+
+
+def _open_gpu(
+    index: int, adapter: Adapter, path: str, max_buffer: int | None, notices: list[str]
+) -> OpenDevice:
+    device = shared_device(adapter, matrix=path == "matrix")
+    executor = GpuExecutor(device, tested_tuning(device), max_buffer)
+    return OpenDevice(
+        _gpu_info(index, adapter),
+        path,
+        executor,
+        lambda: memory_of(adapter, executor.ledger.total).free,
+        lambda: not device.lost,
+        notices,
+    )
+
+
+def _gpu_info(index: int, gpu: Adapter) -> DeviceInfo:
+    return DeviceInfo(index, gpu.name, gpu.kind, gpu.backend, gpu.driver, *memory_of(gpu, 0))
 
 
 def _free_ram() -> int:

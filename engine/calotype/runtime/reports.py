@@ -55,3 +55,14 @@ class Forecast:
     peak_bytes: int
     stages: tuple[StageForecast, ...]
     advice: str = ""  # why it streams or cannot run, and what to change
+
+
+@dataclass(frozen=True)
+class KernelTime:
+    """One launch of one kernel."""
+
+    kernel: str
+    sizes: str
+    seconds: float
+    operations: float
+    traffic: float  # bytes that it cannot avoid moving

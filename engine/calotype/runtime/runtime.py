@@ -1,6 +1,7 @@
 """Plans jobs for one device and runs their graphs, whatever goes wrong on the way."""
 
 import math
+import threading
 from collections.abc import Mapping, Sequence
 from typing import Literal
 from weakref import WeakKeyDictionary
@@ -11,6 +12,8 @@ import psutil
 from calotype.arrays import Floats, Shape
 from calotype.cpu.executor import CpuExecutor
 from calotype.errors import DeviceError, InputError
+from calotype.gpu.executor import GpuExecutor
+from calotype.gpu.profiler import timed_launches
 from calotype.graph.executor import Arrays, DeviceLost, Executor, OutOfMemory, Stop
 from calotype.graph.layout import Layout
 from calotype.graph.planner import Planner, StagePlan
@@ -18,7 +21,7 @@ from calotype.graph.tensor import Graph
 from calotype.runtime import job
 from calotype.runtime.devices import Kernels, OpenDevice, open_device
 from calotype.runtime.job import JobPlan, Stage
-from calotype.runtime.reports import DeviceInfo, MemoryUse
+from calotype.runtime.reports import DeviceInfo, KernelTime, MemoryUse
 
 _ATTEMPTS = 8
 _SHRINK = 0.8  # of what a plan took, after one of its allocations failed
@@ -27,7 +30,7 @@ _BUDGET_GRAIN = 128 << 20  # free memory drifts, and plans should not follow it
 
 
 class Runtime:
-    """One thread drives it; `usage` may be called from any."""
+    """One thread drives it; `usage` and `plan` may be called from any."""
 
     def __init__(
         self,
@@ -42,6 +45,7 @@ class Runtime:
         self._planner = Planner(self._executor.target)
         self._cpu = CpuExecutor()
         self._cpu_planner = Planner(self._cpu.target)
+        self._planning = threading.Lock()
         self._ceiling = math.inf  # learned from failed allocations
         self._job: JobPlan | None = None
         self._entered: dict[bool, StagePlan] = {}  # by whether it is placed on the CPU
@@ -83,16 +87,17 @@ class Runtime:
 
     def plan(self, stages: Sequence[Stage]) -> JobPlan:
         budget, ram = self._budget(), psutil.virtual_memory().available
-        plans = tuple(
-            self._cpu_planner.plan(stage.graphs, ram, stage.tiling)
-            if stage.on_cpu
-            else self._planner.plan(stage.graphs, budget, stage.tiling)
-            for stage in stages
-        )
+        with self._planning:
+            plans = tuple(
+                self._cpu_planner.plan(stage.graphs, ram, stage.tiling)
+                if stage.on_cpu
+                else self._planner.plan(stage.graphs, budget, stage.tiling)
+                for stage in stages
+            )
         forecast = job.forecast(
             stages,
             plans,
-            resident=self._executor.resident,
+            resident=list(self._executor.resident),
             budget=budget,
             max_buffer=self._executor.target.max_buffer,
             ram=ram,
@@ -116,6 +121,18 @@ class Runtime:
         self._check_shapes(graph, inputs)
         self._persist(graph, inputs, matrices)
         return results
+
+    def profile(self, graph: Graph) -> list[KernelTime]:
+        """The launches of a graph that has just run. The numpy path has none."""
+        executor, layout = self._enter(self._locate(graph)[1], graph)
+        if not isinstance(executor, GpuExecutor):
+            return []
+        timings = []
+        for launch, seconds in timed_launches(executor.programs[layout], executor.stream):
+            dispatch, share = launch.dispatch, launch.groups / launch.dispatch.groups
+            amounts = dispatch.operations * share, dispatch.traffic * share
+            timings.append(KernelTime(str(dispatch.kernel), dispatch.sizes, seconds, *amounts))
+        return timings
 
     def unload(self) -> None:
         self._executor.unload(list(self._executor.resident))

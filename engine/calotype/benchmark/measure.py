@@ -1,0 +1,70 @@
+"""Times the denoising step and the decode of one model, as a job runs them."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from calotype.families.base import Guides, Model
+from calotype.graph.planner import Tiling
+from calotype.graph.tensor import Graph
+from calotype.runtime import Runtime, Stage
+from calotype.runtime.reports import KernelTime, StageForecast
+
+_PROMPTS = ("a red fox reads by lamplight", "blurry")
+_WARM_UPS = 2  # streamed weights are pinned during the second run
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float  # the median of the warm runs
+    operations: float
+    memory: StageForecast
+    kernels: list[KernelTime]
+
+
+def measure(
+    runtime: Runtime,
+    model: Model,
+    side: int,
+    *,
+    cfg: bool,
+    repeats: int,
+    tiling: Tiling = "auto",
+    profile: bool = False,
+) -> dict[str, Timing]:
+    """Everything from the host's latent to the host's result is counted."""
+    text = model.text(_PROMPTS[: 1 + cfg])
+    shape = model.latent_shape(side, side)
+    denoiser, decoder = model.denoiser(text, shape), model.decoder(shape)
+    stages = [
+        Stage("text", text.graphs),
+        Stage("step", denoiser.graphs),
+        Stage("decode", [decoder.graph], tiling=tiling),
+    ]
+    plan = runtime.plan(stages)
+    runtime.begin(plan)
+    latent = np.random.default_rng(0).standard_normal(shape, np.float32)
+    denoise = denoiser.bind(runtime.run, text.encode(runtime.run), Guides())
+
+    def timed(number: int, graph: Graph, work: Callable[[], object]) -> Timing:
+        seconds = [_seconds(work) for _ in range(_WARM_UPS + repeats)]
+        return Timing(
+            statistics.median(seconds[_WARM_UPS:]),
+            plan.plans[number].layouts[0].operations_per_run,
+            plan.forecast.stages[number],
+            runtime.profile(graph) if profile else [],
+        )
+
+    return {
+        "step": timed(1, denoiser.graphs[0], lambda: denoise(latent, 0.7)),
+        "decode": timed(2, decoder.graph, lambda: decoder.apply(runtime.run, latent)),
+    }
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start

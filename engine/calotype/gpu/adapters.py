@@ -1,0 +1,112 @@
+"""The GPUs that the two WebGPU libraries can see."""
+
+import functools
+import importlib
+import logging
+import os
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, Literal
+
+Kind = Literal["discrete", "integrated", "software"]
+
+_KINDS: dict[str, Kind] = {"DiscreteGPU": "discrete", "CPU": "software"}
+_KIND_ORDER = ("discrete", "integrated", "software")
+#: One GPU is listed once for each API. OpenGL is left out: it lacks what the kernels need.
+_BACKEND_ORDER = ("Vulkan", "Metal", "D3D12")
+_DAWN_TOGGLES = [
+    "allow_unsafe_apis",
+    "vulkan_enable_f16_on_nvidia",
+    "use_vulkan_memory_model",
+    "disable_workgroup_init",
+    "disable_polyfills_on_integer_div_and_mod",
+]
+MATRIX_FEATURES = {"shader-f16", "subgroups", "chromium-experimental-subgroup-matrix"}
+
+
+@dataclass(frozen=True)
+class MatrixUnits:
+    size: int  # of the square f16 matrices, whose products are summed in f32
+    lanes: int  # threads in a subgroup
+
+    def __str__(self) -> str:
+        return f"on {self.size}³"
+
+
+@dataclass(frozen=True)
+class Adapter:
+    library: str
+    name: str
+    kind: Kind
+    backend: str
+    driver: str
+    hardware: tuple[int, int, int]  # vendor, device, and which of several such cards
+    units: MatrixUnits | None
+    position: int  # in the library's own list
+
+    def fresh_handle(self) -> Any:
+        """WebGPU lets an adapter's handle open only one device."""
+        return library(self.library).gpu.enumerate_adapters_sync()[self.position]
+
+
+def dawn_extras() -> ModuleType:
+    return importlib.import_module("wgpudawn.backends.dawn.extras")
+
+
+@functools.cache
+def library(name: str) -> ModuleType:
+    module = importlib.import_module(name)
+    logging.getLogger(name).setLevel(logging.CRITICAL)  # failures also arrive as exceptions
+    if name == "wgpudawn":
+        unchecked = [] if os.environ.get("CALOTYPE_CHECK_BOUNDS") else ["disable_robustness"]
+        dawn_extras().set_instance_extras(
+            backends=["Primary"],
+            enable_toggles=_DAWN_TOGGLES + unchecked,
+            disable_toggles=["timestamp_quantization"],
+        )
+    else:
+        extras = importlib.import_module("wgpu.backends.wgpu_native.extras")
+        extras.set_instance_extras(backends=["Primary"])
+    return module
+
+
+@functools.cache
+def adapters(library_name: str) -> list[Adapter]:
+    """Best first; none if the library is missing or cannot start."""
+    try:
+        handles = library(library_name).gpu.enumerate_adapters_sync()
+    except (ImportError, OSError, RuntimeError):
+        return []
+    found: list[Adapter] = []
+    for backend in _BACKEND_ORDER:
+        earlier = {adapter.hardware[:2] for adapter in found}
+        for position, handle in enumerate(handles):
+            info = handle.info
+            model = info["vendor_id"], info["device_id"]
+            if info["backend_type"] == backend and model not in earlier:
+                twins = sum(adapter.hardware[:2] == model for adapter in found)
+                found.append(
+                    Adapter(
+                        library_name,
+                        info["device"],
+                        _KINDS.get(info["adapter_type"], "integrated"),
+                        backend,
+                        info["description"],
+                        (*model, twins),
+                        _matrix_units(handle),
+                        position,
+                    )
+                )
+    return sorted(found, key=lambda adapter: _KIND_ORDER.index(adapter.kind))
+
+
+def _matrix_units(handle: Any) -> MatrixUnits | None:
+    if not set(handle.features) >= MATRIX_FEATURES:
+        return None
+    shapes = [
+        (shape["m"], shape["max_subgroup_size"])
+        for shape in dawn_extras().get_adapter_properties(handle)["subgroup_matrix_configs"]
+        if shape["m"] == shape["n"] == shape["k"] in (8, 16)
+        and (shape["component_type"], shape["result_component_type"]) == ("f16", "f32")
+    ]
+    return MatrixUnits(*max(shapes)) if shapes else None

@@ -1,0 +1,73 @@
+"""Buffers on the device, each counted in the ledger, and buffers in RAM that the GPU can reach."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from calotype.arrays import Bytes
+from calotype.gpu.adapters import dawn_extras
+from calotype.gpu.device import Device
+from calotype.graph.ledger import Category, Ledger
+
+
+class Region(NamedTuple):
+    buffer: Any
+    offset: int
+    size: int
+
+
+@dataclass(frozen=True)
+class HostBuffer:
+    """RAM; with a `buffer`, the GPU copies to and from it without the host's help."""
+
+    memory: Bytes
+    buffer: Any = None
+
+
+def host_mapped(device: Device, nbytes: int, usage: str) -> HostBuffer:
+    pages = dawn_extras().allocate_host_memory(device.handle, nbytes)
+    buffer = dawn_extras().create_buffer_from_host_memory(device.handle, pages, usage=usage)
+    return HostBuffer(np.frombuffer(pages, np.uint8), buffer)
+
+
+class Buffers:
+    """Buffers that are freed together."""
+
+    def __init__(self, device: Device, ledger: Ledger) -> None:
+        self._device, self._ledger = device, ledger
+        self._held: list[tuple[Any, Category | None, int]] = []
+
+    def create(self, category: Category, nbytes: int, usage: str, *, mapped: bool = False) -> Any:
+        buffer = self._device.handle.create_buffer(
+            size=nbytes, usage=usage, mapped_at_creation=mapped
+        )
+        self._keep(buffer, category, nbytes)
+        return buffer
+
+    def in_shared_memory(self, category: Category, nbytes: int) -> HostBuffer:
+        """Storage that the host fills in place, for a GPU whose memory is RAM."""
+        shared = host_mapped(self._device, nbytes, "STORAGE")
+        self._keep(shared.buffer, category, nbytes)
+        return shared
+
+    def in_ram(self, nbytes: int) -> HostBuffer:
+        if not self._device.maps_host_memory:
+            return HostBuffer(np.empty(nbytes, np.uint8))
+        pinned = host_mapped(self._device, nbytes, "COPY_SRC|COPY_DST")
+        self._keep(pinned.buffer, None, nbytes)
+        return pinned
+
+    def _keep(self, buffer: Any, category: Category | None, nbytes: int) -> None:
+        self._held.append((buffer, category, nbytes))
+        if category:
+            self._ledger.add(category, nbytes)
+
+    def free(self) -> None:
+        """No work that uses them may be submitted afterwards."""
+        while self._held:
+            buffer, category, nbytes = self._held.pop()
+            if not self._device.lost:
+                buffer.destroy()
+            if category:
+                self._ledger.remove(category, nbytes)

@@ -1,0 +1,101 @@
+"""An open GPU and its compiled kernels. Runtimes in one process share it."""
+
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from calotype.errors import DeviceError
+from calotype.gpu.adapters import MATRIX_FEATURES, Adapter, library
+from calotype.gpu.shaders import Dispatch, Kernel, source
+from calotype.graph.executor import DeviceLost, OutOfMemory, Stop, check
+
+#: Larger buffers gain nothing, and some drivers fail on them below their stated limit.
+_LARGEST_BUFFER = 1 << 30
+_USEFUL_FEATURES = {
+    "timestamp-query",
+    "host-mapped-pointer",
+    "implicit-device-synchronization",
+}
+_SHARED_MEMORY_FEATURES = {"mappable-primary-buffers", "buffer-map-extended-usages"}
+
+_open: dict[tuple[Adapter, bool], "Device"] = {}
+_opening = threading.Lock()
+
+
+def shared_device(adapter: Adapter, *, matrix: bool) -> "Device":
+    with _opening:
+        if (adapter, matrix) not in _open or _open[adapter, matrix].lost:
+            _open[adapter, matrix] = Device(adapter, matrix)
+        return _open[adapter, matrix]
+
+
+class Device:
+    def __init__(self, adapter: Adapter, matrix: bool) -> None:
+        self.adapter = adapter
+        self.api = library(adapter.library)
+        self.units = adapter.units if matrix else None
+        self.lost = False
+        # The portable kernels ask for no f16: they unpack it, which every adapter can.
+        wanted = _USEFUL_FEATURES | (MATRIX_FEATURES if matrix else set())
+        if adapter.kind != "discrete":
+            wanted |= _SHARED_MEMORY_FEATURES
+        with self.faults():
+            handle = adapter.fresh_handle()
+            self.features = wanted & set(handle.features)
+            self.handle = handle.request_device_sync(
+                required_features=sorted(self.features), required_limits=dict(handle.limits)
+            )
+        limits = self.handle.limits
+        self.workgroup_bytes: int = limits["max-compute-workgroup-storage-size"]
+        self.max_buffer: int = min(
+            limits["max-buffer-size"], limits["max-storage-buffer-binding-size"], _LARGEST_BUFFER
+        )
+        self.maps_storage = bool(self.features & _SHARED_MEMORY_FEATURES)
+        self.maps_host_memory = "host-mapped-pointer" in self.features
+        self._layouts: dict[int, Any] = {}
+        self._pipelines: dict[Kernel, Any] = {}
+
+    @contextmanager
+    def faults(self) -> Iterator[None]:
+        """Sorts the libraries' errors into those that the runtime can recover from."""
+        try:
+            yield
+        except (self.api.GPUError, self.api.GPUPipelineError, RuntimeError) as error:
+            text = str(error)
+            if isinstance(error, self.api.GPUOutOfMemoryError) or "Not enough memory" in text:
+                raise OutOfMemory(f"{self.adapter.name} ran out of memory.") from error
+            # After any other fault, a submission could abort the process.
+            self.lost = True
+            if any(sign in text.lower() for sign in ("lost", "destroyed", "could not map")):
+                raise DeviceLost(f"{self.adapter.name} stopped responding.") from error
+            raise DeviceError(f"{self.adapter.name} reported an error: {text}") from error
+
+    def layout(self, operands: int) -> Any:
+        """Parameters, overflow flags, the output, and that many operands."""
+        if operands not in self._layouts:
+            kinds = ["uniform", "storage", "storage", *["read-only-storage"] * operands]
+            stage = self.api.ShaderStage.COMPUTE
+            self._layouts[operands] = self.handle.create_bind_group_layout(
+                entries=[
+                    {"binding": number, "visibility": stage, "buffer": {"type": kind}}
+                    for number, kind in enumerate(kinds)
+                ]
+            )
+        return self._layouts[operands]
+
+    def compile(self, dispatches: Iterable[Dispatch], stop: Stop) -> dict[Kernel, Any]:
+        """Dawn compiles on several threads, so everything is requested before anything is awaited."""
+        promises = {}
+        for dispatch in dispatches:
+            if dispatch.kernel not in self._pipelines and dispatch.kernel not in promises:
+                check(stop)
+                layouts = [self.layout(len(dispatch.operands))]
+                module = self.handle.create_shader_module(code=source(dispatch))
+                promises[dispatch.kernel] = self.handle.create_compute_pipeline_async(
+                    layout=self.handle.create_pipeline_layout(bind_group_layouts=layouts),
+                    compute={"module": module, "entry_point": "main"},
+                )
+        for kernel, promise in promises.items():
+            self._pipelines[kernel] = promise.sync_wait()
+        return self._pipelines

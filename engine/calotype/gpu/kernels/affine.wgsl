@@ -1,0 +1,37 @@
+// Group norm's scale and shift for one octet of channels, from the moments in x.
+// 32 threads a channel add up its whole group. w and v are the norm's weight and bias.
+{% from "entry.wgsl" import entry %}
+{% include "prelude.wgsl" %}
+
+var<workgroup> partial: array<vec2f, 256>;
+var<workgroup> results: array<vec2f, 8>;
+
+fn work(group: u32, thread: u32) {
+    let padded = p.out.columns / 2u;
+    let item = group / (padded / 8u);
+    let column = group % (padded / 8u) * 8u;
+    let channel = min(column + thread / 32u, p.w.columns - 1u);
+    let first = channel / p.group_size * p.group_size;
+    var sums = vec2f();
+    for (var n = thread % 32u; n < p.chunks * p.group_size; n += 32u) {
+        let at = index_x(item * p.chunks + n / p.group_size, first + n % p.group_size);
+        sums += bitcast<vec2f>(vec2u(x[at / 4u][at % 4u], x[(at + padded) / 4u][at % 4u]));
+    }
+    partial[thread] = sums;
+    workgroupBarrier();
+    if thread % 32u == 0u {
+        for (var lane = 1u; lane < 32u; lane++) {
+            sums += partial[thread + lane];
+        }
+        let means = sums / (f32(p.pixels) * f32(p.group_size));
+        let mean = means.x * p.centre;
+        let scale = number_w(0u, channel) * inverseSqrt(abs(means.y - mean * mean) + p.eps);
+        results[thread / 32u] = vec2f(scale, number_v(0u, channel) - mean * scale);
+    }
+    workgroupBarrier();
+    if thread < 2u {
+        store(item, thread * padded + column, Octet({% for n in range(8) %}results[{{ n }}][thread], {% endfor %}));
+    }
+}
+
+{{ entry(256) }}

@@ -1,0 +1,63 @@
+// What both attention kernels share: who computes what, and how scores are biased and masked.
+// x holds the queries, w the keys and v the values. Scores are in units of log 2.
+
+const LOG2_E = 1.442695;
+const HIDDEN = -1e36;
+
+struct Share {
+    first_query: u32,  // within the batch item
+    head: u32,
+    first_value: u32,  // a wide head's values are shared among several workgroups
+    query_row: u32,    // where the batch item begins
+    key_row: u32,
+    key_column: u32,
+}
+
+fn share_of(group: u32) -> Share {
+    let blocks = (p.rows + {{ tile.queries - 1 }}u) / {{ tile.queries }}u;
+    let slices = (p.width + {{ tile.values - 1 }}u) / {{ tile.values }}u;
+    let head = group / (blocks * slices) % p.heads;
+    let item = group / (blocks * slices * p.heads);
+    return Share(
+        group % blocks * {{ tile.queries }}u,
+        head,
+        group / blocks % slices * {{ tile.values }}u,
+        item * p.rows,
+        item * p.keys,
+        head / (p.x.columns / p.w.columns) * p.width,
+    );
+}
+
+fn score_scale() -> f32 {
+    return p.scale * LOG2_E * p.x.scale * p.w.scale;
+}
+
+// The scores of one query for keys key..key+7.
+fn biased(unbiased: Octet, head: u32, query: u32, key: u32) -> Octet {
+    var scores = unbiased;
+    let position = min(query, p.rows - 1u) + p.first_query;
+{% if key_bias %}
+    scores += load_key_bias(0u, p.first_key + select(0u, key, key < p.keys)) * LOG2_E;
+{% endif %}
+{% if offset_bias %}
+    {% for n in range(8) %}
+    let offset{{ n }} = p.first_key + min(key + {{ n }}u, p.keys - 1u) + p.queries - 1u - position;
+    scores[{{ n // 4 }}][{{ n % 4 }}] += number_offset_bias(head, offset{{ n }}) * LOG2_E;
+    {% endfor %}
+{% endif %}
+{% if causal %}
+    scores = first_of(scores, i32(position + 1u) - i32(p.first_key + key), -1e30);
+{% endif %}
+    return scores;
+}
+
+fn store_attended(share: Share, query: u32, value: u32, sums: Octet, top: f32, total: f32) {
+    let column = share.first_value + value;
+    if query < p.rows && column < p.width {
+        let row = share.query_row + query;
+        store(row, share.head * p.width + column, sums * (p.v.scale / total));
+        if p.partial != 0u && column == 0u {
+            store(row, p.x.columns + share.head * 8u, splat(top + log2(total)));
+        }
+    }
+}

@@ -1,0 +1,222 @@
+"""A layout bound to buffers and pipelines, ready to be replayed."""
+
+import math
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from calotype.gpu.buffers import Buffers, HostBuffer, Region
+from calotype.gpu.dispatches import dispatches
+from calotype.gpu.shaders import PARAMETER_BYTES, Dispatch, parameters
+from calotype.gpu.stream import SUBMISSION_SECONDS, Stream
+from calotype.gpu.tiles import Tuning
+from calotype.gpu.weights import WeightStore
+from calotype.graph.executor import Arrays, Prologue, fed
+from calotype.graph.layout import ALIGNMENT, Layout
+from calotype.graph.ledger import Ledger
+from calotype.graph.schedule import Load, Schedule, Store
+from calotype.graph.steps import Step, Value, View, round_up
+
+_MOST_GROUPS = 65535
+_LARGEST_HALF = 65504.0
+_SPARE_BITS = 3  # left above a value that overflowed, since later steps may go higher
+_MOST_REPEATS = 24
+
+
+class Launch(NamedTuple):
+    """A range of one dispatch's workgroups."""
+
+    dispatch: Dispatch
+    first_group: int
+    groups: int
+    seconds: float
+    pipeline: Any = None
+    bindings: Any = None
+
+
+class Transfer(NamedTuple):
+    instruction: Load | Store
+    buffer: Any
+
+
+def launches(step: Step, schedule: Schedule, tuning: Tuning) -> Iterator[Launch]:
+    """Cut so that none takes much longer than a submission should, however slow the GPU."""
+    for dispatch in dispatches(step, tuning, schedule.scratch.get(step)):
+        rate = tuning.rate / (2 if step.kind == "attention" else 1)
+        seconds = dispatch.operations / rate + dispatch.traffic / tuning.bandwidth
+        fitting = int(dispatch.groups * SUBMISSION_SECONDS / seconds)
+        length = min(max(fitting, tuning.speeds[0].concurrent), _MOST_GROUPS)
+        for first in range(0, dispatch.groups, length):
+            groups = min(length, dispatch.groups - first)
+            yield Launch(dispatch, first, groups, seconds * groups / dispatch.groups)
+
+
+def control_bytes(schedule: Schedule, tuning: Tuning) -> int:
+    """What a program allocates besides its values."""
+    steps = [step for step in schedule.instructions if isinstance(step, Step)]
+    count = sum(1 for step in steps for _ in launches(step, schedule, tuning))
+    return count * PARAMETER_BYTES + _flag_bytes(count) + ALIGNMENT
+
+
+def _flag_bytes(launch_count: int) -> int:
+    return round_up(4 * launch_count, ALIGNMENT)
+
+
+class Program:
+    def __init__(
+        self, layout: Layout, stream: Stream, weights: WeightStore, ledger: Ledger
+    ) -> None:
+        self.layout, self.prologue = layout, Prologue(layout)
+        self.commands: list[Launch | Transfer] = []
+        self.body = 0
+        self._stream, self._weights = stream, weights
+        self._buffers = Buffers(stream.device, ledger)
+        self._launches: list[Launch] = []
+        self._parking: list[HostBuffer] = []
+        self._headrooms: dict[Value, int] = {}
+        self._parameters_are_current = False
+
+    def bind(self, tuning: Tuning, resident: Mapping[Hashable, Region]) -> None:
+        device, create, schedule = self._stream.device, self._buffers.create, self.layout.schedule
+        steps = (step for step in schedule.instructions if isinstance(step, Step))
+        planned = {step: list(launches(step, schedule, tuning)) for step in steps}
+        self._launches = [launch for some in planned.values() for launch in some]
+        count = len(self._launches)
+        pipelines = device.compile((each.dispatch for each in self._launches), self._stream.stop)
+
+        self._parameters = create("staging", count * PARAMETER_BYTES, "UNIFORM|COPY_DST")
+        self._flags = create("staging", _flag_bytes(count), "STORAGE|COPY_SRC|COPY_DST")
+        nothing = Region(create("staging", ALIGNMENT, "STORAGE"), 0, ALIGNMENT)
+        working = [
+            Region(create("working", size, "STORAGE|COPY_SRC|COPY_DST"), 0, size)
+            for size in self.layout.buffers
+        ]
+        self._parking = [self._buffers.in_ram(size) for size in self.layout.parking[1]]
+
+        def region(view: View | None, where: Mapping[Value, int]) -> Region:
+            if view is None:
+                return nothing
+            if view.value in where:
+                return working[where[view.value]]
+            assert view.value.stored is not None
+            return resident[view.value.stored.identity]
+
+        offset = 0
+        for position, (instruction, where) in enumerate(self.layout.walk()):
+            if position == schedule.body:
+                self.body = len(self.commands)
+            if not isinstance(instruction, Step):
+                self.commands.append(
+                    Transfer(instruction, working[where[instruction.value]].buffer)
+                )
+                continue
+            for launch in planned[instruction]:
+                views = launch.dispatch.output, *launch.dispatch.operands.values()
+                regions = [
+                    Region(self._parameters, offset, PARAMETER_BYTES),
+                    Region(self._flags, 0, _flag_bytes(count)),
+                    *(region(view, where) for view in views),
+                ]
+                bindings = device.handle.create_bind_group(
+                    layout=device.layout(len(views) - 1),
+                    entries=[
+                        {"binding": n, "resource": r._asdict()} for n, r in enumerate(regions)
+                    ],
+                )
+                pipeline = pipelines[launch.dispatch.kernel]
+                self.commands.append(launch._replace(pipeline=pipeline, bindings=bindings))
+                offset += PARAMETER_BYTES
+
+    def start_job(self) -> None:
+        self.prologue.forget()
+        if self._headrooms:
+            self._headrooms, self._parameters_are_current = {}, False
+
+    def run(self, inputs: Arrays, results: Arrays) -> None:
+        """Repeats with more headroom for any value that overflowed f16, which is rare."""
+        for _ in range(_MOST_REPEATS):
+            if not self._parameters_are_current:
+                self.write_parameters()
+            start = self.body if self.prologue.is_current(inputs) else 0
+            self.prologue.forget()
+            self._stream.encoder().clear_buffer(self._flags)
+            self._replay(self.commands[start:], inputs, results)
+            peaks = np.empty(len(self._launches), np.float32)
+            self._stream.download(self._flags, peaks.view(np.uint8))
+            if not peaks.any():
+                self.prologue.remember(inputs)
+                return
+            if not np.isfinite(peaks).all():
+                break
+            self._make_headroom(
+                {self._launches[n].dispatch.output.value: peaks[n] for n in _rising(peaks)}
+            )
+        for result in results.values():
+            result.fill(np.nan)
+
+    def _make_headroom(self, peaks: Mapping[Value, float]) -> None:
+        for value, peak in peaks.items():
+            more = math.ceil(math.log2(peak / _LARGEST_HALF)) + _SPARE_BITS
+            self._headrooms[value] = self._headrooms.get(value, value.headroom) + more
+        self._parameters_are_current = False
+
+    def write_parameters(self) -> None:
+        packed = b"".join(
+            parameters(launch.dispatch, launch.first_group, slot, self._headrooms)
+            for slot, launch in enumerate(self._launches)
+        )
+        self._stream.upload(np.frombuffer(packed, np.uint8), self._parameters)
+        self._stream.submit()
+        self._parameters_are_current = True
+
+    def _replay(self, commands: list[Launch | Transfer], inputs: Arrays, results: Arrays) -> None:
+        dispatch = self._stream.dispatch
+        for command in commands:
+            if isinstance(command, Launch):
+                dispatch(command.pipeline, command.bindings, command.groups, command.seconds)
+            elif isinstance(command.instruction, Load):
+                self._load(command.instruction.value, command.buffer, inputs)
+            else:
+                self._store(command.instruction, command.buffer, results)
+
+    def _load(self, value: Value, buffer: Any, inputs: Arrays) -> None:
+        if value.stored:
+            self._weights.stream(value.stored, buffer, self._stream)
+        elif value.feed:
+            rows = fed(value, inputs)
+            if value.pitch > value.columns:
+                rows = np.pad(rows, [(0, 0), (0, value.pitch - value.columns)])
+            self._stream.upload(np.ascontiguousarray(rows, np.float32).view("u1").ravel(), buffer)
+        elif (parked := self._parked(value)).buffer:
+            self._stream.copy(parked.buffer, 0, buffer, 0, value.nbytes)
+        else:
+            self._stream.upload(parked.memory[: value.nbytes], buffer)
+
+    def _store(self, store: Store, buffer: Any, results: Arrays) -> None:
+        value = store.value
+        if store.result:
+            target = results[store.result.name][store.result.first_row :][: value.rows]
+            rows = (
+                target
+                if value.pitch == value.columns
+                else np.empty((value.rows, value.pitch), "f4")
+            )
+            self._stream.download(buffer, rows.view(np.uint8).reshape(-1))
+            if rows is not target:
+                target[:] = rows[:, : value.columns]
+        elif (parked := self._parked(value)).buffer:
+            self._stream.copy(buffer, 0, parked.buffer, 0, value.nbytes)
+        else:
+            self._stream.download(buffer, parked.memory[: value.nbytes])
+
+    def _parked(self, value: Value) -> HostBuffer:
+        return self._parking[self.layout.parking[0][value]]
+
+    def free(self) -> None:
+        self._buffers.free()
+
+
+def _rising(peaks: Any) -> list[int]:
+    """The launches that overflowed, the highest last."""
+    return sorted(np.flatnonzero(peaks).tolist(), key=peaks.__getitem__)

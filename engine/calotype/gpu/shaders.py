@@ -1,0 +1,116 @@
+"""Kernels as WGSL text, and their parameters as bytes. One description makes both."""
+
+import functools
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import jinja2
+
+from calotype.graph.activations import Activation
+from calotype.graph.steps import Step, Value, View
+
+TEMPLATES = Path(__file__).with_name("kernels")
+#: Room for the parameters of one dispatch.
+PARAMETER_BYTES = 512
+_NO_ACTIVATION = Activation(0.0, reach=0.0)
+_OPERAND = struct.Struct("<5If8x")
+
+
+class Kernel(NamedTuple):
+    """One compiled variant of a template. Sizes are never part of it."""
+
+    template: str
+    options: tuple[tuple[str, object], ...] = ()
+
+    def __str__(self) -> str:
+        shown = (name if value is True else str(value) for name, value in self.options if value)
+        return " ".join([self.template, *shown])
+
+
+def kernel(template: str, **options: object) -> Kernel:
+    return Kernel(template, tuple(options.items()))
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    kernel: Kernel
+    groups: int
+    output: View
+    operands: Mapping[str, View | None]  # in the order of their bindings
+    numbers: Mapping[str, int | float]  # "rows" is always among them
+    activations: Mapping[str, Activation | None] = field(default_factory=dict)
+    operations: float = 0.0
+
+    @property
+    def sizes(self) -> str:
+        views = [self.output, *filter(None, map(self.operands.get, "xw"))]
+        return ", ".join(f"{view.rows}×{view.columns}" for view in views)
+
+    @property
+    def traffic(self) -> int:
+        """Bytes that it cannot avoid moving."""
+        views = [self.output, *filter(None, self.operands.values())]
+        return sum(view.value.encoding.nbytes(view.rows * view.columns) for view in views)
+
+
+def epilogue_operands(step: Step | None) -> dict[str, View | None]:
+    return {name: step and step.operands.get(name) for name in ("bias", "gate", "residual")}
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.FileSystemLoader(TEMPLATES),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+
+
+def source(dispatch: Dispatch) -> str:
+    options = dict(dispatch.kernel.options)
+    fields = [
+        *((name, "Operand") for name in ("out", *dispatch.operands)),
+        *((name, "Activation") for name in dispatch.activations),
+        ("first_group", "u32"),
+        ("overflow_slot", "u32"),
+        *((name, "f32" if isinstance(n, float) else "u32") for name, n in dispatch.numbers.items()),
+    ]
+    # Encodings narrower than f16 are read word by word.
+    encoding = options.get("encoding")
+    by_word = getattr(encoding, "name", "F16") not in ("F32", "F16", "BF16")
+    operands = [(n, "u32" if n == "w" and by_word else "vec4u") for n in dispatch.operands]
+    template = _templates().get_template(f"{dispatch.kernel.template}.wgsl")
+    return template.render(options, fields=fields, operands=operands)
+
+
+def parameters(
+    dispatch: Dispatch, first_group: int, overflow_slot: int, headrooms: Mapping[Value, int]
+) -> bytes:
+    def scale(value: Value) -> float:
+        if value.stored:
+            return value.stored.factor()
+        return 2.0 ** headrooms.get(value, value.headroom) if value.half else 1.0
+
+    def describe(view: View | None, scale: float, repeats: int = 1) -> bytes:
+        if view is None:
+            return bytes(_OPERAND.size)
+        value = view.value
+        offset, half = view.row * value.pitch + view.column, value.encoding.name == "F16"
+        return _OPERAND.pack(offset, value.pitch, view.columns, repeats, half, scale)
+
+    rows = int(dispatch.numbers["rows"])
+    parts = [describe(dispatch.output, 1 / scale(dispatch.output.value))]
+    parts += [
+        describe(view, scale(view.value), rows // view.rows) if view else describe(None, 0)
+        for view in dispatch.operands.values()
+    ]
+    parts += [struct.pack("<8f", *(f or _NO_ACTIVATION)) for f in dispatch.activations.values()]
+    layout = "".join("f" if isinstance(n, float) else "I" for n in dispatch.numbers.values())
+    parts.append(
+        struct.pack(f"<2I{layout}", first_group, overflow_slot, *dispatch.numbers.values())
+    )
+    return b"".join(parts).ljust(PARAMETER_BYTES, b"\0")

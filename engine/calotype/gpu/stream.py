@@ -1,0 +1,133 @@
+"""Feeds work to the GPU in short submissions, and moves bytes to and from it.
+
+Short submissions keep a driver's watchdog quiet and bound the time that Stop takes.
+"""
+
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from calotype.arrays import Bytes
+from calotype.gpu.buffers import Buffers
+from calotype.gpu.device import Device
+from calotype.graph.executor import Stop, check
+from calotype.graph.ledger import Ledger
+from calotype.graph.steps import round_up
+
+SUBMISSION_SECONDS = 0.04
+_IN_FLIGHT_SECONDS = 2 * SUBMISSION_SECONDS
+#: The GPU should start while Python is still recording.
+_FIRST_DISPATCHES, _MOST_DISPATCHES = 16, 128
+_COPY_RATE = 5e9
+
+
+class Stream:
+    def __init__(self, device: Device, ledger: Ledger, piece: int) -> None:
+        self.device, self.piece = device, piece
+        self.stop: Stop = lambda: False
+        self._buffers = Buffers(device, ledger)
+        self._up: deque[Any] = deque()
+        self._down: Any = None
+        self._filled: int | None = None  # of the first upward buffer, while it is mapped
+        self._encoder: Any = None
+        self._pass: Any = None
+        self._pipeline: Any = None
+        self._seconds, self._dispatches = 0.0, 0
+        self._in_flight: deque[tuple[float, Any]] = deque()
+
+    def allocate(self) -> None:
+        create = self._buffers.create
+        self._up.extend(create("staging", self.piece, "MAP_WRITE|COPY_SRC") for _ in range(2))
+        self._down = create("staging", self.piece, "MAP_READ|COPY_DST")
+
+    def dispatch(self, pipeline: Any, bindings: Any, groups: int, seconds: float) -> None:
+        most = _MOST_DISPATCHES if self._in_flight else _FIRST_DISPATCHES
+        if self._seconds + seconds > SUBMISSION_SECONDS or self._dispatches >= most:
+            self.submit()
+        if self._pass is None:
+            self._pass, self._pipeline = self.encoder().begin_compute_pass(), None
+        if pipeline is not self._pipeline:
+            self._pass.set_pipeline(pipeline)
+            self._pipeline = pipeline
+        self._pass.set_bind_group(0, bindings)
+        self._pass.dispatch_workgroups(groups)
+        self._seconds += seconds
+        self._dispatches += 1
+
+    def encoder(self) -> Any:
+        """The open encoder, outside any pass."""
+        if self._pass is not None:
+            self._pass.end()
+            self._pass = None
+        if self._encoder is None:
+            self._encoder = self.device.handle.create_command_encoder()
+        return self._encoder
+
+    def copy(self, source: Any, start: int, target: Any, offset: int, nbytes: int) -> None:
+        self.encoder().copy_buffer_to_buffer(source, start, target, offset, round_up(nbytes, 4))
+        self._seconds += nbytes / _COPY_RATE
+
+    def upload(self, data: Bytes, target: Any, offset: int = 0) -> None:
+        while len(data):
+            if self._filled == self.piece:
+                self.submit()
+            if self._filled is None:
+                self._up[0].map_sync("WRITE")
+                self._filled = 0
+            part = data[: self.piece - self._filled]
+            self._up[0].write_mapped(part, self._filled)
+            self.copy(self._up[0], self._filled, target, offset, len(part))
+            self._filled += round_up(len(part), 8)
+            data, offset = data[len(part) :], offset + len(part)
+
+    def download(self, source: Any, into: Bytes) -> None:
+        for start in range(0, len(into), self.piece):
+            part = into[start : start + self.piece]
+            self.copy(source, start, self._down, 0, len(part))
+            self.submit()
+            self.wait()
+            self._down.map_sync("READ_NOSYNC")
+            size = round_up(len(part), 4)
+            part[:] = np.frombuffer(self._down.read_mapped(0, size, copy=False), "u1")[: len(part)]
+            self._down.unmap()
+
+    def submit(self) -> None:
+        if self._encoder is None:
+            return
+        commands = self.encoder().finish()
+        seconds = self._seconds
+        self._reset()
+        self.wait(_IN_FLIGHT_SECONDS - seconds)
+        queue = self.device.handle.queue
+        queue.submit([commands])
+        self._in_flight.append((seconds, queue.on_submitted_work_done_async()))
+
+    def wait(self, leaving: float = -1.0) -> None:
+        """Until no more than `leaving` seconds of work are in flight."""
+        check(self.stop)
+        while self._in_flight and sum(seconds for seconds, _ in self._in_flight) > leaving:
+            self._in_flight.popleft()[1].sync_wait()
+            check(self.stop)
+
+    def finish(self) -> None:
+        self.submit()
+        self.wait()
+
+    def abandon(self) -> None:
+        """Drops what was recorded and waits for what was submitted."""
+        if not self.device.lost:
+            if self._encoder is not None:
+                self.encoder()
+            self._reset()
+            while self._in_flight:
+                self._in_flight.popleft()[1].sync_wait()
+
+    def _reset(self) -> None:
+        if self._filled is not None:
+            self._up[0].unmap()
+            self._up.rotate()
+        self._encoder, self._filled, self._seconds, self._dispatches = None, None, 0.0, 0
+
+    def close(self) -> None:
+        self._buffers.free()

@@ -1,0 +1,109 @@
+"""Weights on their way to the device: resident shards, and tensors that stream on every run.
+
+Both hold the bytes of the file as they are. Once copied, the file's pages are released.
+"""
+
+from collections.abc import Collection, Hashable, Iterator
+from typing import Any
+
+import psutil
+
+from calotype.arrays import Bytes
+from calotype.formats.tensors import StoredTensor
+from calotype.gpu.buffers import Buffers, HostBuffer, Region
+from calotype.gpu.device import Device
+from calotype.gpu.stream import Stream
+from calotype.graph.executor import check
+from calotype.graph.layout import TRANSFER_PIECE, padded
+from calotype.graph.ledger import Ledger
+from calotype.graph.shards import Shard
+
+#: Streamed weights are pinned in RAM only while this share of it stays free.
+_SPARE_RAM = 0.25
+
+
+class WeightStore:
+    def __init__(self, device: Device, ledger: Ledger) -> None:
+        self._device, self._ledger = device, ledger
+        self.shards: dict[Shard, tuple[Buffers, Any]] = {}
+        self._streamed: set[Hashable] = set()
+        self._pinned: dict[Hashable, tuple[Buffers, HostBuffer]] = {}
+
+    def regions(self, shards: Collection[Shard]) -> dict[Hashable, Region]:
+        return {
+            stored.identity: Region(self.shards[shard][1], offset, padded(stored.nbytes))
+            for shard in shards
+            for offset, stored in shard.tensors
+        }
+
+    def load(self, shard: Shard, stream: Stream) -> None:
+        if shard in self.shards:
+            return
+        owner = Buffers(self._device, self._ledger)
+        try:
+            self.shards[shard] = owner, self._filled(shard, owner, stream)
+        except BaseException:
+            owner.free()
+            raise
+
+    def _filled(self, shard: Shard, owner: Buffers, stream: Stream) -> Any:
+        pieces = (
+            (offset + start, data)
+            for offset, stored in shard.tensors
+            for start, data in _pieces(stored)
+            if check(stream.stop) is None
+        )
+        if self._device.maps_storage and self._device.maps_host_memory:
+            shared = owner.in_shared_memory("weights", shard.nbytes)
+            for offset, data in pieces:
+                shared.memory[offset : offset + len(data)] = data
+            return shared.buffer
+        if self._device.maps_storage:
+            buffer = owner.create("weights", shard.nbytes, "STORAGE|MAP_WRITE", mapped=True)
+            for offset, data in pieces:
+                buffer.write_mapped(data, offset)
+            buffer.unmap()
+            return buffer
+        buffer = owner.create("weights", shard.nbytes, "STORAGE|COPY_DST")
+        for offset, data in pieces:
+            stream.upload(data, buffer, offset)
+        stream.submit()  # so that no Stop can leave the shard half filled
+        return buffer
+
+    def stream(self, stored: StoredTensor, target: Any, stream: Stream) -> None:
+        """A weight that comes a second time is pinned, which makes the copy many times faster."""
+        identity = stored.identity
+        if identity in self._streamed and identity not in self._pinned and self._can_pin(stored):
+            owner = Buffers(self._device, self._ledger)
+            pinned = owner.in_ram(padded(stored.nbytes))
+            for start, data in _pieces(stored):
+                pinned.memory[start : start + len(data)] = data
+            self._pinned[identity] = owner, pinned
+        self._streamed.add(identity)
+        if identity in self._pinned:
+            stream.copy(self._pinned[identity][1].buffer, 0, target, 0, stored.nbytes)
+        else:
+            stream.upload(stored.raw(), target)
+
+    def _can_pin(self, stored: StoredTensor) -> bool:
+        # With shared memory, a pinned copy would take the very memory that streaming saves.
+        if not self._device.maps_host_memory or self._device.maps_storage:
+            return False
+        ram = psutil.virtual_memory()
+        return ram.available - stored.nbytes > ram.total * _SPARE_RAM
+
+    def evict(self, shards: Collection[Shard]) -> None:
+        for shard in shards:
+            self.shards.pop(shard)[0].free()
+
+    def unpin(self) -> None:
+        self._streamed.clear()
+        while self._pinned:
+            self._pinned.popitem()[1][0].free()
+
+
+def _pieces(stored: StoredTensor) -> Iterator[tuple[int, Bytes]]:
+    for start in range(0, stored.nbytes, TRANSFER_PIECE):
+        size = min(TRANSFER_PIECE, stored.nbytes - start)
+        yield start, stored.source.read(stored.offset + start, size)
+        stored.source.release(stored.offset + start, size)

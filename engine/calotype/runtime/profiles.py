@@ -1,0 +1,55 @@
+"""Self-tests and tunes a device once, and remembers the outcome by adapter and driver."""
+
+import hashlib
+import json
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from calotype import locations
+from calotype.errors import DeviceError
+from calotype.gpu import shaders
+from calotype.gpu.device import Device
+from calotype.gpu.executor import GpuExecutor
+from calotype.gpu.tiles import Speed, Tuning, matmul_tiles
+from calotype.gpu.tuning import tune, untuned
+from calotype.runtime.self_test import self_test
+
+_VERSION = 1
+
+
+def tested_tuning(device: Device, *, afresh: bool = False) -> Tuning:
+    """Raises DeviceError if the device fails the self-test. Only a pass is remembered."""
+    path = _path(device)
+    if not afresh:
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            return _decoded(device, json.loads(path.read_bytes()))
+    if problem := self_test(GpuExecutor(device, untuned(device))):
+        raise DeviceError(f"they failed the self-test ({problem}).")
+    tuning = tune(device)
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(_encoded(device, tuning)))
+    return tuning
+
+
+def _path(device: Device) -> Path:
+    """A new driver or new kernels are tested and measured again."""
+    tiles = matmul_tiles(device.units, device.workgroup_bytes)
+    digest = hashlib.sha256(repr((_VERSION, device.adapter, device.units, tiles)).encode())
+    for template in sorted(shaders.TEMPLATES.iterdir()):
+        digest.update(template.read_bytes())
+    return locations.cache_folder() / "tuning" / f"{digest.hexdigest()[:16]}.json"
+
+
+def _encoded(device: Device, tuning: Tuning) -> dict[str, object]:
+    tiles = matmul_tiles(device.units, device.workgroup_bytes)
+    speeds = [[tiles.index(speed.tile), speed.rate, speed.concurrent] for speed in tuning.speeds]
+    return {"version": _VERSION, "speeds": speeds, "bandwidth": tuning.bandwidth}
+
+
+def _decoded(device: Device, stored: dict[str, Any]) -> Tuning:
+    tiles = matmul_tiles(device.units, device.workgroup_bytes)
+    speeds = tuple(Speed(tiles[tile], rate, count) for tile, rate, count in stored["speeds"])
+    return replace(untuned(device), speeds=speeds, bandwidth=stored["bandwidth"])
