@@ -236,6 +236,9 @@ def test_embeddings_are_told_apart(tensors, tmp_path):
         ({UNET + "time_embed.cond_proj.weight": zeros(16, 256)}, "latent consistency"),
         ({"edm_vpred.sigma_max": zeros()}, "CosXL"),
         ({"edm_mean": zeros(4)}, "Playground 2.5"),
+        ({UNET + "transformer_in.norm.weight": zeros(16)}, "ModelScope video"),
+        ({UNET + "input_blocks.1.0.time_stack.in_layers.0.weight": zeros(16)}, "Stable Video"),
+        ({"first_stage_model.quantize.embedding.weight": zeros(8, 4)}, "vector-quantised"),
     ],
 )
 def test_variants_are_refused_by_name(changes, called, tmp_path):
@@ -250,6 +253,37 @@ def test_variants_are_refused_by_name(changes, called, tmp_path):
 def test_a_tensor_of_the_wrong_shape_is_blamed_on_its_file(name, shape, tmp_path):
     with pytest.raises(InputError, match=r"altered\.safetensors"):
         picture(open_model(altered(tmp_path, {name: zeros(*shape)}, "sdxl")))
+
+
+@pytest.mark.parametrize(
+    ("tensors", "called"),
+    [
+        (["pos_embed.proj.weight", "context_embedder.weight"], "Stable Diffusion 3"),
+        (["pos_embed.proj.weight", "context_embedder.weight", "register_tokens"], "AuraFlow"),
+        (["txt_norm.weight", "transformer_blocks.0.attn.to_q.weight"], "Qwen-Image"),
+        (
+            ["distilled_guidance_layer.in_proj.weight", "double_blocks.0.img_attn.qkv.weight"],
+            "Chroma",
+        ),
+        (["encoder.layer.0.output.dense.weight"], "an unknown kind of model"),
+    ],
+)
+def test_other_families_are_refused_by_name(tensors, called, tmp_path):
+    path = write_safetensors(tmp_path / "m.safetensors", dict.fromkeys(tensors, zeros(8, 8)))
+    with pytest.raises(Unsupported, match=called):
+        identify(path)
+
+
+def test_a_unet_with_a_layer_that_nothing_reads_is_refused(tmp_path):
+    extra = {f"{UNET}input_blocks.1.0.gate.{name}": zeros(16) for name in ("weight", "bias")}
+    with pytest.raises(Unsupported, match=r"extra layer \(input_blocks.1.0.gate"):
+        picture(open_model(altered(tmp_path, extra)))
+
+
+def test_a_vae_may_bring_its_own_preview(tmp_path):
+    rows = [[1, 0, 0], *[[0, 0, 0]] * 3, [0, -1, 1]]
+    model = open_model(edited_folder(tmp_path, "vae/config.json", preview_rows=rows))
+    assert model.preview(np.full((4, 1, 1), 0.5, np.float32)).tolist() == [[[0.75, 0, 1]]]
 
 
 def test_a_unet_with_image_labels_is_refused(tmp_path):
@@ -267,6 +301,7 @@ def test_a_unet_with_image_labels_is_refused(tmp_path):
         ("unet/config.json", {"attention_head_dim": ["two"]}, "attention_head_dim as two"),
         ("unet/config.json", {"attention_head_dim": 5}, "do not fit together"),
         ("vae/config.json", {"scaling_factor": "big"}, "scaling_factor as big"),
+        ("vae/config.json", {"preview_rows": [[1, 2]]}, "preview_rows as 5 rows"),
         ("text_encoder/config.json", {"hidden_act": "relu2"}, "hidden_act set to relu2"),
         ("scheduler/scheduler_config.json", {"prediction_type": "sample"}, "set to sample"),
         ("scheduler/scheduler_config.json", {"beta_end": 2}, "betas run from"),

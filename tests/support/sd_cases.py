@@ -126,15 +126,17 @@ def vae_tensors(name, loud=False):
 
 
 def tiny_vae_tensors(channels, loud=False):
-    """ReLU passes a scale through, so the loud one differs only in the size of its activations."""
+    """With no norm to bring a loud stream back, each change of resolution lowers it by 2⁷."""
     tensors = models.tiny_vae_tensors(channels)
-    for half, last in (("encoder", 14), ("decoder", 18)) if loud else ():
+    for half in ("encoder", "decoder") if loud else ():
+        loudness = 2**21
+        tensors[f"{half}.layers.0.weight"] *= loudness
         for name in [name for name in tensors if name.startswith(half)]:
-            first = name.startswith(f"{half}.layers.0.")
-            if name.startswith(f"{half}.layers.{last}."):
-                tensors[name] /= 2**21 if name.endswith("weight") else 1
-            elif first or name.endswith("bias"):
-                tensors[name] *= 2**21
+            if name.endswith("bias"):
+                tensors[name] *= loudness
+            elif name.count(".") == 3 and name.replace("weight", "bias") not in tensors:
+                tensors[name] /= 2**7
+                loudness /= 2**7
     return tensors
 
 

@@ -131,6 +131,7 @@ class Autoencoder:
         self._tiny = parts.get("tiny_vae")
         self._patch = 2 if space.packed else 1
         self.size_multiple: int = _magnification(self._main) * self._patch
+        self._preview_rows = _preview_rows(self._main, space)
         self._decoder = lru_cache(_KEPT_SIZES)(self._trace_decoder)
         self._encoder = lru_cache(_KEPT_SIZES)(self._trace_encoder)
 
@@ -145,7 +146,7 @@ class Autoencoder:
         return self._encoder(self._choose(tiny), width, height)
 
     def preview(self, latent: Floats) -> Floats:
-        image, rows = self._unpacked(latent), _linear_previews()[self._space.name]
+        image, rows = self._unpacked(latent), self._preview_rows
         channels = min(image.shape[-1], len(rows) - 1)
         signed = image[..., :channels] @ rows[:channels] + rows[-1]
         return np.asarray(np.clip(signed / 2 + 0.5, 0, 1), np.float32)
@@ -239,6 +240,19 @@ def _magnification(part: Part) -> int:
         return 1 << sum(name.endswith(".upsample.conv.weight") for name in part.tensors)
     layers = Weights(part.tensors).numbered("decoder")
     return 1 << sum("weight" in layer and "bias" not in layer for layer in layers)
+
+
+def _preview_rows(part: Part, space: LatentSpace) -> Floats:
+    """A VAE that was trained from scratch has a latent space, and so a map, of its own."""
+    if "preview_rows" not in part.config:
+        return _linear_previews()[space.name]
+    try:
+        return np.array(part.config["preview_rows"], np.float32).reshape(part.width + 1, 3)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise InputError(
+            f"The configuration of {part.path} must give preview_rows as {part.width + 1} rows of "
+            "three numbers. Correct it, or download the model again."
+        ) from error
 
 
 @cache

@@ -69,7 +69,8 @@ def for_encoder(weights: Path) -> tuple[ClipTokenizer, int | None]:
 def _from_folder(folder: Path, stamps: tuple[int, ...]) -> ClipTokenizer:
     try:
         if whole := read_config(folder / "tokenizer.json"):
-            vocabulary, lines = whole["model"]["vocab"], whole["model"]["merges"]
+            added = {token["content"]: token["id"] for token in whole.get("added_tokens", ())}
+            vocabulary, lines = added | whole["model"]["vocab"], whole["model"]["merges"]
         else:
             vocabulary = read_config(folder / "vocab.json")
             with (folder / "merges.txt").open(encoding="utf-8-sig") as file:

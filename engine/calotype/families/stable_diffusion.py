@@ -125,7 +125,7 @@ class StableDiffusion(Model):
             fixed = {"context": conditioning["context"]}
             if (vector := self._vector(conditioning, latent)) is not None:
                 fixed["vector"] = vector
-            extra_channels = self._inpainting_channels(run, guides, latent)
+            extra_channels = self._inpainting_channels(guides)
 
             def denoise(noisy: Floats, sigma: float) -> Floats:
                 signal = 1 / math.sqrt(1 + sigma**2)
@@ -164,19 +164,15 @@ class StableDiffusion(Model):
             if self.family == "sdxl":
                 width = w.shape("label_emb.0.0.weight")[1]
                 vector = placeholder("vector", (batch, width), fixed=True)
-            return Graph(
-                "UNet", {"prediction": unet.unet(w, x, time, context, vector, self._config)}
-            )
+            prediction = unet.unet(w, x, time, context, vector, self._config)
+        unets.refuse_unread_layers(self._unet, w.used)
+        return Graph("UNet", {"prediction": prediction})
 
-    def _inpainting_channels(self, run: Run, guides: Guides, latent: Shape) -> list[Floats]:
+    def _inpainting_channels(self, guides: Guides) -> list[Floats]:
         if not self.inpainting:
             return []
-        if guides.mask is not None and guides.masked_latent is not None:
-            return [guides.mask, guides.masked_latent]
-        # With nothing to keep, everything is masked, and masked pixels are mid grey.
-        height, width = (side * self.size_multiple for side in latent[1:])
-        grey = self.encoder(width, height).apply(run, np.full((height, width, 3), 0.5, "f4"))
-        return [np.ones((1, *latent[1:]), np.float32), grey]
+        assert guides.mask is not None and guides.masked_latent is not None
+        return [guides.mask, guides.masked_latent]
 
     def _adjusted(self, defaults: Defaults) -> Defaults:
         config = self._unet.config

@@ -1,7 +1,7 @@
 """Tells Stable Diffusion's UNets apart, and reads what each was trained to predict."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 from calotype.arrays import Floats
@@ -16,6 +16,7 @@ from calotype.networks import unet
 
 _FIRST_LAYER = "input_blocks.0.0.weight"
 _CROSS_KEYS = ".attn2.to_k.weight"
+_BLOCKS = r"(input|output|down|up)_blocks\.|mid(dle)?_block\."
 _BIASED_LAYERS = r"(time_embed|label_emb|\w+_blocks?|out)\.(?!.*\.to_[qkv]\.)"
 _FAMILY_BY_CONTEXT = {768: "sd1", 1024: "sd2", 2048: "sdxl"}
 _REFINER_CONTEXT = 1280
@@ -82,6 +83,12 @@ def latent_channels(tensors: Mapping[str, Parameter]) -> int:
 
 def is_inpainting(part: Part) -> bool:
     return part.tensors[_FIRST_LAYER].shape[1] != latent_channels(part.tensors)
+
+
+def refuse_unread_layers(part: Part, read: Set[str]) -> None:
+    """A variant that adds layers to the blocks would run, and draw nonsense."""
+    for name in filter(re.compile(_BLOCKS).match, sorted(part.tensors.keys() - read)):
+        raise Unsupported(part.path, f"a UNet with an extra layer ({name[:100]})")
 
 
 def network_config(part: Part) -> unet.Config:
