@@ -1,0 +1,1 @@
+"""What the window shows and remembers. Nothing here creates a widget."""

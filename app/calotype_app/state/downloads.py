@@ -1,0 +1,76 @@
+"""The one download that may be under way."""
+
+import threading
+import time
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from calotype import Cancelled
+from calotype.library.catalogue import Offer
+from calotype_app.state.library import Library
+from calotype_app.state.messages import Messages, Remedy
+from calotype_app.state.observable import Observable
+from calotype_app.worker.lane import Lane
+
+if TYPE_CHECKING:
+    from calotype.library.downloads import Progress
+
+REPORT_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Download:
+    offer: Offer
+    done: int = 0
+    total: int = 0  # 0 until the hub has answered
+
+    @property
+    def fraction(self) -> float:
+        return self.done / self.total if self.total else 0
+
+
+class Downloads:
+    def __init__(self, library: Library, lane: Lane, messages: Messages) -> None:
+        self.active = Observable[Download | None](None)
+        self._library, self._lane, self._messages = library, lane, messages
+        self._cancel = threading.Event()
+        self._last: Offer | None = None
+        self._report_due = 0.0
+
+    def start(self, offer: Offer) -> None:
+        if self.active.value is None:
+            self._last = offer
+            self._cancel.clear()
+            self._messages.clear()
+            self.active.set(Download(offer))
+            self._lane.submit(lambda: self._fetch(offer), lambda _: self._done(offer), self._failed)
+
+    def resume(self) -> None:
+        if self._last:
+            self.start(self._last)
+
+    def cancel(self) -> None:
+        self._cancel.set()
+
+    def _fetch(self, offer: Offer) -> None:
+        from calotype.library.downloads import download  # the hub's client is slow to import
+
+        def report(progress: "Progress") -> None:
+            if time.monotonic() >= self._report_due:
+                self._report_due = time.monotonic() + REPORT_SECONDS
+                self._lane.post(self.active.set, Download(offer, progress.done, progress.total))
+
+        download(offer, report, self._cancel.is_set)
+
+    def _done(self, offer: Offer) -> None:
+        self._messages.tell(f"{offer.title} has been downloaded.")
+        self._rest()
+
+    def _failed(self, error: Exception) -> None:
+        if not isinstance(error, Cancelled):
+            self._messages.fail(error, Remedy.RESUME_DOWNLOAD)
+        self._rest()
+
+    def _rest(self) -> None:
+        self.active.set(None)
+        self._library.scan()

@@ -1,0 +1,90 @@
+"""The settings of the next job, as the controls hold them."""
+
+import secrets
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+from calotype import InputError, Lora, Request
+from calotype_app.state.messages import Messages
+from calotype_app.state.observable import Observable
+
+#: What suits one kind of model and is wrong for another.
+MODEL_FIELDS = ("size", "steps", "cfg", "guidance", "sampler", "schedule", "clip_skip")
+#: What belongs to this computer and not to a picture, and so stays when a picture's are restored.
+MACHINE_FIELDS = ("device", "kernels", "memory", "max_buffer")
+
+
+class Draft:
+    """A field that is None follows the model. A seed that is not None is locked."""
+
+    def __init__(self, request: Request, muted: Collection[str], messages: Messages) -> None:
+        self.request = Observable(request)
+        self.muted = Observable(frozenset(muted))  # the files of LoRAs that are switched off
+        self.last_seed = Observable[int | None](None)
+        self._messages = messages
+
+    def edit(self, **fields: Any) -> None:
+        try:
+            self.request.set(replace(self.request.value, **fields))
+        except InputError as error:
+            self._messages.fail(error)
+
+    def choose_model(self, model: str | None, *, same_kind: bool) -> None:
+        if model != self.request.value.model:
+            reset = () if same_kind else (*MODEL_FIELDS, "hires_steps")
+            parts = self.request.value.parts if same_kind else ()
+            overrides = dict.fromkeys(("prediction", "zero_terminal_snr", *reset))
+            self.edit(model=model, parts=parts, fast_decode=False, **overrides)
+
+    def use_model_defaults(self) -> None:
+        self.edit(**dict.fromkeys(MODEL_FIELDS))
+
+    def lock_seed(self, locked: bool) -> None:
+        last = self.last_seed.value
+        self.edit(seed=(_random_seed() if last is None else last) if locked else None)
+
+    def set_start_image(self, file: str | None) -> None:
+        strength = self.request.value.strength if file else None
+        self.edit(image=file, mask=None, strength=strength, size=None)
+
+    def add_reference(self, file: str) -> None:
+        if file not in self.request.value.references:
+            self.edit(references=(*self.request.value.references, file))
+
+    def remove_reference(self, file: str) -> None:
+        self.edit(references=[each for each in self.request.value.references if each != file])
+
+    def remove_part(self, file: str) -> None:
+        self.edit(parts=[each for each in self.request.value.parts if each != file])
+
+    def add_lora(self, file: str) -> None:
+        if all(lora.file != file for lora in self.request.value.loras):
+            self.edit(loras=(*self.request.value.loras, Lora(file)))
+        self.switch_lora(file, on=True)
+
+    def remove_lora(self, file: str) -> None:
+        self.edit(loras=[lora for lora in self.request.value.loras if lora.file != file])
+        self.switch_lora(file, on=True)
+
+    def set_lora_strength(self, file: str, strength: float) -> None:
+        loras = self.request.value.loras
+        self.edit(loras=[Lora(file, strength) if lora.file == file else lora for lora in loras])
+
+    def switch_lora(self, file: str, *, on: bool) -> None:
+        self.muted.set(self.muted.value - {file} if on else self.muted.value | {file})
+
+    def restore(self, request: Request) -> None:
+        kept = {name: getattr(self.request.value, name) for name in MACHINE_FIELDS}
+        self.muted.set(frozenset())
+        self.request.set(replace(request, previews=False, **kept))
+
+    def seeded(self, request: Request) -> Request:
+        """With its seed drawn now, so that a job that is resumed makes the same pictures."""
+        seed = _random_seed() if request.seed is None else request.seed
+        self.last_seed.set(seed)
+        return replace(request, seed=seed)
+
+
+def _random_seed() -> int:
+    return secrets.randbits(32)

@@ -1,0 +1,29 @@
+"""Exporting and discarding finished pictures."""
+
+from pathlib import Path
+
+from calotype import images
+from calotype_app.state.gallery import Gallery
+from calotype_app.state.messages import Messages
+from calotype_app.state.viewer import Viewer
+from calotype_app.worker import pictures
+from calotype_app.worker.lane import Lane
+
+
+class PictureFiles:
+    def __init__(self, gallery: Gallery, viewer: Viewer, lane: Lane, messages: Messages) -> None:
+        self._gallery, self._viewer, self._lane, self._messages = gallery, viewer, lane, messages
+
+    def export(self, picture: Path, target: Path, *, keep_metadata: bool) -> None:
+        self._lane.submit(
+            lambda: images.export(picture, target, keep_metadata=keep_metadata),
+            lambda _: self._messages.tell(f"Exported {target.name}."),
+        )
+
+    def trash(self, picture: Path) -> None:
+        self._lane.submit(lambda: pictures.move_to_trash(picture), lambda _: self._gone(picture))
+
+    def _gone(self, picture: Path) -> None:
+        if self._viewer.path == picture:
+            self._viewer.open(self._gallery.neighbour(picture))
+        self._gallery.refresh()

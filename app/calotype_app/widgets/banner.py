@@ -1,0 +1,61 @@
+"""An error or a notice, shown in place instead of in a dialog."""
+
+from collections.abc import Callable
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QAccessible, QAccessibleEvent
+from PySide6.QtWidgets import QFrame
+
+from calotype_app.state.messages import Message, Remedy
+from calotype_app.state.observable import Observable
+from calotype_app.widgets.basics import Button, IconButton, Label, column, row, set_tone
+
+MAX_CHARACTERS = 600  # the diagnostics hold all of it
+
+
+class Banner(QFrame):
+    def __init__(
+        self,
+        message: Observable[Message | None],
+        apply: Callable[[Remedy], object],
+        copy_diagnostics: Callable[[], object] | None = None,
+    ) -> None:
+        """Only an error's banner is given `copy_diagnostics`."""
+        super().__init__()
+        self._message, self._apply = message, apply
+        self.setObjectName("banner")
+        self.text = Label(wrap=True)
+        self.text.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.remedy = Button("", self._apply_remedy)
+        dismiss = IconButton("close", "Dismiss", lambda: message.set(None))
+        if copy_diagnostics:
+            set_tone(self, "danger")
+            self.setAccessibleName("Error")
+            self.copy = Button("Copy diagnostics", copy_diagnostics, hint="For a bug report")
+            buttons = row(self.remedy, self.copy, None)
+            layout = row(column(self.text, buttons), column(dismiss, None))
+            layout.setContentsMargins(12, 9, 6, 9)
+        else:
+            self.setAccessibleName("Notice")
+            layout = row(self.text, self.remedy, dismiss, margins=(12, 5, 6, 5))
+        layout.setStretch(0, 1)
+        self.setLayout(layout)
+        self.hide()
+        message.on_change(self._display)
+
+    def showEvent(self, event: object) -> None:
+        QAccessible.updateAccessibility(QAccessibleEvent(self, QAccessible.Event.Alert))
+
+    def _display(self, message: Message | None) -> None:
+        if message:
+            cut = "…" if len(message.text) > MAX_CHARACTERS else ""
+            self.text.setText(message.text[:MAX_CHARACTERS] + cut)
+            self.remedy.setText(message.remedy.value if message.remedy else "")
+            self.remedy.setVisible(message.remedy is not None)
+        self.setVisible(message is not None)
+
+    def _apply_remedy(self) -> None:
+        message = self._message.value
+        if message and message.remedy:
+            self._message.set(None)
+            self._apply(message.remedy)

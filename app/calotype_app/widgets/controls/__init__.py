@@ -1,0 +1,1 @@
+"""The left pane: the settings of the next job."""

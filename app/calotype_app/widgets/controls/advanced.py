@@ -1,0 +1,175 @@
+"""The settings that most people never need."""
+
+from functools import partial
+from pathlib import Path
+
+from calotype import Request
+from calotype.request import SAMPLERS, SCHEDULES, WHOLE_RANGES
+from calotype_app.state.outlook import Facts
+from calotype_app.state.session import Session
+from calotype_app.widgets import theme
+from calotype_app.widgets.basics import (
+    Button,
+    ElidedLabel,
+    IconButton,
+    clear,
+    column,
+    frame,
+    row,
+)
+from calotype_app.widgets.controls.section import Section, in_effect
+from calotype_app.widgets.fields import Choice, NumberBox, SliderField, Switch, captioned
+
+GIB = 2**30
+PREDICTIONS = (
+    ((None, None), "As the file says"),
+    (("epsilon", False), "Epsilon"),
+    (("v", False), "V-prediction"),
+    (("v", True), "V, zero terminal SNR"),
+)
+
+
+class AdvancedSection(Section):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._other_parts: list[str] = []
+        self.toggle = Button("Advanced", self._toggle, "disclosure")
+        self._build_picture_controls()
+        self._build_machine_controls()
+        self._prediction_row = captioned("Prediction", self.prediction)
+        self._parts = column(spacing=2)
+        self.reset = Button("Back to the model's defaults", self.draft.use_model_defaults, "link")
+        self._body = frame(
+            column(
+                captioned("Sampler", self.sampler),
+                captioned("Schedule", self.schedule),
+                self.clip_skip,
+                self._prediction_row,
+                captioned("Noise", self.noise),
+                captioned("VAE", self.vae),
+                self._parts,
+                captioned("VAE tiling", self.tiling),
+                captioned("Device", self.device),
+                captioned("Memory cap", self.memory),
+                self.fast_decode,
+                self.text_on_cpu,
+                self.vae_on_cpu,
+                row(self.reset, None),
+                spacing=6,
+            )
+        )
+        self.setLayout(column(self.toggle, self._body, margins=(0, 4, 0, 0)))
+        memory = session.memory
+        self.follow(session.preferences, session.library.listing, memory.devices, memory.device)
+
+    def _build_picture_controls(self) -> None:
+        self.sampler = Choice(
+            "Sampler", "The method that removes the noise", self.setter("sampler"), SAMPLERS.items()
+        )
+        self.schedule = Choice(
+            "Schedule", "How the steps are spaced", self.setter("schedule"), SCHEDULES.items()
+        )
+        self.clip_skip = SliderField(
+            "Clip skip",
+            "2 stops the text encoder a layer early, as many anime models expect",
+            self.setter("clip_skip"),
+            usual=(1, 4),
+            limits=WHOLE_RANGES["clip_skip"],
+        )
+        self.prediction = Choice(
+            "Prediction",
+            "Change this if a model gives only noise or grey mush",
+            lambda pair: self.draft.edit(prediction=pair[0], zero_terminal_snr=pair[1]),
+            PREDICTIONS,
+        )
+        self.noise = Choice(
+            "Noise",
+            "Which program's pictures a seed reproduces",
+            self.setter("rng"),
+            (("cpu", "As ComfyUI"), ("cuda", "As A1111")),
+        )
+        self.vae = Choice("VAE", "The part that turns the result into pixels", self._choose_vae)
+        self.fast_decode = Switch(
+            "Fast decoding",
+            "Use the tiny autoencoder: quicker, and a little rougher",
+            self.setter("fast_decode"),
+        )
+
+    def _build_machine_controls(self) -> None:
+        self.tiling = Choice(
+            "VAE tiling",
+            "Tiles need less memory and give the same picture",
+            self.setter("vae_tiling"),
+            (("auto", "When needed"), ("on", "Always"), ("off", "Never")),
+        )
+        self.device = Choice("Device", "Where the pictures are computed", self.setter("device"))
+        self.memory = NumberBox(
+            "Memory cap",
+            "The most that Calotype may take on the device. 0 uses whatever is free.",
+            lambda gib: self.draft.edit(memory=round(gib * GIB) or None),
+            (0, 1024),
+            0.5,
+        )
+        self.memory.setSuffix(" GiB")
+        self.memory.setSpecialValueText("None")
+        hint = "Slower, but leaves more of the GPU's memory for the rest"
+        self.text_on_cpu = Switch("Text encoder on the CPU", hint, self.setter("text_on_cpu"))
+        self.vae_on_cpu = Switch("VAE on the CPU", hint, self.setter("vae_on_cpu"))
+
+    def display(self, request: Request, facts: Facts) -> None:
+        is_open = self.session.preferences.value.advanced_open
+        self.toggle.setIcon(theme.icon("down" if is_open else "right", "muted"))
+        self._body.setVisible(is_open)
+        self.sampler.display(in_effect(request, facts, "sampler"))
+        self.schedule.display(in_effect(request, facts, "schedule"))
+        self.clip_skip.setVisible(facts.heeds("clip_skip"))
+        self.clip_skip.display(in_effect(request, facts, "clip_skip") or 1)
+        self._prediction_row.setVisible(facts.heeds("prediction"))
+        overridden = (request.prediction, bool(request.zero_terminal_snr))
+        self.prediction.display(overridden if request.prediction else (None, None))
+        self.noise.display(request.rng)
+        self.fast_decode.setVisible(facts.heeds("fast_decode") or request.fast_decode)
+        self.fast_decode.setChecked(request.fast_decode)
+        self._display_parts(request)
+        self._display_machine(request)
+
+    def _display_parts(self, request: Request) -> None:
+        vaes = self.session.library.listing.value.vaes
+        given = [str(part) for part in request.parts]
+        self.vae.offer([(None, "Automatic"), *vaes.items()])
+        self.vae.display(next((part for part in given if part in vaes), None))
+        if (others := [part for part in given if part not in vaes]) != self._other_parts:
+            self._other_parts = others
+            clear(self._parts)
+            for part in others:
+                name = Path(part).name
+                remove = IconButton(
+                    "close", f"Remove {name}", partial(self.draft.remove_part, part)
+                )
+                self._parts.addWidget(captioned("Part", ElidedLabel(name), remove))
+
+    def _display_machine(self, request: Request) -> None:
+        memory = self.session.memory
+        found = (
+            ("cpu" if each.index is None else each.index, each) for each in memory.devices.value
+        )
+        devices = {"auto": "Automatic", **{key: each.name for key, each in found}}
+        devices.setdefault(request.device, str(request.device))
+        self.device.offer(devices.items())
+        self.device.display(request.device)
+        self.tiling.display(request.vae_tiling)
+        self.memory.display((request.memory or 0) / GIB)
+        on_gpu = memory.device.value is not None and memory.device.value.kind != "cpu"
+        for switch, on in (
+            (self.text_on_cpu, request.text_on_cpu),
+            (self.vae_on_cpu, request.vae_on_cpu),
+        ):
+            switch.setVisible(on_gpu)
+            switch.setChecked(on)
+
+    def _choose_vae(self, file: str | None) -> None:
+        self.draft.edit(parts=[*self._other_parts, *filter(None, [file])])
+
+    def _toggle(self) -> None:
+        preferences = self.session.preferences
+        preferences.update(advanced_open=not preferences.value.advanced_open)

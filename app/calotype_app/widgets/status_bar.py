@@ -1,0 +1,54 @@
+"""The bottom line: what the engine is doing, and the memory it holds."""
+
+from PySide6.QtWidgets import QFrame, QProgressBar
+
+from calotype_app.state.observable import watch_all
+from calotype_app.state.runner import Progress
+from calotype_app.state.session import Session
+from calotype_app.widgets.basics import ElidedLabel, row
+from calotype_app.widgets.memory import MemoryGauge
+from calotype_app.widgets.wording import duration
+
+NOTCHES = 1000
+
+
+class StatusBar(QFrame):
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session = session
+        self.setObjectName("status")
+        self.bar = QProgressBar(textVisible=False, maximum=NOTCHES)
+        self.bar.setAccessibleName("Progress")
+        self.bar.setFixedWidth(150)
+        self.text = ElidedLabel(tone="muted")
+        self.memory = MemoryGauge(session)
+        self.setLayout(row(self.bar, self.text, self.memory, spacing=10, margins=(14, 4, 14, 4)))
+        runner = session.runner
+        watch_all(self._display, runner.progress, runner.finished, session.downloads.active)
+
+    def _display(self) -> None:
+        runner, download = self._session.runner, self._session.downloads.active.value
+        fraction = None
+        if progress := runner.progress.value:
+            text, fraction = _progress_text(progress), progress.fraction
+        elif download:
+            text, fraction = f"Downloading {download.offer.title}", download.fraction
+        elif finished := runner.finished.value:
+            text = f"Finished in {duration(finished.seconds)}"
+        else:
+            text = "Ready"
+        self.text.setText(text)
+        self.bar.setVisible(fraction is not None)
+        self.bar.setValue(round((fraction or 0) * NOTCHES))
+
+
+def _progress_text(progress: Progress) -> str:
+    if progress.stopping:
+        return "Stopping…"
+    if progress.step is None or progress.seconds_left is None:
+        return f"{progress.stage}…"
+    step, steps = progress.step
+    return (
+        f"{progress.stage}, step {step} of {steps} · {progress.step_seconds:.2f} s a step · "
+        f"{duration(progress.seconds_left)} left"
+    )

@@ -1,0 +1,181 @@
+"""The main window: three panes or the models page, above a status bar."""
+
+from PySide6.QtCore import QByteArray, Qt
+from PySide6.QtGui import (
+    QAction,
+    QCloseEvent,
+    QDragEnterEvent,
+    QDragLeaveEvent,
+    QDragMoveEvent,
+    QDropEvent,
+)
+from PySide6.QtWidgets import (
+    QApplication,
+    QLineEdit,
+    QMainWindow,
+    QSplitter,
+    QStackedWidget,
+)
+
+from calotype_app.state.intake import is_picture, local_files
+from calotype_app.state.messages import Remedy
+from calotype_app.state.observable import watch_all
+from calotype_app.state.session import Session
+from calotype_app.widgets import theme
+from calotype_app.widgets.about import show_about
+from calotype_app.widgets.banner import Banner
+from calotype_app.widgets.basics import column, frame
+from calotype_app.widgets.canvas import Canvas
+from calotype_app.widgets.commands import Commands
+from calotype_app.widgets.controls.pane import ControlsPane
+from calotype_app.widgets.drop_overlay import Zone
+from calotype_app.widgets.gallery_panel import GalleryPanel
+from calotype_app.widgets.logo import application_icon
+from calotype_app.widgets.models_page import ModelsPage
+from calotype_app.widgets.queue_panel import QueuePanel
+from calotype_app.widgets.stage import Stage
+from calotype_app.widgets.status_bar import StatusBar
+
+FIRST_SIZE = (1280, 800)
+FIRST_PANES = [312, 724, 244]
+
+
+class MainWindow(QMainWindow):
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self.session = session
+        self._theme = ""
+        session.preferences.watch(lambda preferences: self._use_theme(preferences.theme))
+        QApplication.styleHints().colorSchemeChanged.connect(self._follow_system)
+        self.setWindowTitle("Calotype")
+        self.setWindowIcon(application_icon())
+        self.setAcceptDrops(True)
+
+        self.canvas = Canvas()
+        self.commands = Commands(self, session, self.canvas)
+        self.stage = Stage(session, self.canvas, self.commands)
+        self.composer = self.stage.composer
+        self.controls = ControlsPane(session, self.composer.prompt.insert_phrase)
+        self.queue = QueuePanel(session)
+        self.gallery = GalleryPanel(session.gallery, session.viewer)
+        self.gallery.thumbnails.addActions(self.commands.for_pictures)
+        self.models = ModelsPage(session)
+        self.status = StatusBar(session)
+        messages = session.messages
+        self.error = Banner(messages.error, self._apply, self.commands.copy_diagnostics.trigger)
+        self.notice = Banner(messages.notice, self._apply)
+        self._banners = frame(column(self.error, self.notice, spacing=6, margins=(0, 10, 0, 0)))
+        self._arrange()
+        self._add_commands()
+        for edit in self.findChildren(QLineEdit):
+            edit.setAcceptDrops(False)  # or it would take a dropped file's address as text
+
+        session.page.watch(self._turn_to)
+        watch_all(self._show_banners, messages.error, messages.notice)
+        self._restore_layout()
+
+    def _arrange(self) -> None:
+        right = frame(column(self.queue, self.gallery, spacing=0), "panel")
+        right.setMinimumWidth(200)
+        self._panes = QSplitter(handleWidth=1, childrenCollapsible=False)
+        for pane in (self.controls, self.stage, right):
+            self._panes.addWidget(pane)
+        self._panes.setStretchFactor(1, 1)
+        self._pages = QStackedWidget()
+        self._pages.addWidget(self._panes)
+        self._pages.addWidget(self.models)
+        self.setCentralWidget(frame(column(self._pages, self.status, spacing=0)))
+
+    def _add_commands(self) -> None:
+        add, view = self.commands.add, self.commands.view_menu
+        add(view, "Go to the prompt", self.composer.prompt.setFocus, "Ctrl+T")
+        add(view, "Search the gallery", self.gallery.search.setFocus, "Ctrl+F")
+        about = add(self.commands.help_menu, "About Calotype", lambda: show_about(self))
+        about.setMenuRole(QAction.MenuRole.AboutRole)
+
+    def _restore_layout(self) -> None:
+        preferences = self.session.preferences.value
+        if not self.restoreGeometry(_from_text(preferences.geometry)):
+            room = self.screen().availableSize()
+            self.resize(min(FIRST_SIZE[0], room.width()), min(FIRST_SIZE[1], room.height()))
+        if not self._panes.restoreState(_from_text(preferences.panes)):
+            self._panes.setSizes(FIRST_PANES)
+
+    def _use_theme(self, name: str) -> None:
+        if name != self._theme:
+            self._theme = name
+            theme.apply(name)
+
+    def _follow_system(self) -> None:
+        theme.apply(self._theme)
+
+    def _turn_to(self, page: str) -> None:
+        at_work = page == "studio"
+        self._pages.setCurrentWidget(self._panes if at_work else self.models)
+        (self.stage if at_work else self.models).banners.addWidget(self._banners)
+        self._show_banners()
+        if at_work:
+            self.composer.prompt.setFocus()
+
+    def _show_banners(self) -> None:
+        messages = self.session.messages
+        self._banners.setVisible(bool(messages.error.value or messages.notice.value))
+
+    def _apply(self, remedy: Remedy) -> None:
+        if remedy is Remedy.CHOOSE_OUTPUT:
+            self.commands.choose_output.trigger()
+        else:
+            self.session.apply(remedy)
+
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        files = local_files(event.mimeData())
+        if not files and not event.mimeData().hasImage():
+            return
+        zones = {Zone.FILES}
+        if all(map(is_picture, files)):
+            zones = {Zone.START}
+            if files and event.source() is not self.canvas:
+                zones.add(Zone.SETTINGS)
+            if self.session.outlook.facts.value.heeds("references"):
+                zones.add(Zone.REFERENCE)
+        self.stage.overlay.offer(zones)
+        self.dragMoveEvent(event)
+
+    def dragMoveEvent(self, event: QDragMoveEvent) -> None:
+        self.stage.overlay.point_at(event.position().toPoint())
+        event.setDropAction(Qt.DropAction.CopyAction)  # a move would have the source delete it
+        event.accept()
+
+    def dragLeaveEvent(self, event: QDragLeaveEvent) -> None:
+        self.stage.overlay.hide()
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        zone = self.stage.overlay.point_at(event.position().toPoint())
+        self.stage.overlay.hide()
+        event.setDropAction(Qt.DropAction.CopyAction)
+        event.accept()
+        intake = self.session.intake
+        if zone is None and event.source() is not None:
+            return  # one of our own pictures, let go of on its way out
+        files = intake.files_of(event.mimeData())
+        if zone is Zone.START:
+            intake.start_from(files[0])
+        elif zone is Zone.REFERENCE:
+            for file in files:
+                intake.refer_to(file)
+        else:
+            intake.take(files)
+
+    def closeEvent(self, event: QCloseEvent) -> None:
+        self.session.preferences.update(
+            geometry=_to_text(self.saveGeometry()), panes=_to_text(self._panes.saveState())
+        )
+        self.session.close()
+
+
+def _to_text(data: QByteArray) -> str:
+    return data.toBase64().toStdString()
+
+
+def _from_text(text: str) -> QByteArray:
+    return QByteArray.fromBase64(text.encode(errors="replace"))

@@ -1,0 +1,31 @@
+"""The text behind "Copy diagnostics"."""
+
+import json
+import platform
+from importlib.metadata import version
+from pathlib import Path
+
+from PySide6.QtCore import qVersion
+
+from calotype import CalotypeError, Engine, Request
+from calotype.runtime import list_devices
+
+
+def diagnostics(engine: Engine, request: Request, error: str) -> str:
+    """Made for pasting in public, so without the prompts and the user's home folder."""
+    settings = request.to_dict() | {"prompt": "(left out)", "negative": "(left out)"}
+    try:
+        chosen = engine.device(request).name
+    except CalotypeError as problem:
+        chosen = str(problem)
+    lines = [
+        f"Calotype {version('calotype')}, Python {platform.python_version()}, Qt {qVersion()}",
+        platform.platform(),
+        *map(str, list_devices()),
+        f"Chosen device: {chosen}",
+        str(engine.memory()),
+        f"Settings: {json.dumps(settings, ensure_ascii=False)}",
+        error,
+    ]
+    home = str(Path.home())
+    return "\n".join(lines).replace(home, "~").replace(json.dumps(home)[1:-1], "~")

@@ -1,0 +1,55 @@
+"""Makes one picture and gets it onto a disk."""
+
+import threading
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from calotype import Cancelled, Engine, Event, ImageEvent, InputError, Request, images
+from calotype.images.metadata import read_fields
+
+
+@dataclass(frozen=True)
+class Outcome:
+    picture: ImageEvent
+    path: Path | None  # None if no disk would take it
+    error: InputError | None = None  # why it is not in the output folder
+
+
+def make_picture(
+    engine: Engine, request: Request, report: Callable[[Event], object], stop: threading.Event
+) -> ImageEvent:
+    picture = None
+    with closing(engine.generate(replace(request, count=1, previews=True))) as events:
+        for event in events:
+            if isinstance(event, ImageEvent):
+                picture = event
+            elif stop.is_set() and picture is None:  # it came before the engine could hear it
+                raise Cancelled
+            else:
+                report(event)
+    assert picture is not None
+    return picture
+
+
+def save_picture(picture: ImageEvent, folder: Path, refuge: Path) -> Outcome:
+    """Into `folder`, or failing that into `refuge`, from where `bring_home` fetches it."""
+    try:
+        return Outcome(picture, picture.save(folder))
+    except InputError as error:
+        try:
+            return Outcome(picture, picture.save(refuge), error)
+        except InputError:
+            return Outcome(picture, None, error)
+
+
+def bring_home(refuge: Path, folder: Path) -> Path | None:
+    """Move the rescued pictures into `folder`, and return the last one's new path."""
+    moved = None
+    for path in sorted(refuge.glob("*.png")):
+        label = path.stem.partition("-")[2]
+        pixels = images.load_image(path).pixels
+        moved = images.save_numbered(pixels, folder, label, read_fields(path))
+        path.unlink()
+    return moved
