@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from calotype.errors import InputError
 from calotype.families import open_model
 from calotype.formats import TensorFile
 from calotype.formats.writers import stored
@@ -87,6 +88,12 @@ def test_an_inpainting_model_takes_all_but_the_input_layer():
     tensors = FITTING | cases.kohya(cases.low_rank({"conv_in": (16, 4 * 9)}))
     assert lora(tensors).report(model()).unmatched == ()
     assert lora(tensors).report(model(inpainting=True)).unmatched == ("lora_unet_conv_in",)
+
+
+def test_the_limit_on_layers():
+    vector = stored(np.zeros(2, "f2"))
+    with pytest.raises(InputError, match="more than 4,096 layers"):
+        lora({f"{number}.diff": vector for number in range(4097)}).report()
 
 
 def tags(pictures=None, **counts):

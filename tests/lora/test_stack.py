@@ -135,7 +135,7 @@ def test_resident_and_streamed_give_one_picture(engine, path_options, tmp_path):
         stages = engine.forecast(Request(**settings, **cap)).stages
         return next(stage for stage in stages if stage.name == "denoise")
 
-    memory = denoising().peak - denoising().weights // 3
+    memory = denoising().working + denoising().weights * 3 // 4
     assert not denoising().streamed and denoising(memory=memory).streamed
     assert (
         psnr(cases.picture(engine, **settings), cases.picture(engine, **settings, memory=memory))

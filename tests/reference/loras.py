@@ -20,6 +20,7 @@ from calotype.networks import flow_names
 from tests.lora import cases
 from tests.reference import flow, stable_diffusion
 from tests.support import flow_cases, flow_models, models, sd_cases
+from tests.support.pictures import psnr
 
 RANK, ALPHA = 5, 3
 LAYERS = (torch.nn.Linear, torch.nn.Conv2d)
@@ -149,7 +150,7 @@ def whole_models():
         networks = {key: pipe.components[key] for key in KOHYA_PREFIXES if key in pipe.components}
         yield f"{name}/file", adapt(networks, cases.KINDS[case.kind])
         adapted = generate(pipe, arguments)
-        assert flow_cases.psnr(plain, adapted) < 30, f"{name} hardly changes the picture"
+        assert psnr(plain, adapted) < 30, f"{name} hardly changes the picture"
         yield name, adapted
 
 
@@ -170,7 +171,7 @@ def main():
     for name, values in outputs.items():
         stored = cases.reference()[name]
         if values.dtype == np.uint8:
-            assert flow_cases.psnr(values, stored) > 55, name
+            assert psnr(values, stored) > 55, name
         elif values.dtype == np.float32:
             np.testing.assert_allclose(values, stored, atol=1e-3, err_msg=name)
         else:

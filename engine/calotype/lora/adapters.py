@@ -60,17 +60,21 @@ class Product:
         taps = math.prod(self.core.shape[2:]) if self.core else 1
         return self._up_shape[0], _matrix_shape(self.down)[1] * taps
 
-    def factors(self) -> tuple[Floats, Floats]:
-        """[rows, rank] and [rank, columns], without the scale."""
-        up, down = _matrix(self.up), _matrix(self.down)
-        if self.core:
-            core = self.core.array().reshape(self.rank, len(down), -1)
-            down = (down.T @ core).reshape(self.rank, -1)
-        return up.T if self.up_transposed else up, down
+    def up_matrix(self) -> Floats:
+        """[rows, rank]"""
+        return _matrix(self.up).T if self.up_transposed else _matrix(self.up)
+
+    def down_matrix(self) -> Floats:
+        """[rank, columns], with the core multiplied in."""
+        down = _matrix(self.down)
+        if self.core is None:
+            return down
+        core = self.core.array().reshape(self.rank, len(down), -1)
+        return (down.T @ core).reshape(self.rank, -1)
 
     def array(self) -> Floats:
-        up, down = self.factors()
-        return up @ down
+        """Without the scale."""
+        return self.up_matrix() @ self.down_matrix()
 
 
 @dataclass(frozen=True)

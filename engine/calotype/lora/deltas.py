@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -32,25 +33,23 @@ class Block:
 def low_rank(identity: Hashable, blocks: Sequence[Block], shape: Shape) -> Tensor:
     """All blocks in one matrix product: each has its own stretch of the inner dimension."""
     rows, columns = shape
-    ends = np.cumsum([block.product.rank for block in blocks]).tolist()
-    balances = cache(lambda: [_balance(block.product) for block in blocks])
+    edges = [0, *accumulate(block.product.rank for block in blocks)]
+    encoding = F32 if any(block.product.up.encoding == F32 for block in blocks) else F16
+    shifts = cache(lambda: [_shift(block.product) for block in blocks])
 
-    def factor(side: int) -> Floats:
-        joined = np.zeros((shape[side], ends[-1]), np.float32)
-        for block, end, multipliers in zip(blocks, ends, balances(), strict=True):
-            values = block.product.factors()[side] * np.float32(multipliers[side])
-            own = joined[:, end - block.product.rank : end]
-            if side:
-                own[:] = values.T
-            else:
-                _scatter(values, block.places, own)
+    def ups() -> Floats:
+        joined = np.zeros((rows, edges[-1]), encoding.dtype)
+        for block, shift, (start, stop) in zip(blocks, shifts(), pairwise(edges), strict=True):
+            values = block.product.up_matrix() * np.float32(block.product.scale.value() * shift)
+            _scatter(values, block.places, joined[:, start:stop])
         return joined
 
-    narrow = all(block.product.up.encoding != F32 for block in blocks)
-    encoding = F16 if narrow else F32
-    up = _constant((identity, "up"), (rows, ends[-1]), lambda: factor(0), encoding)
-    down = _constant((identity, "down"), (columns, ends[-1]), lambda: factor(1), encoding)
-    return ops.linear(up, down)
+    def downs() -> Floats:
+        pairs = zip(blocks, shifts(), strict=True)
+        return np.concatenate([block.product.down_matrix() / shift for block, shift in pairs]).T
+
+    up = _constant((identity, "up"), (rows, edges[-1]), ups, encoding)
+    return ops.linear(up, _constant((identity, "down"), (columns, edges[-1]), downs, encoding))
 
 
 def vector_delta(adapter: Adapter, places: Places, length: int) -> Tensor:
@@ -110,16 +109,14 @@ def _rescaled(identity: Hashable, direction: Tensor, magnitude: Magnitude) -> Te
     return normed.reshape(rows, columns)
 
 
-def _balance(product: Product) -> tuple[float, float]:
-    """Multipliers that fold in the scale and bring both factors to one magnitude.
+def _shift(product: Product) -> float:
+    """The power of two that, moved from `down` to the scaled `up`, brings both to one magnitude.
 
-    Trained `up` values can be too small for f16. A power of two moves them without rounding.
+    Trained `up` values can be too small for f16.
     """
-    scale = product.scale.value()
-    up, down = (float(np.abs(factor).max()) for factor in product.factors())
-    ratio = down / abs(up * scale) if up * scale else 0
-    shift = 2.0 ** round(math.log2(ratio) / 2) if 0 < ratio < math.inf else 1.0
-    return scale * shift, 1 / shift
+    up = float(np.abs(product.up_matrix()).max()) * abs(product.scale.value())
+    ratio = float(np.abs(product.down_matrix()).max()) / up if up else 0
+    return 2.0 ** round(math.log2(ratio) / 2) if 0 < ratio < math.inf else 1.0
 
 
 def _scatter(values: Floats, places: Iterable[tuple[int, Rows]], into: Floats) -> Floats:
@@ -131,4 +128,6 @@ def _scatter(values: Floats, places: Iterable[tuple[int, Rows]], into: Floats) -
 def _constant(
     identity: Hashable, shape: Shape, compute: Callable[[], Floats], encoding: Encoding = F32
 ) -> Tensor:
-    return weight(computed(identity, shape, lambda: compute().astype(encoding.dtype), encoding))
+    return weight(
+        computed(identity, shape, lambda: np.asarray(compute(), encoding.dtype), encoding)
+    )

@@ -23,7 +23,9 @@ _SLOTS = {
     "diff_b": r"\.diff_b|\.b_norm",
     "lycoris": r"\.(?:hada_(?:w[12]_[ab]|t[12])|lokr_(?:w[12](?:_[ab])?|t2))",
 }
-_SUFFIX = re.compile("|".join(f"(?P<{slot}>(?:{ending})$)" for slot, ending in _SLOTS.items()))
+_ENDINGS = "|".join(f"(?P<{slot}>{ending})" for slot, ending in _SLOTS.items())
+_SUFFIX = re.compile(rf"(?=\.\D|_lora)(?:{_ENDINGS})$")
+_LONGEST_SUFFIX = 80
 
 _PREFIX = re.compile(
     r"""
@@ -54,7 +56,7 @@ _RESPELLED = [(re.compile(pattern), replacement) for pattern, replacement in _RE
 
 def split_slot(name: str) -> tuple[str, str]:
     """A tensor's layer, and its part in that layer: "down", "alpha", "hada_w1_a"; "" if unknown."""
-    match = _SUFFIX.search(name)
+    match = _SUFFIX.search(name, max(len(name) - _LONGEST_SUFFIX, 0))
     if match is None:
         return re.sub(r"\.(weight|bias|scale)$", "", name), ""
     slot = match[0][1:] if match.lastgroup == "lycoris" else str(match.lastgroup)
@@ -73,5 +75,6 @@ def locate(layer: str) -> tuple[Scope, str]:
 def flatten(layer: str) -> str:
     flat = layer.replace(".", "_")
     for pattern, replacement in _RESPELLED:
-        flat = pattern.sub(replacement, flat)
+        if pattern.search(flat):  # several times faster than a substitution that finds nothing
+            flat = pattern.sub(replacement, flat)
     return flat

@@ -3,7 +3,8 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -48,10 +49,11 @@ class LoraFile:
 
     @cached_property
     def layers(self) -> list[Layer]:
-        return read_layers(self._file.tensors, self._config, self.identity)
+        with _blamed_on(self.path):
+            return read_layers(self._file.tensors, self._config, self.identity)
 
     def report(self, against: Base | None = None) -> LoraReport:
-        """A LoRA that cannot be used is reported with its `refusal`; nothing is raised."""
+        """A LoRA that cannot be used is reported with its `refusal`, which is not raised."""
         return self.match(against)[1] if against else self._report(None, Match())
 
     def match(self, base: Base) -> tuple[Match, LoraReport]:
@@ -126,6 +128,14 @@ class LoraFile:
         return None
 
 
+@contextmanager
+def _blamed_on(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except limits.Unusable as reason:
+        raise InputError(f"{path} {reason}") from None
+
+
 def _title(base: Base) -> str:
     return TITLES.get(base.family, base.family or "not a denoiser")
 
@@ -133,9 +143,7 @@ def _title(base: Base) -> str:
 def _peft_config(file: TensorFile) -> Mapping[str, Any]:
     """Alpha is not among PEFT's tensors: it is in the header, or in a file beside them."""
     if text := file.metadata.get("lora_adapter_metadata"):
-        try:
+        with _blamed_on(file.path):
             return limits.json_object(str(text).encode(errors="replace"), "its LoRA configuration")
-        except limits.Unusable as reason:
-            raise InputError(f"{file.path} {reason}") from None
     beside = file.path.with_name("adapter_config.json")
     return read_json(beside) if file.path.name == _PEFT_WEIGHTS and beside.exists() else {}

@@ -5,9 +5,12 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from calotype.formats.limits import Unusable
 from calotype.formats.tensors import StoredTensor
 from calotype.lora.adapters import Adapter, Configured, Malformed, read_adapters
 from calotype.lora.dialects import Scope, locate, split_slot
+
+MAX_LAYERS = 4096
 
 _DEEPEST = 16  # words in a layer's name
 
@@ -30,6 +33,10 @@ def read_layers(
         if slot and slot in grouped[layer]:  # a second PEFT adapter in the same file
             layer, slot = name, ""
         grouped[layer][slot] = tensors[name]
+        if len(grouped) > MAX_LAYERS:
+            raise Unusable(
+                f"has more than {MAX_LAYERS:,} layers, far above any real LoRA. Choose another."
+            )
     layers = []
     for name, slots in grouped.items():
         try:
@@ -43,6 +50,8 @@ def read_layers(
 
 def _configured(config: Mapping[str, Any], layer: str) -> Configured:
     """diffusers prefixes each key with its network. Patterns are taken as plain endings."""
+    if not config:
+        return Configured()
     words = layer.split(".")
     endings = [".".join(words[-count:]) for count in range(min(len(words), _DEEPEST), 0, -1)]
 
