@@ -237,7 +237,7 @@ class ModelsPage(QFrame):
         self.back.setVisible(welcomed)
 
     def _display(self) -> None:
-        self.device.setText(_device_sentence(self._session.memory.device.value))
+        self.device.setText(device_sentence(self._session.memory.device.value))
         listing = self._session.library.listing.value
         self.destination.setToolTip(tooltip(f"Now {listing.download_folder}"))
         self.destination.setEnabled(self._session.downloads.active.value is None)
@@ -263,7 +263,7 @@ def _fit(starter: Starter, device: DeviceInfo | None) -> tuple[str, str]:
     return "Runs by streaming, a little slower", "warning"
 
 
-def _device_sentence(device: DeviceInfo | None) -> str:
+def device_sentence(device: DeviceInfo | None) -> str:
     if device is None:
         return "Looking for a GPU…"
     memory = wording.memory(device.total_bytes)

@@ -1,0 +1,41 @@
+import pytest
+from PySide6.QtCore import QCoreApplication, Qt
+
+from calotype import Request
+from calotype_app.state import gallery, outlook
+from tests.app.driver import Driver
+from tests.app.homes import prepare_home
+from tests.support import models
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("CALOTYPE_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "share"))  # where the trash is
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def launch(qtbot, home, monkeypatch):
+    """Opens the window; a second call is a restart."""
+    QCoreApplication.setAttribute(Qt.ApplicationAttribute.AA_DontUseNativeDialogs)
+    monkeypatch.setattr(outlook, "FORECAST_DELAY_MS", 0)
+    monkeypatch.setattr(gallery, "SETTLE_MS", 10)
+    opened = []
+
+    def launch():
+        if opened:
+            opened.pop().close()
+        opened.append(Driver())
+        return opened[0]
+
+    yield launch
+    for driver in opened:
+        driver.close()
+
+
+@pytest.fixture
+def app(launch):
+    """The window of someone who has used it before, with a tiny SD1 model chosen."""
+    prepare_home(Request(prompt="a cat", model=models.checkpoint("sd1"), steps=2, device="cpu"))
+    return launch()

@@ -1,0 +1,150 @@
+"""What holds for the window as a whole."""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+from PySide6.QtCore import QEvent, QObject, Qt
+from PySide6.QtGui import QAction, QColor, QTextDocumentFragment
+from PySide6.QtWidgets import (
+    QAbstractButton,
+    QAbstractSpinBox,
+    QApplication,
+    QComboBox,
+    QLabel,
+    QLineEdit,
+    QListView,
+    QPlainTextEdit,
+    QSlider,
+    QWidget,
+)
+
+from calotype import demo
+from calotype_app.state.preferences import Preferences
+from calotype_app.widgets import theme
+from tests.app.driver import photo
+from tests.support import models
+
+MARKUP = "<h1>R&D<img src=x>"
+CONTROLS = (
+    QAbstractButton,
+    QAbstractSpinBox,
+    QComboBox,
+    QLineEdit,
+    QListView,
+    QPlainTextEdit,
+    QSlider,
+)
+
+
+@pytest.fixture
+def crowded(app, tmp_path):
+    """Every optional control is showing, and whatever can hold a user's text holds markup."""
+    lora = tmp_path / f"{MARKUP} {'long' * 40}.safetensors"
+    lora.write_bytes(demo.lora_paths()[0].read_bytes())
+    app.drop(models.write_checkpoint(tmp_path / f"{MARKUP} model.safetensors", "sd1"), lora)
+    app.drop(photo(tmp_path / f"{MARKUP}.png"))
+    app.open_advanced()
+    app.write(MARKUP)
+    app.generate()
+    app.click(app.controls.hires.switch)
+    app.press("Ctrl+P")
+    app.enqueue(MARKUP)
+    app.drop(tmp_path / f"{MARKUP} missing.gguf")
+    return app
+
+
+def test_with_arguments_the_command_line_runs_without_qt():
+    script = (
+        "import sys; from calotype_app.launch import main; sys.argv[1:] = ['inspect', 'absent.png'];"
+        "status = main(); assert 'PySide6' not in sys.modules; sys.exit(status)"
+    )
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.returncode == 2 and "absent.png" in result.stderr
+
+
+def test_a_crowded_window(crowded):
+    window = crowded.window
+    assert window.size().toTuple() == (1280, 720), "it fits a small screen"
+    scroller = crowded.controls.scroller
+    assert scroller.widget().width() == scroller.viewport().width(), "no long name widens the pane"
+
+    assert MARKUP in crowded.error
+    assert all(
+        label.textFormat() == Qt.TextFormat.PlainText
+        for label in window.findChildren(QLabel)
+        if label.text()
+    )
+    tips = [widget.toolTip() for widget in window.findChildren(QWidget)]
+    tips.append(window.queue.jobs.item(0).toolTip())
+    shown = [QTextDocumentFragment.fromHtml(tip).toPlainText() for tip in tips if "h1" in tip]
+    assert len(shown) >= 4 and all(MARKUP in text for text in shown)
+
+    unnamed = [
+        control
+        for control in window.findChildren(QWidget)
+        if isinstance(control, CONTROLS)
+        and control.isVisible()
+        and not isinstance(control.parent(), CONTROLS)
+        and not (control.accessibleName() or getattr(control, "text", str)())
+    ]
+    assert unnamed == []
+
+
+def test_no_two_commands_share_a_shortcut(app):
+    keys = [key.toString() for each in app.window.findChildren(QAction) for key in each.shortcuts()]
+    assert len(keys) == len(set(keys)) > 20
+
+
+def test_nothing_flashes_up_as_a_window_of_its_own(launch):
+    shown = []
+
+    class Spy(QObject):
+        def eventFilter(self, watched, event):
+            if event.type() == QEvent.Type.Show and watched.isWidgetType() and watched.isWindow():
+                shown.append(type(watched).__name__)
+            return False
+
+    spy = Spy()
+    QApplication.instance().installEventFilter(spy)
+    try:
+        launch().drop(demo.lora_paths()[0])
+    finally:
+        QApplication.instance().removeEventFilter(spy)
+    assert shown == ["MainWindow"]
+
+
+def test_the_window_opens_as_it_was_left(app, launch):
+    app.drop(demo.lora_paths()[0], models.checkpoint("sdxl"))
+    app.write("three\nlines\n夕焼け")
+    app.fill(app.controls.sampling.seed, 77)
+    app.choose(app.open_advanced().tiling, "Always")
+    app.window.commands.themes["dark"].trigger()
+    left = app.request
+
+    app = launch()
+    assert app.request == left and app.window.composer.prompt.toPlainText() == left.prompt
+    assert app.controls.advanced.tiling.isVisible() and theme.colours() is theme.DARK
+    app.window.commands.themes["light"].trigger()
+    assert app.window.grab().toImage().pixelColor(2, 100) == QColor(theme.LIGHT.panel)
+
+
+def test_a_preference_of_the_wrong_type_costs_only_itself():
+    read = Preferences.from_dict({"theme": 3, "welcomed": True, "later": "addition"})
+    assert read == replace(Preferences(), welcomed=True)
+
+
+@pytest.mark.parametrize("colours", [theme.LIGHT, theme.DARK], ids=["light", "dark"])
+def test_text_has_the_contrast_that_wcag_asks_for(colours):
+    def luminance(name):
+        channels = QColor(getattr(colours, name)).getRgbF()[:3]
+        linear = [c / 12.92 if c <= 0.04045 else ((c + 0.055) / 1.055) ** 2.4 for c in channels]
+        return 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2] + 0.05
+
+    inks = ("text", "muted", "accent", "good", "warning", "danger")
+    pairs = [(ink, paper) for ink in inks for paper in ("panel", "field")]
+    pairs += [("muted", "backdrop"), ("accent", "accent_wash"), ("text", "danger_wash")]
+    for pair in [*pairs, ("on_accent", "accent")]:
+        darker, lighter = sorted(map(luminance, pair))
+        assert lighter / darker >= 4.5, pair
