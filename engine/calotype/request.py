@@ -208,13 +208,13 @@ def _refusal(subject: str, wanted: str, value: object) -> InputError:
 
 
 def _whole(subject: str, value: Any, low: int, high: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= value <= high:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
         raise _refusal(subject, f"a whole number from {low} to {high}", value)
     return int(value)
 
 
 def _real(subject: str, value: Any, low: float, high: float) -> float:
-    number = value if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    number: Any = value if isinstance(value, Real) and not isinstance(value, bool) else math.nan
     if not low <= number <= high:
         raise _refusal(subject, f"a number from {low:g} to {high:g}", value)
     return float(value)

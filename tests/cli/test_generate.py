@@ -69,11 +69,11 @@ def test_json_is_one_object_even_with_notices(quick):
 def test_only_the_name_that_was_given_is_ever_replaced(quick):
     for name in ("cat.png", "cat-2.png"):
         Path(name).write_text("mine")
-    assert result(*quick, "-o", "cat.png", "--count", 2)["files"] == ["cat-1.png", "cat-3.png"]
+    assert run(*quick, "-o", "cat.png", "--count", 2).out.split() == ["cat-1.png", "cat-3.png"]
     assert Path("cat.png").read_text() == Path("cat-2.png").read_text() == "mine"
-    assert result(*quick, "-o", "cat.png")["files"] == ["cat.png"]
+    assert result(*quick, "-o", "cat.png")["files"] == [str(Path("cat.png").absolute())]
     assert Image.open("cat.png").size == (32, 24)
-    assert Path(result(*quick, "-o", "pictures/")["files"][0]).parent == Path("pictures")
+    assert Path(result(*quick, "-o", "pictures/")["files"][0]).parent.name == "pictures"
 
 
 def test_a_picture_that_cannot_be_written_is_not_lost(quick, tmp_path, monkeypatch):

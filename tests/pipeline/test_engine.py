@@ -198,6 +198,22 @@ def test_stop_from_another_thread_takes_effect_at_once(engine, job, path_options
     assert images(engine, job(**path_options))
 
 
+@pytest.mark.parametrize("slow", ["calotype.runtime.Runtime.plan", "calotype.library.sha256"])
+def test_stop_waits_neither_for_planning_nor_for_hashes(engine, job, monkeypatch, slow):
+    released, overdue = threading.Event(), []
+
+    def linger(*_):
+        threading.Timer(0.5, engine.stop).start()
+        overdue.append(not released.wait(20))
+        return ""
+
+    monkeypatch.setattr(slow, linger)
+    with pytest.raises(Cancelled):
+        images(engine, job(steps=1))
+    assert not overdue
+    released.set()
+
+
 def test_a_job_can_be_stopped_before_it_starts(engine, job, runs):
     events = engine.generate(job())
     engine.stop()

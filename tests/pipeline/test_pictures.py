@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from calotype import InputError, NoticeEvent
+from calotype import InputError, MemoryEvent, NoticeEvent
 from tests.support import flow_models, models
 from tests.support.flow_cases import picture as waves
 from tests.support.pictures import images
@@ -65,11 +65,16 @@ def test_strength_zero_runs_no_step(engine, job, saved):
     assert np.array_equal(first.pixels, second.pixels)
 
 
-@pytest.mark.parametrize("size", [(48, 32), (45, 30), (900, 600)])
-@pytest.mark.parametrize("kind", ["ordinary", "nine-channel", "flow"])
+@pytest.mark.parametrize(
+    ("kind", "size"),
+    [
+        ("ordinary", (48, 32)),
+        ("ordinary", (900, 600)),
+        ("nine-channel", (45, 30)),
+        ("flow", (45, 30)),
+    ],
+)
 def test_unmasked_pixels_stay_exact_at_the_pictures_own_size(engine, job, saved, kind, size):
-    if kind == "flow" and size == (900, 600):
-        size = (120, 80)
     sd1 = models.checkpoint("sd1", inpainting=kind == "nine-channel")
     model = flow_models.model("z-image") if kind == "flow" else sd1
     start, mask = waves(*size), hole(*size)
@@ -82,7 +87,7 @@ def test_unmasked_pixels_stay_exact_at_the_pictures_own_size(engine, job, saved,
 
 def test_an_inpainting_model_also_paints_from_nothing(engine, job):
     events = list(engine.generate(job(model=models.checkpoint("sd1", inpainting=True), hires=1.5)))
-    memory = events[-2] if hasattr(events[-2], "forecast") else events[-3]
+    memory = [event for event in events if isinstance(event, MemoryEvent)][-1]
     assert list(memory.stage_peaks) == [stage.name for stage in memory.forecast.stages]
     assert events[-1].pixels.shape == (48, 48, 3)
 

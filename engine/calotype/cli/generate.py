@@ -55,6 +55,7 @@ def _generate(engine: Engine, request: Request, where: Destination, *, as_json: 
             match event:
                 case StageEvent():
                     place = f"{event.index + 1}/{request.count} " if request.count > 1 else ""
+                    bar.set_postfix_str("", refresh=False)
                     bar.set_description_str(place + event.label)
                 case StepEvent():
                     bar.n, left = event.fraction, tqdm.format_interval(event.seconds_left)
@@ -67,15 +68,16 @@ def _generate(engine: Engine, request: Request, where: Destination, *, as_json: 
                         _notify(event.text)
                 case ImageEvent():
                     image = event
-                    files.append(str(where.save(image)))
+                    files.append(where.save(image))
                     seeds.append(image.seed)
                     if not as_json:
                         with bar.external_write_mode():
-                            show(files[-1])
+                            show(str(files[-1]))
     height, width, _ = image.pixels.shape
     device = engine.device(request).name
     if as_json:
-        outcome = {"files": files, "seed": seeds[0], "seeds": seeds, "size": [width, height]}
+        paths = [file.absolute() for file in files]
+        outcome = {"files": paths, "seed": seeds[0], "seeds": seeds, "size": [width, height]}
         costs = {"peak_bytes": memory.peak_bytes, "stage_peaks": memory.stage_peaks}
         show_json(
             outcome
@@ -133,8 +135,7 @@ def _forecast_fields(forecast: Forecast) -> dict[str, Any]:
 def _stage_line(stage: StageForecast) -> str:
     if stage.on_cpu:
         return "on the CPU"
-    parts = {"weights": stage.weights, "working": stage.working, "staging": stage.staging}
-    parts["streamed"] = stage.streamed
+    parts = {name: getattr(stage, name) for name in ("weights", "working", "staging", "streamed")}
     details = [f"{describe_size(size)} {name}" for name, size in parts.items() if size]
     return f"{describe_size(stage.peak)} ({', '.join(details + ['tiled'] * stage.tiled)})"
 

@@ -30,7 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     path = Path(args.file)
-    identity = None if _is_picture(path) else identify(lookup.model(args.file, wanted=None))
+    identity = None if _is_picture(path) else identify(lookup.anything(args.file))
     if args.against and not (identity and identity.kind == "lora"):
         raise InputError(f"--against is for LoRAs, and {args.file} is not one. Leave it out.")
     if identity is None:

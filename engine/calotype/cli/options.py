@@ -10,7 +10,7 @@ from calotype.request import SAMPLERS, SCHEDULES, Request
 
 def add_request_options(parser: ArgumentParser) -> None:
     def add(flag: str, metavar: str | None, summary: str, **how: Any) -> None:
-        shown = {"metavar": metavar} if metavar else {"action": "store_true"}
+        shown: dict[str, Any] = {"metavar": metavar} if metavar else {"action": "store_true"}
         group.add_argument(flag, help=summary, default=SUPPRESS, **(shown | how))
 
     parser.add_argument("prompt", metavar="PROMPT", help="what to draw, in quotes")

@@ -9,10 +9,12 @@ from typing import Self
 
 import psutil
 
+from calotype import library
 from calotype.errors import Cancelled, DeviceError
 from calotype.events import Event, NoticeEvent, StageEvent
 from calotype.families.base import Conditioning
 from calotype.lora import LoraReport
+from calotype.pipeline.background import Background
 from calotype.pipeline.description import Description, describe
 from calotype.pipeline.job import Job
 from calotype.pipeline.recent import Recent
@@ -102,7 +104,7 @@ class Engine:
         while True:
             with self._running:
                 if stop.is_set():
-                    raise Cancelled("The job was stopped.")
+                    raise Cancelled
                 try:
                     event = next(events, None)
                 except MemoryError:
@@ -116,19 +118,25 @@ class Engine:
     def _job(self, request: Request, stop: threading.Event) -> Iterator[Event]:
         yield StageEvent("plan")
         started = time.perf_counter()
-        with self._planning:
-            recipe, runtime = self._recipe(request), self._runtime(request)
-            notices = []
-            if runtime is not self._active:
-                self._active = runtime
-                self._close_spare_runtimes()
-                self._encodings.clear()  # each device rounds in its own way
-                notices += runtime.notices
-            job = Job(recipe, runtime)
+        job, notices = Background(lambda: self._take_up(request, stop)).result(stop)
         job.seconds["plan"] = time.perf_counter() - started
         yield from map(NoticeEvent, notices)
         seed = secrets.randbelow(_RANDOM_SEEDS) if request.seed is None else request.seed
         yield from job.events(seed, self._encodings, stop)
+
+    def _take_up(self, request: Request, stop: threading.Event) -> tuple[Job, list[str]]:
+        """Plans the job, and makes its device the active one."""
+        with self._planning:
+            if stop.is_set():  # a later job may be running by now
+                raise Cancelled
+            recipe, runtime = self._recipe(request), self._runtime(request)
+            library.start_hashing(recipe.loadout.path)
+            is_new = runtime is not self._active
+            if is_new:
+                self._active = runtime
+                self._close_spare_runtimes()
+                self._encodings.clear()  # each device rounds in its own way
+            return Job(recipe, runtime), list(runtime.notices) if is_new else []
 
     def _recipe(self, request: Request) -> Recipe:
         return make_recipe(request, self._shelf.loadout(request))

@@ -11,7 +11,7 @@ from threading import Event as Flag
 import numpy as np
 
 from calotype.arrays import Bytes, Floats
-from calotype.errors import Cancelled, DeviceError
+from calotype.errors import DeviceError
 from calotype.events import (
     STAGE_LABELS,
     Event,
@@ -36,7 +36,6 @@ from calotype.sampling.noise import GENERATORS
 from calotype.sampling.samplers import SAMPLERS, Process, pure_noise
 
 _PREVIEW_PAUSE = 4  # times as long as the last tiny decode took, so that previews cost a fifth
-_POLL_SECONDS = 0.02
 
 
 @dataclass(frozen=True)
@@ -75,14 +74,14 @@ class Job:
         for index in range(self._request.count):
             self._index, own_seed = index, (seed + index) % (MAX_SEED + 1)
             pixels = yield from self._picture(inputs, own_seed)
-            if not provenance.wait(0):
+            if not provenance.hashing.is_done():
                 yield self._begin("hash")
                 with self._timed():
-                    while not provenance.wait(_POLL_SECONDS):
-                        if stop.is_set():
-                            raise Cancelled
+                    provenance.hashing.result(stop)
             request = replace(self._request, seed=own_seed, count=1)
-            metadata = provenance.metadata(request)
+            metadata = provenance.metadata(
+                request, sum(each.steps for each in self._passes[1:]) or None
+            )
             yield ImageEvent(pixels, index, own_seed, request, dict(self.seconds), metadata)
 
     def _prepare(self, encodings: Recent[Conditioning]) -> Generator[Event, None, _Inputs]:

@@ -14,10 +14,17 @@ _EMBEDDING_FOLDERS = ("embeddings",)
 _LEVELS_UP = 3
 
 
-def model(given: str | Path | None, wanted: library.Wanted | None = "model") -> Path:
+def model(given: str | Path | None) -> Path:
     if given is None or (given == demo.NAME and not Path(given).is_file()):
         return demo.model_path()
-    return library.resolve(given, wanted)
+    return library.resolve(given, "model")
+
+
+def anything(given: str) -> Path:
+    built_in = {demo.NAME: demo.model_path(), **{path.stem: path for path in demo.lora_paths()}}
+    if given in built_in and not Path(given).is_file():
+        return built_in[given]
+    return library.resolve(given)
 
 
 def lora(given: str | Path, model: Path) -> Path:

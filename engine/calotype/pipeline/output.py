@@ -1,6 +1,5 @@
 """What a PNG says about how it was made."""
 
-import threading
 from contextlib import suppress
 from dataclasses import replace
 from importlib.metadata import version
@@ -12,6 +11,7 @@ from calotype.errors import InputError
 from calotype.events import ImageEvent
 from calotype.images import Resource, Settings, save_numbered, save_png, text_fields
 from calotype.pipeline import known_files
+from calotype.pipeline.background import Background
 from calotype.pipeline.recipe import Recipe, uses_negative
 from calotype.request import SAMPLERS, SCHEDULES, Request
 
@@ -41,15 +41,10 @@ class Provenance:
         self._vae = outside.get("vae")
         self._parts = tuple(dict.fromkeys((*self._loadout.parts, *outside.values())))
         self._hashes: dict[Path, str] = {}
-        self._hashing = threading.Thread(target=self._hash, name="model hashes", daemon=True)
-        self._hashing.start()
+        self.hashing = Background(self._hash)
 
-    def wait(self, seconds: float) -> bool:
-        """Whether the hashes are ready."""
-        self._hashing.join(seconds)
-        return not self._hashing.is_alive()
-
-    def metadata(self, request: Request) -> dict[str, str]:
+    def metadata(self, request: Request, hires_steps: int | None) -> dict[str, str]:
+        """`hires_steps` are those that the second pass ran, as A1111 counts them."""
         loadout, sizes = self._loadout, self._recipe.sizes
         settings = Settings(
             prompt=request.prompt,
@@ -66,9 +61,9 @@ class Provenance:
             strength=request.strength,
             hires=request.hires,
             hires_strength=request.hires and request.hires_strength,
-            hires_steps=request.hires and request.hires_steps,
+            hires_steps=hires_steps,
             model=self._resource(loadout.path),
-            vae=self._vae and self._resource(self._vae),
+            vae=self._resource(self._vae) if self._vae else None,
             parts=tuple(self._resource(path) for path in self._parts if path != self._vae),
             loras=tuple(
                 replace(self._resource(Path(lora.file)), strength=lora.strength)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from itertools import count
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from calotype.arrays import Floats, Shape
 
 Noise = Callable[[], Floats]
-Words = NDArray[np.uint64]  # 32 bits each, with room for a product
+Words = NDArray[np.integer[Any]]  # 32 bits each, held in 64 unsigned ones to fit a product
 
 _LOW_WORD = 0xFFFFFFFF
 _GROUP = 16

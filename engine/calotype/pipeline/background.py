@@ -1,0 +1,34 @@
+"""Work that cannot be interrupted, done on a thread so that waiting for it can be."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from threading import Event, Thread
+from typing import Generic, TypeVar
+
+from calotype.errors import Cancelled
+
+Result = TypeVar("Result")
+
+_POLL_SECONDS = 0.02
+
+
+class Background(Generic[Result]):
+    def __init__(self, work: Callable[[], Result]) -> None:
+        self._future: Future[Result] = Future()
+        # Not an executor's thread, for which the process would wait on its way out.
+        Thread(target=self._do, args=(work,), daemon=True).start()
+
+    def is_done(self) -> bool:
+        return self._future.done()
+
+    def result(self, stop: Event) -> Result:
+        while wait([self._future], _POLL_SECONDS).not_done:
+            if stop.is_set():
+                raise Cancelled
+        return self._future.result()
+
+    def _do(self, work: Callable[[], Result]) -> None:
+        try:
+            self._future.set_result(work())
+        except Exception as error:
+            self._future.set_exception(error)
