@@ -52,7 +52,7 @@ def test_matches_diffusers(name, path_options, tmp_path, record_property):
         Image.fromarray(picture(*size)).save(file)
     pixels = generate(case, model_of(case), references=tuple(references), **path_options)
     record_property("psnr", ratio := psnr(pixels, expected()[name]))
-    assert ratio >= (60 if path_options["device"] == "cpu" else 40)
+    assert ratio >= (70 if path_options["device"] == "cpu" else 40)
 
 
 @pytest.mark.parametrize("name", CASES)
