@@ -1,0 +1,154 @@
+"""What must hold for any input to our parsers: a result or an InputError, and nothing else."""
+
+import json
+import re
+import struct
+import tempfile
+import zlib
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+
+from calotype import images, library, prompts
+from calotype.errors import InputError
+from calotype.formats import open_tensors
+from calotype.formats.quantise import recoded
+from calotype.formats.writers import write_gguf, write_safetensors
+from calotype.pipeline.restore import restore
+
+_FIELDS = (b"parameters", b"prompt", b"calotype")
+
+
+def model_file(data, scratch):
+    path = scratch / "model"
+    path.write_bytes(data)
+    try:
+        tensors = open_tensors(path).tensors
+    except InputError as error:
+        assert str(error).startswith(str(path))
+        return
+    assert sum(tensor.size for tensor in tensors.values()) <= 4 * len(data)
+    with np.errstate(all="ignore"):
+        for tensor in tensors.values():
+            assert tensor.array().shape == tensor.shape
+    with suppress(InputError):
+        library.examine(path)
+
+
+@cache
+def model_seeds():
+    values = np.linspace(-1, 1, 32, dtype=np.float32).reshape(1, 32)
+    fp8 = {
+        "a.weight": values.astype(ml_dtypes.float8_e4m3fn),
+        "a.weight_scale": np.float32(2),
+        "a.comfy_quant": np.frombuffer(b'{"format":"float8_e4m3fn"}', np.uint8),
+        "position_ids": np.arange(2),
+    }
+    layer = "lora_unet_mid_block_attentions_0_proj_in"
+    lora = {
+        f"{layer}.lora_down.weight": values[:, :2],
+        f"{layer}.lora_up.weight": values.T[:2],
+        f"{layer}.alpha": np.float32(1),
+    }
+    notes = {"ss_tag_frequency": '{"a":{"cat":3}}', "lora_adapter_metadata": '{"r":1}'}
+    quantised = {"w": recoded(values, "Q4_0"), "emb_params": values[:, :3]}
+    entries = {"general.architecture": "sd1", "comfy.gguf.orig_shape.w": [4, 8], "t": ["a"] * 17}
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "seed")
+        return (
+            write_safetensors(path, fp8, {"_quantization_metadata": '{"layers":{}}'}).read_bytes(),
+            write_safetensors(path, lora, notes).read_bytes(),
+            write_gguf(path, quantised, entries).read_bytes(),
+        )
+
+
+def prompt(data, scratch):
+    text = data.decode(errors="surrogateescape")
+    with suppress(InputError):
+        text, tags = prompts.extract_lora_tags(text)
+        assert all(tag.name and np.isfinite(tag.strength) for tag in tags)
+    try:
+        prompts.check_prompt(text)
+    except InputError:
+        return
+    prompts.plain_text(text).encode()
+    for chunk in prompts.clip_chunks(text, _tokens):
+        assert len(chunk.ids(0, 1, 1)) == prompts.CHUNK_LENGTH
+        assert np.isfinite(prompts.emphasise(np.ones((77, 2), np.float32), chunk)).all()
+
+
+def _tokens(text):
+    return [2 + zlib.crc32(word.encode()) % 1000 for word in re.findall(r"\w+|\S", text)]
+
+
+def prompt_seeds():
+    return (
+        rb"a (red:1.3) [[fox]], \(cub\) BREAK ((snow:-.5), 16:9) <lora:ink:te=0.5:unet=1e-1>",
+        ("猫, " * 80).encode(),
+    )
+
+
+def png_file(data, scratch):
+    path = scratch / "picture.png"
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + data)
+    with suppress(InputError):
+        images.read_settings(path)
+        json.dumps(restore(path).request.to_dict(), allow_nan=False)
+
+
+def png_text(data, scratch):
+    """The first byte picks the field. The chunk around it is right, so the text is reached."""
+    png_file(_chunks(data), scratch)
+
+
+def _chunks(data):
+    body = _FIELDS[sum(data[:1]) % len(_FIELDS)] + bytes(5) + data[1:]
+    return _chunk(b"iTXt", body) + _chunk(b"IEND", b"")
+
+
+def _chunk(kind, body):
+    return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+
+
+def text_seeds():
+    a1111 = (
+        "a fox <lora:ink:0.5>\nNegative prompt: blur\nSteps: 20, Sampler: DPM++ 2M Karras, "
+        "CFG scale: 7, Seed: 1, Size: 512x768, Model hash: 0123456789, Model: dream, Clip skip: 2, "
+        'Denoising strength: 0.5, Hires upscale: 2, Lora hashes: "ink: 0123456789ab", RNG: CPU'
+    )
+    sampler = {"seed": 1, "steps": 4, "cfg": 1.5, "sampler_name": "euler", "scheduler": "simple"}
+    links = {
+        "model": ["2", 0],
+        "positive": ["4", 0],
+        "negative": ["4", 0],
+        "latent_image": ["5", 0],
+    }
+    nodes = {
+        "1": ("CheckpointLoaderSimple", {"ckpt_name": "dream.safetensors"}),
+        "2": ("LoraLoader", {"model": ["1", 0], "lora_name": "ink", "strength_model": 1}),
+        "3": ("KSampler", sampler | links),
+        "4": ("CLIPTextEncode", {"text": "a fox", "clip": ["2", 1]}),
+        "5": ("EmptyLatentImage", {"width": 64, "height": 64}),
+    }
+    comfyui = {key: {"class_type": kind, "inputs": inputs} for key, (kind, inputs) in nodes.items()}
+    files = {"model": {"name": "dream"}, "loras": [{"name": "ink", "strength": 0.5}]}
+    request = {"version": 1, "prompt": "a fox", "size": [64, 64], "seed": 1, "files": files}
+    own = {"version": 1, "prompt": "a fox", "model": {"name": "dream"}, "request": request}
+    texts = (a1111, json.dumps(comfyui), json.dumps(own))
+    return tuple(bytes([number]) + text.encode() for number, text in enumerate(texts))
+
+
+def png_seeds():
+    compressed = _chunk(b"zTXt", b"parameters\0\0" + zlib.compress(text_seeds()[0][1:]))
+    return (*map(_chunks, text_seeds()), compressed + _chunk(b"IDAT", b""))
+
+
+TARGETS = {
+    "models": (model_file, model_seeds),
+    "prompts": (prompt, prompt_seeds),
+    "png": (png_file, png_seeds),
+    "png-text": (png_text, text_seeds),
+}

@@ -1,0 +1,96 @@
+import hashlib
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from calotype import demo, library
+from calotype.errors import InputError
+from calotype.formats import open_tensors
+from calotype.formats.writers import write_safetensors
+from calotype.library import hashes
+from tests.support import models
+
+SEPIA, NEON = demo.lora_paths()
+
+
+@pytest.mark.parametrize(
+    "name", ["Dream v1.5", "dream V1.5.safetensors", "sd/Dream v1.5", "sd\\Dream v1.5.safetensors"]
+)
+def test_a_name_as_people_type_it(put, name):
+    library.scan()  # the file arrives after this
+    path = put("sd/Dream v1.5.safetensors", models.checkpoint("sd1"))
+    put("sd/loras/Dream v1.5.safetensors", SEPIA)
+    assert library.resolve(name, "model") == path
+
+
+def test_a_file_in_the_working_folder_comes_before_a_name(put, tmp_path, monkeypatch):
+    put("sepia.safetensors", SEPIA)
+    shutil.copy(NEON, tmp_path / "sepia.safetensors")
+    monkeypatch.chdir(tmp_path)
+    assert library.resolve("sepia.safetensors").read_bytes() == NEON.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("name", "wanted", "message"),
+    [
+        ("twin", "lora", "could mean several files"),
+        ("sepai", "lora", "Did you mean 'sepia'"),
+        ("sepia", "model", "LoRA.*Choose a model instead"),
+        ("half", "lora", "is cut off"),
+        ("", "model", "calotype models"),
+        ("x" * 5000, "model", "calotype models"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_name_that_does_not_lead_to_one_file(put, name, wanted, message):
+    for file in ("a/twin", "b/twin", "sepia"):
+        put(f"{file}.safetensors", SEPIA)
+    put("half.safetensors", SEPIA.read_bytes()[:500_000])
+    with pytest.raises(InputError, match=message):
+        library.resolve(name, wanted)
+
+
+def test_a_strangers_name_reaches_only_the_library(put, tmp_path, monkeypatch):
+    inside = put("sepia.safetensors", SEPIA)
+    outside = shutil.copy(NEON, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    for name in (outside, "neon.safetensors", "../neon.safetensors", "\0", ""):
+        assert library.find(name, "lora") is None
+    assert library.find("D:\\their\\loras\\sepia.safetensors", "lora") == inside
+
+
+def test_a_hash_picks_among_namesakes_and_finds_a_renamed_file(put):
+    put("a/style.safetensors", SEPIA)
+    neon = put("b/style.safetensors", NEON)
+    digest = library.lora_hash(NEON)[:12]
+    assert library.find("style", "lora", digest.upper()) == neon
+    assert library.find("their name for it", "lora", digest) == neon
+
+
+def test_a_hash_is_computed_once_until_the_file_changes(put, monkeypatch):
+    path, reads, compute = put("m.safetensors", SEPIA), [], hashes._compute
+    monkeypatch.setattr(hashes, "_compute", lambda *args: reads.append(1) or compute(*args))
+    library.start_hashing(path)
+    with ThreadPoolExecutor(4) as pool:
+        digests = set(pool.map(library.sha256, [path] * 4))
+    assert digests == {hashlib.sha256(SEPIA.read_bytes()).hexdigest()}
+    assert len(reads) == 1
+    put("m.safetensors", NEON)
+    os.utime(path, (1, 1))
+    assert library.sha256(path) == hashlib.sha256(NEON.read_bytes()).hexdigest()
+
+
+def test_a1111s_lora_hash(root):
+    tensors = open_tensors(SEPIA).tensors
+    data = b"".join(tensor.raw().tobytes() for tensor in tensors.values())
+    for number, (metadata, expected) in enumerate(
+        [
+            ({"note": "edited"}, hashlib.sha256(data).hexdigest()),
+            ({"sshs_model_hash": "ab" * 32}, "ab" * 32),
+            ({"sshs_model_hash": 'x", Steps: 1'}, hashlib.sha256(data).hexdigest()),
+        ]
+    ):
+        path = write_safetensors(root / f"{number}.safetensors", tensors, metadata)
+        assert library.lora_hash(path) == expected

@@ -1,0 +1,216 @@
+import json
+import os
+import shutil
+import threading
+
+import numpy as np
+import pytest
+
+from calotype import demo, library
+from calotype.cli import main
+from calotype.errors import Cancelled, InputError
+from calotype.families import open_model
+from calotype.formats import open_tensors
+from calotype.formats.writers import write_safetensors
+from calotype.library import scanning
+from tests.support import flow_models, manifests, models
+
+LORA = demo.lora_paths()[0]
+
+
+def listed():
+    return {entry.name: (entry.kind, entry.family) for entry in library.scan().entries}
+
+
+@pytest.fixture
+def examined(monkeypatch):
+    """The names of the files whose headers are read."""
+    names, examine = [], scanning.examine
+    monkeypatch.setattr(scanning, "examine", lambda path: names.append(path.name) or examine(path))
+    return names
+
+
+@pytest.mark.parametrize(
+    ("launcher", "checkpoints", "loras", "embeddings"),
+    [
+        ("main.py", "models/checkpoints/xl", "models/loras", "models/embeddings"),
+        ("webui.py", "models/Stable-diffusion", "models/Lora", "embeddings"),
+    ],
+)
+def test_an_installation_of_another_program(put, launcher, checkpoints, loras, embeddings):
+    put(launcher, b"")
+    put(f"{checkpoints}/Größe 猫.SAFETENSORS", models.checkpoint("sdxl"))
+    put(f"{checkpoints}/misfiled.safetensors", LORA)
+    put(f"{checkpoints}/._misfiled.safetensors", b"\0\5\26\7")
+    put(f"{loras}/really-a-vae.safetensors", models.vae())
+    put("extensions/code/own.safetensors", LORA)
+    vectors = {"emb_params": np.ones((2, 768), np.float32)}
+    write_safetensors(put(f"{embeddings}/style.safetensors", b""), vectors)
+    assert listed() == {
+        "Größe 猫": ("checkpoint", "sdxl"),
+        "misfiled": ("lora", "sd1"),
+        "really-a-vae": ("vae", None),
+        "style": ("embedding", "sd1"),
+    }
+    assert library.known().problems == {}
+    assert list(library.known().embeddings()) == ["style"]
+    assert library.known().of("lora")[0].trigger_words == ("sepia",)
+
+
+def test_links_are_followed_once_and_loops_end(root, put, tmp_path):
+    elsewhere = tmp_path / "other drive"
+    elsewhere.mkdir()
+    shutil.copy(LORA, elsewhere / "far.safetensors")
+    near = put("a/near.safetensors", LORA)
+    for name, target in {
+        "out": elsewhere,
+        "again": elsewhere,
+        "a/up": root,
+        "self": "self",
+    }.items():
+        (root / name).symlink_to(target)
+    (root / "a/twin.safetensors").symlink_to(near)
+    (root / "broken.safetensors").symlink_to("gone")
+    (root / "knot.safetensors").symlink_to("knot.safetensors")
+    library.add_folder(root / "a")
+    contents = library.scan()
+    assert [entry.name for entry in contents.entries] == ["far", "near"]
+    assert {path.stem for path in contents.problems} == {"broken", "knot"}
+
+
+def test_diffusers_folders_and_shards_are_one_entry_each(root):
+    shutil.copytree(models.folder("sd1"), root / "models--someone--dream/snapshots/0123abc")
+    tensors = list(open_tensors(flow_models.model("z-image")).tensors.items())
+    shards = [root / f"turbo-0000{number}-of-00002.safetensors" for number in (1, 2)]
+    for number, shard in enumerate(shards):
+        write_safetensors(shard, dict(tensors[number::2]))
+    assert listed() == {"dream": ("checkpoint", "sd1"), "turbo": ("denoiser", "z-image")}
+    assert library.known().entries[1].size == sum(shard.stat().st_size for shard in shards)
+    shards[1].unlink()
+    assert "00002-of-00002.safetensors does not exist" in library.scan().problems[shards[0]]
+
+
+def test_what_is_left_out_says_why(root, put, tmp_path):
+    half = put("half.safetensors", LORA.read_bytes()[:500_000])
+    old = put("old.ckpt", b"PK\3\4")
+    put("good.safetensors", LORA)
+    (tmp_path / "usb").mkdir()
+    library.add_folder(tmp_path / "usb")
+    (tmp_path / "usb").rmdir()
+    contents = library.scan()
+    assert [entry.name for entry in contents.entries] == ["good"]
+    assert "cut off" in contents.problems[half]
+    assert "pickle" in contents.problems[old]
+    assert "Connect its drive" in contents.problems[tmp_path / "usb"]
+
+
+def test_real_headers(root):
+    manifests.sparse_file("checkpoints/flux2-klein-4b-fp8", root / "klein.safetensors")
+    control = manifests.sparse_file("parts/controlnet-sd15", root / "control.safetensors")
+    assert listed() == {"klein": ("denoiser", "flux2-klein")}
+    assert "ControlNet" in library.known().problems[control]
+
+
+def test_only_new_and_changed_files_are_read_again(put, examined):
+    files = [put(f"{name}.safetensors", LORA) for name in "abc"]
+    put("vae.safetensors", models.vae())
+    first = library.scan()
+    examined.clear()
+    assert library.scan() == first
+    assert examined == []
+    os.utime(files[1], (1, 1))
+    files[2].unlink()
+    assert list(listed()) == ["a", "b", "vae"]
+    assert examined == ["b.safetensors"]
+
+
+@pytest.mark.parametrize("damage", [b"", b"[1]", {"version": 0}, {"files": [["a", [], 3]]}])
+def test_a_damaged_or_outdated_cache_is_made_again(home, put, examined, damage):
+    put("a.safetensors", LORA)
+    first, cache = library.scan(), home / "cache/library.json"
+    if isinstance(damage, dict):
+        damage = json.dumps(json.loads(cache.read_text()) | damage).encode()
+    cache.write_bytes(damage)
+    assert library.scan() == first
+    assert len(examined) == 2
+
+
+def test_a_cancelled_scan_keeps_its_work(put, examined):
+    for name in "abcd":
+        put(f"{name}.safetensors", LORA)
+    with pytest.raises(Cancelled):
+        library.scan(cancelled=lambda: len(examined) == 2)
+    assert len(library.scan().entries) == len(examined) == 4
+
+
+def test_known_does_not_wait_for_a_running_scan(put):
+    put("a.safetensors", LORA)
+    started, finish = threading.Event(), threading.Event()
+    thread = threading.Thread(
+        target=library.scan, args=(lambda: started.set() or not finish.wait(20),)
+    )
+    thread.start()
+    started.wait(20)
+    assert library.known().entries == ()
+    finish.set()
+    thread.join()
+    assert len(library.known().entries) == 1
+
+
+def test_parts_are_paired_across_folders(put, tmp_path):
+    files = flow_models.files("flux2-klein")
+    denoiser = put("klein.safetensors", files["denoiser"])
+    (entry,) = library.scan().entries
+    assert {need.role for need in library.missing_parts(entry)} == {"qwen3", "vae"}
+    (tmp_path / "parts").mkdir()
+    for role in ("qwen3", "vae"):
+        shutil.copy(files[role], tmp_path / "parts")
+    library.add_folder(tmp_path / "parts")
+    assert library.missing_parts(entry) == ()
+    model = open_model(denoiser, candidates=library.known().spare_parts())
+    assert model.parts["vae"].path.parent == tmp_path / "parts"
+
+
+def test_folders_are_stored_once_and_forgotten(root, tmp_path):
+    library.add_folder(root / ".." / root.name)
+    assert library.folders() == (root,)
+    with pytest.raises(InputError, match="is not a folder"):
+        library.add_folder(tmp_path / "typo")
+    library.remove_folder(root)
+    assert library.folders() == ()
+    assert root.is_dir()
+    with pytest.raises(InputError, match="not a model folder"):
+        library.remove_folder(root)
+
+
+def test_moving_downloads_keeps_the_earlier_ones(tmp_path):
+    earlier = library.download_folder()
+    earlier.mkdir(parents=True)
+    shutil.copy(LORA, earlier)
+    (tmp_path / "big").mkdir()
+    library.set_download_folder(tmp_path / "big")
+    assert library.download_folder() == tmp_path / "big"
+    assert list(listed()) == ["sepia"]
+
+
+@pytest.mark.parametrize("text", ['{"version": 1, "fol', '{"version": 2, "folders": []}'])
+def test_unreadable_settings_are_reported_and_set_aside(home, root, text):
+    file = home / "config/library.json"
+    file.write_text(text)
+    assert "damaged or from a newer" in library.scan().problems[file]
+    library.add_folder(root)
+    assert library.folders() == (root,)
+    assert file.with_suffix(".unreadable").read_text() == text
+
+
+def test_the_models_command_says_what_is_missing_and_how_to_get_it(tmp_path, capsys):
+    folder = tmp_path / "mine"
+    folder.mkdir()
+    manifests.sparse_file("checkpoints/flux2-klein-4b-fp8", folder / "klein.safetensors")
+    assert main(["models", "--add", str(folder)]) == 0
+    assert "calotype download qwen3-4b flux2-vae" in capsys.readouterr().out
+    assert main(["models", "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert report["folders"] == [str(folder)]
+    assert report["files"][0]["family"] == "flux2-klein"
+    assert report["sets"][0]["recommended"]
