@@ -1,0 +1,60 @@
+"""PyInstaller's recipe for all three systems. build.py runs it, with Calotype installed."""
+
+import re
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+from PyInstaller.utils.hooks import collect_data_files, collect_submodules, copy_metadata
+
+sys.path.insert(0, SPECPATH)
+from extras import draw_icon, gather_licences
+
+PACKAGES = ("calotype", "calotype_app", "calotype_assets")
+
+# Graphics drivers are loaded into this process and need the system's own C++ runtime, which may
+# be newer than the builder's. Fonts and GLib read the system's configuration and modules.
+SYSTEM_LIBRARIES = re.compile(r"lib(stdc\+\+|gcc_s|fontconfig|freetype|g(lib|thread)-2\.0)\.so")
+
+draw_icon(Path(workpath, "calotype.png"), 512)
+analysis = Analysis(
+    ["entry.py"],
+    datas=[file for package in PACKAGES for file in collect_data_files(package)]
+    + collect_data_files("wgpudawn", subdir="_lib")  # its own hook misses this folder
+    + copy_metadata("calotype", recursive=True),  # licences, and versions for `calotype devices`
+    hiddenimports=[
+        *(module for package in PACKAGES for module in collect_submodules(package)),
+        "ml_dtypes",
+        "wgpu.backends.wgpu_native.extras",
+        "wgpudawn._lib._wgpu_dawn",
+        "wgpudawn.backends.dawn.extras",
+    ],
+    hookspath=[SPECPATH],
+    excludes=["PySide6.QtNetwork", "readline", "rendercanvas", "setuptools", "tkinter"],
+)
+analysis.binaries = [file for file in analysis.binaries if not SYSTEM_LIBRARIES.match(file[0])]
+analysis.datas += gather_licences(Path(workpath, "licences"), analysis.binaries)
+modules = PYZ(analysis.pure)
+
+
+def program(name, console):
+    icon = None if sys.platform == "linux" else str(Path(workpath, "calotype.png"))
+    return EXE(
+        modules, analysis.scripts, exclude_binaries=True, name=name, console=console, icon=icon
+    )
+
+
+# Only on Linux can one program be both a command and a window without a terminal.
+programs = [program("calotype", console=True)]
+if sys.platform != "linux":
+    programs.append(program("calotype-window", console=False))
+folder = COLLECT(*programs, analysis.binaries, analysis.datas, name="calotype")
+
+if sys.platform == "darwin":
+    BUNDLE(
+        folder,
+        name="Calotype.app",
+        icon=str(Path(workpath, "calotype.png")),
+        version=version("calotype"),
+        info_plist={"CFBundleExecutable": "calotype-window", "LSBackgroundOnly": False},
+    )
