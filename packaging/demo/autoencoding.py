@@ -14,11 +14,13 @@ from trainer import DEVICE, Budget, Trainer, mixed_precision
 
 PLAIN = "plain"
 
-# A linear map from SD1's latents to rough colours. Following it keeps live previews near the truth.
+# Each latent channel's share in red, green and blue. The VAE learns to suit this map, which then
+# serves for live previews.
 PREVIEW = (
-    (0.3512, 0.3250, -0.2829, -0.2120),
-    (0.2297, 0.4974, 0.1762, -0.2616),
-    (0.3227, 0.2350, 0.2721, -0.7177),
+    (0.3512, 0.2297, 0.3227),
+    (0.3250, 0.4974, 0.2350),
+    (-0.2829, 0.1762, 0.2721),
+    (-0.2120, -0.2616, -0.7177),
 )
 
 
@@ -43,7 +45,7 @@ def train_autoencoder(folder: Path, budget: Budget) -> None:
     sets = {style: paint_all(style, budget.pictures) for style in (PLAIN, *STYLES)}
     pictures = torch.cat(list(sets.values()))
     vae = Autoencoder().to(DEVICE)
-    preview = torch.tensor(PREVIEW, device=DEVICE)[..., None, None]
+    preview = torch.tensor(PREVIEW, device=DEVICE).T.reshape(3, 4, 1, 1)
 
     def loss() -> Tensor:
         pixels = pictures[torch.randint(len(pictures), (budget.batch,), device=DEVICE)] / 127.5 - 1

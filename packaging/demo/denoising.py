@@ -7,7 +7,7 @@ from pathlib import Path
 
 import networks
 import torch
-from autoencoding import PLAIN, training_scenes
+from autoencoding import PLAIN, PREVIEW, training_scenes
 from exchange import hand_over, save_sheet, wait_for
 from networks import CONTEXT, LATENT_SCALE, VOCABULARY, Checkpoint
 from painting import SIZE, STYLES
@@ -37,7 +37,7 @@ SHEET_PROMPTS = (
 CONFIG = {  # what shapes cannot tell, under diffusers' names
     "version": 1,
     "denoiser": {"attention_head_dim": networks.UNET_HEADS, "norm_num_groups": networks.GROUPS},
-    "vae": {"norm_num_groups": networks.GROUPS},
+    "vae": {"norm_num_groups": networks.GROUPS, "preview_rows": [*PREVIEW, (0, 0, 0)]},
     "text_encoder": {"num_attention_heads": networks.TEXT_HEADS, "hidden_act": "quick_gelu"},
     "scheduler": {"prediction_type": "v_prediction"},
 }
