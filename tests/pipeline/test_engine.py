@@ -60,9 +60,9 @@ def test_a_job_reports_its_stages_steps_and_pictures(engine, job):
 
 @pytest.mark.parametrize("seed", [None, MAX_SEED])
 def test_each_picture_of_a_count_can_be_made_alone(engine, job, seed):
-    first, second = images(engine, job(count=2, seed=seed, sampler="euler-a", steps=None))
+    first, second = images(engine, job(count=2, seed=seed, sampler="lcm"))
     assert second.seed == (first.seed + 1) % 2**64
-    assert (second.request.steps, second.request.count) == (20, 1)
+    assert (second.request.cfg, second.request.schedule, second.request.count) == (7, "simple", 1)
     assert not np.array_equal(first.pixels, second.pixels)
     assert np.array_equal(pixels(engine, second.request), second.pixels)
 

@@ -170,6 +170,7 @@ def test_one_impossible_value_costs_only_itself(tmp_path):
     text = "a cat\nSteps: 5000, Sampler: Euler, CFG scale: 4, Seed: -1, Size: 512x512"
     restored = restore(save_png(BLACK, tmp_path / "a.png", {"parameters": text}))
     assert (restored.request.steps, restored.request.seed, restored.request.cfg) == (None, None, 4)
+    assert restored.request.schedule == "normal"
     assert len(restored.notices) == 1
 
 

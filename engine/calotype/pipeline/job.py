@@ -57,18 +57,18 @@ class Job:
         self._reference_encoders = recipe.reference_encoders()
         self.plan = runtime.plan(recipe.stages(self._passes, self._reference_encoders))
         self.seconds: dict[str, float] = defaultdict(float)
-        self._progress = Progress(
-            [(each.steps, each.size) for each in self._passes], recipe.request.count
-        )
+        work = [(each.steps, each.size) for each in self._passes]
+        self._progress = Progress(work, recipe.request.count)
         self._stage = "plan"
         self._index = 0
 
     def events(self, seed: int, encodings: Recent[Conditioning], stop: Flag) -> Iterator[Event]:
         self._runtime.begin(self.plan, cancelled=stop.is_set)
         self._recipe.loadout.applied.activate()
-        provenance = Provenance(self._recipe)
-        streams = self.plan.forecast.verdict == "streams"
-        yield from map(NoticeEvent, self._recipe.notices + (self.plan.forecast.advice,) * streams)
+        provenance = Provenance(self._recipe, self._passes)
+        yield from map(NoticeEvent, self._recipe.notices)
+        if self.plan.forecast.verdict == "streams":
+            yield NoticeEvent(self.plan.forecast.advice)
         yield self._memory()
         inputs = yield from self._prepare(encodings)
         for index in range(self._request.count):
@@ -79,9 +79,7 @@ class Job:
                 with self._timed():
                     provenance.hashing.result(stop)
             request = replace(self._request, seed=own_seed, count=1)
-            metadata = provenance.metadata(
-                request, sum(each.steps for each in self._passes[1:]) or None
-            )
+            metadata = provenance.metadata(request)
             yield ImageEvent(pixels, index, own_seed, request, dict(self.seconds), metadata)
 
     def _prepare(self, encodings: Recent[Conditioning]) -> Generator[Event, None, _Inputs]:

@@ -12,7 +12,7 @@ from calotype.events import ImageEvent
 from calotype.images import Resource, Settings, save_numbered, save_png, text_fields
 from calotype.pipeline import known_files
 from calotype.pipeline.background import Background
-from calotype.pipeline.recipe import Recipe, uses_negative
+from calotype.pipeline.recipe import Pass, Recipe, uses_negative
 from calotype.request import SAMPLERS, SCHEDULES, Request
 
 # These belong to the machine or the session, not to the picture.
@@ -29,8 +29,9 @@ def save_picture(image: ImageEvent, target: Path) -> Path:
 class Provenance:
     """The files behind a job's pictures. They are hashed on a thread while the job runs."""
 
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: Recipe, passes: tuple[Pass, ...]) -> None:
         self._recipe, self._loadout = recipe, recipe.loadout
+        self._hires_steps = passes[1].steps if passes[1:] else None  # as A1111 counts them
         outside = {
             role: part.path
             for role, part in recipe.model.parts.items()
@@ -43,8 +44,7 @@ class Provenance:
         self._hashes: dict[Path, str] = {}
         self.hashing = Background(self._hash)
 
-    def metadata(self, request: Request, hires_steps: int | None) -> dict[str, str]:
-        """`hires_steps` are those that the second pass ran, as A1111 counts them."""
+    def metadata(self, request: Request) -> dict[str, str]:
         loadout, sizes = self._loadout, self._recipe.sizes
         settings = Settings(
             prompt=request.prompt,
@@ -61,7 +61,7 @@ class Provenance:
             strength=request.strength,
             hires=request.hires,
             hires_strength=request.hires and request.hires_strength,
-            hires_steps=hires_steps,
+            hires_steps=self._hires_steps,
             model=self._resource(loadout.path),
             vae=self._resource(self._vae) if self._vae else None,
             parts=tuple(self._resource(path) for path in self._parts if path != self._vae),

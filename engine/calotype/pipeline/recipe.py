@@ -142,6 +142,8 @@ def _with_defaults(request: Request, model: Model, sizes: Sizes) -> Request:
     # A model made for inpainting sees the rest of the picture, so it can start from pure noise.
     repaints = model.inpainting and request.mask is not None
     strength = None if request.image is None else 1.0 if repaints else DEFAULT_STRENGTH
+    # LCM models were distilled on evenly spaced timesteps.
+    schedule = "simple" if request.sampler == "lcm" else defaults.schedule
     return replace(
         request,
         size=sizes.first if request.mask is None else request.size,
@@ -149,7 +151,7 @@ def _with_defaults(request: Request, model: Model, sizes: Sizes) -> Request:
         cfg=given(request.cfg, defaults.cfg),
         guidance=given(request.guidance, defaults.guidance),
         sampler=request.sampler or defaults.sampler,
-        schedule=request.schedule or defaults.schedule,
+        schedule=request.schedule or schedule,
         clip_skip=defaults.clip_skip and (request.clip_skip or defaults.clip_skip),
         strength=given(request.strength, strength),
     )

@@ -83,8 +83,8 @@ class _Draft:
         if self.request.hires and steps and strength > 0.01:
             # A1111 counts the steps that the second pass runs; we count them before its strength.
             self._set("hires_steps", math.ceil(steps / strength))
-        for field in ("sampler", "schedule"):
-            self._set_named(field, getattr(settings, field))
+        self._set_named("sampler", settings.sampler)
+        self._set_named("schedule", settings.schedule or "normal")  # A1111 names any other
         if settings.seed is not None and 0 <= settings.seed <= MAX_SEED:
             self._set("seed", settings.seed)
         # 1 means "as trained", which for SDXL is the next-to-last layer.
@@ -106,9 +106,7 @@ class _Draft:
             plain = name and name.removesuffix("_gpu").removesuffix("_bh2")
             self.request = replace(self.request, **{field: plain})
         except InputError:
-            self.notices.append(
-                f"Calotype has no {field} {name!r:.60}, so the model's own is used."
-            )
+            self.notices.append(f"There is no {field} {name!r:.60}, so the model's own is used.")
 
     def _set(self, field: str, value: Any) -> None:
         try:

@@ -101,13 +101,14 @@ def unipc(process: Process, x: Floats, sigmas: Sequence[float]) -> Iterator[Floa
     for sigma, target in pairwise(sigmas):
         span = process.span(sigma, target)
         reach = _reach(span, previous_span)
-        trend = np.float32(reach) * (clean - previous)
-        predicted = process.advance(x, clean + np.float32(0.5) * trend, sigma, target)
+        trend: Floats = reach * (clean - previous)
+        midway: Floats = clean + trend / 2
+        predicted = process.advance(x, midway, sigma, target)
         yield predicted
         if target > 0:
             landed = process.denoise(predicted, target)
-            of_trend, of_change = map(np.float32, _corrector_weights(span, reach))
-            corrected = clean + of_trend * trend + of_change * (landed - clean)
+            of_trend, of_change = _corrector_weights(span, reach)
+            corrected: Floats = clean + of_trend * trend + of_change * (landed - clean)
             x = process.advance(x, corrected, sigma, target)
             previous, clean, previous_span = clean, landed, span
 
