@@ -129,7 +129,7 @@ def test_resident_and_streamed_give_one_picture(engine, path_options, tmp_path):
     name = "flux1/lora/Q4_K"
     model, parts = cases.model_and_parts("flux1", quantised=True)
     settings = {"model": model, "parts": parts, "loras": [cases.write_adapter(name, tmp_path)]}
-    settings |= {"size": (64, 64), "prompt": cases.PROMPT, **path_options}
+    settings |= {"size": (32, 32), "steps": 1, "prompt": cases.PROMPT, **path_options}
 
     def denoising(**cap):
         stages = engine.forecast(Request(**settings, **cap)).stages

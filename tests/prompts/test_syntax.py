@@ -89,7 +89,7 @@ def test_limits(read):
     read("(" * MAX_NESTING)
     with pytest.raises(InputError, match="1,000 deep"):
         read("(" * (MAX_NESTING + 1))
-    with pytest.raises(InputError, match="limit is 100,000"):
+    with pytest.raises(InputError, match="limit is 20,000"):
         read("a" * (MAX_CHARACTERS + 1))
 
 

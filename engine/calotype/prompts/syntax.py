@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from calotype.errors import InputError
 
-MAX_CHARACTERS = 100_000
+MAX_CHARACTERS = 20_000
 MAX_NESTING = 1_000
 MAX_WEIGHT = 100.0
 
