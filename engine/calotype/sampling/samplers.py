@@ -102,7 +102,7 @@ def unipc(process: Process, x: Floats, sigmas: Sequence[float]) -> Iterator[Floa
         span = process.span(sigma, target)
         reach = _reach(span, previous_span)
         trend: Floats = reach * (clean - previous)
-        midway: Floats = clean + trend / 2
+        midway = clean + 0.5 * trend
         predicted = process.advance(x, midway, sigma, target)
         yield predicted
         if target > 0:
