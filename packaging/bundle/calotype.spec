@@ -20,13 +20,11 @@ draw_icon(Path(workpath, "calotype.png"), 512)
 analysis = Analysis(
     ["entry.py"],
     datas=[file for package in PACKAGES for file in collect_data_files(package)]
-    + collect_data_files("wgpudawn", subdir="_lib")  # its own hook misses this folder
     + copy_metadata("calotype", recursive=True),  # licences, and versions for `calotype devices`
     hiddenimports=[
         *(module for package in PACKAGES for module in collect_submodules(package)),
         "ml_dtypes",
         "wgpu.backends.wgpu_native.extras",
-        "wgpudawn._lib._wgpu_dawn",
         "wgpudawn.backends.dawn.extras",
     ],
     hookspath=[SPECPATH],
