@@ -22,7 +22,7 @@ def run_window() -> int:
     lock.setStaleLockTime(0)
     with suppress(OSError):  # the first thing to be saved there will say what is wrong
         locations.data_folder().mkdir(parents=True, exist_ok=True)
-    if not lock.tryLock() and lock.error() == QLockFile.LockError.LockFailedError:
+    if not lock.tryLock(0) and lock.error() == QLockFile.LockError.LockFailedError:
         # Two windows would each work through the same saved queue.
         QMessageBox.information(None, "Calotype", "Calotype is already open.")
         return 1

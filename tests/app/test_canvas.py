@@ -1,5 +1,7 @@
 """Zoom and pan, start images, the mask brush and references."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -108,8 +110,12 @@ def test_the_mask_is_erased_inverted_undone_cleared_and_reopened(masking):
     app.settle()
     app.click(tools.invert)
     assert np.array_equal(painted(app), stroke)
+    masks = Path(app.request.mask).parent
+    assert len(list(masks.iterdir())) == 1
     app.click(tools.clear)
-    assert app.request.mask is None
+    app.press("Esc")
+    app.settle()
+    assert app.request.mask is None and not tools.isVisible() and not any(masks.iterdir())
 
 
 def test_a_queued_job_keeps_the_mask_that_it_was_given(masking):

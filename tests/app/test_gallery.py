@@ -145,8 +145,8 @@ def test_a_trashed_picture_is_in_the_trash_and_the_next_is_shown(filled, tmp_pat
     assert (tmp_path / "share/Trash/files/00002.png").exists()
 
 
-def test_delete_while_typing_trashes_nothing(filled):
-    for field in (filled.window.composer.prompt, filled.controls.sampling.seed):
+def test_delete_elsewhere_trashes_nothing(filled):
+    for field in (filled.window.composer.prompt, filled.controls.sampling.lock):
         field.setFocus()
         filled.press("Del")
     filled.settle()

@@ -73,6 +73,8 @@ def test_an_example_prompt_is_one_click(newcomer):
     app.settle()
     app.press("Ctrl+P")
     app.click(app.window.stage.blank.examples[2])
+    app.click(app.window.composer.example)
+    assert app.request.prompt == demo.EXAMPLE_PROMPTS[3]
     assert [job.request.prompt for job in app.session.queue.jobs.value] == [demo.EXAMPLE_PROMPTS[2]]
 
 

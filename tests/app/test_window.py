@@ -57,7 +57,7 @@ def crowded(app, tmp_path):
 
 def test_with_arguments_the_command_line_runs_without_qt():
     script = (
-        "import sys; from calotype_app.launch import main; sys.argv[1:] = ['inspect', 'absent.png'];"
+        "import sys; from calotype_app.launch import main; sys.argv += ['inspect', 'absent.png'];"
         "status = main(); assert 'PySide6' not in sys.modules; sys.exit(status)"
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

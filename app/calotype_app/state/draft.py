@@ -5,7 +5,8 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-from calotype import InputError, Lora, Request
+from calotype import InputError, Lora, Request, demo
+from calotype.pipeline.recipe import DEFAULT_STRENGTH
 from calotype_app.state.messages import Messages
 from calotype_app.state.observable import Observable
 
@@ -33,19 +34,23 @@ class Draft:
     def choose_model(self, model: str | None, *, same_kind: bool) -> None:
         if model != self.request.value.model:
             reset = () if same_kind else (*MODEL_FIELDS, "hires_steps")
-            parts = self.request.value.parts if same_kind else ()
             overrides = dict.fromkeys(("prediction", "zero_terminal_snr", *reset))
-            self.edit(model=model, parts=parts, fast_decode=False, **overrides)
+            self.edit(model=model, parts=(), fast_decode=False, **overrides)
 
     def use_model_defaults(self) -> None:
         self.edit(**dict.fromkeys(MODEL_FIELDS))
 
-    def lock_seed(self, locked: bool) -> None:
-        last = self.last_seed.value
-        self.edit(seed=(_random_seed() if last is None else last) if locked else None)
+    def next_example(self) -> None:
+        examples, prompt = demo.EXAMPLE_PROMPTS, self.request.value.prompt
+        place = examples.index(prompt) + 1 if prompt in examples else 0
+        self.edit(prompt=examples[place % len(examples)])
+
+    def toggle_seed_lock(self) -> None:
+        last = _random_seed() if self.last_seed.value is None else self.last_seed.value
+        self.edit(seed=last if self.request.value.seed is None else None)
 
     def set_start_image(self, file: str | None) -> None:
-        strength = self.request.value.strength if file else None
+        strength = (self.request.value.strength or DEFAULT_STRENGTH) if file else None
         self.edit(image=file, mask=None, strength=strength, size=None)
 
     def add_reference(self, file: str) -> None:

@@ -111,7 +111,7 @@ class Intake:
     def _use(self, file: Path, entry: Entry | None) -> None:
         if entry is None:
             self._library.add_folder(file)
-            self._messages.tell(f"Added {file.name} to your model folders.")
+            self._messages.confirm(f"Added {file.name} to your model folders.")
             return
         if demo.is_demo(file):
             self.choose_model(None)

@@ -3,20 +3,21 @@
 from collections import deque
 
 from PySide6.QtCore import QPointF, QSize, Qt
-from PySide6.QtGui import QColor, QImage, QPainter, QPen
+from PySide6.QtGui import QBrush, QColor, QImage, QLinearGradient, QPainter, QPen
 
-TINT = QColor("#ff3d7f")  # rare in photographs
+STRIPES = (QColor("#19d3ff"), QColor("#0b6fa8"))  # which show on a picture of any colour
 UNDO_STEPS = 30
 
 _Mode = QPainter.CompositionMode
 
 
 class Mask:
-    """`overlay` is the tint where the picture is repainted, and transparent elsewhere."""
+    """`overlay` is striped where the picture is repainted, and transparent elsewhere."""
 
     def __init__(self, size: QSize, grey: QImage | None = None) -> None:
         self.overlay = QImage(size, QImage.Format.Format_ARGB32_Premultiplied)
         self.overlay.fill(Qt.GlobalColor.transparent)
+        self._stripes = _stripes(max(size.width(), size.height()) / 80)
         self._history: deque[QImage] = deque(maxlen=UNDO_STEPS)
         if grey is not None:
             coverage = grey.scaled(size).convertToFormat(QImage.Format.Format_Grayscale8)
@@ -47,7 +48,7 @@ class Mask:
             painter.setCompositionMode(
                 _Mode.CompositionMode_Clear if erase else _Mode.CompositionMode_SourceOver
             )
-            painter.setPen(QPen(TINT, width, c=Qt.PenCapStyle.RoundCap))
+            painter.setPen(QPen(self._stripes, width, c=Qt.PenCapStyle.RoundCap))
             painter.drawPoint(end)
             painter.drawLine(start, end)
 
@@ -59,13 +60,20 @@ class Mask:
         self.remember()
         with QPainter(self.overlay) as painter:
             painter.setCompositionMode(_Mode.CompositionMode_SourceOut)
-            painter.fillRect(self.overlay.rect(), TINT)
+            painter.fillRect(self.overlay.rect(), self._stripes)
 
     def _coverage(self) -> QImage:
         return self.overlay.convertToFormat(QImage.Format.Format_Alpha8)
 
     def _restore(self, coverage: QImage) -> None:
-        self.overlay.fill(TINT)
         with QPainter(self.overlay) as painter:
+            painter.fillRect(self.overlay.rect(), self._stripes)
             painter.setCompositionMode(_Mode.CompositionMode_DestinationIn)
             painter.drawImage(0, 0, coverage)
+
+
+def _stripes(period: float) -> QBrush:
+    gradient = QLinearGradient(0, 0, period, period)
+    gradient.setSpread(QLinearGradient.Spread.ReflectSpread)
+    gradient.setStops([(0.4, STRIPES[0]), (0.6, STRIPES[1])])
+    return QBrush(gradient)

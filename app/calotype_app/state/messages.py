@@ -10,8 +10,13 @@ from calotype_app.state.observable import Observable
 
 _CONTROLS = {
     "try --device cpu": "choose the CPU under Advanced",
+    "use --device cpu": "choose the CPU under Advanced",
+    "`calotype devices` lists them": "Choose another under Advanced",
+    "`calotype models` lists them": "Get models shows your folders",
+    "give the file with --lora": "drop the file on this window",
     "with --image": "as the start image",
     "with --part": "by dropping the file on this window",
+    "--device": "Device",
     "--fast-decode": "Fast decoding",
     "--hires": "A high-resolution scale of",
     "--memory": "the memory cap",
@@ -40,6 +45,7 @@ class Message:
     text: str
     remedy: Remedy | None = None
     details: str = ""  # for "Copy diagnostics"
+    fleeting: bool = False  # only confirms what the user did, and goes by itself
 
 
 def in_window_terms(message: str) -> str:
@@ -71,6 +77,9 @@ class Messages:
 
     def tell(self, text: str, remedy: Remedy | None = None) -> None:
         self.notice.set(Message(text, remedy))
+
+    def confirm(self, text: str) -> None:
+        self.notice.set(Message(text, fleeting=True))
 
     def withdraw(self, remedy: Remedy) -> None:
         """Take down the messages that suggest what has now been done."""

@@ -10,7 +10,7 @@ from PySide6.QtCore import QTimer
 from calotype import Engine, InputError, Request
 from calotype.lora import LoraReport
 from calotype.pipeline.description import Description
-from calotype.pipeline.recipe import DEFAULT_STRENGTH, uses_negative
+from calotype.pipeline.recipe import uses_negative
 from calotype.runtime.reports import Forecast
 from calotype_app.state.draft import Draft
 from calotype_app.state.messages import explain
@@ -30,7 +30,6 @@ class Facts:
     description: Description | None = None  # as if there were no second pass and no mask
     problem: Exception | None = None
     final_size: tuple[int, int] | None = None
-    strength: float = DEFAULT_STRENGTH
     loras: Mapping[str, LoraReport | str] = field(default_factory=dict)  # or why there is none
 
     def heeds(self, setting: str) -> bool:

@@ -17,7 +17,7 @@ class PictureFiles:
     def export(self, picture: Path, target: Path, *, keep_metadata: bool) -> None:
         self._lane.submit(
             lambda: images.export(picture, target, keep_metadata=keep_metadata),
-            lambda _: self._messages.tell(f"Exported {target.name}."),
+            lambda _: self._messages.confirm(f"Exported {target.name}."),
         )
 
     def trash(self, picture: Path) -> None:
@@ -27,3 +27,4 @@ class PictureFiles:
         if self._viewer.path == picture:
             self._viewer.open(self._gallery.neighbour(picture))
         self._gallery.refresh()
+        self._messages.confirm(f"Moved {picture.name} to the trash.")

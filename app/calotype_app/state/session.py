@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from PySide6.QtCore import QTimer
 
-from calotype import Engine, Request, locations
+from calotype import Engine, Request, demo, locations
 from calotype_app.state.downloads import Downloads
 from calotype_app.state.draft import Draft
 from calotype_app.state.gallery import Gallery
@@ -28,6 +28,7 @@ from calotype_app.worker.lane import Lane
 
 SAVE_DELAY_MS = 500
 CLOSING_SECONDS = 10
+SAMPLE_PROMPT = "a lighthouse on a cliff at dawn, sea mist, 35 mm photograph"
 
 Page = Literal["studio", "models"]
 
@@ -101,6 +102,13 @@ class Session:
         self.queue.add(self.draft.seeded(request))
         if self.queue.paused.value:
             self.messages.tell("The job is waiting: the queue is paused.", Remedy.RESUME_QUEUE)
+
+    def begin_with(self, model: str | None) -> None:
+        """Leave the models page with this model chosen, and a prompt that suits it."""
+        self.intake.choose_model(model)
+        if self.draft.request.value.prompt in ("", SAMPLE_PROMPT, *demo.EXAMPLE_PROMPTS):
+            self.draft.edit(prompt=SAMPLE_PROMPT if model else demo.EXAMPLE_PROMPTS[0])
+        self.page.set("studio")
 
     def toggle_pause(self) -> None:
         self.queue.paused.set(not self.queue.paused.value)

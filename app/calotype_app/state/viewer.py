@@ -34,6 +34,7 @@ class Viewer:
         self._reader, self._writer = reader, writer
         self._last_file: Path | None = None
         self._masked_file: object = None
+        self._unused_mask: Path | None = None  # no job names it, so the next stroke may delete it
         draft.request.on_change(lambda request: self._leave_mask_unless_for(request.image))
 
     @property
@@ -54,7 +55,7 @@ class Viewer:
     def follow(self) -> None:
         """Give the canvas to the job that is about to run."""
         self.leave_mask()
-        self.following = True
+        self.following, self._unused_mask = True, None
 
     def browse(self, path: Path) -> None:
         self.following = False
@@ -88,7 +89,12 @@ class Viewer:
     def keep_mask(self) -> None:
         if self.mask:
             grey = self.mask.grey()
-            self._draft.edit(mask=None if grey is None else self.keep_input(grey, "mask"))
+            outdated, self._unused_mask = self._unused_mask, None
+            if outdated and str(outdated) == self._draft.request.value.mask:
+                self._writer.submit(lambda: outdated.unlink(missing_ok=True))
+            if grey is not None:
+                self._unused_mask = self.keep_input(grey, "mask")
+            self._draft.edit(mask=self._unused_mask)
 
     def remove_mask(self) -> None:
         self.leave_mask()

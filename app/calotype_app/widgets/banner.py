@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QAccessible, QAccessibleEvent
 from PySide6.QtWidgets import QFrame
 
@@ -11,6 +11,7 @@ from calotype_app.state.observable import Observable
 from calotype_app.widgets.basics import Button, IconButton, Label, column, row, set_tone
 
 MAX_CHARACTERS = 600  # the diagnostics hold all of it
+FLEETING_MS = 3500
 
 
 class Banner(QFrame):
@@ -40,6 +41,8 @@ class Banner(QFrame):
             layout = row(self.text, self.remedy, dismiss, margins=(12, 5, 6, 5))
         layout.setStretch(0, 1)
         self.setLayout(layout)
+        self._fade = QTimer(self, singleShot=True, interval=FLEETING_MS)
+        self._fade.timeout.connect(lambda: message.set(None))
         self.hide()
         message.on_change(self._display)
 
@@ -47,6 +50,9 @@ class Banner(QFrame):
         QAccessible.updateAccessibility(QAccessibleEvent(self, QAccessible.Event.Alert))
 
     def _display(self, message: Message | None) -> None:
+        self._fade.stop()
+        if message and message.fleeting:
+            self._fade.start()
         if message:
             cut = "…" if len(message.text) > MAX_CHARACTERS else ""
             self.text.setText(message.text[:MAX_CHARACTERS] + cut)

@@ -4,6 +4,7 @@ from PySide6.QtCore import QEvent, QPointF, QRectF, QSize, QSizeF, Qt, Signal
 from PySide6.QtGui import (
     QColor,
     QImage,
+    QKeyEvent,
     QMouseEvent,
     QNativeGestureEvent,
     QPainter,
@@ -30,6 +31,7 @@ class Canvas(QWidget):
     zoomed = Signal()
     dragged_out = Signal()
     stroke_ended = Signal()
+    escaped = Signal()
 
     def __init__(self) -> None:
         super().__init__()
@@ -147,6 +149,12 @@ class Canvas(QWidget):
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
         if self._mask and event.button() != Qt.MouseButton.MiddleButton:
             self.stroke_ended.emit()
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() == Qt.Key.Key_Escape:
+            self.escaped.emit()
+        else:
+            super().keyPressEvent(event)
 
     def leaveEvent(self, event: QEvent) -> None:
         self._pointer = None

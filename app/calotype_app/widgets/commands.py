@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from PySide6.QtCore import Qt
 from PySide6.QtGui import QAction, QActionGroup, QKeySequence
 from PySide6.QtWidgets import QApplication, QMainWindow, QMenu
 
@@ -74,6 +75,8 @@ class Commands:
         self.reveal = add("Show in folder", show_in_folder, "Ctrl+E")
         menu.addSeparator()
         self.trash = add("Move to trash", self._session.picture_files.trash, "Del")
+        # Only in the gallery and on the canvas, so that a stray key elsewhere discards nothing.
+        self.trash.setShortcutContext(Qt.ShortcutContext.WidgetShortcut)
         self.for_pictures = menu.actions()
 
     def _fill_generate_menu(self, menu: QMenu) -> None:
@@ -82,9 +85,7 @@ class Commands:
         self.stop = add("Stop", session.runner.stop, "Esc")
         self.pause = add("Pause the queue", session.toggle_pause, "Ctrl+P")
         menu.addSeparator()
-        self.lock_seed = add(
-            "Lock the seed", lambda: session.draft.lock_seed(self.lock_seed.isChecked()), "Ctrl+L"
-        )
+        self.lock_seed = add("Lock the seed", session.draft.toggle_seed_lock, "Ctrl+L")
         self.paint_mask = add("Paint a mask", session.viewer.paint_mask, "Ctrl+M")
         menu.addSeparator()
         self.unload = add("Unload the model", session.memory.unload, "Ctrl+U")
@@ -149,6 +150,7 @@ class Commands:
         data = file_data(path)
         data.setImageData(self._canvas.image)
         QApplication.clipboard().setMimeData(data)
+        self._session.messages.confirm("Copied the picture.")
 
     def _export(self, path: Path, *, keep_metadata: bool) -> None:
         folder = Path(self._session.preferences.value.export_folder or Path.home())
@@ -160,4 +162,8 @@ class Commands:
             self._session.picture_files.export(path, target, keep_metadata=keep_metadata)
 
     def _copy_diagnostics(self) -> None:
-        self._session.diagnose(QApplication.clipboard().setText)
+        def copy(report: str) -> None:
+            QApplication.clipboard().setText(report)
+            self._session.messages.confirm("Copied the diagnostics, without your prompts.")
+
+        self._session.diagnose(copy)

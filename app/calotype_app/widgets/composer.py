@@ -1,14 +1,24 @@
 """The prompt, the negative prompt, and the buttons that start and stop a job."""
 
+import math
 from collections.abc import Callable
 
 from PySide6.QtCore import QMimeData, QSignalBlocker, Qt, Signal
-from PySide6.QtGui import QFocusEvent, QKeyEvent, QTextCursor
+from PySide6.QtGui import QFocusEvent, QFontMetricsF, QKeyEvent, QTextCursor
 from PySide6.QtWidgets import QFrame, QPlainTextEdit
 
 from calotype_app.state.observable import watch_all
 from calotype_app.state.session import Session
-from calotype_app.widgets.basics import Button, Label, column, frame, row, rule, set_tone
+from calotype_app.widgets.basics import (
+    Button,
+    IconButton,
+    Label,
+    column,
+    frame,
+    row,
+    rule,
+    set_tone,
+)
 from calotype_app.widgets.wording import counted
 
 
@@ -16,12 +26,16 @@ class PromptEdit(QPlainTextEdit):
     focus_changed = Signal(bool)
     submitted = Signal()
 
-    def __init__(self, name: str, hint: str, lines: int, edited: Callable[[str], object]) -> None:
+    def __init__(
+        self, name: str, hint: str, lines: tuple[int, int], edited: Callable[[str], object]
+    ) -> None:
         super().__init__()
         self.setAccessibleName(name)
         self.setPlaceholderText(hint)
         self.setTabChangesFocus(True)
-        self.setFixedHeight(lines * self.fontMetrics().lineSpacing() + 12)
+        self._lines = lines
+        self._grow()
+        self.document().documentLayout().documentSizeChanged.connect(self._grow)
         self.setAcceptDrops(False)  # files belong to the window
         self._shown = ""
         self._edited = edited
@@ -66,6 +80,11 @@ class PromptEdit(QPlainTextEdit):
         super().focusOutEvent(event)
         self.focus_changed.emit(False)
 
+    def _grow(self) -> None:
+        fewest, most = self._lines
+        lines = min(max(round(self.document().size().height()), fewest), most)
+        self.setFixedHeight(lines * math.ceil(QFontMetricsF(self.font()).lineSpacing()) + 12)
+
     def _changed(self) -> None:
         self._shown = self.document().toRawText().replace("\u2029", "\n").replace("\u2028", "\n")
         self._edited(self._shown)
@@ -77,14 +96,15 @@ class Composer(QFrame):
         self._session = session
         self.setObjectName("composer")
         self.prompt = PromptEdit(
-            "Prompt", "Describe the picture", 3, lambda text: self._edit(prompt=text)
+            "Prompt", "Describe the picture", (3, 8), lambda text: self._edit(prompt=text)
         )
         self.negative = PromptEdit(
             "Negative prompt",
             "Negative prompt: what to avoid",
-            1,
+            (1, 3),
             lambda text: self._edit(negative=text),
         )
+        self.example = IconButton("dice", "Another example prompt", session.draft.next_example)
         self.tokens = Label(tone="muted")
         self.negative_tokens = Label(tone="muted")
         self.generate = Button(
@@ -97,11 +117,9 @@ class Composer(QFrame):
         self._negative_row = frame(
             column(rule(), row(self.negative, self.negative_tokens), spacing=3)
         )
-        texts = column(
-            row(self.prompt, column(None, self.tokens, margins=(0, 0, 0, 4))),
-            self._negative_row,
-            spacing=2,
-        )
+        corner = column(self.example, None, self.tokens, spacing=0, margins=(0, 4, 0, 4))
+        corner.setAlignment(self.example, Qt.AlignmentFlag.AlignRight)
+        texts = column(row(self.prompt, corner), self._negative_row, spacing=2)
         buttons = column(self.generate, self.stop, None, spacing=6, margins=(0, 4, 0, 0))
         self.setLayout(row(texts, buttons, spacing=12, margins=(8, 6, 10, 5)))
         self.setSizePolicy(self.sizePolicy().horizontalPolicy(), self.sizePolicy().Policy.Fixed)
@@ -127,6 +145,7 @@ class Composer(QFrame):
             if request.references and facts.heeds("references")
             else "Describe the picture"
         )
+        self.example.setVisible(request.model is None)
         if facts.description:
             self._negative_row.setVisible(facts.heeds("negative"))
         description = facts.description

@@ -148,9 +148,7 @@ class GalleryPanel(QWidget):
             self.search, "Search the gallery", "Words of the prompt, model or file name (Ctrl+F)"
         )
         self.search.setAcceptDrops(False)
-        self.search.addAction(
-            theme.icon("search", "muted"), QLineEdit.ActionPosition.LeadingPosition
-        )
+        self.search.addAction(theme.grey_icon("search"), QLineEdit.ActionPosition.LeadingPosition)
         self.search.textChanged.connect(gallery.query.set)
         self.empty = Label(tone="muted", wrap=True)
         self.empty.setAlignment(Qt.AlignmentFlag.AlignHCenter)

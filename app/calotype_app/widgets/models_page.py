@@ -6,7 +6,6 @@ from pathlib import Path
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QFrame, QProgressBar, QScrollArea, QWidget
 
-from calotype import demo
 from calotype.runtime.reports import DeviceInfo
 from calotype_app.state.messages import in_window_terms
 from calotype_app.state.observable import watch_all
@@ -36,9 +35,8 @@ NOTCHES = 1000
 class DemoCard(QFrame):
     def __init__(self, session: Session) -> None:
         super().__init__()
-        self._session = session
         self.setObjectName("card")
-        self.start = Button("Try the demo", self._start, "primary")
+        self.start = Button("Try the demo", partial(session.begin_with, None), "primary")
         text = "A tiny built-in model that knows only landscapes. It needs no download."
         self.setLayout(
             column(
@@ -49,13 +47,6 @@ class DemoCard(QFrame):
                 margins=PADDING,
             )
         )
-
-    def _start(self) -> None:
-        session = self._session
-        session.intake.choose_model(None)
-        if not session.draft.request.value.prompt:
-            session.draft.edit(prompt=demo.EXAMPLE_PROMPTS[0])
-        session.page.set("studio")
 
 
 class FoldersCard(QFrame):
@@ -112,13 +103,9 @@ class FoldersCard(QFrame):
             self._library.add_folder(folder)
 
     def _start(self) -> None:
-        if self._session.draft.request.value.model is None:
-            listing = self._library.listing.value
-            ready_first = sorted(
-                listing.models, key=lambda file: not listing.entries[file].complete
-            )
-            self._session.intake.choose_model(ready_first[0])
-        self._session.page.set("studio")
+        listing, chosen = self._library.listing.value, self._session.draft.request.value.model
+        readiest = max(listing.models, key=lambda file: listing.entries[file].complete)
+        self._session.begin_with(str(chosen or readiest))
 
 
 class StarterRow(QFrame):
@@ -138,7 +125,9 @@ class StarterRow(QFrame):
             spacing=2,
         )
         self._terms = frame(
-            column(self.fit, Label(starter.offer.licence, "muted", wrap=True), spacing=2)
+            column(
+                self.fit, Label(f"Licence: {starter.offer.licence}", "muted", wrap=True), spacing=2
+            )
         )
         self._progress = frame(column(None, self.status, self.bar, None, spacing=4))
         for middle in (self._terms, self._progress):
@@ -173,8 +162,7 @@ class StarterRow(QFrame):
     def _act(self) -> None:
         session, starter = self._session, self._starter
         if starter.model:
-            session.intake.choose_model(starter.model)
-            session.page.set("studio")
+            session.begin_with(starter.model)
         elif session.downloads.active.value:
             session.downloads.cancel()
         else:
@@ -189,7 +177,7 @@ class ModelsPage(QFrame):
         self.title = Label(tone="title")
         self.device = Label(tone="muted", wrap=True)
         self.back = Button("Back", lambda: session.page.set("studio"), hint="Back to your pictures")
-        self.back.setIcon(theme.icon("back", "muted"))
+        self.back.setIcon(theme.grey_icon("back"))
         self.back.setShortcut("Esc")
         self.demo = DemoCard(session)
         self.folders = FoldersCard(session)

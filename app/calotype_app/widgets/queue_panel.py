@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from PySide6.QtCore import QEvent, QSize, Qt
+from PySide6.QtCore import QSize, Qt
 from PySide6.QtGui import QDropEvent, QKeyEvent
 from PySide6.QtWidgets import QListWidget, QListWidgetItem, QSizePolicy, QWidget
 
@@ -35,13 +35,11 @@ class JobList(QListWidget):
         self.setState(self.State.NoState)
         self._move(target.row() if target.isValid() else self.count())
 
-    def event(self, event: QEvent) -> bool:
-        if not (isinstance(event, QKeyEvent) and event.key() == Qt.Key.Key_Delete):
-            return super().event(event)
-        event.accept()  # also as a shortcut, or it would move the picture to the trash
-        if event.type() == QEvent.Type.KeyPress:
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() == Qt.Key.Key_Delete:
             self._cancel()
-        return True
+        else:
+            super().keyPressEvent(event)
 
 
 class QueuePanel(QWidget):
@@ -67,7 +65,9 @@ class QueuePanel(QWidget):
 
         self.jobs.currentRowChanged.connect(self._enable_tools)
         self.jobs.itemClicked.connect(lambda: self._with_job(self._watch))
-        session.runner.progress.on_change(lambda now: self._running.set(now and now.job_id))
+        session.runner.progress.on_change(
+            lambda now: self._running.set(now.job_id if now else None)
+        )
         watch_all(self._display, self._queue.jobs, self._queue.paused, self._running)
 
     def _selected(self) -> Job | None:
@@ -112,7 +112,9 @@ class QueuePanel(QWidget):
         name = "Resume the queue" if paused else "Pause the queue after this picture"
         self.pause.setAccessibleName(name)
         self.pause.setToolTip(tooltip(f"{name} (Ctrl+P)"))
-        show_if(self, bool(jobs) or paused)
+        # A lone picture is told of by the status bar, and should not push the gallery about.
+        lone = sum(job.total for job in jobs) <= 1 and not any(job.failure for job in jobs)
+        show_if(self, paused or not lone)
         self._enable_tools()
 
     def _describe(self, item: QListWidgetItem, job: Job) -> None:
@@ -121,11 +123,12 @@ class QueuePanel(QWidget):
         elif job.id == self._running.value:
             state, icon = "Running", theme.icon("play", "accent")
         else:
-            state, icon = "Waiting", theme.icon("clock", "muted")
-        amount = f" · picture {job.made + 1} of {job.total}" if job.total > 1 else ""
+            state, icon = "Waiting", theme.grey_icon("clock")
+        place = f"picture {job.made + 1} of {job.total}"
+        detail = place if job.total > 1 else f"seed {job.request.seed}"
         title = " ".join(job.request.prompt[:200].split()) or "No prompt"
         item.setData(JOB_ID, job.id)
-        item.setText(f"{title}\n{state}{amount}")
+        item.setText(f"{title}\n{state} · {detail}")
         item.setIcon(icon)
         item.setToolTip(tooltip(job.failure or job.request.prompt))
 

@@ -129,6 +129,7 @@ class MaskTools(QWidget):
             button.setCheckable(True)
         self._erase(False)
         canvas.stroke_ended.connect(viewer.keep_mask)
+        canvas.escaped.connect(viewer.leave_mask)
         self._bind(QKeySequence.StandardKey.Undo, self.undo.click)
         self._bind("[", lambda: self.brush_width.setValue(round(canvas.brush_width / 1.25)))
         self._bind("]", lambda: self.brush_width.setValue(round(canvas.brush_width * 1.25)))

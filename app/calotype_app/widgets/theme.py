@@ -102,6 +102,11 @@ def icon(name: str, role: str = "text") -> QIcon:
     return _tinted(name, getattr(colours(), role), colours().faint)
 
 
+def grey_icon(name: str) -> QIcon:
+    """An icon in the files' own grey, which suits both themes and so needs no updating."""
+    return QIcon(str(ICONS / f"{name}.svg"))
+
+
 @cache
 def _tinted(name: str, normal: str, disabled: str) -> QIcon:
     drawing = QSvgRenderer(str(ICONS / f"{name}.svg"))

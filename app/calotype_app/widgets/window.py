@@ -158,8 +158,11 @@ class MainWindow(QMainWindow):
         if zone is None and event.source() is not None:
             return  # one of our own pictures, let go of on its way out
         files = intake.files_of(event.mimeData())
+        if not any(file.is_dir() for file in files):  # a folder shows up on the models page
+            self.session.page.set("studio")
         if zone is Zone.START:
-            intake.start_from(files[0])
+            for file in files[:1]:
+                intake.start_from(file)
         elif zone is Zone.REFERENCE:
             for file in files:
                 intake.refer_to(file)

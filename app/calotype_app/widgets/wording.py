@@ -3,6 +3,8 @@
 
 def memory(size: int) -> str:
     """In the binary units that graphics cards are sold in."""
+    if 0 < size < 2**20:
+        return "< 1 MiB"
     return f"{size / 2**30:.1f} GiB" if size >= 1000 * 2**20 else f"{size / 2**20:.0f} MiB"
 
 

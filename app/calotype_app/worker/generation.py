@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable
-from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -20,17 +19,13 @@ class Outcome:
 def make_picture(
     engine: Engine, request: Request, report: Callable[[Event], object], stop: threading.Event
 ) -> ImageEvent:
-    picture = None
-    with closing(engine.generate(replace(request, count=1, previews=True))) as events:
-        for event in events:
-            if isinstance(event, ImageEvent):
-                picture = event
-            elif stop.is_set() and picture is None:  # it came before the engine could hear it
-                raise Cancelled
-            else:
-                report(event)
-    assert picture is not None
-    return picture
+    for event in engine.generate(replace(request, count=1, previews=True)):
+        if isinstance(event, ImageEvent):
+            return event
+        if stop.is_set():  # it came before the engine could hear it
+            break
+        report(event)
+    raise Cancelled
 
 
 def save_picture(picture: ImageEvent, folder: Path, refuge: Path) -> Outcome:

@@ -53,7 +53,7 @@ class Lane(QObject):
         task = _Task(work, done, failed or self._failed, key)
         with self._changed:
             if key is not None:
-                if (outdated := self._newest.get(key)) in self._waiting:
+                if (outdated := self._newest.get(key)) and outdated in self._waiting:
                     self._waiting.remove(outdated)
                     self._unanswered -= 1
                 self._newest[key] = task

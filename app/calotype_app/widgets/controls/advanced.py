@@ -118,7 +118,7 @@ class AdvancedSection(Section):
 
     def display(self, request: Request, facts: Facts) -> None:
         is_open = self.session.preferences.value.advanced_open
-        self.toggle.setIcon(theme.icon("down" if is_open else "right", "muted"))
+        self.toggle.setIcon(theme.grey_icon("down" if is_open else "right"))
         self._body.setVisible(is_open)
         self.sampler.display(in_effect(request, facts, "sampler"))
         self.schedule.display(in_effect(request, facts, "schedule"))

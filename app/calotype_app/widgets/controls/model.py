@@ -71,7 +71,8 @@ class ModelSection(Section):
 
     def _list_models(self) -> None:
         chosen = self.draft.request.value.model
-        options = {None: DEMO_LABEL, **self.session.library.listing.value.models}
+        options: dict[str | None, str] = {None: DEMO_LABEL}
+        options.update(self.session.library.listing.value.models.items())
         if chosen is not None:
             options.setdefault(str(chosen), Path(chosen).name)
         self.chooser.offer(options.items())

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import Qt, QTimer
 from PySide6.QtWidgets import QFrame, QScrollArea, QWidget
 
 from calotype_app.state.session import Session
@@ -50,6 +50,11 @@ class ControlsPane(QFrame):
         self.scroller.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.scroller.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOn)
         self.scroller.setWidget(content)
+        self.advanced.toggle.clicked.connect(lambda: QTimer.singleShot(50, self, self._reveal))
         # The model and its forecast stay in sight, since every other setting bears on them.
         top = column(self.model, margins=(14, 10, 14, 10))
         self.setLayout(column(top, rule(), self.scroller, spacing=0))
+
+    def _reveal(self) -> None:
+        """Once the layout has settled, bring what has just been opened into sight."""
+        self.scroller.verticalScrollBar().setValue(self.advanced.y())

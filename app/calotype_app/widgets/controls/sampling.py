@@ -56,7 +56,7 @@ class SamplingSection(Section):
         self.lock = IconButton(
             "unlocked",
             "Lock the seed",
-            lambda: self.draft.lock_seed(self.lock.isChecked()),
+            self.draft.toggle_seed_lock,
             "Keep the last seed for the next pictures (Ctrl+L)",
         )
         self.lock.setCheckable(True)
