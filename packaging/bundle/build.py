@@ -5,6 +5,7 @@ The Windows and macOS branches are untested.
 
 import os
 import platform
+import re
 import runpy
 import shutil
 import subprocess
@@ -21,8 +22,12 @@ PYINSTALLER = "pyinstaller==6.22.3"
 MAX_PACKED_BYTES = 150_000_000
 
 
-def run(*command: str | Path, **environment: str) -> None:
-    subprocess.run(command, check=True, env=os.environ | environment)
+def run(*command: str | Path) -> str:
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def venv_python(work: Path) -> Path:
+    return work / "venv" / ("Scripts" if os.name == "nt" else "bin") / "python"
 
 
 def install_qt_libraries() -> None:
@@ -34,7 +39,7 @@ def install_qt_libraries() -> None:
 def freeze(work: Path) -> Path:
     """From a new environment, so that nothing of the builder's own gets in."""
     venv.create(work / "venv", with_pip=True)
-    python = work / "venv" / ("Scripts" if os.name == "nt" else "bin") / "python"
+    python = venv_python(work)
     shutil.rmtree(ROOT / "build" / "lib", ignore_errors=True)  # setuptools keeps deleted files
     run(python, "-m", "pip", "install", "--quiet", "--no-compile", ROOT, PYINSTALLER)
     places = ("--workpath", work / "work", "--distpath", work / "frozen")
@@ -43,9 +48,15 @@ def freeze(work: Path) -> Path:
 
 
 def try_out(folder: Path, work: Path) -> None:
-    job = ("generate", "hills at noon", "--steps", "2", "-o", work / "trial.png")
-    for arguments in (job, ("devices",)):
-        run(folder / "calotype", *arguments, CALOTYPE_HOME=str(work / "home"))
+    os.environ["CALOTYPE_HOME"] = str(work / "home")
+    run(folder / "calotype", "generate", "hills at noon", "--steps", "2", "-o", work / "trial.png")
+    # Calotype does without a GPU library that fails to load, so a broken one would go unnoticed.
+    bundled, installed = (
+        re.findall(r"\w+ kernels on \w+: \w+", run(*calotype, "devices"))
+        for calotype in ([folder / "calotype"], [venv_python(work), "-m", "calotype"])
+    )
+    if bundled != installed:
+        sys.exit(f"The bundle finds {bundled}, where an installed Calotype finds {installed}.")
 
 
 def pack(folder: Path) -> Path:

@@ -12,14 +12,19 @@ from extras import draw_icon, gather_licences
 
 PACKAGES = ("calotype", "calotype_app", "calotype_assets")
 
-# Graphics drivers are loaded into this process and need the system's own C++ runtime, which may
-# be newer than the builder's. Fonts and GLib read the system's configuration and modules.
-SYSTEM_LIBRARIES = re.compile(r"lib(stdc\+\+|gcc_s|fontconfig|freetype|g(lib|thread)-2\.0)\.so")
+# Graphics drivers are loaded into this process, and need the system's own C++ runtime and X11
+# libraries, which may be newer than the builder's. Fonts and GLib read the system's configuration.
+SYSTEM_LIBRARIES = re.compile(
+    r"lib(stdc\+\+|gcc_s|X11(-xcb)?|xcb-(glx|randr|shm|sync|xfixes)"
+    r"|fontconfig|freetype|g(lib|thread)-2\.0)\.so"
+)
 
 draw_icon(Path(workpath, "calotype.png"), 512)
 analysis = Analysis(
     ["entry.py"],
     datas=[file for package in PACKAGES for file in collect_data_files(package)]
+    # wgpudawn reads this as a file when it is imported, and its own hook leaves it out.
+    + collect_data_files("wgpudawn", include_py_files=True, includes=["_static_version.py"])
     + copy_metadata("calotype", recursive=True),  # licences, and versions for `calotype devices`
     hiddenimports=[
         *(module for package in PACKAGES for module in collect_submodules(package)),
