@@ -15,6 +15,7 @@ from calotype.runtime.reports import KernelTime, StageForecast
 
 _PROMPTS = ("a red fox reads by lamplight", "blurry")
 _WARM_UPS = 2  # streamed weights are pinned during the second run
+_WARM_SECONDS = 1.0  # a GPU that has idled takes this long to raise its clock
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,11 @@ def measure(
     denoise = denoiser.bind(runtime.run, text.encode(runtime.run), Guides())
 
     def timed(number: int, graph: Graph, work: Callable[[], object]) -> Timing:
-        seconds = [_seconds(work) for _ in range(_WARM_UPS + repeats)]
+        warming = [_seconds(work) for _ in range(_WARM_UPS)]
+        while sum(warming[1:]) < _WARM_SECONDS:
+            warming.append(_seconds(work))
         return Timing(
-            statistics.median(seconds[_WARM_UPS:]),
+            statistics.median(_seconds(work) for _ in range(repeats)),
             plan.plans[number].layouts[0].operations_per_run,
             plan.forecast.stages[number],
             runtime.profile(graph) if profile else [],

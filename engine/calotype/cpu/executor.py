@@ -13,6 +13,7 @@ from calotype.graph.ledger import Ledger
 from calotype.graph.planner import StagePlan
 from calotype.graph.schedule import Load, Store
 from calotype.graph.shards import Shard
+from calotype.graph.sharing import Place
 from calotype.graph.steps import Value, View
 
 _CACHE_LINE = 64
@@ -93,11 +94,12 @@ class _Program:
                         parked.pop(view.value, None)
         self.prologue.remember(inputs)
 
-    def _matrix(self, value: Value, where: Mapping[Value, int]) -> Floats:
-        flat = self.buffers[where[value]][: value.rows * value.columns]
+    def _matrix(self, value: Value, where: Mapping[Value, Place]) -> Floats:
+        buffer, offset = where[value]
+        flat = self.buffers[buffer][offset // 4 :][: value.rows * value.columns]
         return flat.reshape(value.rows, value.columns)
 
-    def _read(self, view: View, where: Mapping[Value, int]) -> Floats:
+    def _read(self, view: View, where: Mapping[Value, Place]) -> Floats:
         value = view.value
         if value.stored:
             first, last = view.row * value.columns, (view.row + view.rows) * value.columns

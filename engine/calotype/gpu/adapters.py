@@ -4,7 +4,10 @@ import functools
 import importlib
 import logging
 import os
+import threading
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal
 
@@ -21,6 +24,7 @@ _DAWN_TOGGLES = [
     "disable_workgroup_init",
     "disable_polyfills_on_integer_div_and_mod",
 ]
+_listing = threading.Lock()
 MATRIX_FEATURES = {"shader-f16", "subgroups", "chromium-experimental-subgroup-matrix"}
 
 
@@ -46,7 +50,7 @@ class Adapter:
 
     def fresh_handle(self) -> Any:
         """WebGPU lets an adapter's handle open only one device."""
-        return library(self.library).gpu.enumerate_adapters_sync()[self.position]
+        return _handles(self.library)[self.position]
 
 
 def dawn_extras() -> ModuleType:
@@ -74,7 +78,7 @@ def library(name: str) -> ModuleType:
 def adapters(library_name: str) -> list[Adapter]:
     """Best first; none if the library is missing or cannot start."""
     try:
-        handles = library(library_name).gpu.enumerate_adapters_sync()
+        handles = _handles(library_name)
     except (ImportError, OSError, RuntimeError):
         return []
     found: list[Adapter] = []
@@ -98,6 +102,18 @@ def adapters(library_name: str) -> list[Adapter]:
                     )
                 )
     return sorted(found, key=lambda adapter: _KIND_ORDER.index(adapter.kind))
+
+
+def _handles(library_name: str) -> list[Any]:
+    """Drivers and Dawn print notes on their limits straight to stderr, which would bury ours."""
+    gpu = library(library_name).gpu
+    with _listing, ExitStack() as silence:
+        with suppress(OSError):  # a windowed program may have no stderr
+            stderr = os.dup(2)
+            silence.callback(os.close, stderr)
+            silence.callback(os.dup2, stderr, 2)
+            os.dup2(silence.enter_context(Path(os.devnull).open("wb")).fileno(), 2)
+        return list(gpu.enumerate_adapters_sync())
 
 
 def _matrix_units(handle: Any) -> MatrixUnits | None:

@@ -23,6 +23,10 @@ class HostBuffer:
 
     memory: Bytes
     buffer: Any = None
+    offset: int = 0  # of `memory` within `buffer`
+
+    def part(self, offset: int, nbytes: int) -> "HostBuffer":
+        return HostBuffer(self.memory[offset : offset + nbytes], self.buffer, self.offset + offset)
 
 
 def host_mapped(device: Device, nbytes: int, usage: str) -> HostBuffer:

@@ -85,7 +85,7 @@ class Device:
         return self._layouts[operands]
 
     def compile(self, dispatches: Iterable[Dispatch], stop: Stop) -> dict[Kernel, Any]:
-        """Dawn compiles on several threads, so everything is requested before anything is awaited."""
+        """Dawn compiles in the background, so all are requested before any is awaited."""
         promises = {}
         for dispatch in dispatches:
             if dispatch.kernel not in self._pipelines and dispatch.kernel not in promises:

@@ -12,10 +12,11 @@ from calotype.gpu.stream import Stream
 from calotype.gpu.tiles import Tuning
 from calotype.gpu.weights import WeightStore
 from calotype.graph.executor import Arrays, Stop
-from calotype.graph.layout import ALIGNMENT, Layout, Target
+from calotype.graph.layout import Layout, Target
 from calotype.graph.ledger import Ledger
 from calotype.graph.planner import StagePlan
 from calotype.graph.shards import Shard
+from calotype.graph.sharing import ALIGNMENT
 
 
 class GpuExecutor:

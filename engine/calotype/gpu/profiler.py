@@ -40,7 +40,7 @@ def timed_launches(program: Program, stream: Stream) -> Iterator[tuple[Launch, f
                 timed.end()
             encoder.resolve_query_set(queries, 0, 2 * len(some), resolved, 0)
             stamps = np.empty(2 * len(some), np.int64)
-            stream.download(resolved, stamps.view(np.uint8))
+            stream.download(stamps.view(np.uint8), resolved)
             yield from zip(some, (np.diff(stamps)[::2] * _NANOSECOND).tolist(), strict=True)
     finally:
         buffers.free()

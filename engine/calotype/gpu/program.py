@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from calotype.arrays import Floats
 from calotype.gpu.buffers import Buffers, HostBuffer, Region
 from calotype.gpu.dispatches import dispatches
 from calotype.gpu.shaders import PARAMETER_BYTES, Dispatch, parameters
@@ -13,12 +14,13 @@ from calotype.gpu.stream import SUBMISSION_SECONDS, Stream
 from calotype.gpu.tiles import Tuning
 from calotype.gpu.weights import WeightStore
 from calotype.graph.executor import Arrays, Prologue, fed
-from calotype.graph.layout import ALIGNMENT, Layout
+from calotype.graph.layout import Layout
 from calotype.graph.ledger import Ledger
 from calotype.graph.schedule import Load, Schedule, Store
+from calotype.graph.sharing import ALIGNMENT, Place, padded
 from calotype.graph.steps import Step, Value, View, round_up
 
-_MOST_GROUPS = 65535
+_FEWEST_GROUPS, _MOST_GROUPS = 4, 65535
 _LARGEST_HALF = 65504.0
 _SPARE_BITS = 3  # left above a value that overflowed, since later steps may go higher
 _MOST_REPEATS = 24
@@ -37,7 +39,7 @@ class Launch(NamedTuple):
 
 class Transfer(NamedTuple):
     instruction: Load | Store
-    buffer: Any
+    region: Region
 
 
 def launches(step: Step, schedule: Schedule, tuning: Tuning) -> Iterator[Launch]:
@@ -46,7 +48,7 @@ def launches(step: Step, schedule: Schedule, tuning: Tuning) -> Iterator[Launch]
         rate = tuning.rate / (2 if step.kind == "attention" else 1)
         seconds = dispatch.operations / rate + dispatch.traffic / tuning.bandwidth
         fitting = int(dispatch.groups * SUBMISSION_SECONDS / seconds)
-        length = min(max(fitting, tuning.speeds[0].concurrent), _MOST_GROUPS)
+        length = min(max(fitting, _FEWEST_GROUPS), _MOST_GROUPS)
         for first in range(0, dispatch.groups, length):
             groups = min(length, dispatch.groups - first)
             yield Launch(dispatch, first, groups, seconds * groups / dispatch.groups)
@@ -88,17 +90,16 @@ class Program:
         self._parameters = create("staging", count * PARAMETER_BYTES, "UNIFORM|COPY_DST")
         self._flags = create("staging", _flag_bytes(count), "STORAGE|COPY_SRC|COPY_DST")
         nothing = Region(create("staging", ALIGNMENT, "STORAGE"), 0, ALIGNMENT)
-        working = [
-            Region(create("working", size, "STORAGE|COPY_SRC|COPY_DST"), 0, size)
-            for size in self.layout.buffers
-        ]
+        usage = "STORAGE|COPY_SRC|COPY_DST"
+        working = [create("working", size, usage) for size in self.layout.buffers]
         self._parking = [self._buffers.in_ram(size) for size in self.layout.parking[1]]
 
-        def region(view: View | None, where: Mapping[Value, int]) -> Region:
+        def region(view: View | None, where: Mapping[Value, Place]) -> Region:
             if view is None:
                 return nothing
             if view.value in where:
-                return working[where[view.value]]
+                buffer, offset = where[view.value]
+                return Region(working[buffer], offset, padded(view.value.nbytes))
             assert view.value.stored is not None
             return resident[view.value.stored.identity]
 
@@ -108,7 +109,7 @@ class Program:
                 self.body = len(self.commands)
             if not isinstance(instruction, Step):
                 self.commands.append(
-                    Transfer(instruction, working[where[instruction.value]].buffer)
+                    Transfer(instruction, region(instruction.value.whole(), where))
                 )
                 continue
             for launch in planned[instruction]:
@@ -143,20 +144,22 @@ class Program:
             self._stream.encoder().clear_buffer(self._flags)
             self._replay(self.commands[start:], inputs, results)
             peaks = np.empty(len(self._launches), np.float32)
-            self._stream.download(self._flags, peaks.view(np.uint8))
+            self._stream.download(peaks.view(np.uint8), self._flags)
             if not peaks.any():
                 self.prologue.remember(inputs)
                 return
             if not np.isfinite(peaks).all():
                 break
-            self._make_headroom(
-                {self._launches[n].dispatch.output.value: peaks[n] for n in _rising(peaks)}
-            )
+            self._make_headroom(peaks)
         for result in results.values():
             result.fill(np.nan)
 
-    def _make_headroom(self, peaks: Mapping[Value, float]) -> None:
-        for value, peak in peaks.items():
+    def _make_headroom(self, peaks: Floats) -> None:
+        highest: dict[Value, float] = {}
+        for slot in np.flatnonzero(peaks):
+            value = self._launches[slot].dispatch.output.value
+            highest[value] = max(highest.get(value, 0.0), float(peaks[slot]))
+        for value, peak in highest.items():
             more = math.ceil(math.log2(peak / _LARGEST_HALF)) + _SPARE_BITS
             self._headrooms[value] = self._headrooms.get(value, value.headroom) + more
         self._parameters_are_current = False
@@ -176,47 +179,36 @@ class Program:
             if isinstance(command, Launch):
                 dispatch(command.pipeline, command.bindings, command.groups, command.seconds)
             elif isinstance(command.instruction, Load):
-                self._load(command.instruction.value, command.buffer, inputs)
+                self._load(command.instruction.value, command.region, inputs)
             else:
-                self._store(command.instruction, command.buffer, results)
+                self._store(command.instruction, command.region, results)
 
-    def _load(self, value: Value, buffer: Any, inputs: Arrays) -> None:
+    def _load(self, value: Value, target: Region, inputs: Arrays) -> None:
         if value.stored:
-            self._weights.stream(value.stored, buffer, self._stream)
+            self._weights.stream(value.stored, target, self._stream)
         elif value.feed:
             rows = fed(value, inputs)
             if value.pitch > value.columns:
                 rows = np.pad(rows, [(0, 0), (0, value.pitch - value.columns)])
-            self._stream.upload(np.ascontiguousarray(rows, np.float32).view("u1").ravel(), buffer)
-        elif (parked := self._parked(value)).buffer:
-            self._stream.copy(parked.buffer, 0, buffer, 0, value.nbytes)
+            data = np.ascontiguousarray(rows, np.float32).reshape(-1).view(np.uint8)
+            self._stream.upload(data, target.buffer, target.offset)
         else:
-            self._stream.upload(parked.memory[: value.nbytes], buffer)
+            self._stream.from_host(self._parked(value), target)
 
-    def _store(self, store: Store, buffer: Any, results: Arrays) -> None:
+    def _store(self, store: Store, source: Region, results: Arrays) -> None:
         value = store.value
-        if store.result:
-            target = results[store.result.name][store.result.first_row :][: value.rows]
-            rows = (
-                target
-                if value.pitch == value.columns
-                else np.empty((value.rows, value.pitch), "f4")
-            )
-            self._stream.download(buffer, rows.view(np.uint8).reshape(-1))
-            if rows is not target:
-                target[:] = rows[:, : value.columns]
-        elif (parked := self._parked(value)).buffer:
-            self._stream.copy(buffer, 0, parked.buffer, 0, value.nbytes)
-        else:
-            self._stream.download(buffer, parked.memory[: value.nbytes])
+        if store.result is None:
+            self._stream.to_host(source, self._parked(value))
+            return
+        rows = np.empty((value.rows, value.pitch), np.float32)
+        self._stream.download(rows.reshape(-1).view(np.uint8), source.buffer, source.offset)
+        results[store.result.name][store.result.first_row :][: value.rows] = rows[
+            :, : value.columns
+        ]
 
     def _parked(self, value: Value) -> HostBuffer:
-        return self._parking[self.layout.parking[0][value]]
+        buffer, offset = self.layout.parking[0][value]
+        return self._parking[buffer].part(offset, value.nbytes)
 
     def free(self) -> None:
         self._buffers.free()
-
-
-def _rising(peaks: Any) -> list[int]:
-    """The launches that overflowed, the highest last."""
-    return sorted(np.flatnonzero(peaks).tolist(), key=peaks.__getitem__)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from calotype.arrays import Bytes
-from calotype.gpu.buffers import Buffers
+from calotype.gpu.buffers import Buffers, HostBuffer, Region
 from calotype.gpu.device import Device
 from calotype.graph.executor import Stop, check
 from calotype.graph.ledger import Ledger
@@ -65,6 +65,8 @@ class Stream:
         return self._encoder
 
     def copy(self, source: Any, start: int, target: Any, offset: int, nbytes: int) -> None:
+        if self._seconds > SUBMISSION_SECONDS and self._filled is None:
+            self.submit()
         self.encoder().copy_buffer_to_buffer(source, start, target, offset, round_up(nbytes, 4))
         self._seconds += nbytes / _COPY_RATE
 
@@ -81,10 +83,26 @@ class Stream:
             self._filled += round_up(len(part), 8)
             data, offset = data[len(part) :], offset + len(part)
 
-    def download(self, source: Any, into: Bytes) -> None:
+    def from_host(self, source: HostBuffer, target: Region) -> None:
+        if source.buffer is None:
+            self.upload(source.memory, target.buffer, target.offset)
+        else:
+            self.copy(
+                source.buffer, source.offset, target.buffer, target.offset, len(source.memory)
+            )
+
+    def to_host(self, source: Region, target: HostBuffer) -> None:
+        if target.buffer is None:
+            self.download(target.memory, source.buffer, source.offset)
+        else:
+            self.copy(
+                source.buffer, source.offset, target.buffer, target.offset, len(target.memory)
+            )
+
+    def download(self, into: Bytes, source: Any, offset: int = 0) -> None:
         for start in range(0, len(into), self.piece):
             part = into[start : start + self.piece]
-            self.copy(source, start, self._down, 0, len(part))
+            self.copy(source, offset + start, self._down, 0, len(part))
             self.submit()
             self.wait()
             self._down.map_sync("READ_NOSYNC")

@@ -1,7 +1,7 @@
 """The shapes that the heavy kernels can take, and which of them suits a problem."""
 
+import bisect
 import functools
-import math
 from dataclasses import dataclass
 
 from calotype.gpu.adapters import MatrixUnits
@@ -16,7 +16,6 @@ class MatmulTile:
     depth: int
     block_rows: int
     block_columns: int = 8
-    stages: int = 1  # slices of the operands in workgroup memory at a time
 
     def __str__(self) -> str:
         return f"{self.rows}×{self.columns}×{self.depth}"
@@ -36,45 +35,70 @@ class AttentionTile:
         return f"{self.queries}×{self.keys}"
 
 
+#: Tiles are timed at this depth, for these numbers of workgroups.
+TIMED_DEPTH = 1024
+TIMED_GROUPS = (32, 48, 64, 80, 96, 128, 160, 192, 256, 320, 384, 512, 640, 1024, 2048)
+
+
 @dataclass(frozen=True)
 class Speed:
     """A matmul tile as measured on one adapter."""
 
     tile: MatmulTile
-    rate: float  # operations a second when the GPU is full
-    concurrent: int  # workgroups that fill it
+    seconds: tuple[float, ...]  # for the first of TIMED_GROUPS; a slow GPU stops early
+
+    def seconds_for(self, groups: int) -> float:
+        """Time rises in steps, as each wave of workgroups fills the GPU."""
+        last = len(self.seconds) - 1
+        timed = min(bisect.bisect_left(TIMED_GROUPS, groups), last)
+        in_proportion = groups > _WAVES_MATTER_UP_TO or groups > TIMED_GROUPS[last]
+        return self.seconds[timed] * (groups / TIMED_GROUPS[timed] if in_proportion else 1)
+
+    @property
+    def rate(self) -> float:
+        """Operations a second when the GPU is full."""
+        groups = TIMED_GROUPS[len(self.seconds) - 1]
+        return 2 * self.tile.rows * self.tile.columns * TIMED_DEPTH * groups / self.seconds[-1]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Tuning:
     units: MatrixUnits | None  # None for the portable kernels
     workgroup_bytes: int
     speeds: tuple[Speed, ...]
     bandwidth: float  # bytes a second
 
-    @property
+    @functools.cached_property
     def rate(self) -> float:
         return max(speed.rate for speed in self.speeds)
 
 
-_LAUNCH_SECONDS = 5e-6
-_EPILOGUE_DEPTH = 128  # starting and finishing a tile costs about as much as this much depth
+_WAVES_MATTER_UP_TO = 640
+_LAUNCH_SECONDS = 6e-6
+_EPILOGUE_DEPTH = 256  # starting and finishing a tile costs about as much as this much depth
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24)
-_LEAST_DEPTH_OF_A_PART = 256
+_LEAST_DEPTH = 256  # of a part
+_MOST_SUMS = 4 << 20  # a larger output fills any GPU by itself
 
 
 def matmul_tiles(units: MatrixUnits | None, workgroup_bytes: int) -> list[MatmulTile]:
-    """The candidates for an adapter, the most generally useful first."""
+    """The candidates for an adapter, the largest first."""
     if units is None:
-        return [MatmulTile(128, 128, 16, 8), MatmulTile(64, 64, 16, 4)]
+        return [MatmulTile(128, 64, 16, 8), MatmulTile(64, 64, 16, 4)]
     if units.size == 8:
         block = 32 if units.lanes >= 32 else 16
-        return [MatmulTile(2 * block, 2 * block, 32, block, block)]
-    stages = 2 if workgroup_bytes >= 48 << 10 else 1
+        return [MatmulTile(2 * block, 2 * block, block, block, block)]
+    # A depth of 64 reads whole cache lines. 160 divides every width of the Stable Diffusion UNets.
+    tiles = [
+        MatmulTile(192, 128, 64, 48, 64),
+        MatmulTile(128, 160, 64, 32, 80),
+        MatmulTile(64, 128, 64, 32, 64),
+    ]
     return [
-        MatmulTile(128, 128, 32, 64, 64, stages),
-        MatmulTile(128, 64, 32, 64, 32, stages),
-        MatmulTile(64, 64, 32, 32, 32, stages),
+        tile
+        for tile in tiles
+        if (tile.rows + tile.columns) * (tile.depth + 8) * 2 <= workgroup_bytes
+        and tile.block_columns * 2 % units.lanes == 0  # a strip is whole octets a thread
     ]
 
 
@@ -84,20 +108,18 @@ def choose_matmul(tuning: Tuning, rows: int, columns: int, depth: int) -> tuple[
 
     def seconds(choice: tuple[Speed, int]) -> float:
         speed, parts = choice
-        tile = speed.tile
-        waves = tile.count(rows, columns) * parts / speed.concurrent
-        # Half-empty processors run their workgroups faster, though not twice as fast.
-        waves = math.floor(waves) + (0 if waves % 1 == 0 else 0.65 if waves % 1 <= 0.5 else 1)
-        wave = 2 * tile.rows * tile.columns * (depth / parts + _EPILOGUE_DEPTH) * speed.concurrent
+        timed = speed.seconds_for(speed.tile.count(rows, columns) * parts)
+        share = (depth / parts + _EPILOGUE_DEPTH) / (TIMED_DEPTH + _EPILOGUE_DEPTH)
         adding = _LAUNCH_SECONDS + 2 * parts * rows * columns * 4 / tuning.bandwidth
-        return waves * wave / speed.rate + (adding if parts > 1 else 0)
+        return timed * share + (adding if parts > 1 else 0)
 
     speed, parts = min(
         (
             (speed, parts)
             for speed in tuning.speeds
             for parts in _SPLITS
-            if parts == 1 or depth // parts >= _LEAST_DEPTH_OF_A_PART
+            if parts == 1
+            or (depth >= parts * _LEAST_DEPTH and parts * rows * columns <= _MOST_SUMS)
         ),
         key=seconds,
     )
@@ -109,16 +131,18 @@ def choose_attention(tuning: Tuning, width: int) -> AttentionTile:
     if units is None:
         return AttentionTile(64, 4, 64, 64 if width <= 64 else 128)
     padded = -(-width // units.size) * units.size
-    values = padded if padded <= 160 else 128
+    if units.lanes == 8:  # a software GPU, whose compiler is slow on large tiles
+        return AttentionTile(32, 8, 8, min(padded, 32))
+    # (queries, queries a subgroup, keys), fastest first.
+    shapes = [(128, 16, 32), (64, 16, 32), (128, 16, 16), (64, 16, 16)]
     if units.size == 8:
-        shapes = [(8, 32), (8, 16), (8, 8)]
-    elif padded <= 80:
-        shapes = [(16, 64), (16, 32)]
-    else:
-        shapes = [(32, 32)] * (padded <= 128) + [(16, 32), (16, 16)]
+        shapes = [(32, 8, 32)]
+    elif padded <= 64:
+        shapes.insert(0, (128, 32, 16))
     tiles = [
-        AttentionTile(4 * block, block, keys, values)
-        for block, keys in shapes
+        AttentionTile(queries, block, keys, min(padded, values))
+        for values in (256, 128, 64)
+        for queries, block, keys in shapes
         if keys * block >= 8 * units.lanes  # every thread has an octet of scores
     ]
     fitting = (tile for tile in tiles if attention_bytes(tile, padded) <= tuning.workgroup_bytes)

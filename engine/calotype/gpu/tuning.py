@@ -1,58 +1,67 @@
-"""Measures the matmul tiles and the memory of an adapter, in a fraction of a second each."""
+"""Measures the matmul tiles and the memory of an adapter, in about a second."""
 
 import time
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from calotype.formats.encodings import F16
 from calotype.formats.tensors import computed
 from calotype.gpu.device import Device
 from calotype.gpu.executor import GpuExecutor
 from calotype.gpu.program import Launch
-from calotype.gpu.tiles import MatmulTile, Speed, Tuning, matmul_tiles
+from calotype.gpu.tiles import TIMED_DEPTH, TIMED_GROUPS, MatmulTile, Speed, Tuning, matmul_tiles
 from calotype.graph import ops
 from calotype.graph.planner import Planner
-from calotype.graph.tensor import Graph, Tensor, concat, weight
+from calotype.graph.tensor import Graph, Tensor, weight
 
-_DEPTH = 1024
-_LONG_ENOUGH = 0.003  # seconds, against a timer and a submission that cost tenths of a millisecond
-_BUDGET = 1 << 30
+_LONG_ENOUGH = 0.004  # seconds, against a submission that costs tenths of a millisecond
+_ROUNDS = 3  # the first also brings the GPU's clock up
+_COLUMNS = 4096
+
+
+def assuming(device: Device, tile: MatmulTile, seconds: float, bandwidth: float) -> Tuning:
+    return Tuning(device.units, device.workgroup_bytes, (Speed(tile, (seconds,)),), bandwidth)
 
 
 def untuned(device: Device) -> Tuning:
-    """Cautious figures, for work that is too small to care."""
-    tile = matmul_tiles(device.units, device.workgroup_bytes)[0]
-    return Tuning(device.units, device.workgroup_bytes, (Speed(tile, 1e10, 4),), 1e9)
+    """The smallest tile, which compiles soonest, at the pace of a software GPU."""
+    tile = matmul_tiles(device.units, device.workgroup_bytes)[-1]
+    operations = 2 * tile.rows * tile.columns * TIMED_DEPTH * TIMED_GROUPS[0]
+    return assuming(device, tile, operations / 2e9, 5e8)
 
 
 def tune(device: Device) -> Tuning:
-    tiles = matmul_tiles(device.units, device.workgroup_bytes)
     if device.adapter.kind == "software":
-        # Too slow to measure and never chosen for speed; the smallest tile compiles soonest.
-        return replace(untuned(device), speeds=(Speed(tiles[-1], 1e10, 4),))
+        return untuned(device)
+    tiles = matmul_tiles(device.units, device.workgroup_bytes)
     speeds = tuple(_speed(device, tile) for tile in tiles)
-    source = _matrix(4096, 4096)
-    with _Timer(device, tiles[0], concat([source, source], 0)) as timer:
-        launch = timer.launches[0]
-        bandwidth = launch.dispatch.traffic / timer.seconds(launch, launch.groups)
+    with _bound(device, tiles[0], _matrix(8192, _COLUMNS) + 1.0) as timer:
+        groups = timer.launch.groups
+        bandwidth = timer.launch.dispatch.traffic / min(map(timer.seconds, [groups] * _ROUNDS))
     return Tuning(device.units, device.workgroup_bytes, speeds, bandwidth)
 
 
 def _speed(device: Device, tile: MatmulTile) -> Speed:
-    with _Timer(device, tile, ops.linear(_matrix(4096, _DEPTH), _matrix(4096, _DEPTH))) as timer:
-        launch = timer.launches[0]
-        alone = timer.seconds(launch, 1)
-        # A slow GPU gets no more workgroups than it could finish one by one in a watchdog's time.
-        groups = min(launch.groups, max(int(0.5 / alone), 1))
-        each = timer.seconds(launch, groups) / groups
-    # A workgroup on a full GPU takes about half as long again as it does alone.
-    concurrent = max(round(1.5 * alone / each), 1)
-    return Speed(tile, 2 * tile.rows * tile.columns * _DEPTH / each, concurrent)
+    rows = tile.rows * -(-TIMED_GROUPS[-1] * tile.columns // _COLUMNS)
+    product = ops.linear(_matrix(rows, TIMED_DEPTH), _matrix(_COLUMNS, TIMED_DEPTH))
+    with _bound(device, tile, product) as timer:
+        seconds: list[float] = []
+        for groups in TIMED_GROUPS:
+            seconds.append(timer.seconds(groups))
+            if seconds[-1] > 4 * _LONG_ENOUGH:
+                break
+        for _ in range(1, _ROUNDS):
+            seconds = list(map(min, seconds, map(timer.seconds, TIMED_GROUPS)))
+    # Fewer workgroups never take longer; a reading that says so is noise.
+    return Speed(tile, tuple(min(seconds[number:]) for number in range(len(seconds))))
 
 
 def _matrix(rows: int, columns: int) -> Tensor:
-    def values() -> np.ndarray:
+    def values() -> NDArray[Any]:
         pattern = np.random.default_rng(0).standard_normal(65537).astype(np.float16) / 8
         return np.resize(pattern, (rows, columns))
 
@@ -60,35 +69,32 @@ def _matrix(rows: int, columns: int) -> Tensor:
 
 
 class _Timer:
-    """Binds a graph without running it, so that single launches can be timed."""
+    """Times the first launch of an executor's only program."""
 
-    def __init__(self, device: Device, tile: MatmulTile, tensor: Tensor) -> None:
-        only = Tuning(device.units, device.workgroup_bytes, (Speed(tile, 1e18, 1),), 1e15)
-        self._executor = GpuExecutor(device, only)
-        self._graph = Graph("tuning", {"out": tensor.narrow(0, 0, 1)})
-
-    def __enter__(self) -> "_Timer":
-        plan = Planner(self._executor.target).plan([self._graph], _BUDGET)
-        self._executor.enter(plan, (), lambda: False)
-        (program,) = self._executor.programs.values()
+    def __init__(self, executor: GpuExecutor) -> None:
+        (program,) = executor.programs.values()
         program.write_parameters()
-        self.launches = [command for command in program.commands if isinstance(command, Launch)]
-        return self
+        self.launch = next(each for each in program.commands if isinstance(each, Launch))
+        self._stream = executor.stream
 
-    def __exit__(self, *_: object) -> None:
-        self._executor.close()
+    def seconds(self, groups: int) -> float:
+        once = self._repeated(groups, 1)
+        repeats = min(int(_LONG_ENOUGH / once), 100)
+        return min(once, self._repeated(groups, repeats)) if repeats > 1 else once
 
-    def seconds(self, launch: Launch, groups: int) -> float:
-        stream = self._executor.stream
+    def _repeated(self, groups: int, repeats: int) -> float:
+        start = time.perf_counter()
+        for _ in range(repeats):
+            self._stream.dispatch(self.launch.pipeline, self.launch.bindings, groups, 0.0)
+        self._stream.finish()
+        return (time.perf_counter() - start) / repeats
 
-        def timed(repeats: int) -> float:
-            start = time.perf_counter()
-            for _ in range(repeats):
-                stream.dispatch(launch.pipeline, launch.bindings, groups, 0.0)
-            stream.finish()
-            return (time.perf_counter() - start) / repeats
 
-        with self._executor.device.faults():
-            timed(1)
-            repeats = min(max(int(4 * _LONG_ENOUGH / timed(1)), 1), 200)
-            return min(timed(repeats) for _ in range(3))
+@contextmanager
+def _bound(device: Device, tile: MatmulTile, tensor: Tensor) -> Iterator[_Timer]:
+    # Assumed to be so fast that no dispatch is cut and no sum is split.
+    executor = GpuExecutor(device, assuming(device, tile, 1e-15, 1e15))
+    graph = Graph("tuning", {"out": tensor.narrow(0, 0, 1)})
+    with closing(executor), device.faults():
+        executor.enter(Planner(executor.target).plan([graph], 1 << 30), (), lambda: False)
+        yield _Timer(executor)

@@ -13,10 +13,11 @@ from calotype.formats.tensors import StoredTensor
 from calotype.gpu.buffers import Buffers, HostBuffer, Region
 from calotype.gpu.device import Device
 from calotype.gpu.stream import Stream
-from calotype.graph.executor import check
-from calotype.graph.layout import TRANSFER_PIECE, padded
+from calotype.graph.executor import Stop, check
+from calotype.graph.layout import TRANSFER_PIECE
 from calotype.graph.ledger import Ledger
 from calotype.graph.shards import Shard
+from calotype.graph.sharing import padded
 
 #: Streamed weights are pinned in RAM only while this share of it stays free.
 _SPARE_RAM = 0.25
@@ -47,12 +48,7 @@ class WeightStore:
             raise
 
     def _filled(self, shard: Shard, owner: Buffers, stream: Stream) -> Any:
-        pieces = (
-            (offset + start, data)
-            for offset, stored in shard.tensors
-            for start, data in _pieces(stored)
-            if check(stream.stop) is None
-        )
+        pieces = _pieces_of(shard, stream.stop)
         if self._device.maps_storage and self._device.maps_host_memory:
             shared = owner.in_shared_memory("weights", shard.nbytes)
             for offset, data in pieces:
@@ -70,7 +66,7 @@ class WeightStore:
         stream.submit()  # so that no Stop can leave the shard half filled
         return buffer
 
-    def stream(self, stored: StoredTensor, target: Any, stream: Stream) -> None:
+    def stream(self, stored: StoredTensor, target: Region, stream: Stream) -> None:
         """A weight that comes a second time is pinned, which makes the copy many times faster."""
         identity = stored.identity
         if identity in self._streamed and identity not in self._pinned and self._can_pin(stored):
@@ -78,12 +74,10 @@ class WeightStore:
             pinned = owner.in_ram(padded(stored.nbytes))
             for start, data in _pieces(stored):
                 pinned.memory[start : start + len(data)] = data
-            self._pinned[identity] = owner, pinned
+            self._pinned[identity] = owner, pinned.part(0, stored.nbytes)
         self._streamed.add(identity)
-        if identity in self._pinned:
-            stream.copy(self._pinned[identity][1].buffer, 0, target, 0, stored.nbytes)
-        else:
-            stream.upload(stored.raw(), target)
+        source = self._pinned[identity][1] if identity in self._pinned else HostBuffer(stored.raw())
+        stream.from_host(source, target)
 
     def _can_pin(self, stored: StoredTensor) -> bool:
         # With shared memory, a pinned copy would take the very memory that streaming saves.
@@ -100,6 +94,13 @@ class WeightStore:
         self._streamed.clear()
         while self._pinned:
             self._pinned.popitem()[1][0].free()
+
+
+def _pieces_of(shard: Shard, stop: Stop) -> Iterator[tuple[int, Bytes]]:
+    for offset, stored in shard.tensors:
+        for start, data in _pieces(stored):
+            check(stop)
+            yield offset + start, data
 
 
 def _pieces(stored: StoredTensor) -> Iterator[tuple[int, Bytes]]:

@@ -28,6 +28,8 @@ from calotype.graph.tensor import OCTET, Graph, Tensor
 #: Lets f16 hold activations up to 8e6, in steps no coarser than 8e-6 near zero.
 HEADROOM = 7
 _ROWS_PER_CHUNK, _MOST_CHUNKS = 128, 256
+#: Above this size, a batch is computed item by item and a convolution's weights in parts.
+_WORTH_CUTTING = 30 << 20
 _STAGES = {
     "add": ("bias", "residual"),
     "multiply": ("gate",),
@@ -160,6 +162,7 @@ class _Lowering:
         )
         x = self._halved(self.views[image])
         taps_first = Value(kernel.rows, 9 * round_up(image.channels, OCTET), self.half)
+        taps_first.largest_piece = _WORTH_CUTTING
         w = self._emit(assemble(taps_first, [(self.views[kernel], 0, 0)], taps=9))
         return self._step("matmul", tensor, {"x": x, "w": w}, window=window)
 
@@ -242,7 +245,10 @@ class _Lowering:
         return not (enters_stream or stays_in_stream)
 
     def _value(self, tensor: Tensor) -> Value:
-        return Value(tensor.rows, tensor.channels, self._is_half(tensor), HEADROOM)
+        value = Value(tensor.rows, tensor.channels, self._is_half(tensor), HEADROOM)
+        if len(tensor.shape) > 2 and tensor.shape[0] > 1:
+            value.largest_piece = max(value.nbytes // tensor.shape[0], _WORTH_CUTTING)
+        return value
 
     def _plain(self, view: View) -> View:
         """The view as any kernel can read it."""

@@ -49,6 +49,14 @@ class Pieces:
     def add(self, value: Value, first_row: int, piece: Value) -> None:
         self._pieces.setdefault(value, []).append((first_row, piece))
 
+    def rejoin(self, value: Value) -> None:
+        """Makes a value whole again, so that what follows need not be split."""
+        pieces = self._pieces.pop(value, [])
+        if len(pieces) == 1:
+            self.steps[-1].output = value
+        elif pieces:
+            self.steps.append(assemble(value, [(piece.whole(), row, 0) for row, piece in pieces]))
+
     def cut_leaf(self, value: Value, limit: int) -> None:
         block = value.encoding.block_size
         multiple = math.lcm(OCTET, block // math.gcd(block, value.columns)) if value.stored else 1

@@ -8,18 +8,11 @@ from dataclasses import dataclass
 from typing import Literal
 from weakref import WeakKeyDictionary
 
-from calotype.graph.layout import (
-    ALIGNMENT,
-    TRANSFER_BUFFERS,
-    TRANSFER_PIECE,
-    Layout,
-    Target,
-    lay_out,
-    padded,
-)
+from calotype.graph.layout import TRANSFER_BUFFERS, TRANSFER_PIECE, Layout, Target, lay_out
 from calotype.graph.lowering import lower
 from calotype.graph.schedule import Load
 from calotype.graph.shards import Shard, pack, weights_of
+from calotype.graph.sharing import ALIGNMENT, padded
 from calotype.graph.splitting import split
 from calotype.graph.steps import Lowered
 from calotype.graph.tensor import Graph
@@ -27,7 +20,7 @@ from calotype.graph.tensor import Graph
 Tiling = Literal["auto", "on", "off"]
 
 #: Working memory that tiling aims for when the user asks for it. More would save little time.
-TILED_ROOM = 384 << 20
+TILED_ROOM = 288 << 20
 _BANDS_IN_ROOM = 12
 _FEWEST_BANDS, _MOST_BANDS = 4, 1024
 _REMEMBERED_LAYOUTS = 16

@@ -1,8 +1,9 @@
 """Puts steps in order, and decides when values cross between the host and the device."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from calotype.graph.steps import Lowered, Result, Step, Value
 
@@ -32,6 +33,7 @@ class Stay:
     value: Value
     first: int
     last: int
+    partners: list["Stay"] = field(default_factory=list)  # one is written while the other is read
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,11 @@ def schedule(
                 instructions.append(Load(value))
         if not isinstance(instruction, Load):
             instructions.append(instruction)
+        if isinstance(instruction, Step):
+            written = [instruction.output, scratch.get(instruction)]
+            for value, other in itertools.permutations(needed, 2):
+                if value in written or other in written:
+                    present[value].partners.append(present[other])
         for value in needed:
             present[value].last = len(instructions) - 1
             uses[value].pop()

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from calotype.formats.tensors import StoredTensor
-from calotype.graph.layout import padded
+from calotype.graph.sharing import padded
 from calotype.graph.steps import Lowered, Value
 
 _SHARD_BYTES = 64 << 20
@@ -15,7 +15,7 @@ _SMALL_BYTES = 32 << 10
 
 @dataclass(frozen=True)
 class Shard:
-    contents: tuple[Hashable, ...]
+    contents: frozenset[Hashable]  # a frozenset remembers its hash
     nbytes: int = field(compare=False)
     small: bool = field(compare=False)
     tensors: tuple[tuple[int, StoredTensor], ...] = field(compare=False)  # (offset, tensor)
@@ -47,4 +47,4 @@ def pack(lowered: Lowered, max_buffer: int) -> list[Shard]:
 
 
 def _shard(placed: list[tuple[int, StoredTensor]], nbytes: int, small: bool) -> Shard:
-    return Shard(tuple(stored.identity for _, stored in placed), nbytes, small, tuple(placed))
+    return Shard(frozenset(stored.identity for _, stored in placed), nbytes, small, tuple(placed))

@@ -52,11 +52,14 @@ class _Splitter:
                 self.pieces.cut_leaf(value, self._room(value))
         if step.output.nbytes > self._room(step.output) or any(v in self.pieces for v in values):
             getattr(self, f"_{step.kind}")(step)
+            if step.kind != "moments" and step.output.nbytes <= self._room(step.output):
+                self.pieces.rejoin(step.output)
         else:
             self.pieces.steps.append(step)
 
     def _room(self, value: Value) -> int:
-        return self.limit if value.from_weights else self.band
+        room = self.limit if value.from_weights else self.band
+        return min(room, value.largest_piece or room)
 
     def _emit(self, step: Step, output: Value, operands: dict[str, View], **changes: Any) -> Value:
         gathered = {name: self.pieces.gather(view) for name, view in operands.items()}
@@ -109,8 +112,11 @@ class _Splitter:
 
     def _assemble(self, step: Step) -> None:
         placed = list(zip(step.operands.values(), step.attributes["corners"], strict=True))
+        rows = step.output.rows
         longest = self._room(step.output) // row_bytes(step.output.whole())
-        for start, stop in spans((), step.output.rows, longest):
+        # Halves where they fit: for the two sides of CFG, those are the batch items.
+        halves = [rows // 2] if rows > longest and rows % (2 * OCTET) == 0 else []
+        for start, stop in spans(halves, rows, longest):
             parts = []
             for view, (row, column) in placed:
                 first, last = max(start, row), min(stop, row + view.rows)
@@ -123,8 +129,8 @@ class _Splitter:
 
     def _matmul(self, step: Step) -> None:
         w = step.operands["w"]
-        whole = len(cuts := self.pieces.cuts(w)) == 1
-        longest = w.rows if whole else self.limit // row_bytes(w)
+        cuts = self.pieces.cuts(w)
+        longest = w.rows if len(cuts) == 1 else self.limit // row_bytes(w)
         column_spans = spans(cuts, w.rows, longest, OCTET)
         for rows, x, changes in self._matmul_bands(step):
             blocks = []
@@ -143,6 +149,10 @@ class _Splitter:
                 yield rows, x.take_rows(*rows), {}
             return
         window: Window = step.attributes["window"]
+        everything = [step.output, x.value, *(view.value for view in _epilogue(step).values())]
+        if all(each.nbytes <= self._room(each) for each in everything):
+            yield (0, step.output.rows), x, {}
+            return
         shift, width = int(window.upsampled), window.output_width
         widest = max(map(row_bytes, [step.output.whole(), *_epilogue(step).values()]))
         line_bytes = row_bytes(x) * window.stored_width

@@ -64,6 +64,7 @@ class Value:
     stored: StoredTensor | None = None
     feed: Feed | None = None
     from_weights: bool = False  # depends on no input
+    largest_piece: int | None = None  # in bytes, where cutting it saves memory at no real cost
     encoding: Encoding = field(init=False)
     pitch: int = field(init=False)
 

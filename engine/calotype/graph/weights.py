@@ -43,7 +43,7 @@ class Weights:
         return self.patch(self.prefix + name, tensor) if self.patch else tensor
 
     def get(self, name: str) -> Tensor | None:
-        return self[name] if name in self else None
+        return self[name] if self.prefix + name in self.parameters else None
 
     def stored(self, name: str) -> Parameter:
         """The tensor as the file has it, for work on the host such as an embedding look-up."""

@@ -45,11 +45,11 @@ def _path(device: Device) -> Path:
 
 def _encoded(device: Device, tuning: Tuning) -> dict[str, object]:
     tiles = matmul_tiles(device.units, device.workgroup_bytes)
-    speeds = [[tiles.index(speed.tile), speed.rate, speed.concurrent] for speed in tuning.speeds]
+    speeds = [[tiles.index(speed.tile), speed.seconds] for speed in tuning.speeds]
     return {"version": _VERSION, "speeds": speeds, "bandwidth": tuning.bandwidth}
 
 
 def _decoded(device: Device, stored: dict[str, Any]) -> Tuning:
     tiles = matmul_tiles(device.units, device.workgroup_bytes)
-    speeds = tuple(Speed(tiles[tile], rate, count) for tile, rate, count in stored["speeds"])
+    speeds = tuple(Speed(tiles[tile], tuple(seconds)) for tile, seconds in stored["speeds"])
     return replace(untuned(device), speeds=speeds, bandwidth=stored["bandwidth"])

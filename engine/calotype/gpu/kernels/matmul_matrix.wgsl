@@ -17,10 +17,10 @@
 {% include "epilogue.wgsl" %}
 {% include "tiles.wgsl" %}
 
-var<workgroup> staged: array<vec4u, {{ [slice * tile.stages, subgroups * size * sums_pitch] | max }}>;
+var<workgroup> staged: array<vec4u, {{ [slice, subgroups * size * sums_pitch] | max }}>;
 
-fn stage(slice: u32, thread: u32) {
-    let at = slice + thread / {{ octets }}u * {{ pitch }}u + thread % {{ octets }}u;
+fn stage(thread: u32) {
+    let at = thread / {{ octets }}u * {{ pitch }}u + thread % {{ octets }}u;
 {% for name, count, above in (("x", tile.rows, 0), ("w", tile.columns, tile.rows)) %}
     {% for row in range(0, count, rows_at_once) %}
     {% if row + rows_at_once > count %}if thread < {{ (count - row) * octets }}u {% endif %}{ staged[at + {{ (above + row) * pitch }}u] = {{ name }}_next[{{ loop.index0 }}]; }
@@ -39,13 +39,14 @@ fn work(group: u32, thread: u32) {
 
     begin_fetching(tile, thread);
     fetch(tile.end);
-    var slice = 0u;
+    stage(thread);
+    let x_at = top * {{ pitch }}u;
+    let w_at = ({{ tile.rows }}u + left) * {{ pitch }}u;
+    // A slice is fetched and staged in the same turn. Were it staged in the next, NVIDIA's compiler
+    // would move the loads there too, and their latency would no longer hide behind the products.
     for (var done = tile.first; done < tile.end; done += {{ tile.depth }}u) {
-        stage(slice, thread);
         workgroupBarrier();
         fetch(tile.end);
-        let x_at = slice + top * {{ pitch }}u;
-        let w_at = slice + ({{ tile.rows }}u + left) * {{ pitch }}u;
 {% for octet in range(0, octets, size // 8) %}
         {
     {% for i in downs %}
@@ -59,11 +60,8 @@ fn work(group: u32, thread: u32) {
     {% endfor %}{% endfor %}
         }
 {% endfor %}
-{% if tile.stages == 2 %}
-        slice = {{ slice }}u - slice;
-{% else %}
         workgroupBarrier();
-{% endif %}
+        stage(thread);
     }
 
     // Threads cannot reach into a matrix, so the sums pass through workgroup memory in strips.

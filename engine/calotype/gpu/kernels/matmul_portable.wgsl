@@ -45,8 +45,8 @@ fn work(group: u32, thread: u32) {
 
     begin_fetching(tile, thread);
     fetch(tile.end);
+    stage(thread);
     for (var done = tile.first; done < tile.end; done += {{ tile.depth }}u) {
-        stage(thread);
         workgroupBarrier();
         fetch(tile.end);
 {% for quad in range(octets * 2) %}
@@ -64,6 +64,7 @@ fn work(group: u32, thread: u32) {
         }
 {% endfor %}
         workgroupBarrier();
+        stage(thread);
     }
 
     for (var i = 0u; i < {{ tile.block_rows }}u; i += 2u) {

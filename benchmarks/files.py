@@ -1,0 +1,65 @@
+"""Full-size model files with random weights, and the job that the benchmarks run on each."""
+
+import json
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from calotype.arrays import Bytes
+from calotype.benchmark.models import SUBJECTS
+from calotype.benchmark.random_weights import random_tensors
+from calotype.formats.writers import write_gguf, write_safetensors
+
+PROMPT = "a red fox reads by lamplight"
+_STEPS = {"sd1": 10, "sdxl": 10, "flux2-klein": 4, "z-image": 8, "flux1": 4}
+
+
+def write_models(folder: Path, families: list[str]) -> None:
+    """Those that are not there yet. All five take 27 GB."""
+    folder.mkdir(parents=True, exist_ok=True)
+    missing = {
+        folder / name: family
+        for family in families
+        for name in SUBJECTS[family].files
+        if not (folder / name).exists()
+    }
+    with ProcessPoolExecutor() as pool:
+        list(pool.map(_write, missing, missing.values()))
+
+
+def _write(path: Path, family: str) -> None:
+    quantised, layout = path.suffix == ".gguf", SUBJECTS[family].files[path.name]()
+    tensors: dict[str, Any] = random_tensors(path.name, layout, "Q4_0" if quantised else "F16")
+    if "bn.running_mean" in tensors:
+        known = json.loads(Path(__file__).with_name("flux2_latent_statistics.json").read_bytes())
+        tensors["bn.running_mean"] = np.float32(known["mean"])
+        tensors["bn.running_var"] = np.float32(known["std"]) ** 2 - np.float32(1e-4)
+    (write_gguf if quantised else write_safetensors)(path, tensors)
+
+
+def job(folder: Path, family: str) -> dict[str, Any]:
+    """The fields of a Request that stable-diffusion.cpp can match."""
+    subject = SUBJECTS[family]
+    model, *parts = (folder / name for name in subject.files)
+    fields = {"model": model, "parts": tuple(parts), "size": (subject.side, subject.side)}
+    fields |= {"prompt": PROMPT, "seed": 7, "steps": _STEPS[family], "sampler": "euler"}
+    if subject.cfg:
+        return fields | {"cfg": 7.0, "negative": "blurry", "schedule": "normal"}
+    return fields | {"cfg": 1.0, "schedule": "simple"}
+
+
+def psnr(first: Bytes, second: Bytes) -> float:
+    error = np.mean((first.astype(np.float64) - second) ** 2)
+    return float(10 * np.log10(255**2 / error)) if error else float("inf")
+
+
+def row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def heading(*cells: str) -> None:
+    print()
+    row(*cells)
+    print("|---" * len(cells) + "|")
