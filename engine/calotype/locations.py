@@ -18,6 +18,11 @@ def asset(*parts: str) -> Path:
     return Path(str(files("calotype_assets"))).joinpath(*parts)
 
 
+def expanded(path: str | Path) -> Path:
+    """With `~` replaced. Unlike `Path.expanduser`, it leaves a name such as "~draft" alone."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def config_folder() -> Path:
     return _folder("config", lambda: _USUAL.user_config_path)
 
@@ -43,4 +48,4 @@ def output_folder() -> Path:
 
 def _folder(name: str, usual: Callable[[], Path]) -> Path:
     home = os.environ.get("CALOTYPE_HOME")
-    return Path(home).expanduser().absolute() / name if home else usual()
+    return expanded(home).absolute() / name if home else usual()

@@ -98,11 +98,11 @@ def test_a_vocabulary_is_skipped(tmp_path):
     entries = [
         headers.array(b"tokenizer.ggml.tokens", 8, 150_000, tokens),
         headers.array(b"tokenizer.ggml.token_type", 5, 150_000, bytes(600_000)),
-        headers.array(b"general.tags", 8, 1, headers.string(b"text")),
+        headers.array(b"sections", 0, 2, bytes([3, 4])),
     ]
     (tmp_path / "m").write_bytes(headers.gguf([headers.row()], entries, np.float32(3).tobytes()))
     file = open_tensors(tmp_path / "m")
-    assert file.metadata == {"general.tags": ["text"]}
+    assert file.metadata == {"sections": [3, 4]}
     assert file.tensors["w"].array().tolist() == [3]
 
 

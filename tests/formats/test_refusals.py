@@ -129,6 +129,14 @@ def test_past_a_limit_is_refused_within_a_second_and_200_mb(tmp_path, excess):
         tracemalloc.stop()
 
 
+@pytest.mark.parametrize("write", [write_safetensors, write_gguf])
+def test_the_headers_of_all_shards_count_together(tmp_path, write):
+    for number in (1, 2, 3):
+        write(tmp_path / f"m-0000{number}-of-00003.sft", {}, {str(number): "x" * (12 << 20)})
+    with pytest.raises(InputError, match="bytes in its header"):
+        open_tensors(tmp_path)
+
+
 def test_a_header_at_the_limits_opens(tmp_path):
     tags = json.dumps({f"tag {n}": [n] for n in range(400_000)})  # as kohya's ss_tag_frequency
     header = tensors(limits.TENSORS) | {"__metadata__": {"tags": tags}}

@@ -6,18 +6,22 @@ import struct
 import tempfile
 import zlib
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 
-from calotype import images, library, prompts
+from calotype import demo, images, library, prompts
 from calotype.errors import InputError
-from calotype.formats import open_tensors
+from calotype.families import identify
+from calotype.formats import TensorFile, open_tensors
 from calotype.formats.quantise import recoded
 from calotype.formats.writers import write_gguf, write_safetensors
+from calotype.lora import open_lora
 from calotype.pipeline.restore import restore
+from tests.support import flow_models, models
 
 _FIELDS = (b"parameters", b"prompt", b"calotype")
 
@@ -65,6 +69,50 @@ def model_seeds():
         )
 
 
+_ODD_SHAPES = (
+    None,
+    (),
+    (0,),
+    (1,),
+    (3,),
+    (0, 0),
+    (1, 1),
+    (3, 5),
+    (768, 0),
+    (2, 2, 2),
+    (1, 1, 1, 1),
+)
+
+
+def network(data, scratch):
+    """A whole model in which each three bytes drop or reshape a tensor, as a scan would meet it."""
+    files = _networks()
+    file = files[sum(data[:1]) % len(files)]
+    names, tensors = list(file.tensors), dict(file.tensors)
+    for number, change in struct.iter_unpack("<HB", data[1 : 1 + (len(data) - 1) // 3 * 3]):
+        name, shape = names[number % len(names)], _ODD_SHAPES[change % len(_ODD_SHAPES)]
+        tensors.pop(name, None)
+        if shape is not None:
+            tensors[name] = replace(file.tensors[name], shape=shape)
+    changed = TensorFile(file.path, tensors, file.metadata)
+    with suppress(InputError):
+        identity = identify(changed)
+        identity.needs()
+        if identity.kind == "lora":
+            open_lora(changed).report()
+
+
+@cache
+def _networks():
+    paths = [*map(models.checkpoint, models.FAMILIES), models.tiny_vae(), demo.lora_paths()[0]]
+    paths += [path for name in flow_models.FAMILIES for path in flow_models.files(name).values()]
+    return [open_tensors(path) for path in paths]
+
+
+def network_seeds():
+    return [bytes([number, 0, 0, 0]) for number in range(len(_networks()))]
+
+
 def prompt(data, scratch):
     text = data.decode(errors="surrogateescape")
     with suppress(InputError):
@@ -102,6 +150,41 @@ def png_file(data, scratch):
 def png_text(data, scratch):
     """The first byte picks the field. The chunk around it is right, so the text is reached."""
     png_file(_chunks(data), scratch)
+
+
+_ODD_VALUES = (
+    None,
+    True,
+    -1,
+    0,
+    10**30,
+    1e308,
+    float("nan"),
+    "",
+    "\0\ud800",
+    [],
+    {},
+    [[]],
+    ["3", 0],
+)
+
+
+def png_json(data, scratch):
+    """Valid JSON in which each two bytes put an odd value in one place."""
+    seed = text_seeds()[1 + sum(data[:1]) % 2]
+    document = json.loads(seed[1:])
+    places = list(_places(document))
+    for place, value in zip(data[1::2], data[2::2], strict=False):
+        container, key = places[place % len(places)]
+        container[key] = _ODD_VALUES[value % len(_ODD_VALUES)]
+    png_text(seed[:1] + json.dumps(document).encode(), scratch)
+
+
+def _places(node):
+    if isinstance(node, dict | list):
+        for key, child in node.items() if isinstance(node, dict) else enumerate(node):
+            yield node, key
+            yield from _places(child)
 
 
 def _chunks(data):
@@ -148,7 +231,9 @@ def png_seeds():
 
 TARGETS = {
     "models": (model_file, model_seeds),
+    "networks": (network, network_seeds),
     "prompts": (prompt, prompt_seeds),
     "png": (png_file, png_seeds),
     "png-text": (png_text, text_seeds),
+    "png-json": (png_json, lambda: (b"\0\5\0", b"\1\5\0")),
 }

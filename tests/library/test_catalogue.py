@@ -37,6 +37,10 @@ def test_fit():
         gigabytes: [
             offer.name for offer in catalogue.starter_sets() if offer.fit(gigabytes << 30) == "fits"
         ]
-        for gigabytes in (2, 8)
+        for gigabytes in (2, 4, 8)
     }
-    assert fits == {2: [], 8: ["flux2-klein", "z-image-turbo", "sdxl", "sd15"]}
+    assert fits == {
+        2: ["sd15"],
+        4: ["flux2-klein", "sd15"],
+        8: ["flux2-klein", "z-image-turbo", "sdxl", "sd15"],
+    }

@@ -157,6 +157,7 @@ def test_refusals(tmp_path, capsys, monkeypatch):
         ("m.gguf", "-o", "m.gguf", "--force"): "the file being converted",
         ("demo", "-o", "m.safetensors"): "End it in .gguf",
         ("demo", "-o", "nowhere/m.gguf"): "cannot be written",
+        ("demo", "-o", "x" * 300 + ".gguf"): "another place",
         ("demo", "--type", "Q7"): "Q8_0",
         ("demo",): "Free some space",
         (str(models.vae()),): "use the file as it is",

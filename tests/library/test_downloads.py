@@ -76,6 +76,13 @@ def test_a_refusal_is_one_plain_message(hub, capsys, status, message):
     assert len(capsys.readouterr().err.splitlines()) == 2  # the title, then the message
 
 
+def test_a_hub_that_cannot_be_reached(hub):
+    hub.shutdown()
+    hub.server_close()
+    with pytest.raises(InputError, match="connection failed"):
+        download(OFFER)
+
+
 def test_a_dropped_connection_resumes_by_itself(hub):
     hub.drops = [10_000] * 5
     assert download(OFFER)[0].read_bytes() == CONTENTS

@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -114,6 +115,7 @@ def test_real_headers(root):
 def test_only_new_and_changed_files_are_read_again(put, examined):
     files = [put(f"{name}.safetensors", LORA) for name in "abc"]
     put("vae.safetensors", models.vae())
+    put("half.safetensors", LORA.read_bytes()[:500_000])
     first = library.scan()
     examined.clear()
     assert library.scan() == first
@@ -174,8 +176,9 @@ def test_parts_are_paired_across_folders(put, tmp_path):
 def test_folders_are_stored_once_and_forgotten(root, tmp_path):
     library.add_folder(root / ".." / root.name)
     assert library.folders() == (root,)
-    with pytest.raises(InputError, match="is not a folder"):
-        library.add_folder(tmp_path / "typo")
+    for typo in (tmp_path / "typo", Path("~typo"), Path("x" * 300)):
+        with pytest.raises(InputError, match="is not a folder"):
+            library.add_folder(typo)
     library.remove_folder(root)
     assert library.folders() == ()
     assert root.is_dir()

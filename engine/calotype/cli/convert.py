@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from calotype import demo, library
+from calotype import demo, library, locations
 from calotype.cli.terminal import show, tell
 from calotype.errors import InputError
 from calotype.families import identify
@@ -44,7 +44,10 @@ def run(args: Namespace) -> int:
     conversion = plan_conversion(
         source, args.type, denoiser_only=args.denoiser_only, fold=args.fold
     )
-    output = _output(source, args)
+    try:
+        output = _output(source, args)
+    except OSError as error:
+        raise InputError(f"-o {args.output}: {error.strerror}. Choose another place.") from None
     for notice in conversion.notices:
         tell(notice)
     with tqdm(total=conversion.size, unit="B", unit_scale=True, leave=False, disable=None) as bar:
@@ -57,7 +60,7 @@ def run(args: Namespace) -> int:
 
 
 def _output(source: Path, args: Namespace) -> Path:
-    output = Path(args.output or ".").expanduser()
+    output = locations.expanded(args.output or ".")
     if output.is_dir():
         output /= f"{_NUMBER_FORMAT.sub('', library.display_name(source))}-{args.type}.gguf"
     if output.suffix.lower() != ".gguf":

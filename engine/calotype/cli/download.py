@@ -1,6 +1,7 @@
 """Download a model with all its parts from huggingface.co. Run it again to resume."""
 
 from argparse import ArgumentParser, Namespace
+from typing import Never
 
 from tqdm import tqdm
 
@@ -37,7 +38,7 @@ def run(args: Namespace) -> int:
 class _Bar:
     """Appears with the first progress, so that resumed bytes do not count towards the speed."""
 
-    _bar: "tqdm[None] | None" = None
+    _bar: "tqdm[Never] | None" = None
 
     def __enter__(self) -> "_Bar":
         return self

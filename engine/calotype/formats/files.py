@@ -34,7 +34,8 @@ def open_tensors(path: str | PathLike[str]) -> TensorFile:
         shards = shards_of(path)
         for shard in shards:
             with _blamed_on(shard, is_shard=len(shards) > 1):
-                header = _read_header(shard)
+                header = _read_header(shard, whole.size)
+            whole.size += header.size
             whole.tensors |= header.tensors
             whole.metadata |= header.metadata
             whole.quantisations |= header.quantisations
@@ -51,16 +52,16 @@ def read_json(path: Path) -> dict[str, Any]:
             return limits.json_object(file.read(limits.JSON_BYTES + 1), "its text")
 
 
-def _read_header(path: Path) -> Header:
+def _read_header(path: Path, spent: int) -> Header:
     _require_regular(path)
     source = MappedFile(path, path.stat())
     with path.open("rb") as file:
         start = file.read(64)
         file.seek(0)
         if start.startswith(gguf.MAGIC):
-            return gguf.read_header(file, source)
+            return gguf.read_header(file, source, spent)
         if safetensors.matches(start):
-            return safetensors.read_header(file, source)
+            return safetensors.read_header(file, source, spent)
     raise not_a_model(start)
 
 

@@ -27,20 +27,21 @@ TYPE_NAMES = {
     24: "I8", 25: "I16", 26: "I32", 27: "I64", 28: "F64", 29: "IQ1_M", 30: "BF16", 34: "TQ1_0",
     35: "TQ2_0", 39: "MXFP4", 40: "NVFP4", 41: "Q1_0",
 }  # fmt: skip
-#: Longer arrays are vocabularies, which Calotype ships itself; they are left out of the metadata.
+#: Longer arrays, and arrays of text, are vocabularies. Calotype ships its own, so it skips them.
 LONGEST_KEPT_ARRAY = 16
 
 
 class _Cursor:
-    def __init__(self, data: mmap.mmap) -> None:
+    def __init__(self, data: mmap.mmap, room: int) -> None:
         self.data = data
+        self._room = room
         self.position = 0
         self._strings = 0
 
     def skip(self, size: int) -> int:
         start = self.position
         self.position += size
-        within(self.position, limits.GGUF_HEADER_BYTES, "or more bytes in its header")
+        within(self.position, self._room, "or more bytes in its header")
         if self.position > len(self.data):
             raise Unusable(
                 f"is cut off inside its header: at least {self.position - len(self.data):,} bytes "
@@ -57,7 +58,7 @@ class _Cursor:
         return self.data[start : self.position].decode(errors="replace")
 
     def value(self) -> Any:
-        """A typed metadata value, or None for a long array."""
+        """A typed metadata value, or None for an array that is left out."""
         (kind,) = self.numbers("I")
         if kind == STRING:
             return self.string()
@@ -65,26 +66,24 @@ class _Cursor:
             return self.numbers(_scalar(kind))[0]
         kind, count = self.numbers("IQ")
         if kind == STRING:
-            return self._strings_of(count)
-        if count <= LONGEST_KEPT_ARRAY:
+            self._skip_strings(count)
+        elif count > LONGEST_KEPT_ARRAY:
+            self.skip(count * struct.calcsize(_scalar(kind)))
+        else:
             return list(self.numbers(_scalar(kind) * count))
-        self.skip(count * struct.calcsize(_scalar(kind)))
         return None
 
-    def _strings_of(self, count: int) -> list[str] | None:
+    def _skip_strings(self, count: int) -> None:
         self._strings += count
         within(self._strings, limits.GGUF_STRINGS, "vocabulary entries")
-        if count <= LONGEST_KEPT_ARRAY:
-            return [self.string() for _ in range(count)]
         length_at, data, position = struct.Struct("<Q").unpack_from, self.data, self.position
-        last = min(len(data), limits.GGUF_HEADER_BYTES) - 8
+        last = min(len(data), self._room) - 8
         for _ in range(count):
             if position > last:
                 position += 8
                 break
             position += 8 + length_at(data, position)[0]
         self.skip(position - self.position)
-        return None
 
 
 def _scalar(kind: int) -> str:
@@ -95,9 +94,10 @@ def _scalar(kind: int) -> str:
     return SCALARS[kind]
 
 
-def read_header(file: BinaryIO, source: MappedFile) -> Header:
+def read_header(file: BinaryIO, source: MappedFile, spent: int) -> Header:
+    """`spent` is the size of earlier shards' headers, which count towards the limit."""
     with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        cursor = _Cursor(data)
+        cursor = _Cursor(data, limits.GGUF_HEADER_BYTES - spent)
         _, version, tensor_count, entry_count = cursor.numbers("4sIQQ")
         if version not in (2, 3):
             raise Unusable(
@@ -125,7 +125,7 @@ def read_header(file: BinaryIO, source: MappedFile) -> Header:
             raise damaged(f"the two shapes of tensor {quoted(name)} disagree")
         tensors[name] = StoredTensor(source, data_start + offset, original, encoding)
     check_extents(source, tensors)
-    return Header(tensors, metadata)
+    return Header(tensors, metadata, cursor.position)
 
 
 def _tensor_row(cursor: _Cursor) -> tuple[str, tuple[int, ...], Encoding, int]:

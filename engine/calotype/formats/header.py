@@ -27,6 +27,7 @@ BOOKKEEPING = {
 class Header:
     tensors: dict[str, StoredTensor]
     metadata: dict[str, Any]
+    size: int = 0  # in bytes
     quantisations: set[str] = field(default_factory=set)  # that the file declares by name
 
 

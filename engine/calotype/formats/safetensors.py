@@ -18,9 +18,10 @@ def matches(start: bytes) -> bool:
     return start[4:8] == bytes(4) and start[8:].lstrip()[:1] == b"{"
 
 
-def read_header(file: BinaryIO, source: MappedFile) -> Header:
+def read_header(file: BinaryIO, source: MappedFile, spent: int) -> Header:
+    """`spent` is the size of earlier shards' headers, which count towards the limit."""
     length = int.from_bytes(file.read(8), "little")
-    within(length, limits.JSON_BYTES, "bytes in its header")
+    within(spent + length, limits.JSON_BYTES, "bytes in its header")
     if 8 + length > source.size:
         raise limits.Unusable(
             f"is cut off inside its header: at least {8 + length - source.size:,} bytes are "
@@ -35,7 +36,7 @@ def read_header(file: BinaryIO, source: MappedFile) -> Header:
     tensors = {name: _tensor(name, entry, source, 8 + length) for name, entry in entries.items()}
     check_extents(source, tensors)
     metadata = {key: value for key, value in metadata.items() if isinstance(value, str)}
-    return Header(tensors, metadata, _declared_quantisations(file, tensors, metadata))
+    return Header(tensors, metadata, length, _declared_quantisations(file, tensors, metadata))
 
 
 def _tensor(name: str, entry: Any, source: MappedFile, data_start: int) -> StoredTensor:

@@ -46,7 +46,7 @@ _DELICATE = re.compile(
 _DENOISER_PREFIX = "model.diffusion_model."
 _LARGE_ENCODER_PREFIX = re.compile(r"text_encoders\.(t5|llm|qwen)")
 _OTHER_NETWORKS = ("first_stage_model.", "vae.", "cond_stage_model.", "conditioner.", "text_enc")
-_KEPT_METADATA = re.compile(r"modelspec\.(?!hash_|thumbnail)|qwen3\.rope\.freq_base$")
+_KEPT_METADATA = re.compile(r"modelspec\.(?!hash_|thumbnail)")  # title, licence, resolution
 _SMALL = 1024  # values; smaller tensors stay F32
 _FOLDED_ROW = 256
 
@@ -97,7 +97,7 @@ def plan_conversion(
         "general.quantization_version": 2,
         "general.file_type": TYPES[type_name],
         "calotype.conversion": VERSION,
-        **{key: value for key, value in identity.metadata.items() if _KEPT_METADATA.match(key)},
+        **{key: str(text) for key, text in identity.metadata.items() if _KEPT_METADATA.match(key)},
     }
     whole = identity.kind == "checkpoint" and part.path == path and not denoiser_only
     prefix = _DENOISER_PREFIX if whole else ""

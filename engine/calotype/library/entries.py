@@ -1,5 +1,6 @@
 """What the library remembers of one file."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,20 +41,21 @@ class Entry:
 
 def examine(path: Path) -> Entry:
     """Reads headers only, and raises InputError for anything that Calotype cannot use."""
-    identity = identify(path)
     if path.name == "model_index.json":
         path = path.parent
-    files = files_of(path) if path.is_dir() else shards_of(path)
-    common = path, display_name(path), identity.kind, sum(file.stat().st_size for file in files)
+    file = None if os.path.isdir(path) else open_tensors(path)  # noqa: PTH112 (never raises)
+    identity = identify(file or path)
+    files = files_of(path) if file is None else shards_of(path)
+    common = path, display_name(path), identity.kind, sum(each.stat().st_size for each in files)
     if identity.kind == "lora":
-        report = open_lora(path).report()
+        report = open_lora(file or path).report()
         if report.refusal:
             raise InputError(report.refusal)
         return Entry(
             *common, report.family, summary=report.summary, trigger_words=report.trigger_words
         )
     if identity.kind == "embedding":
-        family = embedding_family(open_tensors(path))
+        family = embedding_family(file or open_tensors(path))
         return Entry(*common, family, summary=f"{_title(family)} embedding".strip())
     return Entry(
         *common,

@@ -1,5 +1,6 @@
 """The stored choice of model folders."""
 
+import os
 import threading
 from pathlib import Path
 
@@ -24,14 +25,14 @@ def download_folder() -> Path:
 def add_folder(folder: Path) -> None:
     folder = _existing(folder)
     with _changing:
-        if folder.resolve() not in map(Path.resolve, folders()):
+        if _real(folder) not in map(_real, folders()):
             _store((*folders(), folder), download_folder())
 
 
 def remove_folder(folder: Path) -> None:
     """Forgets the folder. Its files stay."""
     with _changing:
-        kept = tuple(each for each in folders() if each.resolve() != folder.expanduser().resolve())
+        kept = tuple(each for each in folders() if _real(each) != _real(folder))
         if kept == folders():
             raise InputError(f"{folder} is not a model folder. `calotype models` lists them.")
         _store(kept, download_folder())
@@ -57,9 +58,13 @@ def _file() -> Path:
     return locations.config_folder() / "library.json"
 
 
+def _real(folder: Path) -> str:
+    return os.path.realpath(locations.expanded(folder))
+
+
 def _existing(folder: Path) -> Path:
-    folder = folder.expanduser().absolute()
-    if not folder.is_dir():
+    folder = locations.expanded(folder).absolute()
+    if not os.path.isdir(folder):  # noqa: PTH112 (False, too, where it may not be looked at)
         raise InputError(f"{folder} is not a folder. Choose the folder that holds your models.")
     return folder.resolve() if ".." in folder.parts else folder
 

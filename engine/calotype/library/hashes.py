@@ -14,7 +14,7 @@ from calotype.formats import open_tensors, safetensors
 from calotype.library import records
 
 _VERSION = 1
-_CHUNK = 4 << 20
+_CHUNK = 64 << 20  # between chunks, hashing waits its turn for the interpreter's lock
 _working: defaultdict[Path, threading.Lock] = defaultdict(threading.Lock)
 
 
@@ -72,8 +72,9 @@ def _compute(path: Path, extent: str) -> str:
         start = file.read(64)
         skips_header = extent == "tensors" and safetensors.matches(start)
         file.seek(8 + int.from_bytes(start[:8], "little") if skips_header else 0)
-        while chunk := file.read(_CHUNK):  # large pieces, hashed without the interpreter's lock
-            digest.update(chunk)
+        buffer = memoryview(bytearray(min(_CHUNK, path.stat().st_size)))
+        while size := file.readinto(buffer):
+            digest.update(buffer[:size])
     return digest.hexdigest()
 
 

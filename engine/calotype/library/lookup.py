@@ -12,6 +12,7 @@ from calotype.library import hashes
 from calotype.library.contents import Contents, Wanted
 from calotype.library.entries import Entry
 from calotype.library.scanning import known, scan
+from calotype.locations import expanded
 
 _NOUNS = {
     "model": "model",
@@ -25,7 +26,7 @@ _SHORTEST_HASH = 8
 
 def resolve(given: str | Path, wanted: Wanted | None = None) -> Path:
     """The user's own FILE, FOLDER or NAME."""
-    path = Path(os.path.expanduser(given))  # noqa: PTH111 (Path's own raises for "~draft")
+    path = expanded(given)
     if str(given) and (path.is_absolute() or os.path.lexists(path)):
         return path  # opening it says what is wrong with it, if anything
     name = str(given)

@@ -1,9 +1,10 @@
 """Scans the model folders, reading only the headers of files that are new or changed."""
 
+import gc
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
@@ -12,7 +13,6 @@ from typing import Any
 
 from calotype import locations
 from calotype.errors import Cancelled, InputError
-from calotype.families import Unsupported
 from calotype.formats.limits import Unusable
 from calotype.formats.shards import shards_of
 from calotype.library import records
@@ -51,7 +51,7 @@ def scan(
                 continue
             try:
                 findings[path] = _finding(path, cached)
-            except InputError as error:  # may mend without the file changing, so is not cached
+            except InputError as error:  # the drive or its permissions may mend: not cached
                 problems[path] = str(error)
             if time.monotonic() - reported > _REPORT_SECONDS:
                 found(_publish(roots, cached | findings, problems))
@@ -91,11 +91,27 @@ def _finding(path: Path, cached: Findings) -> tuple[Stamp, Entry | str]:
         return cached[path]
     time.sleep(0.001)  # gives the interpreter to a window's thread for more than one turn
     try:
-        return stamp, examine(path)
-    except Unsupported as error:
+        with _collector_paused():
+            return stamp, examine(path)
+    except InputError as error:
+        if isinstance(error.__context__, OSError):
+            raise
         return stamp, str(error)
     except OSError as error:
         raise InputError(f"{path} cannot be read ({error.strerror}). Check its drive.") from None
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A header is thousands of short-lived objects. They would keep setting off full collections,
+    each of which stops every thread."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _stamp(path: Path) -> Stamp:
