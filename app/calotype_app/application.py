@@ -1,6 +1,7 @@
 """Starts the window."""
 
 import gc
+import os
 import signal
 import sys
 from contextlib import suppress
@@ -14,9 +15,17 @@ from calotype_app.widgets.window import MainWindow
 
 # One repaint enters Python dozens of times, and each time waits this long for a busy worker.
 SWITCH_INTERVAL_SECONDS = 0.0005
+DISPLAY_VARIABLES = ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")
 
 
 def run_window() -> int:
+    if sys.platform == "linux" and not any(map(os.environ.get, DISPLAY_VARIABLES)):
+        print(  # Qt would abort
+            "calotype: there is no display to open the window on. "
+            "`calotype --help` lists what works without one.",
+            file=sys.stderr,
+        )
+        return 2
     application = create_application()
     lock = QLockFile(str(locations.data_folder() / "window.lock"))
     lock.setStaleLockTime(0)

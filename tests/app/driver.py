@@ -1,6 +1,5 @@
 """Works the window as a user does: with the mouse, the keyboard, drops and file dialogs."""
 
-import os
 import time
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from calotype_app.widgets.window import MainWindow
 
 LEFT = Qt.MouseButton.LeftButton
 NO_KEYS = Qt.KeyboardModifier.NoModifier
-PATIENCE = float(os.environ.get("P", 120))
+PATIENCE = 120
 
 
 def wait_until(condition):

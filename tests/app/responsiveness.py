@@ -2,7 +2,8 @@
 
     python -m tests.app.responsiveness [--model FILE] [--device cpu] [--steps N]
 
-Run it on an idle machine; with xvfb-run and QT_QPA_PLATFORM=xcb it draws to a real X server.
+Run it on an idle machine. Without a desktop, put this before it:
+QT_QPA_PLATFORM=xcb xvfb-run -a -s "-screen 0 1440x900x24 -noreset"
 """
 
 import argparse

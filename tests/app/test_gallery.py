@@ -1,11 +1,12 @@
 """The gallery, and what can be done with a finished picture."""
 
 import os
+import sys
 
 import numpy as np
 import pytest
 from PySide6.QtCore import Qt
-from PySide6.QtGui import QDesktopServices, QDrag
+from PySide6.QtGui import QContextMenuEvent, QDesktopServices, QDrag
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
 
@@ -63,6 +64,16 @@ def test_the_gallery_is_the_folder(filled):
     wait_until(lambda: names.value == ("damaged.png", "00003.png", "00002.png"))
     pick(filled, 0)
     assert "damaged.png" in filled.error
+    assert filled.session.viewer.path == folder / "damaged.png", "or Del would take another"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow no such name")
+def test_a_name_in_an_old_encoding_opens_like_any_other(filled):
+    latin = filled.session.output.value / os.fsdecode(b"caf\xe9.png")
+    filled.pictures()[0].rename(latin)
+    wait_until(lambda: latin.name in filled.session.gallery.names.value)
+    pick(filled, 2)
+    assert (filled.error, filled.session.viewer.path) == ("", latin)
 
 
 def test_only_thumbnails_in_sight_are_made(app, launch):
@@ -80,6 +91,19 @@ def test_browsing_is_not_interrupted_by_a_running_job(filled):
     app.enqueue("new")
     pick(app, 2)
     assert len(app.pictures()) == 4 and app.session.viewer.path.name == "00001.png"
+
+
+def test_the_context_menu_is_for_the_picture_clicked_and_holds_nothing_up(filled):
+    view, menu = filled.window.gallery.thumbnails, filled.window.commands.picture_menu
+    place = view.visualRect(view.model().index(2, 0)).center()
+    filled.enqueue("new")
+    QTest.mouseClick(view.viewport(), Qt.MouseButton.RightButton, pos=place)
+    event = QContextMenuEvent(QContextMenuEvent.Reason.Mouse, place, view.mapToGlobal(place))
+    QApplication.sendEvent(view.viewport(), event)
+    assert filled.session.viewer.path.name == "00001.png"
+    filled.settle()
+    assert menu.isVisible() and len(filled.pictures()) == 4
+    menu.close()
 
 
 @pytest.mark.parametrize("name", ["out.png", "out.jpg", "out"])

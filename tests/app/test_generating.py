@@ -1,16 +1,18 @@
 """From a prompt to a picture, and the controls on the way."""
 
 import numpy as np
+import psutil
 import pytest
 from PySide6.QtCore import Qt
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication, QLabel
 
-from calotype import Engine, images
+from calotype import DeviceError, Engine, images
 from calotype.request import MAX_PROMPT_CHARACTERS
 from calotype_app.widgets.controls.size import SHAPES, preset_size
 from calotype_app.widgets.memory import MemoryDetails
 from tests.app.driver import pixels, wait_until
+from tests.conftest import unavailable
 from tests.support import flow_models, models
 from tests.support.pictures import picture
 
@@ -184,6 +186,26 @@ def test_the_forecast_follows_the_settings(app):
     assert "--" not in app.controls.model.note.text()
 
 
+def test_the_forecast_follows_other_programs(app, monkeypatch):
+    crowded = psutil.virtual_memory()._replace(available=2**30)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: crowded)
+    wait_until(lambda: app.session.outlook.forecast.value.budget <= 2**30)
+
+
+def test_the_device_is_chosen_and_remembered(app, launch):
+    wait_until(lambda: app.session.memory.devices.value)
+    gpus = [device for device in app.session.memory.devices.value if device.kind != "cpu"]
+    if not gpus:
+        unavailable("there is no GPU")
+    app.choose(app.open_advanced().device, gpus[0].name)
+    app = launch()
+    wait_until(lambda: app.session.memory.device.value)
+    assert gpus[0].name.startswith(app.window.status.memory.device.text())
+    assert app.controls.advanced.text_on_cpu.isVisible()
+    app.generate()
+    wait_until(lambda: app.session.memory.use.value.weights > 0)
+
+
 def test_the_memory_bar_shows_stage_peaks_and_unloads(app):
     app.generate()
     gauge, use = app.window.status.memory, app.session.memory.use
@@ -201,6 +223,24 @@ def test_the_memory_bar_shows_stage_peaks_and_unloads(app):
     wait_until(lambda: use.value.device == 0)
     assert not gauge.unload.isEnabled()
     app.generate()
+
+
+def test_a_job_that_fails_on_the_gpu_is_offered_to_the_cpu(app, monkeypatch):
+    generate = Engine.generate
+
+    def failing(engine, request):
+        if request.device != "cpu":
+            raise DeviceError("The GPU stopped answering.")
+        return generate(engine, request)
+
+    monkeypatch.setattr(Engine, "generate", failing)
+    app.choose(app.open_advanced().device, "Automatic")
+    app.enqueue("a cat")
+    app.settle()
+    assert app.window.error.remedy.text() == "Try on the CPU"
+    app.click(app.window.error.remedy)
+    app.settle()
+    assert app.prompts() == ["a cat"]
 
 
 def test_a_failed_job_is_explained_inline_and_can_be_edited(app, tmp_path):

@@ -21,6 +21,7 @@ from PySide6.QtWidgets import (
 )
 
 from calotype import demo
+from calotype_app import application
 from calotype_app.state.preferences import Preferences
 from calotype_app.widgets import theme
 from tests.app.driver import photo
@@ -62,6 +63,14 @@ def test_with_arguments_the_command_line_runs_without_qt():
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.returncode == 2 and "absent.png" in result.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a display")
+def test_without_a_display_there_is_a_message_and_no_crash(monkeypatch, capsys):
+    for name in application.DISPLAY_VARIABLES:
+        monkeypatch.delenv(name, raising=False)
+    assert application.run_window() == 2
+    assert "no display" in capsys.readouterr().err
 
 
 def test_a_crowded_window(crowded):

@@ -1,7 +1,9 @@
 """The output folder as a searchable list. There is no database that could drift from it."""
 
 from collections import OrderedDict
-from itertools import islice
+from collections.abc import Iterable
+from itertools import filterfalse, islice
+from operator import itemgetter
 from pathlib import Path
 
 from PySide6.QtCore import QFileSystemWatcher, QTimer
@@ -95,20 +97,17 @@ class Gallery:
         self._read_prompts()
 
     def _filter(self) -> None:
-        terms = self.query.value.casefold().split()
-        files = self._files.items()
-        for term in terms:
-            files = {
-                file[0]: file[1] for file in files if term in self._words.get(file, "")
-            }.items()
-        self.names.set(tuple(name for name, _ in files))
+        files: Iterable[Version] = self._files.items()
+        for term in self.query.value.casefold().split():
+            files = [file for file in files if term in self._words.get(file, "")]
+        self.names.set(tuple(map(itemgetter(0), files)))
 
     def _read_prompts(self) -> None:
-        unread = (file for file in self._files.items() if file not in self._words)
-        batch = {file: self.path(file[0]) for file in islice(unread, PROMPTS_AT_A_TIME)}
+        unread = filterfalse(self._words.__contains__, self._files.items())
+        folder, batch = self.folder.value, list(islice(unread, PROMPTS_AT_A_TIME))
         if batch:
             self._index.submit(
-                lambda: {file: _searchable(path) for file, path in batch.items()},
+                lambda: {file: _searchable(folder / file[0]) for file in batch},
                 self._prompts_read,
                 key="prompts",
             )

@@ -20,6 +20,7 @@ from calotype_app.worker.lane import Lane
 T = TypeVar("T")
 
 FORECAST_DELAY_MS = 200
+NOTABLE_BYTES = 256 * 2**20
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Outlook:
         self.forecast = Observable[Forecast | str | None](None)  # or why there is none
         self._engine, self._draft, self._lane = engine, draft, lane
         self._wait_for_disk = wait_for_disk
+        self._their_bytes = 0
         self._delay = QTimer(singleShot=True, interval=FORECAST_DELAY_MS)
         self._delay.timeout.connect(self._plan)
         draft.request.on_change(lambda _: self.refresh())
@@ -81,6 +83,12 @@ class Outlook:
             key="facts",
         )
 
+    def mind_other_programs(self, their_bytes: int) -> None:
+        """The forecast rests on free memory, so it is made again when much comes or goes."""
+        if abs(their_bytes - self._their_bytes) > NOTABLE_BYTES:
+            self._their_bytes = their_bytes
+            self._delay.start()
+
     def _learn(self, facts: Facts) -> None:
         if facts.model != self.facts.value.model or facts.problem:
             self.forecast.set(None)
@@ -112,6 +120,7 @@ def _read_facts(engine: Engine, request: Request) -> Facts:
         prompt="",
         model=request.model,
         parts=request.parts,
+        size=request.size,
         cfg=request.cfg,
         prediction=request.prediction,
         zero_terminal_snr=request.zero_terminal_snr,

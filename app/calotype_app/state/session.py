@@ -45,6 +45,7 @@ class Session:
 
         self._settings_store = Store(locations.config_folder() / "window.json")
         self._queue_store = Store(locations.data_folder() / "queue.json")
+        self._failing: set[Store] = set()
         saved = self._settings_store.load(_parse_settings)
         preferences, request, muted = saved or (Preferences(), Request(prompt=""), [])
         self.preferences = Observable(preferences)
@@ -55,7 +56,7 @@ class Session:
         self.output = Observable(Path(preferences.output_folder or locations.output_folder()))
 
         inputs, refuge = (locations.data_folder() / name for name in ("inputs", "unsaved"))
-        self.viewer = viewer = Viewer(draft, inputs, reader, self._writer)
+        self.viewer = viewer = Viewer(draft, inputs, reader, self._writer, messages)
         self.gallery = Gallery(self.output, self._lane("index"), self._lane("thumbnails"), messages)
         self.picture_files = PictureFiles(self.gallery, viewer, reader, messages)
         self.library = Library(self._lane("scanner"), messages)
@@ -175,6 +176,7 @@ class Session:
         for arrival in (self.runner.finished, self.runner.rescued):
             arrival.on_change(lambda _: self.gallery.refresh())
         self.library.scanning.on_change(lambda _: self.outlook.refresh())  # parts may have come
+        self.memory.use.on_change(lambda use: self.outlook.mind_other_programs(use.other_programs))
         self.gallery.names.on_change(self._show_newest)
 
     def _show_newest(self, names: tuple[str, ...]) -> None:
@@ -182,6 +184,7 @@ class Session:
             self.viewer.open(self.gallery.path(names[0]))
 
     def _save_all(self) -> None:
+        self._failing.clear()
         self._save_queue()
         self._save_settings()
 
@@ -200,10 +203,14 @@ class Session:
 
     def _save(self, store: Store, data: Callable[[], Mapping[str, object]]) -> None:
         def failed(error: Exception) -> None:
-            if self.messages.error.value is None:  # an unsaved picture matters more
-                self.messages.fail(error, Remedy.SAVE_AGAIN, "Free some disk space.")
+            # Said once, and never over another error: an unsaved picture matters more.
+            if store not in self._failing and self.messages.error.value is None:
+                self._failing.add(store)
+                self.messages.fail(error, Remedy.SAVE_AGAIN)
 
-        self._writer.submit(lambda: store.save(data()), failed=failed, key=store)
+        self._writer.submit(
+            lambda: store.save(data()), lambda _: self._failing.discard(store), failed, key=store
+        )
 
 
 def _parse_settings(data: Mapping[str, Any]) -> tuple[Preferences, Request, list[str]]:

@@ -57,7 +57,10 @@ class Store:
             else:
                 self._keep_reserve()
         except OSError as error:
-            raise InputError(f"{self.path} cannot be written: {error.strerror}.") from error
+            raise InputError(
+                f"{self.path} cannot be written: {error.strerror}. "
+                "Free some disk space, or check the folder's permissions."
+            ) from error
 
     def _write(self, content: bytes) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)

@@ -11,6 +11,7 @@ from PySide6.QtGui import QImage
 from calotype.images import Settings
 from calotype_app.state.draft import Draft
 from calotype_app.state.mask import Mask
+from calotype_app.state.messages import Messages
 from calotype_app.state.observable import Observable
 from calotype_app.worker import pictures
 from calotype_app.worker.lane import Lane
@@ -26,20 +27,24 @@ class View:
 
 
 class Viewer:
-    def __init__(self, draft: Draft, inputs: Path, reader: Lane, writer: Lane) -> None:
+    def __init__(
+        self, draft: Draft, inputs: Path, reader: Lane, writer: Lane, messages: Messages
+    ) -> None:
         self.view = Observable[View | None](None)
         self.following = True  # new pictures take the canvas until the user turns to another
         self.untouched = True  # nothing has been shown or asked for yet
-        self._draft, self._inputs = draft, inputs
+        self._draft, self._inputs, self._messages = draft, inputs, messages
         self._reader, self._writer = reader, writer
         self._last_file: Path | None = None
+        self._loading: Path | None = None
         self._masked_file: object = None
         self._unused_mask: Path | None = None  # no job names it, so the next stroke may delete it
         draft.request.on_change(lambda request: self._leave_mask_unless_for(request.image))
 
     @property
     def path(self) -> Path | None:
-        return self.view.value.path if self.view.value else None
+        """The file that commands act on, from the moment that it is asked for."""
+        return self._loading or (self.view.value.path if self.view.value else None)
 
     @property
     def mask(self) -> Mask | None:
@@ -50,7 +55,10 @@ class Viewer:
         if path is None:
             self._replace(None)
         else:
-            self._reader.submit(lambda: pictures.open_picture(path), self._opened, key="view")
+            self._loading = path
+            self._reader.submit(
+                lambda: pictures.open_picture(path), self._opened, self._unreadable, key="view"
+            )
 
     def follow(self) -> None:
         """Give the canvas to the job that is about to run."""
@@ -124,15 +132,19 @@ class Viewer:
         self._writer.flush()
 
     def _replace(self, view: View | None) -> None:
-        self.untouched = False
-        self._reader.submit(lambda: None, key="view")  # a file still loading must not follow it
+        self._loading, self.untouched = None, False
+        self._reader.forget("view")  # a file that is still loading must not come after it
         self.view.set(view)
 
     def _opened(self, opened: pictures.Opened) -> None:
-        self.view.set(View(opened.image, opened.path, opened.settings))
+        self._replace(View(opened.image, opened.path, opened.settings))
+
+    def _unreadable(self, error: Exception) -> None:
+        self._replace(View(QImage(), self._loading))
+        self._messages.fail(error)
 
     def _begin_mask(self, image: QImage, grey: QImage | None) -> None:
-        self.view.set(View(image, mask=Mask(image.size(), grey)))
+        self._replace(View(image, mask=Mask(image.size(), grey)))
 
     def _leave_mask_unless_for(self, image: object) -> None:
         if image != self._masked_file:

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QPoint, Qt
 from PySide6.QtGui import QAction, QActionGroup, QKeySequence
-from PySide6.QtWidgets import QApplication, QMainWindow, QMenu
+from PySide6.QtWidgets import QApplication, QMainWindow, QMenu, QWidget
 
 from calotype_app.state.observable import watch_all
 from calotype_app.state.session import Session
@@ -22,7 +22,8 @@ class Commands:
         self._window, self._session, self._canvas = window, session, canvas
         bar = window.menuBar()
         self._fill_file_menu(bar.addMenu("&File"))
-        self._fill_picture_menu(bar.addMenu("&Picture"))
+        self.picture_menu = bar.addMenu("&Picture")
+        self._fill_picture_menu(self.picture_menu)
         self._fill_generate_menu(bar.addMenu("&Generate"))
         self.view_menu = bar.addMenu("&View")
         self._fill_view_menu(self.view_menu)
@@ -43,6 +44,17 @@ class Commands:
         action.triggered.connect(lambda: run())
         menu.addAction(action)
         return action
+
+    def offer_picture_menu(self, widget: QWidget) -> None:
+        """Qt's ready-made context menus wait in a loop that would keep the workers from running."""
+
+        def pop_up(place: QPoint) -> None:
+            if self._session.viewer.path:
+                self.picture_menu.popup(widget.mapToGlobal(place))
+
+        widget.addAction(self.trash)
+        widget.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
+        widget.customContextMenuRequested.connect(pop_up)
 
     def _fill_file_menu(self, menu: QMenu) -> None:
         session, add = self._session, partial(self.add, menu)
@@ -77,7 +89,6 @@ class Commands:
         self.trash = add("Move to trash", self._session.picture_files.trash, "Del")
         # Only in the gallery and on the canvas, so that a stray key elsewhere discards nothing.
         self.trash.setShortcutContext(Qt.ShortcutContext.WidgetShortcut)
-        self.for_pictures = menu.actions()
 
     def _fill_generate_menu(self, menu: QMenu) -> None:
         session, add = self._session, partial(self.add, menu)
@@ -112,7 +123,7 @@ class Commands:
         session = self._session
         view, request = session.viewer.view.value, session.draft.request.value
         at_work = session.page.value == "studio"
-        for action in self.for_pictures:
+        for action in self.picture_menu.actions():
             action.setEnabled(at_work and session.viewer.path is not None)
         self.reuse.setEnabled(at_work and bool(view and view.settings))
         self.generate.setEnabled(at_work)

@@ -50,7 +50,7 @@ class _Thumbnail(QStyledItemDelegate):
         outline.addRoundedRect(area, 6, 6)
         painter.save()
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-        image = self._gallery.thumbnail(index.data())
+        image = self._gallery.thumbnail(self._gallery.names.value[index.row()])
         if image is None or image.isNull():
             painter.fillPath(outline, QColor(colours.hover))
         else:  # as a brush, so that the round corners are smooth
@@ -68,7 +68,10 @@ class _Thumbnail(QStyledItemDelegate):
 
 
 class Thumbnails(QListView):
-    """The model is Qt's own list of names, so that laying out 10,000 cells calls no Python."""
+    """The model is Qt's own list of names, so that laying out 10,000 cells calls no Python.
+
+    Files are found by row, since Qt drops the bytes of a name that are not valid UTF-8.
+    """
 
     def __init__(self, gallery: Gallery, viewer: Viewer) -> None:
         super().__init__()
@@ -87,7 +90,6 @@ class Thumbnails(QListView):
         self.setVerticalScrollMode(self.ScrollMode.ScrollPerPixel)
         self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOn)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)
 
         self.selectionModel().selectionChanged.connect(self._picked)
         self.verticalScrollBar().valueChanged.connect(self._scrolled)
@@ -113,7 +115,7 @@ class Thumbnails(QListView):
         return super().viewportEvent(event)
 
     def startDrag(self, actions: Qt.DropAction) -> None:
-        name = self.currentIndex().data()
+        name = self._gallery.names.value[self.currentIndex().row()]
         drag_file(self, self._gallery.path(name), self._gallery.thumbnail(name))
 
     def _list(self, names: tuple[str, ...]) -> None:
@@ -131,7 +133,7 @@ class Thumbnails(QListView):
 
     def _picked(self) -> None:
         if not self._following_viewer and (picked := self.selectedIndexes()):
-            self._viewer.browse(self._gallery.path(picked[0].data()))
+            self._viewer.browse(self._gallery.path(self._gallery.names.value[picked[0].row()]))
 
     def _scrolled(self) -> None:
         self._gallery.forget_wanted()

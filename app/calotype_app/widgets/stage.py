@@ -86,8 +86,8 @@ class PictureTools(QWidget):
         self.setLayout(row(self.caption, self.zoom, *self.buttons.values(), spacing=2))
 
     def display(self, view: View) -> None:
-        if view.size:
-            self.caption.setText("Preview")
+        if view.size or view.image.isNull():
+            self.caption.setText(view.path.name if view.path else "Preview")
             return
         size = f"{view.image.width()} × {view.image.height()}"
         self.caption.setText(" · ".join([size, *_facts(view.settings)]))
@@ -160,8 +160,6 @@ class Stage(QFrame):
         self.setObjectName("stage")
         self.setMinimumWidth(420)
         self.canvas = canvas
-        canvas.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)
-        canvas.addActions(commands.for_pictures)
         canvas.dragged_out.connect(self._drag_out)
         self.blank = Blank(session)
         self._pages = QStackedWidget()
@@ -185,10 +183,6 @@ class Stage(QFrame):
         self._pages.setCurrentWidget(self.canvas if view else self.blank)
         self.picture_tools.setVisible(view is not None and not masking)
         self.mask_tools.setVisible(masking)
-        policy = Qt.ContextMenuPolicy
-        self.canvas.setContextMenuPolicy(
-            policy.PreventContextMenu if masking else policy.ActionsContextMenu
-        )
         if view is None:
             self.canvas.display(QImage())
             return

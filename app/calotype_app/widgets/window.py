@@ -58,7 +58,8 @@ class MainWindow(QMainWindow):
         self.controls = ControlsPane(session, self.composer.prompt.insert_phrase)
         self.queue = QueuePanel(session)
         self.gallery = GalleryPanel(session.gallery, session.viewer)
-        self.gallery.thumbnails.addActions(self.commands.for_pictures)
+        for widget in (self.canvas, self.gallery.thumbnails):
+            self.commands.offer_picture_menu(widget)
         self.models = ModelsPage(session)
         self.status = StatusBar(session)
         messages = session.messages

@@ -61,6 +61,10 @@ class Lane(QObject):
             self._unanswered += 1
             self._changed.notify_all()
 
+    def forget(self, key: Hashable) -> None:
+        """Drop the answer of the task with this key."""
+        self._newest.pop(key, None)
+
     def post(self, callback: Callable[..., object], *arguments: object) -> None:
         """From running work: call `callback` on the window's thread."""
         self._posted.emit(lambda: callback(*arguments))
