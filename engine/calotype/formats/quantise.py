@@ -33,7 +33,8 @@ def _quantise(values: Floats, encoding: Encoding) -> Bytes:
         return K_QUANTISERS[encoding.name](blocks).reshape(-1)
     import gguf  # slow to import
 
-    raw: Bytes = gguf.quantize(blocks, gguf.GGMLQuantizationType[encoding.name])
+    # As one row: the package works through sixteen rows at a time.
+    raw: Bytes = gguf.quantize(blocks.reshape(1, -1), gguf.GGMLQuantizationType[encoding.name])
     return raw.reshape(-1)
 
 
