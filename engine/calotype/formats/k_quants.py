@@ -16,7 +16,9 @@ _STRETCHES = (0.0, -0.6, -0.3, 0.3, 0.6, 0.9)  # levels gained or lost across a 
 
 
 def _ratio(top: Any, bottom: Floats) -> Floats:
-    return np.divide(top, bottom, out=np.zeros_like(bottom), where=np.abs(bottom) > 1e-30)
+    ratio = np.zeros_like(bottom)
+    np.divide(top, bottom, out=ratio, where=np.abs(bottom) > 1e-30)
+    return ratio
 
 
 def _dot(a: Floats, b: Floats) -> Floats:
@@ -87,9 +89,9 @@ def _bytes(whole_numbers: Floats) -> Bytes:
     return whole_numbers.astype(np.int8).view(np.uint8)
 
 
-def _pack(fields: Bytes, bits: int, run: int) -> Bytes:
-    """Each field's low `bits`; `run` bytes take that many fields, then the next ones above them."""
-    runs = (fields & (1 << bits) - 1).reshape(len(fields), -1, 8 // bits, run)
+def _pack(fields: Bytes, bits: int, run: int, above: int = 0) -> Bytes:
+    """Packs `bits` of each field, from bit `above` up. `run` bytes fill their low bits first."""
+    runs = (fields >> above & (1 << bits) - 1).reshape(len(fields), -1, 8 // bits, run)
     shifts = np.arange(0, 8, bits, dtype=np.uint8)[:, None]
     packed: Bytes = np.bitwise_or.reduce(runs << shifts, axis=2)
     return packed.reshape(len(fields), -1)
@@ -108,8 +110,8 @@ def _q2_k(blocks: Floats) -> Bytes:
 def _q3_k(blocks: Floats) -> Bytes:
     unit, signed_scales, levels = _fit_centred(blocks.reshape(-1, 16, 16), 4, 32)
     scales = _bytes(signed_scales + 32)
-    packed_scales = [_pack(scales, 4, 8), _pack(scales >> 4, 2, 4)]
-    return np.hstack([_pack(levels >> 2, 1, 32), _pack(levels, 2, 32), *packed_scales, unit])
+    packed_scales = [_pack(scales, 4, 8), _pack(scales, 2, 4, above=4)]
+    return np.hstack([_pack(levels, 1, 32, above=2), _pack(levels, 2, 32), *packed_scales, unit])
 
 
 def _q4_k(blocks: Floats) -> Bytes:
@@ -119,13 +121,13 @@ def _q4_k(blocks: Floats) -> Bytes:
 
 def _q5_k(blocks: Floats) -> Bytes:
     units, scales, minima, levels = _fit_offset(blocks.reshape(-1, 8, 32), 31, 63)
-    packed_levels = [_pack(levels >> 4, 1, 32), _pack(levels, 4, 32)]
+    packed_levels = [_pack(levels, 1, 32, above=4), _pack(levels, 4, 32)]
     return np.hstack([units, _six_bit_pairs(scales, minima), *packed_levels])
 
 
 def _q6_k(blocks: Floats) -> Bytes:
     unit, scales, levels = _fit_centred(blocks.reshape(-1, 16, 16), 32, 128)
-    return np.hstack([_pack(levels, 4, 64), _pack(levels >> 4, 2, 32), _bytes(scales), unit])
+    return np.hstack([_pack(levels, 4, 64), _pack(levels, 2, 32, above=4), _bytes(scales), unit])
 
 
 K_QUANTISERS: dict[str, Callable[[Floats], Bytes]] = {
