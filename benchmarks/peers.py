@@ -14,6 +14,7 @@ import re
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -22,13 +23,14 @@ from PIL import Image
 from benchmarks.files import heading, job, psnr, row, write_models
 from calotype.benchmark.models import SUBJECTS
 
+Completed = subprocess.CompletedProcess[str]
+
 _PEER_PARTS = {"qwen3": "--llm", "t5xxl": "--t5xxl", "clip_l": "--clip-l"}
 _OUR_PATHS = {"matrix": ["--kernels", "matrix"], "portable": ["--kernels", "portable"]}
 _WITHOUT_MATRIX_UNITS = {"GGML_VK_DISABLE_COOPMAT": "1", "GGML_VK_DISABLE_COOPMAT2": "1"}
 
 
-def timed(command: list[object], environment: dict[str, str] | None = None) -> tuple[float, str]:
-    start = time.perf_counter()
+def run(command: list[object], environment: dict[str, str] | None = None) -> Completed:
     done = subprocess.run(
         list(map(str, command)),
         env=os.environ | (environment or {}),
@@ -38,10 +40,10 @@ def timed(command: list[object], environment: dict[str, str] | None = None) -> t
     )
     if done.returncode:
         sys.exit(f"{command} failed:\n{done.stdout[-1000:]}{done.stderr[-1000:]}")
-    return time.perf_counter() - start, done.stdout + done.stderr * ("cyllama.sd" in command)
+    return done
 
 
-def run_peer(args: argparse.Namespace, family: str, output: Path, count: int) -> tuple[float, str]:
+def run_peer(args: argparse.Namespace, family: str, output: Path, count: int = 1) -> str:
     fields, subject = job(args.folder, family), SUBJECTS[family]
     steps = args.steps or fields["steps"]
     command = [args.peer_python, "-m", "cyllama.sd", "txt2img", "-v", "--eager-load", "-o", output]
@@ -62,10 +64,11 @@ def run_peer(args: argparse.Namespace, family: str, output: Path, count: int) ->
         command += ["--diffusion-model", fields["model"], "--scheduler", "simple"]
         for part in fields["parts"]:
             command += [_PEER_PARTS.get(part.stem, "--vae"), part]
-    return timed(command, _WITHOUT_MATRIX_UNITS if args.path == "portable" else None)
+    done = run(command, _WITHOUT_MATRIX_UNITS if args.path == "portable" else None)
+    return done.stdout + done.stderr
 
 
-def run_ours(args: argparse.Namespace, family: str, output: Path, **changes: str) -> float:
+def run_ours(args: argparse.Namespace, family: str, output: Path, **changes: str) -> None:
     fields = job(args.folder, family) | changes | ({"steps": args.steps} if args.steps else {})
     command = ["generate", fields.pop("prompt"), "-o", output]
     command += ["--size", "{}x{}".format(*fields.pop("size"))]
@@ -73,27 +76,36 @@ def run_ours(args: argparse.Namespace, family: str, output: Path, **changes: str
         command += ["--part", part]
     for name, value in fields.items():
         command += [f"--{name}", value]
-    return calotype(args, *command)[0]
+    calotype(args, *command)
 
 
-def calotype(args: argparse.Namespace, *command: object) -> tuple[float, str]:
+def calotype(args: argparse.Namespace, *command: object) -> str:
     path = _OUR_PATHS.get(args.path, ["--device", "cpu"])
-    return timed([sys.executable, "-m", "calotype", *command, *path])
+    return run([sys.executable, "-m", "calotype", *command, *path]).stdout
 
 
-def compare(args: argparse.Namespace, family: str) -> None:
-    """Each program's first run fills its caches; its second is timed from start to PNG."""
-    theirs, ours, other = (
-        args.folder / f"{family}-{name}.png" for name in ("peer", "ours", "other")
-    )
-    _, log = run_peer(args, family, args.folder / "warm-up.png", 1 if args.path == "cpu" else 2)
+def warm_up(args: argparse.Namespace) -> None:
+    """Fills both programs' caches: compiled kernels, and Calotype's tuning and file hashes."""
+    calotype(args, "generate", "hills", "--steps", 1, "-o", args.folder / "warm-up.png")
+    with ThreadPoolExecutor() as pool:
+        jobs = []
+        for family in args.families:
+            other = args.folder / f"{family}-other.png"
+            jobs.append(pool.submit(run_ours, args, family, other, prompt="a tall grey heron"))
+            jobs.append(pool.submit(run_peer, args, family, args.folder / f"{family}-warm-up.png"))
+        for each in jobs:
+            each.result()
+
+
+def speeds(args: argparse.Namespace, family: str) -> list[str]:
+    log = run_peer(args, family, args.folder / "timed.png", 1 if args.path == "cpu" else 2)
     steps = args.steps or job(args.folder, family)["steps"]
     their_step = float(re.findall(r"sampling completed, taking ([\d.]+)", log)[-1]) / steps
     their_decode = float(re.findall(r"latent \d+ decoded, taking ([\d.]+)", log)[-1])
     repeats = 1 if args.path == "cpu" else 5
-    bench = json.loads(calotype(args, "bench", family, "--json", "--repeats", repeats)[1])
+    bench = json.loads(calotype(args, "bench", family, "--json", "--repeats", repeats))
     step, decode = bench["work"].values()
-    cells = [
+    return [
         f"{step['seconds'] * 1e3:.1f} / {their_step * 1e3:.0f}",
         f"{their_step / step['seconds']:.2f}",
         f"{step['operations'] / step['seconds'] / 1e12:.3g}",
@@ -101,13 +113,17 @@ def compare(args: argparse.Namespace, family: str) -> None:
         f"{their_decode / decode['seconds']:.2f}",
         f"{step['memory']['working'] / 1e6:.0f}",
     ]
-    if args.path == "matrix":
-        first = run_ours(args, family, other, prompt="a tall grey heron")
-        our_start, their_start = run_ours(args, family, ours), run_peer(args, family, theirs, 1)[0]
-        peer, *pictures = (np.asarray(Image.open(p).convert("RGB")) for p in (theirs, ours, other))
-        cells.append(f"{our_start:.1f} ({first:.1f}) / {their_start:.1f}")
-        cells.append("{:.1f} ({:.1f})".format(*(psnr(peer, picture) for picture in pictures)))
-    row(SUBJECTS[family].title, *cells)
+
+
+def pictures(args: argparse.Namespace, family: str) -> list[str]:
+    paths = [args.folder / f"{family}-{name}.png" for name in ("ours", "peer", "other")]
+    seconds = []
+    for program, path in zip((run_ours, run_peer), paths, strict=False):
+        start = time.time()
+        program(args, family, path)
+        seconds.append(path.stat().st_mtime - start)
+    ours, peer, other = (np.asarray(Image.open(path).convert("RGB")) for path in paths)
+    return ["{:.1f} / {:.1f}".format(*seconds), f"{psnr(ours, peer):.1f} ({psnr(other, peer):.1f})"]
 
 
 def main() -> None:
@@ -121,11 +137,14 @@ def main() -> None:
     args = parser.parse_args()
     write_models(args.folder, args.families)
     titles = ["Step, ms: ours / sd.cpp", "Ratio", "TFLOP/s", "Decode, ms", "Ratio", "Working, MB"]
-    if args.path == "matrix":
-        titles += ["Start to PNG, s (first ever)", "PSNR, dB (another prompt)"]
+    whole = args.path == "matrix"
+    if whole:
+        titles += ["Start to PNG, s", "PSNR, dB (another prompt)"]
+        warm_up(args)
     heading(f"{args.path} path", *titles)
     for family in args.families:
-        compare(args, family)
+        cells = speeds(args, family) + (pictures(args, family) if whole else [])
+        row(SUBJECTS[family].title, *cells)
     if args.diffusers:
         from benchmarks.diffusers_steps import report
 

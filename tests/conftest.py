@@ -17,6 +17,7 @@ PATHS = {
     "portable": {"device": "gpu", "kernels": "portable"},
     "matrix": {"device": "gpu", "kernels": "matrix"},
 }
+on_a_gpu = pytest.mark.parametrize("path_options", ["portable", "matrix"], indirect=True)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -143,11 +143,11 @@ def merge(step: Step, operands: Operands, out: Floats) -> None:
 def rope(step: Step, operands: Operands, out: Floats) -> None:
     tokens, width = operands["w"].shape
     x = operands["x"].reshape(len(out) // tokens, tokens, -1, width)
-    first, second = np.s_[..., : width // 2], np.s_[..., width // 2 :]
+    first, second = slice(width // 2), slice(width // 2, None)
     if step.attributes["interleaved"]:
-        first, second = np.s_[..., ::2], np.s_[..., 1::2]
+        first, second = slice(0, None, 2), slice(1, None, 2)
     turned = np.empty_like(x)
-    turned[first], turned[second] = -x[second], x[first]
+    turned[..., first], turned[..., second] = -x[..., second], x[..., first]
     out[:] = (x * operands["w"][:, None] + turned * operands["v"][:, None]).reshape(out.shape)
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from calotype.arrays import Floats
 from calotype.families import settings
 from calotype.families.base import Conditioning, Part, Run, TextStage
 from calotype.families.family import Need, Unsupported
-from calotype.families.flow_text import hiding, look_up, padded_length, text_key, vocabulary
+from calotype.families.flow_text import hiding, look_up, padded_length, text_key
+from calotype.families.qwen3_tokenizer import tokenize
 from calotype.families.sections import Section
 from calotype.graph.tensor import Graph, placeholder
 from calotype.graph.weights import Patch, Weights
@@ -18,17 +18,10 @@ from calotype.networks import flow_names, qwen3
 from calotype.networks.positions import Rotary, grid, rotary_tables
 from calotype.prompts import plain_text
 
-if TYPE_CHECKING:
-    from tokenizers import Tokenizer
-
 PAD, TURN_START, TURN_END, THOUGHT_START, THOUGHT_END = 151643, 151644, 151645, 151667, 151668
 _ROPE_BASE = 1e6
 _LENGTH_STEP = 128
 _SIZES = {1024: "Qwen3-0.6B", 2048: "Qwen3-1.7B", 2560: "Qwen3-4B", 4096: "Qwen3-8B"}
-_WORDS = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"
-    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
 
 
 def recognise(section: Section) -> Part | None:
@@ -64,36 +57,12 @@ def need(width: int) -> Need:
     )
 
 
-def tokenize(text: str) -> list[int]:
-    """Text that looks like a control token stays text."""
-    return list(_tokenizer().encode(text).ids)
-
-
 def chat(prompt: str, *, empty_thought: bool) -> tuple[int, ...]:
     ids = [TURN_START, *tokenize(f"user\n{prompt}"), TURN_END, *tokenize("\n")]
     ids += [TURN_START, *tokenize("assistant\n")]
     if empty_thought:
         ids += [THOUGHT_START, *tokenize("\n\n"), THOUGHT_END, *tokenize("\n\n")]
     return tuple(ids)
-
-
-@functools.cache
-def _tokenizer() -> Tokenizer:
-    from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
-
-    # The vocabulary is the 256 bytes followed by the result of each merge.
-    lines = vocabulary("qwen3-merges.txt.xz").splitlines()
-    tokens = sorted(pre_tokenizers.ByteLevel.alphabet()) + [line.replace(" ", "") for line in lines]
-    merges = [line.partition(" ")[::2] for line in lines]
-    tokenizer = Tokenizer(models.BPE({token: n for n, token in enumerate(tokens)}, merges))
-    tokenizer.normalizer = normalizers.NFC()
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
-        [
-            pre_tokenizers.Split(Regex(_WORDS), "isolated"),
-            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
-        ]
-    )
-    return tokenizer
 
 
 class Qwen3Encoder:

@@ -34,7 +34,8 @@ class Encoding:
     def dtype(self) -> DTypeLike | None:
         """For writing. Reading does without ml_dtypes, whose import takes over a second."""
         if isinstance(self.number, str):
-            return np.dtype(getattr(importlib.import_module("ml_dtypes"), self.number))
+            importlib.import_module("ml_dtypes")  # which teaches numpy these names
+            return np.dtype(self.number)
         return self.number
 
     def __str__(self) -> str:
@@ -53,7 +54,7 @@ class Encoding:
             return raw.view(self.number).astype(np.float32, copy=False)
         import gguf  # slow to import, and float files never need it
 
-        blocks = raw.reshape(-1, self.block_bytes)
+        blocks = raw.reshape(1, -1)  # as one row, or gguf works through it in small groups
         values: Floats = gguf.dequantize(blocks, gguf.GGMLQuantizationType[self.name])
         return values.reshape(-1)
 

@@ -6,7 +6,7 @@ import logging
 import os
 import threading
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal
@@ -47,10 +47,11 @@ class Adapter:
     hardware: tuple[int, int, int]  # vendor, device, and which of several such cards
     units: MatrixUnits | None
     position: int  # in the library's own list
+    unused: list[Any] = field(compare=False, repr=False)  # its handle, until a device takes it
 
     def fresh_handle(self) -> Any:
         """WebGPU lets an adapter's handle open only one device."""
-        return _handles(self.library)[self.position]
+        return self.unused.pop() if self.unused else _handles(self.library)[self.position]
 
 
 def dawn_extras() -> ModuleType:
@@ -99,8 +100,13 @@ def adapters(library_name: str) -> list[Adapter]:
                         (*model, twins),
                         _matrix_units(handle),
                         position,
+                        [handle],
                     )
                 )
+    return best_first(found)
+
+
+def best_first(found: list[Adapter]) -> list[Adapter]:
     return sorted(found, key=lambda adapter: _KIND_ORDER.index(adapter.kind))
 
 

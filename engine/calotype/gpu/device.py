@@ -1,14 +1,14 @@
 """An open GPU and its compiled kernels. Runtimes in one process share it."""
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from calotype.errors import DeviceError
 from calotype.gpu.adapters import MATRIX_FEATURES, Adapter, library
 from calotype.gpu.shaders import Dispatch, Kernel, source
-from calotype.graph.executor import DeviceLost, OutOfMemory, Stop, check
+from calotype.graph.executor import DeviceLost, OutOfMemory
 
 #: Larger buffers gain nothing, and some drivers fail on them below their stated limit.
 _LARGEST_BUFFER = 1 << 30
@@ -54,7 +54,7 @@ class Device:
         self.maps_storage = bool(self.features & _SHARED_MEMORY_FEATURES)
         self.maps_host_memory = "host-mapped-pointer" in self.features
         self._layouts: dict[int, Any] = {}
-        self._pipelines: dict[Kernel, Any] = {}
+        self._pipelines: dict[Kernel, Any] = {}  # promises
 
     @contextmanager
     def faults(self) -> Iterator[None]:
@@ -84,18 +84,15 @@ class Device:
             )
         return self._layouts[operands]
 
-    def compile(self, dispatches: Iterable[Dispatch], stop: Stop) -> dict[Kernel, Any]:
-        """Dawn compiles in the background, so all are requested before any is awaited."""
-        promises = {}
-        for dispatch in dispatches:
-            if dispatch.kernel not in self._pipelines and dispatch.kernel not in promises:
-                check(stop)
-                layouts = [self.layout(len(dispatch.operands))]
-                module = self.handle.create_shader_module(code=source(dispatch))
-                promises[dispatch.kernel] = self.handle.create_compute_pipeline_async(
-                    layout=self.handle.create_pipeline_layout(bind_group_layouts=layouts),
-                    compute={"module": module, "entry_point": "main"},
-                )
-        for kernel, promise in promises.items():
-            self._pipelines[kernel] = promise.sync_wait()
-        return self._pipelines
+    def request(self, dispatch: Dispatch) -> None:
+        """Starts compiling its kernel. Dawn does that in the background."""
+        if dispatch.kernel not in self._pipelines:
+            layouts = [self.layout(len(dispatch.operands))]
+            module = self.handle.create_shader_module(code=source(dispatch))
+            self._pipelines[dispatch.kernel] = self.handle.create_compute_pipeline_async(
+                layout=self.handle.create_pipeline_layout(bind_group_layouts=layouts),
+                compute={"module": module, "entry_point": "main"},
+            )
+
+    def pipeline(self, kernel: Kernel) -> Any:
+        return self._pipelines[kernel].sync_wait()

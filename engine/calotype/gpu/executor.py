@@ -44,12 +44,13 @@ class GpuExecutor:
         self.stream = Stream(self.device, self.ledger, stage.transfer_piece)
         with self._working(stop):
             self.stream.allocate()
-            for shard in stage.shards:
-                self._weights.load(shard, self.stream)
-            regions = self._weights.regions(stage.shards)
             for layout in stage.layouts:
                 self.programs[layout] = Program(layout, self.stream, self._weights, self.ledger)
-                self.programs[layout].bind(self.tuning, regions)
+                self.programs[layout].compile(self.tuning)
+            for shard in stage.shards:
+                self._weights.load(shard, self.stream)
+            for program in self.programs.values():
+                program.bind(self._weights.regions(stage.shards))
 
     def run(self, layout: Layout, inputs: Arrays, results: Arrays, stop: Stop) -> None:
         with self._working(stop):

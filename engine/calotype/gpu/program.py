@@ -13,7 +13,7 @@ from calotype.gpu.shaders import PARAMETER_BYTES, Dispatch, parameters
 from calotype.gpu.stream import SUBMISSION_SECONDS, Stream
 from calotype.gpu.tiles import Tuning
 from calotype.gpu.weights import WeightStore
-from calotype.graph.executor import Arrays, Prologue, fed
+from calotype.graph.executor import Arrays, Prologue, check, fed
 from calotype.graph.layout import Layout
 from calotype.graph.ledger import Ledger
 from calotype.graph.schedule import Load, Schedule, Store
@@ -74,19 +74,24 @@ class Program:
         self.body = 0
         self._stream, self._weights = stream, weights
         self._buffers = Buffers(stream.device, ledger)
+        self._planned: dict[Step, list[Launch]] = {}
         self._launches: list[Launch] = []
         self._parking: list[HostBuffer] = []
         self._headrooms: dict[Value, int] = {}
         self._parameters_are_current = False
 
-    def bind(self, tuning: Tuning, resident: Mapping[Hashable, Region]) -> None:
-        device, create, schedule = self._stream.device, self._buffers.create, self.layout.schedule
+    def compile(self, tuning: Tuning) -> None:
+        schedule = self.layout.schedule
         steps = (step for step in schedule.instructions if isinstance(step, Step))
-        planned = {step: list(launches(step, schedule, tuning)) for step in steps}
-        self._launches = [launch for some in planned.values() for launch in some]
-        count = len(self._launches)
-        pipelines = device.compile((each.dispatch for each in self._launches), self._stream.stop)
+        self._planned = {step: list(launches(step, schedule, tuning)) for step in steps}
+        self._launches = [launch for some in self._planned.values() for launch in some]
+        for launch in self._launches:
+            check(self._stream.stop)
+            self._stream.device.request(launch.dispatch)
 
+    def bind(self, resident: Mapping[Hashable, Region]) -> None:
+        device, create, schedule = self._stream.device, self._buffers.create, self.layout.schedule
+        count = len(self._launches)
         self._parameters = create("staging", count * PARAMETER_BYTES, "UNIFORM|COPY_DST")
         self._flags = create("staging", _flag_bytes(count), "STORAGE|COPY_SRC|COPY_DST")
         nothing = Region(create("staging", ALIGNMENT, "STORAGE"), 0, ALIGNMENT)
@@ -112,7 +117,8 @@ class Program:
                     Transfer(instruction, region(instruction.value.whole(), where))
                 )
                 continue
-            for launch in planned[instruction]:
+            for launch in self._planned[instruction]:
+                check(self._stream.stop)
                 views = launch.dispatch.output, *launch.dispatch.operands.values()
                 regions = [
                     Region(self._parameters, offset, PARAMETER_BYTES),
@@ -125,7 +131,7 @@ class Program:
                         {"binding": n, "resource": r._asdict()} for n, r in enumerate(regions)
                     ],
                 )
-                pipeline = pipelines[launch.dispatch.kernel]
+                pipeline = device.pipeline(launch.dispatch.kernel)
                 self.commands.append(launch._replace(pipeline=pipeline, bindings=bindings))
                 offset += PARAMETER_BYTES
 

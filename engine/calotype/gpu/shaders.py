@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jinja2
 
 from calotype.graph.activations import Activation
-from calotype.graph.steps import Step, Value, View
+from calotype.graph.steps import EPILOGUE_OPERANDS, Step, Value, View
 
 TEMPLATES = Path(__file__).with_name("kernels")
 #: Room for the parameters of one dispatch.
@@ -57,7 +57,8 @@ class Dispatch:
 
 
 def epilogue_operands(step: Step | None) -> dict[str, View | None]:
-    return {name: step and step.operands.get(name) for name in ("bias", "gate", "residual")}
+    given = step.operands if step else {}
+    return {name: given.get(name) for name in EPILOGUE_OPERANDS}
 
 
 @functools.cache

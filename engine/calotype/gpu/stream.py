@@ -4,12 +4,14 @@ Short submissions keep a driver's watchdog quiet and bound the time that Stop ta
 """
 
 from collections import deque
+from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
 
 from calotype.arrays import Bytes
 from calotype.gpu.buffers import Buffers, HostBuffer, Region
+from calotype.gpu.copying import start_copy
 from calotype.gpu.device import Device
 from calotype.graph.executor import Stop, check
 from calotype.graph.ledger import Ledger
@@ -30,6 +32,8 @@ class Stream:
         self._up: deque[Any] = deque()
         self._down: Any = None
         self._filled: int | None = None  # of the first upward buffer, while it is mapped
+        self._mapped: Bytes = np.empty(0, np.uint8)
+        self._copies: list[Future[None]] = []
         self._encoder: Any = None
         self._pass: Any = None
         self._pipeline: Any = None
@@ -71,14 +75,16 @@ class Stream:
         self._seconds += nbytes / _COPY_RATE
 
     def upload(self, data: Bytes, target: Any, offset: int = 0) -> None:
+        """`data` must stay as it is until the next submission."""
         while len(data):
             if self._filled == self.piece:
                 self.submit()
             if self._filled is None:
                 self._up[0].map_sync("WRITE")
                 self._filled = 0
+                self._mapped = np.frombuffer(self._up[0]._experimental_get_mapped_range(), "u1")
             part = data[: self.piece - self._filled]
-            self._up[0].write_mapped(part, self._filled)
+            self._copies += start_copy(part, self._mapped[self._filled :])
             self.copy(self._up[0], self._filled, target, offset, len(part))
             self._filled += round_up(len(part), 8)
             data, offset = data[len(part) :], offset + len(part)
@@ -143,9 +149,15 @@ class Stream:
 
     def _reset(self) -> None:
         if self._filled is not None:
+            self._await_copies()
             self._up[0].unmap()
             self._up.rotate()
         self._encoder, self._filled, self._seconds, self._dispatches = None, None, 0.0, 0
 
+    def _await_copies(self) -> None:
+        while self._copies:
+            self._copies.pop().result()
+
     def close(self) -> None:
+        self._await_copies()  # they write into the buffers
         self._buffers.free()

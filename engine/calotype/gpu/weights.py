@@ -11,6 +11,7 @@ import psutil
 from calotype.arrays import Bytes
 from calotype.formats.tensors import StoredTensor
 from calotype.gpu.buffers import Buffers, HostBuffer, Region
+from calotype.gpu.copying import copy
 from calotype.gpu.device import Device
 from calotype.gpu.stream import Stream
 from calotype.graph.executor import Stop, check
@@ -52,7 +53,7 @@ class WeightStore:
         if self._device.maps_storage and self._device.maps_host_memory:
             shared = owner.in_shared_memory("weights", shard.nbytes)
             for offset, data in pieces:
-                shared.memory[offset : offset + len(data)] = data
+                copy(data, shared.memory[offset:])
             return shared.buffer
         if self._device.maps_storage:
             buffer = owner.create("weights", shard.nbytes, "STORAGE|MAP_WRITE", mapped=True)
@@ -61,9 +62,11 @@ class WeightStore:
             buffer.unmap()
             return buffer
         buffer = owner.create("weights", shard.nbytes, "STORAGE|COPY_DST")
-        for offset, data in pieces:
-            stream.upload(data, buffer, offset)
+        for offset, stored in shard.tensors:
+            stream.upload(stored.raw(), buffer, offset)
         stream.submit()  # so that no Stop can leave the shard half filled
+        for _, stored in shard.tensors:
+            stored.source.release(stored.offset, stored.nbytes)
         return buffer
 
     def stream(self, stored: StoredTensor, target: Region, stream: Stream) -> None:
@@ -73,7 +76,7 @@ class WeightStore:
             owner = Buffers(self._device, self._ledger)
             pinned = owner.in_ram(padded(stored.nbytes))
             for start, data in _pieces(stored):
-                pinned.memory[start : start + len(data)] = data
+                copy(data, pinned.memory[start:])
             self._pinned[identity] = owner, pinned.part(0, stored.nbytes)
         self._streamed.add(identity)
         source = self._pinned[identity][1] if identity in self._pinned else HostBuffer(stored.raw())

@@ -188,7 +188,7 @@ class _Lowering:
 
     def _attention(self, tensor: Tensor) -> View:
         views = [self.views[operand] for operand in tensor.inputs]
-        attributes = dict(tensor.attributes, items=tensor.shape[0], queries=tensor.shape[1])
+        attributes = {**tensor.attributes, "items": tensor.shape[0], "queries": tensor.shape[1]}
         operands = dict(zip("xwv", map(self._halved, views), strict=False))
         operands |= zip(attributes.pop("biases"), map(self._plain, views[3:]), strict=True)
         return self._step("attention", tensor, operands, **attributes)

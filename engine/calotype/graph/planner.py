@@ -21,8 +21,10 @@ Tiling = Literal["auto", "on", "off"]
 
 #: Working memory that tiling aims for when the user asks for it. More would save little time.
 TILED_ROOM = 288 << 20
-_BANDS_IN_ROOM = 12
-_FEWEST_BANDS, _MOST_BANDS = 4, 1024
+_LEAST_ROOM = 256 << 10
+_BANDS_IN_ROOM = 8
+_FEWEST_BANDS = 4  # of the largest value
+_MOST_BANDS = 8192  # of all values together
 _REMEMBERED_LAYOUTS = 16
 
 
@@ -68,6 +70,8 @@ class _Variants:
         self.limit = target.max_buffer // ALIGNMENT * ALIGNMENT - ALIGNMENT
         self.whole = lower(graph, half=target.half)
         self.largest = max(step.output.nbytes for step in self.whole.steps)
+        everything = sum(step.output.nbytes for step in self.whole.steps)
+        self.narrowest_band = everything // _MOST_BANDS
         self.untiled = split(self.whole, limit=self.limit, band=self.limit)
         self.shards = pack(self.untiled, target.max_buffer) if target.holds_weights else []
         self.largest_transfer = max([self.largest, *(shard.nbytes for shard in self.shards)])
@@ -89,7 +93,7 @@ class _Variants:
         if room is None:
             return self.untiled
         band = min(room // _BANDS_IN_ROOM, self.largest // _FEWEST_BANDS)
-        return split(self.whole, limit=self.limit, band=max(band, self.largest // _MOST_BANDS))
+        return split(self.whole, limit=self.limit, band=max(band, self.narrowest_band))
 
 
 class Planner:
@@ -113,8 +117,11 @@ class Planner:
             transfer_piece = piece if self.target.holds_weights else 0
             return StagePlan(layouts, tuple(resident), transfer_piece, room is not None)
 
-        tried = []
+        least_room = max([_LEAST_ROOM, *(_FEWEST_BANDS * v.narrowest_band for v in variants)])
+        tried: list[StagePlan] = []
         for room in _rooms(budget // max(len(graphs), 1), tiling):
+            if tried and (room or 0) < least_room:
+                break
             plan = with_resident(room, shards)
             if plan.total <= budget:
                 return plan

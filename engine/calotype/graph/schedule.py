@@ -33,7 +33,8 @@ class Stay:
     value: Value
     first: int
     last: int
-    partners: list["Stay"] = field(default_factory=list)  # one is written while the other is read
+    # One of each pair is written while the other is read.
+    partners: list["Stay"] = field(default_factory=list, repr=False)
 
 
 @dataclass(frozen=True)

@@ -25,10 +25,20 @@ def padded(nbytes: int) -> int:
 def share(stays: list[Stay]) -> tuple[dict[Stay, Place], list[int]]:
     """Where each stay goes, and the sizes of the buffers.
 
-    Largest first, each takes the tightest gap that is free throughout it. WebGPU lets no dispatch
-    both read and write one buffer, so a stay keeps out of the buffers of its `partners`.
+    The largest go first. Among equals, neither the earliest first nor the longest first is always
+    the better order, so both are tried.
     """
-    ordered = sorted(stays, key=lambda stay: (-stay.value.nbytes, stay.first - stay.last))
+    by_start = sorted(stays, key=lambda stay: -stay.value.nbytes)
+    by_length = sorted(stays, key=lambda stay: (-stay.value.nbytes, stay.first - stay.last))
+    return min(map(_place, (by_start, by_length)), key=lambda placed: sum(placed[1]))
+
+
+def _place(ordered: list[Stay]) -> tuple[dict[Stay, Place], list[int]]:
+    """Each takes the tightest gap that is free throughout it.
+
+    WebGPU lets no dispatch both read and write one buffer, so a stay keeps out of the buffers of
+    its `partners`.
+    """
     firsts, lasts = np.array([(stay.first, stay.last) for stay in ordered]).reshape(-1, 2).T
     needs = [padded(stay.value.nbytes) for stay in ordered]
     places: dict[Stay, Place] = {}

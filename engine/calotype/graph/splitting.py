@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from calotype.errors import InputError
 from calotype.graph.pieces import Pieces, Span, row_bytes, spans
 from calotype.graph.steps import (
     EPILOGUE_OPERANDS,
@@ -22,6 +23,8 @@ from calotype.graph.steps import (
 )
 from calotype.graph.tensor import OCTET
 
+_MOST_STEPS = 60_000  # FLUX.1 takes 1,400 whole
+
 
 def split(lowered: Lowered, *, limit: int, band: int) -> Lowered:
     """Activations are cut to about `band` bytes, and weights and keys to `limit`.
@@ -31,6 +34,11 @@ def split(lowered: Lowered, *, limit: int, band: int) -> Lowered:
     splitter = _Splitter(limit, min(band, limit))
     for step in lowered.steps:
         splitter.add(step)
+        if len(splitter.pieces.steps) > _MOST_STEPS:
+            raise InputError(
+                f"Buffers of {limit:,} bytes would cut this job into more than {_MOST_STEPS:,} "
+                "steps. Raise --max-buffer or choose a smaller picture."
+            )
     results = [
         Result(result.name, piece, first_row)
         for result in lowered.results

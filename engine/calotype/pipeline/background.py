@@ -21,6 +21,9 @@ class Background(Generic[Result]):
     def is_done(self) -> bool:
         return self._future.done()
 
+    def wait(self) -> None:
+        wait([self._future])
+
     def result(self, stop: Event) -> Result:
         while wait([self._future], _POLL_SECONDS).not_done:
             if stop.is_set():

@@ -129,7 +129,13 @@ class Engine:
         with self._planning:
             if stop.is_set():  # a later job may be running by now
                 raise Cancelled
-            recipe, runtime = self._recipe(request), self._runtime(request)
+            # Opening a GPU is mostly waiting for its driver, so the headers are read meanwhile.
+            opening = Background(lambda: self._runtime(request))
+            try:
+                recipe = self._recipe(request)
+            finally:
+                opening.wait()
+            runtime = opening.result(stop)
             library.start_hashing(recipe.loadout.path)
             is_new = runtime is not self._active
             if is_new:

@@ -10,7 +10,7 @@ import psutil
 
 from calotype.cpu.executor import CpuExecutor
 from calotype.errors import DeviceError, InputError
-from calotype.gpu.adapters import Adapter, adapters
+from calotype.gpu.adapters import Adapter, adapters, best_first
 from calotype.gpu.device import shared_device
 from calotype.gpu.executor import GpuExecutor
 from calotype.gpu.free_memory import memory_of
@@ -32,8 +32,10 @@ class OpenDevice:
 
 
 def gpus() -> list[Adapter]:
-    """Best first. wgpu's list decides the numbering, so it holds with or without Dawn."""
-    return adapters("wgpu") or adapters("wgpudawn")
+    """Best first. Dawn turns some drivers down, so wgpu's list completes its own."""
+    on_dawn = adapters("wgpudawn")
+    known = {adapter.hardware for adapter in on_dawn}
+    return best_first([*on_dawn, *(gpu for gpu in adapters("wgpu") if gpu.hardware not in known)])
 
 
 def list_devices() -> list[DeviceInfo]:
@@ -45,9 +47,12 @@ def list_devices() -> list[DeviceInfo]:
 
 def paths(gpu: Adapter) -> Iterator[tuple[str, Adapter]]:
     """The ways of computing on one GPU, fastest first."""
-    on_dawn = [twin for twin in adapters("wgpudawn") if twin.hardware == gpu.hardware]
-    yield from (("matrix", twin) for twin in on_dawn if twin.units)
-    yield from (("portable", twin) for twin in dict.fromkeys([gpu, *on_dawn]))
+    if gpu.units:
+        yield "matrix", gpu
+    for library in ("wgpu", "wgpudawn"):
+        yield from (
+            ("portable", twin) for twin in adapters(library) if twin.hardware == gpu.hardware
+        )
 
 
 def open_device(device: str | int, kernels: Kernels, max_buffer: int | None) -> OpenDevice:
@@ -70,21 +75,24 @@ def open_device(device: str | int, kernels: Kernels, max_buffer: int | None) -> 
     )
 
 
-def _candidates(device: str | int, optional: bool) -> list[tuple[int, Adapter]]:
+def _candidates(device: str | int, optional: bool) -> Iterator[tuple[int, Adapter]]:
     if device == "cpu":
-        return []
-    if isinstance(device, str) and device not in ("auto", "gpu"):
+        return
+    if isinstance(device, int):
+        if not 0 <= device < len(gpus()):
+            raise InputError(f"--device {device}: there is no such GPU. See `calotype devices`.")
+        yield device, gpus()[device]
+        return
+    if device not in ("auto", "gpu"):
         raise InputError(f"--device {device!r:.80}: use auto, cpu, gpu or a GPU's number.")
-    found = list(enumerate(gpus()))
-    if optional:
-        return [(index, gpu) for index, gpu in found if gpu.kind != "software"]
-    if not found:
+    # Nothing that wgpu adds could come before these, and starting it takes most of a second.
+    certain = [gpu for gpu in adapters("wgpudawn") if gpu.kind == "discrete"]
+    yield from enumerate(certain)
+    if not gpus() and not optional:
         raise InputError("No GPU was found. Install a graphics driver, or use --device cpu.")
-    if isinstance(device, str):
-        return found
-    if not 0 <= device < len(found):
-        raise InputError(f"--device {device}: there is no such GPU. `calotype devices` lists them.")
-    return [found[device]]
+    for index, gpu in enumerate(gpus()):
+        if gpu not in certain and not (optional and gpu.kind == "software"):
+            yield index, gpu
 
 
 def _open_gpu(

@@ -187,7 +187,8 @@ class Runtime:
         stage, plans = self._job.stages[number], self._job.plans
         plan = plans[number]
         executor = self._cpu if stage.on_cpu else self._executor
-        if stage.on_cpu and self._entered.pop(False, None):
+        if stage.on_cpu and False in self._entered:
+            del self._entered[False]
             self._executor.unload(())
         evict = job.evictions(executor.resident, plans, number, self._job.forecast.budget)
         if evict or self._entered.get(stage.on_cpu) != plan:

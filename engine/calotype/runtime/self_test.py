@@ -36,7 +36,7 @@ def _graph() -> Graph:
         values = (random.standard_normal(shape) / shape[-1] ** 0.5).astype(np.float16)
         return weight(computed(("self-test", name), shape, lambda: values, F16))
 
-    image = variable(random.standard_normal((1, 13, 11, 16), np.float32) / 100)
+    image = variable(random.normal(0, 0.01, (1, 13, 11, 16)).astype(np.float32))
     image = ops.conv(image, stored("kernel", (64, 16 * 9)))
     image = ops.silu(ops.group_norm(image, 8, 1e-9, stored("gain", (64,))))
     tokens = ops.layer_norm(image.reshape(1, 143, 64), 1e-9)

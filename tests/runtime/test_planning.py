@@ -1,0 +1,106 @@
+"""Full-size jobs planned from headers alone, for GPUs that need not be here."""
+
+import functools
+
+import pytest
+
+from calotype.benchmark.models import SUBJECTS
+from calotype.gpu.adapters import MatrixUnits
+from calotype.gpu.dispatches import scratch_for
+from calotype.gpu.program import launches
+from calotype.gpu.tiles import TIMED_DEPTH, TIMED_GROUPS, Speed, Tuning, matmul_tiles
+from calotype.graph.layout import Target
+from calotype.graph.planner import Planner
+from calotype.graph.steps import Step
+from calotype.runtime import Stage, job
+
+MIB, GIB = 1 << 20, 1 << 30
+
+
+def tuning(rate, bandwidth):
+    units = MatrixUnits(16, 32)
+    tile = matmul_tiles(units, 48 << 10)[0]
+    seconds = 2 * tile.rows * tile.columns * TIMED_DEPTH * TIMED_GROUPS[0] / rate
+    return Tuning(units, 48 << 10, (Speed(tile, (seconds,)),), bandwidth)
+
+
+FAST = tuning(100e12, 1e12)
+
+
+@functools.cache
+def planner(max_buffer):
+    return Planner(Target(True, max_buffer, True, lambda s: scratch_for(s, FAST, max_buffer // 2)))
+
+
+@functools.cache
+def model(family, encoding="Q4_0"):
+    return SUBJECTS[family].model(encoding)
+
+
+def plan(family, side=1024, budget=64 * GIB, max_buffer=GIB, tiling="auto", encoding="Q4_0"):
+    chosen = model(family, encoding)
+    text = chosen.text(("a cat", "")[: 1 + SUBJECTS[family].cfg])
+    latent = chosen.latent_shape(side, side)
+    stages = [
+        Stage("text", text.graphs),
+        Stage("denoise", chosen.denoiser(text, latent).graphs),
+        Stage("decode", [chosen.decoder(latent).graph], tiling=tiling),
+    ]
+    plans = [planner(max_buffer).plan(stage.graphs, budget, stage.tiling) for stage in stages]
+    limits = {"budget": budget, "max_buffer": max_buffer, "ram": 64 * GIB}
+    return plans, job.forecast(stages, plans, resident=(), **limits)
+
+
+@pytest.mark.parametrize("encoding", ["Q4_0", "Q4_K", "F8_E4M3"])
+def test_weights_take_no_more_on_the_device_than_in_the_file(encoding):
+    stored = model("flux2-klein", encoding).parts["denoiser"].tensors.values()
+    (_, denoise, _), _ = plan("flux2-klein", encoding=encoding)
+    assert 0.999 < denoise.weights / sum(tensor.nbytes for tensor in stored) < 1.01
+
+
+@pytest.mark.parametrize(("family", "budget"), [("flux1", 2 * GIB), ("sdxl", 1536 * MIB)])
+def test_large_models_run_in_little_memory(family, budget):
+    (_, denoise, _), forecast = plan(family, budget=budget)
+    assert forecast.verdict == "streams"
+    assert forecast.peak_bytes <= budget
+    assert budget - denoise.total < 128 * MIB  # as much as possible stays resident
+
+
+@pytest.mark.parametrize("family", ["sdxl", "flux1"])
+def test_no_buffer_passes_the_limit(family):
+    plans, forecast = plan(family, max_buffer=128 * MIB)
+    assert forecast.verdict == "fits"
+    assert max(each.largest_buffer for each in plans) <= 128 * MIB
+
+
+def test_tiling_switches_itself_on_and_can_be_forbidden():
+    (*_, decode), forecast = plan("sd1", side=1536, budget=2 * GIB)
+    assert decode.tiled and forecast.verdict != "cannot-run"
+    _, forecast = plan("sd1", side=1536, budget=2 * GIB, tiling="off")
+    assert forecast.verdict == "cannot-run" and "Turn VAE tiling on" in forecast.advice
+
+
+def test_a_tiled_2048_decode_fits_in_512_mib():
+    (*_, decode), _ = plan("sd1", side=2048, tiling="on")
+    assert decode.working <= 512 * MIB
+
+
+@pytest.mark.parametrize(
+    ("family", "side", "most"), [("sd1", 512, 105e6), ("sdxl", 1024, 271e6), ("flux1", 64, 150e6)]
+)
+def test_working_memory_of_a_step(family, side, most):
+    (_, denoise, _), _ = plan(family, side=side)
+    assert denoise.working <= most
+
+
+def test_no_launch_nears_the_watchdog_on_a_slow_gpu():
+    (_, denoise, decode), _ = plan("flux1")
+    slow = tuning(0.3e12, 20e9)
+    for schedule in (denoise.layouts[0].schedule, decode.layouts[0].schedule):
+        steps = (step for step in schedule.instructions if isinstance(step, Step))
+        shares = (
+            launch.dispatch.operations * launch.groups / launch.dispatch.groups
+            for step in steps
+            for launch in launches(step, schedule, slow)
+        )
+        assert max(shares) / slow.rate < 0.1
