@@ -24,12 +24,13 @@ LINUX = sys.platform == "linux"
 LAVAPIPE = ROOT / ".tools" / "lavapipe"
 LAVAPIPE_PACKAGE = "mesa-lavapipe=26"
 INSTALL_WITH_RATTLER = """
-import asyncio, sys, rattler
+import asyncio, os, sys, rattler
 async def install(package, prefix):
     machine = rattler.VirtualPackage.detect()
     records = await rattler.solve(["conda-forge"], [package], virtual_packages=machine)
     await rattler.install(records, prefix)
 asyncio.run(install(*sys.argv[1:]))
+os._exit(0)  # rattler's threads can crash an ordinary shutdown
 """
 
 # What Qt's wheels expect of a Linux system: each library, and its Debian or Ubuntu package.
