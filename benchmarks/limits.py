@@ -50,7 +50,7 @@ def observe(engine: Engine, request: Request) -> Outcome:
             memory, highest = event, max(highest, in_use(engine))
         elif isinstance(event, ImageEvent):
             image = event
-    step = statistics.median(steps[2:] or steps)
+    step = statistics.median(steps[3:] or steps)
     return Outcome(image.pixels, step, image.seconds["decode"], memory, highest - idle)
 
 
@@ -91,7 +91,6 @@ def stop_delay(engine: Engine, request: Request) -> float:
 
 def lora_costs(engine: Engine, folder: Path, family: str, request: Request) -> None:
     path = write_safetensors(folder / "lora.safetensors", random_lora(SUBJECTS[family].model(), 32))
-    request = replace(request, steps=6)
     heading(SUBJECTS[family].title, "ms")
     row("A step", f"{observe(engine, request).step * 1e3:.0f}")
     row("Stop", f"{stop_delay(engine, request) * 1e3:.0f}")
@@ -101,7 +100,7 @@ def lora_costs(engine: Engine, folder: Path, family: str, request: Request) -> N
         outcome = observe(engine, replace(request, loras=(Lora(path, strength),), steps=steps))
         return outcome.step, time.perf_counter() - start
 
-    row("A step with a rank-32 LoRA on every linear layer", f"{with_lora(0.2, 6)[0] * 1e3:.0f}")
+    row("A step with a rank-32 LoRA on every linear layer", f"{with_lora(0.2, 7)[0] * 1e3:.0f}")
     row("A one-step job", f"{with_lora(0.2, 1)[1] * 1e3:.0f}")
     row("A one-step job with a new strength", f"{with_lora(0.3, 1)[1] * 1e3:.0f}")
 
@@ -129,7 +128,9 @@ def main() -> None:
     parser.add_argument("families", nargs="*", default=list(SUBJECTS))
     args = parser.parse_args()
     write_models(args.folder, args.families)
-    requests = {family: Request(**job(args.folder, family)) for family in args.families}
+    requests = {
+        family: Request(**job(args.folder, family) | {"steps": 7}) for family in args.families
+    }
     with Engine() as engine:
         observe(engine, Request(prompt="hills", steps=1))  # opens the device
         sizes = "Forecast, MiB", "Ledger", "Driver"

@@ -1,5 +1,8 @@
 """Buffers on the device, each counted in the ledger, and buffers in RAM that the GPU can reach."""
 
+import mmap
+import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,6 +12,7 @@ from calotype.arrays import Bytes
 from calotype.gpu.adapters import dawn_extras
 from calotype.gpu.device import Device
 from calotype.graph.ledger import Category, Ledger
+from calotype.graph.steps import round_up
 
 
 class Region(NamedTuple):
@@ -29,8 +33,21 @@ class HostBuffer:
         return HostBuffer(self.memory[offset : offset + nbytes], self.buffer, self.offset + offset)
 
 
+def _pages(device: Device, nbytes: int) -> Any:
+    if sys.platform != "linux":
+        return dawn_extras().allocate_host_memory(device.handle, nbytes)
+    # Huge pages are far quicker to fill and to pin, and Linux gives them only to private maps.
+    alignment = dawn_extras().get_host_memory_alignment(device.handle)
+    size = round_up(nbytes, alignment)
+    pages = mmap.mmap(-1, size + alignment, flags=mmap.MAP_PRIVATE)
+    with suppress(OSError):
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    start = -np.frombuffer(pages, np.uint8).ctypes.data % alignment
+    return memoryview(pages)[start : start + size]
+
+
 def host_mapped(device: Device, nbytes: int, usage: str) -> HostBuffer:
-    pages = dawn_extras().allocate_host_memory(device.handle, nbytes)
+    pages = _pages(device, nbytes)
     buffer = dawn_extras().create_buffer_from_host_memory(device.handle, pages, usage=usage)
     return HostBuffer(np.frombuffer(pages, np.uint8), buffer)
 

@@ -96,18 +96,19 @@ def parameters(
             return value.stored.factor()
         return 2.0 ** headrooms.get(value, value.headroom) if value.half else 1.0
 
-    def describe(view: View | None, scale: float, repeats: int = 1) -> bytes:
+    def describe(name: str, view: View | None) -> bytes:
         if view is None:
             return bytes(_OPERAND.size)
         value = view.value
         offset, half = view.row * value.pitch + view.column, value.encoding.name == "F16"
-        return _OPERAND.pack(offset, value.pitch, view.columns, repeats, half, scale)
+        pitch, repeats = value.pitch, int(dispatch.numbers["rows"]) // view.rows
+        if name in EPILOGUE_OPERANDS and view.rows == 1:
+            pitch, repeats = 0, 1  # spares the kernel a division
+        factor = 1 / scale(value) if name == "out" else scale(value)
+        return _OPERAND.pack(offset, pitch, view.columns, repeats, half, factor)
 
-    rows = int(dispatch.numbers["rows"])
-    parts = [describe(dispatch.output, 1 / scale(dispatch.output.value))]
-    parts += [
-        describe(view, scale(view.value), rows // view.rows) if view else describe(None, 0)
-        for view in dispatch.operands.values()
+    parts = [
+        describe(*operand) for operand in {"out": dispatch.output, **dispatch.operands}.items()
     ]
     parts += [struct.pack("<8f", *(f or _NO_ACTIVATION)) for f in dispatch.activations.values()]
     layout = "".join("f" if isinstance(n, float) else "I" for n in dispatch.numbers.values())

@@ -21,7 +21,7 @@ SUBMISSION_SECONDS = 0.04
 _IN_FLIGHT_SECONDS = 2 * SUBMISSION_SECONDS
 #: The GPU should start while Python is still recording.
 _FIRST_DISPATCHES, _MOST_DISPATCHES = 16, 128
-_COPY_RATE = 5e9
+_COPY_RATE = 10e9
 
 
 class Stream:
@@ -122,7 +122,10 @@ class Stream:
         commands = self.encoder().finish()
         seconds = self._seconds
         self._reset()
-        self.wait(_IN_FLIGHT_SECONDS - seconds)
+        # The last submission may go on, so that the GPU never idles.
+        self.wait(
+            max(_IN_FLIGHT_SECONDS - seconds, self._in_flight[-1][0] if self._in_flight else 0)
+        )
         queue = self.device.handle.queue
         queue.submit([commands])
         self._in_flight.append((seconds, queue.on_submitted_work_done_async()))

@@ -73,6 +73,9 @@ class Tuning:
         return max(speed.rate for speed in self.speeds)
 
 
+#: A LoRA's product is nearly all epilogue, which runs best in many small workgroups.
+SHALLOW_TILE = MatmulTile(64, 64, 32, 32, 32)
+
 _WAVES_MATTER_UP_TO = 640
 _LAUNCH_SECONDS = 6e-6
 _EPILOGUE_DEPTH = 256  # starting and finishing a tile costs about as much as this much depth
@@ -105,6 +108,9 @@ def matmul_tiles(units: MatrixUnits | None, workgroup_bytes: int) -> list[Matmul
 @functools.lru_cache(maxsize=4096)
 def choose_matmul(tuning: Tuning, rows: int, columns: int, depth: int) -> tuple[MatmulTile, int]:
     """The fastest tile, and into how many parts to split the sum so that the GPU is full."""
+
+    if tuning.units and tuning.units.size == 16 and depth <= SHALLOW_TILE.depth:
+        return SHALLOW_TILE, 1
 
     def seconds(choice: tuple[Speed, int]) -> float:
         speed, parts = choice

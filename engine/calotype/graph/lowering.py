@@ -12,7 +12,6 @@ from calotype.formats.encodings import F16, F32
 from calotype.formats.tensors import StoredTensor, computed
 from calotype.graph.steps import (
     EPILOGUE,
-    FEW_ROWS,
     Feed,
     Lowered,
     Result,
@@ -23,7 +22,7 @@ from calotype.graph.steps import (
     assemble,
     round_up,
 )
-from calotype.graph.tensor import OCTET, Graph, Tensor
+from calotype.graph.tensor import FEW_ROWS, OCTET, Graph, Tensor
 
 #: Lets f16 hold activations up to 8e6, in steps no coarser than 8e-6 near zero.
 HEADROOM = 7

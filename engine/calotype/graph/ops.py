@@ -1,11 +1,13 @@
 """The op set that networks are written in, besides +, *, narrow, split and concat."""
 
-from calotype.graph.tensor import OCTET, Tensor, filled, require
+from calotype.graph.tensor import FEW_ROWS, OCTET, Tensor, filled, require
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """x · weightᵀ + bias. The weight may be stored or computed."""
     require(len(weight.shape) == 2 and weight.channels == x.channels, f"{x} does not fit {weight}")
+    if weight.shortcut and x.rows <= FEW_ROWS:
+        return _affine(weight.shortcut(x), None, bias)
     return _affine(Tensor("linear", (*x.shape[:-1], weight.rows), (x, weight)), None, bias)
 
 

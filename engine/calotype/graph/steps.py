@@ -30,9 +30,6 @@ from calotype.graph.tensor import OCTET
 EPILOGUE = ("bias", "first_activation", "gate", "residual", "last_activation")
 EPILOGUE_OPERANDS = ("bias", "gate", "residual")
 
-#: A product with so few rows is bound by reading its weight, so it decodes the weight itself.
-FEW_ROWS = 4
-
 
 def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +19,8 @@ from calotype.formats.tensors import Parameter, Stacked, computed
 
 #: Kernels move this many channels at a time, so channels are cut and joined at its multiples.
 OCTET = 8
+#: A product with so few rows is bound by reading its weight.
+FEW_ROWS = 4
 
 _serials = itertools.count()
 
@@ -29,6 +31,8 @@ class Tensor:
     shape: Shape
     inputs: tuple[Tensor, ...] = ()
     attributes: Mapping[str, Any] = field(default_factory=dict)
+    #: For a computed weight: a way to multiply a few rows by it without computing it.
+    shortcut: Callable[[Tensor], Tensor] | None = None
     serial: int = field(default_factory=_serials.__next__)
 
     def __repr__(self) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import accumulate, pairwise
 
@@ -46,10 +46,12 @@ def low_rank(identity: Hashable, blocks: Sequence[Block], shape: Shape) -> Tenso
 
     def downs() -> Floats:
         pairs = zip(blocks, shifts(), strict=True)
-        return np.concatenate([block.product.down_matrix() / shift for block, shift in pairs]).T
+        return np.concatenate([block.product.down_matrix() / shift for block, shift in pairs])
 
     up = _constant((identity, "up"), (rows, edges[-1]), ups, encoding)
-    return ops.linear(up, _constant((identity, "down"), (columns, edges[-1]), downs, encoding))
+    down = _constant((identity, "down"), (edges[-1], columns), downs, encoding)
+    turned = _constant((identity, "turned"), (columns, edges[-1]), lambda: downs().T, encoding)
+    return replace(ops.linear(up, turned), shortcut=lambda x: ops.linear(ops.linear(x, down), up))
 
 
 def vector_delta(adapter: Adapter, places: Places, length: int) -> Tensor:

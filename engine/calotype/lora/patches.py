@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from threading import Lock
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from calotype.arrays import Floats
 from calotype.families.base import Part
+from calotype.graph import ops
 from calotype.graph.tensor import Tensor, concat, variable, weight
 from calotype.lora.adapters import Product
 from calotype.lora.deltas import Block, low_rank, matrix_delta, vector_delta
@@ -69,7 +71,7 @@ class LoraPatch:
                         result = _added(result, piece, delta.narrow(0, first, piece.count) * row)
             if blocks:
                 identity = tuple(blocks), stored.shape
-                result += low_rank(identity, list(blocks.values()), stored.shape) * row
+                result = _plus(result, low_rank(identity, list(blocks.values()), stored.shape), row)
         return result
 
     def _gather(self, target: Target, name: str, stored: Tensor) -> Tensor:
@@ -80,6 +82,14 @@ class LoraPatch:
             return whole.narrow(0, piece.start, piece.count)
 
         return concat([rows(piece) for piece in target.pieces], axis=0)
+
+
+def _plus(matrix: Tensor, delta: Tensor, strength: Tensor) -> Tensor:
+    """FLUX's modulation layers are a quarter of its weights and see one row: they skip the sum."""
+    return replace(
+        matrix + delta * strength,
+        shortcut=lambda x: ops.linear(x, matrix) + ops.linear(x * strength, delta),
+    )
 
 
 def _added(matrix: Tensor, piece: Rows, change: Tensor) -> Tensor:
