@@ -10,12 +10,12 @@ from calotype.library import Contents, Entry
 from calotype_app.state.messages import Messages
 from calotype_app.state.observable import Observable
 from calotype_app.worker.lane import Lane
-from calotype_app.worker.listing import Listing, make_listing
+from calotype_app.worker.listing import Listing, empty_listing, make_listing
 
 
 class Library:
     def __init__(self, lane: Lane, messages: Messages) -> None:
-        self.listing = Observable(Listing())
+        self.listing = Observable(empty_listing())
         self.scanning = Observable(False)
         self._lane, self._messages = lane, messages
         self._others: dict[str, Entry] = {}

@@ -74,6 +74,7 @@ class MainWindow(QMainWindow):
         session.page.watch(self._turn_to)
         watch_all(self._show_banners, messages.error, messages.notice)
         self._restore_layout()
+        self.ensurePolished()  # the hidden page too, while no worker competes for the interpreter
 
     def _arrange(self) -> None:
         right = frame(column(self.queue, self.gallery, spacing=0), "panel")

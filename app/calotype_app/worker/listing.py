@@ -31,6 +31,11 @@ class Listing:
     starters: tuple[Starter, ...] = ()
 
 
+def empty_listing() -> Listing:
+    """What is known before any folder has been read."""
+    return Listing(starters=tuple(Starter(each, each.size, False, None) for each in starter_sets()))
+
+
 def make_listing(scanned: Contents, others: Iterable[Entry]) -> Listing:
     """`others` are files outside the model folders, which the user has dropped or opened."""
     entries = {str(entry.path): entry for entry in (*others, *scanned.entries)}
