@@ -256,9 +256,8 @@ def test_weight_formats(path_options, case, encoding):
     raw, values = random_blocks(case.random, encoding, 64 * 72)
     w = weight(computed(next(_names), (64, 72), lambda: raw, encoding))
     ws = values.reshape(64, 72)
-    (few, fews), (many, manys), (image, images) = map(
-        lambda shape: case.input(*shape), [(2, 72), (20, 72), (1, 4, 5, 8)]
-    )
+    (few, fews), (many, manys) = case.input(2, 72), case.input(20, 72)
+    image, images = case.input(1, 4, 5, 8)
     runtime = Runtime(**path_options)
     case.check(runtime, ops.linear(few, w), fews @ ws.T)
     case.check(runtime, ops.linear(many, w.narrow(0, 8, 40)), manys @ ws[8:48].T)

@@ -138,6 +138,19 @@ def test_it_works_without_dawn(path_options):
     assert (done.stdout, done.stderr) == ("portable\n", "")
 
 
+@pytest.mark.parametrize("path_options", ["portable"], indirect=True)
+def test_tuning_times_every_tile(path_options, monkeypatch):
+    device = Runtime(**path_options)._executor.device
+    monkeypatch.setattr(device, "adapter", replace(device.adapter, kind="integrated"))
+    for name, value in {"TIMED_GROUPS": (2, 8), "_COLUMNS": 128, "_WARM_SECONDS": 0.1}.items():
+        monkeypatch.setattr(tuning, name, value)
+    measured = tuning.tune(device)
+    assert len({speed.tile for speed in measured.speeds}) == 2
+    assert all(0 < speed.seconds[0] <= speed.seconds[-1] < 5 for speed in measured.speeds)
+    assert 1e6 < measured.bandwidth < 1e14
+    assert profiles._decoded(device, profiles._encoded(device, measured)).speeds == measured.speeds
+
+
 def test_tiles_follow_the_measurements():
     def speed(tile, wave, seconds):
         return Speed(tile, tuple(-(-groups // wave) * seconds for groups in tuning.TIMED_GROUPS))

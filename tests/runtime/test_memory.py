@@ -114,7 +114,7 @@ def test_a_job_that_cannot_run_is_refused_at_once_with_advice(engine, path_optio
     forecast = engine.forecast(request)
     assert time.process_time() - start < 3
     assert forecast.verdict == "cannot-run"
-    with pytest.raises(InputError, match="needs at least .* raise --memory"):
+    with pytest.raises(InputError, match=r"needs at least .* raise --memory"):
         run(engine, request)
     assert engine.memory().device == 0
 

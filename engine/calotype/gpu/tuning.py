@@ -1,8 +1,8 @@
-"""Measures the matmul tiles and the memory of an adapter, in about a second."""
+"""Measures the matmul tiles and the memory of an adapter, in about two seconds."""
 
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,8 @@ from calotype.graph.planner import Planner
 from calotype.graph.tensor import Graph, Tensor, weight
 
 _LONG_ENOUGH = 0.004  # seconds, against a submission that costs tenths of a millisecond
-_ROUNDS = 3  # the first also brings the GPU's clock up
+_WARM_SECONDS = 1.2  # a GPU that has idled takes about this long to raise its clock
+_ROUNDS = 2
 _COLUMNS = 4096
 
 
@@ -38,26 +39,39 @@ def tune(device: Device) -> Tuning:
     if device.adapter.kind == "software":
         return untuned(device)
     tiles = matmul_tiles(device.units, device.workgroup_bytes)
-    speeds = tuple(_speed(device, tile) for tile in tiles)
+    speeds = _speeds(device, tiles)
     with _bound(device, tiles[0], _matrix(8192, _COLUMNS) + 1.0) as timer:
         groups = timer.launch.groups
         bandwidth = timer.launch.dispatch.traffic / min(map(timer.seconds, [groups] * _ROUNDS))
     return Tuning(device.units, device.workgroup_bytes, speeds, bandwidth)
 
 
-def _speed(device: Device, tile: MatmulTile) -> Speed:
-    rows = tile.rows * -(-TIMED_GROUPS[-1] * tile.columns // _COLUMNS)
-    product = ops.linear(_matrix(rows, TIMED_DEPTH), _matrix(_COLUMNS, TIMED_DEPTH))
-    with _bound(device, tile, product) as timer:
-        seconds: list[float] = []
-        for groups in TIMED_GROUPS:
-            seconds.append(timer.seconds(groups))
-            if seconds[-1] > 4 * _LONG_ENOUGH:
-                break
-        for _ in range(1, _ROUNDS):
-            seconds = list(map(min, seconds, map(timer.seconds, TIMED_GROUPS)))
+def _speeds(device: Device, tiles: list[MatmulTile]) -> tuple[Speed, ...]:
+    """The tiles take turns, so that a clock that is still rising favours none of them."""
+    with ExitStack() as bound:
+        timers = [bound.enter_context(_bound(device, tile, _product(tile))) for tile in tiles]
+        warm = time.perf_counter() + _WARM_SECONDS
+        curves = [list(_curve(timer)) for timer in timers]
+        while time.perf_counter() < warm:
+            timers[0].seconds(TIMED_GROUPS[len(curves[0]) - 1])
+        for _ in range(_ROUNDS):
+            for timer, curve in zip(timers, curves, strict=True):
+                curve[:] = map(min, curve.copy(), map(timer.seconds, TIMED_GROUPS))
     # Fewer workgroups never take longer; a reading that says so is noise.
-    return Speed(tile, tuple(min(seconds[number:]) for number in range(len(seconds))))
+    steady = (tuple(min(curve[n:]) for n in range(len(curve))) for curve in curves)
+    return tuple(map(Speed, tiles, steady))
+
+
+def _curve(timer: "_Timer") -> Iterator[float]:
+    for groups in TIMED_GROUPS:
+        yield (seconds := timer.seconds(groups))
+        if seconds > 4 * _LONG_ENOUGH:
+            return
+
+
+def _product(tile: MatmulTile) -> Tensor:
+    rows = tile.rows * -(-TIMED_GROUPS[-1] * tile.columns // _COLUMNS)
+    return ops.linear(_matrix(rows, TIMED_DEPTH), _matrix(_COLUMNS, TIMED_DEPTH))
 
 
 def _matrix(rows: int, columns: int) -> Tensor:

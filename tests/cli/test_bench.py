@@ -1,0 +1,47 @@
+"""`calotype bench`, on a model small enough for a test."""
+
+import json
+
+import pytest
+
+from calotype.benchmark import layouts_sd, measure, models
+from calotype.cli import main
+from tests.conftest import on_a_gpu
+
+
+def small_layout():
+    return (
+        layouts_sd.prefixed("model.diffusion_model.", layouts_sd.unet((64, 64), (1, 0), 1))
+        | layouts_sd.prefixed("first_stage_model.", layouts_sd.vae((32, 32, 32, 32), 1))
+        | layouts_sd.prefixed("cond_stage_model.transformer.", layouts_sd.clip(layers=1))
+    )
+
+
+@pytest.fixture(autouse=True)
+def small_subject(monkeypatch):
+    subject = models.Subject("Small", 32, True, {"small.safetensors": small_layout})
+    monkeypatch.setitem(models.SUBJECTS, "sd1", subject)
+    monkeypatch.setattr(measure, "_WARM_SECONDS", 0)
+
+
+def test_json_has_a_step_and_a_decode(capsys):
+    assert main(["bench", "sd1", "--device", "cpu", "--repeats", "1", "--json"]) == 0
+    work = json.loads(capsys.readouterr().out)["work"]
+    assert list(work) == ["Small 32² step, with CFG", "Small 32² decode"]
+    assert all(each["seconds"] > 0 and each["operations"] > 1e6 for each in work.values())
+
+
+@on_a_gpu
+def test_the_profile_names_each_kernel(capsys, path_options):
+    kernels = path_options["kernels"]
+    options = ["--device", "gpu", "--kernels", kernels, "--repeats", "1", "--profile"]
+    assert main(["bench", "sd1", *options]) == 0
+    rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines()]
+    products = [row for row in rows if row[0].startswith(f"| matmul_{kernels}")]
+    assert products and all(float(row[2]) > 0 for row in products)
+
+
+@pytest.mark.parametrize("arguments", [["sd9"], ["--repeats", "0"], ["--side", "100"]])
+def test_bad_options_are_refused(capsys, arguments):
+    assert main(["bench", *arguments]) == 2
+    assert capsys.readouterr().err.count("\n") == 1
