@@ -10,6 +10,7 @@ from PySide6.QtGui import QWheelEvent
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
 
+from calotype import images
 from calotype_app.widgets.drop_overlay import Zone
 from tests.app.driver import LEFT, NO_KEYS, photo, pixels
 from tests.support import flow_models, models
@@ -90,6 +91,28 @@ def test_only_what_is_painted_changes(masking, inpainting):
     app.click(app.controls.start_image.source.remove)
     app.drop(made)
     assert np.array_equal(pixels(app.generate()), pixels(made))
+
+
+@pytest.mark.parametrize(("inpainting", "strength"), [(False, 0.75), (True, 1)])
+def test_strength_starts_where_the_command_line_does(masking, inpainting, strength):
+    app, canvas, box = masking, masking.window.canvas, masking.controls.start_image.strength.box
+    app.drop(models.checkpoint("sd1", inpainting=inpainting))
+    app.fill(app.controls.sampling.steps, 2)
+    assert box.value() == 0.75
+    drag(canvas, at(canvas, 0.25, 0.3), at(canvas, 0.25, 0.7))
+    app.settle()
+    assert box.value() == images.read_settings(app.generate()).strength == strength
+
+    app.fill(box, 0.5)
+    assert images.read_settings(app.generate()).strength == 0.5
+
+
+def test_a_mask_switches_the_second_pass_off(masking):
+    app, canvas = masking, masking.window.canvas
+    app.click(app.controls.hires.switch)
+    drag(canvas, at(canvas, 0.25, 0.3), at(canvas, 0.25, 0.7))
+    assert app.error == "" and painted(app)[32, 24] == 255
+    assert app.request.hires is None and not app.controls.hires.isVisible()
 
 
 def test_the_mask_is_erased_inverted_undone_cleared_and_reopened(masking):

@@ -58,6 +58,13 @@ def test_values_that_no_control_can_spell_come_back_exactly(app):
     assert np.array_equal(pixels(again), pixels(original))
 
 
+def test_a_setting_that_is_left_out_is_named_as_its_control(app, tmp_path):
+    parameters = "a castle\nSteps: 5000, Sampler: Euler, CFG scale: 500, Seed: 1, Size: 64x64"
+    app.drop(with_text(tmp_path / "forge.png", parameters=parameters))
+    assert "steps must be" in app.notice and "CFG must be" in app.notice
+    assert "--" not in app.notice
+
+
 def test_settings_from_a1111_are_restored_and_can_be_undone(app, tmp_path):
     before = app.request
     parameters = (

@@ -119,6 +119,13 @@ def test_controls_follow_the_model(app):
     assert (sampling.steps.box.value(), sampling.cfg.box.value()) == (4, 1)
 
 
+def test_the_schedule_shown_is_the_one_used(app):
+    advanced = app.open_advanced()
+    app.choose(advanced.sampler, "LCM")
+    assert advanced.schedule.currentText() == "Simple"
+    assert images.read_settings(app.generate()).request["schedule"] == "simple"
+
+
 def test_settings_survive_a_change_between_models_of_one_kind(app, tmp_path):
     app.drop(models.write_checkpoint(tmp_path / "other.safetensors", "sd1"))
     assert app.request.model.endswith("other.safetensors")
@@ -184,6 +191,9 @@ def test_the_forecast_follows_the_settings(app):
     assert "Too large" in badge.text()
     assert "memory cap" in app.controls.model.note.text()
     assert "--" not in app.controls.model.note.text()
+    app.click(badge)
+    cells = [label.text() for label in app.window.findChild(MemoryDetails).findChildren(QLabel)]
+    assert app.controls.model.note.text() in cells
 
 
 def test_the_forecast_follows_other_programs(app, monkeypatch):

@@ -3,10 +3,10 @@
 import secrets
 from collections.abc import Collection
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from calotype import InputError, Lora, Request, demo
-from calotype.pipeline.recipe import DEFAULT_STRENGTH
 from calotype_app.state.messages import Messages
 from calotype_app.state.observable import Observable
 
@@ -50,8 +50,12 @@ class Draft:
         self.edit(seed=last if self.request.value.seed is None else None)
 
     def set_start_image(self, file: str | None) -> None:
-        strength = (self.request.value.strength or DEFAULT_STRENGTH) if file else None
+        strength = self.request.value.strength if file else None
         self.edit(image=file, mask=None, strength=strength, size=None)
+
+    def set_mask(self, file: Path | None) -> None:
+        """A second pass would redraw what the mask keeps, so a mask switches it off."""
+        self.edit(mask=file, hires=None if file else self.request.value.hires)
 
     def add_reference(self, file: str) -> None:
         if file not in self.request.value.references:

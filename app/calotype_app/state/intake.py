@@ -13,7 +13,7 @@ from calotype.library import Entry
 from calotype.pipeline.restore import Restored, restore
 from calotype_app.state.draft import Draft
 from calotype_app.state.library import Library
-from calotype_app.state.messages import Messages, Remedy
+from calotype_app.state.messages import Messages, Remedy, in_window_terms
 from calotype_app.state.viewer import Viewer
 from calotype_app.worker.lane import Lane
 from calotype_app.worker.listing import examine
@@ -103,7 +103,8 @@ class Intake:
         self._draft.restore(request)
         self._viewer.open(picture)
         said = "Settings restored" + ("." if request.seed is None else ", with the seed locked.")
-        self._messages.tell(" ".join([said, *restored.notices]), Remedy.UNDO_RESTORE)
+        notices = map(in_window_terms, restored.notices)
+        self._messages.tell(" ".join([said, *notices]), Remedy.UNDO_RESTORE)
 
     def _take_model_file(self, file: Path) -> None:
         self._lane.submit(lambda: examine(file), lambda entry: self._use(file, entry))

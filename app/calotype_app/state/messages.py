@@ -6,19 +6,28 @@ from dataclasses import dataclass
 from enum import Enum
 
 from calotype import CalotypeError
+from calotype.request import REAL_RANGES, WHOLE_RANGES
 from calotype_app.state.observable import Observable
 
 _CONTROLS = {
     "try --device cpu": "choose the CPU under Advanced",
     "use --device cpu": "choose the CPU under Advanced",
-    "`calotype devices` lists them": "Choose another under Advanced",
+    "See `calotype devices`": "Choose another under Advanced",
+    "Raise --max-buffer or choose": "Choose",
     "`calotype models` lists them": "Get models shows your folders",
     "give the file with --lora": "drop the file on this window",
     "with --image": "as the start image",
     "with --part": "by dropping the file on this window",
+    "--lora is given": "A LoRA is given",
+    "--part is given": "A model part is given",
+    "--reference is given": "A picture to edit is given",
+    **{
+        f"--{name.replace('_', '-')}": name.replace("_", " ") for name in WHOLE_RANGES | REAL_RANGES
+    },
+    "--cfg": "CFG",
     "--device": "Device",
     "--fast-decode": "Fast decoding",
-    "--hires": "A high-resolution scale of",
+    "--hires": "the high-resolution scale",
     "--memory": "the memory cap",
     "--reference": "pictures to edit",
     "--size": "the size",
@@ -50,7 +59,12 @@ class Message:
 
 def in_window_terms(message: str) -> str:
     """The engine's messages name options of the command line; here they are controls."""
-    return _OPTION.sub(lambda match: _CONTROLS[match[0]], message)
+
+    def control(match: re.Match[str]) -> str:
+        words = _CONTROLS[match[0]]
+        return words if match.start() else words[0].upper() + words[1:]
+
+    return _OPTION.sub(control, message)
 
 
 def explain(error: Exception) -> str:

@@ -7,10 +7,10 @@ from typing import TypeVar
 
 from PySide6.QtCore import QTimer
 
-from calotype import Engine, InputError, Request
+from calotype import Engine, InputError, Request, library
 from calotype.lora import LoraReport
 from calotype.pipeline.description import Description
-from calotype.pipeline.recipe import uses_negative
+from calotype.pipeline.recipe import DEFAULT_STRENGTH, uses_negative
 from calotype.runtime.reports import Forecast
 from calotype_app.state.draft import Draft
 from calotype_app.state.messages import explain
@@ -31,6 +31,7 @@ class Facts:
     description: Description | None = None  # as if there were no second pass and no mask
     problem: Exception | None = None
     final_size: tuple[int, int] | None = None
+    strength: float = DEFAULT_STRENGTH  # what the engine takes where the user sets none
     loras: Mapping[str, LoraReport | str] = field(default_factory=dict)  # or why there is none
 
     def heeds(self, setting: str) -> bool:
@@ -63,7 +64,7 @@ class Outlook:
         """The draft without what the controls show as hidden, switched off or refused."""
         request, facts = self._draft.request.value, self.facts.value
         loras = [lora for lora in request.loras if lora.file not in self._draft.muted.value]
-        request = replace(request, loras=(*loras,), hires=None if request.mask else request.hires)
+        request = replace(request, loras=tuple(loras))
         if facts.model != request.model or facts.description is None:
             return request
         cfg = facts.description.defaults.cfg if request.cfg is None else request.cfg
@@ -140,4 +141,6 @@ def _read_facts(engine: Engine, request: Request) -> Facts:
         description = engine.describe(first)
         if request.hires:
             final_size = engine.describe(replace(first, hires=request.hires)).size
-    return Facts(request.model, description, final_size=final_size, loras=loras)
+    repaints = request.mask and "inpainting" in library.examine(description.path).variant
+    strength = 1.0 if repaints else DEFAULT_STRENGTH
+    return Facts(request.model, description, final_size=final_size, strength=strength, loras=loras)

@@ -102,11 +102,11 @@ class Viewer:
                 self._writer.submit(lambda: outdated.unlink(missing_ok=True))
             if grey is not None:
                 self._unused_mask = self.keep_input(grey, "mask")
-            self._draft.edit(mask=self._unused_mask)
+            self._draft.set_mask(self._unused_mask)
 
     def remove_mask(self) -> None:
         self.leave_mask()
-        self._draft.edit(mask=None)
+        self._draft.set_mask(None)
 
     def thumbnail(self, path: Path, side: int, done: Callable[[QImage], object]) -> None:
         def load() -> QImage:

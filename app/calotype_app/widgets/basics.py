@@ -11,6 +11,7 @@ from PySide6.QtWidgets import (
     QHBoxLayout,
     QLabel,
     QLayout,
+    QProgressBar,
     QPushButton,
     QSizePolicy,
     QToolButton,
@@ -137,6 +138,15 @@ class IconButton(QToolButton):
         if event.type() == QEvent.Type.StyleChange:
             self.show_icon(*self._icon)
         super().changeEvent(event)
+
+
+class ProgressBar(QProgressBar):
+    def __init__(self, name: str) -> None:
+        super().__init__(textVisible=False, maximum=1000)
+        self.setAccessibleName(name)
+
+    def display(self, fraction: float) -> None:
+        self.setValue(round(fraction * self.maximum()))
 
 
 def row(*items: Item, spacing: int = 8, margins: Margins = (0, 0, 0, 0)) -> QBoxLayout:

@@ -6,6 +6,7 @@ from PySide6.QtWidgets import QAbstractButton, QFrame, QGridLayout, QWidget
 
 from calotype.events import STAGE_LABELS
 from calotype.runtime.reports import Forecast, MemoryUse, StageForecast
+from calotype_app.state.messages import in_window_terms
 from calotype_app.state.observable import watch_all
 from calotype_app.state.session import Session
 from calotype_app.widgets import theme, wording
@@ -99,7 +100,7 @@ class MemoryDetails(QFrame):
             content.addWidget(Label("Forecast for these settings", "heading"))
             content.addLayout(stages)
             if forecast.advice:
-                content.addWidget(Label(forecast.advice, "warning", wrap=True))
+                content.addWidget(Label(in_window_terms(forecast.advice), "warning", wrap=True))
         self.setLayout(content)
         self.setMinimumWidth(360)
 

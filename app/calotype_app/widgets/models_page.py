@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QFrame, QProgressBar, QScrollArea, QWidget
+from PySide6.QtWidgets import QFrame, QScrollArea, QWidget
 
 from calotype.runtime.reports import DeviceInfo
 from calotype_app.state.messages import in_window_terms
@@ -16,6 +16,7 @@ from calotype_app.widgets.basics import (
     ElidedLabel,
     IconButton,
     Label,
+    ProgressBar,
     clear,
     column,
     frame,
@@ -29,7 +30,6 @@ from calotype_app.worker.listing import Starter
 
 WIDTH = 1060
 PADDING = (16, 14, 16, 16)
-NOTCHES = 1000
 
 
 class DemoCard(QFrame):
@@ -114,8 +114,7 @@ class StarterRow(QFrame):
         self._session, self._starter = session, starter
         self.fit = Label(wrap=True)
         self.status = Label(tone="muted")
-        self.bar = QProgressBar(textVisible=False, maximum=NOTCHES)
-        self.bar.setAccessibleName(f"Download of {starter.offer.title}")
+        self.bar = ProgressBar(f"Download of {starter.offer.title}")
         self.button = Button("", self._act)
         self.button.setFixedWidth(160)
         tags = [Label("Recommended", "tag")] if starter.offer.recommended else []
@@ -146,7 +145,7 @@ class StarterRow(QFrame):
         self._terms.setVisible(mine is None)
         size = wording.file_size(starter.size)
         if mine:
-            self.bar.setValue(round(mine.fraction * NOTCHES))
+            self.bar.display(mine.fraction)
             amounts = " of ".join(map(wording.file_size, (mine.done, mine.total)))
             self.status.setText(amounts if mine.total else "Connecting…")
             text, tone = "Cancel", ""

@@ -1,15 +1,13 @@
 """The bottom line: what the engine is doing, and the memory it holds."""
 
-from PySide6.QtWidgets import QFrame, QProgressBar
+from PySide6.QtWidgets import QFrame
 
 from calotype_app.state.observable import watch_all
 from calotype_app.state.runner import Progress
 from calotype_app.state.session import Session
-from calotype_app.widgets.basics import ElidedLabel, row
+from calotype_app.widgets.basics import ElidedLabel, ProgressBar, row
 from calotype_app.widgets.memory import MemoryGauge
 from calotype_app.widgets.wording import duration
-
-NOTCHES = 1000
 
 
 class StatusBar(QFrame):
@@ -17,8 +15,7 @@ class StatusBar(QFrame):
         super().__init__()
         self._session = session
         self.setObjectName("status")
-        self.bar = QProgressBar(textVisible=False, maximum=NOTCHES)
-        self.bar.setAccessibleName("Progress")
+        self.bar = ProgressBar("Progress")
         self.bar.setFixedWidth(150)
         self.text = ElidedLabel(tone="muted")
         self.memory = MemoryGauge(session)
@@ -39,7 +36,7 @@ class StatusBar(QFrame):
             text = "Ready"
         self.text.setText(text)
         self.bar.setVisible(fraction is not None)
-        self.bar.setValue(round((fraction or 0) * NOTCHES))
+        self.bar.display(fraction or 0)
 
 
 def _progress_text(progress: Progress) -> str:

@@ -121,7 +121,8 @@ class AdvancedSection(Section):
         self.toggle.setIcon(theme.grey_icon("down" if is_open else "right"))
         self._body.setVisible(is_open)
         self.sampler.display(in_effect(request, facts, "sampler"))
-        self.schedule.display(in_effect(request, facts, "schedule"))
+        for_lcm = request.sampler == "lcm" and request.schedule is None  # as the engine decides
+        self.schedule.display("simple" if for_lcm else in_effect(request, facts, "schedule"))
         self.clip_skip.setVisible(facts.heeds("clip_skip"))
         self.clip_skip.display(in_effect(request, facts, "clip_skip") or 1)
         self._prediction_row.setVisible(facts.heeds("prediction"))

@@ -86,7 +86,7 @@ class StartImageSection(Section):
             self.source.display(str(request.image))
             self.paint.setText("Edit mask" if request.mask else "Paint a mask")
             self.unmask.setVisible(request.mask is not None)
-            self.strength.display(request.strength or 0)
+            self.strength.display(facts.strength if request.strength is None else request.strength)
 
     def _choose(self) -> None:
         for file in dialogs.choose_pictures(self, "Choose a start image")[:1]:

@@ -1,0 +1,32 @@
+"""The engine's own messages, as the window words them."""
+
+import pytest
+
+from calotype import Engine, InputError, Request
+from calotype_app.state.messages import explain, in_window_terms
+from tests.support import models
+
+
+def objection(**settings):
+    request = {"prompt": "", "model": models.checkpoint("sd1"), "device": "cpu", **settings}
+    try:
+        with Engine() as engine:
+            return in_window_terms(engine.forecast(Request(**request)).advice)
+    except InputError as error:
+        return explain(error)
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"device": 99}, "Device 99: there is no such GPU. Choose another under Advanced."),
+        ({"memory": 1024}, "raise the memory cap or close"),
+        ({"max_buffer": 4096, "size": (512, 512)}, ". Choose a "),
+        ({"hires": 8, "size": (2048, 2048)}, "The high-resolution scale 8 would take"),
+        ({"references": ["a.png"] * 11}, "A picture to edit is given 11 times."),
+    ],
+)
+def test_no_message_sends_the_user_to_the_command_line(settings, words):
+    message = objection(**settings)
+    assert words in message
+    assert "--" not in message and "`" not in message
