@@ -9,6 +9,7 @@ from calotype import CalotypeError
 from calotype.request import REAL_RANGES, WHOLE_RANGES
 from calotype_app.state.observable import Observable
 
+_NUMBERS = (*WHOLE_RANGES, *REAL_RANGES)
 _CONTROLS = {
     "try --device cpu": "choose the CPU under Advanced",
     "use --device cpu": "choose the CPU under Advanced",
@@ -21,9 +22,7 @@ _CONTROLS = {
     "--lora is given": "A LoRA is given",
     "--part is given": "A model part is given",
     "--reference is given": "A picture to edit is given",
-    **{
-        f"--{name.replace('_', '-')}": name.replace("_", " ") for name in WHOLE_RANGES | REAL_RANGES
-    },
+    **{f"--{name.replace('_', '-')}": name.replace("_", " ") for name in _NUMBERS},
     "--cfg": "CFG",
     "--device": "Device",
     "--fast-decode": "Fast decoding",
