@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from calotype.errors import InputError
 from calotype.prompts import LoraTag, check_prompt, extract_lora_tags, parse, plain_text
-from calotype.prompts.syntax import MAX_CHARACTERS, MAX_NESTING, MAX_WEIGHT
+from calotype.prompts.syntax import MAX_NESTING, MAX_WEIGHT
+from calotype.request import MAX_PROMPT_CHARACTERS
 
 MARKUP = st.lists(
     st.sampled_from([*'()[]\\:.,-"<> \n09a', "BREAK", ":1.2)", ":0)", "\ud800"])
@@ -80,7 +81,7 @@ def test_escaping_gives_the_text_back(text):
 
 @pytest.mark.parametrize("unit", [":", ": ", " ", "1", ":1", "(a)", '"', "<lora:", "BREAK "])
 def test_the_longest_prompt_is_accepted(unit):
-    prompt = ("(a:" + unit * MAX_CHARACTERS)[:MAX_CHARACTERS]
+    prompt = ("(a:" + unit * MAX_PROMPT_CHARACTERS)[:MAX_PROMPT_CHARACTERS]
     assert parse(prompt)[0] and plain_text(prompt) and extract_lora_tags(prompt) == (prompt, ())
 
 
@@ -90,7 +91,7 @@ def test_limits(read):
     with pytest.raises(InputError, match="1,000 deep"):
         read("(" * (MAX_NESTING + 1))
     with pytest.raises(InputError, match="limit is 20,000"):
-        read("a" * (MAX_CHARACTERS + 1))
+        read("a" * (MAX_PROMPT_CHARACTERS + 1))
 
 
 @pytest.mark.parametrize(

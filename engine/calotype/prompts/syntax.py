@@ -7,8 +7,8 @@ import re
 from dataclasses import dataclass
 
 from calotype.errors import InputError
+from calotype.request import MAX_PROMPT_CHARACTERS
 
-MAX_CHARACTERS = 20_000
 MAX_NESTING = 1_000
 MAX_WEIGHT = 100.0
 
@@ -121,10 +121,10 @@ def check_prompt(prompt: str) -> None:
 
 
 def check_length(prompt: str) -> None:
-    if len(prompt) > MAX_CHARACTERS:
+    if len(prompt) > MAX_PROMPT_CHARACTERS:
         raise InputError(
-            f"The prompt has {len(prompt):,} characters and the limit is {MAX_CHARACTERS:,}. "
-            "Shorten it."
+            f"The prompt has {len(prompt):,} characters and the limit is "
+            f"{MAX_PROMPT_CHARACTERS:,}. Shorten it."
         )
 
 
