@@ -10,6 +10,7 @@ from calotype.errors import InputError
 from calotype.formats import open_tensors
 from calotype.formats.writers import write_safetensors
 from calotype.library import hashes
+from calotype.lora import open_lora
 from tests.support import models
 
 SEPIA, NEON = demo.lora_paths()
@@ -94,3 +95,15 @@ def test_a1111s_lora_hash(root):
     ):
         path = write_safetensors(root / f"{number}.safetensors", tensors, metadata)
         assert library.lora_hash(path) == expected
+
+
+def test_a_lora_in_the_hubs_cache_has_one_name_everywhere(put, root):
+    blob = put("models--someone--ink/blobs/0123", SEPIA)
+    link = root / "models--someone--ink/snapshots/4567/adapter_model.safetensors"
+    link.parent.mkdir(parents=True)
+    link.symlink_to(blob)
+    assert open_lora(link).report().name == library.examine(link).name == "ink"
+
+
+def test_the_folder_above_goes_by_its_name(tmp_path):
+    assert library.display_name(tmp_path / "dream" / "unet" / "..") == "dream"

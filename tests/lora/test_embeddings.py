@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
 
+from calotype import library
 from calotype.errors import InputError
 from calotype.families import clip_tokenizer, open_model
 from calotype.formats import open_tensors
+from calotype.formats.writers import write_safetensors
 from calotype.lora import embedding_family, open_embedding
+from calotype.prompts import clip_chunks
 from calotype.runtime import Runtime
 from tests.lora import cases
 from tests.support import flow_models, models
@@ -51,3 +54,14 @@ def test_refusals(family, shapes, made_for, message):
     assert embedding_family(open_tensors(path)) == made_for
     with pytest.raises(InputError, match=message):
         open_embedding(path, open_model(model))
+
+
+def test_an_embedding_answers_to_the_name_that_the_library_lists(tmp_path):
+    model = open_model(models.checkpoint("sd1"))
+    (tmp_path / "my-pet").mkdir()
+    vectors = {"<pet>": np.ones((5, models.TEXT_WIDTH), "f2")}
+    path = write_safetensors(tmp_path / "my-pet" / "learned_embeds.safetensors", vectors)
+    embedding = open_embedding(path, model)
+    for word in (library.examine(path).name, "learned_embeds"):
+        (chunk,) = clip_chunks(word, clip_tokenizer.built_in(), [embedding])
+        assert chunk.splice(np.zeros((77, models.TEXT_WIDTH), "f4"), "clip_l")[1:6].all()

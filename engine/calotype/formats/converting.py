@@ -10,22 +10,15 @@ from calotype.arrays import Bytes
 from calotype.errors import InputError
 from calotype.formats.encodings import F32
 from calotype.formats.limits import quoted
-from calotype.formats.quantise import recoded, release_values
-from calotype.formats.tensors import Parameter, Stacked, StoredTensor
+from calotype.formats.quantise import recoded
+from calotype.formats.tensors import Parameter, StoredTensor, pieces
 
 _LARGEST_F16 = 65504  # quantised blocks keep their scales in f16 too
 
 
-def pieces(tensor: Parameter) -> tuple[StoredTensor, ...]:
-    return tensor.parts if isinstance(tensor, Stacked) else (tensor,)
-
-
 def converted(tensor: Parameter, encoding: str, path: Path, name: str) -> StoredTensor:
     """`path` and `name` are for the message if its numbers do not fit."""
-    if isinstance(tensor, StoredTensor) and (tensor.encoding.name, tensor.scale) == (
-        encoding,
-        None,
-    ):
+    if isinstance(tensor, StoredTensor) and tensor.encoding.name == encoding and not tensor.scale:
         return tensor
     largest = math.inf if encoding in ("F32", "BF16") else _LARGEST_F16
     source = _Checked(pieces(tensor), largest, f"Tensor {quoted(name)} of {path}")
@@ -53,8 +46,8 @@ class _Checked:
         return values.view(np.uint8)
 
     def release(self, offset: int, size: int) -> None:
-        for span in self._spans(offset, size):
-            release_values(*span)
+        for piece, start, stop in self._spans(offset, size):
+            piece.release_values(start, stop)
 
     def _spans(self, offset: int, size: int) -> Iterator[tuple[StoredTensor, int, int]]:
         start, stop = offset // F32.block_bytes, (offset + size) // F32.block_bytes

@@ -30,10 +30,10 @@ def open_tensors(path: str | PathLike[str]) -> TensorFile:
     """Safetensors or GGUF: one file, any numbered shard, a shard index, or the folder of these."""
     path = Path(path)
     whole = Header({}, {})
-    with _blamed_on(path):
+    with blamed_on(path):
         shards = shards_of(path)
         for shard in shards:
-            with _blamed_on(shard, is_shard=len(shards) > 1):
+            with blamed_on(shard, is_shard=len(shards) > 1):
                 header = _read_header(shard, whole.size)
             whole.size += header.size
             whole.tensors |= header.tensors
@@ -46,7 +46,7 @@ def open_tensors(path: str | PathLike[str]) -> TensorFile:
 
 def read_json(path: Path) -> dict[str, Any]:
     """A configuration that came with a model, within the same limits as a header."""
-    with _blamed_on(path):
+    with blamed_on(path):
         _require_regular(path)
         with path.open("rb") as file:
             return limits.json_object(file.read(limits.JSON_BYTES + 1), "its text")
@@ -71,7 +71,8 @@ def _require_regular(path: Path) -> None:
 
 
 @contextmanager
-def _blamed_on(path: Path, *, is_shard: bool = False) -> Iterator[None]:
+def blamed_on(path: Path, *, is_shard: bool = False) -> Iterator[None]:
+    """Turns a refusal or a failed read into one plain message that names the file."""
     try:
         yield
     except Unusable as reason:

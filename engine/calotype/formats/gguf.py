@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 from calotype.formats import limits
 from calotype.formats.encodings import ENCODINGS, Encoding
-from calotype.formats.header import BOOKKEEPING, Header, check_extents, unsupported
+from calotype.formats.header import BOOKKEEPING, Header, check_extents, cut_off_header, unsupported
 from calotype.formats.limits import Unusable, damaged, quoted, within
 from calotype.formats.mapped import MappedFile
 from calotype.formats.tensors import StoredTensor
@@ -43,10 +43,7 @@ class _Cursor:
         self.position += size
         within(self.position, self._room, "or more bytes in its header")
         if self.position > len(self.data):
-            raise Unusable(
-                f"is cut off inside its header: at least {self.position - len(self.data):,} bytes "
-                "are missing. Finish the download, or download it again."
-            )
+            raise cut_off_header(self.position - len(self.data))
         return start
 
     def numbers(self, layout: str) -> tuple[Any, ...]:

@@ -38,6 +38,13 @@ def unsupported(quantisation: str) -> Unusable:
     )
 
 
+def cut_off_header(missing: int) -> Unusable:
+    return Unusable(
+        f"is cut off inside its header: at least {missing:,} bytes are missing. "
+        "Finish the download, or download it again."
+    )
+
+
 def check_extents(source: MappedFile, tensors: dict[str, StoredTensor]) -> None:
     """Every tensor has bytes of its own, so a small file cannot pose as a huge model."""
     extents = sorted((t.offset, t.offset + t.nbytes, name) for name, t in tensors.items() if t.size)

@@ -38,12 +38,6 @@ def _quantise(values: Floats, encoding: Encoding) -> Bytes:
     return raw.reshape(-1)
 
 
-def release_values(tensor: StoredTensor, start: int, stop: int) -> None:
-    """Let go of the bytes that `tensor.values(start, stop)` read."""
-    skipped = start // tensor.encoding.block_size * tensor.encoding.block_bytes
-    tensor.source.release(tensor.offset + skipped, tensor.encoding.nbytes(stop) - skipped)
-
-
 class _Recoded:
     def __init__(self, original: StoredTensor, encoding: Encoding) -> None:
         self.identity = (original.source.identity, original.offset, encoding.name)
@@ -55,7 +49,7 @@ class _Recoded:
         return raw[offset % self._encoding.block_bytes :][:size]
 
     def release(self, offset: int, size: int) -> None:
-        release_values(self._original, *self._values_in(offset, size))
+        self._original.release_values(*self._values_in(offset, size))
 
     def _values_in(self, offset: int, size: int) -> tuple[int, int]:
         values, width = self._encoding.block_size, self._encoding.block_bytes

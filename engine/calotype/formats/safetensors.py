@@ -4,7 +4,7 @@ from typing import Any, BinaryIO
 
 from calotype.formats import limits
 from calotype.formats.encodings import ENCODINGS
-from calotype.formats.header import BOOKKEEPING, Header, check_extents, unsupported
+from calotype.formats.header import BOOKKEEPING, Header, check_extents, cut_off_header, unsupported
 from calotype.formats.limits import damaged, quoted, within
 from calotype.formats.mapped import MappedFile
 from calotype.formats.tensors import StoredTensor
@@ -23,10 +23,7 @@ def read_header(file: BinaryIO, source: MappedFile, spent: int) -> Header:
     length = int.from_bytes(file.read(8), "little")
     within(spent + length, limits.JSON_BYTES, "bytes in its header")
     if 8 + length > source.size:
-        raise limits.Unusable(
-            f"is cut off inside its header: at least {8 + length - source.size:,} bytes are "
-            "missing. Finish the download, or download it again."
-        )
+        raise cut_off_header(8 + length - source.size)
     entries = limits.json_object(file.read(length), "its header")
     metadata = entries.pop("__metadata__", None) or {}
     if not isinstance(metadata, dict):

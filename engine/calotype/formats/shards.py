@@ -7,6 +7,7 @@ from calotype.formats import limits
 from calotype.formats.limits import Unusable, damaged, quoted, within
 
 SUFFIXES = (".safetensors", ".sft", ".gguf")
+SHARD_NUMBER = r"-[0-9]{5}-of-[0-9]{5}"
 _NUMBERED = re.compile(r"(.*-)([0-9]{5})(-of-([0-9]{5})\..*)")
 _INDEX = re.compile(r".*\.index(\.\w+)?\.json")
 # One name inside one folder, on any system.
@@ -63,7 +64,7 @@ def _in_folder(folder: Path) -> tuple[Path, ...]:
             "is a folder with no .safetensors or .gguf file in it (pickled .bin, .pt and .ckpt "
             "files are never opened). Choose a model file."
         )
-    variant = r"-[0-9]{5}-of-[0-9]{5}|\.(fp16|bf16|fp32|non_ema|ema)\b"
+    variant = rf"{SHARD_NUMBER}|\.(fp16|bf16|fp32|non_ema|ema)\b"
     if len({re.sub(variant, "", path.name) for path in files}) > 1:
         raise Unusable("is a folder with several models in it. Choose one of its files.")
     return shards_of(min(files, key=lambda path: (path.name.count("."), path.name)))

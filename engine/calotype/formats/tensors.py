@@ -73,6 +73,11 @@ class StoredTensor:
         values = encoding.decode(raw)[skipped : skipped + stop - start]
         return values if self.scale is None else values * np.float32(self.factor())
 
+    def release_values(self, start: int, stop: int) -> None:
+        """Let go of the bytes that `values(start, stop)` read."""
+        skipped = start // self.encoding.block_size * self.encoding.block_bytes
+        self.source.release(self.offset + skipped, self.encoding.nbytes(stop) - skipped)
+
     def rows(self, start: int, stop: int) -> StoredTensor:
         """A range of the outermost dimension, which must begin on a block."""
         before = start * math.prod(self.shape[1:])
@@ -102,6 +107,10 @@ class Stacked:
 
 
 Parameter = StoredTensor | Stacked
+
+
+def pieces(tensor: Parameter) -> tuple[StoredTensor, ...]:
+    return tensor.parts if isinstance(tensor, Stacked) else (tensor,)
 
 
 class _ComputedSource:

@@ -3,8 +3,9 @@
 Everything here is safe to call from any thread.
 """
 
+from calotype.formats.naming import display_name
 from calotype.library.contents import Contents, Wanted
-from calotype.library.entries import Entry, display_name, examine
+from calotype.library.entries import Entry, examine
 from calotype.library.folders import (
     add_folder,
     download_folder,

@@ -17,10 +17,10 @@ from calotype.families import identify
 from calotype.families.base import Part
 from calotype.families.sections import CONFIG_KEY, CONFIG_VERSION, read_sections
 from calotype.formats import open_tensors
-from calotype.formats.converting import converted, pieces
+from calotype.formats.converting import converted
 from calotype.formats.encodings import ENCODINGS
 from calotype.formats.gguf import ORIGINAL_SHAPE
-from calotype.formats.tensors import Parameter, StoredTensor
+from calotype.formats.tensors import Parameter, StoredTensor, pieces
 from calotype.formats.writers import Advance, stored, write_gguf
 from calotype.networks import flow_names
 

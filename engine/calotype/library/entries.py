@@ -1,7 +1,6 @@
 """What the library remembers of one file."""
 
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,15 +9,10 @@ from calotype.families import FAMILIES, identify
 from calotype.families.base import ROLE_TITLES, Role
 from calotype.families.recognition import Identity, Kind
 from calotype.formats import open_tensors
-from calotype.formats.shards import SUFFIXES, shards_of
+from calotype.formats.naming import display_name
+from calotype.formats.shards import shards_of
 from calotype.library.walking import files_of
 from calotype.lora import embedding_family, open_lora
-
-# Names that a library gives to every file it saves, and the folders it puts them in.
-_GENERIC = re.compile(
-    r"(diffusion_pytorch_model|model|adapter_model|pytorch_lora_weights|learned_embeds)(\.\w+)?"
-)
-_SLOTS = re.compile(r"unet|transformer|vae|text_encoder(_\d)?")
 
 
 @dataclass(frozen=True)
@@ -65,23 +59,6 @@ def examine(path: Path) -> Entry:
         complete=all(need.optional for need in identity.needs()),
         summary=_summary(identity),
     )
-
-
-def display_name(path: Path) -> str:
-    """What people call a file: its name without the suffix, or that of the folder it came in."""
-    if path.suffix.lower() not in SUFFIXES:
-        return _folder_name(path.parent if path.suffix == ".json" else path)
-    name = re.sub(r"-[0-9]{5}-of-[0-9]{5}", "", path.stem)
-    return _folder_name(path.parent) if _GENERIC.fullmatch(name) else name
-
-
-def _folder_name(folder: Path) -> str:
-    folder = folder.absolute()
-    if folder.parent.name == "snapshots":  # the hub's cache: models--owner--name/snapshots/commit
-        return folder.parents[1].name.rpartition("--")[2]
-    if _SLOTS.fullmatch(folder.name):
-        return f"{_folder_name(folder.parent)} {folder.name}"
-    return folder.name
 
 
 def _title(family: str | None) -> str:

@@ -4,27 +4,18 @@ import gc
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import replace
-from functools import cache
-from importlib.metadata import version
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-from calotype import locations
 from calotype.errors import Cancelled, InputError
 from calotype.formats.limits import Unusable
 from calotype.formats.shards import shards_of
-from calotype.library import records
 from calotype.library.contents import Contents
 from calotype.library.entries import Entry, examine
+from calotype.library.findings import Findings, Stamp, load_findings, save_findings
 from calotype.library.folders import download_folder, folders, settings_problem
 from calotype.library.walking import candidates, files_of
 
-Stamp = list[int]  # changes when a file does
-Findings = dict[Path, tuple[Stamp, Entry | str]]  # the text says why a file is not used
-
-_FORMAT = 1
 _REPORT_SECONDS = 1.0
 _scanning = threading.Lock()
 _latest: dict[tuple[Path, ...], Contents] = {}  # at most one, under the folders it came from
@@ -39,13 +30,13 @@ def scan(
     Raises Cancelled when asked to; the next scan goes on from there.
     """
     with _scanning:
-        roots, cached = _roots(), _load_cache()
+        roots, cached = _roots(), load_findings()
         findings: Findings = {}
         problems = _folder_problems()
         reported = time.monotonic()
         for path in candidates(roots):
             if cancelled():
-                _save_cache(cached | findings)
+                save_findings(cached | findings)
                 raise Cancelled
             if path is None:
                 continue
@@ -57,7 +48,7 @@ def scan(
                 found(_publish(roots, cached | findings, problems))
                 reported = time.monotonic()
         if findings != cached:
-            _save_cache(findings)
+            save_findings(findings)
         return _publish(roots, findings, problems)
 
 
@@ -65,7 +56,7 @@ def known() -> Contents:
     """The latest scan of the present folders. Makes the first, but never waits for another's."""
     if contents := _latest.get(_roots()):
         return contents
-    return _contents(_load_cache(), {}) if _scanning.locked() else scan()
+    return _contents(load_findings(), {}) if _scanning.locked() else scan()
 
 
 def _roots() -> tuple[Path, ...]:
@@ -134,37 +125,3 @@ def _publish(roots: tuple[Path, ...], findings: Findings, problems: dict[Path, s
     contents = _contents(findings, problems)
     _latest = {roots: contents}
     return contents
-
-
-def _cache_file() -> Path:
-    return locations.cache_folder() / "library.json"
-
-
-@cache
-def _cache_version() -> list[object]:
-    return [_FORMAT, version("calotype")]  # another release may recognise more
-
-
-def _load_cache() -> Findings:
-    try:
-        rows = (records.load(_cache_file(), _cache_version()) or {"files": []})["files"]
-        return {Path(path): (stamp, _restored(Path(path), what)) for path, stamp, what in rows}
-    except (KeyError, TypeError, ValueError):
-        return {}
-
-
-def _restored(path: Path, saved: Any) -> Entry | str:
-    if isinstance(saved, str):
-        return saved
-    entry = Entry(**saved | {"path": path})
-    parts = tuple((role, width) for role, width in entry.parts)
-    return replace(entry, parts=parts, trigger_words=tuple(entry.trigger_words))
-
-
-def _save_cache(findings: Findings) -> None:
-    rows = [
-        (str(path), stamp, what if isinstance(what, str) else vars(what) | {"path": None})
-        for path, (stamp, what) in findings.items()
-    ]
-    with suppress(OSError):  # the next scan is merely slower
-        records.save(_cache_file(), _cache_version(), files=rows)

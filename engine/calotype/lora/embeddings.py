@@ -7,6 +7,7 @@ import numpy as np
 
 from calotype.errors import InputError
 from calotype.formats import TensorFile, open_tensors
+from calotype.formats.naming import display_name
 from calotype.formats.tensors import StoredTensor
 from calotype.lora.matching import Base
 from calotype.lora.origin import SD1, SD2, SDXL, Origin
@@ -23,7 +24,7 @@ def embedding_family(file: TensorFile) -> str | None:
 
 
 def open_embedding(path: str | Path, model: Base) -> Embedding:
-    """Its word is the file's name. One for another model is refused."""
+    """Its word is the file's name, or the library's for it. One for another model is refused."""
     file = open_tensors(path)
     widths = {
         str(role): part.width
@@ -48,7 +49,8 @@ def open_embedding(path: str | Path, model: Base) -> Embedding:
         raise InputError(
             f"{path} is damaged: it holds numbers that are not finite. Choose another."
         )
-    return Embedding(file.path.stem, next(iter(tensors.values())).source.identity, vectors)
+    identity = next(iter(tensors.values())).source.identity
+    return Embedding(file.path.stem, identity, vectors, aliases=(display_name(file.path),))
 
 
 def _by_encoder(file: TensorFile, roles: list[str]) -> Mapping[str, StoredTensor]:

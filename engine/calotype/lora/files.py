@@ -3,15 +3,14 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Hashable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from calotype.errors import InputError
 from calotype.formats import TensorFile, limits, open_tensors
-from calotype.formats.files import read_json
+from calotype.formats.files import blamed_on, read_json
+from calotype.formats.naming import display_name
 from calotype.lora.layers import Layer, read_layers
 from calotype.lora.matching import Base, Match, match_layers
 from calotype.lora.origin import FLUX1, TITLES, Origin, origin_of
@@ -39,9 +38,7 @@ def open_lora(source: str | Path | TensorFile) -> "LoraFile":
 class LoraFile:
     def __init__(self, file: TensorFile) -> None:
         self.path = file.path
-        self.name = (
-            file.path.resolve().parent.name if file.path.name == _PEFT_WEIGHTS else file.path.stem
-        )
+        self.name = display_name(file.path)
         self._file = file
         self._config = _peft_config(file)
         sources = frozenset(tensor.source.identity for tensor in file.tensors.values())
@@ -49,7 +46,7 @@ class LoraFile:
 
     @cached_property
     def layers(self) -> list[Layer]:
-        with _blamed_on(self.path):
+        with blamed_on(self.path):
             return read_layers(self._file.tensors, self._config, self.identity)
 
     def report(self, against: Base | None = None) -> LoraReport:
@@ -128,14 +125,6 @@ class LoraFile:
         return None
 
 
-@contextmanager
-def _blamed_on(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except limits.Unusable as reason:
-        raise InputError(f"{path} {reason}") from None
-
-
 def _title(base: Base) -> str:
     return TITLES.get(base.family, base.family or "not a denoiser")
 
@@ -143,7 +132,7 @@ def _title(base: Base) -> str:
 def _peft_config(file: TensorFile) -> Mapping[str, Any]:
     """Alpha is not among PEFT's tensors: it is in the header, or in a file beside them."""
     if text := file.metadata.get("lora_adapter_metadata"):
-        with _blamed_on(file.path):
+        with blamed_on(file.path):
             return limits.json_object(str(text).encode(errors="replace"), "its LoRA configuration")
     beside = file.path.with_name("adapter_config.json")
     return read_json(beside) if file.path.name == _PEFT_WEIGHTS and beside.exists() else {}

@@ -28,6 +28,7 @@ class Embedding:
     name: str
     identity: Hashable
     vectors: Mapping[str, Floats] = field(compare=False)  # by encoder role: [tokens, width]
+    aliases: tuple[str, ...] = ()  # other words for it
 
     @property
     def length(self) -> int:
@@ -80,7 +81,7 @@ def clip_chunks(
 ) -> list[Chunk]:
     """At least one chunk. A full chunk ends at a comma among its last 20 tokens, as in A1111."""
     comma = tokenize(",")[0]
-    by_name = {embedding.name.lower(): embedding for embedding in embeddings}
+    by_name = {name.lower(): each for each in embeddings for name in (each.name, *each.aliases)}
     chunks: list[Chunk] = []
     for section in parse(prompt):
         tokens: list[int | _Vector] = []
