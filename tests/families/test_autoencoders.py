@@ -29,7 +29,7 @@ def assert_matches(autoencoder, run, name, record_property):
     encoded = autoencoder.encoder(48, 32).apply(run, cases.picture())
     decoded = autoencoder.decoder(latent.shape).apply(run, cases.latent(latent.shape))
     worst = min(cases.psnr(encoded, latent, np.ptp(latent)), cases.psnr(decoded * 255, pixels, 255))
-    record_property("psnr", worst)
+    record_property("psnr", float(worst))
     assert worst >= 40
 
 

@@ -51,7 +51,7 @@ def test_matches_diffusers(name, path_options, tmp_path, record_property):
     for file, size in zip(references, case.references, strict=True):
         Image.fromarray(picture(*size)).save(file)
     pixels = generate(case, model_of(case), references=tuple(references), **path_options)
-    record_property("psnr", ratio := psnr(pixels, expected()[name]))
+    record_property("psnr", ratio := float(psnr(pixels, expected()[name])))
     assert ratio >= (70 if path_options["device"] == "cpu" else 40)
 
 

@@ -36,7 +36,7 @@ def generate(case, model, options):
 def assert_matches(pixels, name, record_property):
     expected = cases.reference()[name]
     assert expected.std() > 20, "a flat picture would match anything"
-    record_property("psnr", decibels := cases.psnr(pixels, expected, 255))
+    record_property("psnr", decibels := float(cases.psnr(pixels, expected, 255)))
     assert decibels >= 40
 
 
