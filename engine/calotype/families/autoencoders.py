@@ -5,13 +5,14 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from typing import ClassVar
 
 import numpy as np
 
 from calotype.arrays import Floats, Shape
 from calotype.errors import InputError
 from calotype.families import settings
-from calotype.families.base import CodecStage, Part, Role, Run
+from calotype.families.base import CodecStage, Model, Part, Role, Run
 from calotype.families.family import Need, Unsupported, require_whole_layers
 from calotype.families.names import vae_from_diffusers
 from calotype.families.sections import Section
@@ -142,8 +143,8 @@ class Autoencoder:
     def decoder(self, latent: Shape, *, tiny: bool = False) -> CodecStage:
         return self._decoder(self._choose(tiny), tuple(latent))
 
-    def encoder(self, width: int, height: int, *, tiny: bool = False) -> CodecStage:
-        return self._encoder(self._choose(tiny), width, height)
+    def encoder(self, width: int, height: int) -> CodecStage:
+        return self._encoder(self._main, width, height)
 
     def preview(self, latent: Floats) -> Floats:
         image, rows = self._unpacked(latent), self._preview_rows
@@ -211,6 +212,28 @@ class Autoencoder:
         height, width = image.shape[0] // patch, image.shape[1] // patch
         spread = image.reshape(height, patch, width, patch, -1).transpose(4, 1, 3, 0, 2)
         return spread.reshape(-1, height, width)
+
+
+class LatentModel(Model):
+    """A model that leaves everything between latents and pixels to an Autoencoder."""
+
+    space: ClassVar[LatentSpace]
+
+    def __init__(self, parts: Mapping[Role, Part]) -> None:
+        self.parts = parts
+        self._autoencoder = Autoencoder(parts, self.space)
+
+    def latent_shape(self, width: int, height: int) -> Shape:
+        return self._autoencoder.latent_shape(width, height)
+
+    def decoder(self, latent: Shape, *, tiny: bool = False) -> CodecStage:
+        return self._autoencoder.decoder(latent, tiny=tiny)
+
+    def encoder(self, width: int, height: int) -> CodecStage:
+        return self._autoencoder.encoder(width, height)
+
+    def preview(self, latent: Floats) -> Floats:
+        return self._autoencoder.preview(latent)
 
 
 def _traced(

@@ -16,6 +16,7 @@ from calotype.formats.tensors import StoredTensor, computed
 from calotype.graph.tensor import Graph, placeholder, require
 from calotype.graph.weights import Patch, Weights
 from calotype.networks import clip
+from calotype.networks.tokens import token_vectors
 from calotype.prompts import CHUNK_LENGTH, Chunk, Embedding, clip_chunks, emphasise, plain_text
 
 _ROLE_BY_WIDTH: Mapping[int, Role] = {768: "clip_l", 1024: "clip_h", 1280: "clip_g"}
@@ -118,7 +119,8 @@ class ClipEncoder:
     def _run(self, run: Run, chunk: Chunk) -> dict[str, Floats]:
         ids = chunk.ids(self._tokenizer.start, self._tokenizer.end, self._pad)
         with self._part.blamed():
-            vectors = chunk.splice(clip.look_up(self._weights, ids), self._part.role)
+            vectors = token_vectors(self._weights.stored(clip.TOKENS), ids)
+            vectors = chunk.splice(vectors, self._part.role)
         positions = self._weights.stored(clip.POSITIONS).array()[:CHUNK_LENGTH]
         return run(self.graph, {"tokens": (vectors + positions)[None]})
 

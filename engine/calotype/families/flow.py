@@ -3,21 +3,19 @@
 import functools
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
 from calotype.arrays import Floats, Shape
 from calotype.errors import InputError
 from calotype.families import settings
-from calotype.families.autoencoders import Autoencoder, LatentSpace
+from calotype.families.autoencoders import LatentModel
 from calotype.families.base import (
-    CodecStage,
     Conditioning,
     Denoise,
     DenoiseStage,
     Guides,
-    Model,
     Part,
     Role,
     Run,
@@ -31,18 +29,16 @@ from calotype.graph.weights import Patch, Weights
 Inputs = dict[str, Floats]
 
 
-class FlowModel(Model):
+class FlowModel(LatentModel):
     prediction = "flow"
-    space: ClassVar[LatentSpace]
 
     def __init__(
         self, parts: Mapping[Role, Part], patches: Mapping[Role, Patch] | None = None
     ) -> None:
-        self.parts = parts
+        super().__init__(parts)
         self.patches = patches or {}
         self.config = parts["denoiser"].config
         self.weights = Weights(parts["denoiser"].tensors, self.patches.get("denoiser"))
-        self._autoencoder = Autoencoder(parts, self.space)
         self._graph = functools.lru_cache(maxsize=8)(self._trace)
         self.size_multiple = self._autoencoder.size_multiple * (1 if self.space.packed else 2)
 
@@ -106,18 +102,6 @@ class FlowModel(Model):
         model = type(self)(self.parts, patches)
         model._autoencoder = self._autoencoder
         return model
-
-    def latent_shape(self, width: int, height: int) -> Shape:
-        return self._autoencoder.latent_shape(width, height)
-
-    def decoder(self, latent: Shape, *, tiny: bool = False) -> CodecStage:
-        return self._autoencoder.decoder(latent, tiny=tiny)
-
-    def encoder(self, width: int, height: int) -> CodecStage:
-        return self._autoencoder.encoder(width, height)
-
-    def preview(self, latent: Floats) -> Floats:
-        return self._autoencoder.preview(latent)
 
     def _trace(self, length: int, latent: Shape, references: tuple[Shape, ...]) -> Graph:
         with self.parts["denoiser"].blamed():

@@ -7,8 +7,9 @@ import numpy as np
 
 from calotype.arrays import Floats
 from calotype.errors import InputError
-from calotype.formats.tensors import Parameter, StoredTensor
+from calotype.formats.tensors import Parameter
 from calotype.locations import asset
+from calotype.networks.tokens import token_vectors
 
 #: Eight times what the models were trained on. No prompt is ever cut short.
 MAX_TOKENS = 4096
@@ -29,12 +30,8 @@ def padded_length(tokens: int, least: int, step: int) -> int:
 
 
 def look_up(table: Parameter, ids: Sequence[int], length: int, padding: int) -> Floats:
-    """Embeddings [1, length, width]. Only the rows that are needed are read and decoded."""
-    assert isinstance(table, StoredTensor)
-    width = table.shape[1]
-    padded = [*ids, *[padding] * (length - len(ids))]
-    rows = {token: table.values(token * width, (token + 1) * width) for token in set(padded)}
-    return np.stack([rows[token] for token in padded])[None]
+    """The padded tokens' vectors, [1, length, width]."""
+    return token_vectors(table, [*ids, *[padding] * (length - len(ids))])[None]
 
 
 def hiding(visible: int, length: int) -> Floats:

@@ -6,21 +6,19 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
 from calotype.arrays import Floats, Shape
 from calotype.families import noise_table, settings, unets
-from calotype.families.autoencoders import Autoencoder, LatentSpace
+from calotype.families.autoencoders import LatentModel
 from calotype.families.base import (
-    CodecStage,
     Conditioning,
     Defaults,
     Denoise,
     DenoiseStage,
     Guides,
-    Model,
     Part,
     Prediction,
     Role,
@@ -38,16 +36,14 @@ _KEPT_GRAPHS = 8
 _MIN_SIZE, _MAX_SIZE = 64, 2048  # of a default that a file suggests
 
 
-class StableDiffusion(Model):
-    space: ClassVar[LatentSpace]
+class StableDiffusion(LatentModel):
     training_sigmas: Floats
 
     def __init__(self, parts: Mapping[Role, Part], overrides: Overrides) -> None:
-        self.parts = parts
+        super().__init__(parts)
         self.patches = {}
         self._unet = parts["denoiser"]
         self._config = unets.network_config(self._unet)
-        self._autoencoder = Autoencoder(parts, self.space)
         self._graph = lru_cache(_KEPT_GRAPHS)(self._trace)
         usual = self._usual_target()
         self.prediction, self.zero_terminal_snr = unets.target(self._unet, overrides, usual)
@@ -78,9 +74,6 @@ class StableDiffusion(Model):
         model.patches = dict(patches)
         model._graph = lru_cache(_KEPT_GRAPHS)(model._trace)
         return model
-
-    def latent_shape(self, width: int, height: int) -> Shape:
-        return self._autoencoder.latent_shape(width, height)
 
     def text(
         self,
@@ -143,15 +136,6 @@ class StableDiffusion(Model):
             return denoise
 
         return DenoiseStage((graph,), bind)
-
-    def decoder(self, latent: Shape, *, tiny: bool = False) -> CodecStage:
-        return self._autoencoder.decoder(latent, tiny=tiny)
-
-    def encoder(self, width: int, height: int) -> CodecStage:
-        return self._autoencoder.encoder(width, height)
-
-    def preview(self, latent: Floats) -> Floats:
-        return self._autoencoder.preview(latent)
 
     def _trace(self, batch: int, tokens: int, latent: Shape) -> Graph:
         w = Weights(self._unet.tensors, self.patches.get("denoiser"))

@@ -1,11 +1,10 @@
 """T5 as FLUX.1 uses it: one end token, and padding that stays visible."""
 
-from __future__ import annotations
-
 import base64
 import functools
 import json
-from typing import TYPE_CHECKING
+
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 from calotype.families.base import Conditioning, Part, Run, TextStage
 from calotype.families.family import Unsupported
@@ -15,9 +14,6 @@ from calotype.graph.tensor import Graph, placeholder
 from calotype.graph.weights import Patch, Weights
 from calotype.networks import flow_names, t5
 from calotype.prompts import plain_text
-
-if TYPE_CHECKING:
-    from tokenizers import Tokenizer
 
 PAD, END, UNKNOWN = 0, 1, 2
 _VOCABULARY_SIZES = range(32100, 32129)
@@ -47,8 +43,6 @@ def tokenize(text: str) -> list[int]:
 
 @functools.cache
 def _tokenizer() -> Tokenizer:
-    from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
-
     definition = json.loads(vocabulary("t5.json.xz"))
     tokenizer = Tokenizer(models.Unigram([tuple(p) for p in definition["pieces"]], UNKNOWN))
     tokenizer.normalizer = normalizers.Precompiled(base64.b64decode(definition["character_map"]))

@@ -2,12 +2,8 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from calotype.arrays import Floats
-from calotype.formats.tensors import StoredTensor
 from calotype.graph import ops
-from calotype.graph.tensor import Tensor, require
+from calotype.graph.tensor import Tensor
 from calotype.graph.weights import Weights
 from calotype.networks import ragged
 
@@ -21,16 +17,6 @@ class Config:
     heads: int
     activation: str
     eps: float = 1e-5
-
-
-def look_up(w: Weights, ids: list[int]) -> Floats:
-    """Token vectors, read row by row so that the table is never loaded."""
-    table = w.stored(TOKENS)
-    assert isinstance(table, StoredTensor)
-    rows, width = table.shape
-    require(max(ids) < rows, f"the tokenizer has more than the encoder's {rows} tokens")
-    vectors = {token: table.values(token * width, (token + 1) * width) for token in set(ids)}
-    return np.stack([vectors[token] for token in ids])
 
 
 def layers(w: Weights) -> list[Weights]:
