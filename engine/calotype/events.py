@@ -90,7 +90,7 @@ class ImageEvent:
         """
         from calotype.pipeline.output import save_picture
 
-        return save_picture(self, Path(target))
+        return save_picture(self, target)
 
 
 Event = StageEvent | StepEvent | PreviewEvent | MemoryEvent | NoticeEvent | ImageEvent

@@ -4,7 +4,7 @@ import subprocess
 import sys
 import tempfile
 from argparse import ArgumentParser
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +13,11 @@ from PIL import Image
 
 from calotype import Engine, Lora, Request, demo
 from calotype.cli import generate, values
+from calotype.pipeline.restore import restore
 from tests.cli.running import refusal, result, run
 from tests.pipeline import files
 from tests.support import flow_models, models
-from tests.support.pictures import picture
+from tests.support.pictures import images, picture
 
 
 @pytest.fixture(autouse=True)
@@ -74,6 +75,24 @@ def test_only_the_name_that_was_given_is_ever_replaced(quick):
     assert result(*quick, "-o", "cat.png")["files"] == [str(Path("cat.png").absolute())]
     assert Image.open("cat.png").size == (32, 24)
     assert Path(result(*quick, "-o", "pictures/")["files"][0]).parent.name == "pictures"
+
+
+def test_a_tilde_that_no_shell_expanded_means_home(quick, tmp_path, monkeypatch):
+    home = tmp_path / "home"
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(home))
+    assert result(*quick, "-o", "~/cat.png")["files"] == [str(home / "cat.png")]
+    Image.new("L", (32, 24), 255).save(home / "mask.png")
+    result(*quick, "--image", "~/cat.png", "--mask", "~/mask.png", "-o", "~/again.png")
+    assert result("inspect", "~/again.png")["prompt"] == "a cat"
+    request = restore(home / "again.png").request
+    assert (request.image, request.mask) == (str(home / "cat.png"), str(home / "mask.png"))
+    klein = ["--model", flow_models.model("flux2-klein")]
+    assert result(*quick, *klein, "--reference", "~/cat.png", "--dry-run")["verdict"] == "fits"
+    with Engine() as engine:
+        (image,) = images(engine, replace(request, device="cpu"))
+    assert image.save("~/more").parent == home / "more"
+    assert list(tmp_path.iterdir()) == [home]
 
 
 def test_a_picture_that_cannot_be_written_is_not_lost(quick, tmp_path, monkeypatch):

@@ -7,13 +7,14 @@ from pathlib import Path
 
 from calotype.errors import InputError
 from calotype.events import ImageEvent
+from calotype.locations import expanded
 
 
 class Destination:
     """Checked before the job runs, so that a typing error costs no work."""
 
     def __init__(self, given: str, count: int) -> None:
-        self._path, self._count = Path(given), count
+        self._path, self._count = expanded(given), count
         try:
             self._is_folder = given.endswith(("/", os.sep)) or self._path.is_dir()
             folder = self._path if self._is_folder else self._path.parent

@@ -14,6 +14,7 @@ from calotype.families.base import Part
 from calotype.families.recognition import Identity
 from calotype.formats import open_tensors
 from calotype.formats.tensors import Stacked
+from calotype.locations import expanded
 from calotype.lora import embedding_family, open_lora
 from calotype.pipeline import lookup
 from calotype.request import sampler_name, schedule_name
@@ -29,7 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    path = Path(args.file)
+    path = expanded(args.file)
     identity = None if _is_picture(path) else identify(lookup.anything(args.file))
     if args.against and not (identity and identity.kind == "lora"):
         raise InputError(f"--against is for LoRAs, and {args.file} is not one. Leave it out.")

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 from threading import Event as Flag
 
 import numpy as np
@@ -24,6 +23,7 @@ from calotype.events import (
 )
 from calotype.families.base import Conditioning, Guides
 from calotype.graph.tensor import Graph
+from calotype.locations import expanded
 from calotype.pipeline.guidance import Guided, Repainting
 from calotype.pipeline.output import Provenance
 from calotype.pipeline.pictures import Canvas, resized, to_bytes, to_floats
@@ -107,7 +107,7 @@ class Job:
         )
         inputs = replace(inputs, guides=replace(inputs.guides, references=references))
         if recipe.start and mask is not None:
-            canvas = Canvas.load(recipe.start, Path(mask), recipe.sizes.final)
+            canvas = Canvas.load(recipe.start, expanded(mask), recipe.sizes.final)
             return self._starting_from(canvas.pixels, first, replace(inputs, canvas=canvas))
         pixels = recipe.start.pixels(first.size) if recipe.start else None
         return self._starting_from(pixels, first, inputs)

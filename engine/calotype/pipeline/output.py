@@ -10,6 +10,7 @@ from calotype import library
 from calotype.errors import InputError
 from calotype.events import ImageEvent
 from calotype.images import Resource, Settings, save_numbered, save_png, text_fields
+from calotype.locations import expanded
 from calotype.pipeline import known_files
 from calotype.pipeline.background import Background
 from calotype.pipeline.recipe import Pass, Recipe, uses_negative
@@ -19,7 +20,8 @@ from calotype.request import SAMPLERS, SCHEDULES, Request
 MACHINE_FIELDS = ("device", "kernels", "memory", "max_buffer", "previews", "count")
 
 
-def save_picture(image: ImageEvent, target: Path) -> Path:
+def save_picture(image: ImageEvent, given: str | Path) -> Path:
+    target = expanded(given)
     if target.suffix.lower() == ".png" and not target.is_dir():
         return save_png(image.pixels, target, image.metadata)
     label = f"{image.seed} {image.request.prompt}"
@@ -82,9 +84,9 @@ class Provenance:
             "model": [self._loadout.path],
             "parts": self._parts,
             "loras": [Path(lora.file) for lora in loras],
-            "image": [Path(request.image)] if request.image else [],
-            "mask": [Path(request.mask)] if request.mask else [],
-            "references": list(map(Path, request.references)),
+            "image": [expanded(request.image)] if request.image else [],
+            "mask": [expanded(request.mask)] if request.mask else [],
+            "references": list(map(expanded, request.references)),
         }
         record = {k: v for k, v in request.to_dict().items() if k not in (*MACHINE_FIELDS, *files)}
         record["files"] = {

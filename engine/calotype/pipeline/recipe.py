@@ -9,6 +9,7 @@ from calotype.arrays import Shape
 from calotype.errors import InputError
 from calotype.families.base import CodecStage, DenoiseStage, Model, TextStage
 from calotype.graph.tensor import Graph
+from calotype.locations import expanded
 from calotype.pipeline.pictures import Reference, Source, check_mask, open_source
 from calotype.pipeline.shelf import Loadout
 from calotype.pipeline.sizes import Size, Sizes, choose_sizes
@@ -110,8 +111,8 @@ class Recipe:
 def make_recipe(asked: Request, loadout: Loadout) -> Recipe:
     model = loadout.applied.model
     _refuse_the_impossible(asked, model, loadout.path)
-    start = None if asked.image is None else open_source(Path(asked.image))
-    sources = (open_source(Path(file)) for file in asked.references)
+    start = None if asked.image is None else open_source(expanded(asked.image))
+    sources = (open_source(expanded(file)) for file in asked.references)
     references = tuple(Reference(source, model.size_multiple) for source in sources)
     picture = start.size if start else references[0].size if references else None
     sizes = choose_sizes(asked, model, picture)
@@ -121,7 +122,7 @@ def make_recipe(asked: Request, loadout: Loadout) -> Recipe:
     notices += [*sizes.notices, *loadout.notices, *_unheeded(asked, request)]
     if start:
         notices += start.notices(sizes.first if asked.mask is None else sizes.final)
-        notices += [] if asked.mask is None else check_mask(Path(asked.mask), start)
+        notices += [] if asked.mask is None else check_mask(expanded(asked.mask), start)
     for reference in references:
         notices += reference.source.notices(reference.source.size)
 
