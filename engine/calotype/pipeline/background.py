@@ -33,5 +33,5 @@ class Background(Generic[Result]):
     def _do(self, work: Callable[[], Result]) -> None:
         try:
             self._future.set_result(work())
-        except Exception as error:
+        except BaseException as error:  # a Rust library's panic is no Exception
             self._future.set_exception(error)
