@@ -281,3 +281,19 @@ def test_fixed_inputs_and_variables_are_noticed_when_they_change(runtime, case):
     assert scale_of_result() == 3
     case.inputs["input 0"] = -case.inputs["input 0"]
     assert scale_of_result() == -3
+
+
+def test_graphs_may_use_the_same_computed_weights_in_another_order(runtime, case):
+    x, xs = case.input(6, 8)
+    (a, first), (b, second) = case.weight(8), case.weight(8)
+    case.check(runtime, ops.relu(x * a) * b, np.maximum(xs * first, 0) * second)
+    case.check(runtime, ops.relu(x * b) * a, np.maximum(xs * second, 0) * first)
+
+
+def test_a_patched_weight_that_is_cut_at_odd_rows(runtime, case):
+    x, xs = case.input(9, 64)
+    (w, ws), (up, ups), (down, downs) = case.weight(200, 64), *map(case.weight, (150, 64), (8, 8))
+    patched = w.narrow(0, 20, 150) + ops.linear(up, down)
+    case.check(runtime, ops.linear(x, patched), xs @ (ws[20:170] + ups @ downs.T).T)
+    few, fews = case.input(2, 64)
+    case.check(runtime, ops.linear(few, w.narrow(0, 3, 150)), fews @ ws[3:153].T)

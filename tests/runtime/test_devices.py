@@ -139,6 +139,17 @@ def test_it_works_without_dawn(path_options):
 
 
 @pytest.mark.parametrize("path_options", ["portable"], indirect=True)
+def test_threads_that_list_gpus_together_start_the_library_once(path_options):
+    script = (
+        "from concurrent.futures import ThreadPoolExecutor\n"
+        "from calotype.gpu.adapters import adapters, library\n"
+        "print(all(ThreadPoolExecutor(4).map(adapters, ['wgpu'] * 4)), library.cache_info().misses)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout == "True 1\n"
+
+
+@pytest.mark.parametrize("path_options", ["portable"], indirect=True)
 def test_tuning_times_every_tile(path_options, monkeypatch):
     device = Runtime(**path_options)._executor.device
     monkeypatch.setattr(device, "adapter", replace(device.adapter, kind="integrated"))

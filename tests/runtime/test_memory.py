@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from calotype import Engine, ImageEvent, MemoryEvent, Request, StageEvent
+from calotype.cpu import executor as cpu_executor
 from calotype.errors import Cancelled, DeviceError, InputError
 from calotype.families import identify
 from calotype.gpu.buffers import Buffers
@@ -239,3 +240,38 @@ def test_a_device_that_never_has_memory_ends_in_an_error(engine, path_options, m
     monkeypatch.setattr(Buffers, "create", failing)
     with pytest.raises(DeviceError, match="ran out of memory"):
         run(engine, job(models.checkpoint("sd1"), path_options))
+
+
+@on_a_gpu
+def test_the_job_after_a_driver_error_gets_a_fresh_device(engine, path_options, monkeypatch):
+    request = job(models.checkpoint("sd1"), path_options, steps=1)
+    expected, _ = run(engine, request)
+    faulty, submit = [], Stream.submit
+
+    def failing_once(self):
+        if not faulty:
+            faulty.append(self.device)
+            raise self.device.api.GPUValidationError("injected")
+        assert self.device is not faulty[0]  # where a submission could abort the process
+        submit(self)
+
+    monkeypatch.setattr(Stream, "submit", failing_once)
+    with pytest.raises(DeviceError, match="reported an error"):
+        run(engine, request)
+    assert np.array_equal(run(engine, request)[0], expected)
+
+
+@on_a_gpu
+def test_a_shortage_of_ram_leaves_the_gpus_budget_alone(engine, path_options, monkeypatch):
+    request = job(models.checkpoint("sd1"), path_options, steps=1, vae_on_cpu=True, memory=1 << 28)
+    calls, aligned = itertools.count(), cpu_executor.aligned
+
+    def failing_once(nbytes):
+        if next(calls) == 0:
+            raise MemoryError
+        return aligned(nbytes)
+
+    monkeypatch.setattr(cpu_executor, "aligned", failing_once)
+    run(engine, request)
+    assert next(calls) > 1
+    assert engine.forecast(request).budget == request.memory

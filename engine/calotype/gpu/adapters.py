@@ -112,8 +112,8 @@ def best_first(found: list[Adapter]) -> list[Adapter]:
 
 def _handles(library_name: str) -> list[Any]:
     """Drivers and Dawn print notes on their limits straight to stderr, which would bury ours."""
-    gpu = library(library_name).gpu
     with _listing, ExitStack() as silence:
+        gpu = library(library_name).gpu  # under the lock, since it can be started only once
         with suppress(OSError):  # a windowed program may have no stderr
             stderr = os.dup(2)
             silence.callback(os.close, stderr)

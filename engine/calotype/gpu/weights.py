@@ -27,26 +27,28 @@ _SPARE_RAM = 0.25
 class WeightStore:
     def __init__(self, device: Device, ledger: Ledger) -> None:
         self._device, self._ledger = device, ledger
-        self.shards: dict[Shard, tuple[Buffers, Any]] = {}
+        # Equal shards may order their tensors differently, so each keeps the order it was given.
+        self.shards: dict[Shard, tuple[Buffers, dict[Hashable, Region]]] = {}
         self._streamed: set[Hashable] = set()
         self._pinned: dict[Hashable, tuple[Buffers, HostBuffer]] = {}
 
     def regions(self, shards: Collection[Shard]) -> dict[Hashable, Region]:
-        return {
-            stored.identity: Region(self.shards[shard][1], offset, padded(stored.nbytes))
-            for shard in shards
-            for offset, stored in shard.tensors
-        }
+        return {key: region for shard in shards for key, region in self.shards[shard][1].items()}
 
     def load(self, shard: Shard, stream: Stream) -> None:
         if shard in self.shards:
             return
         owner = Buffers(self._device, self._ledger)
         try:
-            self.shards[shard] = owner, self._filled(shard, owner, stream)
+            buffer = self._filled(shard, owner, stream)
         except BaseException:
             owner.free()
             raise
+        regions = {
+            stored.identity: Region(buffer, offset, padded(stored.nbytes))
+            for offset, stored in shard.tensors
+        }
+        self.shards[shard] = owner, regions
 
     def _filled(self, shard: Shard, owner: Buffers, stream: Stream) -> Any:
         pieces = _pieces_of(shard, stream.stop)

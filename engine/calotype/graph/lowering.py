@@ -60,7 +60,7 @@ class _Lowering:
             method = "elementwise" if tensor.op in _STAGES else tensor.op
             self.views[tensor] = getattr(self, f"_{method}")(tensor)
         results = [Result(name, self._result(t)) for name, t in self.graph.outputs.items()]
-        return Lowered(list(self.steps.values()), results)
+        return Lowered(list(self.steps.values()), results, self.half)
 
     def _result(self, tensor: Tensor) -> Value:
         view = self.views[tensor]

@@ -12,12 +12,6 @@ from calotype.graph.tensor import OCTET
 Span = tuple[int, int]
 
 
-def row_bytes(view: View) -> int:
-    """What one row of the view takes in a value of its own."""
-    half = view.value.encoding.name == "F16"
-    return row_pitch(view.columns, half) * (2 if half else 4)
-
-
 def spans(cuts: Iterable[int], total: int, longest: int, multiple: int = 1) -> list[Span]:
     """Ranges that cover `total`, break at every cut and are no longer than `longest`.
 
@@ -34,13 +28,22 @@ def spans(cuts: Iterable[int], total: int, longest: int, multiple: int = 1) -> l
 
 
 class Pieces:
-    def __init__(self) -> None:
+    def __init__(self, half: bool) -> None:
+        self._half = half
         self.steps: list[Step] = []
         self._pieces: dict[Value, list[tuple[int, Value]]] = {}
         self._gathered: dict[View, View] = {}
 
     def __contains__(self, value: Value) -> bool:
         return value in self._pieces
+
+    def row_bytes(self, view: View) -> int:
+        """What one row of the view takes in a value of its own."""
+        half = self._copies_to_half(view.value)
+        return row_pitch(view.columns, half) * (2 if half else 4)
+
+    def _copies_to_half(self, value: Value) -> bool:
+        return self._half and value.encoding.name == "F16"
 
     def of(self, value: Value) -> list[tuple[int, Value]]:
         """(first row, piece) in order."""
@@ -88,8 +91,7 @@ class Pieces:
             return parts[0][0]
         if view not in self._gathered:
             source = view.value
-            half = source.encoding.name == "F16"
-            copy = Value(view.rows, view.columns, half, source.headroom)
+            copy = Value(view.rows, view.columns, self._copies_to_half(source), source.headroom)
             copy.from_weights = source.from_weights
             self.steps.append(assemble(copy, parts))
             self._gathered[view] = copy.whole()

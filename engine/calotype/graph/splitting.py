@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from calotype.errors import InputError
-from calotype.graph.pieces import Pieces, Span, row_bytes, spans
+from calotype.graph.pieces import Pieces, Span, spans
 from calotype.graph.steps import (
     EPILOGUE_OPERANDS,
     Lowered,
@@ -31,7 +31,7 @@ def split(lowered: Lowered, *, limit: int, band: int) -> Lowered:
 
     A single row, or the three lines under a convolution, is never cut; the caller checks those.
     """
-    splitter = _Splitter(limit, min(band, limit))
+    splitter = _Splitter(limit, min(band, limit), lowered.half)
     for step in lowered.steps:
         splitter.add(step)
         if len(splitter.pieces.steps) > _MOST_STEPS:
@@ -44,13 +44,13 @@ def split(lowered: Lowered, *, limit: int, band: int) -> Lowered:
         for result in lowered.results
         for first_row, piece in splitter.pieces.of(result.value)
     ]
-    return Lowered(splitter.pieces.steps, results)
+    return Lowered(splitter.pieces.steps, results, lowered.half)
 
 
 class _Splitter:
-    def __init__(self, limit: int, band: int) -> None:
+    def __init__(self, limit: int, band: int, half: bool) -> None:
         self.limit, self.band = limit, band
-        self.pieces = Pieces()
+        self.pieces = Pieces(half)
 
     def add(self, step: Step) -> None:
         values = [view.value for view in step.operands.values()]
@@ -91,7 +91,9 @@ class _Splitter:
         for view in _epilogue(step).values():
             if view.rows < rows:
                 cuts.update(range(0, rows, rows // view.rows))
-        widest = max(map(row_bytes, [step.output.whole(), *followed, *_epilogue(step).values()]))
+        widest = max(
+            map(self.pieces.row_bytes, [step.output.whole(), *followed, *_epilogue(step).values()])
+        )
         return spans(cuts, rows, self._room(step.output) // widest)
 
     def _map(self, step: Step) -> None:
@@ -121,7 +123,7 @@ class _Splitter:
     def _assemble(self, step: Step) -> None:
         placed = list(zip(step.operands.values(), step.attributes["corners"], strict=True))
         rows = step.output.rows
-        longest = self._room(step.output) // row_bytes(step.output.whole())
+        longest = self._room(step.output) // self.pieces.row_bytes(step.output.whole())
         # Halves where they fit: for the two sides of CFG, those are the batch items.
         halves = [rows // 2] if rows > longest and rows % (2 * OCTET) == 0 else []
         for start, stop in spans(halves, rows, longest):
@@ -138,7 +140,7 @@ class _Splitter:
     def _matmul(self, step: Step) -> None:
         w = step.operands["w"]
         cuts = self.pieces.cuts(w)
-        longest = w.rows if len(cuts) == 1 else self.limit // row_bytes(w)
+        longest = w.rows if len(cuts) == 1 else self.limit // self.pieces.row_bytes(w)
         column_spans = spans(cuts, w.rows, longest, OCTET)
         for rows, x, changes in self._matmul_bands(step):
             blocks = []
@@ -162,8 +164,8 @@ class _Splitter:
             yield (0, step.output.rows), x, {}
             return
         shift, width = int(window.upsampled), window.output_width
-        widest = max(map(row_bytes, [step.output.whole(), *_epilogue(step).values()]))
-        line_bytes = row_bytes(x) * window.stored_width
+        widest = max(map(self.pieces.row_bytes, [step.output.whole(), *_epilogue(step).values()]))
+        line_bytes = self.pieces.row_bytes(x) * window.stored_width
         # The two lines around a band may pass `band`, but never `limit`.
         stored_lines = min(self.band // line_bytes, self.limit // line_bytes - 2)
         longest = min(self.band // (widest * width), (stored_lines << shift) // window.stride)
@@ -192,7 +194,7 @@ class _Splitter:
         """Each band adds to the sums of the one before, so their number does not matter."""
         x, items = step.operands["x"], step.attributes["items"]
         pixels = x.rows // items
-        fitting = self.band // (items * row_bytes(step.output.whole()))
+        fitting = self.band // (items * self.pieces.row_bytes(step.output.whole()))
         chunks = max(min(step.output.rows // items, fitting), 1)
         totals = []
         for item in range(items):
@@ -214,12 +216,12 @@ class _Splitter:
         q, k = step.operands["x"], step.operands["w"]
         width, queries = step.attributes["width"], step.attributes["queries"]
         keys, sharing = k.rows // step.attributes["items"], q.columns // k.columns
-        head_row = row_bytes(k.take_columns(0, width))
+        head_row = self.pieces.row_bytes(k.take_columns(0, width))
         key_spans = spans((), keys, self.limit // head_row)
         head_spans = spans((), k.columns // width, self.limit // (head_row * keys))
         # Partial results are f32 and carry their weights, so they take more room.
         widened = [Value(1, (width + OCTET) * sharing).whole()] if len(key_spans) > 1 else []
-        longest = min([queries, *(self.band // row_bytes(view) for view in widened)])
+        longest = min([queries, *(self.band // self.pieces.row_bytes(view) for view in widened)])
         for first, last in self._bands(step, [q], queries):
             for start, stop in spans((), last - first, longest):
                 rows = first + start, first + stop

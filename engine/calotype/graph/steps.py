@@ -147,6 +147,7 @@ class Result:
 class Lowered:
     steps: list[Step]
     results: list[Result]
+    half: bool  # whether steps may write f16
 
 
 def assemble(output: Value, parts: list[tuple[View, int, int]], taps: int = 1) -> Step:

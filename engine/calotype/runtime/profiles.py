@@ -23,7 +23,7 @@ def tested_tuning(device: Device, *, afresh: bool = False) -> Tuning:
     """Raises DeviceError if the device fails the self-test. Only a pass is remembered."""
     path = _path(device)
     if not afresh:
-        with suppress(OSError, ValueError, KeyError, TypeError):
+        with suppress(OSError, ValueError, LookupError, TypeError):
             return _decoded(device, json.loads(path.read_bytes()))
     if problem := self_test(GpuExecutor(device, untuned(device))):
         raise DeviceError(f"they failed the self-test ({problem}).")

@@ -160,6 +160,8 @@ class Runtime:
         for attempt in range(1, _ATTEMPTS + 1):
             stages, number = self._locate(graph)
             try:
+                if not self._device.is_healthy():  # since an error that ended an earlier job
+                    raise DeviceLost(f"{self.info.name} stopped responding.")
                 executor, layout = self._enter(number, graph)
                 if inputs is not None:
                     executor.run(layout, inputs, results, self._stop)
@@ -202,13 +204,14 @@ class Runtime:
         assert self._job is not None
         self._entered.clear()
         ceiling = self._ceiling
-        if isinstance(error, OutOfMemory):
+        if isinstance(error, OutOfMemory) and not stages[number].on_cpu:
             self._ceiling = self._job.forecast.stages[number].peak * _SHRINK
         if isinstance(error, DeviceLost) or not self._device.is_healthy():
             self._executor.close()
             self._device = open_device(*self._choice)
             self._planner = Planner(self._executor.target)
         self._executor.unload(list(self._executor.resident))
+        self._cpu.unload(())
         plan = self.plan(stages)
         if plan.forecast.verdict == "cannot-run":
             # Nothing smaller exists, but the memory may have come free since.
