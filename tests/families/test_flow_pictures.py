@@ -11,11 +11,11 @@ from PIL import Image
 
 from calotype import Engine, Request
 from calotype.events import ImageEvent
+from calotype.families import flow_names
 from calotype.formats import open_tensors
 from calotype.formats.encodings import ENCODINGS
 from calotype.formats.quantise import recoded
 from calotype.formats.writers import write_gguf, write_safetensors
-from calotype.networks import flow_names
 from tests.support import flow_models
 from tests.support.flow_cases import CASES, SEED, expected, picture
 from tests.support.pictures import psnr

@@ -5,10 +5,9 @@ import numpy as np
 import pytest
 
 from calotype.errors import InputError
-from calotype.families import open_model, qwen3_encoder, t5_encoder
+from calotype.families import flow_names, open_model, qwen3_encoder, t5_encoder
 from calotype.families.flow_text import MAX_TOKENS, text_key
 from calotype.formats.writers import write_gguf
-from calotype.networks import flow_names
 from calotype.runtime import Runtime
 from tests.support import flow_models
 from tests.support.flow_cases import PROMPT, expected

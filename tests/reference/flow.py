@@ -16,9 +16,9 @@ from PIL import Image
 from tokenizers.pre_tokenizers import ByteLevel
 
 from calotype.benchmark import layouts_flow
+from calotype.families import flow_names
 from calotype.families.clip_tokenizer import built_in
 from calotype.locations import asset
-from calotype.networks import flow_names
 from tests.support import flow_models
 from tests.support.flow_cases import CASES, OUTPUTS, PROMPT, SEED, expected, picture
 from tests.support.pictures import psnr

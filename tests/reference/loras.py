@@ -15,8 +15,8 @@ import torch
 import transformers
 from lycoris.modules import FullModule, LoConModule, LohaModule, LokrModule, NormModule
 
+from calotype.families import flow_names
 from calotype.locations import asset
-from calotype.networks import flow_names
 from tests.lora import cases
 from tests.reference import flow, stable_diffusion
 from tests.support import flow_cases, flow_models, models, sd_cases

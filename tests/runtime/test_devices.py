@@ -1,5 +1,6 @@
 """Choosing a device and a path, and what each kind of adapter gets."""
 
+import itertools
 import subprocess
 import sys
 from dataclasses import replace
@@ -9,7 +10,7 @@ import psutil
 import pytest
 
 from calotype.benchmark.random_weights import random_tensors
-from calotype.errors import DeviceError, InputError
+from calotype.errors import Cancelled, DeviceError, InputError
 from calotype.formats import open_tensors
 from calotype.formats.writers import write_safetensors
 from calotype.gpu import adapters, free_memory, tuning
@@ -171,3 +172,13 @@ def test_tiles_follow_the_measurements():
     assert choose_matmul(measured, 4096, 4096, 4096) == (large, 1)
     assert choose_matmul(measured, 1024, 1024, 256) == (small, 1)
     assert choose_matmul(measured, 128, 1280, 11520)[1] > 4  # too few tiles to fill the GPU
+
+
+def test_numpy_can_stop_inside_one_large_step():
+    kernel = weight(random_tensors("test", {"weight": (64, 64, 3, 3)})["weight"])
+    graph = Graph("test", {"out": ops.conv(placeholder("x", (1, 256, 256, 64)), kernel)})
+    runtime, asked = Runtime("cpu"), itertools.count()
+    # The graph has only four instructions, so the tenth question comes from within one.
+    runtime.begin(runtime.plan([Stage("test", [graph])]), lambda: next(asked) == 10)
+    with pytest.raises(Cancelled):
+        runtime.run(graph, {"x": np.ones((1, 256, 256, 64), "f4")})

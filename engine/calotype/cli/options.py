@@ -42,7 +42,12 @@ def add_request_options(parser: ArgumentParser) -> None:
 
     group = parser.add_argument_group("starting from pictures")
     add("--image", "FILE", "the picture to redraw")
-    add("--strength", "X", "from 0 (keep) to 1 (replace); default 0.75", type=values.number)
+    add(
+        "--strength",
+        "X",
+        "0 keeps, 1 replaces; default 0.75 (inpainting: 1)",
+        type=values.number,
+    )
     add("--mask", "FILE", "white is repainted, and black stays exact")
     references = {"action": "append", "dest": "references"}
     add("--reference", "FILE", "a picture for FLUX.2 klein to edit; may be repeated", **references)

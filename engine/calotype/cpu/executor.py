@@ -88,7 +88,8 @@ class _Program:
                 views = instruction.operands
                 operands = {name: self._read(view, where) for name, view in views.items()}
                 out = self._matrix(instruction.output, where)
-                KERNELS[instruction.kind](instruction, operands, out)
+                for _ in KERNELS[instruction.kind](instruction, operands, out) or ():
+                    check(stop)
                 for view in views.values():
                     if last_use.get(view.value) == position:
                         parked.pop(view.value, None)

@@ -1,6 +1,6 @@
 """Every kind of step in numpy. These are also the reference for the GPU's kernels."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
@@ -10,9 +10,12 @@ from calotype.graph.steps import Step, Window, round_up
 from calotype.graph.tensor import OCTET
 
 Operands = Mapping[str, Floats]
+#: The slow kernels yield between blocks, which is where a job can be stopped.
+Blocks = Iterator[None]
 
 #: Temporaries are kept to about this many numbers, so that they stay in the cache.
 _BLOCK = 1 << 20
+_PRODUCTS_AT_ONCE, _FEWEST_ROWS = 1 << 32, 256
 
 
 def assemble(step: Step, operands: Operands, out: Floats) -> None:
@@ -32,15 +35,19 @@ def map_(step: Step, operands: Operands, out: Floats) -> None:
     finish(step, operands, out)
 
 
-def matmul(step: Step, operands: Operands, out: Floats) -> None:
+def matmul(step: Step, operands: Operands, out: Floats) -> Blocks:
+    x, w = operands["x"], operands["w"]
     if "window" in step.attributes:
-        _convolve(step.attributes["window"], operands["x"], operands["w"], out)
+        yield from _convolve(step.attributes["window"], x, w, out)
     else:
-        np.matmul(operands["x"], operands["w"].T, out=out)
+        rows = max(_PRODUCTS_AT_ONCE // w.size, _FEWEST_ROWS)
+        for start in range(0, len(x), rows):
+            np.matmul(x[start : start + rows], w.T, out=out[start : start + rows])
+            yield
     finish(step, operands, out)
 
 
-def _convolve(window: Window, x: Floats, w: Floats, out: Floats) -> None:
+def _convolve(window: Window, x: Floats, w: Floats, out: Floats) -> Blocks:
     """A few lines at a time: unfold their patches, then one product."""
     channels, stride, shift = x.shape[1], window.stride, int(window.upsampled)
     images = x.reshape(-1, window.stored_lines, window.stored_width, channels)
@@ -62,6 +69,7 @@ def _convolve(window: Window, x: Floats, w: Floats, out: Floats) -> None:
             unfolded = patches[::stride, ::stride].transpose(0, 1, 3, 4, 2).reshape(-1, w.shape[1])
             first = start * window.output_width
             np.matmul(unfolded, w.T, out=output[first : first + len(unfolded)])
+            yield
 
 
 def norm(step: Step, operands: Operands, out: Floats) -> None:
@@ -96,7 +104,7 @@ def affine(step: Step, operands: Operands, out: Floats) -> None:
     out[:, out.shape[1] // 2 :][:, :channels] = operands["v"] - mean * scale
 
 
-def attention(step: Step, operands: Operands, out: Floats) -> None:
+def attention(step: Step, operands: Operands, out: Floats) -> Blocks:
     settings = step.attributes
     items, width = settings["items"], settings["width"]
     heads = operands["x"].shape[1] // width
@@ -128,6 +136,7 @@ def attention(step: Step, operands: Operands, out: Floats) -> None:
             if settings.get("partial"):
                 weight = (top + np.log(total)) / np.log(2)
                 out[rows, heads * width + head * OCTET :][:, :OCTET] = weight
+            yield
 
 
 def merge(step: Step, operands: Operands, out: Floats) -> None:
@@ -157,7 +166,7 @@ def kron(step: Step, operands: Operands, out: Floats) -> None:
     out[:] = (operands["x"][left, :, None] * operands["w"][right, None]).reshape(out.shape)
 
 
-KERNELS: Mapping[str, Callable[[Step, Operands, Floats], None]] = {
+KERNELS: Mapping[str, Callable[[Step, Operands, Floats], Blocks | None]] = {
     kernel.__name__.rstrip("_"): kernel
     for kernel in (assemble, map_, matmul, norm, moments, affine, attention, merge, rope, kron)
 }

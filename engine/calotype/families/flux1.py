@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from calotype.arrays import Floats, Shape
-from calotype.families import autoencoders, clip_encoders
+from calotype.families import autoencoders, clip_encoders, flow_names
 from calotype.families.base import Conditioning, Defaults, Guides, Part, Role, Run, TextStage
 from calotype.families.family import Family, Need, Unsupported
 from calotype.families.flow import FlowModel, Inputs, denoiser_config
@@ -16,7 +16,7 @@ from calotype.families.sections import Section
 from calotype.families.t5_encoder import T5Encoder
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
-from calotype.networks import flow_names, flux
+from calotype.networks import flux
 from calotype.networks.positions import Rotary, grid, rotary_tables, time_features
 from calotype.prompts import Embedding
 

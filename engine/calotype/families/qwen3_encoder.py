@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 
 from calotype.arrays import Floats
-from calotype.families import settings
+from calotype.families import flow_names, settings
 from calotype.families.base import Conditioning, Part, Run, TextStage
 from calotype.families.family import Need, Unsupported
 from calotype.families.flow_text import hiding, look_up, padded_length, text_key
@@ -14,7 +14,7 @@ from calotype.families.qwen3_tokenizer import tokenize
 from calotype.families.sections import Section
 from calotype.graph.tensor import Graph, placeholder
 from calotype.graph.weights import Patch, Weights
-from calotype.networks import flow_names, qwen3
+from calotype.networks import qwen3
 from calotype.networks.positions import Rotary, grid, rotary_tables
 from calotype.prompts import plain_text
 

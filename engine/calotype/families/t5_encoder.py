@@ -6,13 +6,14 @@ import json
 
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
+from calotype.families import flow_names
 from calotype.families.base import Conditioning, Part, Run, TextStage
 from calotype.families.family import Unsupported
 from calotype.families.flow_text import look_up, padded_length, text_key, vocabulary
 from calotype.families.sections import Section
 from calotype.graph.tensor import Graph, placeholder
 from calotype.graph.weights import Patch, Weights
-from calotype.networks import flow_names, t5
+from calotype.networks import t5
 from calotype.prompts import plain_text
 
 PAD, END, UNKNOWN = 0, 1, 2

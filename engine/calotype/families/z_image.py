@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from calotype.arrays import Floats, Shape
-from calotype.families import autoencoders, qwen3_encoder
+from calotype.families import autoencoders, flow_names, qwen3_encoder
 from calotype.families.base import Conditioning, Defaults, Guides, Part, Role, TextStage
 from calotype.families.family import Family, Need, Unsupported
 from calotype.families.flow import FlowModel, Inputs, denoiser_config, model_name
@@ -14,7 +14,7 @@ from calotype.families.flow_text import hiding, text_key
 from calotype.families.sections import Section
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
-from calotype.networks import flow_names, z_image
+from calotype.networks import z_image
 from calotype.networks.positions import Rotary, grid, rotary_tables, time_features
 from calotype.prompts import Embedding
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from calotype.arrays import Shape
 from calotype.errors import InputError
-from calotype.families import identify
+from calotype.families import flow_names, identify
 from calotype.families.base import Part
 from calotype.families.sections import CONFIG_KEY, CONFIG_VERSION, read_sections
 from calotype.formats import open_tensors
@@ -22,7 +22,6 @@ from calotype.formats.encodings import ENCODINGS
 from calotype.formats.gguf import ORIGINAL_SHAPE
 from calotype.formats.tensors import Parameter, StoredTensor, pieces
 from calotype.formats.writers import Advance, stored, write_gguf
-from calotype.networks import flow_names
 
 VERSION = 1  # of the choices made here, written as `calotype.conversion`
 

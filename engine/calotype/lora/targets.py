@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from calotype.arrays import Shape
+from calotype.families import flow_names
 from calotype.families.base import Part
 from calotype.families.names import clip_to_open_clip, unet_to_diffusers
 from calotype.lora.dialects import flatten
-from calotype.networks import flow_names
 
 #: Layers that some programs fuse and we keep apart or cut otherwise: the fused ending, and ours.
 _FUSIONS = {
