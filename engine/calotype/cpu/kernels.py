@@ -115,12 +115,18 @@ def attention(step: Step, operands: Operands, out: Floats) -> Blocks:
     q, k, v = (by_head(operands[name]) for name in "xwv")
     result = by_head(out[:, : heads * width])
     keys = np.arange(k.shape[2]) + settings.get("first_key", 0)
-    block = max(_BLOCK // len(keys), 128)
+    block = max(_BLOCK // 2 // len(keys), 128)
+    room = np.empty((min(block, q.shape[2]), len(keys)), np.float32)
+    # Scores are clamped because subnormal weights would slow the product down many times.
+    lowest = np.full(len(keys), -60, np.float32)
     for item, head in np.ndindex(items, heads):
         shared = item, head * k.shape[1] // heads
+        scaled_keys = np.multiply(k[shared].T, np.float32(settings["scale"]), order="C")
+        # A column of ones makes the product sum the weights too.
+        values = np.pad(v[shared], [(0, 0), (0, 1)], constant_values=1)
         for start in range(0, q.shape[2], block):
             rows = slice(start, start + block)
-            scores = (q[item, head, rows] * np.float32(settings["scale"])) @ k[shared].T
+            scores = np.matmul(q[item, head, rows], scaled_keys, out=room[: q.shape[2] - start])
             queries = np.arange(len(scores))[:, None] + start + settings.get("first_query", 0)
             if "key_bias" in operands:
                 scores += operands["key_bias"][0, keys]
@@ -129,10 +135,10 @@ def attention(step: Step, operands: Operands, out: Floats) -> Blocks:
             if settings["causal"]:
                 scores[keys > queries] = -1e30
             top = scores.max(1, keepdims=True)
-            # Clamped because subnormal weights would slow the product down many times.
-            np.exp(np.maximum(np.subtract(scores, top, out=scores), -60, out=scores), out=scores)
-            total = scores.sum(1, keepdims=True)
-            result[item, head, rows] = scores @ v[shared] / total
+            scores -= top
+            sums = np.exp(np.maximum(scores, lowest, out=scores), out=scores) @ values
+            total = sums[:, -1:]
+            result[item, head, rows] = sums[:, :-1] / total
             if settings.get("partial"):
                 weight = (top + np.log(total)) / np.log(2)
                 out[rows, heads * width + head * OCTET :][:, :OCTET] = weight
