@@ -36,6 +36,10 @@ def _write(path: Path, family: str) -> None:
         known = json.loads(Path(__file__).with_name("flux2_latent_statistics.json").read_bytes())
         tensors["bn.running_mean"] = np.float32(known["mean"])
         tensors["bn.running_var"] = np.float32(known["std"]) ** 2 - np.float32(1e-4)
+    for name in [name for name in tensors if name.endswith(".text_projection")]:
+        # stable-diffusion.cpp multiplies by OpenCLIP's projection from the other side.
+        matrix = tensors[name].array()
+        tensors[name] = ((matrix + matrix.T) / 2**0.5).astype(np.float16)
     (write_gguf if quantised else write_safetensors)(path, tensors)
 
 
