@@ -5,11 +5,8 @@ Options: `base` is the undistilled variant (for FLUX.1, dev); `loud` drives acti
 the whole test run: copy a file before changing it.
 """
 
-import json
 import re
-import tempfile
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 
@@ -110,7 +107,7 @@ def name(family, base=False):
 @cache
 def files(family, **options):
     """Role -> file, all in one folder, so that the denoiser finds its parts by itself."""
-    root, paths = _fresh(), {}
+    root, paths = models.fresh_folder(), {}
     for role, tensors in networks(family, **options).items():
         stem = name(family, options.get("base", False)) if role == "denoiser" else role
         header = models.metadata(_VAE_CONFIG) if role == "vae" else None
@@ -129,7 +126,7 @@ def checkpoint(family, **options):
     tensors = {}
     for role, part in networks(family, **options).items():
         tensors |= layouts_sd.prefixed(_PREFIXES[role], part)
-    path = _fresh() / f"{name(family, options.get('base', False))}.safetensors"
+    path = models.fresh_folder() / f"{name(family, options.get('base', False))}.safetensors"
     return write_safetensors(path, tensors, models.metadata(_VAE_CONFIG))
 
 
@@ -145,25 +142,30 @@ def renamed(table, tensors):
 @cache
 def folder(family, *, base=False, **options):
     """The same weights as `model(family)`, as diffusers would save them, without tokenizers."""
-    root, tensors = _fresh() / name(family, base), networks(family, base=base, **options)
+    root, tensors = (
+        models.fresh_folder() / name(family, base),
+        networks(family, base=base, **options),
+    )
     transformer = renamed(flow_names.DIFFUSERS[family], tensors["denoiser"])
-    _write(root / "transformer", transformer, _transformer_config(family, transformer))
+    models.write_network(
+        root / "transformer", transformer, _transformer_config(family, transformer)
+    )
     counter = {"bn.num_batches_tracked": np.array(0)} if family == "flux2-klein" else {}
     vae = models.vae_in_diffusers_names(tensors["vae"]) | counter
-    _write(root / "vae", vae, _vae_config(family))
+    models.write_network(root / "vae", vae, _vae_config(family))
     if family == "flux1":
-        _write(root / "text_encoder", tensors["clip_l"], _CLIP_CONFIG, "model")
-        _write(root / "text_encoder_2", tensors["t5"], _T5_CONFIG, "model")
+        models.write_network(root / "text_encoder", tensors["clip_l"], _CLIP_CONFIG, "model")
+        models.write_network(root / "text_encoder_2", tensors["t5"], _T5_CONFIG, "model")
     else:
-        _write(root / "text_encoder", tensors["qwen3"], QWEN3_CONFIG, "model")
+        models.write_network(root / "text_encoder", tensors["qwen3"], QWEN3_CONFIG, "model")
     scheduler = {
         "flux1": {"shift": 1.0, "use_dynamic_shifting": base},
         "flux2-klein": {"shift": 3.0, "use_dynamic_shifting": True},
         "z-image": {"shift": 6.0 if base else 3.0},
     }
-    _write_json(root / "scheduler" / "scheduler_config.json", scheduler[family])
+    models.write_json(root / "scheduler" / "scheduler_config.json", scheduler[family])
     distilled = {"is_distilled": True} if family == "flux2-klein" and not base else {}
-    _write_json(root / "model_index.json", {"_diffusers_version": "0.43.0", **distilled})
+    models.write_json(root / "model_index.json", {"_diffusers_version": "0.43.0", **distilled})
     return root
 
 
@@ -219,17 +221,3 @@ def _vae_config(family):
         return {k: v for k, v in models.vae_config(32).items() if k != "scaling_factor"}
     plain = {"use_quant_conv": False, "use_post_quant_conv": False}
     return models.vae_config(16, 0.3611) | {"shift_factor": 0.1159} | plain
-
-
-def _write(folder, tensors, config, stem="diffusion_pytorch_model"):
-    _write_json(folder / "config.json", config)
-    write_safetensors(folder / f"{stem}.safetensors", tensors, {"format": "pt"})
-
-
-def _write_json(path, value):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(value), encoding="utf-8")
-
-
-def _fresh():
-    return Path(tempfile.mkdtemp(dir=models.scratch()))
