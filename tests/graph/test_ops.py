@@ -2,6 +2,8 @@
 
 import itertools
 import math
+from contextlib import closing
+from dataclasses import replace
 
 import gguf
 import numpy as np
@@ -9,9 +11,11 @@ import pytest
 
 from calotype.formats.encodings import ENCODINGS, F16
 from calotype.formats.tensors import computed
+from calotype.gpu import tuning
+from calotype.gpu.tiles import TIMED_WIDTHS, matmul_tiles
 from calotype.graph import ops
 from calotype.graph.tensor import Graph, concat, placeholder, variable, weight
-from calotype.runtime import Runtime
+from calotype.runtime import Runtime, devices
 
 _names = itertools.count()
 
@@ -173,6 +177,25 @@ def test_attention(runtime, case, queries, keys, heads, key_heads, width):
     case.inputs["input 1"] = ks.astype("f4")
     q16, k16 = (x.astype("f2").astype("f8") if runtime.path != "cpu" else x for x in (qs, ks))
     case.check(runtime, ops.attention(q, k, v, heads), attended(q16, k16, vs, heads))
+
+
+@pytest.mark.parametrize("path_options", ["portable"], indirect=True)
+@pytest.mark.parametrize("candidate", [0, 1])
+@pytest.mark.parametrize("width", [40, 136])
+def test_every_tile_that_tuning_may_choose(path_options, monkeypatch, case, candidate, width):
+    def tuned(device):
+        tile = matmul_tiles(device.units, device.workgroup_bytes)[candidate]
+        chosen = dict.fromkeys(TIMED_WIDTHS, candidate)
+        return replace(tuning.assuming(device, tile, 1e-3, 1e9), attention=chosen)
+
+    monkeypatch.setattr(devices, "tested_tuning", tuned)
+    x, xs = case.input(2, 15, 10, 24)
+    kernel, kernels = case.weight(72, 24, 3, 3)
+    w, ws = case.weight(6 * width, 72)
+    q, k, v = ops.linear(ops.conv(x, kernel).reshape(2, 150, 72), w).split(3)
+    qkv = np.split(convolved(xs, kernels).reshape(2, 150, 72) @ ws.T, 3, axis=-1)
+    with closing(Runtime(**path_options)) as runtime:
+        case.check(runtime, ops.attention(q, k, v, 2), attended(*qkv, 2))
 
 
 def test_attention_masks(runtime, case):

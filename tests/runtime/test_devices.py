@@ -1,9 +1,10 @@
 """Choosing a device and a path, and what each kind of adapter gets."""
 
 import itertools
+import json
 import subprocess
 import sys
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 import psutil
@@ -93,6 +94,15 @@ def test_a_discrete_gpu_gets_its_weights_through_staging(path_options):
     assert self_test(GpuExecutor(device, tuning.untuned(device))) == ""
 
 
+@pytest.mark.parametrize("path_options", ["portable"], indirect=True)
+def test_wgpu_compiles_without_bounds_checks(path_options, monkeypatch):
+    adapter = Runtime(**path_options)._executor.device.adapter
+    monkeypatch.delenv("CALOTYPE_CHECK_BOUNDS")
+    device = Device(adapter, matrix=False)
+    monkeypatch.setattr(device.handle, "create_shader_module", None)
+    assert self_test(GpuExecutor(device, tuning.untuned(device))) == ""
+
+
 @on_a_gpu
 def test_shared_memory_holds_weights_once(path_options, tmp_path):
     runtime = Runtime(**path_options)
@@ -154,13 +164,16 @@ def test_threads_that_list_gpus_together_start_the_library_once(path_options):
 def test_tuning_times_every_tile(path_options, monkeypatch):
     device = Runtime(**path_options)._executor.device
     monkeypatch.setattr(device, "adapter", replace(device.adapter, kind="integrated"))
-    for name, value in {"TIMED_GROUPS": (2, 8), "_COLUMNS": 128, "_WARM_SECONDS": 0.1}.items():
+    smaller = {"TIMED_GROUPS": (2, 8), "_COLUMNS": 128, "_QUERIES": 128, "_KEYS": 128}
+    for name, value in (smaller | {"_WARM_SECONDS": 0.1}).items():
         monkeypatch.setattr(tuning, name, value)
-    measured = tuning.tune(device)
+    measured = tuning.Tuner(device).measure()
     assert len({speed.tile for speed in measured.speeds}) == 2
     assert all(0 < speed.seconds[0] <= speed.seconds[-1] < 5 for speed in measured.speeds)
     assert 1e6 < measured.bandwidth < 1e14
-    assert profiles._decoded(device, profiles._encoded(device, measured)).speeds == measured.speeds
+    assert set(measured.attention) == {64, 128}
+    stored = json.loads(json.dumps(profiles._encoded(device, measured)))
+    assert astuple(profiles._decoded(device, stored)) == astuple(measured)
 
 
 def test_tiles_follow_the_measurements():

@@ -58,12 +58,16 @@ def dawn_extras() -> ModuleType:
     return importlib.import_module("wgpudawn.backends.dawn.extras")
 
 
+def checks_bounds() -> bool:
+    return bool(os.environ.get("CALOTYPE_CHECK_BOUNDS"))
+
+
 @functools.cache
 def library(name: str) -> ModuleType:
     module = importlib.import_module(name)
     logging.getLogger(name).setLevel(logging.CRITICAL)  # failures also arrive as exceptions
     if name == "wgpudawn":
-        unchecked = [] if os.environ.get("CALOTYPE_CHECK_BOUNDS") else ["disable_robustness"]
+        unchecked = [] if checks_bounds() else ["disable_robustness"]
         dawn_extras().set_instance_extras(
             backends=["Primary"],
             enable_toggles=_DAWN_TOGGLES + unchecked,

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from calotype.errors import DeviceError
-from calotype.gpu.adapters import MATRIX_FEATURES, Adapter, library
+from calotype.gpu import unchecked
+from calotype.gpu.adapters import MATRIX_FEATURES, Adapter, checks_bounds, library
 from calotype.gpu.shaders import Dispatch, Kernel, source
 from calotype.graph.executor import DeviceLost, OutOfMemory
 
@@ -88,7 +89,10 @@ class Device:
         """Starts compiling its kernel. Dawn does that in the background."""
         if dispatch.kernel not in self._pipelines:
             layouts = [self.layout(len(dispatch.operands))]
-            module = self.handle.create_shader_module(code=source(dispatch))
+            if self.adapter.library == "wgpu" and not checks_bounds():
+                module = unchecked.shader_module(self.handle, source(dispatch))
+            else:
+                module = self.handle.create_shader_module(code=source(dispatch))
             self._pipelines[dispatch.kernel] = self.handle.create_compute_pipeline_async(
                 layout=self.handle.create_pipeline_layout(bind_group_layouts=layouts),
                 compute={"module": module, "entry_point": "main"},

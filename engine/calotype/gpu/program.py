@@ -54,10 +54,14 @@ def launches(step: Step, schedule: Schedule, tuning: Tuning) -> Iterator[Launch]
             yield Launch(dispatch, first, groups, seconds * groups / dispatch.groups)
 
 
+def launches_by_step(schedule: Schedule, tuning: Tuning) -> dict[Step, list[Launch]]:
+    steps = (step for step in schedule.instructions if isinstance(step, Step))
+    return {step: list(launches(step, schedule, tuning)) for step in steps}
+
+
 def control_bytes(schedule: Schedule, tuning: Tuning) -> int:
     """What a program allocates besides its values."""
-    steps = [step for step in schedule.instructions if isinstance(step, Step)]
-    count = sum(1 for step in steps for _ in launches(step, schedule, tuning))
+    count = sum(map(len, launches_by_step(schedule, tuning).values()))
     return count * PARAMETER_BYTES + _flag_bytes(count) + ALIGNMENT
 
 
@@ -81,9 +85,7 @@ class Program:
         self._parameters_are_current = False
 
     def compile(self, tuning: Tuning) -> None:
-        schedule = self.layout.schedule
-        steps = (step for step in schedule.instructions if isinstance(step, Step))
-        self._planned = {step: list(launches(step, schedule, tuning)) for step in steps}
+        self._planned = launches_by_step(self.layout.schedule, tuning)
         self._launches = [launch for some in self._planned.values() for launch in some]
         for launch in self._launches:
             check(self._stream.stop)

@@ -2,7 +2,8 @@
 
 import bisect
 import functools
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from calotype.gpu.adapters import MatrixUnits
 
@@ -35,7 +36,9 @@ class AttentionTile:
         return f"{self.queries}×{self.keys}"
 
 
-#: Tiles are timed at this depth, for these numbers of workgroups.
+#: Attention tiles are timed at these head widths. The last stands for all that are wider.
+TIMED_WIDTHS = (64, 128)
+#: Matmul tiles are timed at this depth, for these numbers of workgroups.
 TIMED_DEPTH = 1024
 TIMED_GROUPS = (32, 48, 64, 80, 96, 128, 160, 192, 256, 320, 384, 512, 640, 1024, 2048)
 
@@ -67,6 +70,7 @@ class Tuning:
     workgroup_bytes: int
     speeds: tuple[Speed, ...]
     bandwidth: float  # bytes a second
+    attention: Mapping[int, int] = field(default_factory=dict)  # the fastest candidate, by width
 
     @functools.cached_property
     def rate(self) -> float:
@@ -133,26 +137,42 @@ def choose_matmul(tuning: Tuning, rows: int, columns: int, depth: int) -> tuple[
 
 
 def choose_attention(tuning: Tuning, width: int) -> AttentionTile:
-    units = tuning.units
+    tiles = attention_tiles(tuning.units, tuning.workgroup_bytes, width)
+    timed = next((each for each in TIMED_WIDTHS if width <= each), TIMED_WIDTHS[-1])
+    return tiles[-1] if tuning.attention.get(timed, 1) else tiles[0]
+
+
+@functools.cache
+def attention_tiles(
+    units: MatrixUnits | None, workgroup_bytes: int, width: int
+) -> tuple[AttentionTile, ...]:
+    """The candidates for an adapter: a large one, and a small one if that differs."""
+    if units is None and width <= 64:
+        return AttentionTile(128, 8, 64, 64), AttentionTile(64, 4, 64, 64)
     if units is None:
-        return AttentionTile(64, 4, 64, 64 if width <= 64 else 128)
+        return AttentionTile(64, 8, 128, 128), AttentionTile(64, 4, 64, 128)
     padded = -(-width // units.size) * units.size
     if units.lanes == 8:  # a software GPU, whose compiler is slow on large tiles
-        return AttentionTile(32, 8, 8, min(padded, 32))
+        return (AttentionTile(32, 8, 8, min(padded, 32)),)
+
+    def first_that_fits(shapes: list[tuple[int, int, int]]) -> AttentionTile:
+        tiles = [
+            AttentionTile(queries, block, keys, min(padded, values))
+            for values in (256, 128, 64)
+            for queries, block, keys in shapes
+            if keys * block >= 8 * units.lanes  # every thread has an octet of scores
+        ]
+        fitting = (tile for tile in tiles if attention_bytes(tile, padded) <= workgroup_bytes)
+        return next(fitting, tiles[-1])
+
     # (queries, queries a subgroup, keys), fastest first.
-    shapes = [(128, 16, 32), (64, 16, 32), (128, 16, 16), (64, 16, 16)]
+    large = [(128, 16, 32), (64, 16, 32), (128, 16, 16), (64, 16, 16)]
+    small = [(64, 16, 32), (64, 16, 16)]
     if units.size == 8:
-        shapes = [(32, 8, 32)]
+        large, small = [(64, 8, 32), (32, 8, 32)], [(32, 8, 32)]
     elif padded <= 64:
-        shapes.insert(0, (128, 32, 16))
-    tiles = [
-        AttentionTile(queries, block, keys, min(padded, values))
-        for values in (256, 128, 64)
-        for queries, block, keys in shapes
-        if keys * block >= 8 * units.lanes  # every thread has an octet of scores
-    ]
-    fitting = (tile for tile in tiles if attention_bytes(tile, padded) <= tuning.workgroup_bytes)
-    return next(fitting, tiles[-1])
+        large.insert(0, (128, 32, 16))
+    return tuple(dict.fromkeys(map(first_that_fits, (large, small))))
 
 
 def attention_bytes(tile: AttentionTile, padded_width: int) -> int:

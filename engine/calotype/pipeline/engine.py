@@ -129,14 +129,14 @@ class Engine:
         with self._planning:
             if stop.is_set():  # a later job may be running by now
                 raise Cancelled
-            # Opening a GPU is mostly waiting for its driver, so the headers are read meanwhile.
+            # Opening a GPU is mostly waiting for its driver, so the files are read meanwhile.
             opening = Background(lambda: self._runtime(request))
             try:
                 recipe = self._recipe(request)
+                library.start_hashing(recipe.loadout.path)
             finally:
                 opening.wait()
             runtime = opening.result(stop)
-            library.start_hashing(recipe.loadout.path)
             is_new = runtime is not self._active
             if is_new:
                 self._active = runtime

@@ -3,7 +3,6 @@
 import hashlib
 import json
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +12,10 @@ from calotype.gpu import shaders
 from calotype.gpu.device import Device
 from calotype.gpu.executor import GpuExecutor
 from calotype.gpu.tiles import Speed, Tuning, matmul_tiles
-from calotype.gpu.tuning import tune, untuned
+from calotype.gpu.tuning import Tuner, untuned
 from calotype.runtime.self_test import self_test
 
-_VERSION = 1
+_VERSION = 2
 
 
 def tested_tuning(device: Device, *, afresh: bool = False) -> Tuning:
@@ -25,9 +24,10 @@ def tested_tuning(device: Device, *, afresh: bool = False) -> Tuning:
     if not afresh:
         with suppress(OSError, ValueError, LookupError, TypeError):
             return _decoded(device, json.loads(path.read_bytes()))
+    tuner = None if device.adapter.kind == "software" else Tuner(device)
     if problem := self_test(GpuExecutor(device, untuned(device))):
         raise DeviceError(f"they failed the self-test ({problem}).")
-    tuning = tune(device)
+    tuning = tuner.measure() if tuner else untuned(device)
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(_encoded(device, tuning)))
@@ -46,10 +46,16 @@ def _path(device: Device) -> Path:
 def _encoded(device: Device, tuning: Tuning) -> dict[str, object]:
     tiles = matmul_tiles(device.units, device.workgroup_bytes)
     speeds = [[tiles.index(speed.tile), speed.seconds] for speed in tuning.speeds]
-    return {"version": _VERSION, "speeds": speeds, "bandwidth": tuning.bandwidth}
+    return {
+        "version": _VERSION,
+        "speeds": speeds,
+        "bandwidth": tuning.bandwidth,
+        "attention": list(tuning.attention.items()),
+    }
 
 
 def _decoded(device: Device, stored: dict[str, Any]) -> Tuning:
     tiles = matmul_tiles(device.units, device.workgroup_bytes)
     speeds = tuple(Speed(tiles[tile], tuple(seconds)) for tile, seconds in stored["speeds"])
-    return replace(untuned(device), speeds=speeds, bandwidth=stored["bandwidth"])
+    attention = dict(stored["attention"])
+    return Tuning(device.units, device.workgroup_bytes, speeds, stored["bandwidth"], attention)
