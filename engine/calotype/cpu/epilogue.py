@@ -5,23 +5,39 @@ from collections.abc import Mapping
 import numpy as np
 
 from calotype.arrays import Floats
+from calotype.cpu.workers import BLOCK
 from calotype.graph.activations import ACTIVATIONS, Activation
 from calotype.graph.steps import EPILOGUE, Step
 
-_BLOCK = 1 << 15  # numbers that stay in the cache through all of an activation's passes
+Operands = Mapping[str, Floats]
+
+_ALL = slice(None)
 
 
-def finish(step: Step, operands: Mapping[str, Floats], out: Floats) -> None:
-    for stage in filter(step.has, EPILOGUE):
-        if stage in operands:
-            rows, columns = operands[stage].shape
-            repeating = out.reshape(rows, len(out) // rows, -1, columns)
-            combine = np.multiply if stage == "gate" else np.add
-            combine(repeating, operands[stage][:, None, None], out=repeating)
-        else:
-            flat = out.reshape(-1)
-            for start in range(0, flat.size, _BLOCK):
-                activate(ACTIVATIONS[step.attributes[stage]], flat[start : start + _BLOCK])
+def finish(step: Step, operands: Operands, out: Floats, rows: slice, columns: slice = _ALL) -> None:
+    """Those rows and columns, a block at a time so that each stays in the cache."""
+    stages = list(filter(step.has, EPILOGUE))
+    length = max(BLOCK // 2 // out[:, columns].shape[1], 1)
+    for start in range(rows.start, rows.stop, length) if stages else ():
+        some = slice(start, min(start + length, rows.stop))
+        block = out[some, columns]
+        for stage in stages:
+            if stage not in operands:
+                activate(ACTIVATIONS[step.attributes[stage]], block)
+                continue
+            other = _repeated(operands[stage], out, some)[:, columns]
+            (np.multiply if stage == "gate" else np.add)(block, other, out=block)
+
+
+def _repeated(operand: Floats, out: Floats, rows: slice) -> Floats:
+    """An operand may have one row for a whole batch item, and one head's columns for all heads."""
+    repeats = len(out) // len(operand)
+    first, last = rows.start // repeats, (rows.stop - 1) // repeats
+    part = operand[first : last + 1]
+    if first != last and repeats > 1:
+        part = operand[np.arange(rows.start, rows.stop) // repeats]
+    heads = out.shape[1] // operand.shape[1]
+    return np.tile(part, heads) if heads > 1 else part
 
 
 def activate(function: Activation, x: Floats) -> None:

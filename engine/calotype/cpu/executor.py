@@ -6,7 +6,10 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from calotype.arrays import Floats
+from calotype.cpu import workers
 from calotype.cpu.kernels import KERNELS
+from calotype.formats.encodings import F32
+from calotype.formats.tensors import StoredTensor
 from calotype.graph.executor import Arrays, OutOfMemory, Prologue, Stop, check, fed
 from calotype.graph.layout import Layout, Target
 from calotype.graph.ledger import Ledger
@@ -43,8 +46,9 @@ class CpuExecutor:
             self.ledger.add("working", program.nbytes)
 
     def run(self, layout: Layout, inputs: Arrays, results: Arrays, stop: Stop) -> None:
-        with np.errstate(all="ignore"):  # the pipeline reports results that are not finite
-            self._programs[layout].run(inputs, results, stop)
+        # The pipeline reports results that are not finite.
+        with np.errstate(all="ignore"), workers.hired(stop) as spread:
+            self._programs[layout].run(inputs, results, stop, spread)
 
     def start_job(self) -> None:
         for program in self._programs.values():
@@ -65,7 +69,7 @@ class _Program:
         self.buffers = [aligned(size) for size in layout.buffers]
         self.nbytes = sum(buffer.nbytes for buffer in self.buffers)
 
-    def run(self, inputs: Arrays, results: Arrays, stop: Stop) -> None:
+    def run(self, inputs: Arrays, results: Arrays, stop: Stop, spread: workers.Spread) -> None:
         start = self.layout.schedule.body if self.prologue.is_current(inputs) else 0
         self.prologue.forget()
         parked: dict[Value, Floats] = {}
@@ -86,10 +90,9 @@ class _Program:
                     parked[instruction.value] = matrix.copy()
             else:
                 views = instruction.operands
-                operands = {name: self._read(view, where) for name, view in views.items()}
+                operands = {name: self._read(view, where, spread) for name, view in views.items()}
                 out = self._matrix(instruction.output, where)
-                for _ in KERNELS[instruction.kind](instruction, operands, out) or ():
-                    check(stop)
+                spread(KERNELS[instruction.kind](instruction, operands, out) or ())
                 for view in views.values():
                     if last_use.get(view.value) == position:
                         parked.pop(view.value, None)
@@ -100,11 +103,23 @@ class _Program:
         flat = self.buffers[buffer][offset // 4 :][: value.rows * value.columns]
         return flat.reshape(value.rows, value.columns)
 
-    def _read(self, view: View, where: Mapping[Value, Place]) -> Floats:
-        value = view.value
-        if value.stored:
-            first, last = view.row * value.columns, (view.row + view.rows) * value.columns
-            rows = value.stored.values(first, last).reshape(view.rows, value.columns)
+    def _read(self, view: View, where: Mapping[Value, Place], spread: workers.Spread) -> Floats:
+        if view.value.stored:
+            rows = _decoded(view.value.stored, view, spread)
         else:
-            rows = self._matrix(value, where)[view.row : view.row + view.rows]
+            rows = self._matrix(view.value, where)[view.row : view.row + view.rows]
         return rows[:, view.column : view.column + view.columns]
+
+
+def _decoded(stored: StoredTensor, view: View, spread: workers.Spread) -> Floats:
+    columns = view.value.columns
+
+    def read(rows: slice) -> Floats:
+        first, last = ((view.row + row) * columns for row in (rows.start, rows.stop))
+        return stored.values(first, last).reshape(-1, columns)
+
+    if stored.encoding == F32 or view.rows * columns <= workers.BLOCK:
+        return read(slice(0, view.rows))
+    values = np.empty((view.rows, columns), np.float32)
+    spread(workers.by_rows(lambda rows: np.copyto(values[rows], read(rows)), *values.shape))
+    return values

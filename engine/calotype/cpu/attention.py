@@ -1,0 +1,74 @@
+"""Attention in numpy, a few queries of one head at a time."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from calotype.arrays import Floats
+from calotype.cpu import workers
+from calotype.cpu.epilogue import Operands
+from calotype.cpu.workers import BLOCK, Piece, ranges
+from calotype.graph.steps import Step
+from calotype.graph.tensor import OCTET
+
+_FEWEST_QUERIES = 64
+_MOST_WORK = 1 << 32  # multiplications in a piece
+
+
+def attention(step: Step, operands: Operands, out: Floats) -> Iterator[Piece]:
+    settings = step.attributes
+    items, width = settings["items"], settings["width"]
+    heads = operands["x"].shape[1] // width
+
+    def by_head(x: Floats) -> Floats:
+        return x.reshape(items, len(x) // items, -1, width).transpose(0, 2, 1, 3)
+
+    q, k, v = (by_head(operands[name]) for name in "xwv")
+    result = by_head(out[:, : heads * width])
+    keys = np.arange(k.shape[2]) + settings.get("first_key", 0)
+    block = max(BLOCK // len(keys), _FEWEST_QUERIES, 2 * width)
+    # Scores are clamped because subnormal weights would slow the product down many times.
+    lowest = np.full(len(keys), -60, np.float32)
+
+    def attend(item: int, head: int, some: slice) -> None:
+        shared = item, head * k.shape[1] // heads
+        scaled_keys = np.multiply(k[shared].T, np.float32(settings["scale"]), order="C")
+        # A column of ones makes the product sum the weights too.
+        values = np.ones((len(keys), width + 1), np.float32)
+        values[:, :-1] = v[shared]
+        room = np.empty((min(block, some.stop - some.start), len(keys)), np.float32)
+        for start in range(some.start, some.stop, block):
+            rows = slice(start, min(start + block, some.stop))
+            scores = np.matmul(q[item, head, rows], scaled_keys, out=room[: rows.stop - start])
+            queries = np.arange(len(scores))[:, None] + start + settings.get("first_query", 0)
+            if "key_bias" in operands:
+                scores += operands["key_bias"][0, keys]
+            if "offset_bias" in operands:
+                scores += operands["offset_bias"][head, keys - queries + settings["queries"] - 1]
+            if settings["causal"]:
+                scores[keys > queries] = -1e30
+            top = scores.max(1, keepdims=True)
+            scores -= top
+            sums = np.exp(np.maximum(scores, lowest, out=scores), out=scores) @ values
+            total = sums[:, -1:]
+            result[item, head, rows] = sums[:, :-1] / total
+            if settings.get("partial"):
+                weight = (top + np.log(total)) / np.log(2)
+                out[rows, heads * width + head * OCTET :][:, :OCTET] = weight
+
+    a_share = -(-q.shape[2] // -(-2 * workers.count() // (items * heads)))
+    length = max(min(a_share, _MOST_WORK // (2 * len(keys) * width)), block)
+    for item, head in np.ndindex(items, heads):
+        for some in ranges(q.shape[2], length):
+            yield partial(attend, item, head, some)
+
+
+def merge(step: Step, operands: Operands, out: Floats) -> None:
+    """Partial results end in an octet a head: log2 of the sum of its softmax weights."""
+    width = step.attributes["width"]
+    end = operands["x"].shape[1] // (width + OCTET) * width
+    total = np.logaddexp2(operands["x"][:, end:], operands["w"][:, end:])
+    share = np.repeat(np.exp2(operands["w"][:, end:] - total)[:, ::OCTET], width, axis=1)
+    out[:, :end] = operands["x"][:, :end] * (1 - share) + operands["w"][:, :end] * share
+    out[:, end:] = total[:, : out.shape[1] - end]
