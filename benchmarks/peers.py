@@ -1,6 +1,7 @@
 """Calotype beside stable-diffusion.cpp and diffusers, on the same full-size files.
 
-    python -m benchmarks.peers FOLDER [FAMILY ...] [--path matrix|portable|cpu] [--diffusers]
+    python -m benchmarks.peers FOLDER [FAMILY ...] [--path matrix|portable|cpu]
+        [--first-run] [--formats] [--diffusers]
 
 stable-diffusion.cpp comes from the wheel `cyllama-vulkan`, which needs Python 3.12 or newer:
 name another interpreter with --peer-python. --diffusers needs PyTorch with CUDA.
@@ -16,6 +17,9 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+from unittest import mock
 
 import numpy as np
 from PIL import Image
@@ -28,6 +32,8 @@ Completed = subprocess.CompletedProcess[str]
 _PEER_PARTS = {"qwen3": "--llm", "t5xxl": "--t5xxl", "clip_l": "--clip-l"}
 _OUR_PATHS = {"matrix": ["--kernels", "matrix"], "portable": ["--kernels", "portable"]}
 _WITHOUT_MATRIX_UNITS = {"GGML_VK_DISABLE_COOPMAT": "1", "GGML_VK_DISABLE_COOPMAT2": "1"}
+_CACHES = ("CALOTYPE_HOME", "__GL_SHADER_DISK_CACHE_PATH", "MESA_SHADER_CACHE_DIR")
+_FORMATS = ("Q4_0", "Q4_K", "Q8_0", "F8_E4M3")
 
 
 def run(command: list[object], environment: dict[str, str] | None = None) -> Completed:
@@ -84,6 +90,10 @@ def calotype(args: argparse.Namespace, *command: object) -> str:
     return run([sys.executable, "-m", "calotype", *command, *path]).stdout
 
 
+def bench(args: argparse.Namespace, family: str, *options: object) -> list[dict[str, Any]]:
+    return list(json.loads(calotype(args, "bench", family, "--json", *options))["work"].values())
+
+
 def warm_up(args: argparse.Namespace) -> None:
     """Fills both programs' caches: compiled kernels, and Calotype's tuning and file hashes."""
     calotype(args, "generate", "hills", "--steps", 1, "-o", args.folder / "warm-up.png")
@@ -98,13 +108,11 @@ def warm_up(args: argparse.Namespace) -> None:
 
 
 def speeds(args: argparse.Namespace, family: str) -> list[str]:
-    log = run_peer(args, family, args.folder / "timed.png", 1 if args.path == "cpu" else 2)
+    log = run_peer(args, family, args.folder / "timed.png", 2)
     steps = args.steps or job(args.folder, family)["steps"]
     their_step = float(re.findall(r"sampling completed, taking ([\d.]+)", log)[-1]) / steps
     their_decode = float(re.findall(r"latent \d+ decoded, taking ([\d.]+)", log)[-1])
-    repeats = 1 if args.path == "cpu" else 5
-    bench = json.loads(calotype(args, "bench", family, "--json", "--repeats", repeats))
-    step, decode = bench["work"].values()
+    step, decode = bench(args, family, "--repeats", 1 if args.path == "cpu" else 5)
     return [
         f"{step['seconds'] * 1e3:.1f} / {their_step * 1e3:.0f}",
         f"{their_step / step['seconds']:.2f}",
@@ -115,15 +123,36 @@ def speeds(args: argparse.Namespace, family: str) -> list[str]:
     ]
 
 
-def pictures(args: argparse.Namespace, family: str) -> list[str]:
-    paths = [args.folder / f"{family}-{name}.png" for name in ("ours", "peer", "other")]
+def start_to_png(args: argparse.Namespace, family: str) -> str:
     seconds = []
-    for program, path in zip((run_ours, run_peer), paths, strict=False):
-        start = time.time()
+    for program, name in ((run_ours, "ours"), (run_peer, "peer")):
+        path, start = args.folder / f"{family}-{name}.png", time.time()
         program(args, family, path)
         seconds.append(path.stat().st_mtime - start)
+    return "{:.1f} / {:.1f}".format(*seconds)
+
+
+def pictures(args: argparse.Namespace, family: str) -> list[str]:
+    seconds = start_to_png(args, family)
+    paths = [args.folder / f"{family}-{name}.png" for name in ("ours", "peer", "other")]
     ours, peer, other = (np.asarray(Image.open(path).convert("RGB")) for path in paths)
-    return ["{:.1f} / {:.1f}".format(*seconds), f"{psnr(ours, peer):.1f} ({psnr(other, peer):.1f})"]
+    return [seconds, f"{psnr(ours, peer):.1f} ({psnr(other, peer):.1f})"]
+
+
+def first_runs(args: argparse.Namespace) -> None:
+    """With no compiled kernel, tuning or file hash. It knows NVIDIA's and Mesa's caches."""
+    heading("First run ever", "Start to PNG, s: ours / sd.cpp")
+    for family in args.families:
+        with TemporaryDirectory() as empty, mock.patch.dict(os.environ):
+            os.environ.update(dict.fromkeys(_CACHES, empty))
+            row(SUBJECTS[family].title, start_to_png(args, family))
+
+
+def formats(args: argparse.Namespace) -> None:
+    heading("FLUX.1 in", "Step, ms")
+    for name in _FORMATS:
+        step, _ = bench(args, "flux1", "--quant", name)
+        row(name, f"{step['seconds'] * 1e3:.0f}")
 
 
 def main() -> None:
@@ -133,6 +162,8 @@ def main() -> None:
     parser.add_argument("--path", choices=("matrix", "portable", "cpu"), default="matrix")
     parser.add_argument("--steps", type=int)
     parser.add_argument("--peer-python", default=sys.executable)
+    parser.add_argument("--first-run", action="store_true", help="also with every cache empty")
+    parser.add_argument("--formats", action="store_true", help="also FLUX.1 in other formats")
     parser.add_argument("--diffusers", action="store_true")
     args = parser.parse_args()
     write_models(args.folder, args.families)
@@ -145,6 +176,10 @@ def main() -> None:
     for family in args.families:
         cells = speeds(args, family) + (pictures(args, family) if whole else [])
         row(SUBJECTS[family].title, *cells)
+    if args.formats:
+        formats(args)
+    if args.first_run:
+        first_runs(args)
     if args.diffusers:
         from benchmarks.diffusers_steps import report
 

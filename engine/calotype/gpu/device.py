@@ -1,12 +1,14 @@
 """An open GPU and its compiled kernels. Runtimes in one process share it."""
 
+import os
 import threading
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
 from calotype.errors import DeviceError
-from calotype.gpu import unchecked
+from calotype.gpu import wgpu_native
 from calotype.gpu.adapters import MATRIX_FEATURES, Adapter, checks_bounds, library
 from calotype.gpu.shaders import Dispatch, Kernel, source
 from calotype.graph.executor import DeviceLost, OutOfMemory
@@ -22,6 +24,8 @@ _SHARED_MEMORY_FEATURES = {"mappable-primary-buffers", "buffer-map-extended-usag
 
 _open: dict[tuple[Adapter, bool], "Device"] = {}
 _opening = threading.Lock()
+# A large kernel takes a second to compile. By itself Dawn compiles two at a time, and wgpu one.
+_compilers = ThreadPoolExecutor(min(os.cpu_count() or 1, 12), thread_name_prefix="compiling")
 
 
 def shared_device(adapter: Adapter, *, matrix: bool) -> "Device":
@@ -55,7 +59,7 @@ class Device:
         self.maps_storage = bool(self.features & _SHARED_MEMORY_FEATURES)
         self.maps_host_memory = "host-mapped-pointer" in self.features
         self._layouts: dict[int, Any] = {}
-        self._pipelines: dict[Kernel, Any] = {}  # promises
+        self._pipelines: dict[Kernel, Future[Any]] = {}
 
     @contextmanager
     def faults(self) -> Iterator[None]:
@@ -86,17 +90,21 @@ class Device:
         return self._layouts[operands]
 
     def request(self, dispatch: Dispatch) -> None:
-        """Starts compiling its kernel. Dawn does that in the background."""
+        """Starts compiling its kernel in the background."""
         if dispatch.kernel not in self._pipelines:
-            layouts = [self.layout(len(dispatch.operands))]
-            if self.adapter.library == "wgpu" and not checks_bounds():
-                module = unchecked.shader_module(self.handle, source(dispatch))
-            else:
-                module = self.handle.create_shader_module(code=source(dispatch))
-            self._pipelines[dispatch.kernel] = self.handle.create_compute_pipeline_async(
-                layout=self.handle.create_pipeline_layout(bind_group_layouts=layouts),
-                compute={"module": module, "entry_point": "main"},
+            layout = self.handle.create_pipeline_layout(
+                bind_group_layouts=[self.layout(len(dispatch.operands))]
             )
+            self._pipelines[dispatch.kernel] = _compilers.submit(self._compile, dispatch, layout)
 
     def pipeline(self, kernel: Kernel) -> Any:
-        return self._pipelines[kernel].sync_wait()
+        return self._pipelines[kernel].result()
+
+    def _compile(self, dispatch: Dispatch, layout: Any) -> Any:
+        if self.adapter.library == "wgpu" and not checks_bounds():
+            module = wgpu_native.unchecked_shader_module(self.handle, source(dispatch))
+        else:
+            module = self.handle.create_shader_module(code=source(dispatch))
+        return self.handle.create_compute_pipeline(
+            layout=layout, compute={"module": module, "entry_point": "main"}
+        )

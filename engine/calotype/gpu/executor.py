@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from weakref import WeakKeyDictionary
 
 from calotype.errors import DeviceError
 from calotype.gpu.adapters import dawn_extras
 from calotype.gpu.device import Device
 from calotype.gpu.dispatches import scratch_for
-from calotype.gpu.program import Program, control_bytes
+from calotype.gpu.program import Launches, Program, control_bytes, launches_by_step
 from calotype.gpu.stream import Stream
 from calotype.gpu.tiles import Tuning
 from calotype.gpu.weights import WeightStore
@@ -15,6 +16,7 @@ from calotype.graph.executor import Arrays, Stop
 from calotype.graph.layout import Layout, Target
 from calotype.graph.ledger import Ledger
 from calotype.graph.planner import StagePlan
+from calotype.graph.schedule import Schedule
 from calotype.graph.shards import Shard
 from calotype.graph.sharing import ALIGNMENT
 
@@ -28,12 +30,19 @@ class GpuExecutor:
             max_buffer=limit,
             holds_weights=True,
             scratch_for=lambda step: scratch_for(step, tuning, limit - 2 * ALIGNMENT),
-            control_bytes=lambda schedule: control_bytes(schedule, tuning),
+            control_bytes=lambda schedule: control_bytes(self.launches(schedule)),
         )
         self.ledger = Ledger()
         self.programs: dict[Layout, Program] = {}
         self.stream = Stream(device, self.ledger, 0)
         self._weights = WeightStore(device, self.ledger)
+        self._launches: WeakKeyDictionary[Schedule, Launches] = WeakKeyDictionary()
+
+    def launches(self, schedule: Schedule) -> Launches:
+        """Kept, since every job enters each of its stages anew."""
+        if schedule not in self._launches:
+            self._launches[schedule] = launches_by_step(schedule, self.tuning)
+        return self._launches[schedule]
 
     @property
     def resident(self) -> Collection[Shard]:
@@ -46,7 +55,7 @@ class GpuExecutor:
             self.stream.allocate()
             for layout in stage.layouts:
                 self.programs[layout] = Program(layout, self.stream, self._weights, self.ledger)
-                self.programs[layout].compile(self.tuning)
+                self.programs[layout].compile(self.launches(layout.schedule))
             for shard in stage.shards:
                 self._weights.load(shard, self.stream)
             for program in self.programs.values():

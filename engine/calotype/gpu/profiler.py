@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from calotype.errors import InputError
+from calotype.gpu import wgpu_native
 from calotype.gpu.buffers import Buffers
 from calotype.gpu.program import Launch, Program
 from calotype.gpu.stream import Stream
@@ -19,6 +20,9 @@ def timed_launches(program: Program, stream: Stream) -> Iterator[tuple[Launch, f
     device = stream.device
     if "timestamp-query" not in device.features:
         raise InputError(f"--profile: {device.adapter.name} has no clock that Calotype can read.")
+    tick = _NANOSECOND
+    if device.adapter.library == "wgpu":
+        tick *= wgpu_native.nanoseconds_a_tick(device.handle)
     launches = [each for each in program.commands[program.body :] if isinstance(each, Launch)]
     queries = device.handle.create_query_set(type="timestamp", count=2 * _AT_ONCE)
     buffers = Buffers(device, Ledger())
@@ -41,6 +45,6 @@ def timed_launches(program: Program, stream: Stream) -> Iterator[tuple[Launch, f
             encoder.resolve_query_set(queries, 0, 2 * len(some), resolved, 0)
             stamps = np.empty(2 * len(some), np.int64)
             stream.download(stamps.view(np.uint8), resolved)
-            yield from zip(some, (np.diff(stamps)[::2] * _NANOSECOND).tolist(), strict=True)
+            yield from zip(some, (np.diff(stamps)[::2] * tick).tolist(), strict=True)
     finally:
         buffers.free()

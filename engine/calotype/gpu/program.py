@@ -37,6 +37,9 @@ class Launch(NamedTuple):
     bindings: Any = None
 
 
+Launches = dict[Step, list[Launch]]
+
+
 class Transfer(NamedTuple):
     instruction: Load | Store
     region: Region
@@ -54,14 +57,14 @@ def launches(step: Step, schedule: Schedule, tuning: Tuning) -> Iterator[Launch]
             yield Launch(dispatch, first, groups, seconds * groups / dispatch.groups)
 
 
-def launches_by_step(schedule: Schedule, tuning: Tuning) -> dict[Step, list[Launch]]:
+def launches_by_step(schedule: Schedule, tuning: Tuning) -> Launches:
     steps = (step for step in schedule.instructions if isinstance(step, Step))
     return {step: list(launches(step, schedule, tuning)) for step in steps}
 
 
-def control_bytes(schedule: Schedule, tuning: Tuning) -> int:
+def control_bytes(planned: Launches) -> int:
     """What a program allocates besides its values."""
-    count = sum(map(len, launches_by_step(schedule, tuning).values()))
+    count = sum(map(len, planned.values()))
     return count * PARAMETER_BYTES + _flag_bytes(count) + ALIGNMENT
 
 
@@ -78,14 +81,14 @@ class Program:
         self.body = 0
         self._stream, self._weights = stream, weights
         self._buffers = Buffers(stream.device, ledger)
-        self._planned: dict[Step, list[Launch]] = {}
+        self._planned: Launches = {}
         self._launches: list[Launch] = []
         self._parking: list[HostBuffer] = []
         self._headrooms: dict[Value, int] = {}
         self._parameters_are_current = False
 
-    def compile(self, tuning: Tuning) -> None:
-        self._planned = launches_by_step(self.layout.schedule, tuning)
+    def compile(self, planned: Launches) -> None:
+        self._planned = planned
         self._launches = [launch for some in self._planned.values() for launch in some]
         for launch in self._launches:
             check(self._stream.stop)

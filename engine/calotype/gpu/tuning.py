@@ -13,7 +13,7 @@ from calotype.formats.encodings import F16
 from calotype.formats.tensors import computed
 from calotype.gpu.device import Device
 from calotype.gpu.executor import GpuExecutor
-from calotype.gpu.program import Launch, launches_by_step
+from calotype.gpu.program import Launch
 from calotype.gpu.tiles import (
     TIMED_DEPTH,
     TIMED_GROUPS,
@@ -137,7 +137,7 @@ class _Trial:
         self._executor = GpuExecutor(device, tuning)
         graph = Graph("tuning", {"out": tensor.narrow(0, 0, 1)})
         self._plan = Planner(self._executor.target).plan([graph], 1 << 30)
-        first, *_ = launches_by_step(self._plan.layouts[0].schedule, tuning).values()
+        first, *_ = self._executor.launches(self._plan.layouts[0].schedule).values()
         with device.faults():
             device.request(first[0].dispatch)
 
@@ -163,8 +163,13 @@ class _Timer:
         return min(once, self._repeated(groups, repeats)) if repeats > 1 else once
 
     def _repeated(self, groups: int, repeats: int) -> float:
-        start = time.perf_counter()
+        """Recorded before the clock starts: Python takes as long as a small launch does."""
+        recording = self._stream.encoder().begin_compute_pass()
+        recording.set_pipeline(self.launch.pipeline)
+        recording.set_bind_group(0, self.launch.bindings)
         for _ in range(repeats):
-            self._stream.dispatch(self.launch.pipeline, self.launch.bindings, groups, 0.0)
+            recording.dispatch_workgroups(groups)
+        recording.end()
+        start = time.perf_counter()
         self._stream.finish()
         return (time.perf_counter() - start) / repeats

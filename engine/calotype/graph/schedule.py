@@ -37,7 +37,7 @@ class Stay:
     partners: list["Stay"] = field(default_factory=list, repr=False)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Schedule:
     instructions: list[Instruction]
     body: int  # where the work begins that changes from run to run
