@@ -32,12 +32,15 @@ def test_pieces_give_what_whole_steps_give(monkeypatch):
     random = np.random.default_rng(0)
     inputs = {name: random.standard_normal(shape, "f4") for name, shape in shapes.items()}
 
+    def cut_into(size):
+        for name in ("workers.BLOCK", "epilogue.BLOCK", "attention.BLOCK", "products._LEAST_WORK"):
+            monkeypatch.setattr(f"calotype.cpu.{name}", size)
+
     monkeypatch.setattr(workers, "count", lambda: 32)
+    cut_into(1 << 14)
     in_pieces = Runtime("cpu").run(graph, inputs)["out"]
     monkeypatch.setattr(workers, "count", lambda: 1)
-    for module in ("workers", "epilogue", "attention"):
-        monkeypatch.setattr(f"calotype.cpu.{module}.BLOCK", 1 << 30)
-    monkeypatch.setattr("calotype.cpu.products._LEAST_WORK", 1 << 40)
+    cut_into(1 << 40)
     whole = Runtime("cpu").run(graph, inputs)["out"]
     np.testing.assert_allclose(in_pieces, whole, atol=1e-4 * np.abs(whole).max())
 

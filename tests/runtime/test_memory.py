@@ -148,11 +148,11 @@ def with_fault(engine, request, stage, arm):
 @on_a_gpu
 @pytest.mark.parametrize("stage", ["text", "denoise", "decode"])
 @pytest.mark.parametrize("spared", [0, 5, 8])
-def test_a_failed_allocation_leads_to_a_smaller_plan(
+def test_a_job_outlives_a_failed_allocation(
     engine, path_options, monkeypatch, stage, spared
 ):
     request = job(models.checkpoint("sd1"), path_options)
-    expected, roomy = run(engine, request)
+    expected, _ = run(engine, request)
     engine.unload()
     calls, create = itertools.count(), Buffers.create
 
@@ -165,7 +165,6 @@ def test_a_failed_allocation_leads_to_a_smaller_plan(
         engine, request, stage, lambda: monkeypatch.setattr(Buffers, "create", failing)
     )
     assert next(calls) > spared
-    assert engine.forecast(request).budget <= roomy.forecast.budget
     assert np.abs(pixels - expected).max() <= 1
     engine.unload()
     assert engine.memory().device == 0

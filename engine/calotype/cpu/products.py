@@ -13,7 +13,7 @@ from calotype.cpu.workers import Piece, ranges
 from calotype.graph.steps import Step, Window
 
 #: Multiplications in a tile: enough to be worth a thread, few enough that Stop is prompt.
-_LEAST_WORK, _MOST_WORK = 1 << 22, 1 << 32
+_LEAST_WORK, _MOST_WORK = 1 << 25, 1 << 32
 _MOST_UNFOLDED = 1 << 21  # numbers, unless that leaves BLAS too few rows to pay for packing w
 _ENOUGH_ROWS = 512
 

@@ -20,8 +20,9 @@ Piece = Callable[[], object]
 #: Returns once all the pieces are done.
 Spread = Callable[[Iterable[Piece]], None]
 
-#: Numbers that stay in the cache through several passes.
-BLOCK = 1 << 17
+#: Numbers for one numpy call: few enough to stay in the cache through several passes, and many
+#: enough that the threads seldom meet at the interpreter's lock.
+BLOCK = 1 << 19
 
 
 @functools.cache
