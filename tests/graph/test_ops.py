@@ -4,11 +4,13 @@ import itertools
 import math
 from contextlib import closing
 from dataclasses import replace
+from unittest import mock
 
 import gguf
 import numpy as np
 import pytest
 
+from calotype.cpu import convolution
 from calotype.formats.encodings import ENCODINGS, F16
 from calotype.formats.tensors import computed
 from calotype.gpu import tuning
@@ -136,6 +138,28 @@ def test_convolution(runtime, case, size, inputs, outputs, options):
         xs = xs.repeat(2, 1).repeat(2, 2)[:, : seen[0], : seen[1]]
     expected = convolved(xs, ws, **plain) + bs + shifts[:, None, None]
     case.check(runtime, ops.conv(x, w, b, **options) + shift, expected)
+
+
+@pytest.mark.parametrize(
+    ("size", "inputs", "seen", "max_buffer"),
+    [
+        ((18, 15), 68, None, None),
+        ((17, 16), 328, None, None),
+        ((25, 30), 64, (49, 60), None),
+        ((67, 45), 64, None, 1 << 19),
+        ((35, 23), 64, (70, 45), 1 << 19),
+    ],
+)
+def test_numpys_fast_convolution_is_as_exact_as_f32(case, size, inputs, seen, max_buffer):
+    x, xs = case.input(2, *size, inputs)
+    w, ws = case.weight(72, inputs, 3, 3)
+    if seen:
+        xs = xs.repeat(2, 1).repeat(2, 2)[:, : seen[0], : seen[1]]
+    graph = Graph("test", {"out": ops.conv(x, w, upsample_to=seen)})
+    with mock.patch.object(convolution, "_winograd", wraps=convolution._winograd) as fast:
+        result = Runtime("cpu", max_buffer=max_buffer).run(graph, case.inputs)["out"]
+    assert fast.called
+    np.testing.assert_allclose(result, convolved(xs, ws), atol=5e-5)
 
 
 @pytest.mark.parametrize("channels", [12, 64, 1000])

@@ -7,8 +7,9 @@ import numpy as np
 
 from calotype.arrays import Floats
 from calotype.cpu.attention import attention, merge
+from calotype.cpu.convolution import convolution
 from calotype.cpu.epilogue import Operands, finish
-from calotype.cpu.products import matmul
+from calotype.cpu.products import linear
 from calotype.cpu.workers import Piece, by_rows
 from calotype.graph.steps import Step, round_up
 from calotype.graph.tensor import OCTET
@@ -35,6 +36,10 @@ def map_(step: Step, operands: Operands, out: Floats) -> Iterator[Piece]:
         finish(step, operands, out, rows)
 
     return by_rows(work, *out.shape)
+
+
+def matmul(step: Step, operands: Operands, out: Floats) -> Iterator[Piece]:
+    return (convolution if "window" in step.attributes else linear)(step, operands, out)
 
 
 def norm(step: Step, operands: Operands, out: Floats) -> Iterator[Piece]:

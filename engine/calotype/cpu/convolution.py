@@ -1,0 +1,111 @@
+"""3×3 convolutions in numpy: Winograd's method where it pays, and unfolded patches elsewhere."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import product
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from calotype.arrays import Floats
+from calotype.cpu.epilogue import Operands, finish
+from calotype.cpu.products import tile_size
+from calotype.cpu.workers import Piece, ranges
+from calotype.graph.steps import Step, Window, round_up
+
+#: Pixels in a piece. With fewer, preparing the weights takes much of the time.
+_UNFOLDED_PIXELS, _WINOGRAD_PIXELS = 512, 2048
+_MOST_UNFOLDED = 1 << 21  # numbers, where patches are so short that more pixels fit
+_WINOGRAD_FROM_PIXELS, _WINOGRAD_FROM_CHANNELS = 512, 64
+_CHANNELS_AT_ONCE = 320
+
+
+def convolution(step: Step, operands: Operands, out: Floats) -> Iterator[Piece]:
+    window: Window = step.attributes["window"]
+    x, w = operands["x"], operands["w"]
+    images = x.reshape(-1, window.stored_lines, window.stored_width, x.shape[1])
+    depth, pixels = w.shape[1], len(out) // len(images)
+    by_winograd = (
+        window.stride == 1
+        and len(out) >= _WINOGRAD_FROM_PIXELS
+        and min(x.shape[1], len(w)) >= _WINOGRAD_FROM_CHANNELS
+    )
+    method: Callable[[Floats, Floats], Floats] = partial(_unfolded, stride=window.stride)
+    method, multiple = (_winograd, 4) if by_winograd else (method, 1)
+
+    def piece(some: slice, lines: slice, columns: slice) -> None:
+        framed = _framed(window, images[some], lines, depth // 9, multiple)
+        sums = method(framed, w[columns])
+        sums = sums[:, : lines.stop - lines.start, : window.output_width]
+        first = some.start * pixels + lines.start * window.output_width
+        rows = slice(first, first + sums[..., 0].size)
+        out[rows, columns].reshape(sums.shape)[:] = sums
+        finish(step, operands, out, rows, columns)
+
+    most = _WINOGRAD_PIXELS if by_winograd else max(_MOST_UNFOLDED // depth, _UNFOLDED_PIXELS)
+    height, width = tile_size(len(out), len(w), depth, most, tallness=8 if by_winograd else 1)
+    batches = ranges(len(images), max(height // pixels, 1))
+    bands = ranges(window.output_lines, round_up(-(-height // window.output_width), multiple))
+    for corner in product(batches, bands, ranges(len(w), width)):
+        yield partial(piece, *corner)
+
+
+def _framed(window: Window, images: Floats, lines: slice, channels: int, multiple: int) -> Floats:
+    """What those output lines see, with zeros around it and up to a multiple of outputs."""
+    stride, shift = window.stride, int(window.upsampled)
+    outputs = lines.stop - lines.start, window.output_width
+    height, width = ((count - 1) * stride + 3 for count in outputs)
+    top = (window.first_output_line + lines.start) * stride - window.padding
+    seen = np.arange(max(top, 0), min(top + height, window.height))
+    columns = np.arange(min(window.width, width - window.padding)) >> shift
+    size = ((round_up(count, multiple) - 1) * stride + 3 for count in outputs)
+    framed = np.zeros((len(images), *size, channels), np.float32)
+    inside = framed[:, seen[0] - top :, window.padding :, : images.shape[3]]
+    source = images[:, (seen >> shift) - window.first_stored_line]
+    source = source[:, :, columns] if shift else source[:, :, : len(columns)]
+    inside[:, : len(seen), : len(columns)] = source
+    return framed
+
+
+def _unfolded(framed: Floats, w: Floats, stride: int) -> Floats:
+    patches = sliding_window_view(framed, (3, 3), axis=(1, 2))[:, ::stride, ::stride]
+    sums: Floats = patches.transpose(0, 1, 2, 4, 5, 3).reshape(-1, w.shape[1]) @ w.T
+    return sums.reshape(*patches.shape[:3], len(w))
+
+
+def _transforms() -> list[Floats]:
+    """Of a 6×6 patch, a 3×3 kernel and the 36 products, for 4×4 outputs.
+
+    Polynomials are evaluated at five points and at infinity. These points keep the error within a
+    few times that of f32 itself.
+    """
+    points = np.array([0, 2**-0.5, -(2**-0.5), 2**0.5, -(2**0.5)])
+
+    def evaluation(terms: int) -> Floats:
+        return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
+
+    along_one_axis = np.linalg.inv(evaluation(6)).T, evaluation(3), evaluation(4).T
+    return [np.kron(matrix, matrix).astype(np.float32) for matrix in along_one_axis]
+
+
+_OF_PATCH, _OF_KERNEL, _OF_PRODUCTS = _transforms()
+
+
+def _winograd(framed: Floats, w: Floats) -> Floats:
+    """A square of 16 outputs takes 36 multiplications a channel in place of 144."""
+    squares = sliding_window_view(framed, (6, 6), axis=(1, 2))[:, ::4, ::4]
+    images, down, across, channels = squares.shape[:4]
+    squares, kernels = squares.transpose(4, 5, 0, 1, 2, 3), w.reshape(len(w), 9, channels)
+
+    def products(some: slice) -> Floats:
+        patches = _OF_PATCH @ squares[..., some].reshape(36, -1)
+        weights = (_OF_KERNEL @ kernels[..., some]).transpose(1, 2, 0)
+        result: Floats = patches.reshape(36, images * down * across, -1) @ weights
+        return result
+
+    first, *others = ranges(channels, _CHANNELS_AT_ONCE)
+    sums = products(first)
+    for some in others:
+        sums += products(some)
+    outputs = (_OF_PRODUCTS @ sums.reshape(36, -1)).reshape(4, 4, images, down, across, len(w))
+    return outputs.transpose(2, 3, 0, 4, 1, 5).reshape(images, 4 * down, 4 * across, len(w))
