@@ -101,8 +101,10 @@ def lora_costs(engine: Engine, folder: Path, family: str, request: Request) -> N
         return outcome.step, time.perf_counter() - start
 
     row("A step with a rank-32 LoRA on every linear layer", f"{with_lora(0.2, 7)[0] * 1e3:.0f}")
-    row("A one-step job", f"{with_lora(0.2, 1)[1] * 1e3:.0f}")
-    row("A one-step job with a new strength", f"{with_lora(0.3, 1)[1] * 1e3:.0f}")
+    pairs = [[with_lora(tenths / 10, 1)[1] for _ in range(2)] for tenths in range(3, 8)]
+    new, again = np.median(pairs, axis=0)
+    row("A one-step job with a new strength", f"{new * 1e3:.0f}")
+    row("The same job again", f"{again * 1e3:.0f}")
 
 
 def large_decode(side: int) -> None:

@@ -140,6 +140,11 @@ def test_the_unet_file_of_a_folder_brings_the_rest_with_it():
     assert np.array_equal(picture(model), picture(open_model(folder)))
 
 
+def test_a_folders_model_is_found_whatever_the_case_of_its_suffix(tmp_path):
+    shutil.copy(models.checkpoint("sd1"), tmp_path / "MODEL.SAFETENSORS")
+    assert open_model(tmp_path).family == "sd1"
+
+
 def test_a_given_vae_replaces_the_checkpoints_own():
     assert closeness(open_model(models.checkpoint("sd1"), [models.vae(seed=1)])) < 20
     assert closeness(open_model(models.checkpoint("sd1"), [models.folder("sd1") / "vae"])) > 100

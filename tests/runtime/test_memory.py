@@ -7,12 +7,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from calotype import Engine, ImageEvent, MemoryEvent, Request, StageEvent
+from calotype import Engine, ImageEvent, MemoryEvent, NoticeEvent, Request, StageEvent
 from calotype.cpu import executor as cpu_executor
 from calotype.errors import Cancelled, DeviceError, InputError
 from calotype.families import identify
 from calotype.gpu.buffers import Buffers
 from calotype.gpu.stream import Stream
+from calotype.graph.executor import DeviceLost
+from calotype.runtime import runtime
+from calotype.runtime.devices import open_device
 from tests.conftest import on_a_gpu
 from tests.support import flow_models, models
 
@@ -191,7 +194,7 @@ def test_a_lost_device_is_reopened_in_every_stage(engine, path_options, monkeypa
     request = job(models.checkpoint("sd1"), path_options)
     expected, _ = run(engine, request)
     engine.unload()
-    losses, due, submit = [], [], Stream.submit
+    losses, due, notices, submit = [], [], [], Stream.submit
 
     def losing(self):
         if due and self._dispatches:
@@ -205,8 +208,27 @@ def test_a_lost_device_is_reopened_in_every_stage(engine, path_options, monkeypa
     for event in engine.generate(request):
         if isinstance(event, StageEvent) and event.name in ("text", "denoise", "decode"):
             due.append(event.name)
+        if isinstance(event, NoticeEvent):
+            notices.append(event.text)
     assert losses == ["text", "denoise", "decode"]
+    assert sum("It was started again" in notice for notice in notices) == 3
     assert np.array_equal(event.pixels, expected)
+
+
+@on_a_gpu
+def test_the_user_is_told_when_a_lost_gpu_leaves_only_the_cpu(engine, path_options, monkeypatch):
+    request = job(models.checkpoint("sd1"), path_options)
+    expected, _ = run(engine, request)
+
+    def lost(self):
+        monkeypatch.setattr(runtime, "open_device", lambda *_: open_device("cpu", "auto", None))
+        raise DeviceLost
+
+    monkeypatch.setattr(Stream, "submit", lost)
+    events = list(engine.generate(request))
+    (notice,) = (event.text for event in events if isinstance(event, NoticeEvent))
+    assert "stopped responding. The job goes on with the cpu path" in notice
+    assert np.abs(events[-1].pixels - expected).max() <= 2
 
 
 @on_a_gpu

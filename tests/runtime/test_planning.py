@@ -7,7 +7,7 @@ import pytest
 from calotype.benchmark.models import SUBJECTS
 from calotype.gpu.adapters import MatrixUnits
 from calotype.gpu.dispatches import scratch_for
-from calotype.gpu.program import launches
+from calotype.gpu.program import launches, launches_by_step
 from calotype.gpu.tiles import TIMED_DEPTH, TIMED_GROUPS, Speed, Tuning, matmul_tiles
 from calotype.graph.layout import Target
 from calotype.graph.planner import Planner
@@ -104,3 +104,13 @@ def test_no_launch_nears_the_watchdog_on_a_slow_gpu():
             for launch in launches(step, schedule, slow)
         )
         assert max(shares) / slow.rate < 0.1
+
+
+@pytest.mark.parametrize("family", ["sd1", "flux2-klein"])
+def test_a_new_size_needs_no_new_kernel_but_for_another_tile(family):
+    def kernels(side):
+        schedules = (each.schedule for stage in plan(family, side)[0] for each in stage.layouts)
+        steps = (some for each in schedules for some in launches_by_step(each, FAST).values())
+        return {launch.dispatch.kernel for some in steps for launch in some}
+
+    assert kernels(768) | kernels(1216) <= kernels(1024)

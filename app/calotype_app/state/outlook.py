@@ -10,7 +10,7 @@ from PySide6.QtCore import QTimer
 from calotype import Engine, InputError, Request, library
 from calotype.lora import LoraReport
 from calotype.pipeline.description import Description
-from calotype.pipeline.recipe import DEFAULT_STRENGTH, uses_negative
+from calotype.pipeline.recipe import DEFAULT_STRENGTH, default_strength, uses_negative
 from calotype.runtime.reports import Forecast
 from calotype_app.state.draft import Draft
 from calotype_app.state.messages import explain
@@ -141,6 +141,6 @@ def _read_facts(engine: Engine, request: Request) -> Facts:
         description = engine.describe(first)
         if request.hires:
             final_size = engine.describe(replace(first, hires=request.hires)).size
-    repaints = request.mask and "inpainting" in library.examine(description.path).variant
-    strength = 1.0 if repaints else DEFAULT_STRENGTH
+    variant = library.examine(description.path).variant if request.mask else ""
+    strength = default_strength(request, "inpainting" in variant)
     return Facts(request.model, description, final_size=final_size, strength=strength, loras=loras)

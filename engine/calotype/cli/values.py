@@ -2,7 +2,6 @@
 
 import re
 from argparse import ArgumentTypeError
-from pathlib import Path
 
 from calotype.request import Lora
 
@@ -60,6 +59,7 @@ def lora(text: str) -> Lora:
     try:
         return Lora(file, float(strength))
     except ValueError:
-        if Path(file).suffix == ".safetensors" and Path(strength).suffix != ".safetensors":
+        before, after = (part.lower().endswith(".safetensors") for part in (file, strength))
+        if before and not after:
             raise ArgumentTypeError(f"the strength {strength!r:.80} is not a number") from None
         return Lora(text)

@@ -9,7 +9,8 @@ from calotype.families.base import ROLE_TITLES, Model, Part, Prediction, Role
 from calotype.families.family import Family, Need, Overrides
 from calotype.families.recognition import Identity, identify
 from calotype.families.registry import FAMILIES
-from calotype.families.sections import MODEL_SUFFIXES, has_diffusers_name
+from calotype.families.sections import has_diffusers_name
+from calotype.formats.shards import SUFFIXES
 
 # Lower-case names of the folders in which ComfyUI, Forge and A1111 keep each kind of part.
 _TEXT_FOLDERS = ("text_encoders", "text_encoder", "text_encoder_2", "clip")
@@ -160,7 +161,7 @@ class _Search:
         yield from self._candidates
 
     def _part(self, file: Path, role: Role) -> Part | None:
-        if file.suffix.lower() not in MODEL_SUFFIXES:
+        if file.suffix.lower() not in SUFFIXES:
             return None
         if file not in self._seen:
             try:

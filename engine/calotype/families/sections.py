@@ -11,13 +11,13 @@ from typing import Any
 from calotype.errors import InputError
 from calotype.formats import TensorFile, open_tensors
 from calotype.formats.files import read_json
+from calotype.formats.shards import SUFFIXES
 from calotype.formats.tensors import StoredTensor
 
 #: Metadata key of a single file whose networks are not of the published sizes. It holds JSON:
 #: {"version": 1, slot: what a diffusers folder has in that network's config file, ...}.
 CONFIG_KEY = "calotype.config"
 CONFIG_VERSION = 1
-MODEL_SUFFIXES = (".safetensors", ".sft", ".gguf")
 
 _SLOT_PREFIXES = {
     "denoiser": r"model\.diffusion_model|diffusion_model",
@@ -131,7 +131,7 @@ def _weights_in(folder: Path) -> Path:
                 if (folder / name).is_file():
                     return folder / name
     files = _model_files(folder)
-    found = [file for file in files if file.suffix in MODEL_SUFFIXES]
+    found = [file for file in files if file.suffix.lower() in SUFFIXES]
     if len(found) > 1 and not all("-of-" in file.name for file in found):
         raise InputError(f"{folder} holds several model files. Name the one to use.")
     if not files:
@@ -143,4 +143,4 @@ def _weights_in(folder: Path) -> Path:
 
 def _model_files(folder: Path) -> list[Path]:
     files = (file for file in folder.iterdir() if not file.name.startswith("."))
-    return sorted(file for file in files if file.suffix in MODEL_SUFFIXES + _PICKLE_SUFFIXES)
+    return sorted(file for file in files if file.suffix.lower() in SUFFIXES + _PICKLE_SUFFIXES)

@@ -51,7 +51,8 @@ def files_of(diffusers_folder: Path) -> list[Path]:
     subfolders, _ = _listing(diffusers_folder)
     folders = [diffusers_folder, *(diffusers_folder / name for name in subfolders)]
     files = (folder / name for folder in folders for name in _listing(folder)[1])
-    return [file for file in files if file.suffix in (*SUFFIXES, ".json") and file.is_file()]
+    suffixes = (*SUFFIXES, ".json")
+    return [file for file in files if file.suffix.lower() in suffixes and file.is_file()]
 
 
 def _listing(folder: Path) -> tuple[list[str], list[str]]:

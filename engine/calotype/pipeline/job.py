@@ -63,6 +63,12 @@ class Job:
         self._index = 0
 
     def events(self, seed: int, encodings: Recent[Conditioning], stop: Flag) -> Iterator[Event]:
+        for event in self._events(seed, encodings, stop):
+            while self._runtime.incidents:
+                yield NoticeEvent(self._runtime.incidents.pop(0))
+            yield event
+
+    def _events(self, seed: int, encodings: Recent[Conditioning], stop: Flag) -> Iterator[Event]:
         self._runtime.begin(self.plan, cancelled=stop.is_set)
         self._recipe.loadout.applied.activate()
         provenance = Provenance(self._recipe, self._passes)

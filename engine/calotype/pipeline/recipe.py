@@ -7,7 +7,7 @@ from pathlib import Path
 from calotype import demo
 from calotype.arrays import Shape
 from calotype.errors import InputError
-from calotype.families.base import CodecStage, DenoiseStage, Model, TextStage
+from calotype.families.base import CodecStage, Defaults, DenoiseStage, Model, TextStage
 from calotype.graph.tensor import Graph
 from calotype.locations import expanded
 from calotype.pipeline.pictures import Reference, Source, check_mask, open_source
@@ -135,16 +135,22 @@ def uses_negative(request: Request) -> bool:
     return request.cfg is not None and request.cfg > 1
 
 
+def default_strength(request: Request, made_for_inpainting: bool) -> float:
+    """Such a model sees the rest of the picture, so it can start from pure noise."""
+    return 1.0 if made_for_inpainting and request.mask is not None else DEFAULT_STRENGTH
+
+
+def default_schedule(request: Request, defaults: Defaults) -> str:
+    """LCM models were distilled on evenly spaced timesteps."""
+    return "simple" if request.sampler == "lcm" else defaults.schedule
+
+
 def _with_defaults(request: Request, model: Model, sizes: Sizes) -> Request:
     def given(value: float | None, default: float | None) -> float | None:
         return default if value is None or default is None else value
 
     defaults = model.defaults
-    # A model made for inpainting sees the rest of the picture, so it can start from pure noise.
-    repaints = model.inpainting and request.mask is not None
-    strength = None if request.image is None else 1.0 if repaints else DEFAULT_STRENGTH
-    # LCM models were distilled on evenly spaced timesteps.
-    schedule = "simple" if request.sampler == "lcm" else defaults.schedule
+    strength = None if request.image is None else default_strength(request, model.inpainting)
     return replace(
         request,
         size=sizes.first if request.mask is None else request.size,
@@ -152,7 +158,7 @@ def _with_defaults(request: Request, model: Model, sizes: Sizes) -> Request:
         cfg=given(request.cfg, defaults.cfg),
         guidance=given(request.guidance, defaults.guidance),
         sampler=request.sampler or defaults.sampler,
-        schedule=request.schedule or schedule,
+        schedule=request.schedule or default_schedule(request, defaults),
         clip_skip=defaults.clip_skip and (request.clip_skip or defaults.clip_skip),
         strength=given(request.strength, strength),
     )

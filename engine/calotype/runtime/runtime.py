@@ -52,6 +52,7 @@ class Runtime:
         self._stop: Stop = lambda: False
         self._shapes: WeakKeyDictionary[Graph, dict[str, Shape]] = WeakKeyDictionary()
         self.stage_peaks: dict[str, int] = {}
+        self.incidents: list[str] = []  # for whoever runs the job to take and tell
 
     @property
     def _executor(self) -> Executor:
@@ -207,9 +208,7 @@ class Runtime:
         if isinstance(error, OutOfMemory) and not stages[number].on_cpu:
             self._ceiling = self._job.forecast.stages[number].peak * _SHRINK
         if isinstance(error, DeviceLost) or not self._device.is_healthy():
-            self._executor.close()
-            self._device = open_device(*self._choice)
-            self._planner = Planner(self._executor.target)
+            self._reopen()
         self._executor.unload(list(self._executor.resident))
         self._cpu.unload(())
         plan = self.plan(stages)
@@ -220,6 +219,19 @@ class Runtime:
         if plan.forecast.verdict == "cannot-run":
             raise DeviceError(plan.forecast.advice) from error
         self._adopt(plan)
+
+    def _reopen(self) -> None:
+        lost = self._device
+        self._executor.close()
+        self._device = open_device(*self._choice)
+        self._planner = Planner(self._executor.target)
+        outcome = "It was started again, and nothing is lost."
+        if (self.info.name, self.path) != (lost.info.name, lost.path):
+            outcome = (
+                f"The job goes on with the {self.path} path on {self.info.name}, which is slower. "
+                "Restart Calotype to try the GPU again."
+            )
+        self.incidents.append(f"{lost.info.name} stopped responding. {outcome}")
 
     def _check_shapes(self, graph: Graph, inputs: Arrays) -> None:
         if graph not in self._shapes:

@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from calotype import Request
+from calotype.pipeline.recipe import default_schedule
 from calotype.request import SAMPLERS, SCHEDULES, WHOLE_RANGES
 from calotype_app.state.outlook import Facts
 from calotype_app.state.session import Session
@@ -121,8 +122,8 @@ class AdvancedSection(Section):
         self.toggle.setIcon(theme.grey_icon("down" if is_open else "right"))
         self._body.setVisible(is_open)
         self.sampler.display(in_effect(request, facts, "sampler"))
-        for_lcm = request.sampler == "lcm" and request.schedule is None  # as the engine decides
-        self.schedule.display("simple" if for_lcm else in_effect(request, facts, "schedule"))
+        usual = facts.description and default_schedule(request, facts.description.defaults)
+        self.schedule.display(request.schedule or usual)
         self.clip_skip.setVisible(facts.heeds("clip_skip"))
         self.clip_skip.display(in_effect(request, facts, "clip_skip") or 1)
         self._prediction_row.setVisible(facts.heeds("prediction"))
