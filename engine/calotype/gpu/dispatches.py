@@ -118,7 +118,8 @@ def _attention(step: Step, tuning: Tuning) -> Dispatch:
 def _norm(step: Step) -> Dispatch:
     out, width = step.output.whole(), step.attributes["width"]
     runs = out.rows * out.columns // width
-    lanes = 1 << min(max(width // (4 * OCTET), 1), 32).bit_length() - 1
+    octets_each = 4 if width < 512 else 1  # few long rows need many threads to hide the loads
+    lanes = 1 << min(max(width // (octets_each * OCTET), 1), 128).bit_length() - 1
     numbers = {"rows": out.rows, "width": width, "lanes": lanes, **_statistics(step)}
     operands = {"x": step.operands["x"], **epilogue_operands(step)}
     groups = -(-runs * lanes // _THREADS)

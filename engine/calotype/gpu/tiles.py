@@ -95,8 +95,10 @@ def matmul_tiles(units: MatrixUnits | None, workgroup_bytes: int) -> list[Matmul
     if units.size == 8:
         block = 32 if units.lanes >= 32 else 16
         return [MatmulTile(2 * block, 2 * block, block, block, block)]
-    # A depth of 64 reads whole cache lines. 160 divides every width of the Stable Diffusion UNets.
+    # Reading the operands from the cache is what limits the speed, and a larger tile reads less.
+    # 160 divides every width of the Stable Diffusion UNets.
     tiles = [
+        MatmulTile(256, 160, 32, 64, 80),
         MatmulTile(192, 128, 64, 48, 64),
         MatmulTile(128, 160, 64, 32, 80),
         MatmulTile(64, 128, 64, 32, 64),
@@ -104,9 +106,16 @@ def matmul_tiles(units: MatrixUnits | None, workgroup_bytes: int) -> list[Matmul
     return [
         tile
         for tile in tiles
-        if (tile.rows + tile.columns) * (tile.depth + 8) * 2 <= workgroup_bytes
+        if _matmul_bytes(tile) <= workgroup_bytes
         and tile.block_columns * 2 % units.lanes == 0  # a strip is whole octets a thread
     ]
+
+
+def _matmul_bytes(tile: MatmulTile) -> int:
+    """A slice of the operands, or later a strip of each subgroup's sums."""
+    subgroups = tile.rows // tile.block_rows * (tile.columns // tile.block_columns)
+    strips = subgroups * 16 * (tile.block_columns + 4) * 4
+    return max((tile.rows + tile.columns) * (tile.depth + 8) * 2, strips)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -12,6 +12,7 @@
 {% set batch = size * tile.block_columns // 8 // units.lanes %}
 {% set downs = range(tile.block_rows // size) %}
 {% set acrosses = range(tile.block_columns // size) %}
+{% set steps = range(tile.depth // size) %}
 {% include "matrix_units.wgsl" %}
 {% include "prelude.wgsl" %}
 {% include "epilogue.wgsl" %}
@@ -28,6 +29,11 @@ fn stage(thread: u32) {
 {% endfor %}
 }
 
+{% macro multiply(s) %}
+    {% for j in acrosses %}{% for i in downs %}
+        sums{{ i }}_{{ j }} = subgroupMatrixMultiplyAccumulate(a{{ s }}_{{ i }}, b{{ s }}_{{ j }}, sums{{ i }}_{{ j }});
+    {% endfor %}{% endfor %}
+{% endmacro %}
 fn work(group: u32, thread: u32) {
     let tile = tile_of(group);
     let subgroup = thread / {{ units.lanes }}u;
@@ -36,33 +42,48 @@ fn work(group: u32, thread: u32) {
 {% for i in downs %}{% for j in acrosses %}
     var sums{{ i }}_{{ j }} = Sums();
 {% endfor %}{% endfor %}
+{% for s in steps %}
+    {% for i in downs %}
+    var a{{ s }}_{{ i }} = Left();
+    {% endfor %}
+    {% for j in acrosses %}
+    var b{{ s }}_{{ j }} = Right();
+    {% endfor %}
+{% endfor %}
 
-    begin_fetching(tile, thread);
+{% if octets == 4 %}
+    // Rows that are staged together lie four apart, on different banks.
+    let copier = (thread & ~20u) | ((thread & 4u) << 2u) | ((thread & 16u) >> 2u);
+{% else %}
+    let copier = thread;
+{% endif %}
+    begin_fetching(tile, copier);
     fetch(tile.end);
-    stage(thread);
+    stage(copier);
     let x_at = top * {{ pitch }}u;
     let w_at = ({{ tile.rows }}u + left) * {{ pitch }}u;
     // A slice is fetched and staged in the same turn. Were it staged in the next, NVIDIA's compiler
     // would move the loads there too, and their latency would no longer hide behind the products.
+    // A slice's last products do wait for the next turn: they fill the time that staging takes.
     for (var done = tile.first; done < tile.end; done += {{ tile.depth }}u) {
+{{ multiply(steps[-1]) }}
         workgroupBarrier();
         fetch(tile.end);
-{% for octet in range(0, octets, size // 8) %}
-        {
+{% for s in steps %}
     {% for i in downs %}
-            let a{{ i }} = subgroupMatrixLoad<Left, row_major>(&staged, x_at + {{ i * size * pitch + octet }}u, {{ pitch }}u);
+        a{{ s }}_{{ i }} = subgroupMatrixLoad<Left, row_major>(&staged, x_at + {{ i * size * pitch + s * size // 8 }}u, {{ pitch }}u);
     {% endfor %}
     {% for j in acrosses %}
-            let b{{ j }} = subgroupMatrixLoad<Right, col_major>(&staged, w_at + {{ j * size * pitch + octet }}u, {{ pitch }}u);
+        b{{ s }}_{{ j }} = subgroupMatrixLoad<Right, col_major>(&staged, w_at + {{ j * size * pitch + s * size // 8 }}u, {{ pitch }}u);
     {% endfor %}
-    {% for j in acrosses %}{% for i in downs %}
-            sums{{ i }}_{{ j }} = subgroupMatrixMultiplyAccumulate(a{{ i }}, b{{ j }}, sums{{ i }}_{{ j }});
-    {% endfor %}{% endfor %}
-        }
+{% endfor %}
+{% for s in steps[:-1] %}
+{{ multiply(s) }}
 {% endfor %}
         workgroupBarrier();
-        stage(thread);
+        stage(copier);
     }
+{{ multiply(steps[-1]) }}
 
     // Threads cannot reach into a matrix, so the sums pass through workgroup memory in strips.
     let mine = subgroup * {{ size * sums_pitch }}u;

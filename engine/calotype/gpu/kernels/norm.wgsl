@@ -23,8 +23,15 @@ fn work(group: u32, thread: u32) {
     }
     partial[thread] = sums;
     workgroupBarrier();
+    if lane < 8u {
+        for (var other = 8u; other < p.lanes; other += 8u) {
+            sums += partial[thread + other];
+        }
+        partial[thread] = sums;
+    }
+    workgroupBarrier();
     sums = vec2f();
-    for (var other = 0u; other < p.lanes; other++) {
+    for (var other = 0u; other < min(p.lanes, 8u); other++) {
         sums += partial[thread - lane + other];
     }
     let mean = sums.x / f32(p.width) * p.centre;

@@ -18,8 +18,8 @@ fn tile_of(group: u32) -> Tile {
     let across = (p.out.columns + {{ tile.columns - 1 }}u) / {{ tile.columns }}u;
     let part = group / (down * across);
     let number = group % (down * across);
-    let stripe = number / (16u * across) * 16u;
-    let height = min(down - stripe, 16u);
+    let stripe = number / (8u * across) * 8u;
+    let height = min(down - stripe, 8u);
     let within = number - stripe * across;
     return Tile(
         (stripe + within % height) * {{ tile.rows }}u,
