@@ -167,9 +167,10 @@ class Autoencoder:
             scale, shift = self._statistics(part)
             pixels = _run(run, graph, self._unpacked(latent / scale + shift))
             if part.role == "vae":
-                pixels = (pixels + 1) * np.float32(0.5)
+                pixels += 1
+                pixels *= 0.5
             # Clipping would hide an infinity from the caller's check.
-            return np.clip(pixels, 0, 1) if np.isfinite(pixels).all() else pixels
+            return np.clip(pixels, 0, 1, out=pixels) if np.isfinite(pixels).all() else pixels
 
         return CodecStage(graph, decode)
 

@@ -95,10 +95,8 @@ def matmul_tiles(units: MatrixUnits | None, workgroup_bytes: int) -> list[Matmul
     if units.size == 8:
         block = 32 if units.lanes >= 32 else 16
         return [MatmulTile(2 * block, 2 * block, block, block, block)]
-    # Reading the operands from the cache is what limits the speed, and a larger tile reads less.
-    # 160 divides every width of the Stable Diffusion UNets.
+    # A depth of 64 reads whole cache lines. 160 divides every width of the Stable Diffusion UNets.
     tiles = [
-        MatmulTile(256, 160, 32, 64, 80),
         MatmulTile(192, 128, 64, 48, 64),
         MatmulTile(128, 160, 64, 32, 80),
         MatmulTile(64, 128, 64, 32, 64),

@@ -51,15 +51,9 @@ fn work(group: u32, thread: u32) {
     {% endfor %}
 {% endfor %}
 
-{% if octets == 4 %}
-    // Rows that are staged together lie four apart, on different banks.
-    let copier = (thread & ~20u) | ((thread & 4u) << 2u) | ((thread & 16u) >> 2u);
-{% else %}
-    let copier = thread;
-{% endif %}
-    begin_fetching(tile, copier);
+    begin_fetching(tile, thread);
     fetch(tile.end);
-    stage(copier);
+    stage(thread);
     let x_at = top * {{ pitch }}u;
     let w_at = ({{ tile.rows }}u + left) * {{ pitch }}u;
     // A slice is fetched and staged in the same turn. Were it staged in the next, NVIDIA's compiler
@@ -81,7 +75,7 @@ fn work(group: u32, thread: u32) {
 {{ multiply(s) }}
 {% endfor %}
         workgroupBarrier();
-        stage(copier);
+        stage(thread);
     }
 {{ multiply(steps[-1]) }}
 
