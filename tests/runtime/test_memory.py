@@ -18,6 +18,7 @@ from calotype.runtime import runtime
 from calotype.runtime.devices import open_device
 from tests.conftest import on_a_gpu
 from tests.support import flow_models, models
+from tests.support.pictures import psnr
 
 MODELS = {
     "sd1": lambda: models.checkpoint("sd1"),
@@ -131,7 +132,7 @@ def test_parts_placed_on_the_cpu_take_nothing_on_the_device(engine, path_options
     text, denoise, _ = (stage.weights for stage in whole.forecast.stages)
     assert engine.memory().weights == denoise - text
     assert memory.peak_bytes == memory.forecast.peak_bytes
-    assert np.abs(pixels - expected).max() <= 2
+    assert psnr(pixels, expected) > 50
 
 
 def with_fault(engine, request, stage, arm):
@@ -228,7 +229,7 @@ def test_the_user_is_told_when_a_lost_gpu_leaves_only_the_cpu(engine, path_optio
     events = list(engine.generate(request))
     (notice,) = (event.text for event in events if isinstance(event, NoticeEvent))
     assert "stopped responding. The job goes on with the cpu path" in notice
-    assert np.abs(events[-1].pixels - expected).max() <= 2
+    assert psnr(events[-1].pixels, expected) > 50
 
 
 @on_a_gpu
