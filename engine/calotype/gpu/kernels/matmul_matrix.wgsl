@@ -58,11 +58,11 @@ fn work(group: u32, thread: u32) {
     let w_at = ({{ tile.rows }}u + left) * {{ pitch }}u;
     // A slice is fetched and staged in the same turn. Were it staged in the next, NVIDIA's compiler
     // would move the loads there too, and their latency would no longer hide behind the products.
-    // A slice's last products do wait for the next turn: they fill the time that staging takes.
+    // A slice's last products do wait for the next turn, where they fill the wait for its matrices.
     for (var done = tile.first; done < tile.end; done += {{ tile.depth }}u) {
-{{ multiply(steps[-1]) }}
         workgroupBarrier();
         fetch(tile.end);
+{{ multiply(steps[-1]) }}
 {% for s in steps %}
     {% for i in downs %}
         a{{ s }}_{{ i }} = subgroupMatrixLoad<Left, row_major>(&staged, x_at + {{ i * size * pitch + s * size // 8 }}u, {{ pitch }}u);
