@@ -12,7 +12,7 @@ from calotype.cpu.workers import BLOCK, Piece, ranges
 from calotype.graph.steps import Step
 from calotype.graph.tensor import OCTET
 
-_FEWEST_QUERIES = 64
+_FEWEST_QUERIES = 128
 _MOST_WORK = 1 << 32  # multiplications in a piece
 
 
@@ -27,20 +27,21 @@ def attention(step: Step, operands: Operands, out: Floats) -> Iterator[Piece]:
     q, k, v = (by_head(operands[name]) for name in "xwv")
     result = by_head(out[:, : heads * width])
     keys = np.arange(k.shape[2]) + settings.get("first_key", 0)
-    block = max(BLOCK // len(keys), _FEWEST_QUERIES, 2 * width)
+    block = max(BLOCK // len(keys), _FEWEST_QUERIES)
     # Scores are clamped because subnormal weights would slow the product down many times.
     lowest = np.full(len(keys), -60, np.float32)
+    scaled_keys = np.multiply(k.swapaxes(2, 3), np.float32(settings["scale"]), order="C")
+    # A column of ones makes the product sum the weights too.
+    values = np.pad(v, [(0, 0), (0, 0), (0, 0), (0, 1)], constant_values=1)
 
     def attend(item: int, head: int, some: slice) -> None:
         shared = item, head * k.shape[1] // heads
-        scaled_keys = np.multiply(k[shared].T, np.float32(settings["scale"]), order="C")
-        # A column of ones makes the product sum the weights too.
-        values = np.ones((len(keys), width + 1), np.float32)
-        values[:, :-1] = v[shared]
         room = np.empty((min(block, some.stop - some.start), len(keys)), np.float32)
         for start in range(some.start, some.stop, block):
             rows = slice(start, min(start + block, some.stop))
-            scores = np.matmul(q[item, head, rows], scaled_keys, out=room[: rows.stop - start])
+            scores = np.matmul(
+                q[item, head, rows], scaled_keys[shared], out=room[: rows.stop - start]
+            )
             queries = np.arange(len(scores))[:, None] + start + settings.get("first_query", 0)
             if "key_bias" in operands:
                 scores += operands["key_bias"][0, keys]
@@ -50,7 +51,7 @@ def attention(step: Step, operands: Operands, out: Floats) -> Iterator[Piece]:
                 scores[keys > queries] = -1e30
             top = scores.max(1, keepdims=True)
             scores -= top
-            sums = np.exp(np.maximum(scores, lowest, out=scores), out=scores) @ values
+            sums = np.exp(np.maximum(scores, lowest, out=scores), out=scores) @ values[shared]
             total = sums[:, -1:]
             result[item, head, rows] = sums[:, :-1] / total
             if settings.get("partial"):
