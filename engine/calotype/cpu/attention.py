@@ -2,18 +2,17 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 
 import numpy as np
 
 from calotype.arrays import Floats
-from calotype.cpu import workers
 from calotype.cpu.epilogue import Operands
 from calotype.cpu.workers import BLOCK, Piece, ranges
 from calotype.graph.steps import Step
 from calotype.graph.tensor import OCTET
 
 _FEWEST_QUERIES = 128
-_MOST_WORK = 1 << 32  # multiplications in a piece
 
 
 def attention(step: Step, operands: Operands, out: Floats) -> Iterator[Piece]:
@@ -27,42 +26,34 @@ def attention(step: Step, operands: Operands, out: Floats) -> Iterator[Piece]:
     q, k, v = (by_head(operands[name]) for name in "xwv")
     result = by_head(out[:, : heads * width])
     keys = np.arange(k.shape[2]) + settings.get("first_key", 0)
-    block = max(BLOCK // len(keys), _FEWEST_QUERIES)
     # Scores are clamped because subnormal weights would slow the product down many times.
     lowest = np.full(len(keys), -60, np.float32)
     scaled_keys = np.multiply(k.swapaxes(2, 3), np.float32(settings["scale"]), order="C")
     # A column of ones makes the product sum the weights too.
     values = np.pad(v, [(0, 0), (0, 0), (0, 0), (0, 1)], constant_values=1)
 
-    def attend(item: int, head: int, some: slice) -> None:
+    def attend(item: int, head: int, rows: slice) -> None:
         shared = item, head * k.shape[1] // heads
-        room = np.empty((min(block, some.stop - some.start), len(keys)), np.float32)
-        for start in range(some.start, some.stop, block):
-            rows = slice(start, min(start + block, some.stop))
-            scores = np.matmul(
-                q[item, head, rows], scaled_keys[shared], out=room[: rows.stop - start]
-            )
-            queries = np.arange(len(scores))[:, None] + start + settings.get("first_query", 0)
-            if "key_bias" in operands:
-                scores += operands["key_bias"][0, keys]
-            if "offset_bias" in operands:
-                scores += operands["offset_bias"][head, keys - queries + settings["queries"] - 1]
-            if settings["causal"]:
-                scores[keys > queries] = -1e30
-            top = scores.max(1, keepdims=True)
-            scores -= top
-            sums = np.exp(np.maximum(scores, lowest, out=scores), out=scores) @ values[shared]
-            total = sums[:, -1:]
-            result[item, head, rows] = sums[:, :-1] / total
-            if settings.get("partial"):
-                weight = (top + np.log(total)) / np.log(2)
-                out[rows, heads * width + head * OCTET :][:, :OCTET] = weight
+        scores = q[item, head, rows] @ scaled_keys[shared]
+        queries = np.arange(rows.start, rows.stop)[:, None] + settings.get("first_query", 0)
+        if "key_bias" in operands:
+            scores += operands["key_bias"][0, keys]
+        if "offset_bias" in operands:
+            scores += operands["offset_bias"][head, keys - queries + settings["queries"] - 1]
+        if settings["causal"]:
+            scores[keys > queries] = -1e30
+        top = scores.max(1, keepdims=True)
+        scores -= top
+        sums = np.exp(np.maximum(scores, lowest, out=scores), out=scores) @ values[shared]
+        total = sums[:, -1:]
+        result[item, head, rows] = sums[:, :-1] / total
+        if settings.get("partial"):
+            weight = (top + np.log(total)) / np.log(2)
+            out[rows, heads * width + head * OCTET :][:, :OCTET] = weight
 
-    a_share = -(-q.shape[2] // -(-2 * workers.count() // (items * heads)))
-    length = max(min(a_share, _MOST_WORK // (2 * len(keys) * width)), block)
-    for item, head in np.ndindex(items, heads):
-        for some in ranges(q.shape[2], length):
-            yield partial(attend, item, head, some)
+    blocks = ranges(q.shape[2], max(BLOCK // len(keys), _FEWEST_QUERIES))
+    for corner in product(range(items), range(heads), blocks):
+        yield partial(attend, *corner)
 
 
 def merge(step: Step, operands: Operands, out: Floats) -> None:

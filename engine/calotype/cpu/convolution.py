@@ -1,6 +1,6 @@
 """3×3 convolutions in numpy: Winograd's method where it pays, and unfolded patches elsewhere."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import product
 
@@ -30,12 +30,14 @@ def convolution(step: Step, operands: Operands, out: Floats) -> Iterator[Piece]:
         and len(out) >= _WINOGRAD_FROM_PIXELS
         and min(x.shape[1], len(w)) >= _WINOGRAD_FROM_CHANNELS
     )
-    method: Callable[[Floats, Floats], Floats] = partial(_unfolded, stride=window.stride)
-    method, multiple = (_winograd, 4) if by_winograd else (method, 1)
+    multiple = 4 if by_winograd else 1
 
     def piece(some: slice, lines: slice, columns: slice) -> None:
         framed = _framed(window, images[some], lines, depth // 9, multiple)
-        sums = method(framed, w[columns])
+        if by_winograd:
+            sums = _winograd(framed, w[columns])
+        else:
+            sums = _unfolded(framed, w[columns], window.stride)
         sums = sums[:, : lines.stop - lines.start, : window.output_width]
         first = some.start * pixels + lines.start * window.output_width
         rows = slice(first, first + sums[..., 0].size)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from calotype.arrays import Floats
-from calotype.cpu.workers import BLOCK
+from calotype.cpu.workers import BLOCK, ranges
 from calotype.graph.activations import ACTIVATIONS, Activation
 from calotype.graph.steps import EPILOGUE, Step
 
@@ -18,8 +18,7 @@ def finish(step: Step, operands: Operands, out: Floats, rows: slice, columns: sl
     """Those rows and columns, a block at a time so that each stays in the cache."""
     stages = list(filter(step.has, EPILOGUE))
     length = max(BLOCK // 2 // out[:, columns].shape[1], 1)
-    for start in range(rows.start, rows.stop, length) if stages else ():
-        some = slice(start, min(start + length, rows.stop))
+    for some in ranges(rows.stop, length, first=rows.start):
         block = out[some, columns]
         for stage in stages:
             if stage not in operands:

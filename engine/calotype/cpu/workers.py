@@ -65,8 +65,8 @@ def hired(stop: Stop) -> Iterator[Spread]:
         yield run
 
 
-def ranges(total: int, length: int) -> list[slice]:
-    return [slice(start, min(start + length, total)) for start in range(0, total, length)]
+def ranges(end: int, length: int, first: int = 0) -> list[slice]:
+    return [slice(start, min(start + length, end)) for start in range(first, end, length)]
 
 
 def by_rows(work: Callable[[slice], object], rows: int, columns: int) -> Iterator[Piece]:
