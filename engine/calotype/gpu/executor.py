@@ -54,12 +54,15 @@ class GpuExecutor:
         with self._working(stop):
             self.stream.allocate()
             for layout in stage.layouts:
-                self.programs[layout] = Program(layout, self.stream, self._weights, self.ledger)
-                self.programs[layout].compile(self.launches(layout.schedule))
+                planned = self.launches(layout.schedule)
+                program = Program(layout, planned, self.stream, self._weights, self.ledger)
+                self.programs[layout] = program
+                program.compile()
             for shard in stage.shards:
                 self._weights.load(shard, self.stream)
+            regions = self._weights.regions(stage.shards)
             for program in self.programs.values():
-                program.bind(self._weights.regions(stage.shards))
+                program.bind(regions)
 
     def run(self, layout: Layout, inputs: Arrays, results: Arrays, stop: Stop) -> None:
         with self._working(stop):

@@ -74,22 +74,25 @@ def _flag_bytes(launch_count: int) -> int:
 
 class Program:
     def __init__(
-        self, layout: Layout, stream: Stream, weights: WeightStore, ledger: Ledger
+        self,
+        layout: Layout,
+        planned: Launches,
+        stream: Stream,
+        weights: WeightStore,
+        ledger: Ledger,
     ) -> None:
         self.layout, self.prologue = layout, Prologue(layout)
         self.commands: list[Launch | Transfer] = []
         self.body = 0
         self._stream, self._weights = stream, weights
         self._buffers = Buffers(stream.device, ledger)
-        self._planned: Launches = {}
-        self._launches: list[Launch] = []
+        self._planned = planned
+        self._launches = [launch for some in planned.values() for launch in some]
         self._parking: list[HostBuffer] = []
         self._headrooms: dict[Value, int] = {}
         self._parameters_are_current = False
 
-    def compile(self, planned: Launches) -> None:
-        self._planned = planned
-        self._launches = [launch for some in self._planned.values() for launch in some]
+    def compile(self) -> None:
         for launch in self._launches:
             check(self._stream.stop)
             self._stream.device.request(launch.dispatch)
