@@ -18,6 +18,8 @@ PATHS = {
     "matrix": {"device": "gpu", "kernels": "matrix"},
 }
 on_a_gpu = pytest.mark.parametrize("path_options", ["portable", "matrix"], indirect=True)
+only_portable = pytest.mark.parametrize("path_options", ["portable"], indirect=True)
+only_matrix = pytest.mark.parametrize("path_options", ["matrix"], indirect=True)
 
 
 @pytest.fixture(scope="session", autouse=True)

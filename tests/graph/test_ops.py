@@ -18,6 +18,7 @@ from calotype.gpu.tiles import TIMED_WIDTHS, matmul_tiles
 from calotype.graph import ops
 from calotype.graph.tensor import Graph, concat, placeholder, variable, weight
 from calotype.runtime import Runtime, devices
+from tests.conftest import only_portable
 
 _names = itertools.count()
 
@@ -203,7 +204,7 @@ def test_attention(runtime, case, queries, keys, heads, key_heads, width):
     case.check(runtime, ops.attention(q, k, v, heads), attended(q16, k16, vs, heads))
 
 
-@pytest.mark.parametrize("path_options", ["portable"], indirect=True)
+@only_portable
 @pytest.mark.parametrize("candidate", [0, 1])
 @pytest.mark.parametrize("width", [40, 136])
 def test_every_tile_that_tuning_may_choose(path_options, monkeypatch, case, candidate, width):

@@ -3,9 +3,9 @@ import subprocess
 import sys
 
 import numpy as np
-import pytest
 from PIL import Image
 
+from tests.conftest import only_portable
 from tests.demo import cases
 from tests.support.pictures import psnr
 
@@ -17,7 +17,7 @@ sys.exit(main())
 """
 
 
-@pytest.mark.parametrize("path_options", ["portable"], indirect=True)
+@only_portable
 def test_the_gpu_still_generates(path_options, tmp_path):
     file = tmp_path / "out.png"
     job = f"--size 128x96 --steps 4 --sampler euler --schedule normal --seed {cases.SEED}"

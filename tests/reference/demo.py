@@ -1,7 +1,5 @@
 """What diffusers makes of the demo checkpoint, read through its own converters."""
 
-import argparse
-
 import diffusers
 import numpy as np
 import torch
@@ -11,6 +9,7 @@ from safetensors.torch import load_file
 
 from calotype import demo
 from tests.demo import cases
+from tests.reference._options import only_checking, quieten
 from tests.reference.stable_diffusion import tokenizer
 from tests.support.pictures import psnr
 
@@ -75,11 +74,8 @@ def generate(parts, case):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--check", action="store_true")
-    check = parser.parse_args().check
-    for library in (diffusers, transformers):
-        library.logging.set_verbosity_error()
+    check = only_checking(__doc__)
+    quieten(diffusers, transformers)
     parts = networks()
     for name, case in cases.CASES.items():
         image = generate(parts, case)

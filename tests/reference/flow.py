@@ -3,7 +3,6 @@
 python -m tests.reference.flow [--check]
 """
 
-import argparse
 import gzip
 import lzma
 
@@ -19,6 +18,7 @@ from calotype.benchmark import layouts_flow
 from calotype.families import flow_names
 from calotype.families.clip_tokenizer import built_in
 from calotype.locations import asset
+from tests.reference._options import only_checking, quieten
 from tests.support import flow_models
 from tests.support.flow_cases import CASES, OUTPUTS, PROMPT, SEED, expected, picture
 from tests.support.pictures import psnr
@@ -152,11 +152,8 @@ def check_names():
 
 @torch.no_grad()
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--check", action="store_true")
-    check = parser.parse_args().check
-    for library in (diffusers, transformers):
-        library.logging.disable_progress_bar()
+    check = only_checking(__doc__)
+    quieten(diffusers, transformers)
 
     check_names()
     tokenizers = {

@@ -4,7 +4,6 @@ makers' own tokenizers give for some awkward texts.
     python -m tests.reference.flow_vocabularies [--check]
 """
 
-import argparse
 import base64
 import json
 import lzma
@@ -19,6 +18,8 @@ import tiktoken
 from transformers import AutoTokenizer
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 from transformers.models.qwen2.tokenization_qwen2 import PRETOKENIZE_REGEX
+
+from tests.reference._options import only_checking
 
 ROOT = Path(__file__).parents[2]
 TOKEN_IDS = ROOT / "tests" / "families" / "data" / "flow_tokens.json"
@@ -74,9 +75,7 @@ def t5_definition(tokenizer):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--check", action="store_true")
-    check = parser.parse_args().check
+    check = only_checking(__doc__)
 
     t5, ranks = AutoTokenizer.from_pretrained("google/flan-t5-base"), qwen_ranks()
     qwen = tiktoken.Encoding(

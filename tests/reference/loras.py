@@ -3,7 +3,6 @@
 python -m tests.reference.loras [--check]
 """
 
-import argparse
 import json
 import lzma
 import warnings
@@ -19,6 +18,7 @@ from calotype.families import flow_names
 from calotype.locations import asset
 from tests.lora import cases
 from tests.reference import flow, stable_diffusion
+from tests.reference._options import only_checking, quieten
 from tests.support import flow_cases, flow_models, models, sd_cases
 from tests.support.pictures import psnr
 
@@ -155,13 +155,9 @@ def whole_models():
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--check", action="store_true")
-    check = parser.parse_args().check
+    check = only_checking(__doc__)
     warnings.filterwarnings("ignore", module="peft")
-    for library in (diffusers, transformers):
-        library.utils.logging.set_verbosity_error()
-        library.utils.logging.disable_progress_bar()
+    quieten(diffusers, transformers)
     with torch.no_grad():
         outputs = dict([*single_layers(), *whole_models()])
     if not check:

@@ -1,6 +1,5 @@
 """Image to image, inpainting, a second pass and editing, through diffusers' own pipelines."""
 
-import argparse
 from unittest import mock
 
 import diffusers
@@ -12,6 +11,7 @@ from PIL import Image
 
 from tests.pipeline import cases
 from tests.reference import flow, stable_diffusion
+from tests.reference._options import only_checking, quieten
 from tests.support import flow_cases, models
 from tests.support.pictures import psnr
 
@@ -85,12 +85,8 @@ def generate(case, tokenizers):
 
 @torch.no_grad()
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--check", action="store_true")
-    check = parser.parse_args().check
-    for library in (diffusers, transformers):
-        library.logging.set_verbosity_error()
-        library.logging.disable_progress_bar()
+    check = only_checking(__doc__)
+    quieten(diffusers, transformers)
     tokenizers = {
         "clip": stable_diffusion.tokenizer(),
         "open_clip": stable_diffusion.tokenizer(pad="!"),

@@ -1,6 +1,5 @@
 """Noise from torch, and trajectories from diffusers' schedulers on a toy denoiser."""
 
-import argparse
 from pathlib import Path
 
 import diffusers
@@ -8,6 +7,7 @@ import numpy as np
 import scipy.stats
 import torch
 
+from tests.reference._options import only_checking
 from tests.sampling.toy import FLOW_SHIFT, SEED, SHAPE, STEPS, toy_clean
 
 OUTPUT = Path(__file__).parents[1] / "sampling" / "reference.npz"
@@ -91,12 +91,11 @@ def noise():
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--check", action="store_true")
+    check = only_checking(__doc__)
     outputs = dict([*schedules(), *noise()])
     for name, scheduler in SCHEDULERS.items():
         outputs |= trajectory(name, scheduler)
-    if not parser.parse_args().check:
+    if not check:
         np.savez_compressed(OUTPUT, **outputs)
         return
     stored = np.load(OUTPUT)

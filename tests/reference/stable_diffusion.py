@@ -1,6 +1,5 @@
 """What diffusers and transformers make of the tiny SD1, SD2 and SDXL models and autoencoders."""
 
-import argparse
 import gzip
 import json
 
@@ -13,6 +12,7 @@ from diffusers.pipelines.flux2.pipeline_flux2_klein import Flux2KleinPipeline
 
 from calotype.families import clip_tokenizer
 from calotype.locations import asset
+from tests.reference._options import only_checking, quieten
 from tests.support import models
 from tests.support import sd_cases as cases
 
@@ -244,12 +244,8 @@ def autoencoders():
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--check", action="store_true")
-    check = parser.parse_args().check
-    for library in (diffusers, transformers):
-        library.utils.logging.set_verbosity_error()
-        library.utils.logging.disable_progress_bar()
+    check = only_checking(__doc__)
+    quieten(diffusers, transformers)
     with torch.no_grad():
         outputs = dict([*pictures(), *autoencoders()])
     if not check:

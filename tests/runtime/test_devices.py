@@ -22,9 +22,7 @@ from calotype.graph import ops
 from calotype.graph.tensor import Graph, placeholder, weight
 from calotype.runtime import Runtime, Stage, devices, doctor, profiles
 from calotype.runtime.self_test import self_test
-from tests.conftest import on_a_gpu
-
-only_matrix = pytest.mark.parametrize("path_options", ["matrix"], indirect=True)
+from tests.conftest import on_a_gpu, only_matrix, only_portable
 
 
 def invented(name, kind, number):
@@ -94,7 +92,7 @@ def test_a_discrete_gpu_gets_its_weights_through_staging(path_options):
     assert self_test(GpuExecutor(device, tuning.untuned(device))) == ""
 
 
-@pytest.mark.parametrize("path_options", ["portable"], indirect=True)
+@only_portable
 def test_wgpu_compiles_without_bounds_checks(path_options, monkeypatch):
     adapter = Runtime(**path_options)._executor.device.adapter
     monkeypatch.delenv("CALOTYPE_CHECK_BOUNDS")
@@ -149,7 +147,7 @@ def test_it_works_without_dawn(path_options):
     assert (done.stdout, done.stderr) == ("portable\n", "")
 
 
-@pytest.mark.parametrize("path_options", ["portable"], indirect=True)
+@only_portable
 def test_threads_that_list_gpus_together_start_the_library_once(path_options):
     script = (
         "from concurrent.futures import ThreadPoolExecutor\n"
@@ -160,7 +158,7 @@ def test_threads_that_list_gpus_together_start_the_library_once(path_options):
     assert done.stdout == "True 1\n"
 
 
-@pytest.mark.parametrize("path_options", ["portable"], indirect=True)
+@only_portable
 def test_tuning_times_every_tile(path_options, monkeypatch):
     device = Runtime(**path_options)._executor.device
     monkeypatch.setattr(device, "adapter", replace(device.adapter, kind="integrated"))

@@ -7,11 +7,10 @@ import pytest
 from calotype.benchmark.models import SUBJECTS
 from calotype.gpu.adapters import MatrixUnits
 from calotype.gpu.dispatches import scratch_for
-from calotype.gpu.program import launches, launches_by_step
+from calotype.gpu.program import launches_by_step
 from calotype.gpu.tiles import TIMED_DEPTH, TIMED_GROUPS, Speed, Tuning, matmul_tiles
 from calotype.graph.layout import Target
 from calotype.graph.planner import Planner
-from calotype.graph.steps import Step
 from calotype.runtime import Stage, job
 
 MIB, GIB = 1 << 20, 1 << 30
@@ -97,11 +96,10 @@ def test_no_launch_nears_the_watchdog_on_a_slow_gpu():
     (_, denoise, decode), _ = plan("flux1")
     slow = tuning(0.3e12, 20e9)
     for schedule in (denoise.layouts[0].schedule, decode.layouts[0].schedule):
-        steps = (step for step in schedule.instructions if isinstance(step, Step))
         shares = (
             launch.dispatch.operations * launch.groups / launch.dispatch.groups
-            for step in steps
-            for launch in launches(step, schedule, slow)
+            for some in launches_by_step(schedule, slow).values()
+            for launch in some
         )
         assert max(shares) / slow.rate < 0.1
 
