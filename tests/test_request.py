@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import calotype
 from calotype import InputError, Lora, Request
+from calotype.cli.wording import in_command_terms
 
 FIELDS = [field.name for field in dataclasses.fields(Request)]
 JSON = st.recursive(
@@ -64,7 +65,7 @@ def test_samplers_as_other_programs_spell_them(spelling, name):
         ({"size": (8, 512)}, "--size"),
         ({"size": (512, 100_000)}, "8192"),
         ({"sampler": "plms"}, "euler, euler-a"),
-        ({"device": -1}, "calotype devices"),
+        ({"device": -1}, "--device"),
         ({"mask": "m.png"}, "--image"),
         ({"image": "a.png", "mask": "m.png", "hires": 2}, "two jobs"),
         ({"parts": "vae.safetensors"}, "a list"),
@@ -76,13 +77,15 @@ def test_samplers_as_other_programs_spell_them(spelling, name):
     ],
 )
 def test_refusals_name_the_option(fields, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(InputError) as caught:
         Request(**{"prompt": "a"} | fields)
+    assert message in in_command_terms(caught.value.message)
+    assert "--" not in str(caught.value)
 
 
 def test_settings_of_a_later_release_are_refused():
     with pytest.raises(InputError, match="newer"):
-        Request.from_dict({"version": 2, "prompt": "a"})
+        Request.from_dict({"version": 99, "prompt": "a"})
 
 
 @given(st.dictionaries(st.sampled_from(FIELDS), JSON, max_size=2))

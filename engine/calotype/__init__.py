@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from calotype.errors import CalotypeError, Cancelled, DeviceError, InputError
+from calotype.errors import CalotypeError, Cancelled, DeviceError, InputError, Message
 from calotype.events import (
     Event,
     ImageEvent,
@@ -15,7 +15,7 @@ from calotype.events import (
 from calotype.request import Lora, Request
 
 if TYPE_CHECKING:
-    from calotype.pipeline.engine import Engine
+    from calotype.engine import Engine
 
 __all__ = [
     "CalotypeError",
@@ -27,6 +27,7 @@ __all__ = [
     "InputError",
     "Lora",
     "MemoryEvent",
+    "Message",
     "NoticeEvent",
     "PreviewEvent",
     "Request",
@@ -40,6 +41,6 @@ if not TYPE_CHECKING:
         # The engine brings numpy and the GPU libraries, which a window need not wait for.
         if name != "Engine":
             raise AttributeError(f"module 'calotype' has no attribute {name!r}")
-        from calotype.pipeline.engine import Engine
+        from calotype.engine import Engine
 
         return Engine

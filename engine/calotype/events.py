@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from calotype.locations import expanded
 from calotype.request import Request
 
 if TYPE_CHECKING:
     from calotype.arrays import Bytes
-    from calotype.runtime.reports import Forecast, MemoryUse
+    from calotype.reports import Forecast, MemoryUse
 
 STAGE_LABELS: Mapping[str, str] = {
     "plan": "Planning",
@@ -88,9 +89,13 @@ class ImageEvent:
 
         A name ending in .png is replaced. Anything else is a folder, where an unused name is made.
         """
-        from calotype.pipeline.output import save_picture
+        from calotype import images  # which `import calotype` should not wait for
 
-        return save_picture(self, target)
+        path = expanded(target)
+        if path.suffix.lower() == ".png" and not path.is_dir():
+            return images.save_as(self.pixels, path, self.metadata)
+        label = f"{self.seed} {self.request.prompt}"
+        return images.save_numbered(self.pixels, path, label, self.metadata)
 
 
 Event = StageEvent | StepEvent | PreviewEvent | MemoryEvent | NoticeEvent | ImageEvent

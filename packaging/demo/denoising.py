@@ -18,7 +18,7 @@ from torch.nn import functional
 from torch.nn.utils import parametrize
 from trainer import DEVICE, Budget, Trainer, mixed_precision
 
-from calotype.families import clip_tokenizer
+from calotype.models.text import clip_tokenizer
 
 CAPTIONS_PER_PICTURE = 4
 LATENT = (4, SIZE // 8, SIZE // 8)

@@ -10,7 +10,7 @@ from PySide6.QtGui import QDragEnterEvent, QDragMoveEvent, QDropEvent, QKeySeque
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication, QFileDialog, QLineEdit
 
-from calotype import images
+from calotype import provenance
 from calotype_app.state.session import Session
 from calotype_app.widgets.window import MainWindow
 
@@ -154,7 +154,7 @@ class Driver:
         return sorted(Path(self.session.output.value).glob("*.png"))
 
     def prompts(self):
-        return [images.read_settings(path).prompt for path in self.pictures()]
+        return [provenance.read_settings(path).prompt for path in self.pictures()]
 
     def enqueue(self, *prompts):
         for prompt in prompts:

@@ -17,6 +17,8 @@ from itertools import pairwise
 from multiprocessing import get_context
 from pathlib import Path
 
+from calotype import provenance
+
 START_LIMIT_MS, STALL_LIMIT_MS = 1500, 100
 TICK_MS = 5
 STARTS = 5
@@ -64,8 +66,8 @@ def make_files(folder):
     for number in range(PICTURES):
         path = folder / "pictures" / f"{number:05}.png"
         if number < len(noise):
-            settings = images.Settings(prompt=f"a landscape, number {number}", steps=20, seed=1)
-            images.save_png(noise[number], path, images.text_fields(settings))
+            settings = provenance.Settings(prompt=f"a landscape, number {number}", steps=20, seed=1)
+            images.save_as(noise[number], path, provenance.text_fields(settings))
         else:
             path.hardlink_to(path.with_stem(f"{number % len(noise):05}"))
 

@@ -10,7 +10,7 @@ from PySide6.QtGui import QWheelEvent
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
 
-from calotype import images
+from calotype import provenance
 from calotype_app.widgets.drop_overlay import Zone
 from tests.app.driver import LEFT, NO_KEYS, photo, pixels
 from tests.support import flow_models, models
@@ -101,10 +101,10 @@ def test_strength_starts_where_the_command_line_does(masking, inpainting, streng
     assert box.value() == 0.75
     drag(canvas, at(canvas, 0.25, 0.3), at(canvas, 0.25, 0.7))
     app.settle()
-    assert box.value() == images.read_settings(app.generate()).strength == strength
+    assert box.value() == provenance.read_settings(app.generate()).strength == strength
 
     app.fill(box, 0.5)
-    assert images.read_settings(app.generate()).strength == 0.5
+    assert provenance.read_settings(app.generate()).strength == 0.5
 
 
 def test_a_mask_switches_the_second_pass_off(masking):

@@ -10,14 +10,14 @@ from PySide6.QtGui import QContextMenuEvent, QDesktopServices, QDrag
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
 
-from calotype import images
+from calotype import images, provenance
 from tests.app.driver import LEFT, pixels, wait_until
 
 
 def put(folder, number, prompt):
     colour = np.full((32, 32, 3), number % 256, np.uint8)
-    fields = images.text_fields(images.Settings(prompt=prompt, seed=number, steps=2))
-    path = images.save_png(colour, folder / f"{number:05}.png", fields)
+    fields = provenance.text_fields(provenance.Settings(prompt=prompt, seed=number, steps=2))
+    path = images.save_as(colour, folder / f"{number:05}.png", fields)
     os.utime(path, (number, number))
     return path
 
@@ -112,7 +112,7 @@ def test_export_keeps_the_settings(filled, tmp_path, name):
     filled.click(filled.window.stage.picture_tools.buttons["export"])
     filled.settle()
     (exported,) = tmp_path.glob("out.*")
-    assert images.read_settings(exported).prompt == "富士山 in SNOW"
+    assert provenance.read_settings(exported).prompt == "富士山 in SNOW"
 
 
 def test_export_without_metadata(app, tmp_path):

@@ -7,7 +7,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication, QLabel
 
-from calotype import DeviceError, Engine, images
+from calotype import DeviceError, Engine, provenance
 from calotype.request import MAX_PROMPT_CHARACTERS
 from calotype_app.widgets.controls.size import SHAPES, preset_size
 from calotype_app.widgets.memory import MemoryDetails
@@ -77,7 +77,7 @@ def test_several_pictures_take_consecutive_seeds(app):
     app.fill(app.controls.sampling.count, 3)
     app.click(app.window.composer.generate)
     app.settle()
-    assert [images.read_settings(path).seed for path in app.pictures()] == [41, 42, 43]
+    assert [provenance.read_settings(path).seed for path in app.pictures()] == [41, 42, 43]
 
 
 def test_seeds_are_random_until_the_last_one_is_locked(app):
@@ -95,7 +95,7 @@ def test_a_number_still_being_typed_counts(app):
     box.setFocus()
     box.selectAll()
     QTest.keyClicks(box, "3")
-    assert images.read_settings(app.generate()).steps == 3
+    assert provenance.read_settings(app.generate()).steps == 3
 
 
 def test_controls_follow_the_model(app):
@@ -123,7 +123,7 @@ def test_the_schedule_shown_is_the_one_used(app):
     advanced = app.open_advanced()
     app.choose(advanced.sampler, "LCM")
     assert advanced.schedule.currentText() == "Simple"
-    assert images.read_settings(app.generate()).request["schedule"] == "simple"
+    assert provenance.read_settings(app.generate()).request["schedule"] == "simple"
 
 
 def test_settings_survive_a_change_between_models_of_one_kind(app, tmp_path):

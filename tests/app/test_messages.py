@@ -19,11 +19,11 @@ def objection(**settings):
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ({"device": 99}, "Device 99: there is no such GPU. Choose another under Advanced."),
+        ({"device": 99}, "The device 99: there is no such GPU. Choose another under Advanced."),
         ({"memory": 1024}, "raise the memory cap or close"),
-        ({"max_buffer": 4096, "size": (512, 512)}, ". Choose a "),
+        ({"max_buffer": 4096, "size": (512, 512)}, "Raise the buffer limit or choose a "),
         ({"hires": 8, "size": (2048, 2048)}, "The high-resolution scale 8 would take"),
-        ({"references": ["a.png"] * 11}, "A picture to edit is given 11 times."),
+        ({"references": ["a.png"] * 11}, "Pictures to edit: 11 are given."),
     ],
 )
 def test_no_message_sends_the_user_to_the_command_line(settings, words):

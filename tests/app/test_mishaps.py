@@ -13,7 +13,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from calotype import Engine, InputError, Request, images, locations
+from calotype import Engine, InputError, Request, locations, provenance
 from calotype_app.state.store import RESERVE_BYTES, Store
 from tests.app.driver import PATIENCE, pixels
 from tests.app.homes import prepare_home
@@ -81,7 +81,7 @@ def test_killing_the_process_in_the_middle_of_a_job(launch):
     assert 2 <= len(survivors) < 4 and "2 jobs were unfinished" in app.notice
     app.click(app.window.notice.remedy)
     app.settle()
-    made = {(each.prompt, each.seed) for each in map(images.read_settings, app.pictures())}
+    made = {(each.prompt, each.seed) for each in map(provenance.read_settings, app.pictures())}
     assert made == {("first", 10), ("first", 11), ("first", 12), ("first", 13), ("second", 10)}
     with Engine() as engine:
         expected = picture(engine, **vars(replace(request, prompt="first", seed=11)))

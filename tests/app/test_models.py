@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QPlainTextEdit
 
 from calotype import demo, library
 from calotype.library import catalogue
-from calotype.runtime.reports import DeviceInfo
+from calotype.reports import DeviceInfo
 from calotype_app.state import downloads
 from calotype_app.widgets.controls.lora_picker import LoraPicker
 from calotype_app.widgets.models_page import device_sentence

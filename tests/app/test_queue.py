@@ -3,7 +3,7 @@ import json
 from PySide6.QtCore import Qt
 from PySide6.QtTest import QTest
 
-from calotype import images, locations
+from calotype import locations, provenance
 from tests.app.driver import LEFT, send_drop, wait_until
 
 
@@ -65,7 +65,7 @@ def test_pausing_holds_a_job_between_its_pictures(app):
 
     app.click(app.window.queue.pause)
     app.settle()
-    assert [images.read_settings(path).seed for path in app.pictures()] == [7, 8, 9]
+    assert [provenance.read_settings(path).seed for path in app.pictures()] == [7, 8, 9]
 
 
 def test_stopping_one_job_lets_the_next_run(app):

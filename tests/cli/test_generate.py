@@ -13,9 +13,9 @@ from PIL import Image
 
 from calotype import Engine, Lora, Request, demo
 from calotype.cli import generate, values
-from calotype.pipeline.restore import restore
+from calotype.provenance import restore
 from tests.cli.running import refusal, result, run
-from tests.pipeline import files
+from tests.jobs import files
 from tests.support import flow_models, models
 from tests.support.pictures import images, picture
 

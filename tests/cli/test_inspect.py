@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from calotype.images import save_png
+from calotype.images import save_as
 from tests.cli.running import refusal, result, run
-from tests.pipeline import files
+from tests.jobs import files
 from tests.support import flow_models, models
 
 BLACK = np.zeros((8, 8, 3), np.uint8)
@@ -60,13 +60,13 @@ def test_a_png_gives_back_its_settings(tmp_path):
 
 
 def test_a_picture_without_settings(tmp_path):
-    facts = result("inspect", save_png(BLACK, tmp_path / "photo.png", {}))
+    facts = result("inspect", save_as(BLACK, tmp_path / "photo.png", {}))
     assert (facts["kind"], facts["prompt"]) == ("image", None)
 
 
 def test_a_strangers_text_cannot_steer_the_terminal(tmp_path):
     fields = {"parameters": "a \x1b[2J cat\nSteps: 3, Seed: 1, Model: \x1b]0;title\x07"}
-    out = run("inspect", save_png(BLACK, tmp_path / "theirs.png", fields)).out
+    out = run("inspect", save_as(BLACK, tmp_path / "theirs.png", fields)).out
     assert r"a \x1b[2J cat" in out
     assert out.replace("\n", "").isprintable()
 

@@ -13,14 +13,14 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 
-from calotype import demo, images, library, prompts
+from calotype import demo, library, prompts, provenance
+from calotype.adapters.lora import open_lora
 from calotype.errors import InputError
-from calotype.families import identify
 from calotype.formats import TensorFile, open_tensors
 from calotype.formats.quantise import recoded
 from calotype.formats.writers import write_gguf, write_safetensors
-from calotype.lora import open_lora
-from calotype.pipeline.restore import restore
+from calotype.models import identify
+from calotype.provenance import restore
 from tests.support import flow_models, models
 
 _FIELDS = (b"parameters", b"prompt", b"calotype")
@@ -143,7 +143,7 @@ def png_file(data, scratch):
     path = scratch / "picture.png"
     path.write_bytes(b"\x89PNG\r\n\x1a\n" + data)
     with suppress(InputError):
-        images.read_settings(path)
+        provenance.read_settings(path)
         json.dumps(restore(path).request.to_dict(), allow_nan=False)
 
 

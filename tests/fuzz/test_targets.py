@@ -1,6 +1,6 @@
 import pytest
 
-from calotype import images
+from calotype import provenance
 from calotype.formats import open_tensors
 from tests.fuzz import targets
 
@@ -18,4 +18,4 @@ def test_the_seeds_reach_past_the_first_checks(tmp_path):
         assert open_tensors(tmp_path / "model").tensors
     for seed in targets.png_seeds():
         targets.png_file(seed, tmp_path)
-        assert images.read_settings(tmp_path / "picture.png").prompt.startswith("a fox")
+        assert provenance.read_settings(tmp_path / "picture.png").prompt.startswith("a fox")

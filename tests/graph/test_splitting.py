@@ -7,14 +7,14 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from calotype.compiler.layout import lay_out
+from calotype.compiler.lowering import lower
+from calotype.compiler.planner import StagePlan
+from calotype.compiler.splitting import split
 from calotype.cpu.executor import CpuExecutor
 from calotype.formats.encodings import F16
 from calotype.formats.tensors import computed
 from calotype.graph import ops
-from calotype.graph.layout import lay_out
-from calotype.graph.lowering import lower
-from calotype.graph.planner import StagePlan
-from calotype.graph.splitting import split
 from calotype.graph.tensor import Graph, concat, placeholder, weight
 
 _names = itertools.count()

@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from calotype.errors import InputError
-from calotype.images import Resource, Settings, a1111, comfyui, read_settings, save_png, text_fields
-from calotype.images.metadata import MAX_CHUNKS, MAX_TEXT_BYTES, as_exif
+from calotype.images import save_as
+from calotype.images.fields import MAX_CHUNKS, MAX_TEXT_BYTES, as_exif
+from calotype.provenance import Resource, Settings, a1111, comfyui, read_settings, text_fields
 
 PIXELS = np.zeros((8, 8, 3), np.uint8)
 FULL = Settings(
@@ -54,13 +55,13 @@ def chunk(kind, body):
 
 
 def with_trailing(file, chunks):
-    data = save_png(PIXELS, file, {}).read_bytes()
+    data = save_as(PIXELS, file, {}).read_bytes()
     file.write_bytes(data[:-12] + chunks + data[-12:])
     return file
 
 
 def test_parameters_are_what_a1111_writes(file):
-    assert Image.open(save_png(PIXELS, file, text_fields(FULL))).info["parameters"] == (
+    assert Image.open(save_as(PIXELS, file, text_fields(FULL))).info["parameters"] == (
         "a cat <lora:ink:0.8> <lora:neon:-1>\nNegative prompt: blurry\n"
         "Steps: 20, Sampler: DPM++ 2M, Schedule type: Karras, CFG scale: 7, "
         'Seed: 18446744073709551615, Size: 512x768, Model hash: 0123456789, Model: "dream, v8", '
@@ -77,7 +78,7 @@ def test_parameters_are_what_a1111_writes(file):
 @example(" a\r\nNegative prompt: b\nSteps: 3, Seed: 4, Size: 1x1\0", "\nSteps: 5, a: b, c: d")
 def test_any_prompt_comes_back_exactly_and_misleads_no_other_reader(file, prompt, negative):
     written = replace(FULL, prompt=prompt, negative=negative)
-    assert read_settings(save_png(PIXELS, file, text_fields(written))) == written
+    assert read_settings(save_as(PIXELS, file, text_fields(written))) == written
     parameters = Image.open(file).info["parameters"]
     *lines, last = parameters.split("\n")
     assert last.startswith("Steps: 20,") and not any(line.startswith("Steps: ") for line in lines)
@@ -86,7 +87,7 @@ def test_any_prompt_comes_back_exactly_and_misleads_no_other_reader(file, prompt
 
 def test_a_newer_chunk_leaves_the_parameters_text(file):
     fields = text_fields(FULL) | {"calotype": '{"version": 2}'}
-    assert read_settings(save_png(PIXELS, file, fields)) == replace(
+    assert read_settings(save_as(PIXELS, file, fields)) == replace(
         FULL,
         source="a1111",
         prompt="a cat <lora:ink:0.8> <lora:neon:-1>",
@@ -151,7 +152,7 @@ TWO_PASSES = {
 
 
 def test_a_comfyui_workflow_gives_its_first_pass(file):
-    assert read_settings(save_png(PIXELS, file, {"prompt": json.dumps(TWO_PASSES)})) == Settings(
+    assert read_settings(save_as(PIXELS, file, {"prompt": json.dumps(TWO_PASSES)})) == Settings(
         source="comfyui",
         prompt="a fox",
         negative="blurry",
@@ -215,7 +216,7 @@ def test_limits(file):
             read_settings(with_trailing(file, chunk(kind, b"prompt\0" + body)))
     with pytest.raises(InputError, match="100,000 PNG chunks"):
         read_settings(with_trailing(file, chunk(b"abCd", b"") * MAX_CHUNKS))
-    assert read_settings(save_png(PIXELS, file, {"prompt": "[" * 100_000})) is None
+    assert read_settings(save_as(PIXELS, file, {"prompt": "[" * 100_000})) is None
 
 
 @pytest.mark.parametrize("unit", [" ", ",", ", a", 'a: "', ',a: "\\', "\n"])
@@ -231,7 +232,7 @@ def assert_printable(found):
 @given(st.fixed_dictionaries(dict.fromkeys(asdict(FULL), JSON)))
 def test_our_chunk_with_values_of_any_type(file, values):
     fields = {"calotype": json.dumps({"version": 1, **values})}
-    assert_printable(read_settings(save_png(PIXELS, file, fields)))
+    assert_printable(read_settings(save_as(PIXELS, file, fields)))
 
 
 @seeded
@@ -247,7 +248,7 @@ def test_a_workflow_with_any_values_and_cycles(data):
 
 @pytest.mark.parametrize("kind", ["PNG", "JPEG", "WEBP"])
 def test_a_damaged_file_is_read_or_refused(file, kind):
-    buffer = io.BytesIO(save_png(PIXELS, file, text_fields(FULL)).read_bytes())
+    buffer = io.BytesIO(save_as(PIXELS, file, text_fields(FULL)).read_bytes())
     if kind != "PNG":
         buffer = io.BytesIO()
         Image.fromarray(PIXELS).save(buffer, kind, exif=as_exif(text_fields(FULL)))

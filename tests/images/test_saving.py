@@ -8,7 +8,8 @@ import pytest
 from PIL import Image
 
 from calotype.errors import InputError
-from calotype.images import Settings, export, read_settings, save_numbered, save_png, text_fields
+from calotype.images import export, save_as, save_numbered
+from calotype.provenance import Settings, read_settings, text_fields
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 16, 3), np.uint8)
 SETTINGS = Settings(prompt="秘密の猫\nsecret cat", steps=4, seed=1)
@@ -22,7 +23,7 @@ def failing(code):
 
 
 def test_pixels_come_back(tmp_path):
-    path = save_png(PIXELS, tmp_path / "new folder" / "猫.png", {})
+    path = save_as(PIXELS, tmp_path / "new folder" / "猫.png", {})
     assert np.array_equal(np.array(Image.open(path)), PIXELS)
     assert list(path.parent.iterdir()) == [path]
 
@@ -32,7 +33,7 @@ def test_a_full_disk_leaves_the_old_file_whole(tmp_path, monkeypatch):
     path.write_bytes(b"old")
     monkeypatch.setattr(os, "fsync", failing(errno.ENOSPC))
     with pytest.raises(InputError, match=r"cat\.png: No space left"):
-        save_png(PIXELS, path, {})
+        save_as(PIXELS, path, {})
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
 
 
@@ -72,7 +73,7 @@ def test_automatic_names_count_on_and_stay_in_the_folder(tmp_path, label, name):
 
 @pytest.mark.parametrize("suffix", [".png", ".JPG", ".webp"])
 def test_export_with_and_without_settings(tmp_path, suffix):
-    source = save_png(PIXELS, tmp_path / "a.png", text_fields(SETTINGS))
+    source = save_as(PIXELS, tmp_path / "a.png", text_fields(SETTINGS))
     assert read_settings(export(source, tmp_path / f"kept{suffix}")) == SETTINGS
     bare = export(source, tmp_path / f"bare{suffix}", keep_metadata=False)
     assert read_settings(bare) is None
@@ -80,7 +81,7 @@ def test_export_with_and_without_settings(tmp_path, suffix):
 
 
 def test_export_refuses_what_a_format_cannot_hold(tmp_path):
-    source = save_png(PIXELS, tmp_path / "a.png", text_fields(Settings(prompt="cat " * 9000)))
+    source = save_as(PIXELS, tmp_path / "a.png", text_fields(Settings(prompt="cat " * 9000)))
     with pytest.raises(InputError, match="Export it as PNG"):
         export(source, tmp_path / "a.jpg")
     with pytest.raises(InputError, match=r"End the name in \.png"):

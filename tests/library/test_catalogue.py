@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from calotype.families import identify
 from calotype.library import catalogue
+from calotype.models import identify
 from tests.support import manifests
 
 DENOISERS = {

@@ -10,10 +10,10 @@ import pytest
 from calotype import Engine, demo
 from calotype.cli import main
 from calotype.errors import InputError
-from calotype.families import identify, open_model
 from calotype.formats import open_tensors
 from calotype.formats.writers import write_safetensors
 from calotype.library.conversion import TYPES, plan_conversion
+from calotype.models import identify, open_model
 from tests.support import flow_models, manifests, models
 from tests.support.pictures import picture, psnr
 
@@ -138,7 +138,7 @@ def test_memory_does_not_grow_with_a_tensor(tmp_path):
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize(("value", "message"), [(np.nan, "not finite"), (1e9, "--type BF16")])
+@pytest.mark.parametrize(("value", "message"), [(np.nan, "not finite"), (1e9, "`type` BF16")])
 def test_a_failure_leaves_the_old_file(tmp_path, value, message):
     source = altered(tmp_path / "bad", **{LAYER: np.full((256, 256), value, np.float32)})
     (tmp_path / "m.gguf").write_text("old")

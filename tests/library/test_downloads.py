@@ -7,9 +7,9 @@ import pytest
 from calotype import library
 from calotype.cli import main
 from calotype.errors import Cancelled, InputError
-from calotype.families import open_model
 from calotype.library import catalogue, downloads, hashes
 from calotype.library.downloads import download
+from calotype.models import open_model
 from tests.support import flow_models, models
 from tests.support.hub import mock_hub
 

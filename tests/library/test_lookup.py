@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from calotype import demo, library
+from calotype.adapters.lora import open_lora
 from calotype.errors import InputError
 from calotype.formats import open_tensors
 from calotype.formats.writers import write_safetensors
 from calotype.library import hashes
-from calotype.lora import open_lora
 from tests.support import models
 
 SEPIA, NEON = demo.lora_paths()

@@ -10,10 +10,10 @@ import pytest
 from calotype import demo, library
 from calotype.cli import main
 from calotype.errors import Cancelled, InputError
-from calotype.families import open_model
 from calotype.formats import open_tensors
 from calotype.formats.writers import write_safetensors
 from calotype.library import scanning
+from calotype.models import open_model
 from tests.support import flow_models, manifests, models
 
 LORA = demo.lora_paths()[0]

@@ -7,11 +7,11 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from calotype.families import open_model
+from calotype.adapters.lora import LoraStack, open_lora
 from calotype.formats.writers import write_safetensors
 from calotype.graph.tensor import Graph
 from calotype.graph.weights import Weights
-from calotype.lora import LoraStack, open_lora
+from calotype.models import open_model
 from calotype.runtime import Runtime
 from tests.lora import cases
 from tests.support import flow_models, models

@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 
 from calotype import library
+from calotype.adapters.lora import embedding_family, open_embedding
 from calotype.errors import InputError
-from calotype.families import clip_tokenizer, open_model
 from calotype.formats import open_tensors
 from calotype.formats.writers import write_safetensors
-from calotype.lora import embedding_family, open_embedding
+from calotype.models import open_model
+from calotype.models.text import clip_tokenizer
 from calotype.prompts import clip_chunks
 from calotype.runtime import Runtime
 from tests.lora import cases

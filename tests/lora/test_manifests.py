@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from calotype.families import identify
-from calotype.lora import open_lora
+from calotype.adapters.lora import open_lora
+from calotype.models import identify
 from tests.support import manifests
 
 BASES = {

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from calotype import Engine, Lora
-from calotype.families import open_model
-from calotype.families.base import Part
+from calotype.adapters.lora import open_lora
+from calotype.adapters.lora.patches import LoraPatch, Strength
 from calotype.graph.tensor import Graph, placeholder
 from calotype.graph.weights import Weights
-from calotype.lora import open_lora
-from calotype.lora.patches import LoraPatch, Strength
+from calotype.models import open_model
+from calotype.models.base import Part
 from tests.lora import cases
 from tests.support.pictures import psnr
 

@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from calotype.adapters.lora import LoraStack, open_lora
+from calotype.adapters.lora.triggers import trigger_words
 from calotype.errors import InputError
-from calotype.families import open_model
 from calotype.formats import TensorFile
 from calotype.formats.writers import stored
 from calotype.graph.tensor import Graph
 from calotype.graph.weights import Weights
-from calotype.lora import LoraStack, open_lora
-from calotype.lora.triggers import trigger_words
+from calotype.models import open_model
 from calotype.runtime import Runtime
 from tests.lora import cases
 from tests.support import models

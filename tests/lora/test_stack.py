@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from calotype import Engine, Lora, NoticeEvent, Request
+from calotype.adapters.lora import LoraStack, open_lora
 from calotype.errors import InputError
-from calotype.families import open_model
 from calotype.formats.quantise import recoded
 from calotype.formats.writers import write_gguf
-from calotype.lora import LoraStack, open_lora
+from calotype.models import open_model
 from tests.lora import cases
 from tests.support import flow_models, models
 from tests.support.pictures import psnr

@@ -13,9 +13,9 @@ import torch
 from huggingface_hub import hf_hub_download
 from transformers import AutoTokenizer, T5EncoderModel
 
-from calotype.families import identify
-from calotype.families.flow_text import text_key
-from calotype.families.t5_encoder import T5Encoder
+from calotype.models import identify
+from calotype.models.text.flow_text import text_key
+from calotype.models.text.t5_encoder import T5Encoder
 from calotype.runtime import Runtime
 
 MODEL = "google/flan-t5-base"

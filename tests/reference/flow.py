@@ -15,9 +15,9 @@ from PIL import Image
 from tokenizers.pre_tokenizers import ByteLevel
 
 from calotype.benchmark import layouts_flow
-from calotype.families import flow_names
-from calotype.families.clip_tokenizer import built_in
 from calotype.locations import asset
+from calotype.models import flow_names
+from calotype.models.text.clip_tokenizer import built_in
 from tests.reference._options import only_checking, quieten
 from tests.support import flow_models
 from tests.support.flow_cases import CASES, OUTPUTS, PROMPT, SEED, expected, picture

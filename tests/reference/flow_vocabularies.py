@@ -22,7 +22,7 @@ from transformers.models.qwen2.tokenization_qwen2 import PRETOKENIZE_REGEX
 from tests.reference._options import only_checking
 
 ROOT = Path(__file__).parents[2]
-TOKEN_IDS = ROOT / "tests" / "families" / "data" / "flow_tokens.json"
+TOKEN_IDS = ROOT / "tests" / "models" / "data" / "flow_tokens.json"
 TEXTS = [
     "",
     " ",

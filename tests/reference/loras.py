@@ -14,8 +14,8 @@ import torch
 import transformers
 from lycoris.modules import FullModule, LoConModule, LohaModule, LokrModule, NormModule
 
-from calotype.families import flow_names
 from calotype.locations import asset
+from calotype.models import flow_names
 from tests.lora import cases
 from tests.reference import flow, stable_diffusion
 from tests.reference._options import only_checking, quieten

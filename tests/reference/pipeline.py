@@ -9,7 +9,7 @@ import transformers
 from diffusers.models.autoencoders.vae import DiagonalGaussianDistribution
 from PIL import Image
 
-from tests.pipeline import cases
+from tests.jobs import cases
 from tests.reference import flow, stable_diffusion
 from tests.reference._options import only_checking, quieten
 from tests.support import flow_cases, models

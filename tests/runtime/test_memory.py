@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 from calotype import Engine, ImageEvent, MemoryEvent, NoticeEvent, Request, StageEvent
+from calotype.compiler.executor import DeviceLost
 from calotype.cpu import executor as cpu_executor
 from calotype.errors import Cancelled, DeviceError, InputError
-from calotype.families import identify
 from calotype.gpu.buffers import Buffers
 from calotype.gpu.stream import Stream
-from calotype.graph.executor import DeviceLost
+from calotype.models import identify
 from calotype.runtime import runtime
 from calotype.runtime.devices import open_device
 from tests.conftest import on_a_gpu
@@ -119,7 +119,7 @@ def test_a_job_that_cannot_run_is_refused_at_once_with_advice(engine, path_optio
     forecast = engine.forecast(request)
     assert time.process_time() - start < 3
     assert forecast.verdict == "cannot-run"
-    with pytest.raises(InputError, match=r"needs at least .* raise --memory"):
+    with pytest.raises(InputError, match=r"needs at least .* raise `memory`"):
         run(engine, request)
     assert engine.memory().device == 0
 

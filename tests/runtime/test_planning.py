@@ -5,12 +5,12 @@ import functools
 import pytest
 
 from calotype.benchmark.models import SUBJECTS
+from calotype.compiler.layout import Target
+from calotype.compiler.planner import Planner
 from calotype.gpu.adapters import MatrixUnits
 from calotype.gpu.dispatches import scratch_for
 from calotype.gpu.program import launches_by_step
 from calotype.gpu.tiles import TIMED_DEPTH, TIMED_GROUPS, Speed, Tuning, matmul_tiles
-from calotype.graph.layout import Target
-from calotype.graph.planner import Planner
 from calotype.runtime import Stage, job
 
 MIB, GIB = 1 << 20, 1 << 30

@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from calotype.request import SCHEDULES
+from calotype.sampler_names import SCHEDULES
 from calotype.sampling.noise_levels import DiscreteLevels, FlowLevels
 from calotype.sampling.schedules import last_part, sigmas
 from tests.sampling.toy import FLOW_SHIFT, STEPS

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-OUTPUTS = Path(__file__).parents[1] / "families" / "data" / "flow_outputs.npz"
+OUTPUTS = Path(__file__).parents[1] / "models" / "data" / "flow_outputs.npz"
 PROMPT = "A red fox 🦊 reads 「雪国」 by lamplight"
 LONG_PROMPT = " ".join([PROMPT, "in a crowded little library"] * 8)
 SEED = 7

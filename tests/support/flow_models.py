@@ -11,8 +11,8 @@ from functools import cache
 import numpy as np
 
 from calotype.benchmark import layouts_flow, layouts_sd
-from calotype.families import flow_names
 from calotype.formats.writers import write_safetensors
+from calotype.models import flow_names
 from tests.support import models
 
 FAMILIES = ("flux1", "flux2-klein", "z-image")

@@ -16,9 +16,9 @@ from pathlib import Path
 import numpy as np
 
 from calotype.benchmark import layouts_sd as layouts
-from calotype.families import names
-from calotype.families.sections import CONFIG_KEY
 from calotype.formats.writers import write_safetensors
+from calotype.models import names
+from calotype.models.sections import CONFIG_KEY
 
 FAMILIES = ("sd1", "sd2", "sdxl")
 UNET_WIDTHS = (16, 32, 32)

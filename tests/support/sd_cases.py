@@ -12,7 +12,7 @@ from calotype.benchmark import layouts_sd as layouts
 from calotype.formats.writers import write_safetensors
 from tests.support import models
 
-REFERENCE = Path(__file__).parents[1] / "families" / "data" / "stable_diffusion.npz"
+REFERENCE = Path(__file__).parents[1] / "models" / "data" / "stable_diffusion.npz"
 SEED, STEPS, CFG = 7, 3, 4.0
 TEXTS = (
     "",

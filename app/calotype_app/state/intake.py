@@ -8,9 +8,9 @@ from pathlib import Path
 from PySide6.QtCore import QMimeData
 from PySide6.QtGui import QImage
 
-from calotype import Request, demo, images
+from calotype import Request, demo, images, provenance
 from calotype.library import Entry
-from calotype.pipeline.restore import Restored, restore
+from calotype.provenance import Restored, restore
 from calotype_app.state.draft import Draft
 from calotype_app.state.library import Library
 from calotype_app.state.messages import Messages, Remedy, in_window_terms
@@ -87,7 +87,7 @@ class Intake:
 
     def _has_settings(self, picture: Path) -> bool:
         self._viewer.wait_for_inputs()
-        return images.read_settings(picture) is not None
+        return provenance.read_settings(picture) is not None
 
     def _check(self, picture: Path) -> None:
         self._viewer.wait_for_inputs()

@@ -3,8 +3,8 @@
 from PySide6.QtCore import QTimer
 
 from calotype import Engine
+from calotype.reports import DeviceInfo, MemoryUse
 from calotype.runtime import list_devices
-from calotype.runtime.reports import DeviceInfo, MemoryUse
 from calotype_app.state.draft import Draft
 from calotype_app.state.observable import Observable
 from calotype_app.worker.lane import Lane

@@ -1,37 +1,22 @@
 """Errors and notices, which the window shows inline."""
 
-import re
 import traceback
 from dataclasses import dataclass
 from enum import Enum
 
-from calotype import CalotypeError
-from calotype.request import REAL_RANGES, WHOLE_RANGES
+from calotype import CalotypeError, errors
+from calotype.request import OPTIONS
 from calotype_app.state.observable import Observable
 
-_NUMBERS = (*WHOLE_RANGES, *REAL_RANGES)
-_CONTROLS = {
-    "try --device cpu": "choose the CPU under Advanced",
-    "use --device cpu": "choose the CPU under Advanced",
-    "See `calotype devices`": "Choose another under Advanced",
-    "Raise --max-buffer or choose": "Choose",
-    "`calotype models` lists them": "Get models shows your folders",
-    "give the file with --lora": "drop the file on this window",
-    "with --image": "as the start image",
-    "with --part": "by dropping the file on this window",
-    "--lora is given": "A LoRA is given",
-    "--part is given": "A model part is given",
-    "--reference is given": "A picture to edit is given",
-    **{f"--{name.replace('_', '-')}": name.replace("_", " ") for name in _NUMBERS},
-    "--cfg": "CFG",
-    "--device": "Device",
-    "--fast-decode": "Fast decoding",
-    "--hires": "the high-resolution scale",
-    "--memory": "the memory cap",
-    "--reference": "pictures to edit",
-    "--size": "the size",
+_REMEDIES = {
+    errors.Remedy.USE_CPU: "Try the CPU, under Advanced.",
+    errors.Remedy.CHOOSE_DEVICE: "Choose another under Advanced.",
+    errors.Remedy.CHOOSE_MODEL: "Get models shows your folders.",
+    errors.Remedy.DOWNLOAD: "Download it under Get models.",
+    errors.Remedy.GIVE_PART: "Put what is missing beside the model, or drop it on this window.",
+    errors.Remedy.GIVE_LORA: "Put it there, or remove the tag and drop the file on this window.",
+    errors.Remedy.GIVE_IMAGE: "Drop one on this window.",
 }
-_OPTION = re.compile(rf"(?<!\S)({'|'.join(_CONTROLS)})(?![\w-])")
 
 
 class Remedy(Enum):
@@ -57,18 +42,18 @@ class Message:
 
 
 def in_window_terms(message: str) -> str:
-    """The engine's messages name options of the command line; here they are controls."""
+    return errors.worded(message, _words_for)
 
-    def control(match: re.Match[str]) -> str:
-        words = _CONTROLS[match[0]]
-        return words if match.start() else words[0].upper() + words[1:]
 
-    return _OPTION.sub(control, message)
+def _words_for(term: errors.Term) -> str:
+    if isinstance(term, errors.OptionName):
+        return OPTIONS[term.name].label if term.name in OPTIONS else term.name
+    return _REMEDIES[term]
 
 
 def explain(error: Exception) -> str:
     if isinstance(error, CalotypeError):
-        return in_window_terms(str(error))
+        return in_window_terms(error.message)
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
     if isinstance(error, MemoryError):

@@ -8,10 +8,10 @@ from typing import TypeVar
 from PySide6.QtCore import QTimer
 
 from calotype import Engine, InputError, Request, library
-from calotype.lora import LoraReport
-from calotype.pipeline.description import Description
-from calotype.pipeline.recipe import DEFAULT_STRENGTH, default_strength, uses_negative
-from calotype.runtime.reports import Forecast
+from calotype.adapters.lora import LoraReport
+from calotype.jobs.description import Description
+from calotype.jobs.recipe import DEFAULT_STRENGTH, default_strength, uses_negative
+from calotype.reports import Forecast
 from calotype_app.state.draft import Draft
 from calotype_app.state.messages import explain
 from calotype_app.state.observable import Observable

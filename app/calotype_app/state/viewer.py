@@ -8,7 +8,7 @@ from pathlib import Path
 from PySide6.QtCore import QSize
 from PySide6.QtGui import QImage
 
-from calotype.images import Settings
+from calotype.provenance import Settings
 from calotype_app.state.draft import Draft
 from calotype_app.state.mask import Mask
 from calotype_app.state.messages import Messages

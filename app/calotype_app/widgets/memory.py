@@ -5,7 +5,7 @@ from PySide6.QtGui import QColor, QPainter, QPainterPath, QPaintEvent
 from PySide6.QtWidgets import QAbstractButton, QFrame, QGridLayout, QWidget
 
 from calotype.events import STAGE_LABELS
-from calotype.runtime.reports import Forecast, MemoryUse, StageForecast
+from calotype.reports import Forecast, MemoryUse, StageForecast
 from calotype_app.state.messages import in_window_terms
 from calotype_app.state.observable import watch_all
 from calotype_app.state.session import Session

@@ -8,7 +8,7 @@ from PySide6.QtGui import QImage, QKeySequence, QShortcut
 from PySide6.QtWidgets import QFrame, QSlider, QStackedWidget, QWidget
 
 from calotype import demo
-from calotype.images import Settings
+from calotype.provenance import Settings
 from calotype_app.state.mask import Mask
 from calotype_app.state.session import Session
 from calotype_app.state.viewer import View, Viewer

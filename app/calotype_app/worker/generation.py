@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from calotype import Cancelled, Engine, Event, ImageEvent, InputError, Request, images
-from calotype.images.metadata import read_fields
+from calotype.images.fields import read_fields
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from calotype import library
-from calotype.families import FAMILIES
 from calotype.library import Contents, Entry
 from calotype.library.catalogue import Offer, starter_sets
+from calotype.models import FAMILIES
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 from PySide6.QtCore import QFile, QSize, Qt
 from PySide6.QtGui import QImage
 
-from calotype import InputError, images
+from calotype import InputError, images, provenance
 from calotype.arrays import Bytes
 
 MAX_SHOWN_SIDE = 4096  # of a start image on the canvas
@@ -17,7 +17,7 @@ MAX_SHOWN_SIDE = 4096  # of a start image on the canvas
 class Opened:
     path: Path
     image: QImage
-    settings: images.Settings | None
+    settings: provenance.Settings | None
 
 
 def to_qimage(pixels: Bytes) -> QImage:
@@ -31,10 +31,10 @@ def open_picture(path: Path) -> Opened:
     return Opened(path, to_qimage(images.load_image(path).pixels), settings_of(path))
 
 
-def settings_of(path: Path) -> images.Settings | None:
+def settings_of(path: Path) -> provenance.Settings | None:
     """None also for a file that is damaged, or still being written."""
     try:
-        return images.read_settings(path)
+        return provenance.read_settings(path)
     except InputError:
         return None
 

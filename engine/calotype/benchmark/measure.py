@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calotype.families.base import Guides, Model
-from calotype.graph.planner import Tiling
+from calotype.compiler.planner import Tiling
 from calotype.graph.tensor import Graph
+from calotype.models.base import Guides, Model
+from calotype.reports import KernelTime, StageForecast
 from calotype.runtime import Runtime, Stage
-from calotype.runtime.reports import KernelTime, StageForecast
 
 _PROMPTS = ("a red fox reads by lamplight", "blurry")
 _WARM_UPS = 2  # streamed weights are pinned during the second run

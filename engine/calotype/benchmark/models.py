@@ -8,11 +8,11 @@ from calotype.arrays import Shape
 from calotype.benchmark import layouts_flow as flow
 from calotype.benchmark import layouts_sd as sd
 from calotype.benchmark.random_weights import random_tensors
-from calotype.families import FAMILIES, identify
-from calotype.families.base import Model
-from calotype.families.family import Overrides
 from calotype.formats import TensorFile
 from calotype.formats.tensors import StoredTensor
+from calotype.models import FAMILIES, identify
+from calotype.models.base import Model
+from calotype.models.family import Overrides
 
 Layouts = Mapping[str, Callable[[], Mapping[str, Shape]]]
 

@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from calotype.cli.terminal import tell
-from calotype.errors import CalotypeError, Cancelled, InputError
+from calotype.errors import CalotypeError, Cancelled, InputError, Message
 
 _COMMANDS = {
     "generate": ("calotype.cli.generate", "make pictures from a prompt"),
@@ -17,7 +17,7 @@ _COMMANDS = {
     "models": ("calotype.cli.models", "list the models that you have and those you can download"),
     "download": ("calotype.cli.download", "download a model with all its parts"),
     "convert": ("calotype.cli.convert", "quantise a model into a GGUF file"),
-    "bench": ("calotype.benchmark.cli", "measure speed at full size, with no model file"),
+    "bench": ("calotype.cli.bench", "measure speed at full size, with no model file"),
 }
 _REFUSED, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
 
@@ -36,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         tell("Stopped.")
         return _INTERRUPTED
     except CalotypeError as error:
-        tell(f"calotype: {error}")
+        tell(Message("calotype: ", error.message))
         return _REFUSED
     except BrokenPipeError:  # the reader, such as `head`, has all it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -9,8 +9,8 @@ from tqdm import tqdm
 from calotype import demo, library, locations
 from calotype.cli.terminal import show, tell
 from calotype.errors import InputError
-from calotype.families import identify
 from calotype.library.conversion import TYPES, plan_conversion
+from calotype.models import identify
 
 _NUMBER_FORMAT = re.compile(r"[-_.](bf16|fp?16|fp?32|fp8\w*|i?q\d(_\w+)?)$", re.IGNORECASE)
 

@@ -14,13 +14,14 @@ from tqdm import tqdm
 
 from calotype import Engine, demo
 from calotype.cli.destination import Destination
-from calotype.cli.options import add_request_options, read_request
+from calotype.cli.options import add_request_options, given_options
 from calotype.cli.terminal import show, show_fields, show_json, tell
+from calotype.cli.wording import in_command_terms
 from calotype.errors import InputError
 from calotype.events import ImageEvent, MemoryEvent, NoticeEvent, StageEvent, StepEvent
-from calotype.request import Request
+from calotype.reports import Forecast, StageForecast
+from calotype.request import OPTIONS, Request
 from calotype.runtime.job import describe_size
-from calotype.runtime.reports import Forecast, StageForecast
 
 _BAR = "{desc:<26}{percentage:3.0f}%|{bar}| {elapsed}{postfix}"
 
@@ -31,11 +32,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("-o", "--output", metavar="FILE.png", default=".", help=where)
     parser.add_argument("--dry-run", action="store_true", help="plan memory and load nothing")
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
-    add_request_options(parser)
+    parser.add_argument("prompt", metavar="PROMPT", help="what to draw, in quotes")
+    add_request_options(parser, OPTIONS)
 
 
 def run(args: Namespace) -> int:
-    request = read_request(args)
+    request = Request(**given_options(args))
     destination = Destination(args.output, request.count)
     with Engine() as engine:
         if args.dry_run:
@@ -63,7 +65,7 @@ def _generate(engine: Engine, request: Request, where: Destination, *, as_json: 
                 case MemoryEvent():
                     memory = event
                 case NoticeEvent():
-                    notices.append(event.text)
+                    notices.append(in_command_terms(event.text))
                     with bar.external_write_mode(sys.stderr):
                         _notify(event.text)
                 case ImageEvent():
@@ -125,7 +127,7 @@ def _dry_run(engine: Engine, request: Request, *, as_json: bool) -> None:
 def _forecast_fields(forecast: Forecast) -> dict[str, Any]:
     return {
         "verdict": forecast.verdict,
-        "advice": forecast.advice,
+        "advice": in_command_terms(forecast.advice),
         "budget_bytes": forecast.budget,
         "forecast_bytes": forecast.peak_bytes,
         "stages": [asdict(stage) | {"peak": stage.peak} for stage in forecast.stages],

@@ -6,19 +6,19 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from calotype import images, library
+from calotype import images, library, provenance
+from calotype.adapters.lora import embedding_family, open_lora
 from calotype.cli.terminal import show_fields, show_json
 from calotype.errors import InputError
-from calotype.families import FAMILIES, MissingPart, identify, open_model
-from calotype.families.base import Part
-from calotype.families.recognition import Identity
 from calotype.formats import open_tensors
 from calotype.formats.tensors import Stacked
+from calotype.library import nearby as lookup
 from calotype.locations import expanded
-from calotype.lora import embedding_family, open_lora
-from calotype.pipeline import lookup
-from calotype.request import sampler_name, schedule_name
+from calotype.models import FAMILIES, MissingPart, identify, open_model
+from calotype.models.base import Part
+from calotype.models.recognition.identity import Identity
 from calotype.runtime.job import describe_size
+from calotype.sampler_names import sampler_name, schedule_name
 
 Facts = dict[str, Any]
 
@@ -53,14 +53,14 @@ def _is_picture(path: Path) -> bool:
     if path.suffix.lower() in images.SUFFIXES:
         return True
     try:
-        return images.read_settings(path) is not None
+        return provenance.read_settings(path) is not None
     except InputError:
         return False
 
 
 def _picture(path: Path) -> Facts:
-    settings = images.read_settings(path)
-    facts = asdict(settings or images.Settings())
+    settings = provenance.read_settings(path)
+    facts = asdict(settings or provenance.Settings())
     del facts["request"]
     if settings is None:
         return {"kind": "image", "family": None, **dict.fromkeys(facts), "note": "no settings"}

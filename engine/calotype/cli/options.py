@@ -1,67 +1,61 @@
-"""The options of `calotype generate`, each named after the field of Request that it sets."""
+"""The flags of a request, made from the declarations of its options."""
 
 from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
-from dataclasses import fields
+from collections.abc import Collection
 from typing import Any
 
+from calotype import options
 from calotype.cli import values
-from calotype.request import SAMPLERS, SCHEDULES, Request
+from calotype.cli.wording import flag
+from calotype.options import Group, Kind, Option
+from calotype.request import OPTIONS, LoraKind
+
+_GROUPS: dict[Group, str] = {
+    "model": "model",
+    "picture": "picture (defaults follow the model)",
+    "start": "starting from pictures",
+    "finish": "finishing",
+    "upscale": "upscaling",
+    "machine": "this run: device and memory",
+}
+#: How a value is shown in the help and read, by its kind or by its option's name.
+_SPELLINGS: dict[type[Kind] | str, tuple[str, Any]] = {
+    options.Whole: ("N", values.whole),
+    options.Seed: ("N", values.seed),
+    options.ByteCount: ("SIZE", values.byte_count),
+    options.Number: ("X", values.number),
+    options.Device: ("auto|cpu|gpu|INDEX", values.device),
+    options.Text: ("TEXT", str),
+    options.File: ("FILE", str),
+    LoraKind: ("FILE[:STRENGTH]", values.lora),
+    "model": ("FILE|FOLDER|NAME", str),
+    "size": ("WxH", values.size),
+}
+_LONGEST_CHOICES = 24
 
 
-def add_request_options(parser: ArgumentParser) -> None:
-    def add(flag: str, metavar: str | None, summary: str, **how: Any) -> None:
-        shown: dict[str, Any] = {"metavar": metavar} if metavar else {"action": "store_true"}
-        group.add_argument(flag, help=summary, default=SUPPRESS, **(shown | how))
-
-    parser.add_argument("prompt", metavar="PROMPT", help="what to draw, in quotes")
-
-    group = parser.add_argument_group("model")
-    add("--model", "FILE|FOLDER|NAME", "default: the built-in demo, which knows only landscapes")
-    add("--part", "FILE", "a text encoder or VAE; may be repeated", action="append", dest="parts")
-    lora = {"action": "append", "dest": "loras", "type": values.lora}
-    add("--lora", "FILE[:STRENGTH]", "may be repeated; or write <lora:name:0.8> in PROMPT", **lora)
-    add("--prediction", "epsilon|v", "override what the file says")
-    add("--zero-terminal-snr", None, "override what the file says", action=BooleanOptionalAction)
-
-    group = parser.add_argument_group("picture", "Defaults follow the model.")
-    add("--negative", "TEXT", "what to avoid; needs --cfg above 1")
-    add("--size", "WxH", "such as 768x512", type=values.size)
-    add("--steps", "N", "denoising steps", type=values.whole)
-    add("--cfg", "X", "how strongly to follow the prompt; 1 is off", type=values.number)
-    add("--guidance", "X", "distilled guidance, for FLUX.1 dev", type=values.number)
-    add("--sampler", "S", ", ".join(SAMPLERS))
-    add("--schedule", "S", ", ".join(SCHEDULES))
-    add("--seed", "N", "default: random; each further picture adds 1", type=values.seed)
-    add("--rng", "cpu|cuda", "cpu (default) draws as diffusers and ComfyUI do, cuda as A1111")
-    add("--count", "N", "how many pictures", type=values.whole)
-    add("--clip-skip", "N", "2 uses CLIP's next-to-last layer", type=values.whole)
-    add("--hires", "SCALE", "enlarge, then add detail in a second pass", type=values.number)
-    add("--hires-strength", "X", "how much that pass redraws; default 0.5", type=values.number)
-    add("--hires-steps", "N", "its --steps, before the strength is applied", type=values.whole)
-    add("--fast-decode", None, "decode with the tiny autoencoder: quicker and less exact")
-
-    group = parser.add_argument_group("starting from pictures")
-    add("--image", "FILE", "the picture to redraw")
-    add(
-        "--strength",
-        "X",
-        "0 keeps, 1 replaces; default 0.75 (inpainting: 1)",
-        type=values.number,
-    )
-    add("--mask", "FILE", "white is repainted, and black stays exact")
-    references = {"action": "append", "dest": "references"}
-    add("--reference", "FILE", "a picture for FLUX.2 klein to edit; may be repeated", **references)
-
-    group = parser.add_argument_group("device and memory")
-    add("--device", "auto|cpu|gpu|INDEX", "see `calotype devices`", type=values.device)
-    add("--kernels", "auto|matrix|portable", "portable does without the GPU's matrix units")
-    add("--memory", "SIZE", "the most device memory to use, such as 4GiB", type=values.byte_count)
-    add("--max-buffer", "SIZE", "the largest single buffer", type=values.byte_count)
-    add("--vae-tiling", "auto|on|off", "auto tiles when memory is short; the picture is the same")
-    add("--text-on-cpu", None, "run the text encoder on the CPU")
-    add("--vae-on-cpu", None, "run the VAE on the CPU")
+def add_request_options(parser: ArgumentParser, names: Collection[str]) -> None:
+    for name, title in _GROUPS.items():
+        chosen = [each for each in OPTIONS.values() if each.group == name and each.name in names]
+        group = parser.add_argument_group(title)
+        for each in filter(lambda each: each.help, chosen):
+            how = {"help": each.help, **_reading(each)}
+            group.add_argument(flag(each.name), dest=each.name, default=SUPPRESS, **how)
 
 
-def read_request(args: Namespace) -> Request:
-    names = (field.name for field in fields(Request))
-    return Request(**{name: getattr(args, name) for name in names if name in args})
+def given_options(args: Namespace) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in OPTIONS if name in args}
+
+
+def _reading(option: Option) -> dict[str, Any]:
+    kind, how = option.kind, {}
+    if isinstance(kind, options.Switch):
+        # The negative form matters where a file or --from would switch it on.
+        return {"action": BooleanOptionalAction}
+    if isinstance(kind, options.Choice):
+        names = "|".join(kind.names)
+        return {"metavar": names if len(names) <= _LONGEST_CHOICES else "NAME"}
+    if isinstance(kind, options.Several):
+        kind, how = kind.item, {"action": "append", "help": f"{option.help}; may be repeated"}
+    metavar, read = _SPELLINGS.get(option.name) or _SPELLINGS[type(kind)]
+    return {"metavar": metavar, "type": read, **how}

@@ -6,6 +6,8 @@ import sys
 from collections.abc import Mapping
 from typing import TextIO
 
+from calotype.cli.wording import in_command_terms
+
 # Names and prompts come from strangers' files, and must not steer the terminal.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -15,7 +17,7 @@ def show(text: str) -> None:
 
 
 def tell(text: str) -> None:
-    _write(text, sys.stderr)
+    _write(in_command_terms(text), sys.stderr)
 
 
 def show_json(value: object) -> None:

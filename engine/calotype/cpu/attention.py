@@ -7,9 +7,9 @@ from itertools import product
 import numpy as np
 
 from calotype.arrays import Floats
+from calotype.compiler.steps import Step
 from calotype.cpu.epilogue import Operands
 from calotype.cpu.workers import BLOCK, Piece, ranges
-from calotype.graph.steps import Step
 from calotype.graph.tensor import OCTET
 
 _FEWEST_QUERIES = 128

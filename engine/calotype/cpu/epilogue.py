@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from calotype.arrays import Floats
+from calotype.compiler.steps import EPILOGUE, Step
 from calotype.cpu.workers import BLOCK, ranges
 from calotype.graph.activations import ACTIVATIONS, Activation
-from calotype.graph.steps import EPILOGUE, Step
 
 Operands = Mapping[str, Floats]
 

@@ -6,18 +6,18 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from calotype.arrays import Floats
+from calotype.compiler.executor import Arrays, OutOfMemory, Prologue, Stop, check, fed
+from calotype.compiler.layout import Layout, Target
+from calotype.compiler.ledger import Ledger
+from calotype.compiler.planner import StagePlan
+from calotype.compiler.schedule import Load, Store
+from calotype.compiler.shards import Shard
+from calotype.compiler.sharing import Place
+from calotype.compiler.steps import Value, View
 from calotype.cpu import workers
 from calotype.cpu.kernels import KERNELS
 from calotype.formats.encodings import F32
 from calotype.formats.tensors import StoredTensor
-from calotype.graph.executor import Arrays, OutOfMemory, Prologue, Stop, check, fed
-from calotype.graph.layout import Layout, Target
-from calotype.graph.ledger import Ledger
-from calotype.graph.planner import StagePlan
-from calotype.graph.schedule import Load, Store
-from calotype.graph.shards import Shard
-from calotype.graph.sharing import Place
-from calotype.graph.steps import Value, View
 
 _CACHE_LINE = 64
 

@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 
 from calotype.arrays import Floats
+from calotype.compiler.steps import Step, round_up
 from calotype.cpu.attention import attention, merge
 from calotype.cpu.convolution import convolution
 from calotype.cpu.epilogue import Operands, finish
 from calotype.cpu.products import linear
 from calotype.cpu.workers import Piece, by_rows
-from calotype.graph.steps import Step, round_up
 from calotype.graph.tensor import OCTET
 
 

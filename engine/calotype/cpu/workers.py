@@ -13,7 +13,7 @@ from contextvars import copy_context
 
 from threadpoolctl import ThreadpoolController
 
-from calotype.graph.executor import Stop, check
+from calotype.compiler.executor import Stop, check
 
 #: The pieces of one step write to different places, and may run in any order.
 Piece = Callable[[], object]

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from calotype.arrays import Bytes
-from calotype.errors import InputError
+from calotype.errors import InputError, OptionName
 from calotype.formats.encodings import F32
 from calotype.formats.limits import quoted
 from calotype.formats.quantise import recoded
@@ -41,7 +41,9 @@ class _Checked:
             raise InputError(f"{self._label} holds numbers that are not finite. Get another copy.")
         if peak > self._largest:
             raise InputError(
-                f"{self._label} holds numbers beyond {self._largest}. Use --type BF16."
+                f"{self._label} holds numbers beyond {self._largest}. Use ",
+                OptionName("type"),
+                " BF16.",
             )
         return values.view(np.uint8)
 

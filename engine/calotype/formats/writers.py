@@ -2,14 +2,14 @@
 
 import json
 import struct
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
+from calotype import storage
 from calotype.formats import gguf
 from calotype.formats.safetensors import DTYPES
 from calotype.formats.tensors import StoredTensor, computed
@@ -52,7 +52,7 @@ def write_safetensors(
         offset += tensor.nbytes
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
-    with _replacing(path) as file:
+    with storage.replacing(path) as file:
         file.write(struct.pack("<Q", len(text)) + text)
         for tensor in contents.values():
             _copy(tensor, file)
@@ -77,7 +77,7 @@ def write_gguf(
         header += _string(name)
         header += struct.pack(f"<I{rank}QIQ", rank, *tensor.shape[::-1], kind, offset)
         offset += tensor.nbytes + -tensor.nbytes % gguf.ALIGNMENT
-    with _replacing(path) as file:
+    with storage.replacing(path) as file:
         file.write(header + bytes(-len(header) % gguf.ALIGNMENT))
         for tensor in contents.values():
             _copy(tensor, file, advance)
@@ -117,15 +117,3 @@ def _copy(tensor: StoredTensor, file: BinaryIO, advance: Advance | None = None) 
         tensor.source.release(start, size)
         if advance:
             advance(size)
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    """The file appears whole or not at all."""
-    unfinished = path.with_name(path.name + ".part")
-    try:
-        with unfinished.open("wb") as file:
-            yield file
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from calotype.arrays import Bytes
+from calotype.compiler.ledger import Category, Ledger
+from calotype.compiler.steps import round_up
 from calotype.gpu.adapters import dawn_extras
 from calotype.gpu.device import Device
-from calotype.graph.ledger import Category, Ledger
-from calotype.graph.steps import round_up
 
 
 class Region(NamedTuple):

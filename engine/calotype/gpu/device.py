@@ -7,11 +7,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
+from calotype.compiler.executor import DeviceLost, OutOfMemory
 from calotype.errors import DeviceError
 from calotype.gpu import wgpu_native
 from calotype.gpu.adapters import MATRIX_FEATURES, Adapter, checks_bounds, library
 from calotype.gpu.shaders import Dispatch, Kernel, source
-from calotype.graph.executor import DeviceLost, OutOfMemory
 
 #: Larger buffers gain nothing, and some drivers fail on them below their stated limit.
 _LARGEST_BUFFER = 1 << 30

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
 
+from calotype.compiler.steps import Step, Value, View, round_up, row_pitch
 from calotype.gpu.shaders import Dispatch, epilogue_operands, kernel
 from calotype.gpu.tiles import Tuning, choose_attention, choose_matmul
 from calotype.graph.activations import ACTIVATIONS, Activation
-from calotype.graph.steps import Step, Value, View, round_up, row_pitch
 from calotype.graph.tensor import OCTET
 
 _THREADS = 256

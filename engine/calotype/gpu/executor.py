@@ -4,6 +4,13 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from weakref import WeakKeyDictionary
 
+from calotype.compiler.executor import Arrays, Stop
+from calotype.compiler.layout import Layout, Target
+from calotype.compiler.ledger import Ledger
+from calotype.compiler.planner import StagePlan
+from calotype.compiler.schedule import Schedule
+from calotype.compiler.shards import Shard
+from calotype.compiler.sharing import ALIGNMENT
 from calotype.errors import DeviceError
 from calotype.gpu.adapters import dawn_extras
 from calotype.gpu.device import Device
@@ -12,13 +19,6 @@ from calotype.gpu.program import Launches, Program, control_bytes, launches_by_s
 from calotype.gpu.stream import Stream
 from calotype.gpu.tiles import Tuning
 from calotype.gpu.weights import WeightStore
-from calotype.graph.executor import Arrays, Stop
-from calotype.graph.layout import Layout, Target
-from calotype.graph.ledger import Ledger
-from calotype.graph.planner import StagePlan
-from calotype.graph.schedule import Schedule
-from calotype.graph.shards import Shard
-from calotype.graph.sharing import ALIGNMENT
 
 
 class GpuExecutor:

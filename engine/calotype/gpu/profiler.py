@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from calotype.errors import InputError
+from calotype.compiler.ledger import Ledger
+from calotype.errors import InputError, OptionName
 from calotype.gpu import wgpu_native
 from calotype.gpu.buffers import Buffers
 from calotype.gpu.program import Launch, Program
 from calotype.gpu.stream import Stream
-from calotype.graph.ledger import Ledger
 
 _AT_ONCE = 32
 _NANOSECOND = 1e-9
@@ -19,7 +19,9 @@ def timed_launches(program: Program, stream: Stream) -> Iterator[tuple[Launch, f
     """Replays the launches of a run on whatever the last one left in the buffers."""
     device = stream.device
     if "timestamp-query" not in device.features:
-        raise InputError(f"--profile: {device.adapter.name} has no clock that Calotype can read.")
+        raise InputError(
+            OptionName("profile"), f": {device.adapter.name} has no clock that Calotype can read."
+        )
     tick = _NANOSECOND
     if device.adapter.library == "wgpu":
         tick *= wgpu_native.nanoseconds_a_tick(device.handle)

@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from calotype.arrays import Floats
+from calotype.compiler.executor import Arrays, Prologue, check, fed
+from calotype.compiler.layout import Layout
+from calotype.compiler.ledger import Ledger
+from calotype.compiler.schedule import Load, Schedule, Store
+from calotype.compiler.sharing import ALIGNMENT, Place, padded
+from calotype.compiler.steps import Step, Value, View, round_up
 from calotype.gpu.buffers import Buffers, HostBuffer, Region
 from calotype.gpu.dispatches import dispatches
 from calotype.gpu.shaders import PARAMETER_BYTES, Dispatch, parameters
 from calotype.gpu.stream import SUBMISSION_SECONDS, Stream
 from calotype.gpu.tiles import Tuning
 from calotype.gpu.weights import WeightStore
-from calotype.graph.executor import Arrays, Prologue, check, fed
-from calotype.graph.layout import Layout
-from calotype.graph.ledger import Ledger
-from calotype.graph.schedule import Load, Schedule, Store
-from calotype.graph.sharing import ALIGNMENT, Place, padded
-from calotype.graph.steps import Step, Value, View, round_up
 
 _FEWEST_GROUPS, _MOST_GROUPS = 4, 65535
 _LARGEST_HALF = 65504.0

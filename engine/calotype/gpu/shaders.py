@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import jinja2
 
+from calotype.compiler.steps import EPILOGUE_OPERANDS, Step, Value, View
 from calotype.graph.activations import Activation
-from calotype.graph.steps import EPILOGUE_OPERANDS, Step, Value, View
 
 TEMPLATES = Path(__file__).with_name("kernels")
 #: Room for the parameters of one dispatch.

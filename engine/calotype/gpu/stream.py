@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from calotype.arrays import Bytes
+from calotype.compiler.executor import Stop, check
+from calotype.compiler.ledger import Ledger
+from calotype.compiler.steps import round_up
 from calotype.gpu.buffers import Buffers, HostBuffer, Region
 from calotype.gpu.copying import start_copy
 from calotype.gpu.device import Device
-from calotype.graph.executor import Stop, check
-from calotype.graph.ledger import Ledger
-from calotype.graph.steps import round_up
 
 SUBMISSION_SECONDS = 0.04
 _IN_FLIGHT_SECONDS = 2 * SUBMISSION_SECONDS

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from calotype.compiler.planner import Planner
 from calotype.formats.encodings import F16
 from calotype.formats.tensors import computed
 from calotype.gpu.device import Device
@@ -25,7 +26,6 @@ from calotype.gpu.tiles import (
     matmul_tiles,
 )
 from calotype.graph import ops
-from calotype.graph.planner import Planner
 from calotype.graph.tensor import Graph, Tensor, weight
 
 _LONG_ENOUGH = 0.004  # seconds, against a submission that costs tenths of a millisecond

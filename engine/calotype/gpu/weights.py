@@ -9,16 +9,16 @@ from typing import Any
 import psutil
 
 from calotype.arrays import Bytes
+from calotype.compiler.executor import Stop, check
+from calotype.compiler.layout import TRANSFER_PIECE
+from calotype.compiler.ledger import Ledger
+from calotype.compiler.shards import Shard
+from calotype.compiler.sharing import padded
 from calotype.formats.tensors import StoredTensor
 from calotype.gpu.buffers import Buffers, HostBuffer, Region
 from calotype.gpu.copying import copy
 from calotype.gpu.device import Device
 from calotype.gpu.stream import Stream
-from calotype.graph.executor import Stop, check
-from calotype.graph.layout import TRANSFER_PIECE
-from calotype.graph.ledger import Ledger
-from calotype.graph.shards import Shard
-from calotype.graph.sharing import padded
 
 #: Streamed weights are pinned in RAM only while this share of it stays free.
 _SPARE_RAM = 0.25

@@ -1,22 +1,18 @@
-"""Picture files: writing them, reading them, and the settings inside them."""
+"""Picture files: their pixels and their text fields."""
 
+from calotype.images.fields import read_fields
 from calotype.images.loading import SUFFIXES, Picture, fit, fit_mask, load_image, load_mask
-from calotype.images.metadata import read_settings, text_fields
-from calotype.images.saving import export, save_numbered, save_png
-from calotype.images.settings import Resource, Settings
+from calotype.images.saving import export, save_as, save_numbered
 
 __all__ = [
     "SUFFIXES",
     "Picture",
-    "Resource",
-    "Settings",
     "export",
     "fit",
     "fit_mask",
     "load_image",
     "load_mask",
-    "read_settings",
+    "read_fields",
+    "save_as",
     "save_numbered",
-    "save_png",
-    "text_fields",
 ]

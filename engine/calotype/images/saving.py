@@ -4,107 +4,115 @@ import io
 import itertools
 import os
 import re
-import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from PIL import Image, PngImagePlugin
+from PIL import ExifTags, Image, PngImagePlugin
 
+from calotype import storage
 from calotype.arrays import Bytes
 from calotype.errors import InputError
+from calotype.images.fields import as_exif, read_fields
 from calotype.images.loading import load_image
-from calotype.images.metadata import as_exif, read_fields
 
-_LOSSY = {".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
-_QUALITY = 95
+FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
+QUALITY = 95
+_INCHES = 2
 _LABEL_CHARACTERS = 56  # at up to four bytes each, within the 255 that a name may have
 _NUMBERED = re.compile(r"([0-9]{5,7})(?:-|\.png$)")
 
 
-def save_png(pixels: Bytes, path: Path, fields: Mapping[str, str]) -> Path:
-    """Replaces `path` if it exists."""
-    return _replace(path, _png(pixels, fields))
+def save_as(
+    pixels: Bytes,
+    path: Path,
+    fields: Mapping[str, str],
+    *,
+    quality: int = QUALITY,
+    dpi: int | None = None,
+) -> Path:
+    """As PNG, JPEG or WebP, by the suffix. Replaces `path` if it exists."""
+    data = encoded(pixels, path.suffix, fields, quality=quality, dpi=dpi)
+    with _writing_to(path):
+        storage.write(path, data)
+    return path
+
+
+def save_series(pixels: Bytes, path: Path, fields: Mapping[str, str]) -> Path:
+    """Writes `name-1.png`, or the first such name that is free."""
+    names = (f"{path.stem}-{number}{path.suffix}" for number in itertools.count(1))
+    data = encoded(pixels, path.suffix, fields)
+    with _writing_to(path):
+        return storage.write_new(path.parent, names, data)
 
 
 def save_numbered(pixels: Bytes, folder: Path, label: str, fields: Mapping[str, str]) -> Path:
     """Writes `00012-label.png`, numbered after the folder's last. It never replaces a file."""
     words = "-".join(re.findall(r"\w+", label[: _LABEL_CHARACTERS * 8].lower()))
     ending = f"-{words}"[:_LABEL_CHARACTERS].rstrip("-") + ".png"
-    with _staged(_png(pixels, fields), folder, folder) as staged:
-        found = (_NUMBERED.match(entry.name) for entry in folder.iterdir())
+    data = encoded(pixels, ".png", fields)
+    with _writing_to(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        found = map(_NUMBERED.match, os.listdir(folder))  # noqa: PTH208 - a Path for each is slow
         last = max((int(match[1]) for match in found if match), default=0)
-        paths = (folder / f"{number:05}{ending}" for number in itertools.count(last + 1))
-        return next(path for path in paths if _claim(staged, path))
+        names = (f"{number:05}{ending}" for number in itertools.count(last + 1))
+        return storage.write_new(folder, names, data)
 
 
 def export(source: Path, target: Path, *, keep_metadata: bool = True) -> Path:
-    """A copy as PNG, JPEG or WebP, by the target's suffix. Only settings are ever carried over."""
-    suffix = target.suffix.lower()
-    if suffix != ".png" and suffix not in _LOSSY:
-        raise InputError(f"Cannot export as {target.name}. End the name in .png, .jpg or .webp.")
-    pixels = load_image(source).pixels
-    fields = read_fields(source) if keep_metadata else {}
-    if suffix == ".png":
-        return save_png(pixels, target, fields)
+    """A copy in the format of the target's suffix. Only settings are ever carried over."""
+    return save_as(load_image(source).pixels, target, read_fields(source) if keep_metadata else {})
+
+
+def encoded(
+    pixels: Bytes,
+    suffix: str,
+    fields: Mapping[str, str],
+    *,
+    quality: int = QUALITY,
+    dpi: int | None = None,
+) -> bytes:
+    """The bytes of a file with that suffix. JPEG has no alpha, so it is laid on white."""
+    file_format = FORMATS.get(suffix.lower())
+    if file_format is None:
+        raise InputError(f"Cannot write a {suffix!r} picture. End the name in .png, .jpg or .webp.")
+    image, buffer = Image.fromarray(pixels), io.BytesIO()
+    options: dict[str, Any] = {"dpi": (dpi, dpi)} if dpi else {}
+    if file_format == "JPEG" and image.mode == "RGBA":
+        image = Image.composite(image, Image.new("RGB", image.size, "white"), image)
     try:
-        exif = as_exif(fields).tobytes() if fields else b""
-        data = _encoded(pixels, _LOSSY[suffix], quality=_QUALITY, exif=exif)
+        if file_format == "PNG":
+            image.save(buffer, "PNG", pnginfo=_png_text(fields), compress_level=4, **options)
+        else:
+            image.save(buffer, file_format, quality=quality, exif=_exif(fields, dpi), **options)
     except (ValueError, OSError) as error:
-        raise InputError(f"Cannot export {target.name}: {error}. Export it as PNG.") from None
-    return _replace(target, data)
-
-
-def _png(pixels: Bytes, fields: Mapping[str, str]) -> bytes:
-    info = PngImagePlugin.PngInfo()
-    for key, value in fields.items():
-        info.add_text(key, value)  # tEXt where Latin-1 holds it, otherwise iTXt
-    return _encoded(pixels, "PNG", pnginfo=info, compress_level=4)
-
-
-def _encoded(pixels: Bytes, file_format: str, **options: Any) -> bytes:
-    buffer = io.BytesIO()
-    Image.fromarray(pixels).save(buffer, file_format, **options)
+        raise InputError(f"Cannot write it as {file_format}: {error}. Export it as PNG.") from None
     return buffer.getvalue()
 
 
-def _replace(path: Path, data: bytes) -> Path:
-    real_path = Path(os.path.realpath(path))  # a link stays a link
-    with _staged(data, real_path.parent, path) as staged:
-        staged.replace(real_path)
-    return path
+def _png_text(fields: Mapping[str, str]) -> PngImagePlugin.PngInfo:
+    info = PngImagePlugin.PngInfo()
+    for key, value in fields.items():
+        info.add_text(key, value)  # tEXt where Latin-1 holds it, otherwise iTXt
+    return info
+
+
+def _exif(fields: Mapping[str, str], dpi: int | None) -> bytes:
+    exif = as_exif(fields)
+    if dpi:  # WebP has no other place for it
+        exif[ExifTags.Base.XResolution] = exif[ExifTags.Base.YResolution] = dpi
+        exif[ExifTags.Base.ResolutionUnit] = _INCHES
+    return exif.tobytes() if fields or dpi else b""
 
 
 @contextmanager
-def _staged(data: bytes, folder: Path, destination: Path) -> Iterator[Path]:
-    """The data safely on disk under a hidden name, which is gone afterwards."""
-    staged = folder / f".calotype-{uuid.uuid4().hex}.part"
+def _writing_to(destination: Path) -> Iterator[None]:
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with staged.open("xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        yield staged
+        yield
     except OSError as error:
         raise InputError(
             f"Cannot write to {destination}: {error.strerror}. "
-            "Choose a folder that you can write to and that has room."
+            "Choose a folder that you can write to and that has room.",
+            file=destination,
         ) from None
-    finally:
-        with suppress(OSError):
-            staged.unlink()
-
-
-def _claim(staged: Path, path: Path) -> bool:
-    """Give the staged file this name, unless another writer has just taken it."""
-    try:
-        try:
-            path.hardlink_to(staged)
-        except OSError:  # FAT and many network drives have no hard links
-            path.touch(exist_ok=False)
-            staged.replace(path)
-    except FileExistsError:
-        return False
-    return True

@@ -9,11 +9,11 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
-from calotype.errors import InputError
-from calotype.families.family import Need
+from calotype.errors import InputError, Remedy
 from calotype.library.contents import Contents
 from calotype.library.folders import download_folder
 from calotype.locations import asset
+from calotype.models.family import Need
 
 _HUB_FILE = re.compile(
     r"(?:https://huggingface\.co/)?(\w[\w.-]*/\w[\w.-]*)/(?:(?:resolve|blob)/(\w[\w.-]*)/)?"
@@ -148,8 +148,9 @@ def offer_named(name: str) -> Offer:
         return Offer(name=name, title=f"{repo}/{file}", files=(remote,))
     sets = ", ".join(offer.name for offer in starter_sets())
     raise InputError(
-        f"There is no download called {name!r}. Choose {sets}, a part that `calotype models` "
-        "lists, or a .safetensors or .gguf file on huggingface.co as OWNER/REPO/FILE."
+        f"There is no download called {name!r}. Choose {sets}, a single part, or a "
+        ".safetensors or .gguf file on huggingface.co as OWNER/REPO/FILE.",
+        Remedy.CHOOSE_MODEL,
     )
 
 

@@ -12,16 +12,16 @@ from typing import Any
 import numpy as np
 
 from calotype.arrays import Shape
-from calotype.errors import InputError
-from calotype.families import flow_names, identify
-from calotype.families.base import Part
-from calotype.families.sections import CONFIG_KEY, CONFIG_VERSION, read_sections
+from calotype.errors import InputError, Message, OptionName
 from calotype.formats import open_tensors
 from calotype.formats.converting import converted
 from calotype.formats.encodings import ENCODINGS
 from calotype.formats.gguf import ORIGINAL_SHAPE
 from calotype.formats.tensors import Parameter, StoredTensor, pieces
 from calotype.formats.writers import Advance, stored, write_gguf
+from calotype.models import flow_names, identify
+from calotype.models.base import Part
+from calotype.models.sections import CONFIG_KEY, CONFIG_VERSION, read_sections
 
 VERSION = 1  # of the choices made here, written as `calotype.conversion`
 
@@ -90,7 +90,9 @@ def plan_conversion(
         )
     architecture = _ARCHITECTURES.get(part.role) or _ARCHITECTURES[str(part.family)]
     if fold and architecture not in ("sd1", "sdxl"):
-        raise InputError(f"--fold is for SD1, SD2 and SDXL, and {path} is none. Leave it out.")
+        raise InputError(
+            OptionName("fold"), f" is for SD1, SD2 and SDXL, and {path} is none. Leave it out."
+        )
     metadata: dict[str, Any] = {
         "general.architecture": architecture,
         "general.quantization_version": 2,
@@ -111,11 +113,17 @@ def plan_conversion(
         tensors |= _other_networks(path, type_name)
     _carry_settings(part, whole, tensors, metadata)
 
-    notices = []
+    notices: list[str] = []
     if any(piece.encoding.block_size > 1 for t in part.tensors.values() for piece in pieces(t)):
         notices.append(f"{path.name} is quantised already. The original would give a better file.")
     if identity.kind == "checkpoint" and not whole:
-        notices.append("Only the denoiser is written. Add its text encoders and VAE with --part.")
+        notices.append(
+            Message(
+                "Only the denoiser is written. Give its text encoders and VAE with ",
+                OptionName("parts"),
+                ".",
+            )
+        )
     return Conversion(tensors, metadata, tuple(notices))
 
 

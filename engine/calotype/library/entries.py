@@ -4,15 +4,15 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from calotype.adapters.lora import embedding_family, open_lora
 from calotype.errors import InputError
-from calotype.families import FAMILIES, identify
-from calotype.families.base import ROLE_TITLES, Role
-from calotype.families.recognition import Identity, Kind
 from calotype.formats import open_tensors
 from calotype.formats.naming import display_name
 from calotype.formats.shards import shards_of
 from calotype.library.walking import files_of
-from calotype.lora import embedding_family, open_lora
+from calotype.models import FAMILIES, identify
+from calotype.models.base import ROLE_TITLES, Role
+from calotype.models.recognition.identity import Identity, Kind
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import threading
 from pathlib import Path
 
 from calotype import locations
-from calotype.errors import InputError
+from calotype.errors import InputError, Remedy
 from calotype.library import records
 
 _VERSION = 1
@@ -34,7 +34,7 @@ def remove_folder(folder: Path) -> None:
     with _changing:
         kept = tuple(each for each in folders() if _real(each) != _real(folder))
         if kept == folders():
-            raise InputError(f"{folder} is not a model folder. `calotype models` lists them.")
+            raise InputError(f"{folder} is not a model folder.", Remedy.CHOOSE_MODEL)
         _store(kept, download_folder())
 
 

@@ -5,14 +5,14 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from calotype.errors import InputError
-from calotype.families import MissingPart, open_model
-from calotype.families.family import Need
+from calotype.errors import InputError, Message, Remedy
 from calotype.library import hashes
 from calotype.library.contents import Contents, Wanted
 from calotype.library.entries import Entry
 from calotype.library.scanning import known, scan
 from calotype.locations import expanded
+from calotype.models import MissingPart, open_model
+from calotype.models.family import Need
 
 _NOUNS = {
     "model": "model",
@@ -88,8 +88,9 @@ def _not_found(name: str, wanted: Wanted | None, contents: Contents) -> str:
     names = {entry.name.casefold(): entry.name for entry in contents.of(wanted)}
     close = [each for each in names if name and name.casefold() in each]
     close = close or difflib.get_close_matches(name.casefold()[:200], names)
-    advice = f"Did you mean {names[close[0]]!r}?" if close else "`calotype models` lists them."
-    return (
+    advice = f"Did you mean {names[close[0]]!r}?" if close else Remedy.CHOOSE_MODEL
+    return Message(
         f"The file {name!r} does not exist, and no {_NOUNS[wanted]} in your model folders has "
-        f"that name. {advice}"
+        "that name. ",
+        advice,
     )

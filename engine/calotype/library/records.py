@@ -1,10 +1,10 @@
 """Small versioned JSON files that are replaced whole."""
 
 import json
-import os
-import uuid
 from pathlib import Path
 from typing import Any
+
+from calotype import storage
 
 
 def load(path: Path, version: object) -> dict[str, Any] | None:
@@ -17,13 +17,4 @@ def load(path: Path, version: object) -> dict[str, Any] | None:
 
 
 def save(path: Path, version: object, **fields: object) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = path.with_name(f".{uuid.uuid4().hex}.part")
-    try:
-        with unfinished.open("w", encoding="ascii") as file:
-            json.dump({"version": version, **fields}, file, indent=1)
-            file.flush()
-            os.fsync(file.fileno())
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
+    storage.write(path, json.dumps({"version": version, **fields}, indent=1).encode())

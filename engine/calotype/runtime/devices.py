@@ -8,15 +8,15 @@ from typing import Literal
 import numpy as np
 import psutil
 
+from calotype.compiler.executor import Executor
 from calotype.cpu.executor import CpuExecutor
-from calotype.errors import DeviceError, InputError
+from calotype.errors import DeviceError, InputError, OptionName, Remedy
 from calotype.gpu.adapters import Adapter, adapters, best_first
 from calotype.gpu.device import shared_device
 from calotype.gpu.executor import GpuExecutor
 from calotype.gpu.free_memory import memory_of
-from calotype.graph.executor import Executor
+from calotype.reports import DeviceInfo
 from calotype.runtime.profiles import tested_tuning
-from calotype.runtime.reports import DeviceInfo
 
 Kernels = Literal["auto", "matrix", "portable"]
 
@@ -68,10 +68,11 @@ def open_device(device: str | int, kernels: Kernels, max_buffer: int | None) -> 
     if device == "cpu" or optional:
         return OpenDevice(_cpu_info(), "cpu", CpuExecutor(max_buffer), _free_ram, notices=notices)
     if notices:
-        raise DeviceError(" ".join([*notices, "Update the graphics driver, or use --device cpu."]))
+        raise DeviceError(" ".join([*notices, "Update the graphics driver."]), Remedy.USE_CPU)
     raise InputError(
-        "--kernels matrix: the GPU has no usable matrix units, or wgpudawn is not installed. "
-        "Use --kernels auto."
+        "The GPU has no usable matrix units, or wgpudawn is not installed. Set ",
+        OptionName("kernels"),
+        " to auto.",
     )
 
 
@@ -80,16 +81,20 @@ def _candidates(device: str | int, optional: bool) -> Iterator[tuple[int, Adapte
         return
     if isinstance(device, int):
         if not 0 <= device < len(gpus()):
-            raise InputError(f"--device {device}: there is no such GPU. See `calotype devices`.")
+            raise InputError(
+                OptionName("device"), f" {device}: there is no such GPU.", Remedy.CHOOSE_DEVICE
+            )
         yield device, gpus()[device]
         return
     if device not in ("auto", "gpu"):
-        raise InputError(f"--device {device!r:.80}: use auto, cpu, gpu or a GPU's number.")
+        raise InputError(
+            OptionName("device"), f" {device!r:.80}: use auto, cpu, gpu or a GPU's number."
+        )
     # Nothing that wgpu adds could come before these, and starting it takes most of a second.
     certain = [gpu for gpu in adapters("wgpudawn") if gpu.kind == "discrete"]
     yield from enumerate(certain)
     if not gpus() and not optional:
-        raise InputError("No GPU was found. Install a graphics driver, or use --device cpu.")
+        raise InputError("No GPU was found. Install a graphics driver.", Remedy.USE_CPU)
     for index, gpu in enumerate(gpus()):
         if gpu not in certain and not (optional and gpu.kind == "software"):
             yield index, gpu

@@ -3,10 +3,11 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from calotype.graph.planner import StagePlan, Tiling
-from calotype.graph.shards import Shard
+from calotype.compiler.planner import StagePlan, Tiling
+from calotype.compiler.shards import Shard
+from calotype.errors import Message, OptionName
 from calotype.graph.tensor import Graph
-from calotype.runtime.reports import Forecast, StageForecast
+from calotype.reports import Forecast, StageForecast
 
 
 @dataclass(frozen=True)
@@ -100,16 +101,18 @@ def _obstacle(stage: Stage, plan: StagePlan, budget: int, max_buffer: int, ram: 
     if stage.on_cpu:
         return ""
     if plan.largest_buffer > max_buffer:
-        return (
+        return Message(
             f"The {stage.name} stage needs a buffer of {describe_size(plan.largest_buffer)} and "
-            f"the limit is {describe_size(max_buffer)}. Raise --max-buffer or choose a narrower "
-            "picture."
+            f"the limit is {describe_size(max_buffer)}. Raise ",
+            OptionName("max_buffer"),
+            " or choose a narrower picture.",
         )
     if plan.total > budget:
         change = "Turn VAE tiling on" if stage.tiling == "off" else "Choose a smaller picture"
-        return (
+        return Message(
             f"The {stage.name} stage needs at least {describe_size(plan.total)} of memory and "
-            f"{describe_size(budget)} is available. {change}, raise --memory or close other "
-            "programs."
+            f"{describe_size(budget)} is available. {change}, raise ",
+            OptionName("memory"),
+            " or close other programs.",
         )
     return ""

@@ -10,18 +10,18 @@ import numpy as np
 import psutil
 
 from calotype.arrays import Floats, Shape
+from calotype.compiler.executor import Arrays, DeviceLost, Executor, OutOfMemory, Stop
+from calotype.compiler.layout import Layout
+from calotype.compiler.planner import Planner, StagePlan
 from calotype.cpu.executor import CpuExecutor
 from calotype.errors import DeviceError, InputError
 from calotype.gpu.executor import GpuExecutor
 from calotype.gpu.profiler import timed_launches
-from calotype.graph.executor import Arrays, DeviceLost, Executor, OutOfMemory, Stop
-from calotype.graph.layout import Layout
-from calotype.graph.planner import Planner, StagePlan
 from calotype.graph.tensor import Graph
+from calotype.reports import DeviceInfo, KernelTime, MemoryUse
 from calotype.runtime import job
 from calotype.runtime.devices import Kernels, OpenDevice, open_device
 from calotype.runtime.job import JobPlan, Stage
-from calotype.runtime.reports import DeviceInfo, KernelTime, MemoryUse
 
 _ATTEMPTS = 8
 _SHRINK = 0.8  # of what a plan took, after one of its allocations failed

@@ -3,13 +3,13 @@
 import numpy as np
 
 from calotype.arrays import Floats, Shape
+from calotype.compiler.executor import Executor
+from calotype.compiler.planner import Planner
 from calotype.cpu.executor import CpuExecutor
 from calotype.errors import DeviceError
 from calotype.formats.encodings import F16
 from calotype.formats.tensors import computed
 from calotype.graph import ops
-from calotype.graph.executor import Executor
-from calotype.graph.planner import Planner
 from calotype.graph.tensor import Graph, Tensor, variable, weight
 
 _TOLERANCE = 0.01

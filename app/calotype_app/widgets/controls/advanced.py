@@ -4,8 +4,9 @@ from functools import partial
 from pathlib import Path
 
 from calotype import Request
-from calotype.pipeline.recipe import default_schedule
-from calotype.request import SAMPLERS, SCHEDULES, WHOLE_RANGES
+from calotype.jobs.recipe import default_schedule
+from calotype.request import OPTIONS
+from calotype.sampler_names import SAMPLERS, SCHEDULES
 from calotype_app.state.outlook import Facts
 from calotype_app.state.session import Session
 from calotype_app.widgets import theme
@@ -75,7 +76,7 @@ class AdvancedSection(Section):
             "2 stops the text encoder a layer early, as many anime models expect",
             self.setter("clip_skip"),
             usual=(1, 4),
-            limits=WHOLE_RANGES["clip_skip"],
+            limits=OPTIONS["clip_skip"].limits,
         )
         self.prediction = Choice(
             "Prediction",

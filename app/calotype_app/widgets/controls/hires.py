@@ -1,7 +1,7 @@
 """The high-resolution second pass."""
 
 from calotype import Request
-from calotype.request import REAL_RANGES, WHOLE_RANGES
+from calotype.request import OPTIONS
 from calotype_app.state.outlook import Facts
 from calotype_app.state.session import Session
 from calotype_app.widgets.basics import Label, column, frame, row, show_if
@@ -27,7 +27,7 @@ class HiresSection(Section):
             "How many times as wide and high the result is",
             self.setter("hires"),
             usual=(1.25, 4),
-            limits=(1.05, REAL_RANGES["hires"][1]),
+            limits=(1.05, OPTIONS["hires"].limits[1]),
             step=0.25,
             caption="Scale",
         )
@@ -35,7 +35,7 @@ class HiresSection(Section):
             "Strength of the second pass",
             "Low keeps the picture as it is; high invents more",
             self.setter("hires_strength"),
-            usual=REAL_RANGES["hires_strength"],
+            usual=OPTIONS["hires_strength"].limits,
             step=0.05,
             caption="Strength",
         )
@@ -44,7 +44,7 @@ class HiresSection(Section):
             "Only the share of them that the strength gives is run",
             self.setter("hires_steps"),
             usual=(1, 50),
-            limits=WHOLE_RANGES["hires_steps"],
+            limits=OPTIONS["hires_steps"].limits,
             caption="Steps",
         )
         self._fields = frame(column(self.scale, self.strength, self.steps, spacing=6))

@@ -8,7 +8,7 @@ from pathlib import Path
 from PySide6.QtWidgets import QFrame
 
 from calotype import Lora, Request
-from calotype.lora import LoraReport
+from calotype.adapters.lora import LoraReport
 from calotype.request import MAX_LORA_STRENGTH
 from calotype_app.state.draft import Draft
 from calotype_app.state.outlook import Facts

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from calotype import Request, demo
-from calotype.families import MissingPart
 from calotype.library.catalogue import Offer, supplying
-from calotype.runtime.reports import Forecast
+from calotype.models import MissingPart
+from calotype.reports import Forecast
 from calotype_app.state.messages import explain, in_window_terms
 from calotype_app.state.outlook import Facts
 from calotype_app.state.session import Session

@@ -5,7 +5,7 @@ from PySide6.QtGui import QRegularExpressionValidator
 from PySide6.QtWidgets import QLineEdit
 
 from calotype import Request
-from calotype.request import MAX_SEED, REAL_RANGES, WHOLE_RANGES
+from calotype.request import MAX_SEED, OPTIONS
 from calotype_app.state.outlook import Facts
 from calotype_app.state.session import Session
 from calotype_app.widgets.basics import IconButton, column, describe
@@ -21,7 +21,7 @@ class SamplingSection(Section):
             "More steps take longer and, up to a point, add detail",
             self.setter("steps"),
             usual=(1, 50),
-            limits=WHOLE_RANGES["steps"],
+            limits=OPTIONS["steps"].limits,
         )
         self.cfg = SliderField(
             "CFG",
@@ -29,7 +29,7 @@ class SamplingSection(Section):
             "and the negative prompt has no effect.",
             self.setter("cfg"),
             usual=(1, 15),
-            limits=REAL_RANGES["cfg"],
+            limits=OPTIONS["cfg"].limits,
             step=0.5,
         )
         self.guidance = SliderField(
@@ -37,7 +37,7 @@ class SamplingSection(Section):
             "How strictly the prompt is followed, at no cost in time",
             self.setter("guidance"),
             usual=(1, 10),
-            limits=REAL_RANGES["guidance"],
+            limits=OPTIONS["guidance"].limits,
             step=0.1,
         )
         self.count = SliderField(
@@ -45,7 +45,7 @@ class SamplingSection(Section):
             "How many pictures a job makes, each with the next seed",
             self.setter("count"),
             usual=(1, 16),
-            limits=WHOLE_RANGES["count"],
+            limits=OPTIONS["count"].limits,
         )
         self.seed = QLineEdit()
         describe(self.seed, "Seed", "The same seed and settings give the same picture")

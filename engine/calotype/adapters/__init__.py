@@ -1,0 +1,1 @@
+"""What is added to a model to change or steer it."""

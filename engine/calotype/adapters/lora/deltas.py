@@ -1,0 +1,135 @@
+"""An adapter's change to a weight, as ops that the device runs."""
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from calotype.adapters.lora.adapters import Adapter, Full, Hadamard, Kronecker, Magnitude, Product
+from calotype.adapters.lora.targets import Rows
+from calotype.arrays import Floats, Shape
+from calotype.formats.encodings import F16, F32, Encoding
+from calotype.formats.tensors import StoredTensor, computed
+from calotype.graph import ops
+from calotype.graph.tensor import Tensor, weight
+
+_EPSILON = 1e-20  # only keeps an all-zero row finite
+
+#: The first row as the trainer saw it, and where those rows lie in the model's tensor.
+Places = Sequence[tuple[int, Rows]]
+
+
+@dataclass(frozen=True)
+class Block:
+    """A product, and the rows of a larger matrix that it covers."""
+
+    product: Product
+    places: Places
+
+
+def low_rank(identity: Hashable, blocks: Sequence[Block], shape: Shape) -> Tensor:
+    """All blocks in one matrix product: each has its own stretch of the inner dimension."""
+    rows, columns = shape
+    edges = [0, *accumulate(block.product.rank for block in blocks)]
+    encoding = F32 if any(block.product.up.encoding == F32 for block in blocks) else F16
+    shifts = cache(lambda: [_shift(block.product) for block in blocks])
+
+    def ups() -> Floats:
+        joined = np.zeros((rows, edges[-1]), encoding.dtype)
+        for block, shift, (start, stop) in zip(blocks, shifts(), pairwise(edges), strict=True):
+            values = block.product.up_matrix() * np.float32(block.product.scale.value() * shift)
+            _scatter(values, block.places, joined[:, start:stop])
+        return joined
+
+    def downs() -> Floats:
+        pairs = zip(blocks, shifts(), strict=True)
+        return np.concatenate([block.product.down_matrix() / shift for block, shift in pairs])
+
+    up = _constant((identity, "up"), (rows, edges[-1]), ups, encoding)
+    down = _constant((identity, "down"), (edges[-1], columns), downs, encoding)
+    turned = _constant((identity, "turned"), (columns, edges[-1]), lambda: downs().T, encoding)
+    return replace(ops.linear(up, turned), shortcut=lambda x: ops.linear(ops.linear(x, down), up))
+
+
+def vector_delta(adapter: Adapter, places: Places, length: int) -> Tensor:
+    delta = adapter.delta
+    assert isinstance(delta, Full)  # no other kind has a vector's shape
+
+    def values() -> Floats:
+        scaled = delta.values.array().reshape(-1) * np.float32(delta.scale.value())
+        return _scatter(scaled, places, np.zeros(length, np.float32))
+
+    return _constant((adapter.identity, tuple(places), length), (length,), values)
+
+
+def matrix_delta(adapter: Adapter, base: Callable[[], Tensor]) -> Tensor:
+    """In the trainer's shape, at strength 1. Only DoRA depends on the `base` weight."""
+    identity = adapter.identity
+    match adapter.delta:
+        case Product() as product:
+            delta = _matrix(identity, product)
+        case Hadamard(left, right):
+            delta = _matrix((identity, "left"), left) * _matrix((identity, "right"), right)
+        case Kronecker(left, right, scale):
+            shape = left.shape[0], math.prod(left.shape[1:])
+            small = _constant((identity, "left"), shape, lambda: left.array() * scale.value())
+            delta = ops.kron(small, _matrix((identity, "right"), right))
+        case Full(values):
+            delta = weight(values)
+    if adapter.magnitude is None:
+        return delta
+    original = base()
+    return _rescaled(identity, original + delta, adapter.magnitude) - original
+
+
+def _matrix(identity: Hashable, matrix: Product | StoredTensor) -> Tensor:
+    if isinstance(matrix, StoredTensor):
+        return weight(matrix)
+    whole = Block(matrix, [(0, Rows("", 0, matrix.shape[0]))])
+    return low_rank(identity, [whole], matrix.shape)
+
+
+def _rescaled(identity: Hashable, direction: Tensor, magnitude: Magnitude) -> Tensor:
+    """The norm ops divide by a root mean square, which is the length over √count."""
+    rows, columns = direction.shape
+    groups = magnitude.values.size
+    root = math.sqrt(rows * columns / groups)
+
+    def lengths() -> Floats:
+        return magnitude.values.array().reshape(-1) / np.float32(root)
+
+    if magnitude.of_rows:
+        column = _constant((identity, "lengths"), (rows, 1), lengths)
+        return ops.rms_norm(direction, _EPSILON) * column
+    row = _constant((identity, "lengths"), (columns,), lambda: lengths().repeat(columns // groups))
+    normed = ops.group_norm(
+        direction.reshape(1, rows, columns), groups, _EPSILON, row, centre=False
+    )
+    return normed.reshape(rows, columns)
+
+
+def _shift(product: Product) -> float:
+    """The power of two that, moved from `down` to the scaled `up`, brings both to one magnitude.
+
+    Trained `up` values can be too small for f16.
+    """
+    up = float(np.abs(product.up_matrix()).max()) * abs(product.scale.value())
+    ratio = float(np.abs(product.down_matrix()).max()) / up if up else 0
+    return 2.0 ** round(math.log2(ratio) / 2) if 0 < ratio < math.inf else 1.0
+
+
+def _scatter(values: Floats, places: Iterable[tuple[int, Rows]], into: Floats) -> Floats:
+    for first, piece in places:
+        into[piece.start : piece.start + piece.count] = values[first : first + piece.count]
+    return into
+
+
+def _constant(
+    identity: Hashable, shape: Shape, compute: Callable[[], Floats], encoding: Encoding = F32
+) -> Tensor:
+    return weight(
+        computed(identity, shape, lambda: np.asarray(compute(), encoding.dtype), encoding)
+    )

@@ -1,0 +1,1 @@
+"""From a traced graph to steps, their order and their places in memory."""

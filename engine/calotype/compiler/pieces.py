@@ -1,0 +1,98 @@
+"""Bookkeeping for values that are stored as several ranges of rows."""
+
+import bisect
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from calotype.compiler.steps import Step, Value, View, assemble, row_pitch
+from calotype.graph.tensor import OCTET
+
+Span = tuple[int, int]
+
+
+def spans(cuts: Iterable[int], total: int, longest: int, multiple: int = 1) -> list[Span]:
+    """Ranges that cover `total`, break at every cut and are no longer than `longest`.
+
+    Lengths are powers of two, so that the ranges of neighbouring steps nest and need no copying.
+    """
+    length = multiple << max(longest // multiple, 1).bit_length() - 1
+    edges = sorted({0, total, *(cut // multiple * multiple for cut in cuts)})
+    return [
+        (start, min(start + step, last))
+        for first, last in itertools.pairwise(edges)
+        for step in [last - first if last - first <= longest else length]
+        for start in range(first, last, step)
+    ]
+
+
+class Pieces:
+    def __init__(self, half: bool) -> None:
+        self._half = half
+        self.steps: list[Step] = []
+        self._pieces: dict[Value, list[tuple[int, Value]]] = {}
+        self._gathered: dict[View, View] = {}
+
+    def __contains__(self, value: Value) -> bool:
+        return value in self._pieces
+
+    def row_bytes(self, view: View) -> int:
+        """What one row of the view takes in a value of its own."""
+        half = self._copies_to_half(view.value)
+        return row_pitch(view.columns, half) * (2 if half else 4)
+
+    def _copies_to_half(self, value: Value) -> bool:
+        return self._half and value.encoding.name == "F16"
+
+    def of(self, value: Value) -> list[tuple[int, Value]]:
+        """(first row, piece) in order."""
+        return self._pieces.get(value) or [(0, value)]
+
+    def add(self, value: Value, first_row: int, piece: Value) -> None:
+        self._pieces.setdefault(value, []).append((first_row, piece))
+
+    def rejoin(self, value: Value) -> None:
+        """Makes a value whole again, so that what follows need not be split."""
+        pieces = self._pieces.pop(value, [])
+        if len(pieces) == 1:
+            self.steps[-1].output = value
+        elif pieces:
+            self.steps.append(assemble(value, [(piece.whole(), row, 0) for row, piece in pieces]))
+
+    def cut_leaf(self, value: Value, limit: int) -> None:
+        block = value.encoding.block_size
+        multiple = math.lcm(OCTET, block // math.gcd(block, value.columns)) if value.stored else 1
+        for start, stop in spans((), value.rows, limit * value.rows // value.nbytes, multiple):
+            piece = replace(value, rows=stop - start)
+            if value.stored:
+                piece.stored = value.stored.rows(start, stop)
+            if value.feed:
+                piece.feed = replace(value.feed, first_row=start)
+            self.add(value, start, piece)
+
+    def parts(self, view: View) -> Iterator[tuple[int, View]]:
+        """(row within the view, view of one piece) for each piece that the view touches."""
+        pieces = self.of(view.value)
+        first = bisect.bisect_right(pieces, view.row, key=lambda piece: piece[0]) - 1
+        for at, piece in itertools.islice(pieces, first, None):
+            start, stop = max(view.row, at), min(view.row + view.rows, at + piece.rows)
+            if start >= stop:
+                return
+            yield start - view.row, View(piece, start - at, stop - start, view.column, view.columns)
+
+    def cuts(self, view: View) -> list[int]:
+        return [row for row, _ in self.parts(view)]
+
+    def gather(self, view: View) -> View:
+        """The view within one value: a piece if it lies in one, and otherwise a copy."""
+        parts = [(part, row, 0) for row, part in self.parts(view)]
+        if len(parts) == 1:
+            return parts[0][0]
+        if view not in self._gathered:
+            source = view.value
+            copy = Value(view.rows, view.columns, self._copies_to_half(source), source.headroom)
+            copy.from_weights = source.from_weights
+            self.steps.append(assemble(copy, parts))
+            self._gathered[view] = copy.whole()
+        return self._gathered[view]

@@ -1,0 +1,168 @@
+"""The one object that the window, the command line and scripts talk to."""
+
+import secrets
+import threading
+import time
+from collections.abc import Hashable, Iterator
+from pathlib import Path
+from typing import Self
+
+import psutil
+from cachetools import LRUCache
+
+from calotype import library
+from calotype.adapters.lora import LoraReport
+from calotype.errors import Cancelled, DeviceError, OptionName
+from calotype.events import Event, NoticeEvent, StageEvent
+from calotype.jobs.background import Background
+from calotype.jobs.description import Description, describe
+from calotype.jobs.job import Job
+from calotype.jobs.recipe import Recipe, make_recipe
+from calotype.library.opened import ModelCache
+from calotype.models.base import Conditioning
+from calotype.reports import DeviceInfo, Forecast, MemoryUse
+from calotype.request import Request
+from calotype.runtime import Runtime
+
+_KEPT_ENCODINGS = 8
+_RANDOM_SEEDS = 2**32  # what other generators accept, and all that the CPU generator reads
+
+
+class Engine:
+    """Runs one job at a time, and keeps models loaded from one to the next.
+
+    Every method may be called from any thread, also while a job runs.
+    """
+
+    def __init__(self) -> None:
+        self._shelf = ModelCache()
+        self._encodings: LRUCache[Hashable, Conditioning] = LRUCache(_KEPT_ENCODINGS)
+        # The runtime that holds the weights, and at most one more that only forecasts.
+        self._runtimes: dict[tuple[object, ...], Runtime] = {}
+        self._active: Runtime | None = None
+        self._stop = threading.Event()
+        self._running = threading.RLock()  # taken before _planning
+        self._planning = threading.RLock()
+
+    def generate(self, request: Request) -> Iterator[Event]:
+        """The job's events; it advances as they are read. An unfinished earlier job is stopped."""
+        self._stop.set()
+        self._stop = stop = threading.Event()
+        return self._supervised(self._job(request, stop), stop)
+
+    def stop(self) -> None:
+        """Makes the current job's generator raise Cancelled."""
+        self._stop.set()
+
+    def forecast(self, request: Request) -> Forecast:
+        """The memory that `generate` would use. No weights are read."""
+        with self._planning:
+            return Job(self._recipe(request), self._runtime(request)).plan.forecast
+
+    def describe(self, request: Request) -> Description:
+        with self._planning:
+            return describe(self._recipe(request))
+
+    def lora_report(self, request: Request, file: str | Path) -> LoraReport:
+        """How well a LoRA fits the request's model."""
+        with self._planning:
+            return self._shelf.lora_report(request, file)
+
+    def device(self, request: Request) -> DeviceInfo:
+        with self._planning:
+            return self._runtime(request).info
+
+    def memory(self) -> MemoryUse:
+        runtime = self._active or next(iter(list(self._runtimes.values())), None)
+        return runtime.usage() if runtime else MemoryUse(ram=psutil.Process().memory_info().rss)
+
+    def unload(self) -> None:
+        """Stops any job, frees the device's memory and lets go of the model files."""
+        self.stop()
+        with self._running, self._planning:
+            if self._active:
+                self._active.unload()
+            self._shelf.clear()
+            self._encodings.clear()
+
+    def close(self) -> None:
+        """Unloads, and closes the device. A later job opens it again."""
+        self.stop()
+        with self._running, self._planning:
+            self.unload()
+            self._active = None
+            self._close_spare_runtimes()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _supervised(self, events: Iterator[Event], stop: threading.Event) -> Iterator[Event]:
+        """The lock is held only while the job works, so an abandoned generator blocks nothing."""
+        while True:
+            with self._running:
+                if stop.is_set():
+                    raise Cancelled
+                try:
+                    event = next(events, None)
+                except MemoryError:
+                    raise DeviceError(
+                        "This computer ran out of RAM. Close other programs or lower ",
+                        OptionName("size"),
+                        ".",
+                    ) from None
+            if event is None:
+                return
+            yield event
+
+    def _job(self, request: Request, stop: threading.Event) -> Iterator[Event]:
+        yield StageEvent("plan")
+        started = time.perf_counter()
+        job, notices = Background(lambda: self._take_up(request, stop)).result(stop)
+        job.seconds["plan"] = time.perf_counter() - started
+        yield from map(NoticeEvent, notices)
+        seed = secrets.randbelow(_RANDOM_SEEDS) if request.seed is None else request.seed
+        yield from job.events(seed, self._encodings, stop)
+
+    def _take_up(self, request: Request, stop: threading.Event) -> tuple[Job, list[str]]:
+        """Plans the job, and makes its device the active one."""
+        with self._planning:
+            if stop.is_set():  # a later job may be running by now
+                raise Cancelled
+            # Opening a GPU is mostly waiting for its driver, so the files are read meanwhile.
+            opening = Background(lambda: self._runtime(request))
+            try:
+                recipe = self._recipe(request)
+                library.start_hashing(recipe.loadout.path)
+            finally:
+                opening.wait()
+            runtime = opening.result(stop)
+            is_new = runtime is not self._active
+            if is_new:
+                self._active = runtime
+                self._close_spare_runtimes()
+                self._encodings.clear()  # each device rounds in its own way
+            return Job(recipe, runtime), list(runtime.notices) if is_new else []
+
+    def _recipe(self, request: Request) -> Recipe:
+        return make_recipe(request, self._shelf.loadout(request))
+
+    def _runtime(self, request: Request) -> Runtime:
+        key = (request.device, request.kernels, request.memory, request.max_buffer)
+        if key not in self._runtimes:
+            self._close_spare_runtimes()
+            self._runtimes[key] = Runtime(
+                device=request.device,
+                kernels=request.kernels,
+                memory=request.memory,
+                max_buffer=request.max_buffer,
+            )
+        return self._runtimes[key]
+
+    def _close_spare_runtimes(self) -> None:
+        for key, runtime in list(self._runtimes.items()):
+            if runtime is not self._active:
+                del self._runtimes[key]
+                runtime.close()

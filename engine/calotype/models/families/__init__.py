@@ -1,0 +1,1 @@
+"""One file a family, with all that Calotype knows about it."""

@@ -1,0 +1,50 @@
+"""Stable Diffusion 2.x."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from calotype.graph.weights import Weights
+from calotype.models import autoencoders, unets
+from calotype.models.base import Defaults, Part, Prediction, Role
+from calotype.models.family import Family, Need
+from calotype.models.stable_diffusion import StableDiffusion
+from calotype.models.text import clip_encoders
+from calotype.models.text.clip_encoders import Reading
+from calotype.networks import clip
+
+_FULL_DEPTH = 24
+# No SD2 file is marked. ComfyUI found that this bias spreads wider in the v-prediction models.
+_TELLING_BIAS = "output_blocks.11.1.transformer_blocks.0.norm1.bias"
+_V_SPREAD = 0.09
+
+
+class SD2(StableDiffusion):
+    family = "sd2"
+    space = autoencoders.SD_LATENTS
+
+    def _usual_defaults(self) -> Defaults:
+        size = 768 if self.prediction == "v" else 512
+        return Defaults(size, 20, 7.0, "dpmpp-2m", "karras", clip_skip=2)
+
+    def _usual_target(self) -> Prediction:
+        bias = self._unet.tensors.get(_TELLING_BIAS)
+        if bias is None or unets.is_inpainting(self._unet):
+            return "epsilon"
+        return "v" if bias.array().std() > _V_SPREAD else "epsilon"
+
+    def _readings(self, clip_skip: int) -> Mapping[Role, Reading]:
+        """SD2 never reads the last layer, and diffusers folders leave it out."""
+        part = self.parts["clip_h"]
+        whole = part.config["open_clip"] or len(clip.layers(Weights(part.tensors))) == _FULL_DEPTH
+        return {"clip_h": Reading(skip=max(clip_skip, 2) - (0 if whole else 1))}
+
+
+def _needs(parts: Mapping[Role, Part]) -> tuple[Need, ...]:
+    unet = parts["denoiser"].tensors
+    return (
+        clip_encoders.need("clip_h", unets.context_width(unet)),
+        *autoencoders.needs(SD2.space, unets.latent_channels(unet)),
+    )
+
+
+FAMILY = Family("sd2", "Stable Diffusion 2", partial(unets.recognise, family="sd2"), _needs, SD2)

@@ -1,0 +1,1 @@
+"""Says what a file holds, from its headers."""

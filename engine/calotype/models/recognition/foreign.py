@@ -1,0 +1,53 @@
+"""Names for networks that Calotype does not run, so that a refusal can say what a file is."""
+
+from calotype.models.sections import Section
+
+# The first row whose prefixes all occur wins. These are tested before any family, because most
+# of them share their block names with one.
+_SIGNATURES = (
+    ("a ControlNet", ("control_model.",)),
+    ("a ControlNet", ("controlnet_",)),
+    ("a ControlNet", ("input_hint_block.",)),
+    ("a ControlNet", ("control_layers.",)),
+    ("an IP-Adapter", ("ip_adapter.",)),
+    ("an AuraFlow model", ("register_tokens",)),
+    ("a Stable Diffusion 3 model", ("joint_blocks.",)),
+    ("a Stable Diffusion 3 model", ("pos_embed.proj.", "context_embedder.")),
+    ("a Stable Cascade model", ("clip_txt_pooled_mapper.",)),
+    ("a Stable Video Diffusion model", ("input_blocks.1.0.time_stack.",)),
+    ("a Stable Video Diffusion model", ("down_blocks.0.resnets.0.temporal_res_block.",)),
+    ("an AnimateDiff motion module", ("down_blocks.0.motion_modules.",)),
+    ("a ModelScope video model", ("transformer_in.",)),
+    ("a ModelScope video model", ("input_blocks.1.0.temopral_conv.",)),  # spelt so
+    ("a Kolors model", ("encoder_hid_proj.weight", "add_embedding.")),
+    ("a Chroma model", ("distilled_guidance_layer.",)),
+    ("a HunyuanVideo or HunyuanImage model", ("txt_in.individual_token_refiner.",)),
+    ("a HunyuanVideo or HunyuanImage model", ("context_embedder.token_refiner.",)),
+    ("a Hunyuan-DiT model", ("text_embedding_padding",)),
+    ("a Lumina 2 model", ("time_caption_embed.",)),
+    ("a Qwen-Image model", ("txt_norm.", "transformer_blocks.")),
+    ("a Wan video model", ("head.modulation",)),
+    ("a Wan video model", ("condition_embedder.", "patch_embedding.")),
+    ("a HiDream model", ("double_stream_blocks.", "caption_projection.")),
+    ("an LTX-Video model", ("patchify_proj.",)),
+    ("an LTX-Video model", ("proj_in.", "scale_shift_table")),
+    ("a PixArt or Sana model", ("caption_projection.", "scale_shift_table")),
+    ("a PixArt or Sana model", ("t_block.", "y_embedder.")),
+    ("an Anima model", ("net.llm_adapter.",)),
+    ("an Anima model", ("llm_adapter.",)),
+    ("a Cosmos model", ("net.blocks.",)),
+    ("a Cosmos model", ("time_embed.t_embedder.",)),
+    ("a Qwen-Image or Wan VAE", ("decoder.middle.0.residual.",)),
+    ("a Qwen-Image or Wan VAE", ("decoder.norm_out.gamma",)),
+    ("a vector-quantised autoencoder", ("quantize.embedding.",)),
+    ("an upscaler", ("conv_first.",)),
+    ("an upscaler", ("model.1.sub.",)),
+)
+
+
+def foreign_name(section: Section) -> str | None:
+    names = "\n" + "\n".join(section.tensors)
+    for title, prefixes in _SIGNATURES:
+        if all(f"\n{prefix}" in names for prefix in prefixes):
+            return title
+    return None

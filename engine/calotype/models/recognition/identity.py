@@ -1,0 +1,104 @@
+"""Says what a file or folder holds, from its headers alone."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from calotype.errors import InputError
+from calotype.formats import TensorFile
+from calotype.graph.weights import MissingWeight
+from calotype.models.base import Part, Role
+from calotype.models.family import Need, Unsupported
+from calotype.models.recognition.foreign import foreign_name
+from calotype.models.registry import FAMILIES, PART_RECOGNISERS
+from calotype.models.sections import Section, read_sections, split_file
+
+Kind = Literal["checkpoint", "denoiser", "vae", "text-encoder", "lora", "embedding"]
+
+_ADAPTER = re.compile(
+    r"[._]lora(_down|_up|_A|_B|_linear_layer|\d?\.down|\d?\.up)\b|\.(hada_w|lokr_|oft_)"
+    r"|\.diff(_b)?$|^(lora|lycoris)_"
+)
+_EMBEDDING = re.compile(r"emb_params|string_to_param\..*|clip_[lg]|<[^>]*>")
+
+
+@dataclass(frozen=True)
+class Identity:
+    path: Path
+    kind: Kind
+    family: str | None  # None for LoRAs, embeddings and parts that several families share
+    variant: str
+    parts: Mapping[Role, Part]
+    metadata: Mapping[str, Any]
+
+    def needs(self) -> tuple[Need, ...]:
+        """The parts that a checkpoint or denoiser works with and does not hold itself."""
+        if "denoiser" not in self.parts:
+            return ()
+        needs = FAMILIES[str(self.family)].needs(self.parts)
+        return tuple(need for need in needs if need.role not in self.parts)
+
+
+def identify(source: Path | TensorFile) -> Identity:
+    """Raises InputError for anything unusable; Unsupported if it can say what that is."""
+    path = source if isinstance(source, Path) else source.path
+    try:
+        sections = read_sections(source) if isinstance(source, Path) else split_file(source)
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
+    metadata = sections[0].metadata if sections else {}
+    is_adapter = any(_ADAPTER.search(name) for section in sections for name in section.tensors)
+    # Merges sometimes leave an adapter's tensors behind in a whole checkpoint.
+    if is_adapter and not any(section.slot == "vae" for section in sections):
+        return Identity(path, "lora", None, "", {}, metadata)
+    if _is_embedding(sections):
+        return Identity(path, "embedding", None, "", {}, metadata)
+
+    if any(section.slot == "denoiser" for section in sections):
+        sections = [section for section in sections if section.slot]  # the rest are leftovers
+    parts = {part.role: part for section in sections if (part := _recognise(section))}
+    if denoiser := parts.get("denoiser"):
+        kind: Kind = "checkpoint" if len(parts) > 1 else "denoiser"
+        return Identity(path, kind, denoiser.family, denoiser.variant, parts, metadata)
+    if not parts or any(section.slot == "denoiser" for section in sections):
+        raise Unsupported(path, _unknown(sections, metadata))
+    first = parts.get("vae") or next(iter(parts.values()))
+    kind = "vae" if first.role in ("vae", "tiny_vae") else "text-encoder"
+    return Identity(path, kind, first.family, first.variant, parts, metadata)
+
+
+def _recognise(section: Section) -> Part | None:
+    if name := foreign_name(section):
+        raise Unsupported(section.path, name)
+    recognisers = (*(family.recognise for family in FAMILIES.values()), *PART_RECOGNISERS)
+    try:
+        return next((part for recognise in recognisers if (part := recognise(section))), None)
+    except (LookupError, ValueError, TypeError) as error:
+        raise InputError(
+            f"{section.path} is incomplete or damaged: it looks like a known network, but "
+            f"{_fault(error)}. Download it again."
+        ) from error
+
+
+def _fault(error: Exception) -> str:
+    if isinstance(error, KeyError | MissingWeight):
+        return f"it lacks the tensor {error.args[0]}"
+    return "its tensors have other shapes"
+
+
+def _is_embedding(sections: Sequence[Section]) -> bool:
+    tensors = {name: tensor for section in sections for name, tensor in section.tensors.items()}
+    if len(tensors) == 1:  # diffusers names the only tensor after its trigger word
+        shape = next(iter(tensors.values())).shape
+        if len(shape) in (1, 2) and shape[-1] in (768, 1024, 1280):
+            return True
+    return bool(tensors) and all(_EMBEDDING.fullmatch(name) for name in tensors)
+
+
+def _unknown(sections: Sequence[Section], metadata: Mapping[str, Any]) -> str:
+    claims = [section.config.get("_class_name") for section in sections]
+    claims += [metadata.get("modelspec.architecture"), metadata.get("general.architecture")]
+    claim = next(filter(None, claims), None)
+    return f"a model of the kind {str(claim)[:60]!r}" if claim else "an unknown kind of model"

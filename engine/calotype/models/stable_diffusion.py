@@ -1,0 +1,171 @@
+"""What SD1, SD2 and SDXL share: CLIP chunks in, a UNet over discrete noise levels, a VAE out."""
+
+import copy
+import math
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+from typing import Self
+
+import numpy as np
+
+from calotype.arrays import Floats, Shape
+from calotype.graph.tensor import Graph, placeholder
+from calotype.graph.weights import Patch, Weights
+from calotype.models import noise_table, settings, unets
+from calotype.models.autoencoders import LatentModel
+from calotype.models.base import (
+    Conditioning,
+    Defaults,
+    Denoise,
+    DenoiseStage,
+    Guides,
+    Part,
+    Prediction,
+    Role,
+    Run,
+    TextStage,
+)
+from calotype.models.family import Overrides
+from calotype.models.text.clip_encoders import Reading, clip_encoder
+from calotype.networks import unet
+from calotype.prompts import CHUNK_LENGTH, Chunk, Embedding
+
+_KEPT_GRAPHS = 8
+_MIN_SIZE, _MAX_SIZE = 64, 2048  # of a default that a file suggests
+
+
+class StableDiffusion(LatentModel):
+    training_sigmas: Floats
+
+    def __init__(self, parts: Mapping[Role, Part], overrides: Overrides) -> None:
+        super().__init__(parts)
+        self.patches = {}
+        self._unet = parts["denoiser"]
+        self._config = unets.network_config(self._unet)
+        self._graph = lru_cache(_KEPT_GRAPHS)(self._trace)
+        usual = self._usual_target()
+        self.prediction, self.zero_terminal_snr = unets.target(self._unet, overrides, usual)
+        self.training_sigmas = unets.training_sigmas(self._unet, self.zero_terminal_snr)
+        self.size_multiple = self._autoencoder.size_multiple
+        self.inpainting = unets.is_inpainting(self._unet)
+        self.defaults = self._adjusted(self._usual_defaults())
+
+    @abstractmethod
+    def _usual_defaults(self) -> Defaults: ...
+
+    @abstractmethod
+    def _readings(self, clip_skip: int) -> Mapping[Role, Reading]:
+        """The encoders whose hidden states, side by side, make the context."""
+
+    def _usual_target(self) -> Prediction:
+        return "epsilon"
+
+    def _silences_empty_negative(self) -> bool:
+        return False
+
+    def _vector(self, conditioning: Conditioning, latent: Shape) -> Floats | None:
+        """What the UNet adds to its time embedding, [prompts, width]."""
+        return None
+
+    def patched(self, patches: Mapping[Role, Patch]) -> Self:
+        model = copy.copy(self)
+        model.patches = dict(patches)
+        model._graph = lru_cache(_KEPT_GRAPHS)(model._trace)
+        return model
+
+    def text(
+        self,
+        prompts: tuple[str, ...],
+        clip_skip: int | None = None,
+        embeddings: tuple[Embedding, ...] = (),
+    ) -> TextStage:
+        encoders = [
+            clip_encoder(self.parts[role], self.patches.get(role), reading)
+            for role, reading in self._readings(clip_skip or 1).items()
+        ]
+        chunked = [encoders[0].chunks(prompt, embeddings) for prompt in prompts]
+        counts = tuple(sum(chunk.count for chunk in chunks) for chunks in chunked)
+        # Both prompts go through the UNet as one batch, so they must be equally long.
+        longest = max(map(len, chunked))
+        padded = tuple((*chunks, *[Chunk()] * (longest - len(chunks))) for chunks in chunked)
+        silenced = self._silences_empty_negative() and counts[1:] == (0,)
+
+        def encode(run: Run) -> Conditioning:
+            spoken = padded[:1] if silenced else padded
+            results = [[encoder.encode(run, chunks) for chunks in spoken] for encoder in encoders]
+            hidden = [np.stack([encoded.hidden for encoded in result]) for result in results]
+            conditioning = {"context": np.concatenate(hidden, axis=-1)}
+            if results[-1][0].pooled is not None:
+                conditioning["pooled"] = np.array([encoded.pooled for encoded in results[-1]])
+            if silenced:
+                return {k: np.concatenate([v, np.zeros_like(v)]) for k, v in conditioning.items()}
+            return conditioning
+
+        key = (tuple(encoder.key for encoder in encoders), padded, silenced)
+        lengths = (longest * CHUNK_LENGTH,) * len(prompts)
+        return TextStage(tuple(e.graph for e in encoders), counts, lengths, key, encode)
+
+    def denoiser(
+        self, text: TextStage, latent: Shape, references: tuple[Shape, ...] = ()
+    ) -> DenoiseStage:
+        batch = len(text.lengths)
+        graph = self._graph(batch, text.lengths[0], tuple(latent))
+        time_width = self._unet.tensors["time_embed.0.weight"].shape[1]
+
+        def bind(run: Run, conditioning: Conditioning, guides: Guides) -> Denoise:
+            fixed = {"context": conditioning["context"]}
+            if (vector := self._vector(conditioning, latent)) is not None:
+                fixed["vector"] = vector
+            extra_channels = self._inpainting_channels(guides)
+
+            def denoise(noisy: Floats, sigma: float) -> Floats:
+                signal = 1 / math.sqrt(1 + sigma**2)
+                image = np.concatenate([noisy * signal, *extra_channels], dtype=np.float32)
+                timesteps = [noise_table.timestep(self.training_sigmas, sigma)] * batch
+                inputs = {
+                    "latent": np.stack([image.transpose(1, 2, 0)] * batch).copy(order="C"),
+                    "time": unet.sinusoids(timesteps, time_width, self._config),
+                }
+                output = run(graph, inputs | fixed)["prediction"].transpose(0, 3, 1, 2)
+                if self.prediction == "v":
+                    return np.float32(signal**2) * noisy - np.float32(sigma * signal) * output
+                return noisy - np.float32(sigma) * output
+
+            return denoise
+
+        return DenoiseStage((graph,), bind)
+
+    def _trace(self, batch: int, tokens: int, latent: Shape) -> Graph:
+        w = Weights(self._unet.tensors, self.patches.get("denoiser"))
+        with self._unet.blamed():
+            x = placeholder("latent", (batch, *latent[1:], w.shape("input_blocks.0.0.weight")[1]))
+            time = placeholder("time", (batch, w.shape("time_embed.0.weight")[1]))
+            width = unets.context_width(self._unet.tensors)
+            context = placeholder("context", (batch, tokens, width), fixed=True)
+            vector = None
+            if self.family == "sdxl":
+                width = w.shape("label_emb.0.0.weight")[1]
+                vector = placeholder("vector", (batch, width), fixed=True)
+            prediction = unet.unet(w, x, time, context, vector, self._config)
+        unets.refuse_unread_layers(self._unet, w.used)
+        return Graph("UNet", {"prediction": prediction})
+
+    def _inpainting_channels(self, guides: Guides) -> list[Floats]:
+        if not self.inpainting:
+            return []
+        assert guides.mask is not None and guides.masked_latent is not None
+        return [guides.mask, guides.masked_latent]
+
+    def _adjusted(self, defaults: Defaults) -> Defaults:
+        config = self._unet.config
+        size = config["resolution"]
+        if not size and isinstance(config.get("sample_size"), int):
+            size = settings.positive(self._unet.path, config, "sample_size", 1) * self.size_multiple
+        if size:
+            size = min(max(size, _MIN_SIZE), _MAX_SIZE)
+            defaults = replace(defaults, size=size - size % self.size_multiple)
+        if self.zero_terminal_snr:  # Karras would spend half the steps on all but pure noise
+            defaults = replace(defaults, sampler="euler", schedule="normal", cfg=5.0)
+        return defaults

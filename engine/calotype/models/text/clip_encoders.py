@@ -1,0 +1,172 @@
+"""The CLIP text encoders: how to recognise one, and how to feed it chunks of a prompt."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from calotype.arrays import Floats
+from calotype.errors import InputError
+from calotype.formats.tensors import StoredTensor, computed
+from calotype.graph.tensor import Graph, placeholder, require
+from calotype.graph.weights import Patch, Weights
+from calotype.models import settings
+from calotype.models.base import Conditioning, Part, Role, Run, TextStage
+from calotype.models.family import Need, require_whole_layers
+from calotype.models.names import clip_from_open_clip
+from calotype.models.sections import Section
+from calotype.models.text import clip_tokenizer
+from calotype.networks import clip
+from calotype.networks.tokens import token_vectors
+from calotype.prompts import CHUNK_LENGTH, Chunk, Embedding, clip_chunks, emphasise, plain_text
+
+_ROLE_BY_WIDTH: Mapping[int, Role] = {768: "clip_l", 1024: "clip_h", 1280: "clip_g"}
+_DESCRIPTIONS: Mapping[Role, str] = {
+    "clip_l": "the CLIP-L text encoder (clip_l.safetensors)",
+    "clip_h": "the OpenCLIP-H text encoder of SD2 (clip_h.safetensors)",
+    "clip_g": "the CLIP-G text encoder (clip_g.safetensors)",
+}
+_HEAD_WIDTH = 64
+
+
+def need(role: Role, width: int) -> Need:
+    return Need(role, _DESCRIPTIONS[role], width, rank=lambda name: int(role in name))
+
+
+def recognise(section: Section) -> Part | None:
+    open_clip = "token_embedding.weight" in section.tensors and section.has("transformer.resblocks")
+    bare_tokens = clip.TOKENS.removeprefix("text_model.")
+    if not (open_clip or clip.TOKENS in section.tensors or bare_tokens in section.tensors):
+        return None
+    tensors = _canonical(section.tensors, open_clip)
+    require_whole_layers(tensors, r"text_model\.(encoder|final_layer_norm)\.")
+    width = tensors[clip.TOKENS].shape[1]
+    second = "text_encoder_2" in (section.slot, section.path.parent.name)
+    role: Role = "clip_g" if second else _ROLE_BY_WIDTH.get(width, "clip_l")
+    allowed = {"hidden_act": tuple(clip.ACTIVATIONS)}
+    settings.require_values(section.path, section.config, "a CLIP text encoder", allowed)
+    return Part(
+        role, section.path, tensors, {**section.config, "open_clip": open_clip}, width=width
+    )
+
+
+def _canonical(stored: Mapping[str, StoredTensor], open_clip: bool) -> dict[str, StoredTensor]:
+    tensors = {}
+    for name, tensor in stored.items():
+        if open_clip:
+            name = clip_from_open_clip(name)
+        elif name.startswith(("embeddings.", "encoder.", "final_layer_norm.")):
+            name = f"text_model.{name}"
+        if "in_proj_" in name:
+            rows = tensor.shape[0] // 3
+            for index, letter in enumerate("qkv"):
+                third = tensor.rows(index * rows, (index + 1) * rows)
+                tensors[name.replace("in_proj_", f"{letter}_proj.")] = third
+        elif name == "text_projection":  # a bare parameter, which multiplies from the right
+            tensors["text_projection.weight"] = _transposed(tensor)
+        else:
+            tensors[name] = tensor
+    return tensors
+
+
+def _transposed(tensor: StoredTensor) -> StoredTensor:
+    identity = ("transposed", tensor.source.identity, tensor.offset)
+    return computed(identity, tensor.shape[::-1], lambda: tensor.array().T)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a family takes from an encoder."""
+
+    skip: int = 1  # the hidden states of this layer, counted from the last
+    normed: bool = True  # after the final norm
+    pooled: bool = False  # also the last layer's normed state at the end token
+    projected: bool = False  # the pooled vector goes through the text projection
+
+
+@dataclass(frozen=True)
+class Encoded:
+    hidden: Floats  # [chunks · 77, width]
+    pooled: Floats | None
+
+
+class ClipEncoder:
+    """Encodes one chunk at a time, so that one graph serves prompts of every length."""
+
+    def __init__(self, part: Part, patch: Patch | None, reading: Reading) -> None:
+        self._part = part
+        self._weights = Weights(part.tensors, patch)
+        self._tokenizer, pad = clip_tokenizer.for_encoder(part.path)
+        usual_pad = self._tokenizer.end if part.role == "clip_l" else 0
+        self._pad = usual_pad if pad is None else pad
+        self.key: Hashable = (part.identity, patch, reading, self._pad, _config(part))
+        with part.blamed():
+            self.graph = self._trace(reading)
+
+    def chunks(self, prompt: str, embeddings: Sequence[Embedding] = ()) -> list[Chunk]:
+        return clip_chunks(prompt, self._tokenizer, embeddings)
+
+    def plain_chunk(self, prompt: str) -> Chunk:
+        """The first 75 tokens, with no weights."""
+        tokens = tuple(self._tokenizer(plain_text(prompt))[: CHUNK_LENGTH - 2])
+        return Chunk(tokens, (1.0,) * len(tokens))
+
+    def encode(self, run: Run, chunks: Sequence[Chunk]) -> Encoded:
+        outputs = {chunk: self._run(run, chunk) for chunk in dict.fromkeys(chunks)}
+        hidden = [emphasise(outputs[chunk]["hidden"][0], chunk) for chunk in chunks]
+        pooled = outputs[chunks[0]].get("pooled")
+        return Encoded(np.concatenate(hidden), None if pooled is None else pooled[0, chunks[0].end])
+
+    def _run(self, run: Run, chunk: Chunk) -> dict[str, Floats]:
+        ids = chunk.ids(self._tokenizer.start, self._tokenizer.end, self._pad)
+        with self._part.blamed():
+            vectors = token_vectors(self._weights.stored(clip.TOKENS), ids)
+            vectors = chunk.splice(vectors, self._part.role)
+        positions = self._weights.stored(clip.POSITIONS).array()[:CHUNK_LENGTH]
+        return run(self.graph, {"tokens": (vectors + positions)[None]})
+
+    def _trace(self, reading: Reading) -> Graph:
+        w, part, config = self._weights, self._part, _config(self._part)
+        positions, width = w.shape(clip.POSITIONS), part.width
+        fits = positions[1:] == (width,) and positions[0] >= CHUNK_LENGTH
+        require(fits, f"it lacks positions for {CHUNK_LENGTH} tokens")
+        states = clip.hidden_states(w, placeholder("tokens", (1, CHUNK_LENGTH, width)), config)
+        if reading.skip > len(states):
+            raise InputError(
+                f"Clip skip {reading.skip} is more than the {len(states)} layers of the text "
+                f"encoder in {part.path}. Choose a smaller one; 1 or 2 is usual."
+            )
+        hidden = states[-reading.skip]
+        outputs = {"hidden": clip.final_norm(w, hidden, config) if reading.normed else hidden}
+        if reading.pooled:
+            last = clip.final_norm(w, states[-1], config)
+            outputs["pooled"] = w.linear("text_projection", last) if reading.projected else last
+        return Graph(part.role, outputs)
+
+
+def clip_encoder(part: Part, patch: Patch | None, reading: Reading) -> ClipEncoder:
+    """One encoder, and so one graph, for each way of reading a part."""
+    encoder: ClipEncoder = part.remembered(ClipEncoder, patch, reading)
+    return encoder
+
+
+def pooled_stage(part: Part, patch: Patch | None, prompts: tuple[str, ...]) -> TextStage:
+    """FLUX.1's use of CLIP-L: {"pooled": [prompts, width]}, unprojected, from the first chunk."""
+    encoder = clip_encoder(part, patch, Reading(normed=False, pooled=True))
+    chunks = tuple(encoder.plain_chunk(prompt) for prompt in prompts)
+
+    def encode(run: Run) -> Conditioning:
+        return {"pooled": np.array([encoder.encode(run, [chunk]).pooled for chunk in chunks])}
+
+    counts = tuple(chunk.count for chunk in chunks)
+    lengths = (CHUNK_LENGTH,) * len(chunks)
+    return TextStage((encoder.graph,), counts, lengths, (encoder.key, chunks), encode)
+
+
+def _config(part: Part) -> clip.Config:
+    path, config = part.path, part.config
+    return clip.Config(
+        settings.positive(path, config, "num_attention_heads", max(part.width // _HEAD_WIDTH, 1)),
+        config.get("hidden_act") or ("quick_gelu" if part.role == "clip_l" else "gelu"),
+        settings.positive(path, config, "layer_norm_eps", 1e-5),
+    )

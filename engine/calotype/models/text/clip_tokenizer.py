@@ -1,0 +1,85 @@
+"""CLIP's byte-pair tokenizer: the one that ships with Calotype, or a diffusers folder's own."""
+
+import gzip
+from collections.abc import Mapping, Sequence
+from functools import cache, lru_cache
+from pathlib import Path
+
+from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
+
+from calotype.errors import InputError
+from calotype.locations import asset
+from calotype.models.sections import read_config
+
+_START, _END = "<|startoftext|>", "<|endoftext|>"
+_WORD_END = "</w>"
+_WORDS = r"'s|'t|'re|'ve|'m|'ll|'d|\p{L}+|\p{N}|[^\s\p{L}\p{N}]+"
+_MAX_BYTES = 32 << 20
+
+
+class ClipTokenizer:
+    """Special tokens in a prompt are read as the text they are."""
+
+    def __init__(self, vocabulary: Mapping[str, int], merges: Sequence[Sequence[str]]) -> None:
+        self.vocabulary = vocabulary
+        self.start, self.end = vocabulary[_START], vocabulary[_END]
+        pairs = [(first, second) for first, second in merges]
+        self._tokenizer = Tokenizer(
+            models.BPE(dict(vocabulary), pairs, unk_token=_END, end_of_word_suffix=_WORD_END)
+        )
+        self._tokenizer.normalizer = normalizers.Sequence(
+            [normalizers.NFC(), normalizers.Lowercase()]
+        )
+        self._tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+            [
+                pre_tokenizers.Split(Regex(_WORDS), behavior="removed", invert=True),
+                pre_tokenizers.ByteLevel(add_prefix_space=False),
+            ]
+        )
+
+    def __call__(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text).ids)
+
+
+@cache
+def built_in() -> ClipTokenizer:
+    text = gzip.decompress(asset("tokenizers", "clip", "merges.txt.gz").read_bytes()).decode()
+    merges = [line.split(" ") for line in text.split("\n")]
+    letters = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokens = [*letters, *(c + _WORD_END for c in letters), *map("".join, merges), _START, _END]
+    return ClipTokenizer({token: number for number, token in enumerate(tokens)}, merges)
+
+
+def for_encoder(weights: Path) -> tuple[ClipTokenizer, int | None]:
+    """The tokenizer of the encoder in this file, and its padding token if a folder names one."""
+    if not weights.parent.name.startswith("text_encoder"):
+        return built_in(), None
+    folder = weights.parent.with_name(weights.parent.name.replace("text_encoder", "tokenizer"))
+    files = [folder / name for name in ("tokenizer.json", "vocab.json", "merges.txt")]
+    stamps = tuple(file.stat().st_mtime_ns for file in files if file.is_file())
+    tokenizer = _from_folder(folder, stamps) if stamps else built_in()
+    names = read_config(folder / "tokenizer_config.json")
+    pad = (names | read_config(folder / "special_tokens_map.json")).get("pad_token")
+    return tokenizer, tokenizer.vocabulary.get(
+        str(pad.get("content") if type(pad) is dict else pad)
+    )
+
+
+@lru_cache(2)
+def _from_folder(folder: Path, stamps: tuple[int, ...]) -> ClipTokenizer:
+    try:
+        if whole := read_config(folder / "tokenizer.json"):
+            added = {token["content"]: token["id"] for token in whole.get("added_tokens", ())}
+            vocabulary, lines = added | whole["model"]["vocab"], whole["model"]["merges"]
+        else:
+            vocabulary = read_config(folder / "vocab.json")
+            with (folder / "merges.txt").open(encoding="utf-8-sig") as file:
+                lines = file.read(_MAX_BYTES).splitlines()
+            lines = [line for line in lines if line.strip() and not line.startswith("#version")]
+        return ClipTokenizer(vocabulary, [m.split() if isinstance(m, str) else m for m in lines])
+    except InputError:
+        raise
+    except Exception as error:  # the tokenizers package raises nothing narrower
+        raise InputError(
+            f"{folder} is not a usable CLIP tokenizer ({error}). Download it again."
+        ) from error

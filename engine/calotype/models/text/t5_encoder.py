@@ -1,0 +1,85 @@
+"""T5 as FLUX.1 uses it: one end token, and padding that stays visible."""
+
+import base64
+import functools
+import json
+
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
+
+from calotype.graph.tensor import Graph, placeholder
+from calotype.graph.weights import Patch, Weights
+from calotype.models import flow_names
+from calotype.models.base import Conditioning, Part, Run, TextStage
+from calotype.models.family import Unsupported
+from calotype.models.sections import Section
+from calotype.models.text.flow_text import look_up, padded_length, text_key, vocabulary
+from calotype.networks import t5
+from calotype.prompts import plain_text
+
+PAD, END, UNKNOWN = 0, 1, 2
+_VOCABULARY_SIZES = range(32100, 32129)
+_LENGTH_STEP = 256
+
+
+def recognise(section: Section) -> Part | None:
+    if not (section.has("encoder.block.") or section.has("enc.blk.")):
+        return None
+    tensors = flow_names.canonical(flow_names.T5_LLAMA_CPP, section.tensors)
+    if copy := tensors.pop("encoder.embed_tokens.weight", None):
+        tensors.setdefault(t5.EMBEDDINGS, copy)
+    tokens, width = tensors[t5.EMBEDDINGS].shape
+    advice = "FLUX.1 needs T5-XXL 1.1."
+    if tokens not in _VOCABULARY_SIZES:
+        raise Unsupported(section.path, "a UMT5, mT5 or ByT5 text encoder", advice)
+    if "encoder.block.0.layer.1.DenseReluDense.wi.weight" in tensors:
+        raise Unsupported(section.path, "a T5 1.0 text encoder", advice)
+    encoder = {n: t for n, t in tensors.items() if n.startswith(("encoder.", t5.EMBEDDINGS))}
+    variant = "T5-XXL" if width == 4096 else "T5"
+    return Part("t5", section.path, encoder, variant=variant, width=width)
+
+
+def tokenize(text: str) -> list[int]:
+    return list(_tokenizer().encode(text).ids)
+
+
+@functools.cache
+def _tokenizer() -> Tokenizer:
+    definition = json.loads(vocabulary("t5.json.xz"))
+    tokenizer = Tokenizer(models.Unigram([tuple(p) for p in definition["pieces"]], UNKNOWN))
+    tokenizer.normalizer = normalizers.Precompiled(base64.b64decode(definition["character_map"]))
+    steps = [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
+    return tokenizer
+
+
+class T5Encoder:
+    def __init__(self, part: Part, patch: Patch | None = None) -> None:
+        self._part = part
+        self._weights = Weights(part.tensors, patch)
+        self.graph = functools.lru_cache(maxsize=8)(self._trace)
+
+    def stage(self, prompts: tuple[str, ...], least_length: int) -> TextStage:
+        tokens = tuple((*tokenize(plain_text(prompt)), END) for prompt in prompts)
+        lengths = tuple(padded_length(len(ids), least_length, _LENGTH_STEP) for ids in tokens)
+        graphs = {length: self.graph(length) for length in lengths}
+
+        def encode(run: Run) -> Conditioning:
+            encoded = {}
+            for index, (ids, length) in enumerate(zip(tokens, lengths, strict=True)):
+                inputs = {
+                    "tokens": look_up(self._weights.stored(t5.EMBEDDINGS), ids, length, PAD),
+                    "offset_bias": t5.offset_biases(self._weights, length),
+                }
+                encoded[text_key(index)] = run(graphs[length], inputs)["text"]
+            return encoded
+
+        counts = tuple(len(ids) - 1 for ids in tokens)
+        key = (self._part.identity, self._weights.patch, tokens, lengths)
+        return TextStage(tuple(graphs.values()), counts, lengths, key, encode)
+
+    def _trace(self, length: int) -> Graph:
+        with self._part.blamed():
+            heads = self._weights.shape(t5.RELATIVE_BIAS)[-1]
+            tokens = placeholder("tokens", (1, length, self._part.width))
+            offset_bias = placeholder("offset_bias", (heads, 2 * length - 1))
+            return Graph("t5", {"text": t5.t5_encoder(self._weights, tokens, offset_bias)})

@@ -1,0 +1,200 @@
+"""Tells Stable Diffusion's UNets apart, and reads what each was trained to predict."""
+
+import re
+from collections.abc import Mapping, Set
+from typing import Any
+
+from calotype.arrays import Floats
+from calotype.errors import InputError
+from calotype.formats.tensors import Parameter, StoredTensor
+from calotype.models import noise_table, settings
+from calotype.models.base import Part, Prediction
+from calotype.models.family import Overrides, Unsupported, require_whole_layers
+from calotype.models.names import unet_from_diffusers
+from calotype.models.sections import Section
+from calotype.networks import unet
+
+_FIRST_LAYER = "input_blocks.0.0.weight"
+_CROSS_KEYS = ".attn2.to_k.weight"
+_BLOCKS = r"(input|output|down|up)_blocks\.|mid(dle)?_block\."
+_BIASED_LAYERS = r"(time_embed|label_emb|\w+_blocks?|out)\.(?!.*\.to_[qkv]\.)"
+_FAMILY_BY_CONTEXT = {768: "sd1", 1024: "sd2", 2048: "sdxl"}
+_REFINER_CONTEXT = 1280
+_BY_INPUT_CHANNELS = {
+    5: "a depth-guided Stable Diffusion 2 model",
+    7: "the Stable Diffusion x4 upscaler",
+    8: "an instruction-editing model (InstructPix2Pix, CosXL Edit)",
+}
+_UNET_SETTINGS: Mapping[str, tuple[Any, ...]] = {
+    "act_fn": ("silu", "swish"),
+    "addition_embed_type": ("text_time",),
+    "attention_type": ("default",),
+    "center_input_sample": (False,),
+    "class_embed_type": (),
+    "downsample_padding": (1,),
+    "dual_cross_attention": (False,),
+    "encoder_hid_dim": (),
+    "mid_block_scale_factor": (1,),
+    "mid_block_type": ("UNetMidBlock2DCrossAttn", "UNetMidBlock2D"),
+    "down_block_types": ("CrossAttnDownBlock2D", "DownBlock2D"),
+    "up_block_types": ("CrossAttnUpBlock2D", "UpBlock2D"),
+    "num_class_embeds": (),
+    "only_cross_attention": (False,),
+    "resnet_time_scale_shift": ("default",),
+    "time_embedding_act_fn": (),
+    "time_embedding_type": ("positional",),
+    "timestep_post_act": (),
+}
+_SCHEDULER_SETTINGS: Mapping[str, tuple[Any, ...]] = {
+    "beta_schedule": ("scaled_linear", "linear"),
+    "num_train_timesteps": (1000,),
+    "prediction_type": ("epsilon", "v_prediction"),
+    "trained_betas": (),
+}
+_MIN_BETA, _MAX_BETA = 1e-6, 0.05
+_YAML_SAYS_V = re.compile(rb"""^\s*parameterization:\s*["']?v\b""", re.MULTILINE)
+_MAX_YAML_BYTES = 1 << 16
+
+
+def recognise(section: Section, family: str) -> Part | None:
+    tensors = section.tensors
+    if "conv_in.weight" in tensors and section.has("down_blocks."):
+        tensors = {new: tensors[old] for old, new in unet_from_diffusers(tensors).items()}
+    if _FIRST_LAYER not in tensors or not any(name.endswith(_CROSS_KEYS) for name in tensors):
+        return None
+    if _family(section, tensors) != family:
+        return None
+    _refuse_variants(section, tensors, family)
+    require_whole_layers(tensors, _BIASED_LAYERS)
+    config = {**section.config, "scheduler": section.scheduler, **_claims(section)}
+    inpainting = tensors[_FIRST_LAYER].shape[1] != latent_channels(tensors)
+    variants = {"inpainting": inpainting, "v-prediction": config["prediction"] == "v"}
+    variant = ", ".join(name for name, applies in variants.items() if applies)
+    return Part("denoiser", section.path, tensors, config, family, variant)
+
+
+def context_width(tensors: Mapping[str, Parameter]) -> int:
+    return next(t.shape[1] for name, t in tensors.items() if name.endswith(_CROSS_KEYS))
+
+
+def latent_channels(tensors: Mapping[str, Parameter]) -> int:
+    return tensors["out.2.weight"].shape[0]
+
+
+def is_inpainting(part: Part) -> bool:
+    return part.tensors[_FIRST_LAYER].shape[1] != latent_channels(part.tensors)
+
+
+def refuse_unread_layers(part: Part, read: Set[str]) -> None:
+    """A variant that adds layers to the blocks would run, and draw nonsense."""
+    for name in filter(re.compile(_BLOCKS).match, sorted(part.tensors.keys() - read)):
+        raise Unsupported(part.path, f"a UNet with an extra layer ({name[:100]})")
+
+
+def network_config(part: Part) -> unet.Config:
+    path, config = part.path, part.config
+    # diffusers' attention_head_dim is, despite its name, the number of heads.
+    key = "attention_head_dim"
+    heads = config.get(key) or (8 if part.family == "sd1" else [])
+    levels = heads if isinstance(heads, list) else [heads]
+    return unet.Config(
+        tuple(settings.positive(path, {key: count}, key, 8) for count in levels),
+        settings.positive(path, config, "norm_num_groups", 32),
+        settings.positive(path, config, "norm_eps", 1e-5),
+        bool(config.get("flip_sin_to_cos", True)),
+        settings.number(path, config, "freq_shift", 0.0),
+    )
+
+
+def target(part: Part, overrides: Overrides, usual: Prediction) -> tuple[Prediction, bool]:
+    """The prediction and whether the terminal SNR is zero.
+
+    The user's word counts first, then the file's, then what is `usual` for the family.
+    """
+    if overrides.prediction == "flow":
+        raise InputError(f"{part.path} is not a flow model. Choose epsilon or v prediction.")
+    prediction: Prediction = overrides.prediction or part.config["prediction"] or usual
+    if overrides.zero_terminal_snr is not None:
+        return prediction, overrides.zero_terminal_snr
+    # Noise cannot be predicted where no signal is left.
+    return prediction, part.config["zero_terminal_snr"] and prediction == "v"
+
+
+def training_sigmas(part: Part, zero_terminal_snr: bool) -> Floats:
+    scheduler = part.config["scheduler"]
+    start = settings.positive(part.path, scheduler, "beta_start", noise_table.BETA_START)
+    end = settings.positive(part.path, scheduler, "beta_end", noise_table.BETA_END)
+    if not _MIN_BETA <= start <= end <= _MAX_BETA:
+        raise Unsupported(part.path, f"a model whose betas run from {start} to {end}")
+    linear = scheduler.get("beta_schedule") == "linear"
+    return noise_table.training_sigmas(
+        start, end, linear=linear, zero_terminal_snr=zero_terminal_snr
+    )
+
+
+def _family(section: Section, tensors: Mapping[str, StoredTensor]) -> str:
+    if family := _FAMILY_BY_CONTEXT.get(context_width(tensors)):
+        return family
+    if "label_emb.0.0.weight" in tensors:
+        return "sdxl"
+    projections = (t for name, t in tensors.items() if name.endswith(".proj_in.weight"))
+    return "sd2" if any(len(tensor.shape) == 2 for tensor in projections) else "sd1"
+
+
+def _refuse_variants(section: Section, tensors: Mapping[str, StoredTensor], family: str) -> None:
+    path, markers = section.path, section.markers
+    inputs, outputs = tensors[_FIRST_LAYER].shape[1], latent_channels(tensors)
+    refiner = section.config.get("pipeline", {}).get("requires_aesthetics_score")
+    if family == "sdxl" and (refiner or context_width(tensors) == _REFINER_CONTEXT):
+        raise Unsupported(path, "the SDXL refiner", "Choose an SDXL base model.")
+    if inputs not in (outputs, 2 * outputs + 1):
+        name = _BY_INPUT_CHANNELS.get(inputs, f"a UNet with {inputs} input channels")
+        raise Unsupported(path, name)
+    if "edm_mean" in markers or str(section.scheduler.get("_class_name")).startswith("EDM"):
+        raise Unsupported(path, "an EDM model such as Playground 2.5")
+    if "edm_vpred.sigma_max" in markers and "v_pred" not in markers:
+        raise Unsupported(path, "a CosXL model")
+    if family != "sdxl" and any(n.startswith(("label_emb.", "class_embedding.")) for n in tensors):
+        raise Unsupported(path, "a Stable unCLIP model")
+    if any(".cond_proj." in name for name in tensors):
+        advice = "Use an ordinary checkpoint with an LCM LoRA."
+        raise Unsupported(path, "a latent consistency model with a guidance embedding", advice)
+    if any(".fuser." in name or ".motion_modules." in name for name in tensors):
+        raise Unsupported(path, "a GLIGEN or AnimateDiff model")
+    settings.require_values(path, section.config, "a UNet", _UNET_SETTINGS)
+    settings.require_values(path, section.scheduler, "a model", _SCHEDULER_SETTINGS)
+
+
+def _claims(section: Section) -> dict[str, Any]:
+    """What the file says of its training, in any of the places where trainers say it."""
+    metadata, scheduler = section.metadata, section.scheduler
+
+    def says(key: str) -> bool:
+        return str(metadata.get(key)).lower() == "true"
+
+    named = str(scheduler.get("prediction_type") or metadata.get("modelspec.prediction_type"))
+    is_v = (
+        "v_pred" in section.markers
+        or named.lower().startswith("v")
+        or says("ss_v_parameterization")
+        or _yaml_says_v(section)
+    )
+    resolution = re.fullmatch(
+        r"(\d{2,4})(?:x(\d{2,4}))?", str(metadata.get("modelspec.resolution"))
+    )
+    return {
+        "prediction": "v" if is_v else "epsilon" if named.lower().startswith("eps") else None,
+        "zero_terminal_snr": "ztsnr" in section.markers
+        or says("ss_zero_terminal_snr")
+        or bool(scheduler.get("rescale_betas_zero_snr")),
+        "resolution": resolution and int(resolution[1]),
+    }
+
+
+def _yaml_says_v(section: Section) -> bool:
+    """A1111 reads this from a .yaml of the checkpoint's name."""
+    yaml = section.path.with_suffix(".yaml")
+    if not yaml.is_file():
+        return False
+    with yaml.open("rb") as file:
+        return bool(_YAML_SAYS_V.search(file.read(_MAX_YAML_BYTES)))

@@ -1,0 +1,237 @@
+"""Real files' names and shapes, variants told apart, and what is refused."""
+
+import math
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from calotype.benchmark import layouts_flow
+from calotype.errors import InputError
+from calotype.formats import TensorFile
+from calotype.formats.encodings import F16
+from calotype.formats.tensors import computed
+from calotype.formats.writers import write_safetensors
+from calotype.models import FAMILIES, MissingPart, Unsupported, identify, open_model
+from calotype.models.family import Overrides
+from tests.support import flow_models, manifests
+
+FLUX1_PARTS = ("clip-l", "t5xxl-fp16", "vae-flux1-ae")
+KLEIN_PARTS = ("qwen3-4b", "vae-flux2-bfl")
+Z_IMAGE_PARTS = ("qwen3-4b", "vae-flux1-ae")
+
+
+def header(layout, name="model.safetensors", metadata=None):
+    tensors = {key: computed(name, shape, pytest.fail, F16) for key, shape in layout.items()}
+    return TensorFile(Path(name), tensors, metadata or {})
+
+
+def assembled(denoiser, *others):
+    identity = identify(denoiser)
+    parts = dict(identity.parts)
+    for file in others:
+        parts |= identify(file).parts
+    family = FAMILIES[identity.family]
+    assert all(need.optional or need.accepts(parts[need.role]) for need in family.needs(parts))
+    return family.build(parts, Overrides())
+
+
+def unread(model, role):
+    """The part's tensors that neither a graph nor the host reads in a 1024² job."""
+    asked = set()
+
+    def note(name, tensor):
+        asked.add(name)
+        return tensor
+
+    model = model.patched({role: note})
+    model.denoiser(model.text(("a cat",)), model.latent_shape(1024, 1024))
+    on_the_host = ("shared.", "embed_tokens.", "relative_attention_bias.")
+    names = model.parts[role].tensors.keys() - asked
+    return {name for name in names if not any(word in name for word in on_the_host)}
+
+
+@pytest.mark.parametrize(
+    ("name", "parts", "variant"),
+    [
+        ("flux1-dev-all-in-one", (), "dev"),
+        ("flux1-dev-bfl", FLUX1_PARTS, "dev"),
+        ("flux1-dev-fp8-scaled", ("clip-l", "t5xxl-fp8-scaled", "vae-flux1-ae"), "dev"),
+        ("flux1-schnell-bfl", ("clip-l", "t5xxl-fp8", "vae-flux1-ae"), "schnell"),
+        ("flux2-klein-4b-bfl", KLEIN_PARTS, "4B"),
+        ("flux2-klein-4b-fp8", ("qwen3-4b-gguf-q4_k_m", "vae-flux2-bfl"), "4B"),
+        ("flux2-klein-9b-bfl", ("vae-flux2-bfl",), "9B"),
+        ("z-image-comfy", Z_IMAGE_PARTS, "Turbo"),
+        ("z-image-turbo-diffusers", ("qwen3-4b-gguf-q4_k_m", "vae-flux1-ae"), "Turbo"),
+        ("z-image-turbo-fp8-scaled", Z_IMAGE_PARTS, "Turbo"),
+    ],
+)
+def test_every_manifest_loads_in_full(name, parts, variant):
+    files = [manifests.manifest(f"parts/{part}") for part in parts]
+    if variant == "9B":
+        files.append(header(layouts_flow.qwen3(width=4096, hidden=12288)))
+    denoiser = manifests.manifest(f"checkpoints/{name}")
+    model = assembled(denoiser, *files)
+    assert model.family == manifests.record(f"checkpoints/{name}")["family"]
+    assert model.parts["denoiser"].variant == variant
+
+    kept = sum(math.prod(t.shape) for p in model.parts.values() for t in p.tensors.values())
+    stored = [(n, t) for file in (denoiser, *files) for n, t in file.tensors.items()]
+    assert kept == sum(t.size for n, t in stored if n != "encoder.embed_tokens.weight")
+    assert not unread(model, "denoiser")
+    if model.family == "flux1":
+        assert not unread(model, "t5")
+    else:
+        first = 27 if model.family == "flux2-klein" else 35
+        spare = ("model.norm.", *(f"model.layers.{number}." for number in range(first, 36)))
+        names = model.parts["qwen3"].tensors
+        assert unread(model, "qwen3") == {name for name in names if name.startswith(spare)}
+    latent = model.latent_shape(1024, 1024)
+    assert model.decoder(latent).graph.outputs["output"].shape == (1, 1024, 1024, 3)
+    assert model.encoder(1024, 1024).graph.outputs["output"].shape[1:3] == (128, 128)
+
+
+@pytest.mark.parametrize(
+    ("name", "layout"),
+    [
+        ("checkpoints/flux1-schnell-bfl", layouts_flow.flux1()),
+        ("checkpoints/flux1-dev-bfl", layouts_flow.flux1(guidance=True)),
+        ("checkpoints/flux2-klein-4b-bfl", layouts_flow.flux2_klein()),
+        (
+            "checkpoints/flux2-klein-9b-bfl",
+            layouts_flow.flux2_klein(width=4096, doubles=8, singles=24, text=12288),
+        ),
+        ("checkpoints/z-image-comfy", layouts_flow.z_image()),
+        ("parts/t5xxl-fp16", layouts_flow.t5() | {"encoder.embed_tokens.weight": (32128, 4096)}),
+        ("parts/qwen3-4b", layouts_flow.qwen3()),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_layouts_equal_the_real_files(name, layout):
+    assert layout == manifests.shapes(name)
+
+
+def without(layout, word):
+    return {name: shape for name, shape in layout.items() if word not in name}
+
+
+FLUX1, KLEIN, Z_IMAGE = layouts_flow.flux1(), layouts_flow.flux2_klein(), layouts_flow.z_image()
+REFUSED = {
+    "FLUX.1 Fill": FLUX1 | {"img_in.weight": (3072, 384)},
+    "FLUX.1 Canny or Depth": FLUX1 | {"img_in.weight": (3072, 128)},
+    "FLUX.1 Redux": {"redux_up.weight": (12288, 1152), "redux_down.weight": (4096, 12288)},
+    "Chroma": without(FLUX1, "vector_in") | {"distilled_guidance_layer.in_proj.bias": (5120,)},
+    "FLUX.2 dev": KLEIN | {"guidance_in.in_layer.weight": (6144, 256)},
+    "Lumina 2": without(Z_IMAGE, "pad_token"),
+    "Z-Image Omni": Z_IMAGE | {"siglip_embedder.0.weight": (1152,)},
+    "UMT5": layouts_flow.t5() | {"shared.weight": (256384, 4096)},
+    "Qwen3-VL": layouts_flow.qwen3() | {"model.visual.pos_embed.weight": (2304, 1024)},
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_relatives_are_refused_by_name(name):
+    with pytest.raises(Unsupported, match=name):
+        identify(header(REFUSED[name]))
+
+
+@pytest.mark.parametrize("name", ["controlnet-flux1-instantx-union", "controlnet-flux1-xlabs"])
+def test_controlnets_are_refused_by_name(name):
+    with pytest.raises(Unsupported, match="ControlNet"):
+        identify(manifests.manifest(f"parts/{name}"))
+
+
+@pytest.mark.parametrize(
+    ("layout", "name", "variant"),
+    [
+        (KLEIN, "flux-2-klein-4b-Q4_0.gguf", "4B"),
+        (KLEIN, "flux-2-klein-base-4b-fp8.safetensors", "4B base"),
+        (KLEIN, "base/baseball-klein.safetensors", "4B"),
+        (KLEIN, "FLUX.2-klein-base-4B/transformer/diffusion_pytorch_model.safetensors", "4B base"),
+        (Z_IMAGE, "z_image_turbo-Q4_K.gguf", "Turbo"),
+        (Z_IMAGE, "z_image_bf16.safetensors", "base"),
+        (Z_IMAGE, "z-image-Q4_K_M.gguf", "base"),
+        (Z_IMAGE, "zImageBase_v1.safetensors", "base"),
+        (Z_IMAGE, "someones-finetune.safetensors", "Turbo"),
+        (
+            Z_IMAGE,
+            "models--a--Z-Image-Base/snapshots/0f/transformer/diffusion_pytorch_model.x",
+            "base",
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_names_tell_base_from_distilled(layout, name, variant):
+    assert identify(header(layout, name)).variant == variant
+
+
+@pytest.mark.parametrize("layout", [flow_models.model, flow_models.folder])
+@pytest.mark.parametrize(
+    ("family", "base", "steps", "cfg", "guidance", "shift"),
+    [
+        ("flux1", False, 4, 1, None, 1),
+        ("flux1", True, 20, 1, 3.5, math.exp(1.15)),
+        ("flux2-klein", False, 4, 1, None, math.exp(2.2911799)),
+        ("flux2-klein", True, 20, 4, None, math.exp(2.1980221)),
+        ("z-image", False, 8, 1, None, 3),
+        ("z-image", True, 28, 4, None, 6),
+    ],
+)
+def test_defaults(layout, family, base, steps, cfg, guidance, shift):
+    model = open_model(layout(family, base=base))
+    defaults = model.defaults
+    assert (defaults.steps, defaults.cfg, defaults.guidance) == (steps, cfg, guidance)
+    if family == "z-image" and layout is flow_models.model:
+        shift = 3
+    assert model.flow_shift(model.latent_shape(1024, 1024), steps) == pytest.approx(shift)
+    assert model.size_multiple == 16
+
+
+@pytest.mark.parametrize(
+    ("name", "wanted"),
+    [
+        ("flux1-schnell-bfl", ("CLIP-L", "T5-XXL", "FLUX.1 VAE")),
+        ("flux2-klein-4b-bfl", ("Qwen3-4B", "FLUX.2 VAE")),
+        ("flux2-klein-9b-bfl", ("Qwen3-8B", "FLUX.2 VAE")),
+        ("z-image-comfy", ("Qwen3-4B", "FLUX.1 VAE")),
+    ],
+)
+def test_missing_parts_are_named(name, wanted, tmp_path):
+    with pytest.raises(MissingPart, match=".*".join(wanted)):
+        open_model(manifests.sparse_file(f"checkpoints/{name}", tmp_path / "model.safetensors"))
+
+
+def test_the_first_qwen3_is_preferred_to_later_ones(tmp_path):
+    files = flow_models.files("z-image")
+    for name in ("a-Qwen3-4B-Instruct-2507", "qwen_3_4b"):
+        shutil.copy(files["qwen3"], tmp_path / f"{name}.safetensors")
+    model = open_model(Path(shutil.copy(files["denoiser"], tmp_path)), [files["vae"]])
+    assert model.parts["qwen3"].path.stem == "qwen_3_4b"
+
+
+@pytest.mark.parametrize(
+    ("family", "role"),
+    [*((f, "denoiser") for f in flow_models.FAMILIES), ("flux1", "t5"), ("z-image", "qwen3")],
+)
+def test_any_missing_or_misshapen_weight_is_a_plain_message(family, role, tmp_path):
+    tensors = flow_models.networks(family, base=True)[role]
+    tensors = {name: values.astype(np.float16) for name, values in tensors.items()}
+    later = re.compile(r"(blocks?|layers)\.[1-9]|txt_(attn|mlp)|\.bias$|^model\.norm")
+    for number, name in enumerate(name for name in tensors if not later.search(name)):
+        rest = {key: values for key, values in tensors.items() if key != name}
+        for kind, instead in enumerate(({}, {name: np.zeros((3, 5))}, {name: np.zeros(())})):
+            broken = rest | {key: values.astype(np.float16) for key, values in instead.items()}
+            file = write_safetensors(tmp_path / f"{number}-{kind}.safetensors", broken)
+            files = flow_models.files(family) | {role: file}
+            with pytest.raises(InputError, match=file.name):
+                model = open_model(files.pop("denoiser"), list(files.values()))
+                model.denoiser(model.text(("",)), model.latent_shape(64, 64))
+                pytest.fail(f"{name} went unnoticed as {instead}")
+            file.unlink()
+
+
+def test_a_prediction_override_is_refused():
+    with pytest.raises(InputError, match="flow model"):
+        open_model(flow_models.model("z-image"), prediction="v")

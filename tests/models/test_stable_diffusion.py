@@ -1,0 +1,81 @@
+"""SD1, SD2 and SDXL against diffusers, from prompt and seed to pixels."""
+
+import numpy as np
+import pytest
+
+from calotype import Engine, Request
+from calotype.events import ImageEvent
+from calotype.models import open_model
+from calotype.models.base import Guides
+from calotype.sampling.noise import torch_cpu
+from tests.support import sd_cases as cases
+
+CPU = {"device": "cpu"}
+# The other cases differ from these only in what the host feeds the same networks.
+ON_EVERY_PATH = ("sd1", "sd2-v", "sdxl", "sd1-loud", "sd2-loud", "sdxl-loud", "ragged")
+
+
+def generate(case, model, options):
+    request = Request(
+        prompt=case.prompt,
+        negative=case.negative,
+        model=model,
+        size=case.size,
+        steps=cases.STEPS,
+        cfg=cases.CFG,
+        sampler="euler",
+        schedule="normal",
+        seed=cases.SEED,
+        clip_skip=case.clip_skip,
+        **options,
+    )
+    with Engine() as engine:
+        return next(e.pixels for e in engine.generate(request) if isinstance(e, ImageEvent))
+
+
+def assert_matches(pixels, name, record_property):
+    expected = cases.reference()[name]
+    assert expected.std() > 20, "a flat picture would match anything"
+    record_property("psnr", decibels := float(cases.psnr(pixels, expected, 255)))
+    assert decibels >= 40
+
+
+@pytest.mark.parametrize("name", ON_EVERY_PATH)
+def test_every_path_matches_diffusers(name, path_options, record_property):
+    case = cases.CASES[name]
+    model = case.folder() if name == "ragged" else case.checkpoint()
+    assert_matches(generate(case, model, path_options), name, record_property)
+
+
+@pytest.mark.parametrize("name", [name for name in cases.CASES if name not in ON_EVERY_PATH])
+def test_conditioning_matches_diffusers(name, record_property):
+    case = cases.CASES[name]
+    assert_matches(generate(case, case.checkpoint(), CPU), name, record_property)
+
+
+@pytest.mark.parametrize("name", ["sd1", "sd2-v", "sdxl", "sdxl-v-zero-snr", "sd1-inpainting"])
+def test_folders_match_diffusers(name, record_property):
+    case = cases.CASES[name]
+    assert_matches(generate(case, case.folder(), CPU), name, record_property)
+
+
+def test_inpainting_sees_the_mask_and_the_picture(runtime, record_property):
+    case = cases.CASES["sd1-inpainting"]
+    model, run = open_model(case.checkpoint()), runtime.run
+    mask, shape = cases.mask(*case.size), model.latent_shape(*case.size)
+    masked = np.where(mask[..., None], np.float32(0.5), cases.picture(*case.size))
+    guides = Guides(
+        mask=mask[None, ::8, ::8], masked_latent=model.encoder(*case.size).apply(run, masked)
+    )
+    text = model.text((case.prompt, case.negative))
+    denoise = model.denoiser(text, shape).bind(run, text.encode(run), guides)
+
+    timesteps = np.linspace(999, 0, cases.STEPS)
+    sigmas = np.interp(timesteps, np.arange(1000), model.training_sigmas).tolist()
+    x = torch_cpu(cases.SEED, shape)() * sigmas[0]
+    for sigma, target in zip(sigmas, [*sigmas[1:], 0], strict=True):
+        wanted, unwanted = denoise(x, sigma)
+        clean = unwanted + cases.CFG * (wanted - unwanted)
+        x = clean + (x - clean) * (target / sigma)
+    pixels = (model.decoder(shape).apply(run, x) * 255).round()
+    assert_matches(pixels, "sd1-inpainting/masked", record_property)
