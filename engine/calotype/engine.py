@@ -3,7 +3,7 @@
 import secrets
 import threading
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
 from typing import Self
 
@@ -12,6 +12,7 @@ from cachetools import LRUCache
 
 from calotype import library
 from calotype.adapters.lora import LoraReport
+from calotype.cancelling import cancellable, check_cancelled
 from calotype.errors import Cancelled, DeviceError, OptionName
 from calotype.events import Event, NoticeEvent, StageEvent
 from calotype.jobs.background import Background
@@ -54,9 +55,12 @@ class Engine:
         """Makes the current job's generator raise Cancelled."""
         self._stop.set()
 
-    def forecast(self, request: Request) -> Forecast:
-        """The memory that `generate` would use. No weights are read."""
-        with self._planning:
+    def forecast(self, request: Request, cancelled: Callable[[], bool] | None = None) -> Forecast:
+        """The memory that `generate` would use. No weights are read.
+
+        Raises Cancelled soon after `cancelled` first returns true.
+        """
+        with self._planning, cancellable(cancelled):
             return Job(self._recipe(request), self._runtime(request)).plan.forecast
 
     def describe(self, request: Request) -> Description:
@@ -128,9 +132,8 @@ class Engine:
 
     def _take_up(self, request: Request, stop: threading.Event) -> tuple[Job, list[str]]:
         """Plans the job, and makes its device the active one."""
-        with self._planning:
-            if stop.is_set():  # a later job may be running by now
-                raise Cancelled
+        with self._planning, cancellable(stop.is_set):
+            check_cancelled()  # a later job may be running by now
             # Opening a GPU is mostly waiting for its driver, so the files are read meanwhile.
             opening = Background(lambda: self._runtime(request))
             try:
