@@ -1,0 +1,1 @@
+"""Stand-ins for the GPUs, drivers and systems that users own. docs/install.md lists them."""
