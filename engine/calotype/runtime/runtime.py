@@ -49,6 +49,7 @@ class Runtime:
         self._ceiling = math.inf  # learned from failed allocations
         self._job: JobPlan | None = None
         self._entered: dict[bool, StagePlan] = {}  # by whether it is placed on the CPU
+        self._selected = ""
         self._stop: Stop = lambda: False
         self._shapes: WeakKeyDictionary[Graph, dict[str, Shape]] = WeakKeyDictionary()
         self.stage_peaks: dict[str, int] = {}
@@ -109,9 +110,13 @@ class Runtime:
         if plan.forecast.verdict == "cannot-run":
             raise InputError(plan.forecast.advice)
         self._adopt(plan)
-        self._stop, self.stage_peaks = cancelled, {}
+        self._stop, self._selected, self.stage_peaks = cancelled, "", {}
         self._executor.start_job()
         self._cpu.start_job()
+
+    def select(self, stage_name: str) -> None:
+        """Says which stage is meant, where a graph stands in several."""
+        self._selected = stage_name
 
     def prepare(self, graph: Graph) -> None:
         self._persist(graph, None, {})
@@ -178,9 +183,10 @@ class Runtime:
 
     def _locate(self, graph: Graph) -> tuple[tuple[Stage, ...], int]:
         stages = self._job.stages if self._job else ()
-        for number, stage in enumerate(stages):
-            if graph in stage.graphs:
-                return stages, number
+        if holders := [number for number, stage in enumerate(stages) if graph in stage.graphs]:
+            return stages, next(
+                (n for n in holders if stages[n].name == self._selected), holders[0]
+            )
         stages = (Stage(graph.name, [graph]),)
         self.begin(self.plan(stages), self._stop)
         return stages, 0
