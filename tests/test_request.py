@@ -68,6 +68,15 @@ def test_samplers_as_other_programs_spell_them(spelling, name):
         ({"device": -1}, "--device"),
         ({"mask": "m.png"}, "--image"),
         ({"image": "a.png", "mask": "m.png", "hires": 2}, "two jobs"),
+        ({"only_masked": True, "image": "a.png"}, "--only-masked needs --mask or --extend"),
+        ({"upscaler": "x"}, "--upscaler needs --hires"),
+        ({"image": "a.png", "extend": (0, 0, -1, 0)}, "The right of --extend"),
+        ({"variation": (1, 2)}, "The amount of --variation"),
+        ({"sigmas": [1, 1, 0]}, "falling"),
+        ({"controls": [{"file": "a", "picture": "b", "end": 0}]}, "below its end"),
+        ({"controls": [{"file": "a", "picture": "b", "map": "pose"}]}, "none, canny, depth"),
+        ({"image": np.zeros((3, 8, 8), np.uint8)}, "(3, 8, 8)"),
+        ({"image": np.full((8, 8, 3), 255.0)}, "between 0 and 1"),
         ({"parts": "vae.safetensors"}, "a list"),
         ({"loras": ["a"] * 65}, "64"),
         ({"loras": [("a", float("inf"))]}, "strength of a"),
@@ -81,6 +90,18 @@ def test_refusals_name_the_option(fields, message):
         Request(**{"prompt": "a"} | fields)
     assert message in in_command_terms(caught.value.message)
     assert "--" not in str(caught.value)
+
+
+def test_settings_of_the_first_format_keep_their_meaning():
+    old = Request.from_dict({"version": 1, "prompt": "a"})
+    assert old == Request(prompt="a", precision="exact", old_prompt_rules=True)
+
+
+def test_pictures_in_memory_are_values_that_survive_json():
+    pixels = np.arange(48, dtype=np.uint8).reshape(4, 4, 3)
+    request = Request(image=pixels, controls=[("canny", pixels / 255)])
+    assert request.image == request.controls[0].picture
+    assert {Request.from_dict(json.loads(json.dumps(request.to_dict())))} == {request}
 
 
 def test_settings_of_a_later_release_are_refused():

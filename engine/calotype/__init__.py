@@ -12,7 +12,7 @@ from calotype.events import (
     StageEvent,
     StepEvent,
 )
-from calotype.request import Lora, Request
+from calotype.request import Control, Lora, Request
 
 if TYPE_CHECKING:
     from calotype.engine import Engine
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 __all__ = [
     "CalotypeError",
     "Cancelled",
+    "Control",
     "DeviceError",
     "Engine",
     "Event",

@@ -21,6 +21,7 @@ class Remedy(Enum):
     """Advice that differs from client to client. The value suits a Python program."""
 
     USE_CPU = 'Try device="cpu".'
+    RETRY_GPU = "Run `calotype devices --retry` to try it again."
     CHOOSE_DEVICE = "Choose a device that `list_devices` returns."
     CHOOSE_MODEL = "Check the name and your model folders."
     DOWNLOAD = "Download it into one of your model folders."

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from functools import cached_property
+from itertools import pairwise
 from numbers import Integral, Real
 from os import PathLike, fspath
 from typing import Annotated, Any, Literal
@@ -11,10 +12,11 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, TypeAdapter, ValidationError
 
 from calotype.errors import InputError, Message, OptionName
+from calotype.picture_data import PictureData
 
 Group = Literal["model", "picture", "start", "finish", "upscale", "machine"]
 #: What a file is looked for as, when a picture's settings name it.
-FileKind = Literal["model", "part", "lora", "picture"]
+FileKind = Literal["model", "part", "lora", "upscaler", "control", "picture"]
 
 
 class Kind:
@@ -81,8 +83,14 @@ class Switch(Kind):
 class Choice(Kind):
     """One of some names. `respell` gives the name for another spelling of it, if it is one."""
 
-    def __init__(self, *names: str, respell: Callable[[str], str | None] = str) -> None:
+    def __init__(
+        self,
+        *names: str,
+        labels: Mapping[str, str] | None = None,
+        respell: Callable[[str], str | None] = str,
+    ) -> None:
         self.names, self._respell = names, respell
+        self.labels = labels or {name: name.capitalize() for name in names}  # for a list of them
         self.annotation = Literal[names]
         self.wanted = "one of " + ", ".join(names)
 
@@ -115,14 +123,37 @@ class File(Kind):
     annotation = str
     wanted = "the name of a file"
 
-    def __init__(self, holding: FileKind) -> None:
+    def __init__(self, holding: FileKind, built_in: tuple[str, ...] = ()) -> None:
         self.holding = holding
+        self.built_in = built_in  # names that need no file
 
-    def checked(self, subject: Message, value: Any) -> str:
+    def checked(self, subject: Message, value: Any) -> Any:
         text = fspath(value) if isinstance(value, str | PathLike) else None
         if not isinstance(text, str) or not text or "\0" in text:
             raise self._refusal(subject, value)
         return text
+
+
+class Picture(File):
+    wanted = "the name of a file, a PIL image or an array of pixels"
+
+    def __init__(self) -> None:
+        super().__init__("picture")
+
+    def checked(self, subject: Message, value: Any) -> Any:
+        if isinstance(value, PictureData):
+            return value
+        try:
+            if isinstance(value, Mapping):
+                return PictureData.from_data(value)
+            if hasattr(value, "getexif") or hasattr(value, "__array__"):
+                return PictureData.of(value)
+        except (KeyError, TypeError, ValueError, OSError) as error:
+            raise InputError(subject, f" is not a usable picture: {error}.") from None
+        return super().checked(subject, value)
+
+    def to_data(self, value: Any) -> Any:
+        return value.to_data() if isinstance(value, PictureData) else value
 
 
 class Row(Kind):
@@ -147,7 +178,7 @@ class Several(Kind):
         self.item, self.most = item, most
 
     def checked(self, subject: Message, value: Any) -> tuple[Any, ...]:
-        if isinstance(value, str) or not isinstance(value, Iterable):
+        if isinstance(value, str | Mapping) or not isinstance(value, Iterable):
             raise self._refusal(subject, value)
         items = tuple(value)
         if len(items) > self.most:
@@ -156,6 +187,18 @@ class Several(Kind):
 
     def to_data(self, value: Any) -> list[Any]:
         return [self.item.to_data(item) for item in value]
+
+
+class Levels(Kind):
+    """Noise levels, from the highest down."""
+
+    wanted = "1 to 1001 falling numbers, of which only the last may be 0"
+
+    def checked(self, subject: Message, value: Any) -> tuple[float, ...]:
+        levels = Several(Number(0, 10_000), 1001).checked(subject, value)
+        if not levels or levels[0] == 0 or any(a <= b for a, b in pairwise(levels)):
+            raise self._refusal(subject, value)
+        return levels
 
 
 @dataclass(frozen=True)

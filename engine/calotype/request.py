@@ -11,7 +11,10 @@ from calotype.options import (
     Choice,
     Device,
     File,
+    Kind,
+    Levels,
     Number,
+    Picture,
     Row,
     Seed,
     Several,
@@ -21,6 +24,7 @@ from calotype.options import (
     declared,
     option,
 )
+from calotype.picture_data import PictureData
 from calotype.sampler_names import SAMPLERS, SCHEDULES, sampler_name, schedule_name
 
 MIN_SIDE = 16
@@ -30,11 +34,15 @@ MAX_SEED = 2**64 - 1
 MAX_LORAS = 64
 MAX_PARTS = 16
 MAX_LORA_STRENGTH = 100.0
-FORMAT_VERSION = 1
+MAX_CONTROLS = 8
+LANCZOS = "lanczos"
+FORMAT_VERSION = 2
 
 _SWITCH = Switch()
 _PROMPT = Text(MAX_PROMPT_CHARACTERS)
-_PICTURE = File("picture")
+_PICTURE = Picture()
+_SEED = Seed(0, MAX_SEED)
+_MARGIN = Whole(0, MAX_SIDE)
 _SIDE = Whole(MIN_SIDE, MAX_SIDE)
 _STEPS = Whole(1, 1000)
 _SHARE = Number(0, 1)
@@ -66,6 +74,62 @@ class LoraKind(File):
         return [value.file, value.strength]
 
 
+#: In the order of a Union ControlNet's type numbers. The last is for IP-Adapters.
+CONTROL_TYPES = (
+    *("pose", "depth", "scribble", "canny", "normal", "segments", "tile", "repaint"),
+    "style",
+)
+_CONTROL_SPELLINGS = {"openpose": "pose", "softedge": "scribble", "lineart": "canny"} | {
+    str(number): name for number, name in enumerate(CONTROL_TYPES[:-1])
+}
+_CONTROL_FIELDS = {
+    "file": File("control"),
+    "picture": _PICTURE,
+    "map": Choice("none", "canny", "depth", respell=str.lower),
+    "type": Choice(*CONTROL_TYPES, respell=lambda t: _CONTROL_SPELLINGS.get(t.lower(), t.lower())),
+    "strength": Number(-10, 10),
+    "start": _SHARE,
+    "end": _SHARE,
+}
+
+
+@dataclass(frozen=True)
+class Control:
+    """A ControlNet or an IP-Adapter, and the picture that it follows."""
+
+    file: str | Path
+    picture: str | Path | PictureData
+    map: Literal["none", "canny", "depth"] = "none"  # none: the picture is the map
+    type: str | None = None  # one of CONTROL_TYPES; None follows `map`
+    strength: float = 1.0
+    start: float = 0.0  # shares of the steps
+    end: float = 1.0
+
+    def __post_init__(self) -> None:
+        for name, kind in _CONTROL_FIELDS.items():
+            if (value := getattr(self, name)) is not None or name != "type":
+                subject = Message(f"The {name} of ", OptionName("controls"))
+                object.__setattr__(self, name, kind.checked(subject, value))
+        if self.start >= self.end:
+            raise InputError("The start of ", OptionName("controls"), " must be below its end.")
+
+
+class ControlKind(Kind):
+    wanted = "a list of Control(file, picture)"
+
+    def checked(self, subject: Message, value: Any) -> Control:
+        if isinstance(value, Control):
+            return value
+        if isinstance(value, tuple | list) and len(value) == 2:
+            return Control(*value)
+        if isinstance(value, Mapping) and {"file", "picture"} <= set(value) <= set(_CONTROL_FIELDS):
+            return Control(**value)
+        raise self._refusal(subject, value)
+
+    def to_data(self, value: Control) -> dict[str, Any]:
+        return {name: kind.to_data(getattr(value, name)) for name, kind in _CONTROL_FIELDS.items()}
+
+
 @dataclass(frozen=True, kw_only=True)
 class Request:
     """One job. Fields mirror the options of `calotype generate`; None means the model's default."""
@@ -87,6 +151,9 @@ class Request:
         None, Choice("epsilon", "v"), "model", "the prediction type", "override what the file says")
     zero_terminal_snr: bool | None = option(
         None, _SWITCH, "model", "zero-terminal SNR", "override what the file says")
+    precision: Literal["auto", "exact", "fast"] = option(
+        "auto", Choice("auto", "exact", "fast"), "model", "precision",
+        "8-bit products: auto where the weights are that coarse, fast wherever they pay")
 
     size: tuple[int, int] | None = option(
         None, Row("a width and a height", width=_SIDE, height=_SIDE), "picture", "the size",
@@ -97,14 +164,26 @@ class Request:
     guidance: float | None = option(
         None, Number(0, 100), "picture", "guidance", "distilled guidance, for FLUX.1 dev")
     sampler: str | None = option(
-        None, Choice(*SAMPLERS, respell=sampler_name), "picture", "the sampler",
-        ", ".join(SAMPLERS))
+        None, Choice(*SAMPLERS, labels=SAMPLERS, respell=sampler_name), "picture",
+        "the sampler", ", ".join(SAMPLERS))
     schedule: str | None = option(
-        None, Choice(*SCHEDULES, respell=schedule_name), "picture", "the schedule",
-        ", ".join(SCHEDULES))
+        None, Choice(*SCHEDULES, labels=SCHEDULES, respell=schedule_name), "picture",
+        "the schedule", ", ".join(SCHEDULES))
+    sigmas: tuple[float, ...] | None = option(
+        None, Levels(), "picture", "the noise levels", "in place of the steps and the schedule")
+    cfg_norm: bool | None = option(
+        None, _SWITCH, "picture", "CFG norm", "keep guidance from lengthening each position's step")
+    cfg_rescale: float = option(
+        0.0, _SHARE, "picture", "CFG rescale", "tames a high CFG; 0.7 suits v-prediction models")
+    step_cache: float = option(
+        0.0, Number(0, 2), "picture", "the step cache",
+        "skip steps that would change little; 0 is off and 0.2 is usual")
     seed: int | None = option(
-        None, Seed(0, MAX_SEED), "picture", "the seed",
+        None, _SEED, "picture", "the seed",
         "default: random; each further picture adds 1")
+    variation: tuple[int, float] | None = option(
+        None, Row("a seed and an amount", seed=_SEED, amount=_SHARE), "picture", "the variation",
+        "mix in this much of another seed's noise")
     rng: Literal["cpu", "cuda"] = option(
         "cpu", Choice("cpu", "cuda"), "picture", "the noise source",
         "cpu (default) draws as diffusers and ComfyUI do, cuda as A1111")
@@ -113,16 +192,34 @@ class Request:
     fast_decode: bool = option(
         False, _SWITCH, "picture", "fast decoding",
         "decode with the tiny autoencoder: quicker and less exact")
+    seamless: bool = option(
+        False, _SWITCH, "picture", "seamless", "make a texture that repeats without a seam")
+    old_prompt_rules: bool = option(
+        False, _SWITCH, "picture", "the old prompt rules",
+        "read prompts as for pictures of format 1: padded, and with no editing or comments")
 
-    image: str | Path | None = option(
+    image: str | Path | PictureData | None = option(
         None, _PICTURE, "start", "the start image", "the picture to redraw")
     strength: float | None = option(
         None, _SHARE, "start", "strength", "0 keeps, 1 replaces; default 0.75 (inpainting: 1)")
-    mask: str | Path | None = option(
+    mask: str | Path | PictureData | None = option(
         None, _PICTURE, "start", "the mask", "white is repainted, and black stays exact")
-    references: tuple[str | Path, ...] = option(
+    only_masked: bool = option(
+        False, _SWITCH, "start", "only the masked part",
+        "repaint just that part, at the model's own resolution")
+    mask_blur: int | None = option(
+        None, Whole(0, 256), "start", "the soft edge",
+        "its width around the mask; default 8 for the masked part alone or a new edge, else 0")
+    extend: tuple[int, int, int, int] | None = option(
+        None, Row("four margins", left=_MARGIN, top=_MARGIN, right=_MARGIN, bottom=_MARGIN),
+        "start", "extending", "add this many pixels at each edge, and paint them")
+    references: tuple[str | Path | PictureData, ...] = option(
         (), Several(_PICTURE, 10), "start", "pictures to edit",
         "a picture for a model that edits by instruction")
+    controls: tuple[Control, ...] = option(
+        (), Several(ControlKind(), MAX_CONTROLS), "start", "controls",
+        "a ControlNet or IP-Adapter and its picture, then any of map=none|canny|depth, type=T, "
+        "strength=X, start=X and end=X")
 
     hires: float | None = option(
         None, Number(1, 8), "finish", "the high-resolution scale",
@@ -133,6 +230,19 @@ class Request:
     hires_steps: int | None = option(
         None, _STEPS, "finish", "the second pass's steps",
         "its steps, before the strength is applied")
+    upscaler: str | Path | None = option(
+        None, File("upscaler", built_in=(LANCZOS,)), "finish", "the upscaler",
+        f"what enlarges the picture: a file, a name or {LANCZOS}")
+    fix_faces: bool = option(False, _SWITCH, "finish", "face repair", "redraw each face")
+    face_strength: float = option(
+        0.4, _SHARE, "finish", "face repair's strength", "how much it redraws; default 0.4")
+
+    upscale: bool = option(False, _SWITCH, "upscale", "upscaling")
+    scale: float | None = option(
+        None, Number(0.1, 16), "upscale", "the scale", "default: the upscaler's own, or else 2")
+    redraw: float | None = option(
+        None, _SHARE, "upscale", "redrawing",
+        "add detail with the model, tile by tile; 0.2 to 0.4 is usual")
 
     count: int = option(1, Whole(1, 10_000), "machine", "the count", "how many pictures")
     device: Literal["auto", "cpu", "gpu"] | int = option(
@@ -178,15 +288,49 @@ OPTIONS = declared(Request)
 
 def upgraded(data: Mapping[str, Any]) -> dict[str, Any]:
     """What `to_dict` gave in any release so far, with the meaning that it had then."""
-    if not isinstance(data, Mapping) or data.get("version") != FORMAT_VERSION:
+    if not isinstance(data, Mapping) or data.get("version") not in (1, FORMAT_VERSION):
         raise InputError("These settings are damaged or come from a newer Calotype.")
+    if data["version"] == 1:
+        return {"precision": "exact", "old_prompt_rules": True, **data, "version": FORMAT_VERSION}
     return dict(data)
 
 
+#: Each option, and those of which it needs one.
+_NEEDS = {
+    "only_masked": ("mask", "extend"),
+    "mask_blur": ("mask", "extend"),
+    "scale": ("upscale",),
+    "redraw": ("upscale",),
+    "upscaler": ("hires", "upscale"),
+}
+#: Each option, and those that cannot be part of the same job.
+_EXCLUDES = {
+    "hires": ("mask", "extend", "upscale"),
+    "upscale": ("mask", "extend", "strength", "size"),
+    "seamless": ("only_masked", "extend", "upscale"),
+}
+
+
 def _refuse_contradictions(request: Request) -> None:
-    for name in ("mask", "strength"):
-        if request.image is None and getattr(request, name) is not None:
+    def given(name: str) -> bool:
+        return getattr(request, name) is not OPTIONS[name].default
+
+    for name in filter(given, ("mask", "strength", "extend", "upscale")):
+        if request.image is None:
             raise InputError(OptionName(name), " needs a start picture.", Remedy.GIVE_IMAGE)
+    for name in filter(given, _NEEDS):
+        if not any(map(given, _NEEDS[name])):
+            first, *others = map(OptionName, _NEEDS[name])
+            alternatives = (part for other in others for part in (" or ", other))
+            raise InputError(OptionName(name), " needs ", first, *alternatives, ".")
+    for name in filter(given, _EXCLUDES):
+        for other in filter(given, _EXCLUDES[name]):
+            raise InputError(
+                OptionName(name),
+                " cannot be combined with ",
+                OptionName(other),
+                ". Leave one out, or run them as two jobs.",
+            )
     if request.device == "cpu" and request.kernels == "matrix":
         raise InputError(
             "Matrix kernels need a GPU. Change ",
@@ -194,11 +338,4 @@ def _refuse_contradictions(request: Request) -> None:
             " or ",
             OptionName("device"),
             ".",
-        )
-    if request.mask is not None and request.hires is not None:
-        raise InputError(
-            OptionName("hires"),
-            " would redraw the pixels that ",
-            OptionName("mask"),
-            " keeps. Run them as two jobs.",
         )

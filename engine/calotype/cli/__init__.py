@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
-from calotype.cli.terminal import tell
+from calotype import log
+from calotype.cli.terminal import OutputFailed, flush, tell
 from calotype.errors import CalotypeError, Cancelled, InputError, Message
 
-_COMMANDS = {
+COMMANDS = {
     "generate": ("calotype.cli.generate", "make pictures from a prompt"),
     "inspect": ("calotype.cli.inspect", "say what a model, a LoRA or a picture holds"),
     "devices": ("calotype.cli.devices", "list the GPUs and test each"),
@@ -29,9 +30,10 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status: 2 after one plain message, 130 after Ctrl+C."""
+    log.start()
     try:
         status = _run(list(sys.argv[1:] if argv is None else argv))
-        sys.stdout.flush()
+        flush()
     except (KeyboardInterrupt, Cancelled):
         tell("Stopped.")
         return _INTERRUPTED
@@ -39,9 +41,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         tell(Message("calotype: ", error.message))
         return _REFUSED
     except BrokenPipeError:  # the reader, such as `head`, has all it wants
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_output()
         return _PIPE_CLOSED
+    except OutputFailed as error:
+        _discard_output()
+        tell(f"calotype: The result cannot be printed: {error}.")
+        return _REFUSED
     return status
+
+
+def _discard_output() -> None:
+    """Else Python would try to flush it again on its way out."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _run(argv: list[str]) -> int:
@@ -53,7 +64,7 @@ def _run(argv: list[str]) -> int:
     parser.add_argument("--version", action="store_true", help="print the version and exit")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     command = None
-    for name, (module, summary) in _COMMANDS.items():
+    for name, (module, summary) in COMMANDS.items():
         options = commands.add_parser(name, help=summary, allow_abbrev=False)
         if argv[:1] == [name]:  # the others' imports would only delay this one
             command = import_module(module)

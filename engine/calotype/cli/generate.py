@@ -33,7 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="plan memory and load nothing")
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
     parser.add_argument("prompt", metavar="PROMPT", help="what to draw, in quotes")
-    add_request_options(parser, OPTIONS)
+    add_request_options(parser, [n for n, each in OPTIONS.items() if each.group != "upscale"])
 
 
 def run(args: Namespace) -> int:

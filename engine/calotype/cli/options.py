@@ -27,9 +27,16 @@ _SPELLINGS: dict[type[Kind] | str, tuple[str, Any]] = {
     options.Device: ("auto|cpu|gpu|INDEX", values.device),
     options.Text: ("TEXT", str),
     options.File: ("FILE", str),
+    options.Picture: ("FILE", str),
+    options.Levels: ("A,B,...", values.numbers),
     LoraKind: ("FILE[:STRENGTH]", values.lora),
     "model": ("FILE|FOLDER|NAME", str),
+    "upscaler": ("FILE|NAME", str),
     "size": ("WxH", values.size),
+    "variation": ("SEED:AMOUNT", values.variation),
+    "extend": ("LEFT,TOP,RIGHT,BOTTOM", values.margins),
+    "mask_blur": ("PX", values.whole),
+    "redraw": ("STRENGTH", values.number),
 }
 _LONGEST_CHOICES = 24
 
@@ -44,7 +51,10 @@ def add_request_options(parser: ArgumentParser, names: Collection[str]) -> None:
 
 
 def given_options(args: Namespace) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in OPTIONS if name in args}
+    given = {name: getattr(args, name) for name in OPTIONS if name in args}
+    if "controls" in given:
+        given["controls"] = list(map(values.control, given["controls"]))
+    return given
 
 
 def _reading(option: Option) -> dict[str, Any]:
@@ -55,6 +65,8 @@ def _reading(option: Option) -> dict[str, Any]:
     if isinstance(kind, options.Choice):
         names = "|".join(kind.names)
         return {"metavar": names if len(names) <= _LONGEST_CHOICES else "NAME"}
+    if option.name == "controls":
+        return {"action": "append", "nargs": "+", "metavar": ("FILE PICTURE", "KEY=VALUE")}
     if isinstance(kind, options.Several):
         kind, how = kind.item, {"action": "append", "help": f"{option.help}; may be repeated"}
     metavar, read = _SPELLINGS.get(option.name) or _SPELLINGS[type(kind)]

@@ -3,7 +3,8 @@
 import json
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import TextIO
 
 from calotype.cli.wording import in_command_terms
@@ -12,8 +13,18 @@ from calotype.cli.wording import in_command_terms
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
+class OutputFailed(Exception):
+    """Standard output cannot be written, as on a full disk."""
+
+
 def show(text: str) -> None:
-    _write(text, sys.stdout)
+    with _printing():
+        _write(text, sys.stdout)
+
+
+def flush() -> None:
+    with _printing():
+        sys.stdout.flush()
 
 
 def tell(text: str) -> None:
@@ -31,6 +42,16 @@ def show_fields(fields: Mapping[str, object]) -> None:
     for name, value in given.items():
         lines = map(str, value) if isinstance(value, list | tuple) else str(value).splitlines()
         show(f"{name:{width}}" + ("\n" + " " * width).join(lines))
+
+
+@contextmanager
+def _printing() -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise OutputFailed(error.strerror) from None
 
 
 def _write(text: str, stream: TextIO) -> None:

@@ -2,8 +2,11 @@
 
 import re
 from argparse import ArgumentTypeError
+from collections.abc import Sequence
+from typing import Any
 
-from calotype.request import Lora
+from calotype.errors import InputError
+from calotype.request import Control, Lora
 
 _SIZE = re.compile(r"\s*([0-9]{1,9})(?:\s*[x×*,]\s*([0-9]{1,9}))?\s*", re.IGNORECASE)
 _BYTES = re.compile(
@@ -23,6 +26,23 @@ def number(text: str) -> float:
         return float(text)
     except ValueError:
         raise ArgumentTypeError(f"{text!r:.80} is not a number such as 1.5") from None
+
+
+def numbers(text: str) -> list[float]:
+    return list(map(number, text.strip("[] ").replace(",", " ").split()))
+
+
+def margins(text: str) -> list[int]:
+    if len(sides := text.split(",")) != 4:
+        raise ArgumentTypeError(f"{text!r:.80} is not four margins such as 128,0,128,0")
+    return list(map(whole, sides))
+
+
+def variation(text: str) -> tuple[int, float]:
+    other_seed, colon, amount = text.partition(":")
+    if not colon:
+        raise ArgumentTypeError(f"{text!r:.80} is not a seed and an amount such as 7:0.2")
+    return whole(other_seed), number(amount)
 
 
 def seed(text: str) -> int | None:
@@ -63,3 +83,22 @@ def lora(text: str) -> Lora:
         if before and not after:
             raise ArgumentTypeError(f"the strength {strength!r:.80} is not a number") from None
         return Lora(text)
+
+
+def control(words: Sequence[str]) -> Control:
+    texts, amounts = ("map", "type"), ("strength", "start", "end")
+    if len(words) < 2:
+        raise InputError("--control takes a file and then a picture.")
+    settings: dict[str, Any] = {}
+    for word in words[2:]:
+        key, _, value = word.partition("=")
+        if key not in texts + amounts or key in settings:
+            raise InputError(
+                f"--control cannot take {word!r:.80}. After the picture it takes each of "
+                f"{', '.join(f'{key}=' for key in texts + amounts)} once. Put the prompt before it."
+            )
+        try:
+            settings[key] = value if key in texts else number(value)
+        except ArgumentTypeError as error:
+            raise InputError(f"--control's {key}: {error}.") from None
+    return Control(words[0], words[1], **settings)

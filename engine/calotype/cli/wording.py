@@ -6,6 +6,7 @@ from calotype.request import OPTIONS
 
 REMEDIES = {
     Remedy.USE_CPU: "Try --device cpu.",
+    Remedy.RETRY_GPU: "Run `calotype devices --retry` to try it again.",
     Remedy.CHOOSE_DEVICE: "See `calotype devices`.",
     Remedy.CHOOSE_MODEL: "`calotype models` lists them.",
     Remedy.DOWNLOAD: "Get it with `calotype download`; `calotype models` lists the names.",
@@ -17,6 +18,8 @@ REMEDIES = {
 
 def flag(name: str) -> str:
     """A flag that may be repeated gives one item of its list."""
+    if name == "upscale":
+        return "`calotype upscale`"
     if name in OPTIONS and isinstance(OPTIONS[name].kind, Several):
         name = name.removesuffix("s")
     return "--" + name.replace("_", "-")

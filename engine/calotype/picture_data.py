@@ -1,0 +1,55 @@
+"""A picture that a request carries with it, where another would name a file."""
+
+import base64
+import io
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from calotype.locations import expanded
+
+
+@dataclass(frozen=True)
+class PictureData:
+    """The bytes of a picture file."""
+
+    data: bytes = field(repr=False)
+    name: str = "the given picture"  # for messages; never a path to open
+
+    def __str__(self) -> str:
+        return self.name
+
+    @classmethod
+    def of(cls, picture: Any) -> Self:
+        """From a PIL image or an array, whose floats run from 0 to 1. ValueError for others."""
+        import numpy as np  # which `import calotype` should not wait for
+        from PIL import Image
+
+        if not isinstance(picture, Image.Image):
+            array = np.asarray(picture)
+            if array.dtype.kind in "fb":
+                if not ((array >= 0) & (array <= 1)).all():
+                    raise ValueError("its numbers are not between 0 and 1")
+                array = np.rint(array * 255.0).astype(np.uint8)
+            if array.dtype != np.uint8 or array.shape[2:] not in ((), (3,), (4,)) or array.ndim < 2:
+                raise ValueError(f"it is an array of {array.dtype} with the shape {array.shape}")
+            picture = Image.fromarray(array)
+        file = io.BytesIO()
+        kind = "TIFF" if picture.mode in ("CMYK", "F", "I", "LAB") else "PNG"
+        picture.save(file, kind, compress_level=1, exif=picture.getexif())
+        return cls(file.getvalue())
+
+    def to_data(self) -> dict[str, str]:
+        return {"name": self.name, "base64": base64.b64encode(self.data).decode()}
+
+    @classmethod
+    def from_data(cls, data: Mapping[str, Any]) -> Self:
+        return cls(base64.b64decode(data["base64"], validate=True), str(data["name"]))
+
+
+PictureFile = Path | PictureData
+
+
+def located(picture: str | PictureFile) -> PictureFile:
+    return picture if isinstance(picture, PictureData) else expanded(picture)
