@@ -66,23 +66,28 @@ def signal_shares() -> Tensor:
     return (1 - torch.linspace(0.00085**0.5, 0.012**0.5, 1000, device=DEVICE) ** 2).cumprod(0)
 
 
+def noised(clean: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
+    """Latents with those shares of signal left, and their velocities."""
+    shares = shares.view(-1, 1, 1, 1)
+    signal, spread = shares**0.5, 1 - shares
+    # The schedule never hides a picture's mean colour. Without an offset in the noise, the
+    # model would read it off its input, and could not start a dark picture from pure noise.
+    offset = torch.randn_like(clean[..., :1, :1]) * 0.1 * spread**8
+    noise = torch.randn_like(clean) + offset
+    return signal * clean + spread**0.5 * noise, signal * noise - spread**0.5 * clean
+
+
 def velocity_loss(
     model: nn.Module, latents: Tensor, ids: Tensor, batch: int
 ) -> Callable[[], Tensor]:
-    shares = signal_shares().view(-1, 1, 1, 1)
+    shares = signal_shares()
 
     def loss() -> Tensor:
         picture, wording, timestep = (
             torch.randint(count, (batch,), device=DEVICE)
             for count in (len(latents), CAPTIONS_PER_PICTURE, len(shares))
         )
-        clean, signal, spread = latents[picture], shares[timestep] ** 0.5, (1 - shares[timestep])
-        # The schedule never hides a picture's mean colour. Without an offset in the noise, the
-        # model would read it off its input, and could not start a dark picture from pure noise.
-        offset = torch.randn_like(clean[..., :1, :1]) * 0.1 * spread**8
-        noise = torch.randn_like(clean) + offset
-        noisy = signal * clean + spread**0.5 * noise
-        velocity = signal * noise - spread**0.5 * clean
+        noisy, velocity = noised(latents[picture], shares[timestep])
         return functional.mse_loss(model(noisy, timestep.float(), ids[picture, wording]), velocity)
 
     return loss

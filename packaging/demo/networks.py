@@ -1,5 +1,6 @@
 """Stable Diffusion 1 in miniature. Attribute paths are the tensor names of an ldm checkpoint."""
 
+import itertools
 import math
 
 import torch
@@ -11,6 +12,7 @@ TEXT_WIDTH, TEXT_HEADS, TEXT_LAYERS = 32, 2, 3
 VOCABULARY, CONTEXT = 49408, 77
 UNET_WIDTHS, UNET_HEADS = (64, 96, 128), 4
 TIME_WIDTH = 4 * UNET_WIDTHS[0]
+HINT_WIDTHS = (16, 16, 32, 96)
 VAE_WIDTHS = (16, 32, 64, 64)
 LATENT_SCALE = 0.18215
 
@@ -169,8 +171,8 @@ class Block(nn.ModuleList):
         return x
 
 
-class UNet(nn.Module):
-    """One residual block a level, and attention on every level but the finest."""
+class Descent(nn.Module):
+    """The UNet's first half: one residual block a level, and attention on all but the finest."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -186,6 +188,32 @@ class UNet(nn.Module):
             [Downsample(middle)],
             [Residual(middle, coarse), Transformer(coarse)],
         ]
+        self.input_blocks = nn.ModuleList(map(Block, down))
+        self.middle_block = Block(
+            [Residual(coarse, coarse), Transformer(coarse), Residual(coarse, coarse)]
+        )
+
+    def embed(self, timestep: Tensor) -> Tensor:
+        half = UNET_WIDTHS[0] // 2
+        rates = torch.exp(torch.arange(half, device=timestep.device) * (-math.log(10000) / half))
+        angles = timestep[:, None] * rates
+        return self.time_embed(torch.cat([angles.cos(), angles.sin()], 1))
+
+    def descend(
+        self, x: Tensor, time: Tensor, text: Tensor, hint: Tensor | float = 0
+    ) -> list[Tensor]:
+        """The skips, and last the middle block's output."""
+        first, *blocks = self.input_blocks
+        outputs = [first(x, time, text) + hint]
+        for block in (*blocks, self.middle_block):
+            outputs.append(block(outputs[-1], time, text))
+        return outputs
+
+
+class UNet(Descent):
+    def __init__(self) -> None:
+        super().__init__()
+        fine, middle, coarse = UNET_WIDTHS
         up = [
             [Residual(coarse + coarse, coarse), Transformer(coarse)],
             [Residual(coarse + middle, coarse), Transformer(coarse), Upsample(coarse)],
@@ -194,26 +222,45 @@ class UNet(nn.Module):
             [Residual(middle + fine, fine)],
             [Residual(fine + fine, fine)],
         ]
-        self.input_blocks = nn.ModuleList(map(Block, down))
-        self.middle_block = Block(
-            [Residual(coarse, coarse), Transformer(coarse), Residual(coarse, coarse)]
-        )
         self.output_blocks = nn.ModuleList(map(Block, up))
         self.out = nn.Sequential(Norm(fine, 1e-5), nn.SiLU(), zeroed(conv(fine, 4)))
 
-    def forward(self, x: Tensor, timestep: Tensor, text: Tensor) -> Tensor:
-        half = UNET_WIDTHS[0] // 2
-        rates = torch.exp(torch.arange(half, device=x.device) * (-math.log(10000) / half))
-        angles = timestep[:, None] * rates
-        time = self.time_embed(torch.cat([angles.cos(), angles.sin()], 1))
-        skips = []
-        for block in self.input_blocks:
-            x = block(x, time, text)
-            skips.append(x)
-        x = self.middle_block(x, time, text)
+    def forward(
+        self, x: Tensor, timestep: Tensor, text: Tensor, control: list[Tensor] | None = None
+    ) -> Tensor:
+        time = self.embed(timestep)
+        skips = self.descend(x, time, text)
+        if control:
+            skips = [skip + added for skip, added in zip(skips, control, strict=True)]
+        x = skips.pop()
         for block in self.output_blocks:
             x = block(torch.cat([x, skips.pop()], 1), time, text)
         return self.out(x)
+
+
+class ControlNet(Descent):
+    def __init__(self) -> None:
+        super().__init__()
+        fine, middle, coarse = UNET_WIDTHS
+        layers = [conv(3, HINT_WIDTHS[0]), nn.SiLU()]
+        for narrow, wide in itertools.pairwise(HINT_WIDTHS):
+            layers += [conv(narrow, narrow), nn.SiLU(), conv(narrow, wide, stride=2), nn.SiLU()]
+        self.input_hint_block = nn.Sequential(*layers, conv(HINT_WIDTHS[-1], fine))
+        # With PyTorch's smaller default, a thin line would fade away before the last layer.
+        for layer in self.input_hint_block[::2]:
+            nn.init.normal_(layer.weight, std=(3 / layer.weight[0].numel()) ** 0.5)
+            nn.init.zeros_(layer.bias)
+        *exits, self.middle_block_out = (
+            nn.Sequential(zeroed(conv(width, width, 1)))
+            for width in (fine, fine, fine, middle, middle, coarse, coarse)
+        )
+        self.zero_convs = nn.ModuleList(exits)
+
+    def forward(self, x: Tensor, timestep: Tensor, text: Tensor, hint: Tensor) -> list[Tensor]:
+        embedded = self.input_hint_block(hint).contiguous()
+        outputs = self.descend(x, self.embed(timestep), text, embedded)
+        layers = (*self.zero_convs, self.middle_block_out)
+        return [layer(output) for layer, output in zip(layers, outputs, strict=True)]
 
 
 class CodecResidual(nn.Module):

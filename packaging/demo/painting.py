@@ -54,8 +54,10 @@ def inside(distance: Tensor) -> Tensor:
 
 
 class Painter:
-    def __init__(self, scenes: Sequence[Scene]) -> None:
-        self.scenes = scenes
+    """`ridges`, [scene, 1, 1, x], give the farthest range an outline of any shape."""
+
+    def __init__(self, scenes: Sequence[Scene], ridges: Tensor | None = None) -> None:
+        self.scenes, self.ridges = scenes, ridges
         self.x = ((torch.arange(SIZE) + 0.5) / SIZE).view(1, 1, 1, SIZE)
         self.y = self.x.transpose(2, 3)
         self.zenith, self.middle, self.horizon, self.disc, self.cloud, self.light, self.shade = (
@@ -66,6 +68,7 @@ class Painter:
         self.sea = self.each(lambda scene: scene.terrain == "sea")
         self.water = self.sea + self.each(lambda scene: scene.lake)
         self.shore = self.uniform(0.62, 0.7)
+        self.skyline = lerp(torch.ones_like(self.x), self.shore, self.water)  # once painted
         self.sun_x = self.uniform(0.2, 0.8)
         grey = self.horizon.mean(1, keepdim=True)
         self.haze = lerp(lerp(self.horizon, self.middle, 0.35), grey, 0.55 * self.fog)
@@ -151,7 +154,11 @@ class Painter:
             fall = lerp(1 - torch.exp(-2.2 * across**2), pointed, rocky + dune)
             crags = 0.02 * self.noise(1, 14, "bilinear") + 0.007 * self.noise(1, 37, "bilinear")
             edge = foot - height * (1 - fall.clamp(max=1.1)) + rocky * crags
-            below = self.y - (foot - height)
+            peak = foot - height
+            if index == 0 and self.ridges is not None:
+                edge = torch.maximum(edge, self.ridges) if mound else self.ridges
+                peak = edge.amin(3, keepdim=True)
+            below = self.y - peak
 
             zigzag = 0.035 * self.noise(22, 1, "bilinear") * ramp(below, 0, 0.08)
             sweep = 0.1 * torch.sin(below * self.uniform(14, 24)) * self.uniform(-1, 1).sign()
@@ -170,6 +177,7 @@ class Painter:
             colour = lerp(surface * light, air, veil)
             picture = lerp(picture, colour, inside(self.y - edge))
             skyline = torch.minimum(skyline, edge)
+        self.skyline = torch.minimum(self.skyline, skyline)
 
         sparse = {"mountains": 0.4 * (index > 1), "hills": 0.14 * (index > 1), "forest": 0.92}
         density = self.each(lambda scene: sparse.get(scene.terrain, 0))

@@ -1,4 +1,4 @@
-"""Trains the demo model and its LoRAs. docs/demo.md gives the commands."""
+"""Trains the demo model, its LoRAs and its ControlNet. docs/demo.md gives the commands."""
 
 import argparse
 import dataclasses
@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 from autoencoding import train_autoencoder
+from controlling import train_controlnet
 from denoising import train_denoiser, train_lora
 from trainer import Budget
 
@@ -15,6 +16,7 @@ BUDGETS = {  # the steps are those of the shipped files
     "denoiser": Budget(steps=12260, batch=128),
     "sepia": Budget(steps=840, batch=32),
     "neon": Budget(steps=830, batch=32),
+    "edges": Budget(steps=3000, batch=64, pictures=12288),
 }
 
 
@@ -37,6 +39,8 @@ def main() -> None:
         train_autoencoder(arguments.folder, budget)
     elif arguments.phase == "denoiser":
         train_denoiser(arguments.folder, budget, arguments.compile)
+    elif arguments.phase == "edges":
+        train_controlnet(arguments.folder, budget)
     else:
         train_lora(arguments.folder, budget, arguments.phase)
 
