@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 
 import gguf
 import ml_dtypes
@@ -16,7 +15,7 @@ from calotype.formats import open_tensors
 from calotype.formats.encodings import ENCODINGS
 from calotype.formats.gguf import TYPE_NAMES
 from calotype.formats.quantise import recoded
-from calotype.formats.writers import write_gguf, write_safetensors
+from calotype.formats.writers import stored, write_gguf, write_safetensors
 from tests.support import headers
 
 VALUES = np.random.default_rng(0).standard_normal((6, 256), np.float32)
@@ -137,8 +136,8 @@ SCALE = np.float32(1e-3)
     ],
 )
 def test_fp8_in_every_form(tmp_path, extras, metadata, factor):
-    stored = {"a.weight": FP8, "a.bias": FP8[0], **extras}
-    tensors = open_tensors(write_safetensors(tmp_path / "m", stored, metadata)).tensors
+    saved = {"a.weight": FP8, "a.bias": FP8[0], **extras}
+    tensors = open_tensors(write_safetensors(tmp_path / "m", saved, metadata)).tensors
     assert tensors.keys() == {"a.weight", "a.bias"}
     assert tensors["a.weight"].nbytes == FP8.size
     np.testing.assert_array_equal(tensors["a.weight"].array(), FP8.astype(np.float32) * factor)
@@ -175,23 +174,23 @@ def test_shards_open_as_one(tmp_path, given):
         open_tensors(tmp_path / given)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="lists this process's mappings")
 @pytest.mark.parametrize("write", [write_safetensors, write_gguf])
-def test_a_file_is_held_only_while_its_bytes_are_used(tmp_path, write):
-    path, process = write(tmp_path / "m", {"w": np.ones(1 << 22, np.float32)}), psutil.Process()
+def test_a_file_is_open_only_during_a_read(tmp_path, write):
+    path = write(tmp_path / "m", {"w": VALUES})
+    values = open_tensors(path).tensors["w"].array()
+    assert str(path) not in [file.path for file in psutil.Process().open_files()]
+    path.write_bytes(b"")
+    np.testing.assert_array_equal(values, VALUES)
 
-    def resident():
-        return [each.rss for each in process.memory_maps() if each.path == str(path)]
 
-    tensor = open_tensors(path).tensors["w"]
-    assert resident() == []
-    assert str(path) not in [file.path for file in process.open_files()]
-    assert tensor.array().sum() == 1 << 22
-    assert resident()[0] >= tensor.nbytes
-    tensor.source.release(tensor.offset, tensor.nbytes)
-    assert resident() == [0]
-    del tensor
-    assert resident() == []
+@pytest.mark.parametrize("in_file", [True, False])
+def test_a_span_is_sliced_and_copied_like_an_array(tmp_path, in_file):
+    path = write_safetensors(tmp_path / "m", {"w": VALUES})
+    span = (open_tensors(path).tensors["w"] if in_file else stored(VALUES)).span()[5:][:90][7:200]
+    target = np.zeros(100, np.uint8)
+    span.copy_to(target)
+    assert len(span) == 83
+    assert target.tobytes() == VALUES.tobytes()[12:95].ljust(100, b"\0")
 
 
 def test_identity_follows_the_file_and_not_its_name(tmp_path):

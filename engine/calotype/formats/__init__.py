@@ -1,4 +1,4 @@
-"""Model files as lazily mapped tensors."""
+"""Model files as tensors that are read when they are needed."""
 
 from calotype.formats.files import TensorFile, open_tensors
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from calotype.errors import InputError
 from calotype.formats import gguf, limits, safetensors
+from calotype.formats.disk import DiskFile
 from calotype.formats.header import Header
 from calotype.formats.limits import Unusable
-from calotype.formats.mapped import MappedFile
 from calotype.formats.mistaken import not_a_model
 from calotype.formats.scales import attach_scales
 from calotype.formats.shards import shards_of
@@ -54,7 +54,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 def _read_header(path: Path, spent: int) -> Header:
     _require_regular(path)
-    source = MappedFile(path, path.stat())
+    source = DiskFile(path, path.stat())
     with path.open("rb") as file:
         start = file.read(64)
         file.seek(0)

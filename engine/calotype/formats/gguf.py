@@ -4,15 +4,14 @@ The gguf package's reader takes seconds over a vocabulary and has no limits, hen
 """
 
 import math
-import mmap
 import struct
 from typing import Any, BinaryIO
 
 from calotype.formats import limits
+from calotype.formats.disk import DiskFile
 from calotype.formats.encodings import ENCODINGS, Encoding
 from calotype.formats.header import BOOKKEEPING, Header, check_extents, cut_off_header, unsupported
 from calotype.formats.limits import Unusable, damaged, quoted, within
-from calotype.formats.mapped import MappedFile
 from calotype.formats.tensors import StoredTensor
 
 MAGIC = b"GGUF"
@@ -29,11 +28,13 @@ TYPE_NAMES = {
 }  # fmt: skip
 #: Longer arrays, and arrays of text, are vocabularies. Calotype ships its own, so it skips them.
 LONGEST_KEPT_ARRAY = 16
+_READ_AHEAD = 1 << 16
 
 
 class _Cursor:
-    def __init__(self, data: mmap.mmap, room: int) -> None:
-        self.data = data
+    def __init__(self, file: BinaryIO, room: int) -> None:
+        self._file = file
+        self.data = bytearray()
         self._room = room
         self.position = 0
         self._strings = 0
@@ -41,10 +42,15 @@ class _Cursor:
     def skip(self, size: int) -> int:
         start = self.position
         self.position += size
-        within(self.position, self._room, "or more bytes in its header")
-        if self.position > len(self.data):
-            raise cut_off_header(self.position - len(self.data))
+        self._load(self.position)
         return start
+
+    def _load(self, end: int) -> None:
+        within(end, self._room, "or more bytes in its header")
+        if end > len(self.data):
+            self.data += self._file.read(min(end + _READ_AHEAD, self._room) - len(self.data))
+        if end > len(self.data):
+            raise cut_off_header(end - len(self.data))
 
     def numbers(self, layout: str) -> tuple[Any, ...]:
         layout = "<" + layout
@@ -74,11 +80,9 @@ class _Cursor:
         self._strings += count
         within(self._strings, limits.GGUF_STRINGS, "vocabulary entries")
         length_at, data, position = struct.Struct("<Q").unpack_from, self.data, self.position
-        last = min(len(data), self._room) - 8
         for _ in range(count):
-            if position > last:
-                position += 8
-                break
+            if position + 8 > len(data):
+                self._load(position + 8)
             position += 8 + length_at(data, position)[0]
         self.skip(position - self.position)
 
@@ -91,20 +95,19 @@ def _scalar(kind: int) -> str:
     return SCALARS[kind]
 
 
-def read_header(file: BinaryIO, source: MappedFile, spent: int) -> Header:
+def read_header(file: BinaryIO, source: DiskFile, spent: int) -> Header:
     """`spent` is the size of earlier shards' headers, which count towards the limit."""
-    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        cursor = _Cursor(data, limits.GGUF_HEADER_BYTES - spent)
-        _, version, tensor_count, entry_count = cursor.numbers("4sIQQ")
-        if version not in (2, 3):
-            raise Unusable(
-                f"is GGUF version {version}; Calotype reads the little-endian versions 2 and 3. "
-                "Get a current copy of the model."
-            )
-        within(tensor_count, limits.TENSORS, "tensors")
-        within(entry_count, limits.METADATA_ENTRIES, "metadata entries")
-        entries = [(cursor.string(), cursor.value()) for _ in range(entry_count)]
-        rows = [_tensor_row(cursor) for _ in range(tensor_count)]
+    cursor = _Cursor(file, limits.GGUF_HEADER_BYTES - spent)
+    _, version, tensor_count, entry_count = cursor.numbers("4sIQQ")
+    if version not in (2, 3):
+        raise Unusable(
+            f"is GGUF version {version}; Calotype reads the little-endian versions 2 and 3. "
+            "Get a current copy of the model."
+        )
+    within(tensor_count, limits.TENSORS, "tensors")
+    within(entry_count, limits.METADATA_ENTRIES, "metadata entries")
+    entries = [(cursor.string(), cursor.value()) for _ in range(entry_count)]
+    rows = [_tensor_row(cursor) for _ in range(tensor_count)]
 
     metadata = {key: value for key, value in entries if value is not None}
     alignment = metadata.get("general.alignment", ALIGNMENT)

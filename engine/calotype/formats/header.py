@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from calotype.formats.disk import DiskFile
 from calotype.formats.encodings import Encoding
 from calotype.formats.limits import Unusable, damaged, quoted
-from calotype.formats.mapped import MappedFile
 from calotype.formats.tensors import StoredTensor
 
 #: Types of counters, markers and schedules. No kernel reads them, so they are shown as F32.
@@ -45,7 +45,7 @@ def cut_off_header(missing: int) -> Unusable:
     )
 
 
-def check_extents(source: MappedFile, tensors: dict[str, StoredTensor]) -> None:
+def check_extents(source: DiskFile, tensors: dict[str, StoredTensor]) -> None:
     """Every tensor has bytes of its own, so a small file cannot pose as a huge model."""
     extents = sorted((t.offset, t.offset + t.nbytes, name) for name, t in tensors.items() if t.size)
     for (_, end, first), (start, _, second) in pairwise(extents):

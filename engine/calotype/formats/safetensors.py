@@ -3,10 +3,10 @@
 from typing import Any, BinaryIO
 
 from calotype.formats import limits
+from calotype.formats.disk import DiskFile
 from calotype.formats.encodings import ENCODINGS
 from calotype.formats.header import BOOKKEEPING, Header, check_extents, cut_off_header, unsupported
 from calotype.formats.limits import damaged, quoted, within
-from calotype.formats.mapped import MappedFile
 from calotype.formats.tensors import StoredTensor
 
 DTYPES = {name: e for name, e in (ENCODINGS | BOOKKEEPING).items() if e.number is not None}
@@ -18,7 +18,7 @@ def matches(start: bytes) -> bool:
     return start[4:8] == bytes(4) and start[8:].lstrip()[:1] == b"{"
 
 
-def read_header(file: BinaryIO, source: MappedFile, spent: int) -> Header:
+def read_header(file: BinaryIO, source: DiskFile, spent: int) -> Header:
     """`spent` is the size of earlier shards' headers, which count towards the limit."""
     length = int.from_bytes(file.read(8), "little")
     within(spent + length, limits.JSON_BYTES, "bytes in its header")
@@ -36,7 +36,7 @@ def read_header(file: BinaryIO, source: MappedFile, spent: int) -> Header:
     return Header(tensors, metadata, length, _declared_quantisations(file, tensors, metadata))
 
 
-def _tensor(name: str, entry: Any, source: MappedFile, data_start: int) -> StoredTensor:
+def _tensor(name: str, entry: Any, source: DiskFile, data_start: int) -> StoredTensor:
     match entry:
         case {"dtype": str(dtype), "shape": shape, "data_offsets": [int(start), int(stop)]}:
             if dtype not in DTYPES:

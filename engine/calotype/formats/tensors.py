@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import math
+import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,7 +18,7 @@ from calotype.formats.encodings import F32, Encoding
 
 
 class Source(Protocol):
-    """Bytes that never change, usually a mapped file."""
+    """Bytes that never change, usually a file's. Several threads may read at once."""
 
     @property
     def identity(self) -> Hashable:
@@ -25,6 +28,47 @@ class Source(Protocol):
 
     def release(self, offset: int, size: int) -> None:
         """Say that these bytes need not stay in RAM."""
+
+
+class DirectSource(ABC):
+    """A source that keeps nothing, and puts its bytes straight where they are wanted."""
+
+    @abstractmethod
+    def read_into(self, offset: int, target: Bytes) -> None: ...
+
+    def read(self, offset: int, size: int) -> Bytes:
+        data = np.empty(size, np.uint8)
+        self.read_into(offset, data)
+        return data
+
+    def release(self, offset: int, size: int) -> None:
+        return
+
+
+@dataclass(frozen=True)
+class Span:
+    """Bytes that have not been read yet. It is sliced like an array."""
+
+    source: Source
+    offset: int
+    size: int
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, part: slice) -> Span:
+        start, stop, _ = part.indices(self.size)
+        return Span(self.source, self.offset + start, max(stop - start, 0))
+
+    def read(self) -> Bytes:
+        return self.source.read(self.offset, self.size)
+
+    def copy_to(self, target: Bytes) -> None:
+        """Into the start of `target`."""
+        if isinstance(self.source, DirectSource):
+            self.source.read_into(self.offset, target[: self.size])
+        else:
+            target[: self.size] = self.read()
 
 
 @dataclass(frozen=True)
@@ -53,11 +97,19 @@ class StoredTensor:
         """The identity of the file that holds it; None if it is computed."""
         return None if isinstance(self.source, _ComputedSource) else self.source.identity
 
+    def span(self) -> Span:
+        return Span(self.source, self.offset, self.nbytes)
+
     def raw(self) -> Bytes:
-        return self.source.read(self.offset, self.nbytes)
+        return self.span().read()
 
     def factor(self) -> float:
-        return 1.0 if self.scale is None else self.scale.array().item()
+        return 1.0 if self.scale is None else self.scale.number
+
+    @cached_property
+    def number(self) -> float:
+        """Its only value, which is read once."""
+        return self.array().item()
 
     def array(self) -> Floats:
         return self.values(0, self.size).reshape(self.shape)
@@ -118,15 +170,18 @@ class _ComputedSource:
         self.identity = identity
         self._compute = compute
         self._bytes: Bytes | None = None
+        self._lock = threading.Lock()
 
     def read(self, offset: int, size: int) -> Bytes:
-        if self._bytes is None:
-            self._bytes = np.ascontiguousarray(self._compute()).reshape(-1).view(np.uint8)
-        return self._bytes[offset : offset + size]
+        with self._lock:
+            if self._bytes is None:
+                self._bytes = np.ascontiguousarray(self._compute()).reshape(-1).view(np.uint8)
+            return self._bytes[offset : offset + size]
 
     def release(self, offset: int, size: int) -> None:
-        if self._bytes is not None and offset + size >= len(self._bytes):
-            self._bytes = None
+        with self._lock:
+            if self._bytes is not None and offset + size >= len(self._bytes):
+                self._bytes = None
 
 
 def computed(
