@@ -6,9 +6,18 @@ import diffusers
 import numpy as np
 import scipy.stats
 import torch
+from diffusers.guiders.guider_utils import rescale_noise_cfg
 
 from tests.reference._options import only_checking
-from tests.sampling.toy import FLOW_SHIFT, SEED, SHAPE, STEPS, toy_clean
+from tests.sampling.toy import (
+    FLOW_SHIFT,
+    SEED,
+    SHAPE,
+    STEPS,
+    clean_from_v,
+    guidance_inputs,
+    toy_clean,
+)
 
 OUTPUT = Path(__file__).parents[1] / "sampling" / "reference.npz"
 BETAS = {"beta_start": 0.00085, "beta_end": 0.012, "beta_schedule": "scaled_linear"}
@@ -90,9 +99,16 @@ def noise():
         yield f"noise/{seed}", np.stack(draws)
 
 
+def guidance():
+    """From a v model's outputs to the guess at the clean latent, through diffusers' rescaling."""
+    x, positive, negative = map(torch.from_numpy, guidance_inputs()[:, None])
+    v = rescale_noise_cfg(negative + 6 * (positive - negative), positive, 0.7)
+    yield "guidance/rescale", clean_from_v(x, v)[0].numpy()
+
+
 def main():
     check = only_checking(__doc__)
-    outputs = dict([*schedules(), *noise()])
+    outputs = dict([*schedules(), *noise(), *guidance()])
     for name, scheduler in SCHEDULERS.items():
         outputs |= trajectory(name, scheduler)
     if not check:

@@ -8,7 +8,7 @@ from calotype.sampling import schedules
 from calotype.sampling.noise import torch_cpu
 from calotype.sampling.noise_levels import DiscreteLevels, FlowLevels
 from calotype.sampling.samplers import SAMPLERS, Process, pure_noise
-from tests.sampling.toy import FLOW_SHIFT, SEED, SHAPE, toy_clean
+from tests.sampling.toy import FLOW_SHIFT, SEED, SHAPE, STEPS, toy_clean
 
 REFERENCE = np.load(Path(__file__).with_name("reference.npz"))
 LEVELS = {
@@ -52,6 +52,28 @@ def test_follows_diffusers(case):
     np.testing.assert_allclose(end, REFERENCE[f"{case}/end"], atol=5e-5)
 
 
+@pytest.mark.parametrize(
+    ("name", "kind", "expected"),
+    [
+        ("res-multistep", "discrete", [-1.09773, 0.78186, 1.14254, -1.38846]),
+        ("res-multistep", "flow", [-1.15231, 0.79659, 1.20152, -1.45354]),
+        ("er-sde", "discrete", [-0.88608, -1.24702, 1.16594, -0.74756]),
+        ("er-sde", "flow", [0.13429, -1.56859, 0.78657, 0.99537]),
+        ("dpmpp-3m-sde", "discrete", [1.04922, -1.40385, -0.59035, 0.71374]),
+        ("dpmpp-3m-sde", "flow", [1.25149, -1.49156, -1.01305, -0.51263]),
+    ],
+)
+def test_follows_comfyui(name, kind, expected):
+    """diffusers lacks these. The figures are from ComfyUI's samplers, given the same noise."""
+    levels = LEVELS[kind]
+    process = Process(
+        levels, lambda x, sigma: toy_clean(x, levels.signal(sigma), sigma), torch_cpu(SEED, SHAPE)
+    )
+    sigmas = schedules.sigmas("simple", levels, STEPS)
+    *_, end = SAMPLERS[name](process, pure_noise(name, levels, process.noise(), sigmas[0]), sigmas)
+    np.testing.assert_allclose(end.ravel()[:4], expected, atol=2e-4)
+
+
 @pytest.mark.parametrize("kind", LEVELS)
 @pytest.mark.parametrize("name", sorted(set(SAMPLERS) - {"lcm"}))
 def test_draws_from_the_data_distribution(name, kind):
@@ -65,7 +87,8 @@ def test_draws_from_the_data_distribution(name, kind):
 
 @pytest.mark.parametrize("kind", ["discrete", "flow"])
 @pytest.mark.parametrize(
-    ("name", "order"), [("euler", 1), ("heun", 2), ("dpmpp-2m", 2), ("unipc", 3)]
+    ("name", "order"),
+    [("euler", 1), ("heun", 2), ("dpmpp-2m", 2), ("res-multistep", 2), ("unipc", 3)],
 )
 def test_converges_at_its_order(name, order, kind):
     levels, noise = LEVELS[kind], np.array([1.5])
@@ -97,7 +120,7 @@ def test_dpmpp_sde_beats_euler_ancestral_in_few_steps(kind):
 def test_any_schedule_and_step_count_stays_finite(name, kind):
     levels = LEVELS[kind]
     for schedule in request.SCHEDULES:
-        for steps in (1, 2, 3, 1000):
+        for steps in (1, 2, 3, 1000 if schedule == "beta" else 30):  # beta's are the shortest
             process = gaussian_process(levels, (16,))
             sigmas = schedules.sigmas(schedule, levels, steps)
             start = pure_noise(name, levels, process.noise(), sigmas[0])

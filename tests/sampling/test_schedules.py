@@ -3,9 +3,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from calotype.errors import InputError
 from calotype.sampler_names import SCHEDULES
 from calotype.sampling.noise_levels import DiscreteLevels, FlowLevels
-from calotype.sampling.schedules import last_part, sigmas
+from calotype.sampling.schedules import fixed, last_part, sigmas
 from tests.sampling.toy import FLOW_SHIFT, STEPS
 
 REFERENCE = np.load(Path(__file__).with_name("reference.npz"))
@@ -64,3 +65,14 @@ def test_falls_from_the_highest_level_to_zero(name, levels):
 def test_strength_keeps_the_last_steps(levels, strength, kept):
     whole = sigmas("normal", levels, 4)
     assert last_part(whole, strength, levels) == whole[-kept - 1 :]
+
+
+def test_a_fixed_list_stands_or_is_cut_into_other_steps():
+    assert fixed([1, 0.8], FLOW) == fixed([1, 0.8, 0], FLOW, steps=2) == [1, 0.8, 0]
+    assert fixed([1, 0.8], FLOW, steps=4) == pytest.approx([1, 0.9, 0.8, 0.4, 0])
+
+
+@pytest.mark.parametrize("listed", [[], [0], [0.5, 0.5], [0.2, 0.9], [1, 0, 0], [14.6, 1]])
+def test_an_impossible_list_is_refused(listed):
+    with pytest.raises(InputError, match="sigmas"):
+        fixed(listed, FLOW)

@@ -52,6 +52,23 @@ def torch_cuda(seed: int, shape: Shape) -> Noise:
     return draw
 
 
+def varied(noise: Floats, other: Floats, amount: float) -> Floats:
+    """Turns [channels, height, width] noise towards another seed's, keeping its strength.
+
+    This is Shoemake's spherical interpolation. Each column turns by itself, as in A1111, so that
+    its variation seeds mean the same here.
+    """
+    if amount == 0:
+        return noise
+    first, second = noise.astype(np.float64), other.astype(np.float64)
+    lengths = np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1)
+    # Opposite columns, which only the tiniest latents have, lie on no one arc.
+    cosine = np.clip((first * second).sum(axis=1) / lengths, -0.9, 1 - 1e-9)
+    angle = np.arccos(cosine)[:, None]
+    turned = np.sin((1 - amount) * angle) * first + np.sin(amount * angle) * second
+    return np.asarray(turned / np.sin(angle), np.float32)
+
+
 def philox(counter: tuple[Words, ...], key: int) -> tuple[Words, ...]:
     """Philox4x32-10 of Salmon et al., "Parallel random numbers: as easy as 1, 2, 3"."""
     a, b, c, d = counter

@@ -14,6 +14,7 @@ from calotype.sampling.noise_levels import FlowLevels, Levels
 # Averaging slopes multiplies the model's error by half of sigma / target. Steps steeper than this,
 # such as the last one and the first from zero terminal SNR, are plain Euler steps.
 _STEEPEST_HEUN_STEP = 40
+_ER_SDE_POINTS = 200  # of its integrals, as ComfyUI sums them
 
 
 @dataclass(frozen=True)
@@ -43,18 +44,21 @@ Sampler = Callable[[Process, Floats, Sequence[float]], Iterator[Floats]]
 
 
 def euler(process: Process, x: Floats, sigmas: Sequence[float]) -> Iterator[Floats]:
+    """Also DDIM: Song, Meng and Ermon, "Denoising Diffusion Implicit Models" (2021)."""
     for sigma, target in pairwise(sigmas):
         x = process.advance(x, process.denoise(x, sigma), sigma, target)
         yield x
 
 
 def euler_ancestral(process: Process, x: Floats, sigmas: Sequence[float]) -> Iterator[Floats]:
+    """Ho, Jain and Abbeel, "Denoising Diffusion Probabilistic Models" (2020)."""
     for sigma, target in pairwise(sigmas):
         x = process.advance(x, process.denoise(x, sigma), sigma, target, process.noise())
         yield x
 
 
 def heun(process: Process, x: Floats, sigmas: Sequence[float]) -> Iterator[Floats]:
+    """Karras et al., "Elucidating the Design Space of Diffusion-Based Generative Models"."""
     for sigma, target in pairwise(sigmas):
         clean = process.denoise(x, sigma)
         trial = process.advance(x, clean, sigma, target)
@@ -69,13 +73,36 @@ def heun(process: Process, x: Floats, sigmas: Sequence[float]) -> Iterator[Float
 def dpmpp_2m(
     process: Process, x: Floats, sigmas: Sequence[float], *, stochastic: bool = False
 ) -> Iterator[Floats]:
-    """Extrapolates the last two guesses to the middle of the step."""
+    """Extrapolates the last two guesses to the middle of the step.
+
+    Lu et al., "DPM-Solver++" (2022), as are the other two of that name.
+    """
     previous, previous_span = x, math.inf
     for sigma, target in pairwise(sigmas):
         clean, span = process.denoise(x, sigma), process.span(sigma, target)
         midway = clean + _reach(span, previous_span) / 2 * (clean - previous)
         x = process.advance(x, midway, sigma, target, process.noise() if stochastic else None)
         previous, previous_span = clean, span
+        yield x
+
+
+def dpmpp_3m_sde(process: Process, x: Floats, sigmas: Sequence[float]) -> Iterator[Floats]:
+    """Follows the slope and the bend of the last three guesses, with k-diffusion's weights."""
+    previous = previous_slope = x
+    last_span = span_before = math.inf
+    ratios = _noise_to_signal(process.levels, sigmas)
+    for (sigma, target), (here, there) in zip(pairwise(sigmas), pairwise(ratios), strict=True):
+        held = clean = process.denoise(x, sigma)
+        span = math.log(here / there) if target else math.inf
+        slope: Floats = (clean - previous) / last_span
+        if target and not math.isinf(last_span):
+            phi1 = -math.expm1(-2 * span)
+            phi2 = 1 - phi1 / (2 * span)
+            phi3 = phi2 / (2 * span) - 0.5
+            bend = (slope - previous_slope) / (last_span + span_before)
+            held = clean + span / phi1 * (phi2 * slope + (phi2 * last_span - phi3 * span) * bend)
+        x = process.advance(x, held, sigma, target, process.noise())
+        previous, previous_slope, span_before, last_span = clean, slope, last_span, span
         yield x
 
 
@@ -95,7 +122,10 @@ def dpmpp_sde(process: Process, x: Floats, sigmas: Sequence[float]) -> Iterator[
 
 
 def unipc(process: Process, x: Floats, sigmas: Sequence[float]) -> Iterator[Floats]:
-    """Predicts as DPM++ 2M does, then retakes the step with the guess from where it landed."""
+    """Predicts as DPM++ 2M does, then retakes the step with the guess from where it landed.
+
+    Zhao et al., "UniPC: A Unified Predictor-Corrector Framework" (2023).
+    """
     clean = previous = process.denoise(x, sigmas[0])
     previous_span = math.inf
     for sigma, target in pairwise(sigmas):
@@ -113,7 +143,51 @@ def unipc(process: Process, x: Floats, sigmas: Sequence[float]) -> Iterator[Floa
             previous, clean, previous_span = clean, landed, span
 
 
+def res_multistep(process: Process, x: Floats, sigmas: Sequence[float]) -> Iterator[Floats]:
+    """Integrates the line through the last two guesses exactly, over log sigma also for flows.
+
+    Zhang et al., "Improved Order Analysis and Design of Exponential Integrator for Diffusion
+    Models Sampling" (2023).
+    """
+    previous, previous_span = x, math.inf
+    for sigma, target in pairwise(sigmas):
+        clean = process.denoise(x, sigma)
+        span = math.log(sigma / target) if target else math.inf
+        lead = (span / -math.expm1(-span) - 1) / previous_span if target else 0.0
+        x = process.advance(x, clean + lead * (clean - previous), sigma, target)
+        previous, previous_span = clean, span
+        yield x
+
+
+def er_sde(process: Process, x: Floats, sigmas: Sequence[float]) -> Iterator[Floats]:
+    """A third-order step that adds much noise early and little late.
+
+    Cui et al., "Elucidating the Solution Space of Extended Reverse-Time SDE" (2025).
+    """
+    levels = process.levels
+    ratios = _noise_to_signal(levels, sigmas)
+    previous = previous_slope = x
+    for step, (sigma, target) in enumerate(pairwise(sigmas)):
+        clean = process.denoise(x, sigma)
+        if target == 0:
+            yield clean
+            return
+        here, there = ratios[step : step + 2]
+        kept, of_slope, of_bend = _er_sde_weights(here, there)
+        moved: Floats = kept * here / sigma * x + (1 - kept) * clean
+        if step >= 1:
+            slope: Floats = (clean - previous) / (here - ratios[step - 1])
+            moved = moved + of_slope * slope
+            if step >= 2:
+                moved = moved + 2 * of_bend / (here - ratios[step - 2]) * (slope - previous_slope)
+            previous_slope = slope
+        fresh = math.sqrt(max(there**2 - (kept * here) ** 2, 0))
+        x, previous = np.float32(levels.signal(target)) * (moved + fresh * process.noise()), clean
+        yield x
+
+
 def lcm(process: Process, x: Floats, sigmas: Sequence[float]) -> Iterator[Floats]:
+    """Luo et al., "Latent Consistency Models" (2023)."""
     for sigma, target in pairwise(sigmas):
         x = process.levels.noised(process.denoise(x, sigma), process.noise(), target)
         yield x
@@ -135,6 +209,25 @@ def _corrector_weights(span: float, reach: float) -> tuple[float, float]:
     return of_trend, phi2 / phi1 - of_trend
 
 
+def _noise_to_signal(levels: Levels, sigmas: Sequence[float]) -> list[float]:
+    """A flow's pure noise has no finite ratio, so there it is taken at time 0.9999, or later."""
+    ratios = [math.exp(-levels.log_snr(sigma)) for sigma in sigmas]
+    if isinstance(levels, FlowLevels) and math.isinf(ratios[0]):
+        ratios[0] = max(9999 * levels.shift, 2 * max(ratios[1:], default=0))
+    return ratios
+
+
+def _er_sde_weights(here: float, there: float) -> tuple[float, float, float]:
+    """Of the latent, and of the guess's two derivatives, for f(r) = r·(exp(r^0.3) + 10)."""
+    ratios = np.linspace(there, here, _ER_SDE_POINTS + 1)
+    log_f = np.log(ratios) + np.logaddexp(ratios**0.3, math.log(10))
+    shares = np.exp(log_f[0] - log_f)  # f(there) / f(ratio)
+    length = here - there
+    of_slope = length * (shares[:-1].mean() - 1)
+    of_bend = length * (length / 2 + ((ratios - here) * shares)[:-1].mean())
+    return float(shares[-1]), float(of_slope), float(of_bend)
+
+
 SAMPLERS: Mapping[str, Sampler] = {
     "euler": euler,
     "euler-a": euler_ancestral,
@@ -142,8 +235,11 @@ SAMPLERS: Mapping[str, Sampler] = {
     "ddim": euler,  # the same steps in other variables; only the start differs
     "dpmpp-2m": dpmpp_2m,
     "dpmpp-2m-sde": partial(dpmpp_2m, stochastic=True),
+    "dpmpp-3m-sde": dpmpp_3m_sde,
     "dpmpp-sde": dpmpp_sde,
     "unipc": unipc,
+    "res-multistep": res_multistep,
+    "er-sde": er_sde,
     "lcm": lcm,
 }
 

@@ -1,10 +1,12 @@
 """Which noise levels a job visits. Each schedule gives one sigma per step, highest first."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 
 import numpy as np
 
+from calotype.errors import InputError, OptionName
 from calotype.sampling.noise_levels import LAST_TIMESTEP, Doubles, FlowLevels, Levels
 
 _TIMESTEPS = LAST_TIMESTEP + 1
@@ -20,6 +22,21 @@ def sigmas(schedule: str, levels: Levels, steps: int, family: str = "") -> list[
     else:
         chosen = _SCHEDULES[schedule](levels, steps)
     return [*map(float, chosen), 0.0]
+
+
+def fixed(listed: Sequence[float], levels: Levels, steps: int | None = None) -> list[float]:
+    """A list as it stands, with or without its final 0, or its curve cut into other `steps`."""
+    chosen = [*listed[:-1], 0.0] if listed and listed[-1] == 0 else [*listed, 0.0]
+    if len(chosen) < 2 or any(sigma <= target for sigma, target in pairwise(chosen)):
+        raise InputError(OptionName("sigmas"), " must fall from each step to the next, above 0.")
+    if isinstance(levels, FlowLevels) and chosen[0] > 1:
+        raise InputError(
+            OptionName("sigmas"), f" begin at {chosen[0]:g}, and this model's highest is 1."
+        )
+    if steps is None:
+        return chosen
+    places = np.linspace(0, len(chosen) - 1, steps + 1)
+    return list(map(float, np.interp(places, np.arange(len(chosen)), chosen)))
 
 
 def last_part(sigmas: list[float], strength: float, levels: Levels) -> list[float]:
