@@ -13,7 +13,7 @@ from calotype.library import nearby as lookup
 from calotype.provenance import known_files
 from calotype.provenance.metadata import read_settings
 from calotype.provenance.settings import Resource, Settings
-from calotype.request import FORMAT_VERSION, MAX_LORAS, MAX_PARTS, MAX_SEED, OPTIONS, Request
+from calotype.request import MAX_LORAS, MAX_PARTS, MAX_SEED, OPTIONS, Request, upgraded
 
 _KINDS: Mapping[str, Wanted] = {"model": "model", "parts": "part", "loras": "lora"}
 _NOUNS = {
@@ -38,10 +38,12 @@ def restore(path: str | Path) -> Restored:
     if settings is None:
         raise InputError(f"{path} holds no generation settings. It can still be a start picture.")
     draft = _Draft()
-    if settings.request is None or settings.request.get("version") != FORMAT_VERSION:
+    try:
+        record = upgraded(settings.request or {})
+    except InputError:
         draft.from_other_program(settings)
     else:
-        draft.from_record(settings.request, settings)
+        draft.from_record(record, settings)
     return Restored(draft.request, tuple(draft.notices))
 
 
