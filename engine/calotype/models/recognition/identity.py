@@ -1,8 +1,9 @@
 """Says what a file or folder holds, from its headers alone."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,16 +12,19 @@ from calotype.formats import TensorFile
 from calotype.graph.weights import MissingWeight
 from calotype.models.base import Part, Role
 from calotype.models.family import Need, Unsupported
+from calotype.models.recognition import controls, upscalers, vision
 from calotype.models.recognition.foreign import foreign_name
+from calotype.models.recognition.tool import TOOL_TITLES, Tool, ToolKind
 from calotype.models.registry import FAMILIES, PART_RECOGNISERS
 from calotype.models.sections import Section, read_sections, split_file
 
-Kind = Literal["checkpoint", "denoiser", "vae", "text-encoder", "lora", "embedding"]
+Kind = Literal["checkpoint", "denoiser", "vae", "text-encoder", "lora", "embedding"] | ToolKind
 
 _ADAPTER = re.compile(
     r"[._]lora(_down|_up|_A|_B|_linear_layer|\d?\.down|\d?\.up)\b|\.(hada_w|lokr_|oft_)"
     r"|\.diff(_b)?$|^(lora|lycoris)_"
 )
+_TRAINER_PREFIX = re.compile(r"^(params(_ema)?\.)?(module\.)?")
 _EMBEDDING = re.compile(r"emb_params|string_to_param\..*|clip_[lg]|<[^>]*>")
 
 
@@ -32,6 +36,7 @@ class Identity:
     variant: str
     parts: Mapping[Role, Part]
     metadata: Mapping[str, Any]
+    tool: Tool | None = None  # for the kinds that work beside a model
 
     def needs(self) -> tuple[Need, ...]:
         """The parts that a checkpoint or denoiser works with and does not hold itself."""
@@ -45,10 +50,14 @@ def identify(source: Path | TensorFile) -> Identity:
     """Raises InputError for anything unusable; Unsupported if it can say what that is."""
     path = source if isinstance(source, Path) else source.path
     try:
+        if isinstance(source, Path) and vision.is_onnx(path):
+            return _of_tool(vision.recognise_onnx(path), {})
         sections = read_sections(source) if isinstance(source, Path) else split_file(source)
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from error
     metadata = sections[0].metadata if sections else {}
+    if len(sections) == 1 and (tool := _recognise_tool(sections[0])):
+        return _of_tool(tool, metadata)
     is_adapter = any(_ADAPTER.search(name) for section in sections for name in section.tensors)
     # Merges sometimes leave an adapter's tensors behind in a whole checkpoint.
     if is_adapter and not any(section.slot == "vae" for section in sections):
@@ -69,12 +78,41 @@ def identify(source: Path | TensorFile) -> Identity:
     return Identity(path, kind, first.family, first.variant, parts, metadata)
 
 
+def open_tool(source: Path | TensorFile, *kinds: ToolKind) -> Tool:
+    """Raises InputError unless the file holds one of these kinds."""
+    identity = identify(source)
+    if identity.tool is None or identity.tool.kind not in kinds:
+        wanted = " or ".join(TOOL_TITLES[kind] for kind in kinds)
+        found = identity.tool.title if identity.tool else f"a file of the kind {identity.kind!r}"
+        raise InputError(f"{identity.path} is {found}. Choose {wanted}.", file=identity.path)
+    return identity.tool
+
+
+def _of_tool(tool: Tool, metadata: Mapping[str, Any]) -> Identity:
+    return Identity(tool.path, tool.kind, tool.family, tool.variant, {}, metadata, tool)
+
+
+def _recognise_tool(section: Section) -> Tool | None:
+    bare = {_TRAINER_PREFIX.sub("", name): tensor for name, tensor in section.tensors.items()}
+    section = replace(section, tensors=bare)
+    with _blamed(section):
+        return (
+            controls.recognise(section) or upscalers.recognise(section) or vision.recognise(section)
+        )
+
+
 def _recognise(section: Section) -> Part | None:
     if name := foreign_name(section):
         raise Unsupported(section.path, name)
     recognisers = (*(family.recognise for family in FAMILIES.values()), *PART_RECOGNISERS)
-    try:
+    with _blamed(section):
         return next((part for recognise in recognisers if (part := recognise(section))), None)
+
+
+@contextmanager
+def _blamed(section: Section) -> Iterator[None]:
+    try:
+        yield
     except (LookupError, ValueError, TypeError) as error:
         raise InputError(
             f"{section.path} is incomplete or damaged: it looks like a known network, but "
