@@ -1,0 +1,65 @@
+"""The matrix units of a GPU, as Dawn lists them."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Operands = Literal["f16", "f32", "i8"]
+
+#: Sums in f16 are of no use: real models overflow them.
+_SUMS = {"f16": "f32", "f32": "f32", "i8": "i32"}
+_OPERAND_BYTES = {"f16": 2, "f32": 4, "i8": 1}
+_SIDES, _DEPTHS = (8, 16), (8, 16, 32)
+
+
+@dataclass(frozen=True)
+class MatrixShape:
+    """One subgroup multiplies [rows, depth] by [depth, columns] in one instruction."""
+
+    operands: Operands
+    rows: int
+    columns: int
+    depth: int
+    lanes: int  # threads in the subgroup
+    pinned: bool = False  # whether a kernel can ask for that many
+
+    def __str__(self) -> str:
+        return f"on {self.rows}×{self.columns}×{self.depth} {self.operands}, {self.lanes} lanes"
+
+    @property
+    def sums(self) -> str:
+        return _SUMS[self.operands]
+
+    @property
+    def cell_bytes(self) -> int:
+        """Workgroup memory is an array of cells, and every row of a matrix begins on one."""
+        return min(self.depth * _OPERAND_BYTES[self.operands], 16)
+
+    def cells(self, operands: int) -> int:
+        return operands * _OPERAND_BYTES[self.operands] // self.cell_bytes
+
+    def cells_of_sums(self, sums: int) -> int:
+        return sums * 4 // self.cell_bytes
+
+
+def matrix_shapes(configs: Iterable[Mapping[str, Any]], pinned: bool) -> tuple[MatrixShape, ...]:
+    """The largest float shape and the largest 8-bit shape, for the fewest and the most lanes.
+
+    Where the lanes cannot be pinned, Dawn takes the most. There are none without a float shape.
+    """
+    ends = ("min_subgroup_size", "max_subgroup_size") if pinned else ("max_subgroup_size",)
+    usable = [
+        MatrixShape(each["component_type"], each["m"], each["n"], each["k"], each[end], pinned)
+        for each in configs
+        for end in ends
+        if _SUMS.get(each["component_type"]) == each["result_component_type"]
+        and each["m"] in _SIDES
+        and each["n"] in _SIDES
+        and each["k"] in _DEPTHS
+    ]
+    usable.sort(key=lambda s: (s.operands == "f16", math.prod((s.rows, s.columns, s.depth))))
+    best = {(shape.operands == "i8", shape.lanes): shape for shape in usable}
+    if all(eight_bit for eight_bit, _ in best):
+        return ()
+    return tuple(best[key] for key in sorted(best))
