@@ -11,6 +11,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal
 
+from calotype.gpu.units import MatrixShape, matrix_shapes
+
 Kind = Literal["discrete", "integrated", "software"]
 
 _KINDS: dict[str, Kind] = {"DiscreteGPU": "discrete", "CPU": "software"}
@@ -48,6 +50,7 @@ class Adapter:
     units: MatrixUnits | None
     position: int  # in the library's own list
     unused: list[Any] = field(compare=False, repr=False)  # its handle, until a device takes it
+    shapes: tuple[MatrixShape, ...] = ()
 
     def fresh_handle(self) -> Any:
         """WebGPU lets an adapter's handle open only one device."""
@@ -105,6 +108,7 @@ def adapters(library_name: str) -> list[Adapter]:
                         _matrix_units(handle),
                         position,
                         [handle],
+                        _matrix_shapes(handle),
                     )
                 )
     return best_first(found)
@@ -124,6 +128,13 @@ def _handles(library_name: str) -> list[Any]:
             silence.callback(os.dup2, stderr, 2)
             os.dup2(silence.enter_context(Path(os.devnull).open("wb")).fileno(), 2)
         return list(gpu.enumerate_adapters_sync())
+
+
+def _matrix_shapes(handle: Any) -> tuple[MatrixShape, ...]:
+    if not set(handle.features) >= MATRIX_FEATURES:
+        return ()
+    configs = dawn_extras().get_adapter_properties(handle)["subgroup_matrix_configs"]
+    return matrix_shapes(configs, pinned="subgroup-size-control" in handle.features)
 
 
 def _matrix_units(handle: Any) -> MatrixUnits | None:

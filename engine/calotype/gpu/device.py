@@ -40,9 +40,12 @@ class Device:
         self.adapter = adapter
         self.api = library(adapter.library)
         self.units = adapter.units if matrix else None
+        self.shapes = adapter.shapes if matrix else ()
         self.lost = False
         # The portable kernels ask for no f16: they unpack it, which every adapter can.
-        wanted = _USEFUL_FEATURES | (MATRIX_FEATURES if matrix else set())
+        wanted = _USEFUL_FEATURES | (
+            {*MATRIX_FEATURES, "subgroup-size-control"} if matrix else set()
+        )
         if adapter.kind != "discrete":
             wanted |= _SHARED_MEMORY_FEATURES
         with self.faults():
