@@ -1,6 +1,7 @@
 import hashlib
 import os
 import shutil
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,6 +12,8 @@ from calotype.errors import InputError
 from calotype.formats import open_tensors
 from calotype.formats.writers import write_safetensors
 from calotype.library import hashes
+from calotype.library.lookup import Found
+from tests.jobs import files
 from tests.support import models
 
 SEPIA, NEON = demo.lora_paths()
@@ -40,8 +43,8 @@ def test_a_file_in_the_working_folder_comes_before_a_name(put, tmp_path, monkeyp
         ("sepai", "lora", "Did you mean 'sepia'"),
         ("sepia", "model", "LoRA.*Choose a model instead"),
         ("half", "lora", "is cut off"),
-        ("", "model", "calotype models"),
-        ("x" * 5000, "model", "calotype models"),
+        ("", "model", "your model folders"),
+        ("x" * 5000, "model", "your model folders"),
     ],
     ids=lambda value: value[:20],
 )
@@ -55,19 +58,19 @@ def test_a_name_that_does_not_lead_to_one_file(put, name, wanted, message):
 
 def test_a_strangers_name_reaches_only_the_library(put, tmp_path, monkeypatch):
     inside = put("sepia.safetensors", SEPIA)
-    outside = shutil.copy(NEON, tmp_path)
+    outside = shutil.copy(NEON, tmp_path / "far.safetensors")
     monkeypatch.chdir(tmp_path)
-    for name in (outside, "neon.safetensors", "../neon.safetensors", "\0", ""):
+    for name in (str(outside), "far.safetensors", "../far.safetensors", "\0", ""):
         assert library.find(name, "lora") is None
-    assert library.find("D:\\their\\loras\\sepia.safetensors", "lora") == inside
+    assert library.find("D:\\their\\loras\\sepia.safetensors", "lora").path == inside
 
 
 def test_a_hash_picks_among_namesakes_and_finds_a_renamed_file(put):
     put("a/style.safetensors", SEPIA)
     neon = put("b/style.safetensors", NEON)
     digest = library.lora_hash(NEON)[:12]
-    assert library.find("style", "lora", digest.upper()) == neon
-    assert library.find("their name for it", "lora", digest) == neon
+    assert library.find("style", "lora", digest.upper()).path == neon
+    assert library.find("their name for it", "lora", digest).path == neon
 
 
 def test_a_hash_is_computed_once_until_the_file_changes(put, monkeypatch):
@@ -107,3 +110,46 @@ def test_a_lora_in_the_hubs_cache_has_one_name_everywhere(put, root):
 
 def test_the_folder_above_goes_by_its_name(tmp_path):
     assert library.display_name(tmp_path / "dream" / "unet" / "..") == "dream"
+
+
+def test_a_hash_can_be_asked_for_without_waiting(put, monkeypatch):
+    path, finish, compute = put("m.safetensors", SEPIA), threading.Event(), hashes._compute
+    monkeypatch.setattr(hashes, "_compute", lambda *args: finish.wait(20) and compute(*args))
+    assert library.hash_if_ready(path) == library.hash_if_ready(path, lora=True) == ""
+    finish.set()
+    assert library.sha256(path) == library.hash_if_ready(path) != ""
+    assert library.lora_hash(path) == library.hash_if_ready(path, lora=True) != ""
+
+
+def test_the_file_that_fits_the_model_is_preferred_and_equals_are_named(root):
+    old = files.write_embedding(root / "a/word.safetensors", width=768)
+    newer = files.write_embedding(root / "b/word.safetensors", width=1024)
+    assert library.resolve("word", "embedding", family="sd2") == newer
+    assert library.find("word", "embedding", family="sd1") == Found(old)
+    assert library.find("theirs/b/word.pt", "embedding") == Found(newer)
+    assert str(newer) in library.find("word", "embedding", family="sdxl").doubt
+
+
+def test_a_name_that_is_only_alike_is_a_guess_that_says_so(put):
+    path = put("dreamshaper_8.safetensors", SEPIA)
+    assert str(path) in library.find("Dream Shaper 8", "lora").doubt
+    with pytest.raises(InputError, match="Did you mean"):
+        library.resolve("Dream Shaper 8", "lora")
+
+
+def test_a_renamed_lora_is_found_by_its_trainers_hash_or_civitais_number(root, put):
+    notes = {"sshs_model_hash": "ab" * 32}
+    path = write_safetensors(root / "mine.safetensors", open_tensors(SEPIA).tensors, notes)
+    put("mine.civitai.info", b'{"id": 22}')
+    assert library.find("theirs", "lora", "AB" * 6) == Found(path)
+    assert library.find("theirs", "lora", version_id="22") == Found(path)
+    assert library.find("urn:air:sd1:lora:civitai:5@22", "lora") == Found(path)
+
+
+def test_what_is_installed_near_a_model_counts_too(put, tmp_path):
+    listed = put("sepia.safetensors", SEPIA)
+    near = files.copy(NEON, tmp_path / "Data/Models/LyCORIS/deep/near.safetensors")
+    files.copy(models.vae(), near.with_name("misfiled.safetensors"))
+    model = tmp_path / "Data/Models/StableDiffusion/m.safetensors"
+    assert library.installed("lora", near=model) == [listed, near]
+    assert library.resolve("deep/near", "lora", near=model) == near

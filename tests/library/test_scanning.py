@@ -12,8 +12,11 @@ from calotype.cli import main
 from calotype.errors import Cancelled, InputError
 from calotype.formats import open_tensors
 from calotype.formats.writers import write_safetensors
-from calotype.library import scanning
+from calotype.library import findings, lora_tables
+from calotype.library.lora_tables import LoraTables
 from calotype.models import open_model
+from calotype.storage import Stamp
+from tests.cli.running import result
 from tests.support import flow_models, manifests, models
 
 LORA = demo.lora_paths()[0]
@@ -26,8 +29,10 @@ def listed():
 @pytest.fixture
 def examined(monkeypatch):
     """The names of the files whose headers are read."""
-    names, examine = [], scanning.examine
-    monkeypatch.setattr(scanning, "examine", lambda path: names.append(path.name) or examine(path))
+    names, examine = [], LoraTables.examine
+    monkeypatch.setattr(
+        LoraTables, "examine", lambda self, path: names.append(path.name) or examine(self, path)
+    )
     return names
 
 
@@ -54,7 +59,6 @@ def test_an_installation_of_another_program(put, launcher, checkpoints, loras, e
         "style": ("embedding", "sd1"),
     }
     assert library.known().problems == {}
-    assert list(library.known().embeddings()) == ["style"]
     assert library.known().of("lora")[0].trigger_words == ("sepia",)
 
 
@@ -108,8 +112,10 @@ def test_what_is_left_out_says_why(root, put, tmp_path):
 def test_real_headers(root):
     manifests.sparse_file("checkpoints/flux2-klein-4b-fp8", root / "klein.safetensors")
     control = manifests.sparse_file("parts/controlnet-sd15", root / "control.safetensors")
-    assert listed() == {"klein": ("denoiser", "flux2-klein")}
-    assert "ControlNet" in library.known().problems[control]
+    assert listed() == {"klein": ("denoiser", "flux2-klein"), "control": ("controlnet", "sd1")}
+    assert library.installed("control") == [library.resolve("control", "control")] == [control]
+    assert library.examine(control).summary == "Stable Diffusion 1 ControlNet"
+    assert result("inspect", control)["parts"][0]["parameters"] == 361_279_120
 
 
 def test_only_new_and_changed_files_are_read_again(put, examined):
@@ -217,3 +223,82 @@ def test_the_models_command_says_what_is_missing_and_how_to_get_it(tmp_path, cap
     assert report["folders"] == [str(folder)]
     assert report["files"][0]["family"] == "flux2-klein"
     assert report["sets"][0]["recommended"]
+
+
+def test_a_file_that_other_code_refused_is_looked_at_again(put, examined, monkeypatch):
+    put("half.safetensors", LORA.read_bytes()[:500_000])
+    library.scan()
+    changed = Stamp(1, 2, 3, 4)
+    monkeypatch.setattr(findings, "stamp", lambda source: changed)
+    monkeypatch.setattr(findings, "_cache_version", findings._cache_version.__wrapped__)
+    library.scan()
+    assert len(examined) == 2
+
+
+def test_the_latest_scan_follows_files_that_come(root, put, examined):
+    os.utime(root, (1, 1))
+    assert library.known() is library.known()
+    put("deep/down/new.safetensors", LORA)
+    assert [entry.name for entry in library.known().entries] == ["new"]
+
+
+def test_loras_with_one_table_are_examined_once_and_keep_their_own_notes(root, monkeypatch):
+    tensors = open_tensors(LORA).tensors
+    for name in ("a", "b", 'c \\"}'):
+        notes = {"ss_output_name": name, "trigger_words": f"{name}, ink"}
+        write_safetensors(root / f"{name[0]}.safetensors", tensors, notes)
+    (root / "cut.safetensors").write_bytes((root / "a.safetensors").read_bytes()[:-1])
+    read = []
+    monkeypatch.setattr(lora_tables, "examine", lambda p: read.append(p.stem) or library.examine(p))
+    contents = library.scan()
+    assert read == ["a", "cut"]
+    assert contents.entries == tuple(library.examine(root / f"{n}.safetensors") for n in "abc")
+    assert "cut off" in contents.problems[root / "cut.safetensors"]
+
+
+def test_entries_know_how_the_user_filed_them(put):
+    for name in ("models/loras/Pony/styles/a", "models/Lora/b", "mine/c", "d"):
+        put(f"{name}.safetensors", LORA)
+    assert [entry.folder for entry in library.scan().entries] == ["Pony/styles", "", "mine", ""]
+
+
+def test_stability_matrix_is_scanned_without_its_pictures_and_tools(put):
+    put("Data/Models/Lora/shared.safetensors", LORA)
+    put("Data/Packages/ComfyUI/main.py", b"")
+    put("Data/Packages/ComfyUI/models/loras/own.safetensors", LORA)
+    put("Data/Assets/tool.safetensors", LORA)
+    assert list(listed()) == ["own", "shared"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("added", ["", "models"])
+def test_comfyuis_list_of_other_folders(tmp_path, encoding, added):
+    for folder in ("Comfy/models", "thé rest/a", "thé rest/b/c", "thé rest/nodes", "Comfy/more"):
+        (tmp_path / folder).mkdir(parents=True)
+        shutil.copy(LORA, tmp_path / folder / f"{Path(folder).name}.safetensors")
+    text = (
+        "a111:\r\n  base_path: ../thé rest/\r\n  is_default: true\r\n  custom_nodes: nodes\r\n"
+        "  loras: |\r\n    a\r\n    b\\c\r\n    absent\r\nempty:\r\nown:\r\n  loras: [more]\r\n"
+    )
+    (tmp_path / "Comfy/main.py").touch()
+    (tmp_path / "Comfy/extra_model_paths.yaml").write_bytes(text.encode(encoding))
+    library.add_folder(tmp_path / "Comfy" / added)
+    assert list(listed()) == ["a", "c", "models", "more"]
+    assert library.known().problems == {}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (b"a:\n\tloras: x", "line 2"),
+        (b"a:\n  loras: caf\xe9", "UTF-8"),
+        (b"base_path: /x\nloras: y", "named sections"),
+        (b"a:\n  base_path: gone\n  loras: x", "gone, which is not a folder"),
+        (b"a:\n  loras: {b: c}", "must name folders"),
+        (b"[" * 3000, "not valid YAML"),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_a_list_of_folders_that_cannot_be_followed_says_why(put, text, cause):
+    path = put("extra_model_paths.yaml", text)
+    assert cause in library.scan().problems[path]

@@ -108,7 +108,7 @@ def test_lora_tags(tag, expected):
     assert extract_lora_tags(f"a <b> cat {tag}") == ("a <b> cat", (expected,))
 
 
-@pytest.mark.parametrize("tag", ["<lora:>", "<lora:a:0,8>", "<lora:a:nan>", "<lora:a:1:1:lbw=1>"])
+@pytest.mark.parametrize("tag", ["<lora:>", "<lora:a:0,8>", "<lora:a:nan>", "<lora:a:unet=x>"])
 def test_an_unreadable_tag_is_named(tag):
     with pytest.raises(InputError, match=tag):
         extract_lora_tags(f"cat {tag}")

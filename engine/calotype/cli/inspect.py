@@ -2,6 +2,7 @@
 
 import math
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,10 @@ from calotype.adapters.lora import embedding_family, open_lora
 from calotype.cli.terminal import show_fields, show_json
 from calotype.errors import InputError
 from calotype.formats import open_tensors
-from calotype.formats.tensors import Stacked
-from calotype.library import nearby as lookup
+from calotype.formats.tensors import Parameter, pieces
+from calotype.library.lookup import spare_parts
 from calotype.locations import expanded
 from calotype.models import FAMILIES, MissingPart, identify, open_model
-from calotype.models.base import Part
 from calotype.models.recognition.identity import Identity
 from calotype.runtime.job import describe_size
 from calotype.sampler_names import sampler_name, schedule_name
@@ -31,7 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     path = expanded(args.file)
-    identity = None if _is_picture(path) else identify(lookup.anything(args.file))
+    identity = None if _is_picture(path) else identify(library.resolve(args.file))
     if args.against and not (identity and identity.kind == "lora"):
         raise InputError(f"--against is for LoRAs, and {args.file} is not one. Leave it out.")
     if identity is None:
@@ -42,9 +42,12 @@ def run(args: Namespace) -> int:
         facts = {"kind": "embedding", "family": embedding_family(open_tensors(identity.path))}
     else:
         facts = _model(identity)
+    if identity and (sidecar := library.read_sidecar(identity.path)) != library.Sidecar():
+        facts["sidecar"] = asdict(sidecar)
     if args.json:
         show_json(facts)
     else:
+        facts |= {name: value for name, value in facts.pop("sidecar", {}).items() if value}
         show_fields({_title(name): _readable(name, value) for name, value in facts.items()})
     return 0
 
@@ -74,7 +77,7 @@ def _picture(path: Path) -> Facts:
 def _lora(path: Path, against: str | None) -> Facts:
     base = None
     if against:
-        base = identify(lookup.model(against))
+        base = identify(library.resolve_model(against))
         if "denoiser" not in base.parts:
             raise InputError(f"--against {against} is not a checkpoint or a denoiser. Give one.")
     return {"kind": "lora", **asdict(open_lora(path).report(base))}
@@ -83,9 +86,11 @@ def _lora(path: Path, against: str | None) -> Facts:
 def _model(identity: Identity) -> Facts:
     facts: Facts = {"kind": identity.kind, "family": identity.family, "variant": identity.variant}
     parts = identity.parts
+    if identity.tool:
+        return facts | {"parts": [_weights(identity.kind, identity.tool.tensors.values(), None)]}
     if "denoiser" in parts:
         try:
-            model = open_model(identity.path, candidates=library.known().spare_parts())
+            model = open_model(identity.path, candidates=spare_parts(identity.path))
         except MissingPart as error:
             facts["missing"] = [need.description for need in error.needs]
         else:
@@ -93,21 +98,21 @@ def _model(identity: Identity) -> Facts:
             facts["prediction"] = model.prediction
             facts["zero_terminal_snr"] = model.zero_terminal_snr
             facts["defaults"] = asdict(model.defaults)
-    return facts | {"parts": [_part(part, identity.path) for part in parts.values()]}
-
-
-def _part(part: Part, within: Path) -> Facts:
-    stored = [
-        piece
-        for tensor in part.tensors.values()
-        for piece in (tensor.parts if isinstance(tensor, Stacked) else [tensor])
+    facts["parts"] = [
+        _weights(role, part.tensors.values(), None if part.path == identity.path else part.path)
+        for role, part in parts.items()
     ]
+    return facts
+
+
+def _weights(role: str, tensors: Iterable[Parameter], file: Path | None) -> Facts:
+    stored = [piece for tensor in tensors for piece in pieces(tensor)]
     shares: dict[str, int] = {}
     for tensor in stored:
         shares[tensor.encoding.name] = shares.get(tensor.encoding.name, 0) + tensor.nbytes
     return {
-        "role": part.role,
-        "file": None if part.path == within else str(part.path),
+        "role": role,
+        "file": file and str(file),
         "parameters": sum(math.prod(tensor.shape) for tensor in stored),
         "bytes": sum(shares.values()),
         "encodings": sorted(shares, key=lambda name: -shares[name]),
@@ -115,7 +120,13 @@ def _part(part: Part, within: Path) -> Facts:
 
 
 def _title(name: str) -> str:
-    known = {"cfg": "CFG", "rng": "RNG", "vae": "VAE", "loras": "LoRAs"}
+    known = {
+        "cfg": "CFG",
+        "rng": "RNG",
+        "vae": "VAE",
+        "loras": "LoRAs",
+        "version_id": "Civitai version",
+    }
     return known.get(name, name.replace("_", " ").capitalize().replace("snr", "SNR"))
 
 

@@ -17,13 +17,16 @@ _GROUPS = {
     "Text encoders and VAEs": ("text-encoder", "vae"),
     "LoRAs": ("lora",),
     "Embeddings": ("embedding",),
+    "ControlNets and IP-Adapters": ("controlnet", "ip-adapter"),
+    "Upscalers": ("upscaler",),
+    "Image encoders and detectors": ("image-encoder", "detector", "depth"),
 }
 _FITS = {"fits": "should fit your GPU", "streams": "slower: exceeds your GPU's memory", None: ""}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     for option, purpose in {
-        "--add": "use the models in this folder, such as ComfyUI's, Forge's or A1111's",
+        "--add": "use the models in this folder, such as ComfyUI's or Stability Matrix's",
         "--remove": "forget a folder; its files stay",
     }.items():
         parser.add_argument(
@@ -67,6 +70,7 @@ def _file(entry: Entry) -> dict[str, Any]:
         "kind": entry.kind,
         "family": entry.family,
         "summary": entry.summary,
+        "folder": entry.folder,
         "bytes": entry.size,
         "missing": [need.description for need in needs],
         "download": supply.name.split() if supply else [],

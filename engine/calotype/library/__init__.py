@@ -3,9 +3,12 @@
 Everything here is safe to call from any thread.
 """
 
+from typing import TYPE_CHECKING
+
 from calotype.formats.naming import display_name
-from calotype.library.contents import Contents, Wanted
-from calotype.library.entries import Entry, examine
+from calotype.library.catalogue import Offer, starter_sets, supplying
+from calotype.library.contents import Contents
+from calotype.library.entries import Entry, examine, family_title
 from calotype.library.folders import (
     add_folder,
     download_folder,
@@ -13,27 +16,57 @@ from calotype.library.folders import (
     remove_folder,
     set_download_folder,
 )
-from calotype.library.hashes import lora_hash, sha256, start_hashing
-from calotype.library.lookup import find, missing_parts, resolve
+from calotype.library.hashes import hash_if_ready, lora_hash, sha256, start_hashing
+from calotype.library.layouts import Wanted
+from calotype.library.lookup import find, installed, missing_parts, resolve, resolve_model
+from calotype.library.records import decoded, read_text
 from calotype.library.scanning import known, scan
+from calotype.library.sidecars import Sidecar, read_sidecar
+from calotype.models import MissingPart
+
+if TYPE_CHECKING:
+    from calotype.library.downloads import Progress, download
 
 __all__ = [
     "Contents",
     "Entry",
+    "MissingPart",
+    "Offer",
+    "Progress",
+    "Sidecar",
     "Wanted",
     "add_folder",
+    "decoded",
     "display_name",
+    "download",
     "download_folder",
     "examine",
+    "family_title",
     "find",
     "folders",
+    "hash_if_ready",
+    "installed",
     "known",
     "lora_hash",
     "missing_parts",
+    "read_sidecar",
+    "read_text",
     "remove_folder",
     "resolve",
+    "resolve_model",
     "scan",
     "set_download_folder",
     "sha256",
     "start_hashing",
+    "starter_sets",
+    "supplying",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in ("Progress", "download"):
+            raise AttributeError(f"module 'calotype.library' has no attribute {name!r}")
+        from calotype.library import downloads  # the hub's client is slow to import
+
+        return getattr(downloads, name)

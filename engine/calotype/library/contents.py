@@ -1,21 +1,23 @@
 """The library as one scan found it."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
 
-from calotype.formats.shards import SUFFIXES
 from calotype.library.entries import Entry
+from calotype.library.layouts import Wanted
+from calotype.library.walking import MODEL_SUFFIXES
 
-Wanted = Literal["model", "part", "lora", "embedding"]
-
-_KINDS: dict[Wanted, tuple[str, ...]] = {
+_KINDS: Mapping[Wanted, tuple[str, ...]] = {
     "model": ("checkpoint", "denoiser"),
     "part": ("vae", "text-encoder"),
-    "lora": ("lora",),
-    "embedding": ("embedding",),
+    "control": ("controlnet", "ip-adapter"),
 }
+
+
+def kinds_of(wanted: Wanted) -> tuple[str, ...]:
+    return _KINDS.get(wanted, (wanted,))
 
 
 @dataclass(frozen=True)
@@ -24,25 +26,48 @@ class Contents:
     problems: Mapping[Path, str] = field(default_factory=dict)  # why a file or folder is left out
 
     def of(self, wanted: Wanted | None) -> tuple[Entry, ...]:
-        return tuple(e for e in self.entries if wanted is None or e.kind in _KINDS[wanted])
+        kinds = wanted and kinds_of(wanted)
+        return tuple(entry for entry in self.entries if not kinds or entry.kind in kinds)
 
     def spare_parts(self) -> tuple[Path, ...]:
         """The `candidates` from which `open_model` pairs a denoiser with what it lacks."""
         return tuple(entry.path for entry in self.of("part"))
 
-    def embeddings(self) -> dict[str, Path]:
-        return {entry.name: entry.path for entry in self.of("embedding")}
-
     def named(self, name: str, wanted: Wanted | None = None) -> tuple[Entry, ...]:
-        """Matches in any case, with or without a suffix and the folders that it is in.
+        """By the file's name or else an alias: in any case, with or without suffix and folders.
 
         The name is only ever compared, never opened, so it may come from a stranger.
         """
         *folders, last = name.replace("\\", "/").casefold().split("/")
-        stem = next((last.removesuffix(s) for s in SUFFIXES if last.endswith(s)), last)
-        found = [e for e in self.of(wanted) if e.path.name.casefold() == last] or [
-            e for e in self.of(wanted) if e.name.casefold() in (last, stem)
-        ]
-        tail = "/".join(["", *folders])
-        placed = [e for e in found if e.path.parent.as_posix().casefold().endswith(tail)]
-        return tuple(placed)
+        tail = "/".join(["", *filter(None, folders)])
+        entries = self.of(wanted)
+        if folders:
+            entries = tuple(
+                e for e in entries if e.path.parent.as_posix().casefold().endswith(tail)
+            )
+        matches = (tuple(filter(fits, entries)) for fits in _readings(last))
+        return next(filter(None, matches), ())
+
+    def resembling(self, name: str, wanted: Wanted | None) -> tuple[Entry, ...]:
+        """With the same letters and digits, as "Dream Shaper 8" has with dreamshaper_8."""
+        letters = _letters(_stem(name.casefold()))
+        return tuple(
+            entry
+            for entry in self.of(wanted)
+            if letters and letters in map(_letters, (entry.name, *entry.aliases))
+        )
+
+
+def _readings(name: str) -> Iterator[Callable[[Entry], bool]]:
+    stem = _stem(name)
+    yield lambda entry: entry.path.name.casefold() == name
+    yield lambda entry: _stem(entry.name.casefold()) == stem
+    yield lambda entry: any(alias.casefold() in (name, stem) for alias in entry.aliases)
+
+
+def _stem(name: str) -> str:
+    return next((name.removesuffix(end) for end in MODEL_SUFFIXES if name.endswith(end)), name)
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())

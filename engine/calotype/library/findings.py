@@ -1,5 +1,7 @@
 """What earlier scans found, kept on disk."""
 
+import hashlib
+import sys
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -10,36 +12,42 @@ from typing import Any
 from calotype import locations
 from calotype.library import records
 from calotype.library.entries import Entry
+from calotype.storage import stamp
 
-Stamp = list[int]  # changes when a file does
-Findings = dict[Path, tuple[Stamp, Entry | str]]  # the text says why a file is not used
+#: By file: the sizes and times of all that was read, and the entry or why there is none.
+Findings = dict[Path, tuple[list[int], Entry | str]]
 
-_FORMAT = 1
+_FORMAT = 2
+_RECOGNISING_PACKAGES = ("formats", "models", "adapters", "library")
 
 
 def load_findings() -> Findings:
     try:
         rows = (records.load(_cache_file(), _cache_version()) or {"files": []})["files"]
-        return {Path(path): (stamp, _restored(Path(path), what)) for path, stamp, what in rows}
+        return {Path(path): (stamps, _restored(Path(path), what)) for path, stamps, what in rows}
     except (KeyError, TypeError, ValueError):
         return {}
 
 
 def save_findings(findings: Findings) -> None:
-    rows = [
-        (str(path), stamp, what if isinstance(what, str) else vars(what) | {"path": None})
-        for path, (stamp, what) in findings.items()
-    ]
+    rows = [(str(path), stamps, _saved(what)) for path, (stamps, what) in findings.items()]
     with suppress(OSError):  # the next scan is merely slower
         records.save(_cache_file(), _cache_version(), files=rows)
+
+
+def _saved(what: Entry | str) -> object:
+    if isinstance(what, str):
+        return what
+    return vars(what) | {"path": None, "preview": what.preview and what.preview.name}
 
 
 def _restored(path: Path, saved: Any) -> Entry | str:
     if isinstance(saved, str):
         return saved
-    entry = Entry(**saved | {"path": path})
+    tuples = {key: tuple(value) for key, value in dict(saved).items() if isinstance(value, list)}
+    entry = Entry(**saved | tuples | {"path": path})
     parts = tuple((role, width) for role, width in entry.parts)
-    return replace(entry, parts=parts, trigger_words=tuple(entry.trigger_words))
+    return replace(entry, parts=parts, preview=entry.preview and path.with_name(saved["preview"]))
 
 
 def _cache_file() -> Path:
@@ -48,4 +56,9 @@ def _cache_file() -> Path:
 
 @cache
 def _cache_version() -> list[object]:
-    return [_FORMAT, version("calotype")]  # another release may recognise more
+    """Other code may recognise more, also in a checkout whose version number stands still."""
+    package = Path(__file__).parents[1]
+    sources = (file for name in _RECOGNISING_PACKAGES for file in (package / name).rglob("*.py"))
+    code = sorted(sources) or [Path(sys.executable)]  # a bundle has no sources
+    stamps = [each.lasting for each in map(stamp, code) if each]
+    return [_FORMAT, version("calotype"), hashlib.sha256(repr(stamps).encode()).hexdigest()]

@@ -5,13 +5,16 @@ import os
 import re
 import threading
 from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from calotype import locations
 from calotype.errors import InputError
 from calotype.formats import open_tensors, safetensors
 from calotype.library import records
+from calotype.storage import Stamp, stamp
 
 _VERSION = 1
 _CHUNK = 64 << 20  # between chunks, hashing waits its turn for the interpreter's lock
@@ -28,18 +31,28 @@ def lora_hash(path: Path) -> str:
 
     A PNG's `Lora hashes` are the first 12 digits.
     """
-    declared = str(open_tensors(path).metadata.get("sshs_model_hash", "")).lower()
-    return declared if re.fullmatch(r"[0-9a-f]{12,64}", declared) else _hash(path, "tensors")
+    return declared_hash(open_tensors(path).metadata) or _hash(path, "tensors")
+
+
+def declared_hash(lora_metadata: Mapping[str, Any]) -> str:
+    declared = str(lora_metadata.get("sshs_model_hash", "")).lower()
+    return declared if re.fullmatch(r"[0-9a-f]{12,64}", declared) else ""
+
+
+def hash_if_ready(path: Path, *, lora: bool = False) -> str:
+    """`sha256` or `lora_hash` without waiting. While it is empty, a thread works it out."""
+    extent = "tensors" if lora else "file"
+    with suppress(InputError):
+        declared = declared_hash(open_tensors(path).metadata) if lora else ""
+        if digest := declared or _recall(path, extent):
+            return digest
+        _start(path, extent)
+    return ""
 
 
 def start_hashing(path: Path) -> None:
     """Begins `sha256` in the background. A later call waits for it and shares its result."""
-
-    def work() -> None:
-        with suppress(InputError):  # whoever asks for the result is told
-            sha256(path)
-
-    threading.Thread(target=work, name="hashing", daemon=True).start()
+    _start(path, "file")
 
 
 def remembered(path: Path) -> tuple[str, ...]:
@@ -49,7 +62,16 @@ def remembered(path: Path) -> tuple[str, ...]:
 
 def remember(path: Path, digest: str) -> None:
     """Note a SHA-256 that a download has worked out anyway."""
-    _note(path, "file", _stamp(path), digest)
+    _note(path, "file", stamp(path), digest)
+
+
+def _start(path: Path, extent: str) -> None:
+    def work() -> None:
+        with suppress(InputError):  # whoever asks for the result is told
+            _hash(path, extent)
+
+    if not _working[_record(path, extent)].locked():
+        threading.Thread(target=work, name="hashing", daemon=True).start()
 
 
 def _hash(path: Path, extent: str) -> str:
@@ -59,10 +81,10 @@ def _hash(path: Path, extent: str) -> str:
         if digest := _recall(path, extent):
             return digest
         try:
-            stamp, digest = _stamp(path), _compute(path, extent)
+            version, digest = stamp(path), _compute(path, extent)
         except OSError as error:
             raise InputError(f"{path} cannot be read ({error.strerror}). Put it back.") from None
-        _note(path, extent, stamp, digest)
+        _note(path, extent, version, digest)
         return digest
 
 
@@ -78,24 +100,19 @@ def _compute(path: Path, extent: str) -> str:
     return digest.hexdigest()
 
 
-def _stamp(path: Path) -> list[int]:
-    status = path.stat()
-    return [status.st_size, status.st_mtime_ns]
-
-
 def _record(path: Path, extent: str) -> Path:
     key = hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:32]
     return locations.cache_folder() / "hashes" / f"{key}-{extent}.json"
 
 
 def _recall(path: Path, extent: str) -> str | None:
-    with suppress(OSError):
-        match records.load(_record(path, extent), _VERSION):
-            case {"stamp": stamp, "sha256": str(digest)} if stamp == _stamp(path):
-                return digest
+    match records.load(_record(path, extent), _VERSION), stamp(path):
+        case {"stamp": then, "sha256": str(digest)}, Stamp() as now if then == list(now.lasting):
+            return digest
     return None
 
 
-def _note(path: Path, extent: str, stamp: list[int], digest: str) -> None:
+def _note(path: Path, extent: str, version: Stamp | None, digest: str) -> None:
     with suppress(OSError):  # it is computed again next time
-        records.save(_record(path, extent), _VERSION, stamp=stamp, sha256=digest)
+        lasting = version and version.lasting
+        records.save(_record(path, extent), _VERSION, stamp=lasting, sha256=digest)

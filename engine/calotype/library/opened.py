@@ -1,31 +1,31 @@
 """The models and LoRAs that were opened lately, and the ones that a request asks for."""
 
-from collections.abc import Hashable, Mapping
+import os
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from cachetools import LRUCache
 
-from calotype import library
-from calotype.adapters.lora import (
-    Applied,
-    LoraFile,
-    LoraReport,
-    LoraStack,
-    open_embedding,
-    open_lora,
-)
-from calotype.errors import InputError
-from calotype.library import nearby as lookup
+from calotype.adapters.lora import Applied, LoraFile, LoraReport, LoraStack, open_lora
+from calotype.formats import open_tensors
+from calotype.formats.limits import Unusable
+from calotype.formats.shards import shards_of
+from calotype.library.lookup import resolve, resolve_model, spare_parts
+from calotype.library.mentions import Mentions
+from calotype.library.walking import files_of
 from calotype.models import open_model
 from calotype.models.base import Model
-from calotype.prompts import Embedding, check_prompt, extract_lora_tags, mentioned
+from calotype.models.sections import has_diffusers_name
+from calotype.prompts import Embedding
 from calotype.request import Lora, Request
 from calotype.storage import Stamp, stamp
 
 _KEPT_MODELS = 3
 _KEPT_LORAS = 64
+_CONFIGURATIONS = (".json", ".txt", ".model")  # the last two are tokenizers'
+_PIPELINE_FOLDERS = ("unet", "transformer", "text_encoder")
 
 
 @dataclass(frozen=True)
@@ -37,87 +37,72 @@ class PreparedModel:
     applied: Applied
     loras: tuple[Lora, ...]  # by path: the request's own, then those of its prompt's tags
     embeddings: Mapping[Path, Embedding]
-    prompts: tuple[str, str]  # without tags; the second is the negative one
+    prompts: tuple[str, str]  # without tags and comments; the second is the negative one
     notices: tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class _Opened:
+class _OpenedModel:
     path: Path
     parts: tuple[Path, ...]
     model: Model
-    stamps: dict[Path, Stamp | None]
 
-    def is_current(self) -> bool:
-        return all(stamp(path) == known for path, known in self.stamps.items())
 
-    def embeddings(self) -> dict[str, Path]:
-        if self.model.prediction == "flow":
-            return {}
-        return self._embeddings_near | library.known().embeddings()
-
-    @cached_property
-    def _embeddings_near(self) -> dict[str, Path]:
-        return lookup.embeddings_near(self.path)
+@dataclass(frozen=True)
+class _OpenedLora:
+    file: LoraFile
+    embeddings: tuple[str, ...]  # that A1111 would find bundled in it
 
 
 class ModelCache:
     """Hands out the same objects for unchanged files, so that their graphs and plans live on."""
 
     def __init__(self) -> None:
-        self._models: LRUCache[Hashable, _Opened] = LRUCache(_KEPT_MODELS)
-        self._loras: LRUCache[Hashable, LoraFile] = LRUCache(_KEPT_LORAS)
+        self._models: LRUCache[Hashable, tuple[_OpenedModel, Hashable]] = LRUCache(_KEPT_MODELS)
+        self._loras: LRUCache[Hashable, _OpenedLora] = LRUCache(_KEPT_LORAS)
         self._stack = LoraStack()
 
-    def loadout(self, request: Request) -> PreparedModel:
-        prompt, tags = extract_lora_tags(request.prompt)
-        negative, misplaced = extract_lora_tags(request.negative)
-        check_prompt(prompt)
-        check_prompt(negative)
+    def prepare(self, request: Request) -> PreparedModel:
         opened = self._model(request)
-
+        mentions = Mentions(request, opened.model, opened.path)
         chosen = [
-            (lookup.lora(lora.file, opened.path), lora.strength, None) for lora in request.loras
+            *((_lora_path(lora.file, opened), lora.strength, None) for lora in request.loras),
+            *((path, tag.strength, tag.text_strength) for path, tag in mentions.loras),
         ]
-        tagged = [
-            (lookup.tagged_lora(tag.name, opened.path), tag.strength, tag.text_strength)
-            for tag in tags
-        ]
-        loras = tuple(Lora(path, strength) for path, strength, _ in (*chosen, *tagged))
-        choices = [(self._lora(path), whole, text) for path, whole, text in (*chosen, *tagged)]
+        files = {path: self._lora(path) for path, _, _ in chosen}
+        choices = [(files[path].file, whole, text) for path, whole, text in chosen]
         applied = self._stack.apply(opened.model, choices)
-
-        notices = list(applied.notices)
-        if misplaced:
-            notices.append("LoRA tags in the negative prompt are ignored. Use a negative strength.")
-        embeddings = {}
-        known = opened.embeddings()
-        for name in dict.fromkeys(mentioned(prompt, [*known]) + mentioned(negative, [*known])):
-            try:
-                embeddings[known[name]] = open_embedding(known[name], opened.model)
-            except InputError as error:  # its name may be meant as an ordinary word
-                notices.append(error.message)
-        prompts = prompt, negative
+        bundled = {name: path for path, lora in files.items() for name in lora.embeddings}
         return PreparedModel(
-            opened.path, opened.parts, applied, loras, embeddings, prompts, (*notices,)
+            path=opened.path,
+            parts=opened.parts,
+            applied=applied,
+            loras=tuple(Lora(path, strength) for path, strength, _ in chosen),
+            embeddings=mentions.embeddings,
+            prompts=mentions.prompts,
+            notices=(*applied.notices, *filter(None, [mentions.notice(bundled)])),
         )
+
+    loadout = prepare
 
     def lora_report(self, request: Request, file: str | Path) -> LoraReport:
         opened = self._model(request)
-        return self._lora(lookup.lora(file, opened.path)).report(against=opened.model)
+        return self._lora(_lora_path(file, opened)).file.report(against=opened.model)
 
     def clear(self) -> None:
         self._models.clear()
         self._loras.clear()
         self._stack.clear()
 
-    def _model(self, request: Request) -> _Opened:
-        path = lookup.model(request.model)
-        parts = tuple(library.resolve(part, "part") for part in request.parts)
-        spares = library.known().spare_parts()  # a download may have brought a tiny autoencoder
+    def _model(self, request: Request) -> _OpenedModel:
+        path = resolve_model(request.model)
+        parts = tuple(resolve(part, "part", near=path) for part in request.parts)
+        spares = spare_parts(path)  # a download may have brought a tiny autoencoder
         key = (path, parts, spares, request.prediction, request.zero_terminal_snr)
-        if (opened := self._models.get(key)) and opened.is_current():
-            return opened
+        if key in self._models:
+            opened, stamps = self._models[key]
+            if stamps == _model_stamps(opened):
+                return opened
         model = open_model(
             path,
             parts,
@@ -125,12 +110,44 @@ class ModelCache:
             zero_terminal_snr=request.zero_terminal_snr,
             candidates=spares,
         )
-        files = (path, *parts, *(part.path for part in model.parts.values()))
-        self._models[key] = opened = _Opened(path, parts, model, {f: stamp(f) for f in files})
+        opened = _OpenedModel(path, parts, model)
+        self._models[key] = opened, _model_stamps(opened)
         return opened
 
-    def _lora(self, path: Path) -> LoraFile:
-        key = (path, stamp(path))
+    def _lora(self, path: Path) -> _OpenedLora:
+        key = stamps_behind(path)
         if key not in self._loras:
-            self._loras[key] = open_lora(path)
+            tensors = None if os.path.isdir(path) else open_tensors(path)  # noqa: PTH112
+            names = (name.split(".") for name in (tensors.tensors if tensors else ()))
+            bundled = {words[1] for words in names if words[0] == "bundle_emb" and words[2:]}
+            self._loras[key] = _OpenedLora(open_lora(tensors or path), tuple(sorted(bundled)))
         return self._loras[key]
+
+
+def stamps_behind(path: Path) -> tuple[tuple[Path, Stamp | None], ...]:
+    """Changes when any file does that opening this one reads, or would read if it were there."""
+    return tuple((file, stamp(file)) for file in _files_behind(path)) or ((path, None),)
+
+
+def _files_behind(path: Path) -> Iterator[Path]:
+    with suppress(OSError, Unusable):  # opening it says why
+        if path.is_dir():
+            yield from files_of(path, _CONFIGURATIONS)
+            return
+        yield path
+        yield from shards_of(path)
+        yield path.with_suffix(".yaml")
+        yield path.with_name("adapter_config.json")
+        if has_diffusers_name(path):
+            folder = path.absolute().parent
+            in_pipeline = folder.name.startswith(_PIPELINE_FOLDERS)
+            yield from files_of(folder.parent if in_pipeline else folder, _CONFIGURATIONS)
+
+
+def _model_stamps(opened: _OpenedModel) -> Hashable:
+    files = (opened.path, *opened.parts, *(part.path for part in opened.model.parts.values()))
+    return tuple(map(stamps_behind, dict.fromkeys(files)))
+
+
+def _lora_path(given: str | Path, opened: _OpenedModel) -> Path:
+    return resolve(given, "lora", near=opened.path, family=opened.model.family)

@@ -5,58 +5,100 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 from calotype.errors import Cancelled, InputError
 from calotype.formats.limits import Unusable
 from calotype.formats.shards import shards_of
+from calotype.library import sidecars
 from calotype.library.contents import Contents
-from calotype.library.entries import Entry, examine
-from calotype.library.findings import Findings, Stamp, load_findings, save_findings
+from calotype.library.entries import Entry
+from calotype.library.findings import Findings, load_findings, save_findings
 from calotype.library.folders import download_folder, folders, settings_problem
-from calotype.library.walking import candidates, files_of
+from calotype.library.layouts import browsing_folder
+from calotype.library.lora_tables import LoraTables
+from calotype.library.walking import Walk, files_of
+from calotype.storage import stamp
 
-_REPORT_SECONDS = 1.0
+_FIRST_REPORT_SECONDS, _REPORT_SECONDS = 0.25, 1.0
 _scanning = threading.Lock()
-_latest: dict[tuple[Path, ...], Contents] = {}  # at most one, under the folders it came from
+#: At most one, under the folders that it came from. The walk is there once it is complete.
+_latest: dict[tuple[Path, ...], tuple[Contents, Walk | None]] = {}
 
 
 def scan(
     cancelled: Callable[[], bool] = lambda: False,
     found: Callable[[Contents], object] = lambda contents: None,
 ) -> Contents:
-    """A long scan passes what it has so far to `found`, about once a second.
+    """A long scan passes what it has so far to `found`: soon, and then once a second.
 
     Raises Cancelled when asked to; the next scan goes on from there.
     """
     with _scanning:
         roots, cached = _roots(), load_findings()
+        walk, reader = Walk(roots), _Reader(cached)
         findings: Findings = {}
         problems = _folder_problems()
-        reported = time.monotonic()
-        for path in candidates(roots):
+        report_at = time.monotonic() + _FIRST_REPORT_SECONDS
+        for path in walk.candidates():
             if cancelled():
                 save_findings(cached | findings)
                 raise Cancelled
             if path is None:
                 continue
             try:
-                findings[path] = _finding(path, cached)
+                findings[path] = reader.finding(path, browsing_folder(path, walk.roots))
             except InputError as error:  # the drive or its permissions may mend: not cached
                 problems[path] = str(error)
-            if time.monotonic() - reported > _REPORT_SECONDS:
-                found(_publish(roots, cached | findings, problems))
-                reported = time.monotonic()
+            if time.monotonic() > report_at:
+                found(_publish(roots, _contents(cached | findings, problems), None))
+                report_at = time.monotonic() + _REPORT_SECONDS
         if findings != cached:
             save_findings(findings)
-        return _publish(roots, findings, problems)
+        return _publish(roots, _contents(findings, problems | walk.problems), walk)
 
 
 def known() -> Contents:
-    """The latest scan of the present folders. Makes the first, but never waits for another's."""
-    if contents := _latest.get(_roots()):
-        return contents
-    return _contents(load_findings(), {}) if _scanning.locked() else scan()
+    """The latest scan, or a new one if files have come or gone. It never waits for another's."""
+    contents, walk = _latest.get(_roots(), (None, None))
+    if _scanning.locked():
+        return contents or _contents(load_findings(), {})
+    return contents if contents and (walk is None or walk.is_current()) else scan()
+
+
+class _Reader:
+    def __init__(self, cached: Findings) -> None:
+        self._cached = cached
+        self._tables = LoraTables()
+        self._names_in = lru_cache(1)(sidecars.by_lower_case)
+
+    def finding(self, path: Path, folder: str) -> tuple[list[int], Entry | str]:
+        beside = sidecars.files_beside(path, self._names_in(path.parent))
+        stamps = _stamps(path, list(beside.values()))
+        earlier, what = self._cached.get(path, ([], ""))
+        if not stamps or stamps != earlier:
+            what = self._examine(path)
+            if isinstance(what, Entry) and beside:
+                what = what.with_sidecar(sidecars.read_files(beside, notes=False))
+        if isinstance(what, Entry) and what.folder != folder:
+            what = replace(what, folder=folder)
+        return stamps, what
+
+    def _examine(self, path: Path) -> Entry | str:
+        time.sleep(0.001)  # gives the interpreter to a window's thread for more than one turn
+        try:
+            with _collector_paused():
+                return self._tables.examine(path)
+        except InputError as error:
+            if isinstance(error.__context__, OSError):
+                raise
+            return str(error)
+        except OSError as error:
+            raise InputError(
+                f"{path} cannot be read ({error.strerror}). Check its drive."
+            ) from None
 
 
 def _roots() -> tuple[Path, ...]:
@@ -76,22 +118,6 @@ def _folder_problems() -> dict[Path, str]:
     return problems
 
 
-def _finding(path: Path, cached: Findings) -> tuple[Stamp, Entry | str]:
-    stamp = _stamp(path)
-    if stamp and path in cached and cached[path][0] == stamp:
-        return cached[path]
-    time.sleep(0.001)  # gives the interpreter to a window's thread for more than one turn
-    try:
-        with _collector_paused():
-            return stamp, examine(path)
-    except InputError as error:
-        if isinstance(error.__context__, OSError):
-            raise
-        return stamp, str(error)
-    except OSError as error:
-        raise InputError(f"{path} cannot be read ({error.strerror}). Check its drive.") from None
-
-
 @contextmanager
 def _collector_paused() -> Iterator[None]:
     """A header is thousands of short-lived objects. They would keep setting off full collections,
@@ -105,12 +131,13 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _stamp(path: Path) -> Stamp:
+def _stamps(path: Path, beside: list[Path]) -> list[int]:
     try:
-        statuses = [file.stat() for file in (files_of if path.is_dir() else shards_of)(path)]
+        own = [stamp(file) for file in (files_of if path.is_dir() else shards_of)(path)]
     except (OSError, Unusable):
         return []  # examining it says why
-    return [number for status in statuses for number in (status.st_size, status.st_mtime_ns)]
+    stamps = filter(None, [*own, *map(stamp, beside)]) if all(own) else ()
+    return [number for each in stamps for number in each.lasting]
 
 
 def _contents(findings: Findings, problems: dict[Path, str]) -> Contents:
@@ -120,8 +147,7 @@ def _contents(findings: Findings, problems: dict[Path, str]) -> Contents:
     return Contents(tuple(entries), problems | refusals)
 
 
-def _publish(roots: tuple[Path, ...], findings: Findings, problems: dict[Path, str]) -> Contents:
+def _publish(roots: tuple[Path, ...], contents: Contents, walk: Walk | None) -> Contents:
     global _latest
-    contents = _contents(findings, problems)
-    _latest = {roots: contents}
+    _latest = {roots: (contents, walk)}
     return contents

@@ -6,56 +6,80 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from calotype.formats.shards import SUFFIXES, first_shard
+from calotype.library import layouts
+from calotype.storage import Stamp, stamp
 
 MAX_DEPTH = 16
-_PICKLES = (".ckpt", ".pt")  # found so that the user can learn why they are not offered
+TORCH_SUFFIXES = (".ckpt", ".pt", ".pth", ".bin")
+MODEL_SUFFIXES = (*SUFFIXES, *TORCH_SUFFIXES, ".onnx")
 _PROGRAM_FOLDERS = {"__pycache__", "node_modules", "site-packages", "$recycle.bin"}
-# In an installation of ComfyUI, Forge or A1111, the rest is code and countless pictures.
-_LAUNCHERS = {"main.py", "webui.py", "launch.py"}
-_MODEL_FOLDERS = {"models", "embeddings"}
 
 
-def candidates(roots: Iterable[Path]) -> Iterator[Path | None]:
-    """Model files and diffusers folders, each once however many links lead to it.
+class Walk:
+    """One pass through some folders, and those that ComfyUI's lists in them name."""
 
-    None comes between folders, so that the caller can stop in a tree without models.
-    """
-    seen: set[str] = set()
+    def __init__(self, roots: Iterable[Path]) -> None:
+        self.roots = list(roots)
+        self.problems: dict[Path, str] = {}
+        self._stamps: dict[Path, Stamp | None] = {}
+        self._seen: set[str] = set()
 
-    def is_new(path: Path) -> bool:
-        count = len(seen)
-        seen.add(os.path.realpath(path))
-        return len(seen) > count
+    def candidates(self) -> Iterator[Path | None]:
+        """Model files and diffusers folders, each once however many links lead to it.
 
-    waiting = deque((root, 0) for root in roots)
-    while waiting:
-        folder, depth = waiting.popleft()
-        yield None
-        if depth > MAX_DEPTH or not is_new(folder):
-            continue
-        subfolders, files = _listing(folder)
-        if "model_index.json" in files and {"unet", "transformer"} & set(subfolders):
-            yield folder
-            subfolders = []
-        elif _LAUNCHERS & set(files) and "models" in subfolders:
-            subfolders = [name for name in subfolders if name in _MODEL_FOLDERS]
-        for name in files:
-            if name.lower().endswith(SUFFIXES + _PICKLES):
-                path = first_shard(folder / name)
-                if is_new(path):
-                    yield path
-        waiting += ((folder / name, depth + 1) for name in subfolders)
+        None comes between folders, so that the caller can stop in a tree without models.
+        """
+        waiting = deque((root, 0) for root in self.roots)
+        while waiting:
+            folder, depth = waiting.popleft()
+            yield None
+            if depth > MAX_DEPTH or not self._is_new(folder):
+                continue
+            self._stamps[folder] = stamp(folder)
+            subfolders, files = listing(folder)
+            if "model_index.json" in files and {"unet", "transformer"} & set(subfolders):
+                yield folder
+                subfolders = []
+            for name in files:
+                if name.lower().endswith(MODEL_SUFFIXES):
+                    path = first_shard(folder / name)
+                    if self._is_new(path):
+                        yield path
+            subfolders = layouts.model_subfolders(subfolders, files)
+            waiting += ((folder / name, depth + 1) for name in subfolders)
+            if depth == 0 or layouts.is_installation(subfolders, files):
+                waiting += ((listed, 1) for listed in self._listed_in(folder))
+
+    def is_current(self) -> bool:
+        """Whether no file has come, gone or been renamed since."""
+        return all(stamp(path) == known for path, known in self._stamps.items())
+
+    def _listed_in(self, folder: Path) -> Iterator[Path]:
+        installation = folder.parent if folder.name == "models" else folder
+        for path_list in (installation / name for name in layouts.PATH_LISTS):
+            self._stamps[path_list] = stamp(path_list)
+            if self._stamps[path_list]:
+                folders, problem = layouts.listed_folders(path_list)
+                self.problems |= {path_list: problem} if problem else {}
+                self.roots += (each for _, each in folders)
+                yield from (each for _, each in folders)
+
+    def _is_new(self, path: Path) -> bool:
+        count = len(self._seen)
+        self._seen.add(os.path.realpath(path))
+        return len(self._seen) > count
 
 
-def files_of(diffusers_folder: Path) -> list[Path]:
-    subfolders, _ = _listing(diffusers_folder)
+def files_of(diffusers_folder: Path, suffixes: tuple[str, ...] = (".json",)) -> list[Path]:
+    """Its weights, and its files with these suffixes."""
+    subfolders, _ = listing(diffusers_folder)
     folders = [diffusers_folder, *(diffusers_folder / name for name in subfolders)]
-    files = (folder / name for folder in folders for name in _listing(folder)[1])
-    suffixes = (*SUFFIXES, ".json")
+    files = (folder / name for folder in folders for name in listing(folder)[1])
+    suffixes += SUFFIXES
     return [file for file in files if file.suffix.lower() in suffixes and file.is_file()]
 
 
-def _listing(folder: Path) -> tuple[list[str], list[str]]:
+def listing(folder: Path) -> tuple[list[str], list[str]]:
     """The names of its folders and of its files. An unreadable folder counts as empty."""
     _, subfolders, files = next(os.walk(folder), ("", [], []))
     subfolders = [name for name in subfolders if name.lower() not in _PROGRAM_FOLDERS]

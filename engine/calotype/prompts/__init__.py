@@ -8,14 +8,16 @@ from calotype.prompts.chunks import (
     emphasise,
     mentioned,
 )
+from calotype.prompts.editing import prompt_at_steps
 from calotype.prompts.syntax import check_prompt, parse, plain_text
-from calotype.prompts.tags import LoraTag, extract_lora_tags
+from calotype.prompts.tags import LoraTag, Prompt, extract_lora_tags, read_prompt
 
 __all__ = [
     "CHUNK_LENGTH",
     "Chunk",
     "Embedding",
     "LoraTag",
+    "Prompt",
     "check_prompt",
     "clip_chunks",
     "emphasise",
@@ -23,4 +25,6 @@ __all__ = [
     "mentioned",
     "parse",
     "plain_text",
+    "prompt_at_steps",
+    "read_prompt",
 ]

@@ -1,13 +1,33 @@
-"""`<lora:name:0.8>` in a prompt."""
+"""What a prompt holds besides words for the model: tags in angle brackets, and comments."""
 
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from calotype.errors import InputError
+from calotype.prompts.editing import edits_in
 from calotype.prompts.syntax import check_length
 
-_TAG = re.compile(r"<(?:lora|lyco):([^<>]*+)>", re.IGNORECASE)
+_LORA_KINDS = ("lora", "lyco", "locon", "loha", "lokr", "lycoris")
+_EMBEDDING_KINDS = ("embed", "embedding", "ti")
+_OLD_TAG = re.compile(r"<(?:lora|lyco):([^<>]*+)>", re.IGNORECASE)
+_COLON = re.compile("[:\N{FULLWIDTH COLON}]")
+_TAG = rf"<[ ]?(?P<kind>[A-Za-z][\w-]{{1,20}}+)[ ]?{_COLON.pattern}(?!//)(?P<fields>[^<>]*+)>"
+# Colours and numbers such as #ff8800 and #1 are words, and so is lettering in quotes.
+_MARKUP = re.compile(
+    rf"""
+      {_TAG}
+    | (?P<comment>^[ \t]*+(?:\#+|//)(?![^ \t\r\n]).*+ | /\*(?:[^*]|(?<!/)\*(?!/))*+\*/)
+    | (?P<remark>(?<![^\s,])\#(?!\d|(?:[0-9a-fA-F]{{3}}){{1,2}}\b).*+)
+    | (?P<escaped>\\\#)
+    | "[^"<\n]*+"
+    """,
+    re.VERBOSE | re.MULTILINE,
+)
+_UNCLOSED = re.compile(r"<(?:lora|lyco):[^<>\s]*+", re.IGNORECASE)
+_KEYWORD = re.compile(r"\b(?:AND(?:_[A-Z]+)?|ADD(?:COMM|BASE|ROW|COL))\b")
+_WILDCARD = re.compile(r'\{[^{}|"]*+\|[^{}"]*+\}|(?<!\w)__[^\W_][\w/-]*__')
 
 
 @dataclass(frozen=True)
@@ -15,34 +35,103 @@ class LoraTag:
     name: str
     strength: float = 1.0  # on the denoiser
     text_strength: float | None = None  # on the text encoders, where it differs
+    ignored: tuple[str, ...] = ()  # fields of extensions, such as block weights
+
+
+@dataclass(frozen=True)
+class Prompt:
+    text: str  # for the text encoder
+    loras: tuple[LoraTag, ...]
+    ignored: tuple[str, ...] = ()  # each completes "Ignored in the prompt: ..."
+
+
+def read_prompt(prompt: str) -> Prompt:
+    """Takes out tags and comments. An embedding's tag becomes `embedding:name`."""
+    check_length(prompt)
+    loras, ignored = [], []
+
+    def remains(match: re.Match[str]) -> str:
+        kind = (match["kind"] or "").lower()
+        if kind in _EMBEDDING_KINDS:
+            name, _, weight = match["fields"].strip().partition(":")
+            return f"(embedding:{name}:{weight})" if weight else f"embedding:{name}"
+        if kind in _LORA_KINDS:
+            loras.append(tag := _lora_tag(match[0], match["fields"]))
+            ignored.extend(f"{_short(field)} in the tag of {tag.name}" for field in tag.ignored)
+        elif kind:
+            ignored.append(f"the tag {_short(match[0])}")
+        elif match["remark"]:
+            ignored.append(rf"the comment {_short(match[0])} (write \# for the sign itself)")
+        elif not match["comment"]:
+            return "#" if match["escaped"] else match[0]
+        return ""
+
+    text = _MARKUP.sub(remains, prompt)
+    return Prompt(prompt if text == prompt else text.strip(), tuple(loras), tuple(ignored))
+
+
+def read_old_prompt(prompt: str) -> Prompt:
+    """As version 1 of a request means it: with LoRA tags, and no other markup."""
+    return Prompt(*extract_lora_tags(prompt))
 
 
 def extract_lora_tags(prompt: str) -> tuple[str, tuple[LoraTag, ...]]:
-    """The prompt without its tags, and the tags in order."""
     check_length(prompt)
-    tags = tuple(_read(match) for match in _TAG.finditer(prompt))
-    return (_TAG.sub("", prompt).strip() if tags else prompt), tags
+    tags = tuple(_lora_tag(match[0], match[1]) for match in _OLD_TAG.finditer(prompt))
+    return (_OLD_TAG.sub("", prompt).strip() if tags else prompt), tags
 
 
-def _read(match: re.Match[str]) -> LoraTag:
+def without_lora_tags(prompt: str, take: Callable[[LoraTag], bool]) -> str:
+    """Removes the tags that `take` accepts. Comments stay, with any tags in them."""
+
+    def remains(match: re.Match[str]) -> str:
+        is_lora = (match["kind"] or "").lower() in _LORA_KINDS
+        return "" if is_lora and take(_lora_tag(match[0], match["fields"])) else match[0]
+
+    check_length(prompt)
+    text = _MARKUP.sub(remains, prompt)
+    return prompt if text == prompt else text.strip()
+
+
+def unheeded_markup(text: str, *, takes_markup: bool) -> list[str]:
+    """What other programs would act on, and the model gets as plain words.
+
+    `takes_markup` is for CLIP's families. To a language model, AND is simply a word.
+    """
+    found = _UNCLOSED.findall(text) + _WILDCARD.findall(text)
+    found += _KEYWORD.findall(text) if takes_markup else edits_in(text)
+    return [_short(each) for each in dict.fromkeys(found)]
+
+
+def _lora_tag(whole: str, fields: str) -> LoraTag:
     """As in A1111, two strengths are the text encoder's and then the denoiser's."""
-    name, *fields = (field.strip() for field in match[1].split(":"))
-    problem = InputError(
-        f"Cannot read {match[0][:200]} in the prompt. "
-        "Write <lora:name>, <lora:name:0.8> or <lora:name:te=0.5:unet=0.8>."
-    )
-    strengths = {}
-    for position, field in enumerate(filter(None, fields)):
-        key, _, number = field.rpartition("=")
-        key = key.strip() or {0: "te", 1: "unet"}.get(position, "")
-        try:
-            strengths[key] = float(number)
-        except ValueError:
-            raise problem from None
-        if key not in ("te", "unet") or not math.isfinite(strengths[key]):
-            raise problem
-    if not name:
-        raise problem
+    name, *given = (field.strip() for field in _COLON.split(fields))
+    strengths, ignored, readable = {}, [], bool(name)
+    for position, field in enumerate(filter(None, given)):
+        named, _, value = (part.strip() for part in field.rpartition("="))
+        key = named.lower() or {0: "te", 1: "unet"}.get(position, "")
+        if key in ("te", "unet") and (number := _finite(value)) is not None:
+            strengths[key] = number
+        elif key == "te" or named == "unet":
+            readable = False
+        elif (key, value) != ("lbw", "ALL"):
+            ignored.append(field)
+    if not readable:
+        raise InputError(
+            f"Cannot read {whole[:200]} in the prompt. "
+            "Write <lora:name>, <lora:name:0.8> or <lora:name:te=0.5:unet=0.8>."
+        )
     text = strengths.get("te", 1.0)
     denoiser = strengths.get("unet", text)
-    return LoraTag(name, denoiser, None if text == denoiser else text)
+    return LoraTag(name, denoiser, None if text == denoiser else text, tuple(ignored))
+
+
+def _finite(text: str) -> float | None:
+    try:
+        return float(text) if math.isfinite(float(text)) else None
+    except ValueError:
+        return None
+
+
+def _short(text: str) -> str:
+    return repr(text.strip() if len(text) <= 60 else text[:59] + "…")

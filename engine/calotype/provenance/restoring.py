@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from calotype.errors import InputError, Message
-from calotype.library import Wanted, hashes
-from calotype.library import nearby as lookup
+from calotype.library import Wanted, find, hashes
 from calotype.provenance import known_files
 from calotype.provenance.metadata import read_settings
 from calotype.provenance.settings import Resource, Settings
@@ -129,7 +128,8 @@ class _Draft:
 
     def _find(self, field: str, resource: Resource) -> Path | None:
         name, digest = resource.name, resource.hash.lower()
-        path = lookup.from_picture(name, _KINDS[field], digest) if field in _KINDS else None
+        found = find(name, _KINDS[field], digest) if field in _KINDS else None
+        path = found.path if found else None
         subject = f"The {_NOUNS[field]} {name or digest!r:.120}"
         if path is None:
             self.notices.append(f"{subject} was not found, or has changed.")

@@ -100,7 +100,8 @@ def dpmpp_3m_sde(process: Process, x: Floats, sigmas: Sequence[float]) -> Iterat
             phi2 = 1 - phi1 / (2 * span)
             phi3 = phi2 / (2 * span) - 0.5
             bend = (slope - previous_slope) / (last_span + span_before)
-            held = clean + span / phi1 * (phi2 * slope + (phi2 * last_span - phi3 * span) * bend)
+            trend: Floats = phi2 * slope + (phi2 * last_span - phi3 * span) * bend
+            held = clean + np.float32(span / phi1) * trend
         x = process.advance(x, held, sigma, target, process.noise())
         previous, previous_slope, span_before, last_span = clean, slope, last_span, span
         yield x

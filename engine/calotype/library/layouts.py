@@ -1,0 +1,115 @@
+"""How ComfyUI, Forge, A1111 and Stability Matrix arrange their model folders."""
+
+import os
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Literal
+
+import yaml
+
+from calotype.errors import InputError
+from calotype.library.records import read_text
+
+Wanted = Literal[
+    "model", "part", "lora", "embedding",
+    "upscaler", "control", "image-encoder", "detector", "depth",
+]  # fmt: skip
+
+#: In lower case. Stability Matrix runs the words of a name together.
+USUAL_FOLDERS: Mapping[Wanted, Collection[str]] = {
+    "model": (
+        *("checkpoints", "stable-diffusion", "stablediffusion", "diffusers"),
+        *("diffusion_models", "diffusionmodels", "unet"),
+    ),
+    "part": (
+        *("vae", "vae_approx", "approxvae", "vae-taesd"),
+        *("text_encoders", "text_encoder", "textencoders", "clip"),
+    ),
+    "lora": ("loras", "lora", "lycoris"),
+    "embedding": ("embeddings", "textualinversion"),
+    "upscaler": ("upscale_models", "upscalers", "esrgan", "realesrgan"),
+    "control": ("controlnet", "model_patches", "ipadapter", "ipadapters15", "ipadaptersxl"),
+    "image-encoder": ("clip_vision", "clipvision"),
+    "detector": ("detectors", "face_detection", "adetailer"),
+    "depth": ("depth", "depthanything"),
+}
+PATH_LISTS = ("extra_model_paths.yaml", "extra_models_config.yaml")  # ComfyUI's, and its desktop's
+MAX_LISTED_FOLDERS = 1000
+
+_ANY_USUAL = {name for names in USUAL_FOLDERS.values() for name in names}
+_LAUNCHERS = {"main.py", "webui.py", "launch.py"}
+_NOT_MODELS = ("base_path", "is_default", "custom_nodes", "configs")
+_PATH_LIST_BYTES = 256 << 10
+
+
+def is_installation(subfolders: Collection[str], files: Collection[str]) -> bool:
+    return "models" in subfolders and not _LAUNCHERS.isdisjoint(files)
+
+
+def model_subfolders(subfolders: list[str], files: Collection[str]) -> list[str]:
+    """In another program's own folder, the rest is code and countless pictures."""
+    if is_installation(subfolders, files):
+        return [name for name in subfolders if name in ("models", "embeddings")]
+    if {"Models", "Packages"} <= set(subfolders):  # Stability Matrix's data
+        return ["Models", "Packages"]
+    return subfolders
+
+
+def browsing_folder(path: Path, roots: Collection[Path]) -> str:
+    """How the user has filed it: "Pony/styles" for models/loras/Pony/styles/ink.safetensors."""
+    parts = path.parts[:-1]
+    above = [len(root.parts) for root in roots if parts[: len(root.parts)] == root.parts]
+    above += [n + 1 for n, name in enumerate(parts) if name.lower() in _ANY_USUAL]
+    return "/".join(parts[max(above, default=len(parts)) :])
+
+
+def listed_folders(path_list: Path) -> tuple[list[tuple[str, Path]], str]:
+    """Each folder in one of `PATH_LISTS` with its kind as written there, and what is wrong."""
+    folders: list[tuple[str, Path]] = []
+    problem = ""
+    try:
+        for kind, base, folder in _listed(path_list):
+            # The template lists folders that few people have, so those are missed in silence.
+            if os.path.isdir(folder):  # noqa: PTH112 (never raises)
+                folders.append((kind, folder))
+            elif not os.path.isdir(base or folder):  # noqa: PTH112
+                problem = (
+                    f"{path_list} names {base or folder}, which is not a folder. Connect its "
+                    "drive, or correct the name."
+                )
+    except InputError as error:
+        problem = str(error)
+    return folders, problem
+
+
+def _listed(path_list: Path) -> Iterator[tuple[str, Path | None, Path]]:
+    def placed(name: str, within: Path) -> Path:
+        name = os.path.expandvars(os.path.expanduser(name.strip()))  # noqa: PTH111
+        return Path(os.path.normpath(within / name.replace("\\", "/")))
+
+    count = 0
+    for title, section in _sections(path_list).items():
+        base = section.get("base_path")
+        base = placed(base, path_list.parent) if isinstance(base, str) else None
+        for kind, value in section.items():
+            for item in value if isinstance(value, list) else [value]:
+                if not isinstance(item, str):
+                    raise InputError(f"In {path_list}, {kind} under {title} must name folders.")
+                names = [name for name in item.splitlines() if name.strip()]
+                if (count := count + 1 + len(names)) > 2 * MAX_LISTED_FOLDERS:
+                    raise InputError(f"{path_list} lists over {MAX_LISTED_FOLDERS:,} folders.")
+                for name in () if kind in _NOT_MODELS else names:
+                    yield kind.lower(), base, placed(name, base or path_list.parent)
+
+
+def _sections(path_list: Path) -> dict[str, dict[str, object]]:
+    try:  # this loader makes nothing but text, lists and tables
+        table = yaml.load(read_text(path_list, _PATH_LIST_BYTES), yaml.BaseLoader) or {}
+    except (yaml.YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        cause = getattr(error, "problem", None) or "it is not plain text"
+        place = f" in line {mark.line + 1}" if mark else ""
+        raise InputError(f"{path_list} is not valid YAML{place}: {cause}.") from None
+    if not isinstance(table, dict) or not all(isinstance(s or {}, dict) for s in table.values()):
+        raise InputError(f"{path_list} must hold named sections, with the folders indented below.")
+    return {title: section for title, section in table.items() if section}

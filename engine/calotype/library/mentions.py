@@ -1,0 +1,134 @@
+"""The LoRAs and embeddings that a request's prompts ask for, and what is ignored in them."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from calotype.adapters.lora import open_embedding
+from calotype.errors import InputError, Remedy
+from calotype.formats.naming import display_name
+from calotype.library.layouts import USUAL_FOLDERS
+from calotype.library.lookup import find, left_out
+from calotype.library.nearby import files_near
+from calotype.library.scanning import known, scan
+from calotype.library.walking import TORCH_SUFFIXES
+from calotype.models.base import Model
+from calotype.prompts import Embedding, LoraTag, check_prompt, mentioned, read_prompt
+from calotype.prompts.tags import read_old_prompt, unheeded_markup
+from calotype.request import MAX_LORAS, Request
+
+MAX_EMBEDDINGS = 200
+
+_EXPLICIT = re.compile(r"\bembedding:([^\s,:()\[\]|<>]*[^\s,:()\[\]|<>.])", re.IGNORECASE)
+
+
+class Mentions:
+    """Names in a prompt may come from a stranger's picture: they are compared, never opened."""
+
+    def __init__(self, request: Request, model: Model, path: Path) -> None:
+        self._model, self._path, self._old_rules = model, path, request.old_prompt_rules
+        self._takes_markup = model.prediction != "flow"
+        read = read_old_prompt if self._old_rules else read_prompt
+        prompt, negative = read(request.prompt), read(request.negative)
+        check_prompt(prompt.text)
+        check_prompt(negative.text)
+        if (count := len(request.loras) + len(prompt.loras)) > MAX_LORAS:
+            raise InputError(
+                f"With the prompt's tags there are {count} LoRAs. Use {MAX_LORAS} at most."
+            )
+
+        self._ignored = [*prompt.ignored, *negative.ignored]
+        self._remarks: list[str] = []
+        if negative.loras:
+            self._ignored.append("LoRA tags in the negative prompt (use a negative strength)")
+        self.loras = [(self._lora(tag), tag) for tag in prompt.loras]
+        self.embeddings: dict[Path, Embedding] = {}
+        self.prompts = self._with_embeddings(prompt.text), self._with_embeddings(negative.text)
+
+    def notice(self, bundled: dict[str, Path]) -> str:
+        """All that is ignored or guessed. `bundled` has the embeddings that lie inside LoRAs."""
+        loaded = {embedding.name.lower() for embedding in self.embeddings.values()}
+        unread = [name for name in bundled if name.lower() not in loaded]
+        words = []
+        for text in self.prompts:
+            for name in mentioned(text, unread):
+                words.append(f"{name!r:.80} (an embedding inside {bundled[name].name})")
+            words += unheeded_markup(text, takes_markup=self._takes_markup)
+        lists = {"Ignored in the prompt": self._ignored, "Read as plain words": words}
+        said = [f"{title}: {'; '.join(dict.fromkeys(of))}." for title, of in lists.items() if of]
+        return " ".join(dict.fromkeys([*said, *self._remarks]))
+
+    def _lora(self, tag: LoraTag) -> Path:
+        found = find(tag.name, "lora", near=self._path, family=self._model.family)
+        if found is None:
+            contents = scan()  # a file may have been completed in place
+            found = find(tag.name, "lora", family=self._model.family, near=self._path)
+            if found is None and (problem := left_out(tag.name, contents)):
+                raise InputError(problem)
+        if found is None:
+            raise InputError(
+                f"The prompt asks for the LoRA {tag.name!r:.120}, which is neither in your model "
+                "folders nor near the model.",
+                Remedy.GIVE_LORA,
+            )
+        self._remarks += filter(None, [found.doubt])
+        return found.path
+
+    def _with_embeddings(self, text: str) -> str:
+        """Loads them, and leaves each in the text under the name that it answers to."""
+        if not self._takes_markup:
+            return self._replaced(text, lambda match: self._without(match, "this model takes none"))
+        names = self._embedding_names() if text else []
+
+        def explicit(match: re.Match[str]) -> str:
+            rest = text[match.start(1) :].lower()
+            if any(" " in name and rest.startswith(name.lower()) for name in names):
+                return match[0]
+            embedding = self._load(match[1])
+            return (
+                f"embedding:{embedding.name}"
+                if embedding
+                else self._without(match, "not found, or not usable")
+            )
+
+        bare = mentioned(_EXPLICIT.sub(" ", text), names)
+        spaced = mentioned(text, [name for name in names if " " in name])
+        text = self._replaced(text, explicit)
+        for name in (*bare, *spaced):
+            if self._load(name) and not self._old_rules:  # InvokeAI's <name>
+                text = text.replace(f"<{name}>", name)
+        return text
+
+    def _replaced(self, text: str, replacement: Callable[[re.Match[str]], str]) -> str:
+        if len(set(_EXPLICIT.findall(text))) > MAX_EMBEDDINGS:
+            raise InputError(f"The prompt names more than {MAX_EMBEDDINGS} embeddings.")
+        replaced = _EXPLICIT.sub(replacement, text)
+        return text if self._old_rules else replaced
+
+    def _without(self, match: re.Match[str], reason: str) -> str:
+        self._ignored.append(f"the embedding {match[1]!r:.80} ({reason})")
+        return ""
+
+    def _embedding_names(self) -> list[str]:
+        """Also of files that cannot be used, so that the user learns why."""
+        contents, usual = known(), USUAL_FOLDERS["embedding"]
+        files = [entry.path for entry in contents.of("embedding")]
+        files += files_near(self._path, "embedding")
+        files += [p for p in contents.problems if any(part.lower() in usual for part in p.parts)]
+        return list(dict.fromkeys(map(display_name, files)))
+
+    def _load(self, name: str) -> Embedding | None:
+        found = find(name, "embedding", near=self._path, family=self._model.family)
+        if found is None:
+            self._remarks += filter(None, [left_out(name, known())])
+            return None
+        if self._old_rules and found.path.suffix.lower() in TORCH_SUFFIXES:
+            return None  # its name was a plain word then
+        try:
+            if found.path not in self.embeddings:
+                self.embeddings[found.path] = open_embedding(found.path, self._model)
+        except InputError as error:  # its name may be meant as an ordinary word
+            self._remarks.append(error.message)
+            return None
+        self._remarks += filter(None, [found.doubt])
+        return self.embeddings[found.path]
