@@ -108,6 +108,7 @@ def test_linear_with_a_full_epilogue(runtime, case, rows, inputs, outputs):
         ("gelu_tanh", lambda x: x * sigmoid((8 / np.pi) ** 0.5 * (x + 0.044715 * x**3))),
         ("relu", lambda x: np.maximum(x, 0)),
         ("tanh", np.tanh),
+        ("sigmoid", sigmoid),
     ],
 )
 def test_activations(runtime, name, definition):

@@ -1,49 +1,56 @@
-"""Turns a graph into steps: fuses epilogues, picks precisions and decodes weights."""
+"""Turns a graph into steps: fuses epilogues, picks dtypes and decodes weights."""
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from calotype.arrays import Floats
+from calotype.cancelling import check_cancelled
 from calotype.compiler.steps import (
-    EPILOGUE,
+    Affine,
+    Assemble,
+    Attention,
+    DType,
+    Epilogue,
     Feed,
+    Fusing,
+    Kron,
     Lowered,
+    Map,
+    Matmul,
+    Moments,
+    Norm,
+    Part,
     Result,
+    Rope,
     Step,
     Value,
     View,
     Window,
-    assemble,
     round_up,
 )
+from calotype.compiler.streams import carries_stream
 from calotype.formats.encodings import F16, F32
 from calotype.formats.tensors import StoredTensor, computed
-from calotype.graph.tensor import FEW_ROWS, OCTET, Graph, Tensor
+from calotype.graph.tensor import FEW_ROWS, OCTET, Graph, Op, Tensor
 
 #: Lets f16 hold activations up to 8e6, in steps no coarser than 8e-6 near zero.
 HEADROOM = 7
 _ROWS_PER_CHUNK, _MOST_CHUNKS = 128, 256
 #: Above this size, a batch is computed item by item and a convolution's weights in parts.
 _WORTH_CUTTING = 30 << 20
-_STAGES = {
-    "add": ("bias", "residual"),
-    "multiply": ("gate",),
-    "activate": ("first_activation", "last_activation"),
-}
 
 
-def lower(graph: Graph, *, half: bool) -> Lowered:
-    """With `half`, everything but sums and residual streams is stored as f16."""
-    return _Lowering(graph, half).run()
+def lower(graph: Graph, dtype: DType) -> Lowered:
+    """Everything but sums, outputs and residual streams is stored as `dtype`."""
+    return _Lowering(graph, dtype).run()
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, half: bool) -> None:
-        self.graph, self.half = graph, half
+    def __init__(self, graph: Graph, dtype: DType) -> None:
+        self.graph, self.dtype = graph, dtype
         self.tensors = graph.tensors()
         self.outputs = set(graph.outputs.values())
         self.users: dict[Tensor, list[Tensor]] = defaultdict(list)
@@ -53,25 +60,45 @@ class _Lowering:
         self.views: dict[Tensor, View] = {}
         self.steps: dict[Value, Step] = {}
         self.leaves: dict[object, Value] = {}
-        self.halved: dict[View, View] = {}
+        self.converted: dict[View, View] = {}
 
     def run(self) -> Lowered:
+        rules: Mapping[Op, Callable[[Tensor], View]] = {
+            Op.INPUT: self._input,
+            Op.VARIABLE: self._variable,
+            Op.WEIGHT: self._weight,
+            Op.RESHAPE: self._reshape,
+            Op.NARROW: self._narrow,
+            Op.CONCAT: self._concat,
+            Op.ADD: self._elementwise,
+            Op.MULTIPLY: self._elementwise,
+            Op.ACTIVATE: self._elementwise,
+            Op.LINEAR: self._linear,
+            Op.CONV: self._conv,
+            Op.NORM: self._norm,
+            Op.GROUP_NORM: self._group_norm,
+            Op.ATTENTION: self._attention,
+            Op.ROPE: self._rope,
+            Op.KRON: self._kron,
+        }
         for tensor in self.tensors:
-            method = "elementwise" if tensor.op in _STAGES else tensor.op
-            self.views[tensor] = getattr(self, f"_{method}")(tensor)
+            check_cancelled()
+            self.views[tensor] = rules[tensor.op](tensor)
         results = [Result(name, self._result(t)) for name, t in self.graph.outputs.items()]
-        return Lowered(list(self.steps.values()), results, self.half)
+        return Lowered(list(self.steps.values()), results, self.dtype)
 
     def _result(self, tensor: Tensor) -> Value:
         view = self.views[tensor]
-        if view.value.half or view.value not in self.steps or view != view.value.whole():
-            view = self._copy(view, half=False)
-        return view.value
+        value = view.value
+        if value.dtype is not DType.F32 or value not in self.steps or view != value.whole():
+            return self._copy(view, DType.F32).value
+        return value
 
     # Leaves and views
 
     def _input(self, tensor: Tensor) -> View:
-        return Value(tensor.rows, tensor.channels, feed=Feed(**tensor.attributes)).whole()
+        feed = Feed(tensor.attributes["name"], tensor.attributes["fixed"])
+        return Value(tensor.rows, tensor.channels, feed=feed).whole()
 
     def _variable(self, tensor: Tensor) -> View:
         feed = Feed("", True, tensor.attributes["array"])
@@ -84,11 +111,9 @@ class _Lowering:
         return self._leaf(stored)
 
     def _leaf(self, stored: StoredTensor) -> View:
-        key = stored.identity, stored.shape
-        if key not in self.leaves:
-            rows, columns = stored.shape
-            self.leaves[key] = Value(rows, columns, stored=stored, from_weights=True)
-        return self.leaves[key].whole()
+        rows, columns = stored.shape
+        fresh = Value(rows, columns, stored=stored, from_weights=True)
+        return self.leaves.setdefault((stored.identity, stored.shape), fresh).whole()
 
     def _vector(self, parts: Sequence[StoredTensor]) -> View:
         """Vectors that no kernel can read as stored are tiny, so the host widens them."""
@@ -115,34 +140,35 @@ class _Lowering:
         runs = math.prod(tensor.shape[:axis])
         taken, skipped = tensor.rows // runs, start * math.prod(tensor.shape[axis + 1 : -1])
         starts = range(skipped, source.rows, source.rows // runs)
-        parts = [(view.take_rows(at, at + taken), n * taken, 0) for n, at in enumerate(starts)]
-        return parts[0][0] if runs == 1 else self._emit(assemble(self._value(tensor), parts))
+        parts = [Part(view.take_rows(at, at + taken), n * taken) for n, at in enumerate(starts)]
+        return parts[0].view if runs == 1 else self._emit(Assemble(self._value(tensor), parts))
 
     def _concat(self, tensor: Tensor) -> View:
-        if len(tensor.shape) == 1 and all(part.op == "weight" for part in tensor.inputs):
+        if len(tensor.shape) == 1 and all(part.op is Op.WEIGHT for part in tensor.inputs):
             return self._vector([part.attributes["stored"] for part in tensor.inputs])
         axis, views = tensor.attributes["axis"], [self.views[part] for part in tensor.inputs]
         parts, position = [], 0
         if axis == len(tensor.shape) - 1:
             for view in views:
-                parts.append((view, 0, position))
+                parts.append(Part(view, column=position))
                 position += view.columns
         else:
             runs = math.prod(tensor.shape[:axis])
             for run in range(runs):
                 for view in views:
                     rows = view.rows // runs
-                    parts.append((view.take_rows(run * rows, (run + 1) * rows), position, 0))
+                    parts.append(Part(view.take_rows(run * rows, (run + 1) * rows), position))
                     position += rows
-        return self._emit(assemble(self._value(tensor), parts))
+        return self._emit(Assemble(self._value(tensor), parts))
 
     # Work
 
     def _linear(self, tensor: Tensor) -> View:
-        x, w = (self.views[operand] for operand in tensor.inputs)
-        if x.rows <= FEW_ROWS and w.value.pitch % OCTET == 0:
-            return self._step("matmul", tensor, {"x": self._plain(x), "w": w}, few_rows=True)
-        return self._step("matmul", tensor, {"x": self._halved(x), "w": self._halved(w)})
+        x, weight = (self.views[operand] for operand in tensor.inputs)
+        output = self._value(tensor)
+        if x.rows <= FEW_ROWS and weight.value.pitch % OCTET == 0:
+            return self._emit(Matmul(output, self._plain(x), weight, few_rows=True))
+        return self._emit(Matmul(output, self._factor(x), self._factor(weight)))
 
     def _conv(self, tensor: Tensor) -> View:
         image, kernel = tensor.inputs
@@ -159,92 +185,109 @@ class _Lowering:
             output_lines=tensor.shape[1],
             output_width=tensor.shape[2],
         )
-        x = self._halved(self.views[image])
-        taps_first = Value(kernel.rows, 9 * round_up(image.channels, OCTET), self.half)
+        x = self._factor(self.views[image])
+        taps_first = Value(kernel.rows, 9 * round_up(image.channels, OCTET), self.dtype)
         taps_first.largest_piece = _WORTH_CUTTING
-        w = self._emit(assemble(taps_first, [(self.views[kernel], 0, 0)], taps=9))
-        return self._step("matmul", tensor, {"x": x, "w": w}, window=window)
+        weight = self._emit(Assemble(taps_first, [Part(self.views[kernel])], taps=9))
+        return self._emit(Matmul(self._value(tensor), x, weight, window))
 
     def _norm(self, tensor: Tensor) -> View:
-        view = self._step("norm", tensor, self._operands(tensor), **tensor.attributes)
-        view.value.headroom = 0
-        return view
+        (x,), given = self._operands(tensor), tensor.attributes
+        output = self._value(tensor, headroom=0)
+        return self._emit(Norm(output, x, given["width"], given["eps"], given["centre"]))
 
     def _group_norm(self, tensor: Tensor) -> View:
-        operands, items = self._operands(tensor), tensor.shape[0]
+        (x, weight, bias), given = self._operands(tensor), tensor.attributes
+        items = tensor.shape[0]
         pixels, padded = tensor.rows // items, round_up(tensor.channels, OCTET)
         chunks = min(-(-pixels // _ROWS_PER_CHUNK), _MOST_CHUNKS)
-        sums = Value(items * chunks, 2 * padded)
-        moments = self._emit(Step("moments", sums, {"x": operands["x"]}, {"items": items}))
-        attributes = {**tensor.attributes, "pixels": pixels, "channels": tensor.channels}
-        affine = self._emit(
-            Step("affine", Value(items, 2 * padded), operands | {"x": moments}, attributes)
-        )
+        moments = self._emit(Moments(Value(items * chunks, 2 * padded), x, items))
+        settings = given["groups"], pixels, given["eps"], given["centre"]
+        affine = self._emit(Affine(Value(items, 2 * padded), moments, weight, bias, *settings))
         scale, shift = (affine.take_columns(at, at + tensor.channels) for at in (0, padded))
-        view = self._step("map", tensor, {"x": operands["x"], "gate": scale, "residual": shift})
-        view.value.headroom = 0
-        return view
+        output = self._value(tensor, headroom=0)
+        return self._emit(Map(output, x, Epilogue(gate=scale, residual=shift)))
 
     def _attention(self, tensor: Tensor) -> View:
-        views = [self.views[operand] for operand in tensor.inputs]
-        attributes = {**tensor.attributes, "items": tensor.shape[0], "queries": tensor.shape[1]}
-        operands = dict(zip("xwv", map(self._halved, views), strict=False))
-        operands |= zip(attributes.pop("biases"), map(self._plain, views[3:]), strict=True)
-        return self._step("attention", tensor, operands, **attributes)
+        views, given = [self.views[operand] for operand in tensor.inputs], tensor.attributes
+        queries, keys, values = map(self._factor, views[:3])
+        biases = dict(zip(given["biases"], map(self._plain, views[3:]), strict=True))
+        step = Attention(
+            self._value(tensor),
+            queries,
+            keys,
+            values,
+            biases.get("key_bias"),
+            biases.get("offset_bias"),
+            items=tensor.shape[0],
+            width=given["width"],
+            scale=given["scale"],
+            causal=given["causal"],
+            all_queries=tensor.shape[1],
+        )
+        return self._emit(step)
 
     def _rope(self, tensor: Tensor) -> View:
-        return self._step("rope", tensor, self._operands(tensor), **tensor.attributes)
+        x, cos, sin = self._operands(tensor)
+        return self._emit(Rope(self._value(tensor), x, cos, sin, tensor.attributes["interleaved"]))
 
     def _kron(self, tensor: Tensor) -> View:
-        return self._step("kron", tensor, self._operands(tensor))
+        left, right = self._operands(tensor)
+        return self._emit(Kron(self._value(tensor), left, right))
 
     def _elementwise(self, tensor: Tensor) -> View:
         """Joins the epilogue of the latest step that has room, or else starts a map."""
         for main in sorted(tensor.inputs, key=lambda operand: -operand.serial):
             step = self.steps.get(self.views[main].value)
-            fusable = step and step.kind in ("matmul", "norm", "map") and main.rows == tensor.rows
-            if step and fusable and self._is_private(main) and self._extend(step, tensor, main):
-                step.output.set_precision(self._is_half(tensor))
+            fits = main.rows == tensor.rows and self._is_private(main)
+            if fits and isinstance(step, Fusing) and self._extend(step, tensor, main):
+                step.output.set_dtype(self._dtype(tensor))
                 return self._emit(self.steps.pop(step.output))
         main = tensor.inputs[0]
-        step = Step("map", self._value(tensor), {"x": self._plain(self.views[main])})
+        step = Map(self._value(tensor), self._plain(self.views[main]))
         self._extend(step, tensor, main)
         return self._emit(step)
 
-    def _extend(self, step: Step, tensor: Tensor, main: Tensor) -> bool:
-        taken = max((n for n, stage in enumerate(EPILOGUE) if step.has(stage)), default=-1)
-        free = [stage for stage in _STAGES[tensor.op] if EPILOGUE.index(stage) > taken]
-        if not free or main.channels != tensor.channels:
+    def _extend(self, step: Fusing, tensor: Tensor, main: Tensor) -> bool:
+        """Takes the first suitable stage after those that are in use, if there is one."""
+        if main.channels != tensor.channels:
             return False
-        if tensor.op == "activate":
-            step.attributes[free[0]] = tensor.attributes["function"]
-        else:
-            other = tensor.inputs[1 if main is tensor.inputs[0] else 0]
-            step.operands[free[0]] = self._plain(self.views[other])
+        epilogue = step.epilogue
+        used = max((number for number, stage in enumerate(epilogue, 1) if stage), default=0)
+        free = Epilogue._fields[used:]
+
+        def other() -> View:
+            return self._plain(self.views[tensor.inputs[1 if main is tensor.inputs[0] else 0]])
+
+        match tensor.op:
+            case Op.ADD if "bias" in free:
+                step.epilogue = epilogue._replace(bias=other())
+            case Op.ACTIVATE if "first_activation" in free:
+                step.epilogue = epilogue._replace(first_activation=tensor.attributes["function"])
+            case Op.MULTIPLY if "gate" in free:
+                step.epilogue = epilogue._replace(gate=other())
+            case Op.ADD if "residual" in free:
+                step.epilogue = epilogue._replace(residual=other())
+            case Op.ACTIVATE if "last_activation" in free:
+                step.epilogue = epilogue._replace(last_activation=tensor.attributes["function"])
+            case _:
+                return False
         return True
 
     def _is_private(self, tensor: Tensor) -> bool:
         """Whether exactly one op reads this value, and reads all of it."""
-        if len(self.users[tensor]) != 1 or tensor in self.outputs or tensor.op == "narrow":
+        if len(self.users[tensor]) != 1 or tensor in self.outputs or tensor.op is Op.NARROW:
             return False
-        return tensor.op != "reshape" or self._is_private(tensor.inputs[0])
+        return tensor.op is not Op.RESHAPE or self._is_private(tensor.inputs[0])
 
-    # Precision
+    # Dtypes
 
-    def _is_half(self, tensor: Tensor) -> bool:
-        if not self.half or tensor in self.outputs or tensor.rows <= FEW_ROWS:
-            return False
-        if len(tensor.shape) != 3:
-            return True
-        users = self.users[tensor]
-        enters_stream = any(_is_residual_sum(user) for user in users)
-        stays_in_stream = _is_residual_sum(tensor) and any(
-            user.op in ("norm", "concat", "narrow") for user in users
-        )
-        return not (enters_stream or stays_in_stream)
+    def _dtype(self, tensor: Tensor) -> DType:
+        exact = tensor in self.outputs or tensor.rows <= FEW_ROWS
+        return DType.F32 if exact or carries_stream(tensor, self.users[tensor]) else self.dtype
 
-    def _value(self, tensor: Tensor) -> Value:
-        value = Value(tensor.rows, tensor.channels, self._is_half(tensor), HEADROOM)
+    def _value(self, tensor: Tensor, headroom: int = HEADROOM) -> Value:
+        value = Value(tensor.rows, tensor.channels, self._dtype(tensor), headroom)
         if len(tensor.shape) > 2 and tensor.shape[0] > 1:
             value.largest_piece = max(value.nbytes // tensor.shape[0], _WORTH_CUTTING)
         return value
@@ -252,30 +295,26 @@ class _Lowering:
     def _plain(self, view: View) -> View:
         """The view as any kernel can read it."""
         stored = view.value.stored
-        return view if stored is None or _is_plain(stored) else self._halved(view)
+        return view if stored is None or _is_plain(stored) else self._factor(view)
 
-    def _halved(self, view: View) -> View:
-        """The view as a matrix unit can read it."""
+    def _factor(self, view: View) -> View:
+        """The view as a matrix product can read it."""
         stored = view.value.stored
-        if view.value.encoding is (F16 if self.half else F32) and (not stored or _is_plain(stored)):
+        if view.value.encoding is self.dtype.encoding and (not stored or _is_plain(stored)):
             return view
-        if view not in self.halved:
-            self.halved[view] = self._copy(view, half=self.half)
-        return self.halved[view]
+        if view not in self.converted:
+            self.converted[view] = self._copy(view, self.dtype)
+        return self.converted[view]
 
-    def _copy(self, view: View, *, half: bool) -> View:
-        return self._emit(assemble(Value(view.rows, view.columns, half, HEADROOM), [(view, 0, 0)]))
+    def _copy(self, view: View, dtype: DType) -> View:
+        return self._emit(Assemble(Value(view.rows, view.columns, dtype, HEADROOM), [Part(view)]))
 
-    def _operands(self, tensor: Tensor) -> dict[str, View]:
-        views = (self._plain(self.views[operand]) for operand in tensor.inputs)
-        return dict(zip("xwv", views, strict=False))
-
-    def _step(self, kind: str, tensor: Tensor, operands: dict[str, View], **rest: Any) -> View:
-        return self._emit(Step(kind, self._value(tensor), operands, rest))
+    def _operands(self, tensor: Tensor) -> list[View]:
+        return [self._plain(self.views[operand]) for operand in tensor.inputs]
 
     def _emit(self, step: Step) -> View:
         output = step.output
-        output.from_weights = all(view.value.from_weights for view in step.operands.values())
+        output.from_weights = all(view.value.from_weights for view in step.operands)
         if output.from_weights:
             output.headroom = 0
         self.steps[output] = step
@@ -284,7 +323,3 @@ class _Lowering:
 
 def _is_plain(stored: StoredTensor) -> bool:
     return stored.encoding in (F16, F32) and not stored.scale and stored.shape[-1] % OCTET == 0
-
-
-def _is_residual_sum(tensor: Tensor) -> bool:
-    return tensor.op == "add" and tensor.inputs[1].rows == tensor.rows

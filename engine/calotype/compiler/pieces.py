@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from calotype.compiler.steps import Step, Value, View, assemble, row_pitch
+from calotype.compiler.steps import Assemble, DType, Part, Step, Value, View
 from calotype.graph.tensor import OCTET
 
 Span = tuple[int, int]
@@ -28,8 +28,8 @@ def spans(cuts: Iterable[int], total: int, longest: int, multiple: int = 1) -> l
 
 
 class Pieces:
-    def __init__(self, half: bool) -> None:
-        self._half = half
+    def __init__(self, dtype: DType) -> None:
+        self._dtype = dtype
         self.steps: list[Step] = []
         self._pieces: dict[Value, list[tuple[int, Value]]] = {}
         self._gathered: dict[View, View] = {}
@@ -39,11 +39,12 @@ class Pieces:
 
     def row_bytes(self, view: View) -> int:
         """What one row of the view takes in a value of its own."""
-        half = self._copies_to_half(view.value)
-        return row_pitch(view.columns, half) * (2 if half else 4)
+        return self._dtype_of_copy(view.value).row_bytes(view.columns)
 
-    def _copies_to_half(self, value: Value) -> bool:
-        return self._half and value.encoding.name == "F16"
+    def _dtype_of_copy(self, value: Value) -> DType:
+        if value.stored is None:
+            return value.dtype
+        return self._dtype if value.encoding is self._dtype.encoding else DType.F32
 
     def of(self, value: Value) -> list[tuple[int, Value]]:
         """(first row, piece) in order."""
@@ -58,13 +59,13 @@ class Pieces:
         if len(pieces) == 1:
             self.steps[-1].output = value
         elif pieces:
-            self.steps.append(assemble(value, [(piece.whole(), row, 0) for row, piece in pieces]))
+            self.steps.append(Assemble(value, [Part(piece.whole(), row) for row, piece in pieces]))
 
     def cut_leaf(self, value: Value, limit: int) -> None:
         block = value.encoding.block_size
         multiple = math.lcm(OCTET, block // math.gcd(block, value.columns)) if value.stored else 1
         for start, stop in spans((), value.rows, limit * value.rows // value.nbytes, multiple):
-            piece = replace(value, rows=stop - start)
+            piece = value.resized(stop - start)
             if value.stored:
                 piece.stored = value.stored.rows(start, stop)
             if value.feed:
@@ -86,13 +87,13 @@ class Pieces:
 
     def gather(self, view: View) -> View:
         """The view within one value: a piece if it lies in one, and otherwise a copy."""
-        parts = [(part, row, 0) for row, part in self.parts(view)]
+        parts = [Part(part, row) for row, part in self.parts(view)]
         if len(parts) == 1:
-            return parts[0][0]
+            return parts[0].view
         if view not in self._gathered:
             source = view.value
-            copy = Value(view.rows, view.columns, self._copies_to_half(source), source.headroom)
+            copy = Value(view.rows, view.columns, self._dtype_of_copy(source), source.headroom)
             copy.from_weights = source.from_weights
-            self.steps.append(assemble(copy, parts))
+            self.steps.append(Assemble(copy, parts))
             self._gathered[view] = copy.whole()
         return self._gathered[view]

@@ -14,7 +14,7 @@ from calotype.compiler.schedule import Load
 from calotype.compiler.shards import Shard, pack, weights_of
 from calotype.compiler.sharing import ALIGNMENT, padded
 from calotype.compiler.splitting import split
-from calotype.compiler.steps import Lowered
+from calotype.compiler.steps import DType, Lowered
 from calotype.graph.tensor import Graph
 
 Tiling = Literal["auto", "on", "off"]
@@ -68,7 +68,7 @@ class _Variants:
     def __init__(self, graph: Graph, target: Target) -> None:
         self.target = target
         self.limit = target.max_buffer // ALIGNMENT * ALIGNMENT - ALIGNMENT
-        self.whole = lower(graph, half=target.half)
+        self.whole = lower(graph, DType.F16 if target.half else DType.F32)
         self.largest = max(step.output.nbytes for step in self.whole.steps)
         everything = sum(step.output.nbytes for step in self.whole.steps)
         self.narrowest_band = everything // _MOST_BANDS

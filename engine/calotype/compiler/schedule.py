@@ -111,7 +111,7 @@ def _needs(
     """The values that must be in working memory, those that it reads first."""
     if not isinstance(instruction, Step):
         return [instruction.value]
-    read = dict.fromkeys(view.value for view in instruction.operands.values())
+    read = dict.fromkeys(view.value for view in instruction.operands)
     needed = [value for value in read if value.stored is None or value in streamed]
     needed.append(instruction.output)
     return [*needed, scratch[instruction]] if instruction in scratch else needed
@@ -129,7 +129,7 @@ def _ordered(lowered: Lowered, *, hoist: bool) -> tuple[list[Instruction], int]:
         while pending:
             value = pending[-1]
             step = makers.get(value)
-            operands = [view.value for view in step.operands.values()] if step else []
+            operands = [view.value for view in step.operands] if step else []
             missing = {v for v in operands if v in makers and v not in done}
             if missing:
                 # Weights last: they are decoded just before their use.
@@ -142,7 +142,7 @@ def _ordered(lowered: Lowered, *, hoist: bool) -> tuple[list[Instruction], int]:
 
     body = 0
     if hoist:
-        views = (view for step in lowered.steps for view in step.operands.values())
+        views = (view for step in lowered.steps for view in step.operands)
         feeds = {view.value: view.value.feed for view in views if view.value.feed}
         order += [Load(value) for value, feed in feeds.items() if feed.fixed]
         compute(_unchanging(lowered))
@@ -159,7 +159,7 @@ def _unchanging(lowered: Lowered) -> list[Value]:
     steady: set[Value] = set()
     frontier: list[Value] = []
     for step in lowered.steps:
-        values = [view.value for view in step.operands.values()]
+        values = [view.value for view in step.operands]
         if step.output.from_weights:
             continue
         if all(v in steady or v.from_weights or (v.feed and v.feed.fixed) for v in values):

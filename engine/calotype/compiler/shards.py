@@ -22,7 +22,7 @@ class Shard:
 
 
 def weights_of(lowered: Lowered) -> dict[Value, StoredTensor]:
-    values = (view.value for step in lowered.steps for view in step.operands.values())
+    values = (view.value for step in lowered.steps for view in step.operands)
     return {value: value.stored for value in values if value.stored}
 
 

@@ -7,18 +7,31 @@ and attention reads every key, so there are no seams.
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
+from calotype.cancelling import check_cancelled
 from calotype.compiler.pieces import Pieces, Span, spans
 from calotype.compiler.steps import (
-    EPILOGUE_OPERANDS,
+    NO_EPILOGUE,
+    Affine,
+    Assemble,
+    Attention,
+    DType,
+    Epilogue,
+    Fusing,
+    Kron,
     Lowered,
+    Map,
+    Matmul,
+    Merge,
+    Moments,
+    Norm,
+    Part,
     Result,
+    Rope,
     Step,
     Value,
     View,
     Window,
-    assemble,
 )
 from calotype.errors import InputError, OptionName
 from calotype.graph.tensor import OCTET
@@ -31,8 +44,9 @@ def split(lowered: Lowered, *, limit: int, band: int) -> Lowered:
 
     A single row, or the three lines under a convolution, is never cut; the caller checks those.
     """
-    splitter = _Splitter(limit, min(band, limit), lowered.half)
+    splitter = _Splitter(limit, min(band, limit), lowered.dtype)
     for step in lowered.steps:
+        check_cancelled()
         splitter.add(step)
         if len(splitter.pieces.steps) > _MOST_STEPS:
             raise InputError(
@@ -46,127 +60,161 @@ def split(lowered: Lowered, *, limit: int, band: int) -> Lowered:
         for result in lowered.results
         for first_row, piece in splitter.pieces.of(result.value)
     ]
-    return Lowered(splitter.pieces.steps, results, lowered.half)
+    return Lowered(splitter.pieces.steps, results, lowered.dtype)
 
 
 class _Splitter:
-    def __init__(self, limit: int, band: int, half: bool) -> None:
+    def __init__(self, limit: int, band: int, dtype: DType) -> None:
         self.limit, self.band = limit, band
-        self.pieces = Pieces(half)
+        self.pieces = Pieces(dtype)
+        self.gather = self.pieces.gather
 
     def add(self, step: Step) -> None:
-        values = [view.value for view in step.operands.values()]
+        values = [view.value for view in step.operands]
         for value in values:
             is_leaf = value.stored or value.feed
             if is_leaf and value not in self.pieces and value.nbytes > self._room(value):
                 self.pieces.cut_leaf(value, self._room(value))
-        if step.output.nbytes > self._room(step.output) or any(v in self.pieces for v in values):
-            getattr(self, f"_{step.kind}")(step)
-            if step.kind != "moments" and step.output.nbytes <= self._room(step.output):
-                self.pieces.rejoin(step.output)
-        else:
+        fits = step.output.nbytes <= self._room(step.output)
+        if fits and not any(value in self.pieces for value in values):
             self.pieces.steps.append(step)
+            return
+        self._cut(step)
+        if fits and not isinstance(step, Moments):
+            self.pieces.rejoin(step.output)
+
+    def _cut(self, step: Step) -> None:
+        match step:
+            case Assemble():
+                self._assemble(step)
+            case Map() | Norm():
+                self._row_by_row(step)
+            case Matmul():
+                self._matmul(step)
+            case Moments():
+                self._moments(step)
+            case Affine():
+                self._affine(step)
+            case Attention():
+                self._attention(step)
+            case Rope():
+                self._rope(step)
+            case Kron():
+                self._kron(step)
+            case _:
+                raise NotImplementedError(f"no rule splits {type(step).__name__}")
 
     def _room(self, value: Value) -> int:
         room = self.limit if value.from_weights else self.band
         return min(room, value.largest_piece or room)
 
-    def _emit(self, step: Step, output: Value, operands: dict[str, View], **changes: Any) -> Value:
-        gathered = {name: self.pieces.gather(view) for name, view in operands.items()}
-        self.pieces.steps.append(Step(step.kind, output, gathered, step.attributes | changes))
-        return output
+    def _emit(self, step: Step) -> Value:
+        self.pieces.steps.append(step)
+        return step.output
+
+    def _emit_band(self, whole: Step, rows: Span, step: Step) -> None:
+        self.pieces.add(whole.output, rows[0], self._emit(step))
 
     def _join(self, step: Step, rows: Span, blocks: list[tuple[Value, int]]) -> None:
         """Makes blocks that stand side by side, at the given columns, one band of the output."""
         band = blocks[0][0]
         if len(blocks) > 1:
-            band = _shaped(step.output, rows)
-            parts = [(block.whole(), 0, column) for block, column in blocks]
-            self.pieces.steps.append(assemble(band, parts))
+            parts = [Part(block.whole(), 0, column) for block, column in blocks]
+            band = self._emit(Assemble(_band(step, rows), parts))
         self.pieces.add(step.output, rows[0], band)
 
     def _bands(self, step: Step, followed: list[View], period: int | None = None) -> list[Span]:
         """Bands of the output that follow the pieces of `followed` and stay in one batch item."""
         rows = step.output.rows
+        epilogue = step.epilogue if isinstance(step, Fusing) else NO_EPILOGUE
         cuts = {cut for view in followed for cut in self.pieces.cuts(view)}
         cuts.update(range(0, rows, period or rows))
-        for view in _epilogue(step).values():
+        for view in epilogue.operands:
             if view.rows < rows:
                 cuts.update(range(0, rows, rows // view.rows))
         widest = max(
-            map(self.pieces.row_bytes, [step.output.whole(), *followed, *_epilogue(step).values()])
+            map(self.pieces.row_bytes, [step.output.whole(), *followed, *epilogue.operands])
         )
         return spans(cuts, rows, self._room(step.output) // widest)
 
-    def _map(self, step: Step) -> None:
-        x = step.operands["x"]
-        for rows in self._bands(step, [x]):
-            operands = {"x": x.take_rows(*rows), **_epilogue_of(step, rows)}
-            self._join(step, rows, [(self._emit(step, _shaped(step.output, rows), operands), 0)])
+    def _epilogue(self, step: Fusing, rows: Span, columns: Span | None = None) -> Epilogue:
+        """For one band, which lies within one batch item."""
 
-    _norm = _map
+        def part(view: View) -> View:
+            repeats = step.output.rows // view.rows
+            view = view.take_rows(rows[0] // repeats, (rows[1] - 1) // repeats + 1)
+            return self.gather(view.take_columns(*columns) if columns else view)
 
-    def _rope(self, step: Step) -> None:
-        x, tokens = step.operands["x"], step.operands["w"].rows
-        for rows in self._bands(step, [x], tokens):
+        return step.epilogue.with_operands(part)
+
+    def _row_by_row(self, step: Map | Norm) -> None:
+        for rows in self._bands(step, [step.x]):
+            x, epilogue = self.gather(step.x.take_rows(*rows)), self._epilogue(step, rows)
+            band = replace(step, output=_band(step, rows), x=x, epilogue=epilogue)
+            self._emit_band(step, rows, band)
+
+    def _rope(self, step: Rope) -> None:
+        tokens = step.cos.rows
+        for rows in self._bands(step, [step.x], tokens):
             first = rows[0] % tokens
-            operands = {
-                table: step.operands[table].take_rows(first, first + rows[1] - rows[0])
-                for table in "wv"
-            }
-            operands["x"] = x.take_rows(*rows)
-            self._join(step, rows, [(self._emit(step, _shaped(step.output, rows), operands), 0)])
+            cos, sin = (
+                self.gather(table.take_rows(first, first + rows[1] - rows[0]))
+                for table in (step.cos, step.sin)
+            )
+            x = self.gather(step.x.take_rows(*rows))
+            self._emit_band(step, rows, Rope(_band(step, rows), x, cos, sin, step.interleaved))
 
-    def _kron(self, step: Step) -> None:
+    def _kron(self, step: Kron) -> None:
+        left, right = map(self.gather, step.operands)
         for rows in self._bands(step, []):
-            band = self._emit(step, _shaped(step.output, rows), step.operands, first_row=rows[0])
-            self._join(step, rows, [(band, 0)])
+            self._emit_band(step, rows, Kron(_band(step, rows), left, right, rows[0]))
 
-    def _assemble(self, step: Step) -> None:
-        placed = list(zip(step.operands.values(), step.attributes["corners"], strict=True))
+    def _assemble(self, step: Assemble) -> None:
         rows = step.output.rows
         longest = self._room(step.output) // self.pieces.row_bytes(step.output.whole())
         # Halves where they fit: for the two sides of CFG, those are the batch items.
         halves = [rows // 2] if rows > longest and rows % (2 * OCTET) == 0 else []
         for start, stop in spans(halves, rows, longest):
             parts = []
-            for view, (row, column) in placed:
+            for view, row, column in step.parts:
                 first, last = max(start, row), min(stop, row + view.rows)
                 if first < last:
                     inside = self.pieces.parts(view.take_rows(first - row, last - row))
-                    parts += [(part, first - start + at, column) for at, part in inside]
-            band = _shaped(step.output, (start, stop))
-            self.pieces.steps.append(assemble(band, parts, step.attributes["taps"]))
-            self.pieces.add(step.output, start, band)
+                    parts += [Part(part, first - start + at, column) for at, part in inside]
+            band = replace(step, output=_band(step, (start, stop)), parts=parts)
+            self._emit_band(step, (start, stop), band)
 
-    def _matmul(self, step: Step) -> None:
-        w = step.operands["w"]
-        cuts = self.pieces.cuts(w)
-        longest = w.rows if len(cuts) == 1 else self.limit // self.pieces.row_bytes(w)
-        column_spans = spans(cuts, w.rows, longest, OCTET)
-        for rows, x, changes in self._matmul_bands(step):
+    def _matmul(self, step: Matmul) -> None:
+        cuts = self.pieces.cuts(step.weight)
+        outputs = step.weight.rows
+        longest = outputs if len(cuts) == 1 else self.limit // self.pieces.row_bytes(step.weight)
+        column_spans = spans(cuts, outputs, longest, OCTET)
+        for rows, x, window in self._matmul_bands(step):
             blocks = []
             for columns in column_spans:
-                operands = {"x": x, "w": w.take_rows(*columns)}
-                for name, view in _epilogue_of(step, rows).items():
-                    operands[name] = view.take_columns(*columns)
-                block = _shaped(step.output, rows, columns[1] - columns[0])
-                blocks.append((self._emit(step, block, operands, **changes), columns[0]))
+                block = replace(
+                    step,
+                    output=_band(step, rows, columns[1] - columns[0]),
+                    x=self.gather(x),
+                    weight=self.gather(step.weight.take_rows(*columns)),
+                    window=window,
+                    epilogue=self._epilogue(step, rows, columns),
+                )
+                blocks.append((self._emit(block), columns[0]))
             self._join(step, rows, blocks)
 
-    def _matmul_bands(self, step: Step) -> Iterator[tuple[Span, View, dict[str, Window]]]:
-        x = step.operands["x"]
-        if "window" not in step.attributes:
+    def _matmul_bands(self, step: Matmul) -> Iterator[tuple[Span, View, Window | None]]:
+        x, window = step.x, step.window
+        if window is None:
             for rows in self._bands(step, [x]):
-                yield rows, x.take_rows(*rows), {}
+                yield rows, x.take_rows(*rows), None
             return
-        window: Window = step.attributes["window"]
-        everything = [step.output, x.value, *(view.value for view in _epilogue(step).values())]
+        everything = [step.output, x.value, *(view.value for view in step.epilogue.operands)]
         if all(each.nbytes <= self._room(each) for each in everything):
-            yield (0, step.output.rows), x, {}
+            yield (0, step.output.rows), x, window
             return
         shift, width = int(window.upsampled), window.output_width
-        widest = max(map(self.pieces.row_bytes, [step.output.whole(), *_epilogue(step).values()]))
+        widest = max(map(self.pieces.row_bytes, [step.output.whole(), *step.epilogue.operands]))
         line_bytes = self.pieces.row_bytes(x) * window.stored_width
         # The two lines around a band may pass `band`, but never `limit`.
         stored_lines = min(self.band // line_bytes, self.limit // line_bytes - 2)
@@ -186,45 +234,40 @@ class _Splitter:
                     first_output_line=start,
                 )
                 rows = (above + start) * width, (above + stop) * width
-                yield (
-                    rows,
-                    x.take_rows(first, first + lines * window.stored_width),
-                    {"window": band},
-                )
+                yield rows, x.take_rows(first, first + lines * window.stored_width), band
 
-    def _moments(self, step: Step) -> None:
+    def _moments(self, step: Moments) -> None:
         """Each band adds to the sums of the one before, so their number does not matter."""
-        x, items = step.operands["x"], step.attributes["items"]
+        x, items = step.x, step.items
         pixels = x.rows // items
         fitting = self.band // (items * self.pieces.row_bytes(step.output.whole()))
         chunks = max(min(step.output.rows // items, fitting), 1)
         totals = []
         for item in range(items):
-            carry: dict[str, View] = {}
+            carry = None
             for _, part in self.pieces.parts(x.take_rows(item * pixels, (item + 1) * pixels)):
-                sums = _shaped(step.output, (0, chunks))
-                self.pieces.steps.append(Step("moments", sums, {"x": part, **carry}, {"items": 1}))
-                carry = {"carry": sums.whole()}
-            totals.append((carry["carry"], item * chunks, 0))
-        joined = _shaped(step.output, (0, items * chunks))
-        self.pieces.steps.append(assemble(joined, totals))
-        self.pieces.add(step.output, 0, joined)
+                carry = self._emit(Moments(step.output.resized(chunks), part, 1, carry)).whole()
+            assert carry is not None
+            totals.append(Part(carry, item * chunks))
+        rows = 0, items * chunks
+        self._emit_band(step, rows, Assemble(_band(step, rows), totals))
 
-    def _affine(self, step: Step) -> None:
-        ((_, moments),) = self.pieces.of(step.operands["x"].value)
-        self._emit(step, step.output, step.operands | {"x": moments.whole()})
+    def _affine(self, step: Affine) -> None:
+        ((_, moments),) = self.pieces.of(step.moments.value)
+        weight, bias = self.gather(step.weight), self.gather(step.bias)
+        self._emit(replace(step, moments=moments.whole(), weight=weight, bias=bias))
 
-    def _attention(self, step: Step) -> None:
-        q, k = step.operands["x"], step.operands["w"]
-        width, queries = step.attributes["width"], step.attributes["queries"]
-        keys, sharing = k.rows // step.attributes["items"], q.columns // k.columns
-        head_row = self.pieces.row_bytes(k.take_columns(0, width))
+    def _attention(self, step: Attention) -> None:
+        width, queries, keys = step.width, step.all_queries, step.keys.rows // step.items
+        sharing = step.queries.columns // step.keys.columns
+        head_row = self.pieces.row_bytes(step.keys.take_columns(0, width))
         key_spans = spans((), keys, self.limit // head_row)
-        head_spans = spans((), k.columns // width, self.limit // (head_row * keys))
-        # Partial results are f32 and carry their weights, so they take more room.
-        widened = [Value(1, (width + OCTET) * sharing).whole()] if len(key_spans) > 1 else []
-        longest = min([queries, *(self.band // self.pieces.row_bytes(view) for view in widened)])
-        for first, last in self._bands(step, [q], queries):
+        head_spans = spans((), step.keys.columns // width, self.limit // (head_row * keys))
+        longest = queries
+        if len(key_spans) > 1:
+            # Partial results are f32 and carry their weights, so they take more room.
+            longest = min(queries, self.band // DType.F32.row_bytes((width + OCTET) * sharing))
+        for first, last in self._bands(step, [step.queries], queries):
             for start, stop in spans((), last - first, longest):
                 rows = first + start, first + stop
                 blocks = [
@@ -233,49 +276,47 @@ class _Splitter:
                 ]
                 self._join(step, rows, blocks)
 
-    def _attend(self, step: Step, rows: Span, key_heads: Span, key_spans: list[Span]) -> Value:
+    def _attend(self, step: Attention, rows: Span, key_heads: Span, key_spans: list[Span]) -> Value:
         """One band of queries, for some heads, over every range of keys."""
-        q, k = step.operands["x"], step.operands["w"]
-        width, queries = step.attributes["width"], step.attributes["queries"]
-        first, last = (head * (q.columns // k.columns) for head in key_heads)
-        item, first_query = divmod(rows[0], queries)
+        width, sharing = step.width, step.queries.columns // step.keys.columns
+        first, last = (head * sharing for head in key_heads)
+        key_columns = key_heads[0] * width, key_heads[1] * width
+        item, first_query = divmod(rows[0], step.all_queries)
         above = item * key_spans[-1][1]
-        finished = _shaped(step.output, rows, (last - first) * width)
+        finished = _band(step, rows, (last - first) * width)
         partial = len(key_spans) > 1
-        unfinished = Value(finished.rows, (last - first) * (width + OCTET))
+        queries = step.queries.take_rows(*rows).take_columns(first * width, last * width)
+
+        def unfinished() -> Value:
+            return Value(finished.rows, (last - first) * (width + OCTET))
+
+        def within(view: View, start: int, stop: int) -> View:
+            view = view.take_rows(above + start, above + stop)
+            return self.gather(view.take_columns(*key_columns))
+
         total = None
         for start, stop in key_spans:
-            operands = step.operands | {
-                "x": q.take_rows(*rows).take_columns(first * width, last * width)
-            }
-            for name in "wv":
-                keys = operands[name].take_rows(above + start, above + stop)
-                operands[name] = keys.take_columns(key_heads[0] * width, key_heads[1] * width)
-            if "offset_bias" in operands:
-                operands["offset_bias"] = operands["offset_bias"].take_rows(first, last)
-            output = replace(unfinished) if partial else finished
-            changes = {"first_query": first_query, "first_key": start, "partial": partial}
-            self._emit(step, output, operands, items=1, **changes)
+            piece = replace(
+                step,
+                output=unfinished() if partial else finished,
+                queries=self.gather(queries),
+                keys=within(step.keys, start, stop),
+                values=within(step.values, start, stop),
+                key_bias=step.key_bias and self.gather(step.key_bias),
+                offset_bias=step.offset_bias
+                and self.gather(step.offset_bias.take_rows(first, last)),
+                items=1,
+                first_query=first_query,
+                first_key=start,
+                partial=partial,
+            )
+            output = self._emit(piece)
             if total is not None:
-                pair = {"x": total.whole(), "w": output.whole()}
-                output = finished if stop == key_spans[-1][1] else replace(unfinished)
-                self.pieces.steps.append(Step("merge", output, pair, {"width": width}))
+                merged = finished if stop == key_spans[-1][1] else unfinished()
+                output = self._emit(Merge(merged, total.whole(), output.whole(), width))
             total = output
         return finished
 
 
-def _shaped(value: Value, rows: Span, columns: int | None = None) -> Value:
-    return replace(value, rows=rows[1] - rows[0], columns=columns or value.columns)
-
-
-def _epilogue(step: Step) -> dict[str, View]:
-    return {name: step.operands[name] for name in EPILOGUE_OPERANDS if name in step.operands}
-
-
-def _epilogue_of(step: Step, rows: Span) -> dict[str, View]:
-    """The epilogue's operands for one band, which lies within one batch item."""
-    operands = {}
-    for name, view in _epilogue(step).items():
-        repeats = step.output.rows // view.rows
-        operands[name] = view.take_rows(rows[0] // repeats, (rows[1] - 1) // repeats + 1)
-    return operands
+def _band(step: Step, rows: Span, columns: int | None = None) -> Value:
+    return step.output.resized(rows[1] - rows[0], columns)

@@ -1,33 +1,19 @@
-"""A graph after lowering: matrices, and the steps that compute one from others.
-
-| kind       | operands                    | computes                                            |
-|------------|-----------------------------|-----------------------------------------------------|
-| assemble   | any number                  | decodes, converts and places each at its `corners`  |
-| map        | x                           | the epilogue alone                                  |
-| matmul     | x, w                        | x·wᵀ, or a convolution if it has a `window`         |
-| norm       | x                           | layer or RMS norm of each run of `width` columns    |
-| moments    | x, carry?                   | sums and sums of squares of each column, in chunks  |
-| affine     | x, w, v                     | group norm's scale and shift from those moments     |
-| attention  | x, w, v, key_bias?, offset_bias? | queries, keys and values                       |
-| merge      | x, w                        | attention over two ranges of keys as one            |
-| rope       | x, w, v                     | rotation by a cosine and a sine table               |
-| kron       | x, w                        | the Kronecker product                               |
-
-map, matmul and norm end in an epilogue, whose stages are all optional.
-"""
+"""A graph after lowering: matrices, and the steps that compute one from others."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from enum import Enum
+from typing import NamedTuple
 
 from calotype.arrays import Floats
-from calotype.formats.encodings import F16, F32, Encoding
+from calotype.formats import encodings
+from calotype.formats.encodings import Encoding
 from calotype.formats.tensors import StoredTensor
+from calotype.graph.activations import Activation
 from calotype.graph.tensor import OCTET
 
-#: + bias, activation, * gate, + residual, activation. Activations are attributes of the step.
-EPILOGUE = ("bias", "first_activation", "gate", "residual", "last_activation")
 EPILOGUE_OPERANDS = ("bias", "gate", "residual")
 
 
@@ -35,9 +21,22 @@ def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
 
-def row_pitch(columns: int, half: bool) -> int:
-    """Numbers from one row of an activation to the next. The padding holds zeros."""
-    return 4 if columns <= 4 and not half else round_up(columns, OCTET)
+class DType(Enum):
+    """How the numbers of a feed or of a step's result are stored."""
+
+    F32 = encodings.F32
+    F16 = encodings.F16
+
+    def __init__(self, encoding: Encoding) -> None:
+        self.encoding = encoding
+        self.itemsize = encoding.block_bytes
+
+    def pitch(self, columns: int) -> int:
+        """Numbers from one row to the next. The padding holds zeros."""
+        return 4 if columns <= 4 and self is DType.F32 else round_up(columns, OCTET)
+
+    def row_bytes(self, columns: int) -> int:
+        return self.pitch(columns) * self.itemsize
 
 
 @dataclass(frozen=True)
@@ -50,39 +49,53 @@ class Feed:
     first_row: int = 0
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Value:
-    """A matrix: a stored weight, a feed, or the result of one step."""
+    """A matrix: a stored weight, which keeps its file's encoding, a feed, or a step's result."""
 
     rows: int
     columns: int
-    half: bool = False
-    headroom: int = 0  # half values are stored divided by 2 to this power, at first
+    dtype: DType = DType.F32
+    headroom: int = 0  # f16 values are stored divided by 2 to this power, at first
     stored: StoredTensor | None = None
     feed: Feed | None = None
     from_weights: bool = False  # depends on no input
     largest_piece: int | None = None  # in bytes, where cutting it saves memory at no real cost
     encoding: Encoding = field(init=False)
     pitch: int = field(init=False)
+    nbytes: int = field(init=False)
 
     def __post_init__(self) -> None:
-        self.set_precision(self.half)
+        self.set_dtype(self.dtype)
 
-    def set_precision(self, half: bool) -> None:
-        self.half = half
-        self.encoding = self.stored.encoding if self.stored else F16 if half else F32
-        self.pitch = self.columns if self.stored else row_pitch(self.columns, half)
+    def set_dtype(self, dtype: DType) -> None:
+        self.dtype = dtype
+        self.encoding = self.stored.encoding if self.stored else dtype.encoding
+        self.pitch = self.columns if self.stored else dtype.pitch(self.columns)
+        self.nbytes = self.encoding.nbytes(self.rows * self.pitch)
 
     @property
-    def nbytes(self) -> int:
-        return self.encoding.nbytes(self.rows * self.pitch)
+    def half(self) -> bool:
+        return self.dtype is DType.F16
+
+    def resized(self, rows: int, columns: int | None = None) -> Value:
+        """A new value for a piece of this one."""
+        return Value(
+            rows,
+            columns or self.columns,
+            self.dtype,
+            self.headroom,
+            self.stored,
+            self.feed,
+            self.from_weights,
+            self.largest_piece,
+        )
 
     def whole(self) -> View:
         return View(self, 0, self.rows, 0, self.columns)
 
 
-@dataclass(frozen=True)
-class View:
+class View(NamedTuple):
     value: Value
     row: int
     rows: int
@@ -94,6 +107,33 @@ class View:
 
     def take_columns(self, start: int, stop: int) -> View:
         return View(self.value, self.row, self.rows, self.column + start, stop - start)
+
+
+class Epilogue(NamedTuple):
+    """+ bias, activation, × gate, + residual, activation. Every stage is optional."""
+
+    bias: View | None = None
+    first_activation: Activation | None = None
+    gate: View | None = None
+    residual: View | None = None
+    last_activation: Activation | None = None
+
+    @property
+    def operands(self) -> tuple[View, ...]:
+        return _given(self.bias, self.gate, self.residual)
+
+    def with_operands(self, change: Callable[[View], View]) -> Epilogue:
+        bias, first_activation, gate, residual, last_activation = self
+        return Epilogue(
+            bias and change(bias),
+            first_activation,
+            gate and change(gate),
+            residual and change(residual),
+            last_activation,
+        )
+
+
+NO_EPILOGUE = Epilogue()
 
 
 @dataclass(frozen=True)
@@ -113,25 +153,186 @@ class Window:
     first_output_line: int = 0
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Step:
-    kind: str
-    output: Value
-    operands: dict[str, View]
-    attributes: dict[str, Any] = field(default_factory=dict)
+    """Each kind has a rule in splitting.py, a numpy kernel and a GPU kernel."""
 
-    def has(self, stage: str) -> bool:
-        return stage in self.operands or stage in self.attributes
+    output: Value
+
+    @property
+    def operands(self) -> tuple[View, ...]:
+        """All that it reads."""
+        raise NotImplementedError
 
     @property
     def operations(self) -> float:
         """Multiplications and additions, counting only those of matrix products."""
-        x, w = self.operands.get("x"), self.operands.get("w")
-        if self.kind == "matmul" and w:
-            return 2.0 * self.output.rows * w.rows * w.columns
-        if self.kind == "attention" and x and w:
-            return 4.0 * x.rows * x.columns * w.rows / int(self.attributes["items"])
         return 0.0
+
+
+class Part(NamedTuple):
+    """A view, and the corner of the output where it goes."""
+
+    view: View
+    row: int = 0
+    column: int = 0
+
+
+@dataclass(eq=False, slots=True)
+class Assemble(Step):
+    """Decodes, converts and places each part."""
+
+    parts: list[Part]
+    taps: int = 1  # with 9, rows of [input][tap] become [tap][input]
+
+    @property
+    def operands(self) -> tuple[View, ...]:
+        return tuple([part.view for part in self.parts])
+
+
+@dataclass(eq=False, slots=True)
+class Map(Step):
+    """The epilogue alone."""
+
+    x: View
+    epilogue: Epilogue = NO_EPILOGUE
+
+    @property
+    def operands(self) -> tuple[View, ...]:
+        return self.x, *self.epilogue.operands
+
+
+@dataclass(eq=False, slots=True)
+class Matmul(Step):
+    """x · weightᵀ, or a convolution if it has a window."""
+
+    x: View
+    weight: View
+    window: Window | None = None
+    few_rows: bool = False  # the weight is read as stored, and x in any dtype
+    epilogue: Epilogue = NO_EPILOGUE
+
+    @property
+    def operands(self) -> tuple[View, ...]:
+        return self.x, self.weight, *self.epilogue.operands
+
+    @property
+    def operations(self) -> float:
+        return 2.0 * self.output.rows * self.weight.rows * self.weight.columns
+
+
+@dataclass(eq=False, slots=True)
+class Norm(Step):
+    """A layer norm, or without `centre` an RMS norm, of each run of `width` columns."""
+
+    x: View
+    width: int
+    eps: float
+    centre: bool
+    epilogue: Epilogue = NO_EPILOGUE
+
+    @property
+    def operands(self) -> tuple[View, ...]:
+        return self.x, *self.epilogue.operands
+
+
+@dataclass(eq=False, slots=True)
+class Moments(Step):
+    """Each column's sum and sum of squares, over chunks of each batch item, plus the carry."""
+
+    x: View
+    items: int
+    carry: View | None = None
+
+    @property
+    def operands(self) -> tuple[View, ...]:
+        return _given(self.x, self.carry)
+
+
+@dataclass(eq=False, slots=True)
+class Affine(Step):
+    """A group norm's scale and shift, side by side, for each batch item."""
+
+    moments: View
+    weight: View
+    bias: View
+    groups: int
+    pixels: int
+    eps: float
+    centre: bool
+
+    @property
+    def operands(self) -> tuple[View, ...]:
+        return self.moments, self.weight, self.bias
+
+
+@dataclass(eq=False, slots=True)
+class Attention(Step):
+    """Some or all of `ops.attention`: a piece knows where its queries and keys begin."""
+
+    queries: View
+    keys: View
+    values: View
+    key_bias: View | None
+    offset_bias: View | None
+    items: int
+    width: int  # of a head
+    scale: float
+    causal: bool
+    all_queries: int  # of one batch item, before any splitting
+    first_query: int = 0
+    first_key: int = 0
+    partial: bool = False  # the output ends in an octet a head: log2 of its total weight
+
+    @property
+    def operands(self) -> tuple[View, ...]:
+        return _given(self.queries, self.keys, self.values, self.key_bias, self.offset_bias)
+
+    @property
+    def operations(self) -> float:
+        return 4.0 * self.queries.rows * self.queries.columns * self.keys.rows / self.items
+
+
+@dataclass(eq=False, slots=True)
+class Merge(Step):
+    """Partial attention over two ranges of keys, as one."""
+
+    first: View
+    second: View
+    width: int  # of a head
+
+    @property
+    def operands(self) -> tuple[View, ...]:
+        return self.first, self.second
+
+
+@dataclass(eq=False, slots=True)
+class Rope(Step):
+    x: View
+    cos: View
+    sin: View
+    interleaved: bool
+
+    @property
+    def operands(self) -> tuple[View, ...]:
+        return self.x, self.cos, self.sin
+
+
+@dataclass(eq=False, slots=True)
+class Kron(Step):
+    """Rows of the Kronecker product."""
+
+    left: View
+    right: View
+    first_row: int = 0
+
+    @property
+    def operands(self) -> tuple[View, ...]:
+        return self.left, self.right
+
+
+#: The steps that end in an epilogue.
+Fusing = Map | Matmul | Norm
 
 
 @dataclass(frozen=True)
@@ -147,11 +348,8 @@ class Result:
 class Lowered:
     steps: list[Step]
     results: list[Result]
-    half: bool  # whether steps may write f16
+    dtype: DType  # of the operands of its products
 
 
-def assemble(output: Value, parts: list[tuple[View, int, int]], taps: int = 1) -> Step:
-    """`parts` are (view, row, column). With 9 taps, [input][tap] rows become [tap][input]."""
-    operands = {str(number): view for number, (view, _, _) in enumerate(parts)}
-    corners = [(row, column) for _, row, column in parts]
-    return Step("assemble", output, operands, {"corners": corners, "taps": taps})
+def _given(*views: View | None) -> tuple[View, ...]:
+    return tuple(filter(None, views))

@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from calotype.arrays import Floats
-from calotype.compiler.steps import Step
+from calotype.compiler.steps import Attention, Merge
 from calotype.cpu.epilogue import Operands
 from calotype.cpu.workers import BLOCK, Piece, ranges
 from calotype.graph.tensor import OCTET
@@ -15,39 +15,38 @@ from calotype.graph.tensor import OCTET
 _FEWEST_QUERIES = 128
 
 
-def attention(step: Step, operands: Operands, out: Floats) -> Iterator[Piece]:
-    settings = step.attributes
-    items, width = settings["items"], settings["width"]
-    heads = operands["x"].shape[1] // width
+def attention(step: Attention, operands: Operands, out: Floats) -> Iterator[Piece]:
+    items, width = step.items, step.width
+    heads = step.queries.columns // width
 
     def by_head(x: Floats) -> Floats:
         return x.reshape(items, len(x) // items, -1, width).transpose(0, 2, 1, 3)
 
-    q, k, v = (by_head(operands[name]) for name in "xwv")
+    q, k, v = (by_head(operands[view]) for view in (step.queries, step.keys, step.values))
     result = by_head(out[:, : heads * width])
-    keys = np.arange(k.shape[2]) + settings.get("first_key", 0)
+    keys = np.arange(k.shape[2]) + step.first_key
     # Scores are clamped because subnormal weights would slow the product down many times.
     lowest = np.full(len(keys), -60, np.float32)
-    scaled_keys = np.multiply(k.swapaxes(2, 3), np.float32(settings["scale"]), order="C")
+    scaled_keys = np.multiply(k.swapaxes(2, 3), np.float32(step.scale), order="C")
     # A column of ones makes the product sum the weights too.
     values = np.pad(v, [(0, 0), (0, 0), (0, 0), (0, 1)], constant_values=1)
 
     def attend(item: int, head: int, rows: slice) -> None:
         shared = item, head * k.shape[1] // heads
         scores = q[item, head, rows] @ scaled_keys[shared]
-        queries = np.arange(rows.start, rows.stop)[:, None] + settings.get("first_query", 0)
-        if "key_bias" in operands:
-            scores += operands["key_bias"][0, keys]
-        if "offset_bias" in operands:
-            scores += operands["offset_bias"][head, keys - queries + settings["queries"] - 1]
-        if settings["causal"]:
+        queries = np.arange(rows.start, rows.stop)[:, None] + step.first_query
+        if step.key_bias:
+            scores += operands[step.key_bias][0, keys]
+        if step.offset_bias:
+            scores += operands[step.offset_bias][head, keys - queries + step.all_queries - 1]
+        if step.causal:
             scores[keys > queries] = -1e30
         top = scores.max(1, keepdims=True)
         scores -= top
         sums = np.exp(np.maximum(scores, lowest, out=scores), out=scores) @ values[shared]
         total = sums[:, -1:]
         result[item, head, rows] = sums[:, :-1] / total
-        if settings.get("partial"):
+        if step.partial:
             weight = (top + np.log(total)) / np.log(2)
             out[rows, heads * width + head * OCTET :][:, :OCTET] = weight
 
@@ -56,11 +55,10 @@ def attention(step: Step, operands: Operands, out: Floats) -> Iterator[Piece]:
         yield partial(attend, *corner)
 
 
-def merge(step: Step, operands: Operands, out: Floats) -> None:
-    """Partial results end in an octet a head: log2 of the sum of its softmax weights."""
-    width = step.attributes["width"]
-    end = operands["x"].shape[1] // (width + OCTET) * width
-    total = np.logaddexp2(operands["x"][:, end:], operands["w"][:, end:])
-    share = np.repeat(np.exp2(operands["w"][:, end:] - total)[:, ::OCTET], width, axis=1)
-    out[:, :end] = operands["x"][:, :end] * (1 - share) + operands["w"][:, :end] * share
+def merge(step: Merge, operands: Operands, out: Floats) -> None:
+    first, second, width = operands[step.first], operands[step.second], step.width
+    end = first.shape[1] // (width + OCTET) * width
+    total = np.logaddexp2(first[:, end:], second[:, end:])
+    share = np.repeat(np.exp2(second[:, end:] - total)[:, ::OCTET], width, axis=1)
+    out[:, :end] = first[:, :end] * (1 - share) + second[:, :end] * share
     out[:, end:] = total[:, : out.shape[1] - end]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from calotype.arrays import Floats
-from calotype.compiler.steps import Step, Window, round_up
+from calotype.compiler.steps import Matmul, Window, round_up
 from calotype.cpu.epilogue import Operands, finish
 from calotype.cpu.products import tile_size
 from calotype.cpu.workers import Piece, ranges
@@ -20,9 +20,8 @@ _WINOGRAD_FROM_PIXELS, _WINOGRAD_FROM_CHANNELS = 512, 64
 _CHANNELS_AT_ONCE = 320
 
 
-def convolution(step: Step, operands: Operands, out: Floats) -> Iterator[Piece]:
-    window: Window = step.attributes["window"]
-    x, w = operands["x"], operands["w"]
+def convolution(step: Matmul, window: Window, operands: Operands, out: Floats) -> Iterator[Piece]:
+    x, w = operands[step.x], operands[step.weight]
     images = x.reshape(-1, window.stored_lines, window.stored_width, x.shape[1])
     depth, pixels = w.shape[1], len(out) // len(images)
     by_winograd = (
@@ -42,7 +41,7 @@ def convolution(step: Step, operands: Operands, out: Floats) -> Iterator[Piece]:
         first = some.start * pixels + lines.start * window.output_width
         rows = slice(first, first + sums[..., 0].size)
         out[rows, columns].reshape(sums.shape)[:] = sums
-        finish(step, operands, out, rows, columns)
+        finish(step.epilogue, operands, out, rows, columns)
 
     most = _WINOGRAD_PIXELS if by_winograd else max(_MOST_UNFOLDED // depth, _UNFOLDED_PIXELS)
     height, width = tile_size(len(out), len(w), depth, most, tallness=8 if by_winograd else 1)

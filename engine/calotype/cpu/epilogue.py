@@ -5,27 +5,32 @@ from collections.abc import Mapping
 import numpy as np
 
 from calotype.arrays import Floats
-from calotype.compiler.steps import EPILOGUE, Step
+from calotype.compiler.steps import Epilogue, View
 from calotype.cpu.workers import BLOCK, ranges
-from calotype.graph.activations import ACTIVATIONS, Activation
+from calotype.graph.activations import Activation
 
-Operands = Mapping[str, Floats]
+Operands = Mapping[View, Floats]
 
 _ALL = slice(None)
 
 
-def finish(step: Step, operands: Operands, out: Floats, rows: slice, columns: slice = _ALL) -> None:
+def finish(
+    epilogue: Epilogue, operands: Operands, out: Floats, rows: slice, columns: slice = _ALL
+) -> None:
     """Those rows and columns, a block at a time so that each stays in the cache."""
-    stages = list(filter(step.has, EPILOGUE))
     length = max(BLOCK // 2 // out[:, columns].shape[1], 1)
     for some in ranges(rows.stop, length, first=rows.start):
         block = out[some, columns]
-        for stage in stages:
-            if stage not in operands:
-                activate(ACTIVATIONS[step.attributes[stage]], block)
-                continue
-            other = _repeated(operands[stage], out, some)[:, columns]
-            (np.multiply if stage == "gate" else np.add)(block, other, out=block)
+        if epilogue.bias:
+            block += _repeated(operands[epilogue.bias], out, some)[:, columns]
+        if epilogue.first_activation:
+            activate(epilogue.first_activation, block)
+        if epilogue.gate:
+            block *= _repeated(operands[epilogue.gate], out, some)[:, columns]
+        if epilogue.residual:
+            block += _repeated(operands[epilogue.residual], out, some)[:, columns]
+        if epilogue.last_activation:
+            activate(epilogue.last_activation, block)
 
 
 def _repeated(operand: Floats, out: Floats, rows: slice) -> Floats:

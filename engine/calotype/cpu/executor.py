@@ -1,4 +1,4 @@
-"""Runs layouts in numpy, reading weights straight from the mapped files."""
+"""Runs layouts in numpy, reading weights straight from their files."""
 
 import sys
 from collections.abc import Collection, Mapping
@@ -16,7 +16,6 @@ from calotype.compiler.sharing import Place
 from calotype.compiler.steps import Value, View
 from calotype.cpu import workers
 from calotype.cpu.kernels import KERNELS
-from calotype.formats.encodings import F32
 from calotype.formats.tensors import StoredTensor
 
 _CACHE_LINE = 64
@@ -90,10 +89,10 @@ class _Program:
                     parked[instruction.value] = matrix.copy()
             else:
                 views = instruction.operands
-                operands = {name: self._read(view, where, spread) for name, view in views.items()}
+                operands = {view: self._read(view, where, spread) for view in views}
                 out = self._matrix(instruction.output, where)
-                spread(KERNELS[instruction.kind](instruction, operands, out) or ())
-                for view in views.values():
+                spread(KERNELS[type(instruction)](instruction, operands, out) or ())
+                for view in views:
                     if last_use.get(view.value) == position:
                         parked.pop(view.value, None)
         self.prologue.remember(inputs)
@@ -118,7 +117,7 @@ def _decoded(stored: StoredTensor, view: View, spread: workers.Spread) -> Floats
         first, last = ((view.row + row) * columns for row in (rows.start, rows.stop))
         return stored.values(first, last).reshape(-1, columns)
 
-    if stored.encoding == F32 or view.rows * columns <= workers.BLOCK:
+    if view.rows * columns <= workers.BLOCK:
         return read(slice(0, view.rows))
     values = np.empty((view.rows, columns), np.float32)
     spread(workers.by_rows(lambda rows: np.copyto(values[rows], read(rows)), *values.shape))

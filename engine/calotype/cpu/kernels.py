@@ -2,11 +2,25 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from calotype.arrays import Floats
-from calotype.compiler.steps import Step, round_up
+from calotype.compiler.steps import (
+    Affine,
+    Assemble,
+    Attention,
+    Kron,
+    Map,
+    Matmul,
+    Merge,
+    Moments,
+    Norm,
+    Rope,
+    Step,
+    round_up,
+)
 from calotype.cpu.attention import attention, merge
 from calotype.cpu.convolution import convolution
 from calotype.cpu.epilogue import Operands, finish
@@ -15,10 +29,10 @@ from calotype.cpu.workers import Piece, by_rows
 from calotype.graph.tensor import OCTET
 
 
-def assemble(step: Step, operands: Operands, out: Floats) -> Iterator[Piece]:
+def assemble(step: Assemble, operands: Operands, out: Floats) -> Iterator[Piece]:
     def place(part: Floats, target: Floats, column: int, rows: slice) -> None:
         part, target = part[rows], target[rows]
-        if step.attributes["taps"] == 1:
+        if step.taps == 1:
             target[:, column : column + part.shape[1]] = part
             return
         inputs = part.shape[1] // 9
@@ -26,42 +40,45 @@ def assemble(step: Step, operands: Operands, out: Floats) -> Iterator[Piece]:
         taps[:, :, :inputs] = part.reshape(len(part), inputs, 9).transpose(0, 2, 1)
         taps[:, :, inputs:] = 0
 
-    for part, (row, column) in zip(operands.values(), step.attributes["corners"], strict=True):
+    for view, row, column in step.parts:
+        part = operands[view]
         yield from by_rows(partial(place, part, out[row:], column), *part.shape)
 
 
-def map_(step: Step, operands: Operands, out: Floats) -> Iterator[Piece]:
+def map_(step: Map, operands: Operands, out: Floats) -> Iterator[Piece]:
     def work(rows: slice) -> None:
-        out[rows] = operands["x"][rows]
-        finish(step, operands, out, rows)
+        out[rows] = operands[step.x][rows]
+        finish(step.epilogue, operands, out, rows)
 
     return by_rows(work, *out.shape)
 
 
-def matmul(step: Step, operands: Operands, out: Floats) -> Iterator[Piece]:
-    return (convolution if "window" in step.attributes else linear)(step, operands, out)
+def matmul(step: Matmul, operands: Operands, out: Floats) -> Iterator[Piece]:
+    if step.window:
+        return convolution(step, step.window, operands, out)
+    return linear(step, operands, out)
 
 
-def norm(step: Step, operands: Operands, out: Floats) -> Iterator[Piece]:
-    width = step.attributes["width"]
+def norm(step: Norm, operands: Operands, out: Floats) -> Iterator[Piece]:
+    width = step.width
 
     def work(rows: slice) -> None:
         shape = rows.stop - rows.start, -1, width
-        x, normed = operands["x"][rows].reshape(shape), out[rows].reshape(shape)
-        if step.attributes["centre"]:
+        x, normed = operands[step.x][rows].reshape(shape), out[rows].reshape(shape)
+        if step.centre:
             x = np.subtract(x, x.mean(-1, keepdims=True), out=normed)
         variance = np.einsum("rhc,rhc->rh", x, x)[..., None] / np.float32(width)
-        np.multiply(x, 1 / np.sqrt(variance + np.float32(step.attributes["eps"])), out=normed)
-        finish(step, operands, out, rows)
+        np.multiply(x, 1 / np.sqrt(variance + np.float32(step.eps)), out=normed)
+        finish(step.epilogue, operands, out, rows)
 
     return by_rows(work, *out.shape)
 
 
-def moments(step: Step, operands: Operands, out: Floats) -> Iterator[Piece]:
-    items, channels = step.attributes["items"], operands["x"].shape[1]
+def moments(step: Moments, operands: Operands, out: Floats) -> Iterator[Piece]:
+    items, channels = step.items, operands[step.x].shape[1]
     squares = round_up(channels, OCTET)
-    out[:] = operands.get("carry", 0)
-    images = np.split(operands["x"], items)
+    out[:] = operands[step.carry] if step.carry else 0
+    images = np.split(operands[step.x], items)
     chunks = [chunk for image in images for chunk in np.array_split(image, len(out) // items)]
 
     def work(rows: slice) -> None:
@@ -72,43 +89,56 @@ def moments(step: Step, operands: Operands, out: Floats) -> Iterator[Piece]:
     return by_rows(work, len(out), chunks[0].size)
 
 
-def affine(step: Step, operands: Operands, out: Floats) -> None:
-    channels, groups = step.attributes["channels"], step.attributes["groups"]
+def affine(step: Affine, operands: Operands, out: Floats) -> None:
+    channels, groups = step.weight.columns, step.groups
     size = channels // groups
-    sums = operands["x"].reshape(len(out), -1, 2, out.shape[1] // 2).sum(1, dtype=np.float64)
+    sums = (
+        operands[step.moments].reshape(len(out), -1, 2, out.shape[1] // 2).sum(1, dtype=np.float64)
+    )
     means = sums[..., :channels].reshape(len(out), 2, groups, size).mean(-1)
-    mean, square = np.repeat(means / step.attributes["pixels"], size, -1).transpose(1, 0, 2)
-    mean = mean * step.attributes["centre"]
-    scale = operands["w"] / np.sqrt(np.maximum(square - mean**2, 0) + step.attributes["eps"])
+    mean, square = np.repeat(means / step.pixels, size, -1).transpose(1, 0, 2)
+    mean = mean * step.centre
+    scale = operands[step.weight] / np.sqrt(np.maximum(square - mean**2, 0) + step.eps)
     out[:, :channels] = scale
-    out[:, out.shape[1] // 2 :][:, :channels] = operands["v"] - mean * scale
+    out[:, out.shape[1] // 2 :][:, :channels] = operands[step.bias] - mean * scale
 
 
-def rope(step: Step, operands: Operands, out: Floats) -> Iterator[Piece]:
-    tokens, width = operands["w"].shape
+def rope(step: Rope, operands: Operands, out: Floats) -> Iterator[Piece]:
+    cos, sin = operands[step.cos], operands[step.sin]
+    tokens, width = cos.shape
     first, second = slice(width // 2), slice(width // 2, None)
-    if step.attributes["interleaved"]:
+    if step.interleaved:
         first, second = slice(0, None, 2), slice(1, None, 2)
 
     def work(rows: slice) -> None:
         places = np.arange(rows.start, rows.stop) % tokens
-        x = operands["x"][rows].reshape(len(places), -1, width)
+        x = operands[step.x][rows].reshape(len(places), -1, width)
         turned = np.empty_like(x)
         turned[..., first], turned[..., second] = -x[..., second], x[..., first]
-        rotated = x * operands["w"][places, None] + turned * operands["v"][places, None]
+        rotated = x * cos[places, None] + turned * sin[places, None]
         out[rows] = rotated.reshape(len(places), -1)
 
     return by_rows(work, *out.shape)
 
 
-def kron(step: Step, operands: Operands, out: Floats) -> None:
-    rows = np.arange(len(out)) + step.attributes.get("first_row", 0)
-    left, right = np.divmod(rows, len(operands["w"]))
-    out[:] = (operands["x"][left, :, None] * operands["w"][right, None]).reshape(out.shape)
+def kron(step: Kron, operands: Operands, out: Floats) -> None:
+    rows = np.arange(len(out)) + step.first_row
+    left, right = np.divmod(rows, step.right.rows)
+    out[:] = (operands[step.left][left, :, None] * operands[step.right][right, None]).reshape(
+        out.shape
+    )
 
 
 #: The light ones do their work at once; the others give pieces for the workers.
-KERNELS: Mapping[str, Callable[[Step, Operands, Floats], Iterable[Piece] | None]] = {
-    kernel.__name__.rstrip("_"): kernel
-    for kernel in (assemble, map_, matmul, norm, moments, affine, attention, merge, rope, kron)
+KERNELS: Mapping[type[Step], Callable[[Any, Operands, Floats], Iterable[Piece] | None]] = {
+    Assemble: assemble,
+    Map: map_,
+    Matmul: matmul,
+    Norm: norm,
+    Moments: moments,
+    Affine: affine,
+    Attention: attention,
+    Merge: merge,
+    Rope: rope,
+    Kron: kron,
 }

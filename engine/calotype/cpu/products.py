@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from calotype.arrays import Floats
-from calotype.compiler.steps import Step
+from calotype.compiler.steps import Matmul
 from calotype.cpu import workers
 from calotype.cpu.epilogue import Operands, finish
 from calotype.cpu.workers import Piece, ranges
@@ -16,12 +16,12 @@ from calotype.cpu.workers import Piece, ranges
 _LEAST_WORK, _MOST_WORK = 1 << 25, 1 << 32
 
 
-def linear(step: Step, operands: Operands, out: Floats) -> Iterator[Piece]:
-    x, w = operands["x"], operands["w"]
+def linear(step: Matmul, operands: Operands, out: Floats) -> Iterator[Piece]:
+    x, w = operands[step.x], operands[step.weight]
 
     def tile(rows: slice, columns: slice) -> None:
         np.matmul(x[rows], w[columns].T, out=out[rows, columns])
-        finish(step, operands, out, rows, columns)
+        finish(step.epilogue, operands, out, rows, columns)
 
     height, width = tile_size(len(x), len(w), w.shape[1], most_rows=len(x))
     for corner in product(ranges(len(x), height), ranges(len(w), width)):

@@ -12,7 +12,7 @@ from calotype.compiler.layout import Layout
 from calotype.compiler.ledger import Ledger
 from calotype.compiler.schedule import Load, Schedule, Store
 from calotype.compiler.sharing import ALIGNMENT, Place, padded
-from calotype.compiler.steps import Step, Value, View, round_up
+from calotype.compiler.steps import Attention, Step, Value, View, round_up
 from calotype.gpu.buffers import Buffers, HostBuffer, Region
 from calotype.gpu.dispatches import dispatches
 from calotype.gpu.shaders import PARAMETER_BYTES, Dispatch, parameters
@@ -48,7 +48,7 @@ class Transfer(NamedTuple):
 def launches(step: Step, schedule: Schedule, tuning: Tuning) -> Iterator[Launch]:
     """Cut so that none takes much longer than a submission should, however slow the GPU."""
     for dispatch in dispatches(step, tuning, schedule.scratch.get(step)):
-        rate = tuning.rate / (2 if step.kind == "attention" else 1)
+        rate = tuning.rate / (2 if isinstance(step, Attention) else 1)
         seconds = dispatch.operations / rate + dispatch.traffic / tuning.bandwidth
         fitting = int(dispatch.groups * SUBMISSION_SECONDS / seconds)
         length = min(max(fitting, _FEWEST_GROUPS), _MOST_GROUPS)

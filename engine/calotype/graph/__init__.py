@@ -1,1 +1,1 @@
-"""Symbolic tensors, the op set and the memory plan. Knows no device."""
+"""All that a network sees: symbolic tensors, the op set and weights by name."""

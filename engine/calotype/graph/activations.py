@@ -16,12 +16,11 @@ class Activation(NamedTuple):
     floor: float = 0.0
 
 
-ACTIVATIONS = {
-    "silu": Activation(1.0),
-    "quick_gelu": Activation(1.702, reach=40.0),
-    "gelu_tanh": Activation(1.5957691216, 0.0713548163, reach=9.0),
-    # A least-squares fit to the definition by the error function, within 1e-4 of it.
-    "gelu": Activation(1.5944736, 0.074740614, -0.00093451067, 1.8882304e-05, reach=8.0),
-    "relu": Activation(6e8, reach=1e-7),
-    "tanh": Activation(2.0, reach=30.0, slope=0.0, height=2.0, floor=-1.0),
-}
+SILU = Activation(1.0)
+QUICK_GELU = Activation(1.702, reach=40.0)
+GELU_TANH = Activation(1.5957691216, 0.0713548163, reach=9.0)
+#: A least-squares fit to the definition by the error function, within 1e-4 of it.
+GELU = Activation(1.5944736, 0.074740614, -0.00093451067, 1.8882304e-05, reach=8.0)
+RELU = Activation(6e8, reach=1e-7)
+TANH = Activation(2.0, reach=30.0, slope=0.0, height=2.0, floor=-1.0)
+SIGMOID = Activation(1.0, slope=0.0, height=1.0)

@@ -1,6 +1,7 @@
 """The op set that networks are written in, besides +, *, narrow, split and concat."""
 
-from calotype.graph.tensor import FEW_ROWS, OCTET, Tensor, filled, require
+from calotype.graph import activations
+from calotype.graph.tensor import FEW_ROWS, OCTET, Attributes, Op, Tensor, filled, require
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -8,7 +9,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     require(len(weight.shape) == 2 and weight.channels == x.channels, f"{x} does not fit {weight}")
     if weight.shortcut and x.rows <= FEW_ROWS:
         return _affine(weight.shortcut(x), None, bias)
-    return _affine(Tensor("linear", (*x.shape[:-1], weight.rows), (x, weight)), None, bias)
+    return _affine(Tensor(Op.LINEAR, (*x.shape[:-1], weight.rows), (x, weight)), None, bias)
 
 
 def conv(
@@ -30,16 +31,22 @@ def conv(
     if upsample_to:
         require(tuple(-(-side // 2) for side in seen) == x.shape[1:3], f"{x} is not half {seen}")
     height, width = ((side + sum(padding) - 3) // stride + 1 for side in seen)
-    attributes = {"stride": stride, "padding": padding[0], "upsample_to": upsample_to}
+    attributes = Attributes(stride=stride, padding=padding[0], upsample_to=upsample_to)
     shape = (x.shape[0], height, width, weight.rows)
-    return _affine(Tensor("conv", shape, (x, weight), attributes), None, bias)
+    return _affine(Tensor(Op.CONV, shape, (x, weight), attributes), None, bias)
+
+
+def residual(stream: Tensor, update: Tensor) -> Tensor:
+    """stream + update, kept in f32: over many layers, f16 would round small updates away."""
+    require(stream.shape == update.shape, f"cannot add {update} to {stream}")
+    return Tensor(Op.ADD, stream.shape, (stream, update), Attributes(stream=True))
 
 
 def layer_norm(
     x: Tensor, eps: float, weight: Tensor | None = None, bias: Tensor | None = None
 ) -> Tensor:
-    attributes = {"eps": eps, "width": x.channels, "centre": True}
-    return _affine(Tensor("norm", x.shape, (x,), attributes), weight, bias)
+    attributes = Attributes(eps=eps, width=x.channels, centre=True)
+    return _affine(Tensor(Op.NORM, x.shape, (x,), attributes), weight, bias)
 
 
 def rms_norm(x: Tensor, eps: float, weight: Tensor | None = None) -> Tensor:
@@ -47,9 +54,9 @@ def rms_norm(x: Tensor, eps: float, weight: Tensor | None = None) -> Tensor:
     width = x.channels if weight is None else weight.channels
     whole_heads = x.channels % width == 0 and width % OCTET == 0
     require(width == x.channels or whole_heads, f"{x} does not fit {weight}")
-    normed = Tensor("norm", x.shape, (x,), {"eps": eps, "width": width, "centre": False})
+    normed = Tensor(Op.NORM, x.shape, (x,), Attributes(eps=eps, width=width, centre=False))
     # Built directly, because only here does a weight repeat along the channels.
-    return normed if weight is None else Tensor("multiply", x.shape, (normed, weight))
+    return normed if weight is None else Tensor(Op.MULTIPLY, x.shape, (normed, weight))
 
 
 def group_norm(
@@ -65,8 +72,8 @@ def group_norm(
     bias = bias or filled(0.0, x.channels)
     fits = x.channels % groups == 0 and weight.channels == bias.channels == x.channels
     require(fits and len(x.shape) > 2, f"{x} does not fit {groups} groups of {weight}")
-    attributes = {"groups": groups, "eps": eps, "centre": centre}
-    return Tensor("group_norm", x.shape, (x, weight, bias), attributes)
+    attributes = Attributes(groups=groups, eps=eps, centre=centre)
+    return Tensor(Op.GROUP_NORM, x.shape, (x, weight, bias), attributes)
 
 
 def attention(
@@ -92,13 +99,9 @@ def attention(
     require(whole_heads and width % OCTET == 0, f"a head must be a multiple of {OCTET} wide")
     biases = {"key_bias": key_bias, "offset_bias": offset_bias}
     given = {name: bias for name, bias in biases.items() if bias is not None}
-    attributes = {
-        "width": width,
-        "scale": width**-0.5 if scale is None else scale,
-        "causal": causal,
-        "biases": tuple(given),
-    }
-    return Tensor("attention", q.shape, (q, k, v, *given.values()), attributes)
+    scale = width**-0.5 if scale is None else scale
+    attributes = Attributes(width=width, scale=scale, causal=causal, biases=tuple(given))
+    return Tensor(Op.ATTENTION, q.shape, (q, k, v, *given.values()), attributes)
 
 
 def rope(x: Tensor, cos: Tensor, sin: Tensor, *, interleaved: bool) -> Tensor:
@@ -110,41 +113,45 @@ def rope(x: Tensor, cos: Tensor, sin: Tensor, *, interleaved: bool) -> Tensor:
     fits = cos.shape == sin.shape and cos.rows == x.shape[1] and x.channels % cos.channels == 0
     require(fits, f"{x} does not fit {cos}")
     require(cos.channels % (OCTET if interleaved else 2 * OCTET) == 0, f"{cos} is too narrow")
-    return Tensor("rope", x.shape, (x, cos, sin), {"interleaved": interleaved})
+    return Tensor(Op.ROPE, x.shape, (x, cos, sin), {"interleaved": interleaved})
 
 
 def kron(left: Tensor, right: Tensor) -> Tensor:
     """The Kronecker product of two matrices."""
     shape = (left.rows * right.rows, left.channels * right.channels)
-    return Tensor("kron", shape, (left, right))
+    return Tensor(Op.KRON, shape, (left, right))
 
 
 def silu(x: Tensor) -> Tensor:
-    return _activate("silu", x)
+    return _activate(activations.SILU, x)
 
 
 def gelu(x: Tensor) -> Tensor:
-    return _activate("gelu", x)
+    return _activate(activations.GELU, x)
 
 
 def gelu_tanh(x: Tensor) -> Tensor:
-    return _activate("gelu_tanh", x)
+    return _activate(activations.GELU_TANH, x)
 
 
 def quick_gelu(x: Tensor) -> Tensor:
-    return _activate("quick_gelu", x)
+    return _activate(activations.QUICK_GELU, x)
 
 
 def relu(x: Tensor) -> Tensor:
-    return _activate("relu", x)
+    return _activate(activations.RELU, x)
 
 
 def tanh(x: Tensor) -> Tensor:
-    return _activate("tanh", x)
+    return _activate(activations.TANH, x)
 
 
-def _activate(function: str, x: Tensor) -> Tensor:
-    return Tensor("activate", x.shape, (x,), {"function": function})
+def sigmoid(x: Tensor) -> Tensor:
+    return _activate(activations.SIGMOID, x)
+
+
+def _activate(function: activations.Activation, x: Tensor) -> Tensor:
+    return Tensor(Op.ACTIVATE, x.shape, (x,), {"function": function})
 
 
 def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:

@@ -10,12 +10,15 @@ import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from enum import StrEnum, auto
+from typing import TypedDict
 
 import numpy as np
 
 from calotype.arrays import Floats, Shape
-from calotype.formats.tensors import Parameter, Stacked, computed
+from calotype.cancelling import check_cancelled
+from calotype.formats.tensors import Parameter, Stacked, StoredTensor, computed
+from calotype.graph.activations import Activation
 
 #: Kernels move this many channels at a time, so channels are cut and joined at its multiples.
 OCTET = 8
@@ -25,15 +28,63 @@ FEW_ROWS = 4
 _serials = itertools.count()
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+class Op(StrEnum):
+    INPUT = auto()
+    VARIABLE = auto()
+    WEIGHT = auto()
+    RESHAPE = auto()
+    NARROW = auto()
+    CONCAT = auto()
+    ADD = auto()
+    MULTIPLY = auto()
+    ACTIVATE = auto()
+    LINEAR = auto()
+    CONV = auto()
+    NORM = auto()
+    GROUP_NORM = auto()
+    ATTENTION = auto()
+    ROPE = auto()
+    KRON = auto()
+
+
+class Attributes(TypedDict, total=False):
+    """What an op is told besides its inputs. The function that makes the op explains them."""
+
+    name: str
+    fixed: bool
+    array: Floats
+    stored: StoredTensor
+    axis: int
+    start: int
+    stream: bool
+    function: Activation
+    stride: int
+    padding: int
+    upsample_to: tuple[int, int] | None
+    eps: float
+    width: int
+    centre: bool
+    groups: int
+    scale: float
+    causal: bool
+    biases: tuple[str, ...]
+    interleaved: bool
+
+
+def _next_serial() -> int:
+    check_cancelled()
+    return next(_serials)
+
+
+@dataclass(eq=False, repr=False, slots=True)
 class Tensor:
-    op: str
+    op: Op
     shape: Shape
     inputs: tuple[Tensor, ...] = ()
-    attributes: Mapping[str, Any] = field(default_factory=dict)
+    attributes: Attributes = field(default_factory=lambda: Attributes())
     #: For a computed weight: a way to multiply a few rows by it without computing it.
     shortcut: Callable[[Tensor], Tensor] | None = None
-    serial: int = field(default_factory=_serials.__next__)
+    serial: int = field(default_factory=_next_serial)
 
     def __repr__(self) -> str:
         return f"<{self.op} {list(self.shape)}>"
@@ -47,10 +98,10 @@ class Tensor:
         return math.prod(self.shape[:-1])
 
     def __add__(self, other: Tensor | float) -> Tensor:
-        return _combine("add", self, other)
+        return _combine(Op.ADD, self, other)
 
     def __mul__(self, other: Tensor | float) -> Tensor:
-        return _combine("multiply", self, other)
+        return _combine(Op.MULTIPLY, self, other)
 
     def __sub__(self, other: Tensor | float) -> Tensor:
         return self + other * -1.0
@@ -64,7 +115,7 @@ class Tensor:
             shape[-1] == self.channels and math.prod(shape[:-1]) == self.rows,
             f"cannot view {self} as {shape}",
         )
-        return Tensor("reshape", shape, (self,))
+        return Tensor(Op.RESHAPE, shape, (self,))
 
     def narrow(self, axis: int, start: int, length: int) -> Tensor:
         """`length` entries of one axis, from `start`."""
@@ -72,12 +123,12 @@ class Tensor:
         require(0 <= start < start + length <= self.shape[axis], f"{self} has no such range")
         if length == self.shape[axis]:
             return self
-        if self.op == "concat" and self.attributes["axis"] == axis:
+        if self.op is Op.CONCAT and self.attributes["axis"] == axis:
             return concat(_overlapping(self.inputs, axis, start, length), axis)
         if axis == len(self.shape) - 1:
             require(start % OCTET == length % OCTET == 0, f"channels are cut at {OCTET}s")
         shape = (*self.shape[:axis], length, *self.shape[axis + 1 :])
-        return Tensor("narrow", shape, (self,), {"axis": axis, "start": start})
+        return Tensor(Op.NARROW, shape, (self,), {"axis": axis, "start": start})
 
     def split(self, sizes: int | Sequence[int], axis: int = -1) -> list[Tensor]:
         """That many equal parts, or parts of the given sizes."""
@@ -101,12 +152,12 @@ def placeholder(name: str, shape: Shape, *, fixed: bool = False) -> Tensor:
 
     Work that depends on `fixed` inputs alone is repeated only when another array is given.
     """
-    return Tensor("input", shape, attributes={"name": name, "fixed": fixed})
+    return Tensor(Op.INPUT, shape, attributes={"name": name, "fixed": fixed})
 
 
 def variable(array: Floats) -> Tensor:
     """An array that is read afresh at every run: change it in place and nothing is re-planned."""
-    return Tensor("variable", array.shape, attributes={"array": array})
+    return Tensor(Op.VARIABLE, array.shape, attributes={"array": array})
 
 
 def weight(parameter: Parameter) -> Tensor:
@@ -115,7 +166,7 @@ def weight(parameter: Parameter) -> Tensor:
         return concat([weight(part) for part in parameter.parts], axis=0)
     first, *rest = parameter.shape
     shape = (first, math.prod(rest)) if rest else (first,)
-    return Tensor("weight", shape, attributes={"stored": parameter.reshaped(shape)})
+    return Tensor(Op.WEIGHT, shape, attributes={"stored": parameter.reshaped(shape)})
 
 
 def filled(value: float, channels: int) -> Tensor:
@@ -136,7 +187,7 @@ def concat(parts: Sequence[Tensor], axis: int = -1) -> Tensor:
     if axis == len(first) - 1:
         require(not any(p.channels % OCTET for p in parts), f"channels are joined at {OCTET}s")
     shape = (*first[:axis], sum(part.shape[axis] for part in parts), *first[axis + 1 :])
-    return Tensor("concat", shape, tuple(parts), {"axis": axis})
+    return Tensor(Op.CONCAT, shape, tuple(parts), {"axis": axis})
 
 
 def _overlapping(parts: Sequence[Tensor], axis: int, start: int, length: int) -> list[Tensor]:
@@ -149,14 +200,14 @@ def _overlapping(parts: Sequence[Tensor], axis: int, start: int, length: int) ->
     return found
 
 
-def _combine(op: str, left: Tensor, right: Tensor | float) -> Tensor:
+def _combine(op: Op, left: Tensor, right: Tensor | float) -> Tensor:
     """One side may be a number, one row, one row per batch item, or one column of a matrix."""
     if not isinstance(right, Tensor):
         right = filled(right, left.channels)
     if (right.rows, right.channels) > (left.rows, left.channels):
         left, right = right, left
     if right.channels == 1 < left.channels and right.rows == left.rows:
-        right = Tensor("linear", left.shape, (right, _constant(1.0, (left.channels, 1))))
+        right = Tensor(Op.LINEAR, left.shape, (right, _constant(1.0, (left.channels, 1))))
     fits = right.channels == left.channels and right.rows in (1, left.shape[0], left.rows)
     require(fits, f"cannot {op} {left} and {right}")
     return Tensor(op, left.shape, (left, right))
@@ -174,7 +225,8 @@ class Graph:
         found = set(self.outputs.values())
         pending = list(found)
         while pending:
-            fresh = set(pending.pop().inputs) - found
-            found |= fresh
-            pending += fresh
+            for tensor in pending.pop().inputs:
+                if tensor not in found:
+                    found.add(tensor)
+                    pending.append(tensor)
         return sorted(found, key=lambda tensor: tensor.serial)
