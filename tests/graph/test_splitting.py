@@ -11,7 +11,6 @@ from calotype.compiler.layout import lay_out
 from calotype.compiler.lowering import lower
 from calotype.compiler.planner import StagePlan
 from calotype.compiler.splitting import split
-from calotype.compiler.steps import DType
 from calotype.cpu.executor import CpuExecutor
 from calotype.formats.encodings import F16
 from calotype.formats.tensors import computed
@@ -120,7 +119,7 @@ def test_split_or_tiled_equals_whole(size, layers, limit, bands):
         x = getattr(network, name)(x, channels)
     graph = Graph("test", {"out": x})
     # With room for everything, nothing is hoisted or parked.
-    expected = runs(graph, lower(graph, DType.F32), 1 << 40, network)
-    cut = split(lower(graph, DType.F32), limit=limit, band=limit // (bands or 1))
+    expected = runs(graph, lower(graph, CpuExecutor().target), 1 << 40, network)
+    cut = split(lower(graph, CpuExecutor().target), limit=limit, band=limit // (bands or 1))
     results = runs(graph, cut, bands and 2 * limit, network)
     np.testing.assert_allclose(results, expected, atol=2e-4 * np.abs(expected).max())

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from calotype.compiler.schedule import Instruction, LiveRange, Load, Schedule, Store, schedule
 from calotype.compiler.sharing import Place, share
-from calotype.compiler.steps import Lowered, Step, Value
+from calotype.compiler.steps import DType, Lowered, Step, Value
 
 #: Transfers pass through buffers of this size: two going up, and one coming down.
 TRANSFER_PIECE, TRANSFER_BUFFERS = 16 << 20, 3
@@ -22,6 +22,12 @@ class Target:
     holds_weights: bool  # False where weights are read from the mapped file
     scratch_for: Callable[[Step], Value | None] = lambda step: None
     control_bytes: Callable[[Schedule], int] = lambda schedule: 0
+    #: Whether a product of (rows, columns, depth) is faster in 8 bits.
+    eight_bit_pays: Callable[[int, int, int], bool] = lambda rows, columns, depth: False
+
+    @property
+    def dtype(self) -> DType:
+        return DType.F16 if self.half else DType.F32
 
 
 @dataclass(frozen=True, eq=False)

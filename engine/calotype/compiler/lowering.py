@@ -3,11 +3,13 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from typing import Literal
 
 import numpy as np
 
 from calotype.arrays import Floats
 from calotype.cancelling import check_cancelled
+from calotype.compiler.layout import Target
 from calotype.compiler.steps import (
     Affine,
     Assemble,
@@ -43,9 +45,12 @@ _ROWS_PER_CHUNK, _MOST_CHUNKS = 128, 256
 _WORTH_CUTTING = 30 << 20
 
 
-def lower(graph: Graph, dtype: DType) -> Lowered:
-    """Everything but sums, outputs and residual streams is stored as `dtype`."""
-    return _Lowering(graph, dtype).run()
+Precision = Literal["auto", "exact", "fast"]
+
+
+def lower(graph: Graph, target: Target, precision: Precision = "exact") -> Lowered:
+    """Everything but sums, outputs and residual streams is stored in the target's dtype."""
+    return _Lowering(graph, target.dtype).run()
 
 
 class _Lowering:

@@ -9,12 +9,13 @@ from typing import Literal
 from weakref import WeakKeyDictionary
 
 from calotype.compiler.layout import TRANSFER_BUFFERS, TRANSFER_PIECE, Layout, Target, lay_out
-from calotype.compiler.lowering import lower
+from calotype.compiler.lowering import Precision, lower
 from calotype.compiler.schedule import Load
 from calotype.compiler.shards import Shard, pack, weights_of
 from calotype.compiler.sharing import ALIGNMENT, padded
 from calotype.compiler.splitting import split
-from calotype.compiler.steps import DType, Lowered
+from calotype.compiler.steps import Lowered, Matmul
+from calotype.formats.encodings import F16, F32
 from calotype.graph.tensor import Graph
 
 Tiling = Literal["auto", "on", "off"]
@@ -57,6 +58,12 @@ class StagePlan:
         return max((layout.streamed_per_run for layout in self.layouts), default=0)
 
     @property
+    def eight_bit(self) -> bool:
+        """Whether any product rounds its operands to 8 bits."""
+        steps = (step for layout in self.layouts for step in layout.schedule.instructions)
+        return any(isinstance(s, Matmul) and s.x.value.encoding not in (F16, F32) for s in steps)
+
+    @property
     def largest_buffer(self) -> int:
         sizes = [size for layout in self.layouts for size in layout.buffers]
         return max(sizes + [shard.nbytes for shard in self.shards], default=0)
@@ -65,10 +72,10 @@ class StagePlan:
 class _Variants:
     """The ways of running one graph that have been worked out so far."""
 
-    def __init__(self, graph: Graph, target: Target) -> None:
+    def __init__(self, graph: Graph, target: Target, precision: Precision) -> None:
         self.target = target
         self.limit = target.max_buffer // ALIGNMENT * ALIGNMENT - ALIGNMENT
-        self.whole = lower(graph, DType.F16 if target.half else DType.F32)
+        self.whole = lower(graph, target, precision)
         self.largest = max(step.output.nbytes for step in self.whole.steps)
         everything = sum(step.output.nbytes for step in self.whole.steps)
         self.narrowest_band = everything // _MOST_BANDS
@@ -99,14 +106,20 @@ class _Variants:
 class Planner:
     def __init__(self, target: Target) -> None:
         self.target = target
-        self._variants: WeakKeyDictionary[Graph, _Variants] = WeakKeyDictionary()
+        self._variants: WeakKeyDictionary[Graph, dict[Precision, _Variants]] = WeakKeyDictionary()
 
-    def plan(self, graphs: Sequence[Graph], budget: int, tiling: Tiling = "auto") -> StagePlan:
+    def plan(
+        self,
+        graphs: Sequence[Graph],
+        budget: int,
+        tiling: Tiling = "auto",
+        precision: Precision = "exact",
+    ) -> StagePlan:
         """The fastest plan within the budget or, if there is none, the smallest one found."""
         for graph in graphs:
-            if graph not in self._variants:
-                self._variants[graph] = _Variants(graph, self.target)
-        variants = [self._variants[graph] for graph in graphs]
+            if precision not in self._variants.setdefault(graph, {}):
+                self._variants[graph][precision] = _Variants(graph, self.target, precision)
+        variants = [self._variants[graph][precision] for graph in graphs]
         shards = list(dict.fromkeys(shard for variant in variants for shard in variant.shards))
         piece = min(TRANSFER_PIECE, 1 << max(budget // 64, 4096).bit_length() - 1)
         largest = max((variant.largest_transfer for variant in variants), default=0)

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
+from calotype.compiler.lowering import Precision
 from calotype.compiler.planner import StagePlan, Tiling
 from calotype.compiler.shards import Shard
 from calotype.errors import Message, OptionName
@@ -18,6 +19,7 @@ class Stage:
     graphs: Sequence[Graph]
     on_cpu: bool = False
     tiling: Tiling = "auto"
+    precision: Precision = "exact"
 
 
 @dataclass(frozen=True)
