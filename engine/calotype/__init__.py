@@ -1,5 +1,6 @@
 """Local image generation on any GPU."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from calotype.errors import CalotypeError, Cancelled, DeviceError, InputError, Message
@@ -15,18 +16,22 @@ from calotype.events import (
 from calotype.request import Control, Lora, Request
 
 if TYPE_CHECKING:
+    from calotype.adapters.lora import LoraReport
     from calotype.engine import Engine
+    from calotype.jobs.description import Description
 
 __all__ = [
     "CalotypeError",
     "Cancelled",
     "Control",
+    "Description",
     "DeviceError",
     "Engine",
     "Event",
     "ImageEvent",
     "InputError",
     "Lora",
+    "LoraReport",
     "MemoryEvent",
     "Message",
     "NoticeEvent",
@@ -36,12 +41,16 @@ __all__ = [
     "StepEvent",
 ]
 
+#: These bring numpy and the GPU libraries, which a window need not wait for.
+_LOADED_ON_USE = {
+    "Description": "calotype.jobs.description",
+    "Engine": "calotype.engine",
+    "LoraReport": "calotype.adapters.lora",
+}
+
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        # The engine brings numpy and the GPU libraries, which a window need not wait for.
-        if name != "Engine":
+        if name not in _LOADED_ON_USE:
             raise AttributeError(f"module 'calotype' has no attribute {name!r}")
-        from calotype.engine import Engine
-
-        return Engine
+        return getattr(import_module(_LOADED_ON_USE[name]), name)

@@ -10,7 +10,6 @@ from typing import Self
 import psutil
 from cachetools import LRUCache
 
-from calotype import library
 from calotype.adapters.lora import LoraReport
 from calotype.cancelling import cancellable, check_cancelled
 from calotype.errors import Cancelled, DeviceError, OptionName
@@ -18,12 +17,13 @@ from calotype.events import Event, NoticeEvent, StageEvent
 from calotype.jobs.background import Background
 from calotype.jobs.description import Description, describe
 from calotype.jobs.job import Job
-from calotype.jobs.recipe import Recipe, make_recipe
+from calotype.jobs.operations.setup import set_up
+from calotype.jobs.workflows import workflow_for
 from calotype.library.opened import ModelCache
 from calotype.models.base import Conditioning
 from calotype.reports import DeviceInfo, Forecast, MemoryUse
 from calotype.request import Request
-from calotype.runtime import Runtime
+from calotype.runtime import Runtime, list_devices
 
 _KEPT_ENCODINGS = 8
 _RANDOM_SEEDS = 2**32  # what other generators accept, and all that the CPU generator reads
@@ -36,7 +36,7 @@ class Engine:
     """
 
     def __init__(self) -> None:
-        self._shelf = ModelCache()
+        self._models = ModelCache()
         self._encodings: LRUCache[Hashable, Conditioning] = LRUCache(_KEPT_ENCODINGS)
         # The runtime that holds the weights, and at most one more that only forecasts.
         self._runtimes: dict[tuple[object, ...], Runtime] = {}
@@ -61,20 +61,24 @@ class Engine:
         Raises Cancelled soon after `cancelled` first returns true.
         """
         with self._planning, cancellable(cancelled):
-            return Job(self._recipe(request), self._runtime(request)).plan.forecast
+            return Job(workflow_for(request, self._models), self._runtime(request)).plan.forecast
 
     def describe(self, request: Request) -> Description:
         with self._planning:
-            return describe(self._recipe(request))
+            return describe(workflow_for(request, self._models), set_up(request, self._models))
 
     def lora_report(self, request: Request, file: str | Path) -> LoraReport:
         """How well a LoRA fits the request's model."""
         with self._planning:
-            return self._shelf.lora_report(request, file)
+            return self._models.lora_report(request, file)
 
     def device(self, request: Request) -> DeviceInfo:
         with self._planning:
             return self._runtime(request).info
+
+    def devices(self) -> tuple[DeviceInfo, ...]:
+        """Those that `Request.device` can name."""
+        return tuple(list_devices())
 
     def memory(self) -> MemoryUse:
         runtime = self._active or next(iter(list(self._runtimes.values())), None)
@@ -86,7 +90,7 @@ class Engine:
         with self._running, self._planning:
             if self._active:
                 self._active.unload()
-            self._shelf.clear()
+            self._models.clear()
             self._encodings.clear()
 
     def close(self) -> None:
@@ -125,10 +129,10 @@ class Engine:
         yield StageEvent("plan")
         started = time.perf_counter()
         job, notices = Background(lambda: self._take_up(request, stop)).result(stop)
-        job.seconds["plan"] = time.perf_counter() - started
+        planning = time.perf_counter() - started
         yield from map(NoticeEvent, notices)
         seed = secrets.randbelow(_RANDOM_SEEDS) if request.seed is None else request.seed
-        yield from job.events(seed, self._encodings, stop)
+        yield from job.events(seed, self._encodings, stop.is_set, planning)
 
     def _take_up(self, request: Request, stop: threading.Event) -> tuple[Job, list[str]]:
         """Plans the job, and makes its device the active one."""
@@ -137,8 +141,7 @@ class Engine:
             # Opening a GPU is mostly waiting for its driver, so the files are read meanwhile.
             opening = Background(lambda: self._runtime(request))
             try:
-                recipe = self._recipe(request)
-                library.start_hashing(recipe.loadout.path)
+                workflow = workflow_for(request, self._models)
             finally:
                 opening.wait()
             runtime = opening.result(stop)
@@ -147,10 +150,7 @@ class Engine:
                 self._active = runtime
                 self._close_spare_runtimes()
                 self._encodings.clear()  # each device rounds in its own way
-            return Job(recipe, runtime), list(runtime.notices) if is_new else []
-
-    def _recipe(self, request: Request) -> Recipe:
-        return make_recipe(request, self._shelf.loadout(request))
+            return Job(workflow, runtime), list(runtime.notices) if is_new else []
 
     def _runtime(self, request: Request) -> Runtime:
         key = (request.device, request.kernels, request.memory, request.max_buffer)

@@ -22,7 +22,7 @@ class Remedy(Enum):
 
     USE_CPU = 'Try device="cpu".'
     RETRY_GPU = "Run `calotype devices --retry` to try it again."
-    CHOOSE_DEVICE = "Choose a device that `list_devices` returns."
+    CHOOSE_DEVICE = "Choose a device that `Engine.devices` returns."
     CHOOSE_MODEL = "Check the name and your model folders."
     DOWNLOAD = "Download it into one of your model folders."
     GIVE_PART = "Put what is missing beside the model, or give it in `parts`."

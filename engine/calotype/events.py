@@ -24,7 +24,16 @@ STAGE_LABELS: Mapping[str, str] = {
     "hires-encode": "Enlarging",
     "hires-denoise": "Adding detail",
     "hires-decode": "Decoding",
-    "hash": "Hashing the model files",
+    "upscale": "Enlarging",
+    "redraw-encode": "Adding detail",
+    "redraw-denoise": "Adding detail",
+    "redraw-decode": "Adding detail",
+    "detect": "Finding faces",
+    "face-encode": "Repairing a face",
+    "face-denoise": "Repairing a face",
+    "face-decode": "Repairing a face",
+    "map": "Making the control map",
+    "control": "Encoding the controls",
 }
 
 
@@ -56,6 +65,7 @@ class PreviewEvent:
     """The picture so far, perhaps smaller than it will be. Only with `Request.previews`."""
 
     pixels: Bytes = field(repr=False)  # [height, width, 3]
+    size: tuple[int, int] | None = None  # of the finished picture
 
 
 @dataclass(frozen=True)
@@ -77,7 +87,7 @@ class NoticeEvent:
 class ImageEvent:
     """A finished picture. Nothing is written until `save` is called."""
 
-    pixels: Bytes = field(repr=False)  # [height, width, 3]
+    pixels: Bytes = field(repr=False)  # [height, width, 3], or 4 with transparency
     index: int
     seed: int
     request: Request  # makes this one picture again; every default is filled in
@@ -85,16 +95,19 @@ class ImageEvent:
     metadata: Mapping[str, str] = field(repr=False)  # the text fields of its PNG
 
     def save(self, target: str | Path) -> Path:
-        """Write a PNG atomically, and return its path.
+        """Write the picture atomically, and return its path.
 
-        A name ending in .png is replaced. Anything else is a folder, where an unused name is made.
+        A name ending in .png, .jpg or .webp is replaced. Anything else is a folder, where a PNG
+        gets an unused name.
         """
         from calotype import images  # which `import calotype` should not wait for
 
         path = expanded(target)
-        if path.suffix.lower() == ".png" and not path.is_dir():
+        if path.suffix.lower() in images.FORMATS and not path.is_dir():
             return images.save_as(self.pixels, path, self.metadata)
         label = f"{self.seed} {self.request.prompt}"
+        if self.request.upscale:
+            label = f"{Path(str(self.request.image)).stem} upscaled"
         return images.save_numbered(self.pixels, path, label, self.metadata)
 
 

@@ -25,7 +25,7 @@ from calotype.options import (
     option,
 )
 from calotype.picture_data import PictureData
-from calotype.sampler_names import SAMPLERS, SCHEDULES, sampler_name, schedule_name
+from calotype.sampler_names import SAMPLERS, SCHEDULES, sampler_name, sampling_named, schedule_name
 
 MIN_SIDE = 16
 MAX_SIDE = 8192
@@ -265,9 +265,25 @@ class Request:
     # fmt: on
 
     def __post_init__(self) -> None:
+        self._split_sampler()
         for name, each in OPTIONS.items():
             object.__setattr__(self, name, each.checked(getattr(self, name)))
         _refuse_contradictions(self)
+
+    def _split_sampler(self) -> None:
+        """Names such as "DPM++ 2M Karras" give the schedule too."""
+        named = sampling_named(self.sampler) if isinstance(self.sampler, str) else None
+        if named is None or named.schedule is None:
+            return
+        if OPTIONS["schedule"].checked(self.schedule) not in (None, named.schedule):
+            raise InputError(
+                OptionName("sampler"),
+                f" {self.sampler!r} includes a schedule, and ",
+                OptionName("schedule"),
+                " names another.",
+            )
+        object.__setattr__(self, "sampler", named.sampler)
+        object.__setattr__(self, "schedule", named.schedule)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data for JSON, which `from_dict` of any later release reads."""

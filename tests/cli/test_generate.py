@@ -55,7 +55,8 @@ def test_it_writes_the_picture_that_the_api_makes(quick):
 def test_every_field_of_a_request_has_an_option():
     generate.add_arguments(parser := ArgumentParser())
     options = {action.dest for action in parser._actions}
-    assert {field.name for field in fields(Request)} - options == {"previews"}
+    upscaling = ("upscale", "scale", "redraw")
+    assert {field.name for field in fields(Request)} - options == {"previews", *upscaling}
 
 
 def test_json_is_one_object_even_with_notices(quick):

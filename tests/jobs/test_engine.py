@@ -31,7 +31,7 @@ def of(kind, events):
 
 
 def stages(events):
-    return [event.name for event in of(StageEvent, events) if event.name not in ("load", "hash")]
+    return [event.name for event in of(StageEvent, events) if event.name != "load"]
 
 
 def pixels(engine, request):
@@ -72,6 +72,8 @@ def test_every_setting_changes_the_picture(engine, job):
     changes = [{"sampler": name} for name in SAMPLERS] + [{"schedule": "beta"}, {"rng": "cuda"}]
     changes += [{"cfg": 2}, {"negative": "a dog"}, {"clip_skip": 2}, {"prediction": "v"}]
     changes += [{"prediction": "v", "zero_terminal_snr": True}, {"parts": [models.vae()]}]
+    changes += [{"cfg_norm": True}, {"cfg_rescale": 0.7}, {"sigmas": (9, 4, 2, 1)}]
+    changes += [{"variation": (5, 0.2)}]
     pictures = {pixels(engine, job(steps=4, **change)).tobytes() for change in changes}
     assert len(pictures) == len(changes)
 
@@ -91,6 +93,11 @@ def test_the_forecast_is_the_peak(engine, job, path_options):
     assert list(memory.stage_peaks) == [stage.name for stage in forecast.stages]
     engine.unload()
     assert engine.memory().device == 0
+
+
+def test_stages_that_share_a_graph_each_keep_their_peak(engine, job):
+    memory = of(MemoryEvent, engine.generate(job(hires=1)))[-1]
+    assert list(memory.stage_peaks) == [stage.name for stage in memory.forecast.stages]
 
 
 def test_a_job_that_cannot_fit_is_refused_before_any_work(engine, job, runs):
@@ -199,19 +206,27 @@ def test_stop_from_another_thread_takes_effect_at_once(engine, job, path_options
     assert images(engine, job(**path_options))
 
 
-@pytest.mark.parametrize("slow", ["calotype.runtime.Runtime.plan", "calotype.library.sha256"])
-def test_stop_waits_neither_for_planning_nor_for_hashes(engine, job, monkeypatch, slow):
+def test_stop_does_not_wait_for_planning(engine, job, monkeypatch):
     released, overdue = threading.Event(), []
 
     def linger(*_):
-        threading.Timer(0.5, engine.stop).start()
+        threading.Timer(0.1, engine.stop).start()
         overdue.append(not released.wait(20))
-        return ""
 
-    monkeypatch.setattr(slow, linger)
+    monkeypatch.setattr("calotype.runtime.Runtime.plan", linger)
     with pytest.raises(Cancelled):
         images(engine, job(steps=1))
     assert not overdue
+    released.set()
+
+
+def test_no_picture_waits_for_the_hash_of_a_large_file(engine, job, monkeypatch):
+    assert "Model hash" in images(engine, job(steps=1))[0].metadata["parameters"]
+    released = threading.Event()
+    monkeypatch.setattr("calotype.jobs.record._HASHED_AT_ONCE", 0)
+    monkeypatch.setattr("calotype.library.sha256", lambda path: released.wait(60) * "0")
+    (image,) = images(engine, job(steps=1))
+    assert "Model hash" not in image.metadata["parameters"]
     released.set()
 
 

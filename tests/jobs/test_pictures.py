@@ -31,7 +31,7 @@ def test_the_notice_comes_before_the_picture(engine, job):
 
 
 def test_a_second_pass_beyond_the_largest_size_is_refused(engine, job):
-    with pytest.raises(InputError, match="`hires` 8"):
+    with pytest.raises(InputError, match="`hires` would take 2048x64 to 16384x512"):
         engine.describe(job(size=(2048, 64), hires=8))
 
 
@@ -103,7 +103,7 @@ def test_masks_that_cannot_be_meant(engine, job, saved):
 
 def test_only_klein_takes_references(engine, job, saved):
     references = [saved(waves(2048, 1100), "large.jpg")]
-    with pytest.raises(InputError, match=r"FLUX\.2 klein"):
+    with pytest.raises(InputError, match="cannot edit by instruction"):
         engine.describe(job(references=references))
     klein = job(model=flow_models.model("flux2-klein"), references=references)
     assert engine.describe(klein).size == (1392, 736)

@@ -2,9 +2,10 @@
 
 from calotype.images.fields import read_fields
 from calotype.images.loading import SUFFIXES, Picture, fit, fit_mask, load_image, load_mask
-from calotype.images.saving import export, save_as, save_numbered
+from calotype.images.saving import FORMATS, export, save_as, save_numbered, save_series
 
 __all__ = [
+    "FORMATS",
     "SUFFIXES",
     "Picture",
     "export",
@@ -15,4 +16,5 @@ __all__ = [
     "read_fields",
     "save_as",
     "save_numbered",
+    "save_series",
 ]

@@ -10,10 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from calotype.arrays import Bytes, Floats
 from calotype.errors import InputError
+from calotype.images.pixels import Size
+from calotype.picture_data import PictureFile, located
 
 MAX_PIXELS = 160_000_000
 MAX_SIDE = 32_768
@@ -21,35 +23,43 @@ SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".avif", ".tif", ".tiff",
 
 _FORMATS = ("PNG", "JPEG", "WEBP", "AVIF", "TIFF", "BMP", "GIF")
 _DAMAGE = (ValueError, SyntaxError, EOFError, TypeError, struct.error, zlib.error)
+_LARGE_PIXELS = 40_000_000
 _TOLERANCE = 24  # of 255: the noise that JPEG leaves around a mask's edges
 
 
 @dataclass(frozen=True, eq=False)
 class Picture:
-    pixels: Bytes  # upright sRGB, [height, width, 3]
-    transparent: bool  # so it was laid on white, which the user should be told
-
-    @property
-    def size(self) -> tuple[int, int]:
-        return self.pixels.shape[1], self.pixels.shape[0]
+    pixels: Bytes  # upright sRGB, [height, width, 3]; 4 where alpha is kept
+    transparent: bool  # unless alpha is kept, it was laid on white, which the user should be told
+    size: Size  # of the whole picture, upright, even if fewer pixels were needed
 
 
-def load_image(path: str | Path) -> Picture:
-    with opened(Path(path)) as image:
-        colour, alpha = _upright_layers(image)
+def load_image(
+    picture: str | PictureFile, *, keep_alpha: bool = False, needed: Size | None = None
+) -> Picture:
+    """A very large picture is reduced as it is read, to no less than twice the `needed` size."""
+    with opened(located(picture)) as image:
+        width, height = image.size
+        colour, alpha = _upright_layers(_reduced(image, needed) if needed else image)
         colour = _in_srgb(colour, image.info.get("icc_profile"))
-    if alpha is not None:  # before any resizing, so that hidden colours cannot bleed in
+        is_sideways = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    size = colour.size if colour.width * colour.height == width * height else None
+    size = size or ((height, width) if is_sideways else (width, height))
+    if alpha is not None and keep_alpha:
+        colour.putalpha(alpha)
+    elif alpha is not None:  # before any resizing, so that hidden colours cannot bleed in
         colour = Image.composite(colour, Image.new("RGB", colour.size, "white"), alpha)
-    return Picture(np.array(colour), alpha is not None)
+    return Picture(np.array(colour), alpha is not None, size)
 
 
-def load_mask(path: str | Path) -> Floats:
+def load_mask(picture: str | PictureFile) -> Floats:
     """[height, width] from 0 to 1, where 1 is repainted."""
-    with opened(Path(path)) as image:
+    file = located(picture)
+    with opened(file) as image:
         colour, alpha = _upright_layers(image)
         colour = _in_srgb(colour, None)  # a mask's greys are amounts, not colours
     if alpha is not None:
-        mask = _mask_with_alpha(Path(path), colour, alpha)
+        mask = _mask_with_alpha(file, colour, alpha)
     else:
         mask = colour.convert("L")
         if image.format in ("JPEG", "MPO"):
@@ -58,25 +68,25 @@ def load_mask(path: str | Path) -> Floats:
     return np.asarray(mask, np.float32) / np.float32(255)
 
 
-def fit(pixels: Bytes, size: tuple[int, int]) -> Bytes:
+def fit(pixels: Bytes, size: Size) -> Bytes:
     """Scaled to cover (width, height) and cropped about the centre, never stretched."""
     return np.array(ImageOps.fit(Image.fromarray(pixels), size, Image.Resampling.LANCZOS))
 
 
-def fit_mask(mask: Floats, size: tuple[int, int]) -> Floats:
+def fit_mask(mask: Floats, size: Size) -> Floats:
     """As `fit`, without the ringing that would touch pixels outside the mask."""
     return np.array(ImageOps.fit(Image.fromarray(mask), size, Image.Resampling.BILINEAR))
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: PictureFile) -> Iterator[None]:
     """Turns what can go wrong with a picture file into one plain message."""
     try:
         yield
     except Image.DecompressionBombError:
         raise _too_large(path) from None
     except UnidentifiedImageError:
-        heic = path.suffix.lower() in (".heic", ".heif")
+        heic = path.name.lower().endswith((".heic", ".heif"))
         cause = "a HEIC picture, which Calotype cannot read" if heic else "not a readable picture"
         raise InputError(f"{path} is {cause}. Save it as PNG, JPEG or WebP.") from None
     except (OSError, *_DAMAGE) as error:
@@ -86,23 +96,37 @@ def reading(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Image.Image]:
+def opened(path: PictureFile) -> Iterator[Image.Image]:
     """The picture with only its header read."""
     # Pillow warns of large pictures, for which we have our own limit, and of odd EXIF data.
     with reading(path), warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="PIL")
         Image.init()
-        with Image.open(path, formats=[name for name in _FORMATS if name in Image.OPEN]) as image:
+        file = path if isinstance(path, Path) else io.BytesIO(path.data)
+        with Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN]) as image:
             if max(image.size) > MAX_SIDE or image.width * image.height > MAX_PIXELS:
                 raise _too_large(path)
             yield image
 
 
-def _too_large(path: Path) -> InputError:
+def _too_large(path: PictureFile) -> InputError:
     return InputError(
         f"{path} is larger than {MAX_PIXELS // 10**6} megapixels or {MAX_SIDE:,} pixels on a side. "
         "Scale it down first."
     )
+
+
+def _reduced(image: Image.Image, needed: Size) -> Image.Image:
+    least = 2 * max(needed)
+    if image.width * image.height <= _LARGE_PIXELS or image.mode not in (
+        "L",
+        "RGB",
+        "RGBA",
+        "CMYK",
+    ):
+        return image
+    image.draft(None, (least, least))  # JPEG can skip the work; the others are decoded once
+    return image.reduce(max(min(image.size) // least, 1))
 
 
 def _upright_layers(image: Image.Image) -> tuple[Image.Image, Image.Image | None]:
@@ -137,7 +161,7 @@ def _in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
     return image.convert("RGB")
 
 
-def _mask_with_alpha(path: Path, colour: Image.Image, alpha: Image.Image) -> Image.Image:
+def _mask_with_alpha(path: PictureFile, colour: Image.Image, alpha: Image.Image) -> Image.Image:
     """Strokes on a transparent layer are repainted, and so is a hole erased in a picture."""
     opacity = np.asarray(alpha)
     visible = np.asarray(colour)[opacity > opacity.max() // 2]

@@ -16,6 +16,7 @@ from calotype.arrays import Bytes
 from calotype.errors import InputError
 from calotype.images.fields import as_exif, read_fields
 from calotype.images.loading import load_image
+from calotype.images.pixels import on_white
 
 FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
 QUALITY = 95
@@ -62,7 +63,8 @@ def save_numbered(pixels: Bytes, folder: Path, label: str, fields: Mapping[str, 
 
 def export(source: Path, target: Path, *, keep_metadata: bool = True) -> Path:
     """A copy in the format of the target's suffix. Only settings are ever carried over."""
-    return save_as(load_image(source).pixels, target, read_fields(source) if keep_metadata else {})
+    pixels = load_image(source, keep_alpha=True).pixels
+    return save_as(pixels, target, read_fields(source) if keep_metadata else {})
 
 
 def encoded(
@@ -77,10 +79,9 @@ def encoded(
     file_format = FORMATS.get(suffix.lower())
     if file_format is None:
         raise InputError(f"Cannot write a {suffix!r} picture. End the name in .png, .jpg or .webp.")
-    image, buffer = Image.fromarray(pixels), io.BytesIO()
+    image = Image.fromarray(on_white(pixels) if file_format == "JPEG" else pixels)
+    buffer = io.BytesIO()
     options: dict[str, Any] = {"dpi": (dpi, dpi)} if dpi else {}
-    if file_format == "JPEG" and image.mode == "RGBA":
-        image = Image.composite(image, Image.new("RGB", image.size, "white"), image)
     try:
         if file_format == "PNG":
             image.save(buffer, "PNG", pnginfo=_png_text(fields), compress_level=4, **options)

@@ -18,9 +18,6 @@ class Background(Generic[Result]):
         # Not an executor's thread, for which the process would wait on its way out.
         Thread(target=self._do, args=(work,), daemon=True).start()
 
-    def is_done(self) -> bool:
-        return self._future.done()
-
     def wait(self) -> None:
         wait([self._future])
 

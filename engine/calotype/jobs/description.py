@@ -1,13 +1,16 @@
-"""What a window needs to know about a model to lay out its controls."""
+"""What a window needs to know about a request and its model to lay out its controls."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 
 from calotype import demo
-from calotype.jobs.recipe import Recipe, uses_negative
+from calotype.jobs.defaults import heeded
+from calotype.jobs.operations.setup import Setup
+from calotype.jobs.workflow import Workflow
 from calotype.library import display_name
 from calotype.models.base import Defaults
+from calotype.request import Request
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,7 @@ class Description:
     is_demo: bool
     parts: Mapping[str, Path]  # by role
     defaults: Defaults
+    request: Request  # with every default filled in
     size_multiple: int
     size: tuple[int, int]  # of the finished picture
     effective: frozenset[str]  # the fields of Request that this model heeds, at this CFG
@@ -26,28 +30,20 @@ class Description:
     notices: tuple[str, ...]
 
 
-def describe(recipe: Recipe) -> Description:
-    model, request, counts = recipe.model, recipe.request, recipe.text.token_counts
-    heeded = {
-        "negative": uses_negative(request),
-        "guidance": model.defaults.guidance is not None,
-        "clip_skip": model.defaults.clip_skip is not None,
-        "prediction": model.prediction != "flow",
-        "zero_terminal_snr": model.prediction != "flow",
-        "references": model.edits,
-        "fast_decode": "tiny_vae" in model.parts,
-    }
+def describe(workflow: Workflow, setup: Setup) -> Description:
+    model, path, counts = setup.model, setup.prepared.path, setup.text.token_counts
     return Description(
-        name=display_name(recipe.loadout.path),
-        path=recipe.loadout.path,
+        name=display_name(path),
+        path=path,
         family=model.family,
-        is_demo=demo.is_demo(recipe.loadout.path),
+        is_demo=demo.is_demo(path),
         parts={role: part.path for role, part in model.parts.items()},
         defaults=model.defaults,
+        request=workflow.request,
         size_multiple=model.size_multiple,
-        size=recipe.sizes.final,
-        effective=frozenset(each.name for each in fields(request) if heeded.get(each.name, True)),
+        size=workflow.size,
+        effective=heeded(setup.request, model),
         tokens=counts[0],
         negative_tokens=counts[1] if len(counts) > 1 else None,
-        notices=recipe.notices,
+        notices=workflow.all_notices(),
     )

@@ -6,6 +6,8 @@ import numpy as np
 
 from calotype.arrays import Floats
 from calotype.models.base import Denoise
+from calotype.request import Request
+from calotype.sampling import guidance
 from calotype.sampling.noise_levels import Levels
 
 
@@ -31,7 +33,8 @@ class Repainting:
 @dataclass(eq=False)
 class Guided:
     denoise: Denoise
-    cfg: float
+    request: Request
+    levels: Levels
     repainting: Repainting | None
     latest: Floats = field(init=False)  # for previews
 
@@ -40,6 +43,15 @@ class Guided:
             latent = self.repainting.shown(latent, sigma)
         clean, *negatives = self.denoise(latent, sigma)
         for negative in negatives:
-            clean = negative + np.float32(self.cfg) * (clean - negative)
+            clean = self._guided(clean, negative, latent, sigma)
         self.latest = self.repainting.kept(clean) if self.repainting else clean
         return self.latest
+
+    def _guided(self, positive: Floats, negative: Floats, latent: Floats, sigma: float) -> Floats:
+        request = self.request
+        clean = guidance.guided(positive, negative, request.cfg or 1.0)
+        if request.cfg_norm:
+            clean = guidance.cfg_norm(clean, positive, latent, sigma, self.levels)
+        if amount := request.cfg_rescale:
+            clean = guidance.cfg_rescale(clean, positive, latent, sigma, self.levels, amount)
+        return clean

@@ -1,5 +1,6 @@
 """What a PNG says about how it was made."""
 
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from importlib.metadata import version
@@ -9,95 +10,150 @@ from typing import Any
 from calotype import library
 from calotype.errors import InputError
 from calotype.jobs.background import Background
-from calotype.jobs.recipe import Pass, Recipe, uses_negative
-from calotype.locations import expanded
+from calotype.jobs.defaults import uses_negative
+from calotype.jobs.operations.paint import Paint
+from calotype.jobs.workflow import Workflow
+from calotype.library.opened import PreparedModel
+from calotype.picture_data import PictureFile, located
 from calotype.provenance import Resource, Settings, known_files, text_fields
-from calotype.request import OPTIONS, Request
+from calotype.request import LANCZOS, OPTIONS, Request
 from calotype.sampler_names import SAMPLERS, SCHEDULES
+from calotype.storage import stamp
+
+_HASHED_AT_ONCE = 32 << 20  # bytes; some hundredths of a second
 
 
-class Provenance:
-    """The files behind a job's pictures. They are hashed on a thread while the job runs."""
+class Record:
+    """Large files are hashed on threads while the job runs. No picture waits for them."""
 
-    def __init__(self, recipe: Recipe, passes: tuple[Pass, ...]) -> None:
-        self._recipe, self._loadout = recipe, recipe.loadout
-        self._hires_steps = passes[1].steps if passes[1:] else None  # as A1111 counts them
-        outside = {
-            role: part.path
-            for role, part in recipe.model.parts.items()
-            if not part.path.absolute().is_relative_to(self._loadout.path.absolute())
-            and part.path != recipe.model.parts["denoiser"].path
-            and (role != "tiny_vae" or recipe.request.fast_decode)
-        }
-        self._vae = outside.get("vae")
-        self._parts = tuple(dict.fromkeys((*self._loadout.parts, *outside.values())))
+    def __init__(self, workflow: Workflow) -> None:
+        self._workflow = workflow
         self._hashes: dict[Path, str] = {}
-        self.hashing = Background(self._hash)
+        self._vae: Path | None = None
+        self._parts: tuple[Path, ...] = ()
+        if model := workflow.model:
+            outside = _outside_parts(model, workflow.request)
+            self._vae = outside.get("vae")
+            self._parts = (*model.parts, *outside.values())
+            self._hash([Path(lora.file) for lora in model.loras], library.lora_hash, 12)
+            self._hash(list(model.embeddings), library.sha256, 12)
+            self._hash([*filter(None, [self._vae]), model.path], library.sha256, 10)
+        self._parts = tuple(dict.fromkeys((*self._parts, *workflow.files("parts"))))
 
     def metadata(self, request: Request) -> dict[str, str]:
-        loadout, sizes = self._loadout, self._recipe.sizes
-        settings = Settings(
+        model = self._workflow.model
+        settings = self._model_settings(request, model) if model else Settings(size=self._size)
+        others = self._finishing(request) | {"Version": f"Calotype {version('calotype')}"}
+        return text_fields(replace(settings, others=others, request=self._request_data(request)))
+
+    @property
+    def _size(self) -> tuple[int, int]:
+        """As A1111 gives it: before any high-resolution pass."""
+        request = self._workflow.request
+        return request.size if request.size and request.hires else self._workflow.size
+
+    def _model_settings(self, request: Request, model: PreparedModel) -> Settings:
+        passes = [each for each in self._workflow.operations if isinstance(each, Paint)]
+        return Settings(
             prompt=request.prompt,
             negative=request.negative if uses_negative(request) else "",
             steps=request.steps,
             sampler=SAMPLERS[str(request.sampler)],
-            schedule=SCHEDULES[str(request.schedule)],
+            schedule=None if request.sigmas else SCHEDULES[str(request.schedule)],
             cfg=request.cfg,
             guidance=request.guidance,
             seed=request.seed,
             rng=request.rng,
-            size=sizes.first if request.mask is None else sizes.final,
+            size=self._size,
             clip_skip=None if request.clip_skip == 1 else request.clip_skip,
-            strength=request.strength,
+            strength=request.redraw or request.strength,
             hires=request.hires,
             hires_strength=request.hires and request.hires_strength,
-            hires_steps=self._hires_steps,
-            model=self._resource(loadout.path),
+            hires_steps=passes[1].steps if passes[1:] else None,  # as A1111 counts them
+            model=self._resource(model.path),
             vae=self._resource(self._vae) if self._vae else None,
             parts=tuple(self._resource(path) for path in self._parts if path != self._vae),
             loras=tuple(
                 replace(self._resource(Path(lora.file)), strength=lora.strength)
-                for lora in loadout.loras
+                for lora in model.loras
             ),
-            embeddings=tuple(map(self._resource, loadout.embeddings)),
-            others={"Version": f"Calotype {version('calotype')}"},
-            request=self._record(request),
+            embeddings=tuple(map(self._resource, model.embeddings)),
         )
-        return text_fields(settings)
 
-    def _record(self, request: Request) -> dict[str, Any]:
+    def _finishing(self, request: Request) -> dict[str, str]:
+        """Under A1111's keys, for the programs that read them."""
+        upscaler = next(map(library.display_name, self._workflow.files("upscaler")), "Lanczos")
+        variation_seed, variation_amount = request.variation or (None, None)
+        pairs = {
+            "Variation seed": variation_seed,
+            "Variation seed strength": variation_amount,
+            "Hires upscaler": request.hires and upscaler,
+            "Postprocess upscale by": request.scale,
+            "Postprocess upscaler": request.scale and upscaler,
+            "Inpaint area": "Only masked" if request.only_masked else None,
+            "Tiling": request.seamless or None,
+        }
+        return {key: str(value) for key, value in pairs.items() if value is not None}
+
+    def _request_data(self, request: Request) -> dict[str, Any]:
         """The request with names in place of paths, which would tell of the user's folders."""
-        loras = self._loadout.loras[: len(request.loras)]
-        files = {
-            "model": [self._loadout.path],
+        workflow, model = self._workflow, self._workflow.model
+        loras = model.loras[: len(request.loras)] if model else ()
+        files: dict[str, Sequence[PictureFile]] = {
+            "model": [model.path] if model else [],
             "parts": self._parts,
             "loras": [Path(lora.file) for lora in loras],
-            "image": [expanded(request.image)] if request.image else [],
-            "mask": [expanded(request.mask)] if request.mask else [],
-            "references": list(map(expanded, request.references)),
+            "image": [] if request.image is None else [located(request.image)],
+            "mask": [] if request.mask is None else [located(request.mask)],
+            "references": list(map(located, request.references)),
+            "upscaler": workflow.files("upscaler"),
+            "controls": workflow.files("controls"),
+            "control_pictures": [located(control.picture) for control in request.controls],
         }
+        data = request.to_dict()
         record = {
-            k: v
-            for k, v in request.to_dict().items()
-            if k == "version" or (OPTIONS[k].of_picture and k not in files)
+            name: value
+            for name, value in data.items()
+            if name == "version" or (OPTIONS[name].of_picture and name not in files)
         }
-        record["files"] = {
-            field: [{"name": p.absolute().name, "key": known_files.remember(p)} for p in paths]
-            for field, paths in files.items()
-        }
-        record["family"] = self._recipe.model.family
+        if request.upscaler == LANCZOS:
+            record["upscaler"] = LANCZOS
+        record["controls"] = [
+            {key: value for key, value in control.items() if key not in ("file", "picture")}
+            for control in data["controls"]
+        ]
+        record["files"] = {name: list(map(_entry, found)) for name, found in files.items()}
+        record["family"] = model.applied.model.family if model else None
         record["lora_strengths"] = [lora.strength for lora in loras]
         return record
 
     def _resource(self, path: Path) -> Resource:
         return Resource(library.display_name(path), self._hashes.get(path, ""))
 
-    def _hash(self) -> None:
-        loadout = self._loadout
-        with suppress(InputError):  # a file that has gone since it was mapped has no hash
-            for path in (loadout.path, *filter(None, [self._vae])):
-                self._hashes[path] = library.sha256(path)[:10]
-            for path in loadout.embeddings:
-                self._hashes[path] = library.sha256(path)[:12]
-            for path in (Path(lora.file) for lora in loadout.loras):
-                self._hashes[path] = library.lora_hash(path)[:12]
+    def _hash(self, paths: list[Path], digest: Callable[[Path], str], digits: int) -> None:
+        def work() -> None:
+            for path in paths:
+                with suppress(InputError):  # a file that has gone since it was opened has no hash
+                    self._hashes[path] = digest(path)[:digits]
+
+        if sum(found.size for found in map(stamp, paths) if found) <= _HASHED_AT_ONCE:
+            work()
+        else:
+            Background(work)
+
+
+def _outside_parts(model: PreparedModel, request: Request) -> dict[str, Path]:
+    parts = model.applied.model.parts
+    return {
+        role: part.path
+        for role, part in parts.items()
+        if not part.path.absolute().is_relative_to(model.path.absolute())
+        and part.path != parts["denoiser"].path
+        and (role != "tiny_vae" or request.fast_decode)
+    }
+
+
+def _entry(file: PictureFile) -> dict[str, str]:
+    if isinstance(file, Path):
+        return {"name": file.absolute().name, "key": known_files.remember(file)}
+    return {"name": file.name, "key": ""}

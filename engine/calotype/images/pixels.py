@@ -1,0 +1,37 @@
+"""Pictures as arrays: [height, width, 3], or 4 with alpha."""
+
+import numpy as np
+from PIL import Image
+
+from calotype.arrays import Bytes, Floats
+
+Size = tuple[int, int]
+
+
+def size_of(pixels: Bytes | Floats) -> Size:
+    return pixels.shape[1], pixels.shape[0]
+
+
+def resized(pixels: Bytes, size: Size) -> Bytes:
+    if size_of(pixels) == size:
+        return pixels
+    return np.array(Image.fromarray(pixels).resize(size, Image.Resampling.LANCZOS))
+
+
+def to_floats(pixels: Bytes) -> Floats:
+    return pixels.astype(np.float32) / np.float32(255)
+
+
+def to_bytes(pixels: Floats) -> Bytes:
+    return np.ascontiguousarray(np.rint(np.clip(pixels, 0, 1) * 255), np.uint8)
+
+
+def has_alpha(pixels: Bytes) -> bool:
+    return bool(pixels.shape[2] == 4)
+
+
+def on_white(pixels: Bytes) -> Bytes:
+    if not has_alpha(pixels):
+        return pixels
+    image = Image.fromarray(pixels)
+    return np.array(Image.composite(image, Image.new("RGB", image.size, "white"), image))

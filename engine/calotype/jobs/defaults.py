@@ -1,0 +1,85 @@
+"""A request beside its model: the defaults that fill it in, and what the model cannot heed."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from calotype.errors import InputError, Message, OptionName, Remedy
+from calotype.models.base import Model
+from calotype.request import OPTIONS, Request
+
+
+def uses_negative(request: Request) -> bool:
+    return request.cfg is not None and request.cfg > 1
+
+
+def with_defaults(request: Request, model: Model) -> Request:
+    """All but the size and the strength, which depend on the workflow."""
+
+    def given(value: float | None, default: float | None) -> float | None:
+        return default if value is None or default is None else value
+
+    defaults = model.defaults
+    # LCM models were distilled on evenly spaced timesteps.
+    schedule = "simple" if request.sampler == "lcm" else defaults.schedule
+    listed_steps = request.sigmas and sum(sigma > 0 for sigma in request.sigmas)
+    return replace(
+        request,
+        steps=listed_steps or request.steps or defaults.steps,
+        cfg=given(request.cfg, defaults.cfg),
+        guidance=given(request.guidance, defaults.guidance),
+        sampler=request.sampler or defaults.sampler,
+        schedule=request.schedule or schedule,
+        clip_skip=defaults.clip_skip and (request.clip_skip or defaults.clip_skip),
+    )
+
+
+def heeded(request: Request, model: Model) -> frozenset[str]:
+    """The options that have an effect on this model, at this CFG."""
+    conditions = {
+        **dict.fromkeys(("negative", "cfg_norm", "cfg_rescale"), uses_negative(request)),
+        **dict.fromkeys(("prediction", "zero_terminal_snr"), model.prediction != "flow"),
+        "guidance": model.defaults.guidance is not None,
+        "clip_skip": model.defaults.clip_skip is not None,
+        "references": model.edits,
+        "fast_decode": "tiny_vae" in model.parts,
+        "seamless": model.prediction != "flow",
+    }
+    return frozenset(name for name in OPTIONS if conditions.get(name, True))
+
+
+def refuse_the_impossible(request: Request, model: Model, path: Path) -> None:
+    if request.references and not model.edits:
+        raise InputError(
+            f"{path.name} cannot edit by instruction, so it takes no ",
+            OptionName("references"),
+            ". Choose a model that edits, or use the picture as ",
+            OptionName("image"),
+            ".",
+        )
+    if request.fast_decode and "tiny_vae" not in model.parts:
+        raise InputError(
+            OptionName("fast_decode"),
+            f" needs the tiny autoencoder for {path.name}, and none was found.",
+            Remedy.DOWNLOAD,
+        )
+    if request.seamless and model.prediction == "flow":
+        raise InputError(
+            OptionName("seamless"),
+            f" works only with the Stable Diffusion families, and {path.name} is not of them.",
+        )
+
+
+def unheeded(asked: Request, request: Request) -> Iterator[str]:
+    if not uses_negative(request):
+        if asked.negative.strip():
+            yield "The negative prompt has no effect unless CFG is above 1."
+        for name in ("cfg_norm", "cfg_rescale"):
+            if getattr(asked, name):
+                yield Message(OptionName(name), " has no effect unless CFG is above 1.")
+    if asked.guidance is not None and request.guidance is None:
+        yield "This model takes no distilled guidance, so that setting has no effect."
+    if asked.clip_skip is not None and request.clip_skip is None:
+        yield "Clip skip has no effect on this model."
+    if asked.steps not in (None, request.steps):
+        yield Message(OptionName("sigmas"), f" make {request.steps} steps, not {asked.steps}.")

@@ -1,0 +1,1 @@
+"""What workflows are made of. Each declares its stages, and runs them."""

@@ -1,0 +1,56 @@
+"""Between pixels and latents."""
+
+from functools import cached_property
+
+from calotype.arrays import Bytes, Floats
+from calotype.graph.tensor import Graph
+from calotype.images.pixels import Size, to_bytes
+from calotype.jobs.running import Events, Running
+from calotype.models.base import CodecStage, Model
+from calotype.request import Request
+from calotype.runtime import Stage
+
+
+class Encode:
+    def __init__(self, name: str, request: Request, model: Model, size: Size) -> None:
+        self._name, self._request, self._model, self._size = name, request, model, size
+
+    @cached_property
+    def _encoder(self) -> CodecStage:
+        return self._model.encoder(*self._size)
+
+    @property
+    def stage(self) -> Stage:
+        return _stage(self._name, self._encoder.graph, self._request)
+
+    def run(self, job: Running, pixels: Floats) -> Events[Floats]:
+        yield from job.begin(self._name)
+        with job.timed():
+            latent = self._encoder.apply(job.run, pixels)
+        yield job.memory()
+        return latent
+
+
+class Decode:
+    def __init__(self, name: str, request: Request, model: Model, size: Size) -> None:
+        self._name, self._request, self._model, self._size = name, request, model, size
+
+    @cached_property
+    def _decoder(self) -> CodecStage:
+        latent = self._model.latent_shape(*self._size)
+        return self._model.decoder(latent, tiny=self._request.fast_decode)
+
+    @property
+    def stage(self) -> Stage:
+        return _stage(self._name, self._decoder.graph, self._request)
+
+    def run(self, job: Running, latent: Floats) -> Events[Bytes]:
+        yield from job.load(self.stage)
+        with job.timed():
+            pixels = to_bytes(job.finite(self._decoder.apply(job.run, latent)))
+        yield job.memory()
+        return pixels
+
+
+def _stage(name: str, graph: Graph, request: Request) -> Stage:
+    return Stage(name, (graph,), on_cpu=request.vae_on_cpu, tiling=request.vae_tiling)

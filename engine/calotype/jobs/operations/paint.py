@@ -1,0 +1,93 @@
+"""One pass through the model at one size: encode, denoise, decode."""
+
+from collections.abc import Hashable
+
+import numpy as np
+from PIL import Image
+
+from calotype.arrays import Bytes, Floats
+from calotype.images.pixels import Size, resized, to_floats
+from calotype.jobs.operations.codec import Decode, Encode
+from calotype.jobs.operations.denoise import Denoise, Start
+from calotype.jobs.operations.setup import Setup
+from calotype.jobs.running import Events, Running
+from calotype.jobs.workflow import Operation
+from calotype.models.base import Guides
+from calotype.runtime import Stage
+
+
+class Paint(Operation):
+    """With no strength it paints from nothing. `prefix` begins its stages' names."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        size: Size,
+        strength: float | None,
+        prefix: str = "",
+        steps: int | None = None,
+    ) -> None:
+        request, model = setup.request, setup.model
+        self.size, self._setup, self._strength = size, setup, strength
+        self._encode = Encode(f"{prefix}encode", request, model, size)
+        steps = steps or request.steps or model.defaults.steps
+        self._denoise = Denoise(f"{prefix}denoise", setup, size, steps, strength)
+        self._decode = Decode(f"{prefix}decode", request, model, size)
+        self._last_start: tuple[Hashable, Start] | None = None
+
+    @property
+    def steps(self) -> int:
+        return self._denoise.steps
+
+    @property
+    def work(self) -> float:
+        return self._denoise.work
+
+    def stages(self) -> list[Stage]:
+        encodes = self._strength is not None or self._setup.model.inpainting
+        stages = [self._encode.stage] if encodes else []
+        stages += [self._denoise.stage] if self.steps else []
+        return [*stages, self._decode.stage]
+
+    def run(self, job: Running, pixels: Bytes) -> Events[Bytes]:
+        return (yield from self.repaint(job, pixels, None))
+
+    def repaint(
+        self, job: Running, pixels: Bytes, mask: Floats | None, part: int = 0
+    ) -> Events[Bytes]:
+        """The pixels and their mask have any one size; the result has this pass's."""
+        start = yield from self._start(job, resized(pixels, self.size), mask)
+        latent = start.latent
+        if self.steps or latent is None:
+            latent = yield from self._denoise.run(job, start, part)
+        return (yield from self._decode.run(job, latent))
+
+    def _start(self, job: Running, pixels: Bytes, mask: Floats | None) -> Events[Start]:
+        """The pictures of a batch mostly begin alike, so the last start is kept."""
+        key = pixels.tobytes(), None if mask is None else mask.tobytes()
+        if self._last_start and self._last_start[0] == key:
+            return self._last_start[1]
+        latent = cells = model_mask = masked_latent = None
+        if self._strength is not None:
+            latent = yield from self._encode.run(job, to_floats(pixels))
+        if mask is not None:
+            cells = self._touched_cells(mask)
+        if self._setup.model.inpainting:
+            hole = np.ones(pixels.shape[:2], np.float32) if mask is None else mask
+            masked_latent = yield from self._encode.run(job, self._with_hole(pixels, hole))
+            model_mask = self._touched_cells(hole)
+        references = tuple(self._setup.references.latents)
+        guides = Guides(job.request.guidance, references, model_mask, masked_latent)
+        self._last_start = key, Start(guides, latent, cells)
+        return self._last_start[1]
+
+    def _touched_cells(self, mask: Floats) -> Floats:
+        """[1, height, width]: 1 in each latent cell that holds any of the mask."""
+        _, height, width = self._denoise.shape
+        cells = Image.fromarray(mask).resize((width, height), Image.Resampling.BOX)
+        return (np.asarray(cells) > 0).astype(np.float32)[None]
+
+    def _with_hole(self, pixels: Bytes, mask: Floats) -> Floats:
+        """The picture with a grey hole, as inpainting models were shown it."""
+        hole = np.asarray(Image.fromarray(mask).resize(self.size, Image.Resampling.BILINEAR)) >= 0.5
+        return np.where(hole[..., None], np.float32(0.5), to_floats(pixels))

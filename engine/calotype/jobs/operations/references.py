@@ -1,0 +1,61 @@
+"""Encodes the pictures that a model edits by instruction."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from calotype.arrays import Bytes, Floats
+from calotype.events import Event
+from calotype.images import load_image
+from calotype.images.pixels import Size, resized, to_floats
+from calotype.jobs.operations.codec import Encode
+from calotype.jobs.running import Running
+from calotype.jobs.sources import Source, open_source
+from calotype.jobs.workflow import Preparation
+from calotype.models.base import Model
+from calotype.request import Request
+from calotype.runtime import Stage
+
+_AREA = 1024 * 1024
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A picture to edit, as FLUX.2 was shown them: at most a megapixel, its edges trimmed."""
+
+    source: Source
+    multiple: int
+
+    @property
+    def size(self) -> Size:
+        width, height = (side - side % self.multiple for side in self._scaled)
+        return width, height
+
+    @property
+    def _scaled(self) -> Size:
+        scale = min(1, math.sqrt(_AREA / math.prod(self.source.size)))
+        width, height = (max(int(side * scale), self.multiple) for side in self.source.size)
+        return width, height
+
+    def pixels(self) -> Bytes:
+        width, height = self.size
+        left, top = (side % self.multiple // 2 for side in self._scaled)
+        scaled = resized(load_image(self.source.file, needed=self._scaled).pixels, self._scaled)
+        return scaled[top : top + height, left : left + width]
+
+
+class EncodeReferences(Preparation):
+    def __init__(self, request: Request, model: Model) -> None:
+        sources = list(map(open_source, request.references))
+        self.pictures = [Reference(source, model.size_multiple) for source in sources]
+        self.shapes = tuple(model.latent_shape(*each.size) for each in self.pictures)
+        self.notices = [notice for source in sources for notice in source.notices(source.size)]
+        self.latents: list[Floats] = []
+        self._encoders = [Encode("encode", request, model, each.size) for each in self.pictures]
+
+    def stages(self) -> list[Stage]:
+        return [encoder.stage for encoder in self._encoders]
+
+    def prepare(self, job: Running) -> Iterator[Event]:
+        for picture, encoder in zip(self.pictures, self._encoders, strict=True):
+            self.latents.append((yield from encoder.run(job, to_floats(picture.pixels()))))

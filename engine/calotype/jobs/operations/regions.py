@@ -1,0 +1,68 @@
+"""Repaints a part of a picture: crop, paint, match the colours, blend."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from calotype.arrays import Bytes, Floats
+from calotype.images.blending import Box, blended, colours_matched, without_alpha
+from calotype.images.pixels import has_alpha, on_white, resized, to_bytes
+from calotype.jobs.operations.paint import Paint
+from calotype.jobs.running import Events, Running
+from calotype.jobs.workflow import Operation
+from calotype.runtime import Stage
+
+
+def repaint_box(
+    job: Running,
+    paint: Paint,
+    picture: Bytes,
+    box: Box,
+    weights: Floats,
+    *,
+    trusted: Floats | None,
+    part: int = 0,
+) -> Events[None]:
+    """Changes the picture's colours in place, and leaves its alpha.
+
+    `weights` and `trusted` cover the box. Where `trusted` is 1, the tint must not change.
+    """
+    crop = picture[box.slices]
+    original = np.ascontiguousarray(without_alpha(crop))
+    painted = yield from paint.repaint(job, original, weights, part)
+    with job.timed():
+        painted = resized(on_white(painted), box.size)
+        if trusted is not None:
+            painted = colours_matched(painted, original, trusted)
+        crop[..., :3] = blended(crop[..., :3], painted, weights)
+
+
+class RepaintMask(Operation):
+    """`weights` gives the mask within the box, and is called only when the job runs."""
+
+    def __init__(
+        self, paint: Paint, box: Box, weights: Callable[[], Floats], *, match_colours: bool
+    ) -> None:
+        self._paint, self._box, self._match_colours = paint, box, match_colours
+        self._read_weights = weights
+
+    @property
+    def work(self) -> float:
+        return self._paint.work
+
+    def stages(self) -> list[Stage]:
+        return self._paint.stages()
+
+    @cached_property
+    def _weights(self) -> Floats:
+        return self._read_weights()
+
+    def run(self, job: Running, pixels: Bytes) -> Events[Bytes]:
+        picture, weights = pixels.copy(), self._weights
+        kept = (weights == 0).astype(np.float32) if self._match_colours else None
+        yield from repaint_box(job, self._paint, picture, self._box, weights, trusted=kept)
+        if has_alpha(picture):  # what was painted must show
+            alpha = picture[self._box.slices][..., 3]
+            np.maximum(alpha, to_bytes(weights), out=alpha)
+        return picture

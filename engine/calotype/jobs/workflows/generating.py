@@ -1,0 +1,51 @@
+"""A picture from a prompt, a start picture or references, and perhaps a larger second pass."""
+
+from dataclasses import replace
+
+from calotype.images.pixels import Size
+from calotype.jobs.operations.paint import Paint
+from calotype.jobs.operations.setup import Setup
+from calotype.jobs.sizes import refuse_growth_past_limit, rounded, spell, working_size
+from calotype.jobs.sources import blank, open_source
+from calotype.jobs.workflow import Operation, Workflow
+
+DEFAULT_STRENGTH = 0.75
+
+
+def generating(setup: Setup) -> Workflow:
+    request, model = setup.request, setup.model
+    start = None if request.image is None else open_source(request.image)
+    shape = start.size if start else _shape_of_guides(setup)
+    first, reason = working_size(model, request.size, shape)
+    notices = list(setup.notices)
+    if (asked := request.size or shape or first) != first:
+        notices.append(f"{spell(asked)} becomes {spell(first)}: {reason}.")
+    strength = request.strength
+    if start:
+        notices += start.notices(first)
+        strength = DEFAULT_STRENGTH if strength is None else strength
+
+    size = first
+    operations: list[Operation] = [Paint(setup, first, strength)]
+    if request.hires is not None:
+        exact = first[0] * request.hires, first[1] * request.hires
+        refuse_growth_past_limit("hires", first, exact)
+        size = rounded(first, request.hires, model.size_multiple)
+        if size != exact:
+            multiple = model.size_multiple
+            notices.append(f"The second pass makes {spell(size)}, in multiples of {multiple}.")
+        operations.append(Paint(setup, size, request.hires_strength, "hires-", request.hires_steps))
+
+    return Workflow(
+        request=replace(request, size=first, strength=strength),
+        model=setup.prepared,
+        preparations=setup.preparations,
+        start=lambda: start.pixels(first) if start else blank(first),
+        operations=operations,
+        size=size,
+        notices=notices,
+    )
+
+
+def _shape_of_guides(setup: Setup) -> Size | None:
+    return next((reference.size for reference in setup.references.pictures), None)
