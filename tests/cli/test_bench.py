@@ -4,16 +4,18 @@ import json
 
 import pytest
 
-from calotype.benchmark import layouts_sd, measure, models
+from calotype.benchmark import measure, models
 from calotype.cli import main
+from calotype.models import sd_layouts
+from calotype.models.layouts import prefixed
 from tests.conftest import on_a_gpu
 
 
 def small_layout():
     return (
-        layouts_sd.prefixed("model.diffusion_model.", layouts_sd.unet((64, 64), (1, 0), 1))
-        | layouts_sd.prefixed("first_stage_model.", layouts_sd.vae((32, 32, 32, 32), 1))
-        | layouts_sd.prefixed("cond_stage_model.transformer.", layouts_sd.clip(layers=1))
+        prefixed("model.diffusion_model.", sd_layouts.unet((64, 64), (1, 0), 1))
+        | prefixed("first_stage_model.", sd_layouts.vae((32, 32, 32, 32), 1))
+        | prefixed("cond_stage_model.transformer.", sd_layouts.clip(layers=1))
     )
 
 

@@ -106,8 +106,8 @@ def test_folding_matches_a_real_comfyui_gguf_file(tmp_path):
 def test_v_prediction_survives(tmp_path, options):
     source = models.checkpoint("sdxl", markers=("v_pred", "ztsnr"))
     config = identify(convert(source, tmp_path / "m.gguf", *options)).parts["denoiser"].config
-    assert (config["prediction"], config["zero_terminal_snr"]) == ("v", True)
-    assert config["attention_head_dim"] == [1, 2, 4]
+    assert (config.prediction, config.zero_terminal_snr) == ("v", True)
+    assert config.network.heads == (1, 2, 4)
 
 
 def test_a_variant_known_only_by_name_is_kept_or_mentioned(tmp_path, capsys):

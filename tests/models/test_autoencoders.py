@@ -9,6 +9,7 @@ from calotype.models.autoencoders import Autoencoder
 from calotype.runtime import Runtime
 from tests.support import models
 from tests.support import sd_cases as cases
+from tests.support.pictures import psnr
 
 SPACES = {
     4: autoencoders.SD_LATENTS,
@@ -28,7 +29,8 @@ def assert_matches(autoencoder, run, name, record_property):
     assert autoencoder.latent_shape(48, 32) == latent.shape
     encoded = autoencoder.encoder(48, 32).apply(run, cases.picture())
     decoded = autoencoder.decoder(latent.shape).apply(run, cases.latent(latent.shape))
-    worst = min(cases.psnr(encoded, latent, np.ptp(latent)), cases.psnr(decoded * 255, pixels, 255))
+    scale = 255 / np.ptp(latent)
+    worst = min(psnr(encoded * scale, latent * scale), psnr(decoded * 255, pixels))
     record_property("psnr", float(worst))
     assert worst >= 40
 

@@ -8,14 +8,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from calotype.benchmark import layouts_flow
 from calotype.errors import InputError
 from calotype.formats import TensorFile
 from calotype.formats.encodings import F16
 from calotype.formats.tensors import computed
 from calotype.formats.writers import write_safetensors
 from calotype.models import FAMILIES, MissingPart, Unsupported, identify, open_model
+from calotype.models.families import flux1, flux2_klein, z_image
 from calotype.models.family import Overrides
+from calotype.models.text import qwen3_parts, t5_encoder
 from tests.support import flow_models, manifests
 
 FLUX1_PARTS = ("clip-l", "t5xxl-fp16", "vae-flux1-ae")
@@ -71,7 +72,7 @@ def unread(model, role):
 def test_every_manifest_loads_in_full(name, parts, variant):
     files = [manifests.manifest(f"parts/{part}") for part in parts]
     if variant == "9B":
-        files.append(header(layouts_flow.qwen3(width=4096, hidden=12288)))
+        files.append(header(qwen3_parts.layout(width=4096, hidden=12288)))
     denoiser = manifests.manifest(f"checkpoints/{name}")
     model = assembled(denoiser, *files)
     assert model.family == manifests.record(f"checkpoints/{name}")["family"]
@@ -96,16 +97,16 @@ def test_every_manifest_loads_in_full(name, parts, variant):
 @pytest.mark.parametrize(
     ("name", "layout"),
     [
-        ("checkpoints/flux1-schnell-bfl", layouts_flow.flux1()),
-        ("checkpoints/flux1-dev-bfl", layouts_flow.flux1(guidance=True)),
-        ("checkpoints/flux2-klein-4b-bfl", layouts_flow.flux2_klein()),
+        ("checkpoints/flux1-schnell-bfl", flux1.layout()),
+        ("checkpoints/flux1-dev-bfl", flux1.layout(guidance=True)),
+        ("checkpoints/flux2-klein-4b-bfl", flux2_klein.layout()),
         (
             "checkpoints/flux2-klein-9b-bfl",
-            layouts_flow.flux2_klein(width=4096, doubles=8, singles=24, text=12288),
+            flux2_klein.layout(width=4096, doubles=8, singles=24, text=12288),
         ),
-        ("checkpoints/z-image-comfy", layouts_flow.z_image()),
-        ("parts/t5xxl-fp16", layouts_flow.t5() | {"encoder.embed_tokens.weight": (32128, 4096)}),
-        ("parts/qwen3-4b", layouts_flow.qwen3()),
+        ("checkpoints/z-image-comfy", z_image.layout()),
+        ("parts/t5xxl-fp16", t5_encoder.layout() | {"encoder.embed_tokens.weight": (32128, 4096)}),
+        ("parts/qwen3-4b", qwen3_parts.layout()),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -117,7 +118,7 @@ def without(layout, word):
     return {name: shape for name, shape in layout.items() if word not in name}
 
 
-FLUX1, KLEIN, Z_IMAGE = layouts_flow.flux1(), layouts_flow.flux2_klein(), layouts_flow.z_image()
+FLUX1, KLEIN, Z_IMAGE = flux1.layout(), flux2_klein.layout(), z_image.layout()
 REFUSED = {
     "FLUX.1 Fill": FLUX1 | {"img_in.weight": (3072, 384)},
     "FLUX.1 Canny or Depth": FLUX1 | {"img_in.weight": (3072, 128)},
@@ -126,8 +127,7 @@ REFUSED = {
     "FLUX.2 dev": KLEIN | {"guidance_in.in_layer.weight": (6144, 256)},
     "Lumina 2": without(Z_IMAGE, "pad_token"),
     "Z-Image Omni": Z_IMAGE | {"siglip_embedder.0.weight": (1152,)},
-    "UMT5": layouts_flow.t5() | {"shared.weight": (256384, 4096)},
-    "Qwen3-VL": layouts_flow.qwen3() | {"model.visual.pos_embed.weight": (2304, 1024)},
+    "UMT5": t5_encoder.layout() | {"shared.weight": (256384, 4096)},
 }
 
 
@@ -135,12 +135,6 @@ REFUSED = {
 def test_relatives_are_refused_by_name(name):
     with pytest.raises(Unsupported, match=name):
         identify(header(REFUSED[name]))
-
-
-@pytest.mark.parametrize("name", ["controlnet-flux1-instantx-union", "controlnet-flux1-xlabs"])
-def test_controlnets_are_refused_by_name(name):
-    with pytest.raises(Unsupported, match="ControlNet"):
-        identify(manifests.manifest(f"parts/{name}"))
 
 
 @pytest.mark.parametrize(

@@ -15,13 +15,13 @@ from calotype.formats import open_tensors
 from calotype.formats.encodings import ENCODINGS
 from calotype.formats.quantise import recoded
 from calotype.formats.writers import write_gguf, write_safetensors
-from calotype.models import flow_names
+from calotype.models.text import qwen3_parts, t5_encoder
 from tests.support import flow_models
 from tests.support.flow_cases import CASES, SEED, expected, picture
 from tests.support.pictures import psnr
 
 PLAIN = {"flux1": "flux1-schnell", "flux2-klein": "klein", "z-image": "z-image-turbo"}
-LLAMA_CPP = {"t5": flow_names.T5_LLAMA_CPP, "qwen3": flow_names.QWEN3_LLAMA_CPP}
+LLAMA_CPP = {"t5": t5_encoder.LLAMA_CPP, "qwen3": qwen3_parts.LLAMA_CPP}
 every_family = pytest.mark.parametrize("family", flow_models.FAMILIES)
 
 
@@ -131,7 +131,7 @@ def test_quantised_files_equal_their_decoded_weights(family, encodings, path_opt
     """Pieces of one fused layer differ in type here, as in llama.cpp's mixtures."""
     role = "t5" if family == "flux1" else "qwen3"
     networks = flow_models.networks(family, wide=family == "flux2-klein")
-    split = flow_models.renamed(flow_names.DIFFUSERS[family], networks["denoiser"])
+    split = flow_models.renamed(flow_models.DIFFUSERS[family], networks["denoiser"])
     denoiser, plain_denoiser = quantised(split, encodings)
     encoder, plain_encoder = quantised(
         flow_models.renamed(LLAMA_CPP[role], networks[role]), ("Q8_0", "Q4_0")

@@ -6,8 +6,8 @@ import pytest
 
 from calotype.errors import InputError
 from calotype.formats.writers import write_gguf
-from calotype.models import flow_names, open_model
-from calotype.models.text import qwen3_encoder, t5_encoder
+from calotype.models import open_model
+from calotype.models.text import qwen3_encoder, qwen3_parts, t5_encoder
 from calotype.models.text.flow_text import MAX_TOKENS, text_key
 from calotype.runtime import Runtime
 from tests.support import flow_models
@@ -42,7 +42,7 @@ def test_a_bracketed_prompt_has_one_end_token():
 
 
 def test_klein_reads_layers_9_18_and_27_with_the_files_rotary_base(tmp_path):
-    tensors = flow_models.renamed(flow_names.QWEN3_LLAMA_CPP, flow_models.qwen3(layers=36))
+    tensors = flow_models.renamed(qwen3_parts.LLAMA_CPP, flow_models.qwen3(layers=36))
     encoder = write_gguf(tmp_path / "qwen3.gguf", tensors, {"qwen3.rope.freq_base": 5e6})
     model = open_model(flow_models.model("flux2-klein"), [encoder])
     states = model.text((PROMPT,)).encode(Runtime("cpu").run)[text_key(0)]

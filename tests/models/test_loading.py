@@ -7,18 +7,26 @@ import gguf
 import numpy as np
 import pytest
 
-from calotype.benchmark import layouts_sd as layouts
 from calotype.errors import InputError
 from calotype.formats import TensorFile, open_tensors
 from calotype.formats.encodings import ENCODINGS
 from calotype.formats.tensors import computed
 from calotype.formats.writers import write_gguf, write_safetensors
-from calotype.models import FAMILIES, MissingPart, Unsupported, identify, names, open_model
+from calotype.models import (
+    FAMILIES,
+    MissingPart,
+    Unsupported,
+    identify,
+    names,
+    open_model,
+)
+from calotype.models import sd_layouts as layouts
 from calotype.models.base import Guides
 from calotype.models.family import Overrides
 from calotype.runtime import Runtime
 from tests.support import flow_models, models
 from tests.support import sd_cases as cases
+from tests.support.pictures import psnr
 
 UNET = "model.diffusion_model."
 
@@ -31,7 +39,7 @@ def picture(model):
 
 
 def closeness(model, family="sd1"):
-    return cases.psnr(picture(model), picture(open_model(models.checkpoint(family))), 1)
+    return psnr(255 * picture(model), 255 * picture(open_model(models.checkpoint(family))))
 
 
 def place(source, target):
@@ -306,10 +314,10 @@ def test_a_unet_with_image_labels_is_refused(tmp_path):
         ("unet/config.json", {"attention_head_dim": ["two"]}, "attention_head_dim as two"),
         ("unet/config.json", {"attention_head_dim": 5}, "do not fit together"),
         ("vae/config.json", {"scaling_factor": "big"}, "scaling_factor as big"),
-        ("vae/config.json", {"preview_rows": [[1, 2]]}, "preview_rows as 5 rows"),
+        ("vae/config.json", {"preview_rows": [[1, 2]]}, "must be 5 rows"),
         ("text_encoder/config.json", {"hidden_act": "relu2"}, "hidden_act set to relu2"),
         ("scheduler/scheduler_config.json", {"prediction_type": "sample"}, "set to sample"),
-        ("scheduler/scheduler_config.json", {"beta_end": 2}, "betas run from"),
+        ("scheduler/scheduler_config.json", {"beta_end": 2}, r"config\.json gives beta_end as 2"),
     ],
 )
 def test_a_configuration_is_obeyed_or_refused(file, changes, message, tmp_path):

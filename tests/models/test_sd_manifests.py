@@ -5,10 +5,11 @@ import re
 import numpy as np
 import pytest
 
-from calotype.benchmark import layouts_sd as layouts
 from calotype.formats.tensors import StoredTensor
 from calotype.models import FAMILIES, Unsupported, identify, names, open_model
+from calotype.models import sd_layouts as layouts
 from calotype.models.autoencoders import FLUX1_LATENTS, FLUX2_LATENTS, SD_LATENTS, Autoencoder
+from calotype.models.families import sd1, sd2, sdxl
 from calotype.models.family import Overrides
 from calotype.models.text.clip_encoders import pooled_stage
 from tests.support import manifests
@@ -134,9 +135,7 @@ def test_the_check_notices_an_unused_tensor():
     [
         ("checkpoints/sdxl-refiner", "the SDXL refiner"),
         ("checkpoints/sd3-medium-all-in-one", "Stable Diffusion 3"),
-        ("parts/controlnet-sd15", "ControlNet"),
         ("parts/controlnet-flux1-xlabs", "ControlNet"),
-        ("parts/controlnet-flux1-instantx-union", "ControlNet"),
     ],
 )
 def test_other_networks_are_refused_by_name(name, called):
@@ -152,9 +151,9 @@ def test_loras_are_told_from_models(name):
 @pytest.mark.parametrize(
     ("layout", "name"),
     [
-        (layouts.sd15, "checkpoints/sd15-single-file"),
-        (layouts.sd2, "checkpoints/sd2-single-file"),
-        (layouts.sdxl, "checkpoints/sdxl-single-file"),
+        (sd1.layout, "checkpoints/sd15-single-file"),
+        (sd2.layout, "checkpoints/sd2-single-file"),
+        (sdxl.layout, "checkpoints/sdxl-single-file"),
         (layouts.clip, "parts/clip-l"),
         (layouts.vae, "parts/vae-sd-ldm"),
         (layouts.flux1_vae, "parts/vae-flux1-ae"),

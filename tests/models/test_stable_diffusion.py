@@ -9,10 +9,19 @@ from calotype.models import open_model
 from calotype.models.base import Guides
 from calotype.sampling.noise import torch_cpu
 from tests.support import sd_cases as cases
+from tests.support.pictures import psnr
 
 CPU = {"device": "cpu"}
 # The other cases differ from these only in what the host feeds the same networks.
-ON_EVERY_PATH = ("sd1", "sd2-v", "sdxl", "sd1-loud", "sd2-loud", "sdxl-loud", "ragged")
+ON_EVERY_PATH = (
+    "sd1-3-and-2-chunks",
+    "sd2-v",
+    "sdxl",
+    "sd1-loud",
+    "sd2-loud",
+    "sdxl-loud",
+    "ragged",
+)
 
 
 def generate(case, model, options):
@@ -36,7 +45,7 @@ def generate(case, model, options):
 def assert_matches(pixels, name, record_property):
     expected = cases.reference()[name]
     assert expected.std() > 20, "a flat picture would match anything"
-    record_property("psnr", decibels := float(cases.psnr(pixels, expected, 255)))
+    record_property("psnr", decibels := float(psnr(pixels, expected)))
     assert decibels >= 40
 
 

@@ -14,9 +14,9 @@ from diffusers.loaders import single_file_utils
 from PIL import Image
 from tokenizers.pre_tokenizers import ByteLevel
 
-from calotype.benchmark import layouts_flow
 from calotype.locations import asset
-from calotype.models import flow_names
+from calotype.models import name_tables
+from calotype.models.families import flux1, flux2_klein, z_image
 from calotype.models.text.clip_tokenizer import built_in
 from tests.reference._options import only_checking, quieten
 from tests.support import flow_models
@@ -131,9 +131,9 @@ def check_names():
     """Our tables put every row where diffusers' own converters put it."""
     blocks = {"doubles": 1, "singles": 1}
     layouts = {
-        "flux1": ("flux", layouts_flow.flux1(guidance=True, **blocks)),
-        "flux2-klein": ("flux2", layouts_flow.flux2_klein(**blocks)),
-        "z-image": ("z_image", layouts_flow.z_image(layers=1, refiners=1)),
+        "flux1": ("flux", flux1.layout(guidance=True, **blocks)),
+        "flux2-klein": ("flux2", flux2_klein.layout(**blocks)),
+        "z-image": ("z_image", z_image.layout(layers=1, refiners=1)),
     }
     for family, (model, layout) in layouts.items():
         labels = {
@@ -144,7 +144,7 @@ def check_names():
         theirs = convert({name: torch.tensor(rows) for name, rows in labels.items()})
         shaped = {name: np.broadcast_to(0, shape) for name, shape in layout.items()}
         ours = {}
-        for alias in flow_names.aliases(flow_names.DIFFUSERS[family], shaped):
+        for alias in name_tables.aliases(flow_models.DIFFUSERS[family], shaped):
             rows = labels[alias.target][alias.start : alias.stop]
             ours[alias.name] = np.roll(rows, alias.swapped * len(rows) // 2).tolist()
         assert ours == {name: rows.tolist() for name, rows in theirs.items()}, family

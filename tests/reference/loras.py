@@ -15,7 +15,6 @@ import transformers
 from lycoris.modules import FullModule, LoConModule, LohaModule, LokrModule, NormModule
 
 from calotype.locations import asset
-from calotype.models import flow_names
 from tests.lora import cases
 from tests.reference import flow, stable_diffusion
 from tests.reference._options import only_checking, quieten
@@ -116,7 +115,7 @@ def load_pipeline(case, vocabularies):
     pipe = flow.pipeline(job, vocabularies)
     if case.quantised:
         decoded = {k: v.array() for k, v in cases.quantised_denoiser(case.family).items()}
-        renamed = flow_models.renamed(flow_names.DIFFUSERS[case.family], decoded)
+        renamed = flow_models.renamed(flow_models.DIFFUSERS[case.family], decoded)
         pipe.transformer.load_state_dict(stable_diffusion.as_torch(renamed))
     return pipe, flow.arguments(job)
 

@@ -15,6 +15,7 @@ from calotype.models.text import clip_tokenizer
 from tests.reference._options import only_checking, quieten
 from tests.support import models
 from tests.support import sd_cases as cases
+from tests.support.pictures import psnr
 
 FLUX1 = {"shift_factor": 0.1159, "use_quant_conv": False, "use_post_quant_conv": False}
 
@@ -91,14 +92,16 @@ def check_open_clip_names(case, encoder):
         assert torch.equal(converted[name], values), name
 
 
-def chunked(pipe, text, chunks):
-    """diffusers cuts a prompt off at 75 tokens, so longer ones are encoded here."""
+def chunked(pipe, text):
+    """diffusers cuts a prompt off at 75 tokens, so longer ones are encoded here. As in ComfyUI,
+    they are repeated to a common length, of six chunks."""
     words, end = (
         pipe.tokenizer(text, add_special_tokens=False).input_ids,
         pipe.tokenizer.eos_token_id,
     )
+    chunks = max(-(-len(words) // 75), 1)
     rows = [[pipe.tokenizer.bos_token_id, *words[75 * n : 75 * n + 75]] for n in range(chunks)]
-    ids = torch.tensor([row + [end] * (77 - len(row)) for row in rows])
+    ids = torch.tensor([row + [end] * (77 - len(row)) for row in rows] * (6 // chunks))
     return pipe.text_encoder(ids)[0].flatten(0, 1)[None]
 
 
@@ -114,8 +117,8 @@ def generate(pipe, case, **extras):
     text = {"prompt": case.prompt, "negative_prompt": case.negative or None}
     if len(pipe.tokenizer(case.prompt).input_ids) > 77:
         text = {
-            "prompt_embeds": chunked(pipe, case.prompt, 3),
-            "negative_prompt_embeds": chunked(pipe, case.negative, 3),
+            "prompt_embeds": chunked(pipe, case.prompt),
+            "negative_prompt_embeds": chunked(pipe, case.negative),
         }
     if case.clip_skip:
         # diffusers would skip layers for the prompt alone; A1111 does so for both.
@@ -255,7 +258,7 @@ def main():
     for name, values in outputs.items():
         stored = cases.reference()[name]
         if values.dtype == np.uint8:
-            assert cases.psnr(values, stored, 255) > 60, name
+            assert psnr(values, stored) > 60, name
         elif values.dtype == np.float32:
             np.testing.assert_allclose(values, stored, rtol=1e-3, atol=1e-3, err_msg=name)
         else:

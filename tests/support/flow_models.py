@@ -10,12 +10,15 @@ from functools import cache
 
 import numpy as np
 
-from calotype.benchmark import layouts_flow, layouts_sd
 from calotype.formats.writers import write_safetensors
-from calotype.models import flow_names
+from calotype.models import name_tables, sd_layouts
+from calotype.models.families import flux1, flux2_klein, z_image
+from calotype.models.layouts import prefixed
+from calotype.models.text import qwen3_parts, t5_encoder
 from tests.support import models
 
 FAMILIES = ("flux1", "flux2-klein", "z-image")
+DIFFUSERS = {each.NAME: each.DIFFUSERS for each in (flux1, flux2_klein, z_image)}
 HEAD = 32
 TEXT_WIDTH = 32
 POOLED_WIDTH = 16
@@ -35,35 +38,35 @@ def networks(family, *, base=False, loud=False, wide=False):
     """Each part's tensors by role, under their canonical names."""
     tensors = {"denoiser": denoiser(family, base=base, loud=loud, wide=wide)}
     if family == "flux1":
-        tensors["clip_l"] = _seeded(layouts_sd.clip(POOLED_WIDTH, 2))
+        tensors["clip_l"] = _seeded(sd_layouts.clip(POOLED_WIDTH, 2))
         tensors["t5"] = t5(loud=loud)
     else:
         tensors["qwen3"] = qwen3(loud=loud)
-    vae = layouts_sd.flux2_vae if family == "flux2-klein" else layouts_sd.flux1_vae
+    vae = sd_layouts.flux2_vae if family == "flux2-klein" else sd_layouts.flux1_vae
     return tensors | {"vae": _seeded(vae(models.VAE_WIDTHS, 1))}
 
 
 def denoiser(family, *, base=False, loud=False, wide=False):
     sizes = {"width": 256 if wide else 64, "head": HEAD, "doubles": 2, "singles": 2}
     if family == "flux1":
-        layout = layouts_flow.flux1(guidance=base, text=TEXT_WIDTH, pooled=POOLED_WIDTH, **sizes)
+        layout = flux1.layout(guidance=base, text=TEXT_WIDTH, pooled=POOLED_WIDTH, **sizes)
     elif family == "flux2-klein":
-        layout = layouts_flow.flux2_klein(text=3 * TEXT_WIDTH, **sizes)
+        layout = flux2_klein.layout(text=3 * TEXT_WIDTH, **sizes)
     else:
-        layout = layouts_flow.z_image(width=96, head=HEAD, layers=2, refiners=1, text=TEXT_WIDTH)
+        layout = z_image.layout(width=96, head=HEAD, layers=2, refiners=1, text=TEXT_WIDTH)
     tensors = _seeded(layout)
     return _louder(tensors, gated=family != "flux1") if loud else tensors
 
 
 def t5(*, loud=False):
-    tensors = _seeded(layouts_flow.t5(**T5))
+    tensors = _seeded(t5_encoder.layout(**T5))
     # T5 does not scale its scores, so its queries are learned small.
     tensors |= {name: values / 4 for name, values in tensors.items() if ".q." in name}
     return _louder(tensors) if loud else tensors
 
 
 def qwen3(*, loud=False, layers=QWEN3["layers"]):
-    tensors = _seeded(layouts_flow.qwen3(**QWEN3 | {"layers": layers}))
+    tensors = _seeded(qwen3_parts.layout(**QWEN3 | {"layers": layers}))
     return _louder(tensors) if loud else tensors
 
 
@@ -125,15 +128,15 @@ def checkpoint(family, **options):
     """All parts in one file, as ComfyUI saves them."""
     tensors = {}
     for role, part in networks(family, **options).items():
-        tensors |= layouts_sd.prefixed(_PREFIXES[role], part)
+        tensors |= prefixed(_PREFIXES[role], part)
     path = models.fresh_folder() / f"{name(family, options.get('base', False))}.safetensors"
     return write_safetensors(path, tensors, models.metadata(_VAE_CONFIG))
 
 
 def renamed(table, tensors):
-    """Canonical arrays in the dialect of one of `flow_names`' tables."""
+    """Canonical arrays in the dialect of one of the name tables."""
     foreign = {}
-    for alias in flow_names.aliases(table, tensors):
+    for alias in name_tables.aliases(table, tensors):
         rows = tensors[alias.target][alias.start : alias.stop]
         foreign[alias.name] = np.roll(rows, len(rows) // 2, axis=0) if alias.swapped else rows
     return foreign
@@ -146,7 +149,7 @@ def folder(family, *, base=False, **options):
         models.fresh_folder() / name(family, base),
         networks(family, base=base, **options),
     )
-    transformer = renamed(flow_names.DIFFUSERS[family], tensors["denoiser"])
+    transformer = renamed(DIFFUSERS[family], tensors["denoiser"])
     models.write_network(
         root / "transformer", transformer, _transformer_config(family, transformer)
     )

@@ -15,9 +15,10 @@ from pathlib import Path
 
 import numpy as np
 
-from calotype.benchmark import layouts_sd as layouts
 from calotype.formats.writers import write_safetensors
 from calotype.models import names
+from calotype.models import sd_layouts as layouts
+from calotype.models.layouts import prefixed
 from calotype.models.sections import CONFIG_KEY
 
 FAMILIES = ("sd1", "sd2", "sdxl")
@@ -148,7 +149,7 @@ def checkpoint(family, **options):
 def part(family, slot, seed=0):
     """One network of `checkpoint(family)` as a file: "denoiser", "vae", "text_encoder", ..."""
     prefix = _PREFIXES[family][slot] if slot == "text_encoder_2" else ""
-    tensors = layouts.prefixed(prefix, networks(family, seed=seed)[slot])
+    tensors = prefixed(prefix, networks(family, seed=seed)[slot])
     header = metadata({slot: configs(family)[slot]})
     return write_safetensors(fresh_folder() / f"tiny-{family}-{slot}.safetensors", tensors, header)
 
@@ -181,7 +182,7 @@ def tiny_vae_tensors(channels=4, width=8):
     shapes = {}
     for half, layers in (("encoder", encoder), ("decoder", decoder)):
         for number, layer in enumerate(layers):
-            shapes |= layouts.prefixed(f"{half}.layers.{number}.", layer)
+            shapes |= prefixed(f"{half}.layers.{number}.", layer)
     tensors = seeded(shapes)
     tensors["decoder.layers.18.weight"] /= 4
     tensors["decoder.layers.18.bias"] += 0.5

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from calotype.benchmark import layouts_sd as layouts
 from calotype.formats.writers import write_safetensors
+from calotype.models import sd_layouts as layouts
 from tests.support import models
 
 REFERENCE = Path(__file__).parents[1] / "models" / "data" / "stable_diffusion.npz"
@@ -53,6 +53,7 @@ CASES = {
     "sdxl-loud": Case("sdxl", options={"loud": True}),
     "sd1-clip-skip": Case("sd1", size=(64, 64), clip_skip=2),
     "sd1-151-tokens": Case("sd1", prompt="red fox " * 75 + "snow", negative=""),
+    "sd1-3-and-2-chunks": Case("sd1", prompt="red fox " * 75 + "snow", negative="dull sky " * 40),
     "sd1-inpainting": Case("sd1", options={"inpainting": True}),
     "sdxl-empty-negative": Case("sdxl", negative=""),
     "sdxl-v-zero-snr": Case("sdxl", markers=("v_pred", "ztsnr")),
@@ -165,8 +166,3 @@ def latent(shape):
 @cache
 def reference():
     return dict(np.load(REFERENCE))
-
-
-def psnr(values, expected, peak):
-    error = np.mean((np.asarray(values, np.float64) - expected) ** 2)
-    return float(10 * np.log10(peak**2 / max(error, 1e-20)))

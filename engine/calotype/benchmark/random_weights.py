@@ -18,7 +18,7 @@ from calotype.formats.tensors import StoredTensor, computed
 
 _PATTERN = 256 * 4099  # whole blocks, and prime to every width so that no two rows are alike
 _READ_AT_ONCE = 1 << 24
-_TABLES = ("token_embedding", "shared.", "embed_tokens", "relative_attention_bias")
+_TABLES = ("token_embedding", "shared.", "embed_tokens", ".embed.", "relative_attention_bias")
 
 
 @functools.lru_cache(maxsize=16)
@@ -55,7 +55,7 @@ def random_tensors(
     wanted, tensors, offset = ENCODINGS[encoding_name], {}, 0
     for name, shape in layout.items():
         seed = zlib.crc32(name.encode())
-        if len(shape) < 2:
+        if len(shape) < 2 or name.endswith(".gamma"):
             fill = functools.partial(_vector, name, shape, seed)
             tensors[name] = computed((label, name), shape, fill)
             continue

@@ -7,32 +7,41 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePosixPath
-from typing import Literal
+from typing import Any, Literal
+from urllib.parse import unquote
 
 from calotype.errors import InputError, Remedy
 from calotype.library.contents import Contents
+from calotype.library.entries import Entry
 from calotype.library.folders import download_folder
 from calotype.locations import asset
 from calotype.models.family import Need
 
 _HUB_FILE = re.compile(
     r"(?:https://huggingface\.co/)?(\w[\w.-]*/\w[\w.-]*)/(?:(?:resolve|blob)/(\w[\w.-]*)/)?"
-    r"((?:\w[\w .+()-]*/)*\w[\w .+()-]*\.(?:safetensors|sft|gguf))(?:\?download=true)?"
+    r"((?:\w[\w .+()-]*/)*\w[\w .+()-]*\.(?:safetensors|sft|gguf|pth|pt|onnx))(?:\?download=true)?"
 )
 _USABLE_SHARE = 0.9  # of a device's memory; the rest is the desktop's
 
 
 @dataclass(frozen=True, kw_only=True)
 class RemoteFile:
-    repo: str
-    file: str
+    """A file of a repository on the hub, or else one behind a plain link."""
+
+    repo: str = ""
+    file: str = ""
     revision: str = "main"
+    url: str = ""
+    sha256: str = ""  # required with a plain link, where nothing else vouches for the file
     saved_as: str  # within the download folder
     title: str
     size: int = 0  # for showing; the hub's own figure decides
     licence: str = ""
-    role: str = "denoiser"
+    restriction: str = ""  # what its licence forbids, to be shown before the download
+    role: str = "denoiser"  # a part's role, or the kind of a tool such as "upscaler"
+    kind: str = ""  # a part's kind, width and variant
     width: int = 0
+    variant: str | None = None  # None where any will do
     families: Sequence[str] = ()  # given where tensors do not tell the parts of two families apart
 
     @property
@@ -49,19 +58,22 @@ class RemoteFile:
         pattern = f"{glob.escape(self.destination.name)}.{'?' * 8}.part"
         return list(self.destination.parent.glob(pattern))
 
+    def meets(self, family: str, need: Need) -> bool:
+        alike = (self.role, self.kind, self.width) == (need.role, need.kind, need.width)
+        return alike and family in (self.families or (family,))
+
     def location(self, contents: Contents) -> Path | None:
-        """Where the user has this file already, or a text encoder that does the same work."""
+        """Where the user has this file already, or a part that does the same work."""
         if self.destination.is_file():
             return self.destination
-        name = PurePosixPath(self.saved_as).name
-        for entry in contents.entries:
-            if "vae" in self.role or self.role == "denoiser":
-                same = self.size > 0 and entry.path.name == name and self.role in entry.roles
-            else:
-                same = entry.kind == "text-encoder" and (self.role, self.width) in entry.parts
-            if same and entry.path.exists():
-                return entry.path
-        return None
+        return next((e.path for e in contents.entries if self._is(e) and e.path.exists()), None)
+
+    def _is(self, entry: Entry) -> bool:
+        has_its_name = self.size > 0 and entry.path.name == PurePosixPath(self.saved_as).name
+        if not self.kind:
+            return has_its_name and self.role in (*entry.roles, entry.kind)
+        alike = (self.role, self.width) in entry.parts and self.variant in (None, entry.variant)
+        return alike and "denoiser" not in entry.roles and (has_its_name or not self.families)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,6 +96,12 @@ class Offer:
     def licence(self) -> str:
         essential = [file for file in self.files if not file.optional] or self.files
         return ", ".join(dict.fromkeys(file.licence for file in essential))
+
+    @property
+    def restrictions(self) -> tuple[str, ...]:
+        """Sentences to show before the download."""
+        restricted = (file for file in self.files if file.restriction)
+        return tuple(dict.fromkeys(f"{file.licence}: {file.restriction}" for file in restricted))
 
     @property
     def begun(self) -> bool:
@@ -120,11 +138,7 @@ def single_parts() -> tuple[Offer, ...]:
 def supplying(family: str, needs: Sequence[Need]) -> Offer | None:
     """The download that meets these needs, as far as the catalogue can."""
     offers = [
-        offer
-        for need in needs
-        for offer in single_parts()
-        if (offer.files[0].role, offer.files[0].width) == (need.role, need.width)
-        and family in (offer.files[0].families or (family,))
+        offer for need in needs for offer in single_parts() if offer.files[0].meets(family, need)
     ]
     if not offers:
         return None
@@ -140,7 +154,7 @@ def offer_named(name: str) -> Offer:
     for offer in (*starter_sets(), *single_parts()):
         if offer.name == name.lower():
             return offer
-    if address := _HUB_FILE.fullmatch(name):
+    if address := _HUB_FILE.fullmatch(unquote(name)):
         repo, revision, file = address.groups()
         remote = RemoteFile(
             repo=repo, file=file, revision=revision or "main", saved_as=f"{repo}/{file}", title=file
@@ -149,14 +163,18 @@ def offer_named(name: str) -> Offer:
     sets = ", ".join(offer.name for offer in starter_sets())
     raise InputError(
         f"There is no download called {name!r}. Choose {sets}, a single part, or a "
-        ".safetensors or .gguf file on huggingface.co as OWNER/REPO/FILE.",
+        "model file on huggingface.co as OWNER/REPO/FILE.",
         Remedy.CHOOSE_MODEL,
     )
 
 
 @cache
 def _catalogue() -> tuple[tuple[Offer, ...], Mapping[str, RemoteFile]]:
-    table = tomllib.loads(asset("catalogue.toml").read_text(encoding="utf-8"))
+    table: dict[str, Any] = {"files": {}, "sets": {}}
+    for file in sorted(asset("catalogue").glob("*.toml")):
+        for group, rows in tomllib.loads(file.read_text(encoding="utf-8")).items():
+            if group in table:
+                table[group] |= rows
     files = {
         name: RemoteFile(**row | {"families": tuple(row.get("families", ()))})
         for name, row in table["files"].items()
@@ -165,4 +183,4 @@ def _catalogue() -> tuple[tuple[Offer, ...], Mapping[str, RemoteFile]]:
         Offer(**row | {"name": name, "files": tuple(files[file] for file in row["files"])})
         for name, row in table["sets"].items()
     )
-    return sets, files
+    return tuple(sorted(sets, key=lambda offer: not offer.recommended)), files

@@ -4,7 +4,7 @@ import json
 import math
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,8 +19,10 @@ from calotype.formats.encodings import ENCODINGS
 from calotype.formats.gguf import ORIGINAL_SHAPE
 from calotype.formats.tensors import Parameter, StoredTensor, pieces
 from calotype.formats.writers import Advance, stored, write_gguf
-from calotype.models import flow_names, identify
+from calotype.models import identify, name_tables
 from calotype.models.base import Part
+from calotype.models.family import GgufRules
+from calotype.models.registry import gguf_rules
 from calotype.models.sections import CONFIG_KEY, CONFIG_VERSION, read_sections
 
 VERSION = 1  # of the choices made here, written as `calotype.conversion`
@@ -32,16 +34,6 @@ TYPES = {
 }  # fmt: skip
 # For rows that are whole blocks of 32 values but not of 256.
 _NARROWER = {"Q6_K": "Q8_0", "Q5_K": "Q5_1", "Q4_K": "Q5_0", "Q3_K": "Q4_0", "Q2_K": "Q4_0"}
-_ARCHITECTURES = {
-    "sd1": "sd1", "sd2": "sd1", "sdxl": "sdxl", "flux1": "flux", "flux2-klein": "flux",
-    "z-image": "lumina2", "t5": "t5encoder", "qwen3": "qwen3",
-}  # fmt: skip
-_LLAMA_CPP_NAMES = {"t5": flow_names.T5_LLAMA_CPP, "qwen3": flow_names.QWEN3_LLAMA_CPP}
-# Layers whose rounding shows most in the picture: embedders, last layers and Z-Image's refiners.
-_DELICATE = re.compile(
-    r"(time_embed|label_emb|input_blocks\.0\.0|out|(txt|img|time|vector|guidance)_in|final_layer"
-    r"|(t|x|cap)_embedder|(context|noise)_refiner)\.|.*(attn_rel_b|relative_attention_bias)\."
-)
 _DENOISER_PREFIX = "model.diffusion_model."
 _LARGE_ENCODER_PREFIX = re.compile(r"text_encoders\.(t5|llm|qwen)")
 _OTHER_NETWORKS = ("first_stage_model.", "vae.", "cond_stage_model.", "conditioner.", "text_enc")
@@ -81,20 +73,20 @@ def plan_conversion(
 ) -> Conversion:
     """`fold` stores a UNet's convolutions in rows of 256, so that they can be quantised too."""
     identity = identify(path)
-    parts = identity.parts
-    part = parts.get("denoiser") or parts.get("t5") or parts.get("qwen3")
-    if part is None:
+    ruled = {role: rules for role, part in identity.parts.items() if (rules := gguf_rules(part))}
+    if not ruled:
         raise InputError(
             f"{path} holds no denoiser, T5 or Qwen3. VAEs, CLIP encoders and LoRAs are too small "
             "to gain from quantising; use the file as it is."
         )
-    architecture = _ARCHITECTURES.get(part.role) or _ARCHITECTURES[str(part.family)]
-    if fold and architecture not in ("sd1", "sdxl"):
+    role = "denoiser" if "denoiser" in ruled else next(iter(ruled))
+    part, rules = identity.parts[role], ruled[role]
+    if fold and not rules.foldable:
         raise InputError(
             OptionName("fold"), f" is for SD1, SD2 and SDXL, and {path} is none. Leave it out."
         )
     metadata: dict[str, Any] = {
-        "general.architecture": architecture,
+        "general.architecture": rules.architecture,
         "general.quantization_version": 2,
         "general.file_type": TYPES[type_name],
         "calotype.conversion": VERSION,
@@ -103,17 +95,19 @@ def plan_conversion(
     whole = identity.kind == "checkpoint" and part.path == path and not denoiser_only
     prefix = _DENOISER_PREFIX if whole else ""
     tensors: dict[str, StoredTensor] = {}
-    for name, tensor in _named_for_gguf(part):
+    for name, tensor in _named_for_gguf(part, rules):
         shape = _folded(tensor.shape) if fold else tensor.shape
         if shape != tensor.shape:
             metadata[ORIGINAL_SHAPE + prefix + name] = list(tensor.shape)
-        encoding = _encoding_for(name, tensor, shape, type_name)
+        encoding = _encoding_for(name, tensor, shape, type_name, rules.delicate)
         tensors[prefix + name] = converted(tensor, encoding, part.path, name).reshaped(shape)
     if whole:
-        tensors |= _other_networks(path, type_name)
-    _carry_settings(part, whole, tensors, metadata)
+        tensors |= _other_networks(path, type_name, ruled.values())
+    _carry_settings(part, rules, whole, tensors, metadata)
 
     notices: list[str] = []
+    if rules.left_out and any(name.startswith(rules.left_out[0]) for name in part.tensors):
+        notices.append(rules.left_out[1])
     if any(piece.encoding.block_size > 1 for t in part.tensors.values() for piece in pieces(t)):
         notices.append(f"{path.name} is quantised already. The original would give a better file.")
     if identity.kind == "checkpoint" and not whole:
@@ -127,13 +121,12 @@ def plan_conversion(
     return Conversion(tensors, metadata, tuple(notices))
 
 
-def _named_for_gguf(part: Part) -> Iterator[tuple[str, Parameter]]:
-    """Denoisers have their makers' names already; text encoders get llama.cpp's."""
-    table = _LLAMA_CPP_NAMES.get(part.role, {})
-    for alias in flow_names.aliases(table, part.tensors):
+def _named_for_gguf(part: Part, rules: GgufRules) -> Iterator[tuple[str, Parameter]]:
+    for alias in name_tables.aliases(rules.names, part.tensors):
         tensor = part.tensors[alias.target]
-        if math.prod(tensor.shape) > 1:  # the rest are markers
-            yield alias.name, tensor
+        left_out = rules.left_out and alias.target.startswith(rules.left_out[0])
+        if not left_out and not name_tables.is_marker(tensor):
+            yield alias.name, name_tables.rows_of(tensor, alias.start, alias.stop)
 
 
 def _folded(shape: Shape) -> Shape:
@@ -143,25 +136,27 @@ def _folded(shape: Shape) -> Shape:
     return shape
 
 
-def _encoding_for(name: str, tensor: Parameter, shape: Shape, type_name: str) -> str:
+def _encoding_for(name: str, tensor: Parameter, shape: Shape, type_name: str, delicate: str) -> str:
     if len(shape) < 2 or math.prod(shape) <= _SMALL or not name.endswith(".weight"):
         return "F32"
     if ENCODINGS[type_name].block_size == 1:
         return type_name
-    if len(shape) == 2 and not _DELICATE.match(name):
+    if len(shape) == 2 and not re.match(delicate, name):
         for candidate in (type_name, _NARROWER.get(type_name, type_name)):
             if shape[1] % ENCODINGS[candidate].block_size == 0:
                 return candidate
     return "BF16" if pieces(tensor)[0].encoding.name == "BF16" else "F16"
 
 
-def _other_networks(path: Path, type_name: str) -> dict[str, StoredTensor]:
+def _other_networks(
+    path: Path, type_name: str, rules: Iterable[GgufRules]
+) -> dict[str, StoredTensor]:
     """Under the names that they have. Only T5 and Qwen3 are large enough to quantise."""
-    tensors = {}
+    tensors, delicate = {}, "|".join(each.delicate for each in rules)
     for name, tensor in open_tensors(path).tensors.items():
         if name.startswith(_OTHER_NETWORKS) and tensor.size:
             if _LARGE_ENCODER_PREFIX.match(name):
-                encoding = _encoding_for(name, tensor, tensor.shape, type_name)
+                encoding = _encoding_for(name, tensor, tensor.shape, type_name, delicate)
             else:
                 own = tensor.encoding.name
                 encoding = own if own in ("F32", "F16", "BF16") else "F16"
@@ -170,23 +165,24 @@ def _other_networks(path: Path, type_name: str) -> dict[str, StoredTensor]:
 
 
 def _carry_settings(
-    part: Part, whole: bool, tensors: dict[str, StoredTensor], metadata: dict[str, Any]
+    part: Part,
+    rules: GgufRules,
+    whole: bool,
+    tensors: dict[str, StoredTensor],
+    metadata: dict[str, Any],
 ) -> None:
     """What the source said in files beside it, in markers or in its name."""
     sections = read_sections(part.path)
     own = next((s for s in sections if s.slot == "denoiser"), sections[0])
     configs = {s.slot: s.config for s in sections if whole and s.slot}
-    configs["denoiser" if part.role == "denoiser" else "text_encoder"] = own.config
-    if "distilled" in part.config:
-        configs["denoiser"] = {**own.config, "pipeline": {"is_distilled": part.config["distilled"]}}
+    carried = rules.carried(part)
+    slot = "denoiser" if part.role == "denoiser" else "text_encoder"
+    configs[slot] = {**own.config, **carried.config}
     configs = {
         slot: each for slot, each in (configs | {"scheduler": own.scheduler}).items() if each
     }
     if configs:
         metadata[CONFIG_KEY] = json.dumps({"version": CONFIG_VERSION, **configs})
-    if part.role == "qwen3":
-        metadata["qwen3.rope.freq_base"] = part.config["rope_base"]
-    markers = {"v_pred": part.config.get("prediction") == "v"}
-    markers["ztsnr"] = bool(part.config.get("zero_terminal_snr"))
+    metadata |= carried.metadata
     # GGUF has no empty tensors, so these markers hold one number.
-    tensors |= {name: stored(np.zeros(1, np.float32)) for name, on in markers.items() if on}
+    tensors |= {name: stored(np.zeros(1, np.float32)) for name in carried.markers}

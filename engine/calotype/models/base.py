@@ -8,22 +8,30 @@ denoiser's own scale, and pixels are [height, width, 3] from 0 to 1.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Protocol, TypeVar
 
 from calotype.arrays import Floats, Shape
 from calotype.errors import InputError
-from calotype.formats.tensors import Parameter, Stacked
+from calotype.formats.naming import display_name
+from calotype.formats.tensors import Parameter, pieces
 from calotype.graph.tensor import Graph, ShapeError
 from calotype.graph.weights import MissingWeight, Patch
+from calotype.models.presets import Preset, preset_for
+from calotype.models.sections import files_read
 from calotype.prompts import Embedding
+from calotype.sampling import schedules
+from calotype.sampling.noise_levels import DiscreteLevels, FlowLevels, Levels
 
 Run = Callable[[Graph, Mapping[str, Floats]], dict[str, Floats]]
 Conditioning = Mapping[str, Floats]
-Role = Literal["denoiser", "vae", "tiny_vae", "clip_l", "clip_h", "clip_g", "t5", "qwen3"]
+#: A part's place in a model: "denoiser", "vae", "tiny_vae", or a text encoder's name.
+Role = str
 Prediction = Literal["epsilon", "v", "flow"]
+
+Config = TypeVar("Config")
 
 _KEPT_RESULTS = 8
 
@@ -36,6 +44,7 @@ ROLE_TITLES: Mapping[Role, str] = {
     "clip_g": "CLIP-G text encoder",
     "t5": "T5 text encoder",
     "qwen3": "Qwen3 text encoder",
+    "qwen3_vl": "Qwen3-VL text encoder",
 }
 
 #: (noisy latent, sigma) -> the clean latent as each prompt sees it, [prompts, *latent shape].
@@ -49,15 +58,27 @@ class Part:
     role: Role
     path: Path
     tensors: Mapping[str, Parameter]
-    config: Mapping[str, Any] = field(default_factory=dict)  # what shapes cannot tell
+    config: object = None  # what shapes cannot tell, in a class of its kind: see `config_as`
     family: str | None = None  # None where several families use such a part
     variant: str = ""  # for people: "inpainting", "dev", "4B"
     width: int = 0  # a text encoder's hidden size; an autoencoder's latent channels
+    kind: str = ""  # its PartKind's name; a denoiser has a family instead
+    title: str = "denoiser"  # "VAE", "T5 text encoder"
+    notices: tuple[str, ...] = ()  # what had to be guessed
+    other_paths: tuple[Path, ...] = ()  # where some of its tensors are in further files
+
+    def config_as(self, kind: type[Config]) -> Config:
+        assert isinstance(self.config, kind)
+        return self.config
+
+    @property
+    def label(self) -> str:
+        return f"{self.title}, {self.variant}" if self.variant else self.title
 
     @property
     def identity(self) -> Hashable:
         """Equal for parts that are read from the same unchanged files."""
-        stored = (t.parts[0] if isinstance(t, Stacked) else t for t in self.tensors.values())
+        stored = (piece for tensor in self.tensors.values() for piece in pieces(tensor))
         return self.role, frozenset(tensor.source.identity for tensor in stored)
 
     @cached_property
@@ -72,13 +93,15 @@ class Part:
             yield
         except MissingWeight as error:
             raise InputError(
-                f"{self.path} is incomplete: its {ROLE_TITLES[self.role]} lacks the tensor "
-                f"{error}. Download the file again."
+                f"{self.path} is incomplete: its {self.title} lacks the tensor "
+                f"{error}. Download the file again.",
+                file=self.path,
             ) from error
         except ShapeError as error:
             raise InputError(
-                f"{self.path} cannot be used: the tensors of its {ROLE_TITLES[self.role]} do not "
-                f"fit together ({error}). Download the file again or choose another."
+                f"{self.path} cannot be used: the tensors of its {self.title} do not "
+                f"fit together ({error}). Download the file again or choose another.",
+                file=self.path,
             ) from error
 
 
@@ -110,6 +133,16 @@ class Guides:
     references: tuple[Floats, ...] = ()  # latents of the pictures to edit
     mask: Floats | None = None  # for inpainting models: [1, height, width], 1 repaints
     masked_latent: Floats | None = None
+    sigmas: tuple[float, ...] = ()  # all that the sampler visits; some models are told the next one
+
+
+class Control(Protocol):
+    """A ControlNet or an image adapter, which is traced into the denoiser's own graph."""
+
+    def __hash__(self) -> int: ...
+
+    def branch(self, name: str, latent: Shape) -> object:
+        """What the family's network takes. Its placeholders' names begin with `name`."""
 
 
 @dataclass(frozen=True)
@@ -139,6 +172,22 @@ class Model(ABC):
     size_multiple: int = 8
     inpainting: bool = False  # takes Guides.mask and Guides.masked_latent
     edits: bool = False  # takes Guides.references
+    notices: tuple[str, ...] = ()  # of opening it: a guessed variant, a part that stands in
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """Every file that it was read from, and those that would have been read if they existed."""
+        paths = (path for part in self.parts.values() for path in (part.path, *part.other_paths))
+        return tuple(dict.fromkeys(file for path in paths for file in files_read(path)))
+
+    def preset(self, *loras: str) -> Preset | None:
+        """Settings to offer where its name, or that of a LoRA, says that few steps suffice."""
+        if self.defaults.cfg == 1 and self.defaults.guidance is None:
+            return None  # its defaults are a distilled model's already
+        denoiser = self.parts["denoiser"].path
+        names = (*loras, display_name(denoiser))
+        found = (preset_for(name, flow=self.prediction == "flow") for name in names)
+        return next(filter(None, found), None)
 
     @abstractmethod
     def patched(self, patches: Mapping[Role, Patch]) -> "Model":
@@ -153,12 +202,22 @@ class Model(ABC):
         prompts: tuple[str, ...],
         clip_skip: int | None = None,
         embeddings: tuple[Embedding, ...] = (),
+        *,
+        pad_prompts: bool = False,
     ) -> TextStage:
-        """`prompts` is the prompt, followed by the negative prompt when CFG is on."""
+        """`prompts` is the prompt, followed by the negative prompt when CFG is on.
+
+        `pad_prompts` reads them as the first release did, for its pictures: CLIP gets the text
+        uncleaned, and the shorter prompt is filled up with empty chunks.
+        """
 
     @abstractmethod
     def denoiser(
-        self, text: TextStage, latent: Shape, references: tuple[Shape, ...] = ()
+        self,
+        text: TextStage,
+        latent: Shape,
+        references: tuple[Shape, ...] = (),
+        controls: tuple[Control, ...] = (),
     ) -> DenoiseStage: ...
 
     @abstractmethod
@@ -174,3 +233,12 @@ class Model(ABC):
     def flow_shift(self, latent: Shape, steps: int) -> float:
         """For flow models, s in sigma' = s·sigma / (1 + (s - 1)·sigma)."""
         return 1.0
+
+    def levels(self, latent: Shape, steps: int) -> Levels:
+        if self.training_sigmas is None:
+            return FlowLevels(self.flow_shift(latent, steps))
+        return DiscreteLevels(self.training_sigmas)
+
+    def sigmas(self, schedule: str, latent: Shape, steps: int) -> list[float]:
+        """The level before each step, and a final 0. A family may have schedules of its own."""
+        return schedules.sigmas(schedule, self.levels(latent, steps), steps)

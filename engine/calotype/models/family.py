@@ -1,19 +1,24 @@
-"""What a family tells the loader about itself."""
+"""What a family's file tells the rest of Calotype: see `Family` and `PartKind`."""
 
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from calotype.errors import InputError
 from calotype.formats.tensors import Parameter
 from calotype.graph.tensor import require
 from calotype.graph.weights import MissingWeight
 from calotype.models.base import Model, Part, Prediction, Role
+from calotype.models.layouts import Layout
+from calotype.models.name_tables import Alias, Table
 from calotype.models.sections import Section
 
 #: Returns the section's network under its canonical names, or None if it is another kind.
 Recogniser = Callable[[Section], Part | None]
+#: Given a part's tensors, the other names under which LoRAs know them.
+Aliases = Callable[[Mapping[str, Parameter]], Iterable[Alias]]
 
 
 def require_whole_layers(tensors: Mapping[str, Parameter], layers: str) -> None:
@@ -29,25 +34,43 @@ class Unsupported(InputError):
     """A file holds a network that Calotype knows by name but does not run."""
 
     def __init__(self, path: Path, name: str, advice: str = "") -> None:
-        advice = advice or "Choose an SD1, SD2, SDXL, FLUX.1, FLUX.2 klein or Z-Image model."
-        super().__init__(f"{path} is {name}, which Calotype does not run. {advice}")
+        advice = advice or "Choose a model of another family."
+        super().__init__(f"{path} is {name}, which Calotype does not run. {advice}", file=path)
         self.name = name
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Need:
     """A part that a denoiser works with."""
 
     role: Role
+    kind: str
+    width: int
     description: str  # completes "needs ...": "the FLUX.1 VAE (ae.safetensors)"
-    width: int  # Part.width of a part that fits
+    #: Matches the lower-case names of files that are meant as this part, so that one that cannot
+    #: be used is mentioned.
+    usual_names: str
     optional: bool = False
+    #: The release that the denoiser was trained with. Another stands in, with a notice.
+    variant: str = ""
     #: Judges a lower-case file name where tensors cannot tell two parts apart. When looking beside
     #: the model the highest wins, and a negative one is never taken.
     rank: Callable[[str], int] = lambda name: 0
+    #: Why a part of the right kind and width will not do: "it has only 27 layers".
+    objection: Callable[[Part], str | None] = lambda part: None
 
     def accepts(self, part: Part) -> bool:
-        return (part.role, part.width) == (self.role, self.width)
+        return self.misfit(part) is None
+
+    def misfit(self, part: Part) -> str | None:
+        if (part.role, part.kind) != (self.role, self.kind):
+            return f"it is another kind of network ({part.label})"
+        if part.width != self.width:
+            return f"it has {part.width} channels, not {self.width}"
+        return self.objection(part)
+
+    def is_stand_in(self, part: Part) -> bool:
+        return bool(self.variant and part.variant and part.variant != self.variant)
 
 
 @dataclass(frozen=True)
@@ -59,9 +82,80 @@ class Overrides:
 
 
 @dataclass(frozen=True)
+class Carried:
+    """What a converted file must state, because its source said it in a name or beside itself."""
+
+    config: Mapping[str, Any] = field(default_factory=dict)  # added to the diffusers configuration
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    markers: tuple[str, ...] = ()  # tensors that say something by being there
+
+
+@dataclass(frozen=True)
+class GgufRules:
+    """How `convert` writes a network."""
+
+    architecture: str  # as ComfyUI-GGUF or llama.cpp names it
+    delicate: str  # matches the tensors whose rounding shows most; they are not quantised
+    names: Table = field(default_factory=dict)  # where GGUF files use other names than ours
+    foldable: bool = False  # it has convolutions
+    left_out: tuple[str, str] | None = None  # a prefix that GGUF has no place for, and a notice
+    carried: Callable[[Part], Carried] = lambda part: Carried()
+
+
+@dataclass(frozen=True)
+class Clue:
+    """Marks a LoRA as made for a family.
+
+    `pattern` is tried on one line for each layer, "flat_name ROWSxCOLUMNS". A `unique` clue holds
+    for no other model at all; the rest count once the models that Calotype does not run are ruled
+    out.
+    """
+
+    pattern: str
+    title: str = ""  # where it says more than the family's: "FLUX.2 klein 9B"
+    unique: bool = False
+    claim: str = ""  # if given, the trainer's metadata must match this too
+
+
+@dataclass(frozen=True)
+class LoraRules:
+    title: str  # in "a LoRA for ..."
+    aliases: Aliases
+    clues: tuple[Clue, ...]
+    #: Given the denoiser and a LoRA's flat layer names, new names for those that have moved.
+    moved: Callable[[Part, Sequence[str]], Mapping[str, str]] = lambda part, names: {}
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """A model of the published size, which `bench` fills with random weights."""
+
+    title: str
+    side: int
+    cfg: bool
+    files: Mapping[str, Callable[[], Layout]]  # the model first; the GGUF files are quantised
+    steps: int = 4  # of a whole picture that is compared with another program's
+
+
+@dataclass(frozen=True, kw_only=True)
+class PartKind:
+    """A kind of text encoder or autoencoder. A module lists its own in `PART_KINDS`."""
+
+    name: str
+    recognise: Recogniser  # sets Part.kind to `name`
+    gguf: GgufRules | None = None  # None where it is too small to gain from quantising
+    aliases: Aliases = lambda tensors: ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class Family:
+    """A module of `models.families` holds one as `FAMILY`."""
+
     name: str
     title: str
     recognise: Recogniser  # finds the denoiser, and sets Part.family to `name`
     needs: Callable[[Mapping[Role, Part]], tuple[Need, ...]]  # given the parts known so far
     build: Callable[[Mapping[Role, Part], Overrides], Model]
+    lora: LoraRules
+    gguf: GgufRules
+    benchmark: Benchmark | None = None

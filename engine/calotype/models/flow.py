@@ -1,20 +1,23 @@
 """What the flow families share: a transformer that gives a velocity, run once for each prompt."""
 
 import functools
+import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from calotype.arrays import Floats, Shape
-from calotype.errors import InputError
+from calotype.errors import InputError, Message, OptionName
 from calotype.graph.tensor import Graph, Tensor
 from calotype.graph.weights import Patch, Weights
 from calotype.models import settings
 from calotype.models.autoencoders import LatentModel
 from calotype.models.base import (
     Conditioning,
+    Control,
     Denoise,
     DenoiseStage,
     Guides,
@@ -23,10 +26,35 @@ from calotype.models.base import (
     Run,
     TextStage,
 )
-from calotype.models.family import Overrides
+from calotype.models.family import Carried, Overrides
 from calotype.models.sections import Section
+from calotype.networks.positions import rotary_tables
+from calotype.prompts import Embedding
 
 Inputs = dict[str, Floats]
+
+_KEPT_GRAPHS = 8
+_SHIFTS = 0.01, 1000.0
+
+
+@dataclass(frozen=True)
+class FlowConfig:
+    """What no tensor shows."""
+
+    rope_axes: tuple[int, ...]  # each position axis's share of a head
+    rope_base: float
+    shift: float | None  # a diffusers folder's fixed one
+    distilled: bool = False
+
+
+@dataclass(frozen=True)
+class Signature:
+    """All that decides a transformer's graph."""
+
+    length: int  # of the text's encoding
+    latent: Shape
+    references: tuple[Shape, ...] = ()
+    controls: tuple[Control, ...] = ()
 
 
 class FlowModel(LatentModel):
@@ -37,9 +65,9 @@ class FlowModel(LatentModel):
     ) -> None:
         super().__init__(parts)
         self.patches = patches or {}
-        self.config = parts["denoiser"].config
+        self.config = parts["denoiser"].config_as(FlowConfig)
         self.weights = Weights(parts["denoiser"].tensors, self.patches.get("denoiser"))
-        self._graph = functools.lru_cache(maxsize=8)(self._trace)
+        self._graph = functools.lru_cache(_KEPT_GRAPHS)(self._trace)
         self.size_multiple = self._autoencoder.size_multiple * (1 if self.space.packed else 2)
 
     @classmethod
@@ -56,12 +84,15 @@ class FlowModel(LatentModel):
         """The family's own flow shift."""
 
     @abstractmethod
-    def network(self, length: int, latent: Shape, references: tuple[Shape, ...]) -> Tensor:
-        """The transformer's output for an encoding of that length, traced over placeholders."""
+    def text_stage(self, prompts: tuple[str, ...]) -> TextStage: ...
+
+    @abstractmethod
+    def network(self, signature: Signature) -> Tensor:
+        """The transformer's output, traced over placeholders."""
 
     @abstractmethod
     def prompt_inputs(
-        self, conditioning: Conditioning, index: int, length: int, latent: Shape, guides: Guides
+        self, conditioning: Conditioning, index: int, signature: Signature, guides: Guides
     ) -> Inputs:
         """The inputs that stay the same on every step of one prompt."""
 
@@ -72,15 +103,30 @@ class FlowModel(LatentModel):
     def velocity(self, output: Floats, latent: Shape) -> Floats:
         """The transformer's output as noise minus the clean latent, in the latent's shape."""
 
+    def text(
+        self,
+        prompts: tuple[str, ...],
+        clip_skip: int | None = None,
+        embeddings: tuple[Embedding, ...] = (),
+        *,
+        pad_prompts: bool = False,
+    ) -> TextStage:
+        return self.text_stage(prompts)
+
     def denoiser(
-        self, text: TextStage, latent: Shape, references: tuple[Shape, ...] = ()
+        self,
+        text: TextStage,
+        latent: Shape,
+        references: tuple[Shape, ...] = (),
+        controls: tuple[Control, ...] = (),
     ) -> DenoiseStage:
-        graphs = [self._graph(length, latent, references) for length in text.lengths]
+        signatures = [Signature(length, latent, references, controls) for length in text.lengths]
+        graphs = [self._graph(signature) for signature in signatures]
 
         def bind(run: Run, conditioning: Conditioning, guides: Guides) -> Denoise:
             prompts = [
-                self.prompt_inputs(conditioning, index, length, latent, guides)
-                for index, length in enumerate(text.lengths)
+                self.prompt_inputs(conditioning, index, signature, guides)
+                for index, signature in enumerate(signatures)
             ]
 
             def denoise(x: Floats, sigma: float) -> Floats:
@@ -96,33 +142,76 @@ class FlowModel(LatentModel):
         return DenoiseStage(tuple(dict.fromkeys(graphs)), bind)
 
     def flow_shift(self, latent: Shape, steps: int) -> float:
-        return self.config["shift"] or self.usual_shift(latent, steps)
+        return self.config.shift or self.usual_shift(latent, steps)
 
     def patched(self, patches: Mapping[Role, Patch]) -> Self:
         model = type(self)(self.parts, patches)
-        model._autoencoder = self._autoencoder
+        model._autoencoder, model.notices = self._autoencoder, self.notices
         return model
 
-    def _trace(self, length: int, latent: Shape, references: tuple[Shape, ...]) -> Graph:
+    def rotary_inputs(self, *positions: Floats) -> Inputs:
+        """The tables for consecutive runs of tokens, each [tokens, axes]."""
+        config = self.config
+        return rotary_tables(np.concatenate(positions), config.rope_axes, config.rope_base)
+
+    def _trace(self, signature: Signature) -> Graph:
         with self.parts["denoiser"].blamed():
-            return Graph(self.family, {"output": self.network(length, latent, references)})
+            return Graph(self.family, {"output": self.network(signature)})
 
 
-def denoiser_config(
-    section: Section, head: int, shares: Sequence[int], rope_base: float
-) -> dict[str, Any]:
-    """What no tensor shows: each position axis's share of a head, and a folder's fixed shift."""
+def flow_config(
+    section: Section, head: int, shares: Sequence[int], rope_base: float, *, distilled: bool = False
+) -> FlowConfig:
+    """`shares` and `rope_base` are the published model's; a diffusers folder may state others."""
     path, config, scheduler = section.path, section.config, section.scheduler
-    given = config.get("axes_dims_rope") or config.get("axes_dims")
-    axes = [int(width) for width in given or (head * share // sum(shares) for share in shares)]
-    if len(axes) != len(shares) or sum(axes) != head or any(w <= 0 or w % 2 for w in axes):
+    key = "axes_dims" if "axes_dims" in config else "axes_dims_rope"
+    usual = tuple(head * share // sum(shares) for share in shares)
+    axes = settings.numbers(path, config, key, usual)
+    if sum(axes) != head or any(width <= 0 or width % 2 for width in axes):
+        if key in config:
+            raise settings.wrong(path, config, key, f"even numbers that add up to {head}")
         raise ValueError(f"the division of its {head}-wide heads into {axes}")
     fixed = "shift" in scheduler and not scheduler.get("use_dynamic_shifting")
-    return {
-        "rope_axes": axes,
-        "rope_base": settings.positive(path, config, "rope_theta", rope_base),
-        "shift": settings.positive(path, scheduler, "shift", 1.0) if fixed else None,
-    }
+    shift = settings.between(path, scheduler, "shift", 1.0, *_SHIFTS) if fixed else None
+    return FlowConfig(
+        axes, settings.positive(path, config, "rope_theta", rope_base), shift, distilled
+    )
+
+
+def shift_by_size(tokens: int, least: tuple[int, float], most: tuple[int, float]) -> float:
+    """Larger pictures linger longer at high noise: the shift's logarithm runs along the line
+    through two (tokens, logarithm) points."""
+    slope = (most[1] - least[1]) / (most[0] - least[0])
+    return math.exp(least[1] + slope * (tokens - least[0]))
+
+
+def patch_count(latent: Shape) -> int:
+    return latent[1] * latent[2] // 4
+
+
+def to_patches(latent: Floats) -> Floats:
+    """[1, tokens, channels·4]: each token is 2×2 pixels, one channel after another."""
+    channels, height, width = latent.shape
+    patches = latent.reshape(channels, height // 2, 2, width // 2, 2).transpose(1, 3, 0, 2, 4)
+    return np.ascontiguousarray(patches).reshape(1, -1, 4 * channels)
+
+
+def from_patches(patches: Floats, latent: Shape, *, channels_last: bool = False) -> Floats:
+    channels, height, width = latent
+    if channels_last:
+        spread = patches.reshape(height // 2, width // 2, 2, 2, channels).transpose(4, 0, 2, 1, 3)
+    else:
+        spread = patches.reshape(height // 2, width // 2, channels, 2, 2).transpose(2, 0, 3, 1, 4)
+    return spread.reshape(latent)
+
+
+def to_tokens(*latents: Floats) -> Floats:
+    """[1, tokens, channels]: each token is one pixel."""
+    return np.ascontiguousarray(np.concatenate([x.reshape(len(x), -1).T for x in latents]))[None]
+
+
+def from_tokens(tokens: Floats, latent: Shape) -> Floats:
+    return tokens.reshape(-1, latent[0]).T.reshape(latent)
 
 
 def model_name(section: Section) -> str:
@@ -136,3 +225,23 @@ def model_name(section: Section) -> str:
     folder = path.parent.parent if path.parent.name == "transformer" else path.parent
     in_hub_cache = folder.parent.name == "snapshots"  # models--owner--name/snapshots/revision
     return (folder.parent.parent if in_hub_cache else folder).name.lower()
+
+
+def guessed(section: Section, taken: str, other: str) -> Message:
+    """The notice for a file whose name does not say which variant it is."""
+    return Message(
+        f"{section.path.name} does not say whether it is {taken} or {other}, and is taken for "
+        f"{taken}. If it is not, put “{other}” in its name, or set ",
+        OptionName("steps"),
+        " and ",
+        OptionName("cfg"),
+        ".",
+        file=section.path,
+    )
+
+
+def carry_distilled(part: Part) -> Carried:
+    """For `GgufRules`, in the words of a diffusers pipeline."""
+    if part.notices:  # a guess is not written down as a fact
+        return Carried()
+    return Carried({"pipeline": {"is_distilled": part.config_as(FlowConfig).distilled}})

@@ -1,26 +1,47 @@
-"""Every family and shared part that Calotype recognises. A new one is a row here."""
+"""Every family and kind of part, found by looking through their packages."""
 
-from calotype.models import autoencoders
-from calotype.models.families import flux1, flux2_klein, sd1, sd2, sdxl, z_image
-from calotype.models.family import Recogniser
-from calotype.models.text import clip_encoders, qwen3_encoder, t5_encoder
+import importlib
+import pkgutil
+from collections.abc import Iterable
 
-FAMILIES = {
-    family.name: family
-    for family in (
-        sd1.FAMILY,
-        sd2.FAMILY,
-        sdxl.FAMILY,
-        flux2_klein.FAMILY,
-        flux1.FAMILY,
-        z_image.FAMILY,
-    )
-}
+from calotype.models import autoencoders, families, text
+from calotype.models.base import Part
+from calotype.models.family import Family, GgufRules, PartKind, Recogniser
+from calotype.models.name_tables import Alias
 
-PART_RECOGNISERS: tuple[Recogniser, ...] = (
-    autoencoders.recognise_vae,
-    autoencoders.recognise_tiny_vae,
-    clip_encoders.recognise,
-    t5_encoder.recognise,
-    qwen3_encoder.recognise,
-)
+FAMILIES: dict[str, Family] = {}
+PART_KINDS: dict[str, PartKind] = {}
+PART_RECOGNISERS: list[Recogniser] = []
+
+
+def discover() -> None:
+    """Takes each module's `FAMILY` and `PART_KINDS`."""
+    modules = [
+        importlib.import_module(f"{package.__name__}.{module.name}")
+        for package in (autoencoders, text, families)
+        for module in pkgutil.iter_modules(package.__path__)
+    ]
+    FAMILIES.clear()
+    FAMILIES.update({m.FAMILY.name: m.FAMILY for m in modules if hasattr(m, "FAMILY")})
+    PART_KINDS.clear()
+    PART_KINDS.update({kind.name: kind for m in modules for kind in getattr(m, "PART_KINDS", ())})
+    PART_RECOGNISERS[:] = [kind.recognise for kind in PART_KINDS.values()]
+
+
+def gguf_rules(part: Part) -> GgufRules | None:
+    owner = _owner(part)
+    return owner.gguf if owner else None
+
+
+def lora_aliases(part: Part) -> Iterable[Alias]:
+    owner = _owner(part)
+    if isinstance(owner, Family):
+        return owner.lora.aliases(part.tensors)
+    return owner.aliases(part.tensors) if owner else ()
+
+
+def _owner(part: Part) -> Family | PartKind | None:
+    return FAMILIES.get(str(part.family)) if part.role == "denoiser" else PART_KINDS.get(part.kind)
+
+
+discover()

@@ -4,6 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,8 @@ from typing import Any
 from calotype.errors import InputError
 from calotype.formats import TensorFile, open_tensors
 from calotype.formats.files import read_json
-from calotype.formats.shards import SUFFIXES
+from calotype.formats.limits import Unusable
+from calotype.formats.shards import SUFFIXES, shards_of
 from calotype.formats.tensors import StoredTensor
 
 #: Metadata key of a single file whose networks are not of the published sizes. It holds JSON:
@@ -35,6 +37,23 @@ _SLOT_FOLDERS = dict.fromkeys(_DENOISER_FOLDERS, "denoiser") | {
     slot: slot for slot in _SLOT_PREFIXES if slot != "denoiser"
 }
 _DIFFUSERS_STEMS = ("diffusion_pytorch_model", "model")
+_PIPELINE_FILES = ("model_index.json", "modular_model_index.json")
+_SCHEDULER_FILE = "scheduler/scheduler_config.json"
+_TOKENIZER_FILES = (
+    "tokenizer.json",
+    "vocab.json",
+    "merges.txt",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+)
+
+
+class ConfigFile(dict[str, Any]):
+    """A configuration that knows its file, so that a wrong value is blamed on that."""
+
+    def __init__(self, path: Path, values: Mapping[str, Any]) -> None:
+        super().__init__(values)
+        self.path = path
 
 
 @dataclass(frozen=True)
@@ -50,9 +69,15 @@ class Section:
     def has(self, prefix: str) -> bool:
         return any(name.startswith(prefix) for name in self.tensors)
 
+    @property
+    def pipeline(self) -> Mapping[str, Any]:
+        """What a denoiser's diffusers folder says of the whole model."""
+        pipeline = self.config.get("pipeline")
+        return pipeline if isinstance(pipeline, Mapping) else {}
+
 
 def read_sections(path: Path) -> list[Section]:
-    if path.name == "model_index.json":
+    if path.name in _PIPELINE_FILES:
         path = path.parent
     if not path.is_dir():
         return split_file(open_tensors(path))
@@ -93,20 +118,50 @@ def has_diffusers_name(file: Path) -> bool:
     return re.split(r"[.-]", file.name)[0] in _DIFFUSERS_STEMS
 
 
+def sibling(section: Section, folder_name: str) -> Section | None:
+    """Another network of the diffusers folder that a section lies in."""
+    folder = section.path.absolute().parent.with_name(folder_name)
+    if not has_diffusers_name(section.path) or not folder.is_dir():
+        return None
+    return split_file(open_tensors(_weights_in(folder)))[0]
+
+
+def tokenizer_folder(weights: Path) -> Path | None:
+    folder = weights.parent
+    if not folder.name.startswith("text_encoder"):
+        return None
+    return folder.with_name(folder.name.replace("text_encoder", "tokenizer"))
+
+
+def files_read(weights: Path) -> list[Path]:
+    """All that may say something about the network in this file, whether it exists or not."""
+    files, folder = [weights, weights.with_suffix(".yaml")], weights.absolute().parent
+    with suppress(OSError, Unusable):  # opening it again says what has happened to it
+        files += shards_of(weights)
+    if has_diffusers_name(weights):
+        files.append(folder / "config.json")
+    if folder.name in _DENOISER_FOLDERS:
+        files += [folder.parent / name for name in (*_PIPELINE_FILES, _SCHEDULER_FILE)]
+    if tokenizer := tokenizer_folder(weights):
+        files += [tokenizer / name for name in _TOKENIZER_FILES]
+    return files
+
+
 def _in_folder(section: Section) -> Section:
     """With the configuration files that diffusers saves around a network."""
     folder = section.path.absolute().parent
     config = read_config(folder / "config.json")
     if folder.name not in _DENOISER_FOLDERS:
         return replace(section, config=config)
-    config["pipeline"] = read_config(folder.parent / "model_index.json")
-    scheduler = read_config(folder.parent / "scheduler" / "scheduler_config.json")
+    classic, modular = (read_config(folder.parent / name) for name in _PIPELINE_FILES)
+    config["pipeline"] = classic or modular
+    scheduler = read_config(folder.parent / _SCHEDULER_FILE)
     return replace(section, config=config, scheduler=scheduler)
 
 
-def read_config(path: Path) -> dict[str, Any]:
+def read_config(path: Path) -> ConfigFile:
     """A JSON object, or an empty one if there is no such file."""
-    return read_json(path) if path.is_file() else {}
+    return ConfigFile(path, read_json(path) if path.is_file() else {})
 
 
 def _embedded_configs(file: TensorFile) -> dict[str, dict[str, Any]]:

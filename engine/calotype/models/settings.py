@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from calotype.errors import InputError
 from calotype.models.family import Unsupported
+from calotype.models.sections import ConfigFile
 
 Number = TypeVar("Number", int, float)
 
@@ -14,7 +15,16 @@ Number = TypeVar("Number", int, float)
 def positive(path: Path, config: Mapping[str, Any], key: str, default: Number) -> Number:
     value = number(path, config, key, default)
     if value <= 0:
-        raise _wrong(path, key, value, "above zero")
+        raise wrong(path, config, key, "above zero")
+    return value
+
+
+def between(
+    path: Path, config: Mapping[str, Any], key: str, default: float, least: float, most: float
+) -> float:
+    value = number(path, config, key, default)
+    if not least <= value <= most:
+        raise wrong(path, config, key, f"from {least:g} to {most:g}")
     return value
 
 
@@ -24,8 +34,21 @@ def number(path: Path, config: Mapping[str, Any], key: str, default: Number) -> 
         return default
     whole = isinstance(default, int)
     if not isinstance(value, int if whole else (int, float)) or not -math.inf < value < 2**31:
-        raise _wrong(path, key, value, "a whole number" if whole else "a number")
+        raise wrong(path, config, key, "a whole number" if whole else "a number")
     return type(default)(value)
+
+
+def numbers(
+    path: Path, config: Mapping[str, Any], key: str, default: tuple[Number, ...]
+) -> tuple[Number, ...]:
+    """A list as long as the default."""
+    values = config.get(key)
+    if values is None:
+        return default
+    if not isinstance(values, list) or len(values) != len(default):
+        raise wrong(path, config, key, f"a list of {len(default)} numbers")
+    blamed = _blamed(path, config)
+    return tuple(number(blamed, {key: value}, key, default[0]) for value in values)
 
 
 def require_values(
@@ -36,11 +59,22 @@ def require_values(
         value = config.get(key)
         for item in value if isinstance(value, list) else [value]:
             if item is not None and item not in values:
-                raise Unsupported(path, f"{network} with {key} set to {str(item)[:60]}")
+                raise Unsupported(
+                    path,
+                    f"{network} with {key} set to {str(item)[:60]}",
+                    f"If that is a mistake, correct it in {_blamed(path, config)}.",
+                )
 
 
-def _wrong(path: Path, key: str, value: object, expected: str) -> InputError:
+def wrong(path: Path, config: Mapping[str, Any], key: str, expected: str) -> InputError:
+    file = _blamed(path, config)
+    where = file if file.suffix == ".json" else f"The configuration of {file}"
     return InputError(
-        f"The configuration of {path} gives {key} as {str(value)[:60]}, but it must be "
-        f"{expected}. Correct it, or download the model again."
+        f"{where} gives {key} as {str(config.get(key))[:60]}, but it must be {expected}. "
+        "Correct it, or download the model again.",
+        file=file,
     )
+
+
+def _blamed(path: Path, config: Mapping[str, Any]) -> Path:
+    return config.path if isinstance(config, ConfigFile) else path

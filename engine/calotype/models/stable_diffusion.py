@@ -13,10 +13,11 @@ import numpy as np
 from calotype.arrays import Floats, Shape
 from calotype.graph.tensor import Graph, placeholder
 from calotype.graph.weights import Patch, Weights
-from calotype.models import noise_table, settings, unets
+from calotype.models import noise_table, unets
 from calotype.models.autoencoders import LatentModel
 from calotype.models.base import (
     Conditioning,
+    Control,
     Defaults,
     Denoise,
     DenoiseStage,
@@ -43,7 +44,8 @@ class StableDiffusion(LatentModel):
         super().__init__(parts)
         self.patches = {}
         self._unet = parts["denoiser"]
-        self._config = unets.network_config(self._unet)
+        self._stated = self._unet.config_as(unets.UNetConfig)
+        self._config = self._stated.network
         self._graph = lru_cache(_KEPT_GRAPHS)(self._trace)
         usual = self._usual_target()
         self.prediction, self.zero_terminal_snr = unets.target(self._unet, overrides, usual)
@@ -80,22 +82,25 @@ class StableDiffusion(LatentModel):
         prompts: tuple[str, ...],
         clip_skip: int | None = None,
         embeddings: tuple[Embedding, ...] = (),
+        *,
+        pad_prompts: bool = False,
     ) -> TextStage:
         encoders = [
             clip_encoder(self.parts[role], self.patches.get(role), reading)
             for role, reading in self._readings(clip_skip or 1).items()
         ]
-        chunked = [encoders[0].chunks(prompt, embeddings) for prompt in prompts]
+        chunked = [encoders[0].chunks(text, embeddings, clean=not pad_prompts) for text in prompts]
         counts = tuple(sum(chunk.count for chunk in chunks) for chunks in chunked)
-        # Both prompts go through the UNet as one batch, so they must be equally long.
         longest = max(map(len, chunked))
-        padded = tuple((*chunks, *[Chunk()] * (longest - len(chunks))) for chunks in chunked)
+        padded = tuple(_evened(chunks, longest, pad_prompts) for chunks in chunked)
         silenced = self._silences_empty_negative() and counts[1:] == (0,)
 
         def encode(run: Run) -> Conditioning:
             spoken = padded[:1] if silenced else padded
             results = [[encoder.encode(run, chunks) for chunks in spoken] for encoder in encoders]
-            hidden = [np.stack([encoded.hidden for encoded in result]) for result in results]
+            hidden = [
+                np.stack([_filled(each.hidden, longest) for each in result]) for result in results
+            ]
             conditioning = {"context": np.concatenate(hidden, axis=-1)}
             if results[-1][0].pooled is not None:
                 conditioning["pooled"] = np.array([encoded.pooled for encoded in results[-1]])
@@ -104,14 +109,18 @@ class StableDiffusion(LatentModel):
             return conditioning
 
         key = (tuple(encoder.key for encoder in encoders), padded, silenced)
-        lengths = (longest * CHUNK_LENGTH,) * len(prompts)
+        lengths = tuple(len(chunks) * CHUNK_LENGTH for chunks in padded)
         return TextStage(tuple(e.graph for e in encoders), counts, lengths, key, encode)
 
     def denoiser(
-        self, text: TextStage, latent: Shape, references: tuple[Shape, ...] = ()
+        self,
+        text: TextStage,
+        latent: Shape,
+        references: tuple[Shape, ...] = (),
+        controls: tuple[Control, ...] = (),
     ) -> DenoiseStage:
         batch = len(text.lengths)
-        graph = self._graph(batch, text.lengths[0], tuple(latent))
+        graph = self._graph(text.lengths, tuple(latent))
         time_width = self._unet.tensors["time_embed.0.weight"].shape[1]
 
         def bind(run: Run, conditioning: Conditioning, guides: Guides) -> Denoise:
@@ -137,13 +146,15 @@ class StableDiffusion(LatentModel):
 
         return DenoiseStage((graph,), bind)
 
-    def _trace(self, batch: int, tokens: int, latent: Shape) -> Graph:
+    def _trace(self, lengths: tuple[int, ...], latent: Shape) -> Graph:
+        batch = len(lengths)
         w = Weights(self._unet.tensors, self.patches.get("denoiser"))
         with self._unet.blamed():
             x = placeholder("latent", (batch, *latent[1:], w.shape("input_blocks.0.0.weight")[1]))
             time = placeholder("time", (batch, w.shape("time_embed.0.weight")[1]))
             width = unets.context_width(self._unet.tensors)
-            context = placeholder("context", (batch, tokens, width), fixed=True)
+            text = placeholder("context", (batch, max(lengths), width), fixed=True)
+            context = unet.Context(text, lengths)
             vector = None
             if self.family == "sdxl":
                 width = w.shape("label_emb.0.0.weight")[1]
@@ -159,13 +170,24 @@ class StableDiffusion(LatentModel):
         return [guides.mask, guides.masked_latent]
 
     def _adjusted(self, defaults: Defaults) -> Defaults:
-        config = self._unet.config
-        size = config["resolution"]
-        if not size and isinstance(config.get("sample_size"), int):
-            size = settings.positive(self._unet.path, config, "sample_size", 1) * self.size_multiple
-        if size:
+        if size := self._stated.resolution or (self._stated.sample_size or 0) * self.size_multiple:
             size = min(max(size, _MIN_SIZE), _MAX_SIZE)
             defaults = replace(defaults, size=size - size % self.size_multiple)
         if self.zero_terminal_snr:  # Karras would spend half the steps on all but pure noise
             defaults = replace(defaults, sampler="euler", schedule="normal", cfg=5.0)
         return defaults
+
+
+def _evened(chunks: list[Chunk], longest: int, pad: bool) -> tuple[Chunk, ...]:
+    """Both prompts go through the UNet as one batch, which is quickest if they are equally long.
+
+    Repeating all of a prompt's chunks changes nothing. Empty chunks dilute it.
+    """
+    if pad:
+        return (*chunks, *[Chunk()] * (longest - len(chunks)))
+    return tuple(chunks * (1 if longest % len(chunks) else longest // len(chunks)))
+
+
+def _filled(hidden: Floats, chunks: int) -> Floats:
+    """With rows that the UNet does not attend to."""
+    return np.pad(hidden, ((0, chunks * CHUNK_LENGTH - len(hidden)), (0, 0)))

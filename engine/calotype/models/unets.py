@@ -1,7 +1,8 @@
 """Tells Stable Diffusion's UNets apart, and reads what each was trained to predict."""
 
 import re
-from collections.abc import Mapping, Set
+from collections.abc import Iterator, Mapping, Set
+from dataclasses import dataclass
 from typing import Any
 
 from calotype.arrays import Floats
@@ -9,8 +10,9 @@ from calotype.errors import InputError
 from calotype.formats.tensors import Parameter, StoredTensor
 from calotype.models import noise_table, settings
 from calotype.models.base import Part, Prediction
-from calotype.models.family import Overrides, Unsupported, require_whole_layers
-from calotype.models.names import unet_from_diffusers
+from calotype.models.family import Carried, GgufRules, Overrides, Unsupported, require_whole_layers
+from calotype.models.name_tables import Alias, whole_aliases
+from calotype.models.names import unet_from_diffusers, unet_to_diffusers
 from calotype.models.sections import Section
 from calotype.networks import unet
 
@@ -54,6 +56,23 @@ _SCHEDULER_SETTINGS: Mapping[str, tuple[Any, ...]] = {
 _MIN_BETA, _MAX_BETA = 1e-6, 0.05
 _YAML_SAYS_V = re.compile(rb"""^\s*parameterization:\s*["']?v\b""", re.MULTILINE)
 _MAX_YAML_BYTES = 1 << 16
+_DELICATE = r"(time_embed|label_emb|input_blocks\.0\.0|out)\."
+#: How a LoRA's flat layer names begin, in ldm's and in diffusers' dialect.
+LORA_BLOCK = r"(?:input|output|middle|down|up|mid)_blocks?_"
+
+
+@dataclass(frozen=True)
+class UNetConfig:
+    """What a UNet's file, or the folder around it, says of its layers and its training."""
+
+    network: unet.Config
+    prediction: Prediction | None
+    zero_terminal_snr: bool
+    betas: tuple[float, float]
+    linear_betas: bool
+    resolution: int | None  # in pixels
+    sample_size: int | None  # in latent pixels
+    zeros_for_empty_prompt: bool
 
 
 def recognise(section: Section, family: str) -> Part | None:
@@ -66,9 +85,9 @@ def recognise(section: Section, family: str) -> Part | None:
         return None
     _refuse_variants(section, tensors, family)
     require_whole_layers(tensors, _BIASED_LAYERS)
-    config = {**section.config, "scheduler": section.scheduler, **_claims(section)}
+    config = _config(section, family)
     inpainting = tensors[_FIRST_LAYER].shape[1] != latent_channels(tensors)
-    variants = {"inpainting": inpainting, "v-prediction": config["prediction"] == "v"}
+    variants = {"inpainting": inpainting, "v-prediction": config.prediction == "v"}
     variant = ", ".join(name for name, applies in variants.items() if applies)
     return Part("denoiser", section.path, tensors, config, family, variant)
 
@@ -91,11 +110,24 @@ def refuse_unread_layers(part: Part, read: Set[str]) -> None:
         raise Unsupported(part.path, f"a UNet with an extra layer ({name[:100]})")
 
 
-def network_config(part: Part) -> unet.Config:
-    path, config = part.path, part.config
+def aliases(tensors: Mapping[str, Parameter]) -> Iterator[Alias]:
+    return whole_aliases(tensors, unet_to_diffusers(tensors))
+
+
+def gguf_rules(architecture: str) -> GgufRules:
+    def carried(part: Part) -> Carried:
+        config = part.config_as(UNetConfig)
+        markers = {"v_pred": config.prediction == "v", "ztsnr": config.zero_terminal_snr}
+        return Carried(markers=tuple(name for name, applies in markers.items() if applies))
+
+    return GgufRules(architecture, _DELICATE, foldable=True, carried=carried)
+
+
+def network_config(section: Section, family: str) -> unet.Config:
+    path, config = section.path, section.config
     # diffusers' attention_head_dim is, despite its name, the number of heads.
     key = "attention_head_dim"
-    heads = config.get(key) or (8 if part.family == "sd1" else [])
+    heads = config.get(key) or (8 if family == "sd1" else [])
     levels = heads if isinstance(heads, list) else [heads]
     return unet.Config(
         tuple(settings.positive(path, {key: count}, key, 8) for count in levels),
@@ -113,22 +145,18 @@ def target(part: Part, overrides: Overrides, usual: Prediction) -> tuple[Predict
     """
     if overrides.prediction == "flow":
         raise InputError(f"{part.path} is not a flow model. Choose epsilon or v prediction.")
-    prediction: Prediction = overrides.prediction or part.config["prediction"] or usual
+    config = part.config_as(UNetConfig)
+    prediction: Prediction = overrides.prediction or config.prediction or usual
     if overrides.zero_terminal_snr is not None:
         return prediction, overrides.zero_terminal_snr
     # Noise cannot be predicted where no signal is left.
-    return prediction, part.config["zero_terminal_snr"] and prediction == "v"
+    return prediction, config.zero_terminal_snr and prediction == "v"
 
 
 def training_sigmas(part: Part, zero_terminal_snr: bool) -> Floats:
-    scheduler = part.config["scheduler"]
-    start = settings.positive(part.path, scheduler, "beta_start", noise_table.BETA_START)
-    end = settings.positive(part.path, scheduler, "beta_end", noise_table.BETA_END)
-    if not _MIN_BETA <= start <= end <= _MAX_BETA:
-        raise Unsupported(part.path, f"a model whose betas run from {start} to {end}")
-    linear = scheduler.get("beta_schedule") == "linear"
+    config = part.config_as(UNetConfig)
     return noise_table.training_sigmas(
-        start, end, linear=linear, zero_terminal_snr=zero_terminal_snr
+        *config.betas, linear=config.linear_betas, zero_terminal_snr=zero_terminal_snr
     )
 
 
@@ -144,7 +172,7 @@ def _family(section: Section, tensors: Mapping[str, StoredTensor]) -> str:
 def _refuse_variants(section: Section, tensors: Mapping[str, StoredTensor], family: str) -> None:
     path, markers = section.path, section.markers
     inputs, outputs = tensors[_FIRST_LAYER].shape[1], latent_channels(tensors)
-    refiner = section.config.get("pipeline", {}).get("requires_aesthetics_score")
+    refiner = section.pipeline.get("requires_aesthetics_score")
     if family == "sdxl" and (refiner or context_width(tensors) == _REFINER_CONTEXT):
         raise Unsupported(path, "the SDXL refiner", "Choose an SDXL base model.")
     if inputs not in (outputs, 2 * outputs + 1):
@@ -165,9 +193,9 @@ def _refuse_variants(section: Section, tensors: Mapping[str, StoredTensor], fami
     settings.require_values(path, section.scheduler, "a model", _SCHEDULER_SETTINGS)
 
 
-def _claims(section: Section) -> dict[str, Any]:
-    """What the file says of its training, in any of the places where trainers say it."""
-    metadata, scheduler = section.metadata, section.scheduler
+def _config(section: Section, family: str) -> UNetConfig:
+    """Trainers say these things in several places."""
+    path, metadata, scheduler = section.path, section.metadata, section.scheduler
 
     def says(key: str) -> bool:
         return str(metadata.get(key)).lower() == "true"
@@ -182,13 +210,31 @@ def _claims(section: Section) -> dict[str, Any]:
     resolution = re.fullmatch(
         r"(\d{2,4})(?:x(\d{2,4}))?", str(metadata.get("modelspec.resolution"))
     )
-    return {
-        "prediction": "v" if is_v else "epsilon" if named.lower().startswith("eps") else None,
-        "zero_terminal_snr": "ztsnr" in section.markers
+    start = settings.between(
+        path, scheduler, "beta_start", noise_table.BETA_START, _MIN_BETA, _MAX_BETA
+    )
+    end = settings.between(path, scheduler, "beta_end", noise_table.BETA_END, start, _MAX_BETA)
+    return UNetConfig(
+        network=network_config(section, family),
+        prediction="v" if is_v else "epsilon" if named.lower().startswith("eps") else None,
+        zero_terminal_snr="ztsnr" in section.markers
         or says("ss_zero_terminal_snr")
         or bool(scheduler.get("rescale_betas_zero_snr")),
-        "resolution": resolution and int(resolution[1]),
-    }
+        betas=(start, end),
+        linear_betas=scheduler.get("beta_schedule") == "linear",
+        resolution=int(resolution[1]) if resolution else None,
+        sample_size=_sample_size(section),
+        zeros_for_empty_prompt=bool(section.pipeline.get("force_zeros_for_empty_prompt", True)),
+    )
+
+
+def _sample_size(section: Section) -> int | None:
+    if not isinstance(section.config.get("sample_size"), int):
+        return None
+    size = settings.positive(section.path, section.config, "sample_size", 1)
+    # Before 0.9, diffusers wrote 32 into the folders of models that were trained at 64.
+    is_early = re.match(r"0\.[0-8]\.", str(section.config.get("_diffusers_version")))
+    return max(size, 64) if is_early else size
 
 
 def _yaml_says_v(section: Section) -> bool:

@@ -44,8 +44,9 @@ def flux(
     time: Tensor,
     guidance: Tensor | None,
     rotary: Rotary,
+    outputs: int,
 ) -> Tensor:
-    """The velocity of each image token."""
+    """The velocity of the first `outputs` image tokens; the rest belong to reference pictures."""
     condition = embed(w / "vector_in", pooled)
     if guidance is not None:
         condition = embed(w / "guidance_in", guidance) + condition
@@ -59,7 +60,7 @@ def flux(
     for block in w.numbered("single_blocks"):
         (mod,) = modulations(block / "modulation", condition)
         x = single_block(block, x, mod, rotary, gated=False)
-    return final_layer(w / "final_layer", x.narrow(1, text.rows, image.rows), condition)
+    return final_layer(w / "final_layer", x.narrow(1, text.rows, outputs), condition)
 
 
 def head_width(w: Weights) -> int:

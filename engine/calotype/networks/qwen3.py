@@ -25,6 +25,10 @@ def qwen3(
     return concat([states[depth] for depth in depths])
 
 
+def final_norm(w: Weights, x: Tensor) -> Tensor:
+    return w.rms_norm("model.norm", x, EPS)
+
+
 def head_width(w: Weights) -> int:
     return w.shape("model.layers.0.self_attn.q_norm.weight")[-1]
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from calotype.arrays import Floats
 from calotype.graph import ops
-from calotype.graph.tensor import Tensor, require
+from calotype.graph.tensor import Tensor, concat, require
 from calotype.graph.weights import Weights
 from calotype.networks import ragged
 
@@ -24,6 +24,12 @@ class Config:
     frequency_shift: float = 0.0
 
 
+@dataclass(frozen=True)
+class Context:
+    text: Tensor  # [prompts, tokens, width]
+    lengths: tuple[int, ...]  # how many of the tokens each prompt has
+
+
 def sinusoids(values: list[float], width: int, config: Config) -> Floats:
     """[len(values), width], for timesteps and for SDXL's sizes."""
     half = width // 2
@@ -33,7 +39,7 @@ def sinusoids(values: list[float], width: int, config: Config) -> Floats:
 
 
 def unet(
-    w: Weights, x: Tensor, time: Tensor, context: Tensor, vector: Tensor | None, config: Config
+    w: Weights, x: Tensor, time: Tensor, context: Context, vector: Tensor | None, config: Config
 ) -> Tensor:
     """`time` is the timestep's sinusoids, `context` the text and `vector` SDXL's extras."""
     embedding = _mlp(w / "time_embed", time)
@@ -94,7 +100,7 @@ def _residual(w: Weights, x: Tensor, embedding: Tensor, config: Config) -> Tenso
     return w.conv("out_layers.3", x) + skip
 
 
-def _transformer(w: Weights, image: Tensor, context: Tensor, heads: int, groups: int) -> Tensor:
+def _transformer(w: Weights, image: Tensor, context: Context, heads: int, groups: int) -> Tensor:
     batch, height, width, channels = image.shape
     image = image.reshape(batch, height * width, channels)
     x = w.linear("proj_in", w.group_norm("norm", image, groups, _TRANSFORMER_GROUP_EPS))
@@ -103,10 +109,22 @@ def _transformer(w: Weights, image: Tensor, context: Tensor, heads: int, groups:
         q, k, v = ragged.project(block / "attn1", ("to_q", "to_k", "to_v"), normed)
         x = x + block.linear("attn1.to_out.0", ragged.attention(q, k, v, heads))
 
-        k, v = ragged.project(block / "attn2", ("to_k", "to_v"), context)
+        k, v = ragged.project(block / "attn2", ("to_k", "to_v"), context.text)
         q = block.linear("attn2.to_q", block.layer_norm("norm2", x, _LAYER_EPS))
-        x = x + block.linear("attn2.to_out.0", ragged.attention(q, k, v, heads))
+        x = x + block.linear("attn2.to_out.0", _attend_to_text(q, k, v, heads, context.lengths))
 
         value, gate = block.linears("ff.net.0.proj", block.layer_norm("norm3", x, _LAYER_EPS), 2)
         x = x + block.linear("ff.net.2", ops.gelu(gate) * value)
     return (w.linear("proj_out", x) + image).reshape(batch, height, width, channels)
+
+
+def _attend_to_text(
+    q: Tensor, k: Tensor, v: Tensor, heads: int, lengths: tuple[int, ...]
+) -> Tensor:
+    if len(set(lengths)) == 1:
+        return ragged.attention(q, k, v, heads)
+    attended = []
+    for index, length in enumerate(lengths):
+        keys, values = (x.narrow(0, index, 1).narrow(1, 0, length) for x in (k, v))
+        attended.append(ragged.attention(q.narrow(0, index, 1), keys, values, heads))
+    return concat(attended, axis=0)

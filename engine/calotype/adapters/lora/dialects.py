@@ -32,12 +32,13 @@ _PREFIX = re.compile(
     (?:lora_|lycoris_|base_model_model_)*
     (?:
         (?P<second_text> te[23]_ | text_encoder_[23]_ | (?:text_encoders_)?(?:clip_g|t5xxl)_ )
-      | (?P<text> te1?_ | text_encoder_ | text_encoders_(?:clip_[lh]|llm|qwen3_\d+b)_ | clip_l_
-                | (?=text_model_|encoder_(?:block|layers)_|model_layers_) )
-      | (?:model_)?diffusion_model_ | unet_
+      | (?P<text> te1?_ | text_encoder_ | text_encoders_(?:clip_[lh]|llm|qwen3(?:vl)?_\d+b)_
+                | clip_l_ | (?=text_model_|encoder_(?:block|layers)_|model_layers_) )
+      | (?:model_)?diffusion_model_ | unet_+
     )?
     (?:transformer_(?!blocks_))?
     (?:base_model_model_)?
+    (?:net_(?=blocks_|llm_adapter_|final_layer_))?
     """,
     re.VERBOSE,
 )
@@ -49,7 +50,10 @@ _RESPELLINGS = (
     (r"_processor_", "_"),  # diffusers before PEFT
     (r"(attn[12]_to_out)$", r"\1_0"),
     (r"self_attn_to_([qkv]|out)$", r"self_attn_\1_proj"),
-    (r"^(?:text_)?model_", ""),  # which wrapper class held the text encoder
+    (
+        r"^(?:text_|model_language_|language_)?model_",
+        "",
+    ),  # which wrapper class held the text encoder
 )
 _RESPELLED = [(re.compile(pattern), replacement) for pattern, replacement in _RESPELLINGS]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from calotype.adapters.lora.matching import Base
-from calotype.adapters.lora.origin import SD1, SD2, SDXL, Origin
+from calotype.adapters.lora.origin import Origin
 from calotype.errors import InputError
 from calotype.formats import TensorFile, open_tensors
 from calotype.formats.naming import display_name
@@ -63,6 +63,7 @@ def _by_encoder(file: TensorFile, roles: list[str]) -> Mapping[str, StoredTensor
 
 def _origin(file: TensorFile) -> Origin | None:
     if "clip_g" in file.tensors:
-        return SDXL
+        return Origin.of("sdxl")
     widths = (tensor.shape[-1] for tensor in _by_encoder(file, ["any"]).values())
-    return {768: SD1, 1024: SD2}.get(next(widths, 0))
+    family = {768: "sd1", 1024: "sd2"}.get(next(widths, 0))
+    return Origin.of(family) if family else None

@@ -10,12 +10,13 @@ from typing import Any
 
 from calotype.adapters.lora.layers import Layer, read_layers
 from calotype.adapters.lora.matching import Base, Match, match_layers
-from calotype.adapters.lora.origin import FLUX1, TITLES, Origin, origin_of
+from calotype.adapters.lora.origin import Origin, origin_of
 from calotype.adapters.lora.report import LoraReport
 from calotype.adapters.lora.triggers import trigger_words
 from calotype.formats import TensorFile, limits, open_tensors
 from calotype.formats.files import blamed_on, read_json
 from calotype.formats.naming import display_name
+from calotype.models import FAMILIES
 
 _PEFT_WEIGHTS = "adapter_model.safetensors"
 _OTHER_KINDS = {
@@ -95,7 +96,7 @@ class LoraFile:
             return (
                 f"is a LoRA for {self._origin.title}, which Calotype does not run. Choose another."
             )
-        if self._origin == FLUX1 and any(
+        if self._origin == Origin.of("flux1") and any(
             layer.flat_name in ("img_in", "x_embedder")
             and adapter.delta.shape[1:] == (_CONTROL_INPUT,)
             for layer in self.layers
@@ -126,7 +127,7 @@ class LoraFile:
 
 
 def _title(base: Base) -> str:
-    return TITLES.get(base.family, base.family or "not a denoiser")
+    return Origin.of(base.family).title if base.family in FAMILIES else "not a denoiser"
 
 
 def _peft_config(file: TensorFile) -> Mapping[str, Any]:

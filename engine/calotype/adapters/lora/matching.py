@@ -1,19 +1,21 @@
 """Finds each of a LoRA's layers in a model."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from calotype.adapters.lora.adapters import Adapter
 from calotype.adapters.lora.dialects import Scope
 from calotype.adapters.lora.layers import Layer
-from calotype.adapters.lora.targets import Target, targets_of
+from calotype.adapters.lora.targets import Rows, Target, targets_of
+from calotype.models import FAMILIES
 from calotype.models.base import Part, Role
 
-_ROLES: Mapping[Scope, tuple[Role, ...]] = {
-    "denoiser": ("denoiser",),
-    "text": ("clip_l", "clip_h", "qwen3", "t5"),
-    "second_text": ("clip_g", "t5"),
+#: A layer for a text encoder goes to whichever has its name, but the two CLIPs share their names.
+_NOT_FOR: Mapping[Scope, tuple[Role, ...]] = {
+    "text": ("denoiser", "vae", "tiny_vae", "clip_g"),
+    "second_text": ("denoiser", "vae", "tiny_vae", "clip_l", "clip_h"),
 }
 #: Inpainting variants widen this layer alone, and the rest of a LoRA suits them well.
 _INPUT_LAYERS = ("input_blocks.0.0.weight", "img_in.weight")
@@ -43,26 +45,57 @@ class Match:
 
 
 def match_layers(layers: Sequence[Layer], base: Base) -> Match:
-    wanted = {role for layer in layers for role in _ROLES[layer.scope]}
-    targets = {role: targets_of(part) for role, part in base.parts.items() if role in wanted}
+    roles = {scope: _roles(scope, base) for scope in {layer.scope for layer in layers}}
+    wanted = {role for each in roles.values() for role in each}
+    targets = {role: targets_of(base.parts[role]) for role in wanted}
+    moved = _moved(layers, base)
     match = Match()
-    taken = set()  # a file may hold one adapter under two names
+    found: list[tuple[Role, Edit]] = []
     for layer in layers:
-        placed = 0
         for adapter in layer.adapters:
-            key = layer.flat_name, adapter.is_bias
-            role = next(
-                (role for role in _ROLES[layer.scope] if key in targets.get(role, ())), None
-            )
-            if role is None or (role, target := targets[role][key], adapter.kind) in taken:
+            key = moved.get(layer.flat_name, layer.flat_name), adapter.is_bias
+            role = next((role for role in roles[layer.scope] if key in targets[role]), None)
+            if role is None:
                 continue
-            if adapter.delta.shape == target.shape:
-                match.edits.setdefault(role, []).append(Edit(adapter, target))
-                taken.add((role, target, adapter.kind))
-                placed += 1
+            if adapter.delta.shape == (target := targets[role][key]).shape:
+                found.append((role, Edit(adapter, target)))
             elif not match.misfit and target.pieces[0].tensor not in _INPUT_LAYERS:
                 theirs, ours = ("×".join(map(str, it.shape)) for it in (adapter.delta, target))
                 match.misfit = f"its layer {layer.name!r:.120} is {theirs}, the model's {ours}"
-        if placed < max(len(layer.adapters), 1):
+    placed = _without_repeats(found)
+    for role, edit in found:
+        if edit.adapter.identity in placed:
+            match.edits.setdefault(role, []).append(edit)
+    for layer in layers:
+        if not layer.adapters or any(each.identity not in placed for each in layer.adapters):
             match.unmatched.append(layer)
     return match
+
+
+def _roles(scope: Scope, base: Base) -> list[Role]:
+    if scope == "denoiser":
+        return [role for role in base.parts if role == "denoiser"]
+    return [role for role in base.parts if role not in _NOT_FOR[scope]]
+
+
+def _moved(layers: Sequence[Layer], base: Base) -> Mapping[str, str]:
+    if base.family not in FAMILIES or "denoiser" not in base.parts:
+        return {}
+    names = [layer.flat_name for layer in layers if layer.scope == "denoiser"]
+    return FAMILIES[base.family].lora.moved(base.parts["denoiser"], names)
+
+
+def _without_repeats(found: Sequence[tuple[Role, Edit]]) -> set[Hashable]:
+    """The identities of the adapters to apply. A file may hold one under two names, or hold a
+    fused `qkv` beside its three parts; like diffusers, this keeps the parts."""
+    changed: dict[Hashable, list[Rows]] = defaultdict(list)
+    kept = set()
+    for role, edit in sorted(found, key=lambda each: each[1].target.shape[0]):
+        places = [
+            (piece, changed[role, piece.tensor, edit.adapter.kind]) for piece in edit.target.pieces
+        ]
+        if any(sum(map(piece.overlap, earlier)) < piece.count for piece, earlier in places):
+            kept.add(edit.adapter.identity)
+            for piece, earlier in places:
+                earlier.append(piece)
+    return kept

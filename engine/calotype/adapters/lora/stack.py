@@ -4,6 +4,8 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from threading import Lock
 
+from cachetools import LRUCache
+
 from calotype.adapters.lora.files import LoraFile
 from calotype.adapters.lora.patches import LoraPatch, Strength
 from calotype.errors import InputError
@@ -39,7 +41,7 @@ class LoraStack:
     """Remembers patched models, so that new strengths use the graphs that are already planned."""
 
     def __init__(self) -> None:
-        self._recent: dict[Hashable, _Patched] = {}
+        self._recent: LRUCache[Hashable, _Patched] = LRUCache(_REMEMBERED)
         self._lock = Lock()
 
     def apply(self, model: Model, choices: Sequence[Choice]) -> Applied:
@@ -53,10 +55,8 @@ class LoraStack:
         ]
         key = model, *used
         with self._lock:
-            patched = self._recent.pop(key) if key in self._recent else _patch(model, choices)
-            self._recent[key] = patched
-            if len(self._recent) > _REMEMBERED:
-                del self._recent[next(iter(self._recent))]
+            if (patched := self._recent.get(key)) is None:
+                patched = self._recent[key] = _patch(model, choices)
         values = {(n, role): _strength(choices[n], role) for n, role in patched.strengths}
         text_key = tuple(
             (choices[n][0].identity, role, value)

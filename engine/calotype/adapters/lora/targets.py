@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 
 from calotype.adapters.lora.dialects import flatten
 from calotype.arrays import Shape
-from calotype.models import flow_names
 from calotype.models.base import Part
-from calotype.models.names import clip_to_open_clip, unet_to_diffusers
+from calotype.models.name_tables import Alias
+from calotype.models.registry import lora_aliases
 
 #: Layers that some programs fuse and we keep apart or cut otherwise: the fused ending, and ours.
 _FUSIONS = {
@@ -21,7 +21,9 @@ _FUSIONS = {
     "in_proj": ("q_proj", "k_proj", "v_proj"),
 }
 #: These tables are read on the host, where no patch reaches.
-_LOOK_UPS = re.compile(r"(token|position)_embedding|embed_tokens|^shared\.|relative_attention_bias")
+_LOOK_UPS = re.compile(
+    r"(token|position)_embedding|embed_tokens|\.embed\.|^shared\.|relative_attention_bias"
+)
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,10 @@ class Rows:
     tensor: str
     start: int
     count: int
+
+    def overlap(self, other: Rows) -> int:
+        end = min(self.start + self.count, other.start + other.count)
+        return max(end - max(self.start, other.start), 0)
 
 
 @dataclass(frozen=True)
@@ -87,18 +93,14 @@ def _key(name: str) -> tuple[str, bool]:
 
 
 def _aliases(part: Part, own: Mapping[str, Target]) -> Iterator[tuple[str, Target]]:
-    if part.role.startswith("clip"):
-        for name, target in own.items():
-            yield clip_to_open_clip(name).removeprefix("transformer."), target
-    elif part.role == "denoiser" and part.family in flow_names.DIFFUSERS:
-        for alias in flow_names.aliases(flow_names.DIFFUSERS[str(part.family)], part.tensors):
-            if alias.name != alias.target:
-                yield alias.name, replace(own[alias.target], pieces=_pieces(alias))
-    elif part.role == "denoiser":
-        yield from ((alias, own[name]) for name, alias in unet_to_diffusers(own).items())
+    for alias in lora_aliases(part):
+        if alias.name != alias.target and (whole := own.get(alias.target)):
+            is_whole = alias.stop - alias.start == part.tensors[alias.target].shape[0]
+            as_it_is = is_whole and not alias.swapped
+            yield alias.name, whole if as_it_is else replace(whole, pieces=_pieces(alias))
 
 
-def _pieces(alias: flow_names.Alias) -> tuple[Rows, ...]:
+def _pieces(alias: Alias) -> tuple[Rows, ...]:
     count = alias.stop - alias.start
     if alias.swapped:
         return Rows(alias.target, count // 2, count // 2), Rows(alias.target, 0, count // 2)

@@ -1,33 +1,76 @@
-"""FLUX.1 schnell and dev."""
+"""FLUX.1 schnell, dev and Kontext. Kontext edits pictures that are given as references."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from calotype.arrays import Floats, Shape
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
-from calotype.models import autoencoders, flow_names
+from calotype.models import autoencoders, flow, flux_blocks, layouts, name_tables, sd_layouts
 from calotype.models.base import Conditioning, Defaults, Guides, Part, Role, Run, TextStage
-from calotype.models.family import Family, Need, Unsupported
-from calotype.models.flow import FlowModel, Inputs, denoiser_config
+from calotype.models.family import (
+    Benchmark,
+    Carried,
+    Clue,
+    Family,
+    GgufRules,
+    LoraRules,
+    Need,
+    Unsupported,
+)
+from calotype.models.flow import FlowModel, Inputs, Signature
+from calotype.models.flux_blocks import BLOCK, DOUBLE, QUERY, SINGLE
+from calotype.models.layouts import Layout
 from calotype.models.sections import Section
-from calotype.models.text import clip_encoders
+from calotype.models.text import clip_encoders, t5_encoder
 from calotype.models.text.flow_text import text_key
-from calotype.models.text.t5_encoder import T5Encoder
 from calotype.networks import flux
-from calotype.networks.positions import Rotary, grid, rotary_tables, time_features
+from calotype.networks.positions import Rotary, grid, time_features
 from calotype.prompts import Embedding
 
 NAME = "flux1"
+_DEV = Defaults(1024, steps=20, cfg=1.0, sampler="euler", schedule="simple", guidance=3.5)
 _DEFAULTS = {
-    "schnell": Defaults(1024, steps=4, cfg=1.0, sampler="euler", schedule="simple"),
-    "dev": Defaults(1024, steps=20, cfg=1.0, sampler="euler", schedule="simple", guidance=3.5),
+    "schnell": replace(_DEV, steps=4, guidance=None),
+    "dev": _DEV,
+    "Kontext": replace(_DEV, guidance=2.5),
 }
-_TEXT_LENGTHS = {"schnell": 256, "dev": 512}
+_KONTEXT_PIPELINE = "FluxKontextPipeline"
 _BY_INPUT_WIDTH = {128: "a FLUX.1 Canny or Depth model", 384: "a FLUX.1 Fill model"}
+
+DIFFUSERS: name_tables.Table = {
+    **flux_blocks.DIFFUSERS,
+    **flux_blocks.embedder("time_in", "time_text_embed.timestep_embedder"),
+    **flux_blocks.embedder("guidance_in", "time_text_embed.guidance_embedder"),
+    **flux_blocks.embedder("vector_in", "time_text_embed.text_embedder"),
+    **flux_blocks.double(
+        {
+            "img_mod.lin": "norm1.linear",
+            "img_mlp.0": "ff.net.0.proj",
+            "img_mlp.2": "ff.net.2",
+            "txt_mod.lin": "norm1_context.linear",
+            "txt_mlp.0": "ff_context.net.0.proj",
+            "txt_mlp.2": "ff_context.net.2",
+        }
+    ),
+    **flux_blocks.single(
+        {
+            "modulation.lin": "norm.linear",
+            "linear1": "attn.to_q attn.to_k attn.to_v proj_mlp",
+            "linear2": "proj_out",
+        }
+    ),
+}
+_LORA_CLUES = (
+    Clue(rf"{BLOCK}(?:\w+_mod_lin|modulation_lin|norm1?_linear|ff_net_\w+|proj_mlp) "),
+    Clue(rf"{BLOCK}(?:\w+_mlp_0 12288x3072|linear1 21504x3072|linear2 3072x15360)$"),
+    Clue(rf"(?:{DOUBLE}(?:[5-9]|1\d)|{SINGLE}[23]\d)_{QUERY} \d+x3072$"),
+    Clue(r"single_transformer_blocks_\d+_(?:attn_to_[qkv]|proj_out) |encoder_block_\d+_layer_"),
+    Clue(BLOCK, claim=r"flux[-._]?1"),
+)
 
 
 def recognise(section: Section) -> Part | None:
@@ -35,16 +78,19 @@ def recognise(section: Section) -> Part | None:
         raise Unsupported(section.path, "the FLUX.1 Redux adapter")
     if not (section.has("vector_in.") or section.has("time_text_embed.text_embedder.")):
         return None
-    tensors = flow_names.canonical(flow_names.FLUX1, section.tensors)
+    tensors = name_tables.canonical(DIFFUSERS, section.tensors)
     if "img_in.weight" not in tensors:
         return None
     weights = Weights(tensors)
     inputs = weights.shape("img_in.weight")[-1]
     if inputs != weights.shape("final_layer.linear.weight")[0]:
         name = _BY_INPUT_WIDTH.get(inputs, f"a FLUX.1 variant with {inputs} input channels")
-        raise Unsupported(section.path, name, "Choose FLUX.1 schnell or dev.")
-    variant = "dev" if any(name.startswith("guidance_in.") for name in tensors) else "schnell"
-    config = denoiser_config(section, flux.head_width(weights), (16, 56, 56), 10_000.0)
+        raise Unsupported(section.path, name, "Choose FLUX.1 schnell, dev or Kontext.")
+    variant = "schnell"
+    if any(name.startswith("guidance_in.") for name in tensors):  # Kontext has dev's tensors
+        said = f"{flow.model_name(section)} {section.pipeline.get('_class_name')}"
+        variant = "Kontext" if "kontext" in said.lower() else "dev"
+    config = flow.flow_config(section, flux.head_width(weights), (16, 56, 56), 10_000.0)
     return Part("denoiser", section.path, tensors, config, NAME, variant)
 
 
@@ -56,8 +102,8 @@ def needs(parts: Mapping[Role, Part]) -> tuple[Need, ...]:
             for layer in ("img_in", "txt_in", "vector_in.in_layer")
         )
     return (
-        Need("clip_l", "the CLIP-L text encoder (clip_l.safetensors)", pooled),
-        Need("t5", "the T5-XXL text encoder", text),
+        clip_encoders.need("clip_l", pooled),
+        t5_encoder.need(text),
         *autoencoders.needs(Flux1.space, patch // 4),
     )
 
@@ -71,32 +117,39 @@ class Flux1(FlowModel):
     ) -> None:
         super().__init__(parts, patches)
         self._variant = parts["denoiser"].variant
-        self._t5 = T5Encoder(parts["t5"], self.patches.get("t5"))
+        self._t5 = t5_encoder.T5Encoder(parts["t5"], self.patches.get("t5"))
         self._time_width = self.weights.shape("time_in.in_layer.weight")[-1]
         self.defaults = _DEFAULTS[self._variant]
+        self.edits = self._variant == "Kontext"
 
     def usual_shift(self, latent: Shape, steps: int) -> float:
-        """dev lingers at high noise, and the longer the larger the picture."""
         if self._variant == "schnell":
             return 1.0
-        return math.exp(0.5 + (1.15 - 0.5) * (_token_count(latent) - 256) / (4096 - 256))
+        return flow.shift_by_size(flow.patch_count(latent), (256, 0.5), (4096, 1.15))
 
     def text(
         self,
         prompts: tuple[str, ...],
         clip_skip: int | None = None,
         embeddings: tuple[Embedding, ...] = (),
+        *,
+        pad_prompts: bool = False,
     ) -> TextStage:
-        t5 = self._t5.stage(prompts, _TEXT_LENGTHS[self._variant])
-        clip = clip_encoders.pooled_stage(self.parts["clip_l"], self.patches.get("clip_l"), prompts)
+        return self.text_stage(prompts, clean=not pad_prompts)
+
+    def text_stage(self, prompts: tuple[str, ...], *, clean: bool = True) -> TextStage:
+        t5 = self._t5.stage(prompts, 256 if self._variant == "schnell" else 512)
+        part, patch = self.parts["clip_l"], self.patches.get("clip_l")
+        clip = clip_encoders.pooled_stage(part, patch, prompts, clean=clean)
 
         def encode(run: Run) -> Conditioning:
             return {**clip.encode(run), **t5.encode(run)}
 
         return replace(t5, graphs=clip.graphs + t5.graphs, key=(clip.key, t5.key), encode=encode)
 
-    def network(self, length: int, latent: Shape, references: tuple[Shape, ...]) -> Tensor:
-        tokens = _token_count(latent)
+    def network(self, signature: Signature) -> Tensor:
+        length, latent = signature.length, signature.latent
+        tokens = sum(map(flow.patch_count, (latent, *signature.references)))
         time_shape = (1, self._time_width)
         guided = self.defaults.guidance is not None
         return flux.flux(
@@ -107,14 +160,18 @@ class Flux1(FlowModel):
             placeholder("time", time_shape),
             placeholder("guidance", time_shape, fixed=True) if guided else None,
             Rotary.inputs(length + tokens, flux.head_width(self.weights)),
+            outputs=flow.patch_count(latent),
         )
 
     def prompt_inputs(
-        self, conditioning: Conditioning, index: int, length: int, latent: Shape, guides: Guides
+        self, conditioning: Conditioning, index: int, signature: Signature, guides: Guides
     ) -> Inputs:
-        image = grid(0, range(latent[1] // 2), range(latent[2] // 2))
-        positions = np.concatenate([np.zeros((length, 3), np.float32), image])
-        inputs = rotary_tables(positions, self.config["rope_axes"], self.config["rope_base"])
+        _, height, width = signature.latent
+        inputs = self.rotary_inputs(
+            np.zeros((signature.length, 3), np.float32),
+            grid(0, range(height // 2), range(width // 2)),
+            *_reference_positions(signature.references),
+        )
         inputs["text"] = conditioning[text_key(index)]
         inputs["pooled"] = conditioning["pooled"][index : index + 1]
         if self.defaults.guidance is not None:
@@ -123,19 +180,64 @@ class Flux1(FlowModel):
         return inputs
 
     def step_inputs(self, latent: Floats, sigma: float, guides: Guides) -> Inputs:
-        channels, height, width = latent.shape
-        patches = latent.reshape(channels, height // 2, 2, width // 2, 2).transpose(1, 3, 0, 2, 4)
-        image = np.ascontiguousarray(patches).reshape(1, -1, 4 * channels)
+        image = np.concatenate([flow.to_patches(x) for x in (latent, *guides.references)], axis=1)
         return {"image": image, "time": time_features(sigma, self._time_width)}
 
     def velocity(self, output: Floats, latent: Shape) -> Floats:
-        channels, height, width = latent
-        patches = output.reshape(height // 2, width // 2, channels, 2, 2)
-        return patches.transpose(2, 0, 3, 1, 4).reshape(latent)
+        return flow.from_patches(output, latent)
 
 
-def _token_count(latent: Shape) -> int:
-    return latent[1] * latent[2] // 4
+def _reference_positions(references: tuple[Shape, ...]) -> list[Floats]:
+    """Kontext learnt one reference, at 1 on the first axis. Several lie side by side there."""
+    positions, left = [], 0
+    for _, height, width in references:
+        positions.append(grid(1, range(height // 2), range(left, left + width // 2)))
+        left += width // 2
+    return positions
 
 
-FAMILY = Family(NAME, "FLUX.1", recognise, needs, Flux1.build)
+def layout(
+    *,
+    guidance: bool = False,
+    width: int = 3072,
+    head: int = 128,
+    doubles: int = 19,
+    singles: int = 38,
+    text: int = 4096,
+    pooled: int = 768,
+) -> Layout:
+    """schnell, or with `guidance` dev, under BFL's names."""
+    embedders = {"time_in": layouts.TIME, "vector_in": pooled}
+    embedders |= {"guidance_in": layouts.TIME} if guidance else {}
+    layers = flux_blocks.layers(
+        width, doubles, singles, text, 64, embedders, hidden=4 * width, gates=1
+    )
+    for name in ("img_mod.lin", "txt_mod.lin"):
+        layers |= layouts.blocks("double_blocks", doubles, {name: (6 * width, width)})
+    layers |= layouts.blocks("single_blocks", singles, {"modulation.lin": (3 * width, width)})
+    norms = flux_blocks.norms(head, doubles, singles)
+    return layouts.weights(layers) | layouts.biases(layers) | norms
+
+
+def _carried(part: Part) -> Carried:
+    is_kontext = part.variant == "Kontext"
+    return Carried({"pipeline": {"_class_name": _KONTEXT_PIPELINE}} if is_kontext else {})
+
+
+_BENCHMARK_FILES = {
+    "flux1-schnell.gguf": layout,
+    "t5xxl.gguf": t5_encoder.layout,
+    "clip_l.safetensors": sd_layouts.clip,
+    "ae.safetensors": sd_layouts.flux1_vae,
+}
+
+FAMILY = Family(
+    name=NAME,
+    title="FLUX.1",
+    recognise=recognise,
+    needs=needs,
+    build=Flux1.build,
+    lora=LoraRules("FLUX.1", partial(name_tables.aliases, DIFFUSERS), _LORA_CLUES),
+    gguf=GgufRules("flux", flux_blocks.DELICATE, carried=_carried),
+    benchmark=Benchmark("FLUX.1 schnell", 1024, False, _BENCHMARK_FILES),
+)

@@ -3,48 +3,96 @@
 import math
 import re
 from collections.abc import Mapping
-
-import numpy as np
+from functools import partial
 
 from calotype.arrays import Floats, Shape
+from calotype.errors import Message
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
-from calotype.models import autoencoders, flow_names
+from calotype.models import autoencoders, flow, flux_blocks, layouts, name_tables, sd_layouts
 from calotype.models.base import Conditioning, Defaults, Guides, Part, Role, TextStage
-from calotype.models.family import Family, Need, Unsupported
-from calotype.models.flow import FlowModel, Inputs, denoiser_config, model_name
+from calotype.models.family import Benchmark, Clue, Family, GgufRules, LoraRules, Need, Unsupported
+from calotype.models.flow import FlowModel, Inputs, Signature
+from calotype.models.flux_blocks import BLOCK, QUERY
+from calotype.models.layouts import Layout
 from calotype.models.sections import Section
-from calotype.models.text import qwen3_encoder
+from calotype.models.text import qwen3_encoder, qwen3_parts
 from calotype.models.text.flow_text import text_key
 from calotype.networks import flux, flux2
-from calotype.networks.positions import Rotary, grid, rotary_tables, time_features
-from calotype.prompts import Embedding
+from calotype.networks.positions import Rotary, grid, time_features
 
 NAME = "flux2-klein"
+TITLE = "FLUX.2 klein"
 _DISTILLED = Defaults(1024, steps=4, cfg=1.0, sampler="euler", schedule="simple")
 _BASE = Defaults(1024, steps=20, cfg=4.0, sampler="euler", schedule="simple")
 _SIZES = {3072: "4B", 4096: "9B"}
-_TEXT_LENGTH = 512
+_BASE_NAME = re.compile(r"base(?![a-z])")
+_DISTILLED_NAME = re.compile(r"klein[-_. ]?[49]b|distil|turbo")
+_KV_NAME = re.compile(r"9b[-_. ]?kv(?![a-z])")
 _TEXT_DEPTHS = (9, 18, 27)
+_PADDING = qwen3_encoder.Padding(least=512, step=128)
 #: Each reference picture lies this much further along the first position axis.
 _REFERENCE_SPACING = 10
+
+DIFFUSERS: name_tables.Table = {
+    **flux_blocks.DIFFUSERS,
+    **flux_blocks.embedder("time_in", "time_guidance_embed.timestep_embedder"),
+    **flux_blocks.embedder("guidance_in", "time_guidance_embed.guidance_embedder"),
+    "double_stream_modulation_img.lin": ("double_stream_modulation_img.linear",),
+    "double_stream_modulation_txt.lin": ("double_stream_modulation_txt.linear",),
+    "single_stream_modulation.lin": ("single_stream_modulation.linear",),
+    **flux_blocks.double(
+        {
+            "img_mlp.0": "ff.linear_in",
+            "img_mlp.2": "ff.linear_out",
+            "txt_mlp.0": "ff_context.linear_in",
+            "txt_mlp.2": "ff_context.linear_out",
+        }
+    ),
+    **flux_blocks.single({"linear1": "attn.to_qkv_mlp_proj", "linear2": "attn.to_out"}),
+}
+_OWN_LAYER = (
+    r"(?:\w+_stream_modulation\w*|\w+_ff(?:_context)?_linear_\w+|\w+_to_qkv_mlp_proj"
+    r"|single_transformer_blocks_\d+_attn_to_out)"
+)
+_LORA_CLUES = (
+    Clue(rf"{BLOCK}{QUERY} \d+x4096$", f"{TITLE} 9B"),
+    Clue(rf"{_OWN_LAYER} \d+x3072$|{BLOCK}(?:\w+_mlp_0 18432|linear1 27648)x3072$", f"{TITLE} 4B"),
+    Clue(rf"{_OWN_LAYER} "),
+    Clue(BLOCK, claim="klein"),
+)
 
 
 def recognise(section: Section) -> Part | None:
     if not section.has("double_stream_modulation_img."):
         return None
-    tensors = flow_names.canonical(flow_names.FLUX2, section.tensors)
+    tensors = name_tables.canonical(DIFFUSERS, section.tensors)
     if "guidance_in.in_layer.weight" in tensors:
         raise Unsupported(section.path, "FLUX.2 dev", "Choose FLUX.2 klein.")
-    weights = Weights(tensors)
-    if pipeline := section.config.get("pipeline"):
-        distilled = bool(dict(pipeline).get("is_distilled"))
-    else:
-        distilled = not re.search(r"base(?![a-z])", model_name(section))
+    weights, name = Weights(tensors), flow.model_name(section)
+    notices = []
+    if section.pipeline:
+        distilled = bool(section.pipeline.get("is_distilled"))
+    elif (distilled := not _BASE_NAME.search(name)) and not _DISTILLED_NAME.search(name):
+        notices.append(flow.guessed(section, "distilled", "base"))
     size = _SIZES.get(weights.shape("img_in.weight")[0], "")
-    config = denoiser_config(section, flux.head_width(weights), (32, 32, 32, 32), 2000.0)
-    variant = size if distilled else f"{size} base".strip()
-    return Part("denoiser", section.path, tensors, config | {"distilled": distilled}, NAME, variant)
+    variant = size if distilled else f"{size} base"
+    if _KV_NAME.search(name) or "KV" in str(section.pipeline.get("_class_name")):
+        variant += " KV"
+        notices.append(_kv_notice(section))
+    head = flux.head_width(weights)
+    config = flow.flow_config(section, head, (32, 32, 32, 32), 2000.0, distilled=distilled)
+    return Part(
+        "denoiser", section.path, tensors, config, NAME, variant.strip(), notices=(*notices,)
+    )
+
+
+def _kv_notice(section: Section) -> Message:
+    return Message(
+        f"{section.path.name} is klein 9B-KV, which sees references in a way that Calotype does "
+        "not run. It makes new pictures; to edit, choose the plain klein.",
+        file=section.path,
+    )
 
 
 def needs(parts: Mapping[Role, Part]) -> tuple[Need, ...]:
@@ -52,7 +100,7 @@ def needs(parts: Mapping[Role, Part]) -> tuple[Need, ...]:
         weights = Weights(parts["denoiser"].tensors)
         patch, text = (weights.shape(f"{layer}.weight")[-1] for layer in ("img_in", "txt_in"))
     return (
-        qwen3_encoder.need(text // len(_TEXT_DEPTHS)),
+        qwen3_parts.need(text // len(_TEXT_DEPTHS), max(_TEXT_DEPTHS)),
         *autoencoders.needs(Flux2Klein.space, patch // 4),
     )
 
@@ -60,24 +108,16 @@ def needs(parts: Mapping[Role, Part]) -> tuple[Need, ...]:
 class Flux2Klein(FlowModel):
     family = NAME
     space = autoencoders.FLUX2_LATENTS
-    edits = True
 
     def __init__(
         self, parts: Mapping[Role, Part], patches: Mapping[Role, Patch] | None = None
     ) -> None:
         super().__init__(parts, patches)
-        layers = qwen3_encoder.layer_count(parts["qwen3"])
-        # The published depths are the quarters of 36 layers; a shallow encoder gives its own.
-        quarters = (layers // 4, layers // 2, 3 * layers // 4)
-        self._qwen3 = qwen3_encoder.Qwen3Encoder(
-            parts["qwen3"],
-            self.patches.get("qwen3"),
-            _TEXT_DEPTHS if layers >= max(_TEXT_DEPTHS) else quarters,
-            padded=_TEXT_LENGTH,
-            empty_thought=True,
-        )
+        reading = qwen3_encoder.Reading(_TEXT_DEPTHS, _template, padding=_PADDING)
+        self._qwen3 = qwen3_encoder.Qwen3Encoder(parts["qwen3"], self.patches.get("qwen3"), reading)
         self._time_width = self.weights.shape("time_in.in_layer.weight")[-1]
-        self.defaults = _DISTILLED if self.config["distilled"] else _BASE
+        self.defaults = _DISTILLED if self.config.distilled else _BASE
+        self.edits = not parts["denoiser"].variant.endswith("KV")
 
     def usual_shift(self, latent: Shape, steps: int) -> float:
         """BFL's fits of the log shift at 10 and 200 steps, with a straight line between them."""
@@ -88,16 +128,12 @@ class Flux2Klein(FlowModel):
             return math.exp(at_200)
         return math.exp(at_10 + (at_200 - at_10) * (steps - 10) / 190)
 
-    def text(
-        self,
-        prompts: tuple[str, ...],
-        clip_skip: int | None = None,
-        embeddings: tuple[Embedding, ...] = (),
-    ) -> TextStage:
+    def text_stage(self, prompts: tuple[str, ...]) -> TextStage:
         return self._qwen3.stage(prompts)
 
-    def network(self, length: int, latent: Shape, references: tuple[Shape, ...]) -> Tensor:
-        tokens = sum(map(_token_count, (latent, *references)))
+    def network(self, signature: Signature) -> Tensor:
+        length, latent = signature.length, signature.latent
+        tokens = sum(map(_token_count, (latent, *signature.references)))
         text_width = len(_TEXT_DEPTHS) * self.parts["qwen3"].width
         return flux2.flux2(
             self.weights,
@@ -109,28 +145,58 @@ class Flux2Klein(FlowModel):
         )
 
     def prompt_inputs(
-        self, conditioning: Conditioning, index: int, length: int, latent: Shape, guides: Guides
+        self, conditioning: Conditioning, index: int, signature: Signature, guides: Guides
     ) -> Inputs:
-        shapes = (latent, *(reference.shape for reference in guides.references))
         pictures = [
             grid(number * _REFERENCE_SPACING, range(height), range(width), 0)
-            for number, (_, height, width) in enumerate(shapes)
+            for number, (_, height, width) in enumerate((signature.latent, *signature.references))
         ]
-        positions = np.concatenate([grid(0, 0, 0, range(length)), *pictures])
-        tables = rotary_tables(positions, self.config["rope_axes"], self.config["rope_base"])
+        tables = self.rotary_inputs(grid(0, 0, 0, range(signature.length)), *pictures)
         return tables | {"text": conditioning[text_key(index)]}
 
     def step_inputs(self, latent: Floats, sigma: float, guides: Guides) -> Inputs:
-        pictures = [x.reshape(len(x), -1).T for x in (latent, *guides.references)]
-        image = np.ascontiguousarray(np.concatenate(pictures))[None]
+        image = flow.to_tokens(latent, *guides.references)
         return {"image": image, "time": time_features(sigma, self._time_width)}
 
     def velocity(self, output: Floats, latent: Shape) -> Floats:
-        return output.reshape(-1, latent[0]).T.reshape(latent)
+        return flow.from_tokens(output, latent)
+
+
+def _template(prompt: str) -> tuple[int, ...]:
+    return qwen3_encoder.chat(prompt, empty_thought=True)
 
 
 def _token_count(latent: Shape) -> int:
     return latent[1] * latent[2]
 
 
-FAMILY = Family(NAME, "FLUX.2 klein", recognise, needs, Flux2Klein.build)
+def layout(
+    *, width: int = 3072, head: int = 128, doubles: int = 5, singles: int = 20, text: int = 7680
+) -> Layout:
+    """The 4B under BFL's names. The 9B has width 4096, 8 and 24 blocks and text 12288."""
+    embedders = {"time_in": layouts.TIME}
+    layers = flux_blocks.layers(
+        width, doubles, singles, text, 128, embedders, hidden=3 * width, gates=2
+    )
+    layers["double_stream_modulation_img.lin"] = (6 * width, width)
+    layers["double_stream_modulation_txt.lin"] = (6 * width, width)
+    layers["single_stream_modulation.lin"] = (3 * width, width)
+    return layouts.weights(layers) | flux_blocks.norms(head, doubles, singles)
+
+
+_BENCHMARK_FILES = {
+    "klein.gguf": layout,
+    "qwen3.gguf": qwen3_parts.layout,
+    "flux2-vae.safetensors": sd_layouts.flux2_vae,
+}
+
+FAMILY = Family(
+    name=NAME,
+    title=TITLE,
+    recognise=recognise,
+    needs=needs,
+    build=Flux2Klein.build,
+    lora=LoraRules(TITLE, partial(name_tables.aliases, DIFFUSERS), _LORA_CLUES),
+    gguf=GgufRules("flux", flux_blocks.DELICATE, carried=flow.carry_distilled),
+    benchmark=Benchmark("FLUX.2 klein 4B", 1024, False, _BENCHMARK_FILES),
+)

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from functools import partial
 
-from calotype.models import autoencoders, unets
+from calotype.models import autoencoders, sd_layouts, unets
 from calotype.models.base import Defaults, Part, Role
-from calotype.models.family import Family, Need
+from calotype.models.family import Benchmark, Clue, Family, LoraRules, Need
+from calotype.models.layouts import Layout, prefixed
 from calotype.models.stable_diffusion import StableDiffusion
 from calotype.models.text import clip_encoders
 from calotype.models.text.clip_encoders import Reading
@@ -30,4 +31,26 @@ def _needs(parts: Mapping[Role, Part]) -> tuple[Need, ...]:
     )
 
 
-FAMILY = Family("sd1", "Stable Diffusion 1", partial(unets.recognise, family="sd1"), _needs, SD1)
+def layout() -> Layout:
+    return (
+        prefixed("model.diffusion_model.", sd_layouts.unet())
+        | prefixed("first_stage_model.", sd_layouts.vae())
+        | prefixed("cond_stage_model.transformer.", sd_layouts.clip())
+    )
+
+
+_LORA_CLUES = (
+    Clue(r"\w+_attn2_to_[kv] (?:320|640|1280)x768$"),
+    Clue(unets.LORA_BLOCK, claim=r"sd_v1|diffusion-v1"),
+)
+
+FAMILY = Family(
+    name="sd1",
+    title="Stable Diffusion 1",
+    recognise=partial(unets.recognise, family="sd1"),
+    needs=_needs,
+    build=SD1,
+    lora=LoraRules("SD1", unets.aliases, _LORA_CLUES),
+    gguf=unets.gguf_rules("sd1"),
+    benchmark=Benchmark("SD1.5", 512, True, {"sd15.safetensors": layout}, steps=10),
+)

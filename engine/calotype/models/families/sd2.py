@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from functools import partial
 
 from calotype.graph.weights import Weights
-from calotype.models import autoencoders, unets
+from calotype.models import autoencoders, sd_layouts, unets
 from calotype.models.base import Defaults, Part, Prediction, Role
-from calotype.models.family import Family, Need
+from calotype.models.family import Clue, Family, LoraRules, Need
+from calotype.models.layouts import Layout, prefixed
 from calotype.models.stable_diffusion import StableDiffusion
 from calotype.models.text import clip_encoders
 from calotype.models.text.clip_encoders import Reading
@@ -35,7 +36,8 @@ class SD2(StableDiffusion):
     def _readings(self, clip_skip: int) -> Mapping[Role, Reading]:
         """SD2 never reads the last layer, and diffusers folders leave it out."""
         part = self.parts["clip_h"]
-        whole = part.config["open_clip"] or len(clip.layers(Weights(part.tensors))) == _FULL_DEPTH
+        open_clip = part.config_as(clip_encoders.ClipConfig).open_clip
+        whole = open_clip or len(clip.layers(Weights(part.tensors))) == _FULL_DEPTH
         return {"clip_h": Reading(skip=max(clip_skip, 2) - (0 if whole else 1))}
 
 
@@ -47,4 +49,25 @@ def _needs(parts: Mapping[Role, Part]) -> tuple[Need, ...]:
     )
 
 
-FAMILY = Family("sd2", "Stable Diffusion 2", partial(unets.recognise, family="sd2"), _needs, SD2)
+def layout() -> Layout:
+    return (
+        prefixed("model.diffusion_model.", sd_layouts.unet(context=1024, linear=True))
+        | prefixed("first_stage_model.", sd_layouts.vae())
+        | prefixed("cond_stage_model.model.", sd_layouts.open_clip(1024, 24))
+    )
+
+
+_LORA_CLUES = (
+    Clue(r"\w+_attn2_to_[kv] (?:320|640|1280)x1024$|encoder_layers_\w+ 1024x1024$"),
+    Clue(unets.LORA_BLOCK, claim=r"sd_v2|diffusion-v2"),
+)
+
+FAMILY = Family(
+    name="sd2",
+    title="Stable Diffusion 2",
+    recognise=partial(unets.recognise, family="sd2"),
+    needs=_needs,
+    build=SD2,
+    lora=LoraRules("SD2", unets.aliases, _LORA_CLUES),
+    gguf=unets.gguf_rules("sd1"),
+)

@@ -7,20 +7,30 @@ import numpy as np
 
 from calotype.arrays import Floats, Shape
 from calotype.graph.tensor import require
-from calotype.models import autoencoders, unets
+from calotype.models import autoencoders, sd_layouts, unets
 from calotype.models.base import Conditioning, Defaults, Part, Role
-from calotype.models.family import Family, Need
+from calotype.models.family import Benchmark, Clue, Family, LoraRules, Need
+from calotype.models.layouts import Layout, prefixed
 from calotype.models.stable_diffusion import StableDiffusion
 from calotype.models.text import clip_encoders
 from calotype.models.text.clip_encoders import Reading
 from calotype.networks import unet
+from calotype.sampling import schedules
 
 _CLIP_L_WIDTH, _CLIP_G_WIDTH = 768, 1280
+# Sabour, Fidler and Kreis, "Align Your Steps" (2024): the ends of ten steps optimised for SDXL.
+_ALIGNED = (14.615, 6.315, 3.771, 2.181, 1.342, 0.862, 0.555, 0.380, 0.234, 0.113, 0.029)
 
 
 class SDXL(StableDiffusion):
     family = "sdxl"
     space = autoencoders.SDXL_LATENTS
+
+    def sigmas(self, schedule: str, latent: Shape, steps: int) -> list[float]:
+        if schedule != "ays":
+            return super().sigmas(schedule, latent, steps)
+        aligned = schedules.align_your_steps(self.levels(latent, steps), steps, _ALIGNED)
+        return [*map(float, aligned), 0.0]
 
     def _usual_defaults(self) -> Defaults:
         return Defaults(1024, 20, 7.0, "dpmpp-2m", "karras", clip_skip=2)
@@ -34,7 +44,7 @@ class SDXL(StableDiffusion):
 
     def _silences_empty_negative(self) -> bool:
         """SDXL learnt zeros as "no prompt"."""
-        return bool(self._unet.config.get("pipeline", {}).get("force_zeros_for_empty_prompt", True))
+        return self._stated.zeros_for_empty_prompt
 
     def _vector(self, conditioning: Conditioning, latent: Shape) -> Floats:
         """The pooled text, then the original size, the crop's corner and the target size."""
@@ -61,4 +71,30 @@ def _needs(parts: Mapping[Role, Part]) -> tuple[Need, ...]:
     )
 
 
-FAMILY = Family("sdxl", "SDXL", partial(unets.recognise, family="sdxl"), _needs, SDXL)
+def layout() -> Layout:
+    denoiser = sd_layouts.unet((320, 640, 1280), (0, 2, 10), context=2048, linear=True, vector=2816)
+    return (
+        prefixed("model.diffusion_model.", denoiser)
+        | prefixed("first_stage_model.", sd_layouts.vae())
+        | prefixed("conditioner.embedders.0.transformer.", sd_layouts.clip())
+        | prefixed("conditioner.embedders.1.model.", sd_layouts.open_clip())
+    )
+
+
+_LORA_CLUES = (
+    Clue(r"\w+_attn2_to_[kv] (?:640|1280)x2048$|encoder_layers_\w+ 1280x1280$"),
+    Clue(rf"{unets.LORA_BLOCK}\w+_transformer_blocks_[1-9]\w+ (?:640|1280)x"),
+    Clue(r"label_emb_|add_embedding_"),
+    Clue(unets.LORA_BLOCK, claim=r"sdxl|diffusion-xl"),
+)
+
+FAMILY = Family(
+    name="sdxl",
+    title="SDXL",
+    recognise=partial(unets.recognise, family="sdxl"),
+    needs=_needs,
+    build=SDXL,
+    lora=LoraRules("SDXL", unets.aliases, _LORA_CLUES),
+    gguf=unets.gguf_rules("sdxl"),
+    benchmark=Benchmark("SDXL", 1024, True, {"sdxl.safetensors": layout}, steps=10),
+)

@@ -2,34 +2,53 @@
 
 import re
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
 from calotype.arrays import Floats, Shape
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
-from calotype.models import autoencoders, flow_names
+from calotype.models import autoencoders, flow, layouts, name_tables, sd_layouts
 from calotype.models.base import Conditioning, Defaults, Guides, Part, Role, TextStage
-from calotype.models.family import Family, Need, Unsupported
-from calotype.models.flow import FlowModel, Inputs, denoiser_config, model_name
+from calotype.models.family import Benchmark, Clue, Family, GgufRules, LoraRules, Need, Unsupported
+from calotype.models.flow import FlowModel, Inputs, Signature
+from calotype.models.layouts import Layout
 from calotype.models.sections import Section
-from calotype.models.text import qwen3_encoder
-from calotype.models.text.flow_text import hiding, text_key
+from calotype.models.text import qwen3_encoder, qwen3_parts
+from calotype.models.text.flow_text import extended, hiding, text_key
 from calotype.networks import z_image
-from calotype.networks.positions import Rotary, grid, rotary_tables, time_features
-from calotype.prompts import Embedding
+from calotype.networks.positions import Rotary, grid, time_features
 
 NAME = "z-image"
 _DEFAULTS = {
     "Turbo": Defaults(1024, steps=8, cfg=1.0, sampler="euler", schedule="simple"),
     "base": Defaults(1024, steps=28, cfg=4.0, sampler="euler", schedule="simple"),
 }
-#: Only the base model's diffusers folder asks for this flow shift.
-_BASE_SHIFT = 6.0
+#: The flow shifts of the two published diffusers folders.
+_VARIANT_BY_SHIFT = {3.0: "Turbo", 6.0: "base"}
 #: The model was trained with its image and its caption each padded to a multiple of this.
 _TOKEN_MULTIPLE = 32
-#: The base model is published as plain "z_image", followed by its number format.
-_BASE_NAME = re.compile(r"base(?![a-z])|z[-_ ]?image[-_. ](bf|fp?|i?q)\d\w*$")
+_TEXT_DEPTH = 35
+#: The base model is published as plain "z_image", followed at most by its number format.
+_BASE_NAME = re.compile(
+    r"base(?![a-z])|(?<![a-z])zib(?![a-z])|z[-_ ]?im(age|g)([-_. ](bf|fp?|i?q|int|nvfp)\d.*)?$"
+)
+_TURBO_NAME = re.compile(r"turbo|(?<![a-z])zit(?![a-z])")
+
+_ATTENTION = {"qkv": "to_q to_k to_v", "out": "to_out.0", "q_norm": "norm_q", "k_norm": "norm_k"}
+DIFFUSERS: name_tables.Table = {
+    "x_embedder": ("all_x_embedder.2-1",),
+    "final_layer.linear": ("all_final_layer.2-1.linear",),
+    "final_layer.adaLN_modulation.1": ("all_final_layer.2-1.adaLN_modulation.1",),
+    **name_tables.within("layers.#.attention.", "layers.#.attention.", _ATTENTION),
+    **name_tables.within("noise_refiner.#.attention.", "noise_refiner.#.attention.", _ATTENTION),
+    **name_tables.within(
+        "context_refiner.#.attention.", "context_refiner.#.attention.", _ATTENTION
+    ),
+}
+_LORA_CLUE = Clue(r"(?:layers|\w+_refiner)_\d+_(?:attention|feed_forward|adaLN_modulation)_")
+_DELICATE = r"(final_layer|(t|x|cap)_embedder|(context|noise)_refiner)\."
 
 
 def recognise(section: Section) -> Part | None:
@@ -39,20 +58,22 @@ def recognise(section: Section) -> Part | None:
         raise Unsupported(section.path, "Z-Image Omni", "Choose Z-Image Turbo or base.")
     if not {"x_pad_token", "cap_pad_token"} & section.tensors.keys():
         raise Unsupported(section.path, "a Lumina 2 model")
-    tensors = flow_names.canonical(flow_names.Z_IMAGE, section.tensors)
+    tensors = name_tables.canonical(DIFFUSERS, section.tensors)
     tensors.pop("norm_final.weight", None)
-    config = denoiser_config(section, z_image.head_width(Weights(tensors)), (32, 48, 48), 256.0)
-    name = model_name(section)
-    is_base = config["shift"] == _BASE_SHIFT or ("turbo" not in name and _BASE_NAME.search(name))
-    variant = "base" if is_base else "Turbo"
-    return Part("denoiser", section.path, tensors, config, NAME, variant)
+    config = flow.flow_config(section, z_image.head_width(Weights(tensors)), (32, 48, 48), 256.0)
+    name = flow.model_name(section)
+    named = "Turbo" if _TURBO_NAME.search(name) else "base" if _BASE_NAME.search(name) else None
+    stated = _VARIANT_BY_SHIFT.get(config.shift or 0)
+    variant = "base" if "base" in (named, stated) else "Turbo"
+    notices = () if named or stated else (flow.guessed(section, "Turbo", "base"),)
+    return Part("denoiser", section.path, tensors, config, NAME, variant, notices=notices)
 
 
 def needs(parts: Mapping[Role, Part]) -> tuple[Need, ...]:
     with parts["denoiser"].blamed():
         weights = Weights(parts["denoiser"].tensors)
         patch, text = (weights.shape(f"{n}.weight")[-1] for n in ("x_embedder", "cap_embedder.1"))
-    return (qwen3_encoder.need(text), *autoencoders.needs(ZImage.space, patch // 4))
+    return (qwen3_parts.need(text, _TEXT_DEPTH), *autoencoders.needs(ZImage.space, patch // 4))
 
 
 class ZImage(FlowModel):
@@ -63,8 +84,8 @@ class ZImage(FlowModel):
         self, parts: Mapping[Role, Part], patches: Mapping[Role, Patch] | None = None
     ) -> None:
         super().__init__(parts, patches)
-        depths = (qwen3_encoder.layer_count(parts["qwen3"]) - 1,)
-        self._qwen3 = qwen3_encoder.Qwen3Encoder(parts["qwen3"], self.patches.get("qwen3"), depths)
+        reading = qwen3_encoder.Reading((_TEXT_DEPTH,), qwen3_encoder.chat)
+        self._qwen3 = qwen3_encoder.Qwen3Encoder(parts["qwen3"], self.patches.get("qwen3"), reading)
         self._time_width = self.weights.shape("t_embedder.mlp.0.weight")[-1]
         self.defaults = _DEFAULTS[parts["denoiser"].variant]
 
@@ -72,16 +93,12 @@ class ZImage(FlowModel):
         """The same for both variants, so that renaming a file never changes its pictures."""
         return 3.0
 
-    def text(
-        self,
-        prompts: tuple[str, ...],
-        clip_skip: int | None = None,
-        embeddings: tuple[Embedding, ...] = (),
-    ) -> TextStage:
+    def text_stage(self, prompts: tuple[str, ...]) -> TextStage:
         return self._qwen3.stage(prompts)
 
-    def network(self, length: int, latent: Shape, references: tuple[Shape, ...]) -> Tensor:
-        patches = _patch_count(latent)
+    def network(self, signature: Signature) -> Tensor:
+        length, latent = signature.length, signature.latent
+        patches = flow.patch_count(latent)
         tokens = _padded(patches)
         image = z_image.Tokens(
             placeholder("image", (1, tokens, 4 * latent[0])),
@@ -101,47 +118,86 @@ class ZImage(FlowModel):
         )
 
     def prompt_inputs(
-        self, conditioning: Conditioning, index: int, length: int, latent: Shape, guides: Guides
+        self, conditioning: Conditioning, index: int, signature: Signature, guides: Guides
     ) -> Inputs:
-        """The caption fills the graph's `length`, but what passes its own padding is hidden."""
-        text = conditioning[text_key(index)]
-        patches, words = _patch_count(latent), text.shape[1]
+        """The caption fills the graph's length, but what passes its own padding is hidden."""
+        text, length, latent = conditioning[text_key(index)], signature.length, signature.latent
+        patches, words = flow.patch_count(latent), text.shape[1]
         tokens, caption = _padded(patches), _padded(words)
         image = grid(caption + 1, range(latent[1] // 2), range(latent[2] // 2))
-        positions = np.concatenate([_extended(image, tokens), grid(range(1, length + 1), 0, 0)])
-        inputs = rotary_tables(positions, self.config["rope_axes"], self.config["rope_base"])
-        inputs["text"] = _extended(text, length)
-        inputs["text_present"] = _extended(np.ones((1, words, 1), np.float32), length)
+        inputs = self.rotary_inputs(extended(image, tokens), grid(range(1, length + 1), 0, 0))
+        inputs["text"] = extended(text, length)
+        inputs["text_present"] = extended(np.ones((1, words, 1), np.float32), length)
         inputs["key_bias"] = hiding(tokens + caption, tokens + length)
         if tokens > patches:
-            inputs["image_present"] = _extended(np.ones((1, patches, 1), np.float32), tokens)
+            inputs["image_present"] = extended(np.ones((1, patches, 1), np.float32), tokens)
         return inputs
 
     def step_inputs(self, latent: Floats, sigma: float, guides: Guides) -> Inputs:
         channels, height, width = latent.shape
         patches = latent.reshape(channels, height // 2, 2, width // 2, 2).transpose(1, 3, 2, 4, 0)
-        image = _extended(patches.reshape(1, -1, 4 * channels), _padded(_patch_count(latent.shape)))
+        tokens = _padded(flow.patch_count(latent.shape))
+        image = extended(patches.reshape(1, -1, 4 * channels), tokens)
         return {"image": image, "time": time_features(1 - sigma, self._time_width)}
 
     def velocity(self, output: Floats, latent: Shape) -> Floats:
-        channels, height, width = latent
-        patches = output[0, : _patch_count(latent)].reshape(height // 2, width // 2, 2, 2, channels)
-        return -patches.transpose(4, 0, 2, 1, 3).reshape(latent)
-
-
-def _patch_count(latent: Shape) -> int:
-    return latent[1] * latent[2] // 4
+        patches = output[0, : flow.patch_count(latent)]
+        return -flow.from_patches(patches, latent, channels_last=True)
 
 
 def _padded(tokens: int) -> int:
     return tokens + -tokens % _TOKEN_MULTIPLE
 
 
-def _extended(rows: Floats, length: int) -> Floats:
-    """Zeros appended along the next-to-last axis."""
-    extended = np.zeros((*rows.shape[:-2], length, rows.shape[-1]), np.float32)
-    extended[..., : rows.shape[-2], :] = rows
-    return extended
+def layout(
+    *, width: int = 3840, head: int = 128, layers: int = 30, refiners: int = 2, text: int = 2560
+) -> Layout:
+    """Turbo or base, under ComfyUI's names."""
+    hidden, condition = width * 8 // 3, min(width, layouts.TIME)
+    block: Layout = {
+        "attention.qkv": (3 * width, width),
+        "attention.out": (width, width),
+        "attention.q_norm": (head,),
+        "attention.k_norm": (head,),
+        "feed_forward.w1": (hidden, width),
+        "feed_forward.w2": (width, hidden),
+        "feed_forward.w3": (hidden, width),
+        **{f"{name}_norm{side}": (width,) for name in ("attention", "ffn") for side in (1, 2)},
+    }
+    modulation: Layout = {"adaLN_modulation.0": (4 * width, condition)}
+    biased: Layout = {
+        "x_embedder": (width, 64),
+        "cap_embedder.1": (width, text),
+        "t_embedder.mlp.0": (1024, layouts.TIME),
+        "t_embedder.mlp.2": (condition, 1024),
+        "final_layer.adaLN_modulation.1": (width, condition),
+        "final_layer.linear": (64, width),
+        **layouts.blocks("noise_refiner", refiners, modulation),
+        **layouts.blocks("layers", layers, modulation),
+    }
+    plain: Layout = {
+        "cap_embedder.0": (text,),
+        **layouts.blocks("context_refiner", refiners, block),
+        **layouts.blocks("noise_refiner", refiners, block),
+        **layouts.blocks("layers", layers, block),
+    }
+    padding: Layout = {"x_pad_token": (1, width), "cap_pad_token": (1, width)}
+    return layouts.weights(plain | biased) | layouts.biases(biased) | padding
 
 
-FAMILY = Family(NAME, "Z-Image", recognise, needs, ZImage.build)
+_BENCHMARK_FILES = {
+    "z-image-turbo.gguf": layout,
+    "qwen3.gguf": qwen3_parts.layout,
+    "ae.safetensors": sd_layouts.flux1_vae,
+}
+
+FAMILY = Family(
+    name=NAME,
+    title="Z-Image",
+    recognise=recognise,
+    needs=needs,
+    build=ZImage.build,
+    lora=LoraRules("Z-Image", partial(name_tables.aliases, DIFFUSERS), (_LORA_CLUE,)),
+    gguf=GgufRules("lumina2", _DELICATE),
+    benchmark=Benchmark("Z-Image Turbo", 1024, False, _BENCHMARK_FILES, steps=8),
+)

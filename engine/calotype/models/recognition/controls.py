@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from calotype.formats.tensors import StoredTensor
-from calotype.models import flow_names
+from calotype.models import name_tables
+from calotype.models.families import flux1, z_image
 from calotype.models.family import Unsupported, require_whole_layers
 from calotype.models.names import unet_from_diffusers
 from calotype.models.recognition.tool import Signatures, Tool, refuse_matching
@@ -97,7 +98,7 @@ def _from_diffusers(tensors: Mapping[str, StoredTensor]) -> dict[str, StoredTens
 
 
 def _for_flux1(section: Section) -> Tool:
-    tensors = flow_names.canonical(flow_names.FLUX1, section.tensors)
+    tensors = name_tables.canonical(flux1.DIFFUSERS, section.tensors)
     if tensors["controlnet_x_embedder.weight"].shape != tensors["img_in.weight"].shape:
         raise Unsupported(section.path, "an inpainting ControlNet for FLUX.1", _ADVICE)
     variant = ""
@@ -113,7 +114,7 @@ def _for_z_image(section: Section) -> Tool:
         name = "version 1 of Z-Image's Fun ControlNet"
         raise Unsupported(section.path, name, "Choose version 2.1.")
     bare = {name.removeprefix("control_"): tensor for name, tensor in section.tensors.items()}
-    tensors = flow_names.canonical(flow_names.Z_IMAGE, bare)
+    tensors = name_tables.canonical(z_image.DIFFUSERS, bare)
     use = "Tile" if "tile" in section.path.stem.lower() else "Union"
     size = "" if "layers.3.after_proj.weight" in tensors else " lite"
     return Tool("controlnet", section.path, tensors, f"{use} 2.1{size}", "z-image")

@@ -5,11 +5,6 @@ from calotype.models.sections import Section
 # The first row whose prefixes all occur wins. These are tested before any family, because most
 # of them share their block names with one.
 _SIGNATURES = (
-    ("a ControlNet", ("control_model.",)),
-    ("a ControlNet", ("controlnet_",)),
-    ("a ControlNet", ("input_hint_block.",)),
-    ("a ControlNet", ("control_layers.",)),
-    ("an IP-Adapter", ("ip_adapter.",)),
     ("an AuraFlow model", ("register_tokens",)),
     ("a Stable Diffusion 3 model", ("joint_blocks.",)),
     ("a Stable Diffusion 3 model", ("pos_embed.proj.", "context_embedder.")),
@@ -37,11 +32,7 @@ _SIGNATURES = (
     ("an Anima model", ("llm_adapter.",)),
     ("a Cosmos model", ("net.blocks.",)),
     ("a Cosmos model", ("time_embed.t_embedder.",)),
-    ("a Qwen-Image or Wan VAE", ("decoder.middle.0.residual.",)),
-    ("a Qwen-Image or Wan VAE", ("decoder.norm_out.gamma",)),
     ("a vector-quantised autoencoder", ("quantize.embedding.",)),
-    ("an upscaler", ("conv_first.",)),
-    ("an upscaler", ("model.1.sub.",)),
 )
 
 

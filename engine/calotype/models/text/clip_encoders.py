@@ -1,36 +1,72 @@
 """The CLIP text encoders: how to recognise one, and how to feed it chunks of a prompt."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from calotype.arrays import Floats
 from calotype.errors import InputError
-from calotype.formats.tensors import StoredTensor, computed
+from calotype.formats.tensors import Parameter, StoredTensor, computed
 from calotype.graph.tensor import Graph, placeholder, require
 from calotype.graph.weights import Patch, Weights
 from calotype.models import settings
 from calotype.models.base import Conditioning, Part, Role, Run, TextStage
-from calotype.models.family import Need, require_whole_layers
-from calotype.models.names import clip_from_open_clip
+from calotype.models.family import Need, PartKind, require_whole_layers
+from calotype.models.name_tables import Alias, whole_aliases
+from calotype.models.names import clip_from_open_clip, clip_to_open_clip
 from calotype.models.sections import Section
 from calotype.models.text import clip_tokenizer
 from calotype.networks import clip
 from calotype.networks.tokens import token_vectors
 from calotype.prompts import CHUNK_LENGTH, Chunk, Embedding, clip_chunks, emphasise, plain_text
 
+KIND = "clip"
 _ROLE_BY_WIDTH: Mapping[int, Role] = {768: "clip_l", 1024: "clip_h", 1280: "clip_g"}
 _DESCRIPTIONS: Mapping[Role, str] = {
     "clip_l": "the CLIP-L text encoder (clip_l.safetensors)",
     "clip_h": "the OpenCLIP-H text encoder of SD2 (clip_h.safetensors)",
     "clip_g": "the CLIP-G text encoder (clip_g.safetensors)",
 }
+_TITLES: Mapping[Role, str] = {
+    "clip_l": "CLIP-L text encoder",
+    "clip_h": "OpenCLIP-H text encoder",
+    "clip_g": "CLIP-G text encoder",
+}
 _HEAD_WIDTH = 64
 
 
+@dataclass(frozen=True)
+class ClipConfig:
+    heads: int
+    activation: str | None  # None leaves it to the encoder's role
+    eps: float
+    open_clip: bool  # whether the file had OpenCLIP's names
+
+
 def need(role: Role, width: int) -> Need:
-    return Need(role, _DESCRIPTIONS[role], width, rank=lambda name: int(role in name))
+    return Need(
+        role=role,
+        kind=KIND,
+        width=width,
+        description=_DESCRIPTIONS[role],
+        usual_names=role.replace("_", "[-_]"),
+        rank=lambda name: int(role in name),
+    )
+
+
+def placed(parts: Mapping[Role, Part], needs: Sequence[Need]) -> dict[Role, Part]:
+    """A CLIP of an unpublished size does not show which one it is; the family's needs do."""
+    roles = {need.width: need.role for need in needs if need.kind == KIND}
+    needed = {need.role for need in needs}
+    result = {}
+    for part in parts.values():
+        role = roles.get(part.width, part.role)
+        if part.kind == KIND and part.role not in needed and role not in parts:
+            part = replace(part, role=role, title=_TITLES[role])
+        result[part.role] = part
+    return result
 
 
 def recognise(section: Section) -> Part | None:
@@ -40,19 +76,32 @@ def recognise(section: Section) -> Part | None:
         return None
     tensors = _canonical(section.tensors, open_clip)
     require_whole_layers(tensors, r"text_model\.(encoder|final_layer_norm)\.")
-    width = tensors[clip.TOKENS].shape[1]
-    second = "text_encoder_2" in (section.slot, section.path.parent.name)
-    role: Role = "clip_g" if second else _ROLE_BY_WIDTH.get(width, "clip_l")
+    path, stated, width = section.path, section.config, tensors[clip.TOKENS].shape[1]
+    second = "text_encoder_2" in (section.slot, path.parent.name)
+    role = "clip_g" if second else _ROLE_BY_WIDTH.get(width, "clip_l")
     allowed = {"hidden_act": tuple(clip.ACTIVATIONS)}
-    settings.require_values(section.path, section.config, "a CLIP text encoder", allowed)
-    return Part(
-        role, section.path, tensors, {**section.config, "open_clip": open_clip}, width=width
+    settings.require_values(path, stated, "a CLIP text encoder", allowed)
+    config = ClipConfig(
+        settings.positive(path, stated, "num_attention_heads", max(width // _HEAD_WIDTH, 1)),
+        stated.get("hidden_act"),
+        settings.positive(path, stated, "layer_norm_eps", 1e-5),
+        open_clip or any(".in_proj" in name for name in section.tensors),
+    )
+    return Part(role, path, tensors, config, width=width, kind=KIND, title=_TITLES[role])
+
+
+def _aliases(tensors: Mapping[str, Parameter]) -> Iterator[Alias]:
+    return whole_aliases(
+        tensors, {name: clip_to_open_clip(name).removeprefix("transformer.") for name in tensors}
     )
 
 
 def _canonical(stored: Mapping[str, StoredTensor], open_clip: bool) -> dict[str, StoredTensor]:
+    """stable-diffusion.cpp renames OpenCLIP's tensors, and neither splits nor transposes any."""
     tensors = {}
+    fused = any(".in_proj" in name for name in stored)
     for name, tensor in stored.items():
+        name = name.replace(".in_proj.", ".in_proj_")
         if open_clip:
             name = clip_from_open_clip(name)
         elif name.startswith(("embeddings.", "encoder.", "final_layer_norm.")):
@@ -62,8 +111,10 @@ def _canonical(stored: Mapping[str, StoredTensor], open_clip: bool) -> dict[str,
             for index, letter in enumerate("qkv"):
                 third = tensor.rows(index * rows, (index + 1) * rows)
                 tensors[name.replace("in_proj_", f"{letter}_proj.")] = third
-        elif name == "text_projection":  # a bare parameter, which multiplies from the right
-            tensors["text_projection.weight"] = _transposed(tensor)
+        elif name in ("text_projection", "text_model.text_projection"):
+            # OpenCLIP's is a bare parameter, which multiplies from the right.
+            from_open_clip = fused or name == "text_projection"
+            tensors["text_projection.weight"] = _transposed(tensor) if from_open_clip else tensor
         else:
             tensors[name] = tensor
     return tensors
@@ -103,12 +154,14 @@ class ClipEncoder:
         with part.blamed():
             self.graph = self._trace(reading)
 
-    def chunks(self, prompt: str, embeddings: Sequence[Embedding] = ()) -> list[Chunk]:
-        return clip_chunks(prompt, self._tokenizer, embeddings)
+    def chunks(
+        self, prompt: str, embeddings: Sequence[Embedding] = (), *, clean: bool = True
+    ) -> list[Chunk]:
+        return clip_chunks(prompt, partial(self._tokenizer, clean=clean), embeddings)
 
-    def plain_chunk(self, prompt: str) -> Chunk:
+    def plain_chunk(self, prompt: str, *, clean: bool = True) -> Chunk:
         """The first 75 tokens, with no weights."""
-        tokens = tuple(self._tokenizer(plain_text(prompt))[: CHUNK_LENGTH - 2])
+        tokens = tuple(self._tokenizer(plain_text(prompt), clean=clean)[: CHUNK_LENGTH - 2])
         return Chunk(tokens, (1.0,) * len(tokens))
 
     def encode(self, run: Run, chunks: Sequence[Chunk]) -> Encoded:
@@ -150,10 +203,12 @@ def clip_encoder(part: Part, patch: Patch | None, reading: Reading) -> ClipEncod
     return encoder
 
 
-def pooled_stage(part: Part, patch: Patch | None, prompts: tuple[str, ...]) -> TextStage:
+def pooled_stage(
+    part: Part, patch: Patch | None, prompts: tuple[str, ...], *, clean: bool = True
+) -> TextStage:
     """FLUX.1's use of CLIP-L: {"pooled": [prompts, width]}, unprojected, from the first chunk."""
     encoder = clip_encoder(part, patch, Reading(normed=False, pooled=True))
-    chunks = tuple(encoder.plain_chunk(prompt) for prompt in prompts)
+    chunks = tuple(encoder.plain_chunk(prompt, clean=clean) for prompt in prompts)
 
     def encode(run: Run) -> Conditioning:
         return {"pooled": np.array([encoder.encode(run, [chunk]).pooled for chunk in chunks])}
@@ -164,9 +219,9 @@ def pooled_stage(part: Part, patch: Patch | None, prompts: tuple[str, ...]) -> T
 
 
 def _config(part: Part) -> clip.Config:
-    path, config = part.path, part.config
-    return clip.Config(
-        settings.positive(path, config, "num_attention_heads", max(part.width // _HEAD_WIDTH, 1)),
-        config.get("hidden_act") or ("quick_gelu" if part.role == "clip_l" else "gelu"),
-        settings.positive(path, config, "layer_norm_eps", 1e-5),
-    )
+    config = part.config_as(ClipConfig)
+    usual = "quick_gelu" if part.role == "clip_l" else "gelu"
+    return clip.Config(config.heads, config.activation or usual, config.eps)
+
+
+PART_KINDS = (PartKind(name=KIND, recognise=recognise, aliases=_aliases),)

@@ -1,6 +1,7 @@
 """CLIP's byte-pair tokenizer: the one that ships with Calotype, or a diffusers folder's own."""
 
 import gzip
+import html
 from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
@@ -9,7 +10,8 @@ from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 
 from calotype.errors import InputError
 from calotype.locations import asset
-from calotype.models.sections import read_config
+from calotype.models.sections import read_config, tokenizer_folder
+from calotype.storage import Stamp, stamp
 
 _START, _END = "<|startoftext|>", "<|endoftext|>"
 _WORD_END = "</w>"
@@ -37,7 +39,12 @@ class ClipTokenizer:
             ]
         )
 
-    def __call__(self, text: str) -> list[int]:
+    def __call__(self, text: str, *, clean: bool = True) -> list[int]:
+        """CLIP learnt from cleaned text: plain quotes, narrow commas, no HTML entities."""
+        if clean and (not text.isascii() or "&" in text):
+            import ftfy  # slow to import, and most prompts have no need of it
+
+            text = html.unescape(html.unescape(ftfy.fix_text(text)))
         return list(self._tokenizer.encode(text).ids)
 
 
@@ -52,11 +59,10 @@ def built_in() -> ClipTokenizer:
 
 def for_encoder(weights: Path) -> tuple[ClipTokenizer, int | None]:
     """The tokenizer of the encoder in this file, and its padding token if a folder names one."""
-    if not weights.parent.name.startswith("text_encoder"):
+    if (folder := tokenizer_folder(weights)) is None:
         return built_in(), None
-    folder = weights.parent.with_name(weights.parent.name.replace("text_encoder", "tokenizer"))
     files = [folder / name for name in ("tokenizer.json", "vocab.json", "merges.txt")]
-    stamps = tuple(file.stat().st_mtime_ns for file in files if file.is_file())
+    stamps = tuple(filter(None, map(stamp, files)))
     tokenizer = _from_folder(folder, stamps) if stamps else built_in()
     names = read_config(folder / "tokenizer_config.json")
     pad = (names | read_config(folder / "special_tokens_map.json")).get("pad_token")
@@ -66,7 +72,7 @@ def for_encoder(weights: Path) -> tuple[ClipTokenizer, int | None]:
 
 
 @lru_cache(2)
-def _from_folder(folder: Path, stamps: tuple[int, ...]) -> ClipTokenizer:
+def _from_folder(folder: Path, stamps: tuple[Stamp, ...]) -> ClipTokenizer:
     try:
         if whole := read_config(folder / "tokenizer.json"):
             added = {token["content"]: token["id"] for token in whole.get("added_tokens", ())}

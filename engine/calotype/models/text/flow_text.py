@@ -39,5 +39,12 @@ def hiding(visible: int, length: int) -> Floats:
     return np.where(np.arange(length) < visible, np.float32(0), np.float32(-1e30))
 
 
+def extended(rows: Floats, length: int) -> Floats:
+    """Zeros appended along the next-to-last axis."""
+    result = np.zeros((*rows.shape[:-2], length, rows.shape[-1]), np.float32)
+    result[..., : rows.shape[-2], :] = rows
+    return result
+
+
 def vocabulary(name: str) -> str:
     return lzma.decompress(asset("tokenizers", name).read_bytes()).decode()

@@ -8,23 +8,51 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 from calotype.graph.tensor import Graph, placeholder
 from calotype.graph.weights import Patch, Weights
-from calotype.models import flow_names
+from calotype.models import layouts, name_tables
 from calotype.models.base import Conditioning, Part, Run, TextStage
-from calotype.models.family import Unsupported
+from calotype.models.family import GgufRules, Need, PartKind, Unsupported
+from calotype.models.layouts import Layout
 from calotype.models.sections import Section
 from calotype.models.text.flow_text import look_up, padded_length, text_key, vocabulary
 from calotype.networks import t5
 from calotype.prompts import plain_text
 
+KIND = "t5"
 PAD, END, UNKNOWN = 0, 1, 2
 _VOCABULARY_SIZES = range(32100, 32129)
 _LENGTH_STEP = 256
+
+LLAMA_CPP: name_tables.Table = {
+    "shared": ("token_embd",),
+    "encoder.final_layer_norm": ("enc.output_norm",),
+    **name_tables.within(
+        "encoder.block.#.layer.",
+        "enc.blk.#.",
+        {
+            "0.layer_norm": "attn_norm",
+            "0.SelfAttention.q": "attn_q",
+            "0.SelfAttention.k": "attn_k",
+            "0.SelfAttention.v": "attn_v",
+            "0.SelfAttention.o": "attn_o",
+            "0.SelfAttention.relative_attention_bias": "attn_rel_b",
+            "1.layer_norm": "ffn_norm",
+            "1.DenseReluDense.wi_0": "ffn_gate",
+            "1.DenseReluDense.wi_1": "ffn_up",
+            "1.DenseReluDense.wo": "ffn_down",
+        },
+    ),
+}
+
+
+def need(width: int) -> Need:
+    description = "the T5-XXL text encoder"
+    return Need(role="t5", kind=KIND, width=width, description=description, usual_names="t5")
 
 
 def recognise(section: Section) -> Part | None:
     if not (section.has("encoder.block.") or section.has("enc.blk.")):
         return None
-    tensors = flow_names.canonical(flow_names.T5_LLAMA_CPP, section.tensors)
+    tensors = name_tables.canonical(LLAMA_CPP, section.tensors)
     if copy := tensors.pop("encoder.embed_tokens.weight", None):
         tensors.setdefault(t5.EMBEDDINGS, copy)
     tokens, width = tensors[t5.EMBEDDINGS].shape
@@ -35,7 +63,15 @@ def recognise(section: Section) -> Part | None:
         raise Unsupported(section.path, "a T5 1.0 text encoder", advice)
     encoder = {n: t for n, t in tensors.items() if n.startswith(("encoder.", t5.EMBEDDINGS))}
     variant = "T5-XXL" if width == 4096 else "T5"
-    return Part("t5", section.path, encoder, variant=variant, width=width)
+    return Part(
+        "t5",
+        section.path,
+        encoder,
+        variant=variant,
+        width=width,
+        kind=KIND,
+        title="T5 text encoder",
+    )
 
 
 def tokenize(text: str) -> list[int]:
@@ -83,3 +119,25 @@ class T5Encoder:
             tokens = placeholder("tokens", (1, length, self._part.width))
             offset_bias = placeholder("offset_bias", (heads, 2 * length - 1))
             return Graph("t5", {"text": t5.t5_encoder(self._weights, tokens, offset_bias)})
+
+
+def layout(*, width: int = 4096, hidden: int = 10240, heads: int = 64, layers: int = 24) -> Layout:
+    """The encoder of T5-XXL 1.1, under transformers' names."""
+    block: Layout = {
+        **{f"layer.0.SelfAttention.{name}": (width, width) for name in "qkvo"},
+        "layer.0.layer_norm": (width,),
+        "layer.1.DenseReluDense.wi_0": (hidden, width),
+        "layer.1.DenseReluDense.wi_1": (hidden, width),
+        "layer.1.DenseReluDense.wo": (width, hidden),
+        "layer.1.layer_norm": (width,),
+    }
+    others: Layout = {
+        "shared": (32128, width),
+        "encoder.block.0.layer.0.SelfAttention.relative_attention_bias": (32, heads),
+        "encoder.final_layer_norm": (width,),
+    }
+    return layouts.weights(others | layouts.blocks("encoder.block", layers, block))
+
+
+_GGUF = GgufRules("t5encoder", r".*(attn_rel_b|relative_attention_bias)\.", LLAMA_CPP)
+PART_KINDS = (PartKind(name=KIND, recognise=recognise, gguf=_GGUF),)

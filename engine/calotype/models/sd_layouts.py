@@ -1,39 +1,11 @@
-"""The tensor names and shapes of Stable Diffusion's files. Defaults are the published sizes."""
+"""The tensor names and shapes of UNets, their VAEs and CLIP. Defaults are the published sizes."""
 
 from collections.abc import Sequence
 
-from calotype.arrays import Shape
-
-Layout = dict[str, Shape]
+from calotype.models.layouts import Layout, prefixed
 
 _VOCABULARY = 49408
 _POSITIONS = 77
-
-
-def sd15() -> Layout:
-    return (
-        prefixed("model.diffusion_model.", unet())
-        | prefixed("first_stage_model.", vae())
-        | prefixed("cond_stage_model.transformer.", clip())
-    )
-
-
-def sd2() -> Layout:
-    return (
-        prefixed("model.diffusion_model.", unet(context=1024, linear=True))
-        | prefixed("first_stage_model.", vae())
-        | prefixed("cond_stage_model.model.", open_clip(1024, 24))
-    )
-
-
-def sdxl() -> Layout:
-    denoiser = unet((320, 640, 1280), (0, 2, 10), context=2048, linear=True, vector=2816)
-    return (
-        prefixed("model.diffusion_model.", denoiser)
-        | prefixed("first_stage_model.", vae())
-        | prefixed("conditioner.embedders.0.transformer.", clip())
-        | prefixed("conditioner.embedders.1.model.", open_clip())
-    )
 
 
 def flux1_vae(widths: Sequence[int] = (128, 256, 512, 512), blocks: int = 2) -> Layout:
@@ -47,10 +19,6 @@ def flux2_vae(
 ) -> Layout:
     statistics: Layout = {"bn.running_mean": (128,), "bn.running_var": (128,)}
     return vae(widths, blocks, latent=32, decoder_widths=decoder_widths) | statistics
-
-
-def prefixed(prefix: str, layout: Layout) -> Layout:
-    return {prefix + name: shape for name, shape in layout.items()}
 
 
 def unet(
