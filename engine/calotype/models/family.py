@@ -11,7 +11,7 @@ from calotype.formats.tensors import Parameter
 from calotype.graph.tensor import require
 from calotype.graph.weights import MissingWeight
 from calotype.models.base import Model, Part, Prediction, Role
-from calotype.models.layouts import Layout
+from calotype.models.layouts import Files
 from calotype.models.name_tables import Alias, Table
 from calotype.models.sections import Section
 
@@ -133,7 +133,7 @@ class Benchmark:
     title: str
     side: int
     cfg: bool
-    files: Mapping[str, Callable[[], Layout]]  # the model first; the GGUF files are quantised
+    files: Files  # the model first; the GGUF files are quantised
     steps: int = 4  # of a whole picture that is compared with another program's
 
 

@@ -1,8 +1,11 @@
 """The tensors that a file holds, name by name. Benchmarks and tests fill them at random."""
 
+from collections.abc import Callable, Mapping
+
 from calotype.arrays import Shape
 
 Layout = dict[str, Shape]
+Files = Mapping[str, Callable[[], Layout]]  # by file name
 
 #: The width of the sinusoids that carry a time step.
 TIME = 256

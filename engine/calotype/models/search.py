@@ -46,7 +46,7 @@ class Search:
     def broken(self, need: Need) -> list[str]:
         """What is wrong with the files that are named like this part and cannot be read."""
         found = map(self._identity, self._named_like(need))
-        return [each.message for each in found if isinstance(each, InputError)][:_MOST_REASONS]
+        return [str(each) for each in found if isinstance(each, InputError)][:_MOST_REASONS]
 
     def passed_over(self, need: Need) -> list[str]:
         """Why the files that are named like this part were not taken."""

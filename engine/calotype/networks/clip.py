@@ -30,9 +30,9 @@ def hidden_states(w: Weights, x: Tensor, config: Config) -> list[Tensor]:
         normed = layer.layer_norm("layer_norm1", x, config.eps)
         q, k, v = ragged.project(layer / "self_attn", ("q_proj", "k_proj", "v_proj"), normed)
         attended = ragged.attention(q, k, v, config.heads, causal=True)
-        x = x + layer.linear("self_attn.out_proj", attended)
+        x = ops.residual(x, layer.linear("self_attn.out_proj", attended))
         hidden = layer.linear("mlp.fc1", layer.layer_norm("layer_norm2", x, config.eps))
-        x = x + layer.linear("mlp.fc2", ACTIVATIONS[config.activation](hidden))
+        x = ops.residual(x, layer.linear("mlp.fc2", ACTIVATIONS[config.activation](hidden)))
         states.append(x)
     return states
 

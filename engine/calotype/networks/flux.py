@@ -84,9 +84,9 @@ def double_block(
 
     results = []
     for name, x, (first, second), mixed in zip(STREAMS, streams, mods, attended, strict=True):
-        x = x + w.linear(f"{name}_attn.proj", mixed) * first.gate
+        x = ops.residual(x, w.linear(f"{name}_attn.proj", mixed) * first.gate)
         hidden = _activate(*w.linears(f"{name}_mlp.0", second.norm(x), 2 if gated else 1))
-        results.append(x + w.linear(f"{name}_mlp.2", hidden) * second.gate)
+        results.append(ops.residual(x, w.linear(f"{name}_mlp.2", hidden) * second.gate))
     return results
 
 
@@ -97,7 +97,7 @@ def single_block(w: Weights, x: Tensor, mod: Modulation, rotary: Rotary, *, gate
     qkv, *mlp = w.linears("linear1", mod.norm(x), sizes)
     q, k, v = _heads(w / "norm", qkv, rotary)
     attended = ops.attention(q, k, v, q.channels // rotary.cos.channels)
-    return x + w.linear("linear2", concat([attended, _activate(*mlp)])) * mod.gate
+    return ops.residual(x, w.linear("linear2", concat([attended, _activate(*mlp)])) * mod.gate)
 
 
 def final_layer(w: Weights, x: Tensor, condition: Tensor) -> Tensor:

@@ -19,8 +19,10 @@ def qwen3(
     for number in range(max(depths)):
         layer = w / "model.layers" / number
         normed = layer.rms_norm("input_layernorm", x, EPS)
-        x = x + _attention(layer / "self_attn", normed, rotary, key_bias)
-        x = x + _feed_forward(layer / "mlp", layer.rms_norm("post_attention_layernorm", x, EPS))
+        x = ops.residual(x, _attention(layer / "self_attn", normed, rotary, key_bias))
+        x = ops.residual(
+            x, _feed_forward(layer / "mlp", layer.rms_norm("post_attention_layernorm", x, EPS))
+        )
         states.append(x)
     return concat([states[depth] for depth in depths])
 

@@ -19,8 +19,10 @@ def t5_encoder(w: Weights, x: Tensor, offset_bias: Tensor) -> Tensor:
     for block in w.numbered("encoder.block"):
         first, second = block / "layer.0", block / "layer.1"
         normed = first.rms_norm("layer_norm", x, EPS)
-        x = x + _attention(first / "SelfAttention", normed, offset_bias)
-        x = x + _feed_forward(second / "DenseReluDense", second.rms_norm("layer_norm", x, EPS))
+        x = ops.residual(x, _attention(first / "SelfAttention", normed, offset_bias))
+        x = ops.residual(
+            x, _feed_forward(second / "DenseReluDense", second.rms_norm("layer_norm", x, EPS))
+        )
     return w.rms_norm("encoder.final_layer_norm", x, EPS)
 
 

@@ -107,14 +107,16 @@ def _transformer(w: Weights, image: Tensor, context: Context, heads: int, groups
     for block in w.numbered("transformer_blocks"):
         normed = block.layer_norm("norm1", x, _LAYER_EPS)
         q, k, v = ragged.project(block / "attn1", ("to_q", "to_k", "to_v"), normed)
-        x = x + block.linear("attn1.to_out.0", ragged.attention(q, k, v, heads))
+        x = ops.residual(x, block.linear("attn1.to_out.0", ragged.attention(q, k, v, heads)))
 
         k, v = ragged.project(block / "attn2", ("to_k", "to_v"), context.text)
         q = block.linear("attn2.to_q", block.layer_norm("norm2", x, _LAYER_EPS))
-        x = x + block.linear("attn2.to_out.0", _attend_to_text(q, k, v, heads, context.lengths))
+        x = ops.residual(
+            x, block.linear("attn2.to_out.0", _attend_to_text(q, k, v, heads, context.lengths))
+        )
 
         value, gate = block.linears("ff.net.0.proj", block.layer_norm("norm3", x, _LAYER_EPS), 2)
-        x = x + block.linear("ff.net.2", ops.gelu(gate) * value)
+        x = ops.residual(x, block.linear("ff.net.2", ops.gelu(gate) * value))
     return (w.linear("proj_out", x) + image).reshape(batch, height, width, channels)
 
 

@@ -68,9 +68,9 @@ def _block(
         gains = [factor * gain for factor, gain in zip(factors, gains, strict=True)]
 
     attended = _attention(w / "attention", ops.rms_norm(x, EPS, gains[0]), rotary, key_bias)
-    x = x + ops.rms_norm(attended, EPS, gains[1])
+    x = ops.residual(x, ops.rms_norm(attended, EPS, gains[1]))
     fed = _feed_forward(w / "feed_forward", ops.rms_norm(x, EPS, gains[2]))
-    return x + ops.rms_norm(fed, EPS, gains[3])
+    return ops.residual(x, ops.rms_norm(fed, EPS, gains[3]))
 
 
 def _attention(w: Weights, x: Tensor, rotary: Rotary, key_bias: Tensor | None) -> Tensor:

@@ -224,7 +224,7 @@ def _carried(part: Part) -> Carried:
     return Carried({"pipeline": {"_class_name": _KONTEXT_PIPELINE}} if is_kontext else {})
 
 
-_BENCHMARK_FILES = {
+_BENCHMARK_FILES: layouts.Files = {
     "flux1-schnell.gguf": layout,
     "t5xxl.gguf": t5_encoder.layout,
     "clip_l.safetensors": sd_layouts.clip,

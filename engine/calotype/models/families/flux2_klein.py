@@ -184,7 +184,7 @@ def layout(
     return layouts.weights(layers) | flux_blocks.norms(head, doubles, singles)
 
 
-_BENCHMARK_FILES = {
+_BENCHMARK_FILES: layouts.Files = {
     "klein.gguf": layout,
     "qwen3.gguf": qwen3_parts.layout,
     "flux2-vae.safetensors": sd_layouts.flux2_vae,

@@ -185,7 +185,7 @@ def layout(
     return layouts.weights(plain | biased) | layouts.biases(biased) | padding
 
 
-_BENCHMARK_FILES = {
+_BENCHMARK_FILES: layouts.Files = {
     "z-image-turbo.gguf": layout,
     "qwen3.gguf": qwen3_parts.layout,
     "ae.safetensors": sd_layouts.flux1_vae,
