@@ -22,6 +22,7 @@ class Target:
     holds_weights: bool  # False where weights are read from the mapped file
     scratch_for: Callable[[Step], Value | None] = lambda step: None
     control_bytes: Callable[[Schedule], int] = lambda schedule: 0
+    carries_weights: bool = False  # its kernels can copy from pinned RAM while they compute
     #: Whether a product of (rows, columns, depth) is faster in 8 bits.
     eight_bit_pays: Callable[[int, int, int], bool] = lambda rows, columns, depth: False
 

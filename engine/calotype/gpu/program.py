@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from calotype.arrays import Floats
+from calotype.cancelling import check_cancelled
 from calotype.compiler.executor import Arrays, Prologue, check, fed
 from calotype.compiler.layout import Layout
 from calotype.compiler.ledger import Ledger
@@ -45,16 +46,31 @@ class Transfer(NamedTuple):
     region: Region
 
 
+def _pace(step: Step, dispatch: Dispatch, tuning: Tuning) -> tuple[float, int]:
+    """Its seconds, and as many workgroups as a submission has time for, however slow the GPU."""
+    rate = tuning.rate / (2 if isinstance(step, Attention) else 1)
+    seconds = dispatch.operations / rate + dispatch.traffic / tuning.bandwidth
+    fitting = int(dispatch.groups * SUBMISSION_SECONDS / seconds)
+    return seconds, min(max(fitting, _FEWEST_GROUPS), _MOST_GROUPS)
+
+
 def launches(step: Step, schedule: Schedule, tuning: Tuning) -> Iterator[Launch]:
-    """Cut so that none takes much longer than a submission should, however slow the GPU."""
     for dispatch in dispatches(step, tuning, schedule.scratch.get(step)):
-        rate = tuning.rate / (2 if isinstance(step, Attention) else 1)
-        seconds = dispatch.operations / rate + dispatch.traffic / tuning.bandwidth
-        fitting = int(dispatch.groups * SUBMISSION_SECONDS / seconds)
-        length = min(max(fitting, _FEWEST_GROUPS), _MOST_GROUPS)
+        seconds, length = _pace(step, dispatch, tuning)
         for first in range(0, dispatch.groups, length):
             groups = min(length, dispatch.groups - first)
             yield Launch(dispatch, first, groups, seconds * groups / dispatch.groups)
+
+
+def program_bytes(schedule: Schedule, tuning: Tuning) -> int:
+    """What a program allocates besides its values. The launches are counted, not made."""
+    count = 0
+    for step in schedule.instructions:
+        if isinstance(step, Step):
+            check_cancelled()
+            for dispatch in dispatches(step, tuning, schedule.scratch.get(step)):
+                count += -(-dispatch.groups // _pace(step, dispatch, tuning)[1])
+    return count * PARAMETER_BYTES + _flag_bytes(count) + ALIGNMENT
 
 
 def launches_by_step(schedule: Schedule, tuning: Tuning) -> Launches:
