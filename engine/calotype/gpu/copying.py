@@ -1,27 +1,39 @@
-"""Large copies on several threads. One alone spends most of its time on a file's page faults."""
+"""Large copies on several threads, from an array or straight from a file."""
 
 import os
-from concurrent.futures import Future, ThreadPoolExecutor
-
-import numpy as np
+from collections.abc import Collection
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from calotype.arrays import Bytes
+from calotype.formats.tensors import Span
 
 _PART = 2 << 20
 _WORTH_A_THREAD = 256 << 10
 _threads = ThreadPoolExecutor(min(os.cpu_count() or 1, 8), thread_name_prefix="copying")
 
 
-def start_copy(source: Bytes, target: Bytes) -> list[Future[None]]:
-    """Into the start of `target`, which is complete once every future is."""
-    target = target[: len(source)]
+def start_copy(source: Bytes | Span, target: Bytes) -> list[Future[None]]:
+    """Into the start of `target`, which is complete after `await_copies`."""
     if len(source) < _WORTH_A_THREAD:
-        target[:] = source
+        _copy(source, target)
         return []
-    parts = [slice(start, start + _PART) for start in range(0, len(source), _PART)]
-    return [_threads.submit(np.copyto, target[part], source[part]) for part in parts]
+    starts = range(0, len(source), _PART)
+    return [_threads.submit(_copy, source[at : at + _PART], target[at:]) for at in starts]
 
 
-def copy(source: Bytes, target: Bytes) -> None:
-    for future in start_copy(source, target):
-        future.result()
+def await_copies(copies: Collection[Future[None]]) -> None:
+    """Raises only once all have ended, so that their targets may then be freed."""
+    wait(copies)
+    for each in copies:
+        each.result()
+
+
+def copy(source: Bytes | Span, target: Bytes) -> None:
+    await_copies(start_copy(source, target))
+
+
+def _copy(source: Bytes | Span, target: Bytes) -> None:
+    if isinstance(source, Span):
+        source.copy_to(target)
+    else:
+        target[: len(source)] = source

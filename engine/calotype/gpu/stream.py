@@ -4,7 +4,7 @@ Short submissions keep a driver's watchdog quiet and bound the time that Stop ta
 """
 
 from collections import deque
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,9 @@ from calotype.arrays import Bytes
 from calotype.compiler.executor import Stop, check
 from calotype.compiler.ledger import Ledger
 from calotype.compiler.steps import round_up
+from calotype.formats.tensors import Span
 from calotype.gpu.buffers import Buffers, HostBuffer, Region
-from calotype.gpu.copying import start_copy
+from calotype.gpu.copying import await_copies, start_copy
 from calotype.gpu.device import Device
 
 SUBMISSION_SECONDS = 0.04
@@ -74,7 +75,7 @@ class Stream:
         self.encoder().copy_buffer_to_buffer(source, start, target, offset, round_up(nbytes, 4))
         self._seconds += nbytes / _COPY_RATE
 
-    def upload(self, data: Bytes, target: Any, offset: int = 0) -> None:
+    def upload(self, data: Bytes | Span, target: Any, offset: int = 0) -> None:
         """`data` must stay as it is until the next submission."""
         while len(data):
             if self._filled == self.piece:
@@ -119,6 +120,7 @@ class Stream:
     def submit(self) -> None:
         if self._encoder is None:
             return
+        await_copies(self._copies)  # if a file has gone, the caller abandons the stream
         commands = self.encoder().finish()
         seconds = self._seconds
         self._reset()
@@ -158,8 +160,9 @@ class Stream:
         self._encoder, self._filled, self._seconds, self._dispatches = None, None, 0.0, 0
 
     def _await_copies(self) -> None:
-        while self._copies:
-            self._copies.pop().result()
+        """Their errors no longer matter: `submit` has raised them, or the work is dropped."""
+        wait(self._copies)
+        self._copies.clear()
 
     def close(self) -> None:
         self._await_copies()  # they write into the buffers

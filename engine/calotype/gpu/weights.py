@@ -1,6 +1,6 @@
 """Weights on their way to the device: resident shards, and tensors that stream on every run.
 
-Both hold the bytes of the file as they are. Once copied, the file's pages are released.
+Both hold the bytes of the file as they are, read straight into the memory that they cross in.
 """
 
 from collections.abc import Collection, Hashable, Iterator
@@ -8,13 +8,12 @@ from typing import Any
 
 import psutil
 
-from calotype.arrays import Bytes
 from calotype.compiler.executor import Stop, check
 from calotype.compiler.layout import TRANSFER_PIECE
 from calotype.compiler.ledger import Ledger
 from calotype.compiler.shards import Shard
 from calotype.compiler.sharing import padded
-from calotype.formats.tensors import StoredTensor
+from calotype.formats.tensors import Span, StoredTensor
 from calotype.gpu.buffers import Buffers, HostBuffer, Region
 from calotype.gpu.copying import copy
 from calotype.gpu.device import Device
@@ -60,12 +59,12 @@ class WeightStore:
         if self._device.maps_storage:
             buffer = owner.create("weights", shard.nbytes, "STORAGE|MAP_WRITE", mapped=True)
             for offset, data in pieces:
-                buffer.write_mapped(data, offset)
+                buffer.write_mapped(data.read(), offset)
             buffer.unmap()
             return buffer
         buffer = owner.create("weights", shard.nbytes, "STORAGE|COPY_DST")
         for offset, stored in shard.tensors:
-            stream.upload(stored.raw(), buffer, offset)
+            stream.upload(stored.span(), buffer, offset)
         stream.submit()  # so that no Stop can leave the shard half filled
         for _, stored in shard.tensors:
             stored.source.release(stored.offset, stored.nbytes)
@@ -77,12 +76,18 @@ class WeightStore:
         if identity in self._streamed and identity not in self._pinned and self._can_pin(stored):
             owner = Buffers(self._device, self._ledger)
             pinned = owner.in_ram(padded(stored.nbytes))
-            for start, data in _pieces(stored):
-                copy(data, pinned.memory[start:])
+            try:
+                for start, data in _pieces(stored):
+                    copy(data, pinned.memory[start:])
+            except BaseException:
+                owner.free()
+                raise
             self._pinned[identity] = owner, pinned.part(0, stored.nbytes)
         self._streamed.add(identity)
-        source = self._pinned[identity][1] if identity in self._pinned else HostBuffer(stored.raw())
-        stream.from_host(source, target)
+        if identity in self._pinned:
+            stream.from_host(self._pinned[identity][1], target)
+        else:
+            stream.upload(stored.span(), target.buffer, target.offset)
 
     def _can_pin(self, stored: StoredTensor) -> bool:
         # With shared memory, a pinned copy would take the very memory that streaming saves.
@@ -101,15 +106,15 @@ class WeightStore:
             self._pinned.popitem()[1][0].free()
 
 
-def _pieces_of(shard: Shard, stop: Stop) -> Iterator[tuple[int, Bytes]]:
+def _pieces_of(shard: Shard, stop: Stop) -> Iterator[tuple[int, Span]]:
     for offset, stored in shard.tensors:
         for start, data in _pieces(stored):
             check(stop)
             yield offset + start, data
 
 
-def _pieces(stored: StoredTensor) -> Iterator[tuple[int, Bytes]]:
+def _pieces(stored: StoredTensor) -> Iterator[tuple[int, Span]]:
     for start in range(0, stored.nbytes, TRANSFER_PIECE):
         size = min(TRANSFER_PIECE, stored.nbytes - start)
-        yield start, stored.source.read(stored.offset + start, size)
+        yield start, stored.span()[start : start + size]
         stored.source.release(stored.offset + start, size)
