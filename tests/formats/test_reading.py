@@ -147,13 +147,9 @@ def test_fp8_in_every_form(tmp_path, extras, metadata, factor):
 @pytest.mark.parametrize(
     ("tensors", "metadata", "name"),
     [
-        ({}, {"_quantization_metadata": '{"layers": {"a": {"format": "nvfp4"}}}'}, "nvfp4"),
-        ({"a.comfy_quant": np.frombuffer(b'{"format": "mxfp8"}', np.uint8)}, None, "mxfp8"),
-        ({"a.weight": np.ones((2, 2), np.uint8), "a.weight_scale_2": SCALE}, None, "nvfp4"),
-        ({"a.weight": np.ones((2, 2), np.int8), "a.weight_scale": SCALE}, None, "int8"),
+        ({}, {"_quantization_metadata": '{"layers": {"a": "awq_w4a16"}}'}, "awq_w4a16"),
         ({"a.weight.quant_state.bitsandbytes__nf4": DESCRIBED}, None, "nf4"),
         ({"a.qweight": np.ones((2, 2), np.int8)}, None, "int4"),
-        ({"a.weight": FP8, "a.weight_scale": VALUES[:, :1]}, None, "scale for each row"),
     ],
 )
 def test_other_quantisations_are_refused_by_name(tmp_path, tensors, metadata, name):

@@ -4,6 +4,7 @@ import pickle
 import struct
 import time
 import tracemalloc
+import zipfile
 
 import numpy as np
 import pytest
@@ -13,8 +14,9 @@ from hypothesis import strategies as st
 from calotype.errors import InputError
 from calotype.formats import limits, open_tensors
 from calotype.formats.writers import write_gguf, write_safetensors
-from tests.fuzz.targets import model_file, model_seeds
+from tests.fuzz.targets import model_file, model_seeds, torch_file, torch_seeds
 from tests.support.headers import array, entry, gguf, row, safetensors, string
+from tests.support.torch_files import Called, View, archive, deflated, legacy, zipped
 
 MISTAKEN = {
     "is empty": b"",
@@ -22,8 +24,15 @@ MISTAKEN = {
     "is a Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n",
     "is a picture": b"\x89PNG\r\n\x1a\n" + bytes(50),
     "is JSON text": b'{"error":{"text": "Unauthorized"}}',
-    "is a pickled": pickle.dumps({"state_dict": {}}, protocol=2),
+    "pickle that PyTorch did not write": pickle.dumps({"state_dict": {}}, protocol=2),
     "or a zip archive": b"PK\x03\x04" + bytes(60),
+    "Unpack it": archive({"model.safetensors": b""}),
+    "TorchScript": archive({"m/data.pkl": b"N.", "m/constants.pkl": b""}),
+    "big-endian": archive({"m/data.pkl": b"N.", "m/byteorder": b"big"}),
+    "unusual way": archive({"m/data.pkl": b"N."}, zipfile.ZIP_BZIP2),
+    "holds no weights": zipped({"lr": 0.1}),
+    "'ComplexFloatStorage'": zipped({"w": np.ones(1, np.complex64)}),
+    "'_rebuild_qtensor'": zipped({"w": Called("torch._utils._rebuild_qtensor")}),
     "only zeros": bytes(5000),
     "is neither": b"Entry not found",
     "not valid JSON": safetensors(b"{oops"),
@@ -129,6 +138,26 @@ def test_past_a_limit_is_refused_within_a_second_and_200_mb(tmp_path, excess):
         tracemalloc.stop()
 
 
+TORCH_EXCESSES = {
+    "opcodes": lambda: archive({"data.pkl": b"]" * (1 << 20)}),
+    "bytes in its pickle": lambda: legacy({"text": "x" * limits.PICKLE_BYTES}),
+    "levels in its pickle": lambda: archive({"data.pkl": b")" + b"\x85" * 100_000 + b"."}),
+    "entries in its pickle": lambda: archive({"data.pkl": b")" + b"2\x86" * 30 + b"."}),
+    "list of members": lambda: archive({f"{n:01000}": b"" for n in range(5000)}),
+    "once unpacked": lambda: deflated({"w": np.zeros(1 << 20, np.float32)}),
+    "bytes of tensors": lambda: zipped({"w": View(np.ones(1, "f4"), 0, (1 << 30,), (0,))}),
+}
+
+
+@pytest.mark.parametrize("excess", TORCH_EXCESSES)
+def test_a_torch_file_past_a_limit_is_refused_within_two_seconds(tmp_path, excess):
+    (tmp_path / "model").write_bytes(TORCH_EXCESSES[excess]())
+    start = time.process_time()
+    with pytest.raises(InputError, match=excess):
+        open_tensors(tmp_path / "model")
+    assert time.process_time() - start < 2
+
+
 @pytest.mark.parametrize("write", [write_safetensors, write_gguf])
 def test_the_headers_of_all_shards_count_together(tmp_path, write):
     for number in (1, 2, 3):
@@ -163,14 +192,18 @@ def scratch(tmp_path_factory):
     return tmp_path_factory.mktemp("scratch")
 
 
+@pytest.mark.parametrize(
+    ("target", "seeds"), [(model_file, model_seeds()), (torch_file, torch_seeds())]
+)
+@pytest.mark.filterwarnings("ignore:invalid escape")  # in a damaged pickle's names
 @settings(max_examples=400)
 @given(st.data())
-def test_a_damaged_file_is_refused_or_reads_in_full(scratch, data):
-    contents = bytearray(data.draw(st.sampled_from(model_seeds())))
+def test_a_damaged_file_is_refused_or_reads_in_full(scratch, target, seeds, data):
+    contents = bytearray(data.draw(st.sampled_from(seeds)))
     places = st.integers(0, len(contents) - 1)
     for place, value in data.draw(st.dictionaries(places, st.integers(0, 255), max_size=3)).items():
         contents[place] = value
-    model_file(bytes(contents[: data.draw(st.none() | places)]), scratch)
+    target(bytes(contents[: data.draw(st.none() | places)]), scratch)
 
 
 ANY_JSON = st.recursive(

@@ -1,6 +1,6 @@
 """Coverage-guided fuzzing: python -m tests.fuzz.run TARGET [SECONDS]
 
-The targets are models, networks, prompts, png, png-text and png-json.
+The targets are models, torch, torch-pickle, networks, prompts, png, png-text and png-json.
 An input that fails is saved in the system's temporary folder, under the name that is printed.
 """
 

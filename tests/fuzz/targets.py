@@ -1,9 +1,11 @@
 """What must hold for any input to our parsers: a result or an InputError, and nothing else."""
 
+import io
 import json
 import re
 import struct
 import tempfile
+import zipfile
 import zlib
 from contextlib import suppress
 from dataclasses import replace
@@ -16,17 +18,17 @@ import numpy as np
 from calotype import demo, library, prompts, provenance
 from calotype.adapters.lora import open_lora
 from calotype.errors import InputError
-from calotype.formats import TensorFile, open_tensors
+from calotype.formats import TensorFile, limits, open_tensors
 from calotype.formats.quantise import recoded
 from calotype.formats.writers import write_gguf, write_safetensors
 from calotype.models import identify
 from calotype.provenance import restore
-from tests.support import flow_models, models
+from tests.support import flow_models, models, packed, torch_files
 
 _FIELDS = (b"parameters", b"prompt", b"calotype")
 
 
-def model_file(data, scratch):
+def model_file(data, scratch, most_values=None):
     path = scratch / "model"
     path.write_bytes(data)
     try:
@@ -34,10 +36,13 @@ def model_file(data, scratch):
     except InputError as error:
         assert str(error).startswith(str(path))
         return
-    assert sum(tensor.size for tensor in tensors.values()) <= 4 * len(data)
-    with np.errstate(all="ignore"):
-        for tensor in tensors.values():
-            assert tensor.array().shape == tensor.shape
+    assert sum(tensor.size for tensor in tensors.values()) <= (most_values or 4 * len(data))
+    try:
+        with np.errstate(all="ignore"):
+            for tensor in tensors.values():
+                assert tensor.array().shape == tensor.shape
+    except InputError as error:
+        assert "cannot be unpacked" in str(error)
     with suppress(InputError):
         library.examine(path)
 
@@ -59,6 +64,7 @@ def model_seeds():
     }
     notes = {"ss_tag_frequency": '{"a":{"cat":3}}', "lora_adapter_metadata": '{"r":1}'}
     quantised = {"w": recoded(values, "Q4_0"), "emb_params": values[:, :3]}
+    rotated = packed.int8(values, 16).named("a") | packed.w4a8(values, 16).named("b")
     entries = {"general.architecture": "sd1", "comfy.gguf.orig_shape.w": [4, 8], "t": ["a"] * 17}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "seed")
@@ -66,7 +72,32 @@ def model_seeds():
             write_safetensors(path, fp8, {"_quantization_metadata": '{"layers":{}}'}).read_bytes(),
             write_safetensors(path, lora, notes).read_bytes(),
             write_gguf(path, quantised, entries).read_bytes(),
+            write_safetensors(path, rotated).read_bytes(),
+            write_safetensors(path, packed.nvfp4(values).named("a")).read_bytes(),
         )
+
+
+def torch_file(data, scratch):
+    model_file(data, scratch, limits.EXPANSION * len(data) + (1 << 20))
+
+
+def torch_seeds():
+    values = np.linspace(-1, 1, 6, dtype=np.float32)
+    parameter = torch_files.Called("torch._utils._rebuild_parameter", (values, True, {}))
+    module = torch_files.Called("torch.nn.ParameterDict", (), {"_parameters": {"*": parameter}})
+    pairs = [["t", torch_files.View(values, 1, (2, 2), (1, 2))]]
+    root = {"string_to_param": module, "a": torch_files.Called("x.OrderedDict", (pairs,)), "n": 1}
+    return [save(root) for save in (torch_files.zipped, torch_files.deflated, torch_files.legacy)]
+
+
+def torch_pickle(data, scratch):
+    """The archive around it is right, so the pickle is reached."""
+    members = {"data.pkl": data, "data/0": bytes(24), "data/1": bytes(24)}
+    torch_file(torch_files.archive(members), scratch)
+
+
+def pickle_seeds():
+    return [zipfile.ZipFile(io.BytesIO(torch_seeds()[0])).read("any/data.pkl")]
 
 
 _ODD_SHAPES = (
@@ -231,6 +262,8 @@ def png_seeds():
 
 TARGETS = {
     "models": (model_file, model_seeds),
+    "torch": (torch_file, torch_seeds),
+    "torch-pickle": (torch_pickle, pickle_seeds),
     "networks": (network, network_seeds),
     "prompts": (prompt, prompt_seeds),
     "png": (png_file, png_seeds),

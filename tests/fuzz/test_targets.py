@@ -13,7 +13,7 @@ def test_the_seeds_pass(tmp_path, name):
 
 
 def test_the_seeds_reach_past_the_first_checks(tmp_path):
-    for seed in targets.model_seeds():
+    for seed in (*targets.model_seeds(), *targets.torch_seeds()):
         targets.model_file(seed, tmp_path)
         assert open_tensors(tmp_path / "model").tensors
     for seed in targets.png_seeds():

@@ -19,7 +19,7 @@ class DiskFile(DirectSource):
         self.path = path
         self.size = status.st_size
         self._real_path, self._stamp = path.resolve(), Stamp.of(status)
-        self.identity = (str(self._real_path), self._stamp)
+        self.identity = self.file = (str(self._real_path), self._stamp)
 
     def read_into(self, offset: int, target: Bytes) -> None:
         unfilled = target.data

@@ -2,6 +2,7 @@
 
 import importlib
 from dataclasses import dataclass
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -28,7 +29,19 @@ class Encoding:
     name: str
     block_size: int
     block_bytes: int
-    number: DTypeLike | None = None  # None for GGUF's block quantisations
+    number: DTypeLike | None = None  # None for block quantisations
+    rotation: int = 0  # the size of the groups that are stored rotated, if they are
+    by_rows: ClassVar[bool] = False  # whether a block is a whole row
+
+    @property
+    def bits(self) -> float:
+        """For each number. The scales of an encoding by rows do not count."""
+        return 8 * self.block_bytes / self.block_size
+
+    @property
+    def for_kernels(self) -> Self:
+        """Equal for all encodings that one compiled kernel reads."""
+        return self
 
     @property
     def dtype(self) -> DTypeLike | None:
@@ -59,7 +72,7 @@ class Encoding:
         return values.reshape(-1)
 
 
-#: Every encoding that all three paths compute with.
+#: With those of rows.py, every encoding that all three paths compute with.
 ENCODINGS = {
     encoding.name: encoding
     for encoding in (

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from calotype.errors import InputError
-from calotype.formats import gguf, limits, safetensors
+from calotype.formats import gguf, limits, safetensors, torch_files
 from calotype.formats.disk import DiskFile
 from calotype.formats.header import Header
 from calotype.formats.limits import Unusable
@@ -27,7 +27,7 @@ class TensorFile:
 
 
 def open_tensors(path: str | PathLike[str]) -> TensorFile:
-    """Safetensors or GGUF: one file, any numbered shard, a shard index, or the folder of these."""
+    """Safetensors, GGUF or torch: a file, any numbered shard, a shard index, or their folder."""
     path = Path(path)
     whole = Header({}, {})
     with blamed_on(path):
@@ -38,10 +38,11 @@ def open_tensors(path: str | PathLike[str]) -> TensorFile:
             whole.size += header.size
             whole.tensors |= header.tensors
             whole.metadata |= header.metadata
-            whole.quantisations |= header.quantisations
+            whole.schemes |= header.schemes
             limits.within(len(whole.tensors), limits.TENSORS, "tensors")
             limits.within(len(whole.metadata), limits.METADATA_ENTRIES, "metadata entries")
-        return TensorFile(path, attach_scales(whole.tensors, whole.quantisations), whole.metadata)
+        tensors = attach_scales(whole.tensors, whole.schemes, whole.metadata)
+    return TensorFile(path, tensors, whole.metadata)
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -62,12 +63,14 @@ def _read_header(path: Path, spent: int) -> Header:
             return gguf.read_header(file, source, spent)
         if safetensors.matches(start):
             return safetensors.read_header(file, source, spent)
+        if torch_files.matches(start):
+            return torch_files.read_header(file, source, spent)
     raise not_a_model(start)
 
 
 def _require_regular(path: Path) -> None:
     if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would wait for ever
-        raise Unusable("is not an ordinary file. Choose a .safetensors or .gguf file.")
+        raise Unusable("is not an ordinary file. Choose a model file.")
 
 
 @contextmanager

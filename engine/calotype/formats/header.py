@@ -1,4 +1,4 @@
-"""What both container formats say about their contents."""
+"""What every container format says about its contents."""
 
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -9,6 +9,7 @@ import numpy as np
 from calotype.formats.disk import DiskFile
 from calotype.formats.encodings import Encoding
 from calotype.formats.limits import Unusable, damaged, quoted
+from calotype.formats.schemes import Scheme
 from calotype.formats.tensors import StoredTensor
 
 #: Types of counters, markers and schedules. No kernel reads them, so they are shown as F32.
@@ -17,6 +18,7 @@ BOOKKEEPING = {
     for name, dtype in {
         "F64": "<f8",
         "BOOL": "u1",
+        "F8_E8M0": "u1",  # only ever mxfp8's scales
         **{f"I{8 * size}": f"<i{size}" for size in (1, 2, 4, 8)},
         **{f"U{8 * size}": f"<u{size}" for size in (1, 2, 4, 8)},
     }.items()
@@ -28,13 +30,13 @@ class Header:
     tensors: dict[str, StoredTensor]
     metadata: dict[str, Any]
     size: int = 0  # in bytes
-    quantisations: set[str] = field(default_factory=set)  # that the file declares by name
+    schemes: dict[str, Scheme] = field(default_factory=dict)  # by layer
 
 
 def unsupported(quantisation: str) -> Unusable:
     return Unusable(
         f"uses {quantisation}, which Calotype cannot run. "
-        "Get this model as fp16, bf16, fp8, or a GGUF such as Q8_0, Q4_K or Q4_0."
+        "Get this model as fp16, bf16, int8, fp8, or a GGUF such as Q8_0, Q4_K or Q4_0."
     )
 
 

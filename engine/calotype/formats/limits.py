@@ -10,9 +10,15 @@ from calotype.arrays import Shape
 
 JSON_BYTES = 16 << 20  # a safetensors header, a shard index or a configuration
 JSON_ITEMS = 600_000  # brackets and commas, and half as many strings
-JSON_NESTING = 32
+NESTING = 32  # of JSON, and of a torch file's tables
 GGUF_HEADER_BYTES = 32 << 20
 GGUF_STRINGS = 1_500_000  # in all arrays together: vocabularies and merges
+PICKLE_BYTES = 16 << 20
+PICKLE_OPCODES = 300_000  # a tensor takes about 30
+PICKLE_MARKS = 1024
+PICKLE_ENTRIES = 100_000  # in all its tables and lists, as often as each is mentioned
+ZIP_DIRECTORY_BYTES = 4 << 20
+EXPANSION = 16  # a torch file's tensors against its size, with compression and shared storages
 METADATA_ENTRIES = 16_384
 TENSORS = 32_768
 NAME_LENGTH = 1024
@@ -79,4 +85,4 @@ def _measure(text: bytes, what: str) -> None:
     structure = b"".join(unescaped.split(b'"')[::2]).translate(None, _NOT_STRUCTURE)
     within(len(structure), JSON_ITEMS, f"items in {what}")
     depths = np.cumsum(_DEPTH_CHANGE[np.frombuffer(structure, np.uint8)])
-    within(int(depths.max(initial=0)), JSON_NESTING, f"levels of nesting in {what}")
+    within(int(depths.max(initial=0)), NESTING, f"levels of nesting in {what}")

@@ -4,13 +4,11 @@ import re
 
 from calotype.formats.limits import Unusable
 
-_PICKLE = (
-    "is a pickled PyTorch file or a zip archive. Opening a pickle can run any code, so Calotype "
-    "never does. Get the .safetensors or .gguf version, or unpack the archive."
-)
 _SIGNATURES = {
     rb"\Z": "is empty. Download it again.",
-    rb"PK\x03\x04|\x80[\x02-\x05]": _PICKLE,
+    rb"\x80[\x02-\x05]": (
+        "is a Python pickle that PyTorch did not write. Choose a .safetensors or .gguf file."
+    ),
     rb"version https://git-lfs": (
         "is a Git LFS pointer, not the model itself. Run `git lfs pull`, or download the file."
     ),
@@ -33,4 +31,4 @@ def not_a_model(start: bytes) -> Unusable:
     for signature, explanation in _SIGNATURES.items():
         if re.match(signature, start, re.DOTALL):
             return Unusable(explanation)
-    return Unusable("is neither a safetensors nor a GGUF file. Choose one of those.")
+    return Unusable("is neither a safetensors, a GGUF nor a PyTorch file. Choose one of those.")

@@ -8,7 +8,7 @@ from calotype.formats.shards import SHARD_NUMBER, SUFFIXES
 
 # Names that a library gives to every file it saves, and the folders it puts them in.
 _GENERIC = re.compile(
-    r"(diffusion_pytorch_model|model|adapter_model|pytorch_lora_weights|learned_embeds)(\.\w+)?"
+    r"((diffusion_pytorch_|pytorch_|adapter_)?model|pytorch_lora_weights|learned_embeds)(\.\w+)?"
 )
 _SLOTS = re.compile(r"unet|transformer|vae|text_encoder(_\d)?")
 

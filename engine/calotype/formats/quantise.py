@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from calotype.arrays import Bytes, Floats
 from calotype.formats.encodings import ENCODINGS, Encoding
 from calotype.formats.k_quants import K_QUANTISERS
+from calotype.formats.rows import RowEncoding, int8_rows
 from calotype.formats.tensors import StoredTensor
 from calotype.formats.writers import stored
 
@@ -17,7 +18,9 @@ _PIECE_VALUES = 1 << 17  # small enough to stay in a core's cache
 
 
 def encode(values: Floats, encoding: Encoding) -> Bytes:
-    """The inverse of `Encoding.decode`, for all but the IQ types."""
+    """The inverse of `Encoding.decode`, for int8 and all of `ENCODINGS` but the IQ types."""
+    if isinstance(encoding, RowEncoding):
+        return int8_rows(values, encoding)
     if encoding.dtype is not None:
         return values.astype(encoding.dtype).reshape(-1).view(np.uint8)
     values = values.reshape(-1)
@@ -40,7 +43,7 @@ def _quantise(values: Floats, encoding: Encoding) -> Bytes:
 
 class _Recoded:
     def __init__(self, original: StoredTensor, encoding: Encoding) -> None:
-        self.identity = (original.source.identity, original.offset, encoding.name)
+        self.identity = (original.source.identity, original.offset, encoding)
         self._original = original
         self._encoding = encoding
 
@@ -56,9 +59,10 @@ class _Recoded:
         return offset // width * values, -(-(offset + size) // width) * values
 
 
-def recoded(values: StoredTensor | NDArray[Any], encoding_name: str) -> StoredTensor:
+def recoded(values: StoredTensor | NDArray[Any], wanted: str | Encoding) -> StoredTensor:
     """The same numbers, as nearly as the encoding allows, with any scale multiplied in."""
-    original, encoding = stored(values), ENCODINGS[encoding_name]
+    original = stored(values)
+    encoding = ENCODINGS[wanted] if isinstance(wanted, str) else wanted
     if original.encoding == encoding and original.scale is None:
         return original
     if original.size % encoding.block_size:

@@ -2,7 +2,7 @@
 
 from typing import Any, BinaryIO
 
-from calotype.formats import limits
+from calotype.formats import limits, schemes
 from calotype.formats.disk import DiskFile
 from calotype.formats.encodings import ENCODINGS
 from calotype.formats.header import BOOKKEEPING, Header, check_extents, cut_off_header, unsupported
@@ -10,7 +10,6 @@ from calotype.formats.limits import damaged, quoted, within
 from calotype.formats.tensors import StoredTensor
 
 DTYPES = {name: e for name, e in (ENCODINGS | BOOKKEEPING).items() if e.number is not None}
-_LAYER_DESCRIPTION_BYTES = 4096
 
 
 def matches(start: bytes) -> bool:
@@ -33,7 +32,8 @@ def read_header(file: BinaryIO, source: DiskFile, spent: int) -> Header:
     tensors = {name: _tensor(name, entry, source, 8 + length) for name, entry in entries.items()}
     check_extents(source, tensors)
     metadata = {key: value for key, value in metadata.items() if isinstance(value, str)}
-    return Header(tensors, metadata, length, _declared_quantisations(file, tensors, metadata))
+    declared = schemes.from_metadata(metadata) | schemes.from_markers(file, tensors)
+    return Header(tensors, metadata, length, declared)
 
 
 def _tensor(name: str, entry: Any, source: DiskFile, data_start: int) -> StoredTensor:
@@ -47,24 +47,3 @@ def _tensor(name: str, entry: Any, source: DiskFile, data_start: int) -> StoredT
                 return tensor
             raise damaged(f"the size of tensor {quoted(name)} does not fit its shape")
     raise damaged(f"tensor {quoted(name)} is not described")
-
-
-def _declared_quantisations(
-    file: BinaryIO, tensors: dict[str, StoredTensor], metadata: dict[str, str]
-) -> set[str]:
-    """ComfyUI describes each quantised layer in the metadata, or in a tensor of JSON."""
-    what = "its quantisation table"
-    layers: list[Any] = []
-    if text := metadata.get("_quantization_metadata"):
-        table = limits.json_object(text.encode(errors="replace"), what).get("layers")
-        layers += table.values() if isinstance(table, dict) else ()
-    descriptions = set()
-    for name, tensor in tensors.items():
-        if name.endswith(".comfy_quant") and tensor.size:
-            within(tensor.nbytes, _LAYER_DESCRIPTION_BYTES, "bytes describing one layer")
-            file.seek(tensor.offset)
-            descriptions.add(file.read(tensor.nbytes))
-            within(len(descriptions), 256, "kinds of quantised layer")
-    layers += (limits.json_object(text, what) for text in descriptions)
-    formats = (layer.get("format") if isinstance(layer, dict) else layer for layer in layers)
-    return {name for name in formats if isinstance(name, str)}

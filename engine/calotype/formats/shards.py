@@ -6,12 +6,13 @@ from pathlib import Path
 from calotype.formats import limits
 from calotype.formats.limits import Unusable, damaged, quoted, within
 
-SUFFIXES = (".safetensors", ".sft", ".gguf")
+TORCH_SUFFIXES = (".ckpt", ".pt", ".pth", ".bin")
+SUFFIXES = (".safetensors", ".sft", ".gguf", *TORCH_SUFFIXES)
 SHARD_NUMBER = r"-[0-9]{5}-of-[0-9]{5}"
 _NUMBERED = re.compile(r"(.*-)([0-9]{5})(-of-([0-9]{5})\..*)")
 _INDEX = re.compile(r".*\.index(\.\w+)?\.json")
 # One name inside one folder, on any system.
-_PLAIN_NAME = re.compile(r"[^/\\:\x00-\x1f\ud800-\udfff]{1,200}\.(safetensors|sft|gguf)")
+_PLAIN_NAME = re.compile(r"[^/\\:\x00-\x1f\ud800-\udfff]{1,200}\.(safetensors|sft|gguf|bin)")
 
 
 def shards_of(path: Path) -> tuple[Path, ...]:
@@ -44,26 +45,28 @@ def _indexed(index: Path) -> tuple[Path, ...]:
     for name in table.values():
         if not isinstance(name, str) or not _PLAIN_NAME.fullmatch(name):
             raise Unusable(
-                f"names the shard {quoted(name)}, which is not a safetensors or GGUF file in its "
-                "own folder. Get the model again from a source that you trust."
+                f"names the shard {quoted(name)}, which is not a model file in its own folder. "
+                "Get the model again from a source that you trust."
             )
     names = sorted(set(table.values()))
     within(len(names), limits.SHARDS, "shards")
     return tuple(index.with_name(name) for name in names)
 
 
-def _in_folder(folder: Path) -> tuple[Path, ...]:
-    """Variants such as `model.fp16.safetensors` are one model, of which the plainest is taken."""
+def model_files(folder: Path) -> list[Path]:
+    """Torch files count only where there are no others: they are copies, or a trainer's state."""
     files = [
         path
         for path in folder.iterdir()
         if path.suffix.lower() in SUFFIXES and not path.name.startswith(".") and path.is_file()
     ]
-    if not files:
-        raise Unusable(
-            "is a folder with no .safetensors or .gguf file in it (pickled .bin, .pt and .ckpt "
-            "files are never opened). Choose a model file."
-        )
+    return sorted([path for path in files if path.suffix.lower() not in TORCH_SUFFIXES] or files)
+
+
+def _in_folder(folder: Path) -> tuple[Path, ...]:
+    """Variants such as `model.fp16.safetensors` are one model, of which the plainest is taken."""
+    if not (files := model_files(folder)):
+        raise Unusable("is a folder with no model file in it. Choose a model file.")
     variant = rf"{SHARD_NUMBER}|\.(fp16|bf16|fp32|non_ema|ema)\b"
     if len({re.sub(variant, "", path.name) for path in files}) > 1:
         raise Unusable("is a folder with several models in it. Choose one of its files.")

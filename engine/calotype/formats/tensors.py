@@ -33,6 +33,9 @@ class Source(Protocol):
 class DirectSource(ABC):
     """A source that keeps nothing, and puts its bytes straight where they are wanted."""
 
+    identity: Hashable
+    file: Hashable | None  # the identity of the file that the bytes come from
+
     @abstractmethod
     def read_into(self, offset: int, target: Bytes) -> None: ...
 
@@ -78,6 +81,7 @@ class StoredTensor:
     shape: Shape  # outermost first, as in PyTorch
     encoding: Encoding
     scale: StoredTensor | None = None  # one number that multiplies every value (scaled fp8)
+    full_precision: bool = False  # its file asks that what it multiplies is not quantised
 
     @property
     def size(self) -> int:
@@ -95,6 +99,8 @@ class StoredTensor:
     @property
     def file(self) -> Hashable | None:
         """The identity of the file that holds it; None if it is computed."""
+        if isinstance(self.source, DirectSource):
+            return self.source.file
         return None if isinstance(self.source, _ComputedSource) else self.source.identity
 
     def span(self) -> Span:
@@ -141,6 +147,8 @@ class StoredTensor:
     def reshaped(self, shape: Shape) -> StoredTensor:
         if math.prod(shape) != self.size:
             raise ValueError(f"cannot view {self.shape} as {shape}")
+        if self.encoding.by_rows and len(shape) > 1 and shape[0] != self.shape[0]:
+            return computed(self.identity, shape, self.array)  # kernels find scales by the row
         return replace(self, shape=shape)
 
 

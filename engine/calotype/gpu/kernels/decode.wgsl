@@ -1,7 +1,27 @@
 // decode(at): numbers at..at+7 of w, unscaled, for `at` a multiple of 8. One branch an encoding.
+// decode_as_stored(at): the same, but still rotated if w is.
 {% set name = encoding.name %}
 
-{% if encoding.block_size > 1 %}
+{% if "F8" in name or name == "MXFP8" %}
+// Each byte becomes the top of an f16.
+fn fp8_tops(bytes: vec2u) -> vec4u {
+    let pairs = bytes.xxyy >> vec4u(0u, 16u, 0u, 16u);
+    return ((pairs & vec4u(0xffu)) << vec4u(8u)) | ((pairs & vec4u(0xff00u)) << vec4u(16u));
+}
+
+fn e5m2(bytes: vec2u) -> Octet {
+    return widen(fp8_tops(bytes));
+}
+
+fn e4m3(bytes: vec2u) -> Octet {
+    let tops = fp8_tops(bytes);
+    return widen((tops & vec4u(0x80008000u)) | ((tops & vec4u(0x7f007f00u)) >> vec4u(1u))) * 256.0;
+}
+{% endif %}
+
+{% if encoding.by_rows %}
+{% include "decode_rows.wgsl" %}
+{% elif encoding.block_size > 1 %}
 // Blocks are aligned to two bytes only.
 fn eight_bytes(byte: u32) -> vec2u {
     let low = vec2u(w[byte / 4u], w[byte / 4u + 1u]);
@@ -133,15 +153,16 @@ fn decode(at: u32) -> Octet {
     let shifts = vec4u(16u, 0u, 16u, 0u);
     let top = vec4u(0xffff0000u);
     return Octet(bitcast<vec4f>((pairs.xxyy << shifts) & top), bitcast<vec4f>((pairs.zzww << shifts) & top));
+    {% elif name == "F8_E4M3" %}
+    return e4m3(vec2u(w[at / 4u], w[at / 4u + 1u]));
     {% else %}
-    // Each byte becomes the top of an f16.
-    let pairs = vec2u(w[at / 4u], w[at / 4u + 1u]).xxyy >> vec4u(0u, 16u, 0u, 16u);
-    let tops = ((pairs & vec4u(0xffu)) << vec4u(8u)) | ((pairs & vec4u(0xff00u)) << vec4u(16u));
-        {% if name == "F8_E5M2" %}
-    return widen(tops);
-        {% else %}
-    return widen((tops & vec4u(0x80008000u)) | ((tops & vec4u(0x7f007f00u)) >> vec4u(1u))) * 256.0;
-        {% endif %}
+    return e5m2(vec2u(w[at / 4u], w[at / 4u + 1u]));
     {% endif %}
+}
+{% endif %}
+
+{% if not encoding.by_rows %}
+fn decode_as_stored(at: u32) -> Octet {
+    return decode(at);
 }
 {% endif %}
