@@ -1,6 +1,5 @@
 """Starts the window."""
 
-import gc
 import os
 import signal
 import sys
@@ -9,7 +8,8 @@ from contextlib import suppress
 from PySide6.QtCore import QLockFile, QTimer
 from PySide6.QtWidgets import QApplication, QMessageBox
 
-from calotype import locations
+from calotype import locations, log
+from calotype_app.collector import Collector
 from calotype_app.state.session import Session
 from calotype_app.widgets.window import MainWindow
 
@@ -35,6 +35,7 @@ def run_window() -> int:
         # Two windows would each work through the same saved queue.
         QMessageBox.information(None, "Calotype", "Calotype is already open.")
         return 1
+    log.start()
     window = open_window()
     sys.excepthook = lambda kind, error, trace: _report(window, error)
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -54,12 +55,13 @@ def open_window() -> MainWindow:
     session = Session()
     window = MainWindow(session)
     window.show()
-    gc.freeze()  # a full collection stops every thread, so keep what is here to stay out of it
+    collector = Collector(window)
+    session.draft.request.changed.connect(collector.note_activity)
+    session.viewer.browsed.connect(collector.note_activity)
     QTimer.singleShot(0, session.start)
     return window
 
 
 def _report(window: MainWindow, error: BaseException) -> None:
     sys.__excepthook__(type(error), error, error.__traceback__)
-    if isinstance(error, Exception):
-        window.session.messages.fail(error)
+    window.session.messages.fail(error)

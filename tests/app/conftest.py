@@ -2,7 +2,7 @@ import pytest
 from PySide6.QtCore import QCoreApplication, Qt
 
 from calotype import Request
-from calotype_app.state import gallery, outlook
+from calotype_app.state import forecaster, gallery
 from tests.app.driver import Driver
 from tests.app.homes import prepare_home
 from tests.support import models
@@ -19,7 +19,7 @@ def home(tmp_path, monkeypatch):
 def launch(qtbot, home, monkeypatch):
     """Opens the window; a second call is a restart."""
     QCoreApplication.setAttribute(Qt.ApplicationAttribute.AA_DontUseNativeDialogs)
-    monkeypatch.setattr(outlook, "FORECAST_DELAY_MS", 0)
+    monkeypatch.setattr(forecaster, "FORECAST_DELAY_MS", 0)
     monkeypatch.setattr(gallery, "SETTLE_MS", 10)
     opened = []
 

@@ -116,6 +116,7 @@ class Driver:
         QTest.keySequence(edit, QKeySequence.StandardKey.Paste)
 
     def choose(self, choice, label):
+        choice = getattr(choice, "control", choice)
         assert choice.isVisible()
         index = choice.findText(label, Qt.MatchFlag.MatchStartsWith)
         assert index >= 0, [choice.itemText(each) for each in range(choice.count())]
@@ -131,7 +132,7 @@ class Driver:
         def position():
             if zone is None:
                 return QPoint(60, 300)
-            panel = self.window.stage.overlay.zones[zone]
+            panel = self.window.overlay.zones[zone]
             assert panel.isVisible()
             return panel.mapTo(self.window, panel.rect().center())
 
@@ -151,7 +152,10 @@ class Driver:
         QTimer.singleShot(0, reply)
 
     def pictures(self):
-        return sorted(Path(self.session.output.value).glob("*.png"))
+        return sorted(Path(self.session.output.folder.value).glob("*.png"))
+
+    def queued(self):
+        return [job.request.prompt for job in self.session.queue.jobs.value]
 
     def prompts(self):
         return [provenance.read_settings(path).prompt for path in self.pictures()]
@@ -175,6 +179,6 @@ class Driver:
         wait_until(lambda: progress.value and progress.value.step)
 
     def open_advanced(self):
-        if not self.session.preferences.value.advanced_open:
+        if not self.session.editor.advanced_open.value:
             self.click(self.controls.advanced.toggle)
         return self.controls.advanced

@@ -1,14 +1,9 @@
 """What an earlier run would have left on disk."""
 
-from calotype import locations
-from calotype_app.state.store import Store
+from calotype_app.state.settings import settings_store
 
 
 def prepare_home(request, **preferences):
-    Store(locations.config_folder() / "window.json").save(
-        {
-            "preferences": {"welcomed": True, **preferences},
-            "request": request.to_dict(),
-            "muted_loras": [],
-        }
+    settings_store().save(
+        {"preferences": {"welcomed": True, **preferences}, "request": request.to_dict()}
     )

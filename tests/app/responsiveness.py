@@ -114,17 +114,17 @@ def measure_stalls(folder, options):
         return run_again()
 
     def run_again():
-        session.generate()
-        return lambda: not session.queue.waiting()
+        session.editor.generate()
+        return lambda: not session.queue.pictures_waiting()
 
     def type_a_letter():
         window.composer.prompt.insertPlainText("s")
 
     def scan():
-        session.library.add_folder(folder / "models")
+        session.editor.library.add_folder(folder / "models")
 
     def open_gallery():
-        session.choose_output(folder / "pictures")
+        session.output.choose(folder / "pictures")
         until = time.monotonic() + 5
         QTimer.singleShot(2500, lambda: gallery.search.setText("landscape"))
         return lambda: time.monotonic() > until
@@ -137,7 +137,7 @@ def measure_stalls(folder, options):
     yield "loading a model and running a job", longest_stall(load_and_run)
     yield "running a job, while typing", longest_stall(run_again, type_a_letter)
     yield f"scanning {MODEL_FILES:,} model files", longest_stall(scan)
-    assert len(session.library.listing.value.entries) >= MODEL_FILES
+    assert len(session.editor.library.listing.value.entries) >= MODEL_FILES
     yield (
         f"opening, scrolling, searching {PICTURES:,} pictures",
         longest_stall(open_gallery, scroll),

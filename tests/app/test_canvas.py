@@ -77,7 +77,7 @@ def test_strength_decides_how_much_is_redrawn(app, tmp_path):
 
 @pytest.mark.parametrize("inpainting", [False, True], ids=["ordinary", "nine channels"])
 def test_only_what_is_painted_changes(masking, inpainting):
-    app, canvas = masking, masking.window.canvas
+    app, canvas = masking, masking.window.stage.mask_page.canvas
     app.drop(models.checkpoint("sd1", inpainting=inpainting))
     app.fill(app.controls.sampling.steps, 2)
     drag(canvas, at(canvas, 0.25, 0.3), at(canvas, 0.25, 0.7))
@@ -95,7 +95,11 @@ def test_only_what_is_painted_changes(masking, inpainting):
 
 @pytest.mark.parametrize(("inpainting", "strength"), [(False, 0.75), (True, 1)])
 def test_strength_starts_where_the_command_line_does(masking, inpainting, strength):
-    app, canvas, box = masking, masking.window.canvas, masking.controls.start_image.strength.box
+    app, canvas, box = (
+        masking,
+        masking.window.stage.mask_page.canvas,
+        masking.controls.start_image.strength.box,
+    )
     app.drop(models.checkpoint("sd1", inpainting=inpainting))
     app.fill(app.controls.sampling.steps, 2)
     assert box.value() == 0.75
@@ -108,7 +112,7 @@ def test_strength_starts_where_the_command_line_does(masking, inpainting, streng
 
 
 def test_a_mask_switches_the_second_pass_off(masking):
-    app, canvas = masking, masking.window.canvas
+    app, canvas = masking, masking.window.stage.mask_page.canvas
     app.click(app.controls.hires.switch)
     drag(canvas, at(canvas, 0.25, 0.3), at(canvas, 0.25, 0.7))
     assert app.error == "" and painted(app)[32, 24] == 255
@@ -116,7 +120,11 @@ def test_a_mask_switches_the_second_pass_off(masking):
 
 
 def test_the_mask_is_erased_inverted_undone_cleared_and_reopened(masking):
-    app, canvas, tools = masking, masking.window.canvas, masking.window.stage.mask_tools
+    app, canvas, tools = (
+        masking,
+        masking.window.stage.mask_page.canvas,
+        masking.window.stage.mask_page.tools,
+    )
     drag(canvas, at(canvas, 0.1, 0.5), at(canvas, 0.9, 0.5))
     stroke = painted(app)
     drag(canvas, at(canvas, 0.5, 0.1), at(canvas, 0.5, 0.9), Qt.MouseButton.RightButton)
@@ -142,13 +150,13 @@ def test_the_mask_is_erased_inverted_undone_cleared_and_reopened(masking):
 
 
 def test_a_queued_job_keeps_the_mask_that_it_was_given(masking):
-    app, canvas = masking, masking.window.canvas
+    app, canvas = masking, masking.window.stage.mask_page.canvas
     app.press("Ctrl+P")
     drag(canvas, at(canvas, 0.2, 0.3), at(canvas, 0.2, 0.7))
     app.enqueue("left")
     app.press("Ctrl+M")
     app.settle()
-    app.click(app.window.stage.mask_tools.invert)
+    app.click(app.window.stage.mask_page.tools.invert)
     app.press("Ctrl+P")
     app.settle()
     assert np.array_equal(pixels(app.pictures()[0])[:, 60:], pixels(app.request.image)[:, 60:])
@@ -160,7 +168,7 @@ def test_a_photo_taken_sideways_is_painted_upright(app, tmp_path):
     app.drop(photo(tmp_path / "camera.jpg", (96, 64), exif=exif))
     app.press("Ctrl+M")
     app.settle()
-    canvas = app.window.canvas
+    canvas = app.window.stage.mask_page.canvas
     drag(canvas, at(canvas, 0.3, 0.1), at(canvas, 0.7, 0.1))
     assert painted(app).shape == (96, 64) and painted(app)[9, 32] == 255
     assert pixels(app.generate()).shape == (96, 64, 3)

@@ -124,7 +124,7 @@ def test_a_picture_without_a_file_is_dropped_or_pasted(app):
 @pytest.mark.parametrize("make", [models.checkpoint, models.folder])
 def test_a_dropped_model_is_selected(app, make):
     app.drop(make("sdxl"))
-    assert app.session.outlook.facts.value.description.family == "sdxl"
+    assert app.session.editor.forecaster.facts.value.description.family == "sdxl"
     assert "SDXL" in app.controls.model.chooser.currentText()
 
 

@@ -24,7 +24,7 @@ def put(folder, number, prompt):
 
 @pytest.fixture
 def filled(app, launch):
-    folder = app.session.output.value
+    folder = app.session.output.folder.value
     for number, prompt in enumerate(["Red fox in snow", "a red\nboat", "富士山 in SNOW"], 1):
         put(folder, number, prompt)
     return launch()
@@ -57,7 +57,7 @@ def test_search(filled, query, numbers):
 
 
 def test_the_gallery_is_the_folder(filled):
-    names, folder = filled.session.gallery.names, filled.session.output.value
+    names, folder = filled.session.gallery.names, filled.session.output.folder.value
     (folder / "00001.png").unlink()
     (folder / "damaged.png").write_bytes(b"not a picture")
     (folder / "notes.txt").write_text("not listed")
@@ -69,7 +69,7 @@ def test_the_gallery_is_the_folder(filled):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems allow no such name")
 def test_a_name_in_an_old_encoding_opens_like_any_other(filled):
-    latin = filled.session.output.value / os.fsdecode(b"caf\xe9.png")
+    latin = filled.session.output.folder.value / os.fsdecode(b"caf\xe9.png")
     filled.pictures()[0].rename(latin)
     wait_until(lambda: latin.name in filled.session.gallery.names.value)
     pick(filled, 2)
@@ -77,7 +77,7 @@ def test_a_name_in_an_old_encoding_opens_like_any_other(filled):
 
 
 def test_only_thumbnails_in_sight_are_made(app, launch):
-    first = put(app.session.output.value, 1, "x")
+    first = put(app.session.output.folder.value, 1, "x")
     for number in range(1000):
         first.with_name(f"copy-{number}.png").hardlink_to(first)
     gallery = launch().session.gallery
@@ -156,7 +156,7 @@ def test_show_in_folder(filled, monkeypatch):
     monkeypatch.setattr("sys.platform", "linux")
     monkeypatch.setattr(QDesktopServices, "openUrl", lambda url: opened.append(url.toLocalFile()))
     filled.click(filled.window.stage.picture_tools.buttons["folder"])
-    assert opened == [str(filled.session.output.value)]
+    assert opened == [str(filled.session.output.folder.value)]
 
 
 def test_a_trashed_picture_is_in_the_trash_and_the_next_is_shown(filled, tmp_path):

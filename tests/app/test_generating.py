@@ -53,7 +53,7 @@ def test_the_window_makes_the_picture_that_the_engine_makes(app):
 
 def test_a_running_job_shows_its_progress_leaves_the_controls_free_and_stops_on_escape(app):
     stages = []
-    app.session.runner.progress.on_change(lambda now: now and stages.append(now.stage))
+    app.session.runner.progress.watch(lambda now: now and stages.append(now.stage))
     app.fill(app.controls.sampling.steps, 1000)
     app.window.composer.prompt.setFocus()
     app.press("Ctrl+Return")
@@ -65,7 +65,7 @@ def test_a_running_job_shows_its_progress_leaves_the_controls_free_and_stops_on_
     assert {"Loading", "Encoding text", "Denoising"} <= set(stages)
 
     app.write("the next idea")
-    assert [job.request.prompt for job in app.session.queue.jobs.value] == ["a cat"]
+    assert app.queued() == ["a cat"]
     app.press("Esc")
     app.settle()
     assert (app.pictures(), app.session.queue.jobs.value, app.error) == ([], (), "")
@@ -104,7 +104,7 @@ def test_controls_follow_the_model(app):
     assert not sampling.guidance.isVisible() and not app.controls.references.isVisible()
 
     app.drop(flow_models.model("flux1", base=True))
-    defaults = app.session.outlook.facts.value.description.defaults
+    defaults = app.session.editor.forecaster.facts.value.description.defaults
     assert sampling.steps.box.value() == defaults.steps != 2
     assert sampling.guidance.isVisible() and sampling.guidance.box.value() == 3.5
     assert not composer.negative.isVisible() and not advanced.clip_skip.isVisible()
@@ -122,7 +122,7 @@ def test_controls_follow_the_model(app):
 def test_the_schedule_shown_is_the_one_used(app):
     advanced = app.open_advanced()
     app.choose(advanced.sampler, "LCM")
-    assert advanced.schedule.currentText() == "Simple"
+    assert advanced.schedule.control.currentText() == "Simple"
     assert provenance.read_settings(app.generate()).request["schedule"] == "simple"
 
 
@@ -177,7 +177,7 @@ def test_the_high_resolution_pass(app):
 
 
 def test_the_forecast_follows_the_settings(app):
-    forecast, badge = app.session.outlook.forecast, app.controls.model.badge
+    forecast, badge = app.session.editor.forecaster.forecast, app.controls.model.badge
     small = forecast.value.peak_bytes
     app.fill(app.controls.sizes.width_box, 1024)
     app.fill(app.controls.sizes.height_box, 1024)
@@ -199,7 +199,7 @@ def test_the_forecast_follows_the_settings(app):
 def test_the_forecast_follows_other_programs(app, monkeypatch):
     crowded = psutil.virtual_memory()._replace(available=2**30)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: crowded)
-    wait_until(lambda: app.session.outlook.forecast.value.budget <= 2**30)
+    wait_until(lambda: app.session.editor.forecaster.forecast.value.budget <= 2**30)
 
 
 def test_the_device_is_chosen_and_remembered(app, launch):

@@ -22,7 +22,7 @@ def objection(**settings):
         ({"device": 99}, "The device 99: there is no such GPU. Choose another under Advanced."),
         ({"memory": 1024}, "raise the memory cap or close"),
         ({"max_buffer": 4096, "size": (512, 512)}, "Raise the buffer limit or choose a "),
-        ({"hires": 8, "size": (2048, 2048)}, "The high-resolution scale 8 would take"),
+        ({"hires": 8, "size": (2048, 2048)}, "The high-resolution scale would take"),
         ({"references": ["a.png"] * 11}, "Pictures to edit: 11 are given."),
     ],
 )

@@ -1,11 +1,10 @@
 """No finished picture and no queued job is lost, whatever happens to the process or the disk."""
 
 import ctypes
-import errno
-import json
 import os
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,9 +12,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from calotype import Engine, InputError, Request, locations, provenance
-from calotype_app.state.store import RESERVE_BYTES, Store
-from tests.app.driver import PATIENCE, pixels
+from calotype import Cancelled, Engine, ImageEvent, Request, locations, provenance
+from calotype_app.state.queue import queue_store
+from calotype_app.state.settings import settings_store
+from tests.app.driver import PATIENCE, pixels, wait_until
 from tests.app.homes import prepare_home
 from tests.support import models
 from tests.support.pictures import picture
@@ -101,28 +101,30 @@ def test_a_full_disk_keeps_the_picture_and_the_jobs(app, launch):
         app.enqueue("a bird")
         app.settle()
     assert len(app.pictures()) == 1 and app.session.queue.paused.value
-    assert app.window.canvas.image.pixelColor(3, 3).getRgb()[:3] == tuple(expected[3, 3])
-    on_disk = json.loads((locations.data_folder() / "queue.json").read_text())
-    assert [job["request"]["prompt"] for job in on_disk["jobs"]] == ["a cat", "a dog"]
+    on_disk = queue_store().load().values()
+    assert sorted(job["request"]["prompt"] for job in on_disk) == ["a cat", "a dog"]
 
-    stages = []
-    app.session.runner.progress.on_change(lambda now: now and stages.append(now.stage))
+    steps, first_job = [], app.session.queue.jobs.value[0].id
+    app.session.runner.progress.watch(lambda now: now and now.step and steps.append(now))
     app.press("Ctrl+P")
     app.press("Ctrl+P")
     app.settle()
     assert np.array_equal(pixels(app.pictures()[1]), expected)
-    assert "Denoising" not in stages
-    assert [job.request.prompt for job in launch().session.queue.jobs.value] == ["a dog", "a bird"]
+    assert first_job not in {step.job_id for step in steps}, "it is saved, not made again"
+    app = launch()
+    assert [*app.prompts(), *app.queued()] == ["a cat", "a cat", "a dog", "a bird"]
 
 
 @posix_only
 def test_a_read_only_output_folder(permissions_apply, app, launch, tmp_path):
-    app.session.output.value.mkdir(parents=True, exist_ok=True)
-    app.session.output.value.chmod(0o555)
-    app.enqueue("one", "two")
+    app.session.output.folder.value.mkdir(parents=True, exist_ok=True)
+    app.session.output.folder.value.chmod(0o555)
+    app.enqueue("one")
     app.settle()
     assert "Permission denied" in app.error and "The picture is safe" in app.error
-    assert app.pictures() == [] and len(app.session.queue.jobs.value) == 1
+    app.enqueue("two")
+    app.settle()
+    assert app.pictures() == [] and app.queued() == ["two"]
 
     app = launch()
     app.click(app.window.notice.remedy)
@@ -135,37 +137,12 @@ def test_a_read_only_output_folder(permissions_apply, app, launch, tmp_path):
     assert app.error == "" and len(app.session.gallery.names.value) == 2
 
 
-DAMAGE = {
-    "empty": b"",
-    "cut off": b'{"version": 1, "prefer',
-    "zeros": bytes(500),
-    "another shape": b"[1, 2]",
-    "wrong values": b'{"version": 1, "preferences": 3, "request": {}, "jobs": [{}]}',
-    "too deep": b"[" * 100_000,
-    "from the future": b'{"version": 2}',
-}
-
-
-@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
-def test_a_damaged_file_is_put_aside_and_its_copy_is_used(tmp_path, damage):
-    store = Store(tmp_path / "file.json")
-    store.save({"preferences": {"theme": "dark"}})
-    store.path.write_bytes(damage)
-    assert store.load(lambda data: data["preferences"]["theme"]) == "dark"
-    assert not store.lost
-    assert (tmp_path / "file.json.unreadable").read_bytes() == damage
-
-
 def test_damaged_settings_cost_no_job_and_no_picture(app, launch):
     app.generate()
     app.press("Ctrl+P")
     app.enqueue("waiting")
     app.close()
-    for file in [
-        *locations.config_folder().glob("window.*"),
-        locations.data_folder() / "queue.json",
-    ]:
-        file.write_bytes(DAMAGE["cut off"])
+    settings_store().path.write_bytes(b"not a database" * 100)
 
     app = launch()
     assert "could not be read" in app.error
@@ -174,17 +151,72 @@ def test_damaged_settings_cost_no_job_and_no_picture(app, launch):
     assert app.prompts() == ["a cat", "waiting"]
 
 
-def test_the_reserve_makes_room_for_the_queue(tmp_path, monkeypatch):
-    store = Store(tmp_path / "queue.json")
-    store.save({"jobs": []})
-    capacity = sum(file.stat().st_size for file in tmp_path.iterdir())
+@posix_only
+def test_a_read_only_unsaved_folder_is_copied_once(permissions_apply, app, launch):
+    made, unsaved = app.generate(), app.session.output.unsaved
+    unsaved.mkdir()
+    made.rename(unsaved / made.name)
+    unsaved.chmod(0o555)
+    app = launch()
+    app.enqueue("one", "two")
+    app.settle()
+    assert app.prompts() == ["a cat", "one", "two"]
 
-    def fsync_on_a_small_disk(_):
-        if sum(file.stat().st_size for file in tmp_path.iterdir()) > capacity:
-            raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(os, "fsync", fsync_on_a_small_disk)
-    store.save({"jobs": ["new"] * 1000})
-    with pytest.raises(InputError, match="No space left"):
-        store.save({"jobs": "x" * RESERVE_BYTES})
-    assert store.load(lambda data: data["jobs"]) == ["new"] * 1000
+def test_a_panic_in_a_worker_is_reported_and_the_next_job_runs(app, monkeypatch):
+    class Panic(BaseException):
+        pass
+
+    def generate(engine, request, usual=Engine.generate):
+        if request.prompt == "panic":
+            raise Panic("in a driver")
+        return usual(engine, request)
+
+    monkeypatch.setattr(Engine, "generate", generate)
+    app.press("Ctrl+P")
+    app.enqueue("panic", "calm")
+    app.press("Ctrl+P")
+    app.settle()
+    assert "Panic: in a driver" in app.error and app.prompts() == ["calm"]
+    app.click(app.window.queue.cancel)
+    assert app.error == "", "the error goes with its cause"
+
+
+def test_an_outdated_forecast_is_dropped_and_closing_does_not_wait_for_one(app, monkeypatch):
+    begun, dropped = [], []
+
+    def endless(engine, request, cancelled):
+        begun.append(request.steps)
+        while not cancelled():
+            time.sleep(0.002)
+        dropped.append(request.steps)
+        raise Cancelled
+
+    monkeypatch.setattr(Engine, "forecast", endless)
+    for steps in (3, 4):
+        app.fill(app.controls.sampling.steps, steps)
+        wait_until(lambda steps=steps: steps in begun)
+    assert dropped == [3] and app.error == app.controls.model.note.text() == ""
+    app.close()
+    assert dropped == [3, 4]
+
+
+def test_the_next_picture_is_made_while_the_last_is_saved(app, monkeypatch):
+    next_began = threading.Event()
+
+    def slow_save(picture, folder, usual=ImageEvent.save):
+        assert next_began.wait(PATIENCE)
+        return usual(picture, folder)
+
+    def generate(engine, request, usual=Engine.generate):
+        if request.seed == 6:
+            next_began.set()
+        return usual(engine, request)
+
+    monkeypatch.setattr(ImageEvent, "save", slow_save)
+    monkeypatch.setattr(Engine, "generate", generate)
+    app.session.draft.edit(seed=5, count=3)
+    app.enqueue("many")
+    app.settle()
+    assert [provenance.read_settings(path).seed for path in app.pictures()] == [5, 6, 7]
+    assert app.window.status.text.text().startswith("Finished 3 pictures in")

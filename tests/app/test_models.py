@@ -75,7 +75,7 @@ def test_an_example_prompt_is_one_click(newcomer):
     app.click(app.window.stage.blank.examples[2])
     app.click(app.window.composer.example)
     assert app.request.prompt == demo.EXAMPLE_PROMPTS[3]
-    assert [job.request.prompt for job in app.session.queue.jobs.value] == [demo.EXAMPLE_PROMPTS[2]]
+    assert app.queued() == [demo.EXAMPLE_PROMPTS[2]]
 
 
 def test_the_gpu_is_named_with_its_memory():

@@ -1,15 +1,18 @@
-import json
+import re
+from dataclasses import replace
 
 from PySide6.QtCore import Qt
 from PySide6.QtTest import QTest
 
-from calotype import locations, provenance
+from calotype import provenance
+from calotype_app.state.queue import queue_store
+from calotype_app.worker.store import Store
 from tests.app.driver import LEFT, send_drop, wait_until
 
 
 def select(app, position):
     jobs = app.window.queue.jobs
-    middle = jobs.visualItemRect(jobs.item(position)).center()
+    middle = jobs.visualRect(jobs.item(position).index()).center()
     QTest.mouseClick(jobs.viewport(), LEFT, pos=middle)
 
 
@@ -28,7 +31,7 @@ def test_jobs_are_paused_reordered_and_cancelled(app):
     app.click(panel.pause)
     app.settle()
     assert app.prompts() == ["three", "one", "four"]
-    assert not panel.isVisible() and app.notice == ""
+    assert not panel.isVisible() and "paused" not in app.notice
 
 
 def test_a_job_is_dragged_to_the_front(app):
@@ -37,8 +40,8 @@ def test_a_job_is_dragged_to_the_front(app):
     app.settle()
     jobs = app.window.queue.jobs
     select(app, 2)
-    data = jobs.mimeData([jobs.item(2)])
-    send_drop(jobs.viewport(), data, jobs.visualItemRect(jobs.item(0)).center)
+    data = jobs.rows.mimeData([jobs.item(2).index()])
+    send_drop(jobs.viewport(), data, jobs.visualRect(jobs.item(0).index()).center)
     assert [jobs.item(row).text().split()[0] for row in range(3)] == ["three", "one", "two"]
 
 
@@ -50,7 +53,7 @@ def test_delete_in_the_queue_cancels_a_job_and_spares_the_picture(app):
     select(app, 0)
     QTest.keyClick(app.window.queue.jobs, Qt.Key.Key_Delete)
     app.settle()
-    assert [job.request.prompt for job in app.session.queue.jobs.value] == ["two"]
+    assert app.queued() == ["two"]
     assert made.exists()
 
 
@@ -58,7 +61,7 @@ def test_pausing_holds_a_job_between_its_pictures(app):
     app.fill(app.controls.sampling.count, 3)
     app.fill(app.controls.sampling.seed, 7)
     app.enqueue("many")
-    app.click(app.window.queue.pause)
+    app.press("Ctrl+P")
     app.settle()
     assert len(app.pictures()) == 1
     assert "picture 2 of 3" in app.window.queue.jobs.item(0).text()
@@ -83,15 +86,50 @@ def test_closing_the_window_keeps_the_running_job(app, launch):
     app.enqueue("endless")
     app.wait_for_a_step()
     app = launch()
-    assert [job.request.prompt for job in app.session.queue.jobs.value] == ["endless"]
+    assert app.queued() == ["endless"]
     assert "unfinished" in app.notice and app.session.runner.progress.value is None
     app.click(app.window.notice.remedy)
     wait_until(lambda: app.session.runner.progress.value)
 
 
-def test_the_first_version_of_the_queue_file_still_opens(app, launch):
-    request = {"version": 1, "prompt": "from long ago", "seed": 5, "count": 2}
-    saved = {"version": 1, "jobs": [{"request": request, "made": 1, "failure": ""}]}
-    app.close()
-    (locations.data_folder() / "queue.json").write_text(json.dumps(saved))
-    assert launch().window.queue.jobs.item(0).text() == "from long ago\nWaiting · picture 2 of 3"
+def test_a_stopped_job_and_a_cleared_queue_come_back(app):
+    app.fill(app.controls.sampling.steps, 1000)
+    app.enqueue("endless")
+    app.press("Ctrl+P")
+    app.enqueue("two", "three")
+    app.press("Esc")
+    app.settle()
+    assert app.queued() == ["two", "three"] and "Stopped the job" in app.notice
+    app.click(app.window.queue.clear)
+    assert app.queued() == [] and "Removed 2 jobs" in app.notice
+    app.click(app.window.notice.remedy)
+    app.window.queue.jobs.setFocus()
+    app.press("Ctrl+Z")
+    assert app.queued() == ["endless", "two", "three"]
+
+
+def test_rows_show_what_differs_and_the_header_what_is_left(app):
+    app.fill(app.controls.sampling.seed, 1)
+    app.generate()
+    app.press("Ctrl+P")
+    opening = "a long opening that all share, "
+    app.session.queue.add(
+        replace(app.request, prompt=opening + animal, loras=[("fur.safetensors", strength)])
+        for animal, strength in (("a cat", 0.25), ("a dog", 1))
+    )
+    panel = app.window.queue
+    assert [panel.jobs.item(row).text() for row in (0, 1)] == ["…cat\nfur 0.25", "…dog\nfur 1"]
+    assert re.fullmatch(r"Paused · 2 pictures · \d+ s", panel.status.text())
+
+
+def test_ten_thousand_jobs_are_kept_and_a_picture_writes_only_its_own(app, launch, monkeypatch):
+    app.press("Ctrl+P")
+    app.session.queue.add([replace(app.request, seed=1)] * 10_000)
+    app.settle()
+    written, save = [], Store.save
+    monkeypatch.setattr(Store, "save", lambda *given: (written.append(given[1]), save(*given)))
+    app.press("Ctrl+P")
+    app.press("Ctrl+P")
+    app.settle()
+    assert len(app.pictures()) == 1 and max(map(len, written)) < 5
+    assert len(queue_store().load()) == 9_999

@@ -3,17 +3,13 @@
 import threading
 import time
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from calotype import Cancelled
-from calotype.library.catalogue import Offer
+from calotype import Cancelled, library
+from calotype.library import Offer
 from calotype_app.state.library import Library
-from calotype_app.state.messages import Messages, Remedy
-from calotype_app.state.observable import Observable
-from calotype_app.worker.lane import Lane
-
-if TYPE_CHECKING:
-    from calotype.library.downloads import Progress
+from calotype_app.state.messages import Action, Messages
+from calotype_app.state.watched import Watched
+from calotype_app.worker.serial import SerialWorker
 
 REPORT_SECONDS = 0.1
 
@@ -30,9 +26,9 @@ class Download:
 
 
 class Downloads:
-    def __init__(self, library: Library, lane: Lane, messages: Messages) -> None:
-        self.active = Observable[Download | None](None)
-        self._library, self._lane, self._messages = library, lane, messages
+    def __init__(self, library: Library, worker: SerialWorker, messages: Messages) -> None:
+        self.active = Watched[Download | None](None)
+        self._library, self._worker, self._messages = library, worker, messages
         self._cancel = threading.Event()
         self._last: Offer | None = None
         self._report_due = 0.0
@@ -43,7 +39,9 @@ class Downloads:
             self._cancel.clear()
             self._messages.clear()
             self.active.set(Download(offer))
-            self._lane.submit(lambda: self._fetch(offer), lambda _: self._done(offer), self._failed)
+            self._worker.submit(
+                lambda: self._fetch(offer), lambda _: self._done(offer), self._failed
+            )
 
     def resume(self) -> None:
         if self._last:
@@ -53,22 +51,20 @@ class Downloads:
         self._cancel.set()
 
     def _fetch(self, offer: Offer) -> None:
-        from calotype.library.downloads import download  # the hub's client is slow to import
-
-        def report(progress: "Progress") -> None:
+        def report(progress: "library.Progress") -> None:
             if time.monotonic() >= self._report_due:
                 self._report_due = time.monotonic() + REPORT_SECONDS
-                self._lane.post(self.active.set, Download(offer, progress.done, progress.total))
+                self._worker.post(self.active.set, Download(offer, progress.done, progress.total))
 
-        download(offer, report, self._cancel.is_set)
+        library.download(offer, report, self._cancel.is_set)
 
     def _done(self, offer: Offer) -> None:
         self._messages.tell(f"{offer.title} has been downloaded.")
         self._rest()
 
-    def _failed(self, error: Exception) -> None:
+    def _failed(self, error: BaseException) -> None:
         if not isinstance(error, Cancelled):
-            self._messages.fail(error, Remedy.RESUME_DOWNLOAD)
+            self._messages.fail(error, Action("Resume the download", self.resume))
         self._rest()
 
     def _rest(self) -> None:

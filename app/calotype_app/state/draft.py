@@ -1,35 +1,42 @@
 """The settings of the next job, as the controls hold them."""
 
 import secrets
-from collections.abc import Collection
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from calotype import InputError, Lora, Request, demo
+from calotype.request import MAX_SEED, OPTIONS
 from calotype_app.state.messages import Messages
-from calotype_app.state.observable import Observable
+from calotype_app.state.settings import Settings
+from calotype_app.state.watched import Watched
 
 #: What suits one kind of model and is wrong for another.
 MODEL_FIELDS = ("size", "steps", "cfg", "guidance", "sampler", "schedule", "clip_skip")
 #: What belongs to this computer and not to a picture, and so stays when a picture's are restored.
-MACHINE_FIELDS = ("device", "kernels", "memory", "max_buffer")
+MACHINE_FIELDS = [name for name, each in OPTIONS.items() if not each.of_picture and name != "count"]
 
 
 class Draft:
     """A field that is None follows the model. A seed that is not None is locked."""
 
-    def __init__(self, request: Request, muted: Collection[str], messages: Messages) -> None:
-        self.request = Observable(request)
-        self.muted = Observable(frozenset(muted))  # the files of LoRAs that are switched off
-        self.last_seed = Observable[int | None](None)
+    def __init__(self, settings: Settings, messages: Messages) -> None:
+        self.request = settings.remembered("request", Request(), _parse, Request.to_dict)
+        #: The files of LoRAs that are switched off.
+        self.muted = settings.remembered("muted_loras", frozenset[str](), _files, sorted)
+        self.last_seed = Watched[int | None](None)
         self._messages = messages
 
     def edit(self, **fields: Any) -> None:
+        if "prompt" in fields or "negative" in fields:
+            fields.setdefault("old_prompt_rules", False)
         try:
             self.request.set(replace(self.request.value, **fields))
         except InputError as error:
-            self._messages.fail(error)
+            self._messages.fail(error, topic=self)
+        else:
+            self._messages.withdraw(self)
 
     def choose_model(self, model: str | None, *, same_kind: bool) -> None:
         if model != self.request.value.model:
@@ -44,6 +51,11 @@ class Draft:
         examples, prompt = demo.EXAMPLE_PROMPTS, self.request.value.prompt
         place = examples.index(prompt) + 1 if prompt in examples else 0
         self.edit(prompt=examples[place % len(examples)])
+
+    def note_seed(self, seed: int | None) -> None:
+        """That of the picture shown, which is the one that the lock keeps."""
+        if seed is not None and 0 <= seed <= MAX_SEED:
+            self.last_seed.set(seed)
 
     def toggle_seed_lock(self) -> None:
         last = _random_seed() if self.last_seed.value is None else self.last_seed.value
@@ -86,13 +98,25 @@ class Draft:
     def restore(self, request: Request) -> None:
         kept = {name: getattr(self.request.value, name) for name in MACHINE_FIELDS}
         self.muted.set(frozenset())
-        self.request.set(replace(request, previews=False, **kept))
+        self.request.set(replace(request, **kept))
 
     def seeded(self, request: Request) -> Request:
         """With its seed drawn now, so that a job that is resumed makes the same pictures."""
         seed = _random_seed() if request.seed is None else request.seed
         self.last_seed.set(seed)
         return replace(request, seed=seed)
+
+
+def _parse(data: Any) -> Request:
+    """The first release's ways are kept for its pictures and jobs, but not for new work."""
+    request = Request.from_dict(data)
+    if data["version"] == 1:
+        return replace(request, precision="auto", old_prompt_rules=False)
+    return request
+
+
+def _files(data: Iterable[object]) -> frozenset[str]:
+    return frozenset(map(str, data))
 
 
 def _random_seed() -> int:

@@ -9,10 +9,10 @@ from pathlib import Path
 from PySide6.QtCore import QFileSystemWatcher, QTimer
 from PySide6.QtGui import QImage
 
-from calotype_app.state.messages import Messages, Remedy
-from calotype_app.state.observable import Observable
+from calotype_app.state.output import Output
+from calotype_app.state.services import Services
+from calotype_app.state.watched import Watched
 from calotype_app.worker import pictures
-from calotype_app.worker.lane import Lane
 
 THUMBNAIL_SIDE = 256
 KEPT_THUMBNAILS = 400  # 100 MB
@@ -24,15 +24,14 @@ Version = tuple[str, int]
 
 
 class Gallery:
-    def __init__(
-        self, folder: Observable[Path], index: Lane, thumbnails: Lane, messages: Messages
-    ) -> None:
-        self.folder = folder
-        self.query = Observable("")
-        self.names = Observable[tuple[str, ...]](())  # that match the query, newest first
-        self.total = Observable(0)
-        self.thumbnails_made = Observable(0)
-        self._index, self._thumbnailer, self._messages = index, thumbnails, messages
+    def __init__(self, services: Services, output: Output) -> None:
+        self.folder = folder = output.folder
+        self._output = output
+        self.query = Watched("")
+        self.names = Watched[tuple[str, ...]](())  # that match the query, newest first
+        self.total = Watched(0)
+        self.thumbnails_made = Watched(0)
+        self._index, self._thumbnailer = map(services.new_worker, ("index", "thumbnails"))
         self._files: dict[str, int] = {}
         self._words: dict[Version, str] = {}
         self._thumbnails: OrderedDict[Version, QImage] = OrderedDict()
@@ -42,8 +41,8 @@ class Gallery:
         self._settle.timeout.connect(self.refresh)
         self._watcher = QFileSystemWatcher()
         self._watcher.directoryChanged.connect(lambda: self._settle.start())
-        self.query.on_change(lambda _: self._filter())
-        folder.on_change(self._open)
+        self.query.changed.connect(lambda: self._filter())
+        folder.changed.connect(self._open)
 
     def path(self, name: str) -> Path:
         return self.folder.value / name
@@ -62,7 +61,7 @@ class Gallery:
         self._index.submit(
             lambda: pictures.list_pictures(folder),
             self._listed,
-            lambda error: self._messages.fail(error, Remedy.CHOOSE_OUTPUT),
+            self._output.complain,
             key="list",
         )
 
@@ -80,7 +79,7 @@ class Gallery:
         """Thumbnails that have scrolled away are not worth making."""
         self._wanted.clear()
 
-    def _open(self, folder: Path) -> None:
+    def _open(self) -> None:
         if watched := self._watcher.directories():
             self._watcher.removePaths(watched)
         self._words.clear()

@@ -8,16 +8,16 @@ from pathlib import Path
 from calotype import InputError, library
 from calotype.library import Contents, Entry
 from calotype_app.state.messages import Messages
-from calotype_app.state.observable import Observable
-from calotype_app.worker.lane import Lane
+from calotype_app.state.watched import Watched
 from calotype_app.worker.listing import Listing, empty_listing, make_listing
+from calotype_app.worker.serial import SerialWorker
 
 
 class Library:
-    def __init__(self, lane: Lane, messages: Messages) -> None:
-        self.listing = Observable(empty_listing())
-        self.scanning = Observable(False)
-        self._lane, self._messages = lane, messages
+    def __init__(self, worker: SerialWorker, messages: Messages) -> None:
+        self.listing = Watched(empty_listing())
+        self.scanning = Watched(False)
+        self._worker, self._messages = worker, messages
         self._others: dict[str, Entry] = {}
         self._superseded = threading.Event()
 
@@ -42,7 +42,7 @@ class Library:
         """List a file that may lie outside the model folders."""
         if self.entry(entry.path) is None:
             self._others[str(entry.path)] = entry
-            self._lane.submit(lambda: self._list(library.known()), self.listing.set)
+            self._worker.submit(lambda: self._list(library.known()), self.listing.set)
 
     def entry(self, file: object) -> Entry | None:
         return self.listing.value.entries.get(str(file)) or self._others.get(str(file))
@@ -58,11 +58,11 @@ class Library:
         self._superseded = superseded = threading.Event()
 
         def show(contents: Contents) -> None:
-            self._lane.post(self.listing.set, self._list(contents))
+            self._worker.post(self.listing.set, self._list(contents))
 
         self.scanning.set(True)
-        self._lane.submit(change)
-        self._lane.submit(
+        self._worker.submit(change)
+        self._worker.submit(
             lambda: self._list(library.scan(superseded.is_set, show)),
             self._scanned,
             self._failed,
@@ -76,6 +76,6 @@ class Library:
         self.listing.set(listing)
         self.scanning.set(False)
 
-    def _failed(self, error: Exception) -> None:
+    def _failed(self, error: BaseException) -> None:
         self.scanning.set(False)
         self._messages.fail(error)

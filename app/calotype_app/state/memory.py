@@ -2,35 +2,34 @@
 
 from PySide6.QtCore import QTimer
 
-from calotype import Engine
 from calotype.reports import DeviceInfo, MemoryUse
-from calotype.runtime import list_devices
 from calotype_app.state.draft import Draft
-from calotype_app.state.observable import Observable
-from calotype_app.worker.lane import Lane
+from calotype_app.state.services import Services
+from calotype_app.state.watched import Watched
+from calotype_app.worker.serial import SerialWorker
 
 POLL_MS = 500
 
 
 class Memory:
-    def __init__(self, engine: Engine, draft: Draft, monitor: Lane, engine_lane: Lane) -> None:
-        self.devices = Observable[tuple[DeviceInfo, ...]](())
-        self.device = Observable[DeviceInfo | None](None)
-        self.use = Observable(MemoryUse())
-        self._engine, self._draft = engine, draft
-        self._monitor, self._engine_lane = monitor, engine_lane
+    def __init__(self, services: Services, draft: Draft, monitor: SerialWorker) -> None:
+        self.devices = Watched[tuple[DeviceInfo, ...]](())
+        self.device = Watched[DeviceInfo | None](None)
+        self.use = Watched(MemoryUse())
+        self._engine, self._draft = services.engine, draft
+        self._monitor, self._engine_worker = monitor, services.engine_worker
         self._choice: object = None
         self._poll = QTimer(interval=POLL_MS)
         self._poll.timeout.connect(self._measure)
 
     def start(self) -> None:
         self._draft.request.watch(lambda _: self._follow_choice())
-        self._monitor.submit(lambda: tuple(list_devices()), self.devices.set)
+        self._monitor.submit(self._engine.devices, self.devices.set)
         self._measure()
         self._poll.start()
 
     def unload(self) -> None:
-        self._engine_lane.submit(self._engine.unload, lambda _: self._measure())
+        self._engine_worker.submit(self._engine.unload, lambda _: self._measure())
 
     def _follow_choice(self) -> None:
         request = self._draft.request.value

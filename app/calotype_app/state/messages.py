@@ -1,12 +1,16 @@
 """Errors and notices, which the window shows inline."""
 
+import logging
 import traceback
+from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
-from enum import Enum
 
 from calotype import CalotypeError, errors
 from calotype.request import OPTIONS
-from calotype_app.state.observable import Observable
+from calotype_app.state.watched import Watched
+
+UNDO_STEPS = 50
 
 _REMEDIES = {
     errors.Remedy.USE_CPU: "Try the CPU, under Advanced.",
@@ -15,28 +19,26 @@ _REMEDIES = {
     errors.Remedy.DOWNLOAD: "Download it under Get models.",
     errors.Remedy.GIVE_PART: "Put what is missing beside the model, or drop it on this window.",
     errors.Remedy.GIVE_LORA: "Put it there, or remove the tag and drop the file on this window.",
+    errors.Remedy.RETRY_GPU: "Generate > Try the GPU again brings it back.",
     errors.Remedy.GIVE_IMAGE: "Drop one on this window.",
 }
 
-
-class Remedy(Enum):
-    """The one action that a message suggests. The value is its button's label."""
-
-    CHOOSE_OUTPUT = "Choose a folder…"
-    GET_MODELS = "Get models"
-    RETRY = "Try again"
-    EDIT_JOB = "Edit the job"
-    RETRY_ON_CPU = "Try on the CPU"
-    RESUME_QUEUE = "Resume"
-    RESUME_DOWNLOAD = "Resume the download"
-    SAVE_AGAIN = "Save again"
-    UNDO_RESTORE = "Undo"
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
+class Action:
+    """The one thing that a message suggests, as a button."""
+
+    label: str
+    run: Callable[[], object]
+
+
+@dataclass(frozen=True, eq=False)  # so that the same words said again show again
 class Message:
     text: str
-    remedy: Remedy | None = None
+    action: Action | None = None
+    topic: object = None  # whoever sees the cause mended withdraws the message by this
     details: str = ""  # for "Copy diagnostics"
     fleeting: bool = False  # only confirms what the user did, and goes by itself
 
@@ -48,10 +50,10 @@ def in_window_terms(message: str) -> str:
 def _words_for(term: errors.Term) -> str:
     if isinstance(term, errors.OptionName):
         return OPTIONS[term.name].label if term.name in OPTIONS else term.name
-    return _REMEDIES[term]
+    return _REMEDIES.get(term, term.value)
 
 
-def explain(error: Exception) -> str:
+def explain(error: BaseException) -> str:
     if isinstance(error, CalotypeError):
         return in_window_terms(error.message)
     if isinstance(error, OSError) and error.strerror:
@@ -63,26 +65,50 @@ def explain(error: Exception) -> str:
 
 class Messages:
     def __init__(self) -> None:
-        self.error = Observable[Message | None](None)
-        self.notice = Observable[Message | None](None)
+        self.error = Watched[Message | None](None)
+        self.notice = Watched[Message | None](None)
+        self.can_undo = Watched(False)
+        self._undos: deque[Callable[[], object]] = deque(maxlen=UNDO_STEPS)
 
-    def fail(self, error: Exception, remedy: Remedy | None = None, sequel: str = "") -> None:
+    def fail(
+        self,
+        error: BaseException,
+        action: Action | None = None,
+        sequel: str = "",
+        *,
+        topic: object = None,
+    ) -> None:
         details = "".join(traceback.format_exception(error))
-        self.error.set(Message(f"{explain(error)} {sequel}".strip(), remedy, details))
+        # An InputError may quote a prompt, which the log never holds.
+        logger.error(
+            "%s", type(error).__name__ if isinstance(error, errors.InputError) else details
+        )
+        self.error.set(Message(f"{explain(error)} {sequel}".strip(), action, topic, details))
 
-    def complain(self, text: str) -> None:
-        self.error.set(Message(text))
+    def complain(self, text: str, action: Action | None = None, *, topic: object = None) -> None:
+        self.error.set(Message(text, action, topic))
 
-    def tell(self, text: str, remedy: Remedy | None = None) -> None:
-        self.notice.set(Message(text, remedy))
+    def tell(self, text: str, action: Action | None = None, *, topic: object = None) -> None:
+        self.notice.set(Message(text, action, topic))
 
     def confirm(self, text: str) -> None:
         self.notice.set(Message(text, fleeting=True))
 
-    def withdraw(self, remedy: Remedy) -> None:
-        """Take down the messages that suggest what has now been done."""
+    def offer_undo(self, text: str, undo: Callable[[], object]) -> None:
+        """Tell of something done, which the notice's button or a later `undo` takes back."""
+        self._undos.append(undo)
+        self.can_undo.set(True)
+        self.tell(text, Action("Undo", self.undo), topic=self._undos)
+
+    def undo(self) -> None:
+        self.withdraw(self._undos)
+        if self._undos:
+            self._undos.pop()()
+        self.can_undo.set(bool(self._undos))
+
+    def withdraw(self, topic: object) -> None:
         for slot in (self.error, self.notice):
-            if slot.value and slot.value.remedy is remedy:
+            if slot.value and slot.value.topic is topic:
                 slot.set(None)
 
     def clear(self) -> None:

@@ -11,7 +11,6 @@ class Preferences:
     theme: str = "system"
     output_folder: str = ""  # empty is the default one
     export_folder: str = ""
-    advanced_open: bool = False
     geometry: str = ""  # Qt's own records, in base64
     panes: str = ""
 

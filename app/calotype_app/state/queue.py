@@ -1,83 +1,181 @@
 """The jobs that wait their turn."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
 from itertools import count
-from typing import Any
+from operator import attrgetter
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
-from calotype import Request
+from calotype import InputError, Request, locations
 from calotype.request import MAX_SEED
-from calotype_app.state.observable import Observable
+from calotype_app.state.messages import Action, Messages
+from calotype_app.state.saver import Saver
+from calotype_app.state.timings import Workload
+from calotype_app.state.watched import Watched
+from calotype_app.wording import counted
+from calotype_app.worker.serial import SerialWorker
+from calotype_app.worker.store import Documents, Store
 
-_ids = count()
+MAX_JOBS = 100_000
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(NamedTuple):
+    id: int
+    position: int  # jobs run in its order
     request: Request  # with the seed of its next picture, and the count of those still to make
+    workload: Workload
     made: int = 0
     failure: str = ""  # a failed job stays, passed over, until it is retried or removed
-    id: int = field(default_factory=lambda: next(_ids))
+    #: JSON data for whoever added the job and acts on its pictures. "title" names it in the list.
+    notes: Mapping[str, Any] = MappingProxyType({})
 
     @property
     def total(self) -> int:
         return self.made + self.request.count
 
+    def request_after(self, pictures: int) -> Request:
+        if not pictures:
+            return self.request
+        seed = ((self.request.seed or 0) + pictures) & MAX_SEED
+        return replace(self.request, seed=seed, count=self.request.count - pictures)
 
-class Queue:
-    """A job leaves only when its last picture is on disk, so a crash can lose neither."""
-
-    def __init__(self, jobs: tuple[Job, ...] = ()) -> None:
-        self.jobs = Observable(jobs)
-        # What was left over waits for a click, in case it is what brought the program down.
-        self.paused = Observable(any(not job.failure for job in jobs))
-
-    @staticmethod
-    def record(jobs: tuple[Job, ...]) -> dict[str, object]:
-        return {
-            "jobs": [
-                {"request": job.request.to_dict(), "made": job.made, "failure": job.failure}
-                for job in jobs
-            ]
-        }
+    def to_data(self) -> dict[str, object]:
+        plain = {name: getattr(self, name) for name in ("position", "made", "failure")}
+        return plain | {"notes": dict(self.notes), "request": self.request.to_dict()}
 
     @classmethod
-    def from_dict(cls, data: Mapping[str, Any]) -> "Queue":
+    def from_data(cls, name: str, data: Mapping[str, Any]) -> "Job":
+        request, notes = Request.from_dict(data["request"]), dict(data.get("notes", {}))
+        made, failure = int(data["made"]), str(data["failure"])
         return cls(
-            tuple(
-                Job(Request.from_dict(job["request"]), int(job["made"]), str(job["failure"]))
-                for job in data["jobs"]
-            )
+            int(name), int(data["position"]), request, Workload.of(request), made, failure, notes
         )
+
+
+def queue_store() -> Store:
+    def convert(data: Any) -> Documents:
+        return {str(place): {**job, "position": place} for place, job in enumerate(data["jobs"])}
+
+    return Store(locations.data_folder() / "queue.sqlite", convert)
+
+
+class Queue:
+    """A job leaves only when its last picture is on disk, so a crash can lose neither.
+
+    Only the jobs that change are written.
+    """
+
+    def __init__(self, writer: SerialWorker, messages: Messages) -> None:
+        self.jobs = Watched[tuple[Job, ...]](())
+        self.paused = Watched(False)
+        self.work = Counter[Workload]()  # the pictures that wait, by what each takes to make
+        self.resume = Action("Resume", lambda: self.paused.set(False))
+        self._writer, self._messages = writer, messages
+        self._store = queue_store()
+        self._saver = Saver(self._store, "queue", writer, messages)
+        self._by_id: dict[int, Job] = {}
+        self._numbers = count(time.time_ns() // 1000)  # after those of every earlier run
+        self.paused.changed.connect(lambda: messages.withdraw(self))
+
+    def load(self, done: Callable[[int], object]) -> None:
+        """In the background. `done` hears how many jobs were left waiting, and those are paused."""
+
+        def read() -> tuple[list[Job], int]:
+            jobs, documents = [], self._store.load()
+            for name, data in documents.items():
+                try:
+                    jobs.append(Job.from_data(name, data))
+                except (InputError, ValueError, LookupError, TypeError):
+                    continue  # it stays in the file
+            return jobs, len(documents) - len(jobs)
+
+        def take(jobs: list[Job], unreadable: int) -> None:
+            self._saver.report_losses()
+            if unreadable:
+                self._messages.complain(
+                    f"The queue leaves out {counted(unreadable, 'job')} that it cannot read: "
+                    "damaged, or from a newer Calotype."
+                )
+            waiting = sum(not job.failure for job in jobs)
+            if waiting:
+                self.paused.set(True)
+            self._apply(jobs, save=False)
+            done(waiting)
+
+        self._writer.submit(read, lambda found: take(*found))
 
     def find(self, job_id: int) -> Job | None:
-        return next((job for job in self.jobs.value if job.id == job_id), None)
+        return self._by_id.get(job_id)
 
-    def waiting(self) -> list[Job]:
-        return [job for job in self.jobs.value if not job.failure]
+    def pictures_waiting(self) -> int:
+        return sum(self.work.values())
 
-    def add(self, request: Request) -> None:
-        self.jobs.set((*self.jobs.value, Job(request)))
+    def add(
+        self, requests: Iterable[Request], notes: Iterable[Mapping[str, Any]] = ()
+    ) -> list[Job]:
+        """Give each request its seed first, so that a resumed job makes the same pictures."""
+        their_notes = iter(notes)
+        jobs = [
+            Job(number, number, request, Workload.of(request), notes=next(their_notes, {}))
+            for request, number in zip(requests, self._numbers, strict=False)
+        ]
+        if len(self._by_id) + len(jobs) > MAX_JOBS:
+            self._messages.complain(f"The queue holds {MAX_JOBS:,} jobs at most. Let some finish.")
+            return []
+        self._apply(jobs)
+        if self.paused.value:
+            waits = "The job is" if len(jobs) == 1 else f"{len(jobs):,} jobs are"
+            self._messages.tell(f"{waits} waiting: the queue is paused.", self.resume, topic=self)
+        return jobs
 
-    def remove(self, job_id: int) -> None:
-        self.jobs.set(tuple(job for job in self.jobs.value if job.id != job_id))
+    def remove(self, job_ids: Collection[int]) -> list[Job]:
+        removed = [job for job in map(self.find, job_ids) if job]
+        self._apply([], removed)
+        return removed
 
-    def move(self, job_id: int, position: int) -> None:
+    def put_back(self, jobs: list[Job]) -> None:
+        self._apply(jobs)
+
+    def move(self, job_id: int, row: int) -> None:
+        """The jobs between its old row and the new one trade positions."""
         if job := self.find(job_id):
-            others = [other for other in self.jobs.value if other is not job]
-            others.insert(max(position, 0), job)
-            self.jobs.set(tuple(others))
+            jobs = self.jobs.value
+            moved = [other for other in jobs if other is not job]
+            moved.insert(max(row, 0), job)
+            pairs = zip(jobs, moved, strict=True)
+            self._apply(
+                [new._replace(position=old.position) for old, new in pairs if old is not new]
+            )
 
-    def change(self, job_id: int, **fields: Any) -> None:
-        self.jobs.set(
-            tuple(replace(job, **fields) if job.id == job_id else job for job in self.jobs.value)
-        )
+    def change(self, job_ids: Iterable[int], **fields: Any) -> None:
+        if "request" in fields:
+            fields["workload"] = Workload.of(fields["request"])
+        self._apply([job._replace(**fields) for job in map(self.find, job_ids) if job])
 
     def picture_made(self, job_id: int) -> None:
         job = self.find(job_id)
         if job is None or job.request.count == 1:
-            self.remove(job_id)
+            self.remove([job_id])
+        else:
+            self.change([job_id], request=job.request_after(1), made=job.made + 1)
+
+    def _apply(
+        self, changed: list[Job], removed: Collection[Job] = (), *, save: bool = True
+    ) -> None:
+        gone = {str(job.id): None for job in removed}
+        if not changed and not gone:
             return
-        seed = ((job.request.seed or 0) + 1) & MAX_SEED
-        rest = replace(job.request, seed=seed, count=job.request.count - 1)
-        self.change(job_id, request=rest, made=job.made + 1)
+        for job in (*removed, *changed):
+            if (old := self._by_id.pop(job.id, None)) and not old.failure:
+                self.work[old.workload] -= old.request.count
+        for job in changed:
+            self._by_id[job.id] = job
+            if not job.failure:
+                self.work[job.workload] += job.request.count
+        self.work = +self.work
+        if save:  # before anyone hears of it, so that a job is on record before it runs
+            self._saver.save(lambda: gone | {str(job.id): job.to_data() for job in changed})
+        self.jobs.set(tuple(sorted(self._by_id.values(), key=attrgetter("position"))))

@@ -1,24 +1,33 @@
 """Feeds the queue to the engine, one picture at a time."""
 
+import logging
 import threading
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import partial
 from typing import Any
 
-from PySide6.QtCore import QSize
+from PySide6.QtCore import QObject, QSize, Signal
+from PySide6.QtGui import QImage
 
 import calotype
-from calotype import Cancelled, DeviceError, Event, ImageEvent, InputError, demo
-from calotype_app.state.messages import Messages, Remedy, explain, in_window_terms
-from calotype_app.state.observable import Observable
+from calotype import Cancelled, Event, ImageEvent, demo
+from calotype_app.state.messages import explain, in_window_terms
+from calotype_app.state.output import Output
 from calotype_app.state.queue import Job, Queue
+from calotype_app.state.services import Services
+from calotype_app.state.timings import Timings
 from calotype_app.state.viewer import Viewer
+from calotype_app.state.watched import Watched
+from calotype_app.wording import counted, duration
 from calotype_app.worker import generation
-from calotype_app.worker.lane import Lane
 from calotype_app.worker.pictures import to_qimage
+
+_ONE_OFF_STAGES = ("plan", "load")  # which the next picture does not go through again
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -28,191 +37,210 @@ class Progress:
     step: tuple[int, int] | None = None
     step_seconds: float = 0
     fraction: float = 0  # of this picture
-    seconds_left: float | None = None  # of the whole job
+    seconds_left: float | None = None  # of this picture
     stopping: bool = False
 
 
 @dataclass(frozen=True)
-class Finished:
-    path: Path
-    seconds: float
+class Run:
+    """What was done between the queue's last rest and its next."""
+
+    began: float
+    pictures: int = 0
+    failures: int = 0
+    seconds: float = 0
+
+    @property
+    def summary(self) -> str:
+        made = f" {self.pictures:,} pictures" if self.pictures != 1 else ""
+        failed = f"; {counted(self.failures, 'job')} failed" if self.failures else ""
+        return f"Finished{made} in {duration(self.seconds)}{failed}"
 
 
-@dataclass(frozen=True)
-class Folders:
-    output: Observable[Path]
-    refuge: Path  # takes the pictures that the output folder will not
+@dataclass(frozen=True, eq=False)
+class _Made:
+    job: Job
+    picture: ImageEvent
+    image: QImage
 
 
-class Runner:
-    """Pausing and reordering take effect between pictures; stopping, at once."""
+class Runner(QObject):
+    """Pausing and reordering take effect between pictures; stopping, at once.
 
-    def __init__(
-        self,
-        engine: calotype.Engine,
-        queue: Queue,
-        folders: Folders,
-        lane: Lane,
-        viewer: Viewer,
-        messages: Messages,
-    ) -> None:
-        self.progress = Observable[Progress | None](None)
-        self.finished = Observable[Finished | None](None)
-        self.rescued = Observable[Path | None](None)  # the last picture back from the refuge
-        self.stage_peaks = Observable[Mapping[str, int]]({})
-        self._engine, self._queue, self._folders, self._lane = engine, queue, folders, lane
-        self._viewer, self._messages = viewer, messages
+    A picture is saved while the next is being made.
+    """
+
+    saved = Signal(object, object)  # the Job, and its picture's Path
+    failed = Signal(object, object)  # the Job, which stays in the queue, and the exception
+
+    def __init__(self, services: Services, queue: Queue, output: Output, viewer: Viewer) -> None:
+        super().__init__()
+        self.progress = Watched[Progress | None](None)
+        self.working = Watched(False)  # from the first picture's start until the last is saved
+        self.last_run = Watched[Run | None](None)
+        self.stage_peaks = Watched[Mapping[str, int]]({})
+        self.timings = Timings(services.settings)
+        self._engine, self._writer = services.engine, services.writer
+        self._messages = services.messages
+        self._worker = services.engine_worker
+        self._queue, self._output, self._viewer = queue, output, viewer
         self._stop = threading.Event()
-        self._unsaved: tuple[Job, ImageEvent] | None = None
+        self._saving: list[_Made] = []
+        self._unsaved: list[_Made] = []  # that no disk would take
+        self._run = Run(0)
         self._began = 0.0
-        self._told = {demo.NOTICE}  # each notice is given once; this one stands by the chooser
+        self._told: set[str] = set()
         self._news: list[str] = []
-        self._last_failed = -1
         self._paused_for_output = False
+        queue.jobs.changed.connect(self._advance)
+        queue.paused.changed.connect(self._advance)
+        output.chosen.connect(self._output_chosen)
 
-    def follow_queue(self) -> None:
-        self._queue.jobs.on_change(lambda _: self._advance())
-        self._queue.paused.on_change(lambda _: self._advance())
-        self._empty_refuge()
+    def seconds_left(self) -> float | None:
+        """Of the whole queue, where that can be told."""
+        progress, work = self.progress.value, self._queue.work
+        running = self._queue.find(progress.job_id) if progress else None
+        if not (progress and running) or progress.seconds_left is None:
+            return self.timings.seconds(work)
+        rest = self.timings.seconds(work - Counter([running.workload]))
+        return None if rest is None else rest + progress.seconds_left
 
-    def output_chosen(self) -> None:
-        self._empty_refuge()
-        if self._paused_for_output:
+    def repeat_notices(self) -> None:
+        """Each notice is given once for all the pictures of one click."""
+        self._told.clear()
+
+    def retry(self, job_id: int, **changes: Any) -> None:
+        if job := self._queue.find(job_id):
+            self._queue.change([job_id], failure="", request=replace(job.request, **changes))
             self._queue.paused.set(False)
 
-    def last_failed(self) -> Job | None:
-        return self._queue.find(self._last_failed)
-
-    def retry(self, job: Job, **changes: Any) -> None:
-        self._queue.change(job.id, failure="", request=replace(job.request, **changes))
-        self._queue.paused.set(False)
-
-    def cancel(self, job_id: int) -> None:
-        self._queue.remove(job_id)
-        if self.progress.value and self.progress.value.job_id == job_id:
+    def cancel(self, job_ids: Collection[int]) -> list[Job]:
+        """Returns the jobs that have left the queue."""
+        progress = self.progress.value
+        if progress and progress.job_id in job_ids:
             self.progress.update(stopping=True)
             self._interrupt()
+        return self._queue.remove(job_ids)
+
+    def cancel_with_undo(self, job_ids: Collection[int], verb: str = "Removed") -> None:
+        if jobs := self.cancel(job_ids):
+            pictures = sum(job.request.count for job in jobs)
+            what = "the job" if len(jobs) == 1 else counted(len(jobs), "job")
+            left = f", with {pictures:,} pictures still to make" if pictures > len(jobs) else ""
+            self._messages.offer_undo(f"{verb} {what}{left}.", lambda: self._queue.put_back(jobs))
+
+    def clear(self) -> None:
+        self.cancel_with_undo({job.id for job in self._queue.jobs.value})
 
     def stop(self) -> None:
         if self.progress.value:
-            self.cancel(self.progress.value.job_id)
+            self.cancel_with_undo([self.progress.value.job_id], "Stopped")
 
     def shut_down(self, timeout: float) -> None:
         """Abandon the picture in the making, unless it is done. Its job stays in the queue."""
         self._queue.paused.set(True)
         self._interrupt()
-        self._lane.submit(self._engine.close)
-        self._lane.flush(timeout)
-        self._lane.deliver()
+        self._worker.submit(self._engine.close)
+        self._worker.finish(timeout)
 
     def _interrupt(self) -> None:
         self._stop.set()
         self._engine.stop()
 
-    def _advance(self) -> None:
-        if self.progress.value or self._queue.paused.value:
-            return
-        if self._unsaved:
-            (job, picture), self._unsaved = self._unsaved, None
-            self._begin(job, lambda: picture)
-        elif waiting := self._queue.waiting():
-            self._begin(waiting[0], lambda: self._generate(waiting[0]))
+    def _output_chosen(self) -> None:
+        if self._paused_for_output:
+            self._queue.paused.set(False)
 
-    def _begin(self, job: Job, make: Callable[[], ImageEvent]) -> None:
-        def work() -> generation.Outcome:
-            picture = make()
-            folders = self._folders
-            return generation.save_picture(picture, folders.output.value, folders.refuge)
+    def _advance(self) -> None:
+        if not self.progress.value and not self._queue.paused.value:
+            while self._unsaved:
+                self._save(self._unsaved.pop(0))
+            if len(self._saving) < 2:  # a slow disk must not let pictures pile up in memory
+                self._begin_next()
+        if self.working.value and not self.progress.value and not self._saving:
+            self.last_run.set(replace(self._run, seconds=time.monotonic() - self._run.began))
+            self.working.set(False)
+
+    def _begin_next(self) -> None:
+        for job in self._queue.jobs.value:
+            in_hand = sum(made.job.id == job.id for made in self._saving)
+            if not job.failure and in_hand < job.request.count:
+                self._begin(job, job.request_after(in_hand))
+                return
+
+    def _begin(self, job: Job, request: calotype.Request) -> None:
+        def make() -> _Made:
+            self._writer.flush()  # the job's own record, and a mask just painted
+            report = partial(self._worker.post, self._heard)
+            picture = generation.make_picture(self._engine, request, report, self._stop)
+            return _Made(job, picture, to_qimage(picture.pixels))
 
         self._stop.clear()
         self._news.clear()
         self._began = time.monotonic()
         self.progress.set(Progress(job.id))
-        self._lane.submit(
-            work, lambda outcome: self._done(job, outcome), lambda error: self._failed(job, error)
-        )
+        if not self.working.value:
+            self._run = Run(self._began)
+            self.working.set(True)
+        self._worker.submit(make, self._made, partial(self._failed, job))
 
-    def _generate(self, job: Job) -> ImageEvent:
-        """On the worker thread."""
-        self._viewer.wait_for_inputs()  # for the job's own record, and for a mask just painted
-        size = QSize(*self._engine.describe(job.request).size)
-        return generation.make_picture(
-            self._engine,
-            job.request,
-            lambda event: self._lane.post(self._heard, job, size, event),
-            self._stop,
-        )
-
-    def _heard(self, job: Job, size: QSize, event: Event) -> None:
+    def _heard(self, event: Event) -> None:
         match event:
             case calotype.StageEvent():
                 self.progress.update(stage=event.label, step=None)
             case calotype.StepEvent():
-                picture_seconds = time.monotonic() - self._began + event.seconds_left
                 self.progress.update(
                     step=(event.step, event.steps),
                     step_seconds=event.seconds,
                     fraction=event.fraction,
-                    seconds_left=event.seconds_left + self._rest_of(job, picture_seconds),
+                    seconds_left=event.seconds_left,
                 )
             case calotype.PreviewEvent():
-                self._viewer.show_preview(to_qimage(event.pixels), size)
+                image = to_qimage(event.pixels)
+                self._viewer.show_preview(image, QSize(*event.size) if event.size else image.size())
             case calotype.MemoryEvent():
                 self.stage_peaks.set(dict(event.stage_peaks))
-            case calotype.NoticeEvent() if event.text not in self._told:
+            # The demo's notice stands by the chooser.
+            case calotype.NoticeEvent() if event.text not in {demo.NOTICE, *self._told}:
                 self._told.add(event.text)
                 self._news.append(in_window_terms(event.text))
                 self._messages.tell(" ".join(self._news))
 
-    def _rest_of(self, job: Job, picture_seconds: float) -> float:
-        """The time that the job's later pictures will take."""
-        if job.made > 1 and self.finished.value:  # the first one's includes loading
-            picture_seconds = self.finished.value.seconds
-        return picture_seconds * (job.request.count - 1)
-
-    def _done(self, job: Job, outcome: generation.Outcome) -> None:
-        self._viewer.show_result(to_qimage(outcome.picture.pixels), outcome.path)
-        if outcome.path:
-            self._queue.picture_made(job.id)
-            self.finished.set(Finished(outcome.path, time.monotonic() - self._began))
-        else:
-            self._unsaved = (job, outcome.picture)
-        self._paused_for_output = outcome.error is not None
-        if outcome.error:
-            self._queue.paused.set(True)
-            safe = f"in {self._folders.refuge}" if outcome.path else "while Calotype stays open"
-            sequel = f"The picture is safe {safe}, and the queue is paused."
-            self._messages.fail(outcome.error, Remedy.CHOOSE_OUTPUT, sequel)
-        else:
-            self._empty_refuge()
+    def _made(self, made: _Made) -> None:
+        seconds = time.monotonic() - self._began
+        one_off = sum(made.picture.seconds.get(stage, 0) for stage in _ONE_OFF_STAGES)
+        self.timings.learn(made.job.request, made.picture.request, max(seconds - one_off, 0))
+        logger.info("Made a picture in %.1f s", seconds)
+        self._viewer.show_result(made.image)
+        self._save(made)
         self._rest()
 
-    def _failed(self, job: Job, error: Exception) -> None:
+    def _save(self, made: _Made) -> None:
+        self._saving.append(made)
+        self._output.save(made.picture, partial(self._saved, made))
+
+    def _saved(self, made: _Made, saved: generation.Saved) -> None:
+        self._paused_for_output = saved.error is not None
+        if saved.error:
+            self._queue.paused.set(True)
+        self._saving.remove(made)
+        if saved.path:
+            self._run = replace(self._run, pictures=self._run.pictures + 1)
+            self._viewer.name_result(made.image, saved.path)
+            self.saved.emit(made.job, saved.path)
+            self._queue.picture_made(made.job.id)
+        else:
+            self._unsaved.append(made)
+        self._advance()
+
+    def _failed(self, job: Job, error: BaseException) -> None:
         self._viewer.drop_preview()
         if not isinstance(error, Cancelled):
-            self._last_failed = job.id
-            self._queue.change(job.id, failure=explain(error))
-            on_gpu = isinstance(error, DeviceError) and job.request.device != "cpu"
-            remedy = Remedy.EDIT_JOB if isinstance(error, InputError) else Remedy.RETRY
-            self._messages.fail(error, Remedy.RETRY_ON_CPU if on_gpu else remedy)
+            self._run = replace(self._run, failures=self._run.failures + 1)
+            self._queue.change([job.id], failure=explain(error))
+            self.failed.emit(job, error)
         self._rest()
 
     def _rest(self) -> None:
         self.progress.set(None)
         self._advance()
-
-    def _empty_refuge(self) -> None:
-        refuge, output = self._folders.refuge, self._folders.output.value
-
-        def work() -> Path | None:
-            with suppress(InputError):  # they stay safe where they are
-                return generation.bring_home(refuge, output)
-            return None
-
-        def done(moved: Path | None) -> None:
-            if moved:
-                self.rescued.set(moved)
-                if self._viewer.path and self._viewer.path.parent == refuge:
-                    self._viewer.open(moved)
-
-        self._lane.submit(work, done)

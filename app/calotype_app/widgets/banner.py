@@ -6,8 +6,8 @@ from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QAccessible, QAccessibleEvent
 from PySide6.QtWidgets import QFrame
 
-from calotype_app.state.messages import Message, Remedy
-from calotype_app.state.observable import Observable
+from calotype_app.state.messages import Message
+from calotype_app.state.watched import Watched
 from calotype_app.widgets.basics import Button, IconButton, Label, column, row, set_tone
 
 MAX_CHARACTERS = 600  # the diagnostics hold all of it
@@ -17,13 +17,12 @@ FLEETING_MS = 3500
 class Banner(QFrame):
     def __init__(
         self,
-        message: Observable[Message | None],
-        apply: Callable[[Remedy], object],
+        message: Watched[Message | None],
         copy_diagnostics: Callable[[], object] | None = None,
     ) -> None:
         """Only an error's banner is given `copy_diagnostics`."""
         super().__init__()
-        self._message, self._apply = message, apply
+        self._message = message
         self.setObjectName("banner")
         self.text = Label(wrap=True)
         self.text.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
@@ -44,24 +43,25 @@ class Banner(QFrame):
         self._fade = QTimer(self, singleShot=True, interval=FLEETING_MS)
         self._fade.timeout.connect(lambda: message.set(None))
         self.hide()
-        message.on_change(self._display)
+        message.changed.connect(self.refresh)
 
     def showEvent(self, event: object) -> None:
         QAccessible.updateAccessibility(QAccessibleEvent(self, QAccessible.Event.Alert))
 
-    def _display(self, message: Message | None) -> None:
+    def refresh(self) -> None:
+        message = self._message.value
         self._fade.stop()
         if message and message.fleeting:
             self._fade.start()
         if message:
             cut = "…" if len(message.text) > MAX_CHARACTERS else ""
             self.text.setText(message.text[:MAX_CHARACTERS] + cut)
-            self.remedy.setText(message.remedy.value if message.remedy else "")
-            self.remedy.setVisible(message.remedy is not None)
+            self.remedy.setText(message.action.label if message.action else "")
+            self.remedy.setVisible(message.action is not None)
         self.setVisible(message is not None)
 
     def _apply_remedy(self) -> None:
         message = self._message.value
-        if message and message.remedy:
+        if message and message.action:
             self._message.set(None)
-            self._apply(message.remedy)
+            message.action.run()

@@ -8,17 +8,24 @@ from PySide6.QtCore import QPoint, Qt
 from PySide6.QtGui import QAction, QActionGroup, QKeySequence
 from PySide6.QtWidgets import QApplication, QMainWindow, QMenu, QWidget
 
-from calotype_app.state.observable import watch_all
 from calotype_app.state.session import Session
+from calotype_app.state.watched import watch_all
 from calotype_app.widgets import dialogs
-from calotype_app.widgets.canvas import Canvas
 from calotype_app.widgets.desktop import file_data, open_folder, show_in_folder
+from calotype_app.widgets.picture_view import PictureView
 
 THEMES = {"system": "Follow the system", "light": "Light", "dark": "Dark"}
 
 
+class Section:
+    """A part of a menu, down to a separator, that is filled from elsewhere."""
+
+    def __init__(self, menu: QMenu) -> None:
+        self.menu, self.end = menu, menu.addSeparator()
+
+
 class Commands:
-    def __init__(self, window: QMainWindow, session: Session, canvas: Canvas) -> None:
+    def __init__(self, window: QMainWindow, session: Session, canvas: PictureView) -> None:
         self._window, self._session, self._canvas = window, session, canvas
         bar = window.menuBar()
         self._fill_file_menu(bar.addMenu("&File"))
@@ -34,15 +41,21 @@ class Commands:
             session.viewer.view,
             session.runner.progress,
             session.queue.paused,
-            session.draft.request,
+            session.editor.masking.painting,
+            session.messages.can_undo,
             session.page,
         )
 
-    def add(self, menu: QMenu, text: str, run: Callable[[], object], *keys: str) -> QAction:
+    def add(
+        self, place: QMenu | Section, text: str, run: Callable[[], object], *keys: str
+    ) -> QAction:
         action = QAction(text, self._window)
         action.setShortcuts([QKeySequence(each) for each in keys])
         action.triggered.connect(lambda: run())
-        menu.addAction(action)
+        if isinstance(place, Section):
+            place.menu.insertAction(place.end, action)
+        else:
+            place.addAction(action)
         return action
 
     def offer_picture_menu(self, widget: QWidget) -> None:
@@ -58,26 +71,23 @@ class Commands:
 
     def _fill_file_menu(self, menu: QMenu) -> None:
         session, add = self._session, partial(self.add, menu)
-        self.open_settings = add("Open a picture's settings…", self._open_settings, "Ctrl+O")
-        self.paste = add("Paste a picture", self._paste, "Ctrl+V", "Ctrl+Shift+V")
-        menu.addSeparator()
-        self.models = add("Get models", lambda: session.page.set("models"), "Ctrl+Shift+M")
-        self.open_model = add("Open a model or LoRA…", self._open_model, "Ctrl+Shift+O")
-        add("Rescan the model folders", session.library.scan, "F5")
-        menu.addSeparator()
-        add("Open the output folder", lambda: open_folder(session.output.value))
+        self.open_section, self.models_section = Section(menu), Section(menu)
+        add("Open the output folder", lambda: open_folder(session.output.folder.value))
         self.choose_output = add("Choose the output folder…", self._choose_output)
+        session.output.choice_wanted.connect(self.choose_output.trigger)
+        menu.addSeparator()
+        self.undo = add("Undo", session.messages.undo, "Ctrl+Z")
         menu.addSeparator()
         add("Quit", self._window.close, "Ctrl+Q").setMenuRole(QAction.MenuRole.QuitRole)
 
     def _fill_picture_menu(self, menu: QMenu) -> None:
-        intake = self._session.intake
+        opener = self._session.editor.opener
 
         def add(text: str, run: Callable[[Path], object], *keys: str) -> QAction:
             return self.add(menu, text, partial(self._with_picture, run), *keys)
 
-        self.reuse = add("Reuse its settings", intake.restore, "Ctrl+R")
-        self.start_from = add("Use as the start image", intake.start_from, "Ctrl+I")
+        self.reuse = add("Reuse its settings", opener.restore, "Ctrl+R")
+        self.start_from = add("Use as the start image", opener.start_from, "Ctrl+I")
         menu.addSeparator()
         self.copy = add("Copy", self._copy, "Ctrl+C", "Ctrl+Shift+C")
         self.export = add("Export…", partial(self._export, keep_metadata=True), "Ctrl+S")
@@ -96,12 +106,9 @@ class Commands:
         self.stop = add("Stop", session.runner.stop, "Esc")
         self.pause = add("Pause the queue", session.toggle_pause, "Ctrl+P")
         menu.addSeparator()
-        self.lock_seed = add("Lock the seed", session.draft.toggle_seed_lock, "Ctrl+L")
-        self.paint_mask = add("Paint a mask", session.viewer.paint_mask, "Ctrl+M")
-        menu.addSeparator()
+        self.settings_section = Section(menu)
         self.unload = add("Unload the model", session.memory.unload, "Ctrl+U")
-        for action in (self.pause, self.lock_seed):
-            action.setCheckable(True)
+        self.pause.setCheckable(True)
 
     def _fill_view_menu(self, menu: QMenu) -> None:
         canvas, preferences, add = self._canvas, self._session.preferences, partial(self.add, menu)
@@ -121,17 +128,17 @@ class Commands:
 
     def _enable(self) -> None:
         session = self._session
-        view, request = session.viewer.view.value, session.draft.request.value
+        view = session.viewer.view.value
         at_work = session.page.value == "studio"
+        viewing = at_work and session.editor.masking.painting.value is None
         for action in self.picture_menu.actions():
-            action.setEnabled(at_work and session.viewer.path is not None)
-        self.reuse.setEnabled(at_work and bool(view and view.settings))
+            action.setEnabled(viewing and session.viewer.path is not None)
+        self.undo.setEnabled(viewing and session.messages.can_undo.value)
+        self.reuse.setEnabled(viewing and bool(view and view.settings))
         self.generate.setEnabled(at_work)
         self.stop.setEnabled(at_work and session.runner.progress.value is not None)
         self.unload.setEnabled(session.runner.progress.value is None)
-        self.paint_mask.setEnabled(at_work and request.image is not None)
         self.pause.setChecked(session.queue.paused.value)
-        self.lock_seed.setChecked(request.seed is not None)
 
     def _with_picture(self, run: Callable[[Path], object]) -> None:
         if path := self._session.viewer.path:
@@ -140,22 +147,12 @@ class Commands:
     def _generate(self) -> None:
         if commit := getattr(QApplication.focusWidget(), "interpretText", None):
             commit()  # a number that is still being typed
-        self._session.generate()
-
-    def _open_settings(self) -> None:
-        for file in dialogs.choose_pictures(self._window, "Open a picture's settings")[:1]:
-            self._session.intake.restore(file)
-
-    def _open_model(self) -> None:
-        self._session.intake.take(dialogs.choose_model_files(self._window, "Open a model or LoRA"))
+        self._session.editor.generate()
 
     def _choose_output(self) -> None:
         title = "Choose the output folder"
-        if folder := dialogs.choose_folder(self._window, title, self._session.output.value):
-            self._session.choose_output(folder)
-
-    def _paste(self) -> None:
-        self._session.intake.paste(QApplication.clipboard().mimeData())
+        if folder := dialogs.choose_folder(self._window, title, self._session.output.folder.value):
+            self._session.output.choose(folder)
 
     def _copy(self, path: Path) -> None:
         data = file_data(path)

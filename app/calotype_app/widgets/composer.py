@@ -7,8 +7,8 @@ from PySide6.QtCore import QMimeData, QSignalBlocker, Qt, Signal
 from PySide6.QtGui import QFocusEvent, QFontMetricsF, QKeyEvent, QTextCursor
 from PySide6.QtWidgets import QFrame, QPlainTextEdit
 
-from calotype_app.state.observable import watch_all
 from calotype_app.state.session import Session
+from calotype_app.state.watched import watch_all
 from calotype_app.widgets.basics import (
     Button,
     IconButton,
@@ -19,7 +19,7 @@ from calotype_app.widgets.basics import (
     rule,
     set_tone,
 )
-from calotype_app.widgets.wording import counted
+from calotype_app.wording import counted
 
 
 class PromptEdit(QPlainTextEdit):
@@ -127,7 +127,7 @@ class Composer(QFrame):
         for edit in (self.prompt, self.negative):
             edit.focus_changed.connect(lambda focus: set_tone(self, "focus" if focus else ""))
             edit.submitted.connect(generate)
-        watch_all(self._display, session.draft.request, session.outlook.facts)
+        watch_all(self._display, session.draft.request, session.editor.forecaster.facts)
         session.runner.progress.watch(
             lambda progress: self.stop.setEnabled(bool(progress and not progress.stopping))
         )
@@ -137,7 +137,10 @@ class Composer(QFrame):
         self._display()  # text that was refused as too long goes again
 
     def _display(self) -> None:
-        request, facts = self._session.draft.request.value, self._session.outlook.facts.value
+        request, facts = (
+            self._session.draft.request.value,
+            self._session.editor.forecaster.facts.value,
+        )
         self.prompt.display(request.prompt)
         self.negative.display(request.negative)
         self.prompt.setPlaceholderText(

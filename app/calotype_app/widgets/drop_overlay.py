@@ -3,9 +3,13 @@
 from enum import Enum
 
 from PySide6.QtCore import QPoint, Qt
+from PySide6.QtGui import QDragEnterEvent, QDragMoveEvent, QDropEvent
 from PySide6.QtWidgets import QFrame, QWidget
 
+from calotype_app.state.opener import is_picture, local_files
+from calotype_app.state.session import Session
 from calotype_app.widgets.basics import Label, column, frame, row, set_tone
+from calotype_app.widgets.picture_view import PictureView
 
 
 class Zone(Enum):
@@ -16,8 +20,11 @@ class Zone(Enum):
 
 
 class DropOverlay(QFrame):
-    def __init__(self, parent: QWidget) -> None:
+    """Covers its parent. The window hands it the events of every drag."""
+
+    def __init__(self, parent: QWidget, session: Session) -> None:
         super().__init__(parent)
+        self._session = session
         self.setObjectName("stage")
         self.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
         self.zones = {zone: _panel(*zone.value) for zone in Zone}
@@ -30,7 +37,46 @@ class DropOverlay(QFrame):
         self._layout = layout
         self.hide()
 
-    def offer(self, zones: set[Zone]) -> None:
+    def enter(self, event: QDragEnterEvent) -> None:
+        files = local_files(event.mimeData())
+        if not files and not event.mimeData().hasImage():
+            return
+        zones = {Zone.FILES}
+        if all(map(is_picture, files)):
+            zones = {Zone.START}
+            if files and not isinstance(event.source(), PictureView):
+                zones.add(Zone.SETTINGS)
+            if self._session.editor.forecaster.facts.value.heeds("references"):
+                zones.add(Zone.REFERENCE)
+        self._offer(zones)
+        self.hover(event)
+
+    def hover(self, event: QDragMoveEvent) -> None:
+        self._point_at(event.position().toPoint())
+        event.setDropAction(Qt.DropAction.CopyAction)  # a move would have the source delete it
+        event.accept()
+
+    def drop(self, event: QDropEvent) -> None:
+        zone = self._point_at(event.position().toPoint())
+        self.hide()
+        event.setDropAction(Qt.DropAction.CopyAction)
+        event.accept()
+        opener = self._session.editor.opener
+        if zone is None and event.source() is not None:
+            return  # one of our own pictures, let go of on its way out
+        files = opener.files_of(event.mimeData())
+        if not any(file.is_dir() for file in files):  # a folder shows up on the models page
+            self._session.page.set("studio")
+        if zone is Zone.START:
+            for file in files[:1]:
+                opener.start_from(file)
+        elif zone is Zone.REFERENCE:
+            for file in files:
+                opener.refer_to(file)
+        else:
+            opener.take(files)
+
+    def _offer(self, zones: set[Zone]) -> None:
         for zone, panel in self.zones.items():
             panel.setVisible(zone in zones)
         if parent := self.parentWidget():
@@ -39,7 +85,7 @@ class DropOverlay(QFrame):
         self.raise_()
         self._layout.activate()
 
-    def point_at(self, position: QPoint) -> Zone | None:
+    def _point_at(self, position: QPoint) -> Zone | None:
         """Highlight and return the zone at this position in the window."""
         position = self.mapFrom(self.window(), position)
         found = None

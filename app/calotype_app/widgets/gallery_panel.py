@@ -23,8 +23,8 @@ from PySide6.QtWidgets import (
 )
 
 from calotype_app.state.gallery import Gallery
-from calotype_app.state.observable import watch_all
 from calotype_app.state.viewer import Viewer
+from calotype_app.state.watched import watch_all
 from calotype_app.widgets import theme
 from calotype_app.widgets.basics import IconButton, Label, column, describe, row, tooltip
 from calotype_app.widgets.desktop import drag_file, open_folder
@@ -94,8 +94,8 @@ class Thumbnails(QListView):
         self.selectionModel().selectionChanged.connect(self._picked)
         self.verticalScrollBar().valueChanged.connect(self._scrolled)
         gallery.names.watch(self._list)
-        gallery.thumbnails_made.on_change(lambda _: self.viewport().update())
-        viewer.view.on_change(lambda _: self._select(viewer.path))
+        gallery.thumbnails_made.changed.connect(lambda: self.viewport().update())
+        viewer.view.changed.connect(lambda: self._select(viewer.path))
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         width = self.viewport().width() - 1

@@ -4,12 +4,13 @@ from PySide6.QtCore import QPoint, QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPainterPath, QPaintEvent
 from PySide6.QtWidgets import QAbstractButton, QFrame, QGridLayout, QWidget
 
-from calotype.events import STAGE_LABELS
+from calotype import StageEvent
 from calotype.reports import Forecast, MemoryUse, StageForecast
+from calotype_app import wording
 from calotype_app.state.messages import in_window_terms
-from calotype_app.state.observable import watch_all
 from calotype_app.state.session import Session
-from calotype_app.widgets import theme, wording
+from calotype_app.state.watched import watch_all
+from calotype_app.widgets import theme
 from calotype_app.widgets.basics import Button, Label, column, describe, row, rule, set_tone
 
 VERDICTS = {
@@ -68,7 +69,7 @@ class FitBadge(Button):
     def __init__(self, session: Session) -> None:
         super().__init__("", lambda: MemoryDetails(session, self).pop_up())
         describe(self, "Memory forecast", "What these settings will need. Click for each stage.")
-        session.outlook.forecast.watch(self._display)
+        session.editor.forecaster.forecast.watch(self._display)
 
     def _display(self, forecast: Forecast | str | None) -> None:
         self.setEnabled(isinstance(forecast, Forecast))
@@ -93,7 +94,7 @@ class MemoryDetails(QFrame):
         now, stages = QGridLayout(), QGridLayout()
         self._list_use(now, session.memory.use.value)
         content = column(Label("In use now", "heading"), now, margins=(16, 14, 16, 14))
-        forecast = session.outlook.forecast.value
+        forecast = session.editor.forecaster.forecast.value
         if isinstance(forecast, Forecast):
             self._list_stages(stages, forecast)
             content.addWidget(rule())
@@ -140,7 +141,7 @@ class MemoryDetails(QFrame):
 
 def _stage_title(stage: StageForecast) -> str:
     traits = {"streamed": stage.streamed, "tiled": stage.tiled, "on the CPU": stage.on_cpu}
-    return ", ".join([STAGE_LABELS.get(stage.name, stage.name), *filter(traits.get, traits)])
+    return ", ".join([StageEvent(stage.name).label, *filter(traits.get, traits)])
 
 
 class MemoryGauge(QWidget):

@@ -7,10 +7,11 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QFrame, QScrollArea, QWidget
 
 from calotype.reports import DeviceInfo
+from calotype_app import wording
 from calotype_app.state.messages import in_window_terms
-from calotype_app.state.observable import watch_all
 from calotype_app.state.session import Session
-from calotype_app.widgets import dialogs, theme, wording
+from calotype_app.state.watched import watch_all
+from calotype_app.widgets import dialogs, theme
 from calotype_app.widgets.basics import (
     Button,
     ElidedLabel,
@@ -36,7 +37,7 @@ class DemoCard(QFrame):
     def __init__(self, session: Session) -> None:
         super().__init__()
         self.setObjectName("card")
-        self.start = Button("Try the demo", partial(session.begin_with, None), "primary")
+        self.start = Button("Try the demo", partial(session.editor.begin_with, None), "primary")
         text = "A tiny built-in model that knows only landscapes. It needs no download."
         self.setLayout(
             column(
@@ -52,7 +53,7 @@ class DemoCard(QFrame):
 class FoldersCard(QFrame):
     def __init__(self, session: Session) -> None:
         super().__init__()
-        self._session, self._library = session, session.library
+        self._session, self._library = session, session.editor.library
         self.setObjectName("card")
         self.add = Button("Use my model folder…", self._add)
         self.start = Button("Start", self._start, "primary")
@@ -105,7 +106,7 @@ class FoldersCard(QFrame):
     def _start(self) -> None:
         listing, chosen = self._library.listing.value, self._session.draft.request.value.model
         readiest = max(listing.models, key=lambda file: listing.entries[file].complete)
-        self._session.begin_with(str(chosen or readiest))
+        self._session.editor.begin_with(str(chosen or readiest))
 
 
 class StarterRow(QFrame):
@@ -138,7 +139,10 @@ class StarterRow(QFrame):
 
     def display(self, starter: Starter) -> None:
         self._starter = starter
-        active, device = self._session.downloads.active.value, self._session.memory.device.value
+        active, device = (
+            self._session.editor.downloads.active.value,
+            self._session.memory.device.value,
+        )
         mine = active if active and active.offer.name == starter.offer.name else None
         self.fit.say(*_fit(starter, device))
         self._progress.setVisible(mine is not None)
@@ -161,11 +165,11 @@ class StarterRow(QFrame):
     def _act(self) -> None:
         session, starter = self._session, self._starter
         if starter.model:
-            session.begin_with(starter.model)
-        elif session.downloads.active.value:
-            session.downloads.cancel()
+            session.editor.begin_with(starter.model)
+        elif session.editor.downloads.active.value:
+            session.editor.downloads.cancel()
         else:
-            session.downloads.start(starter.offer)
+            session.editor.downloads.start(starter.offer)
 
 
 class ModelsPage(QFrame):
@@ -211,13 +215,17 @@ class ModelsPage(QFrame):
         scroller.setWidget(page)
         self.setLayout(column(scroller))
 
-        sources = (session.library.listing, session.downloads.active, session.memory.device)
+        sources = (
+            session.editor.library.listing,
+            session.editor.downloads.active,
+            session.memory.device,
+        )
         watch_all(self._display, *sources)
         session.preferences.watch(lambda preferences: self._greet(preferences.welcomed))
 
     def _choose_destination(self) -> None:
         if folder := dialogs.choose_folder(self, "Choose where downloads go"):
-            self._session.library.download_to(folder)
+            self._session.editor.library.download_to(folder)
 
     def _greet(self, welcomed: bool) -> None:
         self.title.setText("Models" if welcomed else "Welcome to Calotype")
@@ -225,9 +233,9 @@ class ModelsPage(QFrame):
 
     def _display(self) -> None:
         self.device.setText(device_sentence(self._session.memory.device.value))
-        listing = self._session.library.listing.value
+        listing = self._session.editor.library.listing.value
         self.destination.setToolTip(tooltip(f"Now {listing.download_folder}"))
-        self.destination.setEnabled(self._session.downloads.active.value is None)
+        self.destination.setEnabled(self._session.editor.downloads.active.value is None)
         for starter in listing.starters:
             name = starter.offer.name
             if name not in self.starters:

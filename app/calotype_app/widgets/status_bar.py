@@ -2,12 +2,12 @@
 
 from PySide6.QtWidgets import QFrame
 
-from calotype_app.state.observable import watch_all
 from calotype_app.state.runner import Progress
 from calotype_app.state.session import Session
+from calotype_app.state.watched import watch_all
 from calotype_app.widgets.basics import ElidedLabel, ProgressBar, row
 from calotype_app.widgets.memory import MemoryGauge
-from calotype_app.widgets.wording import duration
+from calotype_app.wording import duration
 
 
 class StatusBar(QFrame):
@@ -21,31 +21,32 @@ class StatusBar(QFrame):
         self.memory = MemoryGauge(session)
         self.setLayout(row(self.bar, self.text, self.memory, spacing=10, margins=(14, 4, 14, 4)))
         runner = session.runner
-        watch_all(self._display, runner.progress, runner.finished, session.downloads.active)
+        watch_all(self._display, runner.progress, runner.last_run, session.editor.downloads.active)
 
     def _display(self) -> None:
-        runner, download = self._session.runner, self._session.downloads.active.value
+        runner, download = self._session.runner, self._session.editor.downloads.active.value
         fraction = None
         if progress := runner.progress.value:
-            text, fraction = _progress_text(progress), progress.fraction
+            text, fraction = self._progress_text(progress), progress.fraction
         elif download:
             text, fraction = f"Downloading {download.offer.title}", download.fraction
-        elif finished := runner.finished.value:
-            text = f"Finished in {duration(finished.seconds)}"
+        elif (run := runner.last_run.value) and run.pictures:
+            text = run.summary
         else:
             text = "Ready"
         self.text.setText(text)
         self.bar.setVisible(fraction is not None)
         self.bar.display(fraction or 0)
 
-
-def _progress_text(progress: Progress) -> str:
-    if progress.stopping:
-        return "Stopping…"
-    if progress.step is None or progress.seconds_left is None:
-        return f"{progress.stage}…"
-    step, steps = progress.step
-    return (
-        f"{progress.stage}, step {step} of {steps} · {progress.step_seconds:.2f} s a step · "
-        f"{duration(progress.seconds_left)} left"
-    )
+    def _progress_text(self, progress: Progress) -> str:
+        if progress.stopping:
+            return "Stopping…"
+        if progress.step is None or progress.seconds_left is None:
+            return f"{progress.stage}…"
+        step, steps = progress.step
+        left = self._session.runner.seconds_left()
+        whose = " of this picture" if left is None else ""
+        return (
+            f"{progress.stage}, step {step} of {steps} · {progress.step_seconds:.2f} s a step · "
+            f"{duration(left or progress.seconds_left)}{whose} left"
+        )

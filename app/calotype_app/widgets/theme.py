@@ -86,7 +86,8 @@ def apply(name: str) -> None:
     assert isinstance(application, QApplication)
     system_is_dark = application.styleHints().colorScheme() == Qt.ColorScheme.Dark
     chosen = DARK if name == "dark" or (name == "system" and system_is_dark) else LIGHT
-    template = Template(Path(__file__).with_name("style.qss").read_text(encoding="utf-8"))
+    sheets = sorted(Path(__file__).parent.rglob("*.qss"), key=lambda path: len(path.parts))
+    template = Template("".join(path.read_text(encoding="utf-8") for path in sheets))
     sheet = template.substitute(asdict(chosen), icons=ICONS.as_posix())
     if sheet == application.styleSheet():
         return

@@ -17,27 +17,27 @@ from PySide6.QtWidgets import (
     QStackedWidget,
 )
 
-from calotype_app.state.intake import is_picture, local_files
-from calotype_app.state.messages import Remedy
-from calotype_app.state.observable import watch_all
 from calotype_app.state.session import Session
+from calotype_app.state.watched import watch_all
 from calotype_app.widgets import theme
 from calotype_app.widgets.about import show_about
 from calotype_app.widgets.banner import Banner
 from calotype_app.widgets.basics import column, frame
-from calotype_app.widgets.canvas import Canvas
 from calotype_app.widgets.commands import Commands
+from calotype_app.widgets.controls.menu import EditorCommands
 from calotype_app.widgets.controls.pane import ControlsPane
-from calotype_app.widgets.drop_overlay import Zone
+from calotype_app.widgets.drop_overlay import DropOverlay
 from calotype_app.widgets.gallery_panel import GalleryPanel
 from calotype_app.widgets.logo import application_icon
 from calotype_app.widgets.models_page import ModelsPage
+from calotype_app.widgets.picture_view import PictureView
 from calotype_app.widgets.queue_panel import QueuePanel
 from calotype_app.widgets.stage import Stage
 from calotype_app.widgets.status_bar import StatusBar
 
 FIRST_SIZE = (1280, 800)
-FIRST_PANES = [312, 724, 244]
+FIRST_PANES = [312, 700, 268]
+FIRST_LISTS = [450, 250]
 
 
 class MainWindow(QMainWindow):
@@ -51,10 +51,12 @@ class MainWindow(QMainWindow):
         self.setWindowIcon(application_icon())
         self.setAcceptDrops(True)
 
-        self.canvas = Canvas()
+        self.canvas = PictureView()
         self.commands = Commands(self, session, self.canvas)
         self.stage = Stage(session, self.canvas, self.commands)
         self.composer = self.stage.composer
+        self.overlay = DropOverlay(self.stage, session)
+        self.editor_commands = EditorCommands(self, session, self.commands, self.composer)
         self.controls = ControlsPane(session, self.composer.prompt.insert_phrase)
         self.queue = QueuePanel(session)
         self.gallery = GalleryPanel(session.gallery, session.viewer)
@@ -63,10 +65,12 @@ class MainWindow(QMainWindow):
         self.models = ModelsPage(session)
         self.status = StatusBar(session)
         messages = session.messages
-        self.error = Banner(messages.error, self._apply, self.commands.copy_diagnostics.trigger)
-        self.notice = Banner(messages.notice, self._apply)
+        self.error = Banner(messages.error, self.commands.copy_diagnostics.trigger)
+        self.notice = Banner(messages.notice)
         self._banners = frame(column(self.error, self.notice, spacing=6, margins=(0, 10, 0, 0)))
         self._arrange()
+        for banner in (self.error, self.notice):
+            banner.refresh()
         self._add_commands()
         for edit in self.findChildren(QLineEdit):
             edit.setAcceptDrops(False)  # or it would take a dropped file's address as text
@@ -77,7 +81,14 @@ class MainWindow(QMainWindow):
         self.ensurePolished()  # the hidden page too, while no worker competes for the interpreter
 
     def _arrange(self) -> None:
-        right = frame(column(self.queue, self.gallery, spacing=0), "panel")
+        # The queue comes and goes below the gallery, so that no thumbnail moves.
+        self._lists = QSplitter(Qt.Orientation.Vertical, handleWidth=1, childrenCollapsible=False)
+        self._lists.addWidget(self.gallery)
+        self._lists.addWidget(self.queue)
+        self._lists.setStretchFactor(0, 1)
+        self._lists.setSizes(FIRST_LISTS)
+        self.queue.wanted.watch(self.queue.setVisible)
+        right = frame(column(self._lists), "panel")
         right.setMinimumWidth(200)
         self._panes = QSplitter(handleWidth=1, childrenCollapsible=False)
         for pane in (self.controls, self.stage, right):
@@ -90,7 +101,6 @@ class MainWindow(QMainWindow):
 
     def _add_commands(self) -> None:
         add, view = self.commands.add, self.commands.view_menu
-        add(view, "Go to the prompt", self.composer.prompt.setFocus, "Ctrl+T")
         add(view, "Search the gallery", self.gallery.search.setFocus, "Ctrl+F")
         about = add(self.commands.help_menu, "About Calotype", lambda: show_about(self))
         about.setMenuRole(QAction.MenuRole.AboutRole)
@@ -123,53 +133,17 @@ class MainWindow(QMainWindow):
         messages = self.session.messages
         self._banners.setVisible(bool(messages.error.value or messages.notice.value))
 
-    def _apply(self, remedy: Remedy) -> None:
-        if remedy is Remedy.CHOOSE_OUTPUT:
-            self.commands.choose_output.trigger()
-        else:
-            self.session.apply(remedy)
-
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
-        files = local_files(event.mimeData())
-        if not files and not event.mimeData().hasImage():
-            return
-        zones = {Zone.FILES}
-        if all(map(is_picture, files)):
-            zones = {Zone.START}
-            if files and event.source() is not self.canvas:
-                zones.add(Zone.SETTINGS)
-            if self.session.outlook.facts.value.heeds("references"):
-                zones.add(Zone.REFERENCE)
-        self.stage.overlay.offer(zones)
-        self.dragMoveEvent(event)
+        self.overlay.enter(event)
 
     def dragMoveEvent(self, event: QDragMoveEvent) -> None:
-        self.stage.overlay.point_at(event.position().toPoint())
-        event.setDropAction(Qt.DropAction.CopyAction)  # a move would have the source delete it
-        event.accept()
+        self.overlay.hover(event)
 
     def dragLeaveEvent(self, event: QDragLeaveEvent) -> None:
-        self.stage.overlay.hide()
+        self.overlay.hide()
 
     def dropEvent(self, event: QDropEvent) -> None:
-        zone = self.stage.overlay.point_at(event.position().toPoint())
-        self.stage.overlay.hide()
-        event.setDropAction(Qt.DropAction.CopyAction)
-        event.accept()
-        intake = self.session.intake
-        if zone is None and event.source() is not None:
-            return  # one of our own pictures, let go of on its way out
-        files = intake.files_of(event.mimeData())
-        if not any(file.is_dir() for file in files):  # a folder shows up on the models page
-            self.session.page.set("studio")
-        if zone is Zone.START:
-            for file in files[:1]:
-                intake.start_from(file)
-        elif zone is Zone.REFERENCE:
-            for file in files:
-                intake.refer_to(file)
-        else:
-            intake.take(files)
+        self.overlay.drop(event)
 
     def closeEvent(self, event: QCloseEvent) -> None:
         self.session.preferences.update(

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from PySide6.QtCore import qVersion
 
-from calotype import CalotypeError, Engine, Request
-from calotype.runtime import list_devices
+from calotype import CalotypeError, Engine, Request, log
+
+LOG_LINES = 60
 
 
 def diagnostics(engine: Engine, request: Request, error: str) -> str:
@@ -21,11 +22,13 @@ def diagnostics(engine: Engine, request: Request, error: str) -> str:
     lines = [
         f"Calotype {version('calotype')}, Python {platform.python_version()}, Qt {qVersion()}",
         platform.platform(),
-        *map(str, list_devices()),
+        *map(str, engine.devices()),
         f"Chosen device: {chosen}",
         str(engine.memory()),
         f"Settings: {json.dumps(settings, ensure_ascii=False)}",
         error,
+        f"The end of {log.path()}:",
+        log.last_lines(LOG_LINES),
     ]
     home = str(Path.home())
     return "\n".join(lines).replace(home, "~").replace(json.dumps(home)[1:-1], "~")

@@ -2,18 +2,17 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from calotype import Cancelled, Engine, Event, ImageEvent, InputError, Request, images
-from calotype.images.fields import read_fields
 
 
 @dataclass(frozen=True)
-class Outcome:
-    picture: ImageEvent
+class Saved:
     path: Path | None  # None if no disk would take it
-    error: InputError | None = None  # why it is not in the output folder
+    error: BaseException | None = None  # why it is not in the output folder
 
 
 def make_picture(
@@ -28,23 +27,31 @@ def make_picture(
     raise Cancelled
 
 
-def save_picture(picture: ImageEvent, folder: Path, refuge: Path) -> Outcome:
-    """Into `folder`, or failing that into `refuge`, from where `bring_home` fetches it."""
+def save_picture(picture: ImageEvent, folder: Path, unsaved: Path) -> Saved:
+    """Into `folder`, or failing that into `unsaved`."""
     try:
-        return Outcome(picture, picture.save(folder))
+        return Saved(picture.save(folder))
     except InputError as error:
         try:
-            return Outcome(picture, picture.save(refuge), error)
+            return Saved(picture.save(unsaved), error)
         except InputError:
-            return Outcome(picture, None, error)
+            return Saved(None, error)
 
 
-def bring_home(refuge: Path, folder: Path) -> Path | None:
-    """Move the rescued pictures into `folder`, and return the last one's new path."""
+def recover_unsaved(unsaved: Path, folder: Path) -> Path | None:
+    """Move the pictures in `unsaved` into `folder`, and return the last one's new path."""
     moved = None
-    for path in sorted(refuge.glob("*.png")):
-        label = path.stem.partition("-")[2]
-        pixels = images.load_image(path).pixels
-        moved = images.save_numbered(pixels, folder, label, read_fields(path))
-        path.unlink()
+    for path in sorted(unsaved.glob("*.png")):
+        label, fields = path.stem.partition("-")[2], images.read_fields(path)
+        # A folder that is read-only keeps its pictures, which must not be copied every time.
+        if not _holds(folder, label, fields):
+            pixels = images.load_image(path, keep_alpha=True).pixels
+            moved = images.save_numbered(pixels, folder, label, fields)
+        with suppress(OSError):
+            path.unlink()
     return moved
+
+
+def _holds(folder: Path, label: str, fields: dict[str, str]) -> bool:
+    """The same settings and seed make the same picture."""
+    return any(images.read_fields(each) == fields for each in folder.rglob(f"*-{label}.png"))

@@ -6,9 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from calotype import library
-from calotype.library import Contents, Entry
-from calotype.library.catalogue import Offer, starter_sets
-from calotype.models import FAMILIES
+from calotype.library import Contents, Entry, Offer, family_title, starter_sets
 
 
 @dataclass(frozen=True)
@@ -52,10 +50,6 @@ def make_listing(scanned: Contents, others: Iterable[Entry]) -> Listing:
     )
 
 
-def family_title(entry: Entry) -> str:
-    return FAMILIES[entry.family].title if entry.family in FAMILIES else ""
-
-
 def examine(file: Path) -> Entry | None:
     """None for a folder of models, as opposed to a folder that is one model."""
     markers = ("model_index.json", "config.json", "adapter_config.json")
@@ -71,7 +65,7 @@ def _labels(entries: Sequence[Entry]) -> dict[str, str]:
         name = entry.name
         if uses[name] > 1:
             name = f"{entry.path.parent.name}/{entry.path.name}"
-        labels[str(entry.path)] = " · ".join(filter(None, (name, family_title(entry))))
+        labels[str(entry.path)] = " · ".join(filter(None, (name, family_title(entry.family))))
     return labels
 
 

@@ -4,13 +4,12 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from PySide6.QtCore import QFile, QSize, Qt
+import numpy as np
+from numpy.typing import NDArray
+from PySide6.QtCore import QFile
 from PySide6.QtGui import QImage
 
 from calotype import InputError, images, provenance
-from calotype.arrays import Bytes
-
-MAX_SHOWN_SIDE = 4096  # of a start image on the canvas
 
 
 @dataclass(frozen=True)
@@ -20,15 +19,23 @@ class Opened:
     settings: provenance.Settings | None
 
 
-def to_qimage(pixels: Bytes) -> QImage:
-    height, width, _ = pixels.shape
-    data = pixels.tobytes()
-    borrowed = QImage(data, width, height, width * 3, QImage.Format.Format_RGB888)
-    return borrowed.convertToFormat(QImage.Format.Format_RGB32)
+def to_qimage(pixels: NDArray[np.uint8]) -> QImage:
+    """From RGB or RGBA, in the form that Qt draws fastest."""
+    height, width, channels = pixels.shape
+    forms = QImage.Format
+    given, drawn = (
+        (forms.Format_RGBA8888, forms.Format_ARGB32_Premultiplied)
+        if channels == 4
+        else (forms.Format_RGB888, forms.Format_RGB32)
+    )
+    data = np.ascontiguousarray(pixels).data
+    return QImage(data, width, height, width * channels, given).convertToFormat(drawn)
 
 
 def open_picture(path: Path) -> Opened:
-    return Opened(path, to_qimage(images.load_image(path).pixels), settings_of(path))
+    return Opened(
+        path, to_qimage(images.load_image(path, keep_alpha=True).pixels), settings_of(path)
+    )
 
 
 def settings_of(path: Path) -> provenance.Settings | None:
@@ -41,28 +48,8 @@ def settings_of(path: Path) -> provenance.Settings | None:
 
 def thumbnail(path: Path, side: int) -> QImage:
     """Square, cropped about the centre."""
-    return to_qimage(images.fit(images.load_image(path).pixels, (side, side)))
-
-
-def open_for_masking(path: Path, mask: Path | None) -> tuple[QImage, QImage | None]:
-    image = to_qimage(images.load_image(path).pixels)
-    if max(image.width(), image.height()) > MAX_SHOWN_SIDE:
-        image = image.scaled(
-            QSize(MAX_SHOWN_SIDE, MAX_SHOWN_SIDE),
-            Qt.AspectRatioMode.KeepAspectRatio,
-            Qt.TransformationMode.SmoothTransformation,
-        )
-    if mask is None or not mask.exists():
-        return image, None
-    grey = (images.load_mask(mask) * 255).round().astype("uint8")
-    return image, to_qimage(grey[..., None].repeat(3, axis=2))
-
-
-def write_input(image: QImage, path: Path) -> None:
-    """Keep a painted mask or a pasted picture as a file that jobs can name."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if not image.save(str(path)):
-        raise InputError(f"{path} cannot be written. Free some disk space.")
+    picture = images.load_image(path, keep_alpha=True, needed=(side, side))
+    return to_qimage(images.fit(picture.pixels, (side, side)))
 
 
 def list_pictures(folder: Path) -> dict[str, int]:

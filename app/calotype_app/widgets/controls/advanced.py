@@ -4,10 +4,8 @@ from functools import partial
 from pathlib import Path
 
 from calotype import Request
-from calotype.jobs.recipe import default_schedule
 from calotype.request import OPTIONS
-from calotype.sampler_names import SAMPLERS, SCHEDULES
-from calotype_app.state.outlook import Facts
+from calotype_app.state.forecaster import Facts
 from calotype_app.state.session import Session
 from calotype_app.widgets import theme
 from calotype_app.widgets.basics import (
@@ -19,6 +17,7 @@ from calotype_app.widgets.basics import (
     frame,
     row,
 )
+from calotype_app.widgets.controls.option_field import OptionField
 from calotype_app.widgets.controls.section import Section, in_effect
 from calotype_app.widgets.fields import Choice, NumberBox, SliderField, Switch, captioned
 
@@ -43,8 +42,8 @@ class AdvancedSection(Section):
         self.reset = Button("Back to the model's defaults", self.draft.use_model_defaults, "link")
         self._body = frame(
             column(
-                captioned("Sampler", self.sampler),
-                captioned("Schedule", self.schedule),
+                self.sampler,
+                self.schedule,
                 self.clip_skip,
                 self._prediction_row,
                 captioned("Noise", self.noise),
@@ -62,15 +61,19 @@ class AdvancedSection(Section):
         )
         self.setLayout(column(self.toggle, self._body, margins=(0, 4, 0, 0)))
         memory = session.memory
-        self.follow(session.preferences, session.library.listing, memory.devices, memory.device)
+        self.follow(
+            session.editor.advanced_open,
+            session.editor.library.listing,
+            memory.devices,
+            memory.device,
+        )
 
     def _build_picture_controls(self) -> None:
-        self.sampler = Choice(
-            "Sampler", "The method that removes the noise", self.setter("sampler"), SAMPLERS.items()
+        session = self.session
+        self.sampler = OptionField(
+            session, "sampler", "Sampler", "The method that removes the noise"
         )
-        self.schedule = Choice(
-            "Schedule", "How the steps are spaced", self.setter("schedule"), SCHEDULES.items()
-        )
+        self.schedule = OptionField(session, "schedule", "Schedule", "How the steps are spaced")
         self.clip_skip = SliderField(
             "Clip skip",
             "2 stops the text encoder a layer early, as many anime models expect",
@@ -91,11 +94,8 @@ class AdvancedSection(Section):
             (("cpu", "As ComfyUI"), ("cuda", "As A1111")),
         )
         self.vae = Choice("VAE", "The part that turns the result into pixels", self._choose_vae)
-        self.fast_decode = Switch(
-            "Fast decoding",
-            "Use the tiny autoencoder: quicker, and a little rougher",
-            self.setter("fast_decode"),
-        )
+        hint = "Use the tiny autoencoder: quicker, and a little rougher"
+        self.fast_decode = OptionField(self.session, "fast_decode", "Fast decoding", hint)
 
     def _build_machine_controls(self) -> None:
         self.tiling = Choice(
@@ -119,25 +119,20 @@ class AdvancedSection(Section):
         self.vae_on_cpu = Switch("VAE on the CPU", hint, self.setter("vae_on_cpu"))
 
     def display(self, request: Request, facts: Facts) -> None:
-        is_open = self.session.preferences.value.advanced_open
+        is_open = self.session.editor.advanced_open.value
         self.toggle.setIcon(theme.grey_icon("down" if is_open else "right"))
         self._body.setVisible(is_open)
-        self.sampler.display(in_effect(request, facts, "sampler"))
-        usual = facts.description and default_schedule(request, facts.description.defaults)
-        self.schedule.display(request.schedule or usual)
         self.clip_skip.setVisible(facts.heeds("clip_skip"))
         self.clip_skip.display(in_effect(request, facts, "clip_skip") or 1)
         self._prediction_row.setVisible(facts.heeds("prediction"))
         overridden = (request.prediction, bool(request.zero_terminal_snr))
         self.prediction.display(overridden if request.prediction else (None, None))
         self.noise.display(request.rng)
-        self.fast_decode.setVisible(facts.heeds("fast_decode") or request.fast_decode)
-        self.fast_decode.setChecked(request.fast_decode)
         self._display_parts(request)
         self._display_machine(request)
 
     def _display_parts(self, request: Request) -> None:
-        vaes = self.session.library.listing.value.vaes
+        vaes = self.session.editor.library.listing.value.vaes
         given = [str(part) for part in request.parts]
         self.vae.offer([(None, "Automatic"), *vaes.items()])
         self.vae.display(next((part for part in given if part in vaes), None))
@@ -174,5 +169,5 @@ class AdvancedSection(Section):
         self.draft.edit(parts=[*self._other_parts, *filter(None, [file])])
 
     def _toggle(self) -> None:
-        preferences = self.session.preferences
-        preferences.update(advanced_open=not preferences.value.advanced_open)
+        is_open = self.session.editor.advanced_open
+        is_open.set(not is_open.value)

@@ -2,7 +2,7 @@
 
 from calotype import Request
 from calotype.request import OPTIONS
-from calotype_app.state.outlook import Facts
+from calotype_app.state.forecaster import Facts
 from calotype_app.state.session import Session
 from calotype_app.widgets.basics import Label, column, frame, row, show_if
 from calotype_app.widgets.controls.section import Section, in_effect

@@ -5,11 +5,10 @@ from PySide6.QtGui import QKeyEvent
 from PySide6.QtWidgets import QFrame, QLineEdit, QListWidget, QListWidgetItem, QWidget
 
 from calotype import demo
-from calotype.library import Entry
+from calotype.library import Entry, family_title
 from calotype_app.state.session import Session
 from calotype_app.widgets import dialogs
 from calotype_app.widgets.basics import Button, Label, column, tooltip
-from calotype_app.worker.listing import family_title
 
 LISTED = 200
 FILE = Qt.ItemDataRole.UserRole
@@ -54,10 +53,10 @@ class LoraPicker(QFrame):
 
     def _list(self, query: str) -> None:
         """Those made for the chosen model come first; the rest are greyed, and say why."""
-        description = self._session.outlook.facts.value.description
+        description = self._session.editor.forecaster.facts.value.description
         family = description.family if description else None
         words = query.casefold().split()
-        known = {entry.path: entry for entry in self._session.library.listing.value.loras}
+        known = {entry.path: entry for entry in self._session.editor.library.listing.value.loras}
         if description and description.is_demo:
             known = {path: Entry(path, path.stem, "lora", 0) for path in demo.lora_paths()} | known
         found = [each for each in known.values() if all(w in each.name.casefold() for w in words)]
@@ -65,7 +64,7 @@ class LoraPicker(QFrame):
         self.loras.clear()
         for entry in found[:LISTED]:
             suits = entry.family in (family, None)
-            text = entry.name if suits else f"{entry.name} · for {family_title(entry)}"
+            text = entry.name if suits else f"{entry.name} · for {family_title(entry.family)}"
             item = QListWidgetItem(text)
             item.setData(FILE, str(entry.path))
             item.setToolTip(tooltip(f"{entry.summary}\n{entry.path}".strip()))
@@ -88,4 +87,4 @@ class LoraPicker(QFrame):
     def _browse(self) -> None:
         session, window = self._session, self._anchor.window()
         self.close()
-        session.intake.take(dialogs.choose_model_files(window, "Choose LoRAs"))
+        session.editor.opener.take(dialogs.choose_model_files(window, "Choose LoRAs"))

@@ -7,11 +7,10 @@ from pathlib import Path
 
 from PySide6.QtWidgets import QFrame
 
-from calotype import Lora, Request
-from calotype.adapters.lora import LoraReport
+from calotype import Lora, LoraReport, Request
 from calotype.request import MAX_LORA_STRENGTH
 from calotype_app.state.draft import Draft
-from calotype_app.state.outlook import Facts
+from calotype_app.state.forecaster import Facts
 from calotype_app.state.session import Session
 from calotype_app.widgets.basics import (
     Button,

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from calotype import Request, demo
-from calotype.library.catalogue import Offer, supplying
-from calotype.models import MissingPart
+from calotype.library import MissingPart, Offer, supplying
 from calotype.reports import Forecast
+from calotype_app import wording
+from calotype_app.state.forecaster import Facts
 from calotype_app.state.messages import explain, in_window_terms
-from calotype_app.state.outlook import Facts
 from calotype_app.state.session import Session
-from calotype_app.widgets import dialogs, wording
+from calotype_app.widgets import dialogs
 from calotype_app.widgets.basics import Button, Label, column, row
 from calotype_app.widgets.controls.section import Section
 from calotype_app.widgets.fields import Choice
@@ -25,7 +25,7 @@ class ModelSection(Section):
         self.chooser = Choice(
             "Model",
             "The models in your folders. You can also drop one.",
-            session.intake.choose_model,
+            session.editor.opener.choose_model,
         )
         self.get_models = Button(
             "Get models…",
@@ -47,13 +47,13 @@ class ModelSection(Section):
                 spacing=6,
             )
         )
-        session.library.listing.watch(lambda _: self._list_models())
-        self.follow(session.outlook.forecast, session.downloads.active)
+        session.editor.library.listing.watch(lambda _: self._list_models())
+        self.follow(session.editor.forecaster.forecast, session.editor.downloads.active)
 
     def display(self, request: Request, facts: Facts) -> None:
         if self.chooser.chosen() != request.model:
             self._list_models()
-        forecast = self.session.outlook.forecast.value
+        forecast = self.session.editor.forecaster.forecast.value
         missing = facts.problem if isinstance(facts.problem, MissingPart) else None
         if missing:
             needs = " and ".join(need.description for need in missing.needs)
@@ -72,7 +72,7 @@ class ModelSection(Section):
     def _list_models(self) -> None:
         chosen = self.draft.request.value.model
         options: dict[str | None, str] = {None: DEMO_LABEL}
-        options.update(self.session.library.listing.value.models.items())
+        options.update(self.session.editor.library.listing.value.models.items())
         if chosen is not None:
             options.setdefault(str(chosen), Path(chosen).name)
         self.chooser.offer(options.items())
@@ -80,7 +80,7 @@ class ModelSection(Section):
 
     def _offer_parts(self, missing: MissingPart | None) -> None:
         self._offer = offer = supplying(missing.family, missing.needs) if missing else None
-        active = self.session.downloads.active.value
+        active = self.session.editor.downloads.active.value
         self.locate.setVisible(missing is not None)
         self.fetch.setVisible(offer is not None)
         self.fetch.setEnabled(active is None)
@@ -91,14 +91,14 @@ class ModelSection(Section):
 
     def _fetch(self) -> None:
         if self._offer:
-            self.session.downloads.start(self._offer)
+            self.session.editor.downloads.start(self._offer)
 
     def _locate(self) -> None:
-        self.session.intake.take(dialogs.choose_model_files(self, "Choose the missing part"))
+        self.session.editor.opener.take(dialogs.choose_model_files(self, "Choose the missing part"))
 
 
 def _shortened(message: str, request: Request) -> str:
     """The pane is too narrow for whole paths."""
     for file in filter(None, (request.model, request.image, *request.parts, *request.references)):
-        message = message.replace(str(file), Path(file).name)
+        message = message.replace(str(file), Path(str(file)).name)
     return message

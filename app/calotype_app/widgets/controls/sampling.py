@@ -6,7 +6,7 @@ from PySide6.QtWidgets import QLineEdit
 
 from calotype import Request
 from calotype.request import MAX_SEED, OPTIONS
-from calotype_app.state.outlook import Facts
+from calotype_app.state.forecaster import Facts
 from calotype_app.state.session import Session
 from calotype_app.widgets.basics import IconButton, column, describe
 from calotype_app.widgets.controls.section import Section, in_effect

@@ -6,9 +6,9 @@ from typing import Any
 from PySide6.QtWidgets import QWidget
 
 from calotype import Request
-from calotype_app.state.observable import Observable, watch_all
-from calotype_app.state.outlook import Facts
+from calotype_app.state.forecaster import Facts
 from calotype_app.state.session import Session
+from calotype_app.state.watched import Watched, watch_all
 
 
 class Section(QWidget):
@@ -19,8 +19,8 @@ class Section(QWidget):
         self.session = session
         self.draft = session.draft
 
-    def follow(self, *others: Observable[Any]) -> None:
-        request, facts = self.draft.request, self.session.outlook.facts
+    def follow(self, *others: Watched[Any]) -> None:
+        request, facts = self.draft.request, self.session.editor.forecaster.facts
         watch_all(lambda: self.display(request.value, facts.value), request, facts, *others)
 
     def display(self, request: Request, facts: Facts) -> None:
@@ -34,5 +34,5 @@ def in_effect(request: Request, facts: Facts, field: str) -> Any:
     """The user's value, or else the model's; None while neither is known."""
     value = getattr(request, field)
     if value is None and facts.description:
-        return getattr(facts.description.defaults, field)
+        return getattr(facts.description.request, field)
     return value

@@ -5,7 +5,7 @@ from functools import partial
 
 from calotype import Request
 from calotype.request import MAX_SIDE, MIN_SIDE
-from calotype_app.state.outlook import Facts
+from calotype_app.state.forecaster import Facts
 from calotype_app.state.session import Session
 from calotype_app.widgets.basics import Button, IconButton, Label, column, describe, row
 from calotype_app.widgets.controls.section import Section

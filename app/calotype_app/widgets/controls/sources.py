@@ -9,7 +9,7 @@ from PySide6.QtGui import QImage, QPixmap
 from PySide6.QtWidgets import QFrame, QLabel
 
 from calotype import Request
-from calotype_app.state.outlook import Facts
+from calotype_app.state.forecaster import Facts
 from calotype_app.state.session import Session
 from calotype_app.widgets import dialogs
 from calotype_app.widgets.basics import (
@@ -47,7 +47,9 @@ class SourceRow(QFrame):
             self._file = file
             self.name.setText(Path(file).name)
             self.thumbnail.clear()
-            self._session.viewer.thumbnail(Path(file), 3 * THUMBNAIL_SIDE, partial(self._set, file))
+            self._session.editor.inputs.thumbnail(
+                Path(file), 3 * THUMBNAIL_SIDE, partial(self._set, file)
+            )
 
     def retire(self) -> None:
         self._file = ""
@@ -63,8 +65,10 @@ class StartImageSection(Section):
         self.add = IconButton(
             "add", "Choose a start image", self._choose, "Redraw a picture, or a part of it"
         )
-        self.paint = Button("", session.viewer.paint_mask, "link", "Repaint only a part (Ctrl+M)")
-        self.unmask = Button("Remove mask", session.viewer.remove_mask, "link")
+        self.paint = Button(
+            "", session.editor.masking.paint_mask, "link", "Repaint only a part (Ctrl+M)"
+        )
+        self.unmask = Button("Remove mask", session.editor.masking.remove_mask, "link")
         self.source = SourceRow(
             session, lambda: self.draft.set_start_image(None), self.paint, self.unmask
         )
@@ -86,11 +90,13 @@ class StartImageSection(Section):
             self.source.display(str(request.image))
             self.paint.setText("Edit mask" if request.mask else "Paint a mask")
             self.unmask.setVisible(request.mask is not None)
-            self.strength.display(facts.strength if request.strength is None else request.strength)
+            strength = facts.strength if request.strength is None else request.strength
+            if strength is not None:
+                self.strength.display(strength)
 
     def _choose(self) -> None:
         for file in dialogs.choose_pictures(self, "Choose a start image")[:1]:
-            self.session.intake.start_from(file)
+            self.session.editor.opener.start_from(file)
 
 
 class ReferencesSection(Section):
@@ -127,4 +133,4 @@ class ReferencesSection(Section):
 
     def _choose(self) -> None:
         for file in dialogs.choose_pictures(self, "Choose pictures to edit"):
-            self.session.intake.refer_to(file)
+            self.session.editor.opener.refer_to(file)

@@ -15,16 +15,16 @@ T = TypeVar("T")
 class _Task:
     work: Callable[[], Any]
     done: Callable[[Any], object] | None
-    failed: Callable[[Exception], object]
+    failed: Callable[[BaseException], object]
     key: Hashable | None
 
 
-class Lane(QObject):
+class SerialWorker(QObject):
     """Work runs in the order given. `failed` hears of errors that a task does not handle."""
 
     _posted = Signal(object)
 
-    def __init__(self, name: str, failed: Callable[[Exception], object]) -> None:
+    def __init__(self, name: str, failed: Callable[[BaseException], object]) -> None:
         super().__init__()
         self.closed = False
         self._failed = failed
@@ -45,7 +45,7 @@ class Lane(QObject):
         self,
         work: Callable[[], T],
         done: Callable[[T], object] | None = None,
-        failed: Callable[[Exception], object] | None = None,
+        failed: Callable[[BaseException], object] | None = None,
         *,
         key: Hashable | None = None,
     ) -> None:
@@ -74,8 +74,9 @@ class Lane(QObject):
         with self._changed:
             self._changed.wait_for(lambda: not (self._waiting or self._running), timeout)
 
-    def deliver(self) -> None:
-        """Hand over the answers that are ready now, without returning to the event loop."""
+    def finish(self, timeout: float) -> None:
+        """Wait for the work and hand over its answers, without returning to the event loop."""
+        self.flush(timeout)
         QCoreApplication.sendPostedEvents(self)
 
     def close(self) -> None:
@@ -96,7 +97,7 @@ class Lane(QObject):
         while task := self._next():
             try:
                 self.post(self._answer, task, task.done, task.work())
-            except Exception as error:
+            except BaseException as error:  # a Rust library's panic is no Exception
                 self.post(self._answer, task, task.failed, error)
 
     def _next(self) -> _Task | None:

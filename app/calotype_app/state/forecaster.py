@@ -1,26 +1,30 @@
 """What the engine says about the draft before anything runs."""
 
+import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 from PySide6.QtCore import QTimer
 
-from calotype import Engine, InputError, Request, library
-from calotype.adapters.lora import LoraReport
-from calotype.jobs.description import Description
-from calotype.jobs.recipe import DEFAULT_STRENGTH, default_strength, uses_negative
+from calotype import Description, Engine, InputError, LoraReport, Request
 from calotype.reports import Forecast
+from calotype.request import OPTIONS
 from calotype_app.state.draft import Draft
 from calotype_app.state.messages import explain
-from calotype_app.state.observable import Observable
-from calotype_app.worker.lane import Lane
+from calotype_app.state.watched import Watched
+from calotype_app.worker.serial import SerialWorker
 
 T = TypeVar("T")
 
 FORECAST_DELAY_MS = 200
 NOTABLE_BYTES = 256 * 2**20
+_WITHOUT_MASK_OR_HIRES: dict[str, Any] = {
+    name: OPTIONS[name].default
+    for name in ("mask", "only_masked", "mask_blur", "hires", "upscaler")
+}
 
 
 @dataclass(frozen=True)
@@ -29,9 +33,9 @@ class Facts:
 
     model: object = None
     description: Description | None = None  # as if there were no second pass and no mask
-    problem: Exception | None = None
+    problem: BaseException | None = None
     final_size: tuple[int, int] | None = None
-    strength: float = DEFAULT_STRENGTH  # what the engine takes where the user sets none
+    strength: float | None = None  # what the engine takes where the user sets none
     loras: Mapping[str, LoraReport | str] = field(default_factory=dict)  # or why there is none
 
     def heeds(self, setting: str) -> bool:
@@ -42,23 +46,28 @@ class Facts:
         return report.refusal if isinstance(report, LoraReport) else report
 
 
-class Outlook:
+class Forecaster:
     def __init__(
-        self, engine: Engine, draft: Draft, lane: Lane, wait_for_disk: Callable[[], object]
+        self,
+        engine: Engine,
+        draft: Draft,
+        worker: SerialWorker,
+        wait_for_disk: Callable[[], object],
     ) -> None:
-        self.facts = Observable(Facts())
-        self.forecast = Observable[Forecast | str | None](None)  # or why there is none
-        self._engine, self._draft, self._lane = engine, draft, lane
+        self.facts = Watched(Facts())
+        self.forecast = Watched[Forecast | str | None](None)  # or why there is none
+        self._engine, self._draft, self._worker = engine, draft, worker
         self._wait_for_disk = wait_for_disk
         self._their_bytes = 0
+        self._outdated = threading.Event()
         self._delay = QTimer(singleShot=True, interval=FORECAST_DELAY_MS)
         self._delay.timeout.connect(self._plan)
-        draft.request.on_change(lambda _: self.refresh())
-        draft.muted.on_change(lambda _: self.refresh())
+        draft.request.changed.connect(self.refresh)
+        draft.muted.changed.connect(self.refresh)
 
     @property
     def pending(self) -> bool:
-        return self._lane.busy or self._delay.isActive()
+        return self._worker.busy or self._delay.isActive()
 
     def request(self) -> Request:
         """The draft without what the controls show as hidden, switched off or refused."""
@@ -72,19 +81,26 @@ class Outlook:
             request,
             loras=tuple(lora for lora in loras if not facts.refusal(str(lora.file))),
             references=request.references if facts.heeds("references") else (),
-            negative=request.negative if uses_negative(replace(request, cfg=cfg)) else "",
+            negative=request.negative if cfg > 1 else "",
         )
 
+    def stop(self) -> None:
+        """Drop the forecast that is being made, if there is one."""
+        self._outdated.set()
+        self._worker.forget("forecast")
+        self._delay.stop()
+
     def refresh(self) -> None:
+        self.stop()
         request = self._draft.request.value
-        self._lane.submit(
+        self._worker.submit(
             lambda: self._ask(_read_facts, request),
             self._learn,
             lambda error: self._learn(Facts(request.model, problem=error)),
             key="facts",
         )
 
-    def mind_other_programs(self, their_bytes: int) -> None:
+    def mind_memory(self, their_bytes: int) -> None:
         """The forecast rests on free memory, so it is made again when much comes or goes."""
         if abs(their_bytes - self._their_bytes) > NOTABLE_BYTES:
             self._their_bytes = their_bytes
@@ -99,8 +115,11 @@ class Outlook:
     def _plan(self) -> None:
         if self.facts.value.description:
             request = replace(self.request(), previews=True, count=1)
-            self._lane.submit(
-                lambda: self._ask(Engine.forecast, request),
+            self.stop()
+            self._outdated = threading.Event()
+            forecast = partial(Engine.forecast, cancelled=self._outdated.is_set)
+            self._worker.submit(
+                lambda: self._ask(forecast, request),
                 self.forecast.set,
                 lambda error: self.forecast.set(explain(error)),
                 key="forecast",
@@ -135,12 +154,14 @@ def _read_facts(engine: Engine, request: Request) -> Facts:
             loras[file] = str(error)
 
     references = request.references if "references" in description.effective else ()
-    first = replace(request, loras=(), references=references, mask=None, hires=None)
+    first = replace(request, loras=(), references=references, **_WITHOUT_MASK_OR_HIRES)
     final_size = None
     with suppress(InputError):
         description = engine.describe(first)
         if request.hires:
             final_size = engine.describe(replace(first, hires=request.hires)).size
-    variant = library.examine(description.path).variant if request.mask else ""
-    strength = default_strength(request, "inpainting" in variant)
+    strength = description.request.strength
+    if request.mask and request.strength is None:
+        with suppress(InputError):
+            strength = engine.describe(replace(first, mask=request.mask)).request.strength
     return Facts(request.model, description, final_size=final_size, strength=strength, loras=loras)

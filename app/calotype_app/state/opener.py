@@ -8,15 +8,16 @@ from pathlib import Path
 from PySide6.QtCore import QMimeData
 from PySide6.QtGui import QImage
 
-from calotype import Request, demo, images, provenance
+from calotype import demo, images, provenance
 from calotype.library import Entry
 from calotype.provenance import Restored, restore
 from calotype_app.state.draft import Draft
+from calotype_app.state.inputs import Inputs
 from calotype_app.state.library import Library
-from calotype_app.state.messages import Messages, Remedy, in_window_terms
+from calotype_app.state.messages import Messages, in_window_terms
 from calotype_app.state.viewer import Viewer
-from calotype_app.worker.lane import Lane
 from calotype_app.worker.listing import examine
+from calotype_app.worker.serial import SerialWorker
 
 PICTURE_SUFFIXES = (*images.SUFFIXES, ".heic", ".heif")  # these two get a message of their own
 
@@ -29,21 +30,27 @@ def is_picture(file: Path) -> bool:
     return file.suffix.lower() in PICTURE_SUFFIXES
 
 
-class Intake:
+class FileOpener:
     """Files are read in the background, and take effect in the order in which they came."""
 
     def __init__(
-        self, draft: Draft, library: Library, viewer: Viewer, lane: Lane, messages: Messages
+        self,
+        draft: Draft,
+        library: Library,
+        inputs: Inputs,
+        viewer: Viewer,
+        worker: SerialWorker,
+        messages: Messages,
     ) -> None:
         self._draft, self._library, self._viewer = draft, library, viewer
-        self._lane, self._messages = lane, messages
-        self._replaced: Request | None = None
+        self._worker, self._messages = worker, messages
+        self._inputs = inputs
 
     def files_of(self, data: QMimeData) -> list[Path]:
         """A picture that comes without a file, as from a browser, is given one."""
         files = local_files(data)
         if not files and isinstance(image := data.imageData(), QImage) and not image.isNull():
-            return [self._viewer.keep_input(image, "pasted")]
+            return [self._inputs.keep(image, "pasted")]
         return files
 
     def paste(self, data: QMimeData) -> None:
@@ -56,27 +63,23 @@ class Intake:
             if not is_picture(file):
                 self._take_model_file(file)
         if picture := next(filter(is_picture, files), None):
-            self._lane.submit(
+            self._worker.submit(
                 lambda: self._has_settings(picture),
                 lambda has: self.restore(picture) if has else self.start_from(picture),
             )
 
     def restore(self, picture: Path) -> None:
-        self._lane.submit(lambda: restore(picture), lambda found: self._restored(picture, found))
-
-    def undo_restore(self) -> None:
-        if self._replaced:
-            self._draft.restore(self._replaced)
+        self._worker.submit(lambda: restore(picture), lambda found: self._restored(picture, found))
 
     def start_from(self, picture: Path) -> None:
         def start(_: object) -> None:
             self._draft.set_start_image(str(picture))
             self._viewer.open(picture)
 
-        self._lane.submit(lambda: self._check(picture), start)
+        self._worker.submit(lambda: self._check(picture), start)
 
     def refer_to(self, picture: Path) -> None:
-        self._lane.submit(
+        self._worker.submit(
             lambda: self._check(picture), lambda _: self._draft.add_reference(str(picture))
         )
 
@@ -86,28 +89,28 @@ class Intake:
         self._draft.choose_model(model, same_kind=bool(alike))
 
     def _has_settings(self, picture: Path) -> bool:
-        self._viewer.wait_for_inputs()
+        self._inputs.wait()
         return provenance.read_settings(picture) is not None
 
     def _check(self, picture: Path) -> None:
-        self._viewer.wait_for_inputs()
+        self._inputs.wait()
         images.load_image(picture)
 
     def _restored(self, picture: Path, restored: Restored) -> None:
-        self._replaced = self._draft.request.value
+        replaced = self._draft.request.value
         request = restored.request
         if request.model is None:  # not found here, as a notice says
-            request = replace(request, model=self._replaced.model, parts=self._replaced.parts)
+            request = replace(request, model=replaced.model, parts=replaced.parts)
         elif demo.is_demo(Path(request.model)):
             request = replace(request, model=None)
         self._draft.restore(request)
         self._viewer.open(picture)
         said = "Settings restored" + ("." if request.seed is None else ", with the seed locked.")
         notices = map(in_window_terms, restored.notices)
-        self._messages.tell(" ".join([said, *notices]), Remedy.UNDO_RESTORE)
+        self._messages.offer_undo(" ".join([said, *notices]), lambda: self._draft.restore(replaced))
 
     def _take_model_file(self, file: Path) -> None:
-        self._lane.submit(lambda: examine(file), lambda entry: self._use(file, entry))
+        self._worker.submit(lambda: examine(file), lambda entry: self._use(file, entry))
 
     def _use(self, file: Path, entry: Entry | None) -> None:
         if entry is None:

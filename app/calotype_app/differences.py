@@ -1,0 +1,70 @@
+"""Options as short phrases, and those in which some jobs or pictures differ."""
+
+import os
+from collections.abc import Sequence
+from pathlib import PurePath
+from typing import Any
+
+from calotype import Lora, Request
+from calotype.options import Choice
+from calotype.request import OPTIONS
+
+_SHARED_OPENING = 16  # characters of a prompt that are worth cutting where others begin alike
+
+
+def option_label(name: str) -> str:
+    return OPTIONS[name].label.removeprefix("the ")
+
+
+def value_text(name: str, value: Any) -> str:
+    option = OPTIONS[name]
+    if value is None or value == ():
+        return "demo" if name == "model" else "none" if option.file else "default"
+    if name == "size":
+        return "{} × {}".format(*value)
+    if isinstance(value, tuple | list):
+        return ", ".join(value_text(name, each) for each in value)
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    if isinstance(value, float):
+        return f"{value:g}"
+    if file := getattr(value, "file", None):  # a LoRA or a control
+        return f"{PurePath(file).stem} {value.strength:g}"
+    if isinstance(option.kind, Choice):
+        return option.kind.labels.get(value, str(value))
+    return PurePath(str(value)).stem if option.file else str(value)
+
+
+def differing(request: Request, others: Sequence[Request]) -> list[str]:
+    """Without the prompt. The seed, which nearly always differs, comes last."""
+    names = [
+        name
+        for name, option in OPTIONS.items()
+        if option.of_picture
+        and name != "prompt"
+        and any(getattr(other, name) != getattr(request, name) for other in others)
+    ]
+    names.sort(key=lambda name: name == "seed")
+    return [_phrase(name, request, others) for name in names]
+
+
+def distinct_part(prompt: str, others: Sequence[str]) -> str:
+    """From the word at which it parts from the others, so that a narrow row still tells."""
+    unlike = [other for other in others if other != prompt]
+    shared = os.path.commonprefix([prompt, *unlike]) if unlike else ""  # noqa: RUF071 (no path)
+    start = shared.rfind(" ") + 1
+    return f"…{prompt[start:]}" if start >= _SHARED_OPENING else prompt
+
+
+def _phrase(name: str, request: Request, others: Sequence[Request]) -> str:
+    value = getattr(request, name)
+    if name == "loras":
+        own: tuple[Lora, ...] = tuple(
+            lora for lora in value if any(lora not in other.loras for other in others)
+        )
+        return value_text(name, own or value) if value else "no LoRA"
+    if name in ("model", "size", "sampler", "schedule") and value is not None:
+        return value_text(name, value)
+    if value is True:
+        return option_label(name)
+    return f"{option_label(name)} {value_text(name, value)[:60]}"

@@ -1,0 +1,48 @@
+"""The picture files that jobs start from, among them those that are pasted or painted."""
+
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from PySide6.QtGui import QImage
+
+from calotype import locations
+from calotype_app.worker import input_files, pictures
+from calotype_app.worker.serial import SerialWorker
+
+T = TypeVar("T")
+
+
+class Inputs:
+    def __init__(self, reader: SerialWorker, writer: SerialWorker) -> None:
+        self._reader, self._writer = reader, writer
+
+    def keep(self, image: QImage, purpose: str) -> Path:
+        """Each version gets a file of its own, since a queued job may still need the last."""
+        path = locations.data_folder() / "inputs" / f"{purpose}-{uuid.uuid4().hex[:12]}.png"
+        self._writer.submit(lambda: input_files.write(image, path))
+        return path
+
+    def discard(self, path: Path) -> None:
+        self._writer.submit(lambda: path.unlink(missing_ok=True))
+
+    def wait(self) -> None:
+        """From another thread: block until everything that was kept is on disk."""
+        self._writer.flush()
+
+    def read(
+        self,
+        work: Callable[[], T],
+        done: Callable[[T], object],
+        failed: Callable[[BaseException], object] | None = None,
+    ) -> None:
+        def once_written() -> T:
+            self.wait()
+            return work()
+
+        self._reader.submit(once_written, done, failed)
+
+    def thumbnail(self, path: Path, side: int, done: Callable[[QImage], object]) -> None:
+        # The forecast says what is wrong with a file.
+        self.read(lambda: pictures.thumbnail(path, side), done, lambda _: None)

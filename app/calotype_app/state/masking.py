@@ -1,0 +1,65 @@
+"""Painting a mask over the start image."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from PySide6.QtGui import QImage
+
+from calotype_app.state.draft import Draft
+from calotype_app.state.inputs import Inputs
+from calotype_app.state.mask import Mask
+from calotype_app.state.watched import Watched
+from calotype_app.worker import input_files
+
+
+@dataclass(frozen=True, eq=False)
+class Painting:
+    file: object  # the start image, as the draft names it
+    image: QImage
+    mask: Mask
+
+
+class Masking:
+    """While there is a `painting`, the window shows it in place of the finished pictures."""
+
+    def __init__(self, draft: Draft, inputs: Inputs) -> None:
+        self.painting = Watched[Painting | None](None)
+        self._draft, self._inputs = draft, inputs
+        self._unused: Path | None = None  # no job names this mask, so the next stroke may delete it
+        draft.request.changed.connect(self._leave_if_outdated)
+
+    def paint_mask(self) -> None:
+        request = self._draft.request.value
+        image, mask = Path(str(request.image)), Path(str(request.mask)) if request.mask else None
+
+        def begin(picture: QImage, grey: QImage | None) -> None:
+            self.painting.set(Painting(request.image, picture, Mask(picture.size(), grey)))
+            self._leave_if_outdated()
+
+        self._inputs.read(lambda: input_files.open_for_masking(image, mask), lambda x: begin(*x))
+
+    def keep_mask(self) -> None:
+        if painting := self.painting.value:
+            grey = painting.mask.grey()
+            outdated, self._unused = self._unused, None
+            if outdated and str(outdated) == self._draft.request.value.mask:
+                self._inputs.discard(outdated)
+            if grey is not None:
+                self._unused = self._inputs.keep(grey, "mask")
+            self._draft.set_mask(self._unused)
+
+    def remove_mask(self) -> None:
+        self.leave()
+        self._draft.set_mask(None)
+
+    def leave(self) -> None:
+        self.painting.set(None)
+
+    def hand_over(self) -> None:
+        """A job is about to name the mask, so its file must stay."""
+        self._unused = None
+        self.leave()
+
+    def _leave_if_outdated(self) -> None:
+        if self.painting.value and self.painting.value.file != self._draft.request.value.image:
+            self.leave()

@@ -1,0 +1,46 @@
+"""The menu commands that set up the next job."""
+
+from functools import partial
+
+from PySide6.QtWidgets import QApplication, QWidget
+
+from calotype_app.state.session import Session
+from calotype_app.state.watched import watch_all
+from calotype_app.widgets import dialogs
+from calotype_app.widgets.commands import Commands
+from calotype_app.widgets.composer import Composer
+
+
+class EditorCommands:
+    def __init__(
+        self, window: QWidget, session: Session, commands: Commands, composer: Composer
+    ) -> None:
+        self._window, self._session, self._opener = window, session, session.editor.opener
+        add = partial(commands.add, commands.open_section)
+        self.open_settings = add("Open a picture's settings…", self._open_settings, "Ctrl+O")
+        self.paste = add("Paste a picture", self._paste, "Ctrl+V", "Ctrl+Shift+V")
+        add = partial(commands.add, commands.models_section)
+        self.models = add("Get models", lambda: session.page.set("models"), "Ctrl+Shift+M")
+        self.open_model = add("Open a model or LoRA…", self._open_model, "Ctrl+Shift+O")
+        add("Rescan the model folders", session.editor.library.scan, "F5")
+        add = partial(commands.add, commands.settings_section)
+        add("Go to the prompt", composer.prompt.setFocus, "Ctrl+T")
+        self.lock_seed = add("Lock the seed", session.draft.toggle_seed_lock, "Ctrl+L")
+        self.lock_seed.setCheckable(True)
+        self.paint_mask = add("Paint a mask", session.editor.masking.paint_mask, "Ctrl+M")
+        watch_all(self._enable, session.draft.request, session.page)
+
+    def _enable(self) -> None:
+        request, at_work = self._session.draft.request.value, self._session.page.value == "studio"
+        self.paint_mask.setEnabled(at_work and request.image is not None)
+        self.lock_seed.setChecked(request.seed is not None)
+
+    def _open_settings(self) -> None:
+        for file in dialogs.choose_pictures(self._window, "Open a picture's settings")[:1]:
+            self._opener.restore(file)
+
+    def _open_model(self) -> None:
+        self._opener.take(dialogs.choose_model_files(self._window, "Open a model or LoRA"))
+
+    def _paste(self) -> None:
+        self._opener.paste(QApplication.clipboard().mimeData())

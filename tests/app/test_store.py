@@ -1,0 +1,98 @@
+"""The settings and the queue on disk, and those that the first release left."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from calotype import InputError, Request, locations
+from calotype_app.state.queue import queue_store
+from calotype_app.worker.store import RESERVE_BYTES, Store
+
+OLD_REQUEST = {"version": 1, "prompt": "from long ago", "seed": 5, "count": 2, "device": "cpu"}
+OLD_QUEUE = {"version": 1, "jobs": [{"request": OLD_REQUEST, "made": 1, "failure": ""}]}
+DAMAGE = {
+    "cut off": b'{"version": 1, "jo',
+    "zeros": bytes(500),
+    "another shape": b"[1, 2]",
+    "too deep": b"[" * 100_000,
+    "from the future": b'{"version": 2}',
+}
+
+
+def write(path, data):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(data if isinstance(data, bytes) else json.dumps(data).encode())
+
+
+def test_the_first_releases_files_open_whole_and_only_once(launch, tmp_path):
+    preferences = {"welcomed": True, "theme": "dark", "advanced_open": True}
+    settings = {
+        "version": 1,
+        "preferences": preferences | {"output_folder": str(tmp_path / "mine")},
+        "request": OLD_REQUEST | {"loras": [["gone.safetensors", 0.5]]},
+        "muted_loras": ["gone.safetensors"],
+    }
+    for suffix in ("json", "copy"):
+        write(locations.config_folder() / f"window.{suffix}", settings)
+        write(locations.data_folder() / f"queue.{suffix}", OLD_QUEUE)
+    for _ in range(2):
+        app = launch()
+        (job,) = app.session.queue.jobs.value
+        assert job.request == Request.from_dict(OLD_REQUEST) and job.request.old_prompt_rules
+        assert app.window.queue.jobs.item(0).text() == "from long ago\npicture 2 of 3"
+        assert app.request.loras[0].strength == 0.5 and not app.request.old_prompt_rules
+        assert app.session.draft.muted.value == {"gone.safetensors"}
+        assert app.session.output.folder.value == tmp_path / "mine"
+        assert app.session.preferences.value.theme == "dark" and app.error == ""
+        assert app.session.editor.advanced_open.value
+    app.click(app.window.queue.clear)
+    assert launch().queued() == []
+
+
+@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
+def test_a_damaged_old_file_is_put_aside_and_its_copy_is_used(home, damage):
+    write(locations.data_folder() / "queue.json", damage)
+    write(locations.data_folder() / "queue.copy", OLD_QUEUE)
+    store = queue_store()
+    assert [job["request"] for job in store.load().values()] == [OLD_REQUEST]
+    assert store.put_aside == []
+    assert (locations.data_folder() / "queue.json.unreadable").read_bytes() == damage
+
+
+def test_a_later_version_is_put_aside_untouched(tmp_path):
+    store = Store(tmp_path / "file.sqlite")
+    store.save({"name": 1})
+    with closing(sqlite3.connect(store.path)) as database:
+        database.execute("PRAGMA user_version = 2")
+    later = store.path.read_bytes()
+    assert store.load() == {}
+    assert [path.read_bytes() for path in store.put_aside] == [later]
+
+
+def test_any_text_comes_back(tmp_path):
+    documents = {"a": "half \ud800 a pair, a \0 and 富士", "b": [2**64 - 1, None]}
+    Store(tmp_path / "file.sqlite").save(documents)
+    assert Store(tmp_path / "file.sqlite").load() == documents
+
+
+def test_the_reserve_makes_room_and_what_is_refused_is_written_later(tmp_path, monkeypatch):
+    store = Store(tmp_path / "queue.sqlite")
+    store.save({"first": 1})
+    capacity = sum(file.stat().st_size for file in tmp_path.iterdir())
+
+    def on_a_small_disk(path, connect=sqlite3.connect):
+        room = capacity - sum(each.stat().st_size for each in tmp_path.glob("*.reserve"))
+        database = connect(path)
+        database.execute(f"PRAGMA max_page_count = {room // 4096}")
+        return database
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sqlite3, "connect", on_a_small_disk)
+        store.save({"second": "x" * 100_000})
+        with pytest.raises(InputError, match="disk is full"):
+            store.save({"third": "x" * RESERVE_BYTES})
+    assert list(store.load()) == ["first", "second"]
+    store.save({"first": None})
+    assert list(store.load()) == ["second", "third"]
