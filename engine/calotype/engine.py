@@ -1,6 +1,5 @@
 """The one object that the window, the command line and scripts talk to."""
 
-import secrets
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
@@ -26,7 +25,6 @@ from calotype.request import Request
 from calotype.runtime import Runtime, list_devices
 
 _KEPT_ENCODINGS = 8
-_RANDOM_SEEDS = 2**32  # what other generators accept, and all that the CPU generator reads
 
 
 class Engine:
@@ -131,8 +129,7 @@ class Engine:
         job, notices = Background(lambda: self._take_up(request, stop)).result(stop)
         planning = time.perf_counter() - started
         yield from map(NoticeEvent, notices)
-        seed = secrets.randbelow(_RANDOM_SEEDS) if request.seed is None else request.seed
-        yield from job.events(seed, self._encodings, stop.is_set, planning)
+        yield from job.events(self._encodings, stop.is_set, planning)
 
     def _take_up(self, request: Request, stop: threading.Event) -> tuple[Job, list[str]]:
         """Plans the job, and makes its device the active one."""

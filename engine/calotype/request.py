@@ -1,7 +1,8 @@
 """Everything that decides a picture, checked as far as it can be without opening a file."""
 
+import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -300,6 +301,22 @@ class Request:
 
 
 OPTIONS = declared(Request)
+
+
+def random_seed() -> int:
+    return secrets.randbits(32)  # what other generators accept, and all that the CPU one reads
+
+
+def seeded(request: Request) -> Request:
+    return replace(request, seed=random_seed()) if request.seed is None else request
+
+
+def nth_picture(request: Request, index: int) -> Request:
+    """Each picture adds 1 to the seed or, as in A1111, to the seed of a variation."""
+    if request.variation and request.variation[1] > 0:
+        seed, amount = request.variation
+        return replace(request, variation=((seed + index) % (MAX_SEED + 1), amount), count=1)
+    return replace(request, seed=((request.seed or 0) + index) % (MAX_SEED + 1), count=1)
 
 
 def upgraded(data: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,8 @@ import pytest
 from PIL import Image
 
 from calotype import Engine, Lora, Request, demo
-from calotype.cli import generate, values
+from calotype import spellings as values
+from calotype.cli import generate
 from calotype.provenance import restore
 from tests.cli.running import refusal, result, run
 from tests.jobs import files

@@ -1,44 +1,32 @@
 """The flags of a request, made from the declarations of its options."""
 
-from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
-from collections.abc import Collection
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from calotype import options
-from calotype.cli import values
+from calotype import options, spellings
 from calotype.cli.wording import flag
-from calotype.options import Group, Kind, Option
-from calotype.request import OPTIONS, LoraKind
+from calotype.errors import InputError
+from calotype.options import Group, Option
+from calotype.request import OPTIONS, Control, Request
 
 _GROUPS: dict[Group, str] = {
+    "upscale": "upscaling",
     "model": "model",
     "picture": "picture (defaults follow the model)",
     "start": "starting from pictures",
     "finish": "finishing",
-    "upscale": "upscaling",
     "machine": "this run: device and memory",
 }
-#: How a value is shown in the help and read, by its kind or by its option's name.
-_SPELLINGS: dict[type[Kind] | str, tuple[str, Any]] = {
-    options.Whole: ("N", values.whole),
-    options.Seed: ("N", values.seed),
-    options.ByteCount: ("SIZE", values.byte_count),
-    options.Number: ("X", values.number),
-    options.Device: ("auto|cpu|gpu|INDEX", values.device),
-    options.Text: ("TEXT", str),
-    options.File: ("FILE", str),
-    options.Picture: ("FILE", str),
-    options.Levels: ("A,B,...", values.numbers),
-    LoraKind: ("FILE[:STRENGTH]", values.lora),
-    "model": ("FILE|FOLDER|NAME", str),
-    "upscaler": ("FILE|NAME", str),
-    "size": ("WxH", values.size),
-    "variation": ("SEED:AMOUNT", values.variation),
-    "extend": ("LEFT,TOP,RIGHT,BOTTOM", values.margins),
-    "mask_blur": ("PX", values.whole),
-    "redraw": ("STRENGTH", values.number),
+_GOES_WITH = {
+    "model": ("parts", "prediction", "zero_terminal_snr"),
+    "prompt": ("old_prompt_rules",),
+    "steps": ("sigmas",),
+    "schedule": ("sigmas",),
 }
 _LONGEST_CHOICES = 24
+_CONTROL_TEXTS, _CONTROL_AMOUNTS = ("map", "type"), ("strength", "start", "end")
 
 
 def add_request_options(parser: ArgumentParser, names: Collection[str]) -> None:
@@ -53,21 +41,45 @@ def add_request_options(parser: ArgumentParser, names: Collection[str]) -> None:
 def given_options(args: Namespace) -> dict[str, Any]:
     given = {name: getattr(args, name) for name in OPTIONS if name in args}
     if "controls" in given:
-        given["controls"] = list(map(values.control, given["controls"]))
+        given["controls"] = list(map(_control, given["controls"]))
     return given
 
 
+def overridden(request: Request, given: Mapping[str, Any]) -> Request:
+    """What came with an old value goes with it, unless it is given too."""
+    dropped = {other for name in given for other in _GOES_WITH.get(name, ())}
+    return replace(request, **{name: OPTIONS[name].default for name in dropped} | dict(given))
+
+
 def _reading(option: Option) -> dict[str, Any]:
-    kind, how = option.kind, {}
-    if isinstance(kind, options.Switch):
+    if isinstance(option.kind, options.Switch):
         # The negative form matters where a file or --from would switch it on.
         return {"action": BooleanOptionalAction}
-    if isinstance(kind, options.Choice):
-        names = "|".join(kind.names)
+    if isinstance(option.kind, options.Choice):
+        names = "|".join(option.kind.names)
         return {"metavar": names if len(names) <= _LONGEST_CHOICES else "NAME"}
-    if option.name == "controls":
-        return {"action": "append", "nargs": "+", "metavar": ("FILE PICTURE", "KEY=VALUE")}
-    if isinstance(kind, options.Several):
-        kind, how = kind.item, {"action": "append", "help": f"{option.help}; may be repeated"}
-    metavar, read = _SPELLINGS.get(option.name) or _SPELLINGS[type(kind)]
-    return {"metavar": metavar, "type": read, **how}
+    how: dict[str, Any] = {}
+    if isinstance(option.kind, options.Several):
+        how = {"action": "append", "help": f"{option.help}; may be repeated"}
+    if spelling := spellings.spelling(option):
+        return {"metavar": spelling.pattern, "type": spelling.read, **how}
+    return {"metavar": ("FILE PICTURE", "KEY=VALUE"), "nargs": "+", **how}
+
+
+def _control(words: Sequence[str]) -> Control:
+    if len(words) < 2:
+        raise InputError("--control takes a file and then a picture.")
+    keys = _CONTROL_TEXTS + _CONTROL_AMOUNTS
+    settings: dict[str, Any] = {}
+    for word in words[2:]:
+        key, _, value = word.partition("=")
+        if key not in keys or key in settings:
+            raise InputError(
+                f"--control cannot take {word!r:.80}. After the picture it takes each of "
+                f"{', '.join(f'{key}=' for key in keys)} once. Put the prompt before it."
+            )
+        try:
+            settings[key] = value if key in _CONTROL_TEXTS else spellings.number(value)
+        except ArgumentTypeError as error:
+            raise InputError(f"--control's {key}: {error}.") from None
+    return Control(words[0], words[1], **settings)

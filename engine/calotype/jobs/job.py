@@ -12,7 +12,7 @@ from calotype.jobs.record import Record
 from calotype.jobs.running import Encodings, Running
 from calotype.jobs.sizes import spell
 from calotype.jobs.workflow import Workflow
-from calotype.request import MAX_SEED, Request
+from calotype.request import Request, nth_picture, seeded
 from calotype.runtime import JobPlan, Runtime
 from calotype.runtime.job import describe_size
 
@@ -27,10 +27,10 @@ class Job:
         self.plan = _counting_pictures(runtime.plan(workflow.stages()), workflow)
 
     def events(
-        self, seed: int, encodings: Encodings, is_stopped: Callable[[], bool], planning: float
+        self, encodings: Encodings, is_stopped: Callable[[], bool], planning: float
     ) -> Iterator[Event]:
         """`planning` is the seconds that went before."""
-        workflow, request = self._workflow, replace(self._workflow.request, seed=seed)
+        workflow, request = self._workflow, seeded(self._workflow.request)
         self._runtime.begin(self.plan, cancelled=is_stopped)
         progress = Progress(request.count * sum(each.work for each in workflow.operations))
         forecast = self.plan.forecast
@@ -61,14 +61,6 @@ class Job:
                 pixels = yield from operation.run(job, pixels)
             seconds = {name: spent for name, spent in job.seconds.items() if spent}
             yield ImageEvent(pixels, index, own.seed or 0, own, seconds, record.metadata(own))
-
-
-def nth_picture(request: Request, index: int) -> Request:
-    """Each picture adds 1 to the seed or, as in A1111, to the seed of a variation."""
-    if request.variation and request.variation[1] > 0:
-        seed, amount = request.variation
-        return replace(request, variation=((seed + index) % (MAX_SEED + 1), amount), count=1)
-    return replace(request, seed=((request.seed or 0) + index) % (MAX_SEED + 1), count=1)
 
 
 def _counting_pictures(plan: JobPlan, workflow: Workflow) -> JobPlan:

@@ -1,6 +1,6 @@
 """What a PNG says about how it was made."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from importlib.metadata import version
@@ -9,7 +9,6 @@ from typing import Any
 
 from calotype import library
 from calotype.errors import InputError
-from calotype.jobs.background import Background
 from calotype.jobs.defaults import uses_negative
 from calotype.jobs.operations.paint import Paint
 from calotype.jobs.workflow import Workflow
@@ -28,17 +27,15 @@ class Record:
 
     def __init__(self, workflow: Workflow) -> None:
         self._workflow = workflow
-        self._hashes: dict[Path, str] = {}
         self._vae: Path | None = None
         self._parts: tuple[Path, ...] = ()
         if model := workflow.model:
             outside = _outside_parts(model, workflow.request)
             self._vae = outside.get("vae")
             self._parts = (*model.parts, *outside.values())
-            self._hash([Path(lora.file) for lora in model.loras], library.lora_hash, 12)
-            self._hash(list(model.embeddings), library.sha256, 12)
-            self._hash([*filter(None, [self._vae]), model.path], library.sha256, 10)
         self._parts = tuple(dict.fromkeys((*self._parts, *workflow.files("parts"))))
+        if model:  # which begins the hashing
+            self._model_settings(workflow.request, model)
 
     def metadata(self, request: Request) -> dict[str, str]:
         model = self._workflow.model
@@ -70,14 +67,14 @@ class Record:
             hires=request.hires,
             hires_strength=request.hires and request.hires_strength,
             hires_steps=passes[1].steps if passes[1:] else None,  # as A1111 counts them
-            model=self._resource(model.path),
-            vae=self._resource(self._vae) if self._vae else None,
-            parts=tuple(self._resource(path) for path in self._parts if path != self._vae),
+            model=_resource(model.path, 10),
+            vae=_resource(self._vae, 10) if self._vae else None,
+            parts=tuple(Resource(library.display_name(p)) for p in self._parts if p != self._vae),
             loras=tuple(
-                replace(self._resource(Path(lora.file)), strength=lora.strength)
+                replace(_resource(Path(lora.file), 12, lora=True), strength=lora.strength)
                 for lora in model.loras
             ),
-            embeddings=tuple(map(self._resource, model.embeddings)),
+            embeddings=tuple(_resource(path, 12) for path in model.embeddings),
         )
 
     def _finishing(self, request: Request) -> dict[str, str]:
@@ -127,19 +124,16 @@ class Record:
         record["lora_strengths"] = [lora.strength for lora in loras]
         return record
 
-    def _resource(self, path: Path) -> Resource:
-        return Resource(library.display_name(path), self._hashes.get(path, ""))
 
-    def _hash(self, paths: list[Path], digest: Callable[[Path], str], digits: int) -> None:
-        def work() -> None:
-            for path in paths:
-                with suppress(InputError):  # a file that has gone since it was opened has no hash
-                    self._hashes[path] = digest(path)[:digits]
-
-        if sum(found.size for found in map(stamp, paths) if found) <= _HASHED_AT_ONCE:
-            work()
-        else:
-            Background(work)
+def _resource(path: Path, digits: int, *, lora: bool = False) -> Resource:
+    version = stamp(path)
+    digest = ""
+    if version is None or version.size > _HASHED_AT_ONCE:
+        digest = library.hash_if_ready(path, lora=lora)
+    else:
+        with suppress(InputError):  # a file that has gone since it was opened has no hash
+            digest = library.lora_hash(path) if lora else library.sha256(path)
+    return Resource(library.display_name(path), digest[:digits])
 
 
 def _outside_parts(model: PreparedModel, request: Request) -> dict[str, Path]:

@@ -36,7 +36,13 @@ class Start:
 
 class Denoise:
     def __init__(
-        self, name: str, setup: Setup, size: Size, steps: int, strength: float | None
+        self,
+        name: str,
+        setup: Setup,
+        size: Size,
+        steps: int,
+        strength: float | None,
+        steps_before: int,
     ) -> None:
         self._name, self._setup, self._size, self._strength = name, setup, size, strength
         model, request = setup.model, setup.request
@@ -56,7 +62,7 @@ class Denoise:
         if strength is not None:
             self._sigmas = schedules.last_part(self._sigmas, strength, self._levels)
         self.steps = len(self._sigmas) - 1
-        self._prompts = setup.text.at_each_step(steps)[steps - self.steps :]
+        self._prompts = setup.text.for_pass(self.steps, steps_before)
         self._preview_due = 0.0
 
     @property
@@ -67,7 +73,9 @@ class Denoise:
     def stage(self) -> Stage:
         graphs = [graph for denoiser in self._denoisers.values() for graph in denoiser.graphs]
         graphs += [self._previewer.graph] if self._previewer else []
-        return Stage(self._name, tuple(dict.fromkeys(graphs)))
+        return Stage(
+            self._name, tuple(dict.fromkeys(graphs)), precision=self._setup.request.precision
+        )
 
     @cached_property
     def _denoisers(self) -> dict[Prompts, DenoiseStage]:

@@ -25,13 +25,15 @@ class Paint(Operation):
         size: Size,
         strength: float | None,
         prefix: str = "",
+        *,
         steps: int | None = None,
+        steps_before: int = 0,  # of the pass that this one follows, for the prompts' edits
     ) -> None:
         request, model = setup.request, setup.model
         self.size, self._setup, self._strength = size, setup, strength
         self._encode = Encode(f"{prefix}encode", request, model, size)
         steps = steps or request.steps or model.defaults.steps
-        self._denoise = Denoise(f"{prefix}denoise", setup, size, steps, strength)
+        self._denoise = Denoise(f"{prefix}denoise", setup, size, steps, strength, steps_before)
         self._decode = Decode(f"{prefix}decode", request, model, size)
         self._last_start: tuple[Hashable, Start] | None = None
 

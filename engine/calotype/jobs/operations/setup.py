@@ -30,7 +30,7 @@ class Setup:
 
 
 def set_up(asked: Request, models: ModelCache) -> Setup:
-    prepared = models.loadout(asked)
+    prepared = models.prepare(asked)
     model = prepared.applied.model
     defaults.refuse_the_impossible(asked, model, prepared.path)
     request = defaults.with_defaults(asked, model)

@@ -25,8 +25,8 @@ def generating(setup: Setup) -> Workflow:
         notices += start.notices(first)
         strength = DEFAULT_STRENGTH if strength is None else strength
 
-    size = first
-    operations: list[Operation] = [Paint(setup, first, strength)]
+    size, paint = first, Paint(setup, first, strength)
+    operations: list[Operation] = [paint]
     if request.hires is not None:
         exact = first[0] * request.hires, first[1] * request.hires
         refuse_growth_past_limit("hires", first, exact)
@@ -34,7 +34,10 @@ def generating(setup: Setup) -> Workflow:
         if size != exact:
             multiple = model.size_multiple
             notices.append(f"The second pass makes {spell(size)}, in multiples of {multiple}.")
-        operations.append(Paint(setup, size, request.hires_strength, "hires-", request.hires_steps))
+        steps, share = request.hires_steps, request.hires_strength
+        operations.append(
+            Paint(setup, size, share, "hires-", steps=steps, steps_before=paint.steps)
+        )
 
     return Workflow(
         request=replace(request, size=first, strength=strength),

@@ -1,0 +1,165 @@
+"""Runs requests one after another behind a progress bar, and reports the result."""
+
+import signal
+import sys
+import threading
+import time
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+from tqdm import tqdm
+
+from calotype import Engine, Request
+from calotype.cli.destination import Destination
+from calotype.cli.forecasts import dry_run, forecast_fields
+from calotype.cli.notices import Notices
+from calotype.cli.terminal import show, show_json, tell
+from calotype.errors import Cancelled
+from calotype.events import Event, ImageEvent, MemoryEvent, NoticeEvent, StageEvent, StepEvent
+from calotype.explore import Sheet
+from calotype.images.pixels import size_of
+from calotype.runtime.job import describe_size
+
+_BAR = "{desc:<26}{percentage:3.0f}%|{bar}| {elapsed}{postfix}"
+
+
+def run_requests(
+    requests: Sequence[Request],
+    args: Namespace,
+    destination: Destination,
+    notices: Notices,
+    sheet: Sheet | None = None,
+) -> None:
+    with Engine() as engine:
+        if args.dry_run:
+            dry_run(engine, requests, notices, as_json=args.json)
+            return
+        for later in requests[1:]:  # a mistake in the last should not wait for the night to end
+            engine.describe(later)
+        batch = _Batch(requests, destination, notices, sheet, quiet=args.json)
+        batch.run(engine)
+        batch.report(engine.device(requests[-1]).name, as_json=args.json)
+
+
+class _Batch:
+    _latest_memory: MemoryEvent
+    _last: ImageEvent
+
+    def __init__(
+        self,
+        requests: Sequence[Request],
+        destination: Destination,
+        notices: Notices,
+        sheet: Sheet | None,
+        *,
+        quiet: bool,
+    ) -> None:
+        self._requests, self._destination, self._notices = requests, destination, notices
+        self._sheet, self._quiet = sheet, quiet
+        self._total = sum(request.count for request in requests)
+        self._started = time.perf_counter()
+        self._files: list[Path] = []
+        self._seeds: list[int] = []
+        self._seconds: Counter[str] = Counter()
+        self._memory: list[MemoryEvent] = []  # the last of each request
+        self._saving: Future[None] | None = None
+        self._bar = tqdm(total=1, bar_format=_BAR, leave=False, disable=None, dynamic_ncols=True)
+
+    def run(self, engine: Engine) -> None:
+        """Each picture is saved while the next is made, and also after Ctrl+C."""
+        with self._bar, _stopping_on_interrupt(engine) as stopped, ThreadPoolExecutor(1) as saver:
+            try:
+                for request in self._requests:
+                    events, before = engine.generate(request), len(self._seeds)
+                    if stopped.is_set():
+                        raise Cancelled
+                    for event in events:
+                        self._take(event, saver, before, request.count)
+                    self._seconds.update(self._last.seconds)
+                    self._memory.append(self._latest_memory)
+            finally:
+                self._finish_saving()
+
+    def report(self, device: str, *, as_json: bool) -> None:
+        sheet = self._destination.save_sheet(self._sheet.pixels()) if self._sheet else None
+        memory = max(self._memory, key=lambda event: event.peak_bytes)
+        seeds, (width, height) = self._seeds, size_of(self._last.pixels)
+        if as_json:
+            files = [file.absolute() for file in self._files]
+            show_json(
+                {"files": files, "seed": seeds[0], "seeds": seeds, "size": [width, height]}
+                | ({"sheet": sheet.absolute()} if sheet else {})
+                | forecast_fields(memory.forecast)
+                | {"peak_bytes": memory.peak_bytes, "stage_peaks": memory.stage_peaks}
+                | {"seconds": self._seconds, "device": device, "notices": self._notices.told}
+            )
+            return
+        if sheet:
+            show(str(sheet))
+        seed = f"seed {seeds[0]}" if len(set(seeds)) == 1 else f"seeds {seeds[0]} to {seeds[-1]}"
+        tell(
+            f"{width}x{height}, {seed}, {time.perf_counter() - self._started:.1f} s and "
+            f"{describe_size(memory.peak_bytes)} on {device}"
+        )
+
+    def _take(self, event: Event, saver: ThreadPoolExecutor, before: int, count: int) -> None:
+        """The event is of a request for `count` pictures, with `before` made earlier."""
+        bar = self._bar
+        match event:
+            case StageEvent():
+                place = f"{before + event.index + 1}/{self._total} " if self._total > 1 else ""
+                bar.set_postfix_str("", refresh=False)
+                bar.set_description_str(place + event.label)
+            case StepEvent():
+                bar.n = (before + event.fraction * count) / self._total
+                left = tqdm.format_interval(event.seconds_left)
+                bar.set_postfix_str(f"step {event.step}/{event.steps}, {left} left")
+            case MemoryEvent():
+                self._latest_memory = event
+            case NoticeEvent():
+                with bar.external_write_mode(sys.stderr):
+                    self._notices.tell(event.text)
+            case ImageEvent():
+                earlier, self._saving = self._saving, saver.submit(self._save, event)
+                self._last = event
+                self._seeds.append(event.seed)
+                if earlier:
+                    earlier.result()
+
+    def _save(self, image: ImageEvent) -> None:
+        path = self._destination.save(image)
+        if self._sheet:
+            self._sheet.add(len(self._files), image.pixels)
+        self._files.append(path)
+        if not self._quiet:
+            with self._bar.external_write_mode():
+                show(str(path))
+
+    def _finish_saving(self) -> None:
+        if self._saving:
+            self._saving.result()
+
+
+@contextmanager
+def _stopping_on_interrupt(engine: Engine) -> Iterator[threading.Event]:
+    """The first Ctrl+C stops the job between two submissions; a second does not wait."""
+    stopped = threading.Event()
+    if threading.current_thread() is not threading.main_thread():
+        yield stopped
+        return
+
+    def stop(*_: object) -> None:
+        signal.signal(signal.SIGINT, previous)
+        stopped.set()
+        engine.stop()
+
+    previous = signal.getsignal(signal.SIGINT)
+    signal.signal(signal.SIGINT, stop)
+    try:
+        yield stopped
+    finally:
+        signal.signal(signal.SIGINT, previous)

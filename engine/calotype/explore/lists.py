@@ -1,0 +1,42 @@
+"""Text files of one entry a line: prompt lists and wildcards."""
+
+import sys
+from pathlib import Path
+
+from calotype.errors import InputError
+from calotype.library import decoded
+from calotype.locations import expanded
+from calotype.request import MAX_PROMPT_CHARACTERS
+
+MAX_FILE_BYTES = 16 << 20
+
+
+def read_prompts(file: str | Path) -> list[str]:
+    """One a line, without the blank ones. The name "-" is standard input."""
+    if file == "-":
+        return _lines("Standard input", sys.stdin.buffer.read(MAX_FILE_BYTES + 1))
+    return read_lines(expanded(file))
+
+
+def read_lines(path: Path) -> list[str]:
+    try:
+        with path.open("rb") as file:
+            return _lines(str(path), file.read(MAX_FILE_BYTES + 1))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+def _lines(name: str, data: bytes) -> list[str]:
+    if len(data) > MAX_FILE_BYTES:
+        raise InputError(f"{name} is larger than {MAX_FILE_BYTES >> 20} MiB. Split it.")
+    text = decoded(data, name)
+    if "\0" in text:
+        raise InputError(f"{name} is not a text file. Save it as UTF-8, with one entry a line.")
+    lines = [line.strip() for line in text.split("\n")]
+    for number, line in enumerate(lines, 1):
+        if len(line) > MAX_PROMPT_CHARACTERS:
+            limit = f"{MAX_PROMPT_CHARACTERS:,}"
+            raise InputError(f"Line {number} of {name} has over {limit} characters. Shorten it.")
+    if not any(lines):
+        raise InputError(f"{name} is empty. Give it one entry a line.")
+    return list(filter(None, lines))

@@ -1,0 +1,90 @@
+import io
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from calotype.cli.destination import Destination
+from calotype.provenance import read_settings, restore
+from tests.cli.running import refusal, result
+from tests.support import models
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def quick():
+    sizes = ["--size", "32x24", "--steps", 2, "--seed", 3]
+    return ["--model", models.checkpoint("sd1"), "--device", "cpu", *sizes]
+
+
+def pictures(*arguments):
+    return [np.asarray(Image.open(file)) for file in result("generate", *arguments)["files"]]
+
+
+def same(first, second):
+    return len(first) == len(second) and all(map(np.array_equal, first, second))
+
+
+def test_from_makes_a_picture_again_and_flags_override_it(quick):
+    made = pictures("a cat", *quick, "--cfg", 3, "--variation", "9:0.3", "-o", "cat.png")
+    assert same(pictures("--from", "cat.png", "--device", "cpu"), made)
+    changed = pictures("a dog", "--from", "cat.png", "--device", "cpu", "--variation", "9:0")
+    assert same(changed, pictures("a dog", *quick, "--cfg", 3))
+    assert not same(changed, made)
+
+
+def test_a_prompt_list_from_standard_input_with_wildcards(quick, monkeypatch):
+    Path("wildcards").mkdir()
+    Path("wildcards/animal.txt").write_text("dog")
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"a cat\n\na __animal__\n")))
+    made = pictures("--prompts", "-", "--wildcards", *quick)
+    assert same(made, pictures("a cat", *quick) + pictures("a dog", *quick))
+
+
+def test_a_mistake_in_the_last_prompt_is_found_before_any_work(quick):
+    Path("list.txt").write_text("a cat\n" + "<lora:a:1>" * 65)
+    assert "64" in refusal("generate", "--prompts", "list.txt", *quick, "-o", "out/")
+    assert not Path("out").exists()
+
+
+def test_a_grid_gives_its_cells_and_a_sheet(quick):
+    report = result(
+        "generate", "a", *quick, "--grid", "cfg=2,5", "--grid", "steps=1,2", "-o", "g.png"
+    )
+    cells = [restore(file).request for file in report["files"]]
+    assert [(cell.cfg, cell.steps) for cell in cells] == [(2, 1), (5, 1), (2, 2), (5, 2)]
+    assert report["sheet"] == str(Path("g.png").absolute())
+    assert result("generate", "a", *quick, "--grid", "cfg=2,5", "--dry-run")["pictures"] == 2
+
+
+@pytest.mark.parametrize(("name", "kind"), [("a.jpg", "JPEG"), ("a.WEBP", "WEBP")])
+def test_other_formats_keep_the_settings(quick, name, kind):
+    result("generate", "a cat", *quick, "-o", name)
+    assert (Image.open(name).format, read_settings(name).prompt) == (kind, "a cat")
+
+
+def test_two_commands_that_number_one_name_lose_nothing():
+    class Made:
+        pixels, metadata = np.zeros((8, 8, 3), np.uint8), {}
+
+    destinations = [Destination("same/cat.png", several=True) for _ in range(2)]
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda where: [where.save(Made) for _ in range(60)], destinations))
+    assert len(list(Path("same").iterdir())) == 120
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="this system has no /dev/full")
+def test_output_that_cannot_be_written_gets_one_line(quick):
+    command = [sys.executable, "-m", "calotype", "generate", "a", *map(str, quick)]
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "No space left" in done.stderr
