@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from calotype import ImageEvent, Request
 from calotype.cli.destination import Destination
 from calotype.provenance import read_settings, restore
 from tests.cli.running import refusal, result
@@ -72,12 +73,11 @@ def test_other_formats_keep_the_settings(quick, name, kind):
 
 
 def test_two_commands_that_number_one_name_lose_nothing():
-    class Made:
-        pixels, metadata = np.zeros((8, 8, 3), np.uint8), {}
+    made = ImageEvent(np.zeros((8, 8, 3), np.uint8), 0, 0, Request(), {}, {})
 
     destinations = [Destination("same/cat.png", several=True) for _ in range(2)]
     with ThreadPoolExecutor(2) as pool:
-        list(pool.map(lambda where: [where.save(Made) for _ in range(60)], destinations))
+        list(pool.map(lambda where: [where.save(made) for _ in range(60)], destinations))
     assert len(list(Path("same").iterdir())) == 120
 
 

@@ -150,7 +150,7 @@ def test_the_demo_says_what_it_is():
         ("--lora style.safetensors:strong", "strength"),
         ("--part missing.safetensors", "missing.safetensors"),
         ("--model missing.safetensors", "missing.safetensors"),
-        ("-o cat.jpg", ".png"),
+        ("-o cat.gif", ".png"),
         ("--step 3", "--step"),
         ("on a mat", "quotes"),
     ],

@@ -19,7 +19,7 @@ def test_version():
 
 def test_mistakes_point_to_help():
     assert "generate" in refusal("genrate")
-    assert refusal("generate").endswith("PROMPT. See `calotype generate -h`.")
+    assert refusal("generate").endswith("--from. See `calotype generate -h`.")
 
 
 def test_devices_always_include_the_cpu():

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from calotype.errors import InputError, Message, OptionName, Remedy
 from calotype.models.base import Model
+from calotype.models.presets import Preset
 from calotype.request import OPTIONS, Request
 
 
@@ -83,3 +84,11 @@ def unheeded(asked: Request, request: Request) -> Iterator[str]:
         yield "Clip skip has no effect on this model."
     if asked.steps not in (None, request.steps):
         yield Message(OptionName("sigmas"), f" make {request.steps} steps, not {asked.steps}.")
+
+
+def offer(preset: Preset) -> Message:
+    parts: list[str | OptionName] = []
+    for name in ("steps", "cfg", "sampler", "schedule"):
+        if (value := getattr(preset, name)) is not None:
+            parts += [", " if parts else "", OptionName(name), f" {value}"]
+    return Message(f"By its name this is a {preset.title} model or LoRA. Try ", *parts, ".")

@@ -10,6 +10,7 @@ from calotype.jobs.operations.setup import Setup
 from calotype.jobs.workflow import Workflow
 from calotype.library import display_name
 from calotype.models.base import Defaults
+from calotype.models.presets import Preset
 from calotype.request import Request
 
 
@@ -21,6 +22,7 @@ class Description:
     is_demo: bool
     parts: Mapping[str, Path]  # by role
     defaults: Defaults
+    preset: Preset | None  # settings to offer, where a name says that few steps suffice
     request: Request  # with every default filled in
     size_multiple: int
     size: tuple[int, int]  # of the finished picture
@@ -39,6 +41,7 @@ def describe(workflow: Workflow, setup: Setup) -> Description:
         is_demo=demo.is_demo(path),
         parts={role: part.path for role, part in model.parts.items()},
         defaults=model.defaults,
+        preset=setup.preset,
         request=workflow.request,
         size_multiple=model.size_multiple,
         size=workflow.size,

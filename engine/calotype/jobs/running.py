@@ -24,6 +24,10 @@ Events = Generator[Event, None, Result]
 Encodings = MutableMapping[Hashable, Conditioning]
 
 
+class NotFinite(DeviceError):
+    """A network gave an infinity or a NaN."""
+
+
 class Running:
     def __init__(
         self,
@@ -80,7 +84,7 @@ class Running:
             return values
         has_loras = self.request.loras or "<lora:" in self.request.prompt
         causes = "a LoRA is too strong or a file" if has_loras else "a model file"
-        raise DeviceError(
+        raise NotFinite(
             f"The {self._stage} stage ({STAGE_LABELS[self._stage].lower()}) gave numbers that are "
             f"not finite, so there is no picture. Probably {causes} is damaged: try another.",
             "" if self._runtime.path == "cpu" else Remedy.USE_CPU,

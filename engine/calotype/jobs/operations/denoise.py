@@ -1,28 +1,23 @@
 """Takes a latent through the sampler's steps."""
 
 import math
-import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from calotype.arrays import Floats
-from calotype.events import Event, PreviewEvent
-from calotype.images.pixels import Size, to_bytes
+from calotype.images.pixels import Size
 from calotype.jobs.guidance import Guided, Repainting
+from calotype.jobs.operations.previews import Previews
 from calotype.jobs.operations.setup import Setup
 from calotype.jobs.operations.text import Prompts
 from calotype.jobs.running import Events, Running
 from calotype.jobs.step_cache import StepCache
-from calotype.models.base import CodecStage, DenoiseStage, Guides
+from calotype.models.base import DenoiseStage, Guides
 from calotype.request import MAX_SEED, Request
 from calotype.runtime import Stage
 from calotype.sampling import schedules
 from calotype.sampling.noise import GENERATORS, Noise, varied
-from calotype.sampling.noise_levels import DiscreteLevels, FlowLevels, Levels
 from calotype.sampling.samplers import SAMPLERS, Process, pure_noise
-
-_PREVIEW_PAUSE = 4  # times as long as the last tiny decode took, so that previews cost a fifth
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,23 +42,16 @@ class Denoise:
         self._name, self._setup, self._size, self._strength = name, setup, size, strength
         model, request = setup.model, setup.request
         self.shape = model.latent_shape(*size)
-        table = model.training_sigmas
-        self._levels: Levels = (
-            FlowLevels(model.flow_shift(self.shape, steps))
-            if table is None
-            else DiscreteLevels(table)
-        )
+        self._levels = model.levels(self.shape, steps)
         if request.sigmas:
             self._sigmas = schedules.fixed(request.sigmas, self._levels, steps)
         else:
-            self._sigmas = schedules.sigmas(
-                str(request.schedule), self._levels, steps, model.family
-            )
+            self._sigmas = model.sigmas(str(request.schedule), self.shape, steps)
         if strength is not None:
             self._sigmas = schedules.last_part(self._sigmas, strength, self._levels)
         self.steps = len(self._sigmas) - 1
         self._prompts = setup.text.for_pass(self.steps, steps_before)
-        self._preview_due = 0.0
+        self._previews = Previews(request, model, self.shape)
 
     @property
     def work(self) -> int:
@@ -72,7 +60,7 @@ class Denoise:
     @property
     def stage(self) -> Stage:
         graphs = [graph for denoiser in self._denoisers.values() for graph in denoiser.graphs]
-        graphs += [self._previewer.graph] if self._previewer else []
+        graphs += self._previews.graphs
         return Stage(
             self._name, tuple(dict.fromkeys(graphs)), precision=self._setup.request.precision
         )
@@ -85,12 +73,6 @@ class Denoise:
             prompts: model.denoiser(texts[prompts], self.shape, references)
             for prompts in dict.fromkeys(self._prompts)
         }
-
-    @cached_property
-    def _previewer(self) -> CodecStage | None:
-        model = self._setup.model
-        wanted = self._setup.request.previews and "tiny_vae" in model.parts
-        return model.decoder(self.shape, tiny=True) if wanted else None
 
     def run(self, job: Running, start: Start, part: int) -> Events[Floats]:
         """`part` tells apart the passes of one picture that must not share their noise."""
@@ -108,9 +90,10 @@ class Denoise:
         repainting = None
         if start.latent is not None and start.mask is not None and not self._setup.model.inpainting:
             repainting = Repainting(start.mask, start.latent, noise, self._levels, sigma)
+        guides = replace(start.guides, sigmas=tuple(self._sigmas))
         with job.timed():
             bound = {
-                prompts: denoiser.bind(job.run, self._setup.text.encoded[prompts], start.guides)
+                prompts: denoiser.bind(job.run, self._setup.text.encoded[prompts], guides)
                 for prompts, denoiser in self._denoisers.items()
             }
         if request.step_cache:
@@ -118,28 +101,15 @@ class Denoise:
         guided = Guided(bound[self._prompts[0]], request, self._levels, repainting)
         steps = SAMPLERS[sampler](Process(self._levels, guided, draw), latent, self._sigmas)
 
-        self._preview_due = 0.0
         for step, prompts in enumerate(self._prompts, 1):
             guided.denoise = bound[prompts]
             with job.timed():
                 latent = job.finite(next(steps))
             yield job.step(step, self.steps, math.prod(self._size))
-            if request.previews:
-                yield from self._preview(job, guided.latest)
+            yield from self._previews.show(job, guided.latest)
             if step in (1, self.steps):
                 yield job.memory()
         return latent
 
     def _noise(self, request: Request, seed: int, part: int) -> Noise:
         return GENERATORS[request.rng]((seed + part) % (MAX_SEED + 1), self.shape)
-
-    def _preview(self, job: Running, clean: Floats) -> Iterator[Event]:
-        if (started := time.perf_counter()) < self._preview_due:
-            return
-        with job.timed("preview"):
-            if self._previewer:
-                pixels = self._previewer.apply(job.run, clean)
-                self._preview_due = started + (time.perf_counter() - started) * (1 + _PREVIEW_PAUSE)
-            else:
-                pixels = self._setup.model.preview(clean)
-        yield PreviewEvent(to_bytes(pixels), job.size)

@@ -51,7 +51,9 @@ class EncodeText(Preparation):
 
     def _text(self, prompts: Prompts) -> TextStage:
         embeddings = tuple(self._prepared.embeddings.values())
-        return self._prepared.applied.model.text(prompts, self._request.clip_skip, embeddings)
+        return self._prepared.applied.model.text(
+            prompts, self._request.clip_skip, embeddings, pad_prompts=self._request.old_prompt_rules
+        )
 
     def stages(self) -> list[Stage]:
         graphs = dict.fromkeys(graph for text in self.texts.values() for graph in text.graphs)
