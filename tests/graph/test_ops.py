@@ -2,8 +2,6 @@
 
 import itertools
 import math
-from contextlib import closing
-from dataclasses import replace
 from unittest import mock
 
 import gguf
@@ -13,12 +11,9 @@ import pytest
 from calotype.cpu import convolution
 from calotype.formats.encodings import ENCODINGS, F16
 from calotype.formats.tensors import computed
-from calotype.gpu import tuning
-from calotype.gpu.tiles import TIMED_WIDTHS, matmul_tiles
 from calotype.graph import ops
 from calotype.graph.tensor import Graph, concat, placeholder, variable, weight
-from calotype.runtime import Runtime, devices
-from tests.conftest import only_portable
+from calotype.runtime import Runtime
 
 _names = itertools.count()
 
@@ -68,8 +63,8 @@ def normalised(x, axes, centre=True):
     return x / np.sqrt((x**2).mean(axes, keepdims=True) + 1e-5)
 
 
-def convolved(x, w, stride=1, padding=(1, 1)):
-    framed = np.pad(x, [(0, 0), padding, padding, (0, 0)])
+def convolved(x, w, stride=1, padding=(1, 1), wrap=False):
+    framed = np.pad(x, [(0, 0), padding, padding, (0, 0)], "wrap" if wrap else "constant")
     patches = np.lib.stride_tricks.sliding_window_view(framed, (3, 3), axis=(1, 2))
     return np.einsum("bhwcij,ocij->bhwo", patches[:, ::stride, ::stride], w)
 
@@ -107,6 +102,8 @@ def test_linear_with_a_full_epilogue(runtime, case, rows, inputs, outputs):
         ("gelu", lambda x: x * (1 + np.vectorize(math.erf)(x / 2**0.5)) / 2),
         ("gelu_tanh", lambda x: x * sigmoid((8 / np.pi) ** 0.5 * (x + 0.044715 * x**3))),
         ("relu", lambda x: np.maximum(x, 0)),
+        ("leaky_relu", lambda x: np.maximum(x, 0.2 * x)),
+        ("sigmoid", sigmoid),
         ("tanh", np.tanh),
         ("sigmoid", sigmoid),
     ],
@@ -128,6 +125,9 @@ def test_activations(runtime, name, definition):
         ((7, 6), 16, 24, {"upsample_to": (14, 12)}),
         ((7, 6), 16, 24, {"upsample_to": (13, 11)}),
         ((1, 1), 8, 8, {}),
+        ((13, 9), 24, 16, {"wrap": True}),
+        ((12, 10), 24, 8, {"stride": 2, "padding": (0, 1), "wrap": True}),
+        ((7, 6), 16, 24, {"upsample_to": (13, 11), "wrap": True}),
     ],
 )
 def test_convolution(runtime, case, size, inputs, outputs, options):
@@ -203,25 +203,6 @@ def test_attention(runtime, case, queries, keys, heads, key_heads, width):
     case.inputs["input 1"] = ks.astype("f4")
     q16, k16 = (x.astype("f2").astype("f8") if runtime.path != "cpu" else x for x in (qs, ks))
     case.check(runtime, ops.attention(q, k, v, heads), attended(q16, k16, vs, heads))
-
-
-@only_portable
-@pytest.mark.parametrize("candidate", [0, 1])
-@pytest.mark.parametrize("width", [40, 136])
-def test_every_tile_that_tuning_may_choose(path_options, monkeypatch, case, candidate, width):
-    def tuned(device):
-        tile = matmul_tiles(device.units, device.workgroup_bytes)[candidate]
-        chosen = dict.fromkeys(TIMED_WIDTHS, candidate)
-        return replace(tuning.assuming(device, tile, 1e-3, 1e9), attention=chosen)
-
-    monkeypatch.setattr(devices, "tested_tuning", tuned)
-    x, xs = case.input(2, 15, 10, 24)
-    kernel, kernels = case.weight(72, 24, 3, 3)
-    w, ws = case.weight(6 * width, 72)
-    q, k, v = ops.linear(ops.conv(x, kernel).reshape(2, 150, 72), w).split(3)
-    qkv = np.split(convolved(xs, kernels).reshape(2, 150, 72) @ ws.T, 3, axis=-1)
-    with closing(Runtime(**path_options)) as runtime:
-        case.check(runtime, ops.attention(q, k, v, 2), attended(*qkv, 2))
 
 
 def test_attention_masks(runtime, case):

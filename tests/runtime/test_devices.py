@@ -1,10 +1,9 @@
 """Choosing a device and a path, and what each kind of adapter gets."""
 
 import itertools
-import json
 import subprocess
 import sys
-from dataclasses import astuple, replace
+from dataclasses import replace
 
 import numpy as np
 import psutil
@@ -17,7 +16,6 @@ from calotype.formats.writers import write_safetensors
 from calotype.gpu import adapters, free_memory, tuning
 from calotype.gpu.device import Device
 from calotype.gpu.executor import GpuExecutor
-from calotype.gpu.tiles import MatmulTile, Speed, Tuning, choose_matmul
 from calotype.graph import ops
 from calotype.graph.tensor import Graph, placeholder, weight
 from calotype.runtime import Runtime, Stage, devices, doctor, profiles
@@ -156,33 +154,6 @@ def test_threads_that_list_gpus_together_start_the_library_once(path_options):
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout == "True 1\n"
-
-
-@only_portable
-def test_tuning_times_every_tile(path_options, monkeypatch):
-    device = Runtime(**path_options)._executor.device
-    monkeypatch.setattr(device, "adapter", replace(device.adapter, kind="integrated"))
-    smaller = {"TIMED_GROUPS": (2, 8), "_COLUMNS": 128, "_QUERIES": 128, "_KEYS": 128}
-    for name, value in (smaller | {"_WARM_SECONDS": 0.1}).items():
-        monkeypatch.setattr(tuning, name, value)
-    measured = tuning.Tuner(device).measure()
-    assert len({speed.tile for speed in measured.speeds}) == 2
-    assert all(0 < speed.seconds[0] <= speed.seconds[-1] < 5 for speed in measured.speeds)
-    assert 1e6 < measured.bandwidth < 1e14
-    assert set(measured.attention) == {64, 128}
-    stored = json.loads(json.dumps(profiles._encoded(device, measured)))
-    assert astuple(profiles._decoded(device, stored)) == astuple(measured)
-
-
-def test_tiles_follow_the_measurements():
-    def speed(tile, wave, seconds):
-        return Speed(tile, tuple(-(-groups // wave) * seconds for groups in tuning.TIMED_GROUPS))
-
-    large, small = MatmulTile(128, 128, 64, 64, 64), MatmulTile(64, 64, 64, 32, 32)
-    measured = Tuning(None, 0, (speed(large, 128, 30e-6), speed(small, 256, 25e-6)), 1e12)
-    assert choose_matmul(measured, 4096, 4096, 4096) == (large, 1)
-    assert choose_matmul(measured, 1024, 1024, 256) == (small, 1)
-    assert choose_matmul(measured, 128, 1280, 11520)[1] > 4  # too few tiles to fill the GPU
 
 
 def test_numpy_can_stop_inside_one_large_step():

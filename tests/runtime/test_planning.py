@@ -7,23 +7,15 @@ import pytest
 from calotype.benchmark.models import SUBJECTS
 from calotype.compiler.layout import Target
 from calotype.compiler.planner import Planner
-from calotype.gpu.adapters import MatrixUnits
 from calotype.gpu.dispatches import scratch_for
 from calotype.gpu.program import launches_by_step
-from calotype.gpu.tiles import TIMED_DEPTH, TIMED_GROUPS, Speed, Tuning, matmul_tiles
 from calotype.runtime import Stage, job
+from tests.support.gpus import pretend_tuning
 
 MIB, GIB = 1 << 20, 1 << 30
 
 
-def tuning(rate, bandwidth):
-    units = MatrixUnits(16, 32)
-    tile = matmul_tiles(units, 48 << 10)[0]
-    seconds = 2 * tile.rows * tile.columns * TIMED_DEPTH * TIMED_GROUPS[0] / rate
-    return Tuning(units, 48 << 10, (Speed(tile, (seconds,)),), bandwidth)
-
-
-FAST = tuning(100e12, 1e12)
+FAST = pretend_tuning(100e12, 1e12)
 
 
 @functools.cache
@@ -94,7 +86,7 @@ def test_working_memory_of_a_step(family, side, most):
 
 def test_no_launch_nears_the_watchdog_on_a_slow_gpu():
     (_, denoise, decode), _ = plan("flux1")
-    slow = tuning(0.3e12, 20e9)
+    slow = pretend_tuning(0.3e12, 20e9)
     for schedule in (denoise.layouts[0].schedule, decode.layouts[0].schedule):
         shares = (
             launch.dispatch.operations * launch.groups / launch.dispatch.groups

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from calotype.compiler.eight_bit import Precision
 from calotype.compiler.planner import Tiling
 from calotype.graph.tensor import Graph
 from calotype.models.base import Guides, Model
@@ -24,6 +25,7 @@ class Timing:
     operations: float
     memory: StageForecast
     kernels: list[KernelTime]
+    eight_bit: bool  # whether any product was made from 8-bit codes
 
 
 def measure(
@@ -34,6 +36,7 @@ def measure(
     cfg: bool,
     repeats: int,
     tiling: Tiling = "auto",
+    precision: Precision = "auto",
     profile: bool = False,
 ) -> dict[str, Timing]:
     """Everything from the host's latent to the host's result is counted."""
@@ -42,7 +45,7 @@ def measure(
     denoiser, decoder = model.denoiser(text, shape), model.decoder(shape)
     stages = [
         Stage("text", text.graphs),
-        Stage("step", denoiser.graphs),
+        Stage("step", denoiser.graphs, precision=precision),
         Stage("decode", [decoder.graph], tiling=tiling),
     ]
     plan = runtime.plan(stages)
@@ -59,6 +62,7 @@ def measure(
             plan.plans[number].layouts[0].operations_per_run,
             plan.forecast.stages[number],
             runtime.profile(graph) if profile else [],
+            plan.plans[number].eight_bit,
         )
 
     return {

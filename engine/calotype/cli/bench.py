@@ -5,11 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import asdict
+from typing import get_args
 
 from calotype.benchmark.measure import Timing, measure
 from calotype.benchmark.models import SUBJECTS
 from calotype.cli import values
 from calotype.cli.terminal import show, show_json, tell
+from calotype.compiler.eight_bit import Precision
 from calotype.errors import InputError
 from calotype.reports import KernelTime
 from calotype.runtime import Runtime
@@ -22,6 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("families", nargs="*", metavar="FAMILY", help=f"{', '.join(SUBJECTS)}; default: all")
     add("--quant", choices=_ENCODINGS, default="Q4_0", help="of the transformers; default: Q4_0")
+    add("--precision", choices=get_args(Precision), default="auto", help="of the step's products")
     add("--side", type=values.whole, metavar="PIXELS", help="default: the family's own")
     add("--repeats", type=values.whole, default=5, metavar="N", help="timed runs; default: 5")
     add("--profile", action="store_true", help="also the time, TFLOP/s and GB/s of each kernel")
@@ -55,8 +58,10 @@ def _timings(runtime: Runtime, args: Namespace) -> Iterator[tuple[str, Timing]]:
         subject = SUBJECTS[name]
         side = args.side or subject.side
         options = {"repeats": args.repeats, "tiling": args.vae_tiling, "profile": args.profile}
+        options["precision"] = args.precision
         timings = measure(runtime, subject.model(args.quant), side, cfg=subject.cfg, **options)
         manner = "with CFG" if subject.cfg else args.quant
+        manner += ", 8-bit products" if timings["step"].eight_bit else ""
         yield f"{subject.title} {side}² step, {manner}", timings["step"]
         yield f"{subject.title} {side}² decode", timings["decode"]
 

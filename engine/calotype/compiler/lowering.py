@@ -3,12 +3,13 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Literal
 
 import numpy as np
 
 from calotype.arrays import Floats
 from calotype.cancelling import check_cancelled
+from calotype.compiler.eight_bit import Precision as Precision
+from calotype.compiler.eight_bit import is_int8, with_eight_bit_products
 from calotype.compiler.layout import Target
 from calotype.compiler.steps import (
     Affine,
@@ -45,11 +46,9 @@ _ROWS_PER_CHUNK, _MOST_CHUNKS = 128, 256
 _WORTH_CUTTING = 30 << 20
 
 
-Precision = Literal["auto", "exact", "fast"]
-
-
 def lower(graph: Graph, target: Target, precision: Precision = "exact") -> Lowered:
     """Everything but sums, outputs and residual streams is stored in the target's dtype."""
+    graph = with_eight_bit_products(graph, precision, target.eight_bit_pays)
     return _Lowering(graph, target.dtype).run()
 
 
@@ -66,6 +65,7 @@ class _Lowering:
         self.steps: dict[Value, Step] = {}
         self.leaves: dict[object, Value] = {}
         self.converted: dict[View, View] = {}
+        self.rotated: dict[tuple[View, int, DType], View] = {}
 
     def run(self) -> Lowered:
         rules: Mapping[Op, Callable[[Tensor], View]] = {
@@ -90,7 +90,7 @@ class _Lowering:
             check_cancelled()
             self.views[tensor] = rules[tensor.op](tensor)
         results = [Result(name, self._result(t)) for name, t in self.graph.outputs.items()]
-        return Lowered(list(self.steps.values()), results, self.dtype)
+        return Lowered(_needed(list(self.steps.values()), results), results, self.dtype)
 
     def _result(self, tensor: Tensor) -> Value:
         view = self.views[tensor]
@@ -171,8 +171,15 @@ class _Lowering:
     def _linear(self, tensor: Tensor) -> View:
         x, weight = (self.views[operand] for operand in tensor.inputs)
         output = self._value(tensor)
-        if x.rows <= FEW_ROWS and weight.value.pitch % OCTET == 0:
-            return self._emit(Matmul(output, self._plain(x), weight, few_rows=True))
+        if rotation := tensor.attributes.get("rotation"):
+            codes = self._rotated(x, rotation, DType.I8), self._codes(weight, rotation)
+            return self._emit(Matmul(output, *codes))
+        # The GPU's kernel reads a rotated weight as it is stored, so x is rotated to match.
+        rotation = weight.value.encoding.rotation if self.dtype is DType.F16 else 0
+        cut_short = rotation and weight.columns < weight.value.columns
+        if x.rows <= FEW_ROWS and weight.value.pitch % OCTET == 0 and not cut_short:
+            x = self._rotated(self._plain(x), rotation, DType.F32) if rotation else self._plain(x)
+            return self._emit(Matmul(output, x, weight, few_rows=True))
         return self._emit(Matmul(output, self._factor(x), self._factor(weight)))
 
     def _conv(self, tensor: Tensor) -> View:
@@ -189,6 +196,8 @@ class _Lowering:
             stored_width=image.shape[2],
             output_lines=tensor.shape[1],
             output_width=tensor.shape[2],
+            wraps=tensor.attributes["wrap"],
+            whole_lines=image.shape[1],
         )
         x = self._factor(self.views[image])
         taps_first = Value(kernel.rows, 9 * round_up(image.channels, OCTET), self.dtype)
@@ -217,12 +226,15 @@ class _Lowering:
         views, given = [self.views[operand] for operand in tensor.inputs], tensor.attributes
         queries, keys, values = map(self._factor, views[:3])
         biases = dict(zip(given["biases"], map(self._plain, views[3:]), strict=True))
+        key_bias = biases.get("key_bias")
+        if key_bias and key_bias.value.encoding is not F32:
+            key_bias = self._copy(key_bias, DType.F32)
         step = Attention(
             self._value(tensor),
             queries,
             keys,
             values,
-            biases.get("key_bias"),
+            key_bias,
             biases.get("offset_bias"),
             items=tensor.shape[0],
             width=given["width"],
@@ -311,6 +323,23 @@ class _Lowering:
             self.converted[view] = self._copy(view, self.dtype)
         return self.converted[view]
 
+    def _codes(self, weight: View, rotation: int) -> View:
+        """A weight as an 8-bit product can read it: straight from the file, if that is int8."""
+        value = weight.value
+        if not (value.stored and value.encoding.rotation and is_int8(value.encoding)):
+            return self._rotated(weight, rotation, DType.I8)
+        value.set_dtype(DType.I8)
+        return weight
+
+    def _rotated(self, view: View, rotation: int, dtype: DType) -> View:
+        if (view, rotation, dtype) not in self.rotated:
+            parts, maker = [Part(view)], self.steps.get(view.value)
+            if isinstance(maker, Assemble) and view == view.value.whole() and _stacks(maker):
+                parts = maker.parts
+            step = Assemble(Value(view.rows, view.columns, dtype), parts, rotation=rotation)
+            self.rotated[view, rotation, dtype] = self._emit(step)
+        return self.rotated[view, rotation, dtype]
+
     def _copy(self, view: View, dtype: DType) -> View:
         return self._emit(Assemble(Value(view.rows, view.columns, dtype, HEADROOM), [Part(view)]))
 
@@ -324,6 +353,21 @@ class _Lowering:
             output.headroom = 0
         self.steps[output] = step
         return output.whole()
+
+
+def _needed(steps: list[Step], results: list[Result]) -> list[Step]:
+    """Without those that were passed over."""
+    read, kept = {result.value for result in results}, []
+    for step in reversed(steps):
+        if step.output in read:
+            kept.append(step)
+            read.update(view.value for view in step.operands)
+    return kept[::-1]
+
+
+def _stacks(step: Assemble) -> bool:
+    """Whether it only puts whole rows one below another."""
+    return all(part.view.columns == step.output.columns for part in step.parts)
 
 
 def _is_plain(stored: StoredTensor) -> bool:

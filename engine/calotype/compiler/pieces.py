@@ -3,7 +3,7 @@
 import bisect
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from calotype.compiler.steps import Assemble, DType, Part, Step, Value, View
@@ -42,7 +42,7 @@ class Pieces:
         return self._dtype_of_copy(view.value).row_bytes(view.columns)
 
     def _dtype_of_copy(self, value: Value) -> DType:
-        if value.stored is None:
+        if value.stored is None or value.dtype is DType.I8:
             return value.dtype
         return self._dtype if value.encoding is self._dtype.encoding else DType.F32
 
@@ -87,13 +87,22 @@ class Pieces:
 
     def gather(self, view: View) -> View:
         """The view within one value: a piece if it lies in one, and otherwise a copy."""
-        parts = [Part(part, row) for row, part in self.parts(view)]
+        parts = list(self.parts(view))
         if len(parts) == 1:
-            return parts[0].view
+            return parts[0][1]
         if view not in self._gathered:
-            source = view.value
-            copy = Value(view.rows, view.columns, self._dtype_of_copy(source), source.headroom)
-            copy.from_weights = source.from_weights
-            self.steps.append(Assemble(copy, parts))
-            self._gathered[view] = copy.whole()
+            self._gathered[view] = self.stack([view])
         return self._gathered[view]
+
+    def stack(self, views: Sequence[View]) -> View:
+        """A copy of some ranges of one value's rows, one below another."""
+        parts, rows, source = [], 0, views[0].value
+        for view in views:
+            parts += [Part(part, rows + row) for row, part in self.parts(view)]
+            rows += view.rows
+        copy = Value(rows, views[0].columns, self._dtype_of_copy(source), source.headroom)
+        copy.from_weights = source.from_weights
+        # A GPU's products read a rotated weight as it is stored, so its copy stays rotated.
+        rotation = source.encoding.rotation if self._dtype is DType.F16 else 0
+        self.steps.append(Assemble(copy, parts, rotation=rotation))
+        return copy.whole()

@@ -221,20 +221,26 @@ class _Splitter:
         longest = min(self.band // (widest * width), (stored_lines << shift) // window.stride)
         for item in range(x.rows // (window.stored_lines * window.stored_width)):
             for start, stop in spans((), window.output_lines, longest):
-                top = max(start * window.stride - window.padding, 0) >> shift
-                bottom = min((stop - 1) * window.stride - window.padding + 2, window.height - 1)
-                lines = (bottom >> shift) + 1 - top
-                first = (item * window.stored_lines + top) * window.stored_width
-                above = item * window.output_lines
+                top, bottom = _lines_seen(window, start, stop)
                 band = replace(
                     window,
-                    stored_lines=lines,
+                    stored_lines=bottom + 1 - top,
                     output_lines=stop - start,
-                    first_stored_line=top,
+                    first_stored_line=top % window.stored_lines,
                     first_output_line=start,
                 )
+                above = item * window.output_lines
                 rows = (above + start) * width, (above + stop) * width
-                yield rows, x.take_rows(first, first + lines * window.stored_width), band
+                yield rows, self._lines(x, window, item, (top, bottom + 1)), band
+
+    def _lines(self, x: View, window: Window, item: int, lines: Span) -> View:
+        """Of one image. Those before its first and after its last come from the opposite edge."""
+        count, width = window.stored_lines, window.stored_width
+        image = x.take_rows(item * count * width, (item + 1) * count * width)
+        inside = image.take_rows(max(lines[0], 0) * width, min(lines[1], count) * width)
+        before = [image.take_rows(image.rows - width, image.rows)] if lines[0] < 0 else []
+        after = [image.take_rows(0, width)] if lines[1] > count else []
+        return self.pieces.stack([*before, inside, *after]) if before or after else inside
 
     def _moments(self, step: Moments) -> None:
         """Each band adds to the sums of the one before, so their number does not matter."""
@@ -316,6 +322,16 @@ class _Splitter:
                 output = self._emit(Merge(merged, total.whole(), output.whole(), width))
             total = output
         return finished
+
+
+def _lines_seen(window: Window, start: int, stop: int) -> Span:
+    """The first and the last stored line under those output lines."""
+    shift = int(window.upsampled)
+    top = start * window.stride - window.padding
+    bottom = (stop - 1) * window.stride - window.padding + 2
+    if not window.wraps:
+        return max(top, 0) >> shift, min(bottom, window.height - 1) >> shift
+    return top >> shift, bottom >> shift if bottom < window.height else window.stored_lines
 
 
 def _band(step: Step, rows: Span, columns: int | None = None) -> Value:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from calotype.arrays import Floats
 from calotype.formats import encodings
 from calotype.formats.encodings import Encoding
+from calotype.formats.rows import row_encoding
 from calotype.formats.tensors import StoredTensor
 from calotype.graph.activations import Activation
 from calotype.graph.tensor import OCTET
@@ -26,17 +27,20 @@ class DType(Enum):
 
     F32 = encodings.F32
     F16 = encodings.F16
+    I8 = row_encoding("I8", OCTET).for_kernels  # codes, and each row's scale; only for products
 
     def __init__(self, encoding: Encoding) -> None:
         self.encoding = encoding
-        self.itemsize = encoding.block_bytes
+
+    def encoding_of(self, columns: int) -> Encoding:
+        return row_encoding("I8", columns) if self is DType.I8 else self.encoding
 
     def pitch(self, columns: int) -> int:
         """Numbers from one row to the next. The padding holds zeros."""
         return 4 if columns <= 4 and self is DType.F32 else round_up(columns, OCTET)
 
     def row_bytes(self, columns: int) -> int:
-        return self.pitch(columns) * self.itemsize
+        return self.encoding_of(columns).nbytes(self.pitch(columns))
 
 
 @dataclass(frozen=True)
@@ -70,13 +74,9 @@ class Value:
 
     def set_dtype(self, dtype: DType) -> None:
         self.dtype = dtype
-        self.encoding = self.stored.encoding if self.stored else dtype.encoding
+        self.encoding = self.stored.encoding if self.stored else dtype.encoding_of(self.columns)
         self.pitch = self.columns if self.stored else dtype.pitch(self.columns)
         self.nbytes = self.encoding.nbytes(self.rows * self.pitch)
-
-    @property
-    def half(self) -> bool:
-        return self.dtype is DType.F16
 
     def resized(self, rows: int, columns: int | None = None) -> Value:
         """A new value for a piece of this one."""
@@ -151,6 +151,8 @@ class Window:
     output_width: int
     first_stored_line: int = 0
     first_output_line: int = 0
+    wraps: bool = False  # the padding is the opposite edge, and a band runs on across it
+    whole_lines: int = 0  # stored lines of the whole image
 
 
 @dataclass(eq=False, slots=True)
@@ -184,6 +186,7 @@ class Assemble(Step):
 
     parts: list[Part]
     taps: int = 1  # with 9, rows of [input][tap] become [tap][input]
+    rotation: int = 0  # the output is to be rotated in runs of this many columns
 
     @property
     def operands(self) -> tuple[View, ...]:
@@ -211,6 +214,10 @@ class Matmul(Step):
     window: Window | None = None
     few_rows: bool = False  # the weight is read as stored, and x in any dtype
     epilogue: Epilogue = NO_EPILOGUE
+
+    @property
+    def eight_bit(self) -> bool:
+        return self.x.value.dtype is DType.I8
 
     @property
     def operands(self) -> tuple[View, ...]:

@@ -57,10 +57,16 @@ def _framed(window: Window, images: Floats, lines: slice, channels: int, multipl
     outputs = lines.stop - lines.start, window.output_width
     height, width = ((count - 1) * stride + 3 for count in outputs)
     top = (window.first_output_line + lines.start) * stride - window.padding
-    seen = np.arange(max(top, 0), min(top + height, window.height))
-    columns = np.arange(min(window.width, width - window.padding)) >> shift
     size = ((round_up(count, multiple) - 1) * stride + 3 for count in outputs)
     framed = np.zeros((len(images), *size, channels), np.float32)
+    if window.wraps:
+        seen = np.arange(top, top + height) % window.height >> shift
+        columns = (np.arange(width) - window.padding) % window.width >> shift
+        source = images[:, (seen - window.first_stored_line) % window.whole_lines]
+        framed[:, :height, :width, : images.shape[3]] = source[:, :, columns]
+        return framed
+    seen = np.arange(max(top, 0), min(top + height, window.height))
+    columns = np.arange(min(window.width, width - window.padding)) >> shift
     inside = framed[:, seen[0] - top :, window.padding :, : images.shape[3]]
     source = images[:, (seen >> shift) - window.first_stored_line]
     source = source[:, :, columns] if shift else source[:, :, : len(columns)]

@@ -53,7 +53,7 @@ def activate(function: Activation, x: Floats) -> None:
         t *= -function.a
     np.exp(t, out=t)
     t += 1
-    if function.slope:
+    if (function.slope, function.height, function.floor) == (1, 0, 0):
         x /= t
     else:
-        x[:] = function.height / t + function.floor
+        x[:] = (x * function.slope + function.height) * (1 / t + function.floor)

@@ -1,6 +1,7 @@
 """Which kernels compute a step, with which parameters and how many workgroups."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from calotype.compiler.steps import (
     NO_EPILOGUE,
@@ -21,27 +22,44 @@ from calotype.compiler.steps import (
     View,
     round_up,
 )
+from calotype.gpu.attention_tiles import AttentionTile, MatrixAttention
+from calotype.gpu.matmul_tiles import MatmulTile
 from calotype.gpu.shaders import Dispatch, kernel
-from calotype.gpu.tiles import Tuning, choose_attention, choose_matmul
+from calotype.gpu.tiles import Choice, Tuning, choose_attention, choose_matmul
 from calotype.graph.activations import Activation
 from calotype.graph.tensor import OCTET
 
 _THREADS = 256
 _ROWS_A_THREAD = 4
+_ROTATED_A_THREAD = 64
 
 
 def dispatches(step: Step, tuning: Tuning, scratch: Value | None) -> list[Dispatch]:
+    found = _dispatches(step, tuning, scratch)
+    if tuning.truncates:
+        return [replace(each, kernel=each.kernel.with_options(truncates=True)) for each in found]
+    return found
+
+
+def _dispatches(step: Step, tuning: Tuning, scratch: Value | None) -> list[Dispatch]:
     match step:
         case Assemble():
-            return list(_assemble(step))
+            return list(assemble(step))
+        case Matmul(few_rows=True):
+            return [_few_rows(step)]
+        case Matmul() if scratch:
+            parts = replace(step, output=scratch, epilogue=NO_EPILOGUE)
+            summed = Map(step.output, scratch.whole(), step.epilogue)
+            tile = _choice(step, tuning).tile
+            return [product(parts, tile, scratch.rows // step.output.rows), _map(summed)]
         case Matmul():
-            return list(_matmul(step, tuning, scratch))
+            return [product(step, _choice(step, tuning).tile)]
         case Map():
             return [_map(step)]
         case Norm():
             return [_norm(step)]
         case Attention():
-            return [_attention(step, tuning)]
+            return [attention(step, choose_attention(tuning, step.width))]
         case Moments():
             return [_moments(step)]
         case Affine():
@@ -63,9 +81,13 @@ def scratch_for(step: Step, tuning: Tuning, limit: int) -> Value | None:
     if not isinstance(step, Matmul) or step.few_rows:
         return None
     out = step.output
-    _, parts = choose_matmul(tuning, out.rows, out.columns, step.weight.columns)
-    parts = min(parts, limit // (out.rows * DType.F32.row_bytes(out.columns)))
+    parts = min(_choice(step, tuning).parts, limit // (out.rows * DType.F32.row_bytes(out.columns)))
     return Value(parts * out.rows, out.columns) if parts > 1 else None
+
+
+def _choice(step: Matmul, tuning: Tuning) -> Choice:
+    sizes = step.output.rows, step.output.columns, step.weight.columns
+    return choose_matmul(tuning, *sizes, eight_bit=step.eight_bit)
 
 
 def _groups(view: View, rows_a_thread: int = 1) -> int:
@@ -83,20 +105,41 @@ def _activations(epilogue: Epilogue) -> dict[str, Activation | None]:
     }
 
 
-def _assemble(step: Assemble) -> Iterator[Dispatch]:
-    taps = step.taps
+def assemble(step: Assemble) -> Iterator[Dispatch]:
     for part, row, column in step.parts:
-        columns = step.output.columns if taps > 1 else part.columns
+        columns = step.output.columns if step.taps > 1 else part.columns
         out = View(step.output, row, part.rows, column, columns)
-        ragged = part.value.pitch % OCTET != 0 or (taps > 1 and part.columns != columns)
-        transposed = taps > 1 and not ragged
-        groups = _groups(out, 1 if ragged else _ROWS_A_THREAD)
-        if transposed:
-            groups = _groups(out.take_columns(0, columns // taps))
-        variant = kernel(
-            "assemble", encoding=part.value.encoding, ragged=ragged, transposed=transposed
-        )
-        yield Dispatch(variant, groups, out, {"w": part}, {"rows": part.rows, "taps": taps})
+        stored = part.value.encoding.rotation
+        whole_runs = stored and step.taps == 1 and part.column % stored == columns % stored == 0
+        if step.rotation or whole_runs or step.output.dtype is DType.I8:
+            yield _rotate(out, part, step.rotation)
+        else:
+            yield _copy(out, part, step.taps)
+
+
+def _copy(out: View, part: View, taps: int) -> Dispatch:
+    ragged = part.value.pitch % OCTET != 0 or (taps > 1 and part.columns != out.columns)
+    transposed = taps > 1 and not ragged
+    groups = _groups(out, 1 if ragged else _ROWS_A_THREAD)
+    if transposed:
+        groups = _groups(out.take_columns(0, out.columns // taps))
+    encoding = part.value.encoding.for_kernels
+    variant = kernel("assemble", encoding=encoding, ragged=ragged, transposed=transposed)
+    return Dispatch(variant, groups, out, {"w": part}, {"rows": part.rows, "taps": taps})
+
+
+def _rotate(out: View, part: View, rotation: int) -> Dispatch:
+    """R is its own inverse: what is stored rotated is either wanted so, or turned back."""
+    encoding, rounded = part.value.encoding, out.value.dtype is DType.I8
+    turn = 0 if rotation == encoding.rotation else rotation or encoding.rotation
+    keeps_codes = rounded and not turn
+    lanes = -(-out.columns // _ROTATED_A_THREAD)
+    groups = -(-out.rows // (_THREADS // lanes)) if rounded else -(-out.rows * lanes // _THREADS)
+    variant = kernel(
+        "rotate", encoding=encoding.for_kernels, rounded=rounded, keeps_codes=keeps_codes
+    )
+    numbers = {"rows": out.rows, "rotation": turn}
+    return Dispatch(variant, groups, out, {"w": part}, numbers, codes=("out",) * rounded)
 
 
 def _map(step: Map) -> Dispatch:
@@ -107,34 +150,39 @@ def _map(step: Map) -> Dispatch:
     return Dispatch(kernel("map"), groups, out, operands, numbers, _activations(step.epilogue))
 
 
-def _matmul(step: Matmul, tuning: Tuning, scratch: Value | None) -> Iterator[Dispatch]:
-    w, rows = step.weight, step.output.rows
-    epilogue = NO_EPILOGUE if scratch else step.epilogue
-    operands = {"x": step.x, "w": w, **_operands(epilogue)}
-    numbers = {"rows": rows}
-    if step.few_rows:
-        variant = kernel("few_rows", encoding=w.value.encoding)
-        groups = rows * -(-w.rows // OCTET)
-    else:
-        tile, _ = choose_matmul(tuning, rows, w.rows, w.columns)
-        parts = scratch.rows // rows if scratch else 1
-        numbers["depth"] = round_up(-(-w.columns // parts), tile.depth)
-        if step.window:
-            numbers |= vars(step.window)
-            numbers["tap_step"], numbers["channel_step"] = divmod(tile.depth, w.columns // 9)
-        template = "matmul_matrix" if tuning.units else "matmul_portable"
-        variant = kernel(template, tile=tile, convolution=bool(step.window), units=tuning.units)
-        groups = tile.count(rows, w.rows) * parts
-    out = (scratch or step.output).whole()
-    yield Dispatch(variant, groups, out, operands, numbers, _activations(epilogue), step.operations)
-    if scratch:
-        yield _map(Map(step.output, out, step.epilogue))
+def _few_rows(step: Matmul) -> Dispatch:
+    out, w, activations = step.output.whole(), step.weight, _activations(step.epilogue)
+    operands = {"x": step.x, "w": w, **_operands(step.epilogue)}
+    variant = kernel("few_rows", encoding=w.value.encoding.for_kernels)
+    groups = out.rows * -(-w.rows // OCTET)
+    return Dispatch(
+        variant, groups, out, operands, {"rows": out.rows}, activations, step.operations
+    )
 
 
-def _attention(step: Attention, tuning: Tuning) -> Dispatch:
+def product(step: Matmul, tile: MatmulTile, parts: int = 1) -> Dispatch:
+    """The `parts` of a split sum are stacked in the output."""
+    w, window, rows = step.weight, step.window, step.output.rows // parts
+    numbers = {"rows": rows, "depth": round_up(-(-w.columns // parts), tile.depth)}
+    if window:
+        numbers |= vars(window)
+        numbers["tap_step"], numbers["channel_step"] = divmod(tile.depth, w.columns // 9)
+    template = "matmul_matrix" if tile.shape else "matmul_portable"
+    return Dispatch(
+        kernel(template, tile=tile, convolution=bool(window), wraps=bool(window and window.wraps)),
+        tile.count(rows, w.rows) * parts,
+        step.output.whole(),
+        {"x": step.x, "w": w, **_operands(step.epilogue)},
+        numbers,
+        _activations(step.epilogue),
+        step.operations / parts,
+        codes=("x", "w") * tile.eight_bit,
+    )
+
+
+def attention(step: Attention, tile: AttentionTile) -> Dispatch:
     items, width = step.items, step.width
     rows, heads = step.queries.rows // items, step.queries.columns // width
-    tile = choose_attention(tuning, width)
     numbers = {
         "rows": rows,
         "keys": step.keys.rows // items,
@@ -150,11 +198,10 @@ def _attention(step: Attention, tuning: Tuning) -> Dispatch:
     operands = {"x": step.queries, "w": step.keys, "v": step.values}
     operands |= {name: bias for name, bias in biases.items() if bias}
     options = {"tile": tile, "causal": step.causal, **{name: name in operands for name in biases}}
-    variant = kernel("attention_portable", **options)
-    if tuning.units:
-        variant = kernel("attention_matrix", units=tuning.units, width=width, **options)
+    template = "attention_matrix" if isinstance(tile, MatrixAttention) else "attention_portable"
     groups = -(-rows // tile.queries) * -(-width // tile.values) * heads * items
-    return Dispatch(variant, groups, step.output.whole(), operands, numbers, {}, step.operations)
+    out, variant = step.output.whole(), kernel(template, **options)
+    return Dispatch(variant, groups, out, operands, numbers, {}, step.operations)
 
 
 def _norm(step: Norm) -> Dispatch:

@@ -29,6 +29,7 @@ class GpuExecutor:
             half=True,
             max_buffer=limit,
             holds_weights=True,
+            eight_bit_pays=tuning.eight_bit_pays,
             scratch_for=lambda step: scratch_for(step, tuning, limit - 2 * ALIGNMENT),
             control_bytes=lambda schedule: control_bytes(self.launches(schedule)),
         )

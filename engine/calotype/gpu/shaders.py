@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import jinja2
 
-from calotype.compiler.steps import EPILOGUE_OPERANDS, Step, Value, View
+from calotype.compiler.steps import EPILOGUE_OPERANDS, DType, Value, View
 from calotype.graph.activations import Activation
 
 TEMPLATES = Path(__file__).with_name("kernels")
@@ -29,6 +29,9 @@ class Kernel(NamedTuple):
         shown = (name if value is True else str(value) for name, value in self.options if value)
         return " ".join([self.template, *shown])
 
+    def with_options(self, **options: object) -> "Kernel":
+        return Kernel(self.template, (*self.options, *options.items()))
+
 
 def kernel(template: str, **options: object) -> Kernel:
     return Kernel(template, tuple(options.items()))
@@ -43,6 +46,7 @@ class Dispatch:
     numbers: Mapping[str, int | float]  # "rows" is always among them
     activations: Mapping[str, Activation | None] = field(default_factory=dict)
     operations: float = 0.0
+    codes: tuple[str, ...] = ()  # those of "out" and the operands that it addresses by the byte
 
     @property
     def sizes(self) -> str:
@@ -54,11 +58,6 @@ class Dispatch:
         """Bytes that it cannot avoid moving."""
         views = [self.output, *filter(None, self.operands.values())]
         return sum(view.value.encoding.nbytes(view.rows * view.columns) for view in views)
-
-
-def epilogue_operands(step: Step | None) -> dict[str, View | None]:
-    given = step.operands if step else {}
-    return {name: given.get(name) for name in EPILOGUE_OPERANDS}
 
 
 @functools.cache
@@ -94,14 +93,15 @@ def parameters(
     def scale(value: Value) -> float:
         if value.stored:
             return value.stored.factor()
-        return 2.0 ** headrooms.get(value, value.headroom) if value.half else 1.0
+        return 2.0 ** headrooms.get(value, value.headroom) if value.dtype is DType.F16 else 1.0
 
     def describe(name: str, view: View | None) -> bytes:
         if view is None:
             return bytes(_OPERAND.size)
         value = view.value
-        offset, half = view.row * value.pitch + view.column, value.encoding.name == "F16"
-        pitch, repeats = value.pitch, int(dispatch.numbers["rows"]) // view.rows
+        pitch = value.encoding.block_bytes if name in dispatch.codes else value.pitch
+        offset, half = view.row * pitch + view.column, value.encoding.name == "F16"
+        repeats = int(dispatch.numbers["rows"]) // view.rows
         if name in EPILOGUE_OPERANDS and view.rows == 1:
             pitch, repeats = 0, 1  # spares the kernel a division
         factor = 1 / scale(value) if name == "out" else scale(value)

@@ -7,6 +7,9 @@ from calotype.graph.tensor import FEW_ROWS, OCTET, Attributes, Op, Tensor, fille
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """x · weightᵀ + bias. The weight may be stored or computed."""
     require(len(weight.shape) == 2 and weight.channels == x.channels, f"{x} does not fit {weight}")
+    if weight.low_rank and x.rows <= FEW_ROWS:
+        base, up, down = weight.low_rank
+        return linear(x, base, linear(linear(x, down), up, bias))
     if weight.shortcut and x.rows <= FEW_ROWS:
         return _affine(weight.shortcut(x), None, bias)
     return _affine(Tensor(Op.LINEAR, (*x.shape[:-1], weight.rows), (x, weight)), None, bias)
@@ -20,18 +23,20 @@ def conv(
     stride: int = 1,
     padding: tuple[int, int] = (1, 1),
     upsample_to: tuple[int, int] | None = None,
+    wrap: bool = False,
 ) -> Tensor:
     """A 3×3 convolution whose weight is PyTorch's, flattened to [outputs, inputs·9].
 
     `padding` is the zeros before and after each spatial axis. `upsample_to` first repeats every
-    pixel 2×2 and crops to that height and width, without storing the larger image.
+    pixel 2×2 and crops to that height and width, without storing the larger image. With `wrap`,
+    the padding is taken from the opposite edge, so that the result tiles without a seam.
     """
     require(len(x.shape) == 4 and weight.channels == x.channels * 9, f"{x} does not fit {weight}")
     seen = upsample_to or x.shape[1:3]
     if upsample_to:
         require(tuple(-(-side // 2) for side in seen) == x.shape[1:3], f"{x} is not half {seen}")
     height, width = ((side + sum(padding) - 3) // stride + 1 for side in seen)
-    attributes = Attributes(stride=stride, padding=padding[0], upsample_to=upsample_to)
+    attributes = Attributes(stride=stride, padding=padding[0], upsample_to=upsample_to, wrap=wrap)
     shape = (x.shape[0], height, width, weight.rows)
     return _affine(Tensor(Op.CONV, shape, (x, weight), attributes), None, bias)
 
@@ -140,6 +145,11 @@ def quick_gelu(x: Tensor) -> Tensor:
 
 def relu(x: Tensor) -> Tensor:
     return _activate(activations.RELU, x)
+
+
+def leaky_relu(x: Tensor, leak: float = 0.2) -> Tensor:
+    """x where it is positive, and `leak` times x elsewhere."""
+    return _activate(activations.leaky_relu(leak), x)
 
 
 def tanh(x: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
@@ -61,6 +61,8 @@ class Attributes(TypedDict, total=False):
     stride: int
     padding: int
     upsample_to: tuple[int, int] | None
+    wrap: bool
+    rotation: int  # of a linear op whose product is made from 8-bit codes
     eps: float
     width: int
     centre: bool
@@ -69,6 +71,14 @@ class Attributes(TypedDict, total=False):
     causal: bool
     biases: tuple[str, ...]
     interleaved: bool
+
+
+class LowRank(NamedTuple):
+    """A computed weight as base + up·down, so that a product can do without computing it."""
+
+    base: Tensor
+    up: Tensor  # [outputs, rank]
+    down: Tensor  # [rank, inputs]
 
 
 def _next_serial() -> int:
@@ -84,6 +94,7 @@ class Tensor:
     attributes: Attributes = field(default_factory=lambda: Attributes())
     #: For a computed weight: a way to multiply a few rows by it without computing it.
     shortcut: Callable[[Tensor], Tensor] | None = None
+    low_rank: LowRank | None = None
     serial: int = field(default_factory=_next_serial)
 
     def __repr__(self) -> str:

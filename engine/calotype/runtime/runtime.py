@@ -93,7 +93,7 @@ class Runtime:
             plans = tuple(
                 self._cpu_planner.plan(stage.graphs, ram, stage.tiling)
                 if stage.on_cpu
-                else self._planner.plan(stage.graphs, budget, stage.tiling)
+                else self._planner.plan(stage.graphs, budget, stage.tiling, stage.precision)
                 for stage in stages
             )
         forecast = job.forecast(

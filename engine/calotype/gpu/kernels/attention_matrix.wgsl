@@ -1,45 +1,69 @@
 // Flash attention on matrix units. Queries and output stay in registers while the keys go by.
 //
+// A team of subgroups shares a block of queries. Each member scores its share of the keys and
+// sums its share of the output's columns, so it loads only that share of either.
+//
 // Threads cannot reach into a matrix, so scores pass through workgroup memory, and so would the
 // output each time that it is rescaled. It is therefore rescaled only when a row's largest score
 // has grown by more than 2^8, which the f16 weights can absorb.
-{% from "entry.wgsl" import entry %}
-{% set size = units.size %}
-{% set step = size // 8 %}{# octets across one matrix #}
-{% set threads = tile.queries // tile.block_queries * units.lanes %}
-{% set sharing = units.lanes // tile.block_queries %}{# threads on one query #}
-{% set mine = range(tile.keys // sharing // 8) %}{# each thread's octets of scores #}
-{% set key_octets = -(-width // size) * step %}
-{% set value_octets = tile.values // 8 %}
-{% set key_pitch, value_pitch = key_octets + 1, value_octets + 1 %}
-{% set score_pitch, weight_pitch = tile.keys // 4 + 1, tile.keys // 8 + 1 %}
-{% set values_at = tile.keys * key_pitch %}
-{% set scores_at = values_at + tile.keys * value_pitch %}
-{% set weights_at = scores_at + tile.queries * score_pitch %}
-{% set downs = range(tile.block_queries // size) %}
-{% set acrosses = range(tile.keys // size) %}
-{% set depths = range(key_octets // step) %}
-{% set outputs = range(tile.values // size) %}
-{% set sources = (("w", key_octets, key_pitch, 0), ("v", value_octets, value_pitch, values_at)) %}
+{% from "entry.wgsl" import entry with context %}
+{% set shape = tile.shape %}
+{% set mine = range(tile.keys // tile.sharing // 8) %}{# each thread's octets of scores #}
+{% set downs = range(tile.block_queries // shape.rows) %}
+{% set acrosses = range(tile.keys // tile.team // shape.columns) %}
+{% set depths = range(tile.key_width // shape.depth) %}
+{% set outputs = range(tile.values // tile.team // shape.columns) %}
+{% set sources = (("w", "KEY", tile.key_width // 8), ("v", "VALUE", tile.values // 8)) %}
 {% include "matrix_units.wgsl" %}
 {% include "prelude.wgsl" %}
+{% include "cells.wgsl" %}
 {% include "scores.wgsl" %}
 
-var<workgroup> staged: array<vec4u, {{ weights_at + tile.queries * weight_pitch }}>;
+const THREADS = {{ tile.threads }}u;
+const WIDTH = {{ tile.width }}u;
+const TEAM = {{ tile.team }}u;
+const BLOCK_QUERIES = {{ tile.block_queries }}u;
+const SUBGROUP_QUERIES = BLOCK_QUERIES / TEAM;  // whose scores one subgroup turns into weights
+const THREAD_KEYS = KEYS / {{ tile.sharing }}u;
+const MEMBER_KEYS = KEYS / TEAM;
+const MEMBER_VALUES = VALUES / TEAM;
+const MATRIX_ROWS = {{ shape.rows }}u;
+const MATRIX_COLUMNS = {{ shape.columns }}u;
+const MATRIX_DEPTH = {{ shape.depth }}u;
+
+// In cells. `staged` holds the keys, their values, the scores and the weights.
+const KEY_PITCH = {{ tile.key_pitch }}u;
+const VALUE_PITCH = {{ tile.value_pitch }}u;
+const SCORE_PITCH = {{ tile.score_pitch }}u;
+const WEIGHT_PITCH = {{ tile.weight_pitch }}u;
+const KEY_AT = 0u;
+const VALUE_AT = KEY_AT + KEYS * KEY_PITCH;
+const SCORE_AT = VALUE_AT + KEYS * VALUE_PITCH;
+const WEIGHT_AT = SCORE_AT + QUERIES * SCORE_PITCH;
+
 var<workgroup> rescale_at: u32;
 
-{% for name, octets, pitch, first in sources %}
-{% set loads = range(0, tile.keys * octets, threads) %}
+fn operand_cells(numbers: u32) -> u32 {
+    return numbers / 8u * WORD_CELLS;
+}
+
+fn score_cell(row: u32, column: u32) -> u32 {
+    return SCORE_AT + row * SCORE_PITCH + column / 8u * OCTET_CELLS;
+}
+
+{% for name, kind, words in sources %}
+{% set loads = range(0, tile.keys * words, tile.threads) %}
+const {{ kind }}_WORDS = {{ words }}u;
 var<private> {{ name }}_next: array<vec4u, {{ loads | length }}>;
 
 fn fetch_{{ name }}(share: Share, key: u32, thread: u32) {
     {% for item in loads %}
     {
         let item = thread + {{ item }}u;
-        let row = share.key_row + min(key + item / {{ octets }}u, p.keys - 1u);
-        let column = item % {{ octets }}u * 8u{% if name == "v" and tile.values < width %} + share.first_value{% endif %};
+        let row = share.key_row + min(key + item / {{ kind }}_WORDS, p.keys - 1u);
+        let column = item % {{ kind }}_WORDS * 8u{{ " + share.first_value" if name == "v" and tile.values < tile.width }};
         {{ name }}_next[{{ loop.index0 }}] = vec4u();
-        if column < {{ width }}u {
+        if column < WIDTH {
             {{ name }}_next[{{ loop.index0 }}] = {{ name }}[index_{{ name }}(row, share.key_column + column) / 8u];
         }
     }
@@ -48,55 +72,68 @@ fn fetch_{{ name }}(share: Share, key: u32, thread: u32) {
 
 fn stage_{{ name }}(thread: u32) {
     {% for item in loads %}
-    {% if item + threads > tile.keys * octets %}if thread < {{ tile.keys * octets - item }}u {% endif %}{
+    {% if item + tile.threads > tile.keys * words %}if thread + {{ item }}u < KEYS * {{ kind }}_WORDS {% endif %}{
         let item = thread + {{ item }}u;
-        staged[{{ first }}u + item / {{ octets }}u * {{ pitch }}u + item % {{ octets }}u] = {{ name }}_next[{{ loop.index0 }}];
+        let at = {{ kind }}_AT + item / {{ kind }}_WORDS * {{ kind }}_PITCH + item % {{ kind }}_WORDS * WORD_CELLS;
+        stage_word(at, {{ name }}_next[{{ loop.index0 }}]);
     }
     {% endfor %}
 }
 
 {% endfor %}
-fn octet_at(at: u32) -> Octet {
-    return Octet(bitcast<vec4f>(staged[at]), bitcast<vec4f>(staged[at + 1u]));
+// The queries enter some columns at a time, through the place of the scores.
+fn stage_queries(share: Share, first_column: u32, thread: u32) {
+    const WORDS = {{ tile.query_columns // 8 }}u;
+    for (var item = thread; item < QUERIES * WORDS; item += THREADS) {
+        let source = share.query_row + min(share.first_query + item / WORDS, p.rows - 1u);
+        let column = first_column + item % WORDS * 8u;
+        var word = vec4u();
+        if column < WIDTH {
+            word = x[index_x(source, share.head * WIDTH + column) / 8u];
+        }
+        stage_word(score_cell(item / WORDS, 0u) + item % WORDS * WORD_CELLS, word);
+    }
 }
 
+{# Matrices cannot be kept in arrays, so the template writes out the loops over them. #}
+{% macro matrix_of_scores(i, j) %}my_matrices + {{ i }}u * MATRIX_ROWS * SCORE_PITCH + {{ j }}u * MATRIX_COLUMNS / 8u * OCTET_CELLS{% endmacro %}
 {# Moves some columns of the output between its matrices and the place of the scores. #}
 {% macro move_output(first, direction) %}
     {% for i in downs %}{% for j in acrosses if first + j in outputs %}
-        {% set at = "block_scores + %du" % (i * size * score_pitch + j * size // 4) %}
         {% if direction == "out" %}
-    subgroupMatrixStore<row_major>(&staged, {{ at }}, output{{ i }}_{{ first + j }}, {{ score_pitch }}u);
+    store_sums({{ matrix_of_scores(i, j) }}, SCORE_PITCH, output{{ i }}_{{ first + j }});
         {% else %}
-    output{{ i }}_{{ first + j }} = subgroupMatrixLoad<Sums, row_major>(&staged, {{ at }}, {{ score_pitch }}u);
+    output{{ i }}_{{ first + j }} = load_sums({{ matrix_of_scores(i, j) }}, SCORE_PITCH);
         {% endif %}
     {% endfor %}{% endfor %}
     workgroupBarrier();
 {% endmacro %}
+{# Gives each thread `operation` over what all the threads of its query hold in `name`. #}
+{% macro across_threads(name, operation) %}
+    {% for distance in (1, 2, 4, 8) if distance < tile.sharing %}
+    {{ name }} = {{ operation }}({{ name }}, exchange({{ name }}, {{ distance }}u * SUBGROUP_QUERIES));
+    {% endfor %}
+{% endmacro %}
 fn work(group: u32, thread: u32) {
     let share = share_of(group);
-    let block = thread / {{ units.lanes }}u * {{ tile.block_queries }}u;
-    let row = block + thread % {{ tile.block_queries }}u;
-    let left = thread % {{ units.lanes }}u / {{ tile.block_queries }}u * {{ mine | length * 8 }}u;
+    let subgroup = thread / LANES;
+    let block = subgroup / TEAM * BLOCK_QUERIES;
+    let member = subgroup % TEAM;
+    let my_matrices = score_cell(block, member * MEMBER_KEYS);
+    let my_keys = KEY_AT + member * MEMBER_KEYS * KEY_PITCH;
+    let my_values = VALUE_AT + operand_cells(member * MEMBER_VALUES);
+    // The scores that this thread turns into weights.
+    let row = subgroup * SUBGROUP_QUERIES + thread % SUBGROUP_QUERIES;
+    let left = thread % LANES / SUBGROUP_QUERIES * THREAD_KEYS;
     let query = share.first_query + row;
-    let block_scores = {{ scores_at }}u + block * {{ score_pitch }}u;
-    let my_scores = {{ scores_at }}u + row * {{ score_pitch }}u + left / 4u;
-    let my_weights = {{ weights_at }}u + row * {{ weight_pitch }}u + left / 8u;
+    let my_scores = score_cell(row, left);
+    let my_weights = WEIGHT_AT + row * WEIGHT_PITCH + operand_cells(left);
 
-    // The queries enter a few columns at a time, through the place of the scores.
-{% set at_once = score_pitch - 1 %}
-{% for first in range(0, key_octets, at_once) %}
-    for (var item = thread; item < {{ tile.queries * at_once }}u; item += {{ threads }}u) {
-        let source = share.query_row + min(share.first_query + item / {{ at_once }}u, p.rows - 1u);
-        let column = ({{ first }}u + item % {{ at_once }}u) * 8u;
-        var numbers = vec4u();
-        if column < {{ width }}u {
-            numbers = x[index_x(source, share.head * {{ width }}u + column) / 8u];
-        }
-        staged[{{ scores_at }}u + item / {{ at_once }}u * {{ score_pitch }}u + item % {{ at_once }}u] = numbers;
-    }
+{% for first in range(0, tile.key_width, tile.query_columns) %}
+    stage_queries(share, {{ first }}u, thread);
     workgroupBarrier();
-    {% for i in downs %}{% for d in depths if first <= d * step < first + at_once %}
-    let query{{ i }}_{{ d }} = subgroupMatrixLoad<Left, row_major>(&staged, block_scores + {{ i * size * score_pitch + d * step - first }}u, {{ score_pitch }}u);
+    {% for i in downs %}{% for d in depths if first <= d * shape.depth < first + tile.query_columns %}
+    let query{{ i }}_{{ d }} = load_left(score_cell(block + {{ i }}u * MATRIX_ROWS, 0u) + operand_cells({{ d * shape.depth - first }}u), SCORE_PITCH);
     {% endfor %}{% endfor %}
     workgroupBarrier();
 {% endfor %}
@@ -112,40 +149,41 @@ fn work(group: u32, thread: u32) {
     stage_w(thread);
     workgroupBarrier();
 
-    for (var key = 0u; key < p.keys; key += {{ tile.keys }}u) {
+    for (var key = 0u; key < p.keys; key += KEYS) {
         fetch_v(share, key, thread);
-        fetch_w(share, key + {{ tile.keys }}u, thread);
+        fetch_w(share, key + KEYS, thread);
+{% for n in mine %}
+        let bias{{ n }} = bias_of_keys(key + left + {{ n }}u * 8u);
+{% endfor %}
 {% for i in downs %}{% for j in acrosses %}
         var score{{ i }}_{{ j }} = Sums();
 {% endfor %}{% endfor %}
 {% for d in depths %}{% for j in acrosses %}
         {
-            let keys = subgroupMatrixLoad<Right, col_major>(&staged, {{ j * size * key_pitch + d * step }}u, {{ key_pitch }}u);
+            let keys = load_transposed(my_keys + {{ j }}u * MATRIX_COLUMNS * KEY_PITCH + operand_cells({{ d }}u * MATRIX_DEPTH), KEY_PITCH);
     {% for i in downs %}
-            score{{ i }}_{{ j }} = subgroupMatrixMultiplyAccumulate(query{{ i }}_{{ d }}, keys, score{{ i }}_{{ j }});
+            score{{ i }}_{{ j }} = multiply_add(query{{ i }}_{{ d }}, keys, score{{ i }}_{{ j }});
     {% endfor %}
         }
 {% endfor %}{% endfor %}
 {% for i in downs %}{% for j in acrosses %}
-        subgroupMatrixStore<row_major>(&staged, block_scores + {{ i * size * score_pitch + j * size // 4 }}u, score{{ i }}_{{ j }}, {{ score_pitch }}u);
+        store_sums({{ matrix_of_scores(i, j) }}, SCORE_PITCH, score{{ i }}_{{ j }});
 {% endfor %}{% endfor %}
         workgroupBarrier();
 
 {% for n in mine %}
-        var scores{{ n }} = biased(octet_at(my_scores + {{ n * 2 }}u) * score_scale(), share.head, query, key + left + {{ n * 8 }}u);
+        var scores{{ n }} = biased(staged_sums(my_scores + {{ n }}u * OCTET_CELLS), bias{{ n }}, share.head, query, key + left + {{ n }}u * 8u);
 {% endfor %}
-        if key + {{ tile.keys }}u > p.keys {
+        if key + KEYS > p.keys {
 {% for n in mine %}
-            scores{{ n }} = first_of(scores{{ n }}, i32(p.keys) - i32(key + left + {{ n * 8 }}u), HIDDEN);
+            scores{{ n }} = first_of(scores{{ n }}, i32(p.keys) - i32(key + left + {{ n }}u * 8u), HIDDEN);
 {% endfor %}
         }
         var largest = HIDDEN;
 {% for n in mine %}
         largest = max(largest, largest_of(scores{{ n }}));
 {% endfor %}
-{% for distance in (1, 2, 4) if distance < sharing %}
-        largest = max(largest, subgroupShuffleXor(largest, {{ distance * tile.block_queries }}u));
-{% endfor %}
+{{ across_threads("largest", "max") }}
         var factor = 1.0;
         if largest > top + 8.0 {
             factor = exp2(top - largest);
@@ -156,7 +194,7 @@ fn work(group: u32, thread: u32) {
 {% for n in mine %}
         let weights{{ n }} = Octet(exp2(scores{{ n }}[0] - top), exp2(scores{{ n }}[1] - top));
         total += sum_of(weights{{ n }});
-        staged[my_weights + {{ n }}u] = narrow(weights{{ n }});
+        stage_word(my_weights + {{ n }}u * WORD_CELLS, narrow(weights{{ n }}));
 {% endfor %}
         stage_v(thread);
         stage_w(thread);
@@ -165,40 +203,39 @@ fn work(group: u32, thread: u32) {
 {% for first in outputs[::acrosses | length] %}
             {{ move_output(first, "out") }}
     {% for n in range(mine | length * 2) %}
-            staged[my_scores + {{ n }}u] = bitcast<vec4u>(bitcast<vec4f>(staged[my_scores + {{ n }}u]) * factor);
+            staged[my_scores + {{ n }}u] = bitcast<vec4u>(four_sums(my_scores + {{ n }}u) * factor);
     {% endfor %}
             workgroupBarrier();
             {{ move_output(first, "in") }}
 {% endfor %}
         }
-{% for j in acrosses %}
+{% for done in range(0, tile.keys, shape.depth) %}
         {
     {% for i in downs %}
-            let a{{ i }} = subgroupMatrixLoad<Left, row_major>(&staged, {{ weights_at + i * size * weight_pitch + j * step }}u + block * {{ weight_pitch }}u, {{ weight_pitch }}u);
+            let a{{ i }} = load_left(WEIGHT_AT + (block + {{ i }}u * MATRIX_ROWS) * WEIGHT_PITCH + operand_cells({{ done }}u), WEIGHT_PITCH);
     {% endfor %}
     {% for o in outputs %}
-            let b{{ o }} = subgroupMatrixLoad<Right, row_major>(&staged, {{ values_at + j * size * value_pitch + o * step }}u, {{ value_pitch }}u);
+            let b{{ o }} = load_right(my_values + {{ done }}u * VALUE_PITCH + operand_cells({{ o }}u * MATRIX_COLUMNS), VALUE_PITCH);
         {% for i in downs %}
-            output{{ i }}_{{ o }} = subgroupMatrixMultiplyAccumulate(a{{ i }}, b{{ o }}, output{{ i }}_{{ o }});
+            output{{ i }}_{{ o }} = multiply_add(a{{ i }}, b{{ o }}, output{{ i }}_{{ o }});
         {% endfor %}
     {% endfor %}
         }
 {% endfor %}
     }
 
-{% for distance in (1, 2, 4) if distance < sharing %}
-    total += subgroupShuffleXor(total, {{ distance * tile.block_queries }}u);
-{% endfor %}
+{{ across_threads("total", "plus") }}
 {% for first in outputs[::acrosses | length] %}
     {{ move_output(first, "out") }}
-    for (var n = 0u; n < {{ mine | length }}u; n++) {
-        let value = {{ first * size }}u + left + n * 8u;
-        if value < {{ tile.values }}u {
-            store_attended(share, query, value, octet_at(my_scores + n * 2u), top, total);
+    for (var column = left; column < left + THREAD_KEYS; column += 8u) {
+        let within_member = {{ first }}u * MATRIX_COLUMNS + column % MEMBER_KEYS;
+        if within_member < MEMBER_VALUES {
+            let value = column / MEMBER_KEYS * MEMBER_VALUES + within_member;
+            store_attended(share, query, value, staged_sums(score_cell(row, column)), top, total);
         }
     }
     workgroupBarrier();
 {% endfor %}
 }
 
-{{ entry(threads) }}
+{{ entry(tile.threads, shape) }}

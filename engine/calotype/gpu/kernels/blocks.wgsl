@@ -1,52 +1,96 @@
-// What both portable kernels share: left · rightᵀ, a slice of 16 columns at a time.
-// A thread sums `block` rows of left, `downs` apart, by one octet of the rows of right.
-{% set pitch = downs * block + acrosses * 8 + 10 %}{# spare cells avoid bank conflicts #}
+// What both portable kernels share: left · rightᵀ, a slice of two 16-byte words at a time.
+// A thread sums `block` rows of left, DOWNS apart, by one octet of the rows of right.
 
-// [quad of columns][row of left, then row of right]
-var<workgroup> staged: array<vec4f, {{ [4 * pitch, other_cells | default(0)] | max }}>;
+const DOWNS = {{ tile.downs }}u;
+const ACROSSES = {{ tile.acrosses }}u;
+const LEFT_ROWS = DOWNS * {{ block }}u;
+// `staged` is a stack of planes. Each holds one cell of every row of left, then of right.
+const PLANE = {{ tile.plane }}u;
+const PLANES_A_WORD = {{ 1 if eight_bit else 2 }}u;
+
+{% if eight_bit %}
+var<workgroup> staged: array<vec4u, {{ tile.cells }}>;
+var<private> sums: array<array<vec4i, 2>, {{ block }}>;
+{% else %}
+var<workgroup> staged: array<vec4f, {{ tile.cells }}>;
 var<private> sums: array<Octet, {{ block }}>;
+{% endif %}
 
 // Threads go in squares of four, so that neighbours read the same cells and are served together.
 fn down_of(thread: u32) -> u32 {
-    return thread / {{ 2 * acrosses }}u * 2u + thread / 2u % 2u;
+    return thread / (2u * ACROSSES) * 2u + thread / 2u % 2u;
 }
 
 fn across_of(thread: u32) -> u32 {
-    return thread / 4u % {{ acrosses // 2 }}u * 2u + thread % 2u;
+    return thread / 4u % (ACROSSES / 2u) * 2u + thread % 2u;
 }
 
-// A thread stages octet `thread % 2` of row `above + thread / 2`.
-fn stage_left(thread: u32, above: u32, halves: vec4u) {
-    let at = thread % 2u * {{ 2 * pitch }}u + thread / 2u + above;
-    let numbers = widen(halves);
-    staged[at] = numbers[0];
-    staged[at + {{ pitch }}u] = numbers[1];
+// A thread stages word `thread % 2` of row `above + thread / 2`, if there is such a row.
+fn stage_left(thread: u32, above: u32, word: vec4u) {
+    let row = above + thread / 2u;
+    let at = thread % 2u * PLANES_A_WORD * PLANE + row;
+    if above + DOWNS * ACROSSES / 2u <= LEFT_ROWS || row < LEFT_ROWS {
+{% if eight_bit %}
+        staged[at] = word;
+{% else %}
+        staged[at] = widen(word)[0];
+        staged[at + PLANE] = widen(word)[1];
+{% endif %}
+    }
 }
 
 // Pairs are swapped, so that the two factors of a product land in different banks of registers.
-fn stage_right(thread: u32, above: u32, halves: vec4u) {
-    let row = thread / 2u % 8u * {{ acrosses + 1 }}u + thread / 16u + above / 8u;
-    let at = thread % 2u * {{ 2 * pitch }}u + {{ downs * block }}u + row;
-    let numbers = widen(halves);
-    staged[at] = numbers[0].yxwz;
-    staged[at + {{ pitch }}u] = numbers[1].yxwz;
+fn stage_right(thread: u32, above: u32, word: vec4u) {
+    let row = above + thread / 2u;
+    let at = thread % 2u * PLANES_A_WORD * PLANE + LEFT_ROWS + row % 8u * (ACROSSES + 1u) + row / 8u;
+    if above + DOWNS * ACROSSES / 2u <= ACROSSES * 8u || row < ACROSSES * 8u {
+{% if eight_bit %}
+        staged[at] = word.yxwz;
+{% else %}
+        staged[at] = widen(word)[0].yxwz;
+        staged[at + PLANE] = widen(word)[1].yxwz;
+{% endif %}
+    }
 }
 
-fn multiply(thread: u32, octet: u32) {
-    let left = octet * {{ 2 * pitch }}u + down_of(thread);
-    let right = octet * {{ 2 * pitch }}u + {{ downs * block }}u + across_of(thread);
-{% for quad in (0, pitch) %}
+fn multiply_plane(thread: u32, plane: u32) {
+    let left = plane * PLANE + down_of(thread);
+    let right = plane * PLANE + LEFT_ROWS + across_of(thread);
+{% for i in range(block) %}
+    let a{{ i }} = staged[left + {{ i }}u * DOWNS];
+{% endfor %}
+{% for half in (0, 1) %}
     {
-    {% for j in range(8) %}
-        let b{{ j }} = staged[right + {{ quad + j * (acrosses + 1) }}u].yxwz;
+    {% for j in range(4) %}
+        let b{{ j }} = staged[right + {{ 4 * half + j }}u * (ACROSSES + 1u)].yxwz;
     {% endfor %}
-    {% for i in range(block) %}
-        let a{{ i }} = staged[left + {{ quad + i * downs }}u];
-        {% for c in "xyzw" %}
-        sums[{{ i }}][0] = fma(vec4f(a{{ i }}.{{ c }}), vec4f(b0.{{ c }}, b1.{{ c }}, b2.{{ c }}, b3.{{ c }}), sums[{{ i }}][0]);
-        sums[{{ i }}][1] = fma(vec4f(a{{ i }}.{{ c }}), vec4f(b4.{{ c }}, b5.{{ c }}, b6.{{ c }}, b7.{{ c }}), sums[{{ i }}][1]);
-        {% endfor %}
-    {% endfor %}
+    {% for i in range(block) %}{% for c in "xyzw" %}
+        {% if eight_bit %}
+        sums[{{ i }}][{{ half }}] += vec4i({% for j in range(4) %}dot4I8Packed(a{{ i }}.{{ c }}, b{{ j }}.{{ c }}), {% endfor %});
+        {% else %}
+        sums[{{ i }}][{{ half }}] = fma(vec4f(a{{ i }}.{{ c }}), vec4f(b0.{{ c }}, b1.{{ c }}, b2.{{ c }}, b3.{{ c }}), sums[{{ i }}][{{ half }}]);
+        {% endif %}
+    {% endfor %}{% endfor %}
     }
 {% endfor %}
+}
+
+// The smallest blocks are for GPUs with few registers, where an unrolled loop would load too much
+// at once. The compiler cannot know that there are rows.
+fn not_unrolled(count: u32) -> u32 {
+    return count * min(p.rows, 1u);
+}
+
+fn multiply_slice(thread: u32, words: u32) {
+{% if block > 2 %}
+    for (var word = 0u; word < words; word++) {
+    {% for plane in range(1 if eight_bit else 2) %}
+        multiply_plane(thread, word * PLANES_A_WORD + {{ plane }}u);
+    {% endfor %}
+    }
+{% else %}
+    for (var plane = 0u; plane < not_unrolled(words * PLANES_A_WORD); plane++) {
+        multiply_plane(thread, plane);
+    }
+{% endif %}
 }

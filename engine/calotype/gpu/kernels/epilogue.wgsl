@@ -11,7 +11,7 @@ fn activate(f: Activation, x: vec4f) -> vec4f {
     let s = t * t;
     let c = f.polynomial;
     let odds = exp(-t * (c.x + s * (c.y + s * (c.z + s * c.w))));
-    return (x * f.slope + f.height) / (1.0 + odds) + f.floor;
+    return (x * f.slope + f.height) * (1.0 / (1.0 + odds) + f.floor);
 }
 
 {% macro combine(name) %}

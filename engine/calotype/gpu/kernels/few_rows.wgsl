@@ -1,4 +1,5 @@
 // One row of x times eight rows of w, which is decoded on the way: 32 threads a row of w.
+// If w is stored rotated, so is x.
 {% from "entry.wgsl" import entry %}
 {% include "prelude.wgsl" %}
 {% include "decode.wgsl" %}
@@ -13,7 +14,7 @@ fn work(group: u32, thread: u32) {
     let first = p.w.offset + min(column + thread / 32u, p.out.columns - 1u) * p.w.pitch;
     var sums = Octet();
     for (var k = thread % 32u * 8u; k < p.x.columns; k += 256u) {
-        sums += product(load_x(row, k), decode(first + k));
+        sums += product(load_x(row, k), decode_as_stored(first + k));
     }
     partial[thread % 32u * 8u + thread / 32u] = sum_of(sums) * p.w.scale;
     workgroupBarrier();

@@ -1,44 +1,48 @@
 // x · wᵀ on matrix units. Each subgroup owns a block of the tile and keeps its sums in registers.
-{% from "entry.wgsl" import entry %}
-{% set size = units.size %}
-{% set across = tile.columns // tile.block_columns %}
-{% set subgroups = tile.rows // tile.block_rows * across %}
-{% set threads = subgroups * units.lanes %}
-{% set octets = tile.depth // 8 %}
-{% set rows_at_once = threads // octets %}
-{% set pitch = octets + 1 %}{# one spare octet a row avoids bank conflicts #}
-{% set slice = (tile.rows + tile.columns) * pitch %}
-{% set sums_pitch = tile.block_columns // 4 + 1 %}
-{% set batch = size * tile.block_columns // 8 // units.lanes %}
-{% set downs = range(tile.block_rows // size) %}
-{% set acrosses = range(tile.block_columns // size) %}
-{% set steps = range(tile.depth // size) %}
+{% from "entry.wgsl" import entry with context %}
+{% set shape = tile.shape %}
+{% set batch = tile.strip_octets // shape.lanes %}
+{% set downs = range(tile.block_rows // shape.rows) %}
+{% set acrosses = range(tile.block_columns // shape.columns) %}
+{% set steps = range(tile.depth // shape.depth) %}
 {% include "matrix_units.wgsl" %}
 {% include "prelude.wgsl" %}
+{% include "cells.wgsl" %}
 {% include "epilogue.wgsl" %}
 {% include "tiles.wgsl" %}
 
-var<workgroup> staged: array<vec4u, {{ [slice, subgroups * size * sums_pitch] | max }}>;
+const BLOCK_ROWS = {{ tile.block_rows }}u;
+const BLOCK_COLUMNS = {{ tile.block_columns }}u;
+const BLOCKS_ACROSS = COLUMNS / BLOCK_COLUMNS;
+const MATRIX_ROWS = {{ shape.rows }}u;
+const MATRIX_COLUMNS = {{ shape.columns }}u;
+// In cells. `staged` holds a slice of x above one of w, and in the end a strip of each block.
+const PITCH = {{ tile.pitch }}u;
+const STEP = {{ shape.cells(shape.depth) }}u;
+const STRIP_PITCH = {{ tile.strip_pitch }}u;
 
 fn stage(thread: u32) {
-    let at = thread / {{ octets }}u * {{ pitch }}u + thread % {{ octets }}u;
+    let at = thread / WORDS * PITCH + thread % WORDS * WORD_CELLS;
 {% for name, count, above in (("x", tile.rows, 0), ("w", tile.columns, tile.rows)) %}
-    {% for row in range(0, count, rows_at_once) %}
-    {% if row + rows_at_once > count %}if thread < {{ (count - row) * octets }}u {% endif %}{ staged[at + {{ (above + row) * pitch }}u] = {{ name }}_next[{{ loop.index0 }}]; }
+    {% for row in range(0, count, tile.rows_at_once) %}
+    {% if row + tile.rows_at_once > count %}if thread < {{ count - row }}u * WORDS {% endif %}{
+        stage_word(at + {{ above + row }}u * PITCH, {{ name }}_next[{{ loop.index0 }}]);
+    }
     {% endfor %}
 {% endfor %}
 }
 
+{# Matrices cannot be kept in arrays, so the template writes out these loops. #}
 {% macro multiply(s) %}
     {% for j in acrosses %}{% for i in downs %}
-        sums{{ i }}_{{ j }} = subgroupMatrixMultiplyAccumulate(a{{ s }}_{{ i }}, b{{ s }}_{{ j }}, sums{{ i }}_{{ j }});
+        sums{{ i }}_{{ j }} = multiply_add(a{{ s }}_{{ i }}, b{{ s }}_{{ j }}, sums{{ i }}_{{ j }});
     {% endfor %}{% endfor %}
 {% endmacro %}
 fn work(group: u32, thread: u32) {
     let tile = tile_of(group);
-    let subgroup = thread / {{ units.lanes }}u;
-    let top = subgroup / {{ across }}u * {{ tile.block_rows }}u;
-    let left = subgroup % {{ across }}u * {{ tile.block_columns }}u;
+    let subgroup = thread / LANES;
+    let top = subgroup / BLOCKS_ACROSS * BLOCK_ROWS;
+    let left = subgroup % BLOCKS_ACROSS * BLOCK_COLUMNS;
 {% for i in downs %}{% for j in acrosses %}
     var sums{{ i }}_{{ j }} = Sums();
 {% endfor %}{% endfor %}
@@ -53,22 +57,23 @@ fn work(group: u32, thread: u32) {
 
     begin_fetching(tile, thread);
     fetch(tile.end);
+    stage_scales(tile, thread);
     stage(thread);
-    let x_at = top * {{ pitch }}u;
-    let w_at = ({{ tile.rows }}u + left) * {{ pitch }}u;
+    let x_at = top * PITCH;
+    let w_at = (ROWS + left) * PITCH;
     // A slice is fetched and staged in the same turn. Were it staged in the next, NVIDIA's compiler
     // would move the loads there too, and their latency would no longer hide behind the products.
     // A slice's last products do wait for the next turn, where they fill the wait for its matrices.
-    for (var done = tile.first; done < tile.end; done += {{ tile.depth }}u) {
+    for (var done = tile.first; done < tile.end; done += DEPTH) {
         workgroupBarrier();
         fetch(tile.end);
 {{ multiply(steps[-1]) }}
 {% for s in steps %}
     {% for i in downs %}
-        a{{ s }}_{{ i }} = subgroupMatrixLoad<Left, row_major>(&staged, x_at + {{ i * size * pitch + s * size // 8 }}u, {{ pitch }}u);
+        a{{ s }}_{{ i }} = load_left(x_at + {{ i }}u * MATRIX_ROWS * PITCH + {{ s }}u * STEP, PITCH);
     {% endfor %}
     {% for j in acrosses %}
-        b{{ s }}_{{ j }} = subgroupMatrixLoad<Right, col_major>(&staged, w_at + {{ j * size * pitch + s * size // 8 }}u, {{ pitch }}u);
+        b{{ s }}_{{ j }} = load_transposed(w_at + {{ j }}u * MATRIX_COLUMNS * PITCH + {{ s }}u * STEP, PITCH);
     {% endfor %}
 {% endfor %}
 {% for s in steps[:-1] %}
@@ -80,13 +85,13 @@ fn work(group: u32, thread: u32) {
 {{ multiply(steps[-1]) }}
 
     // Threads cannot reach into a matrix, so the sums pass through workgroup memory in strips.
-    let mine = subgroup * {{ size * sums_pitch }}u;
-    for (var strip = 0u; strip < {{ downs | length }}u; strip++) {
+    let my_strip = subgroup * MATRIX_ROWS * STRIP_PITCH;
+    for (var strip = 0u; strip < BLOCK_ROWS; strip += MATRIX_ROWS) {
         workgroupBarrier();
 {% for i in downs %}
-        if strip == {{ i }}u {
+        if strip == {{ i }}u * MATRIX_ROWS {
     {% for j in acrosses %}
-            subgroupMatrixStore<row_major>(&staged, mine + {{ j * size // 4 }}u, sums{{ i }}_{{ j }}, {{ sums_pitch }}u);
+            store_sums(my_strip + {{ j }}u * MATRIX_COLUMNS / 8u * OCTET_CELLS, STRIP_PITCH, sums{{ i }}_{{ j }});
     {% endfor %}
         }
 {% endfor %}
@@ -95,16 +100,16 @@ fn work(group: u32, thread: u32) {
         var places = Places();
 {% for n in range(batch) %}
         {
-            let item = thread % {{ units.lanes }}u + {{ n * units.lanes }}u;
-            let row = item / {{ tile.block_columns // 8 }}u;
-            let octet = item % {{ tile.block_columns // 8 }}u;
-            let at = mine + row * {{ sums_pitch }}u + octet * 2u;
-            numbers[{{ n }}] = Octet(bitcast<vec4f>(staged[at]), bitcast<vec4f>(staged[at + 1u])) * (p.x.scale * p.w.scale);
-            places[{{ n }}] = vec2u(tile.top + top + strip * {{ size }}u + row, tile.left + left + octet * 8u);
+            let item = thread % LANES + {{ n }}u * LANES;
+            let row = item / (BLOCK_COLUMNS / 8u);
+            let octet = item % (BLOCK_COLUMNS / 8u);
+            let place = vec2u(top + strip + row, left + octet * 8u);
+            numbers[{{ n }}] = rescaled(staged_sums(my_strip + row * STRIP_PITCH + octet * OCTET_CELLS), place);
+            places[{{ n }}] = vec2u(tile.top, tile.left) + place;
         }
 {% endfor %}
         finish(numbers, places, tile.part * p.rows);
     }
 }
 
-{{ entry(threads) }}
+{{ entry(tile.threads, shape) }}

@@ -1,20 +1,17 @@
-// x · wᵀ in plain f32 arithmetic.
-{% from "entry.wgsl" import entry %}
-{% set block = tile.block_rows %}
-{% set downs, acrosses = tile.rows // block, tile.columns // 8 %}
-{% set threads = downs * acrosses %}
-{% set batch = 2 %}
+// x · wᵀ without matrix units: in f32, or by dot products of four 8-bit codes.
+{% from "entry.wgsl" import entry with context %}
+{% set block, eight_bit = tile.block_rows, tile.eight_bit %}
+{% set batch = 2 if block > 2 else 1 %}
 {% include "prelude.wgsl" %}
 {% include "epilogue.wgsl" %}
 {% include "tiles.wgsl" %}
 {% include "blocks.wgsl" %}
 
 fn stage(thread: u32) {
-{% for above in range(0, tile.rows, threads // 2) %}
-    stage_left(thread, {{ above }}u, x_next[{{ loop.index0 }}]);
-{% endfor %}
-{% for above in range(0, tile.columns, threads // 2) %}
-    stage_right(thread, {{ above }}u, w_next[{{ loop.index0 }}]);
+{% for side, name, count in (("left", "x", tile.rows), ("right", "w", tile.columns)) %}
+    {% for above in range(0, count, tile.rows_at_once) %}
+    stage_{{ side }}(thread, {{ above }}u, {{ name }}_next[{{ loop.index0 }}]);
+    {% endfor %}
 {% endfor %}
 }
 
@@ -22,29 +19,32 @@ fn work(group: u32, thread: u32) {
     let tile = tile_of(group);
     begin_fetching(tile, thread);
     fetch(tile.end);
+    stage_scales(tile, thread);
     stage(thread);
-    for (var done = tile.first; done < tile.end; done += 16u) {
+    for (var done = tile.first; done < tile.end; done += DEPTH) {
         workgroupBarrier();
         fetch(tile.end);
-        multiply(thread, 0u);
-        multiply(thread, 1u);
+        multiply_slice(thread, 2u);
         workgroupBarrier();
         stage(thread);
     }
 
-    // Constant indices keep the sums in registers.
-    for (var i = 0u; i < {{ block }}u; i += 2u) {
+    for (var i = 0u; i < {{ block }}u; i += {{ batch }}u) {
+        // Constant indices keep the sums in registers.
         var numbers = Batch();
-{% for i in range(0, block, 2) %}
+{% for i in range(0, block, batch) %}
         if i == {{ i }}u {
-            numbers = Batch(sums[{{ i }}], sums[{{ i + 1 }}]);
+            numbers = Batch({% for n in range(i, i + batch) %}Octet(vec4f(sums[{{ n }}][0]), vec4f(sums[{{ n }}][1])), {% endfor %});
         }
 {% endfor %}
-        let scale = p.x.scale * p.w.scale;
-        let place = vec2u(tile.top + down_of(thread) + i * {{ downs }}u, tile.left + across_of(thread) * 8u);
-        let places = Places(place, place + vec2u({{ downs }}u, 0u));
-        finish(Batch(numbers[0] * scale, numbers[1] * scale), places, tile.part * p.rows);
+        var places = Places();
+{% for n in range(batch) %}
+        let place{{ n }} = vec2u(down_of(thread) + (i + {{ n }}u) * DOWNS, across_of(thread) * 8u);
+        numbers[{{ n }}] = rescaled(numbers[{{ n }}], place{{ n }});
+        places[{{ n }}] = vec2u(tile.top, tile.left) + place{{ n }};
+{% endfor %}
+        finish(numbers, places, tile.part * p.rows);
     }
 }
 
-{{ entry(threads) }}
+{{ entry(tile.threads) }}

@@ -1,8 +1,41 @@
+// All that the kernels know of matrix units. Matrices come from and go to the cells of `staged`.
 enable f16;
 enable subgroups;
+{% if shape.pinned %}
+enable subgroup_size_control;
+{% endif %}
 enable chromium_experimental_subgroup_matrix;
 diagnostic(off, chromium.subgroup_matrix_uniformity);
 
-alias Left = subgroup_matrix_left<f16, {{ units.size }}, {{ units.size }}>;
-alias Right = subgroup_matrix_right<f16, {{ units.size }}, {{ units.size }}>;
-alias Sums = subgroup_matrix_result<f32, {{ units.size }}, {{ units.size }}>;
+alias Left = subgroup_matrix_left<{{ shape.operands }}, {{ shape.depth }}, {{ shape.rows }}>;
+alias Right = subgroup_matrix_right<{{ shape.operands }}, {{ shape.columns }}, {{ shape.depth }}>;
+alias Sums = subgroup_matrix_result<{{ shape.sums }}, {{ shape.columns }}, {{ shape.rows }}>;
+
+fn load_left(at: u32, pitch: u32) -> Left {
+    return subgroupMatrixLoad<Left, row_major>(&staged, at, pitch);
+}
+
+fn load_right(at: u32, pitch: u32) -> Right {
+    return subgroupMatrixLoad<Right, row_major>(&staged, at, pitch);
+}
+
+fn load_transposed(at: u32, pitch: u32) -> Right {
+    return subgroupMatrixLoad<Right, col_major>(&staged, at, pitch);
+}
+
+fn load_sums(at: u32, pitch: u32) -> Sums {
+    return subgroupMatrixLoad<Sums, row_major>(&staged, at, pitch);
+}
+
+fn store_sums(at: u32, pitch: u32, sums: Sums) {
+    subgroupMatrixStore<row_major>(&staged, at, sums, pitch);
+}
+
+fn multiply_add(left: Left, right: Right, sums: Sums) -> Sums {
+    return subgroupMatrixMultiplyAccumulate(left, right, sums);
+}
+
+// The number that lane `this ^ distance` gives.
+fn exchange(number: f32, distance: u32) -> f32 {
+    return subgroupShuffleXor(number, distance);
+}

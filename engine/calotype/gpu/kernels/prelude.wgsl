@@ -65,7 +65,20 @@ fn widen(halves: vec4u) -> Octet {
     );
 }
 
-fn narrow(a: Octet) -> vec4u {
+{% if truncates is defined %}
+// This GPU's packing cuts digits off. With half a step of f16 added first, that rounds.
+fn nudged(a: vec4f) -> vec4f {
+    let power = bitcast<vec4f>(bitcast<vec4u>(a) & vec4u(0x7f800000u));
+    return a + sign(a) * max(power * 0x1p-11, vec4f(0x1p-25));
+}
+
+{% endif %}
+fn narrow(numbers: Octet) -> vec4u {
+{% if truncates is defined %}
+    let a = Octet(nudged(numbers[0]), nudged(numbers[1]));
+{% else %}
+    let a = numbers;
+{% endif %}
     return vec4u(
         pack2x16float(a[0].xy), pack2x16float(a[0].zw),
         pack2x16float(a[1].xy), pack2x16float(a[1].zw),

@@ -3,6 +3,9 @@
 
 const LOG2_E = 1.442695;
 const HIDDEN = -1e36;
+const QUERIES = {{ tile.queries }}u;
+const KEYS = {{ tile.keys }}u;
+const VALUES = {{ tile.values }}u;
 
 struct Share {
     first_query: u32,  // within the batch item
@@ -14,30 +17,40 @@ struct Share {
 }
 
 fn share_of(group: u32) -> Share {
-    let blocks = (p.rows + {{ tile.queries - 1 }}u) / {{ tile.queries }}u;
-    let slices = (p.width + {{ tile.values - 1 }}u) / {{ tile.values }}u;
+    let blocks = (p.rows + QUERIES - 1u) / QUERIES;
+    let slices = (p.width + VALUES - 1u) / VALUES;
     let head = group / (blocks * slices) % p.heads;
     let item = group / (blocks * slices * p.heads);
     return Share(
-        group % blocks * {{ tile.queries }}u,
+        group % blocks * QUERIES,
         head,
-        group / blocks % slices * {{ tile.values }}u,
+        group / blocks % slices * VALUES,
         item * p.rows,
         item * p.keys,
         head / (p.x.columns / p.w.columns) * p.width,
     );
 }
 
-fn score_scale() -> f32 {
-    return p.scale * LOG2_E * p.x.scale * p.w.scale;
+fn plus(a: f32, b: f32) -> f32 {
+    return a + b;
+}
+
+// For keys key..key+7. It is always f32, so asking for it early makes nothing wait.
+fn bias_of_keys(key: u32) -> Octet {
+{% if key_bias %}
+    let at = index_key_bias(0u, p.first_key + select(0u, key, key < p.keys)) / 4u;
+    return Octet(bitcast<vec4f>(key_bias[at]), bitcast<vec4f>(key_bias[at + 1u]));
+{% else %}
+    return Octet();
+{% endif %}
 }
 
 // The scores of one query for keys key..key+7.
-fn biased(unbiased: Octet, head: u32, query: u32, key: u32) -> Octet {
-    var scores = unbiased;
+fn biased(sums: Octet, of_keys: Octet, head: u32, query: u32, key: u32) -> Octet {
+    var scores = sums * (p.scale * LOG2_E * p.x.scale * p.w.scale);
     let position = min(query, p.rows - 1u) + p.first_query;
 {% if key_bias %}
-    scores += load_key_bias(0u, p.first_key + select(0u, key, key < p.keys)) * LOG2_E;
+    scores += of_keys * LOG2_E;
 {% endif %}
 {% if offset_bias %}
     {% for n in range(8) %}

@@ -1,8 +1,15 @@
 // What both matrix products share: which tile a workgroup computes, and where its operands are.
-// Each thread copies one column of octets from several rows. A convolution is the same product
-// with x unfolded on the fly, so its patches are never stored.
-{% set octets = tile.depth // 8 %}
-{% set rows_at_once = threads // octets %}
+// Each thread copies one column of 16-byte words from several rows. A convolution is the same
+// product with x unfolded on the fly, so its patches are never stored.
+{% set x_loads = range(0, tile.rows, tile.rows_at_once) %}
+{% set w_loads = range(0, tile.columns, tile.rows_at_once) %}
+
+const ROWS = {{ tile.rows }}u;
+const COLUMNS = {{ tile.columns }}u;
+const DEPTH = {{ tile.depth }}u;
+const WORDS = {{ tile.words }}u;  // in one row of a slice
+const WORD = DEPTH / WORDS;  // numbers
+const STRIPE = 8u;  // tiles
 
 struct Tile {
     top: u32,
@@ -14,24 +21,22 @@ struct Tile {
 
 // Workgroups that run together cover a compact block, so they share operands in the cache.
 fn tile_of(group: u32) -> Tile {
-    let down = (p.rows + {{ tile.rows - 1 }}u) / {{ tile.rows }}u;
-    let across = (p.out.columns + {{ tile.columns - 1 }}u) / {{ tile.columns }}u;
+    let down = (p.rows + ROWS - 1u) / ROWS;
+    let across = (p.out.columns + COLUMNS - 1u) / COLUMNS;
     let part = group / (down * across);
     let number = group % (down * across);
-    let stripe = number / (8u * across) * 8u;
-    let height = min(down - stripe, 8u);
+    let stripe = number / (STRIPE * across) * STRIPE;
+    let height = min(down - stripe, STRIPE);
     let within = number - stripe * across;
     return Tile(
-        (stripe + within % height) * {{ tile.rows }}u,
-        within / height * {{ tile.columns }}u,
+        (stripe + within % height) * ROWS,
+        within / height * COLUMNS,
         part,
         part * p.depth,
         min((part + 1u) * p.depth, p.w.columns),
     );
 }
 
-{% set x_loads = range(-(-tile.rows // rows_at_once)) %}
-{% set w_loads = range(-(-tile.columns // rows_at_once)) %}
 var<private> k: u32;  // this thread's place in the inner dimension
 var<private> x_rows: array<u32, {{ x_loads | length }}>;
 var<private> w_rows: array<u32, {{ w_loads | length }}>;
@@ -41,24 +46,42 @@ var<private> w_next: array<vec4u, {{ w_loads | length }}>;
 var<private> corners: array<vec2i, {{ x_loads | length }}>;  // of each row's patch
 var<private> tap: u32;
 var<private> channel: u32;
+
+// The word of x at `seen` in the image that begins at row `image`, or zeros in the padding.
+fn word_of_image(image: u32, seen: vec2i, inside: bool) -> vec4u {
+    let size = vec2u(p.width, p.height);
+    {% if wraps %}
+    let pixel = ((vec2u(seen) + size) % size) >> vec2u(p.upsampled);
+    // A band's lines run on from the image's last to its first.
+    let line = pixel.y + select(0u, p.whole_lines, pixel.y < p.first_stored_line);
+    if inside {
+    {% else %}
+    let pixel = vec2u(seen) >> vec2u(p.upsampled);
+    let line = pixel.y;
+    if inside & all(vec2u(seen) < size) {
+    {% endif %}
+        return x[index_x(image + line * p.stored_width + pixel.x, channel) / WORD];
+    }
+    return vec4u();
+}
 {% endif %}
 
 fn begin_fetching(tile: Tile, thread: u32) {
-    k = tile.first + thread % {{ octets }}u * 8u;
-{% for n in w_loads %}
-    w_rows[{{ n }}] = index_w(min(tile.left + thread / {{ octets }}u + {{ n * rows_at_once }}u, p.out.columns - 1u), 0u) / 8u;
+    k = tile.first + thread % WORDS * WORD;
+{% for above in w_loads %}
+    w_rows[{{ loop.index0 }}] = index_w(min(tile.left + thread / WORDS + {{ above }}u, p.out.columns - 1u), 0u) / WORD;
 {% endfor %}
-{% for n in x_loads %}
+{% for above in x_loads %}
     {
-        let row = min(tile.top + thread / {{ octets }}u + {{ n * rows_at_once }}u, p.rows - 1u);
+        let row = min(tile.top + thread / WORDS + {{ above }}u, p.rows - 1u);
     {% if convolution %}
         let line = row / p.output_width;
         let image = line / p.output_lines;
         let pixel = vec2u(row - line * p.output_width, line - image * p.output_lines + p.first_output_line);
-        corners[{{ n }}] = vec2i(pixel * p.stride) - i32(p.padding);
-        x_rows[{{ n }}] = (image * p.stored_lines - p.first_stored_line) * p.stored_width;
+        corners[{{ loop.index0 }}] = vec2i(pixel * p.stride) - i32(p.padding);
+        x_rows[{{ loop.index0 }}] = (image * p.stored_lines - p.first_stored_line) * p.stored_width;
     {% else %}
-        x_rows[{{ n }}] = index_x(row, 0u) / 8u;
+        x_rows[{{ loop.index0 }}] = index_x(row, 0u) / WORD;
     {% endif %}
     }
 {% endfor %}
@@ -74,31 +97,55 @@ fn fetch(end: u32) {
 {% if convolution %}
     let shift = vec2i(vec2u(tap % 3u, tap / 3u));
 {% endif %}
-{% for n in x_loads %}
-    x_next[{{ n }}] = vec4u();
+{% for n in range(x_loads | length) %}
     {% if convolution %}
-    let seen{{ n }} = vec2u(corners[{{ n }}] + shift);
-    if inside & (seen{{ n }}.x < p.width) & (seen{{ n }}.y < p.height) {
-        let pixel = seen{{ n }} >> vec2u(p.upsampled);
-        x_next[{{ n }}] = x[index_x(x_rows[{{ n }}] + pixel.y * p.stored_width + pixel.x, channel) / 8u];
-    }
+    x_next[{{ n }}] = word_of_image(x_rows[{{ n }}], corners[{{ n }}] + shift, inside);
     {% else %}
+    x_next[{{ n }}] = vec4u();
     if inside {
-        x_next[{{ n }}] = x[x_rows[{{ n }}] + k / 8u];
+        x_next[{{ n }}] = x[x_rows[{{ n }}] + k / WORD];
     }
     {% endif %}
 {% endfor %}
-{% for n in w_loads %}
+{% for n in range(w_loads | length) %}
     w_next[{{ n }}] = vec4u();
     if inside {
-        w_next[{{ n }}] = w[w_rows[{{ n }}] + k / 8u];
+        w_next[{{ n }}] = w[w_rows[{{ n }}] + k / WORD];
     }
 {% endfor %}
-    k += {{ tile.depth }}u;
+    k += DEPTH;
 {% if convolution %}
     channel += p.channel_step;
-    let wraps = channel * 9u >= p.w.columns;
-    channel -= select(0u, p.w.columns / 9u, wraps);
-    tap += p.tap_step + u32(wraps);
+    let next_tap = channel * 9u >= p.w.columns;
+    channel -= select(0u, p.w.columns / 9u, next_tap);
+    tap += p.tap_step + u32(next_tap);
 {% endif %}
 }
+
+{% if tile.eight_bit %}
+var<workgroup> scales: array<f32, ROWS + COLUMNS>;  // of the tile's rows of x, then of w
+
+// The word after a row's codes begins with its scale.
+fn stage_scales(tile: Tile, thread: u32) {
+    for (var row = thread; row < ROWS; row += {{ tile.threads }}u) {
+        let tail = index_x(min(tile.top + row, p.rows - 1u), p.w.columns);
+        scales[row] = bitcast<f32>(x[tail / WORD].x);
+    }
+    for (var row = thread; row < COLUMNS; row += {{ tile.threads }}u) {
+        let tail = index_w(min(tile.left + row, p.out.columns - 1u), p.w.columns);
+        scales[ROWS + row] = bitcast<f32>(w[tail / WORD].x);
+    }
+}
+
+// The true sums, for an octet at `place` in the tile.
+fn rescaled(sums: Octet, place: vec2u) -> Octet {
+    let at = ROWS + place.y;
+    return product(sums * scales[place.x], Octet({% for n in range(8) %}scales[at + {{ n }}u], {% endfor %}));
+}
+{% else %}
+fn stage_scales(tile: Tile, thread: u32) {}
+
+fn rescaled(sums: Octet, place: vec2u) -> Octet {
+    return sums * (p.x.scale * p.w.scale);
+}
+{% endif %}

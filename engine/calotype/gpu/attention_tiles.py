@@ -1,0 +1,197 @@
+"""The tiles that attention can be cut into, and which of them suit a GPU."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from calotype.compiler.steps import round_up
+from calotype.gpu.matmul_tiles import MOST_THREADS, WORD_BYTES
+from calotype.gpu.units import MatrixShape
+from calotype.graph.tensor import OCTET
+
+
+@dataclass(frozen=True)
+class PortableAttention:
+    """One compiled kernel serves heads of any width."""
+
+    queries: int
+    block_queries: int  # of one thread
+    keys: int  # taken at a time
+    values: int  # columns of the output; a wider head takes several workgroups
+
+    def __str__(self) -> str:
+        return f"{self.queries}×{self.keys}×{self.values} in blocks of {self.block_queries} in f32"
+
+    def for_width(self, width: int) -> Self:
+        return self
+
+    @property
+    def downs(self) -> int:
+        return self.queries // self.block_queries
+
+    @property
+    def acrosses(self) -> int:
+        return self.keys // OCTET
+
+    @property
+    def threads(self) -> int:
+        return self.downs * self.acrosses
+
+    # Workgroup memory, in cells. The spare cells in each measure avoid bank conflicts.
+
+    @property
+    def plane(self) -> int:
+        """One cell from every query and key."""
+        return self.queries + self.keys + 10
+
+    @property
+    def weight_pitch(self) -> int:
+        """One key's weights, up to four to a cell."""
+        return self.queries // min(self.block_queries, 4) + 2
+
+    @property
+    def cells(self) -> int:
+        return max(4 * self.plane, 16 * (self.weight_pitch + self.values // 4))
+
+    @property
+    def workgroup_bytes(self) -> int:
+        return self.cells * WORD_BYTES
+
+
+@dataclass(frozen=True)
+class MatrixAttention:
+    """Compiled for one width of head."""
+
+    shape: MatrixShape
+    width: int
+    queries: int
+    block_queries: int  # of one team
+    keys: int  # taken at a time
+    values: int  # columns of the output; a wider head takes several workgroups
+    team: int  # subgroups that share a block of queries
+
+    def __str__(self) -> str:
+        blocks = f"{self.block_queries} for {self.team}"
+        sizes = f"{self.queries}×{self.keys}×{self.values}"
+        return f"{self.width} wide, {sizes} in blocks of {blocks} {self.shape}"
+
+    def for_width(self, width: int) -> Self:
+        """For a head no wider than this one's."""
+        values = round_up(-(-width // -(-width // self.values)), self.team * self.shape.columns)
+        return replace(self, width=width, values=values)
+
+    @property
+    def threads(self) -> int:
+        return self.queries // self.block_queries * self.team * self.shape.lanes
+
+    @property
+    def sharing(self) -> int:
+        """Threads that turn one query's scores into weights."""
+        return self.threads // self.queries
+
+    @property
+    def key_width(self) -> int:
+        return round_up(self.width, self.shape.depth)
+
+    @property
+    def query_columns(self) -> int:
+        """That fit in the place of the scores."""
+        return self.keys if self.shape.operands == "f32" else 2 * self.keys
+
+    @property
+    def registers(self) -> int:
+        """That a thread's queries and output take."""
+        queries = self.shape.cells(self.key_width) * WORD_BYTES // 4
+        return self.block_queries * (queries + self.values // self.team) // self.shape.lanes
+
+    # Workgroup memory, in cells. The spare cell in each row avoids bank conflicts.
+
+    @property
+    def key_pitch(self) -> int:
+        return self.shape.cells(self.key_width) + 1
+
+    @property
+    def value_pitch(self) -> int:
+        return self.shape.cells(self.values) + 1
+
+    @property
+    def score_pitch(self) -> int:
+        return self.shape.cells_of_sums(self.keys) + 1
+
+    @property
+    def weight_pitch(self) -> int:
+        return self.shape.cells(self.keys) + 1
+
+    @property
+    def cells(self) -> int:
+        keys_and_values = self.keys * (self.key_pitch + self.value_pitch)
+        return keys_and_values + self.queries * (self.score_pitch + self.weight_pitch)
+
+    @property
+    def workgroup_bytes(self) -> int:
+        return (self.cells + 1) * WORD_BYTES
+
+    @property
+    def can_be_built(self) -> bool:
+        shape = self.shape
+        return (
+            self.queries <= self.threads <= MOST_THREADS
+            and self.block_queries % shape.rows == 0
+            and self.keys % shape.depth == 0
+            and self.keys % (self.team * shape.columns) == 0
+            and self.keys % (self.sharing * OCTET) == 0
+        )
+
+
+AttentionTile = PortableAttention | MatrixAttention
+
+#: The largest first. The last fits the 64 registers that a thread has on Intel's GPUs.
+_PORTABLE_NARROW = (
+    PortableAttention(128, 8, 64, 64),
+    PortableAttention(64, 4, 64, 64),
+    PortableAttention(32, 2, 64, 64),
+)
+_PORTABLE_WIDE = (
+    PortableAttention(64, 8, 128, 128),
+    PortableAttention(64, 4, 64, 128),
+    PortableAttention(16, 2, 128, 128),
+)
+
+#: Queries, queries a team, keys and subgroups a team. The largest first.
+_ON_MATRICES = (
+    (128, 32, 32, 2),
+    (64, 32, 32, 2),
+    (128, 16, 16, 1),
+    (64, 16, 16, 1),
+    (64, 8, 32, 1),
+    (32, 16, 32, 2),
+    (32, 8, 16, 1),
+    (16, 8, 32, 2),
+)
+_MOST_REGISTERS = 200
+_MOST_CANDIDATES = 3
+
+
+def portable_attention(width: int) -> tuple[PortableAttention, ...]:
+    return _PORTABLE_NARROW if width <= 64 else _PORTABLE_WIDE
+
+
+def matrix_attention(shape: MatrixShape, workgroup_bytes: int, width: int) -> list[MatrixAttention]:
+    """The largest tiles that can be built from that shape, and the one with the fewest registers.
+
+    There may be none: a wide head's keys alone can fill the workgroup memory.
+    """
+    found = []
+    for queries, block, keys, team in _ON_MATRICES:
+        tiles = [
+            MatrixAttention(shape, width, queries, block, keys, values, team).for_width(width)
+            for values in (256, 128)
+        ]
+        found += [
+            tile
+            for tile in tiles
+            if tile.can_be_built
+            and tile.workgroup_bytes <= workgroup_bytes
+            and tile.registers <= _MOST_REGISTERS
+        ][:1]
+    leanest = sorted(found, key=lambda tile: tile.registers)[:1]
+    return list(dict.fromkeys([*found[: _MOST_CANDIDATES - 1], *leanest]))

@@ -1,0 +1,98 @@
+"""Small problems with known answers, which a tile must get right before it is timed or used.
+
+Their sizes are ragged, and span more than one tile in every direction.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calotype.arrays import Floats
+from calotype.compiler.steps import Assemble, Attention, DType, Epilogue, Matmul, Part, Value
+from calotype.formats.quantise import encode
+from calotype.formats.rotation import rotated
+from calotype.gpu import dispatches
+from calotype.gpu.attention_tiles import AttentionTile
+from calotype.gpu.matmul_tiles import MatmulTile
+from calotype.gpu.shaders import Dispatch
+from calotype.gpu.trials import Trials
+
+
+class Check(NamedTuple):
+    dispatch: Dispatch
+    inputs: Mapping[Value, NDArray[Any]]
+    expected: Floats
+    tolerance: float  # as a share of the largest number expected
+
+    def error(self, trials: Trials) -> float:
+        result = trials.result(self.dispatch, self.inputs)[:, : self.expected.shape[1]]
+        return float(np.abs(result - self.expected).max() / np.abs(self.expected).max())
+
+    def passes(self, trials: Trials) -> bool:
+        return trials.compiles(self.dispatch) and self.error(trials) <= self.tolerance
+
+
+class _Operands:
+    """Makes each operand together with its stored form."""
+
+    def __init__(self) -> None:
+        self.random = np.random.default_rng(0)
+        self.inputs: dict[Value, NDArray[Any]] = {}
+
+    def add(self, numbers: NDArray[Any], dtype: DType = DType.F16) -> tuple[Value, Floats]:
+        """The value, and its numbers once they are stored."""
+        value = Value(numbers.shape[0], numbers.shape[1], dtype)
+        self.inputs[value] = encode(numbers.astype(np.float32).reshape(-1), value.encoding)
+        return value, value.encoding.decode(self.inputs[value]).reshape(numbers.shape)
+
+
+def product_check(tile: MatmulTile) -> Check:
+    operands, dtype = _Operands(), DType.I8 if tile.eight_bit else DType.F16
+    normal = operands.random.standard_normal
+    rows, columns, depth = tile.rows + 19, tile.columns + 24, 2 * tile.depth + 16
+    x, xs = operands.add(normal((rows, depth)) * normal((rows, 1)), dtype)
+    w, ws = operands.add(normal((columns, depth)) * normal((columns, 1)), dtype)
+    bias, biases = operands.add(normal((1, columns)))
+    step = Matmul(Value(rows, columns), x.whole(), w.whole(), epilogue=Epilogue(bias.whole()))
+    return Check(dispatches.product(step, tile), operands.inputs, xs @ ws.T + biases, 1e-4)
+
+
+def attention_check(tile: AttentionTile, width: int) -> Check:
+    operands = _Operands()
+    normal = operands.random.standard_normal
+    queries, keys = tile.queries + 5, 2 * tile.keys + 3
+    loudness = np.where(np.arange(keys) == tile.keys + 1, 8, 1)[:, None]  # forces a rescaling
+    q, qs = operands.add(normal((queries, width)))
+    k, ks = operands.add(normal((keys, width)) * loudness)
+    v, vs = operands.add(normal((keys, width)))
+    scores = qs @ ks.T * width**-0.5
+    weights = np.exp(scores - scores.max(axis=1, keepdims=True))
+    expected = weights / weights.sum(axis=1, keepdims=True) @ vs
+    step = plain_attention(Value(queries, width), q, k, v, width)
+    return Check(dispatches.attention(step, tile.for_width(width)), operands.inputs, expected, 3e-3)
+
+
+def plain_attention(
+    out: Value, queries: Value, keys: Value, values: Value, width: int
+) -> Attention:
+    views = queries.whole(), keys.whole(), values.whole()
+    return Attention(out, *views, None, None, 1, width, width**-0.5, False, queries.rows)
+
+
+def packing_check() -> Check:
+    """Passes where packing f16 rounds to the nearest. RADV cuts the digits off instead."""
+    operands = _Operands()
+    x, xs = operands.add(1 + operands.random.random((8, 8)), DType.F32)
+    (copy,) = dispatches.assemble(Assemble(Value(8, 8, DType.F16), [Part(x.whole())]))
+    return Check(copy, operands.inputs, xs.astype(np.float16).astype(np.float32), 0.0)
+
+
+def rounding_check() -> Check:
+    """Of the kernel that makes the operands of 8-bit products."""
+    operands = _Operands()
+    x, xs = operands.add(operands.random.standard_normal((25, 768)))
+    step = Assemble(Value(25, 768, DType.I8), [Part(x.whole())], rotation=256)
+    (rounding,) = dispatches.assemble(step)
+    return Check(rounding, operands.inputs, rotated(xs, 256), 0.501 / 127)

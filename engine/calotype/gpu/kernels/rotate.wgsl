@@ -1,0 +1,160 @@
+// Copies the rows of w as they are stored, multiplied by R in runs of `rotation` numbers.
+// With `rounded`, each row becomes 8-bit codes and a scale. With `keeps_codes`, it already is.
+//
+// R is a Kronecker power of one 4×4 matrix, so it is one step for each base-4 digit of a number's
+// place in its run. A thread holds 64 numbers, which differ in three digits. For runs of 256, four
+// threads then trade numbers, to reach the fourth.
+{% from "entry.wgsl" import entry %}
+{% include "prelude.wgsl" %}
+{% include "decode.wgsl" %}
+
+const THREADS = 256u;
+
+var<private> held: array<mat4x4f, 4>;  // four pieces of 16 numbers
+var<workgroup> traded: array<vec4u, 4u * THREADS>;
+
+// Each of four values becomes half their sum, less its opposite.
+fn turn(a: vec4f, b: vec4f, c: vec4f, d: vec4f) -> mat4x4f {
+    let half = (a + b + c + d) * 0.5;
+    return mat4x4f(half - d, half - c, half - b, half - a);
+}
+
+fn turn_within(a: vec4f) -> vec4f {
+    return (a.x + a.y + a.z + a.w) * 0.5 - a.wzyx;
+}
+
+fn turn_piece(a: mat4x4f) -> mat4x4f {
+    return turn(turn_within(a[0]), turn_within(a[1]), turn_within(a[2]), turn_within(a[3]));
+}
+
+fn turn_across_pieces() {
+{% for quad in range(4) %}
+    let turned{{ quad }} = turn(held[0][{{ quad }}], held[1][{{ quad }}], held[2][{{ quad }}], held[3][{{ quad }}]);
+    {% for piece in range(4) %}
+    held[{{ piece }}][{{ quad }}] = turned{{ quad }}[{{ piece }}];
+    {% endfor %}
+{% endfor %}
+}
+
+// Skewed, so that eight neighbouring threads meet in no bank, whether they give or take.
+fn cell_of_trade(thread: u32, giver: u32, taker: u32) -> u32 {
+    return thread / 8u * 32u + giver * 8u + (thread & 4u) + (giver + taker) % 4u;
+}
+
+// Among four threads, piece i of thread j changes places with piece j of thread i.
+fn trade(thread: u32) {
+{% for quad in range(4) %}
+    {% for piece in range(4) %}
+    traded[cell_of_trade(thread, thread % 4u, {{ piece }}u)] = bitcast<vec4u>(held[{{ piece }}][{{ quad }}]);
+    {% endfor %}
+    workgroupBarrier();
+    {% for piece in range(4) %}
+    held[{{ piece }}][{{ quad }}] = bitcast<vec4f>(traded[cell_of_trade(thread, {{ piece }}u, thread % 4u)]);
+    {% endfor %}
+    workgroupBarrier();
+{% endfor %}
+}
+
+fn read_piece(row: u32, column: u32) -> mat4x4f {
+    // Past the row's end, a copy of its last piece does no harm: it is no larger, and not stored.
+    let at = p.w.offset + row * p.w.pitch + min(column, p.w.columns - 16u);
+    let low = decode_as_stored(at);
+    let high = decode_as_stored(at + 8u);
+    return mat4x4f(low[0], low[1], high[0], high[1]);
+}
+
+{% if rounded %}
+// As bits, sizes keep their order, and what is not finite is the largest of all.
+fn peak_of(piece: mat4x4f) -> vec4u {
+    return max(
+        max(bitcast<vec4u>(abs(piece[0])), bitcast<vec4u>(abs(piece[1]))),
+        max(bitcast<vec4u>(abs(piece[2])), bitcast<vec4u>(abs(piece[3]))),
+    );
+}
+
+// The largest size in this thread's row, whose `lanes` threads begin at `first`.
+fn peak_of_row(thread: u32, first: u32, lanes: u32) -> f32 {
+    let four = max(max(peak_of(held[0]), peak_of(held[1])), max(peak_of(held[2]), peak_of(held[3])));
+    var peak = max(max(four.x, four.y), max(four.z, four.w));
+    let lane = thread - first;
+    let end = min(first + lanes, THREADS);
+    traded[thread].x = peak;
+    workgroupBarrier();
+    if lane < 16u {
+        for (var other = thread + 16u; other < end; other += 16u) {
+            peak = max(peak, traded[other].x);
+        }
+        traded[thread].x = peak;
+    }
+    workgroupBarrier();
+    for (var other = first; other < min(first + 16u, end); other++) {
+        peak = max(peak, traded[other].x);
+    }
+    return bitcast<f32>(peak);
+}
+
+// Adding 1.5 × 2²³ rounds to even, and leaves the integer in the low bits.
+fn codes_of(numbers: vec4f, factor: f32) -> u32 {
+    let codes = bitcast<vec4u>(fma(numbers, vec4f(factor), vec4f(12582912.0))) & vec4u(255u);
+    return codes.x | (codes.y << 8u) | (codes.z << 16u) | (codes.w << 24u);
+}
+{% endif %}
+
+// A row takes `lanes` neighbouring threads. Only unrounded rows may pass a workgroup's end.
+fn work(group: u32, thread: u32) {
+    let lanes = (p.w.columns + 63u) / 64u;
+{% if rounded %}
+    let lane = thread % lanes;
+    let row = group * (THREADS / lanes) + thread / lanes;
+    let wanted = row < p.rows && thread / lanes < THREADS / lanes;
+{% else %}
+    let lane = (group * THREADS + thread) % lanes;
+    let row = (group * THREADS + thread) / lanes;
+    let wanted = row < p.rows;
+{% endif %}
+    let first = select(lane * 64u, lane / 4u * 256u + lane % 4u * 16u, p.rotation == 256u);
+    let apart = select(16u, 64u, p.rotation == 256u);
+    if wanted {
+{% for piece in range(4) %}
+        held[{{ piece }}] = read_piece(row, first + {{ piece }}u * apart);
+{% endfor %}
+    }
+    if p.rotation >= 16u {
+{% for piece in range(4) %}
+        held[{{ piece }}] = turn_piece(held[{{ piece }}]);
+{% endfor %}
+    }
+    if p.rotation >= 64u {
+        turn_across_pieces();
+    }
+    if p.rotation == 256u {
+        trade(thread);
+        turn_across_pieces();
+    }
+
+{% if rounded %}
+    {% if keeps_codes %}
+    let scale = row_scale(p.w.offset + min(row, p.rows - 1u) * p.w.pitch);
+    {% else %}
+    let scale = peak_of_row(thread, thread - lane, lanes) / 127.0;
+    {% endif %}
+    let factor = select(1.0 / scale, 0.0, abs(scale) < 1e-36);
+    let words = (p.out.offset + row * p.out.pitch) / 16u;
+    if wanted && lane == 0u {
+        out[words + p.w.columns / 16u] = vec4u(bitcast<u32>(scale * p.w.scale), 0u, 0u, 0u);
+    }
+{% endif %}
+{% for piece in range(4) %}
+    if wanted && lane * 64u + {{ piece }}u * 16u < p.w.columns {
+        let a = held[{{ piece }}];
+    {% if rounded %}
+        out[words + lane * 4u + {{ piece }}u] = vec4u({% for quad in range(4) %}codes_of(a[{{ quad }}], factor), {% endfor %});
+    {% else %}
+        store(row, lane * 64u + {{ piece }}u * 16u, Octet(a[0], a[1]) * p.w.scale);
+        store(row, lane * 64u + {{ piece }}u * 16u + 8u, Octet(a[2], a[3]) * p.w.scale);
+    {% endif %}
+    }
+{% endfor %}
+}
+
+{{ entry(256) }}

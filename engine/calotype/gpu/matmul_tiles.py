@@ -1,0 +1,132 @@
+"""The tiles that a matrix product can be cut into, and which of them suit a GPU."""
+
+from dataclasses import dataclass, replace
+
+from calotype.gpu.units import MatrixShape
+from calotype.graph.tensor import OCTET
+
+#: WebGPU promises workgroups of this many threads.
+MOST_THREADS = 256
+WORD_BYTES = 16
+
+
+@dataclass(frozen=True)
+class MatmulTile:
+    """What a workgroup computes, and the block of it that one subgroup or thread does."""
+
+    rows: int
+    columns: int
+    block_rows: int
+    block_columns: int = OCTET
+    words: int = 2  # of 16 bytes, in each row of the slice of the operands that it stages
+    eight_bit: bool = False
+    shape: MatrixShape | None = None  # None for the portable kernel
+
+    def __str__(self) -> str:
+        manner = self.shape or ("by packed dot products" if self.eight_bit else "in f32")
+        block = f"{self.block_rows}×{self.block_columns}"
+        return f"{self.rows}×{self.columns}×{self.depth} in blocks of {block} {manner}"
+
+    def count(self, rows: int, columns: int) -> int:
+        return -(-rows // self.rows) * -(-columns // self.columns)
+
+    @property
+    def depth(self) -> int:
+        return self.words * (WORD_BYTES if self.eight_bit else OCTET)
+
+    @property
+    def downs(self) -> int:
+        return self.rows // self.block_rows
+
+    @property
+    def acrosses(self) -> int:
+        return self.columns // self.block_columns
+
+    @property
+    def threads(self) -> int:
+        return self.downs * self.acrosses * (self.shape.lanes if self.shape else 1)
+
+    @property
+    def rows_at_once(self) -> int:
+        """That the threads fetch, a word each."""
+        return self.threads // self.words
+
+    @property
+    def sums_a_thread(self) -> int:
+        return self.rows * self.columns // self.threads
+
+    # Workgroup memory, in cells. The spare cell or cells in each measure avoid bank conflicts.
+
+    @property
+    def plane(self) -> int:
+        """Portable: one cell from every row of both operands."""
+        return self.rows + self.columns + 10
+
+    @property
+    def pitch(self) -> int:
+        """On matrix units: one row of a slice."""
+        assert self.shape
+        return self.shape.cells(self.depth) + 1
+
+    @property
+    def strip_pitch(self) -> int:
+        """On matrix units: one row of a block's sums, which leave a matrix's height at a time."""
+        assert self.shape
+        return self.shape.cells_of_sums(self.block_columns) + 1
+
+    @property
+    def strip_octets(self) -> int:
+        assert self.shape
+        return self.shape.rows * self.block_columns // OCTET
+
+    @property
+    def cells(self) -> int:
+        if not self.shape:
+            return self.plane * self.words * (1 if self.eight_bit else 2)
+        strips = self.downs * self.acrosses * self.shape.rows * self.strip_pitch
+        return max((self.rows + self.columns) * self.pitch, strips)
+
+    @property
+    def workgroup_bytes(self) -> int:
+        scales = 4 * (self.rows + self.columns) if self.eight_bit else 0
+        return self.cells * (self.shape.cell_bytes if self.shape else WORD_BYTES) + scales
+
+
+#: The largest first. The last fits the 64 registers that a thread has on Intel's GPUs.
+PORTABLE = (MatmulTile(128, 64, 8), MatmulTile(64, 64, 4), MatmulTile(64, 64, 2))
+PORTABLE_EIGHT_BIT = tuple(replace(tile, eight_bit=True) for tile in PORTABLE)
+
+#: The largest first. Eight words are a whole cache line.
+_ON_MATRICES = (
+    MatmulTile(192, 128, 48, 64, words=8),
+    MatmulTile(128, 160, 32, 80, words=8),  # 160 divides every width of the SD UNets
+    MatmulTile(128, 128, 64, 64, words=8),
+    MatmulTile(64, 128, 32, 64, words=8),
+    MatmulTile(128, 64, 32, 32, words=4),
+    MatmulTile(64, 64, 32, 32, words=4),
+    MatmulTile(64, 64, 16, 32, words=4),
+    MatmulTile(64, 32, 16, 16, words=2),
+    MatmulTile(32, 32, 16, 16, words=2),
+)
+_SUMS_A_THREAD = range(16, 129)
+_MOST_CANDIDATES = 5
+
+
+def matrix_tiles(shape: MatrixShape, workgroup_bytes: int) -> list[MatmulTile]:
+    """The largest tiles that can be built from that shape, and the one with the fewest sums."""
+    found = []
+    for plain in _ON_MATRICES:
+        tile = replace(plain, shape=shape, eight_bit=shape.operands == "i8")
+        depths = (replace(tile, words=words) for words in (8, 4, 2) if words <= tile.words)
+        fitting = [each for each in depths if each.workgroup_bytes <= workgroup_bytes]
+        found += [each for each in fitting[:1] if _can_be_built(each, shape)]
+    return found if len(found) <= _MOST_CANDIDATES else [*found[: _MOST_CANDIDATES - 1], found[-1]]
+
+
+def _can_be_built(tile: MatmulTile, shape: MatrixShape) -> bool:
+    return (
+        tile.threads <= MOST_THREADS
+        and tile.sums_a_thread in _SUMS_A_THREAD
+        and tile.depth % shape.depth == 0
+        and tile.strip_octets % shape.lanes == 0
+    )

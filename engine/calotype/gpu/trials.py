@@ -1,0 +1,103 @@
+"""Runs one dispatch by itself, to check what it computes or to time it."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calotype.arrays import Floats
+from calotype.compiler.sharing import ALIGNMENT, padded
+from calotype.compiler.steps import Value
+from calotype.gpu.device import Device
+from calotype.gpu.shaders import Dispatch, parameters
+
+#: Seconds to time, against a submission that costs tenths of a millisecond.
+LONG_ENOUGH = 0.003
+_MOST_REPEATS = 100
+
+
+class Trials:
+    """Owns the buffers of some trials. Use it within `device.faults()`."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self._buffers: list[Any] = []
+
+    def buffer(self, contents: NDArray[Any] | bytes | int, usage: str = "STORAGE|COPY_SRC") -> Any:
+        """With those contents, or with that many zeros."""
+        if isinstance(contents, int):
+            made = self.device.handle.create_buffer(size=contents, usage=usage)
+        else:
+            data = contents if isinstance(contents, bytes) else contents.tobytes()
+            data = data.ljust(padded(len(data)), b"\0")
+            made = self.device.handle.create_buffer_with_data(data=data, usage=usage)
+        self._buffers.append(made)
+        return made
+
+    def compiles(self, dispatch: Dispatch) -> bool:
+        """A driver may list a matrix shape and still refuse a kernel that uses it."""
+        self.device.request(dispatch)
+        try:
+            self.device.pipeline(dispatch.kernel)
+        except (self.device.api.GPUError, self.device.api.GPUPipelineError):
+            return False
+        return True
+
+    def result(self, dispatch: Dispatch, inputs: Mapping[Value, NDArray[Any]]) -> Floats:
+        """The rows of its output, padding included. What it does not write is NaN."""
+        value = dispatch.output.value
+        out = self.buffer(b"\xff" * value.nbytes)
+        buffers = {each: self.buffer(array) for each, array in inputs.items()}
+        Trial(self, dispatch, out, buffers).run(dispatch.groups)
+        raw = self.device.handle.queue.read_buffer(out)[: value.nbytes]
+        return value.encoding.decode(np.frombuffer(raw, np.uint8)).reshape(value.rows, -1)
+
+    def close(self) -> None:
+        while self._buffers and not self.device.lost:
+            self._buffers.pop().destroy()
+
+
+class Trial:
+    """A dispatch bound to buffers."""
+
+    def __init__(
+        self, trials: Trials, dispatch: Dispatch, out: Any, buffers: Mapping[Value, Any]
+    ) -> None:
+        device = trials.device
+        self.dispatch, self._handle = dispatch, device.handle
+        device.request(dispatch)
+        self._pipeline = device.pipeline(dispatch.kernel)
+        nothing = trials.buffer(ALIGNMENT)
+        bound = [
+            trials.buffer(parameters(dispatch, 0, 0, {}), "UNIFORM"),
+            trials.buffer(ALIGNMENT),
+            out,
+            *(buffers[view.value] if view else nothing for view in dispatch.operands.values()),
+        ]
+        self._bindings = self._handle.create_bind_group(
+            layout=device.layout(len(dispatch.operands)),
+            entries=[{"binding": n, "resource": {"buffer": each}} for n, each in enumerate(bound)],
+        )
+
+    def seconds(self, groups: int) -> float:
+        """For its first workgroups."""
+        once = self.run(groups)
+        repeats = min(int(LONG_ENOUGH / once), _MOST_REPEATS)
+        return min(once, self.run(groups, repeats)) if repeats > 1 else once
+
+    def run(self, groups: int, repeats: int = 1) -> float:
+        """Recorded before the clock starts: Python takes as long as a small launch does."""
+        encoder = self._handle.create_command_encoder()
+        recording = encoder.begin_compute_pass()
+        recording.set_pipeline(self._pipeline)
+        recording.set_bind_group(0, self._bindings)
+        for _ in range(repeats):
+            recording.dispatch_workgroups(groups)
+        recording.end()
+        commands = encoder.finish()
+        start = time.perf_counter()
+        self._handle.queue.submit([commands])
+        self._handle.queue.on_submitted_work_done_sync()
+        return (time.perf_counter() - start) / repeats
