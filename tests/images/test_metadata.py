@@ -145,6 +145,7 @@ TWO_PASSES = {
     "2": node("CLIPTextEncode", text="blurry", clip=["skip", 0]),
     "skip": node("CLIPSetLastLayer", stop_at_clip_layer=-2, clip=["lora", 1]),
     "lora": node("LoraLoader", lora_name="ink.safetensors", strength_model=0.7, model=["m", 0]),
+    "save": node("SaveImage", images=["second", 0]),
     "unused": node("LoraLoader", lora_name="other.safetensors"),
     "m": node("CheckpointLoaderSimple", ckpt_name="sd\\dream.safetensors"),
     "empty": node("EmptyLatentImage", width=512, height=768),
@@ -166,6 +167,7 @@ def test_a_comfyui_workflow_gives_its_first_pass(file):
         clip_skip=2,
         model=Resource("sd\\dream.safetensors"),
         loras=(Resource("ink.safetensors", strength=0.7),),
+        lost=("the nodes KSampler, ControlNetApplyAdvanced",),
     )
 
 
@@ -235,7 +237,7 @@ def test_our_chunk_with_values_of_any_type(file, values):
     assert_printable(read_settings(save_as(PIXELS, file, fields)))
 
 
-@seeded
+@settings(max_examples=25)
 @given(st.data())
 def test_a_workflow_with_any_values_and_cycles(data):
     value = JSON | st.tuples(st.sampled_from(list(TWO_PASSES)), st.just(0)).map(list)

@@ -132,6 +132,7 @@ def test_a_changed_start_picture_is_not_passed_off_as_the_same(engine, job, tmp_
 
 def test_settings_from_a1111(tmp_path, library):
     model = files.copy(models.checkpoint("sdxl"), library() / "Stable-diffusion/xl.safetensors")
+    lora = files.write_lora(library() / "Lora/ink.safetensors")
     text = (
         "a cat <lora:ink:0.5>\nNegative prompt: a dog\nSteps: 25, Sampler: DPM++ 2M SDE Karras, "
         "CFG scale: 5.5, Seed: 99, Size: 832x1216, Model hash: 0123456789, Model: xl, "
@@ -140,7 +141,7 @@ def test_settings_from_a1111(tmp_path, library):
     request = restore(save_as(BLACK, tmp_path / "a.png", {"parameters": text})).request
     sampling = {"steps": 25, "sampler": "dpmpp-2m-sde", "schedule": "karras", "cfg": 5.5}
     hires = {"hires": 1.5, "hires_strength": 0.4, "hires_steps": 25}
-    texts = {"prompt": "a cat <lora:ink:0.5>", "negative": "a dog"}
+    texts = {"prompt": "a cat", "negative": "a dog", "loras": [(lora, 0.5)]}
     noise = {"seed": 99, "rng": "cuda", "size": (832, 1216)}
     assert request == Request(model=model, **texts, **sampling, **noise, **hires)
     assert request.clip_skip is None  # so SDXL keeps its next-to-last layer

@@ -1,5 +1,7 @@
 import hashlib
 import shutil
+import time
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -180,3 +182,41 @@ def test_any_file_on_the_hub(hub, name):
 def test_other_names_are_refused(name):
     with pytest.raises(InputError, match="no download called"):
         catalogue.offer_named(name)
+
+
+@pytest.mark.parametrize("method", ["HEAD", "GET"])
+def test_a_busy_hub_is_given_the_time_that_it_asks_for(hub, method):
+    hub.busy[method] = ["1", "Sat, 01 Jan 2000 00:00:00 GMT"]
+    started = time.monotonic()
+    assert download(OFFER)[0].read_bytes() == CONTENTS
+    assert time.monotonic() - started > 1
+
+
+@pytest.mark.parametrize("method", ["HEAD", "GET"])
+def test_a_long_wait_can_be_cancelled_and_a_longer_one_is_told(hub, method):
+    hub.busy[method] = ["200", "3600"]
+    with pytest.raises(Cancelled):
+        download(OFFER, cancelled=lambda: len(hub.busy[method]) == 1)
+    with pytest.raises(InputError, match=r"too many requests.*60 min"):
+        download(OFFER)
+
+
+def test_a_refusal_by_the_storage_is_not_blamed_on_gating(hub):
+    hub.storage_status = 403
+    with pytest.raises(InputError, match="which stores it, refused") as refusal:
+        download(OFFER)
+    assert "gated" not in str(refusal.value)
+
+
+def test_a_plain_link_is_checked_by_its_hash_and_gets_no_token(hub, monkeypatch):
+    monkeypatch.setattr(downloads, "build_hf_headers", lambda **_: {"Authorization": "Bearer x"})
+    url = f"http://127.0.0.1:{hub.server_port}/{MODEL.repo}/resolve/main/{MODEL.file}"
+
+    def linked(digest):
+        return replace(OFFER, files=(replace(MODEL, repo="", file="", url=url, sha256=digest),))
+
+    for digest, cause in {"": "no SHA-256", "0" * 64: "arrived damaged"}.items():
+        with pytest.raises(InputError, match=cause):
+            download(linked(digest))
+    assert download(linked(hashlib.sha256(CONTENTS).hexdigest()))[0].read_bytes() == CONTENTS
+    assert set(hub.tokens) == {None}

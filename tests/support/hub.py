@@ -22,6 +22,9 @@ class Hub(ThreadingHTTPServer):
         self.pause = 0  # seconds between pieces
         self.ignores_ranges = False
         self.corrupts = False
+        self.busy = {"HEAD": [], "GET": []}  # for each coming request, a Retry-After with a 429
+        self.storage_status = None  # the storage answers with this
+        self.tokens = []  # the Authorization of each GET
         self.starts = []  # the offset that each GET asked for
 
     def publish(self, remote, contents):
@@ -41,8 +44,12 @@ class _Handler(BaseHTTPRequestHandler):
         hub = self.server
         if not (contents := self._contents()):
             return
+        hub.tokens.append(self.headers.get("Authorization"))
         if not self.path.endswith("?stored"):  # as the hub sends large files to its storage
             self._answer(302, 0, {"Location": f"{self.path}?stored"})
+            return
+        if hub.storage_status:
+            self._answer(hub.storage_status, 0, {})
             return
         start = int(self.headers.get("Range", "0").removeprefix("bytes=").rstrip("-"))
         hub.starts.append(start)
@@ -55,6 +62,9 @@ class _Handler(BaseHTTPRequestHandler):
             time.sleep(hub.pause)
 
     def _contents(self):
+        if waits := self.server.busy[self.command]:
+            self._answer(429, 0, {"Retry-After": waits.pop(0)})
+            return None
         repo, _, rest = self.path.removesuffix("?stored")[1:].partition("/resolve/")
         contents = self.server.files.get((repo, rest.partition("/")[2]))
         if self.server.status or contents is None:

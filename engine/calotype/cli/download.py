@@ -1,4 +1,4 @@
-"""Download a model with all its parts from huggingface.co. Run it again to resume."""
+"""Download a model with all its parts. Run it again to resume."""
 
 from argparse import ArgumentParser, Namespace
 from typing import Never
@@ -24,6 +24,8 @@ def run(args: Namespace) -> int:
     for offer in [offer_named(name) for name in args.names]:
         terms = f" ({offer.size / 1e9:.2f} GB; licence: {offer.licence})" if offer.licence else ""
         tell(f"{offer.title}{terms}")
+        for restriction in offer.restrictions:
+            tell(restriction)
         with _Bar() as bar:
             paths = download(offer, bar.follow)
         for path in paths:

@@ -17,8 +17,9 @@ from calotype.library.lookup import spare_parts
 from calotype.locations import expanded
 from calotype.models import FAMILIES, MissingPart, identify, open_model
 from calotype.models.recognition.identity import Identity
+from calotype.request import OPTIONS
 from calotype.runtime.job import describe_size
-from calotype.sampler_names import sampler_name, schedule_name
+from calotype.sampler_names import sampling_named, schedule_name
 
 Facts = dict[str, Any]
 
@@ -67,10 +68,18 @@ def _picture(path: Path) -> Facts:
     del facts["request"]
     if settings is None:
         return {"kind": "image", "family": None, **dict.fromkeys(facts), "note": "no settings"}
-    family = str((settings.request or {}).get("family"))
+    record = settings.request or {}
+    family, named = str(record.get("family")), sampling_named(settings.sampler or "")
+    schedule = settings.schedule or (named and named.schedule)
+    recorded = {
+        name: record[name]
+        for name, option in OPTIONS.items()
+        if name not in facts and record.get(name) not in (None, [], option.default)
+    }
     return {"kind": "image", "family": family if family in FAMILIES else None, **facts} | {
-        "sampler": settings.sampler and (sampler_name(settings.sampler) or settings.sampler),
-        "schedule": settings.schedule and (schedule_name(settings.schedule) or settings.schedule),
+        "sampler": named.sampler if named else settings.sampler,
+        "schedule": schedule and (schedule_name(schedule) or schedule),
+        "options": {**settings.options, **recorded},
     }
 
 
@@ -98,6 +107,7 @@ def _model(identity: Identity) -> Facts:
             facts["prediction"] = model.prediction
             facts["zero_terminal_snr"] = model.zero_terminal_snr
             facts["defaults"] = asdict(model.defaults)
+            facts["notices"] = model.notices
     facts["parts"] = [
         _weights(role, part.tensors.values(), None if part.path == identity.path else part.path)
         for role, part in parts.items()
@@ -126,6 +136,7 @@ def _title(name: str) -> str:
         "vae": "VAE",
         "loras": "LoRAs",
         "version_id": "Civitai version",
+        "lost": "Not carried over",
     }
     return known.get(name, name.replace("_", " ").capitalize().replace("snr", "SNR"))
 

@@ -83,6 +83,7 @@ def _offer(offer: Offer, contents: Contents, memory: int | None) -> dict[str, An
         "title": offer.title,
         "bytes": offer.size,
         "licence": offer.licence,
+        "restrictions": offer.restrictions,
         "recommended": offer.recommended,
         "present": offer.model(contents) is not None,
         "fit": offer.fit(memory) if memory else None,
@@ -97,6 +98,10 @@ def _show(report: dict[str, Any]) -> None:
     _table("Left out", [(problem,) for problem in report["problems"]])
     _table("Starter sets, for `calotype download NAME`", map(_offer_row, report["sets"]))
     _table("Single parts", map(_offer_row, report["parts"]))
+    limits = (
+        text for offer in (*report["sets"], *report["parts"]) for text in offer["restrictions"]
+    )
+    _table("Licences with limits", [(text,) for text in dict.fromkeys(limits)])
     folders = [(str(folder),) for folder in report["folders"]]
     downloads = (f"{report['download_folder']} (downloads)",)
     _table("Folders; add yours with `calotype models --add FOLDER`", [*folders, downloads])

@@ -1,17 +1,19 @@
-"""Fetches files from the Hugging Face hub, so that an interrupted download loses nothing.
+"""Fetches files from the Hugging Face hub or a plain link, so that an interruption loses nothing.
 
 `hf_hub_download` discards what it has when it is stopped, so the bytes are streamed here.
 Addresses, tokens, proxies and the HTTP session are huggingface_hub's.
 """
 
 import hashlib
+import math
 import os
 import re
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
 from pathlib import Path
 
 import httpx2
@@ -20,7 +22,7 @@ from huggingface_hub import get_hf_file_metadata, get_session, hf_hub_url
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, OfflineModeIsEnabled
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
-from calotype import locations
+from calotype import locations, storage
 from calotype.errors import Cancelled, InputError
 from calotype.library import hashes
 from calotype.library.catalogue import Offer, RemoteFile
@@ -29,6 +31,10 @@ from calotype.library.scanning import scan
 SPARE_BYTES = 200_000_000  # left free on the disk
 TIMEOUT_SECONDS = 15.0
 RETRY_SECONDS = (0.2, 1.0, 3.0)  # pauses between attempts that bring no new byte
+LONGEST_WAIT_SECONDS = 300  # that a busy server may ask for
+
+_TOO_MANY_REQUESTS = 429
+_SHA256 = re.compile(r"[0-9a-f]{64}")
 
 
 @dataclass(frozen=True)
@@ -70,7 +76,7 @@ def download(
     for file in offer.lacking(scan(cancelled)):
         if cancelled():
             raise Cancelled
-        if transfer := _prepare(file, dispensable=file.optional and len(offer.files) > 1):
+        if transfer := _prepare(file, file.optional and len(offer.files) > 1, cancelled):
             transfers.append(transfer)
     total, finished = sum(transfer.size for transfer in transfers), 0
     if transfers:
@@ -86,22 +92,67 @@ def download(
     return tuple(path for file in offer.files if (path := file.location(contents)))
 
 
-def _prepare(file: RemoteFile, dispensable: bool) -> _Transfer | None:
-    try:
-        with _explained(file):
-            endpoint = os.environ.get("HF_ENDPOINT", "").rstrip("/") or None
-            url = hf_hub_url(file.repo, file.file, revision=file.revision, endpoint=endpoint)
-            facts = get_hf_file_metadata(url, timeout=TIMEOUT_SECONDS, endpoint=endpoint)
-            if not facts.size or not facts.etag:
-                raise InputError(
-                    f"The answer about {file.title} did not come from the hub. If this network "
-                    "has a sign-in page or a proxy, deal with that and try again."
-                )
-            return _Transfer(file, url, facts.size, facts.etag)
-    except InputError:
-        if dispensable:
-            return None
-        raise
+def _prepare(
+    file: RemoteFile, dispensable: bool, cancelled: Callable[[], bool]
+) -> _Transfer | None:
+    pauses = list(RETRY_SECONDS)
+    with suppress(InputError) if dispensable else nullcontext(), _explained(file):
+        while True:
+            try:
+                return _from_link(file) if file.url else _from_hub(file)
+            except httpx2.HTTPError as error:
+                if _status(error) != _TOO_MANY_REQUESTS:
+                    raise
+                if any(cancelled() for _ in _waiting(error, pauses)):
+                    raise Cancelled from None
+    return None
+
+
+def _from_hub(file: RemoteFile) -> _Transfer:
+    endpoint = os.environ.get("HF_ENDPOINT", "").rstrip("/") or None
+    url = hf_hub_url(file.repo, file.file, revision=file.revision, endpoint=endpoint)
+    facts = get_hf_file_metadata(url, timeout=TIMEOUT_SECONDS, endpoint=endpoint)
+    if not facts.size or not facts.etag:
+        raise InputError(
+            f"The answer about {file.title} did not come from the hub. If this network "
+            "has a sign-in page or a proxy, deal with that and try again."
+        )
+    return _Transfer(file, url, facts.size, facts.etag)
+
+
+def _from_link(file: RemoteFile) -> _Transfer:
+    """Only the catalogue's hash vouches for it."""
+    if not _SHA256.fullmatch(file.sha256):
+        raise InputError(f"{file.title} has no SHA-256 in the catalogue, so it is not downloaded.")
+    headers = {"Accept-Encoding": "identity"}
+    with get_session().stream(
+        "GET", file.url, headers=headers, timeout=TIMEOUT_SECONDS, follow_redirects=True
+    ) as response:
+        length = response.raise_for_status().headers.get("Content-Length", "")
+    return _Transfer(file, file.url, int(length) if length.isdecimal() else file.size, file.sha256)
+
+
+def _waiting(error: httpx2.HTTPError, pauses: list[float]) -> Iterator[None]:
+    """Sits out the next pause, or what the server asks for. Raises if another try is no use."""
+    status, asked = _status(error) or 500, _asked_wait(error)
+    passing = status >= 500 or status == _TOO_MANY_REQUESTS
+    if not pauses or not passing or asked > LONGEST_WAIT_SECONDS:
+        raise error
+    until = time.monotonic() + max(pauses.pop(0), asked)
+    while time.monotonic() < until:
+        time.sleep(0.05)
+        yield
+
+
+def _asked_wait(error: Exception) -> float:
+    """`Retry-After` gives seconds or a date."""
+    response = _response(error)
+    asked = response.headers.get("Retry-After", "") if response else ""
+    with suppress(ValueError, OverflowError):
+        if asked.isdecimal():
+            return float(asked[:9])
+        return parsedate_to_datetime(asked).timestamp() - time.time()
+    return 0
 
 
 def _require_room(offer: Offer, transfers: list[_Transfer]) -> None:
@@ -132,17 +183,15 @@ def _fetch(transfer: _Transfer) -> Iterator[int]:
         except httpx2.HTTPError as error:
             if transfer.arrived > furthest:
                 pauses, furthest = list(RETRY_SECONDS), transfer.arrived
-            if not pauses or (_status(error) or 500) < 500:
-                raise
-            until = time.monotonic() + pauses.pop(0)
-            while time.monotonic() < until:
-                time.sleep(0.05)
+            for _ in _waiting(error, pauses):
                 yield transfer.arrived
     yield from _verify_and_keep(transfer)
 
 
 def _stream(transfer: _Transfer) -> Iterator[int]:
-    headers = build_hf_headers(library_name="calotype") | {"Accept-Encoding": "identity"}
+    headers = {"Accept-Encoding": "identity"}
+    if not transfer.file.url:  # the user's token is for the hub alone
+        headers |= build_hf_headers(library_name="calotype")
     if transfer.arrived:
         headers["Range"] = f"bytes={transfer.arrived}-"
     with get_session().stream(
@@ -166,11 +215,11 @@ def _verify_and_keep(transfer: _Transfer) -> Iterator[int]:
             digest.update(chunk)
             yield transfer.size
         os.fsync(file.fileno())
-    has_hash = re.fullmatch(r"[0-9a-f]{64}", transfer.etag)
+    has_hash = _SHA256.fullmatch(transfer.etag)
     if transfer.arrived != transfer.size or (has_hash and digest.hexdigest() != transfer.etag):
         transfer.partial.unlink()
         raise InputError(f"{transfer.file.title} arrived damaged and was discarded. Try again.")
-    transfer.partial.replace(transfer.file.destination)
+    storage.move_over(transfer.partial, transfer.file.destination)
     hashes.remember(transfer.file.destination, digest.hexdigest())
 
 
@@ -179,9 +228,13 @@ def _alone(file: RemoteFile) -> FileLock:
     return FileLock(locations.cache_folder() / "downloads" / f"{name}.lock", timeout=0)
 
 
+def _response(error: Exception) -> httpx2.Response | None:
+    return error.response if isinstance(error, HfHubHTTPError | httpx2.HTTPStatusError) else None
+
+
 def _status(error: Exception) -> int | None:
-    answered = isinstance(error, HfHubHTTPError | httpx2.HTTPStatusError)
-    return error.response.status_code if answered else None  # type: ignore[attr-defined]
+    response = _response(error)
+    return response.status_code if response else None
 
 
 @contextmanager
@@ -195,7 +248,7 @@ def _explained(file: RemoteFile) -> Iterator[None]:
     except HFValidationError:
         cause = f"{file.repo} is not the name of a repository. Check its spelling."
     except httpx2.HTTPError as error:
-        cause = _hub_trouble(file, _status(error))
+        cause = _trouble(file, error)
     except OSError as error:
         cause = (
             f"{file.destination.parent} cannot be written ({error.strerror}). Free some space or "
@@ -206,13 +259,27 @@ def _explained(file: RemoteFile) -> Iterator[None]:
     raise InputError(f"{file.title} cannot be downloaded: {cause}")
 
 
-def _hub_trouble(file: RemoteFile, status: int | None) -> str:
-    if status in (401, 403):
+def _trouble(file: RemoteFile, error: Exception) -> str:
+    again = "Try again when you are ready; it resumes where it stopped."
+    if (response := _response(error)) is None:
+        return f"the connection failed. {again}"
+    status = response.status_code
+    # The hub sends a large file's bytes from storage elsewhere, once it has granted access.
+    from_hub = not file.url and not response.history
+    server = "the hub" if from_hub else response.url.host
+    if status == _TOO_MANY_REQUESTS:
+        minutes = max(math.ceil(_asked_wait(error) / 60), 1)
+        return f"{server} has had too many requests, and asks for {minutes} min of rest. {again}"
+    if status in (401, 403) and from_hub:
         return (
             f"the hub refused access to {file.repo} ({status}). If it is gated, accept its terms "
             f"at https://huggingface.co/{file.repo} and set HF_TOKEN to your access token."
         )
-    if status == 404:
+    if status in (401, 403):
+        return (
+            f"{server}, which stores it, refused ({status}). A firewall, a proxy or a wrong clock "
+            f"on this computer can cause that. {again}"
+        )
+    if status == 404 and from_hub:
         return f"the hub has no {file.file} in {file.repo}. Check the name; it may have moved."
-    trouble = f"the hub answered with error {status}" if status else "the connection failed"
-    return f"{trouble}. Try again when you are ready; it resumes where it stopped."
+    return f"{server} answered with error {status}. {again}"

@@ -16,7 +16,7 @@ from calotype.library.hashes import declared_hash
 from calotype.library.sidecars import Sidecar
 from calotype.library.walking import files_of
 from calotype.models import FAMILIES, identify
-from calotype.models.base import ROLE_TITLES, Role
+from calotype.models.base import Role
 from calotype.models.recognition.identity import Identity, Kind
 
 
@@ -103,7 +103,7 @@ def _summary(identity: Identity) -> str:
     family = family_title(identity.family)
     if "denoiser" in identity.parts:
         return " ".join(filter(None, (family, identity.variant, identity.kind)))
-    what = " and ".join(ROLE_TITLES[role] for role in identity.parts)
+    what = " and ".join(part.title for part in identity.parts.values())
     if identity.tool:
         what = f"{family} {identity.tool.title.partition(' ')[2]}".strip()  # without its article
     return f"{what} ({identity.variant})" if identity.variant else what

@@ -39,22 +39,6 @@ def declared_hash(lora_metadata: Mapping[str, Any]) -> str:
     return declared if re.fullmatch(r"[0-9a-f]{12,64}", declared) else ""
 
 
-def hash_if_ready(path: Path, *, lora: bool = False) -> str:
-    """`sha256` or `lora_hash` without waiting. While it is empty, a thread works it out."""
-    extent = "tensors" if lora else "file"
-    with suppress(InputError):
-        declared = declared_hash(open_tensors(path).metadata) if lora else ""
-        if digest := declared or _recall(path, extent):
-            return digest
-        _start(path, extent)
-    return ""
-
-
-def start_hashing(path: Path) -> None:
-    """Begins `sha256` in the background. A later call waits for it and shares its result."""
-    _start(path, "file")
-
-
 def remembered(path: Path) -> tuple[str, ...]:
     """Those of a file's hashes that are known without reading it."""
     return tuple(filter(None, (_recall(path, extent) for extent in ("file", "tensors"))))
@@ -63,15 +47,6 @@ def remembered(path: Path) -> tuple[str, ...]:
 def remember(path: Path, digest: str) -> None:
     """Note a SHA-256 that a download has worked out anyway."""
     _note(path, "file", stamp(path), digest)
-
-
-def _start(path: Path, extent: str) -> None:
-    def work() -> None:
-        with suppress(InputError):  # whoever asks for the result is told
-            _hash(path, extent)
-
-    if not _working[_record(path, extent)].locked():
-        threading.Thread(target=work, name="hashing", daemon=True).start()
 
 
 def _hash(path: Path, extent: str) -> str:

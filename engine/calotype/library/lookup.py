@@ -13,13 +13,13 @@ from typing import cast
 from calotype import demo
 from calotype.errors import InputError, Message, Remedy
 from calotype.formats.naming import display_name
+from calotype.formats.shards import TORCH_SUFFIXES
 from calotype.library import hashes
 from calotype.library.contents import Contents, kinds_of
 from calotype.library.entries import Entry, examine
 from calotype.library.layouts import Wanted
 from calotype.library.nearby import files_near, files_next_to
 from calotype.library.scanning import known, scan
-from calotype.library.walking import TORCH_SUFFIXES
 from calotype.locations import expanded
 from calotype.models import MissingPart, open_model
 from calotype.models.family import Need

@@ -1,8 +1,7 @@
 """The models and LoRAs that were opened lately, and the ones that a request asks for."""
 
 import os
-from collections.abc import Hashable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,22 +9,18 @@ from cachetools import LRUCache
 
 from calotype.adapters.lora import Applied, LoraFile, LoraReport, LoraStack, open_lora
 from calotype.formats import open_tensors
-from calotype.formats.limits import Unusable
-from calotype.formats.shards import shards_of
 from calotype.library.lookup import resolve, resolve_model, spare_parts
 from calotype.library.mentions import Mentions
 from calotype.library.walking import files_of
 from calotype.models import open_model
 from calotype.models.base import Model
-from calotype.models.sections import has_diffusers_name
 from calotype.prompts import Embedding
 from calotype.request import Lora, Request
-from calotype.storage import Stamp, stamp
+from calotype.storage import stamp
 
 _KEPT_MODELS = 3
 _KEPT_LORAS = 64
-_CONFIGURATIONS = (".json", ".txt", ".model")  # the last two are tokenizers'
-_PIPELINE_FOLDERS = ("unet", "transformer", "text_encoder")
+_PEFT_CONFIGURATION = "adapter_config.json"
 
 
 @dataclass(frozen=True)
@@ -80,7 +75,11 @@ class ModelCache:
             loras=tuple(Lora(path, strength) for path, strength, _ in chosen),
             embeddings=mentions.embeddings,
             prompts=mentions.prompts,
-            notices=(*applied.notices, *filter(None, [mentions.notice(bundled)])),
+            notices=(
+                *opened.model.notices,
+                *applied.notices,
+                *filter(None, [mentions.notice(bundled)]),
+            ),
         )
 
     loadout = prepare
@@ -115,38 +114,24 @@ class ModelCache:
         return opened
 
     def _lora(self, path: Path) -> _OpenedLora:
-        key = stamps_behind(path)
+        is_folder = os.path.isdir(path)  # noqa: PTH112 (never raises)
+        key = _stamps(files_of(path) if is_folder else [path, path.parent / _PEFT_CONFIGURATION])
         if key not in self._loras:
-            tensors = None if os.path.isdir(path) else open_tensors(path)  # noqa: PTH112
+            tensors = None if is_folder else open_tensors(path)
             names = (name.split(".") for name in (tensors.tensors if tensors else ()))
             bundled = {words[1] for words in names if words[0] == "bundle_emb" and words[2:]}
             self._loras[key] = _OpenedLora(open_lora(tensors or path), tuple(sorted(bundled)))
         return self._loras[key]
 
 
-def stamps_behind(path: Path) -> tuple[tuple[Path, Stamp | None], ...]:
-    """Changes when any file does that opening this one reads, or would read if it were there."""
-    return tuple((file, stamp(file)) for file in _files_behind(path)) or ((path, None),)
-
-
-def _files_behind(path: Path) -> Iterator[Path]:
-    with suppress(OSError, Unusable):  # opening it says why
-        if path.is_dir():
-            yield from files_of(path, _CONFIGURATIONS)
-            return
-        yield path
-        yield from shards_of(path)
-        yield path.with_suffix(".yaml")
-        yield path.with_name("adapter_config.json")
-        if has_diffusers_name(path):
-            folder = path.absolute().parent
-            in_pipeline = folder.name.startswith(_PIPELINE_FOLDERS)
-            yield from files_of(folder.parent if in_pipeline else folder, _CONFIGURATIONS)
+def _stamps(files: Iterable[Path]) -> Hashable:
+    return tuple((file, stamp(file)) for file in files)
 
 
 def _model_stamps(opened: _OpenedModel) -> Hashable:
-    files = (opened.path, *opened.parts, *(part.path for part in opened.model.parts.values()))
-    return tuple(map(stamps_behind, dict.fromkeys(files)))
+    """A folder gains a part, or a variant of one, without any file that was read changing."""
+    in_folder = files_of(opened.path) if opened.path.is_dir() else ()
+    return _stamps([*opened.parts, *opened.model.files, *in_folder])
 
 
 def _lora_path(given: str | Path, opened: _OpenedModel) -> Path:

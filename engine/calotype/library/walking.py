@@ -10,8 +10,7 @@ from calotype.library import layouts
 from calotype.storage import Stamp, stamp
 
 MAX_DEPTH = 16
-TORCH_SUFFIXES = (".ckpt", ".pt", ".pth", ".bin")
-MODEL_SUFFIXES = (*SUFFIXES, *TORCH_SUFFIXES, ".onnx")
+MODEL_SUFFIXES = (*SUFFIXES, ".onnx")
 _PROGRAM_FOLDERS = {"__pycache__", "node_modules", "site-packages", "$recycle.bin"}
 
 
@@ -70,12 +69,11 @@ class Walk:
         return len(self._seen) > count
 
 
-def files_of(diffusers_folder: Path, suffixes: tuple[str, ...] = (".json",)) -> list[Path]:
-    """Its weights, and its files with these suffixes."""
+def files_of(diffusers_folder: Path) -> list[Path]:
     subfolders, _ = listing(diffusers_folder)
     folders = [diffusers_folder, *(diffusers_folder / name for name in subfolders)]
     files = (folder / name for folder in folders for name in listing(folder)[1])
-    suffixes += SUFFIXES
+    suffixes = (*SUFFIXES, ".json")
     return [file for file in files if file.suffix.lower() in suffixes and file.is_file()]
 
 

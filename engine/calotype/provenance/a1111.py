@@ -3,13 +3,49 @@
 import json
 import re
 from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
 
-from calotype.provenance.settings import Resource, Settings, real, size, text, whole
+from calotype.provenance.settings import (
+    Resource,
+    Settings,
+    listing,
+    parsed,
+    real,
+    size,
+    text,
+    whole,
+)
+from calotype.sampler_names import SAMPLERS, SCHEDULES, sampling_named
+
+MAX_PAIRS = 500
 
 _NEGATIVE = "Negative prompt:"
-_PAIR = re.compile(r'(?:^|,)\s*+(\w[\w /()+.-]*+):[ ]*+("(?:\\.|[^\\"])*+"|[^,]*+)')
-_HAS_STEPS = re.compile(r"(?:^|, )Steps: \d")
-_OLD_SCHEDULES = (" Karras", " Exponential")  # once part of the sampler's name
+_KEY = re.compile(r"(?:^|[,\n])\s{0,20}+(\w[\w /()+.-]{0,80}+):[ ]*+")
+_PLAIN_VALUE = re.compile(r"[^,\n]*")
+_STEPS = re.compile(r"(?<![^\s,])Steps: ?\d", re.IGNORECASE)
+_STEPS_LINE = re.compile(r"^ *Steps: ?\d", re.IGNORECASE | re.MULTILINE)
+_TEMPLATE = re.compile(r"\n(?:Negative )?Template:")
+#: Keys that say nothing of the picture, or nothing that the others do not.
+_HARMLESS = re.compile(
+    r"version|app|user|created date|pipeline|operations|backend|parser|civitai metadata|batch.*"
+    r"|basemodel|quantity|nsfw|draft|workflow|disablepoi|aspectratio|fluxmode|fluxultraraw|engine"
+    r"|metadata scheme|performance|raw (negative )?prompt|hires (module 1|mode)|refine"
+    r"|adetailer (version|confidence|dilate erode|mask blur|inpaint only masked|inpaint padding)"
+)
+_UNSET = ("", "none", "false", "undefined", "automatic", "original", "[]", "use same choices")
+#: The files that A1111 lists under other names.
+_UPSCALERS = {
+    "Lanczos": "lanczos",
+    "ESRGAN_4x": "ESRGAN",
+    "R-ESRGAN 4x+": "RealESRGAN_x4plus",
+    "R-ESRGAN 2x+": "RealESRGAN_x2plus",
+    "R-ESRGAN 4x+ Anime6B": "RealESRGAN_x4plus_anime_6B",
+    "R-ESRGAN AnimeVideo": "realesr-animevideov3",
+    "R-ESRGAN General 4xV3": "realesr-general-x4v3",
+    "R-ESRGAN General WDN 4xV3": "realesr-general-wdn-x4v3",
+}
 
 
 def write(settings: Settings) -> str:
@@ -54,51 +90,199 @@ def write(settings: Settings) -> str:
 
 
 def read(parameters: str) -> Settings | None:
-    lines = parameters.replace("\r\n", "\n").split("\n")
-    # Extensions add lines after the settings, so those need not be the last.
-    last = next((n for n in reversed(range(len(lines))) if _HAS_STEPS.search(lines[n])), None)
-    if last is None:
+    """Also as a web page or a chat has left it: indented, wrapped, or all on one line."""
+    parameters = _tidy(parameters)
+    if (start := _start_of_pairs(parameters)) is None:
         return None
-    pairs = {key: _unquoted(value.strip()) for key, value in _PAIR.findall(lines[last])}
-    prompt, _, negative = "\n".join(["", *lines[:last]]).partition("\n" + _NEGATIVE)
+    prompt, negative = _prompts(parameters[:start])
+    pairs = _Pairs(_TEMPLATE.split(parameters[start:], 1)[0])
+    take = pairs.take
+    # ComfyUI's savers give themselves away by its lower-case names.
+    by_comfyui = "comfy" in pairs.peek("Version").lower() or pairs.peek("Sampler").islower()
+    if by_comfyui and prompt == negative == "unknown":
+        lost = "all but the model, since its saver wrote placeholders"
+        return Settings(source="a1111", model=pairs.resource("Model"), lost=(lost,))
 
-    def take(key: str) -> str:
-        return pairs.pop(key, "")
-
-    def resource(key: str) -> Resource | None:
-        name, digest = take(key), take(f"{key} hash")
-        return Resource(name, digest) if name or digest else None
-
-    sampler, schedule = take("Sampler"), take("Schedule type")
-    if sampler.endswith(_OLD_SCHEDULES):
-        sampler, _, schedule = sampler.rpartition(" ")
-    hires, denoising = real(take("Hires upscale")), real(take("Denoising strength"))
-    second_pass = hires is not None or "Hires resize" in pairs
+    sampler, schedule = take("Sampler"), take("Schedule type", "Scheduler", "Sampler sigma")
+    if (named := sampling_named(sampler)) and named.schedule:
+        sampler, schedule = SAMPLERS[named.sampler], SCHEDULES[named.schedule]
     width, _, height = take("Size").partition("x")
-    return Settings(
+    cfg = real(take("CFG scale", "cfgScale"))
+    if real(pairs.peek("Hires CFG Scale")) == cfg:
+        take("Hires CFG Scale")
+    settings = Settings(
         source="a1111",
-        prompt=prompt.strip(),
-        negative=negative.strip(),
+        prompt=prompt,
+        negative=negative,
         steps=whole(take("Steps")),
         sampler=sampler or None,
         schedule=None if schedule in ("", "Automatic") else schedule,
-        cfg=real(take("CFG scale")),
-        guidance=real(take("Distilled CFG Scale")),
+        cfg=cfg,
+        guidance=real(take("Distilled CFG Scale", "Guidance")),
         seed=whole(take("Seed")),
-        rng="cpu" if take("RNG").lower() == "cpu" else "cuda",
-        size=size(width, height),
-        clip_skip=whole(take("Clip skip")),
-        strength=None if second_pass else denoising,
-        hires=hires,
-        hires_strength=denoising if second_pass else None,
-        hires_steps=whole(take("Hires steps")) or None,
-        model=resource("Model"),
-        vae=resource("VAE"),
-        parts=tuple(Resource(take(key)) for key in list(pairs) if key.startswith("Module ")),
+        rng="cpu" if (take("RNG") or "CPU" * by_comfyui).upper() == "CPU" else "cuda",
+        size=size(width, height) or size(take("width"), take("height")),
+        clip_skip=whole(take("Clip skip", "clipSkip")),
+        model=pairs.resource("Model"),
+        vae=pairs.resource("VAE"),
+        parts=tuple(Resource(take(key)) for key in pairs.rest() if key.startswith("Module ")),
         loras=_read_hashes(take("Lora hashes")),
         embeddings=_read_hashes(take("TI hashes")),
-        others=pairs,
+        options=_options(pairs),
     )
+    settings = _with_civitais_resources(_with_second_pass(settings, pairs), pairs)
+    others = pairs.rest()
+    unknown = (
+        f"{key} ({value:.30})"
+        for key, value in others.items()
+        if not _HARMLESS.fullmatch(key.lower()) and value.lower() not in _UNSET
+    )
+    return replace(settings, others=others, lost=(*listing("the settings", unknown),))
+
+
+def count_pairs(parameters: str) -> int:
+    parameters = _tidy(parameters)
+    start = _start_of_pairs(parameters)
+    return 0 if start is None else len(_Pairs(parameters[start:]).rest())
+
+
+class _Pairs:
+    """`Key: value` pairs, by their keys in any case. A value is plain, or JSON."""
+
+    def __init__(self, line: str) -> None:
+        self._pairs: dict[str, tuple[str, str]] = {}
+        place = 0
+        for _ in range(MAX_PAIRS):
+            if not (key := _KEY.search(line, place)):
+                break
+            value, place = _value_at(line, key.end())
+            self._pairs.setdefault(key[1].lower(), (key[1], value))
+
+    def peek(self, key: str) -> str:
+        return self._pairs.get(key.lower(), ("", ""))[1]
+
+    def take(self, *keys: str) -> str:
+        values = [self._pairs.pop(key.lower(), ("", ""))[1] for key in keys]
+        return next(filter(None, values), "")
+
+    def resource(self, key: str) -> Resource | None:
+        name, digest = self.take(key), self.take(f"{key} hash")
+        return Resource(name, digest) if name.lower() not in _UNSET or digest else None
+
+    def rest(self) -> dict[str, str]:
+        return dict(self._pairs.values())
+
+
+def _tidy(parameters: str) -> str:
+    return parameters.replace("\r\n", "\n").replace("\xa0", " ").strip("\0\ufeff")
+
+
+def _value_at(line: str, start: int) -> tuple[str, int]:
+    if line[start : start + 1] in ('"', "[", "{"):
+        with suppress(ValueError, RecursionError):
+            value, end = json.JSONDecoder().raw_decode(line, start)
+            if line[end : end + 1].strip() in ("", ","):
+                return text(value if isinstance(value, str) else line[start:end]) or "", end
+    plain = _PLAIN_VALUE.match(line, start)
+    assert plain  # it may be empty
+    return plain[0].strip(), plain.end()
+
+
+def _start_of_pairs(parameters: str) -> int | None:
+    if lines := list(_STEPS_LINE.finditer(parameters)):
+        return lines[-1].start()
+    if not (steps := next(reversed(list(_STEPS.finditer(parameters))), None)):
+        return None
+    line_start = parameters.rfind("\n", 0, steps.start()) + 1
+    before = parameters[line_start : steps.start()]
+    holds_pairs = _KEY.match(before) and before.endswith(", ") and _NEGATIVE not in before
+    return line_start if holds_pairs else steps.start()
+
+
+def _prompts(both: str) -> tuple[str, str]:
+    flags = re.IGNORECASE | re.MULTILINE
+    mark = re.search(f"^ *{_NEGATIVE}", both, flags) or re.search(_NEGATIVE, both)
+    return (
+        (both[: mark.start()].strip(), both[mark.end() :].strip()) if mark else (both.strip(), "")
+    )
+
+
+def _options(pairs: _Pairs) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    seed, amount = whole(pairs.take("Variation seed")), real(pairs.take("Variation seed strength"))
+    if amount:
+        options["variation"] = (seed, amount)
+    if pairs.peek("Tiling").lower() == "true":
+        options["seamless"] = bool(pairs.take("Tiling"))
+    if rescale := real(pairs.take("CFG Rescale", "CFG Rescale phi", "Rescale CFG")):
+        options["cfg_rescale"] = rescale
+    if "face" in pairs.peek("ADetailer model").lower():  # the detector itself stays among the lost
+        options["fix_faces"] = True
+        if strength := real(pairs.take("ADetailer denoising strength")):
+            options["face_strength"] = strength
+    return options
+
+
+def _with_second_pass(settings: Settings, pairs: _Pairs) -> Settings:
+    denoising, scale = real(pairs.take("Denoising strength")), real(pairs.take("Hires upscale"))
+    if "hires" in pairs.peek("Operations"):  # SD.Next's
+        denoising = real(pairs.take("Hires strength")) or denoising
+        scale = real(pairs.take("Hires scale"))
+    width, _, height = pairs.peek("Hires resize").partition("x")
+    if settings.size and (resized := size(width, height)):
+        scale = resized[0] / settings.size[0]
+        if abs(resized[1] - scale * settings.size[1]) < 8:
+            pairs.take("Hires resize")
+    if scale is None:
+        return replace(settings, strength=None if pairs.peek("Hires resize") else denoising)
+    upscaler = pairs.peek("Hires upscaler")
+    is_file = upscaler not in ("", "None", "Nearest") and not upscaler.startswith("Latent")
+    if is_file:
+        pairs.take("Hires upscaler")
+    return replace(
+        settings,
+        hires=scale,
+        hires_strength=denoising,
+        hires_steps=whole(pairs.take("Hires steps")) or None,
+        upscaler=Resource(_UPSCALERS.get(upscaler, upscaler)) if is_file else None,
+    )
+
+
+def _with_civitais_resources(settings: Settings, pairs: _Pairs) -> Settings:
+    hashes = parsed(pairs.take("Hashes"))
+    digest = text(hashes.get("model")) if isinstance(hashes, dict) else None
+    if digest and not (settings.model and settings.model.hash):
+        settings = replace(settings, model=replace(settings.model or Resource(""), hash=digest))
+    listed = parsed(pairs.peek("Civitai resources"))
+    if not isinstance(listed, list):
+        return settings
+    found: dict[str, list[Resource]] = {"checkpoint": [], "lora": [], "embed": [], "vae": []}
+    entries = [entry for entry in listed if isinstance(entry, dict)]
+    for entry in entries:
+        kind = str(entry.get("type") or entry.get("air")).lower()
+        kind = re.sub("lycoris|locon|dora", "lora", kind).replace("textualinversion", "embed")
+        if usual := next((each for each in found if each in kind), None):
+            found[usual].append(_civitais_resource(entry, is_lora=usual == "lora"))
+    if sum(map(len, found.values())) == len(listed):
+        pairs.take("Civitai resources")
+    model = settings.model
+    for checkpoint in found["checkpoint"][:1]:
+        model = replace(model, version_id=checkpoint.version_id) if model else checkpoint
+    return replace(
+        settings,
+        model=model,
+        vae=settings.vae or next(iter(found["vae"]), None),
+        loras=(*settings.loras, *found["lora"]),
+        embeddings=settings.embeddings or tuple(found["embed"]),
+    )
+
+
+def _civitais_resource(entry: dict[str, Any], *, is_lora: bool) -> Resource:
+    names = (text(entry.get(key)) for key in ("modelName", "modelVersionName", "versionName"))
+    number = whole(entry.get("modelVersionId")) or whole(str(entry.get("air")).partition("@")[2])
+    weight = real(entry.get("weight", entry.get("strength")))
+    strength = (1.0 if weight is None else weight) if is_lora else None
+    return Resource(" ".join(filter(None, names)), "", strength, str(number or ""))
 
 
 def _harmless(prompt: str) -> str:
@@ -122,10 +306,3 @@ def _read_hashes(listing: str) -> tuple[Resource, ...]:
 def _quoted(value: object) -> str:
     spelled = f"{value:.10g}" if isinstance(value, float) else str(value)
     return json.dumps(spelled, ensure_ascii=False) if re.search('[,:"\r\n]', spelled) else spelled
-
-
-def _unquoted(value: str) -> str:
-    try:
-        return (text(json.loads(value)) or "") if value.startswith('"') else value
-    except ValueError:
-        return value

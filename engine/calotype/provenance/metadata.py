@@ -2,19 +2,26 @@
 
 import dataclasses
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from calotype.images.fields import read_fields
-from calotype.provenance import a1111, comfyui
-from calotype.provenance.settings import Resource, Settings, real, size, text, whole
+from calotype.images.fields import MAX_TEXT_BYTES, read_fields
+from calotype.provenance import a1111, comfyui, json_settings
+from calotype.provenance.settings import Resource, Settings, parsed, real, size, text, whole
 
 _VERSION = 1
+_ONLY_IN_OTHERS_PICTURES = ("options", "lost")
+_FEWEST_PASTED_PAIRS = 3  # as in A1111: fewer are a prompt that happens to hold a colon
 
 
 def text_fields(settings: Settings) -> dict[str, str]:
     """`parameters` for other tools, and `calotype`, from which any text comes back exactly."""
-    given = {key: value for key, value in dataclasses.asdict(settings).items() if value is not None}
+    given = {
+        key: value
+        for key, value in dataclasses.asdict(settings).items()
+        if value is not None and key not in _ONLY_IN_OTHERS_PICTURES
+    }
     own = json.dumps({"version": _VERSION, **given}, separators=(",", ":"))
     return {"parameters": a1111.write(settings), "calotype": own}
 
@@ -22,17 +29,56 @@ def text_fields(settings: Settings) -> dict[str, str]:
 def read_settings(path: str | Path) -> Settings | None:
     """None if the picture has none. No pixels are decoded."""
     fields = read_fields(Path(path))
-    own = _json(fields.get("calotype"))
+    own = parsed(fields.get("calotype"))
     if isinstance(own, dict) and own.get("version") == _VERSION:
         return _from_own(own)
-    return a1111.read(fields.get("parameters", "")) or comfyui.read(_json(fields.get("prompt")))
+    return _from_others(fields)
 
 
-def _json(field: str | None) -> object:
-    try:
-        return json.loads(field or "null")
-    except (ValueError, RecursionError):
+def settings_in_text(pasted: str) -> Settings | None:
+    """None for an ordinary prompt, also one in JSON."""
+    if len(pasted) > MAX_TEXT_BYTES:
         return None
+    if isinstance(parsed(pasted), dict) or a1111.count_pairs(pasted) >= _FEWEST_PASTED_PAIRS:
+        return _from_others({"parameters": text(pasted) or ""})
+    return None
+
+
+def _from_others(fields: Mapping[str, str]) -> Settings | None:
+    """JPEG and WebP have one comment, which holds what a PNG would have in any of its fields."""
+    parameters = fields.get("parameters", "")
+    table = parsed(parameters)
+    inside = table if isinstance(table, dict) else {}
+    invokeais = fields.get("invokeai_metadata") or fields.get("sd-metadata")
+    novelais = {"Comment": fields.get("comment"), "Source": fields.get("source")}
+    if settings := (
+        json_settings.read(parsed(invokeais), "invokeai")
+        or json_settings.read(table)
+        or json_settings.read(novelais)
+    ):
+        return settings
+    graphs = map(parsed, (fields.get("prompt"), inside.get("prompt"), table))
+    from_graph = next(filter(None, map(comfyui.read, graphs)), None)
+    summary = (
+        json_settings.read(parsed(inside.get("extraMetadata")), "civitai")
+        or json_settings.read(parsed(fields.get("generation_data")))
+        or (None if inside else a1111.read(parameters))
+    )
+    return _completed(from_graph, summary) if from_graph and summary else from_graph or summary
+
+
+def _completed(graph: Settings, summary: Settings) -> Settings:
+    """The graph is what ran. A saver's summary may be mere placeholders, but it also has hashes,
+    and values that were computed at run time."""
+    if (summary.steps, summary.seed) != (graph.steps or summary.steps, graph.seed or summary.seed):
+        # TensorArt's graph has a private name for the model, and its summary no seed.
+        is_private = summary.source == "other" and summary.model
+        return dataclasses.replace(graph, model=summary.model) if is_private else graph
+    gaps = ("prompt", "negative", "steps", "cfg", "seed", "size", "sampler", "schedule", "model")
+    values = {key: getattr(summary, key) for key in gaps if getattr(graph, key) in (None, "")}
+    if graph.model and summary.model and summary.model.name in graph.model.name:
+        values["model"] = dataclasses.replace(graph.model, hash=summary.model.hash)
+    return dataclasses.replace(graph, **values)
 
 
 def _from_own(data: dict[str, Any]) -> Settings:
@@ -54,7 +100,7 @@ def _from_own(data: dict[str, Any]) -> Settings:
         text: ("sampler", "schedule"),
         whole: ("steps", "seed", "clip_skip", "hires_steps"),
         real: ("cfg", "guidance", "strength", "hires", "hires_strength"),
-        resource: ("model", "vae"),
+        resource: ("model", "vae", "upscaler"),
     }
     values: dict[str, Any] = {
         key: reader(data.get(key)) for reader, keys in readers.items() for key in keys

@@ -2,140 +2,241 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from calotype.errors import InputError, Message
-from calotype.library import Wanted, find, hashes
+from calotype import library
+from calotype.errors import InputError, Message, Remedy
+from calotype.library.lookup import NOUNS
+from calotype.options import Several
+from calotype.prompts import LoraTag
+from calotype.prompts.tags import without_lora_tags
 from calotype.provenance import known_files
-from calotype.provenance.metadata import read_settings
+from calotype.provenance.metadata import read_settings, settings_in_text
 from calotype.provenance.settings import Resource, Settings
-from calotype.request import MAX_LORAS, MAX_PARTS, MAX_SEED, OPTIONS, Request, upgraded
+from calotype.request import LANCZOS, MAX_LORAS, MAX_PARTS, OPTIONS, Request, upgraded
+from calotype.sampler_names import sampling_named, schedule_name
 
-_KINDS: Mapping[str, Wanted] = {"model": "model", "parts": "part", "loras": "lora"}
-_NOUNS = {
-    "model": "model",
-    "parts": "model part",
-    "loras": "LoRA",
-    "image": "start picture",
-    "mask": "mask",
-    "references": "reference picture",
-}
+_PICTURE_NOUNS = {"image": "start picture", "mask": "mask", "references": "reference picture"}
 
 
 @dataclass(frozen=True)
 class Restored:
     request: Request
-    notices: tuple[str, ...]  # what could not be carried over
+    notices: tuple[str, ...]  # what was left out, guessed or replaced
+
+    @property
+    def notice(self) -> Message:
+        """All of them in one."""
+        return Message(*[part for notice in self.notices for part in (" ", notice)][1:])
 
 
-def restore(path: str | Path) -> Restored:
-    """Names in the picture are only looked up among files that the user has chosen before."""
+def restore(path: str | Path, onto: Request | None = None) -> Restored:
+    """Names in the picture are only looked up among files that the user has chosen before.
+
+    `onto` gives the machine's options, and the model where the picture's own is not found.
+    """
     settings = read_settings(path)
     if settings is None:
         raise InputError(f"{path} holds no generation settings. It can still be a start picture.")
-    draft = _Draft()
+    return _restored(settings, onto or Request())
+
+
+def restore_text(pasted: str, onto: Request | None = None) -> Restored | None:
+    """As `restore`, from the text that Civitai or another program shows. None for a prompt."""
+    settings = settings_in_text(pasted)
+    return settings and _restored(settings, onto or Request())
+
+
+def is_generation_text(pasted: str) -> bool:
+    """Whether `restore_text` takes it. No file is looked for."""
+    return settings_in_text(pasted) is not None
+
+
+def _restored(settings: Settings, onto: Request) -> Restored:
+    draft = _Draft(onto)
     try:
         record = upgraded(settings.request or {})
     except InputError:
+        if settings.request:
+            draft.notices.append("It is from a newer Calotype, so only its main settings are read.")
         draft.from_other_program(settings)
     else:
         draft.from_record(record, settings)
-    return Restored(draft.request, tuple(draft.notices))
+    return draft.finished()
 
 
 class _Draft:
-    """Takes one setting at a time, so that an unusable one costs only itself."""
-
-    def __init__(self) -> None:
-        self.request = Request(prompt="")
+    def __init__(self, onto: Request) -> None:
         self.notices: list[str] = []
+        self._onto = onto
+        self._values: dict[str, Any] = {}
+        self._model: Path | None = None
+        self._family: str | None = None
+
+    def finished(self) -> Restored:
+        """Takes one setting at a time, so that an unusable one costs only itself."""
+        machine = {
+            name: getattr(self._onto, name) for name, o in OPTIONS.items() if not o.of_picture
+        }
+        request = Request(**machine)
+        waiting = {name: value for name, value in self._values.items() if value is not None}
+        while True:
+            errors: dict[str, Message] = {}
+            for name, value in waiting.items():
+                try:
+                    request = replace(request, **{name: value})
+                except InputError as error:
+                    errors[name] = error.message
+            if len(errors) == len(waiting):
+                break
+            waiting = {name: waiting[name] for name in errors}  # they may have needed a later one
+        # The start picture's absence has been told already.
+        told = (error for error in errors.values() if error.remedy is not Remedy.GIVE_IMAGE)
+        notices = (*self.notices, *(Message("Left out: ", error) for error in told))
+        return Restored(request, tuple(dict.fromkeys(notices)))
 
     def from_record(self, record: Mapping[str, Any], settings: Settings) -> None:
         resources = (settings.model, settings.vae, *settings.loras)
         digests = {resource.name: resource.hash for resource in resources if resource}
         files = record["files"] if isinstance(record.get("files"), dict) else {}
-        found = {
-            field: [self._recorded(field, entry, digests) for entry in _listed(files.get(field))]
-            for field in _NOUNS
-        }
-        for field in ("model", "image"):
-            self._set(field, next(iter(found[field]), None))
-        self._set("parts", list(filter(None, found["parts"])) if self.request.model else None)
-        self._set("references", list(filter(None, found["references"])))
-        loras = zip_longest(found["loras"], _listed(record.get("lora_strengths")))
-        self._set("loras", [(file, strength) for file, strength in loras if file])
 
-        skipped = {
-            "version",
-            *_NOUNS,
-            *(each.name for each in OPTIONS.values() if not each.of_picture),
-        }
-        if self.request.image:
-            self._set("mask", next(iter(found["mask"]), None))
-        else:
-            skipped.add("strength")
-        for field in self.request.to_dict():
-            if field not in skipped:
-                self._set(field, record.get(field))
+        def recorded(key: str, holding: Any) -> list[Path | None]:
+            noun = NOUNS.get(holding) or _PICTURE_NOUNS.get(key, "control picture")
+            return [self._recorded(e, holding, noun, digests) for e in _listed(files.get(key))]
+
+        if self._choose_model(next(iter(recorded("model", "model")), None)):
+            self._values["parts"] = list(filter(None, recorded("parts", "part")))
+        loras = zip_longest(recorded("loras", "lora"), _listed(record.get("lora_strengths")))
+        self._values["loras"] = [(file, strength) for file, strength in loras if file]
+        pairs = recorded("controls", "control"), recorded("control_pictures", "picture")
+        self._values["controls"] = [
+            control | {"file": file, "picture": picture}
+            for control, file, picture in zip(_listed(record.get("controls")), *pairs, strict=False)
+            if isinstance(control, dict) and file and picture
+        ]
+        for name, option in OPTIONS.items():
+            if name in self._values or not option.of_picture:
+                continue
+            if option.file is None or record.get(name) in option.file.built_in:
+                self._values[name] = record.get(name)
+            else:
+                found = list(filter(None, recorded(name, option.file.holding)))
+                several = isinstance(option.kind, Several)
+                self._values[name] = found if several else next(iter(found), None)
 
     def from_other_program(self, settings: Settings) -> None:
-        same = ("prompt", "negative", "steps", "cfg", "guidance", "rng", "size", "hires")
-        for field in (*same, "hires_strength"):
-            self._set(field, getattr(settings, field))
-        steps, strength = settings.hires_steps or self.request.steps, self.request.hires_strength
-        if self.request.hires and steps and strength > 0.01:
-            # A1111 counts the steps that the second pass runs; we count them before its strength.
-            self._set("hires_steps", math.ceil(steps / strength))
-        self._set_named("sampler", settings.sampler)
-        self._set_named("schedule", settings.schedule or "normal")  # A1111 names any other
-        if settings.seed is not None and 0 <= settings.seed <= MAX_SEED:
-            self._set("seed", settings.seed)
+        values = self._values
+        for field in fields(settings):
+            if field.name in OPTIONS and OPTIONS[field.name].file is None:
+                values[field.name] = getattr(settings, field.name)
+        values |= settings.options
+        values["seed"] = None if settings.seed == -1 else settings.seed
         # 1 means "as trained", which for SDXL is the next-to-last layer.
-        self._set("clip_skip", settings.clip_skip if (settings.clip_skip or 0) > 1 else None)
-
-        self._set("model", settings.model and self._find("model", settings.model))
-        if self.request.model:
-            parts = [*filter(None, [settings.vae]), *settings.parts][:MAX_PARTS]
-            self._set("parts", dict.fromkeys(filter(None, (self._find("parts", p) for p in parts))))
-        untagged = [lora for lora in settings.loras if lora.strength is not None]
-        loras = [(self._find("loras", each), each.strength) for each in _listed(untagged)]
-        self._set("loras", [(file, strength) for file, strength in loras if file])
-        if settings.strength is not None and settings.strength < 1:
+        values["clip_skip"] = settings.clip_skip if (settings.clip_skip or 0) > 1 else None
+        if values.pop("strength") is not None:
             self.notices.append("It was made from a start picture, which it does not hold.")
+        self._take_sampling(settings)
 
-    def _set_named(self, field: str, name: Any) -> None:
-        try:
-            # ComfyUI's variants differ only in where they draw noise, or in a constant.
-            plain = name and name.removesuffix("_gpu").removesuffix("_bh2")
-            self.request = replace(self.request, **{field: plain})
-        except InputError:
-            self.notices.append(f"There is no {field} {name!r:.60}, so the model's own is used.")
+        if self._choose_model(settings.model and self._find(settings.model, "model")):
+            parts = [*filter(None, [settings.vae]), *settings.parts][:MAX_PARTS]
+            found = (self._find(part, "part") for part in parts)
+            values["parts"] = list(dict.fromkeys(filter(None, found)))
+        self._take_loras(settings)
+        for embedding in settings.embeddings[:MAX_LORAS]:
+            self._find(embedding, "embedding")  # the prompt names it, so this only tells
+        self._take_second_pass(settings)
+        if settings.lost:
+            self.notices.append(f"Not carried over: {'; '.join(settings.lost)}.")
 
-    def _set(self, field: str, value: Any) -> None:
+    def _choose_model(self, model: Path | None) -> bool:
+        """Whether it is the picture's own."""
+        own = {"model": model, "parts": ()}
+        self._values |= own if model else {key: getattr(self._onto, key) for key in own}
+        with suppress(InputError):  # the job says what is wrong with it
+            if chosen := self._values["model"]:
+                self._model = library.resolve_model(chosen)
+                self._family = library.examine(self._model).family
+        return model is not None
+
+    def _take_sampling(self, settings: Settings) -> None:
+        named = sampling_named(settings.sampler or "")
+        # A1111 names any schedule but the plain one.
+        schedule = settings.schedule or (named and named.schedule) or "normal"
+        self._values |= {"sampler": named and named.sampler, "schedule": schedule_name(schedule)}
+        for name, given in (("sampler", settings.sampler), ("schedule", schedule)):
+            if given and not self._values[name]:
+                self.notices.append(
+                    f"There is no {name} {given!r:.60}, so the model's own is used."
+                )
+
+    def _take_loras(self, settings: Settings) -> None:
+        """Tags become rows, but for those that say more than a row can."""
+        digests = {lora.name: lora.hash for lora in settings.loras}
+        rows: list[tuple[Path, float]] = []
+        tagged: dict[str, Path | None] = {}
+
+        def take(tag: LoraTag) -> bool:
+            if len(rows) >= MAX_LORAS or len(tagged) >= MAX_LORAS:
+                return False
+            tagged[tag.name] = path = self._find(
+                Resource(tag.name, digests.get(tag.name, "")), "lora"
+            )
+            is_row = tag.text_strength is None and not tag.ignored
+            if path and is_row:
+                rows.append((path, tag.strength))
+            return is_row or path is None
+
         try:
-            if value is not None:
-                self.request = replace(self.request, **{field: value})
+            self._values["prompt"] = without_lora_tags(settings.prompt, take)
         except InputError as error:
-            self.notices.append(Message("Left out: ", error.message))
+            rows.clear()
+            self.notices.append(error.message)
+        listed = [lora for lora in settings.loras if lora.name not in tagged]
+        for lora in listed[: MAX_LORAS + 1]:  # one too many is refused, and so told
+            if lora.strength is not None:
+                path = self._find(lora, "lora")
+                rows += [(path, lora.strength)] if path and path not in tagged.values() else []
+        self._values["loras"] = rows
 
-    def _recorded(self, field: str, entry: object, digests: Mapping[str, str]) -> Path | None:
+    def _take_second_pass(self, settings: Settings) -> None:
+        if settings.hires is None:
+            return
+        steps, strength = settings.hires_steps or settings.steps, settings.hires_strength
+        strength = OPTIONS["hires_strength"].default if strength is None else strength
+        # Others count the steps that the second pass runs; we count them before its strength.
+        counted = math.ceil(steps / strength) if steps and strength > 0.01 else None
+        self._values["hires_steps"] = counted
+        if upscaler := settings.upscaler:
+            is_built_in = upscaler.name == LANCZOS
+            self._values["upscaler"] = LANCZOS if is_built_in else self._find(upscaler, "upscaler")
+
+    def _recorded(
+        self, entry: object, holding: Any, noun: str, digests: Mapping[str, str]
+    ) -> Path | None:
         name, key = (str(entry.get(k)) if isinstance(entry, dict) else "" for k in ("name", "key"))
+        if path := known_files.recall(key):
+            return path
+        if holding == "picture":
+            self.notices.append(f"The {noun} {name!r:.120} was not found, or has changed.")
+            return None
         digest = digests.get(name) or digests.get(name.rpartition(".")[0], "")
-        return known_files.recall(key) or self._find(field, Resource(name, digest))
+        return self._find(Resource(name, digest), holding)
 
-    def _find(self, field: str, resource: Resource) -> Path | None:
-        name, digest = resource.name, resource.hash.lower()
-        found = find(name, _KINDS[field], digest) if field in _KINDS else None
-        path = found.path if found else None
-        subject = f"The {_NOUNS[field]} {name or digest!r:.120}"
-        if path is None:
-            self.notices.append(f"{subject} was not found, or has changed.")
-        elif (own := hashes.remembered(path)) and not any(each.startswith(digest) for each in own):
-            self.notices.append(f"{subject} may be another version than yours: its hash differs.")
-        return path
+    def _find(self, resource: Resource, wanted: library.Wanted) -> Path | None:
+        name, digest, number = resource.name, resource.hash, resource.version_id
+        found = library.find(
+            name, wanted, digest, version_id=number, near=self._model, family=self._family
+        )
+        if found is None:
+            name = name or digest or f"Civitai's {number}"
+            self.notices.append(f"The {NOUNS[wanted]} {name!r:.120} was not found.")
+        elif found.doubt:
+            self.notices.append(found.doubt)
+        return found.path if found else None
 
 
 def _listed(value: object) -> list[Any]:

@@ -1,9 +1,16 @@
 """How a picture was made, whichever program made it."""
 
+import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
+
+_MOST_LISTED = 40
+
+Source = Literal[
+    "calotype", "a1111", "comfyui", "invokeai", "fooocus", "swarmui", "novelai", "civitai", "other"
+]
 
 
 @dataclass(frozen=True)
@@ -13,13 +20,14 @@ class Resource:
     name: str
     hash: str = ""
     strength: float | None = None  # a LoRA's; None where a tag in the prompt gives it
+    version_id: str = ""  # Civitai's number for it
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """None is whatever the picture does not say. Numbers are finite but not range-checked."""
 
-    source: Literal["calotype", "a1111", "comfyui"] = "calotype"
+    source: Source = "calotype"
     prompt: str = ""
     negative: str = ""
     steps: int | None = None
@@ -40,6 +48,9 @@ class Settings:
     parts: tuple[Resource, ...] = ()
     loras: tuple[Resource, ...] = ()
     embeddings: tuple[Resource, ...] = ()
+    upscaler: Resource | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)  # further ones of a Request, by name
+    lost: tuple[str, ...] = ()  # what went into another program's picture and has no place here
     others: Mapping[str, str] = field(default_factory=dict)  # A1111's further `Key: value` pairs
     request: Mapping[str, Any] | None = None  # Calotype's whole job as JSON data
 
@@ -66,3 +77,20 @@ def text(value: object) -> str | None:
 def size(width: object, height: object) -> tuple[int, int] | None:
     across, down = whole(width), whole(height)
     return (across, down) if across and down else None
+
+
+def parsed(value: object) -> Any:
+    """The JSON that a text holds, or None. Anything else is taken to be parsed already."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return json.loads(value.strip("\0"))
+    except (ValueError, RecursionError):
+        return None
+
+
+def listing(what: str, names: Iterable[str]) -> list[str]:
+    """One item for `lost`, or none without names."""
+    unique = [(text(name) or "")[:60] for name in dict.fromkeys(names)]
+    more = f" and {len(unique) - _MOST_LISTED} more" if unique[_MOST_LISTED:] else ""
+    return [f"{what} {', '.join(unique[:_MOST_LISTED])}{more}"] if unique else []
