@@ -49,8 +49,9 @@ def as_exif(fields: Mapping[str, str]) -> Image.Exif:
 def _exif_fields(path: Path, exif: Image.Exif) -> dict[str, str]:
     comment = {**exif, **exif.get_ifd(ExifTags.IFD.Exif)}.get(ExifTags.Base.UserComment)
     tagged = (value.partition(":") for value in exif.values() if isinstance(value, str))
-    stored = {key.lower(): value for key, _, value in tagged if key.lower() in _FIELDS}
-    stored |= {"parameters": comment} if isinstance(comment, str | bytes) else {}
+    stored: dict[str, str | bytes] = {k.lower(): v for k, _, v in tagged if k.lower() in _FIELDS}
+    if isinstance(comment, str | bytes):
+        stored["parameters"] = comment
     if any(len(value) > MAX_TEXT_BYTES for value in stored.values()):
         raise _too_much(path)
     return {key: _exif_text(value) for key, value in stored.items()}

@@ -27,10 +27,8 @@ def prompt_at_steps(prompt: str, steps: int, *, steps_before: int = 0) -> list[s
     shares from 1.0 to 2.0.
     """
     edits = _edits(prompt)
-    texts: dict[tuple[int, ...], str] = {}
     chosen = [tuple(_choice(e, step, steps, steps_before) for e in edits) for step in range(steps)]
-    for choices in set(chosen):
-        texts[choices] = _with_choices(prompt, edits, choices)
+    texts = {choices: _with_choices(prompt, edits, choices) for choices in set(chosen)}
     return [texts[choices] for choices in chosen]
 
 
@@ -41,7 +39,7 @@ def edits_in(prompt: str) -> list[str]:
 
 def _edits(prompt: str) -> list[_Edit]:
     check_length(prompt)
-    edits = []
+    edits: list[_Edit] = []
     opened: list[list[int]] = []  # for each open bracket, its place and those of its separators
     for mark in _MARK.finditer(prompt):
         bracket = prompt[opened[-1][0]] if opened else ""

@@ -48,7 +48,8 @@ class Prompt:
 def read_prompt(prompt: str) -> Prompt:
     """Takes out tags and comments. An embedding's tag becomes `embedding:name`."""
     check_length(prompt)
-    loras, ignored = [], []
+    loras: list[LoraTag] = []
+    ignored: list[str] = []
 
     def remains(match: re.Match[str]) -> str:
         kind = (match["kind"] or "").lower()

@@ -28,7 +28,7 @@ _HARMLESS = re.compile(
     r"|images|imagecount|batchsize|quantity|workflow|workflowid|generationmode|performance|type"
     r"|full(negative)?prompt|refiner(method|switch)|disablepoi|(positive|negative)styleprompt"
 )
-_UNSET = (None, False, "", "None", "[]", "Automatic", "Default (model)", [], {})
+_UNSET: tuple[object, ...] = (None, False, "", "None", "[]", "Automatic", "Default (model)", [], {})
 _NOVELAI_FEATURES = re.compile(r"sm|smdyn|dynamicthresholding|skipcfgabovesigma|.*reference.*")
 
 

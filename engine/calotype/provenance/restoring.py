@@ -48,7 +48,7 @@ def restore(path: str | Path, onto: Request | None = None) -> Restored:
 def restore_text(pasted: str, onto: Request | None = None) -> Restored | None:
     """As `restore`, from the text that Civitai or another program shows. None for a prompt."""
     settings = settings_in_text(pasted)
-    return settings and _restored(settings, onto or Request())
+    return _restored(settings, onto or Request()) if settings else None
 
 
 def is_generation_text(pasted: str) -> bool:
@@ -141,7 +141,7 @@ class _Draft:
             self.notices.append("It was made from a start picture, which it does not hold.")
         self._take_sampling(settings)
 
-        if self._choose_model(settings.model and self._find(settings.model, "model")):
+        if self._choose_model(self._find(settings.model, "model") if settings.model else None):
             parts = [*filter(None, [settings.vae]), *settings.parts][:MAX_PARTS]
             found = (self._find(part, "part") for part in parts)
             values["parts"] = list(dict.fromkeys(filter(None, found)))
