@@ -34,7 +34,6 @@ _OTHERS: Signatures = (
     ("an IP-Adapter for a transformer", ("ip_adapter.0.",)),
 )
 _FAMILY_BY_CONTEXT = {768: "sd1", 1024: "sd2", 2048: "sdxl"}
-_SD1_CROSS_ATTENTIONS = 16
 _DIFFUSERS_NAMES = (
     (r"controlnet_cond_embedding\.conv_in", "input_hint_block.0"),
     (
@@ -77,7 +76,7 @@ def _for_unet(section: Section) -> Tool:
     if section.config.get("controlnet_conditioning_channel_order") == "bgr":
         raise Unsupported(section.path, "a ControlNet that reads its map as BGR", _ADVICE)
     keys = (t.shape[1] for name, t in tensors.items() if name.endswith(".attn2.to_k.weight"))
-    family = _FAMILY_BY_CONTEXT.get(next(keys, 0), "sd1")
+    family = _FAMILY_BY_CONTEXT.get(next(keys, 0))
     if "label_emb.0.0.weight" in tensors:
         family = "sdxl"
     variant = ""
@@ -122,8 +121,6 @@ def _for_z_image(section: Section) -> Tool:
 
 def _ip_adapter(section: Section) -> Tool:
     tensors = section.tensors
-    context = tensors["ip_adapter.1.to_k_ip.weight"].shape[1]
-    layers = sum(name.endswith(".to_k_ip.weight") for name in tensors)
-    family = _FAMILY_BY_CONTEXT.get(context, "sd1" if layers <= _SD1_CROSS_ATTENTIONS else "sdxl")
+    family = _FAMILY_BY_CONTEXT.get(tensors["ip_adapter.1.to_k_ip.weight"].shape[1])
     variant = "plus" if "image_proj.latents" in tensors else ""
     return Tool("ip-adapter", section.path, tensors, variant, family)

@@ -25,7 +25,7 @@ _ADAPTER = re.compile(
     r"|\.diff(_b)?$|^(lora|lycoris)_"
 )
 _TRAINER_PREFIX = re.compile(r"^(params(_ema)?\.)?(module\.)?")
-_EMBEDDING = re.compile(r"emb_params|string_to_param\..*|clip_[lg]|<[^>]*>")
+_EMBEDDING = re.compile(r"emb_params|string_to_(param|token)\..*|clip_[lg]|<[^>]*>")
 
 
 @dataclass(frozen=True)

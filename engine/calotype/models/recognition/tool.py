@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache, wraps
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from calotype import storage
 from calotype.errors import InputError
@@ -42,8 +42,8 @@ class Tool:
     path: Path
     tensors: Mapping[str, Parameter] = field(repr=False)
     variant: str = ""  # "RRDB 4×", "Union", "plus"
-    family: str | None = None  # of the models that a control steers
-    heads: int | None = None  # of an image network, where its configuration gives them
+    family: str | None = None  # that a control steers; None for a UNet of an unpublished size
+    config: Mapping[str, Any] = field(default_factory=dict)  # as in transformers' config.json
 
     @property
     def title(self) -> str:

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from calotype.models import settings
 from calotype.models.family import Unsupported
 from calotype.models.recognition.tool import Signatures, Tool, refuse_matching
 from calotype.models.sections import Section
@@ -29,16 +28,16 @@ def recognise(section: Section) -> Tool | None:
     tensors = section.tensors
     if section.has("backbone.embeddings.cls_token") and section.has("neck.fusion_stage."):
         size = _DEPTH_SIZES.get(tensors["backbone.embeddings.cls_token"].shape[-1], "")
-        return Tool("depth", section.path, tensors, f"Depth Anything {size}".strip())
+        if section.config.get("depth_estimation_type") == "metric":
+            raise Unsupported(section.path, "a depth model that measures in metres", advice)
+        variant = f"Depth Anything {size}".strip()
+        return Tool("depth", section.path, tensors, variant, config=section.config)
     if not section.has("vision_model.") or any(map(section.has, ("text_model.", "model."))):
         return None
     if not section.has("vision_model.embeddings.class_embedding"):
         raise Unsupported(section.path, "a SigLIP image encoder", "Choose CLIP ViT-H.")
     variant = _CLIP_SIZES.get(tensors["vision_model.embeddings.class_embedding"].size, "CLIP")
-    heads = None
-    if "num_attention_heads" in section.config:
-        heads = settings.positive(section.path, section.config, "num_attention_heads", 1)
-    return Tool("image-encoder", section.path, tensors, variant, heads=heads)
+    return Tool("image-encoder", section.path, tensors, variant, config=section.config)
 
 
 def is_onnx(path: Path) -> bool:

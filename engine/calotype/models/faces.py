@@ -1,0 +1,88 @@
+"""Finds faces with YuNet, which OpenCV runs."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from calotype.arrays import Bytes
+from calotype.cancelling import check_cancelled
+from calotype.models.recognition.identity import open_tool
+
+_WINDOW = 640  # the published network takes no other size
+#: YuNet knows faces of 10 to 300 pixels, so the picture's long side is brought to each of these.
+#: The first suits a portrait, and the last is only for pictures that are larger than the others.
+_LONG_SIDES = (224, _WINDOW, 1664)
+_OVERLAP = 128  # of windows. A larger face is found at the size before
+_LEAST_SCORE = 0.7
+_SAME_FACE = 0.5  # share of the smaller box that the other covers
+
+
+class Box(NamedTuple):
+    left: int
+    top: int
+    right: int
+    bottom: int
+
+    @property
+    def area(self) -> int:
+        return max(self.right - self.left, 0) * max(self.bottom - self.top, 0)
+
+    def within(self, other: "Box") -> "Box":
+        return Box(*map(max, self[:2], other[:2]), *map(min, self[2:], other[2:]))
+
+
+def open_detector(path: Path) -> Any:
+    """Raises InputError for a file that is not a whole YuNet."""
+    import cv2  # only now: it is large, and few jobs need it
+
+    tool = open_tool(path, "detector")
+    content, no_config = np.fromfile(path, np.uint8), np.zeros(0, np.uint8)
+    try:
+        return cv2.FaceDetectorYN.create("onnx", content, no_config, (_WINDOW,) * 2, _LEAST_SCORE)
+    except cv2.error as error:
+        raise tool.damaged("OpenCV cannot read its network") from error
+
+
+def find_faces(detector_path: Path, pixels: Bytes) -> list[Box]:
+    """The faces in an RGB picture, largest first."""
+    detector, picture = open_detector(detector_path), Image.fromarray(pixels)
+    sides = _LONG_SIDES if max(picture.size) > _WINDOW else _LONG_SIDES[:2]
+    found = [face for side in sides for face in _at_size(detector, picture, side)]
+    faces: list[Box] = []
+    for _, box in sorted(found, reverse=True):
+        shared = (box.within(face).area / min(box.area, face.area) for face in faces)
+        if box.area and max(shared, default=0) < _SAME_FACE:
+            faces.append(box)
+    return sorted(faces, key=lambda face: -face.area)
+
+
+def _at_size(detector: Any, picture: Image.Image, long_side: int) -> Iterator[tuple[float, Box]]:
+    scale = long_side / max(picture.size)
+    width, height = (max(round(side * scale), 1) for side in picture.size)
+    resized = picture.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=3)
+    for left, top in itertools.product(_window_starts(width), _window_starts(height)):
+        check_cancelled()
+        window = resized.crop((left, top, left + _WINDOW, top + _WINDOW))  # black past the edge
+        _, rows = detector.detect(np.ascontiguousarray(np.asarray(window)[..., ::-1]))
+        for x, y, across, down, *_, score in () if rows is None else rows:
+            if _is_cut(x, across, left, width) or _is_cut(y, down, top, height):
+                continue
+            edges = (left + x, top + y, left + x + across, top + y + down)
+            box = Box(*(round(edge / scale) for edge in edges))
+            yield float(score), box.within(Box(0, 0, *picture.size))
+
+
+def _window_starts(length: int) -> list[int]:
+    count = max(math.ceil((length - _OVERLAP) / (_WINDOW - _OVERLAP)), 1)
+    return [round(start) for start in np.linspace(0, max(length - _WINDOW, 0), count)]
+
+
+def _is_cut(start: float, size: float, window_start: int, length: int) -> bool:
+    """Whether a face touches an edge of its window that is no edge of the picture."""
+    cut_before = start < 2 and window_start > 0
+    return cut_before or (start + size > _WINDOW - 2 and window_start + _WINDOW < length)
