@@ -28,6 +28,7 @@ from calotype.models.base import (
     Run,
     TextStage,
 )
+from calotype.models.branches import branches
 from calotype.models.family import Overrides
 from calotype.models.text.clip_encoders import Reading, clip_encoder
 from calotype.networks import unet
@@ -120,7 +121,7 @@ class StableDiffusion(LatentModel):
         controls: tuple[Control, ...] = (),
     ) -> DenoiseStage:
         batch = len(text.lengths)
-        graph = self._graph(text.lengths, tuple(latent))
+        graph = self._graph(text.lengths, tuple(latent), controls)
         time_width = self._unet.tensors["time_embed.0.weight"].shape[1]
 
         def bind(run: Run, conditioning: Conditioning, guides: Guides) -> Denoise:
@@ -146,7 +147,9 @@ class StableDiffusion(LatentModel):
 
         return DenoiseStage((graph,), bind)
 
-    def _trace(self, lengths: tuple[int, ...], latent: Shape) -> Graph:
+    def _trace(
+        self, lengths: tuple[int, ...], latent: Shape, controls: tuple[Control, ...]
+    ) -> Graph:
         batch = len(lengths)
         w = Weights(self._unet.tensors, self.patches.get("denoiser"))
         with self._unet.blamed():
@@ -159,7 +162,8 @@ class StableDiffusion(LatentModel):
             if self.family == "sdxl":
                 width = w.shape("label_emb.0.0.weight")[1]
                 vector = placeholder("vector", (batch, width), fixed=True)
-            prediction = unet.unet(w, x, time, context, vector, self._config)
+            conditions = unet.Conditions(time, context, vector, self._config)
+            prediction = unet.unet(w, x, conditions, branches(controls, latent, unet.Control))
         unets.refuse_unread_layers(self._unet, w.used)
         return Graph("UNet", {"prediction": prediction})
 

@@ -16,6 +16,8 @@ from calotype.models.names import unet_from_diffusers, unet_to_diffusers
 from calotype.models.sections import Section
 from calotype.networks import unet
 
+UNET_FAMILIES = ("sd1", "sd2", "sdxl")
+
 _FIRST_LAYER = "input_blocks.0.0.weight"
 _CROSS_KEYS = ".attn2.to_k.weight"
 _BLOCKS = r"(input|output|down|up)_blocks\.|mid(dle)?_block\."

@@ -6,12 +6,14 @@ on as one sequence, text first (single blocks).
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from calotype.graph import ops
 from calotype.graph.tensor import Tensor, concat
 from calotype.graph.weights import Weights
 from calotype.networks.positions import Rotary
+from calotype.networks.steering import Residuals, steered
 
 EPS = 1e-6
 STREAMS = ("txt", "img")
@@ -36,31 +38,45 @@ def modulations(w: Weights, condition: Tensor) -> list[Modulation]:
     return [Modulation(shift, 1 + scale, gate) for shift, scale, gate in triples]
 
 
-def flux(
-    w: Weights,
-    image: Tensor,
-    text: Tensor,
-    pooled: Tensor,
-    time: Tensor,
-    guidance: Tensor | None,
-    rotary: Rotary,
-    outputs: int,
-) -> Tensor:
-    """The velocity of the first `outputs` image tokens; the rest belong to reference pictures."""
-    condition = embed(w / "vector_in", pooled)
-    if guidance is not None:
-        condition = embed(w / "guidance_in", guidance) + condition
-    condition = ops.silu(embed(w / "time_in", time) + condition)
+@dataclass(frozen=True)
+class Inputs:
+    image: Tensor
+    text: Tensor
+    pooled: Tensor
+    time: Tensor
+    guidance: Tensor | None
+    rotary: Rotary
 
-    streams = [w.linear("txt_in", text), w.linear("img_in", image)]
-    for block in w.numbered("double_blocks"):
+
+class Control:
+    def residuals(self, given: Inputs, doubles: int, singles: int) -> Residuals:
+        """For the image's tokens after each double block, then for all after each single one."""
+        raise NotImplementedError
+
+
+def flux(w: Weights, given: Inputs, outputs: int, controls: Sequence[Control] = ()) -> Tensor:
+    """The velocity of the first `outputs` image tokens; the rest belong to reference pictures."""
+    condition, rotary = embedded_condition(w, given), given.rotary
+    doubles, singles = w.numbered("double_blocks"), w.numbered("single_blocks")
+    residuals = [control.residuals(given, len(doubles), len(singles)) for control in controls]
+
+    text, image = w.linear("txt_in", given.text), w.linear("img_in", given.image)
+    for block in doubles:
         mods = [modulations(block / f"{name}_mod", condition) for name in STREAMS]
-        streams = double_block(block, streams, mods, rotary, gated=False)
-    x = concat(streams, axis=1)
-    for block in w.numbered("single_blocks"):
+        text, image = double_block(block, [text, image], mods, rotary, gated=False)
+        image = steered(image, residuals)
+    x = concat([text, image], axis=1)
+    for block in singles:
         (mod,) = modulations(block / "modulation", condition)
-        x = single_block(block, x, mod, rotary, gated=False)
+        x = steered(single_block(block, x, mod, rotary, gated=False), residuals)
     return final_layer(w / "final_layer", x.narrow(1, text.rows, outputs), condition)
+
+
+def embedded_condition(w: Weights, given: Inputs) -> Tensor:
+    condition = embed(w / "vector_in", given.pooled)
+    if given.guidance is not None:
+        condition = embed(w / "guidance_in", given.guidance) + condition
+    return ops.silu(embed(w / "time_in", given.time) + condition)
 
 
 def head_width(w: Weights) -> int:

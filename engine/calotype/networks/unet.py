@@ -1,5 +1,6 @@
 """The UNet of SD1, SD2 and SDXL, under ldm's names. Its layout is read from the names it has."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,43 +39,103 @@ def sinusoids(values: list[float], width: int, config: Config) -> Floats:
     return np.hstack([*halves, np.zeros((len(values), width % 2))]).astype(np.float32)
 
 
-def unet(
-    w: Weights, x: Tensor, time: Tensor, context: Context, vector: Tensor | None, config: Config
-) -> Tensor:
-    """`time` is the timestep's sinusoids, `context` the text and `vector` SDXL's extras."""
-    embedding = _mlp(w / "time_embed", time)
-    if vector is not None:
-        embedding = embedding + _mlp(w / "label_emb.0", vector)
-    embedding = ops.silu(embedding)
-    level = 0
-    skips: list[Tensor] = []
+@dataclass(frozen=True)
+class Conditions:
+    time: Tensor  # the timestep's sinusoids
+    context: Context
+    vector: Tensor | None  # SDXL's pooled text and sizes
+    config: Config
 
-    def block(layers: list[Weights], x: Tensor) -> Tensor:
-        nonlocal level
-        for layer in layers:
-            if "op.weight" in layer:
-                x, level = layer.conv("op", x, stride=2), level + 1
-            elif "conv.weight" in layer:
-                require(bool(skips), "the UNet goes up more often than down")
-                height, width = skips[-1].shape[1:3]
-                x, level = layer.conv("conv", x, upsample_to=(height, width)), level - 1
-            elif "proj_in.weight" in layer:
-                x = _transformer(layer, x, context, _heads(config, level, x), config.groups)
-            else:
-                x = _residual(layer, x, embedding, config)
+
+class Control:
+    """Steers the UNet at one of two places."""
+
+    def skips(self, skips: list[Tensor], x: Tensor, conditions: Conditions) -> list[Tensor]:
+        """What the way up gets in place of `Blocks.descend`'s outputs. x is the UNet's input."""
+        return skips
+
+    def attended(self, attended: Tensor, layer: str, q: Tensor, heads: int) -> Tensor:
+        """What takes the place of the cross-attention's result in the block with this prefix."""
+        return attended
+
+
+def unet(w: Weights, x: Tensor, conditions: Conditions, controls: Sequence[Control] = ()) -> Tensor:
+    blocks, config = Blocks(time_embedding(w, conditions), conditions, controls), conditions.config
+    skips = blocks.descend(w, w.conv("input_blocks.0.0", x))
+    for control in controls:
+        skips = control.skips(skips, x, conditions)
+    x = blocks.ascend(w, skips)
+    return w.conv("out.2", ops.silu(w.group_norm("out.0", x, config.groups, config.eps)))
+
+
+def time_embedding(w: Weights, conditions: Conditions) -> Tensor:
+    embedding = _mlp(w / "time_embed", conditions.time)
+    if conditions.vector is None:
+        return embedding
+    return embedding + _mlp(w / "label_emb.0", conditions.vector)
+
+
+class Blocks:
+    """One way down through the levels, and then up again. A ControlNet only goes down."""
+
+    def __init__(
+        self, embedding: Tensor, conditions: Conditions, controls: Sequence[Control] = ()
+    ) -> None:
+        self._embedding, self._controls = ops.silu(embedding), controls
+        self._context, self._config = conditions.context, conditions.config
+        self._sizes_above: list[tuple[int, int]] = []
+
+    def descend(self, w: Weights, x: Tensor) -> list[Tensor]:
+        """From the first convolution's output: the skips, and last the middle block's output."""
+        outputs = [x]
+        for layers in (*_blocks(w, "input_blocks")[1:], w.numbered("middle_block")):
+            outputs.append(self._block(layers, outputs[-1]))
+        return outputs
+
+    def ascend(self, w: Weights, outputs: list[Tensor]) -> Tensor:
+        *skips, x = outputs
+        rising = _blocks(w, "output_blocks")
+        require(len(rising) == len(skips), "the UNet's two halves have different numbers of blocks")
+        for layers in rising:
+            x = self._block(layers, ragged.join(x, skips.pop()))
         return x
 
-    x = w.conv("input_blocks.0.0", x)
-    skips.append(x)
-    for layers in _blocks(w, "input_blocks")[1:]:
-        x = block(layers, x)
-        skips.append(x)
-    x = block(w.numbered("middle_block"), x)
-    rising = _blocks(w, "output_blocks")
-    require(len(rising) == len(skips), "the UNet's two halves have different numbers of blocks")
-    for layers in rising:
-        x = block(layers, ragged.join(x, skips.pop()))
-    return w.conv("out.2", ops.silu(w.group_norm("out.0", x, config.groups, config.eps)))
+    def _block(self, layers: list[Weights], x: Tensor) -> Tensor:
+        for layer in layers:
+            if "op.weight" in layer:
+                self._sizes_above.append((x.shape[1], x.shape[2]))
+                x = layer.conv("op", x, stride=2)
+            elif "conv.weight" in layer:
+                require(bool(self._sizes_above), "the UNet goes up more often than down")
+                x = layer.conv("conv", x, upsample_to=self._sizes_above.pop())
+            elif "proj_in.weight" in layer:
+                x = self._transformer(layer, x)
+            else:
+                x = _residual(layer, x, self._embedding, self._config)
+        return x
+
+    def _transformer(self, w: Weights, image: Tensor) -> Tensor:
+        heads = _heads(self._config, len(self._sizes_above), image)
+        batch, height, width, channels = image.shape
+        image = image.reshape(batch, height * width, channels)
+        normed = w.group_norm("norm", image, self._config.groups, _TRANSFORMER_GROUP_EPS)
+        x = w.linear("proj_in", normed)
+        for block in w.numbered("transformer_blocks"):
+            normed = block.layer_norm("norm1", x, _LAYER_EPS)
+            q, k, v = ragged.project(block / "attn1", ("to_q", "to_k", "to_v"), normed)
+            x = ops.residual(x, block.linear("attn1.to_out.0", ragged.attention(q, k, v, heads)))
+
+            k, v = ragged.project(block / "attn2", ("to_k", "to_v"), self._context.text)
+            q = block.linear("attn2.to_q", block.layer_norm("norm2", x, _LAYER_EPS))
+            attended = _attend_to_text(q, k, v, heads, self._context.lengths)
+            for control in self._controls:
+                attended = control.attended(attended, block.prefix, q, heads)
+            x = ops.residual(x, block.linear("attn2.to_out.0", attended))
+
+            normed = block.layer_norm("norm3", x, _LAYER_EPS)
+            value, gate = block.linears("ff.net.0.proj", normed, 2)
+            x = ops.residual(x, block.linear("ff.net.2", ops.gelu(gate) * value))
+        return (w.linear("proj_out", x) + image).reshape(batch, height, width, channels)
 
 
 def _blocks(w: Weights, name: str) -> list[list[Weights]]:
@@ -98,26 +159,6 @@ def _residual(w: Weights, x: Tensor, embedding: Tensor, config: Config) -> Tenso
     x = w.conv("in_layers.2", x) + shift
     x = ops.silu(w.group_norm("out_layers.0", x, config.groups, config.eps))
     return w.conv("out_layers.3", x) + skip
-
-
-def _transformer(w: Weights, image: Tensor, context: Context, heads: int, groups: int) -> Tensor:
-    batch, height, width, channels = image.shape
-    image = image.reshape(batch, height * width, channels)
-    x = w.linear("proj_in", w.group_norm("norm", image, groups, _TRANSFORMER_GROUP_EPS))
-    for block in w.numbered("transformer_blocks"):
-        normed = block.layer_norm("norm1", x, _LAYER_EPS)
-        q, k, v = ragged.project(block / "attn1", ("to_q", "to_k", "to_v"), normed)
-        x = ops.residual(x, block.linear("attn1.to_out.0", ragged.attention(q, k, v, heads)))
-
-        k, v = ragged.project(block / "attn2", ("to_k", "to_v"), context.text)
-        q = block.linear("attn2.to_q", block.layer_norm("norm2", x, _LAYER_EPS))
-        x = ops.residual(
-            x, block.linear("attn2.to_out.0", _attend_to_text(q, k, v, heads, context.lengths))
-        )
-
-        value, gate = block.linears("ff.net.0.proj", block.layer_norm("norm3", x, _LAYER_EPS), 2)
-        x = ops.residual(x, block.linear("ff.net.2", ops.gelu(gate) * value))
-    return (w.linear("proj_out", x) + image).reshape(batch, height, width, channels)
 
 
 def _attend_to_text(

@@ -4,12 +4,15 @@ Image and caption tokens are refined apart, then pass through the main layers as
 image first.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from calotype.graph import ops
 from calotype.graph.tensor import Tensor, concat
 from calotype.graph.weights import Weights
 from calotype.networks.positions import Rotary
+from calotype.networks.steering import Residuals, steered
 
 EPS = 1e-5
 FINAL_EPS = 1e-6
@@ -21,27 +24,52 @@ class Tokens:
     present: Tensor | None  # [1, tokens, 1]: 0 puts the learned padding token in that place
 
 
+Pad = Callable[[Tensor], Tensor]
+Block = Callable[[Weights, Tensor], Tensor]
+
+
+class Control:
+    """Runs blocks of its own beside `count` of the model's, which are about to be given x."""
+
+    def beside_refiners(self, x: Tensor, count: int, pad: Pad, block: Block) -> Residuals:
+        raise NotImplementedError
+
+    def beside_layers(self, x: Tensor, text: Tensor, count: int, block: Block) -> Residuals:
+        raise NotImplementedError
+
+
 def z_image(
-    w: Weights, image: Tokens, caption: Tokens, time: Tensor, rotary: Rotary, key_bias: Tensor
+    w: Weights,
+    image: Tokens,
+    caption: Tokens,
+    time: Tensor,
+    rotary: Rotary,
+    key_bias: Tensor,
+    controls: Sequence[Control] = (),
 ) -> Tensor:
     """Each image token's direction towards the clean picture. `key_bias` can hide any token."""
     condition = w.linear("t_embedder.mlp.2", ops.silu(w.linear("t_embedder.mlp.0", time)))
     lengths = [image.values.rows, caption.values.rows]
     image_rotary, caption_rotary = rotary.split(lengths)
     _, caption_bias = key_bias.split(lengths)
+    pad = partial(_pad, present=image.present, token=w["x_pad_token"])
+    refiner = partial(_block, rotary=image_rotary, key_bias=None, condition=condition)
+    layer = partial(_block, rotary=rotary, key_bias=key_bias, condition=condition)
 
-    x = _pad(w.linear("x_embedder", image.values), image.present, w["x_pad_token"])
-    for block in w.numbered("noise_refiner"):
-        x = _block(block, x, image_rotary, None, condition)
+    x, blocks = pad(w.linear("x_embedder", image.values)), w.numbered("noise_refiner")
+    residuals = [control.beside_refiners(x, len(blocks), pad, refiner) for control in controls]
+    for block in blocks:
+        x = steered(refiner(block, x), residuals)
 
     text = w.linear("cap_embedder.1", w.rms_norm("cap_embedder.0", caption.values, EPS))
     text = _pad(text, caption.present, w["cap_pad_token"])
     for block in w.numbered("context_refiner"):
         text = _block(block, text, caption_rotary, caption_bias, None)
 
-    x = concat([x, text], axis=1)
-    for block in w.numbered("layers"):
-        x = _block(block, x, rotary, key_bias, condition)
+    x, blocks = concat([x, text], axis=1), w.numbered("layers")
+    residuals = [control.beside_layers(x, text, len(blocks), layer) for control in controls]
+    for block in blocks:
+        x = steered(layer(block, x), residuals)
 
     gain = 1 + w.linear("final_layer.adaLN_modulation.1", ops.silu(condition))
     x = ops.layer_norm(x.narrow(1, 0, lengths[0]), FINAL_EPS) * gain

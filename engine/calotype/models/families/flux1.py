@@ -11,6 +11,7 @@ from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
 from calotype.models import autoencoders, flow, flux_blocks, layouts, name_tables, sd_layouts
 from calotype.models.base import Conditioning, Defaults, Guides, Part, Role, Run, TextStage
+from calotype.models.branches import branches
 from calotype.models.family import (
     Benchmark,
     Carried,
@@ -152,16 +153,16 @@ class Flux1(FlowModel):
         tokens = sum(map(flow.patch_count, (latent, *signature.references)))
         time_shape = (1, self._time_width)
         guided = self.defaults.guidance is not None
-        return flux.flux(
-            self.weights,
+        given = flux.Inputs(
             placeholder("image", (1, tokens, 4 * latent[0])),
             placeholder("text", (1, length, self.parts["t5"].width), fixed=True),
             placeholder("pooled", (1, self.parts["clip_l"].width), fixed=True),
             placeholder("time", time_shape),
             placeholder("guidance", time_shape, fixed=True) if guided else None,
             Rotary.inputs(length + tokens, flux.head_width(self.weights)),
-            outputs=flow.patch_count(latent),
         )
+        controls = branches(signature.controls, latent, flux.Control)
+        return flux.flux(self.weights, given, flow.patch_count(latent), controls)
 
     def prompt_inputs(
         self, conditioning: Conditioning, index: int, signature: Signature, guides: Guides

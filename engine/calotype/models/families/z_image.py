@@ -11,6 +11,7 @@ from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
 from calotype.models import autoencoders, flow, layouts, name_tables, sd_layouts
 from calotype.models.base import Conditioning, Defaults, Guides, Part, Role, TextStage
+from calotype.models.branches import branches
 from calotype.models.family import Benchmark, Clue, Family, GgufRules, LoraRules, Need, Unsupported
 from calotype.models.flow import FlowModel, Inputs, Signature
 from calotype.models.layouts import Layout
@@ -115,6 +116,7 @@ class ZImage(FlowModel):
             placeholder("time", (1, self._time_width)),
             Rotary.inputs(tokens + length, z_image.head_width(self.weights)),
             placeholder("key_bias", (tokens + length,), fixed=True),
+            branches(signature.controls, latent, z_image.Control),
         )
 
     def prompt_inputs(
@@ -134,15 +136,21 @@ class ZImage(FlowModel):
         return inputs
 
     def step_inputs(self, latent: Floats, sigma: float, guides: Guides) -> Inputs:
-        channels, height, width = latent.shape
-        patches = latent.reshape(channels, height // 2, 2, width // 2, 2).transpose(1, 3, 2, 4, 0)
-        tokens = _padded(flow.patch_count(latent.shape))
-        image = extended(patches.reshape(1, -1, 4 * channels), tokens)
-        return {"image": image, "time": time_features(1 - sigma, self._time_width)}
+        return {"image": image_tokens(latent), "time": time_features(1 - sigma, self._time_width)}
 
     def velocity(self, output: Floats, latent: Shape) -> Floats:
         patches = output[0, : flow.patch_count(latent)]
         return -flow.from_patches(patches, latent, channels_last=True)
+
+
+def image_tokens(latent: Floats) -> Floats:
+    channels, height, width = latent.shape
+    patches = latent.reshape(channels, height // 2, 2, width // 2, 2).transpose(1, 3, 2, 4, 0)
+    return extended(patches.reshape(1, -1, 4 * channels), token_count(latent.shape))
+
+
+def token_count(latent: Shape) -> int:
+    return _padded(flow.patch_count(latent))
 
 
 def _padded(tokens: int) -> int:

@@ -1,0 +1,99 @@
+"""Z-Image's Fun ControlNet: two chains of its own blocks, beside the refiners and the layers."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from calotype.adapters.control.base import Branching, ControlFile, ControlStage, Inputs, Prepared
+from calotype.arrays import Bytes, Shape
+from calotype.formats.tensors import pieces
+from calotype.graph import ops
+from calotype.graph.tensor import Tensor, concat, require
+from calotype.graph.weights import Weights
+from calotype.images.pixels import to_floats
+from calotype.models import Unsupported
+from calotype.models.base import Model, Part, Run
+from calotype.models.families import z_image as family
+from calotype.models.recognition.tool import Tool
+from calotype.networks import z_image
+from calotype.networks.steering import Residuals
+
+_EMBEDDER = "x_embedder.weight"
+
+
+class ZImageControlNet(ControlFile):
+    def __init__(self, tool: Tool) -> None:
+        super().__init__(tool)
+        self._weights = w = Weights(tool.tensors)
+        self._patch_width = w.shape(_EMBEDDER)[-1]
+        # The two versions have the same tensors, but 2.0's refiners were never trained.
+        if _is_untrained(w / "noise_refiner.0") and not _is_untrained(w / "layers.0"):
+            name = "version 2.0 of Z-Image's Fun ControlNet"
+            raise Unsupported(tool.path, name, "Choose version 2.1, which corrects it.")
+
+    def _fits(self, denoiser: Part) -> bool:
+        model = Weights(denoiser.tensors)
+        divides = all(
+            (own := len(self._weights.numbered(name))) and len(model.numbered(name)) % own == 0
+            for name in ("noise_refiner", "layers")
+        )
+        holds_a_latent = self._patch_width >= model.shape(_EMBEDDER)[-1]
+        return divides and holds_a_latent and self._has_shapes_of(denoiser, _EMBEDDER)
+
+    def _stage(
+        self, model: Model, size: tuple[int, int], type: str | None, encoder: Path | None
+    ) -> ControlStage:
+        vae = model.encoder(*size)
+
+        def prepare(run: Run, pixels: Bytes) -> Prepared:
+            latent = vae.apply(run, to_floats(pixels))
+            for_inpainting = self._patch_width // 4 - len(latent)  # a mask and a second latent
+            return {
+                "hint": family.image_tokens(np.pad(latent, ((0, for_inpainting), (0, 0), (0, 0))))
+            }
+
+        return ControlStage(
+            Branching(self._branch), (vae.graph,), prepare, self._type_notices(type)
+        )
+
+    def _branch(self, inputs: Inputs, latent: Shape) -> z_image.Control:
+        hint = inputs.prepared("hint", (1, family.token_count(latent), self._patch_width))
+        return _Branch(self.tool, inputs, hint)
+
+
+@dataclass
+class _Branch(z_image.Control):
+    tool: Tool
+    inputs: Inputs
+    stream: Tensor  # the map's patches at first, and then the end of the chain so far
+
+    def beside_refiners(
+        self, x: Tensor, count: int, pad: z_image.Pad, block: z_image.Block
+    ) -> Residuals:
+        w = Weights(self.tool.tensors)
+        with self.tool.blamed():
+            self.stream = pad(w.linear("x_embedder", self.stream))
+            yield from self._chain(w.numbered("noise_refiner"), x, count, block)
+
+    def beside_layers(self, x: Tensor, text: Tensor, count: int, block: z_image.Block) -> Residuals:
+        with self.tool.blamed():
+            self.stream = concat([self.stream, text], axis=1)
+            yield from self._chain(Weights(self.tool.tensors).numbered("layers"), x, count, block)
+
+    def _chain(
+        self, layers: list[Weights], x: Tensor, count: int, block: z_image.Block
+    ) -> Iterator[Tensor | None]:
+        """Its blocks are spread evenly over the model's `count`, from the first on."""
+        self.stream = ops.residual(x, layers[0].linear("before_proj", self.stream))
+        for layer in layers:
+            self.stream = block(layer, self.stream)
+            yield self.inputs.scaled(layer.linear("after_proj", self.stream))
+            yield from [None] * (count // len(layers) - 1)
+
+
+def _is_untrained(layer: Weights) -> bool:
+    first, *_ = pieces(layer.stored("after_proj.weight"))
+    require(len(first.shape) == 2, "an output layer has another shape")
+    return not first.values(0, first.shape[1]).any()

@@ -1,0 +1,64 @@
+"""CLIP's image half, which shows a picture to an IP-Adapter."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from calotype.arrays import Bytes, Floats
+from calotype.formats import TensorFile
+from calotype.graph.tensor import Graph, placeholder, require
+from calotype.graph.weights import Weights
+from calotype.models import settings
+from calotype.models.patches import patches
+from calotype.models.recognition.identity import open_tool
+from calotype.models.recognition.tool import Tool, kept_while_unchanged
+from calotype.networks import clip, vision
+
+_MEAN = (0.48145466, 0.4578275, 0.40821073)
+_DEVIATION = (0.26862954, 0.26130258, 0.27577711)
+_OPENAI_WIDTH = 1024  # theirs have heads 64 wide and the quick GELU; the wider ones have 16 heads
+
+
+class ImageEncoder:
+    """Each graph takes `patches`, and gives `output`."""
+
+    def __init__(self, tool: Tool) -> None:
+        self.path, self.variant = tool.path, tool.variant
+        w = Weights(tool.tensors, used={"vision_model.embeddings.position_ids"})
+        with tool.blamed():
+            kernel = w.shape("vision_model.embeddings.patch_embedding.weight")
+            positions = w.shape("vision_model.embeddings.position_embedding.weight")
+            require(len(kernel) == 4 and len(positions) == 2, "its embeddings have other shapes")
+            width, self._patch = kernel[0], kernel[-1]
+            across = math.isqrt(max(positions[0] - 1, 1))
+            self._side = across * self._patch
+            usual = (16, "gelu") if width > _OPENAI_WIDTH else (max(width // 64, 1), "quick_gelu")
+            heads = settings.positive(tool.path, tool.config, "num_attention_heads", usual[0])
+            activations = {"hidden_act": tuple(clip.ACTIVATIONS)}
+            settings.require_values(tool.path, tool.config, tool.title, activations)
+            activation = clip.ACTIVATIONS[tool.config.get("hidden_act") or usual[1]]
+            x = placeholder("patches", (1, across**2, 3 * self._patch**2))
+            tokens, pooled = vision.clip(w, x, heads, activation)
+        tool.refuse_unread(w.used)
+        self.tokens = Graph("image encoder", {"output": tokens})
+        self.pooled = Graph("image encoder", {"output": pooled})
+
+    def patches(self, pixels: Bytes) -> Floats:
+        """Of the square in the picture's middle, cut where transformers cuts it."""
+        picture, side = Image.fromarray(pixels), self._side
+        resized = [side * length // min(picture.size) for length in picture.size]
+        starts = [(length - side) // 2 for length in resized]
+        left, top, right, bottom = (
+            (start + offset) * length / new_length
+            for offset in (0, side)
+            for start, length, new_length in zip(starts, picture.size, resized, strict=True)
+        )
+        square = picture.resize((side, side), Image.Resampling.BICUBIC, (left, top, right, bottom))
+        return patches(np.asarray(square), self._patch, _MEAN, _DEVIATION)
+
+
+@kept_while_unchanged
+def open_image_encoder(source: Path | TensorFile) -> ImageEncoder:
+    return ImageEncoder(open_tool(source, "image-encoder"))
