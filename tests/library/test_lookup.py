@@ -1,6 +1,7 @@
 import hashlib
 import os
 import shutil
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -108,6 +109,15 @@ def test_a_lora_in_the_hubs_cache_has_one_name_everywhere(put, root):
 
 def test_the_folder_above_goes_by_its_name(tmp_path):
     assert library.display_name(tmp_path / "dream" / "unet" / "..") == "dream"
+
+
+def test_a_hash_can_be_asked_for_without_waiting(put, monkeypatch):
+    path, finish, compute = put("m.safetensors", SEPIA), threading.Event(), hashes._compute
+    monkeypatch.setattr(hashes, "_compute", lambda *args: finish.wait(20) and compute(*args))
+    assert library.hash_if_ready(path) == library.hash_if_ready(path, lora=True) == ""
+    finish.set()
+    assert library.sha256(path) == library.hash_if_ready(path) != ""
+    assert library.lora_hash(path) == library.hash_if_ready(path, lora=True) != ""
 
 
 def test_the_file_that_fits_the_model_is_preferred_and_equals_are_named(root):

@@ -16,7 +16,7 @@ from calotype.library.folders import (
     remove_folder,
     set_download_folder,
 )
-from calotype.library.hashes import lora_hash, sha256
+from calotype.library.hashes import hash_if_ready, lora_hash, sha256
 from calotype.library.layouts import Wanted
 from calotype.library.lookup import find, installed, missing_parts, resolve, resolve_model
 from calotype.library.records import decoded, read_text
@@ -44,6 +44,7 @@ __all__ = [
     "family_title",
     "find",
     "folders",
+    "hash_if_ready",
     "installed",
     "known",
     "lora_hash",

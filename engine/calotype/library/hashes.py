@@ -39,6 +39,23 @@ def declared_hash(lora_metadata: Mapping[str, Any]) -> str:
     return declared if re.fullmatch(r"[0-9a-f]{12,64}", declared) else ""
 
 
+def hash_if_ready(path: Path, *, lora: bool = False) -> str:
+    """`sha256` or `lora_hash` without waiting. While it is empty, a thread works it out."""
+    extent = "tensors" if lora else "file"
+
+    def work() -> None:
+        with suppress(InputError):  # a file that has gone has no hash
+            _hash(path, extent)
+
+    with suppress(InputError):
+        declared = declared_hash(open_tensors(path).metadata) if lora else ""
+        if digest := declared or _recall(path, extent):
+            return digest
+        if not _working[_record(path, extent)].locked():
+            threading.Thread(target=work, name="hashing", daemon=True).start()
+    return ""
+
+
 def remembered(path: Path) -> tuple[str, ...]:
     """Those of a file's hashes that are known without reading it."""
     return tuple(filter(None, (_recall(path, extent) for extent in ("file", "tensors"))))

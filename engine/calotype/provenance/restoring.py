@@ -20,6 +20,7 @@ from calotype.provenance.settings import Resource, Settings
 from calotype.request import LANCZOS, MAX_LORAS, MAX_PARTS, OPTIONS, Request, upgraded
 from calotype.sampler_names import sampling_named, schedule_name
 
+_REFERENCE_CONTROL = "reference"  # needs no file: an editing model takes the picture itself
 _PICTURE_NOUNS = {"image": "start picture", "mask": "mask", "references": "reference picture"}
 
 
@@ -104,7 +105,7 @@ class _Draft:
         digests = {resource.name: resource.hash for resource in resources if resource}
         files = record["files"] if isinstance(record.get("files"), dict) else {}
 
-        def recorded(key: str, holding: Any) -> list[Path | None]:
+        def recorded(key: str, holding: Any) -> list[Any]:
             noun = NOUNS.get(holding) or _PICTURE_NOUNS.get(key, "control picture")
             return [self._recorded(e, holding, noun, digests) for e in _listed(files.get(key))]
 
@@ -216,10 +217,12 @@ class _Draft:
 
     def _recorded(
         self, entry: object, holding: Any, noun: str, digests: Mapping[str, str]
-    ) -> Path | None:
+    ) -> Path | str | None:
         name, key = (str(entry.get(k)) if isinstance(entry, dict) else "" for k in ("name", "key"))
         if path := known_files.recall(key):
             return path
+        if (holding, name, key) == ("control", _REFERENCE_CONTROL, ""):
+            return name
         if holding == "picture":
             self.notices.append(f"The {noun} {name!r:.120} was not found, or has changed.")
             return None
