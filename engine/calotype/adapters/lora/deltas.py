@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
 from functools import cache
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,22 +19,28 @@ from calotype.graph.tensor import Tensor, weight
 _EPSILON = 1e-20  # only keeps an all-zero row finite
 
 #: The first row as the trainer saw it, and where those rows lie in the model's tensor.
-Places = Sequence[tuple[int, Rows]]
+Places = tuple[tuple[int, Rows], ...]
 
 
-@dataclass(frozen=True)
-class Block:
+class Block(NamedTuple):
     """A product, and the rows of a larger matrix that it covers."""
 
+    identity: Hashable
     product: Product
     places: Places
 
+    @property
+    def is_f32(self) -> bool:
+        return self.product.up.encoding is F32
 
-def low_rank(identity: Hashable, blocks: Sequence[Block], shape: Shape) -> Tensor:
-    """All blocks in one matrix product: each has its own stretch of the inner dimension."""
+
+def factors(blocks: Sequence[Block], shape: Shape) -> tuple[Tensor, Tensor, Tensor]:
+    """Up, down, and down transposed. Each block has its own stretch of the inner dimension."""
     rows, columns = shape
     edges = [0, *accumulate(block.product.rank for block in blocks)]
-    encoding = F32 if any(block.product.up.encoding == F32 for block in blocks) else F16
+    encoding = F32 if any(block.is_f32 for block in blocks) else F16
+    # A frozenset remembers its hash.
+    identity = frozenset((n, block.identity, block.places) for n, block in enumerate(blocks)), shape
     shifts = cache(lambda: [_shift(block.product) for block in blocks])
 
     def ups() -> Floats:
@@ -51,7 +57,7 @@ def low_rank(identity: Hashable, blocks: Sequence[Block], shape: Shape) -> Tenso
     up = _constant((identity, "up"), (rows, edges[-1]), ups, encoding)
     down = _constant((identity, "down"), (edges[-1], columns), downs, encoding)
     turned = _constant((identity, "turned"), (columns, edges[-1]), lambda: downs().T, encoding)
-    return replace(ops.linear(up, turned), shortcut=lambda x: ops.linear(ops.linear(x, down), up))
+    return up, down, turned
 
 
 def vector_delta(adapter: Adapter, places: Places, length: int) -> Tensor:
@@ -62,7 +68,7 @@ def vector_delta(adapter: Adapter, places: Places, length: int) -> Tensor:
         scaled = delta.values.array().reshape(-1) * np.float32(delta.scale.value())
         return _scatter(scaled, places, np.zeros(length, np.float32))
 
-    return _constant((adapter.identity, tuple(places), length), (length,), values)
+    return _constant((adapter.identity, places, length), (length,), values)
 
 
 def matrix_delta(adapter: Adapter, base: Callable[[], Tensor]) -> Tensor:
@@ -88,8 +94,9 @@ def matrix_delta(adapter: Adapter, base: Callable[[], Tensor]) -> Tensor:
 def _matrix(identity: Hashable, matrix: Product | StoredTensor) -> Tensor:
     if isinstance(matrix, StoredTensor):
         return weight(matrix)
-    whole = Block(matrix, [(0, Rows("", 0, matrix.shape[0]))])
-    return low_rank(identity, [whole], matrix.shape)
+    whole = Block(identity, matrix, ((0, Rows("", 0, matrix.shape[0])),))
+    up, _, turned = factors([whole], matrix.shape)
+    return ops.linear(up, turned)
 
 
 def _rescaled(identity: Hashable, direction: Tensor, magnitude: Magnitude) -> Tensor:
