@@ -7,10 +7,10 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from calotype.compiler.layout import lay_out
 from calotype.compiler.lowering import lower
 from calotype.compiler.planner import StagePlan
 from calotype.compiler.splitting import split
+from calotype.compiler.variants import Variant
 from calotype.cpu.executor import CpuExecutor
 from calotype.formats.encodings import F16
 from calotype.formats.tensors import computed
@@ -94,7 +94,7 @@ LAYERS = [name for name in vars(Network) if name[0] != "_" and name not in ("inp
 def runs(graph, lowered, room, network):
     """Two runs: the second changes all but the fixed inputs, so it skips the hoisted work."""
     executor, out = CpuExecutor(), graph.outputs["out"]
-    layout = lay_out(lowered, executor.target, room=room)
+    layout = Variant(lowered, executor.target, [], room).layout(streaming=False)
     executor.enter(StagePlan((layout,), (), 0, room is not None), (), lambda: False)
     changed = network.inputs | {name: -network.inputs[name] for name in network.changing}
     results = np.full((2, out.rows, out.channels), np.nan, "f4")

@@ -1,13 +1,15 @@
 """One graph laid out in memory: its instructions, and the place of every value."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from calotype.compiler.schedule import Instruction, LiveRange, Load, Schedule, Store, schedule
+from calotype.compiler.parcels import PAGES, Parcel
+from calotype.compiler.schedule import Instruction, LiveRange, Load, Schedule, Store
 from calotype.compiler.sharing import Place, share
-from calotype.compiler.steps import DType, Lowered, Step, Value
+from calotype.compiler.steps import DType, Step, Value
 
 #: Transfers pass through buffers of this size: two going up, and one coming down.
 TRANSFER_PIECE, TRANSFER_BUFFERS = 16 << 20, 3
@@ -34,9 +36,10 @@ class Target:
 @dataclass(frozen=True, eq=False)
 class Layout:
     schedule: Schedule
-    buffers: list[int]  # their sizes
-    places: Mapping[LiveRange, Place]
+    buffers: list[int]  # their sizes; the pages come last
+    places: list[Place]  # of the schedule's ranges
     staging: int
+    parcels: Sequence[Parcel] = ()
 
     @property
     def working(self) -> int:
@@ -45,14 +48,14 @@ class Layout:
     @cached_property
     def parking(self) -> tuple[dict[Value, Place], list[int]]:
         """Where on the host each parked value waits, and the sizes of those buffers."""
-        stays: dict[Value, LiveRange] = {}
+        ranges: dict[Value, LiveRange] = {}
         for position, instruction in enumerate(self.schedule.instructions):
             if isinstance(instruction, Store) and instruction.result is None:
-                stays[instruction.value] = LiveRange(instruction.value, position, position)
-            elif isinstance(instruction, Load) and instruction.value in stays:
-                stays[instruction.value].last = position
-        places, sizes = share(list(stays.values()))
-        return {stay.value: place for stay, place in places.items()}, sizes
+                ranges[instruction.value] = LiveRange(instruction.value, position, position)
+            elif isinstance(instruction, Load) and instruction.value in ranges:
+                ranges[instruction.value].last = position
+        places, sizes = share(list(ranges.values()))
+        return dict(zip(ranges, places, strict=True)), sizes
 
     @property
     def parked_bytes(self) -> int:
@@ -61,28 +64,53 @@ class Layout:
     @cached_property
     def streamed_per_run(self) -> int:
         body = self.schedule.instructions[self.schedule.body :]
-        return sum(i.value.nbytes for i in body if isinstance(i, Load) and i.value.stored)
+        values = [load.value for load in body if isinstance(load, Load) and load.value.stored]
+        for parcel in self.parcels:
+            values += parcel.offsets if parcel.first >= self.schedule.body else ()
+        return sum(value.nbytes for value in values)
 
     @property
     def operations_per_run(self) -> float:
         body = self.schedule.instructions[self.schedule.body :]
         return sum(step.operations for step in body if isinstance(step, Step))
 
+    def page_of(self, parcel: Parcel) -> int:
+        """The number of its buffer."""
+        return len(self.buffers) - min(len(self.parcels), PAGES) + parcel.page
+
     def walk(self) -> Iterator[tuple[Instruction, Mapping[Value, Place]]]:
         """Each instruction, with the place of each value at that moment."""
-        arrivals = defaultdict(list)
-        for stay in self.schedule.stays:
-            arrivals[stay.first].append(stay)
+        arrivals: dict[int, dict[Value, Place]] = defaultdict(dict)
+        for live, place in zip(self.schedule.ranges, self.places, strict=True):
+            arrivals[live.first][live.value] = place
+        for parcel in self.parcels:
+            for value, offset in parcel.offsets.items():
+                arrivals[parcel.first][value] = Place(self.page_of(parcel), offset)
         where: dict[Value, Place] = {}
         for position, instruction in enumerate(self.schedule.instructions):
-            where.update((stay.value, self.places[stay]) for stay in arrivals[position])
+            where.update(arrivals.get(position, ()))
             yield instruction, where
 
+    def with_parcels(self, parcels: Sequence[Parcel]) -> "Layout":
+        turns = (parcels[page::PAGES] for page in range(PAGES))
+        pages = [max(parcel.nbytes for parcel in turn) for turn in turns if turn]
+        return replace(self, buffers=[*self.buffers, *pages], parcels=parcels)
 
-def lay_out(
-    lowered: Lowered, target: Target, streamed: Collection[Value] = (), room: int | None = None
-) -> Layout:
-    ordered = schedule(lowered, streamed=streamed, room=room, scratch_for=target.scratch_for)
-    places, buffers = share(ordered.stays)
-    staging = target.control_bytes(ordered)
-    return Layout(ordered, buffers, places, staging)
+    def without(self, weights: Collection[Value]) -> "Layout":
+        """Those no longer stream. All else keeps its place, so nothing is laid out again."""
+        old = self.schedule
+        kept = [not (isinstance(i, Load) and i.value in weights) for i in old.instructions]
+        moved = [0, *itertools.accumulate(kept)]
+        stays = [live.value not in weights for live in old.ranges]
+        ranges = [
+            LiveRange(live.value, moved[live.first], moved[live.last])
+            for live in itertools.compress(old.ranges, stays)
+        ]
+        instructions = list(itertools.compress(old.instructions, kept))
+        schedule = Schedule(instructions, moved[old.body], ranges, old.scratch)
+        return replace(self, schedule=schedule, places=list(itertools.compress(self.places, stays)))
+
+
+def lay_out(schedule: Schedule, staging: int) -> Layout:
+    places, buffers = share(schedule.ranges)
+    return Layout(schedule, buffers, places, staging)

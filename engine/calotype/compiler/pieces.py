@@ -5,11 +5,14 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from operator import itemgetter
 
 from calotype.compiler.steps import Assemble, DType, Part, Step, Value, View
 from calotype.graph.tensor import OCTET
 
 Span = tuple[int, int]
+
+_FIRST_ROW = itemgetter(0)
 
 
 def spans(cuts: Iterable[int], total: int, longest: int, multiple: int = 1) -> list[Span]:
@@ -75,8 +78,8 @@ class Pieces:
     def parts(self, view: View) -> Iterator[tuple[int, View]]:
         """(row within the view, view of one piece) for each piece that the view touches."""
         pieces = self.of(view.value)
-        first = bisect.bisect_right(pieces, view.row, key=lambda piece: piece[0]) - 1
-        for at, piece in itertools.islice(pieces, first, None):
+        first = bisect.bisect_right(pieces, view.row, key=_FIRST_ROW) - 1
+        for at, piece in pieces[first:]:
             start, stop = max(view.row, at), min(view.row + view.rows, at + piece.rows)
             if start >= stop:
                 return
@@ -87,9 +90,12 @@ class Pieces:
 
     def gather(self, view: View) -> View:
         """The view within one value: a piece if it lies in one, and otherwise a copy."""
-        parts = list(self.parts(view))
-        if len(parts) == 1:
-            return parts[0][1]
+        pieces = self._pieces.get(view.value)
+        if pieces is None:
+            return view
+        at, piece = pieces[bisect.bisect_right(pieces, view.row, key=_FIRST_ROW) - 1]
+        if view.row + view.rows <= at + piece.rows:
+            return View(piece, view.row - at, view.rows, view.column, view.columns)
         if view not in self._gathered:
             self._gathered[view] = self.stack([view])
         return self._gathered[view]

@@ -3,19 +3,20 @@
 It reads headers only, and the executor allocates exactly what it lists.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Literal
 from weakref import WeakKeyDictionary
 
-from calotype.compiler.layout import TRANSFER_BUFFERS, TRANSFER_PIECE, Layout, Target, lay_out
-from calotype.compiler.lowering import Precision, lower
-from calotype.compiler.schedule import Load
-from calotype.compiler.shards import Shard, pack, weights_of
+from calotype.compiler.layout import TRANSFER_BUFFERS, TRANSFER_PIECE, Layout, Target
+from calotype.compiler.lowering import Precision
+from calotype.compiler.parcels import PAGES
+from calotype.compiler.shards import Shard, most_useful
 from calotype.compiler.sharing import ALIGNMENT, padded
-from calotype.compiler.splitting import split
-from calotype.compiler.steps import Lowered, Matmul
-from calotype.formats.encodings import F16, F32
+from calotype.compiler.steps import Matmul
+from calotype.compiler.variants import Variant, Variants
 from calotype.graph.tensor import Graph
 
 Tiling = Literal["auto", "on", "off"]
@@ -23,10 +24,6 @@ Tiling = Literal["auto", "on", "off"]
 #: Working memory that tiling aims for when the user asks for it. More would save little time.
 TILED_ROOM = 288 << 20
 _LEAST_ROOM = 256 << 10
-_BANDS_IN_ROOM = 8
-_FEWEST_BANDS = 4  # of the largest value
-_MOST_BANDS = 8192  # of all values together
-_REMEMBERED_LAYOUTS = 16
 
 
 @dataclass(frozen=True)
@@ -61,7 +58,7 @@ class StagePlan:
     def eight_bit(self) -> bool:
         """Whether any product rounds its operands to 8 bits."""
         steps = (step for layout in self.layouts for step in layout.schedule.instructions)
-        return any(isinstance(s, Matmul) and s.x.value.encoding not in (F16, F32) for s in steps)
+        return any(isinstance(step, Matmul) and step.eight_bit for step in steps)
 
     @property
     def largest_buffer(self) -> int:
@@ -69,44 +66,62 @@ class StagePlan:
         return max(sizes + [shard.nbytes for shard in self.shards], default=0)
 
 
-class _Variants:
-    """The ways of running one graph that have been worked out so far."""
+class _Supply(Enum):
+    """How weights reach the kernels, fastest first."""
 
-    def __init__(self, graph: Graph, target: Target, precision: Precision) -> None:
-        self.target = target
-        self.limit = target.max_buffer // ALIGNMENT * ALIGNMENT - ALIGNMENT
-        self.whole = lower(graph, target, precision)
-        self.largest = max(step.output.nbytes for step in self.whole.steps)
-        everything = sum(step.output.nbytes for step in self.whole.steps)
-        self.narrowest_band = everything // _MOST_BANDS
-        self.untiled = split(self.whole, limit=self.limit, band=self.limit)
-        self.shards = pack(self.untiled, target.max_buffer) if target.holds_weights else []
-        self.largest_transfer = max([self.largest, *(shard.nbytes for shard in self.shards)])
-        self._layouts: dict[tuple[int | None, frozenset[Shard]], Layout] = {}
+    RESIDENT = auto()
+    PARCELS = auto()  # those that do not fit arrive during the products before them
+    LOADS = auto()  # or each just before its use, in memory that activations use too
 
-    def layout(self, room: int | None, resident: Iterable[Shard]) -> Layout:
-        absent = frozenset(self.shards).difference(resident)
-        if (room, absent) not in self._layouts:
-            if len(self._layouts) == _REMEMBERED_LAYOUTS:
-                del self._layouts[next(iter(self._layouts))]
-            lowered = self._lowered(room)
-            identities = {identity for shard in absent for identity in shard.contents}
-            weights = weights_of(lowered).items()
-            streamed = {value for value, stored in weights if stored.identity in identities}
-            self._layouts[room, absent] = lay_out(lowered, self.target, streamed, room)
-        return self._layouts[room, absent]
 
-    def _lowered(self, room: int | None) -> Lowered:
-        if room is None:
-            return self.untiled
-        band = min(room // _BANDS_IN_ROOM, self.largest // _FEWEST_BANDS)
-        return split(self.whole, limit=self.limit, band=max(band, self.narrowest_band))
+@dataclass(frozen=True)
+class _Candidate:
+    variants: list[Variant]  # one a graph
+    shards: list[Shard]
+    supply: _Supply
+    transfer_piece: int
+    tiled: bool
+
+    def bounds(self) -> Iterator[int]:
+        """Lower bounds on its memory, each higher and dearer to find. The last is exact."""
+        loads = self.supply is _Supply.LOADS
+        fixed = TRANSFER_BUFFERS * self.transfer_piece + sum(s.nbytes for s in self._required)
+        yield fixed
+        if self.supply is _Supply.PARCELS:
+            fixed += PAGES * sum(variant.page for variant in self.variants)
+        yield fixed + self.alive()
+        fixed += sum(variant.staging(loads) for variant in self.variants)
+        yield fixed + self.alive()
+        yield fixed + sum(variant.layout(loads).working for variant in self.variants)
+
+    def alive(self) -> int:
+        return sum(variant.schedule(self.supply is _Supply.LOADS).peak for variant in self.variants)
+
+    def plan(self, budget: int) -> StagePlan:
+        """With as many resident weights as the budget has room for."""
+        resident = self._required
+        if self.supply is _Supply.RESIDENT:
+            layouts = [variant.layout(False) for variant in self.variants]
+        else:
+            *_, least = self.bounds()
+            repeated: Counter[Shard] = Counter()
+            for variant in self.variants:
+                repeated |= variant.repeated_bytes
+            optional = [shard for shard in self.shards if not shard.small]
+            resident += most_useful(optional, repeated, budget - least)
+            in_parcels = self.supply is _Supply.PARCELS
+            layouts = [variant.keeping(resident, in_parcels) for variant in self.variants]
+        return StagePlan(tuple(layouts), tuple(resident), self.transfer_piece, self.tiled)
+
+    @property
+    def _required(self) -> list[Shard]:
+        return [shard for shard in self.shards if shard.small or self.supply is _Supply.RESIDENT]
 
 
 class Planner:
     def __init__(self, target: Target) -> None:
         self.target = target
-        self._variants: WeakKeyDictionary[Graph, dict[Precision, _Variants]] = WeakKeyDictionary()
+        self._graphs: WeakKeyDictionary[Graph, dict[Precision, Variants]] = WeakKeyDictionary()
 
     def plan(
         self,
@@ -116,46 +131,42 @@ class Planner:
         precision: Precision = "exact",
     ) -> StagePlan:
         """The fastest plan within the budget or, if there is none, the smallest one found."""
-        for graph in graphs:
-            if precision not in self._variants.setdefault(graph, {}):
-                self._variants[graph][precision] = _Variants(graph, self.target, precision)
-        variants = [self._variants[graph][precision] for graph in graphs]
-        shards = list(dict.fromkeys(shard for variant in variants for shard in variant.shards))
+        limit, leanest = self.target.max_buffer, []
+        for candidates in self._candidates(graphs, budget, tiling, precision):
+            for candidate in candidates:
+                if all(bound <= budget for bound in candidate.bounds()):
+                    plan = candidate.plan(budget)
+                    if candidate.supply is not _Supply.PARCELS or plan.largest_buffer <= limit:
+                        return plan
+            leanest.append(candidates[-1])
+        return min(leanest, key=_Candidate.alive).plan(budget)
+
+    def _candidates(
+        self, graphs: Sequence[Graph], budget: int, tiling: Tiling, precision: Precision
+    ) -> Iterator[list[_Candidate]]:
+        """For each size of working memory, the ways to supply the weights. The best come first."""
+        target = self.target
+        known = [self._variants(graph, precision) for graph in graphs]
+        shards = list(dict.fromkeys(shard for each in known for shard in each.shards))
         piece = min(TRANSFER_PIECE, 1 << max(budget // 64, 4096).bit_length() - 1)
-        largest = max((variant.largest_transfer for variant in variants), default=0)
-        piece = min(piece, padded(largest), self.target.max_buffer // ALIGNMENT * ALIGNMENT)
+        largest = max((each.largest_transfer for each in known), default=0)
+        piece = min(piece, padded(largest), target.max_buffer // ALIGNMENT * ALIGNMENT)
+        piece *= target.holds_weights
+        least_room = max([_LEAST_ROOM, *(each.least_room for each in known)])
+        for number, room in enumerate(_rooms(budget // max(len(graphs), 1), tiling)):
+            if number and (room or 0) < least_room:
+                return
+            variants = [each.within(room) for each in known]
+            supplies = [_Supply.RESIDENT]
+            if not all(shard.small for shard in shards):
+                supplies += [_Supply.LOADS]
+            yield [_Candidate(variants, shards, way, piece, room is not None) for way in supplies]
 
-        def with_resident(room: int | None, resident: Sequence[Shard]) -> StagePlan:
-            layouts = tuple(variant.layout(room, resident) for variant in variants)
-            transfer_piece = piece if self.target.holds_weights else 0
-            return StagePlan(layouts, tuple(resident), transfer_piece, room is not None)
-
-        least_room = max([_LEAST_ROOM, *(_FEWEST_BANDS * v.narrowest_band for v in variants)])
-        tried: list[StagePlan] = []
-        for room in _rooms(budget // max(len(graphs), 1), tiling):
-            if tried and (room or 0) < least_room:
-                break
-            plan = with_resident(room, shards)
-            if plan.total <= budget:
-                return plan
-            if plan.working > budget and tried:
-                tried.append(plan)
-                continue
-            resident = [shard for shard in shards if shard.small]
-            leanest = with_resident(room, resident)
-            if leanest.total > budget:
-                tried.append(leanest)
-                continue
-            always, spare = len(resident), budget - leanest.total
-            for shard in _by_use(shards, leanest):
-                if shard.nbytes <= spare:
-                    resident.append(shard)
-                    spare -= shard.nbytes
-            # Buffers are shared a little differently once fewer weights pass through them.
-            while (plan := with_resident(room, resident)).total > budget and len(resident) > always:
-                resident.pop()
-            return plan
-        return min(tried, key=lambda plan: plan.total)
+    def _variants(self, graph: Graph, precision: Precision) -> Variants:
+        known = self._graphs.setdefault(graph, {})
+        if precision not in known:
+            known[precision] = Variants(graph, self.target, precision)
+        return known[precision]
 
 
 def _rooms(budget: int, tiling: Tiling) -> Iterator[int | None]:
@@ -167,19 +178,3 @@ def _rooms(budget: int, tiling: Tiling) -> Iterator[int | None]:
         room = 3 << max(budget // 4, 1).bit_length() - 1
         room = min(room, TILED_ROOM) if tiling == "on" else room
         yield from (room, room // 2, room // 4)
-
-
-def _by_use(shards: list[Shard], streaming: StagePlan) -> list[Shard]:
-    """Shards that could stream, those that would cross on every run first."""
-    repeated = {
-        instruction.value.stored.identity
-        for layout in streaming.layouts
-        for instruction in layout.schedule.instructions[layout.schedule.body :]
-        if isinstance(instruction, Load) and instruction.value.stored
-    }
-
-    def share_repeated(shard: Shard) -> float:
-        tensors = (stored for _, stored in shard.tensors if stored.identity in repeated)
-        return round(sum(stored.nbytes for stored in tensors) / shard.nbytes, 1)
-
-    return sorted((s for s in shards if not s.small), key=share_repeated, reverse=True)

@@ -1,21 +1,23 @@
-"""Puts steps in order, and decides when values cross between the host and the device."""
+"""Decides when values cross between the host and the device, and so how long each needs memory."""
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from calotype.compiler.steps import Lowered, Result, Step, Value
+from calotype.cancelling import check_cancelled
+from calotype.compiler.steps import Result, Step, Value
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Load:
     """Brings a feed, a streamed weight or a parked value to the device."""
 
     value: Value
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Store:
     """Takes a value to the host: as a result, or to park it until it is needed again."""
 
@@ -24,146 +26,115 @@ class Store:
 
 
 Instruction = Step | Load | Store
+Reads = dict[Step, list[Value]]
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
+class Order:
+    """All of a schedule that is the same whichever weights stream."""
+
+    instructions: list[Instruction]
+    body: int  # where the work begins that changes from run to run
+    reads: Reads  # each value once
+    scratch: dict[Step, Value]
+
+
+@dataclass(eq=False, slots=True)
 class LiveRange:
     """The instructions, first to last, during which a value needs a buffer."""
 
     value: Value
     first: int
     last: int
-    # One of each pair is written while the other is read.
-    partners: list["LiveRange"] = field(default_factory=list, repr=False)
+    #: Ranges, by their number, that one step writes while it reads this one, or the reverse.
+    partners: list[int] = field(default_factory=list, repr=False)
 
 
 @dataclass(frozen=True, eq=False)
 class Schedule:
     instructions: list[Instruction]
     body: int  # where the work begins that changes from run to run
-    stays: list[LiveRange]
+    ranges: list[LiveRange]
     scratch: dict[Step, Value]
 
+    @cached_property
+    def peak(self) -> int:
+        """The most bytes that are alive at once. No layout takes less."""
+        changes = [0] * (len(self.instructions) + 2)
+        for live in self.ranges:
+            changes[live.first] += live.value.nbytes
+            changes[live.last + 1] -= live.value.nbytes
+        return max(itertools.accumulate(changes))
 
-def schedule(
-    lowered: Lowered,
-    *,
-    streamed: Collection[Value],
-    room: int | None,
-    scratch_for: Callable[[Step], Value | None],
-) -> Schedule:
+
+def schedule(order: Order, *, streamed: Collection[Value], room: int | None) -> Schedule:
     """With `room`, values are parked on the host so that those alive take no more than that."""
-    order, body = _ordered(lowered, hoist=room is None)
-    scratch = {step: value for step in lowered.steps if (value := scratch_for(step))}
-    needs = [_needs(instruction, streamed, scratch) for instruction in order]
+    needs = [_needs(instruction, order, streamed) for instruction in order.instructions]
     uses: dict[Value, list[int]] = defaultdict(list)  # soonest last
-    for position in reversed(range(len(order))):
+    for position in reversed(range(len(needs))):
         for value in needs[position]:
             uses[value].append(position)
 
     instructions: list[Instruction] = []
-    stays: list[LiveRange] = []
-    present: dict[Value, LiveRange] = {}
+    ranges: list[LiveRange] = []
+    present: dict[Value, int] = {}  # the number of its range
+    next_use: dict[Value, int] = {}  # of those that are present
     parked: set[Value] = set()
-    alive = body_start = 0
-    for position, (instruction, needed) in enumerate(zip(order, needs, strict=True)):
-        if position == body:
-            body_start = len(instructions)
+    alive = body = 0
+    for position, (instruction, needed) in enumerate(zip(order.instructions, needs, strict=True)):
+        check_cancelled()
+        if position == order.body:
+            body = len(instructions)
         absent = [value for value in needed if value not in present]
-        alive += sum(value.nbytes for value in absent)
-        while (
-            room is not None and alive > room and (idle := [v for v in present if v not in needed])
-        ):
-            furthest = max(idle, key=lambda value: uses[value][-1])
-            stay = present.pop(furthest)
+        for value in absent:
+            alive += value.nbytes
+        while room is not None and alive > room and next_use:
+            furthest = max(next_use, key=next_use.__getitem__)
+            if next_use[furthest] == position:
+                break
+            del next_use[furthest]
+            live = ranges[present.pop(furthest)]
             alive -= furthest.nbytes
             if not (furthest.stored or furthest.feed or furthest in parked):
                 parked.add(furthest)
-                stay.last = len(instructions)
+                live.last = len(instructions)
                 instructions.append(Store(furthest))
         for value in absent:
-            present[value] = LiveRange(value, len(instructions), len(instructions))
-            stays.append(present[value])
+            present[value] = len(ranges)
+            ranges.append(LiveRange(value, len(instructions), len(instructions)))
             if value.stored or value.feed or value in parked:
                 instructions.append(Load(value))
         if not isinstance(instruction, Load):
             instructions.append(instruction)
-        if isinstance(instruction, Step):
-            written = [instruction.output, scratch.get(instruction)]
-            for value, other in itertools.permutations(needed, 2):
-                if value in written or other in written:
-                    present[value].partners.append(present[other])
+        numbers = [present[value] for value in needed]
+        for _ in range(1 + (instruction in order.scratch)):
+            written = numbers.pop()
+            ranges[written].partners += numbers
+            for number in numbers:
+                ranges[number].partners.append(written)
         for value in needed:
-            present[value].last = len(instructions) - 1
-            uses[value].pop()
-            if not uses[value]:
+            ranges[present[value]].last = len(instructions) - 1
+            later = uses[value]
+            later.pop()
+            if later:
+                next_use[value] = later[-1]
+            else:
                 del present[value]
+                next_use.pop(value, None)
                 alive -= value.nbytes
-    for stay in stays:
-        if stay.first < body_start <= stay.last:
-            stay.last = len(instructions)  # the next run needs it too
-    return Schedule(instructions, body_start, stays, scratch)
+    for live in ranges:
+        if live.first < body <= live.last:
+            live.last = len(instructions)  # the next run needs it too
+    return Schedule(instructions, body, ranges, order.scratch)
 
 
-def _needs(
-    instruction: Instruction, streamed: Collection[Value], scratch: dict[Step, Value]
-) -> list[Value]:
-    """The values that must be in working memory, those that it reads first."""
+def _needs(instruction: Instruction, order: Order, streamed: Collection[Value]) -> list[Value]:
+    """The values that must be in working memory, those that it writes last."""
     if not isinstance(instruction, Step):
         return [instruction.value]
-    read = dict.fromkeys(view.value for view in instruction.operands)
-    needed = [value for value in read if value.stored is None or value in streamed]
+    reads = order.reads[instruction]
+    needed = [value for value in reads if value.stored is None or value in streamed]
     needed.append(instruction.output)
-    return [*needed, scratch[instruction]] if instruction in scratch else needed
-
-
-def _ordered(lowered: Lowered, *, hoist: bool) -> tuple[list[Instruction], int]:
-    """Each value is computed only when needed, so a band passes through many layers at once."""
-    makers = {step.output: step for step in lowered.steps}
-    ranks = {step.output: rank for rank, step in enumerate(lowered.steps)}
-    order: list[Instruction] = []
-    done: set[Value] = set()
-
-    def compute(values: Iterable[Value]) -> None:
-        pending = list(values)[::-1]
-        while pending:
-            value = pending[-1]
-            step = makers.get(value)
-            operands = [view.value for view in step.operands] if step else []
-            missing = {v for v in operands if v in makers and v not in done}
-            if missing:
-                # Weights last: they are decoded just before their use.
-                pending += sorted(missing, key=lambda v: (v.from_weights, ranks[v]), reverse=True)
-                continue
-            pending.pop()
-            if step and value not in done:
-                done.add(value)
-                order.append(step)
-
-    body = 0
-    if hoist:
-        views = (view for step in lowered.steps for view in step.operands)
-        feeds = {view.value: view.value.feed for view in views if view.value.feed}
-        order += [Load(value) for value, feed in feeds.items() if feed.fixed]
-        compute(_unchanging(lowered))
-        body = len(order)
-        order += [Load(value) for value, feed in feeds.items() if not feed.fixed]
-    for result in lowered.results:
-        compute([result.value])
-        order.append(Store(result.value, result))
-    return order, body
-
-
-def _unchanging(lowered: Lowered) -> list[Value]:
-    """Values that the changing work reads and that depend on fixed inputs alone."""
-    steady: set[Value] = set()
-    frontier: list[Value] = []
-    for step in lowered.steps:
-        values = [view.value for view in step.operands]
-        if step.output.from_weights:
-            continue
-        if all(v in steady or v.from_weights or (v.feed and v.feed.fixed) for v in values):
-            steady.add(step.output)
-        else:
-            frontier += [value for value in values if value in steady]
-    return frontier
+    if instruction in order.scratch:
+        needed.append(order.scratch[instruction])
+    return needed

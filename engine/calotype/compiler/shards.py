@@ -1,6 +1,6 @@
 """Packs a graph's weights into buffers. Graphs over the same weights get the same shards."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
@@ -11,6 +11,7 @@ from calotype.formats.tensors import StoredTensor
 _SHARD_BYTES = 64 << 20
 #: Weights below this size are not worth a transfer of their own, so they never stream.
 _SMALL_BYTES = 32 << 10
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,33 @@ def pack(lowered: Lowered, max_buffer: int) -> list[Shard]:
             end += padded(stored.nbytes)
         shards.append(_shard(placed, end, small))
     return shards
+
+
+def most_useful(shards: list[Shard], repeated: Counter[Shard], room: int) -> list[Shard]:
+    """Those to keep resident, given how many bytes of each would otherwise cross on every run.
+
+    Among equals they are spread evenly over the model, so that the products of resident weights
+    give the others time to arrive.
+    """
+    ranks = {
+        shard: (-round(repeated[shard] / shard.nbytes, 1), number * _GOLDEN_RATIO % 1)
+        for number, shard in enumerate(shards)
+    }
+    kept, left = [], []
+    for shard in sorted(shards, key=ranks.__getitem__):
+        if shard.nbytes <= room:
+            kept.append(shard)
+            room -= shard.nbytes
+        else:
+            left.append(shard)
+    # Exchanges use up the room that is too small for a whole shard.
+    for other in left:
+        fitting = (shard for shard in kept if other.nbytes - shard.nbytes <= room)
+        least = min(fitting, key=repeated.__getitem__, default=other)
+        if repeated[least] < repeated[other]:
+            kept[kept.index(least)] = other
+            room -= other.nbytes - least.nbytes
+    return kept
 
 
 def _shard(placed: list[tuple[int, StoredTensor]], nbytes: int, small: bool) -> Shard:

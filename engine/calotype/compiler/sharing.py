@@ -1,15 +1,21 @@
 """Lets values whose lifetimes do not overlap use the same memory."""
 
-from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
+from calotype.cancelling import check_cancelled
 from calotype.compiler.schedule import LiveRange
 from calotype.compiler.steps import round_up
 
 #: Every API can bind a buffer at a multiple of this.
 ALIGNMENT = 256
+#: While placing, buffers lie this far apart on one line of addresses.
+_STRIDE = 1 << 44
+#: Placed ranges are filed by slices of this many instructions, to find those that overlap.
+_SLICE = 16
+_MOST_TRIED_TWICE = 6000  # ranges
+
+_Span = tuple[int, int]  # of addresses
 
 
 class Place(NamedTuple):
@@ -22,42 +28,63 @@ def padded(nbytes: int) -> int:
     return round_up(nbytes + 32, ALIGNMENT)
 
 
-def share(stays: list[LiveRange]) -> tuple[dict[LiveRange, Place], list[int]]:
-    """Where each stay goes, and the sizes of the buffers.
+def share(ranges: Sequence[LiveRange]) -> tuple[list[Place], list[int]]:
+    """Where each range goes, and the sizes of the buffers.
 
-    The largest go first. Among equals, neither the earliest first nor the longest first is always
-    the better order, so both are tried.
+    The largest go first. Among equals, neither the longest first nor the earliest first is always
+    the better order. They differ by a few percent, so both are tried only where that is quick.
     """
-    by_start = sorted(stays, key=lambda stay: -stay.value.nbytes)
-    by_length = sorted(stays, key=lambda stay: (-stay.value.nbytes, stay.first - stay.last))
-    return min(map(_place, (by_start, by_length)), key=lambda placed: sum(placed[1]))
+    numbers = range(len(ranges))
+    needs = [padded(live.value.nbytes) for live in ranges]
+    by_start = sorted(numbers, key=lambda n: -ranges[n].value.nbytes)
+    by_length = sorted(
+        numbers, key=lambda n: (-ranges[n].value.nbytes, ranges[n].first - ranges[n].last)
+    )
+    orders = [by_start, by_length] if len(ranges) <= _MOST_TRIED_TWICE else [by_length]
+    tried = (_place(ranges, needs, turns) for turns in orders)
+    addresses, sizes = min(tried, key=lambda placed: sum(placed[1]))
+    return [Place(*divmod(address, _STRIDE)) for address in addresses], sizes
 
 
-def _place(ordered: list[LiveRange]) -> tuple[dict[LiveRange, Place], list[int]]:
-    """Each takes the tightest gap that is free throughout it.
+def _place(
+    ranges: Sequence[LiveRange], needs: list[int], turns: list[int]
+) -> tuple[list[int], list[int]]:
+    """Each takes the tightest gap that is free throughout it, or else a new buffer.
 
-    WebGPU lets no dispatch both read and write one buffer, so a stay keeps out of the buffers of
+    WebGPU lets no dispatch both read and write one buffer, so a range keeps out of the buffers of
     its `partners`.
     """
-    firsts, lasts = np.array([(stay.first, stay.last) for stay in ordered]).reshape(-1, 2).T
-    needs = [padded(stay.value.nbytes) for stay in ordered]
-    places: dict[LiveRange, Place] = {}
+    slices = range(max((live.last for live in ranges), default=0) // _SLICE + 1)
+    starting: list[list[tuple[int, int, _Span]]] = [[] for _ in slices]
+    continuing: list[list[tuple[int, int, _Span]]] = [[] for _ in slices]
+    addresses = [-1] * len(ranges)
     sizes: list[int] = []
-    for number, (stay, need) in enumerate(zip(ordered, needs, strict=True)):
-        taken = defaultdict(list)
-        together = (firsts[:number] <= stay.last) & (lasts[:number] >= stay.first)
-        for other in np.flatnonzero(together).tolist():
-            buffer, offset = places[ordered[other]]
-            taken[buffer].append((offset, offset + needs[other]))
-        barred = {places[partner].buffer for partner in stay.partners if partner in places}
-        gaps = []
-        for buffer, size in enumerate(sizes):
-            start = 0
-            for end, after in () if buffer in barred else (*sorted(taken[buffer]), (size, size)):
-                if end - start >= need:
-                    gaps.append((end - start, Place(buffer, start)))
-                start = max(start, after)
-        places[stay] = min(gaps)[1] if gaps else Place(len(sizes), 0)
-        if not gaps:
+    ends: list[_Span] = []  # from the end of each buffer to the start of the next
+    for number in turns:
+        check_cancelled()
+        live, need = ranges[number], needs[number]
+        first, last = live.first, live.last
+        low, high = first // _SLICE, last // _SLICE + 1
+        taken = {
+            span
+            for filed in (continuing[low], *starting[low:high])
+            for begins, finishes, span in filed
+            if finishes >= first and begins <= last
+        }
+        barred = {addresses[partner] // _STRIDE for partner in live.partners}
+        address, tightest, free = -1, _STRIDE, 0
+        for start, stop in sorted([*taken, *ends]):
+            if need <= start - free < tightest and free // _STRIDE not in barred:
+                address, tightest = free, start - free
+            if stop > free:
+                free = stop
+        if address < 0:
+            address = len(sizes) * _STRIDE
             sizes.append(need)
-    return places, sizes
+            ends.append((address + need, address + _STRIDE))
+        addresses[number] = address
+        entry = first, last, (address, address + need)
+        starting[low].append(entry)
+        for filed in continuing[low + 1 : high]:
+            filed.append(entry)
+    return addresses, sizes

@@ -72,7 +72,7 @@ class _Program:
         start = self.layout.schedule.body if self.prologue.is_current(inputs) else 0
         self.prologue.forget()
         parked: dict[Value, Floats] = {}
-        last_use = {stay.value: stay.last for stay in self.layout.schedule.stays}
+        last_use = {live.value: live.last for live in self.layout.schedule.ranges}
         for position, (instruction, where) in enumerate(self.layout.walk()):
             if position < start:
                 continue

@@ -1,0 +1,63 @@
+"""Puts steps in order, with the work that need not be repeated at every run first."""
+
+from collections.abc import Callable, Iterable
+from operator import attrgetter
+
+from calotype.cancelling import check_cancelled
+from calotype.compiler.schedule import Instruction, Load, Order, Reads, Store
+from calotype.compiler.steps import Lowered, Step, Value
+
+_VALUE = attrgetter("value")
+
+
+def order(lowered: Lowered, *, hoist: bool, scratch_for: Callable[[Step], Value | None]) -> Order:
+    """Each value is computed only when needed, so a band passes through many layers at once."""
+    reads: Reads = {}
+    scratch: dict[Step, Value] = {}
+    for step in lowered.steps:
+        check_cancelled()
+        reads[step] = list(dict.fromkeys(map(_VALUE, step.operands)))
+        if value := scratch_for(step):
+            scratch[step] = value
+    undone = {step.output: step for step in lowered.steps}
+    # Weights last: they are decoded just before their use.
+    ranks = {value: rank + len(undone) * value.from_weights for rank, value in enumerate(undone)}
+    instructions: list[Instruction] = []
+
+    def compute(values: Iterable[Value]) -> None:
+        pending = list(values)[::-1]
+        while pending:
+            step = undone.get(pending[-1])
+            if step is None:
+                pending.pop()
+            elif missing := [value for value in reads[step] if value in undone]:
+                pending += sorted(missing, key=ranks.__getitem__, reverse=True)
+            else:
+                check_cancelled()
+                instructions.append(undone.pop(pending.pop()))
+
+    body = 0
+    if hoist:
+        feeds = {value: value.feed for values in reads.values() for value in values if value.feed}
+        instructions += [Load(value) for value, feed in feeds.items() if feed.fixed]
+        compute(_unchanging(reads))
+        body = len(instructions)
+        instructions += [Load(value) for value, feed in feeds.items() if not feed.fixed]
+    for result in lowered.results:
+        compute([result.value])
+        instructions.append(Store(result.value, result))
+    return Order(instructions, body, reads, scratch)
+
+
+def _unchanging(reads: Reads) -> list[Value]:
+    """Values that the changing work reads and that depend on fixed inputs alone."""
+    steady: set[Value] = set()
+    frontier: list[Value] = []
+    for step, values in reads.items():
+        if step.output.from_weights:
+            continue
+        if all(v in steady or v.from_weights or (v.feed and v.feed.fixed) for v in values):
+            steady.add(step.output)
+        else:
+            frontier += [value for value in values if value in steady]
+    return frontier

@@ -1,0 +1,72 @@
+"""Packs streamed weights in the order of their use, so that they can arrive ahead of it.
+
+Parcels take turns in a few buffers, the pages. While steps read one page, the others fill.
+"""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from calotype.compiler.schedule import Order, Schedule
+from calotype.compiler.shards import Shard
+from calotype.compiler.sharing import padded
+from calotype.compiler.steps import Step, Value
+
+#: With two, a parcel that is used up at once, as modulation layers are, would stall the next.
+PAGES = 3
+
+
+@dataclass(eq=False)
+class Parcel:
+    page: int
+    earliest: int  # the first instruction during which its page is free
+    first: int  # the first that reads it
+    offsets: dict[Value, int] = field(default_factory=dict)
+    nbytes: int = 0
+
+    @cached_property
+    def shard(self) -> Shard:
+        tensors = tuple((at, value.stored) for value, at in self.offsets.items() if value.stored)
+        contents = frozenset((at, stored.identity) for at, stored in tensors)
+        return Shard(contents, self.nbytes, False, tensors)
+
+
+def page_size(order: Order, streamed: Collection[Value]) -> int:
+    """The most that one step reads."""
+    return max(_size(v for v in values if v in streamed) for values in order.reads.values())
+
+
+def pack_parcels(
+    schedule: Schedule, order: Order, streamed: Collection[Value], size: int
+) -> list[Parcel]:
+    """A weight is sent again if it is read after two more parcels have been begun."""
+    parcels: list[Parcel] = []
+    free_from = [0] * PAGES
+    recent: list[Parcel] = []  # the last two
+    for position, step in enumerate(schedule.instructions):
+        if position == schedule.body:  # a run may begin here
+            free_from, recent = [position] * PAGES, []
+        if not isinstance(step, Step):
+            continue
+        wanted = [value for value in order.reads[step] if value in streamed]
+        missing = _absent(wanted, recent)
+        if missing and (not recent or recent[-1].nbytes + _size(missing) > size):
+            page = len(parcels) % PAGES
+            parcels.append(Parcel(page, free_from[page], position))
+            recent = [*recent[-1:], parcels[-1]]
+            missing = _absent(wanted, recent)
+        for value in missing:
+            recent[-1].offsets[value] = recent[-1].nbytes
+            recent[-1].nbytes += padded(value.nbytes)
+        for parcel in recent:
+            if not parcel.offsets.keys().isdisjoint(wanted):
+                free_from[parcel.page] = position + 1
+    return parcels
+
+
+def _absent(values: list[Value], parcels: list[Parcel]) -> list[Value]:
+    return [value for value in values if not any(value in parcel.offsets for parcel in parcels)]
+
+
+def _size(values: Iterable[Value]) -> int:
+    return sum(padded(value.nbytes) for value in values)

@@ -1,0 +1,122 @@
+"""The ways of running one graph. Each part of the work is done when first asked for, and kept."""
+
+from collections import Counter
+from collections.abc import Collection
+from functools import cached_property
+
+from cachetools import LRUCache
+
+from calotype.compiler.layout import Layout, Target, lay_out
+from calotype.compiler.lowering import Precision, lower
+from calotype.compiler.ordering import order
+from calotype.compiler.parcels import pack_parcels, page_size
+from calotype.compiler.schedule import Order, Schedule, schedule
+from calotype.compiler.shards import Shard, pack
+from calotype.compiler.sharing import ALIGNMENT
+from calotype.compiler.splitting import split
+from calotype.compiler.steps import Lowered, Step, Value
+from calotype.graph.tensor import Graph
+
+_BANDS_IN_ROOM = 8
+_FEWEST_BANDS = 4  # of the largest value
+_MOST_BANDS = 8192  # of all values together
+_KEPT_TILINGS, _KEPT_LAYOUTS = 4, 4
+
+
+class Variants:
+    def __init__(self, graph: Graph, target: Target, precision: Precision) -> None:
+        self._target = target
+        self._limit = target.max_buffer // ALIGNMENT * ALIGNMENT - ALIGNMENT
+        self._whole = lower(graph, target, precision)
+        sizes = [step.output.nbytes for step in self._whole.steps]
+        self._largest, self._narrowest_band = max(sizes), sum(sizes) // _MOST_BANDS
+        self.least_room = _FEWEST_BANDS * self._narrowest_band
+        # Weights are cut alike in every variant.
+        untiled = split(self._whole, limit=self._limit, band=self._limit)
+        self.shards = pack(untiled, target.max_buffer) if target.holds_weights else []
+        self.largest_transfer = max([self._largest, *(shard.nbytes for shard in self.shards)])
+        self._untiled = Variant(untiled, target, self.shards, None)
+        self._tiled: LRUCache[int, Variant] = LRUCache(_KEPT_TILINGS)
+
+    def within(self, room: int | None) -> "Variant":
+        """Tiled to about that much working memory, or with None untiled."""
+        if room is None:
+            return self._untiled
+        if room not in self._tiled:
+            band = min(room // _BANDS_IN_ROOM, self._largest // _FEWEST_BANDS)
+            lowered = split(self._whole, limit=self._limit, band=max(band, self._narrowest_band))
+            self._tiled[room] = Variant(lowered, self._target, self.shards, room)
+        return self._tiled[room]
+
+
+class Variant:
+    """A graph cut into steps in one way.
+
+    It is laid out at most twice: with no weight in working memory, and with all that can stream.
+    Every choice of resident weights is derived from one of the two.
+    """
+
+    def __init__(
+        self, lowered: Lowered, target: Target, shards: list[Shard], room: int | None
+    ) -> None:
+        self._lowered, self._target, self._shards, self._room = lowered, target, shards, room
+        self._schedules: dict[bool, Schedule] = {}
+        self._layouts: dict[bool, Layout] = {}
+        self._derived: LRUCache[tuple[frozenset[Shard], bool], Layout] = LRUCache(_KEPT_LAYOUTS)
+        self._staging: int | None = None
+
+    @cached_property
+    def _order(self) -> Order:
+        return order(self._lowered, hoist=self._room is None, scratch_for=self._target.scratch_for)
+
+    @cached_property
+    def _streamable(self) -> dict[Value, Shard]:
+        holders = {
+            key: shard for shard in self._shards if not shard.small for key in shard.contents
+        }
+        read = {value for values in self._order.reads.values() for value in values}
+        found = ((value, holders.get(value.stored.identity)) for value in read if value.stored)
+        return {value: shard for value, shard in found if shard}
+
+    @cached_property
+    def repeated_bytes(self) -> Counter[Shard]:
+        """How much of each shard every run reads."""
+        body = self._order.instructions[self._order.body :]
+        read = {v for step in body if isinstance(step, Step) for v in self._order.reads[step]}
+        counts: Counter[Shard] = Counter()
+        for value in read & self._streamable.keys():
+            counts[self._streamable[value]] += value.nbytes
+        return counts
+
+    @cached_property
+    def page(self) -> int:
+        return page_size(self._order, self._streamable)
+
+    def schedule(self, streaming: bool) -> Schedule:
+        if streaming not in self._schedules:
+            streamed = self._streamable if streaming else ()
+            self._schedules[streaming] = schedule(self._order, streamed=streamed, room=self._room)
+        return self._schedules[streaming]
+
+    def staging(self, streaming: bool) -> int:
+        if self._staging is None:  # it depends on the steps alone
+            self._staging = self._target.control_bytes(self.schedule(streaming))
+        return self._staging
+
+    def layout(self, streaming: bool) -> Layout:
+        if streaming not in self._layouts:
+            self._layouts[streaming] = lay_out(self.schedule(streaming), self.staging(streaming))
+        return self._layouts[streaming]
+
+    def keeping(self, resident: Collection[Shard], in_parcels: bool) -> Layout:
+        """The other weights arrive in parcels ahead of their use, or each just before it."""
+        kept = frozenset(self._shards).intersection(resident)
+        if (kept, in_parcels) not in self._derived:
+            streamed = {value for value, shard in self._streamable.items() if shard not in kept}
+            if in_parcels:
+                parcels = pack_parcels(self.schedule(False), self._order, streamed, self.page)
+                layout = self.layout(False).with_parcels(parcels)
+            else:
+                layout = self.layout(True).without(self._streamable.keys() - streamed)
+            self._derived[kept, in_parcels] = layout
+        return self._derived[kept, in_parcels]
