@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 
 from calotype.errors import InputError
+from calotype.models import open_model
 from calotype.sampler_names import SCHEDULES
 from calotype.sampling.noise_levels import DiscreteLevels, FlowLevels
 from calotype.sampling.schedules import fixed, last_part, sigmas
 from tests.sampling.toy import FLOW_SHIFT, STEPS
+from tests.support import models
 
 REFERENCE = np.load(Path(__file__).with_name("reference.npz"))
 DISCRETE = DiscreteLevels(REFERENCE["table/plain"])
@@ -37,7 +39,8 @@ def test_zero_terminal_snr_equals_diffusers():
 @pytest.mark.parametrize("family", ["sd1", "sdxl"])
 def test_ten_aligned_steps_are_the_published_ones(family):
     published = REFERENCE[f"schedule/ays/{family}"]
-    assert sigmas("ays", DISCRETE, 10, family) == pytest.approx(published, rel=1e-4)
+    aligned = open_model(models.checkpoint(family)).sigmas("ays", (4, 8, 8), 10)
+    assert aligned == pytest.approx(published, rel=1e-4)
 
 
 def test_timesteps():

@@ -82,8 +82,6 @@ class ModelCache:
             ),
         )
 
-    loadout = prepare
-
     def lora_report(self, request: Request, file: str | Path) -> LoraReport:
         opened = self._model(request)
         return self._lora(_lora_path(file, opened)).file.report(against=opened.model)

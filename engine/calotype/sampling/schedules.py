@@ -12,13 +12,12 @@ from calotype.sampling.noise_levels import LAST_TIMESTEP, Doubles, FlowLevels, L
 _TIMESTEPS = LAST_TIMESTEP + 1
 # Sabour, Fidler and Kreis, "Align Your Steps" (2024): the ends of ten optimised steps.
 _AYS_SD1 = (14.615, 6.475, 3.861, 2.697, 1.886, 1.396, 0.963, 0.652, 0.399, 0.152, 0.029)
-_AYS_SDXL = (14.615, 6.315, 3.771, 2.181, 1.342, 0.862, 0.555, 0.380, 0.234, 0.113, 0.029)
 
 
-def sigmas(schedule: str, levels: Levels, steps: int, family: str = "") -> list[float]:
+def sigmas(schedule: str, levels: Levels, steps: int) -> list[float]:
     """The level before each step, and a final 0."""
     if schedule == "ays":
-        chosen = align_your_steps(levels, steps, _AYS_SDXL if family == "sdxl" else _AYS_SD1)
+        chosen = align_your_steps(levels, steps, _AYS_SD1)
     else:
         chosen = _SCHEDULES[schedule](levels, steps)
     return [*map(float, chosen), 0.0]
