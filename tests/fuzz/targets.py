@@ -149,6 +149,9 @@ def prompt(data, scratch):
     with suppress(InputError):
         text, tags = prompts.extract_lora_tags(text)
         assert all(tag.name and np.isfinite(tag.strength) for tag in tags)
+    with suppress(InputError):
+        prompts.read_prompt(text)
+        prompts.prompt_at_steps(text, 3)
     try:
         prompts.check_prompt(text)
     except InputError:
