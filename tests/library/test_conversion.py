@@ -1,4 +1,7 @@
+import errno
+import json
 import shutil
+import tempfile
 import tracemalloc
 from types import SimpleNamespace
 
@@ -6,15 +9,16 @@ import gguf
 import ml_dtypes
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 from calotype import Engine, demo
 from calotype.cli import main
 from calotype.errors import InputError
 from calotype.formats import open_tensors
 from calotype.formats.writers import write_safetensors
-from calotype.library.conversion import TYPES, plan_conversion
+from calotype.library.conversion import GGUF_TYPES, plan_conversion
 from calotype.models import identify, open_model
-from tests.support import flow_models, manifests, models
+from tests.support import flow_models, manifests, models, packed
 from tests.support.pictures import picture, psnr
 
 LAYER = "double_blocks.0.img_attn.proj.weight"
@@ -29,6 +33,10 @@ def paint(model, **fields):
     with Engine() as engine:
         fields = {"size": (64, 64), "steps": 2, "seed": 1, "device": "cpu"} | fields
         return picture(engine, prompt="snowy mountains at sunset", model=model, **fields)
+
+
+def encodings(path):
+    return {tensor.encoding.name for tensor in open_tensors(path).tensors.values()}
 
 
 def altered(path, **changes):
@@ -75,7 +83,7 @@ def test_text_encoders_get_llama_cpps_names(tmp_path, family, role, architecture
     assert psnr(paint(files["denoiser"], parts=[output]), paint(files["denoiser"])) > 35
 
 
-@pytest.mark.parametrize("type_name", TYPES)
+@pytest.mark.parametrize("type_name", GGUF_TYPES)
 def test_every_type_in_the_gguf_packages_reader(tmp_path, type_name):
     source = flow_models.model("flux1", wide=True)
     reader = gguf.GGUFReader(convert(source, tmp_path / "m.gguf", "--type", type_name.lower()))
@@ -89,6 +97,49 @@ def test_every_type_in_the_gguf_packages_reader(tmp_path, type_name):
         values, original = gguf.dequantize(tensor.data, tensor.tensor_type), originals[name].array()
         bits = 8 * tensor.n_bytes / tensor.n_elements
         assert (values - original).std() <= 3 * 2 ** -min(bits, 9) * original.std(), name
+
+
+def test_int8_is_written_in_comfyuis_form(tmp_path):
+    source = flow_models.model("flux1", wide=True)
+    convert(source, tmp_path, "--type", "int8")
+    (output,) = tmp_path.glob("*-INT8.safetensors")
+    written, layer = load_file(output), LAYER.removesuffix(".weight")
+    expected = packed.int8(open_tensors(source).tensors[LAYER].array(), 256)
+    assert json.loads(written[f"{layer}.comfy_quant"].tobytes()) == expected.scheme
+    assert written[LAYER].dtype == np.int8
+    assert np.mean(written[LAYER] != expected.tensors["weight"]) < 1e-3  # ties may round either way
+    scales = written[f"{layer}.weight_scale"]
+    np.testing.assert_allclose(scales, expected.tensors["weight_scale"], 1e-5, strict=True)
+    assert written["time_in.in_layer.weight"].dtype == np.float16
+
+
+@pytest.mark.parametrize(("family", "encoder"), [("flux1", "t5"), ("z-image", "qwen3")])
+def test_an_int8_denoiser_and_encoder_paint_the_same_picture(tmp_path, family, encoder):
+    files = flow_models.files(family)
+    model, part = (
+        convert(files[role], tmp_path / f"turbo-{role}.safetensors", "--type", "INT8")
+        for role in ("denoiser", encoder)
+    )
+    assert all(encodings(path) & {"INT8_ROT16", "INT8_ROT64"} for path in (model, part))
+    others = [path for role, path in files.items() if role not in ("denoiser", encoder)]
+    assert psnr(paint(model, parts=[part, *others]), paint(files["denoiser"])) > 30
+
+
+def test_the_demo_in_int8_takes_a_lora(tmp_path, path_options):
+    output = convert("demo", tmp_path / "demo.safetensors", "--type", "INT8")
+    job = {"loras": [demo.lora_paths()[1]], "precision": "exact"}
+    found = paint(output, **job, **path_options)
+    assert psnr(found, paint(demo.model_path(), **job)) > 40 > psnr(found, paint(output)) + 10
+
+
+def test_a_read_only_disk_is_not_called_full(tmp_path, monkeypatch):
+    def refuse(**_):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=0))
+    monkeypatch.setattr(tempfile, "TemporaryFile", refuse)
+    with pytest.raises(InputError, match="Read-only file system"):
+        plan_conversion(demo.model_path(), "Q8_0").write(tmp_path / "m.gguf")
 
 
 def test_folding_matches_a_real_comfyui_gguf_file(tmp_path):
@@ -156,6 +207,8 @@ def test_refusals(tmp_path, capsys, monkeypatch):
         ("demo", "-o", "m.gguf"): "--force",
         ("m.gguf", "-o", "m.gguf", "--force"): "the file being converted",
         ("demo", "-o", "m.safetensors"): "End it in .gguf",
+        ("demo", "--type", "int8", "-o", "a.gguf"): "End it in .safetensors",
+        ("demo", "--type", "int8", "--fold"): "not for INT8",
         ("demo", "-o", "nowhere/m.gguf"): "cannot be written",
         ("demo", "-o", "x" * 300 + ".gguf"): "another place",
         ("demo", "--type", "Q7"): "Q8_0",

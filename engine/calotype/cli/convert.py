@@ -1,4 +1,4 @@
-"""Quantise a checkpoint, a denoiser, T5 or Qwen3 into a GGUF file."""
+"""Quantise a checkpoint, a denoiser, T5 or Qwen3 into GGUF, or into int8 safetensors."""
 
 import re
 from argparse import ArgumentParser, Namespace
@@ -12,13 +12,15 @@ from calotype.errors import InputError
 from calotype.library.conversion import TYPES, plan_conversion
 from calotype.models import identify
 
-_NUMBER_FORMAT = re.compile(r"[-_.](bf16|fp?16|fp?32|fp8\w*|i?q\d(_\w+)?)$", re.IGNORECASE)
+_NUMBER_FORMAT = re.compile(
+    r"[-_.](bf16|fp?16|fp?32|fp8\w*|int8\w*|(nv|mx)fp\d|i?q\d(_\w+)?)$", re.IGNORECASE
+)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="FILE|FOLDER|NAME")
     parser.add_argument(
-        "-o", "--output", metavar="FILE.gguf", help="a file or folder (default: NAME-TYPE.gguf)"
+        "-o", "--output", metavar="FILE", help="a file or folder (default: NAME-TYPE.gguf)"
     )
     parser.add_argument(
         "--type",
@@ -26,7 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         choices=TYPES,
         default="Q8_0",
         metavar="TYPE",
-        help=f"{', '.join(TYPES)} (default: Q8_0)",
+        help=f"{', '.join(TYPES)} (default: Q8_0); INT8 is ConvRot, in .safetensors",
     )
     parser.add_argument(
         "--denoiser-only", action="store_true", help="leave out a checkpoint's encoders and VAE"
@@ -45,7 +47,7 @@ def run(args: Namespace) -> int:
         source, args.type, denoiser_only=args.denoiser_only, fold=args.fold
     )
     try:
-        output = _output(source, args)
+        output = _output(source, conversion.suffix, args)
     except OSError as error:
         raise InputError(f"-o {args.output}: {error.strerror}. Choose another place.") from None
     for notice in conversion.notices:
@@ -59,12 +61,14 @@ def run(args: Namespace) -> int:
     return 0
 
 
-def _output(source: Path, args: Namespace) -> Path:
+def _output(source: Path, suffix: str, args: Namespace) -> Path:
     output = locations.expanded(args.output or ".")
     if output.is_dir():
-        output /= f"{_NUMBER_FORMAT.sub('', library.display_name(source))}-{args.type}.gguf"
-    if output.suffix.lower() != ".gguf":
-        raise InputError(f"-o {output} is neither a folder nor a .gguf file. End it in .gguf.")
+        output /= f"{_NUMBER_FORMAT.sub('', library.display_name(source))}-{args.type}{suffix}"
+    if output.suffix.lower() != suffix:
+        raise InputError(
+            f"-o {output} is neither a folder nor a {suffix} file. End it in {suffix}."
+        )
     if output.exists() and output.samefile(source):
         raise InputError(f"{output} is the file being converted. Choose another name with -o.")
     if output.exists() and not args.force:

@@ -118,16 +118,19 @@ def row_encoding(
     return replace(encoding, block_bytes=encoding.code_bytes + encoding.extra_bytes + scale_bytes)
 
 
+def int8_codes(matrix: Floats, rotation: int) -> tuple[Bytes, Floats]:
+    """Each row rotated and scaled so that its largest value is 127, and a column of the scales."""
+    turned = rotated(matrix, rotation)
+    scales = np.maximum(np.abs(turned).max(axis=1, keepdims=True) / 127, 1e-30).astype(np.float32)
+    return np.rint(turned / scales).astype(np.int8).view(np.uint8), scales
+
+
 def int8_rows(values: Floats, encoding: RowEncoding) -> Bytes:
-    """Each row rotated, and scaled so that its largest value is 127."""
     if encoding.codes != "I8":
         raise ValueError(f"{encoding} cannot be written")
-    turned = rotated(values.reshape(-1, encoding.block_size), encoding.rotation)
-    scales = np.maximum(np.abs(turned).max(axis=1, keepdims=True) / 127, 1e-30).astype(np.float32)
-    rows = np.zeros((len(turned), encoding.block_bytes), np.uint8)
-    rows[:, : encoding.code_bytes] = np.rint(turned / scales).astype(np.int8).view(np.uint8)
-    rows[:, encoding.code_bytes :][:, :4] = scales.view(np.uint8)
-    return rows.reshape(-1)
+    codes, scales = int8_codes(values.reshape(-1, encoding.block_size), encoding.rotation)
+    padding = np.zeros((len(codes), TAIL_BYTES - scales.itemsize), np.uint8)
+    return np.hstack([codes, scales.view(np.uint8), padding]).reshape(-1)
 
 
 def _floats(raw: Bytes) -> Floats:

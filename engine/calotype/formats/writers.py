@@ -37,7 +37,10 @@ def stored(values: StoredTensor | NDArray[Any]) -> StoredTensor:
 
 
 def write_safetensors(
-    path: Path, tensors: Tensors, metadata: Mapping[str, str] | None = None
+    path: Path,
+    tensors: Tensors,
+    metadata: Mapping[str, str] | None = None,
+    advance: Advance | None = None,
 ) -> Path:
     """Bytes are copied as they are; a tensor's scale is not written for it."""
     contents = {name: stored(values) for name, values in tensors.items()}
@@ -55,7 +58,7 @@ def write_safetensors(
     with storage.replacing(path) as file:
         file.write(struct.pack("<Q", len(text)) + text)
         for tensor in contents.values():
-            _copy(tensor, file)
+            _copy(tensor, file, advance)
     return path
 
 

@@ -1,9 +1,10 @@
-"""Quantises a model into a GGUF file that ComfyUI-GGUF and stable-diffusion.cpp also read."""
+"""Quantises a model into a GGUF file, or into int8 safetensors, as other programs read them."""
 
 import json
 import math
 import re
 import shutil
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,12 +14,12 @@ import numpy as np
 
 from calotype.arrays import Shape
 from calotype.errors import InputError, Message, OptionName
-from calotype.formats import open_tensors
-from calotype.formats.converting import converted
+from calotype.formats import open_tensors, rotation
+from calotype.formats.converting import as_int8_convrot, converted
 from calotype.formats.encodings import ENCODINGS
 from calotype.formats.gguf import ORIGINAL_SHAPE
 from calotype.formats.tensors import Parameter, StoredTensor, pieces
-from calotype.formats.writers import Advance, stored, write_gguf
+from calotype.formats.writers import Advance, stored, write_gguf, write_safetensors
 from calotype.models import identify, name_tables
 from calotype.models.base import Part
 from calotype.models.family import GgufRules
@@ -27,11 +28,13 @@ from calotype.models.sections import CONFIG_KEY, CONFIG_VERSION, read_sections
 
 VERSION = 1  # of the choices made here, written as `calotype.conversion`
 
-#: The types that can be written, with llama.cpp's `general.file_type` for each.
-TYPES = {
+#: With llama.cpp's `general.file_type` for each.
+GGUF_TYPES = {
     "Q8_0": 7, "Q6_K": 18, "Q5_K": 16, "Q5_1": 9, "Q5_0": 8, "Q4_K": 14, "Q4_1": 3, "Q4_0": 2,
     "Q3_K": 11, "Q2_K": 10, "F16": 1, "BF16": 32,
 }  # fmt: skip
+INT8 = "INT8"  # ConvRot, which GGUF has no type for
+TYPES = (*GGUF_TYPES, INT8)
 # For rows that are whole blocks of 32 values but not of 256.
 _NARROWER = {"Q6_K": "Q8_0", "Q5_K": "Q5_1", "Q4_K": "Q5_0", "Q3_K": "Q4_0", "Q2_K": "Q4_0"}
 _DENOISER_PREFIX = "model.diffusion_model."
@@ -49,22 +52,29 @@ class Conversion:
     tensors: Mapping[str, StoredTensor]
     metadata: Mapping[str, Any]
     notices: tuple[str, ...]
+    suffix: str
 
     @property
     def size(self) -> int:
         return sum(tensor.nbytes for tensor in self.tensors.values())
 
     def write(self, path: Path, advance: Advance | None = None) -> None:
+        folder = path.absolute().parent
         try:
-            if self.size > (free := shutil.disk_usage(path.absolute().parent).free):
+            tempfile.TemporaryFile(
+                dir=folder
+            ).close()  # first, for a read-only disk also seems full
+            if self.size > (free := shutil.disk_usage(folder).free):
                 raise InputError(
                     f"{path} needs {self.size / 1e9:.1f} GB, but its disk has {free / 1e9:.1f} GB "
-                    "free. Free some space, or write it elsewhere with -o."
+                    "free. Free some space, or write it elsewhere.",
+                    file=path,
                 )
-            write_gguf(path, self.tensors, self.metadata, advance)
+            write = write_gguf if self.suffix == ".gguf" else write_safetensors
+            write(path, self.tensors, self.metadata, advance)
         except OSError as error:
             raise InputError(
-                f"{path} cannot be written ({error.strerror}). Choose another place with -o."
+                f"{path} cannot be written ({error.strerror}). Choose another place.", file=path
             ) from None
 
 
@@ -85,29 +95,43 @@ def plan_conversion(
         raise InputError(
             OptionName("fold"), f" is for SD1, SD2 and SDXL, and {path} is none. Leave it out."
         )
+    as_gguf = type_name != INT8
+    if fold and not as_gguf:
+        raise InputError(OptionName("fold"), " is for GGUF types, not for INT8. Leave it out.")
+    if not as_gguf and rules.carried(part).metadata and "general.architecture" in identity.metadata:
+        raise InputError(
+            f"{path} has settings that only GGUF can hold. Convert its safetensors original."
+        )
     metadata: dict[str, Any] = {
-        "general.architecture": rules.architecture,
-        "general.quantization_version": 2,
-        "general.file_type": TYPES[type_name],
         "calotype.conversion": VERSION,
         **{key: str(text) for key, text in identity.metadata.items() if _KEPT_METADATA.match(key)},
     }
     whole = identity.kind == "checkpoint" and part.path == path and not denoiser_only
     prefix = _DENOISER_PREFIX if whole else ""
     tensors: dict[str, StoredTensor] = {}
-    for name, tensor in _named_for_gguf(part, rules):
+    for name, tensor in _named_for_gguf(part, rules) if as_gguf else _under_own_names(part):
         shape = _folded(tensor.shape) if fold else tensor.shape
         if shape != tensor.shape:
             metadata[ORIGINAL_SHAPE + prefix + name] = list(tensor.shape)
         encoding = _encoding_for(name, tensor, shape, type_name, rules.delicate)
-        tensors[prefix + name] = converted(tensor, encoding, part.path, name).reshaped(shape)
+        tensors |= _written(prefix + name, tensor, shape, encoding, part.path)
     if whole:
         tensors |= _other_networks(path, type_name, ruled.values())
     _carry_settings(part, rules, whole, tensors, metadata)
+    if as_gguf:
+        general = {
+            "general.architecture": rules.architecture,
+            "general.quantization_version": 2,
+            "general.file_type": GGUF_TYPES[type_name],
+        }
+        metadata = general | metadata | dict(rules.carried(part).metadata)
+    else:
+        metadata = {key: str(value) for key, value in metadata.items()}
 
     notices: list[str] = []
-    if rules.left_out and any(name.startswith(rules.left_out[0]) for name in part.tensors):
-        notices.append(rules.left_out[1])
+    left_out = rules.left_out if as_gguf else None
+    if left_out and any(name.startswith(left_out[0]) for name in part.tensors):
+        notices.append(left_out[1])
     if any(piece.encoding.block_size > 1 for t in part.tensors.values() for piece in pieces(t)):
         notices.append(f"{path.name} is quantised already. The original would give a better file.")
     if identity.kind == "checkpoint" and not whole:
@@ -118,7 +142,11 @@ def plan_conversion(
                 ".",
             )
         )
-    return Conversion(tensors, metadata, tuple(notices))
+    return Conversion(tensors, metadata, tuple(notices), ".gguf" if as_gguf else ".safetensors")
+
+
+def _under_own_names(part: Part) -> Iterator[tuple[str, Parameter]]:
+    return ((name, t) for name, t in part.tensors.items() if not name_tables.is_marker(t))
 
 
 def _named_for_gguf(part: Part, rules: GgufRules) -> Iterator[tuple[str, Parameter]]:
@@ -139,20 +167,32 @@ def _folded(shape: Shape) -> Shape:
 def _encoding_for(name: str, tensor: Parameter, shape: Shape, type_name: str, delicate: str) -> str:
     if len(shape) < 2 or math.prod(shape) <= _SMALL or not name.endswith(".weight"):
         return "F32"
-    if ENCODINGS[type_name].block_size == 1:
+    if type_name in ("F16", "BF16"):
         return type_name
     if len(shape) == 2 and not re.match(delicate, name):
         for candidate in (type_name, _NARROWER.get(type_name, type_name)):
-            if shape[1] % ENCODINGS[candidate].block_size == 0:
+            block = min(rotation.GROUPS) if candidate == INT8 else ENCODINGS[candidate].block_size
+            if shape[1] % block == 0:
                 return candidate
     return "BF16" if pieces(tensor)[0].encoding.name == "BF16" else "F16"
+
+
+def _written(
+    name: str, tensor: Parameter, shape: Shape, encoding: str, path: Path
+) -> dict[str, StoredTensor]:
+    if encoding != INT8:
+        return {name: converted(tensor, encoding, path, name).reshaped(shape)}
+    group = max(group for group in rotation.GROUPS if shape[1] % group == 0)
+    layer = as_int8_convrot(tensor, group, path, name)
+    return {name.removesuffix("weight") + leaf: each for leaf, each in layer.items()}
 
 
 def _other_networks(
     path: Path, type_name: str, rules: Iterable[GgufRules]
 ) -> dict[str, StoredTensor]:
     """Under the names that they have. Only T5 and Qwen3 are large enough to quantise."""
-    tensors, delicate = {}, "|".join(each.delicate for each in rules)
+    tensors: dict[str, StoredTensor] = {}
+    delicate = "|".join(each.delicate for each in rules)
     for name, tensor in open_tensors(path).tensors.items():
         if name.startswith(_OTHER_NETWORKS) and tensor.size:
             if _LARGE_ENCODER_PREFIX.match(name):
@@ -160,7 +200,7 @@ def _other_networks(
             else:
                 own = tensor.encoding.name
                 encoding = own if own in ("F32", "F16", "BF16") else "F16"
-            tensors[name] = converted(tensor, encoding, path, name).reshaped(tensor.shape or (1,))
+            tensors |= _written(name, tensor, tensor.shape or (1,), encoding, path)
     return tensors
 
 
@@ -183,6 +223,5 @@ def _carry_settings(
     }
     if configs:
         metadata[CONFIG_KEY] = json.dumps({"version": CONFIG_VERSION, **configs})
-    metadata |= carried.metadata
     # GGUF has no empty tensors, so these markers hold one number.
     tensors |= {name: stored(np.zeros(1, np.float32)) for name in carried.markers}
