@@ -4,35 +4,34 @@ import itertools
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
 import pytest
 
 from calotype.benchmark.random_weights import random_tensors
-from calotype.errors import Cancelled, DeviceError, InputError
+from calotype.errors import Cancelled, InputError
 from calotype.formats import open_tensors
 from calotype.formats.writers import write_safetensors
 from calotype.gpu import adapters, free_memory, tuning
+from calotype.gpu.adapters import Heap
+from calotype.gpu.buffers import Buffers
 from calotype.gpu.device import Device
 from calotype.gpu.executor import GpuExecutor
 from calotype.graph import ops
 from calotype.graph.tensor import Graph, placeholder, weight
-from calotype.runtime import Runtime, Stage, devices, doctor, profiles
+from calotype.runtime import Runtime, Stage, devices, paths
 from calotype.runtime.self_test import self_test
 from tests.conftest import on_a_gpu, only_matrix, only_portable
+from tests.support.adapters import invented, list_only
 
-
-def invented(name, kind, number):
-    return adapters.Adapter("wgpu", name, kind, "Vulkan", "", (number, 0, 0), None, 0, [])
+GIB = 1 << 30
 
 
 def test_a_discrete_gpu_is_preferred_to_one_listed_before_it(monkeypatch):
-    listed = {
-        "wgpudawn": [invented("small", "integrated", 1)],
-        "wgpu": [invented("small", "integrated", 1), invented("large", "discrete", 2)],
-    }
-    monkeypatch.setattr(devices, "adapters", listed.get)
+    small, large = invented("small", "integrated"), invented("large", model=(2, 0))
+    list_only(monkeypatch, small, *(replace(gpu, library="wgpu") for gpu in (small, large)))
     assert [gpu.name for _, gpu in devices._candidates("auto", True)] == ["large", "small"]
     assert [(info.index, info.kind) for info in devices.list_devices()] == [
         (0, "discrete"),
@@ -42,7 +41,7 @@ def test_a_discrete_gpu_is_preferred_to_one_listed_before_it(monkeypatch):
 
 
 def test_numpy_is_preferred_to_a_software_gpu(monkeypatch):
-    monkeypatch.setattr(devices, "adapters", lambda _: [invented("slow", "software", 1)])
+    list_only(monkeypatch, invented("slow", "software"))
     assert Runtime().path == "cpu"
     with pytest.raises(InputError, match="no such GPU"):
         Runtime(device=1)
@@ -50,53 +49,87 @@ def test_numpy_is_preferred_to_a_software_gpu(monkeypatch):
         Runtime(device="gpu", kernels="matrix")
 
 
+def handle(name, backend, vendor, device):
+    info = {"device": name, "backend_type": backend, "vendor_id": vendor, "device_id": device}
+    info |= {"adapter_type": "DiscreteGPU", "description": ""}
+    return SimpleNamespace(info=info, features=())
+
+
+def test_a_macs_gpu_is_listed_once(monkeypatch):
+    monkeypatch.setattr(adapters, "_handles", lambda _: [handle("Apple M2", "Metal", 0, 0)])
+    on_dawn = invented("Apple M2", backend="Metal", model=(0x106B, 0))
+    list_only(monkeypatch, on_dawn, *adapters._listed("wgpu"))
+    assert paths.gpus() == [on_dawn]
+    assert [path.adapter.library for path in paths.paths(on_dawn)] == ["wgpudawn", "wgpu"]
+
+
+def test_each_of_two_cards_has_direct3d_behind_vulkan(monkeypatch):
+    listed = [handle("card", backend, 1, 7) for backend in ("D3D12", "OpenGL", "Vulkan") * 2]
+    monkeypatch.setattr(adapters, "_handles", lambda _: listed)
+    list_only(monkeypatch, *adapters._listed("wgpu"))
+    ways = [[(p.adapter.backend, p.adapter.number) for p in paths.paths(g)] for g in paths.gpus()]
+    assert ways == [[("Vulkan", 0), ("D3D12", 0)], [("Vulkan", 1), ("D3D12", 1)]]
+
+
+@pytest.mark.parametrize(
+    ("system", "kind", "backend", "heaps", "total", "free", "pinnable"),
+    [
+        # With 16 GiB of RAM, of which 5 are available, and 1 GiB held on the GPU.
+        ("win32", "discrete", "Vulkan", [(12, True, 9), (0.25, True, 0), (8, False, 6)], 12, 9, 6),
+        ("linux", "discrete", "Vulkan", [(12, True, 9), (12, False, 12)], 12, 9, 8),
+        ("win32", "discrete", "D3D12", [(12, True, None), (8, False, None)], 12, 11, 8),
+        ("win32", "discrete", "D3D12", [], 4, 3, 8),
+        ("win32", "integrated", "Vulkan", [(0.5, True, 0.25), (8, False, 4)], 8.5, 4.25, 4),
+        ("win32", "integrated", "Vulkan", [(48, True, 46), (8, False, 8)], 56, 51, 8),
+        ("linux", "integrated", "Vulkan", [(6, True, 6), (3, False, 3)], 9, 5, 3),
+        ("darwin", "integrated", "Metal", [(11, True, None)], 11, 10, 8),
+    ],
+)
+def test_the_memory_of_each_kind_of_gpu(
+    monkeypatch, system, kind, backend, heaps, total, free, pinnable
+):
+    ram = SimpleNamespace(total=16 * GIB, available=5 * GIB)
+    monkeypatch.setattr(free_memory, "psutil", SimpleNamespace(virtual_memory=lambda: ram))
+    monkeypatch.setattr(free_memory, "sys", SimpleNamespace(platform=system))
+    monkeypatch.setattr(free_memory, "_vulkan", lambda: None)
+    sized = tuple(Heap(size * GIB, local, left and left * GIB) for size, local, left in heaps)
+    gpu = invented("gpu", kind, backend=backend, heaps=sized)
+    assert free_memory.memory_of(gpu, GIB) == (total * GIB, free * GIB)
+    assert free_memory.pinnable(gpu) == pinnable * GIB
+    assert free_memory.has_small_carve_out(gpu) == (total == 8.5)
+
+
 @only_matrix
-def test_a_path_that_computes_wrongly_is_not_used(path_options, monkeypatch, tmp_path):
-    run = GpuExecutor.run
-
-    def faulty(self, layout, inputs, results, stop):
-        run(self, layout, inputs, results, stop)
-        if self.device.units:
-            results["out"][-1] = 0
-
-    monkeypatch.setenv("CALOTYPE_HOME", str(tmp_path))
-    monkeypatch.setattr(GpuExecutor, "run", faulty)
-    runtime = Runtime(device="gpu")
-    assert runtime.path == "portable"
-    assert "matrix kernels are not used" in runtime.notices[0]
-    with pytest.raises(DeviceError, match="failed the self-test"):
-        Runtime(**path_options)
-    report = doctor.report()
-    assert "matrix kernels on wgpudawn: NOT USED" in report
-    assert "portable kernels on wgpu: passed" in report
-    assert "portable kernels on wgpudawn: passed" in report
-
-
-@on_a_gpu
-def test_a_device_is_tested_and_tuned_only_once(path_options, monkeypatch):
-    monkeypatch.setattr(profiles, "self_test", lambda executor: pytest.fail("tested again"))
+def test_no_more_is_pinned_than_the_driver_allows(path_options, monkeypatch):
     executor = Runtime(**path_options)._executor
-    assert executor.tuning.speeds == Runtime(**path_options)._executor.tuning.speeds
-    assert ("shader-f16" in executor.device.handle.features) == (
-        path_options["kernels"] == "matrix"
-    )
+    monkeypatch.setattr(executor.device, "pinnable", 3 << 20)
+    buffers = Buffers(executor.device, executor.ledger)
+    for _ in range(2):
+        assert [buffers.in_ram(1 << 20).buffer is None for _ in range(4)] == [0, 0, 0, 1]
+        buffers.free()
 
 
 @on_a_gpu
-def test_a_discrete_gpu_gets_its_weights_through_staging(path_options):
-    adapter = replace(Runtime(**path_options)._executor.device.adapter, kind="discrete")
-    device = Device(adapter, matrix=path_options["kernels"] == "matrix")
-    assert not device.maps_storage
-    assert self_test(GpuExecutor(device, tuning.untuned(device))) == ""
+def test_only_the_matrix_path_asks_for_f16(path_options):
+    features = Runtime(**path_options)._executor.device.handle.features
+    assert ("shader-f16" in features) == (path_options["kernels"] == "matrix")
+
+
+@only_portable
+def test_a_discrete_gpu_and_one_that_borrows_ram(path_options):
+    device = Device(Runtime(**path_options)._executor.device.adapter, matrix=False)
+    device.pinnable = 0
+    for shares_memory in {False, device.maps_storage}:
+        device.maps_storage = device.borrows_ram = shares_memory
+        assert self_test(GpuExecutor(device, tuning.untuned(device))) == ()
 
 
 @only_portable
 def test_wgpu_compiles_without_bounds_checks(path_options, monkeypatch):
-    adapter = Runtime(**path_options)._executor.device.adapter
     monkeypatch.delenv("CALOTYPE_CHECK_BOUNDS")
-    device = Device(adapter, matrix=False)
+    device = Device(adapters.adapters("wgpu")[0], matrix=False)
     monkeypatch.setattr(device.handle, "create_shader_module", None)
-    assert self_test(GpuExecutor(device, tuning.untuned(device))) == ""
+    assert self_test(GpuExecutor(device, tuning.untuned(device))) == ()
 
 
 @on_a_gpu

@@ -5,20 +5,23 @@ import importlib
 import logging
 import os
 import threading
+from collections.abc import Hashable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
+from calotype.errors import DeviceError
 from calotype.gpu.units import MatrixShape, matrix_shapes
 
 Kind = Literal["discrete", "integrated", "software"]
 
+#: A GPU is listed once for each API, best first. OpenGL lacks what the kernels need.
+BACKENDS = ("Vulkan", "Metal", "D3D12")
+MATRIX_FEATURES = {"shader-f16", "subgroups", "chromium-experimental-subgroup-matrix"}
 _KINDS: dict[str, Kind] = {"DiscreteGPU": "discrete", "CPU": "software"}
 _KIND_ORDER = ("discrete", "integrated", "software")
-#: One GPU is listed once for each API. OpenGL is left out: it lacks what the kernels need.
-_BACKEND_ORDER = ("Vulkan", "Metal", "D3D12")
 _DAWN_TOGGLES = [
     "allow_unsafe_apis",
     "vulkan_enable_f16_on_nvidia",
@@ -27,34 +30,41 @@ _DAWN_TOGGLES = [
     "disable_polyfills_on_integer_div_and_mod",
 ]
 _listing = threading.Lock()
-MATRIX_FEATURES = {"shader-f16", "subgroups", "chromium-experimental-subgroup-matrix"}
+_started_by: set[int] = set()  # the processes that loaded drivers
 
 
-@dataclass(frozen=True)
-class MatrixUnits:
-    size: int  # of the square f16 matrices, whose products are summed in f32
-    lanes: int  # threads in a subgroup
-
-    def __str__(self) -> str:
-        return f"on {self.size}³"
+class Heap(NamedTuple):
+    size: int
+    local: bool  # the GPU's own memory, as opposed to RAM that it may borrow
+    free: int | None = None  # where the driver says
 
 
 @dataclass(frozen=True)
 class Adapter:
+    """One GPU, through one library and one API."""
+
     library: str
     name: str
     kind: Kind
     backend: str
     driver: str
-    hardware: tuple[int, int, int]  # vendor, device, and which of several such cards
-    units: MatrixUnits | None
-    position: int  # in the library's own list
-    unused: list[Any] = field(compare=False, repr=False)  # its handle, until a device takes it
+    model: tuple[int, int]  # the numbers of its vendor and its device
+    number: int = 0  # among several cards of that model
     shapes: tuple[MatrixShape, ...] = ()
+    heaps: tuple[Heap, ...] = field(default=(), compare=False)  # only Dawn lists them
+    unused: list[Any] = field(default_factory=list, compare=False, repr=False)  # its handle
+
+    @property
+    def hardware(self) -> Hashable:
+        """Equal for all adapters of one GPU. On Metal, wgpu gives every model the number 0."""
+        return self.name if self.backend == "Metal" else self.model, self.number
 
     def fresh_handle(self) -> Any:
         """WebGPU lets an adapter's handle open only one device."""
-        return self.unused.pop() if self.unused else _handles(self.library)[self.position]
+        for adapter in [self] if self.unused else _listed(self.library):
+            if adapter == self:
+                return adapter.unused.pop()
+        raise DeviceError(f"The driver no longer lists {self.name}.")
 
 
 def dawn_extras() -> ModuleType:
@@ -65,9 +75,19 @@ def checks_bounds() -> bool:
     return bool(os.environ.get("CALOTYPE_CHECK_BOUNDS"))
 
 
+def refuse_after_fork() -> None:
+    """A driver's threads do not exist in the child, which would wait for them for ever."""
+    if _started_by - {os.getpid()}:
+        raise DeviceError(
+            "The GPU cannot be used in a process that was forked after Calotype had opened its "
+            'driver. Start processes with multiprocessing.get_context("spawn").'
+        )
+
+
 @functools.cache
 def library(name: str) -> ModuleType:
     module = importlib.import_module(name)
+    _started_by.add(os.getpid())
     logging.getLogger(name).setLevel(logging.CRITICAL)  # failures also arrive as exceptions
     if name == "wgpudawn":
         unchecked = [] if checks_bounds() else ["disable_robustness"]
@@ -86,36 +106,53 @@ def library(name: str) -> ModuleType:
 def adapters(library_name: str) -> list[Adapter]:
     """Best first; none if the library is missing or cannot start."""
     try:
-        handles = _handles(library_name)
-    except (ImportError, OSError, RuntimeError):
+        return _listed(library_name)
+    except (ImportError, OSError, RuntimeError) as error:
+        logging.getLogger(__name__).info("%s cannot start: %r", library_name, error)
         return []
-    found: list[Adapter] = []
-    for backend in _BACKEND_ORDER:
-        earlier = {adapter.hardware[:2] for adapter in found}
-        for position, handle in enumerate(handles):
-            info = handle.info
-            model = info["vendor_id"], info["device_id"]
-            if info["backend_type"] == backend and model not in earlier:
-                twins = sum(adapter.hardware[:2] == model for adapter in found)
-                found.append(
-                    Adapter(
-                        library_name,
-                        info["device"],
-                        _KINDS.get(info["adapter_type"], "integrated"),
-                        backend,
-                        info["description"],
-                        (*model, twins),
-                        _matrix_units(handle),
-                        position,
-                        [handle],
-                        _matrix_shapes(handle),
-                    )
-                )
-    return best_first(found)
 
 
 def best_first(found: list[Adapter]) -> list[Adapter]:
-    return sorted(found, key=lambda adapter: _KIND_ORDER.index(adapter.kind))
+    return sorted(
+        found, key=lambda each: (_KIND_ORDER.index(each.kind), BACKENDS.index(each.backend))
+    )
+
+
+def _listed(library_name: str) -> list[Adapter]:
+    found: list[Adapter] = []
+    for handle in _handles(library_name):
+        if handle.info["backend_type"] in BACKENDS:
+            adapter = _described(library_name, handle)
+            twins = sum(
+                (replace(other, number=0).hardware, other.backend)
+                == (adapter.hardware, adapter.backend)
+                for other in found
+            )
+            found.append(replace(adapter, number=twins))
+    return best_first(found)
+
+
+def _described(library_name: str, handle: Any) -> Adapter:
+    info = handle.info
+    more = dawn_extras().get_adapter_properties(handle) if library_name == "wgpudawn" else {}
+    has_matrices = set(handle.features) >= MATRIX_FEATURES
+    return Adapter(
+        library_name,
+        info["device"],
+        _KINDS.get(info["adapter_type"], "integrated"),
+        info["backend_type"],
+        info["description"],
+        (info["vendor_id"], info["device_id"]),
+        shapes=matrix_shapes(
+            more.get("subgroup_matrix_configs", ()) if has_matrices else (),
+            pinned="subgroup-size-control" in handle.features,
+        ),
+        heaps=tuple(
+            Heap(heap["size"], "device-local" in heap["properties"])
+            for heap in more.get("memory_heaps", ())
+        ),
+        unused=[handle],
+    )
 
 
 def _handles(library_name: str) -> list[Any]:
@@ -128,22 +165,3 @@ def _handles(library_name: str) -> list[Any]:
             silence.callback(os.dup2, stderr, 2)
             os.dup2(silence.enter_context(Path(os.devnull).open("wb")).fileno(), 2)
         return list(gpu.enumerate_adapters_sync())
-
-
-def _matrix_shapes(handle: Any) -> tuple[MatrixShape, ...]:
-    if not set(handle.features) >= MATRIX_FEATURES:
-        return ()
-    configs = dawn_extras().get_adapter_properties(handle)["subgroup_matrix_configs"]
-    return matrix_shapes(configs, pinned="subgroup-size-control" in handle.features)
-
-
-def _matrix_units(handle: Any) -> MatrixUnits | None:
-    if not set(handle.features) >= MATRIX_FEATURES:
-        return None
-    shapes = [
-        (shape["m"], shape["max_subgroup_size"])
-        for shape in dawn_extras().get_adapter_properties(handle)["subgroup_matrix_configs"]
-        if shape["m"] == shape["n"] == shape["k"] in (8, 16)
-        and (shape["component_type"], shape["result_component_type"]) == ("f16", "f32")
-    ]
-    return MatrixUnits(*max(shapes)) if shapes else None

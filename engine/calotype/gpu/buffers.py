@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from calotype.arrays import Bytes
+from calotype.compiler.executor import DeviceLost
 from calotype.compiler.ledger import Category, Ledger
 from calotype.compiler.steps import round_up
 from calotype.gpu.adapters import dawn_extras
@@ -46,9 +47,16 @@ def _pages(device: Device, nbytes: int) -> Any:
     return memoryview(pages)[start : start + size]
 
 
-def host_mapped(device: Device, nbytes: int, usage: str) -> HostBuffer:
+def _pinned(device: Device, nbytes: int, usage: str) -> HostBuffer:
     pages = _pages(device, nbytes)
-    buffer = dawn_extras().create_buffer_from_host_memory(device.handle, pages, usage=usage)
+    try:
+        buffer = dawn_extras().create_buffer_from_host_memory(device.handle, pages, usage=usage)
+    except device.api.GPUError:
+        device.lost = True
+    device.check_alive()
+    if device.lost:
+        device.stop_pinning()
+        raise DeviceLost(f"{device.adapter.name} refused to pin RAM, so no more is pinned.")
     return HostBuffer(np.frombuffer(pages, np.uint8), buffer)
 
 
@@ -58,8 +66,11 @@ class Buffers:
     def __init__(self, device: Device, ledger: Ledger) -> None:
         self._device, self._ledger = device, ledger
         self._held: list[tuple[Any, Category | None, int]] = []
+        self._pinned_bytes = 0
 
     def create(self, category: Category, nbytes: int, usage: str, *, mapped: bool = False) -> Any:
+        if self._device.borrows_ram and category == "working":
+            usage += "|MAP_WRITE"  # only a buffer that can be mapped is put in the borrowed heap
         buffer = self._device.handle.create_buffer(
             size=nbytes, usage=usage, mapped_at_creation=mapped
         )
@@ -68,15 +79,19 @@ class Buffers:
 
     def in_shared_memory(self, category: Category, nbytes: int) -> HostBuffer:
         """Storage that the host fills in place, for a GPU whose memory is RAM."""
-        shared = host_mapped(self._device, nbytes, "STORAGE")
-        self._keep(shared.buffer, category, nbytes)
-        return shared
+        return self._pin(category, nbytes, "STORAGE")
 
     def in_ram(self, nbytes: int) -> HostBuffer:
-        if not self._device.maps_host_memory:
+        """Pinned, if it can be."""
+        if not self._device.can_pin(nbytes):
             return HostBuffer(np.empty(nbytes, np.uint8))
-        pinned = host_mapped(self._device, nbytes, "COPY_SRC|COPY_DST")
-        self._keep(pinned.buffer, None, nbytes)
+        return self._pin(None, nbytes, "COPY_SRC|COPY_DST|STORAGE")
+
+    def _pin(self, category: Category | None, nbytes: int, usage: str) -> HostBuffer:
+        pinned = _pinned(self._device, nbytes, usage)
+        self._device.pinnable -= nbytes
+        self._pinned_bytes += nbytes
+        self._keep(pinned.buffer, category, nbytes)
         return pinned
 
     def _keep(self, buffer: Any, category: Category | None, nbytes: int) -> None:
@@ -86,6 +101,8 @@ class Buffers:
 
     def free(self) -> None:
         """No work that uses them may be submitted afterwards."""
+        self._device.pinnable += self._pinned_bytes
+        self._pinned_bytes = 0
         while self._held:
             buffer, category, nbytes = self._held.pop()
             if not self._device.lost:

@@ -1,9 +1,10 @@
 """Runs stage plans on one GPU."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from weakref import WeakKeyDictionary
 
+from calotype.arrays import Floats
 from calotype.compiler.executor import Arrays, Stop
 from calotype.compiler.layout import Layout, Target
 from calotype.compiler.ledger import Ledger
@@ -15,10 +16,13 @@ from calotype.errors import DeviceError
 from calotype.gpu.adapters import dawn_extras
 from calotype.gpu.device import Device
 from calotype.gpu.dispatches import scratch_for
-from calotype.gpu.program import Launches, Program, control_bytes, launches_by_step
+from calotype.gpu.pixels import PixelBytes
+from calotype.gpu.program import Launches, Program, launches_by_step, program_bytes
 from calotype.gpu.stream import Stream
 from calotype.gpu.tiles import Tuning
 from calotype.gpu.weights import WeightStore
+
+_BINDINGS_TO_CARRY = 10  # a product's own, and the two ends of a copy
 
 
 class GpuExecutor:
@@ -31,16 +35,22 @@ class GpuExecutor:
             holds_weights=True,
             eight_bit_pays=tuning.eight_bit_pays,
             scratch_for=lambda step: scratch_for(step, tuning, limit - 2 * ALIGNMENT),
-            control_bytes=lambda schedule: control_bytes(self.launches(schedule)),
+            control_bytes=lambda schedule: program_bytes(schedule, tuning),
+            carries_weights=(
+                device.maps_host_memory
+                and not device.maps_storage
+                and device.most_storage_bindings >= _BINDINGS_TO_CARRY
+            ),
         )
         self.ledger = Ledger()
         self.programs: dict[Layout, Program] = {}
-        self.stream = Stream(device, self.ledger, 0)
+        self.lasting: Collection[Layout] = ()  # whose programs outlive their stage
+        self.stream = Stream(device, self.ledger)
         self._weights = WeightStore(device, self.ledger)
         self._launches: WeakKeyDictionary[Schedule, Launches] = WeakKeyDictionary()
 
     def launches(self, schedule: Schedule) -> Launches:
-        """Kept, since every job enters each of its stages anew."""
+        """Kept, since a job may enter each of its stages anew."""
         if schedule not in self._launches:
             self._launches[schedule] = launches_by_step(schedule, self.tuning)
         return self._launches[schedule]
@@ -50,22 +60,33 @@ class GpuExecutor:
         return self._weights.shards.keys()
 
     def enter(self, stage: StagePlan, evict: Collection[Shard], stop: Stop) -> None:
-        self._leave(evict)
-        self.stream = Stream(self.device, self.ledger, stage.transfer_piece)
-        with self._working(stop):
-            self.stream.allocate()
-            for layout in stage.layouts:
-                planned = self.launches(layout.schedule)
-                program = Program(layout, planned, self.stream, self._weights, self.ledger)
-                self.programs[layout] = program
-                program.compile()
-            for shard in stage.shards:
-                self._weights.load(shard, self.stream)
-            regions = self._weights.regions(stage.shards)
-            for program in self.programs.values():
-                program.bind(regions)
+        self._free_programs(self.programs.keys() - (() if evict else self.lasting))
+        self._weights.evict(evict)
+        self.start_job()  # a picture must not depend on which programs were kept
+        missing = [layout for layout in stage.layouts if layout not in self.programs]
+        try:
+            with self._working(stop):
+                self._prepare(stage, missing)
+        except BaseException:
+            self._free_programs(self.programs.keys() & missing)
+            raise
 
-    def run(self, layout: Layout, inputs: Arrays, results: Arrays, stop: Stop) -> None:
+    def _prepare(self, stage: StagePlan, layouts: list[Layout]) -> None:
+        self.stream.allocate(stage.transfer_piece)
+        for layout in layouts:
+            planned = self.launches(layout.schedule)
+            program = Program(layout, planned, self.stream, self._weights, self.ledger)
+            self.programs[layout] = program
+            program.compile()
+        for shard in stage.shards:
+            self._weights.load(shard, self.stream)
+        regions = self._weights.regions(stage.shards) if layouts else {}
+        for layout in layouts:
+            self.programs[layout].bind(regions)
+
+    def run(
+        self, layout: Layout, inputs: Arrays, results: Mapping[str, Floats | PixelBytes], stop: Stop
+    ) -> None:
         with self._working(stop):
             self.programs[layout].run(inputs, results)
 
@@ -74,23 +95,23 @@ class GpuExecutor:
             program.start_job()
 
     def unload(self, evict: Collection[Shard]) -> None:
-        self._leave(evict)
+        self._free_programs(set(self.programs))
+        self.stream.close()
+        self._weights.evict(evict)
         self._weights.unpin()
-        if self.device.maps_host_memory and not self.device.lost:
+        if self.device.on_dawn and not self.device.lost:
             # Dawn gives memory back only once it has seen the queue idle.
             with suppress(DeviceError), self.device.faults():
                 self.device.handle.queue.submit([])
-                self.device.handle.queue.on_submitted_work_done_sync()
+                self.device.wait(self.device.handle.queue.on_submitted_work_done_async())
                 dawn_extras().process_events()
 
     def close(self) -> None:
         self.unload(list(self.resident))
 
-    def _leave(self, evict: Collection[Shard]) -> None:
-        while self.programs:
-            self.programs.popitem()[1].free()
-        self.stream.close()
-        self._weights.evict(evict)
+    def _free_programs(self, layouts: set[Layout]) -> None:
+        for layout in layouts:
+            self.programs.pop(layout).free()
 
     @contextmanager
     def _working(self, stop: Stop) -> Iterator[None]:

@@ -3,14 +3,15 @@
 import ctypes
 import functools
 import sys
+from collections.abc import Hashable, Sequence
 from ctypes import POINTER, Structure, byref, c_uint32, c_uint64, c_void_p
 from typing import NamedTuple
 
 import psutil
 
-from calotype.gpu.adapters import Adapter
+from calotype.gpu.adapters import Adapter, Heap
 
-#: For a discrete card whose driver will not say. A failed allocation lowers it further.
+#: For a discrete card that neither Vulkan nor Dawn lists. A failed allocation lowers it further.
 _ASSUMED = 4 << 30
 _HEAPS, _DEVICE_LOCAL = 16, 1
 
@@ -23,12 +24,43 @@ class Memory(NamedTuple):
 def memory_of(adapter: Adapter, held: int) -> Memory:
     """`held` is what this process is known to have allocated there."""
     ram = psutil.virtual_memory()
-    reported = _vulkan_memory(adapter.hardware)
-    if adapter.kind != "discrete":
-        # The heaps of a shared-memory GPU are limits on its share of RAM.
-        total, free = reported or Memory(ram.total * 2 // 3, ram.total * 2 // 3 - held)
-        return Memory(min(total, ram.total), min(free, ram.available))
-    return reported or Memory(_ASSUMED, _ASSUMED - held)
+    own, borrowed = _own_and_borrowed(adapter)
+    if own is None:
+        own = Heap(_ASSUMED if adapter.kind == "discrete" else ram.total * 2 // 3, local=True)
+    if adapter.kind == "discrete" or adapter.backend == "Metal":
+        # macOS makes room for Metal's heap, however little RAM it calls available.
+        return _together([own], held)
+    total, free = _together([own, borrowed] if borrowed else [own], held)
+    # An integrated GPU's heaps are limits on its share of RAM. But where Windows lists two, the
+    # first is set aside by the firmware and is no part of RAM.
+    aside = _together([own], held) if borrowed and sys.platform == "win32" else Memory(0, 0)
+    return Memory(min(total, ram.total + aside.total), min(free, ram.available + aside.free))
+
+
+def pinnable(adapter: Adapter) -> int:
+    """How much RAM the driver should let the GPU reach. Windows allows about half."""
+    limit = psutil.virtual_memory().total // 2
+    _, borrowed = _own_and_borrowed(adapter)
+    return min(limit, _together([borrowed], 0).free) if borrowed else limit
+
+
+def has_small_carve_out(adapter: Adapter) -> bool:
+    """Whether it is an integrated GPU that must borrow most of its memory, as AMD's on Windows."""
+    own, borrowed = _own_and_borrowed(adapter)
+    return adapter.kind != "discrete" and bool(own and borrowed and own.size < borrowed.size)
+
+
+def _own_and_borrowed(adapter: Adapter) -> tuple[Heap | None, Heap | None]:
+    """The largest heap of each kind. A smaller one is only a window onto it."""
+    heaps = sorted(_vulkan_heaps(adapter.hardware) or adapter.heaps, key=lambda heap: heap.size)
+    largest = {heap.local: heap for heap in heaps}
+    return largest.get(True), largest.get(False)
+
+
+def _together(heaps: Sequence[Heap], held: int) -> Memory:
+    total = sum(heap.size for heap in heaps)
+    known = [heap.free for heap in heaps if heap.free is not None]
+    return Memory(total, sum(known) if known else max(total - held, 0))
 
 
 class _Application(Structure):
@@ -77,7 +109,8 @@ class _Properties(Structure):
 
 
 @functools.cache
-def _vulkan() -> tuple[ctypes.CDLL, dict[tuple[int, int, int], c_void_p]] | None:
+def _vulkan() -> tuple[ctypes.CDLL, dict[Hashable, c_void_p]] | None:
+    """The library, and its handle for each GPU's `hardware`."""
     try:
         vulkan = ctypes.CDLL("vulkan-1.dll" if sys.platform == "win32" else "libvulkan.so.1")
     except OSError:
@@ -89,26 +122,28 @@ def _vulkan() -> tuple[ctypes.CDLL, dict[tuple[int, int, int], c_void_p]] | None
         return None
     if vulkan.vkEnumeratePhysicalDevices(instance, byref(count), handles):
         return None
-    devices: dict[tuple[int, int, int], c_void_p] = {}
+    devices: dict[Hashable, c_void_p] = {}
+    models: list[tuple[int, int]] = []
     for handle in map(c_void_p, handles[: count.value]):
         properties = (c_uint32 * 512)()
         vulkan.vkGetPhysicalDeviceProperties(handle, properties)
         model = properties[2], properties[3]
-        devices[*model, sum(hardware[:2] == model for hardware in devices)] = handle
+        devices[model, models.count(model)] = handle
+        models.append(model)
     return vulkan, devices
 
 
-def _vulkan_memory(hardware: tuple[int, int, int]) -> Memory | None:
+def _vulkan_heaps(hardware: Hashable) -> list[Heap]:
     opened = _vulkan()
     if opened is None or hardware not in opened[1]:
-        return None
+        return []
     vulkan, devices = opened
     budget = _Budget(type=1000237000)
     properties = _Properties(type=1000059006, next=ctypes.pointer(budget))
     vulkan.vkGetPhysicalDeviceMemoryProperties2(devices[hardware], byref(properties))
     heaps = properties.heaps[: properties.heap_count]
-    local = [n for n, heap in enumerate(heaps) if heap.flags & _DEVICE_LOCAL]
-    largest = max(local, key=lambda n: heaps[n].size)
-    if not budget.budgets[largest]:
-        return None  # the driver lacks VK_EXT_memory_budget
-    return Memory(heaps[largest].size, max(budget.budgets[largest] - budget.usages[largest], 0))
+    # A driver that lacks VK_EXT_memory_budget leaves zeros.
+    return [
+        Heap(heap.size, bool(heap.flags & _DEVICE_LOCAL), max(most - used, 0) if most else None)
+        for heap, most, used in zip(heaps, budget.budgets, budget.usages, strict=False)
+    ]

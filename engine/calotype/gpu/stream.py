@@ -23,11 +23,14 @@ _IN_FLIGHT_SECONDS = 2 * SUBMISSION_SECONDS
 #: The GPU should start while Python is still recording.
 _FIRST_DISPATCHES, _MOST_DISPATCHES = 16, 128
 _COPY_RATE = 10e9
+_SCRATCH_SHARE = 4  # it is taken from the downward piece
 
 
 class Stream:
-    def __init__(self, device: Device, ledger: Ledger, piece: int) -> None:
-        self.device, self.piece = device, piece
+    def __init__(self, device: Device, ledger: Ledger) -> None:
+        self.device = device
+        self.scratch = Region(None, 0, 0)  # where a kernel may pack what is about to come down
+        self._piece = 0
         self.stop: Stop = lambda: False
         self._buffers = Buffers(device, ledger)
         self._up: deque[Any] = deque()
@@ -41,10 +44,17 @@ class Stream:
         self._seconds, self._dispatches = 0.0, 0
         self._in_flight: deque[tuple[float, Any]] = deque()
 
-    def allocate(self) -> None:
+    def allocate(self, piece: int) -> None:
+        """Takes three pieces of that size, unless it holds them already."""
+        if piece == self._piece:
+            return
+        self.close()
         create = self._buffers.create
-        self._up.extend(create("staging", self.piece, "MAP_WRITE|COPY_SRC") for _ in range(2))
-        self._down = create("staging", self.piece, "MAP_READ|COPY_DST")
+        self._up.extend(create("staging", piece, "MAP_WRITE|COPY_SRC") for _ in range(2))
+        share = piece // _SCRATCH_SHARE
+        self.scratch = Region(create("staging", share, "STORAGE|COPY_SRC|COPY_DST"), 0, share)
+        self._down = create("staging", piece - share, "MAP_READ|COPY_DST")
+        self._piece = piece
 
     def dispatch(self, pipeline: Any, bindings: Any, groups: int, seconds: float) -> None:
         most = _MOST_DISPATCHES if self._in_flight else _FIRST_DISPATCHES
@@ -78,13 +88,13 @@ class Stream:
     def upload(self, data: Bytes | Span, target: Any, offset: int = 0) -> None:
         """`data` must stay as it is until the next submission."""
         while len(data):
-            if self._filled == self.piece:
+            if self._filled == self._piece:
                 self.submit()
             if self._filled is None:
-                self._up[0].map_sync("WRITE")
+                self.device.wait(self._up[0].map_async("WRITE"))
                 self._filled = 0
                 self._mapped = np.frombuffer(self._up[0]._experimental_get_mapped_range(), "u1")
-            part = data[: self.piece - self._filled]
+            part = data[: self._piece - self._filled]
             self._copies += start_copy(part, self._mapped[self._filled :])
             self.copy(self._up[0], self._filled, target, offset, len(part))
             self._filled += round_up(len(part), 8)
@@ -107,20 +117,24 @@ class Stream:
             )
 
     def download(self, into: Bytes, source: Any, offset: int = 0) -> None:
-        for start in range(0, len(into), self.piece):
-            part = into[start : start + self.piece]
+        for start in range(0, len(into), self._down.size):
+            part = into[start : start + self._down.size]
             self.copy(source, offset + start, self._down, 0, len(part))
             self.submit()
             self.wait()
-            self._down.map_sync("READ_NOSYNC")
+            self.device.wait(self._down.map_async("READ_NOSYNC"))
             size = round_up(len(part), 4)
             part[:] = np.frombuffer(self._down.read_mapped(0, size, copy=False), "u1")[: len(part)]
             self._down.unmap()
 
+    def await_uploads(self) -> None:
+        """Until no thread writes into the device's memory. It raises if a file has gone."""
+        await_copies(self._copies)
+
     def submit(self) -> None:
         if self._encoder is None:
             return
-        await_copies(self._copies)  # if a file has gone, the caller abandons the stream
+        self.await_uploads()
         commands = self.encoder().finish()
         seconds = self._seconds
         self._reset()
@@ -136,7 +150,7 @@ class Stream:
         """Until no more than `leaving` seconds of work are in flight."""
         check(self.stop)
         while self._in_flight and sum(seconds for seconds, _ in self._in_flight) > leaving:
-            self._in_flight.popleft()[1].sync_wait()
+            self.device.wait(self._in_flight.popleft()[1])
             check(self.stop)
 
     def finish(self) -> None:
@@ -150,7 +164,7 @@ class Stream:
                 self.encoder()
             self._reset()
             while self._in_flight:
-                self._in_flight.popleft()[1].sync_wait()
+                self.device.wait(self._in_flight.popleft()[1])
 
     def _reset(self) -> None:
         if self._filled is not None:
@@ -167,3 +181,5 @@ class Stream:
     def close(self) -> None:
         self._await_copies()  # they write into the buffers
         self._buffers.free()
+        self._up.clear()
+        self._piece = 0

@@ -28,8 +28,8 @@ class WeightStore:
         self._device, self._ledger = device, ledger
         # Equal shards may order their tensors differently, so each keeps the order it was given.
         self.shards: dict[Shard, tuple[Buffers, dict[Hashable, Region]]] = {}
-        self._streamed: set[Hashable] = set()
-        self._pinned: dict[Hashable, tuple[Buffers, HostBuffer]] = {}
+        self._streamed: set[Shard] = set()
+        self._pinned: dict[Shard, tuple[Buffers, HostBuffer]] = {}
 
     def regions(self, shards: Collection[Shard]) -> dict[Hashable, Region]:
         return {key: region for shard in shards for key, region in self.shards[shard][1].items()}
@@ -51,7 +51,7 @@ class WeightStore:
 
     def _filled(self, shard: Shard, owner: Buffers, stream: Stream) -> Any:
         pieces = _pieces_of(shard, stream.stop)
-        if self._device.maps_storage and self._device.maps_host_memory:
+        if self._device.maps_storage and self._device.can_pin(shard.nbytes):
             shared = owner.in_shared_memory("weights", shard.nbytes)
             for offset, data in pieces:
                 copy(data, shared.memory[offset:])
@@ -70,31 +70,38 @@ class WeightStore:
             stored.source.release(stored.offset, stored.nbytes)
         return buffer
 
+    def send(self, stored: StoredTensor, target: Region, stream: Stream) -> None:
+        stream.upload(stored.span(), target.buffer, target.offset)
+
     def stream(self, stored: StoredTensor, target: Region, stream: Stream) -> None:
-        """A weight that comes a second time is pinned, which makes the copy many times faster."""
-        identity = stored.identity
-        if identity in self._streamed and identity not in self._pinned and self._can_pin(stored):
+        alone = Shard(frozenset([stored.identity]), padded(stored.nbytes), False, ((0, stored),))
+        if pinned := self.pinned(alone, stream):
+            stream.from_host(pinned.part(0, stored.nbytes), target)
+        else:
+            self.send(stored, target, stream)
+
+    def pinned(self, parcel: Shard, stream: Stream) -> HostBuffer | None:
+        """Weights that come a second time are pinned, which makes the copy many times faster."""
+        if parcel in self._streamed and parcel not in self._pinned and self._can_pin(parcel.nbytes):
+            stream.await_uploads()  # a refusal would take their target away
             owner = Buffers(self._device, self._ledger)
-            pinned = owner.in_ram(padded(stored.nbytes))
+            pinned = owner.in_ram(parcel.nbytes)
             try:
-                for start, data in _pieces(stored):
-                    copy(data, pinned.memory[start:])
+                for offset, data in _pieces_of(parcel, stream.stop):
+                    copy(data, pinned.memory[offset:])
             except BaseException:
                 owner.free()
                 raise
-            self._pinned[identity] = owner, pinned.part(0, stored.nbytes)
-        self._streamed.add(identity)
-        if identity in self._pinned:
-            stream.from_host(self._pinned[identity][1], target)
-        else:
-            stream.upload(stored.span(), target.buffer, target.offset)
+            self._pinned[parcel] = owner, pinned
+        self._streamed.add(parcel)
+        return self._pinned[parcel][1] if parcel in self._pinned else None
 
-    def _can_pin(self, stored: StoredTensor) -> bool:
+    def _can_pin(self, nbytes: int) -> bool:
         # With shared memory, a pinned copy would take the very memory that streaming saves.
-        if not self._device.maps_host_memory or self._device.maps_storage:
+        if self._device.maps_storage or not self._device.can_pin(nbytes):
             return False
         ram = psutil.virtual_memory()
-        return ram.available - stored.nbytes > ram.total * _SPARE_RAM
+        return ram.available - nbytes > ram.total * _SPARE_RAM
 
     def evict(self, shards: Collection[Shard]) -> None:
         for shard in shards:
@@ -108,13 +115,8 @@ class WeightStore:
 
 def _pieces_of(shard: Shard, stop: Stop) -> Iterator[tuple[int, Span]]:
     for offset, stored in shard.tensors:
-        for start, data in _pieces(stored):
+        for start in range(0, stored.nbytes, TRANSFER_PIECE):
             check(stop)
-            yield offset + start, data
-
-
-def _pieces(stored: StoredTensor) -> Iterator[tuple[int, Span]]:
-    for start in range(0, stored.nbytes, TRANSFER_PIECE):
-        size = min(TRANSFER_PIECE, stored.nbytes - start)
-        yield start, stored.span()[start : start + size]
-        stored.source.release(stored.offset + start, size)
+            piece = stored.span()[start : start + TRANSFER_PIECE]
+            yield offset + start, piece
+            stored.source.release(piece.offset, len(piece))

@@ -6,14 +6,13 @@ from importlib import metadata
 
 from calotype.errors import DeviceError
 from calotype.gpu.adapters import Adapter
-from calotype.gpu.device import shared_device
-from calotype.runtime.devices import gpus, list_devices, paths
+from calotype.runtime.devices import gpu_troubles, list_devices, tried
 from calotype.runtime.job import describe_size
-from calotype.runtime.profiles import tested_tuning
+from calotype.runtime.paths import gpus, paths
 
 
 def report() -> str:
-    """Runs the self-test afresh on every path of every GPU."""
+    """Runs the self-test afresh on every path of every GPU, but for those that are avoided."""
     versions = ", ".join(map(_version, ("calotype", "wgpu", "wgpudawn", "numpy")))
     lines = [f"{versions}; Python {platform.python_version()} on {platform.platform()}"]
     for device in list_devices():
@@ -26,21 +25,28 @@ def report() -> str:
             lines += _tested_paths(gpus()[device.index])
     if not gpus():
         lines.append("\nNo GPU was found. If there is one, install or update its driver.")
+    if troubles := gpu_troubles():
+        lines += ["", *troubles]
     return "\n".join(lines)
 
 
 def _tested_paths(gpu: Adapter) -> Iterator[str]:
-    for path, adapter in paths(gpu):
+    for path in paths(gpu):
         try:
-            device = shared_device(adapter, matrix=path == "matrix")
-            tuning = tested_tuning(device, afresh=True)
+            record, tuning = tried(path, afresh=True)
         except DeviceError as error:
-            outcome = f"NOT USED: {error}"
+            outcome = "NOT USED (see below)" if error.message.remedy else f"NOT TRIED. {error}"
         else:
-            outcome = f"passed the self-test; buffers up to {describe_size(device.max_buffer)}"
+            outcome = "passed the self-test"
             if gpu.kind != "software":
                 outcome += f"; {tuning.rate / 1e12:.3g} TFLOP/s, {tuning.bandwidth / 1e9:.0f} GB/s"
-        yield f"  {path} kernels on {adapter.library}: {outcome}"
+            if path.kernels == "matrix" and not tuning.uses_matrices:
+                outcome += "; no faster than the portable kernels"
+            if not record.pins:
+                outcome += "; the driver refuses to pin RAM"
+            outcome = ". ".join([outcome, *record.remarks])
+        backend = path.adapter.backend
+        yield f"  {path}{'' if backend == gpu.backend else f' through {backend}'}: {outcome}"
 
 
 def _version(package: str) -> str:

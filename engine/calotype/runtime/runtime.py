@@ -1,32 +1,43 @@
 """Plans jobs for one device and runs their graphs, whatever goes wrong on the way."""
 
+import logging
 import math
 import threading
-from collections.abc import Mapping, Sequence
-from typing import Literal
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Literal, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import psutil
 
-from calotype.arrays import Floats, Shape
+from calotype.arrays import Bytes, Floats, Shape
+from calotype.cancelling import cancellable
 from calotype.compiler.executor import Arrays, DeviceLost, Executor, OutOfMemory, Stop
 from calotype.compiler.layout import Layout
 from calotype.compiler.planner import Planner, StagePlan
 from calotype.cpu.executor import CpuExecutor
-from calotype.errors import DeviceError, InputError
+from calotype.errors import DeviceError, InputError, Message, Remedy
 from calotype.gpu.executor import GpuExecutor
+from calotype.gpu.pixels import PixelBytes
 from calotype.gpu.profiler import timed_launches
 from calotype.graph.tensor import Graph
+from calotype.images.pixels import to_bytes
 from calotype.reports import DeviceInfo, KernelTime, MemoryUse
-from calotype.runtime import job
+from calotype.runtime import job, keeping, records
 from calotype.runtime.devices import Kernels, OpenDevice, open_device
 from calotype.runtime.job import JobPlan, Stage
+from calotype.runtime.paths import GpuPath
 
-_ATTEMPTS = 8
+Result = TypeVar("Result")
+
+_ATTEMPTS = 12
+_MOST_RESETS = 3  # in a row, before the path is given up
 _SHRINK = 0.8  # of what a plan took, after one of its allocations failed
 _LEAST_HEADROOM, _HEADROOM_SHARE = 384 << 20, 0.04
 _BUDGET_GRAIN = 128 << 20  # free memory drifts, and plans should not follow it
+
+_log = logging.getLogger(__name__)
 
 
 class Runtime:
@@ -96,14 +107,19 @@ class Runtime:
                 else self._planner.plan(stage.graphs, budget, stage.tiling, stage.precision)
                 for stage in stages
             )
+        resident = list(self._executor.resident)
         forecast = job.forecast(
             stages,
             plans,
-            resident=list(self._executor.resident),
+            resident=resident,
             budget=budget,
             max_buffer=self._executor.target.max_buffer,
             ram=ram,
         )
+        if isinstance(gpu := self._executor, GpuExecutor):
+            ready = [] if job.unwanted(resident, plans) else list(gpu.programs)
+            kept = keeping.lasting(stages, plans, budget)
+            forecast = keeping.counted(forecast, plans, kept, ready)
         return JobPlan(tuple(stages), plans, forecast)
 
     def begin(self, plan: JobPlan, cancelled: Stop = lambda: False) -> None:
@@ -119,14 +135,39 @@ class Runtime:
         self._selected = stage_name
 
     def prepare(self, graph: Graph) -> None:
-        self._persist(graph, None, {})
+        self._persist(graph, lambda executor, layout: None)
 
     def run(self, graph: Graph, inputs: Mapping[str, Floats]) -> dict[str, Floats]:
         results = {name: np.empty(t.shape, np.float32) for name, t in graph.outputs.items()}
         matrices = {name: array.reshape(-1, array.shape[-1]) for name, array in results.items()}
         self._check_shapes(graph, inputs)
-        self._persist(graph, inputs, matrices)
+        self._persist(
+            graph, lambda executor, layout: executor.run(layout, inputs, matrices, self._stop)
+        )
         return results
+
+    def run_to_bytes(
+        self, graph: Graph, inputs: Mapping[str, Floats], *, signed: bool = False
+    ) -> Bytes | None:
+        """The only output as pixels; None if a number is not finite.
+
+        Its numbers run from 0 to 1, or from -1 if they are `signed`.
+        """
+        ((name, output),) = graph.outputs.items()
+        scale, shift = (0.5, 0.5) if signed else (1.0, 0.0)
+
+        def pixels_from(executor: Executor, layout: Layout) -> Bytes | None:
+            if isinstance(executor, GpuExecutor):
+                pixels = PixelBytes(output.rows, output.channels, scale, shift)
+                executor.run(layout, inputs, {name: pixels}, self._stop)
+                return pixels.values
+            values = np.empty((output.rows, output.channels), np.float32)
+            executor.run(layout, inputs, {name: values}, self._stop)
+            return to_bytes(values * scale + shift) if np.isfinite(values).all() else None
+
+        self._check_shapes(graph, inputs)
+        pixels = self._persist(graph, pixels_from)
+        return None if pixels is None else pixels.reshape(output.shape)
 
     def profile(self, graph: Graph) -> list[KernelTime]:
         """The launches of a graph that has just run. The numpy path has none."""
@@ -143,6 +184,8 @@ class Runtime:
     def unload(self) -> None:
         self._executor.unload(list(self._executor.resident))
         self._cpu.unload(())
+        if isinstance(gpu := self._executor, GpuExecutor):
+            gpu.lasting = ()
         self._job, self._entered, self._ceiling = None, {}, math.inf
 
     def close(self) -> None:
@@ -157,29 +200,40 @@ class Runtime:
 
     def _adopt(self, plan: JobPlan) -> None:
         self._job = plan
+        if isinstance(gpu := self._executor, GpuExecutor):
+            gpu.lasting = keeping.lasting(plan.stages, plan.plans, plan.forecast.budget)
+            entered = self._entered.get(False)
+            if entered and gpu.programs.keys() - gpu.lasting - set(entered.layouts):
+                del self._entered[False]  # so that even entering that stage frees the others
         if stale := job.unwanted(self._executor.resident, plan.plans):
             self._executor.unload(stale)
             self._entered.pop(False, None)
 
-    def _persist(self, graph: Graph, inputs: Arrays | None, results: Arrays) -> None:
-        """Latents live on the host, so after any failure the run can simply be repeated."""
-        for attempt in range(1, _ATTEMPTS + 1):
+    def _persist(self, graph: Graph, work: Callable[[Executor, Layout], Result]) -> Result:
+        """Latents live on the host, so after any failure the work can simply be repeated."""
+        resets: Counter[GpuPath | None] = Counter()
+        attempts_left = _ATTEMPTS
+        while True:
             stages, number = self._locate(graph)
             try:
                 if not self._device.is_healthy():  # since an error that ended an earlier job
                     raise DeviceLost(f"{self.info.name} stopped responding.")
-                executor, layout = self._enter(number, graph)
-                if inputs is not None:
-                    executor.run(layout, inputs, results, self._stop)
+                with self._device.watched():
+                    result = work(*self._enter(number, graph))
             except (OutOfMemory, DeviceLost) as error:
-                if attempt == _ATTEMPTS:
+                _log.warning("In the %s stage: %s", stages[number].name, error)
+                if not (attempts_left := attempts_left - 1):
                     raise
+                path = self._device.gpu_path
+                resets[path] += isinstance(error, DeviceLost)
+                if path and resets[path] == _MOST_RESETS:
+                    records.avoid(path.subject, f"the driver reset {_MOST_RESETS} times in a row.")
                 self._recover(error, stages, number)
             else:
                 name = stages[number].name
                 peak = self._executor.ledger.peak
                 self.stage_peaks[name] = max(self.stage_peaks.get(name, 0), peak)
-                return
+                return result
 
     def _locate(self, graph: Graph) -> tuple[tuple[Stage, ...], int]:
         stages = self._job.stages if self._job else ()
@@ -214,7 +268,7 @@ class Runtime:
         if isinstance(error, OutOfMemory) and not stages[number].on_cpu:
             self._ceiling = self._job.forecast.stages[number].peak * _SHRINK
         if isinstance(error, DeviceLost) or not self._device.is_healthy():
-            self._reopen()
+            self._reopen(error)
         self._executor.unload(list(self._executor.resident))
         self._cpu.unload(())
         plan = self.plan(stages)
@@ -226,18 +280,18 @@ class Runtime:
             raise DeviceError(plan.forecast.advice) from error
         self._adopt(plan)
 
-    def _reopen(self) -> None:
+    def _reopen(self, error: DeviceError) -> None:
         lost = self._device
         self._executor.close()
-        self._device = open_device(*self._choice)
+        with cancellable(self._stop):  # another path may need its first try
+            self._device = open_device(*self._choice)
         self._planner = Planner(self._executor.target)
-        outcome = "It was started again, and nothing is lost."
-        if (self.info.name, self.path) != (lost.info.name, lost.path):
-            outcome = (
-                f"The job goes on with the {self.path} path on {self.info.name}, which is slower. "
-                "Restart Calotype to try the GPU again."
-            )
-        self.incidents.append(f"{lost.info.name} stopped responding. {outcome}")
+        cause = str(error) or f"{lost.info.name} stopped responding."
+        if self._device.gpu_path == lost.gpu_path:
+            self.incidents.append(f"{cause} It was started again, and nothing is lost.")
+        else:
+            outcome = f"The job goes on with the {self.path} path on {self.info.name}."
+            self.incidents.append(Message(f"{cause} {outcome}", Remedy.RETRY_GPU))
 
     def _check_shapes(self, graph: Graph, inputs: Arrays) -> None:
         if graph not in self._shapes:
