@@ -14,10 +14,10 @@ from calotype.cancelling import check_cancelled
 from calotype.models.recognition.identity import open_tool
 
 _WINDOW = 640  # the published network takes no other size
-#: YuNet knows faces of 10 to 300 pixels, so the picture's long side is brought to each of these.
-#: The first suits a portrait, and the last is only for pictures that are larger than the others.
-_LONG_SIDES = (224, _WINDOW, 1664)
-_OVERLAP = 128  # of windows. A larger face is found at the size before
+_OVERLAP = 128  # of windows
+#: YuNet knows faces of 10 to 300 pixels, so the picture's long side is brought to each of these
+#: sizes, and faces of the given heights there are taken. Each look also adds false finds.
+_PORTRAIT, _USUAL, _CROWD = (224, 70, math.inf), (_WINDOW, 0, math.inf), (1664, 0, _OVERLAP)
 _LEAST_SCORE = 0.7
 _SAME_FACE = 0.5  # share of the smaller box that the other covers
 
@@ -40,6 +40,7 @@ def open_detector(path: Path) -> Any:
     """Raises InputError for a file that is not a whole YuNet."""
     import cv2  # only now: it is large, and few jobs need it
 
+    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)  # it warns on every load
     tool = open_tool(path, "detector")
     content, no_config = np.fromfile(path, np.uint8), np.zeros(0, np.uint8)
     try:
@@ -51,8 +52,8 @@ def open_detector(path: Path) -> Any:
 def find_faces(detector_path: Path, pixels: Bytes) -> list[Box]:
     """The faces in an RGB picture, largest first."""
     detector, picture = open_detector(detector_path), Image.fromarray(pixels)
-    sides = _LONG_SIDES if max(picture.size) > _WINDOW else _LONG_SIDES[:2]
-    found = [face for side in sides for face in _at_size(detector, picture, side)]
+    looks = (_PORTRAIT, _USUAL, _CROWD) if max(picture.size) > _WINDOW else (_PORTRAIT, _USUAL)
+    found = [face for look in looks for face in _look(detector, picture, *look)]
     faces: list[Box] = []
     for _, box in sorted(found, reverse=True):
         shared = (box.within(face).area / min(box.area, face.area) for face in faces)
@@ -61,7 +62,9 @@ def find_faces(detector_path: Path, pixels: Bytes) -> list[Box]:
     return sorted(faces, key=lambda face: -face.area)
 
 
-def _at_size(detector: Any, picture: Image.Image, long_side: int) -> Iterator[tuple[float, Box]]:
+def _look(
+    detector: Any, picture: Image.Image, long_side: int, least: float, most: float
+) -> Iterator[tuple[float, Box]]:
     scale = long_side / max(picture.size)
     width, height = (max(round(side * scale), 1) for side in picture.size)
     resized = picture.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=3)
@@ -70,7 +73,8 @@ def _at_size(detector: Any, picture: Image.Image, long_side: int) -> Iterator[tu
         window = resized.crop((left, top, left + _WINDOW, top + _WINDOW))  # black past the edge
         _, rows = detector.detect(np.ascontiguousarray(np.asarray(window)[..., ::-1]))
         for x, y, across, down, *_, score in () if rows is None else rows:
-            if _is_cut(x, across, left, width) or _is_cut(y, down, top, height):
+            is_cut = _is_cut(x, across, left, width) or _is_cut(y, down, top, height)
+            if is_cut or not least <= down <= most:
                 continue
             edges = (left + x, top + y, left + x + across, top + y + down)
             box = Box(*(round(edge / scale) for edge in edges))
