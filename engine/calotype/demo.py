@@ -1,4 +1,4 @@
-"""The built-in demo model: a small SD1 checkpoint that paints landscapes, and two LoRAs for it."""
+"""The built-in demo model: a small SD1 checkpoint that paints landscapes, with what steers it."""
 
 from pathlib import Path
 
@@ -28,6 +28,11 @@ def model_path() -> Path:
 def lora_paths() -> tuple[Path, ...]:
     """Two styles, each named after its trigger word."""
     return tuple(asset("demo", "loras", f"{name}.safetensors") for name in ("sepia", "neon"))
+
+
+def control_path() -> Path:
+    """A ControlNet that follows edges, found or drawn."""
+    return asset("demo", "controlnet", "demo-edges.safetensors")
 
 
 def is_demo(path: Path) -> bool:
