@@ -159,6 +159,7 @@ class Planner:
             variants = [each.within(room) for each in known]
             supplies = [_Supply.RESIDENT]
             if not all(shard.small for shard in shards):
+                supplies += [_Supply.PARCELS] * (target.carries_weights and room is None)
                 supplies += [_Supply.LOADS]
             yield [_Candidate(variants, shards, way, piece, room is not None) for way in supplies]
 

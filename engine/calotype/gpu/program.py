@@ -1,44 +1,36 @@
 """A layout bound to buffers and pipelines, ready to be replayed."""
 
 import math
-from collections.abc import Hashable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from calotype.arrays import Floats
-from calotype.cancelling import check_cancelled
 from calotype.compiler.executor import Arrays, Prologue, check, fed
 from calotype.compiler.layout import Layout
 from calotype.compiler.ledger import Ledger
+from calotype.compiler.parcels import Parcel
 from calotype.compiler.schedule import Load, Schedule, Store
 from calotype.compiler.sharing import ALIGNMENT, Place, padded
-from calotype.compiler.steps import Attention, Step, Value, View, round_up
+from calotype.compiler.steps import Step, Value, View, round_up
 from calotype.gpu.buffers import Buffers, HostBuffer, Region
-from calotype.gpu.dispatches import dispatches
-from calotype.gpu.shaders import PARAMETER_BYTES, Dispatch, parameters
-from calotype.gpu.stream import SUBMISSION_SECONDS, Stream
+from calotype.gpu.launches import Launch as Launch
+from calotype.gpu.launches import Launches as Launches
+from calotype.gpu.launches import count_launches, with_cargo
+from calotype.gpu.launches import launches_by_step as launches_by_step
+from calotype.gpu.pixels import PixelBytes
+from calotype.gpu.shaders import PARAMETER_BYTES, parameters
+from calotype.gpu.stream import Stream
 from calotype.gpu.tiles import Tuning
 from calotype.gpu.weights import WeightStore
 
-_FEWEST_GROUPS, _MOST_GROUPS = 4, 65535
 _LARGEST_HALF = 65504.0
 _SPARE_BITS = 3  # left above a value that overflowed, since later steps may go higher
 _MOST_REPEATS = 24
 
-
-class Launch(NamedTuple):
-    """A range of one dispatch's workgroups."""
-
-    dispatch: Dispatch
-    first_group: int
-    groups: int
-    seconds: float
-    pipeline: Any = None
-    bindings: Any = None
-
-
-Launches = dict[Step, list[Launch]]
+Results = Mapping[str, Floats | PixelBytes]
 
 
 class Transfer(NamedTuple):
@@ -46,41 +38,20 @@ class Transfer(NamedTuple):
     region: Region
 
 
-def _pace(step: Step, dispatch: Dispatch, tuning: Tuning) -> tuple[float, int]:
-    """Its seconds, and as many workgroups as a submission has time for, however slow the GPU."""
-    rate = tuning.rate / (2 if isinstance(step, Attention) else 1)
-    seconds = dispatch.operations / rate + dispatch.traffic / tuning.bandwidth
-    fitting = int(dispatch.groups * SUBMISSION_SECONDS / seconds)
-    return seconds, min(max(fitting, _FEWEST_GROUPS), _MOST_GROUPS)
+class Arrival(NamedTuple):
+    """A parcel is due. Whatever no launch has carried is copied now."""
+
+    parcel: Parcel
+    page: Any
+    carried: int
 
 
-def launches(step: Step, schedule: Schedule, tuning: Tuning) -> Iterator[Launch]:
-    for dispatch in dispatches(step, tuning, schedule.scratch.get(step)):
-        seconds, length = _pace(step, dispatch, tuning)
-        for first in range(0, dispatch.groups, length):
-            groups = min(length, dispatch.groups - first)
-            yield Launch(dispatch, first, groups, seconds * groups / dispatch.groups)
+Command = Launch | Transfer | Arrival
 
 
 def program_bytes(schedule: Schedule, tuning: Tuning) -> int:
-    """What a program allocates besides its values. The launches are counted, not made."""
-    count = 0
-    for step in schedule.instructions:
-        if isinstance(step, Step):
-            check_cancelled()
-            for dispatch in dispatches(step, tuning, schedule.scratch.get(step)):
-                count += -(-dispatch.groups // _pace(step, dispatch, tuning)[1])
-    return count * PARAMETER_BYTES + _flag_bytes(count) + ALIGNMENT
-
-
-def launches_by_step(schedule: Schedule, tuning: Tuning) -> Launches:
-    steps = (step for step in schedule.instructions if isinstance(step, Step))
-    return {step: list(launches(step, schedule, tuning)) for step in steps}
-
-
-def control_bytes(planned: Launches) -> int:
     """What a program allocates besides its values."""
-    count = sum(map(len, planned.values()))
+    count = count_launches(schedule, tuning)
     return count * PARAMETER_BYTES + _flag_bytes(count) + ALIGNMENT
 
 
@@ -98,12 +69,15 @@ class Program:
         ledger: Ledger,
     ) -> None:
         self.layout, self.prologue = layout, Prologue(layout)
-        self.commands: list[Launch | Transfer] = []
+        self.commands: list[Command] = []
         self.body = 0
         self._stream, self._weights = stream, weights
         self._buffers = Buffers(stream.device, ledger)
-        self._planned = planned
-        self._launches = [launch for some in planned.values() for launch in some]
+        self._planned = with_cargo(planned, layout)
+        self._launches = [launch for some in self._planned.values() for launch in some]
+        # The launches that carry each parcel: their places among the commands, and their regions.
+        self._carriers: dict[Parcel, list[tuple[int, list[Region]]]] = defaultdict(list)
+        self._pinned: dict[Parcel, Any] = {}  # the buffer that they are bound to, or None
         self._parking: list[HostBuffer] = []
         self._headrooms: dict[Value, int] = {}
         self._parameters_are_current = False
@@ -118,24 +92,29 @@ class Program:
         count = len(self._launches)
         self._parameters = create("staging", count * PARAMETER_BYTES, "UNIFORM|COPY_DST")
         self._flags = create("staging", _flag_bytes(count), "STORAGE|COPY_SRC|COPY_DST")
-        nothing = Region(create("staging", ALIGNMENT, "STORAGE"), 0, ALIGNMENT)
+        self._nothing = Region(create("staging", ALIGNMENT, "STORAGE"), 0, ALIGNMENT)
         usage = "STORAGE|COPY_SRC|COPY_DST"
         working = [create("working", size, usage) for size in self.layout.buffers]
         self._parking = [self._buffers.in_ram(size) for size in self.layout.parking[1]]
 
         def region(view: View | None, where: Mapping[Value, Place]) -> Region:
             if view is None:
-                return nothing
+                return self._nothing
             if view.value in where:
                 buffer, offset = where[view.value]
                 return Region(working[buffer], offset, padded(view.value.nbytes))
             assert view.value.stored is not None
             return resident[view.value.stored.identity]
 
+        due = {parcel.first: parcel for parcel in self.layout.parcels}
+        carried = {each.cargo.parcel: each.cargo.stop for each in self._launches if each.cargo}
         offset = 0
         for position, (instruction, where) in enumerate(self.layout.walk()):
             if position == schedule.body:
                 self.body = len(self.commands)
+            if parcel := due.get(position):
+                page = working[self.layout.page_of(parcel)]
+                self.commands.append(Arrival(parcel, page, carried.get(parcel, 0)))
             if not isinstance(instruction, Step):
                 self.commands.append(
                     Transfer(instruction, region(instruction.value.whole(), where))
@@ -149,28 +128,54 @@ class Program:
                     Region(self._flags, 0, _flag_bytes(count)),
                     *(region(view, where) for view in views),
                 ]
-                bindings = device.handle.create_bind_group(
-                    layout=device.layout(len(views) - 1),
-                    entries=[
-                        {"binding": n, "resource": r._asdict()} for n, r in enumerate(regions)
-                    ],
-                )
-                pipeline = device.pipeline(launch.dispatch.kernel)
-                self.commands.append(launch._replace(pipeline=pipeline, bindings=bindings))
                 offset += PARAMETER_BYTES
+                pipeline, bindings = device.pipeline(launch.dispatch.kernel), None
+                if launch.cargo:
+                    self._carriers[launch.cargo.parcel].append((len(self.commands), regions))
+                else:
+                    bindings = self._bind_group(launch, regions)
+                self.commands.append(launch._replace(pipeline=pipeline, bindings=bindings))
+
+    def _bind_group(self, launch: Launch, regions: list[Region]) -> Any:
+        device = self._stream.device
+        return device.handle.create_bind_group(
+            layout=device.layout(len(launch.dispatch.operands), launch.cargo is not None),
+            entries=[{"binding": n, "resource": r._asdict()} for n, r in enumerate(regions)],
+        )
+
+    def _bind_carriers(self, arrival: Arrival) -> None:
+        """Until a parcel is pinned they copy a few zeros, which its arrival then overwrites."""
+        parcel = arrival.parcel
+        pinned = self._weights.pinned(parcel.shard, self._stream)
+        source = pinned.buffer if pinned else None
+        if parcel in self._pinned and self._pinned[parcel] is source:
+            return
+        for number, regions in self._carriers[parcel]:
+            launch = self.commands[number]
+            assert isinstance(launch, Launch) and launch.cargo
+            _, start, stop = launch.cargo
+            origin = self._nothing if source is None else Region(source, start, stop - start)
+            ends = [origin, Region(arrival.page, start, stop - start)]
+            self.commands[number] = launch._replace(
+                bindings=self._bind_group(launch, regions + ends)
+            )
+        self._pinned[parcel] = source
 
     def start_job(self) -> None:
         self.prologue.forget()
         if self._headrooms:
             self._headrooms, self._parameters_are_current = {}, False
 
-    def run(self, inputs: Arrays, results: Arrays) -> None:
+    def run(self, inputs: Arrays, results: Results) -> None:
         """Repeats with more headroom for any value that overflowed f16, which is rare."""
         for _ in range(_MOST_REPEATS):
             if not self._parameters_are_current:
                 self.write_parameters()
             start = self.body if self.prologue.is_current(inputs) else 0
             self.prologue.forget()
+            for command in self.commands[start:] if self.layout.parcels else ():
+                if isinstance(command, Arrival):
+                    self._bind_carriers(command)
             self._stream.encoder().clear_buffer(self._flags)
             self._replay(self.commands[start:], inputs, results)
             peaks = np.empty(len(self._launches), np.float32)
@@ -203,15 +208,26 @@ class Program:
         self._stream.submit()
         self._parameters_are_current = True
 
-    def _replay(self, commands: list[Launch | Transfer], inputs: Arrays, results: Arrays) -> None:
+    def _replay(self, commands: list[Command], inputs: Arrays, results: Results) -> None:
         dispatch = self._stream.dispatch
         for command in commands:
             if isinstance(command, Launch):
                 dispatch(command.pipeline, command.bindings, command.groups, command.seconds)
+            elif isinstance(command, Arrival):
+                self._complete(command)
             elif isinstance(command.instruction, Load):
                 self._load(command.instruction.value, command.region, inputs)
             else:
                 self._store(command.instruction, command.region, results)
+
+    def _complete(self, arrival: Arrival) -> None:
+        parcel, page, carried = arrival
+        source = self._pinned[parcel]
+        if source is None:
+            for offset, stored in parcel.shard.tensors:
+                self._weights.send(stored, Region(page, offset, stored.nbytes), self._stream)
+        elif carried < parcel.nbytes:
+            self._stream.copy(source, carried, page, carried, parcel.nbytes - carried)
 
     def _load(self, value: Value, target: Region, inputs: Arrays) -> None:
         if value.stored:
@@ -225,16 +241,18 @@ class Program:
         else:
             self._stream.from_host(self._parked(value), target)
 
-    def _store(self, store: Store, source: Region, results: Arrays) -> None:
+    def _store(self, store: Store, source: Region, results: Results) -> None:
         value = store.value
         if store.result is None:
             self._stream.to_host(source, self._parked(value))
             return
+        target, first_row = results[store.result.name], store.result.first_row
+        if isinstance(target, PixelBytes):
+            target.fetch(self._stream, source, value, first_row)
+            return
         rows = np.empty((value.rows, value.pitch), np.float32)
         self._stream.download(rows.reshape(-1).view(np.uint8), source.buffer, source.offset)
-        results[store.result.name][store.result.first_row :][: value.rows] = rows[
-            :, : value.columns
-        ]
+        target[first_row:][: value.rows] = rows[:, : value.columns]
 
     def _parked(self, value: Value) -> HostBuffer:
         buffer, offset = self.layout.parking[0][value]

@@ -1,0 +1,127 @@
+"""Dispatches cut into launches, and the share of a parcel of weights that each launch carries."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from calotype.cancelling import check_cancelled
+from calotype.compiler.layout import Layout
+from calotype.compiler.parcels import PAGES, Parcel
+from calotype.compiler.schedule import Schedule
+from calotype.compiler.sharing import ALIGNMENT
+from calotype.compiler.steps import Attention, Matmul, Step, round_up
+from calotype.gpu.dispatches import dispatches
+from calotype.gpu.shaders import Dispatch
+from calotype.gpu.stream import SUBMISSION_SECONDS
+from calotype.gpu.tiles import Tuning
+
+#: Workgroups that copy. Fewer do not fill the bus, and more slow the product down.
+CARRIERS = 8
+_FEWEST_GROUPS, _MOST_GROUPS = 4, 65535 - CARRIERS
+
+
+class Cargo(NamedTuple):
+    """A range of a parcel's bytes."""
+
+    parcel: Parcel
+    start: int
+    stop: int
+
+
+class Launch(NamedTuple):
+    """A range of one dispatch's workgroups."""
+
+    dispatch: Dispatch
+    first_group: int
+    groups: int
+    seconds: float
+    cargo: Cargo | None = None
+    pipeline: Any = None
+    bindings: Any = None
+
+
+Launches = dict[Step, list[Launch]]
+
+
+def _pace(step: Step, dispatch: Dispatch, tuning: Tuning) -> tuple[float, int]:
+    """Its seconds, and as many workgroups as a submission has time for, however slow the GPU."""
+    rate = tuning.rate / (2 if isinstance(step, Attention) else 1)
+    seconds = dispatch.operations / rate + dispatch.traffic / tuning.bandwidth
+    fitting = int(dispatch.groups * SUBMISSION_SECONDS / seconds)
+    return seconds, min(max(fitting, _FEWEST_GROUPS), _MOST_GROUPS)
+
+
+def _launches(step: Step, schedule: Schedule, tuning: Tuning) -> Iterator[Launch]:
+    for dispatch in dispatches(step, tuning, schedule.scratch.get(step)):
+        seconds, length = _pace(step, dispatch, tuning)
+        for first in range(0, dispatch.groups, length):
+            groups = min(length, dispatch.groups - first)
+            yield Launch(dispatch, first, groups, seconds * groups / dispatch.groups)
+
+
+def launches_by_step(schedule: Schedule, tuning: Tuning) -> Launches:
+    steps = (step for step in schedule.instructions if isinstance(step, Step))
+    return {step: list(_launches(step, schedule, tuning)) for step in steps}
+
+
+def count_launches(schedule: Schedule, tuning: Tuning) -> int:
+    """Without making them: a slow GPU has millions."""
+    count = 0
+    for step in schedule.instructions:
+        if isinstance(step, Step):
+            check_cancelled()
+            for dispatch in dispatches(step, tuning, schedule.scratch.get(step)):
+                count += -(-dispatch.groups // _pace(step, dispatch, tuning)[1])
+    return count
+
+
+def with_cargo(planned: Launches, layout: Layout) -> Launches:
+    """Products carry the next parcel at the lowest even pace that brings every parcel in time.
+
+    So the speed of the bus need not be known. What no product carries is copied when it is due.
+    """
+    if not layout.parcels:
+        return planned
+    steps = layout.schedule.instructions
+    # Seconds of products before each instruction.
+    clock = [0.0, *itertools.accumulate(_product_seconds(step, planned) for step in steps)]
+    sent = dict.fromkeys(layout.parcels, 0)
+    upcoming = 0
+    loaded = {}
+    for position, step in enumerate(steps):
+        if not isinstance(step, Step):
+            continue
+        while upcoming < len(layout.parcels) and layout.parcels[upcoming].first <= position:
+            upcoming += 1
+        free = [p for p in layout.parcels[upcoming : upcoming + PAGES] if p.earliest <= position]
+        loaded[step], now = list(planned[step]), clock[position]
+        for number, launch in enumerate(planned[step]):
+            waiting = [parcel for parcel in free if sent[parcel] < parcel.nbytes]
+            if not (waiting and _can_carry(step, launch)):
+                continue
+            due = itertools.accumulate(parcel.nbytes - sent[parcel] for parcel in waiting)
+            times = (max(clock[parcel.first] - now, launch.seconds) for parcel in waiting)
+            pace = max(nbytes / seconds for nbytes, seconds in zip(due, times, strict=True))
+            parcel, start = waiting[0], sent[waiting[0]]
+            share = round_up(int(pace * launch.seconds) + 1, ALIGNMENT)
+            sent[parcel] = min(start + share, parcel.nbytes)
+            loaded[step][number] = _carrying(launch, Cargo(parcel, start, sent[parcel]))
+            now += launch.seconds
+    return loaded
+
+
+def _can_carry(step: object, launch: Launch) -> bool:
+    heavy = isinstance(step, Attention) or (isinstance(step, Matmul) and not step.few_rows)
+    return heavy and launch.dispatch.operations > 0
+
+
+def _product_seconds(step: object, planned: Launches) -> float:
+    launches = planned[step] if isinstance(step, Step) else ()
+    return sum(launch.seconds for launch in launches if _can_carry(step, launch))
+
+
+def _carrying(launch: Launch, cargo: Cargo) -> Launch:
+    variant = launch.dispatch.kernel.with_options(carriers=CARRIERS)
+    dispatch = replace(launch.dispatch, kernel=variant, groups=launch.dispatch.groups + CARRIERS)
+    return launch._replace(dispatch=dispatch, groups=launch.groups + CARRIERS, cargo=cargo)
