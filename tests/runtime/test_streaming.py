@@ -65,7 +65,7 @@ def test_streamed_weights_give_the_same_numbers(discrete, monkeypatch, pins):
     monkeypatch.setattr(
         WeightStore, "_can_pin", lambda self, nbytes: pins and self._device.can_pin(nbytes)
     )
-    runtime = discrete(memory=roomy.peak_bytes * 2 // 3)
+    runtime = discrete(memory=roomy.usage().weights * 2 // 3)
     plan = runtime.plan([Stage("streaming", [graph])])
     (stage,) = plan.forecast.stages
     copied, copy = [], Stream.copy
@@ -76,7 +76,6 @@ def test_streamed_weights_give_the_same_numbers(discrete, monkeypatch, pins):
         assert np.array_equal(runtime.run(graph, inputs)["out"], numbers)
     assert runtime.peak_bytes == stage.peak <= plan.forecast.budget
     assert stage.streamed > 10 * WIDTH * WIDTH * 2
-    # Only Dawn pins RAM. Elsewhere every weight takes a copy command.
-    carried = pins and runtime.path == "matrix"
-    assert bool(plan.plans[0].layouts[0].parcels) == (runtime.path == "matrix")
-    assert (sum(copied) < stage.streamed / 2) == carried
+    in_parcels = bool(plan.plans[0].layouts[0].parcels)
+    assert in_parcels or runtime.path == "portable"  # which may run on a library that cannot pin
+    assert (sum(copied) < stage.streamed / 2) == (pins and in_parcels)
