@@ -152,3 +152,8 @@ def test_what_is_installed_near_a_model_counts_too(put, tmp_path):
     model = tmp_path / "Data/Models/StableDiffusion/m.safetensors"
     assert library.installed("lora", near=model) == [listed, near]
     assert library.resolve("deep/near", "lora", near=model) == near
+
+
+def test_accents_match_however_they_are_stored(put):
+    path = put("cafe\u0301.safetensors", SEPIA)
+    assert library.resolve("CAF\u00c9", "lora") == path

@@ -256,6 +256,14 @@ def test_loras_with_one_table_are_examined_once_and_keep_their_own_notes(root, m
     assert "cut off" in contents.problems[root / "cut.safetensors"]
 
 
+def test_a_refusal_that_is_reused_names_its_own_file(root):
+    for name in "ab":
+        write_safetensors(root / f"{name}.safetensors", {"x.oft_blocks": np.ones(2, np.float32)})
+    problems = library.scan().problems
+    assert [text.partition(" is an OFT")[0] for text in problems.values()] == [*map(str, problems)]
+    assert len(problems) == 2
+
+
 def test_entries_know_how_the_user_filed_them(put):
     for name in ("models/loras/Pony/styles/a", "models/Lora/b", "mine/c", "d"):
         put(f"{name}.safetensors", LORA)
@@ -293,9 +301,10 @@ def test_comfyuis_list_of_other_folders(tmp_path, encoding, added):
         (b"a:\n\tloras: x", "line 2"),
         (b"a:\n  loras: caf\xe9", "UTF-8"),
         (b"base_path: /x\nloras: y", "named sections"),
-        (b"a:\n  base_path: gone\n  loras: x", "gone, which is not a folder"),
+        (b"a:\n  base_path: gone\n  loras: x", "x, which is not a folder"),
+        (b"a:\n  base_path:\n  loras: x", "x, which is not a folder"),
         (b"a:\n  loras: {b: c}", "must name folders"),
-        (b"[" * 3000, "not valid YAML"),
+        (b"[" * 3000, "200 brackets"),
     ],
     ids=lambda value: str(value)[:12],
 )

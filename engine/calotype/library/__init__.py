@@ -6,7 +6,7 @@ Everything here is safe to call from any thread.
 from typing import TYPE_CHECKING
 
 from calotype.formats.naming import display_name
-from calotype.library.catalogue import Offer, starter_sets, supplying
+from calotype.library.catalogue import Offer, single_parts, starter_sets, supplying
 from calotype.library.contents import Contents
 from calotype.library.entries import Entry, examine, family_title
 from calotype.library.folders import (
@@ -57,6 +57,7 @@ __all__ = [
     "scan",
     "set_download_folder",
     "sha256",
+    "single_parts",
     "starter_sets",
     "supplying",
 ]

@@ -1,6 +1,7 @@
 """The library as one scan found it."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -38,19 +39,17 @@ class Contents:
 
         The name is only ever compared, never opened, so it may come from a stranger.
         """
-        *folders, last = name.replace("\\", "/").casefold().split("/")
+        *folders, last = _folded(name.replace("\\", "/")).split("/")
         tail = "/".join(["", *filter(None, folders)])
         entries = self.of(wanted)
         if folders:
-            entries = tuple(
-                e for e in entries if e.path.parent.as_posix().casefold().endswith(tail)
-            )
+            entries = tuple(e for e in entries if _folded(e.path.parent.as_posix()).endswith(tail))
         matches = (tuple(filter(fits, entries)) for fits in _readings(last))
         return next(filter(None, matches), ())
 
     def resembling(self, name: str, wanted: Wanted | None) -> tuple[Entry, ...]:
         """With the same letters and digits, as "Dream Shaper 8" has with dreamshaper_8."""
-        letters = _letters(_stem(name.casefold()))
+        letters = _letters(_stem(_folded(name)))
         return tuple(
             entry
             for entry in self.of(wanted)
@@ -60,9 +59,9 @@ class Contents:
 
 def _readings(name: str) -> Iterator[Callable[[Entry], bool]]:
     stem = _stem(name)
-    yield lambda entry: entry.path.name.casefold() == name
-    yield lambda entry: _stem(entry.name.casefold()) == stem
-    yield lambda entry: any(alias.casefold() in (name, stem) for alias in entry.aliases)
+    yield lambda entry: _folded(entry.path.name) == name
+    yield lambda entry: _stem(_folded(entry.name)) == stem
+    yield lambda entry: any(_folded(alias) in (name, stem) for alias in entry.aliases)
 
 
 def _stem(name: str) -> str:
@@ -70,4 +69,9 @@ def _stem(name: str) -> str:
 
 
 def _letters(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.casefold())
+    return re.sub(r"[\W_]", "", _folded(name))
+
+
+def _folded(name: str) -> str:
+    """macOS stores an accent apart from its letter, and keyboards type them as one."""
+    return unicodedata.normalize("NFC", name).casefold()

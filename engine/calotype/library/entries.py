@@ -20,6 +20,10 @@ from calotype.models.base import Role
 from calotype.models.recognition.identity import Identity, Kind
 
 
+class UnusableLora(InputError):
+    """A LoRA that no model here can take."""
+
+
 @dataclass(frozen=True)
 class Entry:
     path: Path  # a file, the first of several shards, or a diffusers folder
@@ -79,7 +83,7 @@ def examine(path: Path) -> Entry:
     if identity.kind == "lora":
         report = open_lora(file or path).report()
         if report.refusal:
-            raise InputError(report.refusal)
+            raise UnusableLora(report.refusal)
         entry = Entry(*common, report.family, summary=report.summary)
         return entry.with_lora_metadata(identity.metadata)
     if identity.kind == "embedding":

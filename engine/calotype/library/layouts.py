@@ -40,6 +40,7 @@ _ANY_USUAL = {name for names in USUAL_FOLDERS.values() for name in names}
 _LAUNCHERS = {"main.py", "webui.py", "launch.py"}
 _NOT_MODELS = ("base_path", "is_default", "custom_nodes", "configs")
 _PATH_LIST_BYTES = 256 << 10
+_MOST_BRACKETS = 200
 
 
 def is_installation(subfolders: Collection[str], files: Collection[str]) -> bool:
@@ -65,21 +66,19 @@ def browsing_folder(path: Path, roots: Collection[Path]) -> str:
 
 def listed_folders(path_list: Path) -> tuple[list[tuple[str, Path]], str]:
     """Each folder in one of `PATH_LISTS` with its kind as written there, and what is wrong."""
-    folders: list[tuple[str, Path]] = []
-    problem = ""
     try:
-        for kind, base, folder in _listed(path_list):
-            # The template lists folders that few people have, so those are missed in silence.
-            if os.path.isdir(folder):  # noqa: PTH112 (never raises)
-                folders.append((kind, folder))
-            elif not os.path.isdir(base or folder):  # noqa: PTH112
-                problem = (
-                    f"{path_list} names {base or folder}, which is not a folder. Connect its "
-                    "drive, or correct the name."
-                )
+        listed = list(_listed(path_list))
     except InputError as error:
-        problem = str(error)
-    return folders, problem
+        return [], str(error)
+    present = [row for row in listed if os.path.isdir(row[2])]  # noqa: PTH112 (never raises)
+    # The template lists folders that few people have, so one under each base path is enough.
+    reached = {base or folder for _, base, folder in present}
+    absent = [folder for _, base, folder in listed if (base or folder) not in reached]
+    problem = absent and (
+        f"{path_list} names {absent[0]}, which is not a folder. Connect its drive, or correct "
+        "the name."
+    )
+    return [(kind, folder) for kind, _, folder in present], problem or ""
 
 
 def _listed(path_list: Path) -> Iterator[tuple[str, Path | None, Path]]:
@@ -103,8 +102,11 @@ def _listed(path_list: Path) -> Iterator[tuple[str, Path | None, Path]]:
 
 
 def _sections(path_list: Path) -> dict[str, dict[str, object]]:
+    text = read_text(path_list, _PATH_LIST_BYTES)
+    if text.count("[") + text.count("{") > _MOST_BRACKETS:  # nested, they take quadratic time
+        raise InputError(f"{path_list} has more than {_MOST_BRACKETS} brackets.")
     try:  # this loader makes nothing but text, lists and tables
-        table = yaml.load(read_text(path_list, _PATH_LIST_BYTES), yaml.BaseLoader) or {}
+        table = yaml.load(text, yaml.BaseLoader) or {}
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         cause = getattr(error, "problem", None) or "it is not plain text"

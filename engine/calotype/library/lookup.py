@@ -159,6 +159,7 @@ def _named(
             return matches
     built_in = [demo.model_path()] if wanted in ("model", None) else []
     built_in += demo.lora_paths() if wanted in ("lora", None) and near is None else ()
+    built_in += [demo.control_path()] if wanted in ("control", None) else ()
     return _among(built_in, names[-1], wanted)
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from calotype.formats import limits, safetensors
 from calotype.formats.naming import display_name
 from calotype.formats.shards import shards_of
-from calotype.library.entries import Entry, examine
+from calotype.library.entries import Entry, UnusableLora, examine
 
 #: The notes that bear on what a LoRA is for, or on whether it can be used.
 _TELLING = (
@@ -31,6 +31,7 @@ _NOTES = re.compile(
 class LoraTables:
     def __init__(self) -> None:
         self._seen: dict[Hashable, Entry] = {}
+        self._refused: dict[Hashable, str] = {}  # the reason, which follows the file's path
 
     def examine(self, path: Path) -> Entry:
         """What `entries.examine` gives."""
@@ -38,7 +39,14 @@ class LoraTables:
         if twin := self._seen.get(key):
             entry = replace(twin, path=path, name=display_name(path), size=path.stat().st_size)
             return entry.with_lora_metadata(notes)
-        entry = examine(path)
+        if key in self._refused:
+            raise UnusableLora(f"{path}{self._refused[key]}")
+        try:
+            entry = examine(path)
+        except UnusableLora as error:
+            if key:
+                self._refused[key] = str(error).removeprefix(str(path))
+            raise
         if key and entry.kind == "lora":
             self._seen[key] = entry
         return entry

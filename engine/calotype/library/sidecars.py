@@ -113,7 +113,7 @@ def read_files(files: Mapping[str, Path], *, notes: bool = True) -> Sidecar:
     return Sidecar(
         title=first("title"),
         version=first("version"),
-        version_id=first("version_id"),
+        version_id=first("version_id").removesuffix(".0"),
         preview=next((files[ending] for ending in _PREVIEWS if ending in files), None),
         trigger_words=tuple(_distinct(words)[:MAX_WORDS]),
         negative=first("negative"),
@@ -141,7 +141,7 @@ def _text(value: object) -> str:
     """JSON can spell half a surrogate pair, which no terminal or file takes."""
     items = value if isinstance(value, list) else [value]
     text = ", ".join(str(item) for item in items if isinstance(item, str | int | float))
-    return "\n".join(text.encode(errors="replace").decode().splitlines()).strip()
+    return "\n".join(map(str.rstrip, text.encode(errors="replace").decode().splitlines())).strip()
 
 
 def _words(text: str) -> list[str]:
