@@ -14,6 +14,8 @@ from calotype.compiler.steps import Step, Value
 
 #: With two, a parcel that is used up at once, as modulation layers are, would stall the next.
 PAGES = 3
+#: A product carries from one parcel only. A millisecond of it has time for this much.
+_ROOMY_PAGE = 56 << 20
 
 
 @dataclass(eq=False)
@@ -31,9 +33,10 @@ class Parcel:
         return Shard(contents, self.nbytes, False, tensors)
 
 
-def page_size(order: Order, streamed: Collection[Value]) -> int:
-    """The most that one step reads."""
-    return max(_size(v for v in values if v in streamed) for values in order.reads.values())
+def page_size(order: Order, streamed: Collection[Value], limit: int) -> int:
+    """Enough for what any one step reads, and within reason for as much again."""
+    most = max(_size(v for v in values if v in streamed) for values in order.reads.values())
+    return max(most, min(2 * most, _ROOMY_PAGE, limit))
 
 
 def pack_parcels(

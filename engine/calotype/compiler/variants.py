@@ -90,7 +90,7 @@ class Variant:
 
     @cached_property
     def page(self) -> int:
-        return page_size(self._order, self._streamable)
+        return page_size(self._order, self._streamable, self._target.max_buffer)
 
     def schedule(self, streaming: bool) -> Schedule:
         if streaming not in self._schedules:
