@@ -17,8 +17,10 @@ from calotype.request import Control, Lora, Request
 
 if TYPE_CHECKING:
     from calotype.adapters.lora import LoraReport
+    from calotype.api import Notice, generate, list_models, upscale
     from calotype.engine import Engine
     from calotype.jobs.description import Description
+    from calotype.provenance import read_settings, restore
 
 __all__ = [
     "CalotypeError",
@@ -34,11 +36,17 @@ __all__ = [
     "LoraReport",
     "MemoryEvent",
     "Message",
+    "Notice",
     "NoticeEvent",
     "PreviewEvent",
     "Request",
     "StageEvent",
     "StepEvent",
+    "generate",
+    "list_models",
+    "read_settings",
+    "restore",
+    "upscale",
 ]
 
 #: These bring numpy and the GPU libraries, which a window need not wait for.
@@ -46,6 +54,8 @@ _LOADED_ON_USE = {
     "Description": "calotype.jobs.description",
     "Engine": "calotype.engine",
     "LoraReport": "calotype.adapters.lora",
+    **dict.fromkeys(("Notice", "generate", "list_models", "upscale"), "calotype.api"),
+    **dict.fromkeys(("read_settings", "restore"), "calotype.provenance"),
 }
 
 if not TYPE_CHECKING:

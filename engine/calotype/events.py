@@ -11,6 +11,8 @@ from calotype.locations import expanded
 from calotype.request import Request
 
 if TYPE_CHECKING:
+    from PIL import Image
+
     from calotype.arrays import Bytes
     from calotype.reports import Forecast, MemoryUse
 
@@ -93,6 +95,15 @@ class ImageEvent:
     request: Request  # makes this one picture again; every default is filled in
     seconds: Mapping[str, float]  # for each stage, since the job began
     metadata: Mapping[str, str] = field(repr=False)  # the text fields of its PNG
+
+    @property
+    def image(self) -> Image.Image:
+        """A PIL image, whose `info` holds the metadata."""
+        from PIL import Image
+
+        image = Image.fromarray(self.pixels)
+        image.info.update(self.metadata.items())
+        return image
 
     def save(self, target: str | Path) -> Path:
         """Write the picture atomically, and return its path.

@@ -14,6 +14,7 @@ from calotype.errors import CalotypeError, Cancelled, InputError, Message
 COMMANDS = {
     "generate": ("calotype.cli.generate", "make pictures from a prompt"),
     "upscale": ("calotype.cli.upscale", "enlarge pictures, and perhaps add detail"),
+    "serve": ("calotype.cli.serve", "let other programs make pictures, over HTTP"),
     "inspect": ("calotype.cli.inspect", "say what a model, a LoRA or a picture holds"),
     "devices": ("calotype.cli.devices", "list the GPUs and test each"),
     "models": ("calotype.cli.models", "list the models that you have and those you can download"),

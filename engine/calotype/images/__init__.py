@@ -2,12 +2,22 @@
 
 from calotype.images.fields import read_fields
 from calotype.images.loading import SUFFIXES, Picture, fit, fit_mask, load_image, load_mask
-from calotype.images.saving import FORMATS, export, save_as, save_numbered, save_series
+from calotype.images.saving import (
+    FORMATS,
+    QUALITY,
+    encoded,
+    export,
+    save_as,
+    save_numbered,
+    save_series,
+)
 
 __all__ = [
     "FORMATS",
+    "QUALITY",
     "SUFFIXES",
     "Picture",
+    "encoded",
     "export",
     "fit",
     "fit_mask",

@@ -1,0 +1,55 @@
+"""The simple cases, each in one call."""
+
+import atexit
+import threading
+import warnings
+from functools import cache
+from typing import Any
+
+from PIL import Image
+
+from calotype import library
+from calotype.engine import Engine
+from calotype.errors import InputError, OptionName
+from calotype.events import ImageEvent, NoticeEvent
+from calotype.request import Request
+
+_one_at_a_time = threading.Lock()  # an engine's new job would stop the one before
+
+
+class Notice(UserWarning):
+    """Something that `generate` or `upscale` had to change, guess or leave out."""
+
+
+def generate(prompt: str, **options: Any) -> Image.Image:
+    """One picture. The options are Request's fields. The model stays loaded for the next call."""
+    return _picture(Request(prompt=prompt, **options))
+
+
+def upscale(image: Any, **options: Any) -> Image.Image:
+    """`image` is a file, a PIL image or an array. The options are Request's fields."""
+    return _picture(Request(image=image, upscale=True, **options))
+
+
+def list_models(kind: library.Wanted = "model") -> tuple[library.Entry, ...]:
+    """The library's files of a kind: model, part, lora, embedding, upscaler or control."""
+    return library.scan().of(kind)
+
+
+def _picture(request: Request) -> Image.Image:
+    if request.count > 1:
+        raise InputError("This makes one picture. For ", OptionName("count"), ", use an Engine.")
+    with _one_at_a_time:
+        for event in _engine().generate(request):
+            if isinstance(event, NoticeEvent):
+                warnings.warn(event.text, Notice, stacklevel=3)
+            elif isinstance(event, ImageEvent):
+                picture = event.image
+    return picture
+
+
+@cache
+def _engine() -> Engine:
+    engine = Engine()
+    atexit.register(engine.close)
+    return engine

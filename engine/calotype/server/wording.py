@@ -1,0 +1,36 @@
+"""The engine's messages in the terms of a client's fields."""
+
+from calotype.errors import OptionName, Remedy, Term, worded
+
+_FIELDS = {
+    "negative": "negative_prompt",
+    "cfg": "cfg_scale",
+    "sampler": "sampler_name",
+    "schedule": "scheduler",
+    "strength": "denoising_strength",
+    "hires": "hr_scale",
+    "hires_strength": "denoising_strength",
+    "hires_steps": "hr_second_pass_steps",
+    "variation": "subseed",
+    "seamless": "tiling",
+    "fix_faces": "restore_faces",
+    "scale": "upscaling_resize",
+    "controls": "ControlNet",
+}
+_FOR_THE_OWNER = "That must be mended on the computer that runs Calotype."
+_REMEDIES = {
+    Remedy.CHOOSE_MODEL: "Choose one that /sdapi/v1/sd-models lists.",
+    Remedy.GIVE_LORA: "Choose one that /sdapi/v1/loras lists.",
+    Remedy.GIVE_IMAGE: "Send one with the request.",
+    Remedy.DOWNLOAD: "Download it on the computer that runs Calotype.",
+}
+
+
+def in_client_terms(message: str) -> str:
+    return worded(message, _words_for)
+
+
+def _words_for(term: Term) -> str:
+    if isinstance(term, OptionName):
+        return f"`{_FIELDS.get(term.name, term.name)}`"
+    return _REMEDIES.get(term, _FOR_THE_OWNER)
