@@ -3,6 +3,8 @@
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -11,13 +13,16 @@ from cachetools import LRUCache
 
 from calotype.adapters.lora import LoraReport
 from calotype.cancelling import cancellable, check_cancelled
+from calotype.compiler.collector import collector_paused
 from calotype.errors import Cancelled, DeviceError, OptionName
 from calotype.events import Event, NoticeEvent, StageEvent
 from calotype.jobs.background import Background
 from calotype.jobs.description import Description, describe
 from calotype.jobs.job import Job
 from calotype.jobs.operations.setup import set_up
+from calotype.jobs.workflow import Workflow
 from calotype.jobs.workflows import workflow_for
+from calotype.jobs.workflows.mapping import mapping
 from calotype.library.opened import ModelCache
 from calotype.models.base import Conditioning
 from calotype.reports import DeviceInfo, Forecast, MemoryUse
@@ -45,9 +50,12 @@ class Engine:
 
     def generate(self, request: Request) -> Iterator[Event]:
         """The job's events; it advances as they are read. An unfinished earlier job is stopped."""
-        self._stop.set()
-        self._stop = stop = threading.Event()
-        return self._supervised(self._job(request, stop), stop)
+        return self._start(request, partial(workflow_for, request, self._models))
+
+    def control_map(self, request: Request, index: int = 0) -> Iterator[Event]:
+        """As `generate`, for a job whose one picture is the map of that one of the controls."""
+        request = replace(request, count=1)
+        return self._start(request, partial(mapping, request, index))
 
     def stop(self) -> None:
         """Makes the current job's generator raise Cancelled."""
@@ -58,7 +66,7 @@ class Engine:
 
         Raises Cancelled soon after `cancelled` first returns true.
         """
-        with self._planning, cancellable(cancelled):
+        with self._planning, cancellable(cancelled), collector_paused():
             return Job(workflow_for(request, self._models), self._runtime(request)).plan.forecast
 
     def describe(self, request: Request) -> Description:
@@ -105,6 +113,11 @@ class Engine:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _start(self, request: Request, workflow: Callable[[], Workflow]) -> Iterator[Event]:
+        self._stop.set()
+        self._stop = stop = threading.Event()
+        return self._supervised(self._job(request, workflow, stop), stop)
+
     def _supervised(self, events: Iterator[Event], stop: threading.Event) -> Iterator[Event]:
         """The lock is held only while the job works, so an abandoned generator blocks nothing."""
         while True:
@@ -123,22 +136,26 @@ class Engine:
                 return
             yield event
 
-    def _job(self, request: Request, stop: threading.Event) -> Iterator[Event]:
+    def _job(
+        self, request: Request, workflow: Callable[[], Workflow], stop: threading.Event
+    ) -> Iterator[Event]:
         yield StageEvent("plan")
         started = time.perf_counter()
-        job, notices = Background(lambda: self._take_up(request, stop)).result(stop)
+        job, notices = Background(lambda: self._take_up(request, workflow, stop)).result(stop)
         planning = time.perf_counter() - started
         yield from map(NoticeEvent, notices)
         yield from job.events(self._encodings, stop.is_set, planning)
 
-    def _take_up(self, request: Request, stop: threading.Event) -> tuple[Job, list[str]]:
+    def _take_up(
+        self, request: Request, workflow: Callable[[], Workflow], stop: threading.Event
+    ) -> tuple[Job, list[str]]:
         """Plans the job, and makes its device the active one."""
-        with self._planning, cancellable(stop.is_set):
+        with self._planning, cancellable(stop.is_set), collector_paused():
             check_cancelled()  # a later job may be running by now
             # Opening a GPU is mostly waiting for its driver, so the files are read meanwhile.
             opening = Background(lambda: self._runtime(request))
             try:
-                workflow = workflow_for(request, self._models)
+                made = workflow()
             finally:
                 opening.wait()
             runtime = opening.result(stop)
@@ -147,7 +164,7 @@ class Engine:
                 self._active = runtime
                 self._close_spare_runtimes()
                 self._encodings.clear()  # each device rounds in its own way
-            return Job(workflow, runtime), list(runtime.notices) if is_new else []
+            return Job(made, runtime), list(runtime.notices) if is_new else []
 
     def _runtime(self, request: Request) -> Runtime:
         key = (request.device, request.kernels, request.memory, request.max_buffer)

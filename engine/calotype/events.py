@@ -16,26 +16,25 @@ if TYPE_CHECKING:
     from calotype.arrays import Bytes
     from calotype.reports import Forecast, MemoryUse
 
+_PASS = ("encode", "control", "denoise", "decode")
 STAGE_LABELS: Mapping[str, str] = {
     "plan": "Planning",
     "load": "Loading",
     "text": "Encoding text",
+    "map": "Making the control's map",
+    "style": "Encoding the control's picture",
     "encode": "Encoding the picture",
+    "control": "Encoding the controls",
     "denoise": "Denoising",
     "decode": "Decoding",
+    "upscale": "Enlarging",
     "hires-encode": "Enlarging",
+    "hires-control": "Encoding the controls",
     "hires-denoise": "Adding detail",
     "hires-decode": "Decoding",
-    "upscale": "Enlarging",
-    "redraw-encode": "Adding detail",
-    "redraw-denoise": "Adding detail",
-    "redraw-decode": "Adding detail",
     "detect": "Finding faces",
-    "face-encode": "Repairing a face",
-    "face-denoise": "Repairing a face",
-    "face-decode": "Repairing a face",
-    "map": "Making the control map",
-    "control": "Encoding the controls",
+    **{f"redraw-{stage}": "Adding detail" for stage in _PASS},
+    **{f"face-{stage}": "Repairing a face" for stage in _PASS},
 }
 
 

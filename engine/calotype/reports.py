@@ -42,6 +42,7 @@ class StageForecast:
     streamed: int = 0  # bytes of weights that cross to the device on every run
     tiled: bool = False
     on_cpu: bool = False
+    eight_bit: bool = False  # whether any of its products are
 
     @property
     def peak(self) -> int:

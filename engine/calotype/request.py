@@ -36,7 +36,8 @@ MAX_LORAS = 64
 MAX_PARTS = 16
 MAX_LORA_STRENGTH = 100.0
 MAX_CONTROLS = 8
-LANCZOS = "lanczos"
+LANCZOS = "lanczos"  # in place of an upscaler
+AS_REFERENCE = "reference"  # in place of a control file, for models that edit by instruction
 FORMAT_VERSION = 2
 
 _SWITCH = Switch()
@@ -84,7 +85,7 @@ _CONTROL_SPELLINGS = {"openpose": "pose", "softedge": "scribble", "lineart": "ca
     str(number): name for number, name in enumerate(CONTROL_TYPES[:-1])
 }
 _CONTROL_FIELDS = {
-    "file": File("control"),
+    "file": File("control", built_in=(AS_REFERENCE,)),
     "picture": _PICTURE,
     "map": Choice("none", "canny", "depth", respell=str.lower),
     "type": Choice(*CONTROL_TYPES, respell=lambda t: _CONTROL_SPELLINGS.get(t.lower(), t.lower())),

@@ -88,3 +88,10 @@ def test_output_that_cannot_be_written_gets_one_line(quick):
         done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert "No space left" in done.stderr
+
+
+def test_a_pasted_block_of_generation_text_fills_in_the_settings(quick):
+    block = "a cat\nNegative prompt: a dog\nSteps: 9, Sampler: Heun, CFG scale: 3, Seed: 8"
+    request = restore(result("generate", block, *quick)["files"][0]).request
+    assert (request.prompt, request.negative, request.sampler) == ("a cat", "a dog", "heun")
+    assert (request.cfg, request.steps, request.seed) == (3, 2, 3)

@@ -143,3 +143,12 @@ def test_a_picture_past_the_limit_is_refused_from_its_header(saved, size):
     path.write_bytes(data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:])
     with pytest.raises(InputError, match="160 megapixels"):
         load_image(path)
+
+
+def test_a_very_large_photo_is_read_at_the_size_needed(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.new("L", (9000, 5000), 90).save(tmp_path / "large.jpg", exif=exif)
+    picture = load_image(tmp_path / "large.jpg", needed=(256, 256))
+    assert picture.size == (5000, 9000)
+    assert 512 <= picture.pixels.shape[1] < 1024 < picture.pixels.shape[0]

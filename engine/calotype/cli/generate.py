@@ -2,6 +2,7 @@
 
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from pathlib import Path
+from typing import Any
 
 from calotype import explore
 from calotype.cli.destination import Destination, add_output_options
@@ -10,7 +11,7 @@ from calotype.cli.options import add_request_options, given_options, overridden
 from calotype.cli.running import run_requests
 from calotype.errors import InputError
 from calotype.locations import expanded
-from calotype.provenance import restore
+from calotype.provenance import is_generation_text, restore, restore_text
 from calotype.request import OPTIONS, Request
 
 
@@ -61,12 +62,22 @@ def _request(args: Namespace, notices: Notices, axes: list[explore.Axis]) -> Req
     given = given_options(args)
     if "prompt" in given and args.prompts is not None:
         raise InputError("Give either a prompt or --prompts, not both.")
+    restored = None
     if args.source is not None:
-        restored = restore(expanded(args.source))
-        for notice in restored.notices:
-            notices.tell(notice)
+        restored = restore(expanded(args.source), _basis(given))
+    elif is_generation_text(given.get("prompt", "")):
+        restored = restore_text(given.pop("prompt"), _basis(given))
+        notices.tell("The prompt is a block of generation text, so its settings are used.")
+    if restored:
+        if restored.notices:
+            notices.tell(restored.notice)
         return overridden(restored.request, given)
     varies_prompt = args.prompts is not None or any(axis.option == "prompt" for axis in axes)
     if "prompt" not in given and not varies_prompt:
         raise InputError("Give a PROMPT, --prompts or --from. See `calotype generate -h`.")
     return Request(**given)
+
+
+def _basis(given: dict[str, Any]) -> Request:
+    """The model that is given also tells where to look for the LoRAs that settings name."""
+    return Request(model=given.get("model"))

@@ -58,6 +58,6 @@ def _own_settings(picture: Path, notices: Notices) -> dict[str, Any]:
         return {}
     restored = restore(picture)
     notices.tell(f"{picture.name} is redrawn with its own model and settings, where none is given.")
-    for notice in restored.notices:
-        notices.tell(notice)
+    if restored.notices:
+        notices.tell(restored.notice)
     return {name: getattr(restored.request, name) for name in _FROM_THE_PICTURE}

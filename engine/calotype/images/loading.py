@@ -131,6 +131,10 @@ def _reduced(image: Image.Image, needed: Size) -> Image.Image:
 
 def _upright_layers(image: Image.Image) -> tuple[Image.Image, Image.Image | None]:
     """Eight-bit colour in the file's own colour space, and its alpha unless that is opaque."""
+    tiles = getattr(image, "tile", ())
+    if "transparency" in image.info and tiles and tiles[0].args == "RGB;16B":
+        # Pillow narrows such pixels to eight bits, but not the colour that stands for none.
+        image.info["transparency"] = tuple(value >> 8 for value in image.info["transparency"])
     image = ImageOps.exif_transpose(image)
     alpha = None
     if image.mode.startswith(("I", "F")):  # which Pillow's own conversion would clip to white

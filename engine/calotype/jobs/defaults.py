@@ -7,7 +7,8 @@ from pathlib import Path
 from calotype.errors import InputError, Message, OptionName, Remedy
 from calotype.models.base import Model
 from calotype.models.presets import Preset
-from calotype.request import OPTIONS, Request
+from calotype.models.seamless import SEAMLESS_FAMILIES
+from calotype.request import AS_REFERENCE, OPTIONS, Request
 
 
 def uses_negative(request: Request) -> bool:
@@ -44,13 +45,14 @@ def heeded(request: Request, model: Model) -> frozenset[str]:
         "clip_skip": model.defaults.clip_skip is not None,
         "references": model.edits,
         "fast_decode": "tiny_vae" in model.parts,
-        "seamless": model.prediction != "flow",
+        "seamless": model.family in SEAMLESS_FAMILIES,
     }
     return frozenset(name for name in OPTIONS if conditions.get(name, True))
 
 
 def refuse_the_impossible(request: Request, model: Model, path: Path) -> None:
-    if request.references and not model.edits:
+    as_references = any(control.file == AS_REFERENCE for control in request.controls)
+    if (request.references or as_references) and not model.edits:
         raise InputError(
             f"{path.name} cannot edit by instruction, so it takes no ",
             OptionName("references"),
@@ -64,7 +66,7 @@ def refuse_the_impossible(request: Request, model: Model, path: Path) -> None:
             f" needs the tiny autoencoder for {path.name}, and none was found.",
             Remedy.DOWNLOAD,
         )
-    if request.seamless and model.prediction == "flow":
+    if request.seamless and model.family not in SEAMLESS_FAMILIES:
         raise InputError(
             OptionName("seamless"),
             f" works only with the Stable Diffusion families, and {path.name} is not of them.",

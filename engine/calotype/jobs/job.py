@@ -24,13 +24,17 @@ class Job:
 
     def __init__(self, workflow: Workflow, runtime: Runtime) -> None:
         self._workflow, self._runtime = workflow, runtime
-        self.plan = _counting_pictures(runtime.plan(workflow.stages()), workflow)
+        # numpy keeps every value in f32, which takes twice the room.
+        memory = runtime.plan([]).forecast.budget // (2 if runtime.path == "cpu" else 1)
+        self.plan = _counting_pictures(runtime.plan(workflow.stages(memory)), workflow)
 
     def events(
         self, encodings: Encodings, is_stopped: Callable[[], bool], planning: float
     ) -> Iterator[Event]:
         """`planning` is the seconds that went before."""
         workflow, request = self._workflow, seeded(self._workflow.request)
+        if not any(plan.eight_bit for plan in self.plan.plans):
+            request = replace(request, precision="exact")  # a picture records what was used
         self._runtime.begin(self.plan, cancelled=is_stopped)
         progress = Progress(request.count * sum(each.work for each in workflow.operations))
         forecast = self.plan.forecast
@@ -47,6 +51,8 @@ class Job:
             workflow.model.applied.activate()
         record = Record(workflow)
         yield from map(NoticeEvent, workflow.all_notices())
+        if workflow.model and (workflow.request.precision, request.precision) == ("fast", "exact"):
+            yield NoticeEvent("8-bit products gain nothing here, so the exact ones are used.")
         if self.plan.forecast.verdict == "streams":
             yield NoticeEvent(self.plan.forecast.advice)
         yield job.memory()

@@ -15,7 +15,7 @@ from calotype.jobs.workflow import Workflow
 from calotype.library.opened import PreparedModel
 from calotype.picture_data import PictureFile, located
 from calotype.provenance import Resource, Settings, known_files, text_fields
-from calotype.request import LANCZOS, OPTIONS, Request
+from calotype.request import AS_REFERENCE, LANCZOS, OPTIONS, Request
 from calotype.sampler_names import SAMPLERS, SCHEDULES
 from calotype.storage import stamp
 
@@ -88,6 +88,7 @@ class Record:
             "Postprocess upscale by": request.scale,
             "Postprocess upscaler": request.scale and upscaler,
             "Inpaint area": "Only masked" if request.only_masked else None,
+            "CFG Rescale": request.cfg_rescale or None,
             "Tiling": request.seamless or None,
         }
         return {key: str(value) for key, value in pairs.items() if value is not None}
@@ -96,7 +97,8 @@ class Record:
         """The request with names in place of paths, which would tell of the user's folders."""
         workflow, model = self._workflow, self._workflow.model
         loras = model.loras[: len(request.loras)] if model else ()
-        files: dict[str, Sequence[PictureFile]] = {
+        control_files = iter(workflow.control_files)
+        files: dict[str, Sequence[PictureFile | str]] = {
             "model": [model.path] if model else [],
             "parts": self._parts,
             "loras": [Path(lora.file) for lora in loras],
@@ -104,7 +106,10 @@ class Record:
             "mask": [] if request.mask is None else [located(request.mask)],
             "references": list(map(located, request.references)),
             "upscaler": workflow.files("upscaler"),
-            "controls": workflow.files("controls"),
+            "controls": [
+                AS_REFERENCE if control.file == AS_REFERENCE else next(control_files)
+                for control in request.controls
+            ],
             "control_pictures": [located(control.picture) for control in request.controls],
         }
         data = request.to_dict()
@@ -147,7 +152,7 @@ def _outside_parts(model: PreparedModel, request: Request) -> dict[str, Path]:
     }
 
 
-def _entry(file: PictureFile) -> dict[str, str]:
+def _entry(file: PictureFile | str) -> dict[str, str]:
     if isinstance(file, Path):
         return {"name": file.absolute().name, "key": known_files.remember(file)}
-    return {"name": file.name, "key": ""}
+    return {"name": str(file), "key": ""}

@@ -21,6 +21,9 @@ class Planned:
     notices: Sequence[str] = ()
     files: Mapping[str, Sequence[Path]] = {}  # that it reads, by the option that would name them
 
+    def fit(self, memory: int) -> None:
+        """Before `stages`: the device's bytes, for one that sizes its graphs by them."""
+
     def stages(self) -> list[Stage]:
         return []
 
@@ -47,7 +50,8 @@ class Operation(Planned, ABC):
 @dataclass(frozen=True, kw_only=True)
 class Workflow:
     request: Request  # with every default filled in
-    model: PreparedModel | None  # None where nothing is denoised
+    model: PreparedModel | None = None  # None where nothing is denoised
+    control_files: Sequence[Path] = ()
     preparations: Sequence[Preparation] = ()
     start: Callable[[], Bytes]
     operations: Sequence[Operation]
@@ -65,8 +69,10 @@ class Workflow:
     def files(self, option: str) -> list[Path]:
         return list(dict.fromkeys(f for each in self.members for f in each.files.get(option, ())))
 
-    def stages(self) -> list[Stage]:
+    def stages(self, memory: int) -> list[Stage]:
         """Neighbours of one name, such as the encoders of several pictures, become one."""
+        for each in self.members:
+            each.fit(memory)
         declared = (stage for each in self.members for stage in each.stages())
         merged = []
         for _, group in groupby(declared, key=lambda stage: stage.name):

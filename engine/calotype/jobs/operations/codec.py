@@ -7,6 +7,7 @@ from calotype.graph.tensor import Graph
 from calotype.images.pixels import Size, to_bytes
 from calotype.jobs.running import Events, Running
 from calotype.models.base import CodecStage, Model
+from calotype.models.seamless import seamless
 from calotype.request import Request
 from calotype.runtime import Stage
 
@@ -17,7 +18,8 @@ class Encode:
 
     @cached_property
     def _encoder(self) -> CodecStage:
-        return self._model.encoder(*self._size)
+        encoder = self._model.encoder(*self._size)
+        return seamless(encoder) if self._request.seamless else encoder
 
     @property
     def stage(self) -> Stage:
@@ -38,7 +40,8 @@ class Decode:
     @cached_property
     def _decoder(self) -> CodecStage:
         latent = self._model.latent_shape(*self._size)
-        return self._model.decoder(latent, tiny=self._request.fast_decode)
+        decoder = self._model.decoder(latent, tiny=self._request.fast_decode)
+        return seamless(decoder) if self._request.seamless else decoder
 
     @property
     def stage(self) -> Stage:

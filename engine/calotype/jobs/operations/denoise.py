@@ -1,18 +1,22 @@
 """Takes a latent through the sampler's steps."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from calotype.adapters.control import Prepared, Steering
 from calotype.arrays import Floats
 from calotype.images.pixels import Size
 from calotype.jobs.guidance import Guided, Repainting
+from calotype.jobs.operations.controls import EncodeControls
 from calotype.jobs.operations.previews import Previews
 from calotype.jobs.operations.setup import Setup
 from calotype.jobs.operations.text import Prompts
 from calotype.jobs.running import Events, Running
 from calotype.jobs.step_cache import StepCache
 from calotype.models.base import DenoiseStage, Guides
+from calotype.models.seamless import seamless
 from calotype.request import MAX_SEED, Request
 from calotype.runtime import Stage
 from calotype.sampling import schedules
@@ -25,6 +29,7 @@ class Start:
     """What denoising begins with."""
 
     guides: Guides
+    controls: Sequence[Prepared]
     latent: Floats | None = None
     mask: Floats | None = None  # [1, height, width]: the cells of `latent` that may change
 
@@ -38,7 +43,9 @@ class Denoise:
         steps: int,
         strength: float | None,
         steps_before: int,
+        controls: EncodeControls,
     ) -> None:
+        self._controls = controls
         self._name, self._setup, self._size, self._strength = name, setup, size, strength
         model, request = setup.model, setup.request
         self.shape = model.latent_shape(*size)
@@ -67,12 +74,14 @@ class Denoise:
 
     @cached_property
     def _denoisers(self) -> dict[Prompts, DenoiseStage]:
-        model, texts = self._setup.model, self._setup.text.texts
-        references = self._setup.references.shapes
-        return {
-            prompts: model.denoiser(texts[prompts], self.shape, references)
-            for prompts in dict.fromkeys(self._prompts)
-        }
+        setup, controls = self._setup, tuple(each.control for each in self._controls.traced)
+
+        def traced(prompts: Prompts) -> DenoiseStage:
+            text, references = setup.text.texts[prompts], setup.references.shapes
+            denoiser = setup.model.denoiser(text, self.shape, references, controls)
+            return seamless(denoiser) if setup.request.seamless else denoiser
+
+        return {prompts: traced(prompts) for prompts in dict.fromkeys(self._prompts)}
 
     def run(self, job: Running, start: Start, part: int) -> Events[Floats]:
         """`part` tells apart the passes of one picture that must not share their noise."""
@@ -91,9 +100,11 @@ class Denoise:
         if start.latent is not None and start.mask is not None and not self._setup.model.inpainting:
             repainting = Repainting(start.mask, start.latent, noise, self._levels, sigma)
         guides = replace(start.guides, sigmas=tuple(self._sigmas))
+        steering = Steering(start.controls)
+        run = steering.feeding(job.run)
         with job.timed():
             bound = {
-                prompts: denoiser.bind(job.run, self._setup.text.encoded[prompts], guides)
+                prompts: denoiser.bind(run, self._setup.text.encoded[prompts], guides)
                 for prompts, denoiser in self._denoisers.items()
             }
         if request.step_cache:
@@ -103,6 +114,7 @@ class Denoise:
 
         for step, prompts in enumerate(self._prompts, 1):
             guided.denoise = bound[prompts]
+            steering.set_strengths(self._controls.strengths(step - 1, self.steps))
             with job.timed():
                 latent = job.finite(next(steps))
             yield job.step(step, self.steps, math.prod(self._size))

@@ -1,19 +1,32 @@
 """One pass through the model at one size: encode, denoise, decode."""
 
 from collections.abc import Hashable
+from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
 
 from calotype.arrays import Bytes, Floats
-from calotype.images.pixels import Size, resized, to_floats
+from calotype.images.blending import Box
+from calotype.images.pixels import Size, on_white, resized, to_floats
 from calotype.jobs.operations.codec import Decode, Encode
+from calotype.jobs.operations.controls import EncodeControls
 from calotype.jobs.operations.denoise import Denoise, Start
 from calotype.jobs.operations.setup import Setup
 from calotype.jobs.running import Events, Running
 from calotype.jobs.workflow import Operation
 from calotype.models.base import Guides
 from calotype.runtime import Stage
+
+
+@dataclass(frozen=True, eq=False)
+class Patch:
+    """A part of a picture, or all of it, to be painted over."""
+
+    pixels: Bytes
+    mask: Floats | None  # [height, width]; 1 is repainted
+    box: Box  # where it lies in the picture, which decides the part of each control's map
+    frame: Size  # the picture's size
 
 
 class Paint(Operation):
@@ -33,7 +46,10 @@ class Paint(Operation):
         self.size, self._setup, self._strength = size, setup, strength
         self._encode = Encode(f"{prefix}encode", request, model, size)
         steps = steps or request.steps or model.defaults.steps
-        self._denoise = Denoise(f"{prefix}denoise", setup, size, steps, strength, steps_before)
+        self._controls = EncodeControls(f"{prefix}control", setup.controls, size)
+        self._denoise = Denoise(
+            f"{prefix}denoise", setup, size, steps, strength, steps_before, self._controls
+        )
         self._decode = Decode(f"{prefix}decode", request, model, size)
         self._last_start: tuple[Hashable, Start] | None = None
 
@@ -48,25 +64,24 @@ class Paint(Operation):
     def stages(self) -> list[Stage]:
         encodes = self._strength is not None or self._setup.model.inpainting
         stages = [self._encode.stage] if encodes else []
-        stages += [self._denoise.stage] if self.steps else []
+        stages += [*self._controls.stages(), self._denoise.stage] if self.steps else []
         return [*stages, self._decode.stage]
 
     def run(self, job: Running, pixels: Bytes) -> Events[Bytes]:
-        return (yield from self.repaint(job, pixels, None))
+        return (yield from self.repaint(job, Patch(pixels, None, Box(0, 0, *self.size), self.size)))
 
-    def repaint(
-        self, job: Running, pixels: Bytes, mask: Floats | None, part: int = 0
-    ) -> Events[Bytes]:
-        """The pixels and their mask have any one size; the result has this pass's."""
-        start = yield from self._start(job, resized(pixels, self.size), mask)
+    def repaint(self, job: Running, patch: Patch, number: int = 0) -> Events[Bytes]:
+        """The result has this pass's size. Patches of other numbers get other noise."""
+        start = yield from self._start(job, patch)
         latent = start.latent
         if self.steps or latent is None:
-            latent = yield from self._denoise.run(job, start, part)
+            latent = yield from self._denoise.run(job, start, number)
         return (yield from self._decode.run(job, latent))
 
-    def _start(self, job: Running, pixels: Bytes, mask: Floats | None) -> Events[Start]:
+    def _start(self, job: Running, patch: Patch) -> Events[Start]:
         """The pictures of a batch mostly begin alike, so the last start is kept."""
-        key = pixels.tobytes(), None if mask is None else mask.tobytes()
+        pixels, mask = resized(on_white(patch.pixels), self.size), patch.mask
+        key = pixels.tobytes(), None if mask is None else mask.tobytes(), patch.box
         if self._last_start and self._last_start[0] == key:
             return self._last_start[1]
         latent = cells = model_mask = masked_latent = None
@@ -78,9 +93,12 @@ class Paint(Operation):
             hole = np.ones(pixels.shape[:2], np.float32) if mask is None else mask
             masked_latent = yield from self._encode.run(job, self._with_hole(pixels, hole))
             model_mask = self._touched_cells(hole)
+        controls = []
+        if self.steps:
+            controls = yield from self._controls.run(job, patch.box, patch.frame, mask)
         references = tuple(self._setup.references.latents)
         guides = Guides(job.request.guidance, references, model_mask, masked_latent)
-        self._last_start = key, Start(guides, latent, cells)
+        self._last_start = key, Start(guides, controls, latent, cells)
         return self._last_start[1]
 
     def _touched_cells(self, mask: Floats) -> Floats:

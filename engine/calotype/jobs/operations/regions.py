@@ -7,8 +7,8 @@ import numpy as np
 
 from calotype.arrays import Bytes, Floats
 from calotype.images.blending import Box, blended, colours_matched, without_alpha
-from calotype.images.pixels import has_alpha, on_white, resized, to_bytes
-from calotype.jobs.operations.paint import Paint
+from calotype.images.pixels import has_alpha, on_white, resized, size_of, to_bytes
+from calotype.jobs.operations.paint import Paint, Patch
 from calotype.jobs.running import Events, Running
 from calotype.jobs.workflow import Operation
 from calotype.runtime import Stage
@@ -30,7 +30,7 @@ def repaint_box(
     """
     crop = picture[box.slices]
     original = np.ascontiguousarray(without_alpha(crop))
-    painted = yield from paint.repaint(job, original, weights, part)
+    painted = yield from paint.repaint(job, Patch(original, weights, box, size_of(picture)), part)
     with job.timed():
         painted = resized(on_white(painted), box.size)
         if trusted is not None:

@@ -1,25 +1,32 @@
-"""What every pass through a model shares in one job: its settings, text and references."""
+"""What every pass through a model shares in one job: settings, text, controls, references."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from calotype import demo
+from calotype.images.pixels import Size
 from calotype.jobs import defaults
+from calotype.jobs.operations.controls import OpenControl
+from calotype.jobs.operations.maps import MakeMap
 from calotype.jobs.operations.references import EncodeReferences
 from calotype.jobs.operations.text import EncodeText
+from calotype.jobs.tools import Tools
 from calotype.jobs.workflow import Preparation
 from calotype.library import display_name
 from calotype.library.opened import ModelCache, PreparedModel
 from calotype.models.base import Model
 from calotype.models.presets import Preset
-from calotype.request import Request
+from calotype.request import AS_REFERENCE, Request
 
 
 @dataclass(frozen=True)
 class Setup:
     request: Request  # with the model's defaults filled in
     prepared: PreparedModel
+    tools: Tools
+    maps: list[MakeMap]
     text: EncodeText
+    controls: list[OpenControl]
     references: EncodeReferences
     preset: Preset | None
     notices: tuple[str, ...]
@@ -30,11 +37,19 @@ class Setup:
 
     @property
     def preparations(self) -> list[Preparation]:
-        return [self.text, self.references]
+        return [*self.maps, self.text, *self.controls, self.references]
+
+    @property
+    def guiding_size(self) -> Size | None:
+        """Of the first picture whose shape the result should have."""
+        sizes = [each.size for each in self.references.pictures]
+        sizes += [each.map.source.size for each in self.controls if each.is_spatial]
+        return next(iter(sizes), None)
 
 
 def set_up(asked: Request, models: ModelCache) -> Setup:
-    prepared = models.prepare(asked)
+    tools = Tools(asked)
+    prepared = models.prepare(tools.for_the_model)
     model = prepared.applied.model
     defaults.refuse_the_impossible(asked, model, prepared.path)
     request = defaults.with_defaults(asked, model)
@@ -43,5 +58,12 @@ def set_up(asked: Request, models: ModelCache) -> Setup:
     preset = model.preset(*(display_name(Path(lora.file)) for lora in prepared.loras))
     if preset and asked.steps is None and asked.cfg is None:
         notices.append(defaults.offer(preset))
-    text, references = EncodeText(request, prepared), EncodeReferences(request, model)
-    return Setup(request, prepared, text, references, preset, tuple(notices))
+
+    maps = [MakeMap(control, tools) for control in request.controls]
+    pairs = list(zip(request.controls, maps, strict=True))
+    controls = [OpenControl(c, made, model, tools) for c, made in pairs if c.file != AS_REFERENCE]
+    shown = [(control, made) for control, made in pairs if control.file == AS_REFERENCE]
+    references = EncodeReferences(request, model, shown)
+    prompt, negative = prepared.prompts
+    text = EncodeText(request, replace(prepared, prompts=(references.asking + prompt, negative)))
+    return Setup(request, prepared, tools, maps, text, controls, references, preset, tuple(notices))

@@ -5,6 +5,7 @@ from calotype.jobs.workflow import Workflow
 from calotype.jobs.workflows.extending import extending
 from calotype.jobs.workflows.generating import generating
 from calotype.jobs.workflows.inpainting import inpainting
+from calotype.jobs.workflows.retouching import retouching
 from calotype.jobs.workflows.upscaling import upscaling
 from calotype.library.opened import ModelCache
 from calotype.request import Request
@@ -17,4 +18,6 @@ def workflow_for(request: Request, models: ModelCache) -> Workflow:
         return extending(set_up(request, models))
     if request.mask is not None:
         return inpainting(set_up(request, models))
+    if request.fix_faces and request.strength == 0 and request.hires is None:
+        return retouching(set_up(request, models))
     return generating(set_up(request, models))

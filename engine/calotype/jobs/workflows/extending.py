@@ -14,6 +14,7 @@ from calotype.jobs.operations.setup import Setup
 from calotype.jobs.sizes import refuse_growth_past_limit
 from calotype.jobs.sources import open_mask, open_source
 from calotype.jobs.workflow import Workflow
+from calotype.jobs.workflows.finishing import finished
 from calotype.jobs.workflows.inpainting import SOFT_EDGE, part_around, part_notices
 
 _STRENGTH = 0.9  # leaves a trace of the colours that are spread into the margins
@@ -53,16 +54,9 @@ def extending(setup: Setup) -> Workflow:
         inner = mask.weights(start.size) if mask else np.zeros(start.size[::-1], np.float32)
         return softened(np.pad(inner, margins, constant_values=1)[box.slices], edge)
 
-    paint = Paint(setup, working, strength)
-    return Workflow(
-        request=replace(request, strength=strength, mask_blur=edge),
-        model=setup.prepared,
-        preparations=setup.preparations,
-        start=widened,
-        operations=[RepaintMask(paint, box, weights, match_colours=True)],
-        size=size,
-        notices=[*setup.notices, *part_notices(setup, working)],
-    )
+    repaint = RepaintMask(Paint(setup, working, strength), box, weights, match_colours=True)
+    filled = replace(request, strength=strength, mask_blur=edge)
+    return finished(setup, filled, widened, [repaint], size, part_notices(setup, working))
 
 
 def _around_margins(old: Box, whole: Box) -> Box:

@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 
-from calotype.images.pixels import Size
+from calotype.arrays import Bytes
+from calotype.jobs.operations.enlarge import Enlarge
 from calotype.jobs.operations.paint import Paint
 from calotype.jobs.operations.setup import Setup
 from calotype.jobs.sizes import refuse_growth_past_limit, rounded, spell, working_size
 from calotype.jobs.sources import blank, open_source
 from calotype.jobs.workflow import Operation, Workflow
+from calotype.jobs.workflows.finishing import finished
 
 DEFAULT_STRENGTH = 0.75
 
@@ -15,9 +17,9 @@ DEFAULT_STRENGTH = 0.75
 def generating(setup: Setup) -> Workflow:
     request, model = setup.request, setup.model
     start = None if request.image is None else open_source(request.image)
-    shape = start.size if start else _shape_of_guides(setup)
+    shape = start.size if start else setup.guiding_size
     first, reason = working_size(model, request.size, shape)
-    notices = list(setup.notices)
+    notices = []
     if (asked := request.size or shape or first) != first:
         notices.append(f"{spell(asked)} becomes {spell(first)}: {reason}.")
     strength = request.strength
@@ -34,21 +36,15 @@ def generating(setup: Setup) -> Workflow:
         if size != exact:
             multiple = model.size_multiple
             notices.append(f"The second pass makes {spell(size)}, in multiples of {multiple}.")
+        if upscaler := setup.tools.upscaler():
+            operations.append(Enlarge(upscaler, first, size))
         steps, share = request.hires_steps, request.hires_strength
         operations.append(
             Paint(setup, size, share, "hires-", steps=steps, steps_before=paint.steps)
         )
 
-    return Workflow(
-        request=replace(request, size=first, strength=strength),
-        model=setup.prepared,
-        preparations=setup.preparations,
-        start=lambda: start.pixels(first) if start else blank(first),
-        operations=operations,
-        size=size,
-        notices=notices,
-    )
+    def pixels() -> Bytes:
+        return start.pixels(first) if start else blank(first)
 
-
-def _shape_of_guides(setup: Setup) -> Size | None:
-    return next((reference.size for reference in setup.references.pictures), None)
+    filled = replace(request, size=first, strength=strength)
+    return finished(setup, filled, pixels, operations, size, notices)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 from calotype.arrays import Floats
 from calotype.errors import InputError
@@ -13,6 +14,7 @@ from calotype.jobs.operations.setup import Setup
 from calotype.jobs.sizes import spell, with_area, working_size
 from calotype.jobs.sources import open_mask, open_source
 from calotype.jobs.workflow import Workflow
+from calotype.jobs.workflows.finishing import finished
 from calotype.jobs.workflows.generating import DEFAULT_STRENGTH
 
 SOFT_EDGE = 8
@@ -25,7 +27,7 @@ def inpainting(setup: Setup) -> Workflow:
     assert request.image is not None and request.mask is not None
     start = open_source(request.image)
     mask = open_mask(request.mask, start)
-    notices = list(setup.notices)
+    notices = []
     # A model made for inpainting sees the rest of the picture, so it can start from pure noise.
     usual_strength = 1.0 if model.inpainting else DEFAULT_STRENGTH
     strength = usual_strength if request.strength is None else request.strength
@@ -50,16 +52,11 @@ def inpainting(setup: Setup) -> Workflow:
     def weights() -> Floats:
         return softened(mask.weights(size)[box.slices], edge)
 
+    pixels = partial(start.pixels, size, keep_alpha=request.only_masked)
     paint = Paint(setup, working, strength)
-    return Workflow(
-        request=replace(request, strength=strength, mask_blur=edge),
-        model=setup.prepared,
-        preparations=setup.preparations,
-        start=lambda: start.pixels(size, keep_alpha=request.only_masked),
-        operations=[RepaintMask(paint, box, weights, match_colours=request.only_masked)],
-        size=size,
-        notices=notices,
-    )
+    repaint = RepaintMask(paint, box, weights, match_colours=request.only_masked)
+    filled = replace(request, strength=strength, mask_blur=edge)
+    return finished(setup, filled, pixels, [repaint], size, notices)
 
 
 def part_around(setup: Setup, marked: Box, picture: Size) -> tuple[Box, Size]:

@@ -1,0 +1,74 @@
+"""Turns a control's picture into what it shows the model: edges, depth, or the picture itself."""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+from PIL import Image
+
+from calotype.arrays import Bytes
+from calotype.events import Event
+from calotype.images import load_image
+from calotype.images.blending import Box
+from calotype.images.pixels import Size, resized, size_of
+from calotype.jobs.running import Running
+from calotype.jobs.sources import open_source
+from calotype.jobs.tools import Tools
+from calotype.jobs.workflow import Preparation
+from calotype.models.maps import DepthStage, edge_map, open_depth
+from calotype.request import Control
+from calotype.runtime import Stage
+
+_LARGEST_DEPTH = 2048  # a side; the network itself sees 518
+
+
+class MakeMap(Preparation):
+    _pixels: Bytes
+
+    def __init__(self, control: Control, tools: Tools) -> None:
+        self.source, self._kind = open_source(control.picture), control.map
+        self.notices = self.source.notices(self.source.size)
+        self._depth_file = tools.depth_model() if control.map == "depth" else None
+        self._depth = open_depth(self._depth_file) if self._depth_file else None
+        self.files = {"parts": [self._depth_file]} if self._depth_file else {}
+
+    @cached_property
+    def _depth_size(self) -> Size:
+        scale = min(_LARGEST_DEPTH / max(self.source.size), 1)
+        width, height = (math.ceil(side * scale) for side in self.source.size)
+        return width, height
+
+    @cached_property
+    def _depth_stage(self) -> DepthStage | None:
+        return self._depth.stage(*self._depth_size) if self._depth else None
+
+    def stages(self) -> list[Stage]:
+        return [Stage("map", self._depth_stage.graphs)] if self._depth_stage else []
+
+    def prepare(self, job: Running) -> Iterator[Event]:
+        self._pixels = load_image(self.source.file, needed=job.size).pixels
+        if self._depth_stage:
+            yield from job.load(*self.stages())
+            with job.timed():
+                seen = resized(self._pixels, self._depth_size)
+                self._pixels = self._depth_stage.apply(job.run, seen)
+            yield job.memory()
+
+    def whole(self, size: Size | None = None) -> Bytes:
+        return self._mapped(resized(self._pixels, size) if size else self._pixels)
+
+    def part(self, box: Box, frame: Size, size: Size) -> Bytes:
+        """What lies in the box, at that size, when the map is cropped to cover the frame."""
+        width, height = size_of(self._pixels)
+        scale = min(width / frame[0], height / frame[1])
+        x, y = (width - frame[0] * scale) / 2, (height - frame[1] * scale) / 2
+        corners = np.array(box) * scale + (x, y, x, y)
+        left, top, right, bottom = np.clip(corners, 0, (width, height, width, height)).tolist()
+        picture = Image.fromarray(self._pixels)
+        part = picture.resize(size, Image.Resampling.LANCZOS, (left, top, right, bottom))
+        return self._mapped(np.array(part))
+
+    def _mapped(self, pixels: Bytes) -> Bytes:
+        """Edges are found last, so that they are a pixel wide at any size, as in training."""
+        return edge_map(pixels) if self._kind == "canny" else pixels

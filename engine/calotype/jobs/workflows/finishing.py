@@ -1,0 +1,35 @@
+"""The end that every workflow with a model shares."""
+
+from collections.abc import Callable, Sequence
+
+from calotype.arrays import Bytes
+from calotype.images.pixels import Size
+from calotype.jobs.operations.faces import RepairFaces
+from calotype.jobs.operations.setup import Setup
+from calotype.jobs.workflow import Operation, Workflow
+from calotype.request import Request
+
+
+def finished(
+    setup: Setup,
+    request: Request,
+    start: Callable[[], Bytes],
+    operations: Sequence[Operation],
+    size: Size,
+    notices: Sequence[str] = (),
+) -> Workflow:
+    """The operations after the model's preparations, and face repair last if it is asked for."""
+    if request.fix_faces:
+        operations = [*operations, RepairFaces(setup, setup.tools.detector())]
+    maps = (each.map.source for each in setup.controls if each.is_spatial)
+    crops = [notice for source in maps for notice in source.notices(size)]
+    return Workflow(
+        request=request,
+        model=setup.prepared,
+        control_files=[each.file.path for each in setup.controls],
+        preparations=setup.preparations,
+        start=start,
+        operations=operations,
+        size=size,
+        notices=[*setup.notices, *notices, *crops],
+    )

@@ -1,0 +1,36 @@
+"""Makes the map of a control, so that it can be looked at before a job."""
+
+from calotype.arrays import Bytes
+from calotype.images.pixels import Size
+from calotype.jobs.operations.maps import MakeMap
+from calotype.jobs.running import Events, Running
+from calotype.jobs.sizes import with_area
+from calotype.jobs.sources import blank
+from calotype.jobs.tools import Tools
+from calotype.jobs.workflow import Operation, Workflow
+from calotype.request import Request
+
+_LARGEST_AREA = 1024 * 1024
+
+
+class _ShowMap(Operation):
+    def __init__(self, made: MakeMap, size: Size) -> None:
+        self._made, self._size = made, size
+
+    def run(self, job: Running, pixels: Bytes) -> Events[Bytes]:
+        yield from job.begin("map")
+        return self._made.whole(self._size)
+
+
+def mapping(request: Request, index: int) -> Workflow:
+    made = MakeMap(request.controls[index], Tools(request))
+    size = made.source.size
+    if size[0] * size[1] > _LARGEST_AREA:
+        size = with_area(size, _LARGEST_AREA, 1)
+    return Workflow(
+        request=request,
+        preparations=[made],
+        start=lambda: blank(size),
+        operations=[_ShowMap(made, size)],
+        size=size,
+    )
