@@ -14,7 +14,7 @@ from cachetools import LRUCache
 from calotype.adapters.lora import LoraReport
 from calotype.cancelling import cancellable, check_cancelled
 from calotype.compiler.collector import collector_paused
-from calotype.errors import Cancelled, DeviceError, OptionName
+from calotype.errors import Cancelled, DeviceError, Message, OptionName
 from calotype.events import Event, NoticeEvent, StageEvent
 from calotype.jobs.background import Background
 from calotype.jobs.description import Description, describe
@@ -27,7 +27,7 @@ from calotype.library.opened import ModelCache
 from calotype.models.base import Conditioning
 from calotype.reports import DeviceInfo, Forecast, MemoryUse
 from calotype.request import Request
-from calotype.runtime import Runtime, list_devices
+from calotype.runtime import Runtime, gpu_troubles, list_devices, try_gpus_again
 
 _KEPT_ENCODINGS = 8
 
@@ -85,6 +85,15 @@ class Engine:
     def devices(self) -> tuple[DeviceInfo, ...]:
         """Those that `Request.device` can name."""
         return tuple(list_devices())
+
+    def gpu_troubles(self) -> list[Message]:
+        """Why a GPU path is avoided, and how the last run ended if it was killed."""
+        return gpu_troubles()
+
+    def try_gpus_again(self) -> None:
+        """Forgets those troubles, and closes the device so that the next job chooses afresh."""
+        self.close()
+        try_gpus_again()
 
     def memory(self) -> MemoryUse:
         runtime = self._active or next(iter(list(self._runtimes.values())), None)

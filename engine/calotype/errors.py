@@ -21,7 +21,7 @@ class Remedy(Enum):
     """Advice that differs from client to client. The value suits a Python program."""
 
     USE_CPU = 'Try device="cpu".'
-    RETRY_GPU = "Run `calotype devices --retry` to try it again."
+    RETRY_GPU = "Call `Engine.try_gpus_again` to try it again."
     CHOOSE_DEVICE = "Choose a device that `Engine.devices` returns."
     CHOOSE_MODEL = "Check the name and your model folders."
     DOWNLOAD = "Download it into one of your model folders."

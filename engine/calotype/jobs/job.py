@@ -66,7 +66,8 @@ class Job:
             for operation in workflow.operations:
                 pixels = yield from operation.run(job, pixels)
             seconds = {name: spent for name, spent in job.seconds.items() if spent}
-            yield ImageEvent(pixels, index, own.seed or 0, own, seconds, record.metadata(own))
+            metadata = record.metadata(own) if workflow.is_recorded else {}
+            yield ImageEvent(pixels, index, own.seed or 0, own, seconds, metadata)
 
 
 def _counting_pictures(plan: JobPlan, workflow: Workflow) -> JobPlan:

@@ -57,6 +57,7 @@ class Workflow:
     operations: Sequence[Operation]
     size: Size  # of the finished picture
     notices: Sequence[str] = ()
+    is_recorded: bool = True  # False where the request would make another picture
 
     @property
     def members(self) -> list[Planned]:

@@ -33,4 +33,5 @@ def mapping(request: Request, index: int) -> Workflow:
         start=lambda: blank(size),
         operations=[_ShowMap(made, size)],
         size=size,
+        is_recorded=False,
     )
