@@ -14,7 +14,7 @@ from cachetools import LRUCache
 from calotype.adapters.lora import LoraReport
 from calotype.cancelling import cancellable, check_cancelled
 from calotype.compiler.collector import collector_paused
-from calotype.errors import Cancelled, DeviceError, Message, OptionName
+from calotype.errors import Cancelled, DeviceError, OptionName
 from calotype.events import Event, NoticeEvent, StageEvent
 from calotype.jobs.background import Background
 from calotype.jobs.description import Description, describe
@@ -86,7 +86,7 @@ class Engine:
         """Those that `Request.device` can name."""
         return tuple(list_devices())
 
-    def gpu_troubles(self) -> list[Message]:
+    def gpu_troubles(self) -> list[str]:
         """Why a GPU path is avoided, and how the last run ended if it was killed."""
         return gpu_troubles()
 

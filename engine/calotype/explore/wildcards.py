@@ -143,7 +143,7 @@ class _Expansion:
             if (only := _MARK.fullmatch("|".join(entries).strip())) and only["name"]:
                 entries = list(self._files.choices(only["name"]).texts)
         wanted = least + int(self._random.random() * (most - least + 1))
-        chosen = []
+        chosen: list[str] = []
         while entries and len(chosen) < wanted:
             choices = _Choices(entries)
             index = choices.pick(self._random)

@@ -66,7 +66,8 @@ def softened(mask: Floats, width: int) -> Floats:
     outside = (mask < strongest / 2).astype(np.uint8)
     distance = cv2.distanceTransform(outside, cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
     edge = smooth_step(np.asarray(1 - distance / (width + 1), np.float32))
-    return np.maximum(mask, edge * np.float32(strongest))
+    edge *= strongest
+    return np.maximum(mask, edge, out=edge)
 
 
 def smooth_step(values: Floats) -> Floats:
