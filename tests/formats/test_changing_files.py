@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 from itertools import count
 
 import numpy as np
@@ -15,7 +17,7 @@ from calotype.graph import ops
 from calotype.graph.tensor import Graph, placeholder, weight
 from calotype.runtime import Runtime
 from tests.conftest import on_a_gpu
-from tests.support import models
+from tests.support import headers, models
 from tests.support.pictures import images
 
 
@@ -69,3 +71,16 @@ def test_a_streamed_file_that_is_unplugged_and_comes_back(tmp_path, path_options
     (tmp_path / "away").rename(path)
     np.testing.assert_allclose(runtime.run(graph, inputs)["x"], expected, atol=1e-3)
     runtime.close()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="limits the address space")
+def test_a_file_may_be_larger_than_the_address_space(tmp_path):
+    size, path = 1 << 33, tmp_path / "m"
+    path.write_bytes(headers.safetensors({"w": headers.entry((size // 4,), offsets=(0, size))}))
+    os.truncate(path, path.stat().st_size + size)
+    program = (
+        "import resource, sys; from calotype.formats import open_tensors; "
+        "resource.setrlimit(resource.RLIMIT_AS, (1 << 32, 1 << 32)); "
+        "assert open_tensors(sys.argv[1]).tensors['w'].values(5, 7).tolist() == [0, 0]"
+    )
+    subprocess.run([sys.executable, "-c", program, path], check=True)
