@@ -3,11 +3,14 @@
 import re
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from calotype.adapters.lora import open_lora
+from calotype.benchmark.random_weights import random_tensors
+from calotype.formats import TensorFile
 from calotype.models import identify
 from tests.support import manifests
 
@@ -109,3 +112,32 @@ def test_attention_layers_that_fit_two_families_follow_the_metadata():
     attention = replace(whole, tensors={k: v for k, v in whole.tensors.items() if "_attn_" in k})
     assert "for FLUX.2 klein" in open_lora(attention).report(base("flux1")).refusal
     assert open_lora(attention).report(base("flux2-klein-4b")).refusal is None
+
+
+@pytest.mark.parametrize("name", ["flux3-klein", "flux3-klein-int8-convrot"])
+def test_a_flux3_lora_fits_split_and_fused_files_and_no_other_flux(name):
+    file = lora("newer/loras/flux3-ai-toolkit")
+    report = file.report(identify(manifests.manifest(f"newer/checkpoints/{name}")))
+    assert (report.family, report.layers_matched, report.layers) == ("flux3-klein", 258, 258)
+    assert "is a LoRA for FLUX.3 klein" in file.report(base("flux1")).refusal
+
+
+@pytest.mark.parametrize(
+    ("model", "theirs", "ours"),
+    [
+        ("anima-base", [1, 2, 27], [1, 2, 27]),
+        ("anima-2.9b", [1, 2, 27], [1, 3, 39]),
+        ("anima-2.9b", [1, 2, 39], [1, 2, 39]),
+        ("anima-base", [1, 2, 39], [1, 27]),
+    ],
+)
+def test_an_anima_lora_follows_its_blocks_to_the_other_size(model, theirs, ours):
+    layout = {}
+    for block in theirs:
+        layer = f"lora_unet_blocks_{block}_mlp_layer1"
+        layout |= {f"{layer}.lora_down.weight": (4, 2048), f"{layer}.lora_up.weight": (8192, 4)}
+    file = open_lora(TensorFile(Path("a.safetensors"), random_tensors("lora", layout)))
+    match, report = file.match(identify(manifests.manifest(f"newer/checkpoints/{model}")))
+    changed = {edit.target.pieces[0].tensor for edit in match.edits["denoiser"]}
+    assert changed == {f"blocks.{block}.mlp.layer1.weight" for block in ours}
+    assert (report.made_for, len(report.unmatched)) == ("Anima", len(theirs) - len(ours))

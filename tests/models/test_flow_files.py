@@ -2,7 +2,6 @@
 
 import math
 import re
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +12,14 @@ from calotype.formats import TensorFile
 from calotype.formats.encodings import F16
 from calotype.formats.tensors import computed
 from calotype.formats.writers import write_safetensors
+from calotype.graph.tensor import placeholder
+from calotype.graph.weights import Weights
 from calotype.models import FAMILIES, MissingPart, Unsupported, identify, open_model
-from calotype.models.families import flux1, flux2_klein, z_image
+from calotype.models.autoencoders import wan
+from calotype.models.families import anima, flux1, flux2_klein, flux3_klein, krea2, z_image
 from calotype.models.family import Overrides
 from calotype.models.text import qwen3_parts, t5_encoder
-from tests.support import flow_models, manifests
+from tests.support import flow_models, manifests, tiny_families
 
 FLUX1_PARTS = ("clip-l", "t5xxl-fp16", "vae-flux1-ae")
 KLEIN_PARTS = ("qwen3-4b", "vae-flux2-bfl")
@@ -39,7 +41,7 @@ def assembled(denoiser, *others):
     return family.build(parts, Overrides())
 
 
-def unread(model, role):
+def unread(model, role, references=()):
     """The part's tensors that neither a graph nor the host reads in a 1024² job."""
     asked = set()
 
@@ -48,8 +50,8 @@ def unread(model, role):
         return tensor
 
     model = model.patched({role: note})
-    model.denoiser(model.text(("a cat",)), model.latent_shape(1024, 1024))
-    on_the_host = ("shared.", "embed_tokens.", "relative_attention_bias.")
+    model.denoiser(model.text(("a cat",)), model.latent_shape(1024, 1024), references)
+    on_the_host = ("shared.", "embed_tokens.", "relative_attention_bias.", ".embed.")
     names = model.parts[role].tensors.keys() - asked
     return {name for name in names if not any(word in name for word in on_the_host)}
 
@@ -95,6 +97,58 @@ def test_every_manifest_loads_in_full(name, parts, variant):
 
 
 @pytest.mark.parametrize(
+    ("name", "variant", "ignored"),
+    [
+        ("krea2", "Turbo", "$^"),
+        ("krea2-turbo-mxfp8", "Turbo", "$^"),
+        ("anima-base", "2B", "$^"),
+        ("anima-2.9b", "2.9B", r"pos_embedder\."),
+        ("flux3-klein", "distilled", "$^"),
+        ("flux3-klein-int8-convrot", "distilled", r"comfy_attention\.config"),
+        ("flux3-klein-nvfp4-comfy", "distilled", "$^"),
+        ("flux3-klein-nvfp4-modelopt", "distilled", "$^"),
+    ],
+)
+def test_every_newer_manifest_loads_in_full(name, variant, ignored):
+    denoiser = manifests.manifest(f"newer/checkpoints/{name}")
+    text = manifests.manifest("newer/parts/qwen3-vl-4b")
+    if "anima" in name:
+        text = header(qwen3_parts.layout(width=1024, hidden=3072, heads=16, layers=28))
+    vae = "parts/vae-flux2-bfl" if "flux3" in name else "newer/parts/vae-qwen-image"
+    model = assembled(denoiser, text, manifests.manifest(vae))
+    assert model.family == manifests.record(f"newer/checkpoints/{name}")["family"]
+    assert model.parts["denoiser"].variant == variant
+    kept = sum(math.prod(tensor.shape) for tensor in model.parts["denoiser"].tensors.values())
+    assert kept == sum(t.size for n, t in denoiser.tensors.items() if not re.search(ignored, n))
+    assert not unread(model, "denoiser", ((128, 8, 8),) * model.edits)
+
+    role, first = {"krea2": ("qwen3_vl", 35), "flux3-klein": ("qwen3_vl", 32)}.get(
+        model.family, ("qwen3", 36)
+    )
+    spare = ("visual.", *["model.norm."] * (role != "qwen3"))
+    spare += tuple(f"model.layers.{number}." for number in range(first, 36))
+    assert model.parts[role].tensors.keys() - unread(model, role) == {
+        name for name in model.parts[role].tensors if not name.startswith(spare)
+    }
+    assert len(model.parts[role].tensors) == len(text.tensors)
+
+
+def test_only_layers_between_frames_are_left_of_the_qwen_image_vae():
+    file = manifests.manifest("newer/parts/vae-qwen-image")
+    part = identify(file).parts["vae"]
+    codec, weights = part.config, Weights(part.tensors)
+    assert codec.decode(weights, placeholder("x", (1, 8, 6, 16))).shape == (1, 64, 48, 3)
+    assert codec.encode(weights, placeholder("x", (1, 64, 48, 3))).shape == (1, 8, 6, 32)
+    assert weights.used == {name for name in file.tensors if ".time_conv." not in name}
+
+
+@pytest.mark.parametrize(("name", "called"), [("chroma", "Chroma"), ("ernie-image", "ERNIE-Image")])
+def test_other_new_families_are_refused_by_name(name, called):
+    with pytest.raises(Unsupported, match=called):
+        identify(manifests.manifest(f"newer/checkpoints/{name}"))
+
+
+@pytest.mark.parametrize(
     ("name", "layout"),
     [
         ("checkpoints/flux1-schnell-bfl", flux1.layout()),
@@ -107,6 +161,10 @@ def test_every_manifest_loads_in_full(name, parts, variant):
         ("checkpoints/z-image-comfy", z_image.layout()),
         ("parts/t5xxl-fp16", t5_encoder.layout() | {"encoder.embed_tokens.weight": (32128, 4096)}),
         ("parts/qwen3-4b", qwen3_parts.layout()),
+        ("newer/checkpoints/krea2", krea2.layout()),
+        ("newer/checkpoints/anima-base", anima.layout()),
+        ("newer/checkpoints/flux3-klein", flux3_klein.layout()),
+        ("newer/parts/vae-qwen-image", wan.layout()),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -119,7 +177,10 @@ def without(layout, word):
 
 
 FLUX1, KLEIN, Z_IMAGE = flux1.layout(), flux2_klein.layout(), z_image.layout()
+DEV, KREA2 = flux1.layout(guidance=True), krea2.layout()
 REFUSED = {
+    "Anima 3.8B": anima.layout(blocks=52),
+    "Cosmos": without(anima.layout(), "llm_adapter"),
     "FLUX.1 Fill": FLUX1 | {"img_in.weight": (3072, 384)},
     "FLUX.1 Canny or Depth": FLUX1 | {"img_in.weight": (3072, 128)},
     "FLUX.1 Redux": {"redux_up.weight": (12288, 1152), "redux_down.weight": (4096, 12288)},
@@ -147,6 +208,13 @@ def test_relatives_are_refused_by_name(name):
         (Z_IMAGE, "z_image_turbo-Q4_K.gguf", "Turbo"),
         (Z_IMAGE, "z_image_bf16.safetensors", "base"),
         (Z_IMAGE, "z-image-Q4_K_M.gguf", "base"),
+        (Z_IMAGE, "z_image.safetensors", "base"),
+        (Z_IMAGE, "z-img_fp8-e4m3fn.safetensors", "base"),
+        (KLEIN, "flux-2-klein-9b-kv-fp8.safetensors", "4B KV"),
+        (DEV, "flux1-kontext-dev-Q4_0.gguf", "Kontext"),
+        (KREA2, "krea2_turbo_fp8_scaled.safetensors", "Turbo"),
+        (KREA2, "krea2_raw_bf16.safetensors", "Raw"),
+        (anima.layout(), "anima-turbo-v1.1.safetensors", "2B Turbo"),
         (Z_IMAGE, "zImageBase_v1.safetensors", "base"),
         (Z_IMAGE, "someones-finetune.safetensors", "Turbo"),
         (
@@ -184,6 +252,23 @@ def test_defaults(layout, family, base, steps, cfg, guidance, shift):
 
 
 @pytest.mark.parametrize(
+    ("family", "base", "steps", "cfg", "shift"),
+    [
+        ("krea2", False, 8, 1, math.exp(1.15)),
+        ("krea2", True, 28, 5.5, math.exp(0.90625)),
+        ("anima", False, 10, 1, 3),
+        ("anima", True, 30, 4, 3),
+        ("flux3-klein", False, 16, 1, 6.93),
+        ("flux3-klein", True, 50, 3.5, 6.93),
+    ],
+)
+def test_defaults_of_the_newer_families(family, base, steps, cfg, shift):
+    model = open_model(tiny_families.model(family, base=base))
+    assert (model.defaults.steps, model.defaults.cfg, model.notices) == (steps, cfg, ())
+    assert model.flow_shift(model.latent_shape(1024, 1024), steps) == pytest.approx(shift)
+
+
+@pytest.mark.parametrize(
     ("name", "wanted"),
     [
         ("flux1-schnell-bfl", ("CLIP-L", "T5-XXL", "FLUX.1 VAE")),
@@ -195,14 +280,6 @@ def test_defaults(layout, family, base, steps, cfg, guidance, shift):
 def test_missing_parts_are_named(name, wanted, tmp_path):
     with pytest.raises(MissingPart, match=".*".join(wanted)):
         open_model(manifests.sparse_file(f"checkpoints/{name}", tmp_path / "model.safetensors"))
-
-
-def test_the_first_qwen3_is_preferred_to_later_ones(tmp_path):
-    files = flow_models.files("z-image")
-    for name in ("a-Qwen3-4B-Instruct-2507", "qwen_3_4b"):
-        shutil.copy(files["qwen3"], tmp_path / f"{name}.safetensors")
-    model = open_model(Path(shutil.copy(files["denoiser"], tmp_path)), [files["vae"]])
-    assert model.parts["qwen3"].path.stem == "qwen_3_4b"
 
 
 @pytest.mark.parametrize(

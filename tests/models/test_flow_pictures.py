@@ -7,31 +7,18 @@ from dataclasses import replace
 import ml_dtypes
 import numpy as np
 import pytest
-from PIL import Image
 
-from calotype import Engine, Request
-from calotype.events import ImageEvent
 from calotype.formats import open_tensors
 from calotype.formats.encodings import ENCODINGS
 from calotype.formats.quantise import recoded
 from calotype.formats.writers import write_gguf, write_safetensors
 from calotype.models.text import qwen3_parts, t5_encoder
 from tests.support import flow_models
-from tests.support.flow_cases import CASES, SEED, expected, picture
+from tests.support.flow_cases import CAN_FAIL, CASES, PASS_MARK, PLAIN, expected, generate
 from tests.support.pictures import psnr
 
-PLAIN = {"flux1": "flux1-schnell", "flux2-klein": "klein", "z-image": "z-image-turbo"}
 LLAMA_CPP = {"t5": t5_encoder.LLAMA_CPP, "qwen3": qwen3_parts.LLAMA_CPP}
 every_family = pytest.mark.parametrize("family", flow_models.FAMILIES)
-
-
-def generate(case, model, device="cpu", **options):
-    fields = ("prompt", "negative", "size", "steps", "cfg", "guidance")
-    settings = {name: getattr(case, name) for name in fields}
-    request = Request(model=model, seed=SEED, device=device, **settings, **options)
-    with Engine() as engine:
-        (image,) = (event for event in engine.generate(request) if isinstance(event, ImageEvent))
-    return image.pixels
 
 
 def model_of(case):
@@ -40,27 +27,23 @@ def model_of(case):
 
 
 def assert_plain_picture(family, model, **options):
-    name = PLAIN[family]
-    assert psnr(generate(CASES[name], model, **options), expected()[name]) > 60
+    name = f"{family}-plain"
+    assert psnr(generate(PLAIN[name], model, **options), expected()[name]) > 60
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_matches_diffusers(name, path_options, tmp_path, record_property):
-    case = CASES[name]
-    references = [tmp_path / f"{number}.png" for number in range(len(case.references))]
-    for file, size in zip(references, case.references, strict=True):
-        Image.fromarray(picture(*size)).save(file)
-    pixels = generate(case, model_of(case), references=tuple(references), **path_options)
+def test_matches_diffusers(name, path_options, record_property):
+    pixels = generate(CASES[name], model_of(CASES[name]), **path_options)
     record_property("psnr", ratio := float(psnr(pixels, expected()[name])))
-    assert ratio >= (70 if path_options["device"] == "cpu" else 40)
+    assert ratio >= (70 if path_options["device"] == "cpu" else PASS_MARK)
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_comparison_notices_a_wrong_input(name):
-    case = CASES[name]
-    wrong = case if case.references else replace(case, prompt="a tall grey heron")
-    pixels = generate(wrong, model_of(case))
-    assert psnr(pixels, expected()[name]) < 40
+def test_the_comparison_notices_a_wrong_input(name, record_property):
+    for wrong in CASES[name].mistakes():
+        pixels = generate(wrong, model_of(wrong))
+        record_property("psnr", ratio := float(psnr(pixels, expected()[name])))
+        assert ratio <= CAN_FAIL
 
 
 @every_family
@@ -141,7 +124,7 @@ def test_quantised_files_equal_their_decoded_weights(family, encodings, path_opt
     def run(denoiser, encoder, name, **options):
         model = write_gguf(tmp_path / f"{name}.gguf", denoiser)
         parts = (*others, write_gguf(tmp_path / f"{name}-text.gguf", encoder))
-        return generate(replace(CASES[PLAIN[family]], steps=1), model, parts=parts, **options)
+        return generate(replace(PLAIN[f"{family}-plain"], steps=1), model, parts=parts, **options)
 
     decoded = run(plain_denoiser, plain_encoder, "decoded")
     assert psnr(run(denoiser, encoder, "quantised", **path_options), decoded) >= 40
@@ -167,7 +150,7 @@ def test_scaled_fp8_equals_its_decoded_weights(family, dtype, suffix, path_optio
 
     def run(tensors, name, **options):
         model = write_safetensors(tmp_path / f"{name}.safetensors", tensors)
-        case = replace(CASES[PLAIN[family]], steps=1)
+        case = replace(PLAIN[f"{family}-plain"], steps=1)
         return generate(case, model, parts=parts_of(family), **options)
 
     assert psnr(run(stored, "fp8", **path_options), run(plain, "decoded")) >= 40

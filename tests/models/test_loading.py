@@ -6,6 +6,7 @@ import shutil
 import gguf
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 from calotype.errors import InputError
 from calotype.formats import TensorFile, open_tensors
@@ -24,7 +25,7 @@ from calotype.models import sd_layouts as layouts
 from calotype.models.base import Guides
 from calotype.models.family import Overrides
 from calotype.runtime import Runtime
-from tests.support import flow_models, models
+from tests.support import flow_models, models, torch_files
 from tests.support import sd_cases as cases
 from tests.support.pictures import psnr
 
@@ -331,12 +332,13 @@ def test_a_configuration_saved_by_notepad(tmp_path):
     assert closeness(open_model(config.parents[1])) > 100
 
 
-def test_a_folder_of_pickles_is_refused(tmp_path):
+def test_a_folder_of_torch_files_makes_the_same_picture(tmp_path):
     folder = shutil.copytree(models.folder("sd1"), tmp_path / "model")
-    (folder / "unet" / "diffusion_pytorch_model.safetensors").unlink()
-    (folder / "unet" / "diffusion_pytorch_model.bin").write_bytes(b"\x80\x02}q\x00.")
-    with pytest.raises(InputError, match=r"diffusion_pytorch_model\.bin.*pickle"):
-        open_model(folder)
+    for file in list(folder.glob("*/*.safetensors")):
+        stem = "pytorch_model" if file.stem == "model" else file.stem
+        file.with_name(f"{stem}.bin").write_bytes(torch_files.zipped(load_file(file)))
+        file.unlink()
+    assert closeness(open_model(folder)) > 100
 
 
 def test_a_file_that_lacks_any_one_tensor_is_refused():

@@ -1,5 +1,7 @@
 """SD1, SD2 and SDXL against diffusers, from prompt and seed to pixels."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,7 @@ from calotype.models import open_model
 from calotype.models.base import Guides
 from calotype.sampling.noise import torch_cpu
 from tests.support import sd_cases as cases
+from tests.support.flow_cases import CAN_FAIL, PASS_MARK, WRONG_PROMPT
 from tests.support.pictures import psnr
 
 CPU = {"device": "cpu"}
@@ -46,7 +49,7 @@ def assert_matches(pixels, name, record_property):
     expected = cases.reference()[name]
     assert expected.std() > 20, "a flat picture would match anything"
     record_property("psnr", decibels := float(psnr(pixels, expected)))
-    assert decibels >= 40
+    assert decibels >= PASS_MARK
 
 
 @pytest.mark.parametrize("name", ON_EVERY_PATH)
@@ -60,6 +63,14 @@ def test_every_path_matches_diffusers(name, path_options, record_property):
 def test_conditioning_matches_diffusers(name, record_property):
     case = cases.CASES[name]
     assert_matches(generate(case, case.checkpoint(), CPU), name, record_property)
+
+
+@pytest.mark.parametrize("name", cases.CASES)
+def test_the_comparison_notices_a_wrong_prompt(name, record_property):
+    case = replace(cases.CASES[name], prompt=WRONG_PROMPT)
+    pixels = generate(case, case.folder() if name == "ragged" else case.checkpoint(), CPU)
+    record_property("psnr", decibels := float(psnr(pixels, cases.reference()[name])))
+    assert decibels <= CAN_FAIL
 
 
 @pytest.mark.parametrize("name", ["sd1", "sd2-v", "sdxl", "sdxl-v-zero-snr", "sd1-inpainting"])

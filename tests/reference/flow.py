@@ -20,7 +20,7 @@ from calotype.models.families import flux1, flux2_klein, z_image
 from calotype.models.text.clip_tokenizer import built_in
 from tests.reference._options import only_checking, quieten
 from tests.support import flow_models
-from tests.support.flow_cases import CASES, OUTPUTS, PROMPT, SEED, expected, picture
+from tests.support.flow_cases import CASES, OUTPUTS, PLAIN, PROMPT, SEED, expected, picture
 from tests.support.pictures import psnr
 
 # What Qwen3's chat template makes of a single turn.
@@ -54,14 +54,16 @@ def qwen_tokenizer():
 
 
 def pipeline(case, tokenizers):
-    folder = flow_models.folder(case.family, **case.options)
+    options = dict(case.options)
+    kontext = options.pop("kontext", False)
+    folder = flow_models.folder(case.family, **options)
 
     def load(kind, name):
         return kind.from_pretrained(folder / name)
 
     scheduler = load(diffusers.FlowMatchEulerDiscreteScheduler, "scheduler")
     if case.family == "flux1":
-        return diffusers.FluxPipeline(
+        return (diffusers.FluxKontextPipeline if kontext else diffusers.FluxPipeline)(
             scheduler,
             load(diffusers.AutoencoderKL, "vae"),
             load(transformers.CLIPTextModel, "text_encoder"),
@@ -84,7 +86,11 @@ def pipeline(case, tokenizers):
 def arguments(case):
     if case.family == "flux1":
         length = 512 if case.options.get("base") else 256
-        return {"guidance_scale": case.guidance or 0, "max_sequence_length": length}
+        given = {"guidance_scale": case.guidance or 0, "max_sequence_length": length}
+        for size in case.references:  # Kontext would bring both pictures to a megapixel
+            given |= {"image": Image.fromarray(picture(*size)), "_auto_resize": False}
+            given["max_area"] = case.size[0] * case.size[1]
+        return given
     if case.family == "z-image":  # whose guidance counts from the prompt, not from the negative
         return {"guidance_scale": case.cfg - 1, "negative_prompt": case.negative}
     images = [Image.fromarray(picture(*size)) for size in case.references] or None
@@ -161,7 +167,7 @@ def main():
         "t5": transformers.AutoTokenizer.from_pretrained("google/flan-t5-base"),
         "qwen3": qwen_tokenizer(),
     }
-    pictures = {name: generate(case, tokenizers) for name, case in CASES.items()}
+    pictures = {name: generate(case, tokenizers) for name, case in (CASES | PLAIN).items()}
     states = deep_qwen3(tokenizers["qwen3"])
     if not check:
         np.savez_compressed(OUTPUTS, **pictures, deep_qwen3=states)

@@ -1,6 +1,8 @@
 """Tiny seeded FLUX.1, FLUX.2 klein and Z-Image models, written without PyTorch.
 
-Options: `base` is the undistilled variant (for FLUX.1, dev); `loud` drives activations past 1e6;
+Options: `base` is the undistilled variant (for FLUX.1, dev, or with `kontext` that);
+`loud` drives activations past 1e6;
+`keen` makes it heed its prompt and references;
 `wide` makes a FLUX denoiser 256 wide, so that K-quants fit. The paths that come back are shared by
 the whole test run: copy a file before changing it.
 """
@@ -34,19 +36,19 @@ _PREFIXES = {
 _VAE_CONFIG = {"vae": {"norm_num_groups": models.GROUPS}}
 
 
-def networks(family, *, base=False, loud=False, wide=False):
+def networks(family, *, base=False, loud=False, wide=False, keen=False):
     """Each part's tensors by role, under their canonical names."""
-    tensors = {"denoiser": denoiser(family, base=base, loud=loud, wide=wide)}
+    tensors = {"denoiser": denoiser(family, base=base, loud=loud, wide=wide, keen=keen)}
     if family == "flux1":
-        tensors["clip_l"] = _seeded(sd_layouts.clip(POOLED_WIDTH, 2))
+        tensors["clip_l"] = seeded(sd_layouts.clip(POOLED_WIDTH, 2))
         tensors["t5"] = t5(loud=loud)
     else:
         tensors["qwen3"] = qwen3(loud=loud)
     vae = sd_layouts.flux2_vae if family == "flux2-klein" else sd_layouts.flux1_vae
-    return tensors | {"vae": _seeded(vae(models.VAE_WIDTHS, 1))}
+    return tensors | {"vae": seeded(vae(models.VAE_WIDTHS, 1))}
 
 
-def denoiser(family, *, base=False, loud=False, wide=False):
+def denoiser(family, *, base=False, loud=False, wide=False, keen=False):
     sizes = {"width": 256 if wide else 64, "head": HEAD, "doubles": 2, "singles": 2}
     if family == "flux1":
         layout = flux1.layout(guidance=base, text=TEXT_WIDTH, pooled=POOLED_WIDTH, **sizes)
@@ -54,33 +56,48 @@ def denoiser(family, *, base=False, loud=False, wide=False):
         layout = flux2_klein.layout(text=3 * TEXT_WIDTH, **sizes)
     else:
         layout = z_image.layout(width=96, head=HEAD, layers=2, refiners=1, text=TEXT_WIDTH)
-    tensors = _seeded(layout)
+    tensors = keener(seeded(layout)) if keen else seeded(layout)
     return _louder(tensors, gated=family != "flux1") if loud else tensors
 
 
 def t5(*, loud=False):
-    tensors = _seeded(t5_encoder.layout(**T5))
+    tensors = seeded(t5_encoder.layout(**T5))
     # T5 does not scale its scores, so its queries are learned small.
     tensors |= {name: values / 4 for name, values in tensors.items() if ".q." in name}
     return _louder(tensors) if loud else tensors
 
 
 def qwen3(*, loud=False, layers=QWEN3["layers"]):
-    tensors = _seeded(qwen3_parts.layout(**QWEN3 | {"layers": layers}))
+    tensors = seeded(qwen3_parts.layout(**QWEN3 | {"layers": layers}))
     return _louder(tensors) if loud else tensors
 
 
-def _seeded(layout):
+def seeded(layout):
     return {name: _values(name, shape) for name, shape in layout.items()}
 
 
 @cache
 def _values(name, shape):
-    if name in ("shared.weight", "model.embed_tokens.weight") or "relative_attention" in name:
+    if name in ("shared.weight", "model.embed_tokens.weight") or re.search(
+        r"relative_attention|\.embed\.", name
+    ):
         name += " embedding"  # which `seeded` draws at unit size
     values = models.seeded({name: shape})[name]
     values.flags.writeable = False
     return values
+
+
+def keener(tensors):
+    """Random attention is all but even, and so blind to a few tokens. This sharpens it and gives
+    it more say."""
+    factors = {r"query_norm|\.q_norm": 2.5, r"img_attn\.proj|attn_out|attn\.wo": 4}
+    return scaled(tensors, factors)
+
+
+def scaled(tensors, factors):
+    for pattern, factor in factors.items():
+        tensors = {k: v * factor if re.search(pattern, k) else v for k, v in tensors.items()}
+    return tensors
 
 
 def _louder(tensors, gated=True):
@@ -108,11 +125,12 @@ def name(family, base=False):
 
 
 @cache
-def files(family, **options):
+def files(family, *, kontext=False, **options):
     """Role -> file, all in one folder, so that the denoiser finds its parts by itself."""
     root, paths = models.fresh_folder(), {}
     for role, tensors in networks(family, **options).items():
         stem = name(family, options.get("base", False)) if role == "denoiser" else role
+        stem += "-kontext" * (kontext and role == "denoiser")
         header = models.metadata(_VAE_CONFIG) if role == "vae" else None
         paths[role] = write_safetensors(root / f"{stem}.safetensors", tensors, header)
     return paths
@@ -155,7 +173,7 @@ def folder(family, *, base=False, **options):
     )
     counter = {"bn.num_batches_tracked": np.array(0)} if family == "flux2-klein" else {}
     vae = models.vae_in_diffusers_names(tensors["vae"]) | counter
-    models.write_network(root / "vae", vae, _vae_config(family))
+    models.write_network(root / "vae", vae, vae_config(family))
     if family == "flux1":
         models.write_network(root / "text_encoder", tensors["clip_l"], _CLIP_CONFIG, "model")
         models.write_network(root / "text_encoder_2", tensors["t5"], _T5_CONFIG, "model")
@@ -219,7 +237,7 @@ def _transformer_config(family, tensors):
     return config | {"axes_dims_rope": [8, 8, 8, 8]}
 
 
-def _vae_config(family):
+def vae_config(family):
     if family == "flux2-klein":
         return {k: v for k, v in models.vae_config(32).items() if k != "scaling_factor"}
     plain = {"use_quant_conv": False, "use_post_quant_conv": False}

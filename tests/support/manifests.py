@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from calotype.formats import TensorFile
+from calotype.formats import TensorFile, schemes
 from calotype.formats.encodings import ENCODINGS
 from calotype.formats.safetensors import DTYPES
 from calotype.formats.scales import attach_scales
@@ -58,8 +58,12 @@ def stored_tensors(name):
 
 def manifest(name):
     """As `open_tensors` would give it."""
-    tensors = attach_scales(stored_tensors(name), {})
-    return TensorFile(Path(f"{Path(name).name}.safetensors"), tensors, record(name)["metadata"])
+    stored, metadata = stored_tensors(name), record(name)["metadata"]
+    marked = [key.rpartition(".")[0] for key in stored if key.endswith(".comfy_quant")]
+    declared = schemes.from_metadata(metadata)
+    declared |= dict.fromkeys(marked, record(name).get("comfy_quant") or {})
+    tensors = attach_scales(stored, declared, metadata)
+    return TensorFile(Path(f"{Path(name).name}.safetensors"), tensors, metadata)
 
 
 def sparse_file(name, path):
@@ -75,5 +79,8 @@ def sparse_file(name, path):
     text += b" " * (-len(text) % 8)
     with path.open("wb") as file:
         file.write(struct.pack("<Q", len(text)) + text)
+        for key in (key for key in header if key.endswith(".comfy_quant")):
+            file.seek(8 + len(text) + header[key]["data_offsets"][0])
+            file.write(json.dumps(record(name).get("comfy_quant") or {}).encode())
         file.truncate(8 + len(text) + offset)
     return path

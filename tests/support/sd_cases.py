@@ -102,7 +102,9 @@ def ragged_folder(layout):
     root = models.fresh_folder() / "ragged"
     for name, shapes in json.loads(layout).items():
         stem = "model" if name == "text_encoder" else "diffusion_pytorch_model"
-        models.write_network(root / name, models.seeded(shapes), RAGGED[name], stem)
+        tensors = models.seeded(shapes)
+        tensors |= {k: 2 * v for k, v in tensors.items() if "attn2.to_v" in k}  # to heed the prompt
+        models.write_network(root / name, tensors, RAGGED[name], stem)
     scheduler = {"beta_schedule": "linear", "beta_start": 0.0001, "beta_end": 0.01}
     models.write_json(root / "scheduler" / "scheduler_config.json", scheduler)
     letters = string.ascii_lowercase + ","

@@ -5,6 +5,7 @@ Each reads from its own place in a repeating pattern, scaled so that activations
 
 import functools
 import math
+import re
 import zlib
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ from calotype.formats.tensors import StoredTensor, computed
 _PATTERN = 256 * 4099  # whole blocks, and prime to every width so that no two rows are alike
 _READ_AT_ONCE = 1 << 24
 _TABLES = ("token_embedding", "shared.", "embed_tokens", ".embed.", "relative_attention_bias")
+#: Vectors that are added to something, and norms that multiply by 1 + their weight.
+_NEAR_ZERO = re.compile(r"(bias|mean|\.lin|(qknorm\.\w+|prenorm|postnorm)\.scale)$")
 
 
 @functools.lru_cache(maxsize=16)
@@ -73,4 +76,4 @@ def random_tensors(
 
 def _vector(name: str, shape: Shape, seed: int) -> Floats:
     noise = np.random.default_rng(seed).standard_normal(shape, np.float32) * np.float32(0.05)
-    return noise if name.endswith(("bias", "mean")) else noise + 1
+    return noise if _NEAR_ZERO.search(name) else noise + 1

@@ -19,7 +19,8 @@ from calotype.models.family import Need
 
 _HUB_FILE = re.compile(
     r"(?:https://huggingface\.co/)?(\w[\w.-]*/\w[\w.-]*)/(?:(?:resolve|blob)/(\w[\w.-]*)/)?"
-    r"((?:\w[\w .+()-]*/)*\w[\w .+()-]*\.(?:safetensors|sft|gguf|pth|pt|onnx))(?:\?download=true)?"
+    r"((?:\w[\w .+()-]*/)*\w[\w .+()-]*"
+    r"\.(?:safetensors|sft|gguf|ckpt|pth|pt|bin|onnx))(?:\?download=true)?"
 )
 _USABLE_SHARE = 0.9  # of a device's memory; the rest is the desktop's
 

@@ -35,18 +35,6 @@ Config = TypeVar("Config")
 
 _KEPT_RESULTS = 8
 
-ROLE_TITLES: Mapping[Role, str] = {
-    "denoiser": "denoiser",
-    "vae": "VAE",
-    "tiny_vae": "tiny autoencoder",
-    "clip_l": "CLIP-L text encoder",
-    "clip_h": "OpenCLIP-H text encoder",
-    "clip_g": "CLIP-G text encoder",
-    "t5": "T5 text encoder",
-    "qwen3": "Qwen3 text encoder",
-    "qwen3_vl": "Qwen3-VL text encoder",
-}
-
 #: (noisy latent, sigma) -> the clean latent as each prompt sees it, [prompts, *latent shape].
 Denoise = Callable[[Floats, float], Floats]
 

@@ -122,7 +122,7 @@ def _entry(name: str, keys: Container[str]) -> _Entry | None:
 
 def _scale_restored(name: str, table: Table) -> str:
     """Some makers' norms have a `scale`, which recent ComfyUI saves as `weight`."""
-    if not name.endswith("norm.weight"):
+    if not name.endswith(".weight"):
         return name
     scale = name.removesuffix("weight") + "scale"
     entry = _entry(scale, table)

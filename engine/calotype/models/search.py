@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from calotype.errors import InputError
-from calotype.formats.shards import SUFFIXES
+from calotype.formats.shards import SUFFIXES, TORCH_SUFFIXES
 from calotype.models.autoencoders import check_decoder
 from calotype.models.base import Part, Role
 from calotype.models.family import Need
@@ -62,7 +62,8 @@ class Search:
 
     def _ranked(self, need: Need) -> list[Path]:
         ranks = {file: need.rank(_telling_name(file)) for file in self._files(need.role)}
-        return sorted((file for file in ranks if ranks[file] >= 0), key=lambda file: -ranks[file])
+        allowed = (file for file in ranks if ranks[file] >= 0)
+        return sorted(allowed, key=lambda f: (-ranks[f], f.suffix.lower() in TORCH_SUFFIXES))
 
     def _files(self, role: Role) -> Iterator[Path]:
         for file in self._entries_near(_PART_FOLDERS.get(role, _TEXT_FOLDERS)):

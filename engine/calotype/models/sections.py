@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,7 @@ from calotype.errors import InputError
 from calotype.formats import TensorFile, open_tensors
 from calotype.formats.files import read_json
 from calotype.formats.limits import Unusable
-from calotype.formats.shards import SUFFIXES, shards_of
+from calotype.formats.shards import model_files, shards_of
 from calotype.formats.tensors import StoredTensor
 
 #: Metadata key of a single file whose networks are not of the published sizes. It holds JSON:
@@ -31,12 +33,11 @@ _SLOT_PREFIXES = {
     "text_encoder_3": r"text_encoders\.t5\w*(\.transformer)?",
 }
 _PREFIX = re.compile("|".join(rf"(?P<{s}>(?:{p})\.)" for s, p in _SLOT_PREFIXES.items()))
-_PICKLE_SUFFIXES = (".bin", ".ckpt", ".pt", ".pth")
 _DENOISER_FOLDERS = ("unet", "transformer")
 _SLOT_FOLDERS = dict.fromkeys(_DENOISER_FOLDERS, "denoiser") | {
     slot: slot for slot in _SLOT_PREFIXES if slot != "denoiser"
 }
-_DIFFUSERS_STEMS = ("diffusion_pytorch_model", "model")
+_DIFFUSERS_STEMS = ("diffusion_pytorch_model", "model", "pytorch_model")
 _PIPELINE_FILES = ("model_index.json", "modular_model_index.json")
 _SCHEDULER_FILE = "scheduler/scheduler_config.json"
 _TOKENIZER_FILES = (
@@ -65,9 +66,14 @@ class Section:
     markers: frozenset[str] = frozenset()  # the file's names without a prefix, such as "v_pred"
     config: Mapping[str, Any] = field(default_factory=dict)  # as in diffusers' config.json
     scheduler: Mapping[str, Any] = field(default_factory=dict)  # and its scheduler_config.json
+    prefix: str = ""  # what was removed from the tensors' names
 
     def has(self, prefix: str) -> bool:
-        return any(name.startswith(prefix) for name in self.tensors)
+        return f"\n{prefix}" in self._names
+
+    @cached_property
+    def _names(self) -> str:
+        return "\n" + "\n".join(self.tensors)
 
     @property
     def pipeline(self) -> Mapping[str, Any]:
@@ -86,7 +92,7 @@ def read_sections(path: Path) -> list[Section]:
     sections = []
     for name, slot in _SLOT_FOLDERS.items():
         # A network left out of the download is looked for, or named, by the loader.
-        if (path / name).is_dir() and (slot == "denoiser" or _model_files(path / name)):
+        if (path / name).is_dir() and (slot == "denoiser" or model_files(path / name)):
             file = open_tensors(_weights_in(path / name))
             sections.append(_in_folder(Section(file.path, slot, file.tensors, file.metadata)))
     return sections
@@ -94,8 +100,10 @@ def read_sections(path: Path) -> list[Section]:
 
 def split_file(file: TensorFile) -> list[Section]:
     slots: dict[str, dict[str, StoredTensor]] = defaultdict(dict)
+    prefixes = {"": ""}
     for name, tensor in file.tensors.items():
         if match := _PREFIX.match(name):
+            prefixes[str(match.lastgroup)] = match[0]
             slots[str(match.lastgroup)][name[match.end() :]] = tensor
         else:
             slots[""][name] = tensor
@@ -105,7 +113,16 @@ def split_file(file: TensorFile) -> list[Section]:
         configs[""] = next(iter(configs.values()))
     markers = frozenset(slots.get("", ()))
     sections = [
-        Section(file.path, slot, tensors, file.metadata, markers, configs.get(slot, {}), scheduler)
+        Section(
+            file.path,
+            slot,
+            tensors,
+            file.metadata,
+            markers,
+            configs.get(slot, {}),
+            scheduler,
+            prefixes[slot],
+        )
         for slot, tensors in slots.items()
     ]
     if len(sections) == 1 and not configs and has_diffusers_name(file.path):
@@ -180,22 +197,14 @@ def _embedded_configs(file: TensorFile) -> dict[str, dict[str, Any]]:
 
 def _weights_in(folder: Path) -> Path:
     """The weights of one diffusers network. The fp16 variant halves the memory, so it is first."""
-    for stem in _DIFFUSERS_STEMS:
-        for variant in (".fp16", "", ".bf16"):
-            for name in (f"{stem}{variant}.safetensors", f"{stem}.safetensors.index{variant}.json"):
-                if (folder / name).is_file():
-                    return folder / name
-    files = _model_files(folder)
-    found = [file for file in files if file.suffix.lower() in SUFFIXES]
-    if len(found) > 1 and not all("-of-" in file.name for file in found):
+    variants = (".fp16", "", ".bf16")
+    for suffix, stem, variant in product((".safetensors", ".bin"), _DIFFUSERS_STEMS, variants):
+        for name in (f"{stem}{variant}{suffix}", f"{stem}{suffix}.index{variant}.json"):
+            if (folder / name).is_file():
+                return folder / name
+    files = model_files(folder)
+    if len(files) > 1 and not all("-of-" in file.name for file in files):
         raise InputError(f"{folder} holds several model files. Name the one to use.")
     if not files:
-        raise InputError(
-            f"{folder} holds no model. Name a .safetensors or .gguf file, or a diffusers folder."
-        )
-    return (found or files)[0]  # opening a pickle explains why it is refused
-
-
-def _model_files(folder: Path) -> list[Path]:
-    files = (file for file in folder.iterdir() if not file.name.startswith("."))
-    return sorted(file for file in files if file.suffix.lower() in SUFFIXES + _PICKLE_SUFFIXES)
+        raise InputError(f"{folder} holds no model. Name a model file or a diffusers folder.")
+    return files[0]

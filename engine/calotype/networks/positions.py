@@ -21,8 +21,12 @@ class Rotary:
     interleaved: bool = True
 
     @classmethod
-    def inputs(cls, tokens: int, width: int, *, interleaved: bool = True) -> Rotary:
-        cos, sin = (placeholder(name, (tokens, width), fixed=True) for name in ("cos", "sin"))
+    def inputs(
+        cls, tokens: int, width: int, *, interleaved: bool = True, prefix: str = ""
+    ) -> Rotary:
+        """`prefix` tells apart the tables of a graph that has several."""
+        names = (f"{prefix}cos", f"{prefix}sin")
+        cos, sin = (placeholder(name, (tokens, width), fixed=True) for name in names)
         return cls(cos, sin, interleaved)
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -35,7 +39,12 @@ class Rotary:
 
 
 def rotary_tables(
-    positions: Floats, widths: Sequence[int], base: float, *, interleaved: bool = True
+    positions: Floats,
+    widths: Sequence[int],
+    base: float,
+    *,
+    interleaved: bool = True,
+    prefix: str = "",
 ) -> dict[str, Floats]:
     """Inputs for `Rotary`. Each axis of `positions` [tokens, axes] turns its share of a head."""
     by_axis = [
@@ -44,7 +53,10 @@ def rotary_tables(
     ]
     angles = np.concatenate(by_axis, axis=1)
     angles = np.repeat(angles, 2, axis=1) if interleaved else np.tile(angles, 2)
-    return {"cos": np.cos(angles).astype(np.float32), "sin": np.sin(angles).astype(np.float32)}
+    return {
+        f"{prefix}cos": np.cos(angles).astype("f4"),
+        f"{prefix}sin": np.sin(angles).astype("f4"),
+    }
 
 
 def grid(*axes: int | range) -> Floats:

@@ -95,10 +95,11 @@ class Hadamard:
 class Full:
     values: StoredTensor
     scale: Scale = Scale()
+    one_row: bool = False  # for a layer with a single output, whose weight is no vector
 
     @property
     def shape(self) -> Shape:
-        is_vector = self.values.size == math.prod(self.values.shape[-1:])
+        is_vector = self.values.size == math.prod(self.values.shape[-1:]) and not self.one_row
         return (self.values.size,) if is_vector else _matrix_shape(self.values)
 
 

@@ -56,8 +56,9 @@ def open_embedding(path: str | Path, model: Base) -> Embedding:
 def _by_encoder(file: TensorFile, roles: list[str]) -> Mapping[str, StoredTensor]:
     """SDXL's are named by encoder; a lone tensor may have any name."""
     tables = {name: tensor for name, tensor in file.tensors.items() if len(tensor.shape) in (1, 2)}
-    if len(roles) == 1 and (len(tables) == 1 or "emb_params" in tables):
-        return {roles[0]: tables.get("emb_params") or next(iter(tables.values()))}
+    usual = [name for name in tables if name.startswith(("emb_params", "string_to_param."))]
+    if len(roles) == 1 and (len(tables) == 1 or usual):
+        return {roles[0]: tables[(usual or list(tables))[0]]}
     return tables
 
 

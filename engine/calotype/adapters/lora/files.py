@@ -13,6 +13,7 @@ from calotype.adapters.lora.matching import Base, Match, match_layers
 from calotype.adapters.lora.origin import Origin, origin_of
 from calotype.adapters.lora.report import LoraReport
 from calotype.adapters.lora.triggers import trigger_words
+from calotype.cancelling import check_cancelled
 from calotype.formats import TensorFile, limits, open_tensors
 from calotype.formats.files import blamed_on, read_json
 from calotype.formats.naming import display_name
@@ -31,6 +32,7 @@ _CONTROL_INPUT = 128  # FLUX.1's 64 channels, and as many for the control pictur
 
 def open_lora(source: str | Path | TensorFile) -> "LoraFile":
     """A safetensors or GGUF file, or a folder saved by PEFT."""
+    check_cancelled()
     if isinstance(source, TensorFile):
         return LoraFile(source)
     return LoraFile(open_tensors(next(Path(source).glob(_PEFT_WEIGHTS), source)))
@@ -55,7 +57,9 @@ class LoraFile:
         return self.match(against)[1] if against else self._report(None, Match())
 
     def match(self, base: Base) -> tuple[Match, LoraReport]:
+        check_cancelled()
         match = match_layers(self.layers, base)
+        check_cancelled()
         return match, self._report(base, match)
 
     @cached_property

@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
-from calotype.adapters.lora.adapters import Adapter
+from calotype.adapters.lora.adapters import Adapter, Full
 from calotype.adapters.lora.dialects import Scope
 from calotype.adapters.lora.layers import Layer
 from calotype.adapters.lora.targets import Rows, Target, targets_of
@@ -57,7 +57,12 @@ def match_layers(layers: Sequence[Layer], base: Base) -> Match:
             role = next((role for role in roles[layer.scope] if key in targets[role]), None)
             if role is None:
                 continue
-            if adapter.delta.shape == (target := targets[role][key]).shape:
+            target = targets[role][key]
+            if isinstance(adapter.delta, Full) and adapter.delta.values.shape == target.shape:
+                adapter = replace(
+                    adapter, delta=replace(adapter.delta, one_row=bool(target.columns))
+                )
+            if adapter.delta.shape == target.shape:
                 found.append((role, Edit(adapter, target)))
             elif not match.misfit and target.pieces[0].tensor not in _INPUT_LAYERS:
                 theirs, ours = ("×".join(map(str, it.shape)) for it in (adapter.delta, target))

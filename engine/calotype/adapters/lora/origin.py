@@ -28,7 +28,7 @@ _FOREIGN = {
     "HunyuanVideo": r"double_blocks_\d+_img_(?:mlp_fc1|mod_linear)",
     "HiDream": r"double_stream_blocks_",
     "Chroma": r"distilled_guidance_layer",
-    "Wan, Cosmos or Anima": r"(?:net_)?blocks_\d+_(?:(?:self|cross)_attn|attn[12])",
+    "Wan or Cosmos": r"(?:net_)?blocks_\d+_(?:(?:self|cross)_attn|attn[12])",
     "PixArt, Sana or LTX-Video": r"transformer_blocks_\d+_attn[12]_",
     "Lumina 2": r"layers_\d+_att\w+ \d+x2304$",
     "FLUX.2 dev": rf"{BLOCK}{QUERY} \d+x6144$",

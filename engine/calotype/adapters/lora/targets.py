@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
 
 from calotype.adapters.lora.dialects import flatten
 from calotype.arrays import Shape
@@ -64,7 +65,16 @@ class Target:
 Targets = Mapping[tuple[str, bool], Target]
 
 
+_known: WeakKeyDictionary[Part, Targets] = WeakKeyDictionary()
+
+
 def targets_of(part: Part) -> Targets:
+    if part not in _known:
+        _known[part] = _targets(part)
+    return _known[part]
+
+
+def _targets(part: Part) -> Targets:
     own = {
         name: _whole(name, tensor.shape)
         for name, tensor in part.tensors.items()
@@ -82,8 +92,9 @@ def targets_of(part: Part) -> Targets:
 
 
 def _whole(name: str, shape: Shape) -> Target:
-    """As `Weights` hands it to a patch."""
-    if math.prod(shape) == shape[-1]:
+    """As a network hands it to a patch."""
+    is_layer = len(shape) == 2 and name.endswith(".weight")  # even with a single output
+    if math.prod(shape) == shape[-1] and not is_layer:
         return Target((Rows(name, 0, shape[-1]),), None)
     return Target((Rows(name, 0, shape[0]),), math.prod(shape[1:]))
 

@@ -28,17 +28,12 @@ _SIGNATURES = (
     ("an LTX-Video model", ("proj_in.", "scale_shift_table")),
     ("a PixArt or Sana model", ("caption_projection.", "scale_shift_table")),
     ("a PixArt or Sana model", ("t_block.", "y_embedder.")),
-    ("an Anima model", ("net.llm_adapter.",)),
-    ("an Anima model", ("llm_adapter.",)),
-    ("a Cosmos model", ("net.blocks.",)),
-    ("a Cosmos model", ("time_embed.t_embedder.",)),
+    ("an Ideogram 4 model", ("llm_cond_proj.", "embed_image_indicator.")),
+    ("an ERNIE-Image model", ("layers.0.adaLN_sa_ln.",)),
     ("a vector-quantised autoencoder", ("quantize.embedding.",)),
 )
 
 
 def foreign_name(section: Section) -> str | None:
-    names = "\n" + "\n".join(section.tensors)
-    for title, prefixes in _SIGNATURES:
-        if all(f"\n{prefix}" in names for prefix in prefixes):
-            return title
-    return None
+    found = (title for title, prefixes in _SIGNATURES if all(map(section.has, prefixes)))
+    return next(found, None)

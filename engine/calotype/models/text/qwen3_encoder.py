@@ -71,7 +71,9 @@ class Qwen3Encoder:
         if padding:
             lengths = tuple(padded_length(len(ids), padding.least, padding.step) for ids in tokens)
         else:  # padding has no effect, so one graph serves every prompt
-            lengths = (padded_length(max(map(len, tokens)), 0, _LENGTH_STEP),) * len(tokens)
+            lengths = (padded_length(max(map(len, tokens)), _LENGTH_STEP, _LENGTH_STEP),) * len(
+                tokens
+            )
         graphs = {length: self.graph(length) for length in lengths}
 
         def encode(run: Run) -> Conditioning:

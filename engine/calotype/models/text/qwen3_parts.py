@@ -143,6 +143,7 @@ def _kind(section: Section) -> str:
         section.metadata.get("general.architecture"),
         section.config.get("model_type"),
         _own_name(section),
+        section.prefix,
     )
     prefixes = (VISION, "model.visual.", "model.language_model.", "language_model.")
     sees = any(map(section.has, prefixes)) or re.search(r"qwen[-_ ]?3[-_ ]?vl", str(said))

@@ -78,6 +78,12 @@ def tokenize(text: str) -> list[int]:
     return list(_tokenizer().encode(text).ids)
 
 
+def tokenize_with_ends(text: str) -> tuple[list[int], list[int]]:
+    """Also where in the text each token ends."""
+    encoding = _tokenizer().encode(text)
+    return list(encoding.ids), [end for _, end in encoding.offsets]
+
+
 @functools.cache
 def _tokenizer() -> Tokenizer:
     definition = json.loads(vocabulary("t5.json.xz"))

@@ -1,0 +1,219 @@
+"""FLUX.3 klein, distilled and base. It edits pictures that are given as references."""
+
+from collections.abc import Iterator, Mapping
+
+from calotype.arrays import Floats, Shape
+from calotype.formats.tensors import Parameter
+from calotype.graph.tensor import Tensor, placeholder
+from calotype.graph.weights import Patch, Weights
+from calotype.models import autoencoders, flow, flux_blocks, layouts, name_tables, sd_layouts
+from calotype.models.base import Conditioning, Defaults, Guides, Part, Role, TextStage
+from calotype.models.family import Benchmark, Clue, Family, GgufRules, LoraRules, Need
+from calotype.models.flow import FlowModel, Inputs, Signature
+from calotype.models.layouts import Layout
+from calotype.models.sections import Section
+from calotype.models.text import qwen3_encoder, qwen3_parts
+from calotype.models.text.flow_text import text_key
+from calotype.networks import flux3
+from calotype.networks.positions import Rotary, grid, time_features
+
+NAME = "flux3-klein"
+_DISTILLED = Defaults(1024, steps=16, cfg=1.0, sampler="euler", schedule="simple")
+_BASE = Defaults(1024, steps=50, cfg=3.5, sampler="euler", schedule="simple")
+_SHIFT = 6.93
+READING = qwen3_encoder.Reading(
+    depths=tuple(range(4, 33, 4)),
+    template=qwen3_encoder.chat,
+    padding=qwen3_encoder.Padding(least=80, step=80, position=1),
+)
+_STREAMS = ("txt", "image", "image_cond")
+_STAGES = ("early", "single")
+_UNUSED = ("repa_projectors.", ".comfy_attention.")  # a loss of training; ComfyUI's own settings
+
+#: Each stack of blocks, with its name in diffusers.
+_STACKS = {
+    "txt_mode_blocks": "txt_mode_blocks",
+    "content_mode_blocks.image": "mode_blocks.image",
+    "content_mode_blocks.image_cond": "mode_blocks.image_cond",
+    "single_blocks": "single_transformer_blocks",
+}
+_BLOCK = {
+    "qkv": "attn.to_q attn.to_k attn.to_v",
+    "attn_out": "attn.to_out.0",
+    "norm.query_norm.scale": "attn.norm_q.weight",
+    "norm.key_norm.scale": "attn.norm_k.weight",
+    "mlp_in": "ff.linear_in",
+    "mlp_out": "ff.linear_out",
+}
+#: Only ComfyUI's int8 file has q, k and v fused as the network has.
+BFL: name_tables.Table = {
+    f"{stack}.#.qkv": tuple(f"{stack}.#.{letter}_proj" for letter in "qkv") for stack in _STACKS
+}
+DIFFUSERS: name_tables.Table = {
+    "txt_in": ("context_embedder",),
+    "emb_in.image": ("x_embedders.image",),
+    "emb_in.image_cond": ("x_embedders.image_cond",),
+    "final_layer.image.adaLN_modulation.1": (name_tables.SWAPPED,),
+    "final_layer.image.linear": ("proj_out",),
+    **flux_blocks.embedder("time_in", "timestep_embedder"),
+    **flux_blocks.embedder("ref_time_in", "target_timestep_embedder"),
+    **{
+        f"{stage}_stream_modulations.{stream}.lin": (f"{stage}_stream_modulations.{stream}.linear",)
+        for stage in _STAGES
+        for stream in _STREAMS
+    },
+    **{
+        layer: names
+        for ours, theirs in _STACKS.items()
+        for layer, names in name_tables.within(f"{ours}.#.", f"{theirs}.#.", _BLOCK).items()
+    },
+}
+_LORA_CLUES = (
+    Clue(r"(?:txt_|content_)?mode_blocks_|(?:early|single)_stream_modulations_", unique=True),
+    Clue(r"single_blocks_\d+_(?:[qkv]_proj|qkv|attn_out|mlp_in|mlp_out) ", unique=True),
+    Clue(r"single_transformer_blocks_\d+_(?:attn_to_out_0|ff_linear_(?:in|out)) ", unique=True),
+)
+_DELICATE = r"(emb_in|txt_in|(ref_)?time_in|final_layer|\w+_stream_modulations)\."
+
+
+def recognise(section: Section) -> Part | None:
+    if not section.has("txt_mode_blocks."):
+        return None
+    used = {n: t for n, t in section.tensors.items() if not any(word in n for word in _UNUSED)}
+    tensors = name_tables.canonical(BFL, name_tables.canonical(DIFFUSERS, used))
+    distilled = any(name.startswith("ref_time_in.") for name in tensors)
+    head = flux3.head_width(Weights(tensors))
+    config = flow.flow_config(section, head, (32, 32, 32, 32), 10_000.0, distilled=distilled)
+    variant = "distilled" if distilled else "base"
+    return Part("denoiser", section.path, tensors, config, NAME, variant)
+
+
+def needs(parts: Mapping[Role, Part]) -> tuple[Need, ...]:
+    with parts["denoiser"].blamed():
+        weights = Weights(parts["denoiser"].tensors)
+        patch, text = (weights.shape(f"{layer}.weight")[-1] for layer in ("emb_in.image", "txt_in"))
+    return (
+        qwen3_parts.need(text // len(READING.depths), max(READING.depths), kind=qwen3_parts.VL),
+        *autoencoders.needs(Flux3Klein.space, patch // 4),
+    )
+
+
+class Flux3Klein(FlowModel):
+    family = NAME
+    space = autoencoders.FLUX2_LATENTS
+    edits = True
+
+    def __init__(
+        self, parts: Mapping[Role, Part], patches: Mapping[Role, Patch] | None = None
+    ) -> None:
+        super().__init__(parts, patches)
+        encoder, patch = parts[qwen3_parts.VL], self.patches.get(qwen3_parts.VL)
+        self._qwen3 = qwen3_encoder.Qwen3Encoder(encoder, patch, READING)
+        self._text_width = len(READING.depths) * encoder.width
+        self._time_width = self.weights.shape("time_in.in_layer.weight")[-1]
+        self.defaults = _DISTILLED if self.config.distilled else _BASE
+
+    def usual_shift(self, latent: Shape, steps: int) -> float:
+        return _SHIFT
+
+    def text_stage(self, prompts: tuple[str, ...]) -> TextStage:
+        return self._qwen3.stage(prompts)
+
+    def network(self, signature: Signature) -> Tensor:
+        channels, height, width = signature.latent
+        seen = sum(rows * columns for _, rows, columns in signature.references)
+        time_shape = (1, self._time_width)
+        times = flux3.Times(
+            placeholder("time", time_shape),
+            placeholder("zero_time", time_shape, fixed=True),
+            placeholder("next_time", time_shape) if self.config.distilled else None,
+        )
+        return flux3.flux3(
+            self.weights,
+            placeholder("image", (1, height * width, channels)),
+            placeholder("text", (1, signature.length, self._text_width), fixed=True),
+            placeholder("references", (1, seen, channels), fixed=True) if seen else None,
+            times,
+            Rotary.inputs(signature.length + height * width + seen, flux3.head_width(self.weights)),
+        )
+
+    def prompt_inputs(
+        self, conditioning: Conditioning, index: int, signature: Signature, guides: Guides
+    ) -> Inputs:
+        pictures = [
+            grid(0, range(height), range(width), -number) * (1, 0.5, 0.5, 1)
+            for number, (_, height, width) in enumerate((signature.latent, *signature.references))
+        ]
+        inputs = self.rotary_inputs(grid(0, 0, 0, range(signature.length)), *pictures)
+        inputs["text"] = conditioning[text_key(index)]
+        inputs["zero_time"] = time_features(0, self._time_width)
+        if guides.references:
+            inputs["references"] = flow.to_tokens(*guides.references)
+        return inputs
+
+    def step_inputs(self, latent: Floats, sigma: float, guides: Guides) -> Inputs:
+        inputs = {"image": flow.to_tokens(latent), "time": time_features(sigma, self._time_width)}
+        if self.config.distilled:
+            inputs["next_time"] = time_features(_next_level(sigma, guides), self._time_width)
+        return inputs
+
+    def velocity(self, output: Floats, latent: Shape) -> Floats:
+        return flow.from_tokens(output, latent)
+
+
+def _next_level(sigma: float, guides: Guides) -> float:
+    """The distilled model gives its mean velocity over the way there."""
+    return max((level for level in guides.sigmas if level < sigma), default=0.0)
+
+
+def _aliases(tensors: Mapping[str, Parameter]) -> Iterator[name_tables.Alias]:
+    for table in (BFL, DIFFUSERS):
+        yield from name_tables.aliases(table, tensors)
+
+
+def layout(
+    *,
+    distilled: bool = True,
+    width: int = 3072,
+    head: int = 128,
+    early: int = 5,
+    singles: int = 28,
+    text: int = 20480,
+) -> Layout:
+    """Under BFL's names."""
+    layers: Layout = {
+        "txt_in": (width, text),
+        "emb_in.image": (width, 128),
+        "emb_in.image_cond": (width, 128),
+        "final_layer.image.adaLN_modulation.1": (2 * width, width),
+        "final_layer.image.linear": (128, width),
+    }
+    for name in ("time_in", "ref_time_in")[: 1 + distilled]:
+        layers |= {f"{name}.in_layer": (width, layouts.TIME), f"{name}.out_layer": (width, width)}
+    for stage in _STAGES:
+        layers |= {f"{stage}_stream_modulations.{s}.lin": (3 * width, width) for s in _STREAMS}
+    block: Layout = dict.fromkeys(("q_proj", "k_proj", "v_proj", "attn_out"), (width, width))
+    block = layouts.weights(block | {"mlp_in": (6 * width, width), "mlp_out": (width, 3 * width)})
+    block |= {"norm.query_norm.scale": (head,), "norm.key_norm.scale": (head,)}
+    found = layouts.weights(layers)
+    for stack in _STACKS:
+        found |= layouts.blocks(stack, singles if stack == "single_blocks" else early, block)
+    return found
+
+
+_BENCHMARK_FILES: layouts.Files = {
+    "flux3-klein.gguf": layout,
+    "qwen3vl-4b.gguf": qwen3_parts.layout,
+    "flux2-vae.safetensors": sd_layouts.flux2_vae,
+}
+
+FAMILY = Family(
+    name=NAME,
+    title="FLUX.3 klein",
+    recognise=recognise,
+    needs=needs,
+    build=Flux3Klein.build,
+    lora=LoraRules("FLUX.3 klein", _aliases, _LORA_CLUES),
+    gguf=GgufRules("flux3", _DELICATE, BFL),
+    benchmark=Benchmark("FLUX.3 klein", 1024, False, _BENCHMARK_FILES),
+)

@@ -1,0 +1,222 @@
+"""Krea 2, Turbo and Raw."""
+
+import math
+import re
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+
+from calotype.arrays import Floats, Shape
+from calotype.formats.tensors import pieces
+from calotype.graph.tensor import Tensor, placeholder
+from calotype.graph.weights import Patch, Weights
+from calotype.models import autoencoders, flow, layouts, name_tables
+from calotype.models.autoencoders import wan
+from calotype.models.base import Conditioning, Defaults, Guides, Part, Role, TextStage
+from calotype.models.family import Benchmark, Clue, Family, GgufRules, LoraRules, Need
+from calotype.models.flow import FlowModel, Inputs, Signature
+from calotype.models.layouts import Layout
+from calotype.models.sections import Section
+from calotype.models.text import qwen3_encoder, qwen3_parts
+from calotype.models.text.flow_text import extended, hiding, text_key
+from calotype.networks import krea2
+from calotype.networks.positions import Rotary, grid, time_features
+
+NAME = "krea2"
+_TURBO = Defaults(1024, steps=8, cfg=1.0, sampler="euler", schedule="simple")
+_RAW = Defaults(1024, steps=28, cfg=5.5, sampler="euler", schedule="simple")
+_RAW_NAME = re.compile(r"raw(?![a-z])|base(?![a-z])")
+_SYSTEM = (
+    "Describe the image by detailing the color, shape, size, texture, quantity, text, "
+    "spatial relationships of the objects and background:"
+)
+READING = qwen3_encoder.Reading(
+    depths=tuple(range(2, 36, 3)),
+    template=partial(qwen3_encoder.chat, system=_SYSTEM),
+    dropped=34,
+)
+
+_BLOCK = {
+    "attn.wq": "attn.to_q",
+    "attn.wk": "attn.to_k",
+    "attn.wv": "attn.to_v",
+    "attn.wo": "attn.to_out.0",
+    "attn.gate": "attn.to_gate",
+    "attn.qknorm.qnorm.scale": "attn.norm_q.weight",
+    "attn.qknorm.knorm.scale": "attn.norm_k.weight",
+    "mlp.gate": "ff.gate",
+    "mlp.up": "ff.up",
+    "mlp.down": "ff.down",
+    "prenorm.scale": "norm1.weight",
+    "postnorm.scale": "norm2.weight",
+}
+DIFFUSERS: name_tables.Table = {
+    "first": ("img_in",),
+    "tmlp.0": ("time_embed.linear_1",),
+    "tmlp.2": ("time_embed.linear_2",),
+    "tproj.1": ("time_mod_proj",),
+    "txtmlp.0.scale": ("txt_in.norm.weight",),
+    "txtmlp.1": ("txt_in.linear_1",),
+    "txtmlp.3": ("txt_in.linear_2",),
+    "txtfusion.projector": ("text_fusion.projector",),
+    "last.linear": ("final_layer.linear",),
+    "last.norm.scale": ("final_layer.norm.weight",),
+    "last.modulation.lin": ("final_layer.scale_shift_table",),
+    "blocks.#.mod.lin": ("transformer_blocks.#.scale_shift_table",),
+    **name_tables.within("blocks.#.", "transformer_blocks.#.", _BLOCK),
+    **name_tables.within(
+        "txtfusion.layerwise_blocks.#.", "text_fusion.layerwise_blocks.#.", _BLOCK
+    ),
+    **name_tables.within("txtfusion.refiner_blocks.#.", "text_fusion.refiner_blocks.#.", _BLOCK),
+}
+_LORA_CLUES = (
+    Clue(r"txtfusion_|text_fusion_|blocks_\d+_(?:attn_w[qkvo]|mlp_(?:gate|up|down)) ", unique=True),
+    Clue(r"transformer_blocks_\d+_(?:attn_to_gate|ff_(?:gate|up|down)) ", unique=True),
+    Clue(r"transformer_blocks_\d+_attn_to_[kv] 1536x6144$", unique=True),
+)
+_DELICATE = r"(first|tmlp|tproj|txtmlp|last|txtfusion\.projector)\."
+
+
+def recognise(section: Section) -> Part | None:
+    if not (section.has("txtfusion.") or section.has("text_fusion.")):
+        return None
+    tensors = name_tables.canonical(DIFFUSERS, section.tensors)
+    # diffusers keeps a block's modulation as six rows, and GGUF drops the projector's leading 1.
+    for name in [name for name in tensors if name.endswith(".mod.lin")]:
+        tensors[name] = pieces(tensors[name])[0].reshaped((math.prod(tensors[name].shape),))
+    projector = pieces(tensors[krea2.PROJECTOR])[0]
+    tensors[krea2.PROJECTOR] = projector.reshaped((1, len(READING.depths)))
+
+    name = flow.model_name(section)
+    distilled = section.pipeline.get("is_distilled")
+    if distilled is None and ("turbo" in name or _RAW_NAME.search(name)):
+        distilled = "turbo" in name
+    notices = (flow.guessed(section, "Turbo", "Raw"),) if distilled is None else ()
+    is_turbo = distilled is None or bool(distilled)
+    head = krea2.head_width(Weights(tensors))
+    config = flow.flow_config(section, head, (32, 48, 48), 1000.0, distilled=is_turbo)
+    variant = "Turbo" if is_turbo else "Raw"
+    return Part("denoiser", section.path, tensors, config, NAME, variant, notices=notices)
+
+
+def needs(parts: Mapping[Role, Part]) -> tuple[Need, ...]:
+    with parts["denoiser"].blamed():
+        weights = Weights(parts["denoiser"].tensors)
+        patch, text = (weights.shape(f"{layer}.weight")[-1] for layer in ("first", "txtmlp.1"))
+    return (
+        qwen3_parts.need(text, max(READING.depths), kind=qwen3_parts.VL),
+        *autoencoders.needs(Krea2.space, patch // 4),
+    )
+
+
+class Krea2(FlowModel):
+    family = NAME
+    space = autoencoders.WAN_LATENTS
+
+    def __init__(
+        self, parts: Mapping[Role, Part], patches: Mapping[Role, Patch] | None = None
+    ) -> None:
+        super().__init__(parts, patches)
+        encoder, patch = parts[qwen3_parts.VL], self.patches.get(qwen3_parts.VL)
+        self._qwen3 = qwen3_encoder.Qwen3Encoder(encoder, patch, READING)
+        self._token_shape = (len(READING.depths), encoder.width)
+        self._time_width = self.weights.shape("tmlp.0.weight")[-1]
+        self.defaults = _TURBO if self.config.distilled else _RAW
+
+    def usual_shift(self, latent: Shape, steps: int) -> float:
+        if self.config.distilled:
+            return math.exp(1.15)
+        return flow.shift_by_size(flow.patch_count(latent), (256, 0.5), (6400, 1.15))
+
+    def text_stage(self, prompts: tuple[str, ...]) -> TextStage:
+        return self._qwen3.stage(prompts)
+
+    def network(self, signature: Signature) -> Tensor:
+        length, patches = signature.length, flow.patch_count(signature.latent)
+        return krea2.krea2(
+            self.weights,
+            placeholder("image", (1, patches, 4 * signature.latent[0])),
+            placeholder("text", (length, *self._token_shape), fixed=True),
+            placeholder("time", (1, self._time_width)),
+            Rotary.inputs(length + patches, krea2.head_width(self.weights)),
+            placeholder("key_bias", (length + patches,), fixed=True),
+        )
+
+    def prompt_inputs(
+        self, conditioning: Conditioning, index: int, signature: Signature, guides: Guides
+    ) -> Inputs:
+        text, length = conditioning[text_key(index)], signature.length
+        image = grid(0, range(signature.latent[1] // 2), range(signature.latent[2] // 2))
+        inputs = self.rotary_inputs(np.zeros((length, 3), np.float32), image)
+        inputs["text"] = extended(text, length).reshape(length, *self._token_shape)
+        inputs["key_bias"] = np.pad(hiding(text.shape[1], length), (0, len(image)))
+        return inputs
+
+    def step_inputs(self, latent: Floats, sigma: float, guides: Guides) -> Inputs:
+        return {"image": flow.to_patches(latent), "time": time_features(sigma, self._time_width)}
+
+    def velocity(self, output: Floats, latent: Shape) -> Floats:
+        return flow.from_patches(output, latent)
+
+
+def layout(
+    *,
+    width: int = 6144,
+    hidden: int = 16384,
+    head: int = 128,
+    blocks: int = 28,
+    text: int = 2560,
+    text_hidden: int = 6912,
+    text_blocks: int = 2,
+) -> Layout:
+    """Turbo or Raw, under its makers' names."""
+
+    def block(width: int, keys: int, hidden: int) -> Layout:
+        layers: Layout = {f"attn.{name}": (width, width) for name in ("wq", "wo", "gate")}
+        layers |= {"attn.wk": (keys, width), "attn.wv": (keys, width), "mlp.down": (width, hidden)}
+        layers |= {"mlp.gate": (hidden, width), "mlp.up": (hidden, width)}
+        norms: Layout = {"attn.qknorm.qnorm.scale": (head,), "attn.qknorm.knorm.scale": (head,)}
+        return (
+            layouts.weights(layers) | norms | {f"{n}norm.scale": (width,) for n in ("pre", "post")}
+        )
+
+    biased: Layout = {
+        "first": (width, 64),
+        "tmlp.0": (width, layouts.TIME),
+        "tmlp.2": (width, width),
+        "tproj.1": (6 * width, width),
+        "txtmlp.1": (width, text),
+        "txtmlp.3": (width, width),
+        "last.linear": (64, width),
+    }
+    main = block(width, width // 4, hidden) | {"mod.lin": (6 * width,)}
+    return {
+        **layouts.weights(biased),
+        **layouts.biases(biased),
+        **layouts.blocks("blocks", blocks, main),
+        **layouts.blocks("txtfusion.layerwise_blocks", text_blocks, block(text, text, text_hidden)),
+        **layouts.blocks("txtfusion.refiner_blocks", text_blocks, block(text, text, text_hidden)),
+        krea2.PROJECTOR: (1, len(READING.depths)),
+        "txtmlp.0.scale": (text,),
+        "last.norm.scale": (width,),
+        "last.modulation.lin": (2, width),
+    }
+
+
+_BENCHMARK_FILES: layouts.Files = {
+    "krea2-turbo.gguf": layout,
+    "qwen3vl-4b.gguf": qwen3_parts.layout,
+    "qwen_image_vae.safetensors": wan.layout,
+}
+
+FAMILY = Family(
+    name=NAME,
+    title="Krea 2",
+    recognise=recognise,
+    needs=needs,
+    build=Krea2.build,
+    lora=LoraRules("Krea 2", partial(name_tables.aliases, DIFFUSERS), _LORA_CLUES),
+    gguf=GgufRules("krea2", _DELICATE, carried=flow.carry_distilled),
+    benchmark=Benchmark("Krea 2 Turbo", 1024, False, _BENCHMARK_FILES, steps=8),
+)
