@@ -3,14 +3,17 @@
 import os
 import signal
 import sys
-from contextlib import suppress
+from collections.abc import Sequence
+from pathlib import Path
 
-from PySide6.QtCore import QLockFile, QTimer
-from PySide6.QtWidgets import QApplication, QMessageBox
+from PySide6.QtCore import QTimer
+from PySide6.QtWidgets import QApplication
 
-from calotype import locations, log
+from calotype import log
 from calotype_app.collector import Collector
+from calotype_app.instance import Instance
 from calotype_app.state.session import Session
+from calotype_app.unattended import Unattended
 from calotype_app.widgets.window import MainWindow
 
 # One repaint enters Python dozens of times, and each time waits this long for a busy worker.
@@ -18,7 +21,7 @@ SWITCH_INTERVAL_SECONDS = 0.0005
 DISPLAY_VARIABLES = ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")
 
 
-def run_window() -> int:
+def run_window(files: Sequence[Path] = ()) -> int:
     if sys.platform == "linux" and not any(map(os.environ.get, DISPLAY_VARIABLES)):
         print(  # Qt would abort
             "calotype: there is no display to open the window on. "
@@ -27,20 +30,25 @@ def run_window() -> int:
         )
         return 2
     application = create_application()
-    lock = QLockFile(str(locations.data_folder() / "window.lock"))
-    lock.setStaleLockTime(0)
-    with suppress(OSError):  # the first thing to be saved there will say what is wrong
-        locations.data_folder().mkdir(parents=True, exist_ok=True)
-    if not lock.tryLock(0) and lock.error() == QLockFile.LockError.LockFailedError:
-        # Two windows would each work through the same saved queue.
-        QMessageBox.information(None, "Calotype", "Calotype is already open.")
+    instance = Instance()
+    if not instance.claim():
+        if instance.hand_over(list(files)):
+            return 0
+        print("calotype: its window is already open, but does not answer.", file=sys.stderr)
         return 1
     log.start()
     window = open_window()
+    Unattended(window, window.session.runner)
+    instance.asked_to_open.connect(window.open_files)
+    if files:
+        QTimer.singleShot(0, lambda: window.open_files([file.absolute() for file in files]))
     sys.excepthook = lambda kind, error, trace: _report(window, error)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: window.close())
-    return application.exec()
+    try:
+        return application.exec()
+    finally:
+        instance.release()
 
 
 def create_application() -> QApplication:

@@ -1,15 +1,28 @@
-"""The `calotype` command: the window without arguments, the command line with them."""
+"""The `calotype` command: the window, with any files to open, or else the command line."""
 
+import os
 import sys
+from pathlib import Path
 
 
 def main() -> int:
     # Imported late, so that the command line runs where Qt's system libraries are missing.
-    if sys.argv[1:]:
-        from calotype.cli import main as run_command_line
+    arguments = sys.argv[1:]
+    if arguments:
+        from calotype import cli
 
-        return run_command_line()
+        if arguments[0] in cli.COMMANDS or not _names_a_file(arguments[0]):
+            return cli.main()
+        for absent in (each for each in arguments if not os.path.lexists(each)):
+            print(f"calotype: {absent} does not exist.", file=sys.stderr)
+            return 2
 
     from calotype_app.application import run_window
 
-    return run_window()
+    return run_window(list(map(Path, arguments)))
+
+
+def _names_a_file(argument: str) -> bool:
+    """As opposed to an option or a mistyped command."""
+    is_like_one = " " not in argument and bool(Path(argument).suffix)
+    return not argument.startswith("-") and (is_like_one or os.path.lexists(argument))

@@ -1,5 +1,7 @@
 """Amounts as people read them."""
 
+from datetime import date
+
 
 def memory(size: int) -> str:
     """In the binary units that graphics cards are sold in."""
@@ -9,6 +11,8 @@ def memory(size: int) -> str:
 
 
 def file_size(size: int) -> str:
+    if size < 1e6:
+        return f"{size / 1e3:.0f} kB"
     return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"
 
 
@@ -23,3 +27,8 @@ def duration(seconds: float) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def day_name(day: date) -> str:
+    recent = {0: "Today", 1: "Yesterday"}
+    return recent.get((date.today() - day).days, f"{day.day} {day:%B %Y}")

@@ -81,7 +81,7 @@ class Driver:
         return self.window.notice.text.text() if self.window.notice.isVisible() else ""
 
     def settle(self):
-        wait_until(lambda: not self.session.busy)
+        wait_until(lambda: QApplication.processEvents() or not self.session.busy)
         QApplication.processEvents()
 
     def click(self, button):
@@ -153,6 +153,30 @@ class Driver:
 
     def pictures(self):
         return sorted(Path(self.session.output.folder.value).glob("*.png"))
+
+    def listed(self):
+        """The gallery's pictures, by their names in the output folder."""
+        return list(self.session.gallery.found.value.rows)
+
+    def pick(self, *rows):
+        """Clicks a thumbnail, and any further ones with Ctrl."""
+        grid = self.window.gallery.thumbnails
+        for number, row in enumerate(rows):
+            index = grid.model().index(row, 0)
+            grid.scrollTo(index)
+            keys = Qt.KeyboardModifier.ControlModifier if number else NO_KEYS
+            QTest.mouseClick(grid.viewport(), LEFT, keys, grid.visualRect(index).center())
+        grid.setFocus()
+        self.settle()
+
+    def command(self, keys):
+        self.press(keys)
+        self.settle()
+
+    def search(self, query):
+        self.window.gallery.search.setText(query)
+        self.settle()
+        return self.listed()
 
     def queued(self):
         return [job.request.prompt for job in self.session.queue.jobs.value]

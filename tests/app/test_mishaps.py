@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 from calotype import Cancelled, Engine, ImageEvent, Request, locations, provenance
+from calotype_app.state import failures
 from calotype_app.state.queue import queue_store
 from calotype_app.state.settings import settings_store
 from tests.app.driver import PATIENCE, pixels, wait_until
@@ -76,11 +77,10 @@ def test_killing_the_process_in_the_middle_of_a_job(launch):
         process.kill()
         process.wait()
 
+    survivors = sorted(locations.output_folder().glob("*.png"))
+    assert 2 <= len(survivors) < 4
     app = launch()
-    survivors = app.pictures()
-    assert 2 <= len(survivors) < 4 and "2 jobs were unfinished" in app.notice
-    app.click(app.window.notice.remedy)
-    app.settle()
+    assert "The queue goes on" in app.notice and app.queued() == []
     made = {(each.prompt, each.seed) for each in map(provenance.read_settings, app.pictures())}
     assert made == {("first", 10), ("first", 11), ("first", 12), ("first", 13), ("second", 10)}
     with Engine() as engine:
@@ -134,7 +134,7 @@ def test_a_read_only_output_folder(permissions_apply, app, launch, tmp_path):
     app.click(app.window.error.remedy)
     app.settle()
     assert app.prompts() == ["one", "two"] and app.pictures()[0].parent.name == "elsewhere"
-    assert app.error == "" and len(app.session.gallery.names.value) == 2
+    assert app.error == "" and len(app.listed()) == 2
 
 
 def test_damaged_settings_cost_no_job_and_no_picture(app, launch):
@@ -220,3 +220,34 @@ def test_the_next_picture_is_made_while_the_last_is_saved(app, monkeypatch):
     app.settle()
     assert [provenance.read_settings(path).seed for path in app.pictures()] == [5, 6, 7]
     assert app.window.status.text.text().startswith("Finished 3 pictures in")
+
+
+def test_a_second_death_in_a_row_leaves_the_queue_paused(app, launch):
+    app.press("Ctrl+P")
+    app.enqueue("guilty")
+    app.close()
+    settings_store().save({"deaths": 2})
+    app = launch()
+    assert "ended unexpectedly" in app.notice and app.queued() == ["guilty"]
+    app.click(app.window.notice.remedy)
+    app.settle()
+    assert app.prompts() == ["guilty"] and launch().notice == ""
+
+
+def test_jobs_wait_for_a_model_that_has_gone_even_across_a_restart(launch, tmp_path, monkeypatch):
+    monkeypatch.setattr(failures, "POLL_MS", 20)
+    (tmp_path / "drive").mkdir()
+    model = models.write_checkpoint(tmp_path / "drive" / "model.safetensors", "sd1")
+    prepare_home(Request(model=model, steps=1, device="cpu"))
+    app = launch()
+    app.press("Ctrl+P")
+    app.enqueue("one", "two", "three")
+    model.parent.rename(tmp_path / "unplugged")
+    app.command("Ctrl+P")
+    assert "stays queued" in app.error and app.queued() == ["one", "two", "three"]
+    assert "Waits for a file" in app.window.queue.jobs.item(2).text()
+
+    app = launch()
+    (tmp_path / "unplugged").rename(model.parent)
+    wait_until(lambda: not app.queued())
+    assert sorted(app.prompts()) == ["one", "three", "two"] and app.error == ""

@@ -3,13 +3,20 @@
 import json
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 from calotype import InputError, Request, locations
+from calotype_app.state.preferences import Preferences
 from calotype_app.state.queue import queue_store
 from calotype_app.worker.store import RESERVE_BYTES, Store
+from tests.app.driver import pixels
 
+RELEASED = Path(__file__).parents[1] / "release" / "files"
+NAMES = ("window.json", "queue.json")
+LAYOUT = ("geometry", "panes", "lists")
 OLD_REQUEST = {"version": 1, "prompt": "from long ago", "seed": 5, "count": 2, "device": "cpu"}
 OLD_QUEUE = {"version": 1, "jobs": [{"request": OLD_REQUEST, "made": 1, "failure": ""}]}
 DAMAGE = {
@@ -27,28 +34,40 @@ def write(path, data):
 
 
 def test_the_first_releases_files_open_whole_and_only_once(launch, tmp_path):
-    preferences = {"welcomed": True, "theme": "dark", "advanced_open": True}
-    settings = {
-        "version": 1,
-        "preferences": preferences | {"output_folder": str(tmp_path / "mine")},
-        "request": OLD_REQUEST | {"loras": [["gone.safetensors", 0.5]]},
-        "muted_loras": ["gone.safetensors"],
-    }
+    settings, queue = (json.loads((RELEASED / name).read_bytes()) for name in NAMES)
+    settings["preferences"]["output_folder"] = str(tmp_path / "made")
     for suffix in ("json", "copy"):
         write(locations.config_folder() / f"window.{suffix}", settings)
-        write(locations.data_folder() / f"queue.{suffix}", OLD_QUEUE)
+        write(locations.data_folder() / f"queue.{suffix}", queue)
     for _ in range(2):
         app = launch()
-        (job,) = app.session.queue.jobs.value
-        assert job.request == Request.from_dict(OLD_REQUEST) and job.request.old_prompt_rules
-        assert app.window.queue.jobs.item(0).text() == "from long ago\npicture 2 of 3"
-        assert app.request.loras[0].strength == 0.5 and not app.request.old_prompt_rules
-        assert app.session.draft.muted.value == {"gone.safetensors"}
-        assert app.session.output.folder.value == tmp_path / "mine"
-        assert app.session.preferences.value.theme == "dark" and app.error == ""
-        assert app.session.editor.advanced_open.value
+        jobs = app.session.queue.jobs.value
+        assert [(job.request, job.made, job.failure) for job in jobs] == [
+            (Request.from_dict(job["request"]), job["made"], job["failure"])
+            for job in queue["jobs"]
+        ]
+        assert (
+            app.request.to_dict().items()
+            >= {
+                name: value
+                for name, value in Request.from_dict(settings["request"]).to_dict().items()
+                if name not in ("precision", "old_prompt_rules")
+            }.items()
+        )
+        assert jobs[0].request.old_prompt_rules and not app.request.old_prompt_rules
+        assert app.session.draft.muted.value == {"neon"} and app.session.editor.advanced_open.value
+        assert app.session.preferences.value == Preferences(
+            True, "dark", str(tmp_path / "made"), "/pictures/sent", **layout_of(app)
+        )
+    app.press("Ctrl+P")
+    app.command("Ctrl+P")
+    assert np.abs(pixels(app.pictures()[0]) - pixels(RELEASED / "plain.png").astype(int)).max() <= 2
     app.click(app.window.queue.clear)
     assert launch().queued() == []
+
+
+def layout_of(app):
+    return {name: getattr(app.session.preferences.value, name) for name in LAYOUT}
 
 
 @pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)

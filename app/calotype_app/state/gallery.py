@@ -1,142 +1,141 @@
-"""The output folder as a searchable list. There is no database that could drift from it."""
+"""The output folder as a searchable list, and the pictures that are selected in it."""
 
-from collections import OrderedDict
-from collections.abc import Iterable
-from itertools import filterfalse, islice
-from operator import itemgetter
+import time
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from PySide6.QtCore import QFileSystemWatcher, QTimer
-from PySide6.QtGui import QImage
 
 from calotype_app.state.output import Output
 from calotype_app.state.services import Services
 from calotype_app.state.watched import Watched
-from calotype_app.worker import pictures
+from calotype_app.worker.picture_index import Filter, Found, Picture, PictureIndex
 
-THUMBNAIL_SIDE = 256
-KEPT_THUMBNAILS = 400  # 100 MB
-PROMPTS_AT_A_TIME = 500
 SETTLE_MS = 300
-
-#: A file's name and modification time.
-Version = tuple[str, int]
+LISTING_SHARE = 0.05  # of the time, at most, goes to following a folder that keeps changing
+WATCHED_BOARDS = 500
+SEARCH_AGAIN_SECONDS = 1  # while the settings of many pictures are being read
 
 
 class Gallery:
     def __init__(self, services: Services, output: Output) -> None:
-        self.folder = folder = output.folder
-        self._output = output
-        self.query = Watched("")
-        self.names = Watched[tuple[str, ...]](())  # that match the query, newest first
-        self.total = Watched(0)
-        self.thumbnails_made = Watched(0)
-        self._index, self._thumbnailer = map(services.new_worker, ("index", "thumbnails"))
-        self._files: dict[str, int] = {}
-        self._words: dict[Version, str] = {}
-        self._thumbnails: OrderedDict[Version, QImage] = OrderedDict()
-        self._wanted: OrderedDict[Version, None] = OrderedDict()
+        self.folder = output.folder
+        self.filter = Watched(Filter())
+        self.found = Watched(Found())
+        self.selected = Watched[Sequence[Picture]](())
+        self._output, self._messages = output, services.messages
+        self._worker = services.new_worker("index")
+        self._index = PictureIndex(self.folder.value)
+        self._listing_seconds = self._searched_at = 0.0
+        self._watched: list[str] = []
 
-        self._settle = QTimer(singleShot=True, interval=SETTLE_MS)
+        self._settle = QTimer(singleShot=True)
         self._settle.timeout.connect(self.refresh)
         self._watcher = QFileSystemWatcher()
-        self._watcher.directoryChanged.connect(lambda: self._settle.start())
-        self.query.changed.connect(lambda: self._filter())
-        folder.changed.connect(self._open)
+        self._watcher.directoryChanged.connect(self._refresh_soon)
+        self.filter.changed.connect(self._search)
+        self.folder.changed.connect(self._open)
 
-    def path(self, name: str) -> Path:
-        return self.folder.value / name
+    def path(self, picture: Picture) -> Path:
+        return self.folder.value / picture.name
 
-    def neighbour(self, picture: Path) -> Path | None:
-        """The picture to turn to when this one goes."""
-        names = self.names.value
-        if picture.parent != self.folder.value or picture.name not in names:
+    def row_of(self, path: Path | None) -> int | None:
+        if path is None or not path.is_relative_to(self.folder.value):
             return None
-        place = names.index(picture.name)
-        others = names[place + 1 : place + 2] or names[:place][-1:]
-        return self.path(others[0]) if others else None
+        return self.found.value.rows.get(path.relative_to(self.folder.value).as_posix())
+
+    def picture_at(self, path: Path | None) -> Picture | None:
+        row = self.row_of(path)
+        return None if row is None else self.found.value.pictures[row]
+
+    def is_starred(self, picture: Picture) -> bool:
+        return picture.star_key in self.found.value.stars
+
+    def latest_with(self, name: str) -> Path | None:
+        """The newest picture that was made with this model or LoRA."""
+        picture = self._index.latest.get(name.casefold())
+        return self.path(picture) if picture else None
 
     def refresh(self) -> None:
-        folder = self.folder.value
-        self._index.submit(
-            lambda: pictures.list_pictures(folder),
-            self._listed,
-            self._output.complain,
-            key="list",
-        )
+        def relist(index: PictureIndex) -> bool:
+            began = time.monotonic()
+            changed = index.relist()
+            self._listing_seconds = time.monotonic() - began
+            return changed
 
-    def thumbnail(self, name: str) -> QImage | None:
-        """None until it has been made; a null image if the file cannot be read."""
-        version = (name, self._files.get(name, 0))
-        if version in self._thumbnails:
-            self._thumbnails.move_to_end(version)
-            return self._thumbnails[version]
-        self._wanted[version] = None
-        self._make_thumbnail()
-        return None
+        self._change(relist, self._output.complain)
 
-    def forget_wanted(self) -> None:
-        """Thumbnails that have scrolled away are not worth making."""
-        self._wanted.clear()
+    def add(self, path: Path) -> None:
+        self._change(lambda index: index.add(path), self._output.complain)
 
-    def _open(self) -> None:
-        if watched := self._watcher.directories():
-            self._watcher.removePaths(watched)
-        self._words.clear()
-        self._thumbnails.clear()
-        self._listed({})
+    def star(self, pictures: Iterable[Picture], *, on: bool) -> None:
+        keys = (picture.star_key for picture in pictures)
+
+        def change(index: PictureIndex) -> bool:
+            index.stars.change(*((keys, ()) if on else ((), keys)))
+            return True
+
+        self._change(change, self._messages.fail)
+
+    def rearrange(self, work: Callable[[PictureIndex], object]) -> None:
+        """Run work that moves files, in turn with the listings, and list the folder after it."""
+        index = self._index
+        self._worker.submit(lambda: work(index))
         self.refresh()
 
-    def _listed(self, files: dict[str, int]) -> None:
-        if not self._watcher.directories():  # which fails until the folder exists
-            self._watcher.addPath(str(self.folder.value))
-        self._files = files
-        self.total.set(len(files))
-        self._filter()
-        self._read_prompts()
+    def close(self) -> None:
+        self._settle.stop()
+        self._worker.submit(self._index.save_cache)
+        self._worker.flush(1)
 
-    def _filter(self) -> None:
-        files: Iterable[Version] = self._files.items()
-        for term in self.query.value.casefold().split():
-            files = [file for file in files if term in self._words.get(file, "")]
-        self.names.set(tuple(map(itemgetter(0), files)))
+    def _open(self) -> None:
+        self._index = PictureIndex(self.folder.value)
+        self.filter.update(board=None)
+        self.found.set(Found())
+        self.refresh()
 
-    def _read_prompts(self) -> None:
-        unread = filterfalse(self._words.__contains__, self._files.items())
-        folder, batch = self.folder.value, list(islice(unread, PROMPTS_AT_A_TIME))
-        if batch:
-            self._index.submit(
-                lambda: {file: _searchable(folder / file[0]) for file in batch},
-                self._prompts_read,
-                key="prompts",
-            )
+    def _refresh_soon(self) -> None:
+        if not self._settle.isActive():
+            self._settle.start(max(SETTLE_MS, round(1000 * self._listing_seconds / LISTING_SHARE)))
 
-    def _prompts_read(self, words: dict[Version, str]) -> None:
-        self._words.update(words)
-        if self.query.value:
-            self._filter()
-        self._read_prompts()
+    def _change(
+        self, change: Callable[[PictureIndex], bool], failed: Callable[[BaseException], object]
+    ) -> None:
+        def done(changed: bool) -> None:
+            if changed:
+                self._search()
+                self._read_settings()
 
-    def _make_thumbnail(self) -> None:
-        if self._wanted and not self._thumbnailer.busy:
-            version = next(iter(self._wanted))
-            path = self.path(version[0])
-            self._thumbnailer.submit(
-                lambda: pictures.thumbnail(path, THUMBNAIL_SIDE),
-                lambda image: self._thumbnail_made(version, image),
-                lambda _: self._thumbnail_made(version, QImage()),
-            )
+        index = self._index
+        self._worker.submit(lambda: change(index), done, failed)
 
-    def _thumbnail_made(self, version: Version, image: QImage) -> None:
-        self._wanted.pop(version, None)
-        self._thumbnails[version] = image
-        if len(self._thumbnails) > KEPT_THUMBNAILS:
-            self._thumbnails.popitem(last=False)
-        self._make_thumbnail()
-        self.thumbnails_made.set(self.thumbnails_made.value + 1)
+    def _search(self) -> None:
+        index, wanted, self._searched_at = self._index, self.filter.value, time.monotonic()
+        self._worker.submit(lambda: index.search(wanted), self._show, key="search")
 
+    def _show(self, found: Found) -> None:
+        boards = [str(self.folder.value / board) for board in list(found.boards)[:WATCHED_BOARDS]]
+        if boards != self._watched:
+            if outdated := self._watcher.directories():
+                self._watcher.removePaths(outdated)
+            if boards:
+                self._watcher.addPaths(boards)
+            self._watched = boards
+        self.found.set(found)
+        if self.filter.value.board and self.filter.value.board not in found.boards:
+            self.filter.update(board=None)
+        if self.filter.value.starred and self._index.stars.problem:
+            self._messages.fail(self._index.stars.problem)
 
-def _searchable(path: Path) -> str:
-    settings = pictures.settings_of(path)
-    model = settings.model.name if settings and settings.model else ""
-    return f"{path.stem}\n{settings.prompt if settings else ''}\n{model}".casefold()
+    def _read_settings(self) -> None:
+        def done(unread: int) -> None:
+            is_due = not unread or time.monotonic() - self._searched_at > SEARCH_AGAIN_SECONDS
+            if self.filter.value.query and is_due:
+                self._search()
+            if unread:
+                self._read_settings()
+            elif self.found.value.unread > 1:  # a new picture can wait for the next ones
+                self._worker.submit(lambda: index.save_cache(prune=True))
+
+        index = self._index
+        self._worker.submit(index.read_some, done, key="settings")

@@ -19,7 +19,7 @@ _REMEDIES = {
     errors.Remedy.DOWNLOAD: "Download it under Get models.",
     errors.Remedy.GIVE_PART: "Put what is missing beside the model, or drop it on this window.",
     errors.Remedy.GIVE_LORA: "Put it there, or remove the tag and drop the file on this window.",
-    errors.Remedy.RETRY_GPU: "Generate > Try the GPU again brings it back.",
+    errors.Remedy.RETRY_GPU: "The Generate menu can try the GPU again.",
     errors.Remedy.GIVE_IMAGE: "Drop one on this window.",
 }
 

@@ -29,6 +29,7 @@ class Job(NamedTuple):
     workload: Workload
     made: int = 0
     failure: str = ""  # a failed job stays, passed over, until it is retried or removed
+    awaited_file: str = ""  # it is retried when this changes
     #: JSON data for whoever added the job and acts on its pictures. "title" names it in the list.
     notes: Mapping[str, Any] = MappingProxyType({})
 
@@ -44,14 +45,24 @@ class Job(NamedTuple):
 
     def to_data(self) -> dict[str, object]:
         plain = {name: getattr(self, name) for name in ("position", "made", "failure")}
-        return plain | {"notes": dict(self.notes), "request": self.request.to_dict()}
+        return plain | {
+            "awaited_file": self.awaited_file,
+            "notes": dict(self.notes),
+            "request": self.request.to_dict(),
+        }
 
     @classmethod
     def from_data(cls, name: str, data: Mapping[str, Any]) -> "Job":
-        request, notes = Request.from_dict(data["request"]), dict(data.get("notes", {}))
-        made, failure = int(data["made"]), str(data["failure"])
+        request = Request.from_dict(data["request"])
         return cls(
-            int(name), int(data["position"]), request, Workload.of(request), made, failure, notes
+            int(name),
+            int(data["position"]),
+            request,
+            Workload.of(request),
+            made=int(data["made"]),
+            failure=str(data["failure"]),
+            awaited_file=str(data.get("awaited_file", "")),
+            notes=dict(data.get("notes", {})),
         )
 
 

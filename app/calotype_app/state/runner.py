@@ -111,7 +111,8 @@ class Runner(QObject):
 
     def retry(self, job_id: int, **changes: Any) -> None:
         if job := self._queue.find(job_id):
-            self._queue.change([job_id], failure="", request=replace(job.request, **changes))
+            request = replace(job.request, **changes)
+            self._queue.change([job_id], failure="", awaited_file="", request=request)
             self._queue.paused.set(False)
 
     def cancel(self, job_ids: Collection[int]) -> list[Job]:

@@ -5,17 +5,22 @@ from dataclasses import asdict
 from pathlib import Path
 
 from calotype_app.state.editor import Editor
+from calotype_app.state.exporter import Exporter
 from calotype_app.state.failures import Failures
+from calotype_app.state.finishing import Finishing
 from calotype_app.state.gallery import Gallery
 from calotype_app.state.memory import Memory
 from calotype_app.state.output import Output
 from calotype_app.state.picture_files import PictureFiles
 from calotype_app.state.preferences import Preferences
 from calotype_app.state.queue import Queue
+from calotype_app.state.recovery import Recovery
 from calotype_app.state.runner import Runner
 from calotype_app.state.services import Services
+from calotype_app.state.thumbnails import Thumbnails
 from calotype_app.state.viewer import Viewer
 from calotype_app.worker.diagnostics import diagnostics
+from calotype_app.worker.picture_index import Found
 
 CLOSING_SECONDS = 10
 
@@ -43,8 +48,13 @@ class Session:
         self.draft = self.editor.draft
         self.memory = Memory(services, self.draft, self._monitor)
         self.gallery = Gallery(services, self.output)
-        self.picture_files = PictureFiles(self.gallery, viewer, reader, messages)
-        self._failures = Failures(self.runner, self.queue, self.draft, messages)
+        self.thumbnails = Thumbnails(self.gallery, services.new_worker("thumbnails"))
+        self.picture_files = PictureFiles(self.gallery, viewer, messages)
+        self.finishing = Finishing(services, self.editor, self.queue, self.runner, viewer)
+        self.exporter = Exporter(services, self.runner, self.finishing)
+        self.recovery = Recovery(services, self.queue, self.runner)
+        watcher = services.new_worker("file watcher")
+        self._failures = Failures(self.runner, self.queue, self.draft, watcher, messages)
         self._connect()
 
     @property
@@ -54,7 +64,7 @@ class Session:
         return self.editor.busy or any(worker.busy for worker in workers)
 
     def start(self) -> None:
-        self.queue.load(self._offer_to_resume)
+        self.recovery.start()
         self.editor.start()
         self.memory.start()
         self.gallery.refresh()
@@ -76,6 +86,8 @@ class Session:
         self.editor.close()
         self.runner.shut_down(CLOSING_SECONDS)
         self._saver.finish(CLOSING_SECONDS)
+        self.recovery.close()
+        self.gallery.close()
         services.settings.save()
         services.writer.flush(CLOSING_SECONDS)
         for worker in services.workers:
@@ -85,24 +97,16 @@ class Session:
 
     def _connect(self) -> None:
         self.page.changed.connect(lambda: self.preferences.update(welcomed=True))
-        self.runner.saved.connect(lambda *_: self.gallery.refresh())
+        self.runner.saved.connect(lambda _, path: self.gallery.add(path))
         self.output.recovered.connect(self._show_recovered)
         self.memory.use.watch(lambda use: self.editor.forecaster.mind_memory(use.other_programs))
-        self.gallery.names.watch(self._show_newest)
-
-    def _offer_to_resume(self, waiting: int) -> None:
-        """What was left over waits for a click: the user may have closed to be rid of it."""
-        if waiting:
-            jobs = "A job was" if waiting == 1 else f"{waiting:,} jobs were"
-            text = f"{jobs} unfinished when Calotype last closed."
-            self.page.set("studio")
-            self.messages.tell(text, self.queue.resume, topic=self.queue)
+        self.gallery.found.watch(self._show_newest)
 
     def _show_recovered(self, path: Path) -> None:
         self.gallery.refresh()
         if self.viewer.path and self.viewer.path.parent == self.output.unsaved:
             self.viewer.open(path)
 
-    def _show_newest(self, names: tuple[str, ...]) -> None:
-        if names and self.viewer.untouched:
-            self.viewer.open(self.gallery.path(names[0]))
+    def _show_newest(self, found: Found) -> None:
+        if found.pictures and self.viewer.untouched:
+            self.viewer.open(self.gallery.path(found.pictures[0]))

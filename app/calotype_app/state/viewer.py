@@ -1,6 +1,8 @@
 """What the canvas shows: a file, or a picture in the making."""
 
-from dataclasses import dataclass
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from PySide6.QtCore import QObject, QSize, Signal
@@ -18,7 +20,14 @@ class View:
     image: QImage
     path: Path | None = None
     settings: Settings | None = None
+    status: os.stat_result | None = None
     size: QSize | None = None  # a preview's, when it is finished
+    before: "View | None" = None  # the picture that it is compared with
+    slider: bool = False  # one over the other, or else side by side
+
+    @classmethod
+    def of(cls, opened: pictures.Opened) -> "View":
+        return cls(opened.image, opened.path, opened.settings, opened.status)
 
     @property
     def seed(self) -> int | None:
@@ -47,10 +56,22 @@ class Viewer(QObject):
         if path is None:
             self._replace(None)
         else:
-            self._loading = path
-            self._reader.submit(
-                lambda: pictures.open_picture(path), self._opened, self._unreadable, key="view"
-            )
+            self._load(path, lambda: View.of(pictures.open_picture(path)))
+
+    def compare(self, before: Path, after: Path, *, slider: bool) -> None:
+        def load() -> View:
+            old, new = (View.of(pictures.open_picture(path)) for path in (before, after))
+            return replace(new, before=old, slider=slider)
+
+        self._last_file = after
+        self._load(after, load)
+
+    def stop_comparing(self) -> None:
+        self.view.update(before=None)
+
+    def toggle_slider(self) -> None:
+        if view := self.view.value:
+            self.view.update(slider=not view.slider)
 
     def follow(self) -> None:
         """Give the canvas to the job that is about to run."""
@@ -85,9 +106,13 @@ class Viewer(QObject):
         self._reader.forget("view")  # a file that is still loading must not come after it
         self.view.set(view)
 
-    def _opened(self, opened: pictures.Opened) -> None:
+    def _load(self, path: Path, load: Callable[[], View]) -> None:
+        self._loading = path
+        self._reader.submit(load, self._opened, self._unreadable, key="view")
+
+    def _opened(self, view: View) -> None:
         self._messages.withdraw(self)
-        self._replace(View(opened.image, opened.path, opened.settings))
+        self._replace(view)
 
     def _unreadable(self, error: BaseException) -> None:
         self._replace(View(QImage(), self._loading))

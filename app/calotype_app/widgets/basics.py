@@ -11,6 +11,7 @@ from PySide6.QtWidgets import (
     QHBoxLayout,
     QLabel,
     QLayout,
+    QMenu,
     QProgressBar,
     QPushButton,
     QSizePolicy,
@@ -60,6 +61,10 @@ def show_if(widget: QWidget, wanted: bool) -> None:
     """For a widget that may have no parent yet, which `setVisible` would open as a window."""
     if widget.parentWidget() or not wanted:
         widget.setVisible(wanted)
+
+
+def open_below(menu: QMenu, button: QWidget) -> None:
+    menu.popup(button.mapToGlobal(button.rect().bottomLeft()))
 
 
 class Label(QLabel):
@@ -123,11 +128,16 @@ class IconButton(QToolButton):
 
     @classmethod
     def for_action(cls, icon: str, action: QAction) -> "IconButton":
-        name = action.iconText()
+        name = action.iconText().removesuffix("…")
         keys = action.shortcut().toString(action.shortcut().SequenceFormat.NativeText)
         button = cls(icon, name, action.trigger, f"{name} ({keys})" if keys else name)
         button.setEnabled(action.isEnabled())
         action.enabledChanged.connect(button.setEnabled)
+        if action.isCheckable():
+            lit = "starred" if icon == "star" else icon
+            action.toggled.connect(
+                lambda on: button.show_icon(*((lit, "accent") if on else (icon,)))
+            )
         return button
 
     def show_icon(self, icon: str, role: str = "text") -> None:

@@ -26,15 +26,15 @@ def show_in_folder(file: Path) -> None:
         open_folder(file.parent)
 
 
-def file_data(file: Path) -> QMimeData:
+def file_data(files: list[Path]) -> QMimeData:
     data = QMimeData()
-    data.setUrls([QUrl.fromLocalFile(file)])
+    data.setUrls([QUrl.fromLocalFile(file) for file in files])
     return data
 
 
-def drag_file(source: QWidget, file: Path, picture: QImage | None) -> None:
+def drag_files(source: QWidget, files: list[Path], picture: QImage | None) -> None:
     drag = QDrag(source)
-    drag.setMimeData(file_data(file))
+    drag.setMimeData(file_data(files))
     if picture is not None:
         small = picture.scaled(DRAG_ICON_SIDE, DRAG_ICON_SIDE, Qt.AspectRatioMode.KeepAspectRatio)
         drag.setPixmap(QPixmap.fromImage(small))

@@ -59,9 +59,13 @@ class PictureView(QWidget):
     def zoom(self) -> float:
         if self._zoom is not None or self._size.isEmpty():
             return self._zoom or 1.0
-        across = (self.width() - 2 * MARGIN) / self._size.width()
+        across = (self.pane().width() - 2 * MARGIN) / self._size.width()
         down = (self.height() - 2 * MARGIN) / self._size.height()
         return min(across, down, MAX_FITTED_ZOOM) * self.devicePixelRatioF()
+
+    def pane(self) -> QRectF:
+        """The part of the widget that the picture is fitted into."""
+        return QRectF(self.rect())
 
     def picture_rect(self) -> QRectF:
         area = QRectF(QPointF(), self._size * self.zoom / self.devicePixelRatioF())
@@ -145,10 +149,10 @@ class PictureView(QWidget):
         self.update()
 
     def _centre(self) -> QPointF:
-        return QRectF(self.rect()).center()
+        return self.pane().center()
 
     def _overflows(self) -> bool:
-        return not QRectF(self.rect()).contains(self.picture_rect())
+        return not self.pane().contains(self.picture_rect())
 
     def _has_left_press(self, event: QMouseEvent) -> bool:
         distance = (event.position() - self._pressed_at).manhattanLength()
@@ -156,7 +160,7 @@ class PictureView(QWidget):
 
     def _move_to(self, pan: QPointF) -> None:
         shown = self.picture_rect()
-        spare_x = max(0.0, (shown.width() - self.width()) / 2 + MARGIN)
+        spare_x = max(0.0, (shown.width() - self.pane().width()) / 2 + MARGIN)
         spare_y = max(0.0, (shown.height() - self.height()) / 2 + MARGIN)
         self._pan = QPointF(
             min(max(pan.x(), -spare_x), spare_x), min(max(pan.y(), -spare_y), spare_y)

@@ -164,10 +164,13 @@ class QueuePanel(QWidget):
 
     def _describe(self, item: QStandardItem, job: Job, near: tuple[Job, ...]) -> None:
         request, others = job.request, [other.request for other in near if other is not job]
-        facts = [f"picture {job.made + 1} of {job.total}"] if job.total > 1 else []
-        facts += differing(request, others) or ([] if facts else [f"seed {request.seed}"])
+        facts = differing(request, others)
+        if job.total > 1:
+            facts.insert(0 if job.made else min(len(facts), 1), _place_in(job))
+        elif not facts:
+            facts.append(f"seed {request.seed}")
         if job.failure:
-            facts.insert(0, "Waits for a file" if "missing" in job.notes else "Failed")
+            facts.insert(0, "Waits for a file" if job.awaited_file else "Failed")
             icon = theme.icon("alert", "danger")
         elif job.id == self._running.value:
             icon = theme.icon("play", "accent")
@@ -187,3 +190,7 @@ class QueuePanel(QWidget):
         self.earlier.setEnabled(place > 0)
         self.later.setEnabled(0 <= place < len(self._listed) - 1)
         self.retry.setVisible(bool(job and job.failure))
+
+
+def _place_in(job: Job) -> str:
+    return f"picture {job.made + 1} of {job.total}" if job.made else f"{job.total} pictures"

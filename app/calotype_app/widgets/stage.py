@@ -6,27 +6,24 @@ from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QFrame, QStackedWidget, QWidget
 
 from calotype import demo
-from calotype.provenance import Settings
 from calotype_app.state.session import Session
 from calotype_app.state.viewer import View
 from calotype_app.state.watched import watch_all
 from calotype_app.widgets.basics import (
     Button,
-    ElidedLabel,
-    IconButton,
     Label,
     column,
-    describe,
     frame,
     row,
-    tooltip,
 )
 from calotype_app.widgets.commands import Commands
+from calotype_app.widgets.comparing_view import ComparingView
 from calotype_app.widgets.composer import Composer
-from calotype_app.widgets.desktop import drag_file
+from calotype_app.widgets.desktop import drag_files
+from calotype_app.widgets.info_panel import InfoPanel
 from calotype_app.widgets.logo import Logo
 from calotype_app.widgets.mask_page import MaskPage
-from calotype_app.widgets.picture_view import PictureView
+from calotype_app.widgets.picture_tools import PictureTools
 
 
 class Blank(QWidget):
@@ -61,47 +58,8 @@ class Blank(QWidget):
         session.editor.generate()
 
 
-class PictureTools(QWidget):
-    def __init__(self, canvas: PictureView, commands: Commands) -> None:
-        super().__init__()
-        self.caption = ElidedLabel(tone="muted")
-        self.zoom = Button("", canvas.toggle_zoom, "plain")
-        describe(self.zoom, "Zoom", "Switch between the whole picture and its true size")
-        canvas.zoomed.connect(lambda: self.zoom.setText(f"{canvas.zoom:.0%}"))
-        self.buttons = {
-            icon: IconButton.for_action(icon, action)
-            for icon, action in (
-                ("reuse", commands.reuse),
-                ("picture", commands.start_from),
-                ("copy", commands.copy),
-                ("export", commands.export),
-                ("folder", commands.reveal),
-                ("trash", commands.trash),
-            )
-        }
-        self.setLayout(row(self.caption, self.zoom, *self.buttons.values(), spacing=2))
-
-    def display(self, view: View) -> None:
-        if view.size or view.image.isNull():
-            self.caption.setText(view.path.name if view.path else "Preview")
-            return
-        size = f"{view.image.width()} × {view.image.height()}"
-        self.caption.setText(" · ".join([size, *_facts(view.settings)]))
-        if view.settings:
-            self.caption.setToolTip(tooltip(f"{view.settings.prompt}\n\n{self.caption.text()}"))
-
-
-def _facts(settings: Settings | None) -> list[str]:
-    if settings is None:
-        return []
-    facts = [] if settings.seed is None else [f"seed {settings.seed}"]
-    if settings.steps:
-        facts.append(f"{settings.steps} steps")
-    return [*facts, settings.prompt] if settings.prompt else facts
-
-
 class Stage(QFrame):
-    def __init__(self, session: Session, canvas: PictureView, commands: Commands) -> None:
+    def __init__(self, session: Session, canvas: ComparingView, commands: Commands) -> None:
         super().__init__()
         self._viewer, self._masking = session.viewer, session.editor.masking
         self.setObjectName("stage")
@@ -110,7 +68,13 @@ class Stage(QFrame):
         canvas.dragged_out.connect(self._drag_out)
         self.blank = Blank(session)
         self.picture_tools = PictureTools(canvas, commands)
-        picture = column(canvas, row(self.picture_tools, margins=(14, 0, 14, 0)), spacing=0)
+        canvas.stepped.connect(lambda places: session.picture_files.step(places))
+        canvas.escaped.connect(session.viewer.stop_comparing)
+        self.info = InfoPanel(session, commands)
+        info = frame(row(self.info, margins=(0, 14, 14, 6)))
+        above = row(canvas, info, spacing=0)
+        above.setStretch(0, 1)
+        picture = column(above, row(self.picture_tools, margins=(14, 0, 14, 0)), spacing=0)
         picture.setStretch(0, 1)
         self._picture_page = frame(picture)
         self.mask_page = MaskPage(self._masking)
@@ -123,11 +87,14 @@ class Stage(QFrame):
         layout = column(self.banners, self._pages, below, spacing=0)
         layout.setStretch(1, 1)
         self.setLayout(layout)
+        session.preferences.watch(lambda preferences: info.setVisible(preferences.info_open))
         session.viewer.view.watch(self._display)
         watch_all(self._turn_page, session.viewer.view, self._masking.painting)
 
     def _display(self, view: View | None) -> None:
         self.canvas.display(view.image if view else QImage(), view.size if view else None)
+        before = view.before.image if view and view.before else None
+        self.canvas.compare_with(before, slider=bool(view and view.slider))
         if view:
             self.picture_tools.display(view)
 
@@ -142,4 +109,4 @@ class Stage(QFrame):
 
     def _drag_out(self) -> None:
         if path := self._viewer.path:
-            drag_file(self.canvas, path, self.canvas.image)
+            drag_files(self.canvas, [path], self.canvas.image)

@@ -1,8 +1,10 @@
 """The main window: three panes or the models page, above a status bar."""
 
-from PySide6.QtCore import QByteArray, Qt
+from functools import partial
+from pathlib import Path
+
+from PySide6.QtCore import QByteArray, QMargins, QPoint, QRect, QSize, Qt
 from PySide6.QtGui import (
-    QAction,
     QCloseEvent,
     QDragEnterEvent,
     QDragLeaveEvent,
@@ -20,22 +22,22 @@ from PySide6.QtWidgets import (
 from calotype_app.state.session import Session
 from calotype_app.state.watched import watch_all
 from calotype_app.widgets import theme
-from calotype_app.widgets.about import show_about
 from calotype_app.widgets.banner import Banner
 from calotype_app.widgets.basics import column, frame
 from calotype_app.widgets.commands import Commands
+from calotype_app.widgets.comparing_view import ComparingView
 from calotype_app.widgets.controls.menu import EditorCommands
 from calotype_app.widgets.controls.pane import ControlsPane
 from calotype_app.widgets.drop_overlay import DropOverlay
 from calotype_app.widgets.gallery_panel import GalleryPanel
 from calotype_app.widgets.logo import application_icon
 from calotype_app.widgets.models_page import ModelsPage
-from calotype_app.widgets.picture_view import PictureView
 from calotype_app.widgets.queue_panel import QueuePanel
 from calotype_app.widgets.stage import Stage
 from calotype_app.widgets.status_bar import StatusBar
 
-FIRST_SIZE = (1280, 800)
+FIRST_SIZE = QSize(1280, 800)
+FRAME = QMargins(8, 40, 8, 8)  # room for the title bar and edges that the desktop adds
 FIRST_PANES = [312, 700, 268]
 FIRST_LISTS = [450, 250]
 
@@ -51,7 +53,7 @@ class MainWindow(QMainWindow):
         self.setWindowIcon(application_icon())
         self.setAcceptDrops(True)
 
-        self.canvas = PictureView()
+        self.canvas = ComparingView()
         self.commands = Commands(self, session, self.canvas)
         self.stage = Stage(session, self.canvas, self.commands)
         self.composer = self.stage.composer
@@ -59,9 +61,9 @@ class MainWindow(QMainWindow):
         self.editor_commands = EditorCommands(self, session, self.commands, self.composer)
         self.controls = ControlsPane(session, self.composer.prompt.insert_phrase)
         self.queue = QueuePanel(session)
-        self.gallery = GalleryPanel(session.gallery, session.viewer)
+        self.gallery = GalleryPanel(session, self.commands)
         for widget in (self.canvas, self.gallery.thumbnails):
-            self.commands.offer_picture_menu(widget)
+            self.commands.pictures.offer_menu(widget)
         self.models = ModelsPage(session)
         self.status = StatusBar(session)
         messages = session.messages
@@ -79,6 +81,15 @@ class MainWindow(QMainWindow):
         watch_all(self._show_banners, messages.error, messages.notice)
         self._restore_layout()
         self.ensurePolished()  # the hidden page too, while no worker competes for the interpreter
+
+    def open_files(self, files: list[Path]) -> None:
+        """From `calotype FILE...`, also when that is run while the window is open."""
+        self.setWindowState(self.windowState() & ~Qt.WindowState.WindowMinimized)
+        self.raise_()
+        self.activateWindow()
+        if files:
+            self.session.page.set("studio")
+            self.session.editor.opener.take(files)
 
     def _arrange(self) -> None:
         # The queue comes and goes below the gallery, so that no thumbnail moves.
@@ -100,18 +111,27 @@ class MainWindow(QMainWindow):
         self.setCentralWidget(frame(column(self._pages, self.status, spacing=0)))
 
     def _add_commands(self) -> None:
-        add, view = self.commands.add, self.commands.view_menu
-        add(view, "Search the gallery", self.gallery.search.setFocus, "Ctrl+F")
-        about = add(self.commands.help_menu, "About Calotype", lambda: show_about(self))
-        about.setMenuRole(QAction.MenuRole.AboutRole)
+        add = partial(self.commands.add, self.commands.focus_section)
+        add("Search the gallery", self.gallery.search.setFocus, "Ctrl+F")
+        add("Go to the next pane", self._focus_next_pane, "F6")
+
+    def _focus_next_pane(self) -> None:
+        stops = (self.composer.prompt, self.canvas, self.gallery.thumbnails, self.queue.jobs)
+        shown = [widget for widget in stops if widget.isVisible()]
+        if shown:
+            place = next((n for n, widget in enumerate(shown, 1) if widget.hasFocus()), 0)
+            shown[place % len(shown)].setFocus()
 
     def _restore_layout(self) -> None:
         preferences = self.session.preferences.value
         if not self.restoreGeometry(_from_text(preferences.geometry)):
-            room = self.screen().availableSize()
-            self.resize(min(FIRST_SIZE[0], room.width()), min(FIRST_SIZE[1], room.height()))
+            room = self.screen().availableGeometry()
+            area = QRect(QPoint(), FIRST_SIZE.boundedTo(room.size().shrunkBy(FRAME)))
+            area.moveCenter(room.marginsRemoved(FRAME).center())
+            self.setGeometry(area)
         if not self._panes.restoreState(_from_text(preferences.panes)):
             self._panes.setSizes(FIRST_PANES)
+        self._lists.restoreState(_from_text(preferences.lists))
 
     def _use_theme(self, name: str) -> None:
         if name != self._theme:
@@ -147,7 +167,9 @@ class MainWindow(QMainWindow):
 
     def closeEvent(self, event: QCloseEvent) -> None:
         self.session.preferences.update(
-            geometry=_to_text(self.saveGeometry()), panes=_to_text(self._panes.saveState())
+            geometry=_to_text(self.saveGeometry()),
+            panes=_to_text(self._panes.saveState()),
+            lists=_to_text(self._lists.saveState()),
         )
         self.session.close()
 

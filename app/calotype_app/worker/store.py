@@ -22,11 +22,18 @@ class Store:
     A second file holds nothing but disk space, which is given up when a write fails.
     """
 
-    def __init__(self, path: Path, convert_json: Callable[[Any], Documents] | None = None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        convert_json: Callable[[Any], Documents] | None = None,
+        *,
+        reserve: bool = True,
+    ) -> None:
         """`convert_json` reads the file that the first release kept in this one's place."""
         self.path = path
         self.put_aside: list[Path] = []  # files that could not be read, by their new names
         self._convert_json = convert_json
+        self._keeps_reserve = reserve
         self._reserve = path.with_suffix(".reserve")
         self._unwritten: Documents = {}
 
@@ -52,7 +59,8 @@ class Store:
                 self._reserve.unlink(missing_ok=True)
                 self._write()
             else:
-                self._keep_reserve()
+                if self._keeps_reserve:
+                    self._keep_reserve()
         except (OSError, sqlite3.Error) as error:
             raise InputError(
                 f"{self.path} cannot be written: {getattr(error, 'strerror', error)}. "

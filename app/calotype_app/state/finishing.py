@@ -1,0 +1,139 @@
+"""Commands on a finished picture that need no settings. Each is an ordinary job in the queue."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+from calotype import Request, library
+from calotype_app.state.editor import Editor
+from calotype_app.state.messages import Action, in_window_terms
+from calotype_app.state.queue import Job, Queue
+from calotype_app.state.runner import Runner
+from calotype_app.state.services import Services
+from calotype_app.state.viewer import Viewer
+from calotype_app.wording import file_size
+from calotype_app.worker import follow_ups
+from calotype_app.worker.follow_ups import FollowUp
+
+Tool = Literal["upscaler", "detector"]
+
+_WITHOUT = {
+    "upscaler": "No upscaler is installed, so the picture is only resized. One adds sharpness.",
+    "detector": "Finding faces needs a small detector, which is not installed.",
+}
+
+
+class Finishing:
+    """The result is a new file, which is shown against the picture that it came from."""
+
+    def __init__(
+        self, services: Services, editor: Editor, queue: Queue, runner: Runner, viewer: Viewer
+    ) -> None:
+        self._editor, self._queue, self._runner, self._viewer = editor, queue, runner, viewer
+        self._messages, self._worker = services.messages, services.new_worker("finishing")
+        self._after_download: Callable[[], object] | None = None
+        runner.saved.connect(self._compare)
+        editor.library.scanning.changed.connect(self._go_on)
+
+    def vary(self, picture: Path, how: Literal["subtle", "strong"]) -> None:
+        self._add(lambda draft: [follow_ups.vary(picture, draft, how)])
+
+    def upscale(self, pictures: Iterable[Path], *, detail: bool = False) -> None:
+        make = follow_ups.upscale_with_detail if detail else follow_ups.upscale
+        self._add(lambda draft: [make(picture, draft) for picture in pictures], "upscaler")
+
+    def upscale_for(self, exports: Iterable[tuple[Path, float, dict[str, Any]]]) -> None:
+        """Each picture by its own scale, with notes for whoever waits for it."""
+
+        def make(draft: Request) -> list[FollowUp]:
+            return [
+                replace(follow_ups.upscale(picture, draft, scale), notes=notes)
+                for picture, scale, notes in exports
+            ]
+
+        self._add(make, "upscaler")
+
+    def fix_faces(self, pictures: Iterable[Path]) -> None:
+        self._add(
+            lambda draft: [follow_ups.fix_faces(each, draft) for each in pictures], "detector"
+        )
+
+    def reuse(self, picture: Path, options: tuple[str, ...], label: str) -> None:
+        """Some of a picture's settings go to the controls, and the rest stay as they are."""
+        draft = self._editor.draft
+
+        def take(values: dict[str, Any]) -> None:
+            before = draft.request.value
+            if "model" in values:
+                self._editor.opener.choose_model(values.pop("model"))
+            draft.edit(**values)
+            for lora in values.get("loras", ()):
+                draft.switch_lora(lora.file, on=True)
+            if draft.request.value != before:
+                self._messages.offer_undo(f"Reused: {label}.", lambda: draft.restore(before))
+
+        self._worker.submit(lambda: follow_ups.values_of(picture, options), take)
+
+    def show_before(self, picture: Path) -> None:
+        """Against the picture that it was made from."""
+
+        def show(source: Path | None) -> None:
+            if source:
+                self._viewer.compare(source, picture, slider=True)
+            else:
+                self._messages.confirm("To compare, select two pictures with Ctrl or Shift.")
+
+        self._worker.submit(lambda: follow_ups.source_of(picture), show)
+
+    def _add(self, make: Callable[[Request], list[FollowUp]], tool: Tool | None = None) -> None:
+        def work() -> tuple[list[FollowUp], bool]:
+            near = Path(draft.model) if draft.model else None
+            return make(draft), tool is None or bool(library.installed(tool, near))
+
+        def done(made: list[FollowUp], has_tool: bool) -> None:
+            self._messages.clear()
+            if has_tool or tool == "upscaler":
+                self._enqueue(made)
+            if tool and not has_tool:
+                self._offer(tool, None if tool == "upscaler" else lambda: self._enqueue(made))
+
+        draft = self._editor.forecaster.request()
+        self._worker.submit(work, lambda result: done(*result))
+
+    def _enqueue(self, made: list[FollowUp]) -> None:
+        self._viewer.follow()
+        self._runner.repeat_notices()
+        if notices := dict.fromkeys(notice for each in made for notice in each.notices):
+            self._messages.tell(" ".join(map(in_window_terms, notices)))
+        self._queue.add(
+            (each.request for each in made),
+            ({"title": each.title, "before": str(each.source), **each.notes} for each in made),
+        )
+
+    def _offer(self, tool: Tool, then: Callable[[], object] | None) -> None:
+        offer = next((each for each in library.single_parts() if each.files[0].role == tool), None)
+        if offer is None:
+            self._messages.tell(f"{_WITHOUT[tool]} Put one into your model folders.")
+            return
+
+        def download() -> None:
+            self._after_download = then
+            self._editor.downloads.start(offer)
+
+        terms = " ".join([f"{offer.title} has the licence {offer.licence}.", *offer.restrictions])
+        action = Action(f"Download {file_size(offer.size)}", download)
+        self._messages.tell(f"{_WITHOUT[tool]} {terms}", action)
+
+    def _go_on(self) -> None:
+        """A download ends with a scan of the model folders."""
+        editor, then = self._editor, self._after_download
+        if then and not editor.library.scanning.value and not editor.downloads.active.value:
+            self._after_download = None
+            self._worker.submit(
+                lambda: library.installed("detector"), lambda found: then() if found else None
+            )
+
+    def _compare(self, job: Job, path: Path) -> None:
+        if "before" in job.notes and self._viewer.path == path:
+            self._viewer.compare(Path(job.notes["before"]), path, slider=True)

@@ -1,0 +1,95 @@
+"""Moving pictures to a board or the trash, and back. No file is ever replaced."""
+
+import itertools
+import os
+import shutil
+import sys
+from collections.abc import Callable, Container, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path, PureWindowsPath
+from typing import Generic, TypeVar
+
+from PySide6.QtCore import QFile
+
+from calotype import InputError
+from calotype_app.worker.stars import Stars, star_key
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+Move = tuple[Path, Path]  # from and to
+
+MAX_BOARD_CHARACTERS = 60
+
+
+@dataclass
+class Outcome(Generic[R]):
+    done: list[R] = field(default_factory=list)
+    errors: list[Exception] = field(default_factory=list)
+
+
+def for_each(items: Iterable[T], work: Callable[[T], R | None]) -> Outcome[R]:
+    """One file that fails does not hold up the others."""
+    outcome = Outcome[R]()
+    for item in items:
+        try:
+            if (result := work(item)) is not None:
+                outcome.done.append(result)
+        except (InputError, OSError) as error:
+            outcome.errors.append(error)
+    return outcome
+
+
+def check_board_name(name: str) -> None:
+    """Only what every system takes as one folder's name, since the pictures may move there."""
+    has_signs = any(sign in '/\\:*?"<>|' or sign < " " for sign in name)
+    if has_signs or name.startswith(".") or name.endswith(".") or not name:
+        raise InputError(
+            "A board is a folder, so its name cannot be empty, begin or end with a dot, "
+            'or hold any of / \\ : * ? " < > |'
+        )
+    if len(name) > MAX_BOARD_CHARACTERS or PureWindowsPath(name).is_reserved():
+        raise InputError(f"A folder cannot be called {name:.80}. Choose a short, plain name.")
+
+
+def free_name(path: Path, promised: Container[Path] = ()) -> Path:
+    numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
+    names = itertools.chain([path], numbered)
+    return next(each for each in names if each not in promised and not os.path.lexists(each))
+
+
+def move(source: Path, target: Path, stars: Stars) -> Move | None:
+    """Where the name is taken the picture gets another, and keeps its star."""
+    if source == target:
+        return None
+    size, wanted = source.stat().st_size, target
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target = free_name(target)
+    shutil.move(source, target)
+    if target != wanted and star_key(wanted.name, size) in stars.keys:
+        stars.change(add=[star_key(target.name, size)])
+    return source, target
+
+
+def trash(path: Path) -> Move:
+    file = QFile(str(path))
+    if not file.moveToTrash():
+        raise InputError(
+            f"{path.name} could not be moved to the trash, so it stays where it is. "
+            "Delete it in your file manager."
+        )
+    return path, Path(file.fileName())
+
+
+def take_from_trash(trashed: Path, home: Path, stars: Stars) -> Move | None:
+    if not trashed.is_file():
+        raise InputError(f"{home.name} is no longer in the trash.")
+    moved = move(trashed, home, stars)
+    # The trash's own record of where the file came from.
+    with suppress(OSError):
+        if sys.platform == "win32":
+            trashed.with_name(trashed.name.replace("$R", "$I", 1)).unlink()
+        elif sys.platform != "darwin":
+            (trashed.parent.parent / "info" / f"{trashed.name}.trashinfo").unlink()
+    return moved

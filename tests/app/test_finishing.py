@@ -1,0 +1,83 @@
+"""The commands on a finished picture."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from calotype import Lora, Request, demo, library, provenance
+from calotype_app.worker import follow_ups
+from tests.app.driver import photo, pixels
+from tests.support import flow_models
+
+
+def distance(first, second):
+    return np.abs(pixels(first).astype(int) - pixels(second)).mean()
+
+
+def test_variations_come_from_the_pictures_own_settings_and_show_against_it(app):
+    app.session.draft.edit(seed=3, sampler="euler")
+    original = app.generate()
+    unchanged = original.read_bytes()
+    app.write("something else")
+    results = []
+    for keys in ("Ctrl+N", "Ctrl+Shift+N"):
+        app.pick(app.listed().index(original.name))
+        app.command(keys)
+        view = app.session.viewer.view.value
+        assert view.slider and view.before.path == original and view.settings.prompt == "a cat"
+        results.append(view.path)
+    assert 0 < distance(original, results[0]) < distance(original, results[1])
+    assert original.read_bytes() == unchanged and app.request.prompt == "something else"
+
+
+def test_upscaling_works_without_an_upscaler_and_offers_one(app):
+    app.session.draft.edit(size=(32, 32), steps=4)
+    original = app.generate()
+    app.drop(flow_models.model("z-image"))
+    app.command("Ctrl+Shift+B")
+    plain = app.session.viewer.path
+    assert pixels(plain).shape == (64, 64, 3)
+    assert "No upscaler" in app.notice and "Download 67 MB" in app.window.notice.remedy.text()
+    assert app.window.stage.picture_tools.caption.text() == "32 × 32 | 64 × 64"
+    app.click(app.window.stage.picture_tools.done)
+    app.command("Ctrl+K")
+    assert app.session.viewer.view.value.before.path == original
+
+    app.command("Ctrl+Shift+D")
+    detailed = app.session.viewer.view.value
+    assert app.error == "" and detailed.image.width() == 128
+    assert detailed.settings.model.name == provenance.read_settings(original).model.name
+
+
+def test_a_photograph_is_varied_by_the_chosen_model_and_the_user_is_told(app, tmp_path):
+    app.drop(photo(tmp_path / "holiday.png"))
+    app.session.draft.edit(steps=4)
+    app.window.canvas.setFocus()
+    app.command("Ctrl+N")
+    assert "holds no settings" in app.notice
+    assert provenance.read_settings(app.pictures()[0]).strength == 0.35
+
+
+def test_fixing_faces_waits_for_the_detector_that_it_offers(app, monkeypatch):
+    app.generate()
+    app.press("Ctrl+P")
+    app.command("Ctrl+Shift+F")
+    assert "detector" in app.notice and app.queued() == []
+
+    downloaded = []
+    monkeypatch.setattr(library, "download", lambda offer, *_: downloaded.append(offer.name), False)
+    monkeypatch.setattr(library, "installed", lambda *_: downloaded)
+    app.click(app.window.notice.remedy)
+    app.settle()
+    (job,) = app.session.queue.jobs.value
+    assert downloaded == ["yunet"] and (job.request.fix_faces, job.request.strength) == (True, 0)
+
+
+def test_a_follow_up_leaves_out_what_made_only_that_picture(app):
+    lora = Lora(demo.lora_paths()[0], 0.5)
+    made_with = Request(prompt="hills", loras=[lora], size=(32, 32), steps=2, hires=2, device="cpu")
+    app.session.queue.add([replace(made_with, seed=1)])
+    app.settle()
+    request = follow_ups.upscale_with_detail(app.pictures()[0], Request(memory=2**30)).request
+    assert (request.prompt, request.loras, request.memory) == ("hills", (lora,), 2**30)
+    assert (request.hires, request.size, request.redraw) == (None, None, 0.3)
