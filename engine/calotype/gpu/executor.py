@@ -1,10 +1,9 @@
 """Runs stage plans on one GPU."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from weakref import WeakKeyDictionary
 
-from calotype.arrays import Floats
 from calotype.compiler.executor import Arrays, Stop
 from calotype.compiler.layout import Layout, Target
 from calotype.compiler.ledger import Ledger
@@ -16,8 +15,8 @@ from calotype.errors import DeviceError
 from calotype.gpu.adapters import dawn_extras
 from calotype.gpu.device import Device
 from calotype.gpu.dispatches import scratch_for
-from calotype.gpu.pixels import PixelBytes
-from calotype.gpu.program import Launches, Program, launches_by_step, program_bytes
+from calotype.gpu.launches import Launches, launches_by_step
+from calotype.gpu.program import Program, Results, program_bytes
 from calotype.gpu.stream import Stream
 from calotype.gpu.tiles import Tuning
 from calotype.gpu.weights import WeightStore
@@ -44,9 +43,11 @@ class GpuExecutor:
         )
         self.ledger = Ledger()
         self.programs: dict[Layout, Program] = {}
-        self.lasting: Collection[Layout] = ()  # whose programs outlive their stage
         self.stream = Stream(device, self.ledger)
         self._weights = WeightStore(device, self.ledger)
+        self.lasting: Collection[Layout] = ()
+        self._shared_piece = 0
+        self._parcels: set[Shard] = set()
         self._launches: WeakKeyDictionary[Schedule, Launches] = WeakKeyDictionary()
 
     def launches(self, schedule: Schedule) -> Launches:
@@ -58,6 +59,25 @@ class GpuExecutor:
     @property
     def resident(self) -> Collection[Shard]:
         return self._weights.shards.keys()
+
+    def expect(self, plans: Collection[StagePlan], lasting: Collection[Layout]) -> None:
+        """A job's plans, and the layouts among them whose programs may outlive their stage."""
+        self.lasting = lasting
+        self._shared_piece = max(plan.transfer_piece for plan in plans) if lasting else 0
+        parcels = {p.shard for plan in plans for layout in plan.layouts for p in layout.parcels}
+        if self._parcels - parcels:
+            self._weights.unpin()
+        self._parcels = parcels
+
+    def catch_up(self, earlier: Collection[StagePlan], stop: Stop) -> None:
+        """Gets lasting stages ready that were skipped, as text is when its result is remembered.
+
+        The forecast counts them, and the next job may need them. No weights are loaded for this.
+        """
+        for stage in earlier if self.lasting else ():
+            is_ready = all(layout in self.programs for layout in stage.layouts)
+            if not is_ready and all(shard in self.resident for shard in stage.shards):
+                self.enter(stage, (), stop)
 
     def enter(self, stage: StagePlan, evict: Collection[Shard], stop: Stop) -> None:
         self._free_programs(self.programs.keys() - (() if evict else self.lasting))
@@ -72,7 +92,7 @@ class GpuExecutor:
             raise
 
     def _prepare(self, stage: StagePlan, layouts: list[Layout]) -> None:
-        self.stream.allocate(stage.transfer_piece)
+        self.stream.allocate(self._shared_piece or stage.transfer_piece)
         for layout in layouts:
             planned = self.launches(layout.schedule)
             program = Program(layout, planned, self.stream, self._weights, self.ledger)
@@ -84,9 +104,7 @@ class GpuExecutor:
         for layout in layouts:
             self.programs[layout].bind(regions)
 
-    def run(
-        self, layout: Layout, inputs: Arrays, results: Mapping[str, Floats | PixelBytes], stop: Stop
-    ) -> None:
+    def run(self, layout: Layout, inputs: Arrays, results: Results, stop: Stop) -> None:
         with self._working(stop):
             self.programs[layout].run(inputs, results)
 

@@ -29,7 +29,7 @@ class WeightStore:
         # Equal shards may order their tensors differently, so each keeps the order it was given.
         self.shards: dict[Shard, tuple[Buffers, dict[Hashable, Region]]] = {}
         self._streamed: set[Shard] = set()
-        self._pinned: dict[Shard, tuple[Buffers, HostBuffer]] = {}
+        self._pinned: dict[Shard, tuple[Buffers, HostBuffer, Shard]] = {}
 
     def regions(self, shards: Collection[Shard]) -> dict[Hashable, Region]:
         return {key: region for shard in shards for key, region in self.shards[shard][1].items()}
@@ -92,9 +92,12 @@ class WeightStore:
             except BaseException:
                 owner.free()
                 raise
-            self._pinned[parcel] = owner, pinned
+            self._pinned[parcel] = owner, pinned, parcel
         self._streamed.add(parcel)
-        return self._pinned[parcel][1] if parcel in self._pinned else None
+        if parcel not in self._pinned:
+            return None
+        _, pinned, packed_as = self._pinned[parcel]
+        return pinned if packed_as is parcel or _order(packed_as) == _order(parcel) else None
 
     def _can_pin(self, nbytes: int) -> bool:
         # With shared memory, a pinned copy would take the very memory that streaming saves.
@@ -111,6 +114,10 @@ class WeightStore:
         self._streamed.clear()
         while self._pinned:
             self._pinned.popitem()[1][0].free()
+
+
+def _order(shard: Shard) -> list[tuple[int, Hashable]]:
+    return [(offset, stored.identity) for offset, stored in shard.tensors]
 
 
 def _pieces_of(shard: Shard, stop: Stop) -> Iterator[tuple[int, Span]]:

@@ -116,10 +116,10 @@ class Runtime:
             max_buffer=self._executor.target.max_buffer,
             ram=ram,
         )
-        if isinstance(gpu := self._executor, GpuExecutor):
-            ready = [] if job.unwanted(resident, plans) else list(gpu.programs)
-            kept = keeping.lasting(stages, plans, budget)
-            forecast = keeping.counted(forecast, plans, kept, ready)
+        gpu = self._executor
+        if isinstance(gpu, GpuExecutor) and keeping.lasting(stages, plans, budget):
+            ready = set() if job.unwanted(resident, plans) else set(gpu.programs)
+            forecast = keeping.counted(forecast, plans, ready)
         return JobPlan(tuple(stages), plans, forecast)
 
     def begin(self, plan: JobPlan, cancelled: Stop = lambda: False) -> None:
@@ -185,7 +185,7 @@ class Runtime:
         self._executor.unload(list(self._executor.resident))
         self._cpu.unload(())
         if isinstance(gpu := self._executor, GpuExecutor):
-            gpu.lasting = ()
+            gpu.expect((), ())
         self._job, self._entered, self._ceiling = None, {}, math.inf
 
     def close(self) -> None:
@@ -201,10 +201,10 @@ class Runtime:
     def _adopt(self, plan: JobPlan) -> None:
         self._job = plan
         if isinstance(gpu := self._executor, GpuExecutor):
-            gpu.lasting = keeping.lasting(plan.stages, plan.plans, plan.forecast.budget)
-            entered = self._entered.get(False)
-            if entered and gpu.programs.keys() - gpu.lasting - set(entered.layouts):
-                del self._entered[False]  # so that even entering that stage frees the others
+            lasting = keeping.lasting(plan.stages, plan.plans, plan.forecast.budget)
+            if lasting or gpu.lasting:  # so that entering any stage frees what is not wanted
+                self._entered.pop(False, None)
+            gpu.expect(plan.plans, lasting)
         if stale := job.unwanted(self._executor.resident, plan.plans):
             self._executor.unload(stale)
             self._entered.pop(False, None)
@@ -256,6 +256,8 @@ class Runtime:
         evict = job.evictions(executor.resident, plans, number, self._job.forecast.budget)
         if evict or self._entered.get(stage.on_cpu) != plan:
             self._entered.pop(stage.on_cpu, None)
+            if isinstance(executor, GpuExecutor):
+                executor.catch_up(plans[:number], self._stop)
             executor.enter(plan, evict, self._stop)
             self._entered[stage.on_cpu] = plan
         self._executor.ledger.peak = self._executor.ledger.total
