@@ -90,7 +90,7 @@ class _Candidate:
         if self.supply is _Supply.PARCELS:
             fixed += PAGES * sum(variant.page for variant in self.variants)
         yield fixed + self.alive()
-        fixed += sum(variant.staging(loads) for variant in self.variants)
+        fixed += sum(variant.staging for variant in self.variants)
         yield fixed + self.alive()
         yield fixed + sum(variant.layout(loads).working for variant in self.variants)
 
@@ -153,9 +153,14 @@ class Planner:
         piece = min(piece, padded(largest), target.max_buffer // ALIGNMENT * ALIGNMENT)
         piece *= target.holds_weights
         least_room = max([_LEAST_ROOM, *(each.least_room for each in known)])
-        for number, room in enumerate(_rooms(budget // max(len(graphs), 1), tiling)):
-            if number and (room or 0) < least_room:
-                return
+        first, *others = _rooms(budget // max(len(graphs), 1), tiling)
+        rooms = [first, *(room for room in others if (room or 0) >= least_room)]
+        for room in rooms:
+            if room and room != first:
+                # Tiling only adds launches, and on a slow GPU their parameters fill the budget.
+                spare = budget - sum(each.within(first).staging for each in known)
+                if spare < (0 if room == rooms[-1] else room * len(graphs)):
+                    continue
             variants = [each.within(room) for each in known]
             supplies = [_Supply.RESIDENT]
             if not all(shard.small for shard in shards):

@@ -63,7 +63,6 @@ class Variant:
         self._schedules: dict[bool, Schedule] = {}
         self._layouts: dict[bool, Layout] = {}
         self._derived: LRUCache[tuple[frozenset[Shard], bool], Layout] = LRUCache(_KEPT_LAYOUTS)
-        self._staging: int | None = None
 
     @cached_property
     def _order(self) -> Order:
@@ -98,14 +97,14 @@ class Variant:
             self._schedules[streaming] = schedule(self._order, streamed=streamed, room=self._room)
         return self._schedules[streaming]
 
-    def staging(self, streaming: bool) -> int:
-        if self._staging is None:  # it depends on the steps alone
-            self._staging = self._target.control_bytes(self.schedule(streaming))
-        return self._staging
+    @cached_property
+    def staging(self) -> int:
+        """It depends on the steps alone, so any schedule serves."""
+        return self._target.control_bytes(self.schedule(next(iter(self._schedules), False)))
 
     def layout(self, streaming: bool) -> Layout:
         if streaming not in self._layouts:
-            self._layouts[streaming] = lay_out(self.schedule(streaming), self.staging(streaming))
+            self._layouts[streaming] = lay_out(self.schedule(streaming), self.staging)
         return self._layouts[streaming]
 
     def keeping(self, resident: Collection[Shard], in_parcels: bool) -> Layout:
