@@ -1,14 +1,23 @@
 """Full-size jobs planned from headers alone, for GPUs that need not be here."""
 
 import functools
+import itertools
+import time
+from pathlib import Path
 
 import pytest
 
-from calotype.benchmark.models import SUBJECTS
+from calotype.adapters.lora import LoraStack, open_lora
+from calotype.benchmark.models import SUBJECTS, random_lora
+from calotype.cancelling import cancellable
+from calotype.compiler import variants
+from calotype.compiler.collector import collector_paused
 from calotype.compiler.layout import Target
 from calotype.compiler.planner import Planner
+from calotype.errors import Cancelled
+from calotype.formats import TensorFile
 from calotype.gpu.dispatches import scratch_for
-from calotype.gpu.program import launches_by_step
+from calotype.gpu.launches import launches_by_step, with_cargo
 from calotype.runtime import Stage, job
 from tests.support.gpus import pretend_tuning
 
@@ -18,9 +27,14 @@ MIB, GIB = 1 << 20, 1 << 30
 FAST = pretend_tuning(100e12, 1e12)
 
 
-@functools.cache
-def planner(max_buffer):
-    return Planner(Target(True, max_buffer, True, lambda s: scratch_for(s, FAST, max_buffer // 2)))
+def new_planner(max_buffer=GIB, **abilities):
+    def scratch(step):
+        return scratch_for(step, FAST, max_buffer // 2)
+
+    return Planner(Target(True, max_buffer, True, scratch, **abilities))
+
+
+planner = functools.cache(new_planner)
 
 
 @functools.cache
@@ -54,7 +68,7 @@ def test_large_models_run_in_little_memory(family, budget):
     (_, denoise, _), forecast = plan(family, budget=budget)
     assert forecast.verdict == "streams"
     assert forecast.peak_bytes <= budget
-    assert budget - denoise.total < 128 * MIB  # as much as possible stays resident
+    assert budget - denoise.total < 32 * MIB  # as much as possible stays resident
 
 
 @pytest.mark.parametrize("family", ["sdxl", "flux1"])
@@ -104,3 +118,62 @@ def test_a_new_size_needs_no_new_kernel_but_for_another_tile(family):
         return {launch.dispatch.kernel for some in steps for launch in some}
 
     assert kernels(768) | kernels(1216) <= kernels(1024)
+
+
+def denoiser(chosen, side):
+    return chosen.denoiser(chosen.text(("a cat",)), chosen.latent_shape(side, side)).graphs
+
+
+def test_one_layout_serves_every_choice_of_resident_weights(monkeypatch):
+    made, lay_out = [], variants.lay_out
+    monkeypatch.setattr(variants, "lay_out", lambda *given: made.append(0) or lay_out(*given))
+    graphs, fresh = denoiser(model("flux1", "F8_E4M3"), 2048), new_planner()
+    streamed = [fresh.plan(graphs, budget * GIB).streamed for budget in (3, 4, 8)]
+    assert streamed[0] > streamed[1] > streamed[2] > 0
+    assert len(made) == 1
+
+
+def test_more_loras_add_no_steps():
+    base = model("flux2-klein")
+    lora = open_lora(TensorFile(Path("lora.safetensors"), random_lora(base, rank=8)))
+
+    def steps(count):
+        patched = LoraStack().apply(base, [(lora, 1, None)] * count).model
+        (layout,) = planner(GIB).plan(denoiser(patched, 256), 64 * GIB).layouts
+        return len(layout.schedule.instructions)
+
+    assert steps(16) == steps(2)
+
+
+def test_a_stopped_plan_is_dropped_at_once_and_leaves_nothing_half_made():
+    def attempt(planner, stopped):
+        with cancellable(stopped), collector_paused():
+            result = planner.plan(denoiser(model("flux2-klein"), 2048), 512 * MIB)
+        return result.total, result.streamed, result.tiled
+
+    checks = []
+    expected = attempt(new_planner(), lambda: checks.append(time.thread_time()))
+    assert max(later - earlier for earlier, later in itertools.pairwise(checks)) < 0.2
+
+    interrupted, stops = new_planner(), 0
+    for allowed in (2**power for power in itertools.count(6)):
+        asked = itertools.count()
+        try:
+            result = attempt(interrupted, lambda: next(asked) == allowed)  # noqa: B023
+            break
+        except Cancelled:
+            stops += 1
+    assert stops > 4 and result == expected
+
+
+def test_products_carry_nearly_all_that_flux_streams_in_a_gibibyte():
+    stage = new_planner(carries_weights=True).plan(denoiser(model("flux1"), 1024), GIB)
+    (layout,) = stage.layouts
+    launches = with_cargo(launches_by_step(layout.schedule, FAST), layout)
+    carried = 0
+    for step, where in layout.walk():
+        for cargo in (launch.cargo for launch in launches.get(step, ()) if launch.cargo):
+            read = {where[view.value].buffer for view in step.operands if view.value in where}
+            assert layout.page_of(cargo.parcel) not in read
+            carried += cargo.stop - cargo.start
+    assert stage.total <= GIB and 0.85 < carried / stage.streamed < 1.01

@@ -9,7 +9,7 @@ from functools import cached_property
 from calotype.compiler.parcels import PAGES, Parcel
 from calotype.compiler.schedule import Instruction, LiveRange, Load, Schedule, Store
 from calotype.compiler.sharing import Place, share
-from calotype.compiler.steps import DType, Step, Value
+from calotype.compiler.steps import DType, Matmul, Step, Value
 
 #: Transfers pass through buffers of this size: two going up, and one coming down.
 TRANSFER_PIECE, TRANSFER_BUFFERS = 16 << 20, 3
@@ -73,6 +73,11 @@ class Layout:
     def operations_per_run(self) -> float:
         body = self.schedule.instructions[self.schedule.body :]
         return sum(step.operations for step in body if isinstance(step, Step))
+
+    @cached_property
+    def eight_bit(self) -> bool:
+        steps = self.schedule.instructions
+        return any(isinstance(step, Matmul) and step.eight_bit for step in steps)
 
     def page_of(self, parcel: Parcel) -> int:
         """The number of its buffer."""

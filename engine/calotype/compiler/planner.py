@@ -15,7 +15,6 @@ from calotype.compiler.lowering import Precision
 from calotype.compiler.parcels import PAGES
 from calotype.compiler.shards import Shard, most_useful
 from calotype.compiler.sharing import ALIGNMENT, padded
-from calotype.compiler.steps import Matmul
 from calotype.compiler.variants import Variant, Variants
 from calotype.graph.tensor import Graph
 
@@ -57,8 +56,7 @@ class StagePlan:
     @property
     def eight_bit(self) -> bool:
         """Whether any product rounds its operands to 8 bits."""
-        steps = (step for layout in self.layouts for step in layout.schedule.instructions)
-        return any(isinstance(step, Matmul) and step.eight_bit for step in steps)
+        return any(layout.eight_bit for layout in self.layouts)
 
     @property
     def largest_buffer(self) -> int:

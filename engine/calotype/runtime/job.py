@@ -74,11 +74,8 @@ def forecast(
             held = (held - evictions(held, plans, number, budget)).union(plan.shards)
         working, staging = (0, 0) if stage.on_cpu else (plan.working, plan.staging)
         weights = sum(shard.nbytes for shard in held)
-        rows.append(
-            StageForecast(
-                stage.name, weights, working, staging, plan.streamed, plan.tiled, stage.on_cpu
-            )
-        )
+        manner = plan.streamed, plan.tiled, stage.on_cpu, plan.eight_bit
+        rows.append(StageForecast(stage.name, weights, working, staging, *manner))
     peak = max((row.peak for row in rows), default=0)
     for stage, plan in zip(stages, plans, strict=True):
         if obstacle := _obstacle(stage, plan, budget, max_buffer, ram):
