@@ -120,6 +120,13 @@ def test_a_hash_can_be_asked_for_without_waiting(put, monkeypatch):
     assert library.lora_hash(path) == library.hash_if_ready(path, lora=True) != ""
 
 
+def test_a_file_that_changes_while_it_is_read_has_no_hash(put, monkeypatch):
+    path = put("m.safetensors", SEPIA)
+    monkeypatch.setattr(hashes, "_compute", lambda *_: os.utime(path, (1, 1)) or "0" * 64)
+    with pytest.raises(InputError, match="changed while"):
+        library.sha256(path)
+
+
 def test_the_file_that_fits_the_model_is_preferred_and_equals_are_named(root):
     old = files.write_embedding(root / "a/word.safetensors", width=768)
     newer = files.write_embedding(root / "b/word.safetensors", width=1024)

@@ -76,6 +76,8 @@ def _hash(path: Path, extent: str) -> str:
             version, digest = stamp(path), _compute(path, extent)
         except OSError as error:
             raise InputError(f"{path} cannot be read ({error.strerror}). Put it back.") from None
+        if stamp(path) != version:
+            raise InputError(f"{path} changed while it was read. Try again once it is whole.")
         _note(path, extent, version, digest)
         return digest
 
