@@ -22,6 +22,7 @@ import psutil
 from filelock import FileLock
 from pydantic import TypeAdapter
 
+from calotype.errors import Message
 from calotype.runtime import records
 from calotype.runtime.records import Subject
 
@@ -118,10 +119,10 @@ def inquire() -> None:
                 _judge(text)
 
 
-def take_news() -> list[str]:
+def take_news() -> list[Message]:
     """Deaths for which nothing is avoided, each told once."""
     with _lock:
-        news, _untold[:] = _untold.copy(), []
+        news, _untold[:] = list(map(Message, _untold)), []
     return news
 
 

@@ -56,7 +56,7 @@ def list_devices() -> list[DeviceInfo]:
     return [*found[:real], _cpu_info(), *found[real:]]
 
 
-def gpu_troubles() -> list[str]:
+def gpu_troubles() -> list[Message]:
     """How the last run ended, if abruptly, and each GPU path that is avoided. Opens no GPU."""
     crashes.inquire()
     if not records.any_failure():
@@ -94,7 +94,7 @@ def _tuning_in(record: Record) -> Tuning | None:
 
 
 def open_device(device: str | int, kernels: Kernels, max_buffer: int | None) -> OpenDevice:
-    failures: list[str] = []
+    failures: list[Message] = []
     optional = device == "auto" and kernels == "auto"
     for index, gpu in _candidates(device, optional):
         refuse_after_fork()
@@ -114,7 +114,7 @@ def open_device(device: str | int, kernels: Kernels, max_buffer: int | None) -> 
         failures[:0] = _unlisted()
     if device == "cpu" or optional:
         _log.info("Using %s", info := _cpu_info())
-        notices = [*crashes.take_news(), *failures]
+        notices: list[str] = [*crashes.take_news(), *failures]
         return OpenDevice(info, "cpu", CpuExecutor(max_buffer), _free_ram, notices=notices)
     if failures:
         raise DeviceError(*_joined(failures))
@@ -127,12 +127,11 @@ def open_device(device: str | int, kernels: Kernels, max_buffer: int | None) -> 
     )
 
 
-def _joined(failures: list[str]) -> Iterator[str | Remedy]:
+def _joined(failures: list[Message]) -> Iterator[str | Remedy]:
     """Their sentences, and their remedy only once."""
-    messages = list(map(Message, failures))
-    yield from (f"{part} " for each in messages for part in each.parts if isinstance(part, str))
+    yield from (f"{part} " for each in failures for part in each.parts if isinstance(part, str))
     yield "Update the graphics driver."
-    if any(message.remedy for message in messages):
+    if any(each.remedy for each in failures):
         yield Remedy.RETRY_GPU
     yield Remedy.USE_CPU
 
@@ -159,7 +158,7 @@ def _candidates(device: str | int, optional: bool) -> Iterator[tuple[int, Adapte
             yield index, gpu
 
 
-def _unlisted() -> list[str]:
+def _unlisted() -> list[Message]:
     known = (records.read(listing(library)) for library in ("wgpudawn", "wgpu"))
     return [record.notice for record in known if record.failure]
 
