@@ -1,4 +1,4 @@
-# UNTESTED: this workflow has never been run, and nor have the Windows and macOS bundles.
+# UNTESTED: this workflow has never been run, nor has any bundle on real Windows or on macOS.
 # It makes a draft release. Try each bundle on its own system before publishing that.
 name: Release
 
@@ -19,11 +19,28 @@ jobs:
         with:
           python-version: "3.11"
       - run: python run.py test
+      - run: .venv/bin/python -m rigs.faulty_driver
       - run: python -m pip wheel --no-deps --wheel-dir dist .
       - uses: actions/upload-artifact@v4
         with:
           name: wheel
           path: dist/*.whl
+
+  rigs:
+    strategy:
+      fail-fast: false
+      matrix:
+        rig: [compilers, wine test, wine bundle]
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - uses: mamba-org/setup-micromamba@v2
+      - run: sudo apt-get update && sudo apt-get install debootstrap debian-archive-keyring
+      - run: python -m pip install --editable ".[test]"
+      - run: sudo env "PATH=$PATH" python -m rigs.${{ matrix.rig }}
 
   bundle:
     strategy:
@@ -45,7 +62,7 @@ jobs:
 
   draft:
     if: github.ref_type == 'tag'
-    needs: [wheel, bundle]
+    needs: [wheel, rigs, bundle]
     runs-on: ubuntu-24.04
     permissions:
       contents: write
@@ -56,6 +73,6 @@ jobs:
           merge-multiple: true
       - run: >-
           gh release create "$GITHUB_REF_NAME" dist/* --draft --repo "$GITHUB_REPOSITORY"
-          --notes "The Windows and macOS bundles are untested and unsigned."
+          --notes "The Windows and macOS bundles are unsigned, and no person has tried them."
         env:
           GH_TOKEN: ${{ github.token }}

@@ -1,11 +1,11 @@
 """Builds a self-contained Calotype for this system into dist/, and tries it before packing it.
 
-The Windows and macOS branches are untested.
+The macOS branch is untested, and the Windows one has run only under Wine.
 """
 
+import argparse
 import os
 import platform
-import re
 import runpy
 import shutil
 import subprocess
@@ -19,15 +19,11 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 DIST = ROOT / "dist"
 PYINSTALLER = "pyinstaller==6.22.3"
-MAX_PACKED_BYTES = 150_000_000
+MAX_PACKED_BYTES = 190_000_000
 
 
-def run(*command: str | Path) -> str:
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-
-
-def venv_python(work: Path) -> Path:
-    return work / "venv" / ("Scripts" if os.name == "nt" else "bin") / "python"
+def run(*command: str | Path) -> None:
+    subprocess.run(command, check=True)
 
 
 def install_qt_libraries() -> None:
@@ -36,27 +32,19 @@ def install_qt_libraries() -> None:
     setup["install_system_libraries"](setup["QT_LIBRARIES"] | setup["X11_LIBRARIES"])
 
 
-def freeze(work: Path) -> Path:
-    """From a new environment, so that nothing of the builder's own gets in."""
+def new_environment(work: Path) -> Path:
+    """Its Python. Nothing of the builder's own can get into the bundle from there."""
     venv.create(work / "venv", with_pip=True)
-    python = venv_python(work)
+    python = work / "venv" / ("Scripts" if os.name == "nt" else "bin") / "python"
     shutil.rmtree(ROOT / "build" / "lib", ignore_errors=True)  # setuptools keeps deleted files
     run(python, "-m", "pip", "install", "--quiet", "--no-compile", ROOT, PYINSTALLER)
+    return python
+
+
+def freeze(python: Path, work: Path) -> Path:
     places = ("--workpath", work / "work", "--distpath", work / "frozen")
     run(python, "-m", "PyInstaller", "--log-level=WARN", *places, HERE / "calotype.spec")
     return work / "frozen" / "calotype"
-
-
-def try_out(folder: Path, work: Path) -> None:
-    os.environ["CALOTYPE_HOME"] = str(work / "home")
-    run(folder / "calotype", "generate", "hills at noon", "--steps", "2", "-o", work / "trial.png")
-    # Calotype does without a GPU library that fails to load, so a broken one would go unnoticed.
-    bundled, installed = (
-        re.findall(r"\w+ kernels on \w+: \w+", run(*calotype, "devices"))
-        for calotype in ([folder / "calotype"], [venv_python(work), "-m", "calotype"])
-    )
-    if bundled != installed:
-        sys.exit(f"The bundle finds {bundled}, where an installed Calotype finds {installed}.")
 
 
 def pack(folder: Path) -> Path:
@@ -79,11 +67,19 @@ def pack(folder: Path) -> Path:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--in-this-environment",
+        action="store_true",
+        help="Calotype and PyInstaller are installed for this Python already",
+    )
+    in_this_environment = parser.parse_args().in_this_environment
     if sys.platform == "linux":
         install_qt_libraries()
-    with tempfile.TemporaryDirectory() as work:
-        folder = freeze(Path(work))
-        try_out(folder, Path(work))
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as work:
+        python = Path(sys.executable) if in_this_environment else new_environment(Path(work))
+        folder = freeze(python, Path(work))
+        run(python, HERE / "try_out.py", folder, Path(work, "trial"))
         archive = pack(folder)
     size = archive.stat().st_size
     print(f"{archive}: {size / 1e6:.0f} MB")

@@ -18,6 +18,8 @@ SYSTEM_LIBRARIES = re.compile(
     r"lib(stdc\+\+|gcc_s|X11(-xcb)?|xcb-(glx|randr|shm|sync|xfixes)"
     r"|fontconfig|freetype|g(lib|thread)-2\.0)\.so"
 )
+# OpenCV's video codecs and face cascades, and Qt's networking and software OpenGL.
+UNUSED = re.compile(r"opencv_videoio|haarcascade|plugins.(tls|networkinformation)|opengl32sw")
 
 draw_icon(Path(workpath, "calotype.png"), 512)
 analysis = Analysis(
@@ -25,6 +27,7 @@ analysis = Analysis(
     datas=[file for package in PACKAGES for file in collect_data_files(package)]
     # wgpudawn reads this as a file when it is imported, and its own hook leaves it out.
     + collect_data_files("wgpudawn", include_py_files=True, includes=["_static_version.py"])
+    + [(str(Path(SPECPATH).parents[1] / "docs"), "calotype_assets/manual")]
     + copy_metadata("calotype", recursive=True),  # licences, and versions for `calotype devices`
     hiddenimports=[
         *(module for package in PACKAGES for module in collect_submodules(package)),
@@ -33,9 +36,11 @@ analysis = Analysis(
         "wgpudawn.backends.dawn.extras",
     ],
     hookspath=[SPECPATH],
-    excludes=["PySide6.QtNetwork", "readline", "rendercanvas", "setuptools", "tkinter"],
+    excludes=["readline", "rendercanvas", "setuptools", "tkinter"],
 )
 analysis.binaries = [file for file in analysis.binaries if not SYSTEM_LIBRARIES.match(file[0])]
+analysis.binaries = [file for file in analysis.binaries if not UNUSED.search(file[0])]
+analysis.datas = [file for file in analysis.datas if not UNUSED.search(file[0])]
 analysis.datas += gather_licences(Path(workpath, "licences"), analysis.binaries)
 modules = PYZ(analysis.pure)
 

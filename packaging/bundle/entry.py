@@ -11,4 +11,9 @@ if sys.platform == "linux":
     if "LD_LIBRARY_PATH_ORIG" in os.environ:
         os.environ["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH_ORIG"]
 
+if sys.argv[1:2] == ["--first-try"]:  # started by calotype.runtime.first_try
+    from calotype.runtime import first_try
+
+    first_try.main(*sys.argv[2:])
+
 sys.exit(main())

@@ -1,0 +1,116 @@
+"""Uses a bundle in every way that needs something of its own frozen in.
+
+    python try_out.py BUNDLE_FOLDER NEW_FOLDER
+
+Run it with a Python that has the same Calotype installed.
+"""
+
+import os
+import re
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from http.client import HTTPConnection
+from pathlib import Path
+
+from calotype import Request, locations, log
+from calotype.runtime.paths import gpus, paths
+from calotype_app.state.queue import queue_store
+from calotype_app.state.settings import settings_store
+
+PATIENCE_SECONDS = 1200
+SMALL = ("--steps", "1", "--size", "64x64")
+
+
+def output_of(*command: str | Path) -> str:
+    done = subprocess.run(command, check=True, stdout=subprocess.PIPE, timeout=PATIENCE_SECONDS)
+    return done.stdout.decode(errors="replace")
+
+
+@contextmanager
+def running(*command: str | Path) -> Iterator[Callable[[Callable[[], object]], None]]:
+    """Yields a function that waits for a condition."""
+    process = subprocess.Popen(command)
+
+    def wait_for(condition: Callable[[], object]) -> None:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not condition():
+            if process.poll() is not None or time.monotonic() > deadline:
+                sys.exit(f"{command} ended or hangs.\n{log.last_lines()}")
+            time.sleep(0.5)
+
+    try:
+        yield wait_for
+    finally:
+        process.kill()
+        process.wait()
+
+
+def try_commands(calotype: Path, work: Path) -> None:
+    picture = work / "hills.png"
+    output_of(calotype, "generate", "“hills” at noon", *SMALL, "--device", "cpu", "-o", picture)
+    with_opencv = ("--image", picture, "--extend", "32,0,0,0", "--steps", "1", "--device", "cpu")
+    output_of(calotype, "generate", "hills", *with_opencv, "-o", work / "wider.png")
+    demo = locations.asset("demo", "calotype-demo.safetensors")
+    output_of(calotype, "convert", demo, "--type", "Q8_0", "-o", work / "demo.gguf")
+    output_of(calotype, "inspect", work / "demo.gguf")
+
+
+def try_server(calotype: Path) -> None:
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = spare.getsockname()[1]
+
+    def answers() -> bool:
+        connection = HTTPConnection("127.0.0.1", port, timeout=60)
+        try:
+            connection.request("GET", "/v1/models")
+            return connection.getresponse().status == 200
+        except OSError:
+            return False
+
+    with running(calotype, "serve", "--port", str(port), "--device", "cpu") as wait_for:
+        wait_for(answers)
+
+
+def try_gpus(calotype: Path) -> None:
+    """Calotype does without a GPU library that fails to load, so a broken one would be missed."""
+    bundled = re.findall(r"\w+ kernels on [\w ]+: \w+", output_of(calotype, "devices"))
+    expected = [str(path) for gpu in gpus() for path in paths(gpu)]
+    if len(bundled) != len(expected) or not all(line.endswith("passed") for line in bundled):
+        sys.exit(f"The bundle finds {bundled}, where an installed Calotype finds {expected}.")
+    if "first try ended" in log.last_lines():
+        sys.exit(f"The bundle cannot start its throwaway process.\n{log.last_lines()}")
+    print("\n".join(bundled) or "There is no GPU to try.")
+
+
+def try_window(program: Path, work: Path) -> None:
+    """It takes up by itself a job that it seems to have died in."""
+    os.environ["CALOTYPE_HOME"] = str(work / "window")
+    if sys.platform == "linux" and "DISPLAY" not in os.environ:
+        os.environ["QT_QPA_PLATFORM"] = "offscreen"
+    request = Request(
+        "hills at noon", steps=2, size=(64, 64), seed=1, device="gpu" if gpus() else "cpu"
+    )
+    settings_store().save({"preferences": {"welcomed": True}, "deaths": 1})
+    job = {"request": request.to_dict(), "position": 0, "made": 0, "failure": ""}
+    queue_store().save({"0": job})
+    with running(program) as wait_for:
+        wait_for(lambda: any(locations.output_folder().rglob("*.png")))
+    print("The window made a picture.", *re.findall(r"Using .*", log.last_lines())[-1:])
+
+
+def main(bundle: Path, work: Path) -> None:
+    work.mkdir()
+    os.environ["CALOTYPE_HOME"] = str(work / "home")
+    calotype = bundle / "calotype"
+    try_commands(calotype, work)
+    try_server(calotype)
+    try_gpus(calotype)
+    try_window(calotype if sys.platform == "linux" else bundle / "calotype-window", work)
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))
