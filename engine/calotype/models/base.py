@@ -145,6 +145,9 @@ class CodecStage:
 
     graph: Graph
     apply: Callable[[Run, Floats], Floats]
+    # For a device that turns a decoder's output into bytes itself:
+    feed: Callable[[Floats], Mapping[str, Floats]] | None = None  # the graph's inputs for a latent
+    signed: bool = False  # the output runs from -1 to 1, not from 0
 
 
 class Model(ABC):

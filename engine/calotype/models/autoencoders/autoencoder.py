@@ -85,17 +85,21 @@ class Autoencoder:
     def _trace_decoder(self, part: Part, latent: Shape) -> CodecStage:
         shape = (1, latent[1] * self._patch, latent[2] * self._patch, part.width)
         graph = _traced(part, "decoder", shape)
+        signed = _codec(part).signed
+
+        def feed(latent: Floats) -> dict[str, Floats]:
+            scale, shift = self._statistics(part)
+            return _inputs(self._unpacked(latent / scale + shift))
 
         def decode(run: Run, latent: Floats) -> Floats:
-            scale, shift = self._statistics(part)
-            pixels = _run(run, graph, self._unpacked(latent / scale + shift))
-            if _codec(part).signed:
+            pixels: Floats = run(graph, feed(latent))["output"][0]
+            if signed:
                 pixels += 1
                 pixels *= 0.5
             # Clipping would hide an infinity from the caller's check.
             return np.clip(pixels, 0, 1, out=pixels) if np.isfinite(pixels).all() else pixels
 
-        return CodecStage(graph, decode)
+        return CodecStage(graph, decode, feed, signed)
 
     def _trace_encoder(self, part: Part, width: int, height: int) -> CodecStage:
         codec = _codec(part)
@@ -105,7 +109,7 @@ class Autoencoder:
             scale, shift = self._statistics(part)
             if pixels.shape[-1] < codec.colours:
                 pixels = np.dstack([pixels, np.ones_like(pixels[..., 0])])
-            moments = _run(run, graph, pixels * 2 - 1 if codec.signed else pixels)
+            moments = run(graph, _inputs(pixels * 2 - 1 if codec.signed else pixels))["output"][0]
             return (self._packed(moments[..., : part.width]) - shift) * scale
 
         return CodecStage(graph, encode)
@@ -172,9 +176,8 @@ def _traced(part: Part, half: str, shape: Shape) -> Graph:
     return Graph(f"{'VAE' if part.role == 'vae' else 'tiny'} {half}", {"output": output})
 
 
-def _run(run: Run, graph: Graph, image: Floats) -> Floats:
-    output: Floats = run(graph, {"input": np.ascontiguousarray(image[None], "f4")})["output"][0]
-    return output
+def _inputs(image: Floats) -> dict[str, Floats]:
+    return {"input": np.ascontiguousarray(image[None], "f4")}
 
 
 def _preview_rows(part: Part, space: LatentSpace) -> Floats:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 
+from calotype.cancelling import check_cancelled
 from calotype.errors import InputError
 from calotype.locations import asset
 from calotype.models.sections import read_config, tokenizer_folder
@@ -54,6 +55,7 @@ def built_in() -> ClipTokenizer:
     merges = [line.split(" ") for line in text.split("\n")]
     letters = sorted(pre_tokenizers.ByteLevel.alphabet())
     tokens = [*letters, *(c + _WORD_END for c in letters), *map("".join, merges), _START, _END]
+    check_cancelled()
     return ClipTokenizer({token: number for number, token in enumerate(tokens)}, merges)
 
 

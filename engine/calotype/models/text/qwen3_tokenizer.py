@@ -6,6 +6,7 @@ from typing import Any
 
 from tokenizers import Regex, normalizers, pre_tokenizers
 
+from calotype.cancelling import check_cancelled
 from calotype.models.text.flow_text import vocabulary
 
 _WORDS = (
@@ -54,6 +55,7 @@ def _vocabulary() -> tuple[Any, dict[str, int], dict[str, int]]:
     # The vocabulary is the 256 bytes followed by the result of each merge.
     lines = vocabulary("qwen3-merges.txt.xz").splitlines()
     tokens = sorted(pre_tokenizers.ByteLevel.alphabet()) + [line.replace(" ", "") for line in lines]
+    check_cancelled()
     splitter = pre_tokenizers.Sequence(
         [
             pre_tokenizers.Split(Regex(_WORDS), "isolated"),

@@ -6,6 +6,7 @@ import json
 
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
+from calotype.cancelling import check_cancelled
 from calotype.graph.tensor import Graph, placeholder
 from calotype.graph.weights import Patch, Weights
 from calotype.models import layouts, name_tables
@@ -87,6 +88,7 @@ def tokenize_with_ends(text: str) -> tuple[list[int], list[int]]:
 @functools.cache
 def _tokenizer() -> Tokenizer:
     definition = json.loads(vocabulary("t5.json.xz"))
+    check_cancelled()
     tokenizer = Tokenizer(models.Unigram([tuple(p) for p in definition["pieces"]], UNKNOWN))
     tokenizer.normalizer = normalizers.Precompiled(base64.b64decode(definition["character_map"]))
     steps = [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
