@@ -11,7 +11,7 @@ import gc
 from PySide6.QtCore import QObject, QTimer
 from PySide6.QtGui import QCursor
 
-THAW_AFTER_MS = 60_000
+THAW_AFTER_MS = 5 * 60_000
 
 
 class Collector(QObject):

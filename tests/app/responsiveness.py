@@ -1,38 +1,43 @@
 """How soon the window shows, and the longest that its event loop stalls under load.
 
-    python -m tests.app.responsiveness [--model FILE] [--device cpu] [--steps N]
+    python -m tests.app.responsiveness                      # the demo model, and a large collection
+    python -m tests.app.responsiveness --only jobs --model FILE LORA [--model FILE LORA]...
+    python -m tests.app.responsiveness --only jobs --random FOLDER    # full-size klein and SDXL
 
 Run it on an idle machine. Without a desktop, put this before it:
 QT_QPA_PLATFORM=xcb xvfb-run -a -s "-screen 0 1440x900x24 -noreset"
 """
 
 import argparse
+import faulthandler
+import gc
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from itertools import pairwise
+from dataclasses import replace
+from itertools import cycle, pairwise
 from multiprocessing import get_context
 from pathlib import Path
 
-from calotype import provenance
-
-START_LIMIT_MS, STALL_LIMIT_MS = 1500, 100
+START_LIMIT_MS, STALL_LIMIT_MS, SCAN_LIMIT_SECONDS = 1500, 100, 20
 TICK_MS = 5
 STARTS = 5
-MODEL_FILES, PICTURES = 2000, 10_000
+MODEL_FILES, PICTURES, JOBS = 2000, 50_000, 10_000
+RANDOM_FAMILIES = ("flux2-klein", "sdxl")
 
 # The installed command, which leaves as soon as its window has been painted.
 FIRST_PAINT = """
-import os
+import os, time
 from PySide6.QtCore import QEvent, QTimer
 from calotype_app import launch
 from calotype_app.widgets.window import MainWindow
 
 def event(self, event, usual=MainWindow.event):
     if event.type() == QEvent.Type.Paint:
+        print(time.thread_time(), flush=True)
         QTimer.singleShot(0, lambda: os._exit(0))
     return usual(self, event)
 
@@ -42,16 +47,18 @@ launch.main()
 
 
 def time_to_first_paint():
+    """By the clock, and in the processor time of the window's thread."""
     started = time.perf_counter()
-    subprocess.run([sys.executable, "-c", FIRST_PAINT], check=True, timeout=60)
-    return 1000 * (time.perf_counter() - started)
+    run = subprocess.run([sys.executable, "-c", FIRST_PAINT], check=True, stdout=subprocess.PIPE)
+    return 1000 * (time.perf_counter() - started), 1000 * float(run.stdout.split()[0])
 
 
-def make_files(folder):
-    """In a process of its own, so that none of it is in the window's memory."""
+def make_collection(folder):
     import numpy as np
 
-    from calotype import demo, images
+    from calotype import Request, demo, images, locations, provenance
+    from calotype_app.state.queue import Job, queue_store
+    from tests.app.homes import prepare_home
 
     # Whole headers before holes: scanning reads nothing else.
     for kind, source in (("checkpoints", demo.model_path()), ("loras", demo.lora_paths()[0])):
@@ -64,108 +71,210 @@ def make_files(folder):
                 file.truncate(len(data))
     noise = np.random.default_rng(0).integers(0, 256, (20, 1024, 1024, 3), np.uint8)
     for number in range(PICTURES):
-        path = folder / "pictures" / f"{number:05}.png"
+        path = locations.output_folder() / f"{number:05}.png"
         if number < len(noise):
             settings = provenance.Settings(prompt=f"a landscape, number {number}", steps=20, seed=1)
             images.save_as(noise[number], path, provenance.text_fields(settings))
         else:
-            path.hardlink_to(path.with_stem(f"{number % len(noise):05}"))
+            os.link(path.with_stem(f"{number % len(noise):05}"), path)
+    request = Request(prompt="hills", seed=1, steps=2, size=(64, 64), device="cpu")
+    prepare_home(request)
+    job = Job(0, 0, request, None).to_data()
+    queue_store().save({str(number): job | {"position": number} for number in range(JOBS)})
 
 
-def measure_stalls(folder, options):
-    from PySide6.QtCore import QEventLoop, Qt, QTimer
+def make_random_models(folder):
+    from benchmarks.files import write_models
+    from calotype.benchmark.models import SUBJECTS, random_lora
+    from calotype.formats.writers import write_safetensors
 
-    from calotype_app.application import create_application, open_window
+    write_models(folder, list(RANDOM_FAMILIES))
+    for family in RANDOM_FAMILIES:
+        lora = random_lora(SUBJECTS[family].model(), 32)
+        write_safetensors(folder / f"{family}-lora.safetensors", lora)
 
-    application = create_application()
-    window = open_window()
-    session, gallery = window.session, window.gallery
-    application.processEvents()
 
-    def longest_stall(begin, meanwhile=lambda: None):
-        """Until all background work has ended. `meanwhile` is the user, 20 times a second."""
-        loop, ticks = QEventLoop(), [time.perf_counter()]
+def in_own_process(work, *arguments):
+    """So that none of what it makes is in the window's memory."""
+    process = get_context("spawn").Process(target=work, args=arguments)
+    process.start()
+    process.join()
+    assert process.exitcode == 0
+
+
+class Meter:
+    """The real window, with a timer whose ticks show when it does not answer."""
+
+    def __init__(self, explain):
+        from calotype_app.application import create_application, open_window
+
+        self.application = create_application()
+        self.window = open_window()
+        self.session = self.window.session
+        self.within_limits = True
+        self._explain, self._collections = explain, []
+        gc.callbacks.append(self._time_collection)
+        self.application.processEvents()
+        print(f"{'Longest stall, in ms':<56}  clock  own work  collector")
+
+    def measure(self, title, begin=lambda: None, meanwhile=lambda: None):
+        """Until all background work has ended. Returns how many seconds that took.
+
+        `begin` may return a further condition. `meanwhile` is the user, 20 times a second.
+        "Own work" and "collector" are processor times, which other programs do not inflate.
+        """
+        from PySide6.QtCore import QEventLoop, Qt, QTimer
+
+        loop, ticks = QEventLoop(), [(time.perf_counter(), time.thread_time())]
 
         def tick():
-            ticks.append(time.perf_counter())
+            ticks.append((time.perf_counter(), time.thread_time()))
+            if self._explain:
+                faulthandler.dump_traceback_later(STALL_LIMIT_MS / 1000)
             if len(ticks) % 10 == 0 and not finished():
                 meanwhile()
-            if len(ticks) > 40 and finished() and not session.busy:
+            if len(ticks) > 40 and finished() and not self.session.busy:
                 loop.quit()
 
+        self._collections.clear()
         timer = QTimer(interval=TICK_MS, timerType=Qt.TimerType.PreciseTimer)
         timer.timeout.connect(tick)
         timer.start()
         finished = begin() or (lambda: True)
         loop.exec()
         timer.stop()
-        if error := session.messages.error.value:
+        faulthandler.cancel_dump_traceback_later()
+        if error := self.session.messages.error.value:
             sys.exit(error.text)
-        return 1000 * max(b - a for a, b in pairwise(ticks)), ticks[-1] - ticks[0]
+        stall, own = (1000 * max(b[n] - a[n] for a, b in pairwise(ticks)) for n in (0, 1))
+        collector, seconds = 1000 * max(self._collections, default=0), ticks[-1][0] - ticks[0][0]
+        print(f"{title:<56}{stall:7.0f}{own:10.0f}{collector:11.0f}   (of {seconds:.1f} s)")
+        self.within_limits &= stall <= STALL_LIMIT_MS
+        return seconds
 
-    def load_and_run():
-        session.page.set("studio")
-        session.draft.edit(
-            prompt="snowy mountains",
-            model=options.model,
-            device=options.device,
-            steps=options.steps,
-        )
-        return run_again()
+    def _time_collection(self, phase, _):
+        if phase == "start":
+            self._collection_began = time.thread_time()
+        else:
+            self._collections.append(time.thread_time() - self._collection_began)
 
-    def run_again():
-        session.editor.generate()
-        return lambda: not session.queue.pictures_waiting()
 
-    def type_a_letter():
-        window.composer.prompt.insertPlainText("s")
+def measure_collection(meter, folder):
+    window, session = meter.window, meter.session
+    grid, queries = (
+        window.gallery.thumbnails,
+        cycle(["land", "landscape", "number 1", "seed:1", ""]),
+    )
 
-    def scan():
-        session.editor.library.add_folder(folder / "models")
-
-    def open_gallery():
-        session.output.choose(folder / "pictures")
-        until = time.monotonic() + 5
-        QTimer.singleShot(2500, lambda: gallery.search.setText("landscape"))
+    def browse():
+        until = time.monotonic() + 4
         return lambda: time.monotonic() > until
 
     def scroll():
-        bar = gallery.thumbnails.verticalScrollBar()
-        bar.setValue(bar.value() + 60)
+        for bar in (grid.verticalScrollBar(), window.queue.jobs.verticalScrollBar()):
+            bar.setValue(bar.value() + 60)
 
-    yield "starting up in the background", longest_stall(lambda: None)
-    yield "loading a model and running a job", longest_stall(load_and_run)
-    yield "running a job, while typing", longest_stall(run_again, type_a_letter)
-    yield f"scanning {MODEL_FILES:,} model files", longest_stall(scan)
-    assert len(session.editor.library.listing.value.entries) >= MODEL_FILES
-    yield (
-        f"opening, scrolling, searching {PICTURES:,} pictures",
-        longest_stall(open_gallery, scroll),
-    )
-    assert len(session.gallery.names.value) == PICTURES
-    window.close()
+    def search():
+        if not session.busy:
+            window.gallery.search.setText(next(queries))
+
+    def run_some():
+        def enough():
+            if len(session.queue.jobs.value) <= JOBS - 10:
+                session.queue.paused.set(True)
+            return session.queue.paused.value
+
+        session.queue.paused.set(False)
+        return enough
+
+    meter.measure(f"reading {PICTURES:,} pictures and {JOBS:,} jobs")
+    assert (session.gallery.found.value.total, len(session.queue.jobs.value)) == (PICTURES, JOBS)
+    meter.measure("scrolling both", browse, scroll)
+    meter.measure("searching", browse, search)
+    meter.measure("clearing the search", window.gallery.search.clear)
+    meter.measure("selecting every picture", grid.selectAll)
+    meter.measure("running ten of the jobs", run_some)
+    meter.measure("moving a job to the end", lambda: session.queue.move(JOBS // 2, JOBS))
+    meter.measure("clearing the queue", session.runner.clear)
+    meter.measure("undoing that", session.messages.undo)
+    meter.measure("clearing it again", session.runner.clear)
+    library = session.editor.library
+    title = f"scanning {MODEL_FILES:,} model files"
+    seconds = meter.measure(title, lambda: library.add_folder(folder / "models"))
+    assert len(library.listing.value.entries) >= MODEL_FILES
+    meter.within_limits &= seconds <= SCAN_LIMIT_SECONDS
+    session.queue.paused.set(False)
+
+
+def measure_jobs(meter, model, lora, options):
+    session, name = meter.session, Path(model).name
+
+    def job(title, meanwhile=lambda: None):
+        def click():
+            times.append(time.perf_counter())
+            meter.window.composer.generate.click()
+            return lambda: not session.queue.pictures_waiting()
+
+        times.clear()
+        meter.measure(f"{name}: {title}", click, meanwhile)
+        print(f"    from the click to the saved PNG: {times[-1] - times[0]:.2f} s")
+
+    times = []
+    session.runner.saved.connect(lambda: times.append(time.perf_counter()))
+    session.page.set("studio")
+    session.draft.restore(replace(session.draft.request.value, loras=(), size=None, seed=None))
+    meter.measure(f"{name}: dropping it", lambda: session.editor.opener.take([Path(model)]))
+    settings = {"prompt": "snowy mountains", "device": options.device, "steps": options.steps}
+    meter.measure(f"{name}: setting it up", lambda: session.draft.edit(**settings))
+    job("loading, and the first job")
+    job("the same again")
+    meter.measure(f"{name}: dropping a LoRA", lambda: session.editor.opener.take([Path(lora)]))
+    assert session.editor.forecaster.request().loras, "the LoRA is not for this model"
+    job("a job with the LoRA")
+    job("another, while typing", lambda: meter.window.composer.prompt.insertPlainText("s"))
+
+
+def models_to_run(options):
+    from calotype import demo
+
+    if options.random:
+        in_own_process(make_random_models, options.random)
+        files = {"flux2-klein": "klein.gguf", "sdxl": "sdxl.safetensors"}
+        return [
+            (options.random / files[family], options.random / f"{family}-lora.safetensors")
+            for family in RANDOM_FAMILIES
+        ]
+    return options.model or [(demo.model_path(), demo.lora_paths()[0])]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--model", help="the demo model unless given")
+    parser.add_argument("--only", choices=("jobs", "collection"))
+    parser.add_argument("--model", nargs=2, action="append", metavar=("FILE", "LORA"))
+    parser.add_argument("--random", type=Path, metavar="FOLDER", help="writes the files it lacks")
     parser.add_argument("--device", default="auto", choices=("auto", "cpu", "gpu"))
     parser.add_argument("--steps", type=int)
+    parser.add_argument("--explain", action="store_true", help="show the threads in each stall")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         os.environ["CALOTYPE_HOME"] = str(folder / "home")
-        maker = get_context("spawn").Process(target=make_files, args=(folder,))
-        maker.start()
-        maker.join()
+        models = [] if options.only == "collection" else models_to_run(options)
+        if options.only != "jobs":
+            in_own_process(make_collection, folder)
+        starts = [time_to_first_paint() for _ in range(STARTS)]
+        start, own = map(statistics.median, zip(*starts, strict=True))
+        print(f"Start to first paint, median of {STARTS}: {start:.0f} ms ({own:.0f} of own work)")
 
-        start = statistics.median(time_to_first_paint() for _ in range(STARTS))
-        print(f"{f'process start to first paint, median of {STARTS}':<66}{start:6.0f} ms")
-        within = start <= START_LIMIT_MS
-        for title, (stall, seconds) in measure_stalls(folder, options):
-            print(f"{f'longest stall: {title}':<66}{stall:6.0f} ms  (of {seconds:.1f} s)")
-            within &= stall <= STALL_LIMIT_MS
-    return 0 if within else 1
+        meter = Meter(options.explain)
+        if options.only == "jobs":
+            meter.measure("starting up in the background")
+        else:
+            measure_collection(meter, folder)
+        for model, lora in models:
+            measure_jobs(meter, Path(model).absolute(), Path(lora).absolute(), options)
+        meter.window.close()
+    return 0 if meter.within_limits and start <= START_LIMIT_MS else 1
 
 
 if __name__ == "__main__":

@@ -37,7 +37,8 @@ class Failures:
             file = _file_at_fault(job.request, error)
             return {str(file): storage.stamp(file)} if file else {}
 
-        self._worker.submit(find, lambda stamps: self._report(job, error, stamps))
+        if job.lasting:  # the others are for programs, which are told instead
+            self._worker.submit(find, lambda stamps: self._report(job, error, stamps))
 
     def _report(self, job: Job, error: BaseException, stamps: Stamps) -> None:
         if isinstance(error, DeviceError) and job.request.device != "cpu":
@@ -60,7 +61,7 @@ class Failures:
         ids = [job.id]
         if job.request.model == file:
             running = self._runner.progress.value
-            waiting = (each for each in self._queue.jobs.value if not each.failure)
+            waiting = (each for each in self._queue.jobs.value if each.lasting and not each.failure)
             alike = (each.id for each in waiting if each.request.model == file)
             ids += [each for each in alike if not running or each != running.job_id]
         self._queue.change(ids, failure=failure, awaited_file=file)

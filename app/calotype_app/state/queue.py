@@ -30,6 +30,7 @@ class Job(NamedTuple):
     made: int = 0
     failure: str = ""  # a failed job stays, passed over, until it is retried or removed
     awaited_file: str = ""  # it is retried when this changes
+    lasting: bool = True  # or it is of no use after a restart, and is not saved
     #: JSON data for whoever added the job and acts on its pictures. "title" names it in the list.
     notes: Mapping[str, Any] = MappingProxyType({})
 
@@ -125,12 +126,23 @@ class Queue:
         return sum(self.work.values())
 
     def add(
-        self, requests: Iterable[Request], notes: Iterable[Mapping[str, Any]] = ()
+        self,
+        requests: Iterable[Request],
+        notes: Iterable[Mapping[str, Any]] = (),
+        *,
+        lasting: bool = True,
     ) -> list[Job]:
         """Give each request its seed first, so that a resumed job makes the same pictures."""
         their_notes = iter(notes)
         jobs = [
-            Job(number, number, request, Workload.of(request), notes=next(their_notes, {}))
+            Job(
+                number,
+                number,
+                request,
+                Workload.of(request),
+                lasting=lasting,
+                notes=next(their_notes, {}),
+            )
             for request, number in zip(requests, self._numbers, strict=False)
         ]
         if len(self._by_id) + len(jobs) > MAX_JOBS:
@@ -188,5 +200,7 @@ class Queue:
                 self.work[job.workload] += job.request.count
         self.work = +self.work
         if save:  # before anyone hears of it, so that a job is on record before it runs
-            self._saver.save(lambda: gone | {str(job.id): job.to_data() for job in changed})
+            self._saver.save(
+                lambda: gone | {str(job.id): job.to_data() for job in changed if job.lasting}
+            )
         self.jobs.set(tuple(sorted(self._by_id.values(), key=attrgetter("position"))))

@@ -70,6 +70,7 @@ class Runner(QObject):
     A picture is saved while the next is being made.
     """
 
+    heard = Signal(object, object)  # the Job, and each Event of the engine
     saved = Signal(object, object)  # the Job, and its picture's Path
     failed = Signal(object, object)  # the Job, which stays in the queue, and the exception
 
@@ -172,7 +173,7 @@ class Runner(QObject):
     def _begin(self, job: Job, request: calotype.Request) -> None:
         def make() -> _Made:
             self._writer.flush()  # the job's own record, and a mask just painted
-            report = partial(self._worker.post, self._heard)
+            report = partial(self._worker.post, self._heard, job)
             picture = generation.make_picture(self._engine, request, report, self._stop)
             return _Made(job, picture, to_qimage(picture.pixels))
 
@@ -185,7 +186,8 @@ class Runner(QObject):
             self.working.set(True)
         self._worker.submit(make, self._made, partial(self._failed, job))
 
-    def _heard(self, event: Event) -> None:
+    def _heard(self, job: Job, event: Event) -> None:
+        self.heard.emit(job, event)
         match event:
             case calotype.StageEvent():
                 self.progress.update(stage=event.label, step=None)
@@ -212,6 +214,7 @@ class Runner(QObject):
         one_off = sum(made.picture.seconds.get(stage, 0) for stage in _ONE_OFF_STAGES)
         self.timings.learn(made.job.request, made.picture.request, max(seconds - one_off, 0))
         logger.info("Made a picture in %.1f s", seconds)
+        self.heard.emit(made.job, made.picture)
         self._viewer.show_result(made.image)
         self._save(made)
         self._rest()
@@ -224,11 +227,12 @@ class Runner(QObject):
         self._paused_for_output = saved.error is not None
         if saved.error:
             self._queue.paused.set(True)
-        self._saving.remove(made)
         if saved.path:
             self._run = replace(self._run, pictures=self._run.pictures + 1)
             self._viewer.name_result(made.image, saved.path)
             self.saved.emit(made.job, saved.path)
+        self._saving.remove(made)  # only now, or a slot that adds a job would start this one again
+        if saved.path:
             self._queue.picture_made(made.job.id)
         else:
             self._unsaved.append(made)

@@ -17,6 +17,7 @@ from calotype_app.state.queue import Queue
 from calotype_app.state.recovery import Recovery
 from calotype_app.state.runner import Runner
 from calotype_app.state.services import Services
+from calotype_app.state.serving import Serving
 from calotype_app.state.thumbnails import Thumbnails
 from calotype_app.state.viewer import Viewer
 from calotype_app.worker.diagnostics import diagnostics
@@ -53,6 +54,7 @@ class Session:
         self.finishing = Finishing(services, self.editor, self.queue, self.runner, viewer)
         self.exporter = Exporter(services, self.runner, self.finishing)
         self.recovery = Recovery(services, self.queue, self.runner)
+        self.serving = Serving(services, self.draft, self.queue, self.runner)
         watcher = services.new_worker("file watcher")
         self._failures = Failures(self.runner, self.queue, self.draft, watcher, messages)
         self._connect()
@@ -69,6 +71,7 @@ class Session:
         self.memory.start()
         self.gallery.refresh()
         self.output.recover()
+        self.serving.start()
 
     def toggle_pause(self) -> None:
         self.queue.paused.set(not self.queue.paused.value)
@@ -84,6 +87,7 @@ class Session:
         if services.writer.closed:
             return
         self.editor.close()
+        self.serving.close()
         self.runner.shut_down(CLOSING_SECONDS)
         self._saver.finish(CLOSING_SECONDS)
         self.recovery.close()

@@ -15,6 +15,7 @@ from calotype_app.widgets.help import show_manual, show_shortcuts
 from calotype_app.widgets.menus import Section, add_command
 from calotype_app.widgets.picture_commands import PictureCommands
 from calotype_app.widgets.picture_view import PictureView
+from calotype_app.widgets.server_dialog import ServerDialog
 
 THEMES = {"system": "Follow the system", "light": "Light", "dark": "Dark"}
 THUMBNAILS = {"small": "Small", "medium": "Medium", "large": "Large"}
@@ -47,7 +48,9 @@ class Commands:
         add("Open the output folder", lambda: open_folder(session.output.folder.value))
         self.choose_output = add("Choose the output folder…", self._choose_output)
         session.output.choice_wanted.connect(self.choose_output.trigger)
-        self.further_section = Section(menu)
+        menu.addSeparator()
+        self.serve = add("Serve other programs…", self._open_server_dialog)
+        menu.addSeparator()
         self.undo = add("Undo", session.messages.undo, "Ctrl+Z")
         menu.addSeparator()
         add("Quit", self._window.close, "Ctrl+Q").setMenuRole(QAction.MenuRole.QuitRole)
@@ -112,6 +115,9 @@ class Commands:
         if commit := getattr(QApplication.focusWidget(), "interpretText", None):
             commit()  # a number that is still being typed
         self._session.editor.generate()
+
+    def _open_server_dialog(self) -> None:
+        ServerDialog(self._window, self._session.serving).open()
 
     def _toggle_info(self) -> None:
         preferences = self._session.preferences

@@ -185,8 +185,8 @@ class QueuePanel(QWidget):
 
     def _enable_tools(self) -> None:
         job, place = self._selected(), self.jobs.currentIndex().row()
-        for button in (self.edit, self.cancel):
-            button.setEnabled(job is not None)
+        self.cancel.setEnabled(job is not None)
+        self.edit.setEnabled(job is not None and job.lasting)
         self.earlier.setEnabled(place > 0)
         self.later.setEnabled(0 <= place < len(self._listed) - 1)
         self.retry.setVisible(bool(job and job.failure))

@@ -21,7 +21,13 @@ class StatusBar(QFrame):
         self.memory = MemoryGauge(session)
         self.setLayout(row(self.bar, self.text, self.memory, spacing=10, margins=(14, 4, 14, 4)))
         runner = session.runner
-        watch_all(self._display, runner.progress, runner.last_run, session.editor.downloads.active)
+        watch_all(
+            self._display,
+            runner.progress,
+            runner.last_run,
+            session.editor.downloads.active,
+            session.serving.url,
+        )
 
     def _display(self) -> None:
         runner, download = self._session.runner, self._session.editor.downloads.active.value
@@ -34,6 +40,8 @@ class StatusBar(QFrame):
             text = run.summary
         else:
             text = "Ready"
+        if fraction is None and (url := self._session.serving.url.value):
+            text += f" · serving on {url}"
         self.text.setText(text)
         self.bar.setVisible(fraction is not None)
         self.bar.display(fraction or 0)
