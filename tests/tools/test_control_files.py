@@ -218,3 +218,22 @@ def test_the_other_tools_are_found_or_else_offered(shelve):
     encoder = shelve("encoder", "d")
     assert (tools.upscaler(), tools.depth_model()) == (best, depth)
     assert tools.image_encoder(adapter) == encoder
+
+
+def test_what_the_window_is_told(shelve):
+    sd1, sdxl = models.checkpoint("sd1"), models.checkpoint("sdxl")
+    choice = tools.control_choice(sdxl, "depth")
+    assert (choice.map, choice.lacking.name) == ("depth", "sdxl-union depth-anything")
+    assert choice.file == choice.lacking.files[0].destination
+    assert tools.control_choice(sd1, "style").lacking.name == "sd15-ip-adapter-plus clip-vision-h"
+    assert tools.control_choice(sd1, "style", edits=True) == tools.ControlChoice(
+        "reference", "none", "style", None
+    )
+    assert tools.control_choice(demo.model_path(), "style") is None
+
+    union = shelve("union", "union")
+    assert tools.control_choice(sdxl, "edges") == tools.ControlChoice(union, "canny", None, None)
+    facts = tools.control_facts(union, sd1)
+    assert "for SDXL" in facts.misfit and facts.types[:2] == ("pose", "depth")
+    facts = tools.control_facts(shelve("ip-sd1", "adapter"), sd1)
+    assert (facts.misfit, facts.lacking.name) == (None, "clip-vision-h")

@@ -22,6 +22,14 @@ from calotype.library.lookup import find, installed, missing_parts, resolve, res
 from calotype.library.records import decoded, read_text
 from calotype.library.scanning import known, scan
 from calotype.library.sidecars import Sidecar, read_sidecar
+from calotype.library.tools import (
+    ControlChoice,
+    ControlFacts,
+    control_choice,
+    control_facts,
+    detector,
+    upscaler,
+)
 from calotype.models import MissingPart
 
 if TYPE_CHECKING:
@@ -29,6 +37,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Contents",
+    "ControlChoice",
+    "ControlFacts",
     "Entry",
     "MissingPart",
     "Offer",
@@ -36,7 +46,10 @@ __all__ = [
     "Sidecar",
     "Wanted",
     "add_folder",
+    "control_choice",
+    "control_facts",
     "decoded",
+    "detector",
     "display_name",
     "download",
     "download_folder",
@@ -60,6 +73,7 @@ __all__ = [
     "single_parts",
     "starter_sets",
     "supplying",
+    "upscaler",
 ]
 
 if not TYPE_CHECKING:

@@ -1,32 +1,53 @@
 """Picks the file for a job's purpose: one that the user has, or else the download that would do."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeVar
 
 from calotype import demo
 from calotype.adapters.control import ControlFile, IpAdapter, open_control
-from calotype.errors import InputError
+from calotype.errors import InputError, Message, Remedy
 from calotype.formats.naming import display_name
 from calotype.library.catalogue import Offer, single_parts
 from calotype.library.lookup import installed
+from calotype.library.nearby import files_next_to
 from calotype.models import identify
 from calotype.models.base import Part
-from calotype.models.image_encoder import open_image_encoder
+from calotype.models.image_encoder import USUAL_ENCODER, open_image_encoder
+from calotype.request import AS_REFERENCE
 
 Keep = Literal["edges", "depth", "style"]
+Map = Literal["none", "canny", "depth"]
 
 #: Only its name tells which map a ControlNet was trained on. The best words are first.
 _NAMES = {
     "edges": ("canny", "union", r"(?<!soft)(?<!soft[-_ ])edge|line[-_ ]?art|mistoline"),
     "depth": ("depth", "union"),
 }
-#: For a model that edits by instruction, which takes the map as a reference.
-_INSTRUCTIONS = {"edges": "the edge map", "depth": "the depth map", "style": "the style"}
+_MAPS: Mapping[Keep, Map] = {"edges": "canny", "depth": "depth", "style": "none"}
 
 _Opened = TypeVar("_Opened")
+
+
+@dataclass(frozen=True)
+class ControlChoice:
+    """The first three are for a `Control`."""
+
+    file: Path | str  # or where it will be once it is downloaded
+    map: Map
+    type: str | None
+    lacking: Offer | None  # what must be downloaded first
+
+
+@dataclass(frozen=True)
+class ControlFacts:
+    kind: str
+    misfit: Message | None  # why it cannot steer the model
+    types: tuple[str, ...]  # a ControlNet that has any needs one for a ready-made map
+    lacking: Offer | None
 
 
 def upscaler(near: Path | None = None) -> Path | Offer:
@@ -49,14 +70,15 @@ def depth_model(near: Path | None = None) -> Path | Offer:
     return next(iter(installed("depth", near)), None) or _offers("depth")[0]
 
 
-def image_encoder(adapter: IpAdapter) -> Path | Offer | None:
-    """None if the user lacks the one that it needs, and the catalogue does too."""
-    paths = [*installed("image-encoder", adapter.path), *_beside(adapter.path)]
+def image_encoder(adapter: IpAdapter | None) -> Path | Offer | None:
+    """For that adapter, or for one of the catalogue's. None if no known file would do."""
+    (offer,) = _offers("image-encoder")
+    near = adapter and adapter.path
+    paths = [*installed("image-encoder", near), *(_beside(near) if near else ())]
     for encoder in _opened(open_image_encoder, paths):
-        if adapter.works_with(encoder):
+        if adapter.works_with(encoder) if adapter else encoder.variant == USUAL_ENCODER:
             return encoder.path
-    offers = _offers("image-encoder")
-    return next((offer for offer in offers if offer.title.startswith(adapter.wanted_encoder)), None)
+    return offer if adapter is None or adapter.wanted_encoder == USUAL_ENCODER else None
 
 
 def control(denoiser: Part, keep: Keep) -> Path | Offer | None:
@@ -79,9 +101,43 @@ def control(denoiser: Part, keep: Keep) -> Path | Offer | None:
     return None
 
 
-def instruction(keep: Keep, reference: int) -> str:
-    """What the prompt begins with when the picture is the reference of that number, from 1."""
-    return f"Match {_INSTRUCTIONS[keep]} in image {reference}."
+def control_choice(model: Path, keep: Keep, *, edits: bool = False) -> ControlChoice | None:
+    """How to keep that of a picture. A model that `edits` by instruction is shown the map."""
+    found = AS_REFERENCE if edits else control(_denoiser(model), keep)
+    if found is None:
+        return None
+    needed = [found, depth_model(model) if keep == "depth" else None]
+    if keep == "style" and not edits:
+        adapter = open_control(found) if isinstance(found, Path) else None
+        needed.append(image_encoder(adapter if isinstance(adapter, IpAdapter) else None))
+    file = found.files[0].destination if isinstance(found, Offer) else found
+    return ControlChoice(file, _MAPS[keep], "style" if keep == "style" else None, _joined(needed))
+
+
+def control_facts(file: Path, model: Path) -> ControlFacts:
+    """Raises InputError for a file that is no usable control."""
+    opened = open_control(file)
+    misfit = opened.misfit(_denoiser(model))
+    if isinstance(opened, IpAdapter):
+        return ControlFacts(opened.kind, misfit, ("style",), _joined([image_encoder(opened)]))
+    return ControlFacts(opened.kind, misfit, tuple(opened.types), None)
+
+
+def _denoiser(model: Path) -> Part:
+    if denoiser := identify(model).parts.get("denoiser"):
+        return denoiser
+    raise InputError(f"{model} is no checkpoint or denoiser.", Remedy.CHOOSE_MODEL, file=model)
+
+
+def _joined(needed: Iterable[object]) -> Offer | None:
+    """One download of those that the user lacks."""
+    if not (offers := [each for each in needed if isinstance(each, Offer)]):
+        return None
+    return Offer(
+        name=" ".join(offer.name for offer in offers),
+        title=" and ".join(offer.title for offer in offers),
+        files=tuple(file for offer in offers for file in offer.files),
+    )
 
 
 def _fits(file: ControlFile, denoiser: Part) -> bool:
@@ -91,9 +147,10 @@ def _fits(file: ControlFile, denoiser: Part) -> bool:
 
 
 def _beside(adapter: Path) -> list[Path]:
-    """Where its authors keep the encoder."""
+    """Where its authors keep the encoder, and then the files in its own folder."""
     folders = (adapter.parent, adapter.parent.parent / "models")
-    return [folder / "image_encoder" for folder in folders if (folder / "image_encoder").is_dir()]
+    kept = [folder / "image_encoder" for folder in folders if (folder / "image_encoder").is_dir()]
+    return kept + files_next_to(adapter)
 
 
 def _opened(open_file: Callable[[Path], _Opened], paths: Iterable[Path]) -> Iterator[_Opened]:

@@ -16,6 +16,8 @@ from calotype.models.recognition.identity import open_tool
 from calotype.models.recognition.tool import Tool, kept_while_unchanged
 from calotype.networks import clip, vision
 
+USUAL_ENCODER = "CLIP ViT-H"
+
 _MEAN = (0.48145466, 0.4578275, 0.40821073)
 _DEVIATION = (0.26862954, 0.26130258, 0.27577711)
 _OPENAI_WIDTH = 1024  # theirs have heads 64 wide and the quick GELU; the wider ones have 16 heads

@@ -23,10 +23,10 @@ def seamless(stage: DenoiseStage) -> DenoiseStage: ...
 def seamless(stage: CodecStage | DenoiseStage) -> CodecStage | DenoiseStage:
     """The same stage with circular padding. Asking twice gives the same graphs."""
     if isinstance(stage, CodecStage):
-        apply = stage.apply
-        return CodecStage(_wrapped(stage.graph), lambda run, x: apply(_wrapping(run), x))
+        graph, apply = _wrapped(stage.graph), stage.apply
+        return replace(stage, graph=graph, apply=lambda run, x: apply(_wrapping(run), x))
     graphs, bind = tuple(map(_wrapped, stage.graphs)), stage.bind
-    return DenoiseStage(graphs, lambda run, text, guides: bind(_wrapping(run), text, guides))
+    return replace(stage, graphs=graphs, bind=lambda run, *given: bind(_wrapping(run), *given))
 
 
 def _wrapping(run: Run) -> Run:

@@ -12,13 +12,14 @@ from calotype.errors import InputError, Remedy
 from calotype.graph.tensor import Graph, Tensor, placeholder
 from calotype.graph.weights import Weights
 from calotype.models.base import Model, Part, Run
-from calotype.models.image_encoder import ImageEncoder, open_image_encoder
+from calotype.models.image_encoder import USUAL_ENCODER, ImageEncoder, open_image_encoder
 from calotype.models.recognition.tool import Tool
 from calotype.networks import ip_adapter, unet
 
 _KEYS = "attn2.to_k.weight"
 #: The file numbers the UNet's attentions in this order, and each cross-attention gets an odd one.
 _HALVES = ("input_blocks", "output_blocks", "middle_block")
+#: By whether an adapter is a plus, and the width that it takes.
 _BY_WIDTH = {(False, 1280): "CLIP ViT-bigG", (True, 1664): "CLIP ViT-bigG"}
 
 
@@ -33,7 +34,7 @@ class IpAdapter(ControlFile):
 
     @property
     def wanted_encoder(self) -> str:
-        return _BY_WIDTH.get((self._is_plus, self._input_width), "CLIP ViT-H")
+        return _BY_WIDTH.get((self._is_plus, self._input_width), USUAL_ENCODER)
 
     def works_with(self, encoder: ImageEncoder) -> bool:
         return self._encoding(encoder).outputs["output"].channels == self._input_width

@@ -98,6 +98,7 @@ def _from_diffusers(tensors: Mapping[str, StoredTensor]) -> dict[str, StoredTens
 
 def _for_flux1(section: Section) -> Tool:
     tensors = name_tables.canonical(flux1.DIFFUSERS, section.tensors)
+    require_whole_layers(tensors, r"(?!.*_norm\.|controlnet_mode_)")
     if tensors["controlnet_x_embedder.weight"].shape != tensors["img_in.weight"].shape:
         raise Unsupported(section.path, "an inpainting ControlNet for FLUX.1", _ADVICE)
     variant = ""
@@ -114,6 +115,7 @@ def _for_z_image(section: Section) -> Tool:
         raise Unsupported(section.path, name, "Choose version 2.1.")
     bare = {name.removeprefix("control_"): tensor for name, tensor in section.tensors.items()}
     tensors = name_tables.canonical(z_image.DIFFUSERS, bare)
+    require_whole_layers(tensors, r"x_embedder\.|.*(_proj|_modulation\.0)\.")
     use = "Tile" if "tile" in section.path.stem.lower() else "Union"
     size = "" if "layers.3.after_proj.weight" in tensors else " lite"
     return Tool("controlnet", section.path, tensors, f"{use} 2.1{size}", "z-image")
@@ -122,5 +124,6 @@ def _for_z_image(section: Section) -> Tool:
 def _ip_adapter(section: Section) -> Tool:
     tensors = section.tensors
     family = _FAMILY_BY_CONTEXT.get(tensors["ip_adapter.1.to_k_ip.weight"].shape[1])
+    require_whole_layers(tensors, r"image_proj\.(proj|norm|layers\.\d+\.(0\.norm|1\.0\.))")
     variant = "plus" if "image_proj.latents" in tensors else ""
     return Tool("ip-adapter", section.path, tensors, variant, family)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from calotype.models.family import Unsupported
+from calotype.models.family import Unsupported, require_whole_layers
 from calotype.models.recognition.tool import Signatures, Tool, refuse_matching
 from calotype.models.sections import Section
 
@@ -30,12 +30,14 @@ def recognise(section: Section) -> Tool | None:
         size = _DEPTH_SIZES.get(tensors["backbone.embeddings.cls_token"].shape[-1], "")
         if section.config.get("depth_estimation_type") == "metric":
             raise Unsupported(section.path, "a depth model that measures in metres", advice)
+        require_whole_layers(tensors, r"(?!neck\.convs\.).*\.(weight|bias)$")
         variant = f"Depth Anything {size}".strip()
         return Tool("depth", section.path, tensors, variant, config=section.config)
     if not section.has("vision_model.") or any(map(section.has, ("text_model.", "model."))):
         return None
     if not section.has("vision_model.embeddings.class_embedding"):
         raise Unsupported(section.path, "a SigLIP image encoder", "Choose CLIP ViT-H.")
+    require_whole_layers(tensors, r"vision_model\.(?!embeddings\.)")
     variant = _CLIP_SIZES.get(tensors["vision_model.embeddings.class_embedding"].size, "CLIP")
     return Tool("image-encoder", section.path, tensors, variant, config=section.config)
 
