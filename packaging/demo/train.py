@@ -16,7 +16,7 @@ BUDGETS = {  # the steps are those of the shipped files
     "denoiser": Budget(steps=12260, batch=128),
     "sepia": Budget(steps=840, batch=32),
     "neon": Budget(steps=830, batch=32),
-    "edges": Budget(steps=3000, batch=64, pictures=12288),
+    "edges": Budget(steps=1436, batch=64, pictures=12288),
 }
 
 
