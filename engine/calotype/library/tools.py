@@ -73,7 +73,7 @@ def depth_model(near: Path | None = None) -> Path | Offer:
 def image_encoder(adapter: IpAdapter | None) -> Path | Offer | None:
     """For that adapter, or for one of the catalogue's. None if no known file would do."""
     (offer,) = _offers("image-encoder")
-    near = adapter and adapter.path
+    near = adapter.path if adapter else None
     paths = [*installed("image-encoder", near), *(_beside(near) if near else ())]
     for encoder in _opened(open_image_encoder, paths):
         if adapter.works_with(encoder) if adapter else encoder.variant == USUAL_ENCODER:
