@@ -1,9 +1,11 @@
 """What a first forecast costs, from full-size headers: processor time, memory, and time to drop.
 
-python -m benchmarks.planning [WORD ...]
+python -m benchmarks.planning [WORD ...] [--as-h100]
 
 Only cases whose names hold one of the words are run. Each has a process of its own, in which the
 device is opened before the clock starts. The model files are sparse, so they take no room.
+A software GPU has small buffers and needs millions of launches, so its plans are unlike a card's.
+With --as-h100 it is given that card's speed and buffer limit.
 """
 
 import argparse
@@ -17,11 +19,16 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 from benchmarks.files import heading, row
 from calotype import Engine, InputError, Lora, Request
 from calotype.benchmark.models import SUBJECTS, random_lora
 from calotype.formats.tensors import StoredTensor
+from calotype.gpu.device import Device
+from calotype.gpu.executor import GpuExecutor
+from calotype.gpu.tiles import Tuning
+from tests.support.gpus import pretend_tuning
 
 GIB = 1 << 30
 
@@ -107,10 +114,17 @@ def request_for(case: Case, folder: Path) -> Request:
     )
 
 
-def measure(request: Request) -> tuple[str, ...]:
+def executor_like_an_h100(device: Device, _: Tuning, max_buffer: int | None) -> GpuExecutor:
+    device.max_buffer, device.maps_storage = GIB, False
+    return GpuExecutor(device, pretend_tuning(300e12, 2.5e12), max_buffer)
+
+
+def measure(request: Request, as_h100: bool) -> tuple[str, ...]:
     """A plan is dropped at its next check, so the longest time between two is the worst delay."""
     with Engine() as engine:
-        engine.device(request)
+        executor = executor_like_an_h100 if as_h100 else GpuExecutor
+        with mock.patch("calotype.runtime.devices.GpuExecutor", executor):
+            engine.device(request)
         last = start = time.process_time()
         longest = read_at = 0.0
 
@@ -133,13 +147,14 @@ def measure(request: Request) -> tuple[str, ...]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", default=[""])
-    words = parser.parse_args().words
+    parser.add_argument("--as-h100", action="store_true")
+    args = parser.parse_args()
     heading("Job", "Verdict", "Processor, s", "Peak RAM, MB", "Longest to drop, s")
     processes = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as folder, processes.Pool(1, maxtasksperchild=1) as pool:
         for case in CASES:
-            if any(word in str(case) for word in words):
-                row(case, *pool.apply(measure, [request_for(case, Path(folder))]))
+            if any(word in str(case) for word in args.words):
+                row(case, *pool.apply(measure, [request_for(case, Path(folder)), args.as_h100]))
 
 
 if __name__ == "__main__":

@@ -7,10 +7,12 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from calotype.compiler.layout import lay_out
 from calotype.compiler.lowering import lower
+from calotype.compiler.ordering import order
 from calotype.compiler.planner import StagePlan
+from calotype.compiler.schedule import schedule
 from calotype.compiler.splitting import split
-from calotype.compiler.variants import Variant
 from calotype.cpu.executor import CpuExecutor
 from calotype.formats.encodings import F16
 from calotype.formats.tensors import computed
@@ -94,7 +96,8 @@ LAYERS = [name for name in vars(Network) if name[0] != "_" and name not in ("inp
 def runs(graph, lowered, room, network):
     """Two runs: the second changes all but the fixed inputs, so it skips the hoisted work."""
     executor, out = CpuExecutor(), graph.outputs["out"]
-    layout = Variant(lowered, executor.target, [], room).layout(streaming=False)
+    ordered = order(lowered, hoist=room is None, scratch_for=executor.target.scratch_for)
+    layout = lay_out(schedule(ordered, streamed=(), room=room), staging=0)
     executor.enter(StagePlan((layout,), (), 0, room is not None), (), lambda: False)
     changed = network.inputs | {name: -network.inputs[name] for name in network.changing}
     results = np.full((2, out.rows, out.channels), np.nan, "f4")

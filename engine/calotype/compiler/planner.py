@@ -3,7 +3,6 @@
 It reads headers only, and the executor allocates exactly what it lists.
 """
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -13,7 +12,8 @@ from weakref import WeakKeyDictionary
 from calotype.compiler.layout import TRANSFER_BUFFERS, TRANSFER_PIECE, Layout, Target
 from calotype.compiler.lowering import Precision
 from calotype.compiler.parcels import PAGES
-from calotype.compiler.shards import Shard, most_useful
+from calotype.compiler.residents import most_useful
+from calotype.compiler.shards import Shard
 from calotype.compiler.sharing import ALIGNMENT, padded
 from calotype.compiler.variants import Variant, Variants
 from calotype.graph.tensor import Graph
@@ -102,11 +102,9 @@ class _Candidate:
             layouts = [variant.layout(False) for variant in self.variants]
         else:
             *_, least = self.bounds()
-            repeated: Counter[Shard] = Counter()
-            for variant in self.variants:
-                repeated |= variant.repeated_bytes
             optional = [shard for shard in self.shards if not shard.small]
-            resident += most_useful(optional, repeated, budget - least)
+            uses = [variant.use for variant in self.variants]
+            resident += most_useful(optional, uses, budget - least)
             in_parcels = self.supply is _Supply.PARCELS
             layouts = [variant.keeping(resident, in_parcels) for variant in self.variants]
         return StagePlan(tuple(layouts), tuple(resident), self.transfer_piece, self.tiled)

@@ -38,6 +38,12 @@ class Order:
     reads: Reads  # each value once
     scratch: dict[Step, Value]
 
+    @cached_property
+    def repeated(self) -> set[Value]:
+        """What every run reads."""
+        steps = (step for step in self.instructions[self.body :] if isinstance(step, Step))
+        return {value for step in steps for value in self.reads[step]}
+
 
 @dataclass(eq=False, slots=True)
 class LiveRange:

@@ -1,6 +1,5 @@
 """The ways of running one graph. Each part of the work is done when first asked for, and kept."""
 
-from collections import Counter
 from collections.abc import Collection
 from functools import cached_property
 
@@ -10,11 +9,12 @@ from calotype.compiler.layout import Layout, Target, lay_out
 from calotype.compiler.lowering import Precision, lower
 from calotype.compiler.ordering import order
 from calotype.compiler.parcels import pack_parcels, page_size
+from calotype.compiler.residents import Use, use_of
 from calotype.compiler.schedule import Order, Schedule, schedule
 from calotype.compiler.shards import Shard, pack
 from calotype.compiler.sharing import ALIGNMENT
 from calotype.compiler.splitting import split
-from calotype.compiler.steps import Lowered, Step, Value
+from calotype.compiler.steps import Value
 from calotype.graph.tensor import Graph
 
 _BANDS_IN_ROOM = 8
@@ -31,12 +31,13 @@ class Variants:
         sizes = [step.output.nbytes for step in self._whole.steps]
         self._largest, self._narrowest_band = max(sizes), sum(sizes) // _MOST_BANDS
         self.least_room = _FEWEST_BANDS * self._narrowest_band
+        untiled = self._order(self._limit, hoist=True)
         # Weights are cut alike in every variant.
-        untiled = split(self._whole, limit=self._limit, band=self._limit)
         self.shards = pack(untiled, target.max_buffer) if target.holds_weights else []
         self.largest_transfer = max([self._largest, *(shard.nbytes for shard in self.shards)])
         self._untiled = Variant(untiled, target, self.shards, None)
         self._tiled: LRUCache[int, Variant] = LRUCache(_KEPT_TILINGS)
+        self._orders: LRUCache[int, Order] = LRUCache(_KEPT_TILINGS)  # rooms may share a band
 
     def within(self, room: int | None) -> "Variant":
         """Tiled to about that much working memory, or with None untiled."""
@@ -44,9 +45,15 @@ class Variants:
             return self._untiled
         if room not in self._tiled:
             band = min(room // _BANDS_IN_ROOM, self._largest // _FEWEST_BANDS)
-            lowered = split(self._whole, limit=self._limit, band=max(band, self._narrowest_band))
-            self._tiled[room] = Variant(lowered, self._target, self.shards, room)
+            band = min(max(band, self._narrowest_band), self._limit)
+            if band not in self._orders:
+                self._orders[band] = self._order(band, hoist=False)
+            self._tiled[room] = Variant(self._orders[band], self._target, self.shards, room)
         return self._tiled[room]
+
+    def _order(self, band: int, *, hoist: bool) -> Order:
+        lowered = split(self._whole, limit=self._limit, band=band)
+        return order(lowered, hoist=hoist, scratch_for=self._target.scratch_for)
 
 
 class Variant:
@@ -56,17 +63,11 @@ class Variant:
     Every choice of resident weights is derived from one of the two.
     """
 
-    def __init__(
-        self, lowered: Lowered, target: Target, shards: list[Shard], room: int | None
-    ) -> None:
-        self._lowered, self._target, self._shards, self._room = lowered, target, shards, room
+    def __init__(self, order: Order, target: Target, shards: list[Shard], room: int | None) -> None:
+        self._order, self._target, self._shards, self._room = order, target, shards, room
         self._schedules: dict[bool, Schedule] = {}
         self._layouts: dict[bool, Layout] = {}
         self._derived: LRUCache[tuple[frozenset[Shard], bool], Layout] = LRUCache(_KEPT_LAYOUTS)
-
-    @cached_property
-    def _order(self) -> Order:
-        return order(self._lowered, hoist=self._room is None, scratch_for=self._target.scratch_for)
 
     @cached_property
     def _streamable(self) -> dict[Value, Shard]:
@@ -78,14 +79,8 @@ class Variant:
         return {value: shard for value, shard in found if shard}
 
     @cached_property
-    def repeated_bytes(self) -> Counter[Shard]:
-        """How much of each shard every run reads."""
-        body = self._order.instructions[self._order.body :]
-        read = {v for step in body if isinstance(step, Step) for v in self._order.reads[step]}
-        counts: Counter[Shard] = Counter()
-        for value in read & self._streamable.keys():
-            counts[self._streamable[value]] += value.nbytes
-        return counts
+    def use(self) -> Use:
+        return use_of(self._order, self._streamable)
 
     @cached_property
     def page(self) -> int:
