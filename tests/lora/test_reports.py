@@ -46,7 +46,6 @@ def test_a_report_reads_no_weights():
 @pytest.mark.parametrize(
     ("layer", "shape", "refusal"),
     [
-        ("transformer_blocks.3.img_mlp.net.2", (3072, 64), "a LoRA for Qwen-Image"),
         ("blocks.0.cross_attn.k", (64, 64), "a LoRA for Wan"),
         ("transformer_blocks.0.attn.to_q", (1536, 1536), "a LoRA for Stable Diffusion 3"),
         ("single_blocks.0.linear1", (8, 6144), "a LoRA for FLUX.2 dev"),

@@ -274,7 +274,6 @@ def test_a_tensor_of_the_wrong_shape_is_blamed_on_its_file(name, shape, tmp_path
     [
         (["pos_embed.proj.weight", "context_embedder.weight"], "Stable Diffusion 3"),
         (["pos_embed.proj.weight", "context_embedder.weight", "register_tokens"], "AuraFlow"),
-        (["txt_norm.weight", "transformer_blocks.0.attn.to_q.weight"], "Qwen-Image"),
         (
             ["distilled_guidance_layer.in_proj.weight", "double_blocks.0.img_attn.qkv.weight"],
             "Chroma",

@@ -102,6 +102,7 @@ class Defaults:
     schedule: str
     guidance: float | None = None  # None where the model takes no distilled guidance
     clip_skip: int | None = None  # None where it has no effect
+    cfg_norm: bool = False  # whether guidance keeps the length of each token's velocity
 
 
 @dataclass(frozen=True)
@@ -161,6 +162,8 @@ class Model(ABC):
     zero_terminal_snr: bool = False
     training_sigmas: Floats | None = None  # by timestep, rising; None for flow models
     size_multiple: int = 8
+    token_side: int = 1  # of the latent cells that the denoiser takes as one token
+    transparent: bool = False  # its pixels have alpha, on the way in and out
     inpainting: bool = False  # takes Guides.mask and Guides.masked_latent
     edits: bool = False  # takes Guides.references
     notices: tuple[str, ...] = ()  # of opening it: a guessed variant, a part that stands in

@@ -68,7 +68,8 @@ class FlowModel(LatentModel):
         self.config = parts["denoiser"].config_as(FlowConfig)
         self.weights = Weights(parts["denoiser"].tensors, self.patches.get("denoiser"))
         self._graph = functools.lru_cache(_KEPT_GRAPHS)(self._trace)
-        self.size_multiple = self._autoencoder.size_multiple * (1 if self.space.packed else 2)
+        self.token_side = 1 if self.space.packed else 2
+        self.size_multiple = self._autoencoder.size_multiple * self.token_side
 
     @classmethod
     def build(cls, parts: Mapping[Role, Part], overrides: Overrides) -> Self:
