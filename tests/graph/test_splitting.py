@@ -76,6 +76,15 @@ class Network:
         k, v = ops.linear(text, self.weight(2 * x.channels, 16)).split(2)
         return x + ops.attention(tokens, k, v, x.channels // 8).reshape(*x.shape)
 
+    def prefixed(self, x, channels):
+        """Fixed and changing tokens pass through the same weights."""
+        tokens = x.reshape(x.shape[0], x.rows // x.shape[0], x.channels)
+        kernel = concat([self.weight(8, x.channels) for _ in range(x.channels // 8)], axis=0)
+        kernel, bias = kernel * 0.5, self.weight(x.channels)
+        prefix = self.input(x.shape[0], channels, x.channels, fixed=True)
+        q, k = (ops.linear(each, kernel, bias) for each in (tokens, prefix))
+        return x + ops.attention(q, k, k, x.channels // 8).reshape(*x.shape)
+
     def joint_attention(self, x, channels):
         items, count = x.shape[0], x.rows // x.shape[0]
         text = self.input(items, channels - 3, x.channels, fixed=True)

@@ -16,8 +16,12 @@ from calotype.compiler.layout import Target
 from calotype.compiler.planner import Planner
 from calotype.errors import Cancelled
 from calotype.formats import TensorFile
+from calotype.formats.encodings import ENCODINGS
+from calotype.formats.tensors import computed
 from calotype.gpu.dispatches import scratch_for
 from calotype.gpu.launches import launches_by_step, with_cargo
+from calotype.graph import ops
+from calotype.graph.tensor import Graph, placeholder, weight
 from calotype.runtime import Stage, job
 from tests.support.gpus import pretend_tuning
 
@@ -177,3 +181,15 @@ def test_products_carry_nearly_all_that_flux_streams_in_a_gibibyte():
             assert layout.page_of(cargo.parcel) not in read
             carried += cargo.stop - cargo.start
     assert stage.total <= GIB and 0.85 < carried / stage.streamed < 1.01
+
+
+@pytest.mark.parametrize("budget", [64 * GIB, 32 * MIB])
+def test_weights_that_a_fixed_prefix_shares_are_not_held_from_run_to_run(budget):
+    x, prefix = placeholder("x", (1, 64, 1024)), placeholder("prefix", (1, 8, 1024), fixed=True)
+    for layer in range(64):
+        shared = weight(computed(layer, (1024, 1024), None, ENCODINGS["Q8_0"]))
+        prefix = ops.linear(prefix, shared)
+        x = ops.attention(ops.linear(x, shared), prefix, prefix, 8)
+    stage = new_planner().plan([Graph("prefixed", {"out": x})], budget)
+    assert stage.working < 8 * MIB and stage.total <= budget and not stage.tiled
+    assert stage.layouts[0].operations_per_run < 1.1 * 64 * 2 * 64 * 1024**2  # none of the prefix

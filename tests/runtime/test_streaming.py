@@ -22,11 +22,11 @@ def matrix(seed, rows=WIDTH):
 
 
 def network():
-    """With work that is not repeated, a layer with no product to hide behind, and a reused one."""
+    """With work that is not repeated, a layer with no product to hide behind, and reused ones."""
     x, time = placeholder("x", (1, 24, WIDTH)), placeholder("time", (1, WIDTH))
     text, reused = placeholder("text", (1, 8, WIDTH), fixed=True), matrix(1000, 2 * WIDTH)
     for seed in range(0, 4 * LAYERS, 4):
-        keys = ops.linear(text, matrix(seed))
+        keys = ops.linear(text, matrix(seed + 2 * (seed % 8 == 0)))
         x = ops.layer_norm(x, 1e-3) * ops.linear(time, matrix(seed + 1, WIDTH))
         x += ops.attention(ops.linear(x, matrix(seed + 2)), keys, keys, 3)
         value, gate = ops.linear(x, matrix(seed + 3, 2 * WIDTH) if seed % 12 else reused).split(2)

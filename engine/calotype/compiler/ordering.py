@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from operator import attrgetter
 
 from calotype.cancelling import check_cancelled
+from calotype.compiler.hoisting import unchanging, with_weights_apart
 from calotype.compiler.schedule import Instruction, Load, Order, Reads, Store
 from calotype.compiler.steps import Lowered, Step, Value
 
@@ -13,13 +14,14 @@ _VALUE = attrgetter("value")
 def order(lowered: Lowered, *, hoist: bool, scratch_for: Callable[[Step], Value | None]) -> Order:
     """Each value is computed only when needed, so a band passes through many layers at once."""
     reads: Reads = {}
-    scratch: dict[Step, Value] = {}
     for step in lowered.steps:
         check_cancelled()
         reads[step] = list(dict.fromkeys(map(_VALUE, step.operands)))
-        if value := scratch_for(step):
-            scratch[step] = value
-    undone = {step.output: step for step in lowered.steps}
+    if hoist:
+        reads = with_weights_apart(reads)
+    check_cancelled()
+    scratch = {step: value for step in reads if (value := scratch_for(step))}
+    undone = {step.output: step for step in reads}
     # Weights last: they are decoded just before their use.
     ranks = {value: rank + len(undone) * value.from_weights for rank, value in enumerate(undone)}
     instructions: list[Instruction] = []
@@ -40,24 +42,10 @@ def order(lowered: Lowered, *, hoist: bool, scratch_for: Callable[[Step], Value 
     if hoist:
         feeds = {value: value.feed for values in reads.values() for value in values if value.feed}
         instructions += [Load(value) for value, feed in feeds.items() if feed.fixed]
-        compute(_unchanging(reads))
+        compute(unchanging(reads))
         body = len(instructions)
         instructions += [Load(value) for value, feed in feeds.items() if not feed.fixed]
     for result in lowered.results:
         compute([result.value])
         instructions.append(Store(result.value, result))
     return Order(instructions, body, reads, scratch)
-
-
-def _unchanging(reads: Reads) -> list[Value]:
-    """Values that the changing work reads and that depend on fixed inputs alone."""
-    steady: set[Value] = set()
-    frontier: list[Value] = []
-    for step, values in reads.items():
-        if step.output.from_weights:
-            continue
-        if all(v in steady or v.from_weights or (v.feed and v.feed.fixed) for v in values):
-            steady.add(step.output)
-        else:
-            frontier += [value for value in values if value in steady]
-    return frontier
