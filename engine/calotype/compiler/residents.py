@@ -52,7 +52,7 @@ def most_useful(shards: list[Shard], uses: list[Use], room: int) -> list[Shard]:
         ranks[shard] = -share, hidden, number * _GOLDEN_RATIO % 1
     kept, left = [], []
     for shard in sorted(shards, key=ranks.__getitem__):
-        if shard.nbytes <= room:
+        if repeated[shard] and shard.nbytes <= room:
             kept.append(shard)
             room -= shard.nbytes
         else:
@@ -64,4 +64,8 @@ def most_useful(shards: list[Shard], uses: list[Use], room: int) -> list[Shard]:
         if repeated[least] < repeated[other]:
             kept[kept.index(least)] = other
             room -= other.nbytes - least.nbytes
+    for shard in shards:
+        if not repeated[shard] and shard.nbytes <= room:
+            kept.append(shard)
+            room -= shard.nbytes
     return kept

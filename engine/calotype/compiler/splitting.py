@@ -162,7 +162,8 @@ class _Splitter:
                 for table in (step.cos, step.sin)
             )
             x = self.gather(step.x.take_rows(*rows))
-            self._emit_band(step, rows, Rope(_band(step, rows), x, cos, sin, step.interleaved))
+            band = replace(step, output=_band(step, rows), x=x, cos=cos, sin=sin)
+            self._emit_band(step, rows, band)
 
     def _kron(self, step: Kron) -> None:
         left, right = map(self.gather, step.operands)
