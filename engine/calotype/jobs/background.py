@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from contextvars import copy_context
 from threading import Event, Thread
 from typing import Generic, TypeVar
 
@@ -16,7 +17,8 @@ class Background(Generic[Result]):
     def __init__(self, work: Callable[[], Result]) -> None:
         self._future: Future[Result] = Future()
         # Not an executor's thread, for which the process would wait on its way out.
-        Thread(target=self._do, args=(work,), daemon=True).start()
+        # It has this thread's context, so that what cancels the caller cancels it too.
+        Thread(target=copy_context().run, args=(self._do, work), daemon=True).start()
 
     def wait(self) -> None:
         wait([self._future])

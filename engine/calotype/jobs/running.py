@@ -8,13 +8,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from calotype.arrays import Floats
+from calotype.arrays import Bytes, Floats
 from calotype.errors import DeviceError, Remedy
 from calotype.events import STAGE_LABELS, Event, MemoryEvent, StageEvent, StepEvent
 from calotype.graph.tensor import Graph
-from calotype.images.pixels import Size
+from calotype.images.pixels import Size, to_bytes
 from calotype.jobs.progress import Progress
-from calotype.models.base import Conditioning
+from calotype.models.base import CodecStage, Conditioning
 from calotype.reports import Forecast
 from calotype.request import Request
 from calotype.runtime import Runtime, Stage
@@ -79,12 +79,25 @@ class Running:
         outputs = self._runtime.run(graph, inputs)
         return {name: self.finite(values) for name, values in outputs.items()}
 
+    def decode(self, decoder: CodecStage, latent: Floats) -> Bytes:
+        """The pixels are made bytes on the device, where the decoder allows that."""
+        if decoder.feed is None:
+            return to_bytes(self.finite(decoder.apply(self.run, latent)))
+        inputs = decoder.feed(latent)
+        pixels = self._runtime.run_to_bytes(decoder.graph, inputs, signed=decoder.signed)
+        if pixels is None:
+            raise self._not_finite()
+        return pixels.reshape(pixels.shape[1:])
+
     def finite(self, values: Floats) -> Floats:
-        if np.isfinite(values).all():
-            return values
+        if not np.isfinite(values).all():
+            raise self._not_finite()
+        return values
+
+    def _not_finite(self) -> NotFinite:
         has_loras = self.request.loras or "<lora:" in self.request.prompt
         causes = "a LoRA is too strong or a file" if has_loras else "a model file"
-        raise NotFinite(
+        return NotFinite(
             f"The {self._stage} stage ({STAGE_LABELS[self._stage].lower()}) gave numbers that are "
             f"not finite, so there is no picture. Probably {causes} is damaged: try another.",
             "" if self._runtime.path == "cpu" else Remedy.USE_CPU,

@@ -10,6 +10,7 @@ from typing import Any
 
 from calotype import library
 from calotype.errors import InputError, Message, Remedy
+from calotype.images import read_fields
 from calotype.library.lookup import NOUNS
 from calotype.options import Several
 from calotype.prompts import LoraTag
@@ -17,10 +18,9 @@ from calotype.prompts.tags import without_lora_tags
 from calotype.provenance import known_files
 from calotype.provenance.metadata import read_settings, settings_in_text
 from calotype.provenance.settings import Resource, Settings
-from calotype.request import LANCZOS, MAX_LORAS, MAX_PARTS, OPTIONS, Request, upgraded
+from calotype.request import AS_REFERENCE, LANCZOS, MAX_LORAS, MAX_PARTS, OPTIONS, Request, upgraded
 from calotype.sampler_names import sampling_named, schedule_name
 
-_REFERENCE_CONTROL = "reference"  # needs no file: an editing model takes the picture itself
 _PICTURE_NOUNS = {"image": "start picture", "mask": "mask", "references": "reference picture"}
 
 
@@ -42,7 +42,10 @@ def restore(path: str | Path, onto: Request | None = None) -> Restored:
     """
     settings = read_settings(path)
     if settings is None:
-        raise InputError(f"{path} holds no generation settings. It can still be a start picture.")
+        held = "no generation settings"
+        if "workflow" in read_fields(Path(path)):
+            held = "only a workflow for ComfyUI's editor, which Calotype does not read"
+        raise InputError(f"{path} holds {held}. It can still be a start picture.")
     return _restored(settings, onto or Request())
 
 
@@ -221,7 +224,7 @@ class _Draft:
         name, key = (str(entry.get(k)) if isinstance(entry, dict) else "" for k in ("name", "key"))
         if path := known_files.recall(key):
             return path
-        if (holding, name, key) == ("control", _REFERENCE_CONTROL, ""):
+        if (holding, name, key) == ("control", AS_REFERENCE, ""):
             return name
         if holding == "picture":
             self.notices.append(f"The {noun} {name!r:.120} was not found, or has changed.")
