@@ -1,5 +1,6 @@
 """Text files of one entry a line: prompt lists and wildcards."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from calotype.locations import expanded
 from calotype.request import MAX_PROMPT_CHARACTERS
 
 MAX_FILE_BYTES = 16 << 20
+_FENCE = re.compile(r"```\w*")  # around a list that was copied from a chat
 
 
 def read_prompts(file: str | Path) -> list[str]:
@@ -37,6 +39,7 @@ def _lines(name: str, data: bytes) -> list[str]:
         if len(line) > MAX_PROMPT_CHARACTERS:
             limit = f"{MAX_PROMPT_CHARACTERS:,}"
             raise InputError(f"Line {number} of {name} has over {limit} characters. Shorten it.")
-    if not any(lines):
+    entries = [line for line in lines if line and not _FENCE.fullmatch(line)]
+    if not entries:
         raise InputError(f"{name} is empty. Give it one entry a line.")
-    return list(filter(None, lines))
+    return entries
