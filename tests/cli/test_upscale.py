@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from calotype import demo
-from calotype.provenance import restore
+from calotype.provenance import read_settings, restore
 from tests.cli.running import refusal, result
 from tests.support import models
 from tests.support.flow_cases import picture as waves
@@ -40,6 +40,8 @@ def test_redrawing_uses_the_pictures_own_model_and_prompt():
     (file,) = result("upscale", "cat.png", "--redraw", 0.5, *quick)["files"]
     request = restore(file).request
     assert (request.prompt, request.model, request.redraw) == ("a cat", str(model), 0.5)
+    (plain,) = result("upscale", "cat.png", "--device", "cpu")["files"]
+    assert read_settings(plain).prompt == "a cat" and restore(plain).request.upscale
     (again,) = result("generate", "--from", file, "--device", "cpu")["files"]
     assert np.array_equal(Image.open(again), Image.open(file))
 

@@ -83,7 +83,7 @@ def test_any_text_expands_or_is_refused(text):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_prompt_lists_as_editors_save_them(tmp_path, encoding, ending):
-    lines = ["```text", "a café, (b:1.2) ", " ", '"雪"\u2028c', "```"]
+    lines = ["```text", "a\xa0cafe\u0301, (b:1.2) ", " ", '"雪"\u2028c', "```"]
     (tmp_path / "list").write_bytes(ending.join(lines).encode(encoding))
     assert read_prompts(tmp_path / "list") == ["a café, (b:1.2)", '"雪"\u2028c']
 

@@ -2,6 +2,7 @@
 
 import re
 import sys
+import unicodedata
 from pathlib import Path
 
 from calotype.errors import InputError
@@ -31,7 +32,7 @@ def read_lines(path: Path) -> list[str]:
 def _lines(name: str, data: bytes) -> list[str]:
     if len(data) > MAX_FILE_BYTES:
         raise InputError(f"{name} is larger than {MAX_FILE_BYTES >> 20} MiB. Split it.")
-    text = decoded(data, name)
+    text = unicodedata.normalize("NFC", decoded(data, name)).replace("\N{NO-BREAK SPACE}", " ")
     if "\0" in text:
         raise InputError(f"{name} is not a text file. Save it as UTF-8, with one entry a line.")
     lines = [line.strip() for line in text.split("\n")]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,9 @@ from calotype.jobs.defaults import uses_negative
 from calotype.jobs.operations.paint import Paint
 from calotype.jobs.workflow import Workflow
 from calotype.library.opened import PreparedModel
+from calotype.locations import expanded
 from calotype.picture_data import PictureFile, located
-from calotype.provenance import Resource, Settings, known_files, text_fields
+from calotype.provenance import Resource, Settings, known_files, read_settings, text_fields
 from calotype.request import AS_REFERENCE, LANCZOS, OPTIONS, Request
 from calotype.sampler_names import SAMPLERS, SCHEDULES
 from calotype.storage import stamp
@@ -39,7 +41,7 @@ class Record:
 
     def metadata(self, request: Request) -> dict[str, str]:
         model = self._workflow.model
-        settings = self._model_settings(request, model) if model else Settings(size=self._size)
+        settings = self._model_settings(request, model) if model else self._original_settings
         others = self._finishing(request) | {"Version": f"Calotype {version('calotype')}"}
         return text_fields(replace(settings, others=others, request=self._request_data(request)))
 
@@ -48,6 +50,15 @@ class Record:
         """As A1111 gives it: before any high-resolution pass."""
         request = self._workflow.request
         return request.size if request.size and request.hires else self._workflow.size
+
+    @cached_property
+    def _original_settings(self) -> Settings:
+        """A picture that is only enlarged still says what it shows and which model made it."""
+        image = self._workflow.request.image
+        with suppress(InputError):
+            if isinstance(image, str | Path) and (found := read_settings(expanded(image))):
+                return replace(found, source="calotype")
+        return Settings(size=self._size)
 
     def _model_settings(self, request: Request, model: PreparedModel) -> Settings:
         passes = [each for each in self._workflow.operations if isinstance(each, Paint)]
