@@ -12,6 +12,8 @@ from PySide6.QtCore import QObject, QTimer
 from PySide6.QtGui import QCursor
 
 THAW_AFTER_MS = 5 * 60_000
+MAX_VISITED = 25_000
+YOUNG_COLLECTIONS = 2  # between two full ones, which so visit about that many objects
 
 
 class Collector(QObject):
@@ -23,13 +25,16 @@ class Collector(QObject):
         self._pause.timeout.connect(self._thaw_if_unwatched)
         self._pause.start()
         gc.freeze()
+        gc.set_threshold(*gc.get_threshold()[:2], YOUNG_COLLECTIONS)
         gc.callbacks.append(self._freeze_survivors)
 
     def note_activity(self) -> None:
         self._pause.start()
 
     def _freeze_survivors(self, phase: str, info: dict[str, int]) -> None:
-        if phase == "stop" and info["generation"] == 2:
+        # The planner pauses the collector, and so leaves a whole plan to one young collection.
+        is_crowded = phase == "start" and gc.get_count()[0] > MAX_VISITED
+        if is_crowded or (phase == "stop" and info["generation"] == 2):
             gc.freeze()
             self._frozen_more = True
 

@@ -209,11 +209,13 @@ def test_transparency_reaches_the_canvas_and_the_thumbnails(filled, folder):
 
 
 def test_browsing_is_not_interrupted_by_a_running_job(filled):
-    filled.fill(filled.controls.sampling.steps, 8)
+    filled.press("Ctrl+P")
     filled.enqueue("new")
     filled.pick(2, 1)
+    filled.command("Ctrl+P")
     assert len(filled.pictures()) == 4 and filled.session.viewer.path.name == "00002.png"
     assert [path.name for path in filled.session.picture_files.paths()] == names(2, 1)
+    assert {index.row() for index in filled.window.gallery.thumbnails.selectedIndexes()} == {2, 3}
 
 
 def test_the_context_menu_is_for_the_picture_clicked_and_holds_nothing_up(filled):

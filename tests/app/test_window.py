@@ -1,11 +1,13 @@
 """What holds for the window as a whole."""
 
+import gc
 import subprocess
 import sys
+import weakref
 from dataclasses import replace
 
 import pytest
-from PySide6.QtCore import QEvent, QObject, Qt
+from PySide6.QtCore import QEvent, QObject, Qt, QTimer
 from PySide6.QtGui import QAction, QColor, QTextDocumentFragment
 from PySide6.QtWidgets import (
     QAbstractButton,
@@ -21,9 +23,12 @@ from PySide6.QtWidgets import (
 )
 
 from calotype import demo
+from calotype.request import OPTIONS
 from calotype_app import application
+from calotype_app.collector import MAX_VISITED, Collector
 from calotype_app.state.preferences import Preferences
 from calotype_app.widgets import theme
+from calotype_app.widgets.controls.option_field import OptionField
 from tests.app.driver import photo
 from tests.support import models
 
@@ -157,3 +162,43 @@ def test_text_has_the_contrast_that_wcag_asks_for(colours):
     for pair in [*pairs, ("on_accent", "accent")]:
         darker, lighter = sorted(map(luminance, pair))
         assert lighter / darker >= 4.5, pair
+
+
+def test_a_large_plan_is_kept_from_the_collector_and_its_cycles_go_later(qapp):
+    class Node:
+        pass
+
+    owner, threshold = QObject(), gc.get_threshold()
+    collector = Collector(owner)
+    try:
+        frozen = gc.get_freeze_count()
+        gc.disable()
+        plan = [Node() for _ in range(2 * MAX_VISITED)]
+        plan[0].cycle, node = plan, weakref.ref(plan[0])
+        gc.enable()
+        del plan
+        gc.collect()
+        assert gc.get_freeze_count() > frozen + MAX_VISITED and node()
+        owner.findChild(QTimer).timeout.emit()
+        assert node() is None
+    finally:
+        gc.callbacks.remove(collector._freeze_survivors)
+        gc.set_threshold(*threshold)
+        gc.unfreeze()
+
+
+def test_a_declared_option_needs_one_line_for_its_control(app):
+    for name, value in (("cfg_rescale", 0.7), ("rng", "cuda"), ("seamless", True)):
+        field = OptionField(app.session, name, "Caption")
+        app.controls.layout().addWidget(field)
+        app.settle()
+        if name == "rng":
+            app.choose(field, OPTIONS[name].kind.labels[value])
+        elif name == "seamless":
+            app.click(field.control)
+        else:
+            app.fill(field.control, value)
+        assert getattr(app.request, name) == value
+    app.generate()
+    app.command("Ctrl+J")
+    assert app.window.stage.info.values["CFG rescale"].text() == "0.7"

@@ -49,7 +49,6 @@ class GalleryPanel(QWidget):
     def __init__(self, session: Session, commands: Commands) -> None:
         super().__init__()
         self._gallery = gallery = session.gallery
-        self.setMinimumHeight(190)
         self.count = ElidedLabel(tone="muted")
         self.day = Label(tone="muted")
         self.board = Choice(
@@ -67,10 +66,10 @@ class GalleryPanel(QWidget):
         self.empty.setAlignment(Qt.AlignmentFlag.AlignHCenter)
         self.empty.setContentsMargins(10, 24, 20, 0)
         self.thumbnails = ThumbnailGrid(session)
+        self.thumbnails.setMinimumHeight(60)
         self.search.returnPressed.connect(self.thumbnails.setFocus)
 
         pictures = commands.pictures
-        self.selection = ElidedLabel()
         self.tools = {
             icon: IconButton.for_action(icon, action)
             for icon, action in (
@@ -87,7 +86,7 @@ class GalleryPanel(QWidget):
             lambda: open_below(pictures.board_menu, self.tools["board"])
         )
         order = map(self.tools.__getitem__, ("compare", "star", "board", "export", "trash"))
-        self._tools = frame(row(self.selection, *order, spacing=0, margins=(GAP, 0, 10, 4)))
+        self._tools = frame(row(None, *order, None, spacing=6, margins=(GAP, 0, 10, 4)))
 
         header = column(
             row(Label("Gallery", "heading"), self.count, self.starred, self.sizes, spacing=4),
@@ -100,7 +99,7 @@ class GalleryPanel(QWidget):
         parts = (header, self.empty, self.thumbnails, self._tools)
         self.setLayout(column(*parts, spacing=3, margins=(9, 8, 0, 0)))
         watch_all(self._display, gallery.found, gallery.filter)
-        watch_all(self._display_selection, gallery.selected)
+        watch_all(self._display_selection, gallery.selected, gallery.found)
         self.thumbnails.verticalScrollBar().valueChanged.connect(self._display_day)
 
     def _toggle_starred(self) -> None:
@@ -108,19 +107,18 @@ class GalleryPanel(QWidget):
 
     def _display(self) -> None:
         found, wanted = self._gallery.found.value, self._gallery.filter.value
-        shown, total = len(found.pictures), found.total
-        count = f"{shown:,} of {total:,}" if shown < total else f"{total:,}"
-        self.count.setText(f"{count}, reading…" if wanted.query and found.unread else count)
         self.starred.setChecked(wanted.starred)
         self.starred.show_icon(*(("starred", "accent") if wanted.starred else ("star", "text")))
         boards = [(name, name or "On no board") for name in found.boards]
         self.board.offer([(None, "All boards"), *boards])
         self.board.display(wanted.board)
         self.board.setVisible(len(boards) > 1)
-        if shown:
+        if found.pictures:
             self.empty.say("")
         else:
-            self.empty.say("No picture matches." if total else "Your pictures will appear here.")
+            self.empty.say(
+                "No picture matches." if found.total else "Your pictures will appear here."
+            )
         self._display_day()
 
     def _display_day(self) -> None:
@@ -131,4 +129,9 @@ class GalleryPanel(QWidget):
         selected = len(self._gallery.selected.value)
         self._tools.setVisible(selected > 1)
         self.tools["compare"].setVisible(selected == 2)
-        self.selection.setText(f"{selected:,} selected")
+        found = self._gallery.found.value
+        shown, is_reading = len(found.pictures), self._gallery.filter.value.query and found.unread
+        count = f"{shown:,} of {found.total:,}" if shown < found.total else f"{found.total:,}"
+        if selected > 1:
+            count = f"{selected:,} selected"
+        self.count.setText(f"{count}, reading…" if is_reading else count)

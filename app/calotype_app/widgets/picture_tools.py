@@ -1,6 +1,6 @@
 """The line under the picture: its caption, and the commonest commands."""
 
-from PySide6.QtGui import QAction
+from PySide6.QtGui import QAction, QResizeEvent
 from PySide6.QtWidgets import QMenu, QWidget
 
 from calotype_app.picture_facts import changes, facts_of
@@ -16,6 +16,8 @@ from calotype_app.widgets.basics import (
 )
 from calotype_app.widgets.commands import Commands
 from calotype_app.widgets.picture_view import PictureView
+
+ROOMY_WIDTH = 520
 
 
 class PictureTools(QWidget):
@@ -59,6 +61,11 @@ class PictureTools(QWidget):
             self.caption.setText(" · ".join([_size(view), *_chief_facts(view)]))
             if view.settings:
                 self.caption.setToolTip(tooltip(f"{view.settings.prompt}\n\n{self.caption.text()}"))
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        """The caption keeps some room. The menu has every command."""
+        for widget in (self.zoom, *map(self.buttons.__getitem__, ("reuse", "export", "trash"))):
+            widget.setVisible(self.width() >= ROOMY_WIDTH)
 
     def _menu_button(self, text: str, hint: str, actions: list[QAction]) -> Button:
         menu = QMenu(self)

@@ -36,7 +36,7 @@ class PictureView(QWidget):
         self.setAccessibleName("Picture")
         self.setMouseTracking(True)
         self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
-        self.setMinimumSize(200, 120)
+        self.setMinimumSize(120, 100)
         self.image = QImage()
         self._reduced: LRUCache[tuple[int, int, int], QImage] = LRUCache(2)
         self._size = QSizeF()

@@ -35,6 +35,7 @@ class JobList(QListView):
         super().__init__()
         self.rows = QStandardItemModel(0, 1, self)
         self.setObjectName("jobs")
+        self.setMinimumHeight(44)
         self.setAccessibleName("Queue")
         self.setModel(self.rows)
         self.setDragDropMode(self.DragDropMode.DragDrop)

@@ -1,6 +1,6 @@
 """The gallery's thumbnails, any number of which can be selected."""
 
-from itertools import groupby
+from itertools import pairwise
 
 from PySide6.QtCore import (
     QEvent,
@@ -153,6 +153,11 @@ class ThumbnailGrid(QListView):
         self.viewport().update()
         if found.pictures == before.pictures:
             return
+        if before.pictures and found.pictures[1:] == before.pictures:  # as after each new picture
+            self._names.insertRow(0)
+            self._names.setData(self._names.index(0), found.pictures[0].name)
+            self._follow_viewer()
+            return
         self._is_following = True
         self._names.setStringList(list(found.rows))
         self._is_following = False
@@ -175,9 +180,9 @@ class ThumbnailGrid(QListView):
 
     def _select(self, rows: list[int], current: int | None, *, reveal: bool) -> None:
         selection, index = QItemSelection(), self._names.index
-        for _, run in groupby(enumerate(rows), lambda pair: pair[1] - pair[0]):
-            first, *rest = (row for _, row in run)
-            selection.select(index(first), index(first + len(rest)))
+        starts = [n for n, row in enumerate(rows) if n == 0 or row != rows[n - 1] + 1]
+        for start, end in pairwise([*starts, len(rows)]):
+            selection.select(index(rows[start]), index(rows[end - 1]))
         flags, self._is_following = QItemSelectionModel.SelectionFlag, True
         self.setAutoScroll(reveal)
         if current is not None:

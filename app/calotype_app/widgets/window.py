@@ -98,7 +98,7 @@ class MainWindow(QMainWindow):
         self._lists.addWidget(self.queue)
         self._lists.setStretchFactor(0, 1)
         self._lists.setSizes(FIRST_LISTS)
-        self.queue.wanted.watch(self.queue.setVisible)
+        self.queue.wanted.watch(self._show_queue)
         right = frame(column(self._lists), "panel")
         right.setMinimumWidth(200)
         self._panes = QSplitter(handleWidth=1, childrenCollapsible=False)
@@ -109,6 +109,14 @@ class MainWindow(QMainWindow):
         self._pages.addWidget(self._panes)
         self._pages.addWidget(self.models)
         self.setCentralWidget(frame(column(self._pages, self.status, spacing=0)))
+
+    def _show_queue(self, wanted: bool) -> None:
+        self.queue.setVisible(wanted)
+        room = self._lists.height()
+        if (
+            wanted and self.isVisible() and self._lists.sizes()[1] > room // 2
+        ):  # the pictures matter more
+            self._lists.setSizes([room * share // sum(FIRST_LISTS) for share in FIRST_LISTS])
 
     def _add_commands(self) -> None:
         add = partial(self.commands.add, self.commands.focus_section)
