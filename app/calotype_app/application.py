@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from PySide6.QtCore import QTimer
-from PySide6.QtWidgets import QApplication
+from PySide6.QtWidgets import QApplication, QMessageBox
 
 from calotype import log
 from calotype_app.collector import Collector
@@ -34,7 +34,7 @@ def run_window(files: Sequence[Path] = ()) -> int:
     if not instance.claim():
         if instance.hand_over(list(files)):
             return 0
-        print("calotype: its window is already open, but does not answer.", file=sys.stderr)
+        QMessageBox.information(None, "Calotype", "Calotype is open already, but does not answer.")
         return 1
     log.start()
     window = open_window()

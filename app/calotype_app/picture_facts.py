@@ -56,7 +56,8 @@ def facts_of(settings: Settings | None) -> dict[str, Fact]:
 
 def changes(before: Settings | None, after: Settings | None) -> dict[str, tuple[str, str]]:
     old, new, absent = facts_of(before), facts_of(after), Fact("–")
-    pairs = {key: (old.get(key, absent).text, new.get(key, absent).text) for key in new | old}
+    labels = new | old if "Steps" in new else new  # a plain upscaling has no settings to compare
+    pairs = {key: (old.get(key, absent).text, new.get(key, absent).text) for key in labels}
     return {label: pair for label, pair in pairs.items() if pair[0] != pair[1]}
 
 

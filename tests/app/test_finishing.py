@@ -1,13 +1,18 @@
 """The commands on a finished picture."""
 
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from calotype import Lora, Request, demo, library, provenance
 from calotype_app.worker import follow_ups
 from tests.app.driver import photo, pixels
+from tests.conftest import unavailable
 from tests.support import flow_models
+
+WEIGHTS = Path(__file__).resolve().parents[3] / "shared" / "weights"
 
 
 def distance(first, second):
@@ -59,18 +64,22 @@ def test_a_photograph_is_varied_by_the_chosen_model_and_the_user_is_told(app, tm
 
 
 def test_fixing_faces_waits_for_the_detector_that_it_offers(app, monkeypatch):
-    app.generate()
-    app.press("Ctrl+P")
-    app.command("Ctrl+Shift+F")
-    assert "detector" in app.notice and app.queued() == []
+    def download(offer, *_):
+        offer.files[0].destination.parent.mkdir(parents=True)
+        shutil.copy(detector, offer.files[0].destination)
 
-    downloaded = []
-    monkeypatch.setattr(library, "download", lambda offer, *_: downloaded.append(offer.name), False)
-    monkeypatch.setattr(library, "installed", lambda *_: downloaded)
+    detector = WEIGHTS / "face_detection_yunet_2023mar.onnx"
+    if not detector.exists():
+        unavailable(f"{detector} is absent")
+    original = app.generate()
+    app.command("Ctrl+Shift+F")
+    assert "detector" in app.notice and app.pictures() == [original]
+
+    monkeypatch.setattr(library, "download", download, raising=False)
     app.click(app.window.notice.remedy)
     app.settle()
-    (job,) = app.session.queue.jobs.value
-    assert downloaded == ["yunet"] and (job.request.fix_faces, job.request.strength) == (True, 0)
+    assert "No face" in app.notice and app.error == ""
+    assert distance(original, app.pictures()[1]) == 0
 
 
 def test_a_follow_up_leaves_out_what_made_only_that_picture(app):

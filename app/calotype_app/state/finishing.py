@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from calotype import Request, library
+from calotype.library import Offer
+from calotype.request import LANCZOS
 from calotype_app.state.editor import Editor
 from calotype_app.state.messages import Action, in_window_terms
 from calotype_app.state.queue import Job, Queue
@@ -18,10 +20,9 @@ from calotype_app.worker.follow_ups import FollowUp
 
 Tool = Literal["upscaler", "detector"]
 
-_WITHOUT = {
-    "upscaler": "No upscaler is installed, so the picture is only resized. One adds sharpness.",
-    "detector": "Finding faces needs a small detector, which is not installed.",
-}
+NO_UPSCALER = "No upscaler is installed, so the picture is only resized. One adds sharpness."
+NO_DETECTOR = "Finding faces needs a small detector, which is not installed."
+_FINDERS = {"upscaler": library.upscaler, "detector": library.detector}
 
 
 class Finishing:
@@ -59,22 +60,6 @@ class Finishing:
             lambda draft: [follow_ups.fix_faces(each, draft) for each in pictures], "detector"
         )
 
-    def reuse(self, picture: Path, options: tuple[str, ...], label: str) -> None:
-        """Some of a picture's settings go to the controls, and the rest stay as they are."""
-        draft = self._editor.draft
-
-        def take(values: dict[str, Any]) -> None:
-            before = draft.request.value
-            if "model" in values:
-                self._editor.opener.choose_model(values.pop("model"))
-            draft.edit(**values)
-            for lora in values.get("loras", ()):
-                draft.switch_lora(lora.file, on=True)
-            if draft.request.value != before:
-                self._messages.offer_undo(f"Reused: {label}.", lambda: draft.restore(before))
-
-        self._worker.submit(lambda: follow_ups.values_of(picture, options), take)
-
     def show_before(self, picture: Path) -> None:
         """Against the picture that it was made from."""
 
@@ -87,43 +72,44 @@ class Finishing:
         self._worker.submit(lambda: follow_ups.source_of(picture), show)
 
     def _add(self, make: Callable[[Request], list[FollowUp]], tool: Tool | None = None) -> None:
-        def work() -> tuple[list[FollowUp], bool]:
-            near = Path(draft.model) if draft.model else None
-            return make(draft), tool is None or bool(library.installed(tool, near))
+        def work() -> tuple[list[FollowUp], Offer | None]:
+            made, found = make(draft), _FINDERS[tool](near) if tool else None
+            if tool == "upscaler":
+                file = found if isinstance(found, Path) else LANCZOS
+                made = [replace(x, request=replace(x.request, upscaler=file)) for x in made]
+            return made, found if isinstance(found, Offer) else None
 
-        def done(made: list[FollowUp], has_tool: bool) -> None:
+        def done(made: list[FollowUp], lacking: Offer | None) -> None:
             self._messages.clear()
-            if has_tool or tool == "upscaler":
-                self._enqueue(made)
-            if tool and not has_tool:
-                self._offer(tool, None if tool == "upscaler" else lambda: self._enqueue(made))
+            if lacking and tool == "detector":
+                self._offer(lacking, NO_DETECTOR, then=lambda: self._enqueue(made))
+                return
+            if lacking:
+                self._offer(lacking, NO_UPSCALER)
+            self._enqueue(made)
 
         draft = self._editor.forecaster.request()
+        near = Path(draft.model) if draft.model else None
         self._worker.submit(work, lambda result: done(*result))
 
     def _enqueue(self, made: list[FollowUp]) -> None:
         self._viewer.follow()
         self._runner.repeat_notices()
         if notices := dict.fromkeys(notice for each in made for notice in each.notices):
-            self._messages.tell(" ".join(map(in_window_terms, notices)))
+            self._messages.tell_also(" ".join(map(in_window_terms, notices)))
         self._queue.add(
             (each.request for each in made),
             ({"title": each.title, "before": str(each.source), **each.notes} for each in made),
         )
 
-    def _offer(self, tool: Tool, then: Callable[[], object] | None) -> None:
-        offer = next((each for each in library.single_parts() if each.files[0].role == tool), None)
-        if offer is None:
-            self._messages.tell(f"{_WITHOUT[tool]} Put one into your model folders.")
-            return
-
+    def _offer(self, offer: Offer, why: str, then: Callable[[], object] | None = None) -> None:
         def download() -> None:
             self._after_download = then
             self._editor.downloads.start(offer)
 
         terms = " ".join([f"{offer.title} has the licence {offer.licence}.", *offer.restrictions])
         action = Action(f"Download {file_size(offer.size)}", download)
-        self._messages.tell(f"{_WITHOUT[tool]} {terms}", action)
+        self._messages.tell(f"{why} {terms}", action)
 
     def _go_on(self) -> None:
         """A download ends with a scan of the model folders."""
@@ -131,7 +117,7 @@ class Finishing:
         if then and not editor.library.scanning.value and not editor.downloads.active.value:
             self._after_download = None
             self._worker.submit(
-                lambda: library.installed("detector"), lambda found: then() if found else None
+                library.detector, lambda found: then() if isinstance(found, Path) else None
             )
 
     def _compare(self, job: Job, path: Path) -> None:

@@ -23,9 +23,9 @@ class Memory:
         self._poll.timeout.connect(self._measure)
 
     def start(self) -> None:
+        self._measure()  # first, since opening a GPU can take seconds
         self._draft.request.watch(lambda _: self._follow_choice())
         self._monitor.submit(self._engine.devices, self.devices.set)
-        self._measure()
         self._poll.start()
 
     def unload(self) -> None:

@@ -11,6 +11,7 @@ from calotype.request import OPTIONS
 from calotype_app.state.watched import Watched
 
 UNDO_STEPS = 50
+LONG_NOTICE = 600  # characters
 
 _REMEDIES = {
     errors.Remedy.USE_CPU: "Try the CPU, under Advanced.",
@@ -90,6 +91,14 @@ class Messages:
 
     def tell(self, text: str, action: Action | None = None, *, topic: object = None) -> None:
         self.notice.set(Message(text, action, topic))
+
+    def tell_also(self, text: str) -> None:
+        """Beside the notice that is showing, whose button stays."""
+        shown = self.notice.value
+        if shown is None or shown.fleeting or len(shown.text) + len(text) > LONG_NOTICE:
+            self.tell(text)
+        else:
+            self.notice.update(text=f"{shown.text} {text}")
 
     def confirm(self, text: str) -> None:
         self.notice.set(Message(text, fleeting=True))

@@ -91,7 +91,6 @@ class Runner(QObject):
         self._run = Run(0)
         self._began = 0.0
         self._told: set[str] = set()
-        self._news: list[str] = []
         self._paused_for_output = False
         queue.jobs.changed.connect(self._advance)
         queue.paused.changed.connect(self._advance)
@@ -178,7 +177,6 @@ class Runner(QObject):
             return _Made(job, picture, to_qimage(picture.pixels))
 
         self._stop.clear()
-        self._news.clear()
         self._began = time.monotonic()
         self.progress.set(Progress(job.id))
         if not self.working.value:
@@ -206,8 +204,7 @@ class Runner(QObject):
             # The demo's notice stands by the chooser.
             case calotype.NoticeEvent() if event.text not in {demo.NOTICE, *self._told}:
                 self._told.add(event.text)
-                self._news.append(in_window_terms(event.text))
-                self._messages.tell(" ".join(self._news))
+                self._messages.tell_also(in_window_terms(event.text))
 
     def _made(self, made: _Made) -> None:
         seconds = time.monotonic() - self._began

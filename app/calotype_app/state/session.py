@@ -15,6 +15,7 @@ from calotype_app.state.picture_files import PictureFiles
 from calotype_app.state.preferences import Preferences
 from calotype_app.state.queue import Queue
 from calotype_app.state.recovery import Recovery
+from calotype_app.state.reuse import Reuse
 from calotype_app.state.runner import Runner
 from calotype_app.state.services import Services
 from calotype_app.state.serving import Serving
@@ -51,6 +52,7 @@ class Session:
         self.gallery = Gallery(services, self.output)
         self.thumbnails = Thumbnails(self.gallery, services.new_worker("thumbnails"))
         self.picture_files = PictureFiles(self.gallery, viewer, messages)
+        self.reuse = Reuse(self.editor, reader, messages)
         self.finishing = Finishing(services, self.editor, self.queue, self.runner, viewer)
         self.exporter = Exporter(services, self.runner, self.finishing)
         self.recovery = Recovery(services, self.queue, self.runner)

@@ -67,7 +67,7 @@ class InfoPanel(QFrame):
         caption.setMinimumSize(LABEL_WIDTH, 26)
         buttons = []
         if fact.options and view.path:
-            reuse = partial(self._session.finishing.reuse, view.path, fact.options, label)
+            reuse = partial(self._session.reuse.take, view.path, fact.options, label)
             self.reuse[label] = IconButton("reuse", f"Reuse: {label}", reuse)
             buttons.append(self.reuse[label])
         if len(label) + len(fact.text) > ONE_LINE + 6 or "\n" in fact.text:

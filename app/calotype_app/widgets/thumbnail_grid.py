@@ -154,7 +154,9 @@ class ThumbnailGrid(QListView):
         if found.pictures == before.pictures:
             return
         if before.pictures and found.pictures[1:] == before.pictures:  # as after each new picture
+            self._is_following = True
             self._names.insertRow(0)
+            self._is_following = False
             self._names.setData(self._names.index(0), found.pictures[0].name)
             self._follow_viewer()
             return

@@ -114,7 +114,7 @@ class MainWindow(QMainWindow):
         self.queue.setVisible(wanted)
         room = self._lists.height()
         if (
-            wanted and self.isVisible() and self._lists.sizes()[1] > room // 2
+            wanted and self.isVisible() and self._lists.sizes()[1] > 0.4 * room
         ):  # the pictures matter more
             self._lists.setSizes([room * share // sum(FIRST_LISTS) for share in FIRST_LISTS])
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from calotype import InputError, Request, demo, explore, provenance
+from calotype import Request, explore, provenance
 from calotype.request import OPTIONS, random_seed
 
 DETAIL_STRENGTH = 0.3
@@ -65,16 +65,6 @@ def fix_faces(picture: Path, draft: Request) -> FollowUp:
 def source_of(picture: Path) -> Path | None:
     own = _restored(picture)
     return Path(str(own.request.image)) if own and own.request.image else None
-
-
-def values_of(picture: Path, options: tuple[str, ...]) -> dict[str, Any]:
-    restored = provenance.restore(picture)
-    values = {name: getattr(restored.request, name) for name in options}
-    if any(OPTIONS[name].file and not values[name] for name in options[:1]):
-        raise InputError(restored.notice)
-    if values.get("model") and demo.is_demo(Path(values["model"])):
-        values["model"] = None
-    return values
 
 
 def _can_be_made_again(own: provenance.Restored) -> bool:
