@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from calotype import Cancelled, Engine, ImageEvent, Request, locations, provenance
+from calotype import Cancelled, Engine, ImageEvent, Request, StepEvent, locations, provenance
 from calotype_app.state import failures
 from calotype_app.state.queue import queue_store
 from calotype_app.state.settings import settings_store
@@ -251,3 +251,25 @@ def test_jobs_wait_for_a_model_that_has_gone_even_across_a_restart(launch, tmp_p
     (tmp_path / "unplugged").rename(model.parent)
     wait_until(lambda: not app.queued())
     assert sorted(app.prompts()) == ["one", "three", "two"] and app.error == ""
+
+
+def test_a_job_whose_model_is_cut_short_runs_once_it_is_whole(launch, tmp_path, monkeypatch):
+    monkeypatch.setattr(failures, "POLL_MS", 20)
+    model = models.write_checkpoint(tmp_path / "model.safetensors", "sd1")
+    whole, generate = model.read_bytes(), Engine.generate
+
+    def cutting(engine, request):
+        monkeypatch.setattr(Engine, "generate", generate)
+        for event in generate(engine, request):
+            if isinstance(event, StepEvent):
+                os.truncate(model, 100)
+            yield event
+
+    monkeypatch.setattr(Engine, "generate", cutting)
+    prepare_home(Request(model=model, steps=1, device="cpu"))
+    app = launch()
+    app.enqueue("patient")
+    app.settle()
+    assert "model.safetensors" in app.error and "stays queued" in app.error
+    model.write_bytes(whole)
+    wait_until(app.pictures)

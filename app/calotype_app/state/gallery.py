@@ -114,7 +114,7 @@ class Gallery:
         self._worker.submit(lambda: index.search(wanted), self._show, key="search")
 
     def _show(self, found: Found) -> None:
-        boards = [str(self.folder.value / board) for board in list(found.boards)[:WATCHED_BOARDS]]
+        boards = [str(self.folder.value / board) for board in found.boards[:WATCHED_BOARDS]]
         if boards != self._watched:
             if outdated := self._watcher.directories():
                 self._watcher.removePaths(outdated)

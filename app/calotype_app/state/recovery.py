@@ -38,9 +38,11 @@ class Recovery:
             services.engine.gpu_troubles, lambda troubles: self._explain(waiting, troubles)
         )
 
-    def _explain(self, waiting: int, troubles: list[errors.Message]) -> None:
+    def _explain(self, waiting: int, troubles: list[str]) -> None:
         deaths, action = self._deaths_so_far, None
-        is_avoided = any(each.remedy is errors.Remedy.RETRY_GPU for each in troubles)
+        is_avoided = any(
+            errors.Message(each).remedy is errors.Remedy.RETRY_GPU for each in troubles
+        )
         said = list(map(in_window_terms, troubles))
         if deaths and not troubles:
             said.append("Calotype ended unexpectedly during a job.")

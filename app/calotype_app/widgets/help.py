@@ -85,7 +85,7 @@ def show_shortcuts(window: QMainWindow) -> None:
 
 
 def _shortcuts(menu: QMenu) -> dict[str, str]:
-    found = {}
+    found: dict[str, str] = {}
     for action in menu.actions():
         if isinstance(inner := action.menu(), QMenu):
             found |= _shortcuts(inner)

@@ -92,7 +92,7 @@ def _to_redraw(picture: Path, draft: Request) -> tuple[Request, tuple[str, ...]]
     else:
         request = draft
         notices = (f"{picture.name} holds no settings, so the chosen model and prompt are used.",)
-    values = _ONE_OFF | {"image": picture, "seed": random_seed()}
+    values: dict[str, Any] = _ONE_OFF | {"image": picture, "seed": random_seed()}
     return replace(request, **values), notices
 
 

@@ -65,7 +65,7 @@ class Found:
     pictures: Sequence[Picture] = ()  # newest first
     rows: Mapping[str, int] = field(default_factory=dict)  # by name, in the same order
     total: int = 0
-    boards: Mapping[str, int] = field(default_factory=dict)  # with their numbers of pictures
+    boards: tuple[str, ...] = ()  # "" is the output folder itself
     stars: frozenset[str] = frozenset()
     unread: int = 0  # pictures whose settings a search cannot see yet
 
@@ -77,7 +77,7 @@ class PictureIndex:
         self.folder, self.stars = folder, Stars(folder)
         self.latest: dict[str, Picture] = {}  # by the name of each model and LoRA, in lower case
         self._pictures: list[Picture] = []
-        self._boards: dict[str, int] = {}
+        self._boards: list[str] = []
         self._words: dict[Picture, Words] = {}
         self._unread: list[Picture] = []
         self._cache = Store(locations.cache_folder() / "gallery.sqlite", reserve=False)
@@ -87,7 +87,7 @@ class PictureIndex:
     def relist(self) -> bool:
         """Whether anything has changed."""
         pictures: list[Picture] = []
-        boards: dict[str, int] = {}
+        boards: list[str] = []
         self._walk("", pictures, boards)
         pictures.sort(key=itemgetter(1), reverse=True)
         stars_changed = self.stars.read()
@@ -110,7 +110,6 @@ class PictureIndex:
             picture = Picture(path.name, status.st_mtime_ns, status.st_size)
             if picture not in self._pictures:
                 self._pictures = [picture, *self._pictures]
-                self._boards[""] += 1
                 self._unread.append(picture)
         return True
 
@@ -155,7 +154,7 @@ class PictureIndex:
             pictures = [each for each in pictures if matches(each)]
         rows = {picture.name: row for row, picture in enumerate(pictures)}
         total, unread = len(self._pictures), len(self._unread)
-        return Found(pictures, rows, total, dict(self._boards), stars, unread)
+        return Found(pictures, rows, total, tuple(self._boards), stars, unread)
 
     def _matcher(self, kind: str, text: str) -> Callable[[Picture], bool]:
         nothing = Words()
@@ -172,8 +171,8 @@ class PictureIndex:
 
         return matches
 
-    def _walk(self, board: str, pictures: list[Picture], boards: dict[str, int]) -> None:
-        prefix, before, inner = f"{board}/" if board else "", len(pictures), []
+    def _walk(self, board: str, pictures: list[Picture], boards: list[str]) -> None:
+        prefix, inner = f"{board}/" if board else "", []
         try:
             with os.scandir(self.folder / board) as entries:
                 for entry in entries:
@@ -192,7 +191,7 @@ class PictureIndex:
             if board:  # such as lost+found
                 return
             raise
-        boards[board] = len(pictures) - before
+        boards.append(board)
         if prefix.count("/") < MAX_DEPTH:
             for each in sorted(inner, key=str.casefold):
                 self._walk(each, pictures, boards)
