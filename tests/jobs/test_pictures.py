@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -83,6 +85,7 @@ def test_unmasked_pixels_stay_exact_at_the_pictures_own_size(engine, job, saved,
     assert np.array_equal(image.pixels[mask == 0], start[mask == 0])
     assert np.abs(image.pixels[mask == 255].astype(int) - start[mask == 255]).mean() > 10
     assert np.array_equal(images(engine, image.request)[0].pixels, image.pixels)
+    assert replace(image.request, mask=None).mask_blur is None
 
 
 def test_an_inpainting_model_also_paints_from_nothing(engine, job):

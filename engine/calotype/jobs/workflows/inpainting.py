@@ -55,7 +55,7 @@ def inpainting(setup: Setup) -> Workflow:
     pixels = partial(start.pixels, size, keep_alpha=request.only_masked)
     paint = Paint(setup, working, strength)
     repaint = RepaintMask(paint, box, weights, match_colours=request.only_masked)
-    filled = replace(request, strength=strength, mask_blur=edge)
+    filled = replace(request, strength=strength, mask_blur=edge or request.mask_blur)
     return finished(setup, filled, pixels, [repaint], size, notices)
 
 
