@@ -6,6 +6,8 @@ import time
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from calotype.adapters.lora import LoraStack, open_lora
 from calotype.benchmark.models import SUBJECTS, random_lora
@@ -14,6 +16,9 @@ from calotype.compiler import variants
 from calotype.compiler.collector import collector_paused
 from calotype.compiler.layout import Target
 from calotype.compiler.planner import Planner
+from calotype.compiler.schedule import LiveRange
+from calotype.compiler.sharing import padded, share
+from calotype.compiler.steps import Value
 from calotype.errors import Cancelled
 from calotype.formats import TensorFile
 from calotype.formats.encodings import ENCODINGS
@@ -130,7 +135,7 @@ def denoiser(chosen, side):
 
 def test_one_layout_serves_every_choice_of_resident_weights(monkeypatch):
     made, lay_out = [], variants.lay_out
-    monkeypatch.setattr(variants, "lay_out", lambda *given: made.append(0) or lay_out(*given))
+    monkeypatch.setattr(variants, "lay_out", lambda *both: made.append(0) or lay_out(*both))
     graphs, fresh = denoiser(model("flux1", "F8_E4M3"), 2048), new_planner()
     streamed = [fresh.plan(graphs, budget * GIB).streamed for budget in (3, 4, 8)]
     assert streamed[0] > streamed[1] > streamed[2] > 0
@@ -193,3 +198,25 @@ def test_weights_that_a_fixed_prefix_shares_are_not_held_from_run_to_run(budget)
     stage = new_planner().plan([Graph("prefixed", {"out": x})], budget)
     assert stage.working < 8 * MIB and stage.total <= budget and not stage.tiled
     assert stage.layouts[0].operations_per_run < 1.1 * 64 * 2 * 64 * 1024**2  # none of the prefix
+
+
+@given(st.lists(st.tuples(*[st.integers(0, 60)] * 3), min_size=1, max_size=60), st.integers(0, 40))
+def test_ranges_that_overlap_never_share_bytes_nor_partners_a_buffer(drawn, body):
+    ranges = [
+        LiveRange(
+            Value(1 + size % 7, 64), first, 121 if first < body <= first + more else first + more
+        )
+        for size, first, more in drawn
+    ]
+    for number in range(1, len(ranges), 3):
+        ranges[number].partners, ranges[number - 1].partners = [number - 1], [number]
+    places, sizes = share(ranges, body)
+    ends = [
+        place.offset + padded(live.value.nbytes) for live, place in zip(ranges, places, strict=True)
+    ]
+    assert all(end <= sizes[place.buffer] for end, place in zip(ends, places, strict=True))
+    for a, b in itertools.combinations(range(len(ranges)), 2):
+        if places[a].buffer == places[b].buffer:
+            assert a not in ranges[b].partners
+            in_turn = ranges[a].last < ranges[b].first or ranges[b].last < ranges[a].first
+            assert in_turn or ends[a] <= places[b].offset or ends[b] <= places[a].offset

@@ -16,5 +16,9 @@ def collector_paused() -> Iterator[None]:
     try:
         yield
     finally:
+        if not gc.get_freeze_count():
+            # Declares them all old, or the first collection would walk them after all.
+            gc.freeze()
+            gc.unfreeze()
         if was_on:
             gc.enable()

@@ -117,5 +117,5 @@ class Layout:
 
 
 def lay_out(schedule: Schedule, staging: int) -> Layout:
-    places, buffers = share(schedule.ranges)
+    places, buffers = share(schedule.ranges, schedule.body)
     return Layout(schedule, buffers, places, staging)

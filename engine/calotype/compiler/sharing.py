@@ -28,7 +28,7 @@ def padded(nbytes: int) -> int:
     return round_up(nbytes + 32, ALIGNMENT)
 
 
-def share(ranges: Sequence[LiveRange]) -> tuple[list[Place], list[int]]:
+def share(ranges: Sequence[LiveRange], body: int = 0) -> tuple[list[Place], list[int]]:
     """Where each range goes, and the sizes of the buffers.
 
     The largest go first. Among equals, neither the longest first nor the earliest first is always
@@ -41,13 +41,13 @@ def share(ranges: Sequence[LiveRange]) -> tuple[list[Place], list[int]]:
         numbers, key=lambda n: (-ranges[n].value.nbytes, ranges[n].first - ranges[n].last)
     )
     orders = [by_start, by_length] if len(ranges) <= _MOST_TRIED_TWICE else [by_length]
-    tried = (_place(ranges, needs, turns) for turns in orders)
+    tried = (_place(ranges, needs, turns, body) for turns in orders)
     addresses, sizes = min(tried, key=lambda placed: sum(placed[1]))
     return [Place(*divmod(address, _STRIDE)) for address in addresses], sizes
 
 
 def _place(
-    ranges: Sequence[LiveRange], needs: list[int], turns: list[int]
+    ranges: Sequence[LiveRange], needs: list[int], turns: list[int], body: int
 ) -> tuple[list[int], list[int]]:
     """Each takes the tightest gap that is free throughout it, or else a new buffer.
 
@@ -60,6 +60,8 @@ def _place(
     addresses = [-1] * len(ranges)
     sizes: list[int] = []
     ends: list[_Span] = []  # from the end of each buffer to the start of the next
+    # The same for the body, with the ranges that last through it: a UNet has a hundred of those.
+    walls: list[_Span] = []
     for number in turns:
         check_cancelled()
         live, need = ranges[number], needs[number]
@@ -73,7 +75,7 @@ def _place(
         }
         barred = {addresses[partner] // _STRIDE for partner in live.partners}
         address, tightest, free = -1, _STRIDE, 0
-        for start, stop in sorted([*taken, *ends]):
+        for start, stop in sorted([*taken, *(ends if first < body else walls)]):
             if need <= start - free < tightest and free // _STRIDE not in barred:
                 address, tightest = free, start - free
             if stop > free:
@@ -82,9 +84,22 @@ def _place(
             address = len(sizes) * _STRIDE
             sizes.append(need)
             ends.append((address + need, address + _STRIDE))
+            walls.append(ends[-1])
         addresses[number] = address
+        if first < body <= last:
+            walls = _merged([*walls, (address, address + need)])
+            last, high = body - 1, (body - 1) // _SLICE + 1
         entry = first, last, (address, address + need)
         starting[low].append(entry)
         for filed in continuing[low + 1 : high]:
             filed.append(entry)
     return addresses, sizes
+
+
+def _merged(spans: list[_Span]) -> list[_Span]:
+    merged: list[_Span] = []
+    for start, stop in sorted(spans):
+        if merged and merged[-1][1] == start:
+            start = merged.pop()[0]
+        merged.append((start, stop))
+    return merged

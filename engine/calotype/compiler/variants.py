@@ -5,6 +5,7 @@ from functools import cached_property
 
 from cachetools import LRUCache
 
+from calotype.cancelling import check_cancelled
 from calotype.compiler.layout import Layout, Target, lay_out
 from calotype.compiler.lowering import Precision, lower
 from calotype.compiler.ordering import order
@@ -27,6 +28,7 @@ class Variants:
     def __init__(self, graph: Graph, target: Target, precision: Precision) -> None:
         self._target = target
         self._limit = target.max_buffer // ALIGNMENT * ALIGNMENT - ALIGNMENT
+        check_cancelled()
         self._whole = lower(graph, target, precision)
         sizes = [step.output.nbytes for step in self._whole.steps]
         self._largest, self._narrowest_band = max(sizes), sum(sizes) // _MOST_BANDS
