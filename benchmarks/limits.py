@@ -24,7 +24,7 @@ from calotype.request import Lora
 from calotype.runtime import Runtime, Stage
 
 MIB = 1 << 20
-_CAPS = {"sd1": 1024, "sdxl": 1536, "flux2-klein": 1536, "z-image": 2048, "flux1": 2048}
+_CAPS = {"sd1": 1024, "sdxl": 1536, "flux2-klein": 1536, "z-image": 2048, "flux1": 1024}
 
 
 @dataclass(frozen=True)
@@ -55,10 +55,11 @@ def observe(engine: Engine, request: Request) -> Outcome:
 
 
 def under_limits(engine: Engine, family: str, request: Request) -> None:
+    cap = _CAPS.get(family, 2048)
     variants = {
         "no limit": request,
         "tiled": replace(request, vae_tiling="on"),
-        f"{_CAPS[family]} MiB": replace(request, memory=_CAPS[family] * MIB),
+        f"{cap} MiB": replace(request, memory=cap * MIB),
         "buffers of 128 MiB": replace(request, max_buffer=128 * MIB),
     }
     plain = None
@@ -127,7 +128,7 @@ def large_decode(side: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for the model files")
-    parser.add_argument("families", nargs="*", default=list(SUBJECTS))
+    parser.add_argument("families", nargs="*", default=list(_CAPS))
     args = parser.parse_args()
     write_models(args.folder, args.families)
     requests = {
