@@ -35,8 +35,8 @@ _ENVIRONMENT = {
     "LANG": "C.UTF-8",
     "WINEPREFIX": str(PREFIX),
     "WINEDEBUG": "-all",
-    # Wine's C runtime lacks functions that numpy calls, and its Direct3D 12 cannot compute.
-    "WINEDLLOVERRIDES": "ucrtbase=n,b;d3d12,mscoree,mshtml=",
+    # Wine's C runtime lacks functions that numpy calls.
+    "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree,mshtml=",
     "VK_DRIVER_FILES": "/usr/share/vulkan/icd.d/lvp_icd.json",
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
@@ -82,7 +82,7 @@ def _requirements() -> list[str]:
 
 
 def _pip_install(*arguments: str | Path) -> None:
-    options = ("--quiet", "--no-compile", "--upgrade", "--target", PACKAGES)
+    options = ("--quiet", "--no-compile", "--no-warn-conflicts", "--upgrade", "--target", PACKAGES)
     _run(sys.executable, "-m", "pip", "install", *options, *arguments)
 
 

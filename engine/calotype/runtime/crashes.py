@@ -87,7 +87,7 @@ class _Journal:
 def _journal() -> _Journal | None:
     try:
         return _Journal(_folder())
-    except OSError:
+    except (OSError, NotImplementedError):  # a file system may have no locks
         return None
 
 

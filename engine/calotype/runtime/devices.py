@@ -195,7 +195,8 @@ def _open_gpu(index: int, gpu: Adapter, path: GpuPath, max_buffer: int | None) -
         device.stop_pinning()
     executor = GpuExecutor(device, measured, max_buffer)
     info = replace(_gpu_info(index, gpu), backend=path.adapter.backend)
-    _log.info("Using the %s: %s. %s", path, info, " ".join(record.remarks))
+    limits = f"buffers of {device.max_buffer} bytes, workgroups of {device.workgroup_bytes}"
+    _log.info("Using the %s: %s; %s. %s", path, info, limits, " ".join(record.remarks))
     return OpenDevice(
         info,
         path.kernels,
