@@ -162,7 +162,8 @@ def leaks():
     sizes, kernels = [], []
     with Engine() as engine:
         for number, request in zip(range(1, JOBS + 1), mixed_jobs(), strict=False):
-            generate(engine, request)
+            _, restarts = generate(engine, request)
+            assert not restarts
             if number % JOBS_A_READING == 0:
                 engine.unload()
                 gc.collect()

@@ -20,10 +20,15 @@ atomic_long faulty_reset_moment;  // at which the device is lost; 0 for never
 atomic_long faulty_refusals;      // of host memory, so far
 atomic_long faulty_allocations;   // that have not been freed
 
-// Calotype uses one device at a time, so any but the newest counts as lost.
-static VkDevice live_device;
-static VkQueue live_queue;
-static bool has_matrices;
+// Each device has one queue.
+typedef struct {
+    VkDevice device;
+    VkQueue queue;
+    bool has_matrices, lost;
+} Opened;
+
+static Opened opened[1024];
+static atomic_int opened_count;
 
 #define WRAPPED(X) \
     X(vkCreateDevice) X(vkGetDeviceProcAddr) X(vkGetDeviceQueue) X(vkQueueSubmit) \
@@ -35,47 +40,50 @@ WRAPPED(DECLARE)
 
 static PFN_vkVoidFunction wrapped(const char *name, PFN_vkVoidFunction function);
 
-// Counts a moment, and says whether the device outlives it.
-static bool survives(bool is_live) {
-    if (is_live && ++faulty_moments == faulty_reset_moment) {
-        real_vkQueueWaitIdle(live_queue);  // a real reset ends all work, too
-        live_device = VK_NULL_HANDLE;
-        live_queue = VK_NULL_HANDLE;
-        return false;
+// By its device or its queue. The newest first, since a handle may be used again.
+static Opened *find(const void *handle) {
+    for (int n = opened_count - 1; n >= 0; n--) {
+        if (handle == opened[n].device || handle == opened[n].queue) return &opened[n];
     }
-    return is_live;
+    abort();
+}
+
+// Counts a moment, and says whether the device outlives it.
+static bool survives(const void *handle) {
+    Opened *each = find(handle);
+    if (!each->lost && ++faulty_moments == faulty_reset_moment) {
+        real_vkQueueWaitIdle(each->queue);  // a real reset ends all work, too
+        each->lost = true;
+    }
+    return !each->lost;
 }
 
 static VkResult faulty_vkQueueSubmit(VkQueue queue, uint32_t count, const VkSubmitInfo *work,
                                      VkFence fence) {
-    if (!survives(queue == live_queue)) return VK_ERROR_DEVICE_LOST;
-    return real_vkQueueSubmit(queue, count, work, fence);
+    return survives(queue) ? real_vkQueueSubmit(queue, count, work, fence) : VK_ERROR_DEVICE_LOST;
 }
 
 static VkResult faulty_vkQueueWaitIdle(VkQueue queue) {
-    VkResult result = real_vkQueueWaitIdle(queue);
-    return queue == live_queue ? result : VK_ERROR_DEVICE_LOST;
+    return find(queue)->lost ? VK_ERROR_DEVICE_LOST : real_vkQueueWaitIdle(queue);
 }
 
 static VkResult faulty_vkDeviceWaitIdle(VkDevice device) {
-    VkResult result = real_vkDeviceWaitIdle(device);
-    return device == live_device ? result : VK_ERROR_DEVICE_LOST;
+    return find(device)->lost ? VK_ERROR_DEVICE_LOST : real_vkDeviceWaitIdle(device);
 }
 
 static VkResult faulty_vkWaitForFences(VkDevice device, uint32_t count, const VkFence *fences,
                                        VkBool32 all, uint64_t timeout) {
-    if (!survives(device == live_device)) return VK_ERROR_DEVICE_LOST;
+    if (!survives(device)) return VK_ERROR_DEVICE_LOST;
     return real_vkWaitForFences(device, count, fences, all, timeout);
 }
 
 static VkResult faulty_vkGetFenceStatus(VkDevice device, VkFence fence) {
-    if (!survives(device == live_device)) return VK_ERROR_DEVICE_LOST;
-    return real_vkGetFenceStatus(device, fence);
+    return survives(device) ? real_vkGetFenceStatus(device, fence) : VK_ERROR_DEVICE_LOST;
 }
 
 static VkResult faulty_vkWaitSemaphores(VkDevice device, const VkSemaphoreWaitInfo *semaphores,
                                         uint64_t timeout) {
-    if (!survives(device == live_device)) return VK_ERROR_DEVICE_LOST;
+    if (!survives(device)) return VK_ERROR_DEVICE_LOST;
     return real_vkWaitSemaphores(device, semaphores, timeout);
 }
 
@@ -106,25 +114,25 @@ static VkResult faulty_vkCreateComputePipelines(VkDevice device, VkPipelineCache
                                                 const VkAllocationCallbacks *allocator,
                                                 VkPipeline *pipelines) {
     const char *crashing = getenv("FAULTY_COMPILER");
-    if (crashing && (has_matrices || !strcmp(crashing, "all"))) raise(SIGSEGV);
+    if (crashing && (find(device)->has_matrices || !strcmp(crashing, "all"))) raise(SIGSEGV);
     return real_vkCreateComputePipelines(device, cache, count, wanted, allocator, pipelines);
 }
 
 static VkResult faulty_vkCreateDevice(VkPhysicalDevice gpu, const VkDeviceCreateInfo *wanted,
                                       const VkAllocationCallbacks *allocator, VkDevice *device) {
-    has_matrices = false;
+    bool has_matrices = false;
     for (uint32_t n = 0; n < wanted->enabledExtensionCount; n++) {
         has_matrices |= !strcmp(wanted->ppEnabledExtensionNames[n], "VK_KHR_cooperative_matrix");
     }
     VkResult result = real_vkCreateDevice(gpu, wanted, allocator, device);
-    if (result == VK_SUCCESS) live_device = *device;
+    if (result == VK_SUCCESS) opened[opened_count++] = (Opened){*device, NULL, has_matrices};
     return result;
 }
 
 static void faulty_vkGetDeviceQueue(VkDevice device, uint32_t family, uint32_t index,
                                     VkQueue *queue) {
     real_vkGetDeviceQueue(device, family, index, queue);
-    if (device == live_device) live_queue = *queue;
+    find(device)->queue = *queue;
 }
 
 static PFN_vkVoidFunction faulty_vkGetDeviceProcAddr(VkDevice device, const char *name) {
@@ -153,11 +161,11 @@ VkResult vk_icdNegotiateLoaderICDInterfaceVersion(uint32_t *version) {
 }
 
 PFN_vkVoidFunction vk_icdGetInstanceProcAddr(VkInstance instance, const char *name) {
-    PFN_vkGetInstanceProcAddr find = real_entry(__func__);
-    return wrapped(name, find(instance, name));
+    PFN_vkGetInstanceProcAddr look_up = real_entry(__func__);
+    return wrapped(name, look_up(instance, name));
 }
 
 PFN_vkVoidFunction vk_icdGetPhysicalDeviceProcAddr(VkInstance instance, const char *name) {
-    PFN_vkGetInstanceProcAddr find = real_entry(__func__);
-    return find(instance, name);
+    PFN_vkGetInstanceProcAddr look_up = real_entry(__func__);
+    return look_up(instance, name);
 }

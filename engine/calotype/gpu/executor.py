@@ -123,6 +123,7 @@ class GpuExecutor:
                 self.device.handle.queue.submit([])
                 self.device.wait(self.device.handle.queue.on_submitted_work_done_async())
                 dawn_extras().process_events()
+                dawn_extras().reduce_memory_usage(self.device.handle)
 
     def close(self) -> None:
         self.unload(list(self.resident))
