@@ -14,6 +14,8 @@ import sys
 import tomllib
 from pathlib import Path
 
+from filelock import FileLock
+
 from rigs import debian
 from rigs.debian import ROOT
 
@@ -98,8 +100,10 @@ def main(arguments: list[str]) -> int:
     }
     if not arguments or arguments[0] not in tasks:
         sys.exit(__doc__)
-    set_up()
-    return wine(PYTHON / "python.exe", *tasks[arguments[0]], *arguments[1:])
+    debian.TOOLS.mkdir(parents=True, exist_ok=True)
+    with FileLock(debian.TOOLS / "wine.lock"):  # each run ends by stopping Wine
+        set_up()
+        return wine(PYTHON / "python.exe", *tasks[arguments[0]], *arguments[1:])
 
 
 if __name__ == "__main__":
