@@ -16,6 +16,8 @@ from calotype.runtime import Runtime
 from tests.models.test_flow_files import header
 from tests.models.test_loading import closeness, edited_folder, place
 from tests.support import flow_models, models, tiny_families, torch_files
+from tests.support.flow_cases import PASS_MARK, expected
+from tests.support.pictures import psnr
 
 
 def z_image_beside(tmp_path, *encoders, name="z_image_turbo"):
@@ -78,11 +80,8 @@ def test_a_guessed_variant_is_mentioned(tmp_path):
     assert "my-mix.safetensors does not say whether it is Turbo or base" in notice
 
 
-def test_klein_kv_does_not_pretend_to_edit(tmp_path):
-    files = dict(flow_models.files("flux2-klein"))
-    path = place(files.pop("denoiser"), tmp_path / "flux-2-klein-9b-kv.safetensors")
-    model = open_model(path, list(files.values()))
-    assert not model.edits and "9B-KV" in model.notices[0]
+def test_the_plain_klein_would_edit_otherwise_than_the_kv_one():
+    assert psnr(expected()["klein-kv"], expected()["klein-edit"]) < PASS_MARK
 
 
 @pytest.mark.parametrize("damage", ["cut short", "a layer lost"])

@@ -1,5 +1,6 @@
 """Whole jobs on Krea 2, Anima and FLUX.3 klein, against diffusers and in every file layout."""
 
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -7,8 +8,9 @@ import pytest
 from PIL import Image
 
 from calotype import Engine, Lora, Request
+from calotype.benchmark.models import SUBJECTS
 from calotype.cli import main
-from calotype.events import PreviewEvent
+from calotype.events import ImageEvent, MemoryEvent, PreviewEvent
 from calotype.formats.writers import write_safetensors
 from calotype.models import identify, open_model
 from calotype.models.autoencoders import WAN_LATENTS, Autoencoder
@@ -16,10 +18,10 @@ from calotype.models.base import Guides
 from calotype.models.families import anima, flux3_klein, krea2
 from calotype.models.layouts import prefixed
 from calotype.models.text.qwen3_tokenizer import tokenize
-from calotype.runtime import Runtime
-from tests.conftest import PATHS
+from calotype.runtime import Runtime, Stage
+from tests.conftest import PATHS, only_matrix
 from tests.support import models, pictures, sd_cases, tiny_families
-from tests.support.flow_cases import CAN_FAIL, PASS_MARK, PROMPT, generate, picture
+from tests.support.flow_cases import CAN_FAIL, PASS_MARK, PROMPT, SEED, generate, picture
 from tests.support.pictures import psnr
 from tests.support.tiny_families import CASES, expected
 
@@ -80,6 +82,37 @@ def test_the_wan_vae(name, runtime, record_property):
 
     record_property("psnr", worst := float(min(scores(1))))
     assert worst >= PASS_MARK and max(scores(-1)) <= CAN_FAIL
+
+
+@only_matrix
+@every_family
+def test_streamed_weights_give_the_picture_in_the_memory_that_was_forecast(family, path_options):
+    fields = {name: getattr(CASES[family], name) for name in ("prompt", "size", "steps")}
+    model = tiny_families.model(family)
+    request = Request(model=model, seed=SEED, previews=False, **fields, **path_options)
+    with Engine() as engine:
+        *_, denoiser, _ = engine.forecast(request).stages
+        budget = denoiser.working + denoiser.weights * 3 // 4
+        events = list(engine.generate(replace(request, memory=budget)))
+    *_, memory = (event for event in events if isinstance(event, MemoryEvent))
+    assert memory.peak_bytes == memory.forecast.peak_bytes <= budget
+    assert memory.forecast.stages[-2].streamed
+    (image,) = (event for event in events if isinstance(event, ImageEvent))
+    assert psnr(image.pixels, expected()[family]) >= PASS_MARK
+
+
+@only_matrix
+@pytest.mark.parametrize(("family", "references"), [("krea2", 0), ("anima", 0), ("flux3-klein", 1)])
+def test_full_size_models_are_planned_within_6_gib(family, references, path_options):
+    model = SUBJECTS[family].model("BF16")
+    text, latent = model.text(("a cat",)), model.latent_shape(1024, 1024)
+    stages = [
+        Stage("text", text.graphs),
+        Stage("denoise", model.denoiser(text, latent, (latent,) * references).graphs),
+        Stage("decode", [model.decoder(latent).graph]),
+    ]
+    with closing(Runtime("gpu", "matrix", 6 << 30)) as runtime:
+        assert runtime.plan(stages).forecast.peak_bytes <= 6 << 30
 
 
 @every_family

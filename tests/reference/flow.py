@@ -55,7 +55,7 @@ def qwen_tokenizer():
 
 def pipeline(case, tokenizers):
     options = dict(case.options)
-    kontext = options.pop("kontext", False)
+    suffix = options.pop("suffix", "")
     folder = flow_models.folder(case.family, **options)
 
     def load(kind, name):
@@ -63,7 +63,7 @@ def pipeline(case, tokenizers):
 
     scheduler = load(diffusers.FlowMatchEulerDiscreteScheduler, "scheduler")
     if case.family == "flux1":
-        return (diffusers.FluxKontextPipeline if kontext else diffusers.FluxPipeline)(
+        return (diffusers.FluxKontextPipeline if suffix else diffusers.FluxPipeline)(
             scheduler,
             load(diffusers.AutoencoderKL, "vae"),
             load(transformers.CLIPTextModel, "text_encoder"),
@@ -80,7 +80,8 @@ def pipeline(case, tokenizers):
     transformer = load(diffusers.Flux2Transformer2DModel, "transformer")
     vae = load(diffusers.AutoencoderKLFlux2, "vae")
     distilled = not case.options.get("base")
-    return diffusers.Flux2KleinPipeline(scheduler, vae, *text, transformer, distilled)
+    kind = diffusers.Flux2KleinKVPipeline if suffix else diffusers.Flux2KleinPipeline
+    return kind(scheduler, vae, *text, transformer, distilled)
 
 
 def arguments(case):
@@ -94,7 +95,8 @@ def arguments(case):
     if case.family == "z-image":  # whose guidance counts from the prompt, not from the negative
         return {"guidance_scale": case.cfg - 1, "negative_prompt": case.negative}
     images = [Image.fromarray(picture(*size)) for size in case.references] or None
-    return {"guidance_scale": case.cfg, "image": images, "text_encoder_out_layers": (1, 2, 3)}
+    guided = {} if "suffix" in case.options else {"guidance_scale": case.cfg}
+    return guided | {"image": images, "text_encoder_out_layers": (1, 2, 3)}
 
 
 def watch(network, peaks):

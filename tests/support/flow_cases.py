@@ -44,7 +44,7 @@ CASES = {
     "flux1-dev": Case("flux1", {"base": True}, guidance=2.5),
     "flux1-kontext": Case(
         "flux1",
-        {"base": True, "kontext": True, "keen": True},
+        {"base": True, "suffix": "-kontext", "keen": True},
         guidance=2.5,
         references=((144, 112),),
     ),
@@ -52,6 +52,9 @@ CASES = {
     "klein": Case("flux2-klein", {"keen": True}),
     "klein-base": Case("flux2-klein", {"base": True, "keen": True}, cfg=2.0),
     "klein-edit": Case("flux2-klein", {"keen": True}, references=((160, 128), (128, 64))),
+    "klein-kv": Case(
+        "flux2-klein", {"keen": True, "suffix": "-9b-kv"}, references=((160, 128), (128, 64))
+    ),
     "klein-loud": Case("flux2-klein", {"loud": True}),
     "z-image-turbo": Case("z-image"),
     "z-image-base": Case(

@@ -1,6 +1,6 @@
 """Tiny seeded FLUX.1, FLUX.2 klein and Z-Image models, written without PyTorch.
 
-Options: `base` is the undistilled variant (for FLUX.1, dev, or with `kontext` that);
+Options: `base` is the undistilled variant (for FLUX.1, dev); `suffix` ends the denoiser's name;
 `loud` drives activations past 1e6;
 `keen` makes it heed its prompt and references;
 `wide` makes a FLUX denoiser 256 wide, so that K-quants fit. The paths that come back are shared by
@@ -125,12 +125,12 @@ def name(family, base=False):
 
 
 @cache
-def files(family, *, kontext=False, **options):
+def files(family, *, suffix="", **options):
     """Role -> file, all in one folder, so that the denoiser finds its parts by itself."""
     root, paths = models.fresh_folder(), {}
     for role, tensors in networks(family, **options).items():
         stem = name(family, options.get("base", False)) if role == "denoiser" else role
-        stem += "-kontext" * (kontext and role == "denoiser")
+        stem += suffix if role == "denoiser" else ""
         header = models.metadata(_VAE_CONFIG) if role == "vae" else None
         paths[role] = write_safetensors(root / f"{stem}.safetensors", tensors, header)
     return paths

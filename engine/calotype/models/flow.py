@@ -150,10 +150,10 @@ class FlowModel(LatentModel):
         model._autoencoder, model.notices = self._autoencoder, self.notices
         return model
 
-    def rotary_inputs(self, *positions: Floats) -> Inputs:
+    def rotary_inputs(self, *positions: Floats, prefix: str = "") -> Inputs:
         """The tables for consecutive runs of tokens, each [tokens, axes]."""
-        config = self.config
-        return rotary_tables(np.concatenate(positions), config.rope_axes, config.rope_base)
+        axes, base = self.config.rope_axes, self.config.rope_base
+        return rotary_tables(np.concatenate(positions), axes, base, prefix=prefix)
 
     def _trace(self, signature: Signature) -> Graph:
         with self.parts["denoiser"].blamed():

@@ -6,7 +6,7 @@ on as one sequence, text first (single blocks).
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from calotype.graph import ops
@@ -17,6 +17,9 @@ from calotype.networks.steering import Residuals, steered
 
 EPS = 1e-6
 STREAMS = ("txt", "img")
+
+#: Given a block's own keys and values, those that it attends to.
+Keys = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 @dataclass(frozen=True)
@@ -88,31 +91,40 @@ def embed(w: Weights, x: Tensor) -> Tensor:
 
 
 def double_block(
-    w: Weights, streams: list[Tensor], mods: list[list[Modulation]], rotary: Rotary, *, gated: bool
+    w: Weights,
+    streams: list[Tensor],
+    mods: list[list[Modulation]],
+    rotary: Rotary,
+    *,
+    gated: bool,
+    keys: Keys | None = None,
 ) -> list[Tensor]:
-    lengths = [x.rows for x in streams]
+    """`streams` are the text and the image, or the image alone."""
+    names, lengths = STREAMS[-len(streams) :], [x.rows for x in streams]
     projected = []
-    for name, x, (mod, _), turn in zip(STREAMS, streams, mods, rotary.split(lengths), strict=True):
+    for name, x, (mod, _), turn in zip(names, streams, mods, rotary.split(lengths), strict=True):
         attention = w / f"{name}_attn"
         projected.append(_heads(attention / "norm", attention.linear("qkv", mod.norm(x)), turn))
     q, k, v = (concat(parts, axis=1) for parts in zip(*projected, strict=True))
-    attended = ops.attention(q, k, v, q.channels // rotary.cos.channels).split(lengths, axis=1)
+    attended = _attention(q, k, v, rotary, keys).split(lengths, axis=1)
 
     results = []
-    for name, x, (first, second), mixed in zip(STREAMS, streams, mods, attended, strict=True):
+    for name, x, (first, second), mixed in zip(names, streams, mods, attended, strict=True):
         x = ops.residual(x, w.linear(f"{name}_attn.proj", mixed) * first.gate)
         hidden = _activate(*w.linears(f"{name}_mlp.0", second.norm(x), 2 if gated else 1))
         results.append(ops.residual(x, w.linear(f"{name}_mlp.2", hidden) * second.gate))
     return results
 
 
-def single_block(w: Weights, x: Tensor, mod: Modulation, rotary: Rotary, *, gated: bool) -> Tensor:
+def single_block(
+    w: Weights, x: Tensor, mod: Modulation, rotary: Rotary, *, gated: bool, keys: Keys | None = None
+) -> Tensor:
     """Attention and the MLP side by side."""
     hidden = w.shape("linear2.weight")[-1] - x.channels
     sizes = [3 * x.channels, hidden, hidden] if gated else [3 * x.channels, hidden]
     qkv, *mlp = w.linears("linear1", mod.norm(x), sizes)
     q, k, v = _heads(w / "norm", qkv, rotary)
-    attended = ops.attention(q, k, v, q.channels // rotary.cos.channels)
+    attended = _attention(q, k, v, rotary, keys)
     return ops.residual(x, w.linear("linear2", concat([attended, _activate(*mlp)])) * mod.gate)
 
 
@@ -127,6 +139,11 @@ def _heads(norms: Weights, qkv: Tensor, rotary: Rotary) -> tuple[Tensor, Tensor,
     q = rotary(ops.rms_norm(q, EPS, norms["query_norm.scale"]))
     k = rotary(ops.rms_norm(k, EPS, norms["key_norm.scale"]))
     return q, k, v
+
+
+def _attention(q: Tensor, k: Tensor, v: Tensor, rotary: Rotary, keys: Keys | None) -> Tensor:
+    k, v = keys(k, v) if keys else (k, v)
+    return ops.attention(q, k, v, q.channels // rotary.cos.channels)
 
 
 def _activate(x: Tensor, gated: Tensor | None = None) -> Tensor:

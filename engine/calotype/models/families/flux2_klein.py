@@ -1,4 +1,4 @@
-"""FLUX.2 klein, 4B and 9B, distilled and base. It edits pictures that are given as references."""
+"""FLUX.2 klein, 4B, 9B and 9B-KV, distilled and base. It edits pictures given as references."""
 
 import math
 import re
@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from functools import partial
 
 from calotype.arrays import Floats, Shape
-from calotype.errors import Message
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
 from calotype.models import autoencoders, flow, flux_blocks, layouts, name_tables, sd_layouts
@@ -71,27 +70,17 @@ def recognise(section: Section) -> Part | None:
         raise Unsupported(section.path, "FLUX.2 dev", "Choose FLUX.2 klein.")
     weights, name = Weights(tensors), flow.model_name(section)
     notices = []
+    is_kv = bool(_KV_NAME.search(name)) or "KV" in str(section.pipeline.get("_class_name"))
     if section.pipeline:
-        distilled = bool(section.pipeline.get("is_distilled"))
+        distilled = bool(section.pipeline.get("is_distilled", is_kv))
     elif (distilled := not _BASE_NAME.search(name)) and not _DISTILLED_NAME.search(name):
         notices.append(flow.guessed(section, "distilled", "base"))
     size = _SIZES.get(weights.shape("img_in.weight")[0], "")
-    variant = size if distilled else f"{size} base"
-    if _KV_NAME.search(name) or "KV" in str(section.pipeline.get("_class_name")):
-        variant += " KV"
-        notices.append(_kv_notice(section))
+    variant = size + " base" * (not distilled) + " KV" * is_kv
     head = flux.head_width(weights)
     config = flow.flow_config(section, head, (32, 32, 32, 32), 2000.0, distilled=distilled)
     return Part(
         "denoiser", section.path, tensors, config, NAME, variant.strip(), notices=(*notices,)
-    )
-
-
-def _kv_notice(section: Section) -> Message:
-    return Message(
-        f"{section.path.name} is klein 9B-KV, which sees references in a way that Calotype does "
-        "not run. It makes new pictures; to edit, choose the plain klein.",
-        file=section.path,
     )
 
 
@@ -108,6 +97,7 @@ def needs(parts: Mapping[Role, Part]) -> tuple[Need, ...]:
 class Flux2Klein(FlowModel):
     family = NAME
     space = autoencoders.FLUX2_LATENTS
+    edits = True
 
     def __init__(
         self, parts: Mapping[Role, Part], patches: Mapping[Role, Patch] | None = None
@@ -117,7 +107,7 @@ class Flux2Klein(FlowModel):
         self._qwen3 = qwen3_encoder.Qwen3Encoder(parts["qwen3"], self.patches.get("qwen3"), reading)
         self._time_width = self.weights.shape("time_in.in_layer.weight")[-1]
         self.defaults = _DISTILLED if self.config.distilled else _BASE
-        self.edits = not parts["denoiser"].variant.endswith("KV")
+        self._references_apart = parts["denoiser"].variant.endswith("KV")
 
     def usual_shift(self, latent: Shape, steps: int) -> float:
         """BFL's fits of the log shift at 10 and 200 steps, with a straight line between them."""
@@ -132,30 +122,47 @@ class Flux2Klein(FlowModel):
         return self._qwen3.stage(prompts)
 
     def network(self, signature: Signature) -> Tensor:
-        length, latent = signature.length, signature.latent
-        tokens = sum(map(_token_count, (latent, *signature.references)))
+        length, latent, head = signature.length, signature.latent, flux.head_width(self.weights)
+        tokens, seen = _token_count(latent), sum(map(_token_count, signature.references))
+        time_shape, apart = (1, self._time_width), None
+        if seen and self._references_apart:
+            apart = flux2.Apart(
+                placeholder("references", (1, seen, latent[0]), fixed=True),
+                placeholder("zero_time", time_shape, fixed=True),
+                Rotary.inputs(seen, head, prefix="reference_"),
+            )
+        joint = tokens if apart else tokens + seen
         text_width = len(_TEXT_DEPTHS) * self.parts["qwen3"].width
         return flux2.flux2(
             self.weights,
-            placeholder("image", (1, tokens, latent[0])),
+            placeholder("image", (1, joint, latent[0])),
             placeholder("text", (1, length, text_width), fixed=True),
-            placeholder("time", (1, self._time_width)),
-            Rotary.inputs(length + tokens, flux.head_width(self.weights)),
-            outputs=_token_count(latent),
+            placeholder("time", time_shape),
+            Rotary.inputs(length + joint, head),
+            tokens,
+            apart,
         )
 
     def prompt_inputs(
         self, conditioning: Conditioning, index: int, signature: Signature, guides: Guides
     ) -> Inputs:
-        pictures = [
+        image, *references = (
             grid(number * _REFERENCE_SPACING, range(height), range(width), 0)
             for number, (_, height, width) in enumerate((signature.latent, *signature.references))
-        ]
-        tables = self.rotary_inputs(grid(0, 0, 0, range(signature.length)), *pictures)
-        return tables | {"text": conditioning[text_key(index)]}
+        )
+        text, inputs = (
+            grid(0, 0, 0, range(signature.length)),
+            {"text": conditioning[text_key(index)]},
+        )
+        if not (references and self._references_apart):
+            return inputs | self.rotary_inputs(text, image, *references)
+        inputs["references"] = flow.to_tokens(*guides.references)
+        inputs["zero_time"] = time_features(0, self._time_width)
+        inputs |= self.rotary_inputs(*references, prefix="reference_")
+        return inputs | self.rotary_inputs(text, image)
 
     def step_inputs(self, latent: Floats, sigma: float, guides: Guides) -> Inputs:
-        image = flow.to_tokens(latent, *guides.references)
+        image = flow.to_tokens(latent, *(() if self._references_apart else guides.references))
         return {"image": image, "time": time_features(sigma, self._time_width)}
 
     def velocity(self, output: Floats, latent: Shape) -> Floats:
