@@ -14,12 +14,6 @@ from tests.support import flow_models, manifests, models
 from tests.support.pictures import picture, psnr
 from tests.tools import cases, skylines
 
-# The other jobs differ from these only in their numbers of layers, or in what the host feeds them.
-ON_EVERY_PATH = (
-    *("several", "promax", "ip-plus-sdxl", "flux1-pro-2", "flux1-union", "z-image"),
-    "seamless-sd1",
-)
-
 
 @pytest.fixture(scope="module")
 def engine():
@@ -62,10 +56,30 @@ def test_matches_diffusers_and_not_without_its_control(name, engine):
 
 
 @on_a_gpu
-@pytest.mark.parametrize("name", ON_EVERY_PATH)
+@pytest.mark.parametrize("name", cases.JOBS)
 def test_matches_diffusers_on_a_gpu(name, engine, path_options, record_property):
     record_property("psnr", ratio := score(engine, name, **path_options))
     assert ratio >= 40
+
+
+@only_matrix
+@pytest.mark.parametrize("name", ["promax", "seamless-sd1"])
+def test_small_buffers_and_a_tiled_vae_change_nothing(name, engine, path_options):
+    assert score(engine, name, **path_options, max_buffer=48 << 10, vae_tiling="on") >= 40
+
+
+def test_with_the_extra_inputs_of_inpainting_and_editing_models(engine, tmp_path):
+    folder = shutil.copytree(flow_models.model("flux1", base=True).parent, tmp_path / "flux")
+    kontext = next(folder.glob("tiny-flux1*")).rename(folder / "flux1-kontext-dev.safetensors")
+    for name, changes in (
+        ("flux1-union", {"model": kontext, "references": [cases.picture(48, 32)]}),
+        ("flux1-pro-2", {"model": flow_models.model("flux1")}),  # schnell has no guidance
+        ("sd1", {"model": models.checkpoint("sd1", inpainting=True)}),
+    ):
+        given = fields(cases.JOBS[name]) | changes
+        plain, (control,) = picture(engine, **given | {"controls": ()}), given["controls"]
+        faint = picture(engine, **given | {"controls": [replace(control, strength=1e-9)]})
+        assert psnr(faint, plain) > 60 and psnr(picture(engine, **given), plain) < 35, name
 
 
 @pytest.mark.parametrize("name", ["several", "promax", "flux1-union", "z-image"])
