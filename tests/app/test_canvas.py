@@ -67,7 +67,7 @@ def test_strength_decides_how_much_is_redrawn(app, tmp_path):
     app.drop(photo(tmp_path / "start.png"), zone=Zone.START)
     results = {}
     for strength in (0, 1):
-        app.fill(app.controls.start_image.strength, strength)
+        app.fill(app.controls.start_image.strength.control, strength)
         results[strength] = [pixels(app.generate()) for _ in range(2)]
     assert np.array_equal(*results[0]) and not np.array_equal(*results[1])
 
@@ -85,7 +85,9 @@ def test_only_what_is_painted_changes(masking, inpainting):
 
     mask, changed = painted(app), (pixels(made) != pixels(app.request.image)).any(axis=2)
     assert mask[32, 24] == 255 and not mask[:, 48:].any()
-    assert not changed[mask == 0].any() and changed[mask == 255].mean() > 0.95
+    assert (
+        app.request.only_masked and not changed[:, 48:].any() and changed[mask == 255].mean() > 0.95
+    )
     assert app.session.viewer.path == made
 
     app.click(app.controls.start_image.source.remove)
@@ -98,7 +100,7 @@ def test_strength_starts_where_the_command_line_does(masking, inpainting, streng
     app, canvas, box = (
         masking,
         masking.window.stage.mask_page.canvas,
-        masking.controls.start_image.strength.box,
+        masking.controls.start_image.strength.control.box,
     )
     app.drop(models.checkpoint("sd1", inpainting=inpainting))
     app.fill(app.controls.sampling.steps, 2)
@@ -109,6 +111,15 @@ def test_strength_starts_where_the_command_line_does(masking, inpainting, streng
 
     app.fill(box, 0.5)
     assert provenance.read_settings(app.generate()).strength == 0.5
+
+
+def test_a_large_picture_keeps_its_size_whatever_the_part_is_painted_at(app, tmp_path):
+    app.drop(photo(tmp_path / "large.jpg", (2048, 2048)), zone=Zone.START)
+    app.command("Ctrl+M")
+    canvas = app.window.stage.mask_page.canvas
+    drag(canvas, at(canvas, 0.5, 0.5), at(canvas, 0.5, 0.52))
+    app.fill(app.controls.sizes.width_box, 96)
+    assert pixels(app.generate()).shape == (2048, 2048, 3)
 
 
 def test_a_mask_switches_the_second_pass_off(masking):

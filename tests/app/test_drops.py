@@ -10,7 +10,6 @@ from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QApplication, QPushButton
 
 from calotype import demo
-from calotype_app.widgets.controls.lora_picker import LoraPicker
 from calotype_app.widgets.drop_overlay import Zone
 from tests.app.driver import photo, pixels, send_drop
 from tests.support import flow_models, models
@@ -32,7 +31,7 @@ def with_text(path, **fields):
 
 @pytest.mark.parametrize("prompt", PROMPTS.values(), ids=PROMPTS)
 def test_a_dropped_picture_is_made_again_exactly(app, prompt):
-    app.write(prompt)
+    app.session.draft.edit(prompt=prompt)  # pasted, one of them would be taken for settings
     app.fill(app.window.composer.negative, "fog")
     app.fill(app.controls.sampling.cfg, 3.37)
     app.click(app.controls.sizes.shapes[3, 2])
@@ -86,12 +85,18 @@ def test_settings_from_a1111_are_restored_and_can_be_undone(app, tmp_path):
 
 def test_settings_from_comfyui_are_restored(app, tmp_path):
     sampler = {"seed": 9, "steps": 4, "cfg": 6, "sampler_name": "euler_ancestral"}
-    links = {"positive": ["2", 0], "negative": ["3", 0], "latent_image": ["4", 0]}
+    links = {
+        "model": ["5", 0],
+        "positive": ["2", 0],
+        "negative": ["3", 0],
+        "latent_image": ["4", 0],
+    }
     workflow = {
         "1": {"class_type": "KSampler", "inputs": {**sampler, **links, "scheduler": "karras"}},
         "2": {"class_type": "CLIPTextEncode", "inputs": {"text": "a glass bottle"}},
         "3": {"class_type": "CLIPTextEncode", "inputs": {"text": "watermark"}},
         "4": {"class_type": "EmptyLatentImage", "inputs": {"width": 64, "height": 96}},
+        "5": {"class_type": "CheckpointLoaderSimple", "inputs": {"ckpt_name": "other.ckpt"}},
     }
     app.drop(with_text(tmp_path / "comfy.png", prompt=json.dumps(workflow)))
     request = app.request
@@ -140,7 +145,7 @@ def test_a_dropped_vae_is_used(app):
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("half.safetensors", "bytes"), ("notes.txt", "notes.txt"), ("broken.png", "not a readable")],
+    [("half.safetensors", "bytes"), ("notes.md", "notes.md"), ("broken.png", "not a readable")],
 )
 def test_a_file_that_cannot_be_used_is_named_and_changes_nothing(app, tmp_path, name, cause):
     whole = models.checkpoint("sd1").read_bytes()
@@ -184,15 +189,6 @@ def test_dropped_loras_get_rows_that_work(with_demo):
     assert app.controls.model.chooser.currentText() == "Built-in demo"
     assert sepia.switch.isChecked() and sepia.strength.box.value() == 0.4
     assert np.array_equal(pixels(app.generate()), pixels(weaker))
-
-
-def test_the_picker_offers_the_demos_loras(with_demo):
-    app = with_demo
-    app.click(app.controls.loras.add)
-    picker = app.window.findChild(LoraPicker)
-    picker.search.setText("NEO")
-    picker.search.returnPressed.emit()
-    assert [lora.file for lora in app.request.loras] == [str(demo.lora_paths()[1])]
 
 
 def test_a_lora_for_another_model_says_why_it_is_not_used(app):

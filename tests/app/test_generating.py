@@ -25,8 +25,8 @@ def test_the_window_makes_the_picture_that_the_engine_makes(app):
     app.fill(app.controls.sampling.seed, 2**64 - 1)
     app.fill(app.controls.sizes.width_box, 80)
     advanced = app.open_advanced()
-    app.choose(advanced.sampler, "Heun")
-    app.choose(advanced.schedule, "Beta")
+    app.choose(app.controls.sampling.sampler, "Heun")
+    app.choose(app.controls.sampling.schedule, "Beta")
     app.choose(advanced.noise, "As A1111")
     made = app.generate()
 
@@ -47,7 +47,7 @@ def test_the_window_makes_the_picture_that_the_engine_makes(app):
         )
     assert np.array_equal(pixels(made), expected)
     assert app.window.canvas.image.pixelColor(7, 9).getRgb()[:3] == tuple(expected[9, 7])
-    assert app.session.gallery.names.value == (made.name,)
+    assert app.listed() == [made.name]
     assert app.window.status.text.text().startswith("Finished in")
 
 
@@ -120,9 +120,8 @@ def test_controls_follow_the_model(app):
 
 
 def test_the_schedule_shown_is_the_one_used(app):
-    advanced = app.open_advanced()
-    app.choose(advanced.sampler, "LCM")
-    assert advanced.schedule.control.currentText() == "Simple"
+    app.choose(app.controls.sampling.sampler, "LCM")
+    assert app.controls.sampling.schedule.control.currentText() == "Simple"
     assert provenance.read_settings(app.generate()).request["schedule"] == "simple"
 
 
@@ -263,7 +262,7 @@ def test_a_failed_job_is_explained_inline_and_can_be_edited(app, tmp_path):
     app.press("Ctrl+P")
     app.settle()
     assert "fleeting.safetensors" in app.error
-    assert "Failed" in app.window.queue.jobs.item(0).text()
+    assert "Waits for a file" in app.window.queue.jobs.item(0).text()
 
     QApplication.clipboard().clear()
     app.click(app.window.error.copy)

@@ -4,13 +4,12 @@ import shutil
 from types import SimpleNamespace
 
 import pytest
-from PySide6.QtWidgets import QPlainTextEdit
+from PySide6.QtWidgets import QLabel, QPlainTextEdit
 
 from calotype import demo, library
 from calotype.library import catalogue
 from calotype.reports import DeviceInfo
 from calotype_app.state import downloads
-from calotype_app.widgets.controls.lora_picker import LoraPicker
 from calotype_app.widgets.models_page import device_sentence
 from tests.app.driver import pixels, wait_until
 from tests.support import flow_models, models
@@ -55,13 +54,16 @@ def test_the_first_run_leads_to_a_picture_in_two_clicks(newcomer, launch):
     app, page = newcomer, newcomer.window.models
     assert page.isVisible() and page.title.text() == "Welcome to Calotype"
     assert "GiB" in page.device.text()
-    assert list(page.starters) == ["flux2-klein", "z-image-turbo", "sdxl", "sd15"]
+    assert list(page.starters) == [offer.name for offer in catalogue.starter_sets()]
+    for offer in catalogue.starter_sets():
+        shown = {label.text() for label in page.starters[offer.name].findChildren(QLabel)}
+        assert shown >= set(offer.restrictions)
     assert all("GB" in row.button.text() and row.fit.text() for row in page.starters.values())
 
     app.click(page.demo.start)
     app.settle()
     assert app.request.prompt in demo.EXAMPLE_PROMPTS
-    assert app.controls.model.note.text() == demo.NOTICE
+    assert app.controls.notes.demo.isVisible()
     app.fill(app.controls.sampling.steps, 1)
     assert pixels(app.generate()).shape == (256, 256, 3)
     assert launch().window.stage.isVisible()
@@ -109,10 +111,6 @@ def test_a_comfyui_folder_is_used_in_place_and_its_parts_are_paired(newcomer, la
 
     app = launch()
     assert app.controls.model.chooser.currentText().endswith("Z-Image")
-    app.click(app.controls.loras.add)
-    picker = app.window.findChild(LoraPicker)
-    assert picker.loras.item(0).text().startswith("sepia · for ")
-    picker.close()
 
 
 def test_a_dropped_folder_joins_the_library(app, tmp_path):
@@ -137,9 +135,9 @@ def test_a_missing_part_is_named_and_fetched(app, hub, tmp_path):
 
     (vae,) = catalogue.offer_named("flux1-vae").files
     hub.publish(vae, files["vae"].read_bytes())
-    app.click(section.fetch)
+    app.click(section.download.button)
     app.settle()
-    assert not section.fetch.isVisible() and section.badge.isVisible()
+    assert not section.download.button.isVisible() and section.badge.isVisible()
     quick_picture(app)
 
 

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from calotype import Cancelled, library
@@ -9,6 +10,7 @@ from calotype.library import Offer
 from calotype_app.state.library import Library
 from calotype_app.state.messages import Action, Messages
 from calotype_app.state.watched import Watched
+from calotype_app.wording import file_size
 from calotype_app.worker.serial import SerialWorker
 
 REPORT_SECONDS = 0.1
@@ -25,17 +27,30 @@ class Download:
         return self.done / self.total if self.total else 0
 
 
+def terms(offer: Offer) -> str:
+    """What the user must be able to read before the download."""
+    return " ".join(offer.restrictions) or f"Licence: {offer.licence}."
+
+
 class Downloads:
     def __init__(self, library: Library, worker: SerialWorker, messages: Messages) -> None:
         self.active = Watched[Download | None](None)
         self._library, self._worker, self._messages = library, worker, messages
         self._cancel = threading.Event()
         self._last: Offer | None = None
+        self._then: Callable[[], object] | None = None
         self._report_due = 0.0
 
-    def start(self, offer: Offer) -> None:
-        if self.active.value is None:
-            self._last = offer
+    def offer(self, offer: Offer, why: str) -> None:
+        action = Action(f"Download {file_size(offer.size)}", lambda: self.start(offer))
+        self._messages.tell(f"{why} {terms(offer)}", action)
+
+    def start(self, offer: Offer, then: Callable[[], object] | None = None) -> None:
+        """`then` is called once the files are there."""
+        if active := self.active.value:
+            self._messages.tell(f"One download at a time: {active.offer.title} is under way.")
+        else:
+            self._last, self._then = offer, then
             self._cancel.clear()
             self._messages.clear()
             self.active.set(Download(offer))
@@ -45,7 +60,7 @@ class Downloads:
 
     def resume(self) -> None:
         if self._last:
-            self.start(self._last)
+            self.start(self._last, self._then)
 
     def cancel(self) -> None:
         self._cancel.set()
@@ -61,6 +76,8 @@ class Downloads:
     def _done(self, offer: Offer) -> None:
         self._messages.tell(f"{offer.title} has been downloaded.")
         self._rest()
+        if self._then:
+            self._then()
 
     def _failed(self, error: BaseException) -> None:
         if not isinstance(error, Cancelled):

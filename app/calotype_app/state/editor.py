@@ -1,6 +1,11 @@
 """All the state behind the next job: its settings, its files, its forecast, and Generate."""
 
+from collections.abc import Iterable, Mapping
+from typing import Any
+
 from calotype import Request, demo
+from calotype_app.prompt_text import has_wildcards
+from calotype_app.state.batches import Batches, Sheets
 from calotype_app.state.downloads import Downloads
 from calotype_app.state.draft import Draft
 from calotype_app.state.forecaster import Forecaster
@@ -9,9 +14,12 @@ from calotype_app.state.library import Library
 from calotype_app.state.masking import Masking
 from calotype_app.state.messages import Action
 from calotype_app.state.opener import FileOpener
+from calotype_app.state.presets import History, Presets
+from calotype_app.state.previews import Previews
 from calotype_app.state.queue import Queue
 from calotype_app.state.runner import Runner
 from calotype_app.state.services import Services
+from calotype_app.state.steering import Steering
 from calotype_app.state.viewer import Viewer
 
 SAMPLE_PROMPT = "a lighthouse on a cliff at dawn, sea mist, 35 mm photograph"
@@ -28,11 +36,17 @@ class Editor:
         self.masking = Masking(draft, inputs)
         self.library = Library(new_worker("scanner"), messages)
         self.downloads = Downloads(self.library, new_worker("downloads"), messages)
-        self.opener = FileOpener(
-            draft, self.library, inputs, viewer, new_worker("opener"), messages
-        )
+        self.previews = Previews(new_worker("previews"))
+        self.presets, self.history = Presets(services, draft), History(services)
         self.forecaster = Forecaster(services.engine, draft, new_worker("planner"), inputs.wait)
-        self.library.scanning.changed.connect(self.forecaster.refresh)  # parts may have come
+        self.steering = Steering(services, draft, self.forecaster, inputs)
+        sheets = Sheets(services, queue, runner, viewer)
+        self.batches = Batches(services, draft, self.forecaster, sheets, runner, self.enqueue)
+        self.opener = FileOpener(
+            services, draft, self.library, inputs, viewer, self.steering, self.batches
+        )
+        self.library.scanning.changed.connect(self.forecaster.mind_files)
+        self.library.scanning.changed.connect(self.previews.forget_all)
         self.forecaster.facts.watch(
             lambda facts: None if facts.problem else messages.withdraw(self)
         )
@@ -41,7 +55,7 @@ class Editor:
 
     @property
     def busy(self) -> bool:
-        return self.forecaster.pending
+        return self.forecaster.pending or self.batches.pending
 
     def start(self) -> None:
         self.forecaster.refresh()
@@ -61,14 +75,24 @@ class Editor:
             self._messages.fail(facts.problem, get_models, topic=self)
             self.forecaster.refresh()  # in case its drive has just been plugged in
             return
-        self.enqueue([self.draft.seeded(request)])
+        if offer := facts.lacking(request):
+            self.downloads.offer(offer, f"These settings need {offer.title} first.")
+            return
+        self.history.note(request.prompt)
+        request = self.draft.seeded(request)
+        if self.draft.wildcards.value and has_wildcards(request):
+            self.batches.expand(request)
+        elif request.only_masked and not request.extend:
+            self.enqueue([request], [{"before": str(request.image)}])
+        else:
+            self.enqueue([request])
 
-    def enqueue(self, requests: list[Request]) -> None:
+    def enqueue(self, requests: list[Request], notes: Iterable[Mapping[str, Any]] = ()) -> None:
         """Their pictures take the canvas."""
         self.masking.hand_over()
         self._viewer.follow()
         self._runner.repeat_notices()
-        self._queue.add(requests)
+        self._queue.add(requests, notes)
 
     def begin_with(self, model: str | None) -> None:
         """Leave the models page with this model chosen, and a prompt that suits it."""

@@ -8,7 +8,7 @@ from typing import TypeVar
 from PySide6.QtGui import QImage
 
 from calotype import locations
-from calotype_app.worker import input_files, pictures
+from calotype_app.worker import input_files
 from calotype_app.worker.serial import SerialWorker
 
 T = TypeVar("T")
@@ -43,6 +43,8 @@ class Inputs:
 
         self._reader.submit(once_written, done, failed)
 
-    def thumbnail(self, path: Path, side: int, done: Callable[[QImage], object]) -> None:
-        # The forecast says what is wrong with a file.
-        self.read(lambda: pictures.thumbnail(path, side), done, lambda _: None)
+    def thumbnail(
+        self, path: Path, side: int, done: Callable[[QImage, tuple[int, int]], object]
+    ) -> None:
+        """`done` also hears the true size. The forecast says what is wrong with a file."""
+        self.read(lambda: input_files.reduced(path, side), lambda x: done(*x), lambda _: None)

@@ -1,4 +1,4 @@
-"""Painting a mask over the start image."""
+"""Painting a mask over the start image, and extending its canvas."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +16,9 @@ from calotype_app.worker import input_files
 class Painting:
     file: object  # the start image, as the draft names it
     image: QImage
+    size: tuple[int, int]  # the true one, which `image` may be reduced from
     mask: Mask
+    extending: bool
 
 
 class Masking:
@@ -24,33 +26,29 @@ class Masking:
 
     def __init__(self, draft: Draft, inputs: Inputs) -> None:
         self.painting = Watched[Painting | None](None)
-        self._draft, self._inputs = draft, inputs
+        self.draft, self._inputs = draft, inputs
         self._unused: Path | None = None  # no job names this mask, so the next stroke may delete it
         draft.request.changed.connect(self._leave_if_outdated)
 
     def paint_mask(self) -> None:
-        request = self._draft.request.value
-        image, mask = Path(str(request.image)), Path(str(request.mask)) if request.mask else None
+        self._open(extending=False)
 
-        def begin(picture: QImage, grey: QImage | None) -> None:
-            self.painting.set(Painting(request.image, picture, Mask(picture.size(), grey)))
-            self._leave_if_outdated()
-
-        self._inputs.read(lambda: input_files.open_for_masking(image, mask), lambda x: begin(*x))
+    def extend(self) -> None:
+        self._open(extending=True)
 
     def keep_mask(self) -> None:
         if painting := self.painting.value:
             grey = painting.mask.grey()
             outdated, self._unused = self._unused, None
-            if outdated and str(outdated) == self._draft.request.value.mask:
+            if outdated and str(outdated) == self.draft.request.value.mask:
                 self._inputs.discard(outdated)
             if grey is not None:
                 self._unused = self._inputs.keep(grey, "mask")
-            self._draft.set_mask(self._unused)
+            self.draft.set_mask(self._unused)
 
     def remove_mask(self) -> None:
         self.leave()
-        self._draft.set_mask(None)
+        self.draft.set_mask(None)
 
     def leave(self) -> None:
         self.painting.set(None)
@@ -60,6 +58,21 @@ class Masking:
         self._unused = None
         self.leave()
 
+    def _open(self, *, extending: bool) -> None:
+        request = self.draft.request.value
+        image, mask = Path(str(request.image)), Path(str(request.mask)) if request.mask else None
+
+        def read() -> Painting:
+            picture, size = input_files.reduced(image, input_files.MAX_SHOWN_SIDE)
+            painted = Mask(picture.size(), input_files.open_mask(mask))
+            return Painting(request.image, picture, size, painted, extending)
+
+        def begin(painting: Painting) -> None:
+            self.painting.set(painting)
+            self._leave_if_outdated()
+
+        self._inputs.read(read, begin)
+
     def _leave_if_outdated(self) -> None:
-        if self.painting.value and self.painting.value.file != self._draft.request.value.image:
+        if self.painting.value and self.painting.value.file != self.draft.request.value.image:
             self.leave()

@@ -9,17 +9,21 @@ from PySide6.QtCore import QMimeData
 from PySide6.QtGui import QImage
 
 from calotype import demo, images, provenance
-from calotype.library import Entry
+from calotype.library import Entry, read_text
 from calotype.provenance import Restored, restore
+from calotype_app.state.batches import Batches
 from calotype_app.state.draft import Draft
 from calotype_app.state.inputs import Inputs
 from calotype_app.state.library import Library
-from calotype_app.state.messages import Messages, in_window_terms
+from calotype_app.state.messages import in_window_terms
+from calotype_app.state.services import Services
+from calotype_app.state.steering import Steering
 from calotype_app.state.viewer import Viewer
 from calotype_app.worker.listing import examine
-from calotype_app.worker.serial import SerialWorker
 
 PICTURE_SUFFIXES = (*images.SUFFIXES, ".heic", ".heif")  # these two get a message of their own
+MAX_TEXT_BYTES = 16 << 20
+USUAL_ENLARGEMENT = 1.5
 
 
 def local_files(data: QMimeData) -> list[Path]:
@@ -35,16 +39,17 @@ class FileOpener:
 
     def __init__(
         self,
+        services: Services,
         draft: Draft,
         library: Library,
         inputs: Inputs,
         viewer: Viewer,
-        worker: SerialWorker,
-        messages: Messages,
+        steering: Steering,
+        batches: Batches,
     ) -> None:
         self._draft, self._library, self._viewer = draft, library, viewer
-        self._worker, self._messages = worker, messages
-        self._inputs = inputs
+        self._worker, self._messages = services.new_worker("opener"), services.messages
+        self._inputs, self._steering, self._batches = inputs, steering, batches
 
     def files_of(self, data: QMimeData) -> list[Path]:
         """A picture that comes without a file, as from a browser, is given one."""
@@ -54,22 +59,44 @@ class FileOpener:
         return files
 
     def paste(self, data: QMimeData) -> None:
-        self.take(self.files_of(data))
+        if files := self.files_of(data):
+            self.take(files)
+        elif not self.take_text(data.text()):
+            self._messages.confirm("The clipboard holds no picture and no generation settings.")
+
+    def take_text(self, text: str) -> bool:
+        """Whether it is a picture's settings, as Civitai and other programs show them."""
+        if not provenance.is_generation_text(text):
+            return False
+        onto = self._draft.request.value
+        self._worker.submit(
+            lambda: provenance.restore_text(text, onto),
+            lambda found: self._restored(found) if found else None,
+        )
+        return True
 
     def take(self, files: Sequence[Path]) -> None:
         """A picture gives its settings, or is the start image if it has none."""
         self._messages.clear()
         for file in files:
-            if not is_picture(file):
+            if file.suffix.lower() == ".txt":
+                self._take_text_file(file)
+            elif not is_picture(file):
                 self._take_model_file(file)
-        if picture := next(filter(is_picture, files), None):
+        picture = next(filter(is_picture, files), None)
+        if picture and self._steering.waiting.value:
+            self._steering.add(picture)
+        elif picture:
             self._worker.submit(
                 lambda: self._has_settings(picture),
                 lambda has: self.restore(picture) if has else self.start_from(picture),
             )
 
     def restore(self, picture: Path) -> None:
-        self._worker.submit(lambda: restore(picture), lambda found: self._restored(picture, found))
+        onto = self._draft.request.value
+        self._worker.submit(
+            lambda: restore(picture, onto), lambda found: self._restored(found, picture)
+        )
 
     def start_from(self, picture: Path) -> None:
         def start(_: object) -> None:
@@ -96,18 +123,24 @@ class FileOpener:
         self._inputs.wait()
         images.load_image(picture)
 
-    def _restored(self, picture: Path, restored: Restored) -> None:
-        replaced = self._draft.request.value
-        request = restored.request
-        if request.model is None:  # not found here, as a notice says
-            request = replace(request, model=replaced.model, parts=replaced.parts)
-        elif demo.is_demo(Path(request.model)):
+    def _restored(self, restored: Restored, picture: Path | None = None) -> None:
+        undo, request = self._draft.snapshot(), replace(restored.request, count=1)
+        if request.model and demo.is_demo(Path(request.model)):
             request = replace(request, model=None)
         self._draft.restore(request)
-        self._viewer.open(picture)
+        if picture:
+            self._viewer.open(picture)
         said = "Settings restored" + ("." if request.seed is None else ", with the seed locked.")
-        notices = map(in_window_terms, restored.notices)
-        self._messages.offer_undo(" ".join([said, *notices]), lambda: self._draft.restore(replaced))
+        self._messages.offer_undo(f"{said} {in_window_terms(restored.notice)}".strip(), undo)
+
+    def _take_text_file(self, file: Path) -> None:
+        def read() -> Restored | None:
+            return provenance.restore_text(read_text(file, MAX_TEXT_BYTES), onto)
+
+        onto = self._draft.request.value
+        self._worker.submit(
+            read, lambda found: self._restored(found) if found else self._batches.open_file(file)
+        )
 
     def _take_model_file(self, file: Path) -> None:
         self._worker.submit(lambda: examine(file), lambda entry: self._use(file, entry))
@@ -125,22 +158,40 @@ class FileOpener:
             case "checkpoint" | "denoiser":
                 self.choose_model(str(entry.path))
             case "lora":
-                self._draft.add_lora(str(entry.path))
-            case "vae" | "text-encoder":
+                self._draft.add_lora(str(entry.path), entry.strength)
+            case "controlnet" | "ip-adapter":
+                self._steering.use_file(entry)
+            case "upscaler":
+                self._use_upscaler(entry)
+            case "detector":
                 self._use_part(entry)
+                self._draft.edit(fix_faces=True)
             case "embedding":
                 self._messages.tell(
                     f"{file.name} is an embedding. Keep it in one of your model folders, "
                     f"and write {entry.name} in the prompt."
                 )
+            case _:
+                self._use_part(entry)
+
+    def _use_upscaler(self, entry: Entry) -> None:
+        request, undo = self._draft.request.value, self._draft.snapshot()
+        hires = None if request.upscale else request.hires or USUAL_ENLARGEMENT
+        self._draft.edit(upscaler=entry.path, hires=hires)
+        said = f"{'High resolution' if hires else 'Upscaling'} now uses {entry.name}."
+        if request.mask or request.extend:
+            said += " It redraws the whole picture, so the mask and the margins are gone."
+        self._messages.offer_undo(said, undo)
 
     def _use_part(self, entry: Entry) -> None:
         def is_replaced(part: object) -> bool:
             old = self._library.entry(part)
             # Only tiny autoencoders come in halves that work together.
             halves = old and "tiny_vae" in old.roles and old.variant != entry.variant
-            return old is None or (old.roles == entry.roles and not halves)
+            return old is None or (
+                (old.kind, old.roles) == (entry.kind, entry.roles) and not halves
+            )
 
         parts = self._draft.request.value.parts
         self._draft.edit(parts=[*filterfalse(is_replaced, parts), entry.path])
-        self._messages.tell(f"The model now uses {entry.name}. It is listed under Advanced.")
+        self._messages.tell(f"{entry.name} is now used. It is listed under Advanced.")

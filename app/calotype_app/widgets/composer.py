@@ -7,6 +7,9 @@ from PySide6.QtCore import QMimeData, QSignalBlocker, Qt, Signal
 from PySide6.QtGui import QFocusEvent, QFontMetricsF, QKeyEvent, QTextCursor
 from PySide6.QtWidgets import QFrame, QPlainTextEdit
 
+from calotype import demo
+from calotype_app.prompt_text import has_wildcards, reweighted
+from calotype_app.state.messages import Action
 from calotype_app.state.session import Session
 from calotype_app.state.watched import watch_all
 from calotype_app.widgets.basics import (
@@ -19,7 +22,13 @@ from calotype_app.widgets.basics import (
     rule,
     set_tone,
 )
+from calotype_app.widgets.batch_dialog import WILDCARDS_HINT, BatchDialog
+from calotype_app.widgets.fields import Switch
+from calotype_app.widgets.history_dialog import HistoryDialog
 from calotype_app.wording import counted
+
+LIST_LINES = 3  # a pasted text with this many may be meant as a list
+_WEIGHT_KEYS = {Qt.Key.Key_Up.value: 1, Qt.Key.Key_Down.value: -1}
 
 
 class PromptEdit(QPlainTextEdit):
@@ -39,6 +48,8 @@ class PromptEdit(QPlainTextEdit):
         self.setAcceptDrops(False)  # files belong to the window
         self._shown = ""
         self._edited = edited
+        #: Says whether it has taken a pasted text, which then stays out of the prompt.
+        self.take_paste: Callable[[str], bool] = lambda text: False
         self.textChanged.connect(self._changed)
 
     def display(self, text: str) -> None:
@@ -63,12 +74,16 @@ class PromptEdit(QPlainTextEdit):
         self.setTextCursor(cursor)
 
     def insertFromMimeData(self, source: QMimeData) -> None:
-        self.insertPlainText(source.text())
+        if not self.take_paste(source.text()):
+            self.insertPlainText(source.text())
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         enter = event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter)
-        if enter and event.modifiers() & Qt.KeyboardModifier.ControlModifier:
+        control = event.modifiers() & Qt.KeyboardModifier.ControlModifier
+        if enter and control:
             self.submitted.emit()
+        elif event.key() in _WEIGHT_KEYS and control:
+            self._reweigh(_WEIGHT_KEYS[event.key()])
         else:
             super().keyPressEvent(event)
 
@@ -79,6 +94,19 @@ class PromptEdit(QPlainTextEdit):
     def focusOutEvent(self, event: QFocusEvent) -> None:
         super().focusOutEvent(event)
         self.focus_changed.emit(False)
+
+    def _reweigh(self, steps: int) -> None:
+        cursor, text = self.textCursor(), self.document().toRawText()
+        units = text.encode("utf-16-le")  # which Qt's positions count
+        ends = cursor.selectionStart(), cursor.selectionEnd()
+        start, end = (len(units[: 2 * each].decode("utf-16-le")) for each in ends)
+        new, start, end = reweighted(text, start, end, steps)
+        cursor.select(QTextCursor.SelectionType.Document)
+        cursor.insertText(new)
+        first, last = (len(new[:each].encode("utf-16-le")) // 2 for each in (start, end))
+        cursor.setPosition(first)
+        cursor.setPosition(last, QTextCursor.MoveMode.KeepAnchor)
+        self.setTextCursor(cursor)
 
     def _grow(self) -> None:
         fewest, most = self._lines
@@ -96,7 +124,7 @@ class Composer(QFrame):
         self._session = session
         self.setObjectName("composer")
         self.prompt = PromptEdit(
-            "Prompt", "Describe the picture", (3, 8), lambda text: self._edit(prompt=text)
+            "Prompt", "Describe the picture", (2, 8), lambda text: self._edit(prompt=text)
         )
         self.negative = PromptEdit(
             "Negative prompt",
@@ -104,7 +132,15 @@ class Composer(QFrame):
             (1, 3),
             lambda text: self._edit(negative=text),
         )
-        self.example = IconButton("dice", "Another example prompt", session.draft.next_example)
+        self.prompt.take_paste = self._take_paste
+        self.history = IconButton(
+            "clock", "Earlier prompts", self.show_history, "Earlier prompts (Ctrl+Shift+T)"
+        )
+        self.many = IconButton(
+            "stack", "Many pictures", self.show_batch, "A list of prompts, or a grid (Ctrl+G)"
+        )
+        self.example = Button("Another example", session.draft.next_example, "link")
+        self.wildcards = Switch("Wildcards", WILDCARDS_HINT, session.draft.wildcards.set)
         self.tokens = Label(tone="muted")
         self.negative_tokens = Label(tone="muted")
         self.generate = Button(
@@ -117,9 +153,9 @@ class Composer(QFrame):
         self._negative_row = frame(
             column(rule(), row(self.negative, self.negative_tokens), spacing=3)
         )
-        corner = column(self.example, None, self.tokens, spacing=0, margins=(0, 4, 0, 4))
-        corner.setAlignment(self.example, Qt.AlignmentFlag.AlignRight)
-        texts = column(row(self.prompt, corner), self._negative_row, spacing=2)
+        tools = row(self.example, self.wildcards, None, self.tokens, margins=(4, 0, 6, 0))
+        below = row(tools, self.history, self.many, spacing=0)
+        texts = column(self.prompt, below, self._negative_row, spacing=0)
         buttons = column(self.generate, self.stop, None, spacing=6, margins=(0, 4, 0, 0))
         self.setLayout(row(texts, buttons, spacing=12, margins=(8, 6, 10, 5)))
         self.setSizePolicy(self.sizePolicy().horizontalPolicy(), self.sizePolicy().Policy.Fixed)
@@ -127,10 +163,35 @@ class Composer(QFrame):
         for edit in (self.prompt, self.negative):
             edit.focus_changed.connect(lambda focus: set_tone(self, "focus" if focus else ""))
             edit.submitted.connect(generate)
-        watch_all(self._display, session.draft.request, session.editor.forecaster.facts)
+        draft = session.draft
+        watch_all(self._display, draft.request, draft.wildcards, session.editor.forecaster.facts)
+        session.editor.history.prompts.watch(lambda known: self.history.setEnabled(bool(known)))
+        session.editor.batches.wanted.connect(self.show_batch)
         session.runner.progress.watch(
             lambda progress: self.stop.setEnabled(bool(progress and not progress.stopping))
         )
+
+    def show_history(self) -> None:
+        HistoryDialog(self._session, self).open()
+
+    def show_batch(self) -> None:
+        if not any(dialog.isVisible() for dialog in self.findChildren(BatchDialog)):
+            self._session.page.set("studio")
+            BatchDialog(self._session, self).open()
+
+    def _take_paste(self, text: str) -> bool:
+        editor, before = self._session.editor, self._session.draft.request.value.prompt
+
+        def as_list() -> None:
+            editor.draft.edit(prompt=before)
+            editor.batches.open_with(text)
+
+        if editor.opener.take_text(text):
+            return True
+        if (lines := sum(bool(line.strip()) for line in text.splitlines())) >= LIST_LINES:
+            action = Action("One picture for each…", as_list)
+            self._session.messages.tell(f"These {lines:,} lines are one prompt.", action)
+        return False
 
     def _edit(self, **fields: str) -> None:
         self._session.draft.edit(**fields)
@@ -148,7 +209,10 @@ class Composer(QFrame):
             if request.references and facts.heeds("references")
             else "Describe the picture"
         )
-        self.example.setVisible(request.model is None)
+        is_own = request.prompt not in ("", *demo.EXAMPLE_PROMPTS)  # and so not to be replaced
+        self.example.setVisible(request.model is None and not is_own)
+        self.wildcards.setVisible(has_wildcards(request))
+        self.wildcards.setChecked(self._session.draft.wildcards.value)
         if facts.description:
             self._negative_row.setVisible(facts.heeds("negative"))
         description = facts.description

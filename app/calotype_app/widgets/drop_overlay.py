@@ -13,10 +13,16 @@ from calotype_app.widgets.picture_view import PictureView
 
 
 class Zone(Enum):
-    FILES = ("Drop to use", "Models, LoRAs, VAEs, text encoders and model folders")
-    SETTINGS = ("Restore its settings", "From Calotype, A1111, Forge or ComfyUI")
+    FILES = ("Drop to use", "Models and their parts, LoRAs, controls, upscalers, folders and lists")
+    SETTINGS = ("Restore its settings", "From Calotype, Civitai, A1111, Forge, ComfyUI and others")
     START = ("Use as the start image", "Redraw it, or a part of it")
     REFERENCE = ("Edit by instruction", "Say in the prompt what to change")
+    CONTROL = ("Use as a control", "Keep its edges, depth or style")
+
+
+def accept_drops(section: QWidget, zone: Zone) -> None:
+    """A picture that is dropped on this part of the window goes where that zone's would."""
+    section.setProperty("zone", zone.name)
 
 
 class DropOverlay(QFrame):
@@ -28,7 +34,9 @@ class DropOverlay(QFrame):
         self.setObjectName("stage")
         self.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
         self.zones = {zone: _panel(*zone.value) for zone in Zone}
-        lower = row(self.zones[Zone.START], self.zones[Zone.REFERENCE], spacing=12)
+        lower = row(
+            *(self.zones[z] for z in (Zone.START, Zone.CONTROL, Zone.REFERENCE)), spacing=12
+        )
         layout = column(self.zones[Zone.FILES], self.zones[Zone.SETTINGS], lower, spacing=12)
         layout.setContentsMargins(16, 16, 16, 16)
         for position, share in enumerate((1, 2, 1)):
@@ -43,7 +51,7 @@ class DropOverlay(QFrame):
             return
         zones = {Zone.FILES}
         if all(map(is_picture, files)):
-            zones = {Zone.START}
+            zones = {Zone.START, Zone.CONTROL}
             if files and not isinstance(event.source(), PictureView):
                 zones.add(Zone.SETTINGS)
             if self._session.editor.forecaster.facts.value.heeds("references"):
@@ -73,6 +81,9 @@ class DropOverlay(QFrame):
         elif zone is Zone.REFERENCE:
             for file in files:
                 opener.refer_to(file)
+        elif zone is Zone.CONTROL:
+            for file in files:
+                self._session.editor.steering.add(file)
         else:
             opener.take(files)
 
@@ -87,17 +98,20 @@ class DropOverlay(QFrame):
 
     def _point_at(self, position: QPoint) -> Zone | None:
         """Highlight and return the zone at this position in the window."""
-        position = self.mapFrom(self.window(), position)
-        found = None
+        section = self.window().childAt(position)
+        while section and not section.property("zone"):
+            section = section.parentWidget()
+        found, inside = None, self.mapFrom(self.window(), position)
         for zone, panel in self.zones.items():
-            if panel.isVisible() and panel.geometry().contains(position):
+            is_meant = section is not None and section.property("zone") == zone.name
+            if panel.isVisible() and (is_meant or panel.geometry().contains(inside)):
                 found = zone
             set_tone(panel, "accent" if found is zone else "")
         return found
 
 
 def _panel(title: str, detail: str) -> QFrame:
-    labels = (Label(title, "subtitle"), Label(detail, "muted"))
+    labels = (Label(title, "subtitle", wrap=True), Label(detail, "muted", wrap=True))
     for label in labels:
         label.setAlignment(Qt.AlignmentFlag.AlignCenter)
-    return frame(column(None, *labels, None, spacing=4), "dropZone")
+    return frame(column(None, *labels, None, spacing=4, margins=(8, 4, 8, 4)), "dropZone")

@@ -21,12 +21,12 @@ from PySide6.QtWidgets import (
 
 from calotype_app.widgets.basics import Label, describe, row, without_mnemonics
 
-CAPTION_WIDTH = 76
+WIDEST_CAPTION = "Memory cap"
 
 
 def captioned(caption: str, *controls: QWidget) -> QWidget:
     label = Label(caption, "muted")
-    label.setMinimumWidth(CAPTION_WIDTH)
+    label.setMinimumWidth(label.fontMetrics().horizontalAdvance(WIDEST_CAPTION) + 2)
     label.setBuddy(controls[0])
     result = QWidget()
     result.setLayout(row(label, *controls, spacing=6))

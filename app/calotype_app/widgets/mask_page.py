@@ -1,16 +1,25 @@
-"""The start image with its mask, and the tools that paint it."""
+"""The start image with its mask and the tools that paint it, or with its margins."""
 
 from collections.abc import Callable
 from functools import partial
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QImage, QKeySequence, QShortcut
-from PySide6.QtWidgets import QSlider, QWidget
+from PySide6.QtWidgets import QSlider, QStackedWidget, QWidget
 
 from calotype_app.state.mask import Mask
 from calotype_app.state.masking import Masking, Painting
-from calotype_app.widgets.basics import Button, ElidedLabel, IconButton, column, describe, row
+from calotype_app.widgets.basics import (
+    Button,
+    ElidedLabel,
+    IconButton,
+    column,
+    describe,
+    frame,
+    row,
+)
 from calotype_app.widgets.canvas import Canvas
+from calotype_app.widgets.extend_view import ExtendView
 
 BRUSH_WIDTHS = (4, 200)
 
@@ -64,17 +73,24 @@ class MaskTools(QWidget):
             self._canvas.update()
 
 
-class MaskPage(QWidget):
+class MaskPage(QStackedWidget):
     def __init__(self, masking: Masking) -> None:
         super().__init__()
         self.canvas = Canvas()
         self.tools = MaskTools(self.canvas, masking)
+        self.extending = ExtendView(masking)
         layout = column(self.canvas, row(self.tools, margins=(14, 0, 14, 0)), spacing=0)
         layout.setStretch(0, 1)
-        self.setLayout(layout)
-        self.setFocusProxy(self.canvas)
+        self._painting = frame(layout)
+        self.addWidget(self._painting)
+        self.addWidget(self.extending)
         masking.painting.watch(self._display)
 
     def _display(self, painting: Painting | None) -> None:
         self.canvas.painted = painting.mask if painting else None
         self.canvas.display(painting.image if painting else QImage())
+        is_extending = painting is not None and painting.extending
+        self.setCurrentWidget(self.extending if is_extending else self._painting)
+        self.setFocusProxy(self.extending if is_extending else self.canvas)
+        if painting:
+            self.setFocus()

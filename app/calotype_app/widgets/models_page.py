@@ -90,7 +90,7 @@ class FoldersCard(QFrame):
             self._list(listing.folders)
         counts = ((len(listing.models), "model"), (len(listing.loras), "LoRA"))
         found = ", ".join(wording.counted(*count) for count in counts) if listing.folders else ""
-        self.found.setText("Looking…" if self._library.scanning.value else found)
+        self.found.setText(f"Looking… {found}" if self._library.scanning.value else found)
         self.start.setVisible(bool(listing.models and listing.folders))
         self.left_out.setText(f"{wording.counted(len(listing.problems), 'file')} left out. Why?")
         self.left_out.setVisible(bool(listing.problems))
@@ -122,6 +122,7 @@ class StarterRow(QFrame):
         about = column(
             row(Label(starter.offer.title, "heading"), *tags, None),
             Label(starter.offer.summary, "muted", wrap=True),
+            *(Label(each, "warning", wrap=True) for each in starter.offer.restrictions),
             spacing=2,
         )
         self._terms = frame(

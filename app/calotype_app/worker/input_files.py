@@ -11,18 +11,24 @@ from calotype_app.worker.pictures import to_qimage
 MAX_SHOWN_SIDE = 4096  # of a start image on the canvas
 
 
-def open_for_masking(path: Path, mask: Path | None) -> tuple[QImage, QImage | None]:
-    image = to_qimage(images.load_image(path).pixels)
-    if max(image.width(), image.height()) > MAX_SHOWN_SIDE:
+def reduced(path: Path, side: int) -> tuple[QImage, tuple[int, int]]:
+    """The whole picture within that side, and its true size."""
+    picture = images.load_image(path, needed=(side, side))
+    image = to_qimage(picture.pixels)
+    if max(image.width(), image.height()) > side:
         image = image.scaled(
-            QSize(MAX_SHOWN_SIDE, MAX_SHOWN_SIDE),
+            QSize(side, side),
             Qt.AspectRatioMode.KeepAspectRatio,
             Qt.TransformationMode.SmoothTransformation,
         )
+    return image, picture.size
+
+
+def open_mask(mask: Path | None) -> QImage | None:
     if mask is None or not mask.exists():
-        return image, None
+        return None
     grey = (images.load_mask(mask) * 255).round().astype("uint8")
-    return image, to_qimage(grey[..., None].repeat(3, axis=2))
+    return to_qimage(grey[..., None].repeat(3, axis=2))
 
 
 def write(image: QImage, path: Path) -> None:

@@ -4,9 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from calotype import library
-from calotype.library import Contents, Entry, Offer, family_title, starter_sets
+from calotype import demo, library
+from calotype.library import Contents, Entry, Offer, Wanted, family_title, starter_sets
+
+DEMO_TITLE = "Built-in demo"
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,16 @@ class Starter:
     model: str | None  # the file to choose, once it is all there
 
 
+@dataclass(frozen=True)
+class Card:
+    """A file in the browser."""
+
+    entry: Entry
+    title: str
+    words: str  # all that a search looks through
+    is_built_in: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class Listing:
     folders: tuple[Path, ...] = ()
@@ -24,7 +37,10 @@ class Listing:
     entries: Mapping[str, Entry] = field(default_factory=dict)
     models: Mapping[str, str] = field(default_factory=dict)  # labels, by file
     vaes: Mapping[str, str] = field(default_factory=dict)
+    upscalers: Mapping[str, str] = field(default_factory=dict)
+    controls: Mapping[str, str] = field(default_factory=dict)
     loras: tuple[Entry, ...] = ()
+    cards: Mapping[Wanted, tuple[Card, ...]] = field(default_factory=dict)
     problems: tuple[str, ...] = ()  # why files were left out
     starters: tuple[Starter, ...] = ()
 
@@ -44,7 +60,10 @@ def make_listing(scanned: Contents, others: Iterable[Entry]) -> Listing:
         entries=entries,
         models=_labels(contents.of("model")),
         vaes=_labels([entry for entry in contents.of("part") if "vae" in entry.roles]),
+        upscalers=_labels(contents.of("upscaler")),
+        controls=_labels(contents.of("control")),
         loras=contents.of("lora"),
+        cards=_cards(contents),
         problems=tuple(scanned.problems.values()),
         starters=tuple(_starter(offer, scanned) for offer in starter_sets()),
     )
@@ -55,7 +74,29 @@ def examine(file: Path) -> Entry | None:
     markers = ("model_index.json", "config.json", "adapter_config.json")
     if file.is_dir() and not any((file / name).exists() for name in markers):
         return None
-    return library.examine(file)
+    entry = library.examine(file)
+    return entry.with_sidecar(library.read_sidecar(entry.path))
+
+
+def _cards(contents: Contents) -> dict[Wanted, tuple[Card, ...]]:
+    def card(entry: Entry) -> Card:
+        texts = (entry.name, entry.folder, entry.summary, *entry.aliases, *entry.trigger_words)
+        return Card(entry, entry.title or entry.name, " ".join(texts).casefold())
+
+    def built_in(path: Path, kind: Any, title: str) -> Card:
+        entry = Entry(path, path.stem, kind, 0, summary="Built in")
+        return Card(entry, title, title.casefold(), is_built_in=True)
+
+    own: dict[Wanted, list[Card]] = {
+        "model": [built_in(demo.model_path(), "checkpoint", DEMO_TITLE)],
+        "lora": [built_in(path, "lora", path.stem) for path in demo.lora_paths()],
+        "embedding": [],
+    }
+    paths = {each.entry.path for cards in own.values() for each in cards}
+    return {
+        kind: (*(card(each) for each in contents.of(kind) if each.path not in paths), *cards)
+        for kind, cards in own.items()
+    }
 
 
 def _labels(entries: Sequence[Entry]) -> dict[str, str]:

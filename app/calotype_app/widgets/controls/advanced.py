@@ -4,24 +4,30 @@ from functools import partial
 from pathlib import Path
 
 from calotype import Request
-from calotype.request import OPTIONS
-from calotype_app.state.forecaster import Facts
 from calotype_app.state.session import Session
 from calotype_app.widgets import theme
 from calotype_app.widgets.basics import (
     Button,
     ElidedLabel,
     IconButton,
+    Label,
     clear,
     column,
     frame,
     row,
 )
+from calotype_app.widgets.controls.notes import changed, phrase
 from calotype_app.widgets.controls.option_field import OptionField
-from calotype_app.widgets.controls.section import Section, in_effect
-from calotype_app.widgets.fields import Choice, NumberBox, SliderField, Switch, captioned
+from calotype_app.widgets.controls.section import Section
+from calotype_app.widgets.fields import Choice, NumberBox, Switch, captioned
+from calotype_app.worker.facts import Facts
 
 GIB = 2**30
+#: Those that change the picture. They are named while the section is closed, if they are set.
+SUMMED_UP = (
+    *("clip_skip", "cfg_rescale", "cfg_norm", "step_cache", "precision", "prediction"),
+    *("zero_terminal_snr", "rng", "parts", "seamless", "fast_decode"),
+)
 PREDICTIONS = (
     ((None, None), "As the file says"),
     (("epsilon", False), "Epsilon"),
@@ -35,6 +41,7 @@ class AdvancedSection(Section):
         super().__init__(session)
         self._other_parts: list[str] = []
         self.toggle = Button("Advanced", self._toggle, "disclosure")
+        self.summary = Label(tone="muted", wrap=True)
         self._build_picture_controls()
         self._build_machine_controls()
         self._prediction_row = captioned("Prediction", self.prediction)
@@ -42,9 +49,10 @@ class AdvancedSection(Section):
         self.reset = Button("Back to the model's defaults", self.draft.use_model_defaults, "link")
         self._body = frame(
             column(
-                self.sampler,
-                self.schedule,
                 self.clip_skip,
+                self.cfg_rescale,
+                self.step_cache,
+                self.precision,
                 self._prediction_row,
                 captioned("Noise", self.noise),
                 captioned("VAE", self.vae),
@@ -52,6 +60,8 @@ class AdvancedSection(Section):
                 captioned("VAE tiling", self.tiling),
                 captioned("Device", self.device),
                 captioned("Memory cap", self.memory),
+                self.cfg_norm,
+                self.seamless,
                 self.fast_decode,
                 self.text_on_cpu,
                 self.vae_on_cpu,
@@ -59,7 +69,7 @@ class AdvancedSection(Section):
                 spacing=6,
             )
         )
-        self.setLayout(column(self.toggle, self._body, margins=(0, 4, 0, 0)))
+        self.setLayout(column(self.toggle, self.summary, self._body, spacing=4))
         memory = session.memory
         self.follow(
             session.editor.advanced_open,
@@ -70,16 +80,48 @@ class AdvancedSection(Section):
 
     def _build_picture_controls(self) -> None:
         session = self.session
-        self.sampler = OptionField(
-            session, "sampler", "Sampler", "The method that removes the noise"
-        )
-        self.schedule = OptionField(session, "schedule", "Schedule", "How the steps are spaced")
-        self.clip_skip = SliderField(
+        self.clip_skip = OptionField(
+            session,
+            "clip_skip",
             "Clip skip",
             "2 stops the text encoder a layer early, as many anime models expect",
-            self.setter("clip_skip"),
             usual=(1, 4),
-            limits=OPTIONS["clip_skip"].limits,
+            stays_when_set=False,
+        )
+        self.cfg_rescale = OptionField(
+            session,
+            "cfg_rescale",
+            "CFG rescale",
+            "Tames the contrast of a high CFG. 0.7 suits v-prediction models.",
+            stays_when_set=False,
+        )
+        self.cfg_norm = OptionField(
+            session,
+            "cfg_norm",
+            "CFG norm",
+            "Keeps a high CFG from burning the picture",
+            stays_when_set=False,
+        )
+        self.step_cache = OptionField(
+            session,
+            "step_cache",
+            "Step cache",
+            "Skips steps that would change little: quicker, and less exact. 0 is off; try 0.2.",
+            usual=(0, 0.6),
+        )
+        self.precision = OptionField(
+            session,
+            "precision",
+            "Precision",
+            "Auto computes in 8 bits where the weights are that coarse, and Fast wherever it pays",
+        )
+        hint = "Make a texture whose opposite edges continue each other"
+        self.seamless = OptionField(
+            session,
+            "seamless",
+            "Seamless",
+            hint,
+            when=lambda request: not (request.mask or request.extend or request.upscale),
         )
         self.prediction = Choice(
             "Prediction",
@@ -122,8 +164,9 @@ class AdvancedSection(Section):
         is_open = self.session.editor.advanced_open.value
         self.toggle.setIcon(theme.grey_icon("down" if is_open else "right"))
         self._body.setVisible(is_open)
-        self.clip_skip.setVisible(facts.heeds("clip_skip"))
-        self.clip_skip.display(in_effect(request, facts, "clip_skip") or 1)
+        names = changed(request, tuple(filter(facts.heeds, SUMMED_UP)))
+        said = "" if is_open else ", ".join(phrase(request, each) for each in names)
+        self.summary.say(said[:1].upper() + said[1:])
         self._prediction_row.setVisible(facts.heeds("prediction"))
         overridden = (request.prediction, bool(request.zero_terminal_snr))
         self.prediction.display(overridden if request.prediction else (None, None))
@@ -171,3 +214,4 @@ class AdvancedSection(Section):
     def _toggle(self) -> None:
         is_open = self.session.editor.advanced_open
         is_open.set(not is_open.value)
+        self.grown.emit(self)

@@ -5,12 +5,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QFrame
 
 from calotype import Lora, LoraReport, Request
+from calotype.library import Entry, display_name
 from calotype.request import MAX_LORA_STRENGTH
 from calotype_app.state.draft import Draft
-from calotype_app.state.forecaster import Facts
 from calotype_app.state.session import Session
 from calotype_app.widgets.basics import (
     Button,
@@ -22,21 +23,23 @@ from calotype_app.widgets.basics import (
     row,
     tooltip,
 )
-from calotype_app.widgets.controls.lora_picker import LoraPicker
 from calotype_app.widgets.controls.section import Section
 from calotype_app.widgets.fields import SliderField, Switch
 from calotype_app.widgets.flow import FlowLayout
+from calotype_app.worker.facts import Facts
 
 SHOWN_TRIGGERS = 8
 TRIGGER_LENGTH = 30
 
 
 class LoraRow(QFrame):
+    chips_changed = Signal()
+
     def __init__(self, file: str, draft: Draft, insert: Callable[[str], object]) -> None:
         super().__init__()
         self._file, self._insert = file, insert
         self._words: tuple[str, ...] = ()
-        name = Path(file).name.removesuffix(".safetensors")
+        name = display_name(Path(file))
         self.setObjectName("row")
         self.switch = Switch("", "Switch it on or off", lambda on: draft.switch_lora(file, on=on))
         self.switch.setAccessibleName(f"Use {name}")
@@ -64,7 +67,7 @@ class LoraRow(QFrame):
             )
         )
 
-    def display(self, lora: Lora, muted: bool, facts: Facts) -> None:
+    def display(self, lora: Lora, muted: bool, facts: Facts, entry: Entry | None) -> None:
         report, refusal = facts.loras.get(self._file), facts.refusal(self._file)
         self.switch.setChecked(not muted and not refusal)
         self.switch.setEnabled(not refusal)
@@ -80,7 +83,7 @@ class LoraRow(QFrame):
         elif isinstance(report, LoraReport):
             self.report.say(_summary(report), "warning" if report.unmatched else "muted")
             self.report.setToolTip(tooltip(report.warning or report.summary))
-            words = tuple(report.trigger_words[:SHOWN_TRIGGERS])
+            words = tuple((entry or report).trigger_words[:SHOWN_TRIGGERS])
         else:
             self.report.say("")
         if words != self._words:
@@ -88,6 +91,7 @@ class LoraRow(QFrame):
             clear(self.triggers)
             for word in words:
                 self.triggers.addWidget(self._chip(word))
+            self.chips_changed.emit()
 
     def _chip(self, word: str) -> Button:
         text = word if len(word) <= TRIGGER_LENGTH else f"{word[:TRIGGER_LENGTH]}…"
@@ -100,19 +104,21 @@ def _summary(report: LoraReport) -> str:
 
 
 class LoraSection(Section):
-    def __init__(self, session: Session, insert: Callable[[str], object]) -> None:
+    def __init__(
+        self, session: Session, insert: Callable[[str], object], browse: Callable[[], object]
+    ) -> None:
         super().__init__(session)
         self._insert = insert
         self.rows: dict[str, LoraRow] = {}
         self.add = IconButton(
             "add",
             "Add a LoRA",
-            lambda: LoraPicker(session, self).pop_up(),
-            "Add a LoRA from your folders, or drop its file anywhere on the window",
+            browse,
+            "Add a LoRA from your folders (Ctrl+Shift+L), or drop its file on the window",
         )
         self._list = column(row(Label("LoRAs", "heading"), None, self.add), spacing=4)
         self.setLayout(self._list)
-        self.follow(self.draft.muted)
+        self.follow(self.draft.muted, session.editor.library.listing)
 
     def display(self, request: Request, facts: Facts) -> None:
         loras = {str(lora.file): lora for lora in request.loras}
@@ -124,4 +130,7 @@ class LoraSection(Section):
             if file not in self.rows:
                 self.rows[file] = LoraRow(file, self.draft, self._insert)
                 self._list.addWidget(self.rows[file])
-            self.rows[file].display(lora, file in self.draft.muted.value, facts)
+                self.rows[file].chips_changed.connect(self.rearranged)
+                self.grown.emit(self.rows[file])
+            entry = self.session.editor.library.entry(file)
+            self.rows[file].display(lora, file in self.draft.muted.value, facts, entry)

@@ -1,27 +1,27 @@
 """The model chooser, with the forecast and whatever stands in the model's way."""
 
+from collections.abc import Callable
 from pathlib import Path
 
-from calotype import Request, demo
-from calotype.library import MissingPart, Offer, supplying
+from calotype import Request
+from calotype.library import MissingPart, supplying
 from calotype.reports import Forecast
-from calotype_app import wording
-from calotype_app.state.forecaster import Facts
 from calotype_app.state.messages import explain, in_window_terms
 from calotype_app.state.session import Session
 from calotype_app.widgets import dialogs
-from calotype_app.widgets.basics import Button, Label, column, row
-from calotype_app.widgets.controls.section import Section
+from calotype_app.widgets.basics import Button, IconButton, Label, column, row
+from calotype_app.widgets.controls.download_offer import DownloadOffer
+from calotype_app.widgets.controls.presets import PresetMenu
+from calotype_app.widgets.controls.section import Section, without_folders
 from calotype_app.widgets.fields import Choice
 from calotype_app.widgets.memory import FitBadge
-
-DEMO_LABEL = "Built-in demo"
+from calotype_app.worker.facts import Facts
+from calotype_app.worker.listing import DEMO_TITLE
 
 
 class ModelSection(Section):
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, browse: Callable[[], object]) -> None:
         super().__init__(session)
-        self._offer: Offer | None = None
         self.chooser = Choice(
             "Model",
             "The models in your folders. You can also drop one.",
@@ -33,22 +33,28 @@ class ModelSection(Section):
             "link",
             "Download a model, or show Calotype where yours are",
         )
+        self.browse = IconButton(
+            "cells", "Browse the models", browse, "Browse the models (Ctrl+Shift+K)"
+        )
+        self.preset_menu = PresetMenu(session.editor.presets, self)
+        self.presets = Button("Presets", self._show_presets, "link", "Save settings under a name")
         self.badge = FitBadge(session)
         self.note = Label(wrap=True)
-        self.fetch = Button("", self._fetch, "primary")
-        self.locate = Button("Choose the file…", self._locate)
+        self.download = DownloadOffer(session.editor.downloads, "primary")
+        self.locate = Button("I have the file…", self._locate)
         self.setLayout(
             column(
-                row(Label("Model", "heading"), None, self.get_models),
-                self.chooser,
+                row(Label("Model", "heading"), None, self.presets, self.get_models, spacing=12),
+                row(self.chooser, self.browse, spacing=4),
                 self.badge,
                 self.note,
-                row(self.fetch, self.locate),
+                self.download,
+                row(self.locate, None),
                 spacing=6,
             )
         )
         session.editor.library.listing.watch(lambda _: self._list_models())
-        self.follow(session.editor.forecaster.forecast, session.editor.downloads.active)
+        self.follow(session.editor.forecaster.forecast)
 
     def display(self, request: Request, facts: Facts) -> None:
         if self.chooser.chosen() != request.model:
@@ -59,19 +65,19 @@ class ModelSection(Section):
             needs = " and ".join(need.description for need in missing.needs)
             self.note.say(f"This model also needs {needs}.", "warning")
         elif facts.problem:
-            self.note.say(_shortened(explain(facts.problem), request), "danger")
+            self.note.say(without_folders(explain(facts.problem), request), "danger")
         elif isinstance(forecast, str):
-            self.note.say(_shortened(forecast, request), "danger")
+            self.note.say(without_folders(forecast, request), "danger")
         elif isinstance(forecast, Forecast) and forecast.verdict == "cannot-run":
             self.note.say(in_window_terms(forecast.advice), "danger")
         else:
-            self.note.say(demo.NOTICE if request.model is None else "", "muted")
+            self.note.say("")
         self.badge.setVisible(not facts.problem and not isinstance(forecast, str))
         self._offer_parts(missing)
 
     def _list_models(self) -> None:
         chosen = self.draft.request.value.model
-        options: dict[str | None, str] = {None: DEMO_LABEL}
+        options: dict[str | None, str] = {None: DEMO_TITLE}
         options.update(self.session.editor.library.listing.value.models.items())
         if chosen is not None:
             options.setdefault(str(chosen), Path(chosen).name)
@@ -79,26 +85,11 @@ class ModelSection(Section):
         self.chooser.display(chosen)
 
     def _offer_parts(self, missing: MissingPart | None) -> None:
-        self._offer = offer = supplying(missing.family, missing.needs) if missing else None
-        active = self.session.editor.downloads.active.value
         self.locate.setVisible(missing is not None)
-        self.fetch.setVisible(offer is not None)
-        self.fetch.setEnabled(active is None)
-        if offer and active and active.offer == offer:
-            self.fetch.setText(f"Downloading, {active.fraction:.0%}")
-        elif offer:
-            self.fetch.setText(f"Download {wording.file_size(offer.size)}")
+        self.download.display(supplying(missing.family, missing.needs) if missing else None)
 
-    def _fetch(self) -> None:
-        if self._offer:
-            self.session.editor.downloads.start(self._offer)
+    def _show_presets(self) -> None:
+        self.preset_menu.popup(self.presets.mapToGlobal(self.presets.rect().bottomLeft()))
 
     def _locate(self) -> None:
         self.session.editor.opener.take(dialogs.choose_model_files(self, "Choose the missing part"))
-
-
-def _shortened(message: str, request: Request) -> str:
-    """The pane is too narrow for whole paths."""
-    for file in filter(None, (request.model, request.image, *request.parts, *request.references)):
-        message = message.replace(str(file), Path(str(file)).name)
-    return message

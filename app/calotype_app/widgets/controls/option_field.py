@@ -1,14 +1,16 @@
 """The control for an option of `Request`, made from its declaration."""
 
+from collections.abc import Callable
+
 from PySide6.QtWidgets import QWidget
 
 from calotype import Request, options
 from calotype.request import OPTIONS
-from calotype_app.state.forecaster import Facts
 from calotype_app.state.session import Session
 from calotype_app.widgets.basics import row, show_if
 from calotype_app.widgets.controls.section import Section, in_effect
 from calotype_app.widgets.fields import Choice, SliderField, Switch, captioned
+from calotype_app.worker.facts import Facts
 
 
 class OptionField(Section):
@@ -23,9 +25,15 @@ class OptionField(Section):
         *,
         usual: tuple[float, float] | None = None,
         step: float = 0.05,
+        when: Callable[[Request], bool] = lambda request: True,
+        stays_when_set: bool = True,
     ) -> None:
-        """`usual` is the slider's range, where that is narrower than the option's."""
+        """`usual` is the slider's range, where that is narrower than the option's.
+
+        An option that is set stays in sight, so that it can be unset, unless it then does nothing.
+        """
         super().__init__(session)
+        self._when, self._stays_when_set = when, stays_when_set
         self._option = option = OPTIONS[name]
         kind, edited, hint = option.kind, self.setter(name), hint or option.help
         self.control: Switch | Choice | SliderField
@@ -45,8 +53,8 @@ class OptionField(Section):
 
     def display(self, request: Request, facts: Facts) -> None:
         name = self._option.name
-        # One that is set stays in sight, so that it can be unset.
-        show_if(self, facts.heeds(name) or getattr(request, name) != self._option.default)
+        stays = self._stays_when_set and getattr(request, name) != self._option.default
+        show_if(self, stays or (facts.heeds(name) and self._when(request)))
         value = in_effect(request, facts, name)
         if isinstance(self.control, Switch):
             self.control.setChecked(bool(value))

@@ -1,19 +1,28 @@
 """The sections, one below the other."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import pairwise
 
-from PySide6.QtCore import Qt, QTimer
-from PySide6.QtWidgets import QFrame, QScrollArea, QWidget
+from PySide6.QtCore import QPoint, Qt, QTimer
+from PySide6.QtWidgets import QFrame, QLayout, QScrollArea, QWidget
+from shiboken6 import isValid
 
+from calotype.library import Wanted
 from calotype_app.state.session import Session
 from calotype_app.widgets.basics import column, rule
 from calotype_app.widgets.controls.advanced import AdvancedSection
-from calotype_app.widgets.controls.hires import HiresSection
+from calotype_app.widgets.controls.browser import Browser
+from calotype_app.widgets.controls.finish import FacesSection, HiresSection
 from calotype_app.widgets.controls.loras import LoraSection
 from calotype_app.widgets.controls.model import ModelSection
+from calotype_app.widgets.controls.notes import NotesSection
 from calotype_app.widgets.controls.sampling import SamplingSection
 from calotype_app.widgets.controls.size import SizeSection
 from calotype_app.widgets.controls.sources import ReferencesSection, StartImageSection
+from calotype_app.widgets.controls.steering import ControlSection
+
+FOLLOWING_MS = 1500
+_TAB = Qt.FocusPolicy.TabFocus
 
 
 class ControlsPane(QFrame):
@@ -21,40 +30,89 @@ class ControlsPane(QFrame):
         super().__init__()
         self.setObjectName("panel")
         self.setMinimumWidth(290)
-        self.model = ModelSection(session)
+
+        def browse(kind: Wanted) -> None:
+            Browser(session, self, kind, insert_phrase).open()
+
+        self.model = ModelSection(session, lambda: browse("model"))
+        self.notes = NotesSection(session)
         self.sizes = SizeSection(session)
         self.sampling = SamplingSection(session)
-        self.loras = LoraSection(session, insert_phrase)
+        self.loras = LoraSection(session, insert_phrase, lambda: browse("lora"))
         self.start_image = StartImageSection(session)
         self.references = ReferencesSection(session)
+        self.steering = ControlSection(session)
         self.hires = HiresSection(session)
+        self.faces = FacesSection(session)
         self.advanced = AdvancedSection(session)
+        extras = (
+            self.loras,
+            self.start_image,
+            self.references,
+            self.steering,
+            self.hires,
+            self.faces,
+        )
 
-        content = QWidget()
-        content.setLayout(
+        self._content = QWidget()
+        self._content.setLayout(
             column(
-                column(self.sizes, self.sampling, spacing=6, margins=(0, 0, 0, 4)),
+                column(self.notes, self.sizes, self.sampling, spacing=6, margins=(0, 0, 0, 2)),
                 rule(),
-                self.loras,
-                self.start_image,
-                self.references,
-                self.hires,
+                column(*extras, spacing=4),
                 rule(),
                 self.advanced,
                 None,
-                margins=(14, 12, 4, 12),
+                spacing=6,
+                margins=(14, 10, 4, 8),
             )
         )
         self.scroller = QScrollArea(widgetResizable=True)
         self.scroller.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.scroller.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.scroller.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOn)
-        self.scroller.setWidget(content)
-        self.advanced.toggle.clicked.connect(lambda: QTimer.singleShot(50, self, self._reveal))
+        self.scroller.setWidget(self._content)
+        for section in (*extras, self.advanced):
+            section.grown.connect(self._follow)
+            section.rearranged.connect(self._mend_tab_order)
+        self._grown: QWidget = self._content
+        self._following = QTimer(self, singleShot=True, interval=FOLLOWING_MS)
+        bar = self.scroller.verticalScrollBar()
+        bar.rangeChanged.connect(self._reveal, Qt.ConnectionType.QueuedConnection)
+        bar.actionTriggered.connect(self._following.stop)  # the user scrolls
         # The model and its forecast stay in sight, since every other setting bears on them.
         top = column(self.model, margins=(14, 10, 14, 10))
         self.setLayout(column(top, rule(), self.scroller, spacing=0))
+        self._mend_tab_order()
+
+    def _mend_tab_order(self) -> None:
+        """Qt puts what is added later at the end of the whole window's order."""
+        widgets = [each for each in _in_layout_order(self) if each.focusPolicy() & _TAB]
+        for before, after in pairwise(widgets):
+            QWidget.setTabOrder(before, after)
+
+    def _follow(self, grown: QWidget) -> None:
+        """For a moment, since it may go on growing as its files are read."""
+        self._mend_tab_order()
+        self._grown = grown
+        self._following.start()
+        QTimer.singleShot(0, self, self._reveal)
 
     def _reveal(self) -> None:
-        """Once the layout has settled, bring what has just been opened into sight."""
-        self.scroller.verticalScrollBar().setValue(self.advanced.y())
+        """As much of it as fits, with its top first."""
+        if self._following.isActive() and isValid(self._grown):
+            top = self._grown.mapTo(self._content, QPoint()).y()
+            lowest = top + self._grown.height() + 8 - self.scroller.viewport().height()
+            bar = self.scroller.verticalScrollBar()
+            bar.setValue(min(max(bar.value(), lowest), top))
+
+
+def _in_layout_order(holder: QWidget | QLayout) -> Iterator[QWidget]:
+    if isinstance(holder, QWidget):
+        yield holder
+        inner = holder.widget() if isinstance(holder, QScrollArea) else holder.layout()
+        yield from _in_layout_order(inner) if inner else ()
+        return
+    for item in filter(None, map(holder.itemAt, range(holder.count()))):
+        if (child := item.widget() or item.layout()) is not None:
+            yield from _in_layout_order(child)

@@ -1,4 +1,4 @@
-"""Steps, guidance, the number of pictures and the seed."""
+"""Steps, guidance, the sampler, the number of pictures and the seed."""
 
 from PySide6.QtCore import QRegularExpression
 from PySide6.QtGui import QRegularExpressionValidator
@@ -6,11 +6,12 @@ from PySide6.QtWidgets import QLineEdit
 
 from calotype import Request
 from calotype.request import MAX_SEED, OPTIONS
-from calotype_app.state.forecaster import Facts
 from calotype_app.state.session import Session
-from calotype_app.widgets.basics import IconButton, column, describe
+from calotype_app.widgets.basics import IconButton, column, describe, frame, row
+from calotype_app.widgets.controls.option_field import OptionField
 from calotype_app.widgets.controls.section import Section, in_effect
 from calotype_app.widgets.fields import SliderField, captioned
+from calotype_app.worker.facts import Facts
 
 
 class SamplingSection(Section):
@@ -40,6 +41,8 @@ class SamplingSection(Section):
             limits=OPTIONS["guidance"].limits,
             step=0.1,
         )
+        self.sampler = OptionField(session, "sampler", "Sampler", "How the noise is removed")
+        self.schedule = OptionField(session, "schedule", "Schedule", "How the steps are spaced")
         self.count = SliderField(
             "Pictures",
             "How many pictures a job makes, each with the next seed",
@@ -61,7 +64,17 @@ class SamplingSection(Section):
         )
         self.lock.setCheckable(True)
         seed = captioned("Seed", self.seed, self.lock)
-        self.setLayout(column(self.steps, self.cfg, self.guidance, self.count, seed, spacing=6))
+        self.variation = SliderField(
+            "Variation",
+            "Turn this seed's picture a little, or far, towards another's",
+            self.draft.vary,
+            usual=(0, 1),
+            step=0.01,
+        )
+        self.another = IconButton("dice", "Another variation", self._vary_anew)
+        self._variation_row = frame(row(self.variation, self.another, spacing=6))
+        fields = (self.steps, self.cfg, self.guidance, self.sampler, self.schedule, self.count)
+        self.setLayout(column(*fields, seed, self._variation_row, spacing=6))
         self.follow(self.draft.last_seed)
 
     def display(self, request: Request, facts: Facts) -> None:
@@ -79,6 +92,14 @@ class SamplingSection(Section):
         self.seed.setPlaceholderText("Random" if last is None else f"Random · {last}")
         self.lock.setChecked(locked)
         self.lock.show_icon(*(("locked", "accent") if locked else ("unlocked", "muted")))
+        self._variation_row.setVisible(locked or request.variation is not None)
+        self.variation.display(request.variation[1] if request.variation else 0)
+        self.another.setEnabled(request.variation is not None)
+        hint = f"Another than that of seed {request.variation[0]}" if request.variation else ""
+        describe(self.another, "Another variation", hint)
+
+    def _vary_anew(self) -> None:
+        self.draft.vary(self.variation.box.value(), anew=True)
 
     def _seed_typed(self, text: str) -> None:
         seed = _parsed(text)

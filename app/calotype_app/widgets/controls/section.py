@@ -1,18 +1,23 @@
 """What the sections of the left pane share."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
 from calotype import Request
-from calotype_app.state.forecaster import Facts
 from calotype_app.state.session import Session
 from calotype_app.state.watched import Watched, watch_all
+from calotype_app.worker.facts import Facts
 
 
 class Section(QWidget):
     """Subclasses build their controls, then call `follow`."""
+
+    grown = Signal(object)  # it has gained or opened this widget, which should come into sight
+    rearranged = Signal()  # it has gained controls
 
     def __init__(self, session: Session) -> None:
         super().__init__()
@@ -33,6 +38,14 @@ class Section(QWidget):
 def in_effect(request: Request, facts: Facts, field: str) -> Any:
     """The user's value, or else the model's; None while neither is known."""
     value = getattr(request, field)
-    if value is None and facts.description:
-        return getattr(facts.description.request, field)
-    return value
+    description = facts.final or facts.description
+    return getattr(description.request, field) if value is None and description else value
+
+
+def without_folders(message: str, request: Request) -> str:
+    """The pane is too narrow for whole paths."""
+    controls = (each for control in request.controls for each in (control.file, control.picture))
+    files = (request.model, request.image, request.mask, request.upscaler, *controls)
+    for file in filter(None, (*files, *request.parts, *request.references)):
+        message = message.replace(str(file), Path(str(file)).name)
+    return message

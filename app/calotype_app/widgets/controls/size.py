@@ -5,11 +5,11 @@ from functools import partial
 
 from calotype import Request
 from calotype.request import MAX_SIDE, MIN_SIDE
-from calotype_app.state.forecaster import Facts
 from calotype_app.state.session import Session
-from calotype_app.widgets.basics import Button, IconButton, Label, column, describe, row
+from calotype_app.widgets.basics import Button, IconButton, Label, column, describe, row, show_if
 from calotype_app.widgets.controls.section import Section
 from calotype_app.widgets.fields import NumberBox, captioned
+from calotype_app.worker.facts import Facts
 
 SHAPES = ((1, 1), (4, 3), (3, 2), (16, 9), (2, 3), (9, 16))
 
@@ -47,10 +47,14 @@ class SizeSection(Section):
     def display(self, request: Request, facts: Facts) -> None:
         description = facts.description
         self.setEnabled(description is not None)
+        show_if(self, not request.upscale)
         if description is None:
             self.note.hide()
             return
-        size = request.size or description.size
+        # A part is painted at the model's own size, whatever the picture's.
+        paints_part = request.only_masked or request.extend is not None
+        usual = (description.defaults.size,) * 2 if paints_part else description.size
+        size = request.size or usual
         self.width_box.display(size[0])
         self.height_box.display(size[1])
         multiple = description.size_multiple
@@ -60,9 +64,11 @@ class SizeSection(Section):
             describe(button, f"Shape {button.text()}", "{} × {}".format(*preset))
         rounded = size != description.size and (size[0] % multiple or size[1] % multiple)
         used = "{} × {}".format(*description.size)
-        self.note.say(
-            f"Becomes {used}: this model works in steps of {multiple}." if rounded else ""
-        )
+        if paints_part:
+            self.note.say("The model paints at this size. The picture keeps its own.", "muted")
+        else:
+            said = f"Becomes {used}: this model works in steps of {multiple}."
+            self.note.say(said if rounded else "", "warning")
 
     def _choose(self, shape: tuple[int, int]) -> None:
         self.shapes[shape].setChecked(True)

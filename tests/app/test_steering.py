@@ -1,0 +1,118 @@
+"""Controls, and extending the canvas."""
+
+import numpy as np
+from PIL import Image
+from PySide6.QtCore import QMimeData, QPoint, QUrl
+
+from calotype import provenance
+from calotype.library import catalogue
+from calotype_app.widgets.drop_overlay import Zone
+from tests.app.driver import photo, pixels, send_drop, wait_until
+from tests.app.test_canvas import drag
+from tests.support import flow_models, models
+from tests.support.hub import mock_hub
+from tests.tools import cases
+
+
+def horizon(path):
+    picture = np.zeros((64, 64, 3), np.uint8)
+    picture[32:] = 255
+    Image.fromarray(picture).save(path)
+    return path
+
+
+def test_the_demo_follows_edges_and_a_running_job_goes_on(app, tmp_path):
+    section = app.controls.steering
+    app.fill(app.controls.sampling.steps, 1000)
+    app.enqueue("long")
+    app.wait_for_a_step()
+    app.session.draft.edit(model=None, steps=2, seed=1, size=(64, 64))
+    data = QMimeData()
+    data.setUrls([QUrl.fromLocalFile(horizon(tmp_path / "horizon.png"))])
+    app.controls.scroller.ensureWidgetVisible(section)
+    send_drop(app.window, data, lambda: section.mapTo(app.window, QPoint(20, 10)))
+    wait_until(lambda: section.rows and not section.rows[0].map.image.isNull())
+    (row,) = section.rows
+    lit = [y for y in range(64) if row.map.image.pixelColor(32, y).red()]
+    assert lit in ([31], [32]) and row.file.currentText() == "demo-edges"
+    step = app.session.runner.progress.value.step
+    wait_until(lambda: app.session.runner.progress.value.step > step)
+    app.session.runner.stop()
+    app.settle()
+
+    app.fill(row.end, 60)
+    app.fill(row.start, 70)
+    assert "below its end" in app.error and row.start.value() == 0
+    steered = app.generate()
+    app.click(row.switch)
+    assert not np.array_equal(pixels(app.generate()), pixels(steered))
+    app.choose(row.keep, "Keep its style")
+    assert "knows no file" in app.error and row.keep.currentText() == "Keep its edges"
+    app.click(row.remove)
+    app.drop(steered, zone=Zone.SETTINGS)
+    assert section.rows[0].end.value() == 60
+    assert np.array_equal(pixels(app.generate()), pixels(steered))
+
+    app.drop(models.checkpoint("sdxl"))
+    (row,) = section.rows
+    assert row.report.text().startswith("Not used.") and not row.switch.isEnabled()
+    app.fill(app.controls.sampling.steps, 1)
+    assert not provenance.read_settings(app.generate()).request["controls"]
+
+
+def test_control_files_are_downloaded_or_dropped(app, tmp_path, monkeypatch):
+    picture, section = horizon(tmp_path / "horizon.png"), app.controls.steering
+    app.drop(picture, zone=Zone.CONTROL)
+    (row,) = section.rows
+    app.click(app.window.composer.generate)
+    assert "Edge ControlNet" in row.download.text.text() and app.queued() == []
+    with mock_hub(monkeypatch) as hub:
+        (file,) = catalogue.offer_named("sd15-canny").files
+        hub.publish(file, cases.file("controlnet-sd1", "controls").read_bytes())
+        app.click(row.download.button)
+        app.settle()
+    assert not row.download.isVisible()
+    app.choose(row.keep, "It is a map")
+    assert row.map.image.pixelColor(5, 60).red() == 255
+
+    app.drop(picture, zone=Zone.CONTROL)
+    app.drop(cases.file("ip-sd1", "controls"))
+    assert section.rows[1].keep.currentText() == "Keep its style"
+    app.drop(cases.file("encoder", "controls"))
+    record = provenance.read_settings(app.generate()).request
+    assert [(each["map"], each["type"]) for each in record["controls"]] == [
+        ("none", None),
+        ("none", "style"),
+    ]
+
+
+def test_an_editing_model_is_shown_the_map(app, tmp_path):
+    app.drop(flow_models.model("flux2-klein"))
+    app.fill(app.controls.sampling.steps, 1)
+    app.drop(horizon(tmp_path / "horizon.png"), zone=Zone.CONTROL)
+    (row,) = app.controls.steering.rows
+    assert row.file.currentText() == "As a reference" and not row.strength.isVisible()
+    assert pixels(app.generate()).shape == (64, 64, 3) and "edge map" in app.notice
+
+
+def test_the_canvas_is_extended_by_a_shape_or_a_drag(app, tmp_path):
+    start = photo(tmp_path / "start.png", (64, 64))
+    app.drop(start, zone=Zone.START)
+    app.click(app.controls.sizes.shapes[16, 9])
+    app.settle()
+    assert app.controls.start_image.note.text().startswith("Cropped")
+    app.command("Ctrl+Shift+E")
+    view = app.window.stage.mask_page.extending
+    app.click(view.shapes[3, 2])
+    assert app.request.extend == (16, 0, 16, 0)
+
+    whole, pixel = view.canvas.canvas_rect(), view.canvas.picture_rect().width() / 64
+    corner = whole.bottomRight().toPoint()
+    drag(view.canvas, corner, corner + QPoint(round(-30 * pixel), round(9 * pixel)))
+    assert app.request.extend == (16, 0, 0, 8) and view.result.text() == "80 × 72"
+    app.fill(view.boxes[1], 24)
+    app.press("Esc")
+    assert not view.isVisible()
+    made = pixels(app.generate())
+    assert made.shape == (96, 80, 3)
+    assert np.array_equal(made[24 + 9 : 24 + 55, 16 + 9 :], pixels(start)[9:55, 9:])
