@@ -18,7 +18,7 @@ class Preset:
     schedule: str | None
 
 
-#: By a word of the name; the first that fits. The values are those that their makers give.
+#: By a word of the name; the first that fits.
 _PRESETS = {
     r"dmd 2": Preset("DMD2", 4, 1.0, "lcm", "simple"),
     r"lcm": Preset("LCM", 6, 1.0, "lcm", "simple"),

@@ -20,9 +20,8 @@ def t5_encoder(w: Weights, x: Tensor, offset_bias: Tensor) -> Tensor:
         first, second = block / "layer.0", block / "layer.1"
         normed = first.rms_norm("layer_norm", x, EPS)
         x = ops.residual(x, _attention(first / "SelfAttention", normed, offset_bias))
-        x = ops.residual(
-            x, _feed_forward(second / "DenseReluDense", second.rms_norm("layer_norm", x, EPS))
-        )
+        normed = second.rms_norm("layer_norm", x, EPS)
+        x = ops.residual(x, _feed_forward(second / "DenseReluDense", normed))
     return w.rms_norm("encoder.final_layer_norm", x, EPS)
 
 

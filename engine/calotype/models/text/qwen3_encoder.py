@@ -46,7 +46,7 @@ class Padding:
 class Reading:
     """What a family takes from the encoder."""
 
-    depths: tuple[int, ...]  # the states after so many layers of the published one, side by side
+    depths: tuple[int, ...]  # the states after so many of the published layers, side by side
     template: Callable[[str], tuple[int, ...]]
     dropped: int = 0  # tokens at the start, which belong to the template
     normed: bool = False  # by the final norm
