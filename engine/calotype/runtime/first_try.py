@@ -93,6 +93,9 @@ def _examined(path: GpuPath) -> _Outcome:
     for _ in range(_RESETS):
         try:
             device = shared_device(path.adapter, matrix=path.kernels == "matrix")
+        except DeviceError as error:  # as when another program has the card to itself
+            return _Outcome(obstacle=str(error))
+        try:
             measured = tuning.Tuner(device).measure()
             remarks = self_test(GpuExecutor(device, measured))
         except DeviceLost:
