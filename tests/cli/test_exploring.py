@@ -81,7 +81,7 @@ def test_two_commands_that_number_one_name_lose_nothing():
     assert len(list(Path("same").iterdir())) == 120
 
 
-@pytest.mark.skipif(not Path("/dev/full").exists(), reason="this system has no /dev/full")
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has /dev/full")
 def test_output_that_cannot_be_written_gets_one_line(quick):
     command = [sys.executable, "-m", "calotype", "generate", "a", *map(str, quick)]
     with Path("/dev/full").open("w") as full:

@@ -19,6 +19,7 @@ from tests.cli.running import refusal, result, run
 from tests.jobs import files
 from tests.support import flow_models, models
 from tests.support.pictures import images, picture
+from tests.support.system import needs_symlinks
 
 
 @pytest.fixture(autouse=True)
@@ -97,6 +98,7 @@ def test_a_tilde_that_no_shell_expanded_means_home(quick, tmp_path, monkeypatch)
     assert list(tmp_path.iterdir()) == [home]
 
 
+@needs_symlinks
 def test_a_picture_that_cannot_be_written_is_not_lost(quick, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "spare"))
     Path("file").touch()

@@ -17,6 +17,7 @@ from calotype.formats.gguf import TYPE_NAMES
 from calotype.formats.quantise import recoded
 from calotype.formats.writers import stored, write_gguf, write_safetensors
 from tests.support import headers
+from tests.support.system import CAN_LINK
 
 VALUES = np.random.default_rng(0).standard_normal((6, 256), np.float32)
 FP8 = VALUES.astype(ml_dtypes.float8_e4m3fn)
@@ -191,9 +192,10 @@ def test_a_span_is_sliced_and_copied_like_an_array(tmp_path, in_file):
 
 def test_identity_follows_the_file_and_not_its_name(tmp_path):
     path = write_safetensors(tmp_path / "m", {"w": VALUES})
-    (tmp_path / "link").symlink_to(path)
     before = open_tensors(path).tensors["w"]
-    assert before.source.identity == open_tensors(tmp_path / "link").tensors["w"].source.identity
+    if CAN_LINK:
+        (link := tmp_path / "link").symlink_to(path)
+        assert before.source.identity == open_tensors(link).tensors["w"].source.identity
     os.utime(path, (1, 1))
     assert before.source.identity != open_tensors(path).tensors["w"].source.identity
     with pytest.raises(InputError, match="changed while it was in use"):

@@ -16,6 +16,7 @@ from calotype.formats import limits, open_tensors
 from calotype.formats.writers import write_gguf, write_safetensors
 from tests.fuzz.targets import model_file, model_seeds, torch_file, torch_seeds
 from tests.support.headers import array, entry, gguf, row, safetensors, string
+from tests.support.system import CAN_LINK
 from tests.support.torch_files import Called, View, archive, deflated, legacy, zipped
 
 MISTAKEN = {
@@ -62,12 +63,10 @@ def test_one_line_names_the_file_and_the_cause(tmp_path, cause):
 
 
 def test_missing_files_links_folders_and_pipes(tmp_path):
-    (tmp_path / "link").symlink_to(tmp_path / "gone")
-    cases = {
-        "gone": "does not exist",
-        "link": "link to a file that has moved",
-        "": "folder with no",
-    }
+    cases = {"gone": "does not exist", "": "folder with no"}
+    if CAN_LINK:
+        (tmp_path / "link").symlink_to(tmp_path / "gone")
+        cases["link"] = "link to a file that has moved"
     if hasattr(os, "mkfifo"):
         os.mkfifo(tmp_path / "pipe")
         cases["pipe"] = "not an ordinary file"

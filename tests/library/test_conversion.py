@@ -1,5 +1,6 @@
 import errno
 import json
+import os
 import shutil
 import tempfile
 import tracemalloc
@@ -210,7 +211,8 @@ def test_refusals(tmp_path, capsys, monkeypatch):
         ("demo", "--type", "int8", "-o", "a.gguf"): "End it in .safetensors",
         ("demo", "--type", "int8", "--fold"): "not for INT8",
         ("demo", "-o", "nowhere/m.gguf"): "cannot be written",
-        ("demo", "-o", "x" * 300 + ".gguf"): "another place",
+        # Windows objects to such a name only when the file is made.
+        **({("demo", "-o", "x" * 300 + ".gguf"): "another place"} if os.name == "posix" else {}),
         ("demo", "--type", "Q7"): "Q8_0",
         ("demo",): "Free some space",
         (str(models.vae()),): "use the file as it is",

@@ -178,7 +178,7 @@ def test_any_file_on_the_hub(hub, name):
     assert path.read_bytes() == CONTENTS
 
 
-@pytest.mark.parametrize("name", ["flux9", "a/b/../../../m.gguf", "../b/m.gguf", "a/b/m.ckpt"])
+@pytest.mark.parametrize("name", ["flux9", "a/b/../../../m.gguf", "../b/m.gguf", "a/b/m.exe"])
 def test_other_names_are_refused(name):
     with pytest.raises(InputError, match="no download called"):
         catalogue.offer_named(name)

@@ -15,6 +15,7 @@ from calotype.library import hashes
 from calotype.library.lookup import Found
 from tests.jobs import files
 from tests.support import models
+from tests.support.system import needs_symlinks
 
 SEPIA, NEON = demo.lora_paths()
 
@@ -99,6 +100,7 @@ def test_a1111s_lora_hash(root):
         assert library.lora_hash(path) == expected
 
 
+@needs_symlinks
 def test_a_lora_in_the_hubs_cache_has_one_name_everywhere(put, root):
     blob = put("models--someone--ink/blobs/0123", SEPIA)
     link = root / "models--someone--ink/snapshots/4567/adapter_model.safetensors"

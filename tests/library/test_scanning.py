@@ -18,6 +18,7 @@ from calotype.models import open_model
 from calotype.storage import Stamp
 from tests.cli.running import result
 from tests.support import flow_models, manifests, models
+from tests.support.system import needs_symlinks
 
 LORA = demo.lora_paths()[0]
 
@@ -62,6 +63,7 @@ def test_an_installation_of_another_program(put, launcher, checkpoints, loras, e
     assert library.known().of("lora")[0].trigger_words == ("sepia",)
 
 
+@needs_symlinks
 def test_links_are_followed_once_and_loops_end(root, put, tmp_path):
     elsewhere = tmp_path / "other drive"
     elsewhere.mkdir()

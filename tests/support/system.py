@@ -15,4 +15,5 @@ def _can_link():
     return False
 
 
-needs_symlinks = pytest.mark.skipif(not _can_link(), reason="this system makes no symbolic links")
+CAN_LINK = _can_link()
+needs_symlinks = pytest.mark.skipif(not CAN_LINK, reason="this system makes no symbolic links")
