@@ -30,6 +30,7 @@ def with_defaults(request: Request, model: Model) -> Request:
         steps=listed_steps or request.steps or defaults.steps,
         cfg=given(request.cfg, defaults.cfg),
         guidance=given(request.guidance, defaults.guidance),
+        cfg_norm=True if request.cfg_norm is None and defaults.cfg_norm else request.cfg_norm,
         sampler=request.sampler or defaults.sampler,
         schedule=request.schedule or schedule,
         clip_skip=defaults.clip_skip and (request.clip_skip or defaults.clip_skip),

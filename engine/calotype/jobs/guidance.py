@@ -36,6 +36,7 @@ class Guided:
     request: Request
     levels: Levels
     repainting: Repainting | None
+    token_side: int = 1
     latest: Floats = field(init=False)  # for previews
 
     def __call__(self, latent: Floats, sigma: float) -> Floats:
@@ -51,7 +52,7 @@ class Guided:
         request = self.request
         clean = guidance.guided(positive, negative, request.cfg or 1.0)
         if request.cfg_norm:
-            clean = guidance.cfg_norm(clean, positive, latent, sigma, self.levels)
+            clean = guidance.cfg_norm(clean, positive, latent, sigma, self.levels, self.token_side)
         if amount := request.cfg_rescale:
             clean = guidance.cfg_rescale(clean, positive, latent, sigma, self.levels, amount)
         return clean

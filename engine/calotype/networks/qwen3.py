@@ -1,4 +1,4 @@
-"""Qwen3 as a text encoder, under transformers' names."""
+"""Qwen3 and Qwen2.5 as text encoders, under transformers' names."""
 
 from collections.abc import Sequence
 
@@ -9,20 +9,36 @@ from calotype.networks.positions import Rotary
 
 EPS = 1e-6
 EMBEDDINGS = "model.embed_tokens.weight"
+FIRST_BIAS = "model.layers.0.self_attn.q_proj.bias"  # Qwen2.5 has biases where Qwen3 has norms
+_QWEN25_HEAD = 128
 
 
 def qwen3(
-    w: Weights, x: Tensor, rotary: Rotary, key_bias: Tensor | None, depths: Sequence[int]
+    w: Weights,
+    x: Tensor,
+    rotary: Rotary,
+    key_bias: Tensor | None,
+    depths: Sequence[int],
+    added: Sequence[Tensor] = (),
 ) -> Tensor:
-    """The hidden states after each of `depths` layers, side by side. Later layers never run."""
+    """The hidden states after each of `depths` layers, side by side. Later layers never run.
+
+    Each of `added` joins the stream after one of the first layers.
+    """
     states = [x]
     for number in range(max(depths)):
         layer = w / "model.layers" / number
         normed = layer.rms_norm("input_layernorm", x, EPS)
-        x = ops.residual(x, _attention(layer / "self_attn", normed, rotary, key_bias))
+        attention = layer / "self_attn"
+        q, k, v = _projected(attention, normed, biased=FIRST_BIAS in w)
+        heads = q.channels // rotary.cos.channels
+        attended = ops.attention(rotary(q), rotary(k), v, heads, causal=True, key_bias=key_bias)
+        x = ops.residual(x, attention.linear("o_proj", attended))
         x = ops.residual(
             x, _feed_forward(layer / "mlp", layer.rms_norm("post_attention_layernorm", x, EPS))
         )
+        if number < len(added):
+            x = ops.residual(x, added[number])
         states.append(x)
     return concat([states[depth] for depth in depths])
 
@@ -32,16 +48,18 @@ def final_norm(w: Weights, x: Tensor) -> Tensor:
 
 
 def head_width(w: Weights) -> int:
+    if FIRST_BIAS in w:
+        return min(w.shape("model.layers.0.self_attn.k_proj.weight")[0], _QWEN25_HEAD)
     return w.shape("model.layers.0.self_attn.q_norm.weight")[-1]
 
 
-def _attention(w: Weights, x: Tensor, rotary: Rotary, key_bias: Tensor | None) -> Tensor:
-    projections = [w[f"{name}_proj.weight"] for name in "qkv"]
-    q, k, v = ops.linear(x, concat(projections, axis=0)).split([p.rows for p in projections])
-    q = rotary(w.rms_norm("q_norm", q, EPS))
-    k = rotary(w.rms_norm("k_norm", k, EPS))
-    heads = q.channels // rotary.cos.channels
-    return w.linear("o_proj", ops.attention(q, k, v, heads, causal=True, key_bias=key_bias))
+def _projected(w: Weights, x: Tensor, *, biased: bool) -> tuple[Tensor, Tensor, Tensor]:
+    weights = [w[f"{name}_proj.weight"] for name in "qkv"]
+    bias = concat([w[f"{name}_proj.bias"] for name in "qkv"]) if biased else None
+    q, k, v = ops.linear(x, concat(weights, axis=0), bias).split([each.rows for each in weights])
+    if biased:
+        return q, k, v
+    return w.rms_norm("q_norm", q, EPS), w.rms_norm("k_norm", k, EPS), v
 
 
 def _feed_forward(w: Weights, x: Tensor) -> Tensor:

@@ -24,7 +24,6 @@ class Origin:
 #: Models that Calotype does not run. Most have layers that a family's clues would take for its own.
 _FOREIGN = {
     "Stable Diffusion 3": rf"joint_blocks_|{DOUBLE}\w+ \d+x(?:1536|2432)$",
-    "Qwen-Image": r"transformer_blocks_(?:\d+_(?:img|txt)_m(?:lp|od)|[4-5]\d_attn_)",
     "HunyuanVideo": r"double_blocks_\d+_img_(?:mlp_fc1|mod_linear)",
     "HiDream": r"double_stream_blocks_",
     "Chroma": r"distilled_guidance_layer",

@@ -2,14 +2,19 @@
 
 from functools import cached_property
 
+import numpy as np
+
 from calotype.arrays import Bytes, Floats
 from calotype.graph.tensor import Graph
-from calotype.images.pixels import Size, to_bytes
+from calotype.images.pixels import Size, has_alpha
 from calotype.jobs.running import Events, Running
 from calotype.models.base import CodecStage, Model
 from calotype.models.seamless import seamless
 from calotype.request import Request
 from calotype.runtime import Stage
+
+# A decoder with alpha gives an opaque picture a few values just under 255.
+_NEARLY_OPAQUE, _STRAY_SHARE = 224, 0.001
 
 
 class Encode:
@@ -50,9 +55,15 @@ class Decode:
     def run(self, job: Running, latent: Floats) -> Events[Bytes]:
         yield from job.load(self.stage)
         with job.timed():
-            pixels = to_bytes(job.finite(self._decoder.apply(job.run, latent)))
+            pixels = _without_stray_alpha(job.decode(self._decoder, latent))
         yield job.memory()
         return pixels
+
+
+def _without_stray_alpha(pixels: Bytes) -> Bytes:
+    if has_alpha(pixels) and np.mean(pixels[..., 3] < _NEARLY_OPAQUE) <= _STRAY_SHARE:
+        return np.ascontiguousarray(pixels[..., :3])
+    return pixels
 
 
 def _stage(name: str, graph: Graph, request: Request) -> Stage:

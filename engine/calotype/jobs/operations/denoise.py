@@ -109,7 +109,9 @@ class Denoise:
             }
         if request.step_cache:
             bound = {p: StepCache(d, request.step_cache, self._sigmas) for p, d in bound.items()}
-        guided = Guided(bound[self._prompts[0]], request, self._levels, repainting)
+        guided = Guided(
+            bound[self._prompts[0]], request, self._levels, repainting, self._setup.model.token_side
+        )
         steps = SAMPLERS[sampler](Process(self._levels, guided, draw), latent, self._sigmas)
 
         for step, prompts in enumerate(self._prompts, 1):

@@ -80,7 +80,8 @@ class Paint(Operation):
 
     def _start(self, job: Running, patch: Patch) -> Events[Start]:
         """The pictures of a batch mostly begin alike, so the last start is kept."""
-        pixels, mask = resized(on_white(patch.pixels), self.size), patch.mask
+        given = patch.pixels if self._setup.model.transparent else on_white(patch.pixels)
+        pixels, mask = resized(given, self.size), patch.mask
         key = pixels.tobytes(), None if mask is None else mask.tobytes(), patch.box
         if self._last_start and self._last_start[0] == key:
             return self._last_start[1]

@@ -3,17 +3,19 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from calotype.arrays import Bytes, Floats
 from calotype.events import Event
 from calotype.images import load_image
-from calotype.images.pixels import Size, resized, to_floats
+from calotype.images.pixels import Size, on_white, resized, to_floats
 from calotype.jobs.operations.codec import Encode
 from calotype.jobs.operations.maps import MakeMap
 from calotype.jobs.running import Running
 from calotype.jobs.sources import Source, open_source
 from calotype.jobs.workflow import Preparation
 from calotype.models.base import Model
+from calotype.models.seeing import Seeing
 from calotype.request import Control, Request
 from calotype.runtime import Stage
 
@@ -23,31 +25,44 @@ _NOUNS = {"none": "composition", "canny": "edge map", "depth": "depth map"}
 
 @dataclass(frozen=True)
 class Reference:
-    """A picture to edit, as FLUX.2 was shown them: at most a megapixel, its edges trimmed."""
+    """A picture to edit. Unless its model says otherwise, it is taken as FLUX.2 was shown them: at
+    most a megapixel, its edges trimmed."""
 
     source: Source
-    multiple: int
+    model: Model
     map: MakeMap | None = None  # where the model is shown the picture's map
 
     @property
+    def own_size(self) -> Size:
+        return self.source.size
+
+    @property
     def size(self) -> Size:
-        width, height = (side - side % self.multiple for side in self._scaled)
+        width, height = (side - side % self.model.size_multiple for side in self._scaled)
         return width, height
 
     @property
     def _scaled(self) -> Size:
-        scale = min(1, math.sqrt(_AREA / math.prod(self.source.size)))
-        width, height = (max(int(side * scale), self.multiple) for side in self.source.size)
+        if isinstance(self.model, Seeing):
+            return self.model.reference_size(self.own_size)
+        scale, least = min(1, math.sqrt(_AREA / math.prod(self.own_size))), self.model.size_multiple
+        width, height = (max(int(side * scale), least) for side in self.own_size)
         return width, height
 
+    @cached_property
     def pixels(self) -> Bytes:
         width, height = self.size
-        left, top = (side % self.multiple // 2 for side in self._scaled)
+        left, top = (side % self.model.size_multiple // 2 for side in self._scaled)
+        return self._whole(self._scaled)[top : top + height, left : left + width]
+
+    def on_white(self, size: Size) -> Bytes:
+        return on_white(self.pixels if size == self.size else self._whole(size))
+
+    def _whole(self, size: Size) -> Bytes:
         if self.map:
-            scaled = self.map.whole(self._scaled)
-        else:
-            scaled = resized(load_image(self.source.file, needed=self._scaled).pixels, self._scaled)
-        return scaled[top : top + height, left : left + width]
+            return self.map.whole(size)
+        picture = load_image(self.source.file, keep_alpha=self.model.transparent, needed=size)
+        return resized(picture.pixels, size)
 
 
 class EncodeReferences(Preparation):
@@ -57,12 +72,16 @@ class EncodeReferences(Preparation):
         self, request: Request, model: Model, shown: Sequence[tuple[Control, MakeMap]]
     ) -> None:
         sources = list(map(open_source, request.references))
-        self.pictures = [Reference(source, model.size_multiple) for source in sources]
-        self.pictures += [Reference(made.source, model.size_multiple, made) for _, made in shown]
+        self.pictures = [Reference(source, model) for source in sources]
+        self.pictures += [Reference(made.source, model, made) for _, made in shown]
         numbered = enumerate((control for control, _ in shown), len(sources) + 1)
         self.asking = "".join(_asking_for(control, number) for number, control in numbered)
         self.shapes = tuple(model.latent_shape(*each.size) for each in self.pictures)
-        self.notices = [notice for source in sources for notice in source.notices(source.size)]
+        self.notices = [
+            notice
+            for source in sources
+            for notice in source.notices(source.size, keep_alpha=model.transparent)
+        ]
         if self.asking:
             self.notices.append(f"The prompt is preceded by: {self.asking.strip()}")
         if any((control.strength, control.start, control.end) != (1, 0, 1) for control, _ in shown):
@@ -77,7 +96,7 @@ class EncodeReferences(Preparation):
 
     def prepare(self, job: Running) -> Iterator[Event]:
         for picture, encoder in zip(self.pictures, self._encoders, strict=True):
-            self.latents.append((yield from encoder.run(job, to_floats(picture.pixels()))))
+            self.latents.append((yield from encoder.run(job, to_floats(picture.pixels))))
 
 
 def _asking_for(control: Control, number: int) -> str:

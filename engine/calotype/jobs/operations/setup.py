@@ -65,5 +65,6 @@ def set_up(asked: Request, models: ModelCache) -> Setup:
     shown = [(control, made) for control, made in pairs if control.file == AS_REFERENCE]
     references = EncodeReferences(request, model, shown)
     prompt, negative = prepared.prompts
-    text = EncodeText(request, replace(prepared, prompts=(references.asking + prompt, negative)))
+    asking = replace(prepared, prompts=(references.asking + prompt, negative))
+    text = EncodeText(request, asking, references.pictures)
     return Setup(request, prepared, tools, maps, text, controls, references, preset, tuple(notices))

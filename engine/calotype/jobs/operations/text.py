@@ -1,14 +1,17 @@
 """Encodes the prompts."""
 
-from collections.abc import Iterator
+import hashlib
+from collections.abc import Iterator, Sequence
 
 from calotype.errors import InputError
 from calotype.events import Event
 from calotype.jobs.defaults import uses_negative
+from calotype.jobs.operations.references import Reference
 from calotype.jobs.running import Running
 from calotype.jobs.workflow import Preparation
 from calotype.library.opened import PreparedModel
 from calotype.models.base import Conditioning, TextStage
+from calotype.models.seeing import Seeing
 from calotype.prompts import prompt_at_steps
 from calotype.request import Request
 from calotype.runtime import Stage
@@ -21,8 +24,11 @@ MAX_TEXTS = 64
 class EncodeText(Preparation):
     """Edits such as `[a:b:0.5]` give a pass several texts. It encodes those asked for."""
 
-    def __init__(self, request: Request, prepared: PreparedModel) -> None:
+    def __init__(
+        self, request: Request, prepared: PreparedModel, references: Sequence[Reference]
+    ) -> None:
         self._request, self._prepared = request, prepared
+        self._seen = references if isinstance(prepared.applied.model, Seeing) else ()
         self.texts: dict[Prompts, TextStage] = {}
         self.encoded: dict[Prompts, Conditioning] = {}
 
@@ -50,8 +56,10 @@ class EncodeText(Preparation):
         return list(zip(*each, strict=True))
 
     def _text(self, prompts: Prompts) -> TextStage:
-        embeddings = tuple(self._prepared.embeddings.values())
-        return self._prepared.applied.model.text(
+        model, embeddings = self._prepared.applied.model, tuple(self._prepared.embeddings.values())
+        if isinstance(model, Seeing):
+            return model.text_with(prompts, self._seen)
+        return model.text(
             prompts, self._request.clip_skip, embeddings, pad_prompts=self._request.old_prompt_rules
         )
 
@@ -60,8 +68,9 @@ class EncodeText(Preparation):
         return [Stage("text", tuple(graphs), on_cpu=self._request.text_on_cpu)] if graphs else []
 
     def prepare(self, job: Running) -> Iterator[Event]:
+        seen = tuple(hashlib.sha256(each.pixels.tobytes()).digest() for each in self._seen)
         for prompts, text in self.texts.items():
-            key = (text.key, self._prepared.applied.text_key, self._request.text_on_cpu)
+            key = (text.key, seen, self._prepared.applied.text_key, self._request.text_on_cpu)
             if (conditioning := job.encodings.get(key)) is None:
                 yield from job.load(*self.stages())
                 with job.timed():

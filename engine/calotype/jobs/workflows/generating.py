@@ -24,7 +24,7 @@ def generating(setup: Setup) -> Workflow:
         notices.append(f"{spell(asked)} becomes {spell(first)}: {reason}.")
     strength = request.strength
     if start:
-        notices += start.notices(first)
+        notices += start.notices(first, keep_alpha=model.transparent)
         strength = DEFAULT_STRENGTH if strength is None else strength
 
     size, paint = first, Paint(setup, first, strength)
@@ -44,7 +44,7 @@ def generating(setup: Setup) -> Workflow:
         )
 
     def pixels() -> Bytes:
-        return start.pixels(first) if start else blank(first)
+        return start.pixels(first, keep_alpha=model.transparent) if start else blank(first)
 
     filled = replace(request, size=first, strength=strength)
     return finished(setup, filled, pixels, operations, size, notices)

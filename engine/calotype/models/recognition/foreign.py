@@ -20,7 +20,6 @@ _SIGNATURES = (
     ("a HunyuanVideo or HunyuanImage model", ("context_embedder.token_refiner.",)),
     ("a Hunyuan-DiT model", ("text_embedding_padding",)),
     ("a Lumina 2 model", ("time_caption_embed.",)),
-    ("a Qwen-Image model", ("txt_norm.", "transformer_blocks.")),
     ("a Wan video model", ("head.modulation",)),
     ("a Wan video model", ("condition_embedder.", "patch_embedding.")),
     ("a HiDream model", ("double_stream_blocks.", "caption_projection.")),

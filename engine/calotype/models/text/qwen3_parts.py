@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from calotype.formats.naming import display_name
+from calotype.formats.tensors import Parameter
 from calotype.graph.weights import Weights
 from calotype.models import layouts, name_tables, settings
 from calotype.models.base import Part
@@ -19,12 +20,13 @@ from calotype.networks import qwen3
 PLAIN, VL = "qwen3", "qwen3_vl"
 VISION = "visual."  # the prefix of a Qwen3-VL's vision tower, in its part
 FULL_DEPTH = 36
+TOWER_LEFT_OUT = VISION, "Its vision tower is left out. To edit pictures, give it an mmproj file."
 
 _TITLES = {PLAIN: "Qwen3", VL: "Qwen3-VL"}
 _ARCHITECTURES = {PLAIN: "qwen3", VL: "qwen3vl"}
 _SIZES = {1024: "0.6B", 2048: "1.7B", 2560: "4B", 4096: "8B"}
 _FIRST_ROPE_BASE, _LATER_ROPE_BASE = 1e6, 5e6
-_VOCABULARY_SIZES = range(151_669, 152_065)  # Gemma 3 and others use the same names
+VOCABULARY_SIZES = range(151_669, 152_065)  # Gemma 3 and others use the same names
 _PREFIXES = (
     (
         re.compile(r"(model\.)?language_model\.(model\.)?|(?=embed_tokens\.|layers\.|norm\.)"),
@@ -106,12 +108,11 @@ def depths_in(part: Part, depths: tuple[int, ...]) -> tuple[int, ...]:
 def _recognise(kind: str, section: Section) -> Part | None:
     if not any(name.endswith(("q_norm.weight", "attn_q_norm.weight")) for name in section.tensors):
         return None
-    renamed = {_prefixed(name): tensor for name, tensor in section.tensors.items()}
-    tensors = name_tables.canonical(LLAMA_CPP, renamed)
+    tensors = under_own_names(section)
     if not {qwen3.EMBEDDINGS, "model.layers.0.self_attn.q_norm.weight"} <= tensors.keys():
         return None
     tokens, width = tensors[qwen3.EMBEDDINGS].shape
-    if tokens not in _VOCABULARY_SIZES or _kind(section) != kind:
+    if tokens not in VOCABULARY_SIZES or _kind(section) != kind:
         return None
     name = _own_name(section)
     releases = [release for release, words in _RELEASES.items() if re.search(words, name or "")]
@@ -129,6 +130,11 @@ def _recognise(kind: str, section: Section) -> Part | None:
         kind=kind,
         title=f"{_TITLES[kind]} text encoder",
     )
+
+
+def under_own_names(section: Section) -> dict[str, Parameter]:
+    renamed = {_prefixed(name): tensor for name, tensor in section.tensors.items()}
+    return name_tables.canonical(LLAMA_CPP, renamed)
 
 
 def _prefixed(name: str) -> str:
@@ -207,8 +213,9 @@ def _part_kind(kind: str) -> PartKind:
     def carried(part: Part) -> Carried:
         return Carried(metadata={_rope_key(kind): part.config_as(Qwen3Config).rope_base})
 
-    left_out = VISION, "Its vision tower is left out. To edit pictures, give it an mmproj file."
-    rules = GgufRules(_ARCHITECTURES[kind], "$^", LLAMA_CPP, left_out=left_out, carried=carried)
+    rules = GgufRules(
+        _ARCHITECTURES[kind], "$^", LLAMA_CPP, left_out=TOWER_LEFT_OUT, carried=carried
+    )
     return PartKind(name=kind, recognise=partial(_recognise, kind), gguf=rules)
 
 

@@ -1,0 +1,204 @@
+"""Qwen-Image (1.x and 2512) and Qwen-Image Edit, which all have the same tensors."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from calotype.arrays import Floats, Shape
+from calotype.errors import Message
+from calotype.graph.tensor import Tensor, placeholder
+from calotype.graph.weights import Patch, Weights
+from calotype.models import autoencoders, flow, layouts, name_tables, qwen_model
+from calotype.models.autoencoders import wan
+from calotype.models.base import Conditioning, Defaults, Guides, Part, Role
+from calotype.models.family import (
+    Benchmark,
+    Carried,
+    Clue,
+    Family,
+    GgufRules,
+    LoraRules,
+    Need,
+    Unsupported,
+)
+from calotype.models.flow import Inputs, Signature
+from calotype.models.layouts import Layout
+from calotype.models.qwen_model import OWN_SCHEDULE, TIME_EMBEDDER, QwenModel
+from calotype.models.sections import Section
+from calotype.models.seeing import Size
+from calotype.models.text import qwen25_parts
+from calotype.models.text.flow_text import extended, hiding, text_key
+from calotype.models.text.qwen_vl_encoder import QwenVlEncoder, Reading, counting
+from calotype.networks import qwen_image
+from calotype.networks.positions import Rotary, time_features
+
+NAME = "qwen-image"
+TITLE = "Qwen-Image"
+EDIT_2509, EDIT_2511 = "Edit 2509", "Edit 2511"
+MARKER = "__index_timestep_zero__"  # of Edit 2511, whose references are modulated at time 0
+SEEN_SIDE = 384  # of a square with the area at which the text encoder sees a reference
+_EDIT_NAME = re.compile(r"(?<!cr)edit(?!ion)")
+_EDIT_PIPELINE = "QwenImageEditPlusPipeline"
+_DEFAULTS = Defaults(1024, 50, 4.0, "euler", OWN_SCHEDULE, cfg_norm=True)
+READING = Reading(
+    system="Describe the image by detailing the color, shape, size, texture, quantity, text, "
+    "spatial relationships of the objects and background:",
+    dropped=34,
+    label=lambda number: f"Picture {number}: ",
+    normed=True,
+    keeps_pictures=True,
+)
+EDIT_READING = replace(
+    READING,
+    system="Describe the key features of the input image (color, shape, size, texture, objects, "
+    "background), then explain how the user's text instruction should alter or modify the image. "
+    "Generate a new image that meets the user's requirements while maintaining consistency with "
+    "the original input where appropriate.",
+    dropped=64,
+)
+
+_LORA_CLUES = (
+    Clue(r"transformer_blocks_\d+_(?:img_mlp_net|txt_mlp|img_mod|txt_mod)_", unique=True),
+    Clue(r"transformer_blocks_[45]\d_attn_\w+ \d+x3072$", unique=True),  # FLUX.1 has 19 blocks
+)
+_DELICATE = r"(img_in|txt_in|time_text_embed|norm_out|proj_out)\."
+
+
+def recognise(section: Section) -> Part | None:
+    if not (section.has("txt_norm.") and section.has("transformer_blocks.")):
+        return None
+    if section.has("time_text_embed.addition_t_embedding."):
+        raise Unsupported(section.path, "Qwen-Image Layered")
+    tensors = name_tables.canonical({}, section.tensors)
+    name, pipeline = flow.model_name(section), section.pipeline.get("_class_name")
+    is_marked = section.has(MARKER) or MARKER in section.markers
+    edits, variant, notices = _EDIT_NAME.search(f"{name} {pipeline}".lower()), "", []
+    if is_marked or section.config.get("zero_cond_t") or (edits and "2511" in name):
+        variant = EDIT_2511
+    elif edits:
+        variant = EDIT_2509
+        notices += [] if "2509" in name or pipeline == _EDIT_PIPELINE else [_guessed(section)]
+    config = qwen_model.flow_config(section, Weights(tensors))
+    return Part("denoiser", section.path, tensors, config, NAME, variant, notices=(*notices,))
+
+
+def _guessed(section: Section) -> Message:
+    return Message(
+        f"{section.path.name} does not say which Qwen-Image Edit it is, and is run as 2509. If it "
+        "is 2511, put that in its name.",
+        file=section.path,
+    )
+
+
+def _carried(part: Part) -> Carried:
+    if not part.variant or part.notices:  # a guess is not written down as a fact
+        return Carried()
+    markers = (MARKER,) if part.variant == EDIT_2511 else ()
+    return Carried({"pipeline": {"_class_name": _EDIT_PIPELINE}}, markers=markers)
+
+
+def needs(parts: Mapping[Role, Part]) -> tuple[Need, ...]:
+    with parts["denoiser"].blamed():
+        weights = Weights(parts["denoiser"].tensors)
+        patch, text = (weights.shape(f"{layer}.weight")[-1] for layer in ("img_in", "txt_in"))
+    encoder = qwen25_parts.need(text)
+    tower = qwen_model.tower_needs(encoder, parts) if parts["denoiser"].variant else ()
+    return encoder, *tower, *autoencoders.needs(QwenImage.space, patch // 4)
+
+
+class QwenImage(QwenModel):
+    family = NAME
+    space = autoencoders.WAN_LATENTS
+
+    def __init__(
+        self, parts: Mapping[Role, Part], patches: Mapping[Role, Patch] | None = None
+    ) -> None:
+        super().__init__(parts, patches)
+        self.edits = bool(parts["denoiser"].variant)
+        self.defaults = replace(_DEFAULTS, steps=40) if self.edits else _DEFAULTS
+        self._references_at_zero = parts["denoiser"].variant == EDIT_2511
+        reading = EDIT_READING if self.edits else READING
+        self._encoder = QwenVlEncoder(qwen25_parts.KIND, parts, self.patches, reading)
+
+    def seen_size(self, size: Size) -> Size:
+        return qwen_model.with_area_of(size, SEEN_SIDE)
+
+    def network(self, signature: Signature) -> Tensor:
+        length, latent, references = signature.length, signature.latent, signature.references
+        runs = [self.token_count(latent, *references)]
+        if references and self._references_at_zero:
+            runs = [self.token_count(latent), self.token_count(*references)]
+        text_width = self.parts[qwen25_parts.KIND].width
+        return qwen_image.qwen_image(
+            self.weights,
+            placeholder("image", (1, sum(runs), 4 * latent[0])).split(runs, axis=1),
+            placeholder("text", (1, length, text_width), fixed=True),
+            placeholder("times", (2, self.time_width)).narrow(0, 0, len(runs)),
+            Rotary.inputs(length + sum(runs), sum(self.config.rope_axes)),
+            placeholder("key_bias", (length + sum(runs),), fixed=True),
+            outputs=self.token_count(latent),
+        )
+
+    def prompt_inputs(
+        self, conditioning: Conditioning, index: int, signature: Signature, guides: Guides
+    ) -> Inputs:
+        text, length = conditioning[text_key(index)], signature.length
+        latents = signature.latent, *signature.references
+        start = max(max(self.token_grid(latent)) for latent in latents) // 2
+        pictures = [self.centred(number, latent) for number, latent in enumerate(latents)]
+        inputs = self.rotary_inputs(counting(start, length), *pictures)
+        inputs["text"] = extended(text, length)
+        inputs["key_bias"] = np.pad(hiding(text.shape[1], length), (0, self.token_count(*latents)))
+        return inputs
+
+    def step_inputs(self, latent: Floats, sigma: float, guides: Guides) -> Inputs:
+        image = np.concatenate([flow.to_patches(x) for x in (latent, *guides.references)], axis=1)
+        times = np.concatenate([time_features(time, self.time_width) for time in (sigma, 0.0)])
+        return {"image": image, "times": times}
+
+    def velocity(self, output: Floats, latent: Shape) -> Floats:
+        return flow.from_patches(output, latent)
+
+
+def layout(*, width: int = 3072, head: int = 128, blocks: int = 60, text: int = 3584) -> Layout:
+    """Under diffusers' names, which its single files have too."""
+    projections = [form.format(letter) for form in ("to_{}", "add_{}_proj") for letter in "qkv"]
+    projections += ["to_out.0", "to_add_out"]
+    block: Layout = {f"attn.{name}": (width, width) for name in projections}
+    for stream in ("img", "txt"):
+        block[f"{stream}_mod.1"] = (6 * width, width)
+        block[f"{stream}_mlp.net.0.proj"] = (4 * width, width)
+        block[f"{stream}_mlp.net.2"] = (width, 4 * width)
+    biased: Layout = {
+        "img_in": (width, 64),
+        "txt_in": (width, text),
+        f"{TIME_EMBEDDER}.linear_1": (width, layouts.TIME),
+        f"{TIME_EMBEDDER}.linear_2": (width, width),
+        "norm_out.linear": (2 * width, width),
+        "proj_out": (64, width),
+        **layouts.blocks("transformer_blocks", blocks, block),
+    }
+    heads: Layout = {f"attn.norm_{name}": (head,) for name in ("q", "k", "added_q", "added_k")}
+    norms = layouts.blocks("transformer_blocks", blocks, heads) | {"txt_norm": (text,)}
+    return layouts.weights(biased | norms) | layouts.biases(biased)
+
+
+_BENCHMARK_FILES: layouts.Files = {
+    "qwen-image.gguf": layout,
+    "qwen2.5vl-7b.gguf": qwen25_parts.layout,
+    "qwen_image_vae.safetensors": wan.layout,
+}
+
+FAMILY = Family(
+    name=NAME,
+    title=TITLE,
+    recognise=recognise,
+    needs=needs,
+    build=QwenImage.build,
+    lora=LoraRules(TITLE, partial(name_tables.aliases, {}), _LORA_CLUES),
+    gguf=GgufRules("qwen_image", _DELICATE, carried=_carried),
+    benchmark=Benchmark(TITLE, 1024, False, _BENCHMARK_FILES),
+)

@@ -1,0 +1,198 @@
+"""Qwen-Image 2.1 and its Turbo. They edit references, and their pictures may be transparent."""
+
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+
+from calotype.arrays import Floats, Shape
+from calotype.graph.tensor import Tensor, placeholder
+from calotype.graph.weights import Patch, Weights
+from calotype.models import autoencoders, flow, layouts, name_tables, qwen_model, settings
+from calotype.models.autoencoders import qwen
+from calotype.models.base import Conditioning, Defaults, Guides, Part, Role
+from calotype.models.family import Benchmark, Clue, Family, GgufRules, LoraRules, Need
+from calotype.models.flow import Inputs, Signature
+from calotype.models.layouts import Layout
+from calotype.models.qwen_model import OWN_SCHEDULE, TIME_EMBEDDER, QwenModel
+from calotype.models.sections import Section
+from calotype.models.seeing import Size
+from calotype.models.text import qwen3_parts
+from calotype.models.text.flow_text import extended, hiding, text_key
+from calotype.models.text.qwen_vl_encoder import QwenVlEncoder, Reading, counting
+from calotype.networks import qwen_image21
+from calotype.networks.positions import Rotary, time_features
+from calotype.sampling import schedules
+
+NAME = "qwen-image-2.1"
+TITLE = "Qwen-Image 2.1"
+_BASE = Defaults(1024, steps=40, cfg=1.0, sampler="euler", schedule=OWN_SCHEDULE)
+_TURBO = Defaults(1024, steps=8, cfg=1.0, sampler="euler", schedule=OWN_SCHEDULE)
+TURBO_SIGMAS = (1.0, 0.978453, 0.95418, 0.926626, 0.89508, 0.845148, 0.704534, 0.414568)
+READING = Reading(
+    system="Comprehend and analyze the provided prompt.",
+    dropped=14,
+    label=lambda number: f"{' ' * (number > 1)}<image{number}>",
+    normed=False,
+    keeps_pictures=False,  # the references' latents take their places
+    empty=" ",
+)
+
+DIFFUSERS = name_tables.within(
+    "transformer_blocks.#.img_mlp.", "transformer_blocks.#.img_mlp.", {"gate_up": "gate_layer proj"}
+)
+_LORA_CLUES = (
+    Clue(r"transformer_blocks_\d+_img_mlp_(?:gate_up|gate_layer|proj|out) ", unique=True),
+    # FLUX.2 klein 9B has such layers too, but only in its first eight blocks.
+    Clue(r"transformer_blocks_(?:[89]|[1-3]\d)_attn_to_[qkv] 4096x4096$", unique=True),
+)
+_DELICATE = r"(img_in|txt_in|time_text_embed|modulation|norm_out|proj_out)\."
+
+
+def recognise(section: Section) -> Part | None:
+    if not section.has("txt_in.text_norm."):
+        return None
+    settings.require_values(section.path, section.config, TITLE, {"causal_condition": (True,)})
+    tensors, stated = name_tables.canonical(DIFFUSERS, section.tensors), section.pipeline
+    is_turbo = bool(stated.get("sample_sigmas") or stated.get("is_distilled"))
+    is_turbo |= "turbo" in flow.model_name(section)
+    config = qwen_model.flow_config(section, Weights(tensors), distilled=is_turbo)
+    return Part("denoiser", section.path, tensors, config, NAME, "Turbo" if is_turbo else "")
+
+
+def needs(parts: Mapping[Role, Part]) -> tuple[Need, ...]:
+    with parts["denoiser"].blamed():
+        weights = Weights(parts["denoiser"].tensors)
+        latent, text = (weights.shape(f"{n}.weight")[-1] for n in ("img_in", "txt_in.in_layer"))
+    encoder = qwen3_parts.need(text, qwen3_parts.FULL_DEPTH, kind=qwen3_parts.VL)
+    vae = autoencoders.needs(QwenImage21.space, latent)
+    return encoder, *qwen_model.tower_needs(encoder, parts), *vae
+
+
+class QwenImage21(QwenModel):
+    family = NAME
+    space = qwen.LATENTS
+    edits = True
+    transparent = True
+
+    def __init__(
+        self, parts: Mapping[Role, Part], patches: Mapping[Role, Patch] | None = None
+    ) -> None:
+        super().__init__(parts, patches)
+        self._encoder = QwenVlEncoder(qwen3_parts.VL, parts, self.patches, READING)
+        self.defaults = _TURBO if self.config.distilled else _BASE
+        self.token_side = 1
+
+    def seen_size(self, size: Size) -> Size:
+        return self.reference_size(size)
+
+    def sigmas(self, schedule: str, latent: Shape, steps: int) -> list[float]:
+        if self.config.distilled and schedule == OWN_SCHEDULE:
+            return schedules.fixed(TURBO_SIGMAS, self.levels(latent, steps), steps)
+        return super().sigmas(schedule, latent, steps)
+
+    def network(self, signature: Signature) -> Tensor:
+        fixed = partial(placeholder, fixed=True)
+        channels, tokens = signature.latent[0], self.token_count(signature.latent)
+        head, text_width = qwen_image21.head_width(self.weights), self.parts[qwen3_parts.VL].width
+        before = signature.length + self.token_count(*signature.references)
+        prefix = qwen_image21.Prefix(
+            fixed("text", (1, signature.length, text_width)).split(_runs(signature), axis=1),
+            [
+                fixed(f"reference.{number}", (1, self.token_count(reference), channels))
+                for number, reference in enumerate(signature.references)
+            ],
+            [fixed(name, bias.shape) for name, bias in self._causal_biases(signature).items()],
+            fixed("prefix.time", (1, self.time_width)),
+            Rotary.inputs(before, head, prefix="prefix."),
+        )
+        return qwen_image21.qwen_image21(
+            self.weights,
+            prefix,
+            placeholder("image", (1, tokens, channels)),
+            placeholder("time", (1, self.time_width)),
+            Rotary.inputs(tokens, head),
+            fixed("key_bias", (before + tokens,)),
+        )
+
+    def prompt_inputs(
+        self, conditioning: Conditioning, index: int, signature: Signature, guides: Guides
+    ) -> Inputs:
+        text, (first, *later) = conditioning[text_key(index)], _runs(signature)
+        positions, reached = [counting(0, first)], first
+        for reference, length in zip(signature.references, later, strict=True):
+            positions.append(self.centred(reached, reference))
+            reached += max(self.token_grid(reference))
+            positions.append(counting(reached, length))
+            reached += length
+        padding, before = signature.length - text.shape[1], sum(map(len, positions))
+        picture = self.centred(reached - padding, signature.latent)
+        return {
+            **self.rotary_inputs(picture),
+            **{f"prefix.{name}": table for name, table in self.rotary_inputs(*positions).items()},
+            **{f"reference.{n}": flow.to_tokens(each) for n, each in enumerate(guides.references)},
+            **self._causal_biases(signature),
+            "text": extended(text, signature.length),
+            "prefix.time": time_features(0.0, self.time_width),
+            "key_bias": np.pad(hiding(before - padding, before), (0, len(picture))),
+        }
+
+    def _causal_biases(self, signature: Signature) -> Inputs:
+        """For the text after each reference, whose queries are only the last of its keys."""
+        (keys, *later), biases = _runs(signature), {}
+        heads = qwen_image21.head_count(self.weights)
+        for number, (reference, run) in enumerate(zip(signature.references, later, strict=True)):
+            keys += self.token_count(reference) + run
+            biases[f"causal.{number}"] = np.tile(hiding(keys, keys + run - 1), (heads, 1))
+        return biases
+
+    def step_inputs(self, latent: Floats, sigma: float, guides: Guides) -> Inputs:
+        return {"image": flow.to_tokens(latent), "time": time_features(sigma, self.time_width)}
+
+    def velocity(self, output: Floats, latent: Shape) -> Floats:
+        return flow.from_tokens(output, latent)
+
+
+def _runs(signature: Signature) -> list[int]:
+    """The lengths of the text before each reference, and of the padded text after the last."""
+    *labels, _ = map(len, READING.runs("", len(signature.references)))
+    lengths = [*labels, signature.length + READING.dropped - sum(labels)]
+    lengths[0] -= READING.dropped
+    return lengths
+
+
+def layout(*, width: int = 4096, head: int = 128, blocks: int = 32, text: int = 4096) -> Layout:
+    """Under ComfyUI's names."""
+    block: Layout = {f"attn.to_{name}": (width, width) for name in ("q", "k", "v", "out.0")}
+    block |= {"attn.norm_q": (head,), "attn.norm_k": (head,)}
+    block |= {"img_mlp.gate_up": (6 * width, width), "img_mlp.out": (width, 3 * width)}
+    others: Layout = {
+        "img_in": (width, 64),
+        "txt_in.text_norm": (text,),
+        "txt_in.in_layer": (width, text),
+        "txt_in.out_layer": (width, width),
+        f"{TIME_EMBEDDER}.linear_1": (width, layouts.TIME),
+        f"{TIME_EMBEDDER}.linear_2": (width, width),
+        "modulation.1": (4 * width, width),
+        "norm_out.linear": (width, width),
+        "proj_out": (64, width),
+    }
+    return layouts.weights(others | layouts.blocks("transformer_blocks", blocks, block))
+
+
+_BENCHMARK_FILES: layouts.Files = {
+    "qwen-image-2.1.gguf": layout,
+    "qwen3vl-8b.gguf": partial(qwen3_parts.layout, width=4096, hidden=12288),
+    "qwen_image_2.1_vae.safetensors": qwen.layout,
+}
+
+FAMILY = Family(
+    name=NAME,
+    title=TITLE,
+    recognise=recognise,
+    needs=needs,
+    build=QwenImage21.build,
+    lora=LoraRules(TITLE, partial(name_tables.aliases, DIFFUSERS), _LORA_CLUES),
+    gguf=GgufRules("qwen_image", _DELICATE, carried=flow.carry_distilled),
+    benchmark=Benchmark(TITLE, 1024, False, _BENCHMARK_FILES),
+)

@@ -1,0 +1,69 @@
+"""Files of Qwen2.5-VL. Its attention has biases where Qwen3's has norms."""
+
+from calotype.models import layouts
+from calotype.models.base import Part
+from calotype.models.family import GgufRules, Need, PartKind, Unsupported
+from calotype.models.layouts import Layout
+from calotype.models.sections import Section
+from calotype.models.text import qwen3_parts
+from calotype.models.text.qwen3_parts import LLAMA_CPP, VISION, Qwen3Config
+from calotype.networks import qwen3
+
+KIND = "qwen25_vl"  # and its role
+_ROPE_BASE = 1e6
+_WIDTH_OF_7B = 3584
+
+
+def need(width: int) -> Need:
+    name = "Qwen2.5-VL-7B" if width == _WIDTH_OF_7B else f"{width}-wide Qwen2.5-VL"
+    return Need(
+        role=KIND,
+        kind=KIND,
+        width=width,
+        description=f"the {name} text encoder",
+        usual_names="qwen(?!.*mmproj)",
+        rank=lambda name: int("vl" in name),  # plain Qwen2.5 has the same tensors
+    )
+
+
+def recognise(section: Section) -> Part | None:
+    if not any(name.endswith(("q_proj.bias", "attn_q.bias")) for name in section.tensors):
+        return None
+    tensors = qwen3_parts.under_own_names(section)
+    if not {qwen3.EMBEDDINGS, qwen3.FIRST_BIAS} <= tensors.keys():
+        return None
+    tokens, width = tensors[qwen3.EMBEDDINGS].shape
+    if tokens not in qwen3_parts.VOCABULARY_SIZES:
+        return None
+    if "qwen2" in (section.metadata.get("general.architecture"), section.config.get("model_type")):
+        raise Unsupported(section.path, "Qwen2.5 without vision", "Choose Qwen2.5-VL.")
+    return Part(
+        KIND,
+        section.path,
+        {name: tensor for name, tensor in tensors.items() if name.startswith(("model.", VISION))},
+        Qwen3Config(_ROPE_BASE),
+        width=width,
+        kind=KIND,
+        title="Qwen2.5-VL text encoder",
+    )
+
+
+def layout(
+    *,
+    width: int = _WIDTH_OF_7B,
+    hidden: int = 18944,
+    head: int = 128,
+    keys: int = 4,
+    layers: int = 28,
+) -> Layout:
+    """The 7B's language model, under transformers' names."""
+    sizes = {"heads": width // head, "key_heads": keys, "layers": layers}
+    found = qwen3_parts.layout(width=width, hidden=hidden, head=head, **sizes)
+    found = {name: shape for name, shape in found.items() if "_norm." not in name}
+    biased = ("q_proj.weight", "k_proj.weight", "v_proj.weight")
+    projections = {n.removesuffix(".weight"): s for n, s in found.items() if n.endswith(biased)}
+    return found | layouts.biases(projections) | {qwen3.EMBEDDINGS: (152064, width)}
+
+
+_GGUF = GgufRules("qwen2vl", "$^", LLAMA_CPP, left_out=qwen3_parts.TOWER_LEFT_OUT)
+PART_KINDS = (PartKind(name=KIND, recognise=recognise, gguf=_GGUF),)
