@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from calotype import Cancelled, InputError, MemoryEvent, NoticeEvent, Request, StepEvent, locations
-from calotype.images.blending import colours_matched
+from calotype.images.blending import rim_matched
 from calotype.jobs.operations.paint import Paint
 from calotype.provenance import restore
 from tests.jobs import files
@@ -147,7 +147,7 @@ def test_a_drift_of_colour_is_undone_inside_the_mask_too():
     original, kept = waves(96, 96) // 2 + 40, (spot((96, 96), 24, 24, 48) == 0).astype(np.float32)
     wanted = np.where(kept[..., None], original, original[::-1])
     drifted = (wanted + np.array([20, 10, -15])).astype(np.uint8)
-    assert np.abs(colours_matched(drifted, original, kept).astype(int) - wanted).max() <= 1
+    assert np.abs(rim_matched(drifted, original, 1 - kept).astype(int) - wanted).max() <= 1
 
 
 @pytest.mark.parametrize("only_masked", [False, True])

@@ -11,7 +11,8 @@ from calotype.images.pixels import Size, has_alpha, size_of, to_bytes, to_floats
 
 Values = TypeVar("Values", Floats, Bytes)
 
-_COLOUR_CELLS = 16  # across a part: coarse enough to carry a tint and no detail
+_TINT_CELLS = 16  # across a part: coarse enough to carry a tint and no detail
+_RIM_CELLS = 128
 _DETAIL_CELLS = 512
 
 
@@ -103,21 +104,38 @@ def without_alpha(pixels: Bytes) -> Bytes:
     return filled_pixels(pixels[..., :3], (pixels[..., 3] > 0).astype(np.float32))
 
 
-def colours_matched(painted: Bytes, original: Bytes, trusted: Floats) -> Bytes:
-    """Undoes the drift in tint and brightness that shows where the two should be equal."""
-    if not trusted.any():
-        return painted
-    size = size_of(painted)
-    cells = _cells(size, _COLOUR_CELLS)
-    difference = (original.astype(np.float32) - painted) * trusted[..., None]
-    drift = filled(*_known_means(difference, trusted, cells))
-    return to_bytes((painted + _interpolated(drift, size)) / np.float32(255))
+def tint_matched(painted: Bytes, original: Bytes, weights: Floats) -> Bytes:
+    """For a part that should look as it did: undoes the drift of its colours, not its detail."""
+    return _corrected(painted, original, np.ones_like(weights), _TINT_CELLS)
+
+
+def rim_matched(painted: Bytes, original: Bytes, weights: Floats) -> Bytes:
+    """For a part that is new: spreads over it the difference along its rim, so that no step shows.
+
+    This is the membrane of Pérez, Gangnet and Blake, "Poisson Image Editing" (2003).
+    """
+    import cv2
+
+    inside = (weights >= weights.max() / 2).astype(np.uint8)
+    reach = 2 * math.ceil(max(inside.shape) / _RIM_CELLS) + 1
+    rim = cv2.dilate(inside, np.ones((reach, reach), np.uint8)) > inside
+    return (
+        _corrected(painted, original, rim.astype(np.float32), _RIM_CELLS) if rim.any() else painted
+    )
 
 
 def blended(original: Bytes, painted: Bytes, weights: Floats) -> Bytes:
     """Where the weight is 0, the result is the original pixel exactly."""
     layers = map(Image.fromarray, (painted, original, to_bytes(weights)))
     return np.array(Image.composite(*layers))
+
+
+def _corrected(painted: Bytes, original: Bytes, trusted: Floats, across: int) -> Bytes:
+    size = size_of(painted)
+    difference = (original.astype(np.float32) - painted) * trusted[..., None]
+    means, share = _known_means(difference, trusted, _cells(size, across))
+    drift = filled(means, np.minimum(4 * share, 1))
+    return to_bytes((painted + _interpolated(drift, size)) / np.float32(255))
 
 
 def _cells(size: Size, across: int) -> Size:

@@ -6,7 +6,7 @@ import numpy as np
 
 from calotype.arrays import Bytes, Floats
 from calotype.events import NoticeEvent
-from calotype.images.blending import Box, softened
+from calotype.images.blending import Box, rim_matched, softened
 from calotype.images.pixels import on_white, size_of
 from calotype.jobs.operations.paint import Paint
 from calotype.jobs.operations.regions import repaint_box
@@ -53,9 +53,8 @@ class RepairFaces(Operation):
             side = min(_CONTEXT * max(face.size), *size)
             box = face.resized((side, side), size)
             weights = _oval(face, box)
-            kept = (weights == 0).astype(np.float32)
             yield from repaint_box(
-                job, self._paint, picture, box, weights, trusted=kept, part=number
+                job, self._paint, picture, box, weights, match=rim_matched, part=number
             )
         return picture
 

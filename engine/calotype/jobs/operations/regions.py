@@ -6,12 +6,15 @@ from functools import cached_property
 import numpy as np
 
 from calotype.arrays import Bytes, Floats
-from calotype.images.blending import Box, blended, colours_matched, without_alpha
+from calotype.images.blending import Box, blended, rim_matched, without_alpha
 from calotype.images.pixels import has_alpha, on_white, resized, size_of, to_bytes
 from calotype.jobs.operations.paint import Paint, Patch
 from calotype.jobs.running import Events, Running
 from calotype.jobs.workflow import Operation
 from calotype.runtime import Stage
+
+#: (painted, original, weights) -> painted, in colours that suit the original.
+Matching = Callable[[Bytes, Bytes, Floats], Bytes]
 
 
 def repaint_box(
@@ -21,20 +24,17 @@ def repaint_box(
     box: Box,
     weights: Floats,
     *,
-    trusted: Floats | None,
+    match: Matching | None,
     part: int = 0,
 ) -> Events[None]:
-    """Changes the picture's colours in place, and leaves its alpha.
-
-    `weights` and `trusted` cover the box. Where `trusted` is 1, the tint must not change.
-    """
+    """Changes the picture's colours in place, and leaves its alpha. `weights` cover the box."""
     crop = picture[box.slices]
     original = np.ascontiguousarray(without_alpha(crop))
     painted = yield from paint.repaint(job, Patch(original, weights, box, size_of(picture)), part)
     with job.timed():
         painted = resized(on_white(painted), box.size)
-        if trusted is not None:
-            painted = colours_matched(painted, original, trusted)
+        if match:
+            painted = match(painted, original, weights)
         crop[..., :3] = blended(crop[..., :3], painted, weights)
 
 
@@ -60,8 +60,8 @@ class RepaintMask(Operation):
 
     def run(self, job: Running, pixels: Bytes) -> Events[Bytes]:
         picture, weights = pixels.copy(), self._weights
-        kept = (weights == 0).astype(np.float32) if self._match_colours else None
-        yield from repaint_box(job, self._paint, picture, self._box, weights, trusted=kept)
+        match = rim_matched if self._match_colours else None
+        yield from repaint_box(job, self._paint, picture, self._box, weights, match=match)
         if has_alpha(picture):  # what was painted must show
             alpha = picture[self._box.slices][..., 3]
             np.maximum(alpha, to_bytes(weights), out=alpha)

@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from calotype.arrays import Bytes, Floats
-from calotype.images.blending import Box, smooth_step
+from calotype.images.blending import Box, smooth_step, tint_matched
 from calotype.images.pixels import Size
 from calotype.jobs.operations.paint import Paint
 from calotype.jobs.operations.regions import repaint_box
@@ -45,9 +45,8 @@ class RedrawTiles(Operation):
         for number, box in enumerate(self.boxes):
             across = self._fade(box.left, box.right, self._size[0])
             weights = np.outer(self._fade(box.top, box.bottom, self._size[1]), across)
-            everywhere = np.ones_like(weights)
             yield from repaint_box(
-                job, self._paint, picture, box, weights, trusted=everywhere, part=number
+                job, self._paint, picture, box, weights, match=tint_matched, part=number
             )
         return picture
 
