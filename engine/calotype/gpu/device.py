@@ -29,6 +29,8 @@ _USEFUL_FEATURES = {
     "timestamp-query",
     "host-mapped-pointer",
     "implicit-device-synchronization",
+    "subgroups",
+    "subgroup-size-control",
 }
 _SHARED_MEMORY_FEATURES = {"mappable-primary-buffers", "buffer-map-extended-usages"}
 
@@ -68,9 +70,7 @@ class Device:
         self.lost = False
         self.handle: Any = None
         # The portable kernels ask for no f16: they unpack it, which every adapter can.
-        wanted = set(_USEFUL_FEATURES)
-        if matrix:
-            wanted |= {*MATRIX_FEATURES, "subgroup-size-control"}
+        wanted = _USEFUL_FEATURES | (MATRIX_FEATURES if matrix else set())
         if adapter.kind != "discrete":
             wanted |= _SHARED_MEMORY_FEATURES
         with self.faults():
