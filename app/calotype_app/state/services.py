@@ -1,11 +1,12 @@
 """What every part of the window's state is built on."""
 
-from typing import Literal
+from typing import Literal, cast
 
-from calotype import Engine
+import calotype
 from calotype_app.state.messages import Messages
 from calotype_app.state.settings import Settings
 from calotype_app.state.watched import Watched
+from calotype_app.worker.lazy_engine import LazyEngine
 from calotype_app.worker.serial import SerialWorker
 
 Page = Literal["studio", "models"]
@@ -13,7 +14,7 @@ Page = Literal["studio", "models"]
 
 class Services:
     def __init__(self) -> None:
-        self.engine = Engine()
+        self.engine = cast("calotype.Engine", LazyEngine())
         self.messages = Messages()
         self.workers: list[SerialWorker] = []
         self.engine_worker = self.new_worker("engine")

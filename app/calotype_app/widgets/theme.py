@@ -80,22 +80,24 @@ def colours() -> Colours:
     return DARK if QApplication.palette().window().color().lightness() < 128 else LIGHT
 
 
+def prepare(name: str) -> None:
+    """All of a look but its style sheet, under which widgets take three times as long to build."""
+    application = _application()
+    application.setStyleSheet("")
+    application.setStyle("Fusion")
+    application.setFont(_interface_font(application.font()))
+    application.setPalette(_palette(_colours_of(name)))
+
+
 def apply(name: str) -> None:
     """Give the whole application the "light", "dark" or "system" look."""
-    application = QApplication.instance()
-    assert isinstance(application, QApplication)
-    system_is_dark = application.styleHints().colorScheme() == Qt.ColorScheme.Dark
-    chosen = DARK if name == "dark" or (name == "system" and system_is_dark) else LIGHT
-    sheets = sorted(Path(__file__).parent.rglob("*.qss"), key=lambda path: len(path.parts))
-    template = Template("".join(path.read_text(encoding="utf-8") for path in sheets))
+    application, chosen = _application(), _colours_of(name)
+    files = sorted(Path(__file__).parent.rglob("*.qss"), key=lambda path: len(path.parts))
+    template = Template("".join(path.read_text(encoding="utf-8") for path in files))
     sheet = template.substitute(asdict(chosen), icons=ICONS.as_posix())
-    if sheet == application.styleSheet():
-        return
-    if not application.styleSheet():
-        application.setStyle("Fusion")
-        application.setFont(_interface_font(application.font()))
-    application.setPalette(_palette(chosen))
-    application.setStyleSheet(sheet)
+    if sheet != application.styleSheet():
+        application.setPalette(_palette(chosen))
+        application.setStyleSheet(sheet)
 
 
 def icon(name: str, role: str = "text") -> QIcon:
@@ -122,6 +124,17 @@ def _tinted(name: str, normal: str, disabled: str) -> QIcon:
             painter.fillRect(pixmap.rect(), QColor(colour))
         result.addPixmap(pixmap, mode)
     return result
+
+
+def _application() -> QApplication:
+    application = QApplication.instance()
+    assert isinstance(application, QApplication)
+    return application
+
+
+def _colours_of(name: str) -> Colours:
+    system_is_dark = QApplication.styleHints().colorScheme() == Qt.ColorScheme.Dark
+    return DARK if name == "dark" or (name == "system" and system_is_dark) else LIGHT
 
 
 def _interface_font(system: QFont) -> QFont:

@@ -47,7 +47,7 @@ class MainWindow(QMainWindow):
         super().__init__()
         self.session = session
         self._theme = ""
-        session.preferences.watch(lambda preferences: self._use_theme(preferences.theme))
+        theme.prepare(session.preferences.value.theme)
         QApplication.styleHints().colorSchemeChanged.connect(self._follow_system)
         self.setWindowTitle("Calotype")
         self.setWindowIcon(application_icon())
@@ -79,6 +79,7 @@ class MainWindow(QMainWindow):
 
         session.page.watch(self._turn_to)
         watch_all(self._show_banners, messages.error, messages.notice)
+        session.preferences.watch(lambda preferences: self._use_theme(preferences.theme))
         self._restore_layout()
         self.ensurePolished()  # the hidden page too, while no worker competes for the interpreter
 
@@ -113,9 +114,8 @@ class MainWindow(QMainWindow):
     def _show_queue(self, wanted: bool) -> None:
         self.queue.setVisible(wanted)
         room = self._lists.height()
-        if (
-            wanted and self.isVisible() and self._lists.sizes()[1] > 0.4 * room
-        ):  # the pictures matter more
+        # On a small screen, the pictures matter more.
+        if wanted and self.isVisible() and self._lists.sizes()[1] > 0.4 * room:
             self._lists.setSizes([room * share // sum(FIRST_LISTS) for share in FIRST_LISTS])
 
     def _add_commands(self) -> None:

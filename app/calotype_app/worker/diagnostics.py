@@ -7,12 +7,13 @@ from pathlib import Path
 
 from PySide6.QtCore import qVersion
 
-from calotype import CalotypeError, Engine, Request, log
+import calotype
+from calotype import CalotypeError, Request, log
 
 LOG_LINES = 60
 
 
-def diagnostics(engine: Engine, request: Request, error: str) -> str:
+def diagnostics(engine: "calotype.Engine", request: Request, error: str) -> str:
     """Made for pasting in public, so without the prompts and the user's home folder."""
     settings = request.to_dict() | {"prompt": "(left out)", "negative": "(left out)"}
     try:

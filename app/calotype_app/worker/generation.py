@@ -6,7 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from calotype import Cancelled, Engine, Event, ImageEvent, InputError, Request, images
+import calotype
+from calotype import Cancelled, Event, ImageEvent, InputError, Request, images
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,10 @@ class Saved:
 
 
 def make_picture(
-    engine: Engine, request: Request, report: Callable[[Event], object], stop: threading.Event
+    engine: "calotype.Engine",
+    request: Request,
+    report: Callable[[Event], object],
+    stop: threading.Event,
 ) -> ImageEvent:
     for event in engine.generate(replace(request, count=1, previews=True)):
         if isinstance(event, ImageEvent):
