@@ -203,6 +203,8 @@ def measure_collection(meter, folder):
     seconds = meter.measure(title, lambda: library.add_folder(folder / "models"))
     assert len(library.listing.value.entries) >= MODEL_FILES
     meter.within_limits &= seconds <= SCAN_LIMIT_SECONDS
+    meter.measure("opening the LoRA browser", window.controls.loras.add.click)
+    meter.application.activeModalWidget().reject()
     session.queue.paused.set(False)
 
 

@@ -202,3 +202,20 @@ def test_a_declared_option_needs_one_line_for_its_control(app):
     app.generate()
     app.command("Ctrl+J")
     assert app.window.stage.info.values["CFG rescale"].text() == "0.7"
+
+
+def test_the_window_is_built_before_the_engine_is_imported(home):
+    script = (
+        "import sys; from calotype_app import application as start;"
+        "qt = start.create_application(); window = start.open_window();"
+        "slow = {'calotype.runtime', 'calotype.jobs', 'fastapi'} & set(sys.modules);"
+        "sys.exit(' '.join(slow) or 0)"
+    )
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+def test_a_long_notice_can_be_read_whole(app):
+    app.session.messages.tell("lost " * 200 + "and the last")
+    app.click(app.window.notice.more)
+    assert QApplication.activeModalWidget().findChild(QPlainTextEdit).toPlainText().endswith("last")

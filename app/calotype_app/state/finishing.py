@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 from calotype import Request, library
 from calotype.library import Offer
 from calotype.request import LANCZOS
+from calotype_app.state.downloads import terms
 from calotype_app.state.editor import Editor
 from calotype_app.state.messages import Action, in_window_terms
 from calotype_app.state.queue import Job, Queue
@@ -33,9 +35,7 @@ class Finishing:
     ) -> None:
         self._editor, self._queue, self._runner, self._viewer = editor, queue, runner, viewer
         self._messages, self._worker = services.messages, services.new_worker("finishing")
-        self._after_download: Callable[[], object] | None = None
         runner.saved.connect(self._compare)
-        editor.library.scanning.changed.connect(self._go_on)
 
     def vary(self, picture: Path, how: Literal["subtle", "strong"]) -> None:
         self._add(lambda draft: [follow_ups.vary(picture, draft, how)])
@@ -82,10 +82,10 @@ class Finishing:
         def done(made: list[FollowUp], lacking: Offer | None) -> None:
             self._messages.clear()
             if lacking and tool == "detector":
-                self._offer(lacking, NO_DETECTOR, then=lambda: self._enqueue(made))
+                self._offer_detector(lacking, made)
                 return
             if lacking:
-                self._offer(lacking, NO_UPSCALER)
+                self._editor.downloads.offer(lacking, NO_UPSCALER)
             self._enqueue(made)
 
         draft = self._editor.forecaster.request()
@@ -102,23 +102,13 @@ class Finishing:
             ({"title": each.title, "before": str(each.source), **each.notes} for each in made),
         )
 
-    def _offer(self, offer: Offer, why: str, then: Callable[[], object] | None = None) -> None:
-        def download() -> None:
-            self._after_download = then
-            self._editor.downloads.start(offer)
+    def _offer_detector(self, offer: Offer, made: list[FollowUp]) -> None:
+        def go_on() -> None:  # once the library knows of it
+            self._worker.submit(library.scan, lambda _: self._enqueue(made))
 
-        terms = " ".join([f"{offer.title} has the licence {offer.licence}.", *offer.restrictions])
+        download = partial(self._editor.downloads.start, offer, go_on)
         action = Action(f"Download {file_size(offer.size)}", download)
-        self._messages.tell(f"{why} {terms}", action)
-
-    def _go_on(self) -> None:
-        """A download ends with a scan of the model folders."""
-        editor, then = self._editor, self._after_download
-        if then and not editor.library.scanning.value and not editor.downloads.active.value:
-            self._after_download = None
-            self._worker.submit(
-                library.detector, lambda found: then() if isinstance(found, Path) else None
-            )
+        self._messages.tell(f"{NO_DETECTOR} {terms(offer)}", action)
 
     def _compare(self, job: Job, path: Path) -> None:
         if "before" in job.notes and self._viewer.path == path:

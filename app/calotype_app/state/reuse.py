@@ -18,14 +18,14 @@ class Reuse:
 
     def _apply(self, values: dict[str, Any], label: str) -> None:
         draft = self._editor.draft
-        before = draft.request.value
+        before, undo = draft.request.value, draft.snapshot()
         if "model" in values:
             self._editor.opener.choose_model(values.pop("model"))
         draft.edit(**values)
         for lora in values.get("loras", ()):
             draft.switch_lora(lora.file, on=True)
         if draft.request.value != before:
-            self._messages.offer_undo(f"Reused: {label}.", lambda: draft.restore(before))
+            self._messages.offer_undo(f"Reused: {label}.", undo)
 
 
 def _values(picture: Path, options: tuple[str, ...]) -> dict[str, Any]:

@@ -8,9 +8,10 @@ from PySide6.QtWidgets import QFrame
 
 from calotype_app.state.messages import Message
 from calotype_app.state.watched import Watched
+from calotype_app.widgets import dialogs
 from calotype_app.widgets.basics import Button, IconButton, Label, column, row, set_tone
 
-MAX_CHARACTERS = 600  # the diagnostics hold all of it
+MAX_CHARACTERS = 400
 FLEETING_MS = 3500
 
 
@@ -27,17 +28,18 @@ class Banner(QFrame):
         self.text = Label(wrap=True)
         self.text.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self.remedy = Button("", self._apply_remedy)
+        self.more = Button("More…", self._show_all, "link")
         dismiss = IconButton("close", "Dismiss", lambda: message.set(None))
         if copy_diagnostics:
             set_tone(self, "danger")
             self.setAccessibleName("Error")
             self.copy = Button("Copy diagnostics", copy_diagnostics, hint="For a bug report")
-            buttons = row(self.remedy, self.copy, None)
+            buttons = row(self.remedy, self.copy, self.more, None)
             layout = row(column(self.text, buttons), column(dismiss, None))
             layout.setContentsMargins(12, 9, 6, 9)
         else:
             self.setAccessibleName("Notice")
-            layout = row(self.text, self.remedy, dismiss, margins=(12, 5, 6, 5))
+            layout = row(self.text, self.more, self.remedy, dismiss, margins=(12, 5, 6, 5))
         layout.setStretch(0, 1)
         self.setLayout(layout)
         self._fade = QTimer(self, singleShot=True, interval=FLEETING_MS)
@@ -56,9 +58,14 @@ class Banner(QFrame):
         if message:
             cut = "…" if len(message.text) > MAX_CHARACTERS else ""
             self.text.setText(message.text[:MAX_CHARACTERS] + cut)
+            self.more.setVisible(bool(cut))
             self.remedy.setText(message.action.label if message.action else "")
             self.remedy.setVisible(message.action is not None)
         self.setVisible(message is not None)
+
+    def _show_all(self) -> None:
+        if message := self._message.value:
+            dialogs.show_text(self.window(), self.accessibleName(), message.text)
 
     def _apply_remedy(self) -> None:
         message = self._message.value
