@@ -227,6 +227,8 @@ def measure_jobs(meter, model, lora, options):
     session.draft.restore(replace(session.draft.request.value, loras=(), size=None, seed=None))
     meter.measure(f"{name}: dropping it", lambda: session.editor.opener.take([Path(model)]))
     settings = {"prompt": "snowy mountains", "device": options.device, "steps": options.steps}
+    settings["precision"] = options.precision or ("exact" if options.random else "auto")
+    print(f"{name} runs with precision {settings['precision']}")
     meter.measure(f"{name}: setting it up", lambda: session.draft.edit(**settings))
     job("loading, and the first job")
     job("the same again")
@@ -255,6 +257,7 @@ def main():
     parser.add_argument("--model", nargs=2, action="append", metavar=("FILE", "LORA"))
     parser.add_argument("--random", type=Path, metavar="FOLDER", help="writes the files it lacks")
     parser.add_argument("--device", default="auto", choices=("auto", "cpu", "gpu"))
+    parser.add_argument("--precision", help="auto, or with --random exact, unless given")
     parser.add_argument("--steps", type=int)
     parser.add_argument("--explain", action="store_true", help="show the threads in each stall")
     options = parser.parse_args()

@@ -35,6 +35,15 @@ def test_variations_come_from_the_pictures_own_settings_and_show_against_it(app)
     assert original.read_bytes() == unchanged and app.request.prompt == "something else"
 
 
+def test_several_variations_keep_the_seed_that_they_vary(app):
+    app.session.draft.edit(seed=3, steps=1)
+    app.generate()
+    app.session.draft.edit(count=2)
+    app.command("Ctrl+N")
+    first, second = (provenance.restore(path).request for path in app.pictures()[1:])
+    assert first.seed == second.seed == 3 and first.variation[0] + 1 == second.variation[0]
+
+
 def test_upscaling_works_without_an_upscaler_and_offers_one(app):
     app.session.draft.edit(size=(32, 32), steps=4)
     original = app.generate()

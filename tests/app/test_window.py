@@ -90,6 +90,9 @@ def test_a_crowded_window(crowded):
         for label in window.findChildren(QLabel)
         if label.text()
     )
+    assert {label.font().family() for label in window.findChildren(QLabel)} == {
+        QApplication.font().family()
+    }
     tips = [widget.toolTip() for widget in window.findChildren(QWidget)]
     tips.append(window.queue.jobs.item(0).toolTip())
     shown = [QTextDocumentFragment.fromHtml(tip).toPlainText() for tip in tips if "h1" in tip]

@@ -10,7 +10,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from calotype import InputError, Request, locations
-from calotype.request import MAX_SEED
+from calotype.request import nth_picture
 from calotype_app.state.messages import Action, Messages
 from calotype_app.state.saver import Saver
 from calotype_app.state.timings import Workload
@@ -39,10 +39,7 @@ class Job(NamedTuple):
         return self.made + self.request.count
 
     def request_after(self, pictures: int) -> Request:
-        if not pictures:
-            return self.request
-        seed = ((self.request.seed or 0) + pictures) & MAX_SEED
-        return replace(self.request, seed=seed, count=self.request.count - pictures)
+        return replace(nth_picture(self.request, pictures), count=self.request.count - pictures)
 
     def to_data(self) -> dict[str, object]:
         plain = {name: getattr(self, name) for name in ("position", "made", "failure")}

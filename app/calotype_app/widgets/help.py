@@ -71,6 +71,8 @@ def show_shortcuts(window: QMainWindow) -> None:
     sides, lines = (QGridLayout(), QGridLayout()), [0, 0]
     for title, shortcuts in (groups | {"Elsewhere": OTHER_KEYS}).items():
         side = lines.index(min(lines))
+        sides[side].setColumnStretch(1, 1)
+        sides[side].setHorizontalSpacing(14)
         heading = Label(title, "heading")
         heading.setContentsMargins(0, 8, 0, 0)
         sides[side].addWidget(heading, lines[side], 0)

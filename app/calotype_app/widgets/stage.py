@@ -2,7 +2,8 @@
 
 from functools import partial
 
-from PySide6.QtGui import QImage
+from PySide6.QtCore import QSize
+from PySide6.QtGui import QImage, QResizeEvent
 from PySide6.QtWidgets import QFrame, QStackedWidget, QWidget
 
 from calotype import demo
@@ -25,6 +26,8 @@ from calotype_app.widgets.logo import Logo
 from calotype_app.widgets.mask_page import MaskPage
 from calotype_app.widgets.picture_tools import PictureTools
 
+ROOMY = QSize(600, 260)  # for all of the blank page
+
 
 class Blank(QWidget):
     """Stands in for the canvas until there is a picture."""
@@ -35,22 +38,22 @@ class Blank(QWidget):
             Button(prompt, partial(self._try, session, prompt), "chip")
             for prompt in demo.EXAMPLE_PROMPTS[:4]
         ]
-        examples = frame(
-            column(
-                row(None, *self.examples[:2], None, spacing=6),
-                row(None, *self.examples[2:], None, spacing=6),
-                spacing=6,
-                margins=(0, 12, 0, 0),
-            )
-        )
+        lines = (row(None, *self.examples[n : n + 2], None, spacing=6) for n in (0, 2))
+        examples = frame(column(*lines, spacing=6, margins=(0, 12, 0, 0)))
+        self._logo = Logo(56)
         title = Label("Describe a picture, then press Generate", "subtitle")
-        hint = Label("Or drop a picture, a model or a LoRA anywhere on this window.", "muted")
-        centred = (row(None, each, None) for each in (Logo(56), title, hint))
+        hint = Label("Or drop a picture, a model or a LoRA on this window.", "muted")
+        centred = (row(None, each, None) for each in (self._logo, title, hint))
         self.setLayout(column(None, *centred, examples, None))
         self.setMinimumSize(1, 1)
         session.editor.forecaster.facts.watch(
             lambda facts: examples.setVisible(bool(facts.description and facts.description.is_demo))
         )
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self._logo.setVisible(self.height() >= ROOMY.height())
+        for example in self.examples[1::2]:
+            example.setVisible(self.width() >= ROOMY.width())
 
     @staticmethod
     def _try(session: Session, prompt: str) -> None:

@@ -44,10 +44,10 @@ FIRST_LISTS = [450, 250]
 
 class MainWindow(QMainWindow):
     def __init__(self, session: Session) -> None:
+        theme.prepare(session.preferences.value.theme)  # before any widget takes its font
         super().__init__()
         self.session = session
         self._theme = ""
-        theme.prepare(session.preferences.value.theme)
         QApplication.styleHints().colorSchemeChanged.connect(self._follow_system)
         self.setWindowTitle("Calotype")
         self.setWindowIcon(application_icon())
@@ -115,7 +115,7 @@ class MainWindow(QMainWindow):
         self.queue.setVisible(wanted)
         room = self._lists.height()
         # On a small screen, the pictures matter more.
-        if wanted and self.isVisible() and self._lists.sizes()[1] > 0.4 * room:
+        if wanted and self.isVisible() and room < 0.8 * sum(FIRST_LISTS):
             self._lists.setSizes([room * share // sum(FIRST_LISTS) for share in FIRST_LISTS])
 
     def _add_commands(self) -> None:
