@@ -76,6 +76,11 @@ def test_control_files_are_downloaded_or_dropped(app, tmp_path, monkeypatch):
     assert row.map.image.pixelColor(5, 60).red() == 255
 
     app.drop(picture, zone=Zone.CONTROL)
+    app.choose(section.rows[1].keep, "Keep its depth")
+    assert "Depth Anything" in section.rows[1].download.text.text()
+    assert section.rows[1].map.image.isNull()
+    app.drop(cases.file("depth", "tools"))
+    assert not section.rows[1].map.image.isNull()
     app.drop(cases.file("ip-sd1", "controls"))
     assert section.rows[1].keep.currentText() == "Keep its style"
     app.drop(cases.file("encoder", "controls"))

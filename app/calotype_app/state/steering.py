@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -19,10 +20,12 @@ from calotype_app.state.inputs import Inputs
 from calotype_app.state.messages import explain
 from calotype_app.state.services import Services
 from calotype_app.state.watched import Watched
-from calotype_app.worker.facts import Keep, keep_of
+from calotype_app.worker.facts import Facts, Keep, keep_of
 from calotype_app.worker.pictures import to_qimage
 
 MapKey = tuple[object, str]  # the picture, and the kind of map
+
+_MAPS = {"depth": "depth", "canny|edge": "canny", "pose|scribble|tile|seg|normal|paint": "none"}
 
 
 class Steering:
@@ -36,7 +39,8 @@ class Steering:
         self._draft, self._forecaster, self._inputs = draft, forecaster, inputs
         self._messages, self._engine = services.messages, services.engine
         self._chooser, self._mapper = services.new_worker("controls"), services.new_worker("maps")
-        forecaster.facts.changed.connect(self._make_maps)
+        for source in (draft.request, forecaster.facts):
+            source.changed.connect(self._make_maps)
 
     def add(self, picture: Path) -> None:
         waiting = self.waiting.value
@@ -75,10 +79,7 @@ class Steering:
             )
             return
         place = len(controls) - 1 if place is None else place
-        fields = _for_file(entry)
-        if entry.kind == "controlnet" and keep_of(controls[place]) != "style":
-            fields["map"] = controls[place].map
-        self._draft.change_control(place, **fields)
+        self._draft.change_control(place, **_for_file(entry, controls[place]))
 
     def _with_model(
         self, work: Callable[[calotype.Description], Any], done: Callable[[Any], object]
@@ -98,7 +99,7 @@ class Steering:
         wanted: dict[MapKey, Control] = {
             (each.picture, each.map): each
             for each in request.controls
-            if each.map != "depth" or not facts.control(each).lacking
+            if each.map != "depth" or _has_depth_model(facts, each)
         }
         new = [key for key in wanted if key not in known.value]
         known.set({key: known.value.get(key) for key in wanted})
@@ -120,6 +121,13 @@ class Steering:
         self._mapper.submit(make, keep, lambda error: keep(explain(error)), key=key)
 
 
+def _has_depth_model(facts: Facts, control: Control) -> bool:
+    """As far as is known: until the facts have been read, the map waits."""
+    report = facts.controls.get((control.file, control.map))
+    lacking = report.lacking.files if report and report.lacking else ()
+    return report is not None and all(file.role != "depth" for file in lacking)
+
+
 def _chosen(model: calotype.Description, keep: Keep) -> dict[str, Any]:
     """The fields of a Control. A ready-made map starts with the file for edges."""
     edits = "references" in model.effective
@@ -138,11 +146,11 @@ def _chosen(model: calotype.Description, keep: Keep) -> dict[str, Any]:
     return fields | ({"strength": 1.0, "start": 0.0, "end": 1.0} if edits else {})
 
 
-def _for_file(entry: Entry) -> dict[str, Any]:
+def _for_file(entry: Entry, old: Control | None = None) -> dict[str, Any]:
     """Only its name tells what a ControlNet follows. The row shows the guess, and the map."""
-    name = entry.name.casefold()
     if entry.kind == "ip-adapter":
         return {"file": entry.path, "map": "none", "type": "style"}
-    follows_edges = any(word in name for word in ("canny", "edge", "union"))
-    kind = "depth" if "depth" in name else "canny" if follows_edges else "none"
-    return {"file": entry.path, "map": kind, "type": None}
+    named = (kind for words, kind in _MAPS.items() if re.search(words, entry.name, re.IGNORECASE))
+    kind = next(named, old.map if old and old.map != "none" else "canny")
+    is_ready_made = old is not None and keep_of(old) == "map"
+    return {"file": entry.path, "map": "none" if is_ready_made else kind, "type": None}

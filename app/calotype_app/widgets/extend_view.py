@@ -20,11 +20,11 @@ from calotype_app.state.draft import Margins
 from calotype_app.state.masking import Masking
 from calotype_app.state.watched import watch_all
 from calotype_app.widgets import theme
-from calotype_app.widgets.basics import Button, ElidedLabel, Label, column, row
+from calotype_app.widgets.basics import Button, Label, column, row
 from calotype_app.widgets.controls.size import SHAPES
 from calotype_app.widgets.fields import NumberBox
 
-SIDES = ("Left", "Top", "Right", "Bottom")
+SIDES = {"Left": "←", "Top": "↑", "Right": "→", "Bottom": "↓"}
 NONE: Margins = (0, 0, 0, 0)
 SNAP = 8  # picture pixels
 REACH = 14  # screen pixels from an edge within which it is taken hold of
@@ -138,26 +138,25 @@ class ExtendView(QWidget):
             for shape in SHAPES
         }
         for button in self.shapes.values():
-            button.setFixedWidth(42)
+            button.setFixedWidth(52)
         self.boxes = [
-            NumberBox(f"{side} margin", "In pixels", self._typed, (0, MAX_SIDE), 64)
+            NumberBox(f"{side} margin", f"{side} margin, in pixels", self._typed, (0, MAX_SIDE), 64)
             for side in SIDES
         ]
-        numbers = row(spacing=6)
-        for side, box in zip(SIDES, self.boxes, strict=True):
-            box.setFixedWidth(46)
-            numbers.addWidget(Label(side, "muted"))
-            numbers.addWidget(box)
-        self.result = ElidedLabel(tone="muted")
+        for arrow, box in zip(SIDES.values(), self.boxes, strict=True):
+            box.setPrefix(f"{arrow} ")
+            box.setFixedWidth(66)
+        self.result = Label(tone="muted")
         self.done = Button("Done", masking.leave)
-        tools = column(
-            row(self.result, *self.shapes.values(), spacing=4),
-            row(numbers, None, self.done, spacing=4),
+        layout = column(
+            row(None, self.result, None),
+            self.canvas,
+            row(None, *self.shapes.values(), None, spacing=4),
+            row(None, *self.boxes, self.done, None, spacing=4),
             spacing=4,
-            margins=(14, 0, 14, 0),
+            margins=(14, 8, 14, 0),
         )
-        layout = column(self.canvas, tools, spacing=0)
-        layout.setStretch(0, 1)
+        layout.setStretch(1, 1)
         self.setLayout(layout)
         self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
         watch_all(self._display, masking.painting, self._draft.request)

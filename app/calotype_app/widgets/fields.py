@@ -16,6 +16,7 @@ from PySide6.QtWidgets import (
     QSizePolicy,
     QSlider,
     QStyledItemDelegate,
+    QStyleOptionComboBox,
     QWidget,
 )
 
@@ -137,6 +138,14 @@ class Choice(QComboBox):
             self._options = options
             self.clear()
             self.addItems([label for _, label in options])
+
+    def initStyleOption(self, option: QStyleOptionComboBox) -> None:
+        """A long name loses its middle, where Qt would cut off its end without a sign."""
+        super().initStyleOption(option)
+        elide = option.fontMetrics.elidedText
+        option.currentText = elide(
+            option.currentText, Qt.TextElideMode.ElideMiddle, self.width() - 38
+        )
 
     def chosen(self) -> object:
         return self._options[self.currentIndex()][0] if self.currentIndex() >= 0 else ...

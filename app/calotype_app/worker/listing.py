@@ -54,6 +54,7 @@ def make_listing(scanned: Contents, others: Iterable[Entry]) -> Listing:
     """`others` are files outside the model folders, which the user has dropped or opened."""
     entries = {str(entry.path): entry for entry in (*others, *scanned.entries)}
     contents = Contents(tuple(entries.values()))
+    networks = Contents(scanned.of("model") + scanned.of("part"))
     return Listing(
         folders=library.folders(),
         download_folder=library.download_folder(),
@@ -65,7 +66,7 @@ def make_listing(scanned: Contents, others: Iterable[Entry]) -> Listing:
         loras=contents.of("lora"),
         cards=_cards(contents),
         problems=tuple(scanned.problems.values()),
-        starters=tuple(_starter(offer, scanned) for offer in starter_sets()),
+        starters=tuple(_starter(offer, networks) for offer in starter_sets()),
     )
 
 

@@ -43,8 +43,8 @@ class SourceRow(QFrame):
         self.thumbnail = Thumbnail(THUMBNAIL_SIDE, "The picture", "Show it large", self._show_large)
         self.name = ElidedLabel()
         self.remove = IconButton("close", "Remove this picture", remove)
-        texts = column(None, row(self.name), *below, None, spacing=0)
-        self.setLayout(row(self.thumbnail, texts, column(self.remove, None)))
+        texts = column(None, row(self.name, self.remove), *below, None, spacing=0)
+        self.setLayout(row(self.thumbnail, texts))
 
     def display(self, file: str) -> None:
         if file != self._file:
