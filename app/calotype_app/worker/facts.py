@@ -164,9 +164,11 @@ def _control_report(control: Control, model: Description, given: set[str]) -> Co
         report = _fit(str(control.file), keep_of(control), model.path, edits)
     except InputError as error:
         return ControlReport(error.message)
-    if report.lacking and all(file.role in given for file in report.lacking.files):
-        return replace(report, lacking=None)
-    return report
+    if report.lacking is None:
+        return report
+    files = tuple(file for file in report.lacking.files if file.role not in given)
+    offer = replace(report.lacking, files=files, title=" and ".join(each.title for each in files))
+    return replace(report, lacking=offer if files else None)
 
 
 @lru_cache
