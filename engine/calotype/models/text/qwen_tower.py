@@ -44,7 +44,7 @@ _OWN_BLOCK = {
     VL25: {"mlp.gate_proj": "ffn_gate", "mlp.up_proj": "ffn_up", "mlp.down_proj": "ffn_down"},
 }
 _MERGER = {VL: ("norm", "linear_fc1", "linear_fc2"), VL25: ("ln_q", "mlp.0", "mlp.2")}
-FRAME_KERNELS = ("v.patch_embd.weight", "v.patch_embd.weight.1")  # GGUF has at most four axes
+_FRAME_KERNELS = ("v.patch_embd.weight", "v.patch_embd.weight.1")  # GGUF has at most four axes
 
 
 def role(encoder: str) -> str:
@@ -68,7 +68,7 @@ def holds_tower(part: Part) -> bool:
     return VISION + PATCH_KERNEL in part.tensors
 
 
-def llama_cpp(encoder: str, tapped: tuple[int, ...], *, fused: bool) -> name_tables.Table:
+def _llama_cpp(encoder: str, tapped: tuple[int, ...], *, fused: bool) -> name_tables.Table:
     """An mmproj file's names. It numbers the early mergers by their blocks."""
     block = _BLOCK | _OWN_BLOCK[encoder]
     block["attn.qkv"] = "attn_qkv" if fused else "attn_q attn_k attn_v"
@@ -85,12 +85,12 @@ def llama_cpp(encoder: str, tapped: tuple[int, ...], *, fused: bool) -> name_tab
 
 def _recognise(encoder: str, section: Section) -> Part | None:
     own_layer = "v.deepstack." if encoder == VL else "v.blk.0.ffn_gate."
-    if not (section.has(FRAME_KERNELS[1]) and section.has(own_layer)):
+    if not all(map(section.has, (_FRAME_KERNELS[1], "mm.2.", own_layer))):
         return None
     stored = dict(section.tensors)
-    frames = [stored.pop(name) for name in FRAME_KERNELS]
+    frames = [stored.pop(name) for name in _FRAME_KERNELS]
     tapped = {int(name.split(".")[2]) for name in stored if name.startswith("v.deepstack.")}
-    table = llama_cpp(encoder, tuple(sorted(tapped)), fused=section.has("v.blk.0.attn_qkv."))
+    table = _llama_cpp(encoder, tuple(sorted(tapped)), fused=section.has("v.blk.0.attn_qkv."))
     tensors = name_tables.canonical(table, stored)
     outputs, colours, *window = frames[0].shape
     tensors[VISION + PATCH_KERNEL] = computed(

@@ -83,7 +83,7 @@ class QwenVlEncoder:
             seen = [self._tower.encode(run, each.on_white(size)) for each, size in shown]
             encoded = {}
             for index, runs in enumerate(tokens):
-                ids, positions = interleaved(runs, grids)
+                ids, positions = _interleaved(runs, grids)
                 states = run(graph, self._inputs(ids, positions, seen, length))["text"]
                 kept = np.flatnonzero(reading.keeps_pictures | (np.array(ids) != PICTURE))
                 encoded[text_key(index)] = states[:, kept[reading.dropped :]]
@@ -143,7 +143,7 @@ class QwenVlEncoder:
             return Graph(self._part.role, {"text": states})
 
 
-def interleaved(runs: Runs, grids: Sequence[tuple[int, int]]) -> tuple[list[int], Floats]:
+def _interleaved(runs: Runs, grids: Sequence[tuple[int, int]]) -> tuple[list[int], Floats]:
     """All tokens, with the pictures' places, and the three-axis position of each."""
     ids, positions = list(runs[0]), [counting(0, len(runs[0]))]
     for run, (rows, columns) in zip(runs[1:], grids, strict=True):
