@@ -57,6 +57,16 @@ def test_each_tile_and_masked_part_sees_its_own_part_of_the_map(
     assert shown[-1].min() > 100
 
 
+def test_a_repainting_control_is_not_shown_what_lies_under_the_mask(engine, job, controlnet):
+    picture, mask = cases.picture(32, 32), np.broadcast_to(np.arange(32) >= 16, (32, 32))
+    other = np.where(mask[..., None], 255 - picture, picture)
+    given = {"image": picture, "mask": mask, "strength": 1, "steps": 1}
+    for type, hidden in (("repaint", True), (None, False)):
+        controls = (Control(controlnet, each, type=type) for each in (picture, other))
+        first, second = (pixels(engine, job(controls=[each], **given)) for each in controls)
+        assert np.array_equal(first, second) == hidden
+
+
 def test_the_map_can_be_seen_before_the_job(engine, job, controlnet):
     picture = cases.picture(70, 42)
     controls = [Control(controlnet, picture, "canny"), Control(controlnet, picture, "depth")]

@@ -14,7 +14,9 @@ from calotype.formats.tensors import pieces
 from calotype.formats.writers import write_safetensors
 from calotype.library import tools
 from calotype.models import Unsupported, identify, open_model
+from calotype.models.flow import from_patches
 from calotype.models.image_encoder import open_image_encoder
+from calotype.runtime import Runtime
 from tests.support import flow_models, manifests, models, torch_files
 from tests.tools import cases
 
@@ -42,6 +44,12 @@ REAL = {
 @cache
 def full_size(family):
     return SUBJECTS[family].model()
+
+
+def model_for(name):
+    family = next(job.family for job in cases.JOBS.values() if job.uses[0].file == name)
+    tiny = models.checkpoint if family in models.FAMILIES else flow_models.model
+    return open_model(tiny(family))
 
 
 def traced(path, model, size=(64, 64), **options):
@@ -133,6 +141,41 @@ def test_a_type_that_changes_nothing_is_pointed_out():
 
 
 @pytest.mark.parametrize(
+    ("name", "saved_as", "type", "in_the_hole"),
+    [
+        ("controlnet-sd1", "control_v11p_sd15_inpaint", None, -1),
+        ("controlnet-sd1", "renamed", "repaint", -1),
+        ("controlnet-sd1", "canny", None, 1),
+        ("promax", "promax", "repaint", 0),
+        ("promax", "promax", "tile", 1),
+    ],
+)
+def test_what_a_unet_control_sees_under_the_mask(name, saved_as, type, in_the_hole, tmp_path):
+    path = shutil.copy(cases.file(name), tmp_path / f"{saved_as}.safetensors")
+    stage, fed = open_control(path).stage(model_for(name), (16, 16), type=type), {}
+
+    def run(graph, inputs):
+        fed.update(inputs)
+        return {key: np.zeros(each.shape, np.float32) for key, each in graph.outputs.items()}
+
+    hole = np.tri(16, dtype=bool)
+    stage.prepare(run, np.full((16, 16, 3), 255, np.uint8), hole)
+    assert np.array_equal(fed["map"][0, ..., 0], np.where(hole, in_the_hole, 1))
+    assert stage.notices == ()
+
+
+def test_z_image_repaints_from_what_stays_of_the_picture():
+    model, run, size = model_for("z-image"), Runtime("cpu").run, (32, 32)
+    pixels, hole = cases.picture(*size), np.broadcast_to(np.arange(32) >= 24, size)
+    stage = open_control(cases.file("z-image")).stage(model, size, type="repaint")
+    hint = stage.prepare(run, pixels, hole)["hint"][:, :4]
+    no_map, stays, latent = np.split(from_patches(hint, (33, 4, 4), channels_last=True), [16, 17])
+    greyed = np.where(hole[..., None], 0.5, pixels / 255).astype(np.float32)
+    np.testing.assert_allclose(latent, model.encoder(*size).apply(run, greyed), atol=1e-4)
+    assert not no_map.any() and stays.tolist() == [[[1, 1, 1, 0]] * 4]
+
+
+@pytest.mark.parametrize(
     ("name", "lost"),
     [
         ("controlnet-sd1", "down_blocks.0.resnets.0.conv1.bias"),
@@ -143,13 +186,30 @@ def test_a_type_that_changes_nothing_is_pointed_out():
     ],
 )
 def test_a_damaged_control_is_blamed_and_not_the_model(name, lost, tmp_path):
-    family = next(job.family for job in cases.JOBS.values() if job.uses[0].file == name)
-    model = models.checkpoint(family) if family in models.FAMILIES else flow_models.model(family)
     tensors = cases.tensors(name, "controls")
     del tensors[lost]
     path = write_safetensors(tmp_path / "hurt.safetensors", tensors)
     with pytest.raises(InputError, match=r"hurt\.safetensors.*damaged.*lacks"):
-        traced(path, open_model(model), encoder=cases.file("encoder"))
+        traced(path, model_for(name), encoder=cases.file("encoder"))
+
+
+@pytest.mark.parametrize("name", ["controlnet-sd1", "ip-sd1", "z-image", "flux1-pro-2"])
+def test_a_control_with_an_extra_layer_is_refused(name, tmp_path):
+    tensors = cases.tensors(name, "controls")
+    tensors |= {f"gate.{part}": np.ones(8, np.float32) for part in ("weight", "bias")}
+    path = write_safetensors(tmp_path / "longer.safetensors", tensors)
+    with pytest.raises(Unsupported, match=r"extra layer \(gate"):
+        traced(path, model_for(name), encoder=cases.file("encoder"))
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (8,)])
+@pytest.mark.parametrize(
+    ("name", "layer"), [("ip-sd1", "image_proj.proj.weight"), ("ip-plus-sd1", "image_proj.latents")]
+)
+def test_a_tensor_of_another_shape_is_blamed_on_its_file(name, layer, shape, tmp_path):
+    tensors = cases.tensors(name, "controls") | {layer: np.ones(shape, np.float32)}
+    with pytest.raises(InputError, match=r"hurt\.safetensors.*damaged"):
+        open_control(write_safetensors(tmp_path / "hurt.safetensors", tensors))
 
 
 def test_z_image_version_2_0_is_refused(tmp_path):

@@ -74,7 +74,10 @@ class DepthModel:
         def apply(run: Run, pixels: Bytes) -> Bytes:
             size = columns * self._patch, rows * self._patch
             seen = np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BICUBIC))
-            near = Image.fromarray(self._nearness(run, graphs, seen))
+            nearness = self._nearness(run, graphs, seen)
+            if not np.isfinite(nearness).all():
+                raise self._tool.damaged("its map holds numbers that are not finite")
+            near = Image.fromarray(nearness)
             values = np.asarray(near.resize((width, height), Image.Resampling.BICUBIC))
             stretched = (values - values.min()) * (255 / (np.ptp(values) or 1))
             return np.asarray(stretched.round(), np.uint8)[..., None].repeat(3, axis=2)

@@ -1,7 +1,7 @@
 """How an IP-Adapter turns the image encoder's output into tokens, under its authors' names."""
 
 from calotype.graph import ops
-from calotype.graph.tensor import Tensor, concat
+from calotype.graph.tensor import Tensor, concat, require
 from calotype.graph.weights import Weights
 from calotype.networks import ragged
 from calotype.networks.derived import derived
@@ -13,6 +13,7 @@ _HEAD_WIDTH = 64
 def projected(w: Weights, pooled: Tensor) -> Tensor:
     """The base form: one layer makes all the tokens of the pooled vector."""
     count = w.shape("proj.weight")[0] // w["norm.weight"].channels
+    require(count > 0, "its projection gives no tokens")
     return w.layer_norm("norm", concat(w.linears("proj", pooled, count), axis=1), _EPS)
 
 

@@ -3,18 +3,26 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
 
 from calotype.arrays import Bytes, Floats, Shape
 from calotype.errors import InputError, Message, OptionName
 from calotype.graph.tensor import Graph, Tensor, filled, placeholder
+from calotype.graph.weights import Weights
 from calotype.models import FAMILIES
 from calotype.models.base import Control, Model, Part, Run
 from calotype.models.recognition.tool import Tool
 from calotype.models.unets import UNET_FAMILIES
+from calotype.networks.steering import Residuals
 
 #: A control's inputs to the denoiser, which stay the same on every step.
 Prepared = Mapping[str, Floats]
+#: [height, width], true where the pass repaints. None without a mask.
+Hole = NDArray[np.bool_] | None
 
 
 @dataclass(frozen=True)
@@ -22,7 +30,7 @@ class ControlStage:
     control: Control  # for `Model.denoiser`. It is equal for all pictures and strengths
     graphs: tuple[Graph, ...]  # that `prepare` runs
     #: Takes RGB pixels: a ControlNet's map at the job's size, or an IP-Adapter's whole picture.
-    prepare: Callable[[Run, Bytes], Prepared]
+    prepare: Callable[[Run, Bytes, Hole], Prepared]
     notices: tuple[Message, ...] = ()
 
 
@@ -97,8 +105,8 @@ class ControlFile(ABC):
             raise self._refusal(f"{fault}. Choose one of {', '.join(self.types)} as the type.")
         return type or map
 
-    def _type_notices(self, type: str | None) -> tuple[Message, ...]:
-        if self.types or not type:
+    def _type_notices(self, type: str | None, *also_known: str) -> tuple[Message, ...]:
+        if self.types or type in (None, *also_known):
             return ()
         text = f"{self.path.name} has no types to choose from, so the type {type} changes nothing."
         return (Message(text, file=self.path),)
@@ -127,6 +135,14 @@ class Branching:
 
     def branch(self, name: str, latent: Shape) -> object:
         return self.make(Inputs(name), latent, *self.choice)
+
+
+def fully_read(tool: Tool, w: Weights, residuals: Residuals, count: int) -> Residuals:
+    """The same `count` residuals. The model asks for no more, so the check precedes the last."""
+    yield from islice(residuals, count - 1)
+    last = list(residuals)
+    tool.refuse_unread(w.used)
+    yield from last
 
 
 def _matrix_shape(shape: Shape) -> Shape:

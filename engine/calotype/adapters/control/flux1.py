@@ -8,7 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
-from calotype.adapters.control.base import Branching, ControlFile, ControlStage, Inputs, Prepared
+from calotype.adapters.control.base import (
+    Branching,
+    ControlFile,
+    ControlStage,
+    Hole,
+    Inputs,
+    Prepared,
+    fully_read,
+)
 from calotype.arrays import Bytes, Shape
 from calotype.graph.tensor import Tensor, concat, require
 from calotype.graph.weights import Weights
@@ -30,7 +38,7 @@ _USUAL_GUIDANCE = 3.5
 class Flux1ControlNet(ControlFile):
     def __init__(self, tool: Tool) -> None:
         super().__init__(tool)
-        self._weights = w = Weights(tool.tensors)
+        w = Weights(tool.tensors)
         self._width = w.shape("img_in.weight")[0]
         if _MODES in w:
             count = w.shape(_MODES)[0]
@@ -45,7 +53,7 @@ class Flux1ControlNet(ControlFile):
     ) -> ControlStage:
         vae = model.encoder(*size)
 
-        def prepare(run: Run, pixels: Bytes) -> Prepared:
+        def prepare(run: Run, pixels: Bytes, hole: Hole) -> Prepared:
             prepared = {"hint": flow.to_patches(vae.apply(run, to_floats(pixels)))}
             if self.types:
                 mode = self.tool.tensors[_MODES].array()[self.types[str(type)]]
@@ -70,7 +78,14 @@ class _Branch(flux.Control):
     mode: Tensor | None
 
     def residuals(self, given: flux.Inputs, doubles: int, singles: int) -> Residuals:
-        w = Weights(self.tool.tensors)
+        w = Weights(self.tool.tensors, used={_MODES})
+        return fully_read(
+            self.tool, w, self._spread_outputs(w, given, doubles, singles), doubles + singles
+        )
+
+    def _spread_outputs(
+        self, w: Weights, given: flux.Inputs, doubles: int, singles: int
+    ) -> Residuals:
         with self.tool.blamed():
             outputs = self._outputs(w, given)
             own = len(w.numbered("double_blocks"))

@@ -6,7 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from calotype.adapters.control.base import Branching, ControlFile, ControlStage, Inputs, Prepared
+from calotype.adapters.control.base import (
+    Branching,
+    ControlFile,
+    ControlStage,
+    Hole,
+    Inputs,
+    Prepared,
+)
 from calotype.arrays import Bytes, Shape
 from calotype.errors import InputError, Remedy
 from calotype.graph.tensor import Graph, Tensor, placeholder
@@ -60,7 +67,7 @@ class IpAdapter(ControlFile):
         encoding = self._encoding(opened)
         projector = self._projector(encoding.outputs["output"].shape)
 
-        def prepare(run: Run, pixels: Bytes) -> Prepared:
+        def prepare(run: Run, pixels: Bytes, hole: Hole) -> Prepared:
             """The tokens that go with the prompt, and those for the negative prompt."""
             patches = opened.patches(pixels)
             seen = run(encoding, {"patches": patches})["output"]

@@ -7,8 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from calotype.adapters.control.base import Branching, ControlFile, ControlStage, Inputs, Prepared
+from calotype.adapters.control.base import (
+    Branching,
+    ControlFile,
+    ControlStage,
+    Hole,
+    Inputs,
+    Prepared,
+)
 from calotype.arrays import Bytes, Floats, Shape
+from calotype.formats.naming import display_name
 from calotype.graph.tensor import Graph, Tensor, placeholder, require
 from calotype.graph.weights import Weights
 from calotype.images.pixels import to_floats
@@ -20,6 +28,8 @@ from calotype.request import CONTROL_TYPES
 _FIRST_LAYER = "input_blocks.0.0.weight"
 _TYPE_LAYER = "control_add_embedding.linear_1.weight"
 _PREPARING = ("input_hint_block.", "task_embedding", "transformer_layes.", "spatial_ch_projs.")
+#: Its inpainting ControlNet knows a hole by a value that no pixel has. SDXL's see black there.
+_HOLE_IN_SD1 = -1
 _KEPT_SIZES = 4
 
 
@@ -54,14 +64,21 @@ class UNetControlNet(ControlFile):
                 "shrinks its map otherwise than this model's VAE shrinks a picture."
             )
 
-        def prepare(run: Run, pixels: Bytes) -> Prepared:
-            hint = run(embedder, {"map": to_floats(pixels)[None]})["hint"]
+        is_sd1 = model.family == "sd1"
+        repaints = type == "repaint" or (is_sd1 and "inpaint" in display_name(self.path).lower())
+
+        def prepare(run: Run, pixels: Bytes, hole: Hole) -> Prepared:
+            values = to_floats(pixels)
+            if repaints and hole is not None:
+                values[hole] = _HOLE_IN_SD1 if is_sd1 else 0
+            hint = run(embedder, {"map": values[None]})["hint"]
             return (
                 self._with_type(run, hint, self.types[str(type)]) if self.types else {"hint": hint}
             )
 
         graphs = (embedder, self._shifter) if self._shifter else (embedder,)
-        return ControlStage(Branching(self._branch), graphs, prepare, self._type_notices(type))
+        notices = self._type_notices(type, "repaint")
+        return ControlStage(Branching(self._branch), graphs, prepare, notices)
 
     def _with_type(self, run: Run, hint: Floats, number: int) -> Prepared:
         assert self._shifter is not None

@@ -1,12 +1,19 @@
 """Z-Image's Fun ControlNet: two chains of its own blocks, beside the refiners and the layers."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from calotype.adapters.control.base import Branching, ControlFile, ControlStage, Inputs, Prepared
+from calotype.adapters.control.base import (
+    Branching,
+    ControlFile,
+    ControlStage,
+    Hole,
+    Inputs,
+    Prepared,
+    fully_read,
+)
 from calotype.arrays import Bytes, Shape
 from calotype.formats.tensors import pieces
 from calotype.graph import ops
@@ -21,6 +28,7 @@ from calotype.networks import z_image
 from calotype.networks.steering import Residuals
 
 _EMBEDDER = "x_embedder.weight"
+_GREY = np.float32(0.5)
 
 
 class ZImageControlNet(ControlFile):
@@ -47,50 +55,58 @@ class ZImageControlNet(ControlFile):
     ) -> ControlStage:
         vae = model.encoder(*size)
 
-        def prepare(run: Run, pixels: Bytes) -> Prepared:
-            latent = vae.apply(run, to_floats(pixels))
-            for_inpainting = self._patch_width // 4 - len(latent)  # a mask and a second latent
-            return {
-                "hint": family.image_tokens(np.pad(latent, ((0, for_inpainting), (0, 0), (0, 0))))
-            }
+        repaints = type == "repaint"
+        channels = self._patch_width // 4
+        if repaints and channels != 2 * model.latent_shape(*size)[0] + 1:
+            raise self._refusal("has no inputs for a mask, so it has no type repaint.")
 
-        return ControlStage(
-            Branching(self._branch), (vae.graph,), prepare, self._type_notices(type)
-        )
+        def prepare(run: Run, pixels: Bytes, hole: Hole) -> Prepared:
+            """The inputs are a map's latent, a mask of what stays, and the latent of that."""
+            if repaints:
+                hole = np.zeros(pixels.shape[:2], bool) if hole is None else hole
+                latent = vae.apply(run, np.where(hole[..., None], _GREY, to_floats(pixels)))
+                step = len(hole) // latent.shape[1]
+                hint = np.concatenate([np.zeros_like(latent), ~hole[None, ::step, ::step], latent])
+            else:
+                latent = vae.apply(run, to_floats(pixels))
+                hint = np.pad(latent, ((0, channels - len(latent)), (0, 0), (0, 0)))
+            return {"hint": family.image_tokens(hint)}
+
+        notices = self._type_notices(type, "repaint")
+        return ControlStage(Branching(self._branch), (vae.graph,), prepare, notices)
 
     def _branch(self, inputs: Inputs, latent: Shape) -> z_image.Control:
         hint = inputs.prepared("hint", (1, family.token_count(latent), self._patch_width))
-        return _Branch(self.tool, inputs, hint)
+        return _Branch(self.tool, Weights(self.tool.tensors), inputs, hint)
 
 
 @dataclass
 class _Branch(z_image.Control):
     tool: Tool
+    weights: Weights
     inputs: Inputs
     stream: Tensor  # the map's patches at first, and then the end of the chain so far
 
     def beside_refiners(
         self, x: Tensor, count: int, pad: z_image.Pad, block: z_image.Block
     ) -> Residuals:
-        w = Weights(self.tool.tensors)
         with self.tool.blamed():
-            self.stream = pad(w.linear("x_embedder", self.stream))
-            yield from self._chain(w.numbered("noise_refiner"), x, count, block)
+            self.stream = pad(self.weights.linear("x_embedder", self.stream))
+        return self._chain("noise_refiner", x, count, block)
 
     def beside_layers(self, x: Tensor, text: Tensor, count: int, block: z_image.Block) -> Residuals:
-        with self.tool.blamed():
-            self.stream = concat([self.stream, text], axis=1)
-            yield from self._chain(Weights(self.tool.tensors).numbered("layers"), x, count, block)
+        self.stream = concat([self.stream, text], axis=1)
+        return fully_read(self.tool, self.weights, self._chain("layers", x, count, block), count)
 
-    def _chain(
-        self, layers: list[Weights], x: Tensor, count: int, block: z_image.Block
-    ) -> Iterator[Tensor | None]:
+    def _chain(self, name: str, x: Tensor, count: int, block: z_image.Block) -> Residuals:
         """Its blocks are spread evenly over the model's `count`, from the first on."""
-        self.stream = ops.residual(x, layers[0].linear("before_proj", self.stream))
-        for layer in layers:
-            self.stream = block(layer, self.stream)
-            yield self.inputs.scaled(layer.linear("after_proj", self.stream))
-            yield from [None] * (count // len(layers) - 1)
+        layers = self.weights.numbered(name)
+        with self.tool.blamed():
+            self.stream = ops.residual(x, layers[0].linear("before_proj", self.stream))
+            for layer in layers:
+                self.stream = block(layer, self.stream)
+                yield self.inputs.scaled(layer.linear("after_proj", self.stream))
+                yield from [None] * (count // len(layers) - 1)
 
 
 def _is_untrained(layer: Weights) -> bool:

@@ -52,7 +52,7 @@ class OpenControl(Preparation):
         for stage in self.stages():
             yield from job.load(stage)
             with job.timed():
-                self.encoded = self._at_native_size.prepare(job.run, self.map.whole())
+                self.encoded = self._at_native_size.prepare(job.run, self.map.whole(), None)
             yield job.memory()
 
 
@@ -82,6 +82,7 @@ class EncodeControls:
     ) -> Events[list[Prepared]]:
         for stage in self.stages():
             yield from job.load(stage)
+        hole = None if mask is None else np.asarray(Image.fromarray(mask).resize(self._size)) >= 0.5
         prepared = []
         for each, traced in zip(self._controls, self.traced, strict=True):
             if each.encoded is not None:
@@ -89,9 +90,5 @@ class EncodeControls:
                 continue
             with job.timed():
                 pixels = each.map.part(box, frame, self._size)
-                if (
-                    each.control.type == "repaint" and mask is not None
-                ):  # it wants a hard black hole
-                    pixels[np.asarray(Image.fromarray(mask).resize(self._size)) >= 0.5] = 0
-                prepared.append(traced.prepare(job.run, pixels))
+                prepared.append(traced.prepare(job.run, pixels, hole))
         return prepared

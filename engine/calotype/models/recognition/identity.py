@@ -96,9 +96,17 @@ def _recognise_tool(section: Section) -> Tool | None:
     bare = {_TRAINER_PREFIX.sub("", name): tensor for name, tensor in section.tensors.items()}
     section = replace(section, tensors=bare)
     with _blamed(section):
-        return (
-            controls.recognise(section) or upscalers.recognise(section) or vision.recognise(section)
-        )
+        found = (module.recognise(section) for module in (controls, upscalers, vision))
+        if tool := next(filter(None, found), None):
+            _require_arrays(tool)
+    return tool
+
+
+def _require_arrays(tool: Tool) -> None:
+    """Networks index and divide by their tensors' sides. SPAN's `no_norm` is only a marker."""
+    for name, tensor in tool.tensors.items():
+        if name != "no_norm" and not (tensor.shape and all(tensor.shape)):
+            raise tool.damaged(f"{name[:100]} is empty or a single number")
 
 
 def _recognise(section: Section) -> Part | None:
