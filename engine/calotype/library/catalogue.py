@@ -138,15 +138,18 @@ def single_parts() -> tuple[Offer, ...]:
 
 def supplying(family: str, needs: Sequence[Need]) -> Offer | None:
     """The download that meets these needs, as far as the catalogue can."""
-    offers = [
-        offer for need in needs for offer in single_parts() if offer.files[0].meets(family, need)
-    ]
+    parts = single_parts()
+    return joined([part for need in needs for part in parts if part.files[0].meets(family, need)])
+
+
+def joined(offers: Sequence[Offer]) -> Offer | None:
+    """As one download."""
     if not offers:
         return None
     return Offer(
         name=" ".join(offer.name for offer in offers),
         title=" and ".join(offer.title for offer in offers),
-        files=tuple(offer.files[0] for offer in offers),
+        files=tuple(file for offer in offers for file in offer.files),
     )
 
 

@@ -11,7 +11,7 @@ from calotype import demo
 from calotype.adapters.control import ControlFile, IpAdapter, open_control
 from calotype.errors import InputError, Message, Remedy
 from calotype.formats.naming import display_name
-from calotype.library.catalogue import Offer, single_parts
+from calotype.library.catalogue import Offer, joined, single_parts
 from calotype.library.lookup import installed
 from calotype.library.nearby import files_next_to
 from calotype.models import identify
@@ -111,7 +111,7 @@ def control_choice(model: Path, keep: Keep, *, edits: bool = False) -> ControlCh
         adapter = open_control(found) if isinstance(found, Path) else None
         needed.append(image_encoder(adapter if isinstance(adapter, IpAdapter) else None))
     file = found.files[0].destination if isinstance(found, Offer) else found
-    return ControlChoice(file, _MAPS[keep], "style" if keep == "style" else None, _joined(needed))
+    return ControlChoice(file, _MAPS[keep], "style" if keep == "style" else None, _lacking(*needed))
 
 
 def control_facts(file: Path, model: Path) -> ControlFacts:
@@ -119,7 +119,7 @@ def control_facts(file: Path, model: Path) -> ControlFacts:
     opened = open_control(file)
     misfit = opened.misfit(_denoiser(model))
     if isinstance(opened, IpAdapter):
-        return ControlFacts(opened.kind, misfit, ("style",), _joined([image_encoder(opened)]))
+        return ControlFacts(opened.kind, misfit, ("style",), _lacking(image_encoder(opened)))
     return ControlFacts(opened.kind, misfit, tuple(opened.types), None)
 
 
@@ -129,15 +129,8 @@ def _denoiser(model: Path) -> Part:
     raise InputError(f"{model} is no checkpoint or denoiser.", Remedy.CHOOSE_MODEL, file=model)
 
 
-def _joined(needed: Iterable[object]) -> Offer | None:
-    """One download of those that the user lacks."""
-    if not (offers := [each for each in needed if isinstance(each, Offer)]):
-        return None
-    return Offer(
-        name=" ".join(offer.name for offer in offers),
-        title=" and ".join(offer.title for offer in offers),
-        files=tuple(file for offer in offers for file in offer.files),
-    )
+def _lacking(*needed: object) -> Offer | None:
+    return joined([each for each in needed if isinstance(each, Offer)])
 
 
 def _fits(file: ControlFile, denoiser: Part) -> bool:

@@ -4,13 +4,14 @@ import itertools
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from calotype.arrays import Bytes
 from calotype.cancelling import check_cancelled
+from calotype.images.blending import Box
 from calotype.models.recognition.identity import open_tool
 
 _WINDOW = 640  # the published network takes no other size
@@ -20,20 +21,6 @@ _OVERLAP = 128  # of windows
 _PORTRAIT, _USUAL, _CROWD = (224, 70, math.inf), (_WINDOW, 0, math.inf), (1664, 0, _OVERLAP)
 _LEAST_SCORE = 0.7
 _SAME_FACE = 0.5  # share of the smaller box that the other covers
-
-
-class Box(NamedTuple):
-    left: int
-    top: int
-    right: int
-    bottom: int
-
-    @property
-    def area(self) -> int:
-        return max(self.right - self.left, 0) * max(self.bottom - self.top, 0)
-
-    def within(self, other: "Box") -> "Box":
-        return Box(*map(max, self[:2], other[:2]), *map(min, self[2:], other[2:]))
 
 
 def open_detector(path: Path) -> Any:
@@ -56,10 +43,10 @@ def find_faces(detector_path: Path, pixels: Bytes) -> list[Box]:
     found = [face for look in looks for face in _look(detector, picture, *look)]
     faces: list[Box] = []
     for _, box in sorted(found, reverse=True):
-        shared = (box.within(face).area / min(box.area, face.area) for face in faces)
-        if box.area and max(shared, default=0) < _SAME_FACE:
+        shared = (_area(_common(box, face)) / min(_area(box), _area(face)) for face in faces)
+        if _area(box) and max(shared, default=0) < _SAME_FACE:
             faces.append(box)
-    return sorted(faces, key=lambda face: -face.area)
+    return sorted(faces, key=_area, reverse=True)
 
 
 def _look(
@@ -74,11 +61,19 @@ def _look(
         _, rows = detector.detect(np.ascontiguousarray(np.asarray(window)[..., ::-1]))
         for x, y, across, down, *_, score in () if rows is None else rows:
             is_cut = _is_cut(x, across, left, width) or _is_cut(y, down, top, height)
-            if is_cut or not least <= down <= most:
+            if is_cut or not (least <= down <= most and math.isfinite(x + y + across + down)):
                 continue
             edges = (left + x, top + y, left + x + across, top + y + down)
             box = Box(*(round(edge / scale) for edge in edges))
-            yield float(score), box.within(Box(0, 0, *picture.size))
+            yield float(score), _common(box, Box(0, 0, *picture.size))
+
+
+def _common(a: Box, b: Box) -> Box:
+    return Box(*map(max, a[:2], b[:2]), *map(min, a[2:], b[2:]))
+
+
+def _area(box: Box) -> int:
+    return math.prod(max(side, 0) for side in box.size)
 
 
 def _window_starts(length: int) -> list[int]:

@@ -22,7 +22,7 @@ _FIRST_LAYER = "input_blocks.0.0.weight"
 _CROSS_KEYS = ".attn2.to_k.weight"
 _BLOCKS = r"(input|output|down|up)_blocks\.|mid(dle)?_block\."
 _BIASED_LAYERS = r"(time_embed|label_emb|\w+_blocks?|out)\.(?!.*\.to_[qkv]\.)"
-_FAMILY_BY_CONTEXT = {768: "sd1", 1024: "sd2", 2048: "sdxl"}
+FAMILY_BY_CONTEXT = {768: "sd1", 1024: "sd2", 2048: "sdxl"}
 _REFINER_CONTEXT = 1280
 _BY_INPUT_CHANNELS = {
     5: "a depth-guided Stable Diffusion 2 model",
@@ -163,7 +163,7 @@ def training_sigmas(part: Part, zero_terminal_snr: bool) -> Floats:
 
 
 def _family(section: Section, tensors: Mapping[str, StoredTensor]) -> str:
-    if family := _FAMILY_BY_CONTEXT.get(context_width(tensors)):
+    if family := FAMILY_BY_CONTEXT.get(context_width(tensors)):
         return family
     if "label_emb.0.0.weight" in tensors:
         return "sdxl"

@@ -6,10 +6,10 @@ pass through the blocks as one sequence, text first.
 
 import numpy as np
 
-from calotype.formats.tensors import computed
 from calotype.graph import ops
 from calotype.graph.tensor import Tensor, concat, weight
 from calotype.graph.weights import Weights
+from calotype.networks.derived import derived
 from calotype.networks.positions import Rotary
 
 EPS = 1e-5
@@ -29,9 +29,8 @@ def krea2(
 
     x = concat([text, w.linear("first", image)], axis=1)
     for block in w.numbered("blocks"):
-        scale1, shift1, gate1, scale2, shift2, gate2 = (shared_modulation + block["mod.lin"]).split(
-            6
-        )
+        modulation = shared_modulation + block["mod.lin"]
+        scale1, shift1, gate1, scale2, shift2, gate2 = modulation.split(6)
         normed = _norm(block / "prenorm", x, scale1) + shift1
         x = ops.residual(x, _attention(block / "attn", normed, key_bias, rotary) * gate1)
         normed = _norm(block / "postnorm", x, scale2) + shift2
@@ -66,9 +65,9 @@ def _layer_shares(w: Weights, layers: int, width: int) -> Tensor:
     is turned on the device."""
     projector = weight(w.stored(PROJECTOR))  # as a matrix, although it has one row
     projector = w.patch(PROJECTOR, projector) if w.patch else projector
-    identity = computed(("identity", layers), (layers, layers), lambda: np.eye(layers, dtype="f4"))
-    ones = computed(("ones", width), (width, 1), lambda: np.ones(width, "f4"))
-    return ops.linear(ops.linear(weight(identity), projector), weight(ones))
+    identity = derived("identity", (), (layers, layers), lambda: np.eye(layers, dtype="f4"))
+    ones = derived("ones", (), (width, 1), lambda: np.ones(width, "f4"))
+    return ops.linear(ops.linear(identity, projector), ones)
 
 
 def _plain_block(w: Weights, x: Tensor, key_bias: Tensor | None) -> Tensor:

@@ -50,10 +50,7 @@ _RESPELLINGS = (
     (r"_processor_", "_"),  # diffusers before PEFT
     (r"(attn[12]_to_out)$", r"\1_0"),
     (r"self_attn_to_([qkv]|out)$", r"self_attn_\1_proj"),
-    (
-        r"^(?:text_|model_language_|language_)?model_",
-        "",
-    ),  # which wrapper class held the text encoder
+    (r"^(?:text_|model_language_|language_)?model_", ""),  # a text encoder's wrapper class
 )
 _RESPELLED = [(re.compile(pattern), replacement) for pattern, replacement in _RESPELLINGS]
 

@@ -46,7 +46,7 @@ class RepairFaces(Operation):
             yield NoticeEvent("No face was found, so none was repaired.")
         elif len(found) > MAX_FACES:
             yield NoticeEvent(f"Of {len(found)} faces, the {MAX_FACES} largest are repaired.")
-        faces = [Box(*face) for face in found[:MAX_FACES]]
+        faces = found[:MAX_FACES]
         job.progress.expect((len(faces) - 1) * self.work)
         picture, size = pixels.copy(), size_of(pixels)
         for number, face in enumerate(faces):

@@ -26,7 +26,7 @@ from calotype.networks.positions import Rotary, grid, time_features
 NAME = "krea2"
 _TURBO = Defaults(1024, steps=8, cfg=1.0, sampler="euler", schedule="simple")
 _RAW = Defaults(1024, steps=28, cfg=5.5, sampler="euler", schedule="simple")
-_RAW_NAME = re.compile(r"raw(?![a-z])|base(?![a-z])")
+_RAW_NAME = re.compile(r"(?<!d)(?<!st)raw(?![a-z])|base(?![a-z])")
 _SYSTEM = (
     "Describe the image by detailing the color, shape, size, texture, quantity, text, "
     "spatial relationships of the objects and background:"

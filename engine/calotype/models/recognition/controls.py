@@ -11,6 +11,7 @@ from calotype.models.family import Unsupported, require_whole_layers
 from calotype.models.names import unet_from_diffusers
 from calotype.models.recognition.tool import Signatures, Tool, refuse_matching
 from calotype.models.sections import Section
+from calotype.models.unets import FAMILY_BY_CONTEXT
 
 _ADVICE = (
     "Choose a ControlNet for SD1, SD2, SDXL, FLUX.1 or Z-Image, or an IP-Adapter for SD1 or SDXL."
@@ -33,7 +34,6 @@ _OTHERS: Signatures = (
     ("a full-face or FaceID IP-Adapter", ("ip_adapter.", "image_proj.proj.0.")),
     ("an IP-Adapter for a transformer", ("ip_adapter.0.",)),
 )
-_FAMILY_BY_CONTEXT = {768: "sd1", 1024: "sd2", 2048: "sdxl"}
 _DIFFUSERS_NAMES = (
     (r"controlnet_cond_embedding\.conv_in", "input_hint_block.0"),
     (
@@ -76,7 +76,7 @@ def _for_unet(section: Section) -> Tool:
     if section.config.get("controlnet_conditioning_channel_order") == "bgr":
         raise Unsupported(section.path, "a ControlNet that reads its map as BGR", _ADVICE)
     keys = (t.shape[1] for name, t in tensors.items() if name.endswith(".attn2.to_k.weight"))
-    family = _FAMILY_BY_CONTEXT.get(next(keys, 0))
+    family = FAMILY_BY_CONTEXT.get(next(keys, 0))
     if "label_emb.0.0.weight" in tensors:
         family = "sdxl"
     variant = ""
@@ -123,7 +123,7 @@ def _for_z_image(section: Section) -> Tool:
 
 def _ip_adapter(section: Section) -> Tool:
     tensors = section.tensors
-    family = _FAMILY_BY_CONTEXT.get(tensors["ip_adapter.1.to_k_ip.weight"].shape[1])
+    family = FAMILY_BY_CONTEXT.get(tensors["ip_adapter.1.to_k_ip.weight"].shape[1])
     require_whole_layers(tensors, r"image_proj\.(proj|norm|layers\.\d+\.(0\.norm|1\.0\.))")
     variant = "plus" if "image_proj.latents" in tensors else ""
     return Tool("ip-adapter", section.path, tensors, variant, family)

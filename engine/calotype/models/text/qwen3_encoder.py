@@ -71,9 +71,8 @@ class Qwen3Encoder:
         if padding:
             lengths = tuple(padded_length(len(ids), padding.least, padding.step) for ids in tokens)
         else:  # padding has no effect, so one graph serves every prompt
-            lengths = (padded_length(max(map(len, tokens)), _LENGTH_STEP, _LENGTH_STEP),) * len(
-                tokens
-            )
+            longest = padded_length(max(map(len, tokens)), _LENGTH_STEP, _LENGTH_STEP)
+            lengths = (longest,) * len(tokens)
         graphs = {length: self.graph(length) for length in lengths}
 
         def encode(run: Run) -> Conditioning:
