@@ -25,7 +25,7 @@ from calotype.arrays import Bytes
 from calotype.benchmark.random_weights import random_tensors
 from calotype.formats.writers import write_safetensors
 from calotype.models import layouts, sd_layouts
-from calotype.models.upscalers import open_upscaler
+from calotype.models.tools.upscalers import open_upscaler
 from calotype.runtime import Runtime, Stage
 
 GIB = 1 << 30

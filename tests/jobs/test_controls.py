@@ -7,7 +7,7 @@ import pytest
 
 from calotype import Control, InputError
 from calotype.jobs.operations.maps import MakeMap
-from calotype.models.maps import edge_map
+from calotype.models.tools.maps import edge_map
 from calotype.provenance import restore
 from tests.jobs import files
 from tests.support import flow_models

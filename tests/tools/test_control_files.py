@@ -15,7 +15,7 @@ from calotype.formats.writers import write_safetensors
 from calotype.library import tools
 from calotype.models import Unsupported, identify, open_model
 from calotype.models.flow import from_patches
-from calotype.models.image_encoder import open_image_encoder
+from calotype.models.tools.image_encoder import open_image_encoder
 from calotype.runtime import Runtime
 from tests.support import flow_models, manifests, models, torch_files
 from tests.tools import cases

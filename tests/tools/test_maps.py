@@ -10,8 +10,8 @@ from PIL import Image, ImageDraw, ImageFilter
 from calotype.errors import InputError
 from calotype.formats.writers import write_safetensors
 from calotype.models import identify
-from calotype.models.faces import find_faces
-from calotype.models.maps import edge_map, open_depth
+from calotype.models.tools.faces import find_faces
+from calotype.models.tools.maps import edge_map, open_depth
 from calotype.runtime import Runtime
 from tests.support import manifests
 from tests.support.pictures import psnr
@@ -31,7 +31,7 @@ def test_edges_are_white_lines_on_black():
 
 
 def test_opencv_is_loaded_only_when_needed():
-    modules = "import calotype.models.faces, calotype.models.maps, sys"
+    modules = "import calotype.models.tools.faces, calotype.models.tools.maps, sys"
     subprocess.run(
         [sys.executable, "-c", f"{modules}; assert 'cv2' not in sys.modules"], check=True
     )

@@ -6,7 +6,7 @@ import pytest
 from calotype.errors import InputError
 from calotype.formats.writers import write_safetensors
 from calotype.models import Unsupported
-from calotype.models.upscalers import open_upscaler
+from calotype.models.tools.upscalers import open_upscaler
 from calotype.runtime import Runtime, Stage
 from tests.conftest import on_a_gpu, only_matrix
 from tests.support import manifests, models

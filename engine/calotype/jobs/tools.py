@@ -7,7 +7,7 @@ from calotype import library
 from calotype.adapters.control import IpAdapter
 from calotype.errors import InputError, Message, OptionName, Remedy
 from calotype.library import Offer, tools
-from calotype.models.upscalers import Upscaler, open_upscaler
+from calotype.models.tools.upscalers import Upscaler, open_upscaler
 from calotype.request import LANCZOS, Request
 
 _KINDS = ("detector", "depth", "image-encoder")

@@ -16,7 +16,7 @@ from calotype.library.lookup import installed
 from calotype.library.nearby import files_next_to
 from calotype.models import identify
 from calotype.models.base import Part
-from calotype.models.image_encoder import USUAL_ENCODER, open_image_encoder
+from calotype.models.tools.image_encoder import USUAL_ENCODER, open_image_encoder
 from calotype.request import AS_REFERENCE
 
 Keep = Literal["edges", "depth", "style"]

@@ -16,7 +16,7 @@ from calotype.graph.weights import Weights
 from calotype.models import FAMILIES
 from calotype.models.base import Control, Model, Part, Run
 from calotype.models.recognition.tool import Tool
-from calotype.models.unets import UNET_FAMILIES
+from calotype.models.sd.unets import UNET_FAMILIES
 from calotype.networks.steering import Residuals
 
 #: A control's inputs to the denoiser, which stay the same on every step.

@@ -13,7 +13,7 @@ from calotype.images.pixels import Size, has_alpha, resized
 from calotype.jobs.running import Events, Running
 from calotype.jobs.sizes import spell
 from calotype.jobs.workflow import Operation
-from calotype.models.upscalers import Upscaler, UpscaleStage
+from calotype.models.tools.upscalers import Upscaler, UpscaleStage
 from calotype.request import MAX_SIDE
 from calotype.runtime import Stage
 

@@ -13,7 +13,7 @@ from calotype.jobs.operations.regions import repaint_box
 from calotype.jobs.operations.setup import Setup
 from calotype.jobs.running import Events, Running
 from calotype.jobs.workflow import Operation
-from calotype.models.faces import find_faces, open_detector
+from calotype.models.tools.faces import find_faces, open_detector
 from calotype.runtime import Stage
 
 MAX_FACES = 32

@@ -16,7 +16,7 @@ from calotype.jobs.running import Running
 from calotype.jobs.sources import open_source
 from calotype.jobs.tools import Tools
 from calotype.jobs.workflow import Preparation
-from calotype.models.maps import DepthStage, edge_map, open_depth
+from calotype.models.tools.maps import DepthStage, edge_map, open_depth
 from calotype.request import Control
 from calotype.runtime import Stage
 

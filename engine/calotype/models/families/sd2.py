@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from functools import partial
 
 from calotype.graph.weights import Weights
-from calotype.models import autoencoders, sd_layouts, unets
+from calotype.models import autoencoders, sd_layouts
 from calotype.models.base import Defaults, Part, Prediction, Role
 from calotype.models.family import Clue, Family, LoraRules, Need
 from calotype.models.layouts import Layout, prefixed
-from calotype.models.stable_diffusion import StableDiffusion
+from calotype.models.sd import unets
+from calotype.models.sd.model import StableDiffusion
 from calotype.models.text import clip_encoders
 from calotype.models.text.clip_encoders import Reading
 from calotype.networks import clip

@@ -10,8 +10,8 @@ from calotype.models.families import flux1, z_image
 from calotype.models.family import Unsupported, require_whole_layers
 from calotype.models.names import unet_from_diffusers
 from calotype.models.recognition.tool import Signatures, Tool, refuse_matching
+from calotype.models.sd.unets import FAMILY_BY_CONTEXT
 from calotype.models.sections import Section
-from calotype.models.unets import FAMILY_BY_CONTEXT
 
 _ADVICE = (
     "Choose a ControlNet for SD1, SD2, SDXL, FLUX.1 or Z-Image, or an IP-Adapter for SD1 or SDXL."

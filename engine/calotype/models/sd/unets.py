@@ -8,11 +8,12 @@ from typing import Any
 from calotype.arrays import Floats
 from calotype.errors import InputError
 from calotype.formats.tensors import Parameter, StoredTensor
-from calotype.models import noise_table, settings
+from calotype.models import settings
 from calotype.models.base import Part, Prediction
 from calotype.models.family import Carried, GgufRules, Overrides, Unsupported, require_whole_layers
 from calotype.models.name_tables import Alias, whole_aliases
 from calotype.models.names import unet_from_diffusers, unet_to_diffusers
+from calotype.models.sd import noise_table
 from calotype.models.sections import Section
 from calotype.networks import unet
 

@@ -13,7 +13,6 @@ import numpy as np
 from calotype.arrays import Floats, Shape
 from calotype.graph.tensor import Graph, placeholder
 from calotype.graph.weights import Patch, Weights
-from calotype.models import noise_table, unets
 from calotype.models.autoencoders import LatentModel
 from calotype.models.base import (
     Conditioning,
@@ -30,6 +29,7 @@ from calotype.models.base import (
 )
 from calotype.models.branches import branches
 from calotype.models.family import Overrides
+from calotype.models.sd import noise_table, unets
 from calotype.models.text.clip_encoders import Reading, clip_encoder
 from calotype.networks import unet
 from calotype.prompts import CHUNK_LENGTH, Chunk, Embedding
