@@ -23,10 +23,7 @@ from tests.support.qwen_models import NEW, OLD
 QWEN_IMAGE, QWEN_IMAGE_21 = qwen_image.layout(blocks=1), qwen_image21.layout(blocks=1)
 QWEN3_VL_8B = qwen3_parts.layout(width=4096, hidden=12288)
 #: The 8B's is derived from its configuration: no listing of that file was to be had.
-TOWERS = {
-    NEW: qwen_models.tower_layout(NEW, 1152, 4304, 27, 4096, 2304),
-    OLD: qwen_models.tower_layout(OLD, 1280, 3420, 32, 3584),
-}
+TOWERS = {NEW: qwen_tower.qwen3_layout(), OLD: qwen_tower.qwen25_layout()}
 
 
 @dataclass

@@ -13,10 +13,9 @@ from PIL import Image
 
 from calotype import Engine
 from calotype.formats.writers import write_safetensors
-from calotype.models import layouts
 from calotype.models.autoencoders import qwen
 from calotype.models.families import qwen_image, qwen_image21
-from calotype.models.text import qwen3_parts, qwen25_parts
+from calotype.models.text import qwen3_parts, qwen25_parts, qwen_tower
 from tests.support import flow_models, models, pictures, tiny_families
 from tests.support.flow_cases import LONG_PROMPT, SEED, Case, picture
 from tests.support.flow_models import HEAD, TEXT_WIDTH
@@ -91,41 +90,22 @@ def denoiser(family, *, loud=False):
     return flow_models.scaled(tensors, louder | {r"net\.2": 64} if loud else keener)
 
 
-def tower_layout(family, width=TOWER_WIDTH, hidden=44, blocks=3, outputs=TEXT_WIDTH, places=25):
-    """Under transformers' names."""
-    block = {"attn.qkv": (3 * width, width), "attn.proj": (width, width)}
-    norms = {"norm1": (width,), "norm2": (width,)}
-    if family == OLD:
-        block |= {f"mlp.{name}_proj": (hidden, width) for name in ("gate", "up")}
-        layers = layouts.blocks("blocks", blocks, block | {"mlp.down_proj": (width, hidden)})
-        layers |= {"merger.mlp.0": (4 * width, 4 * width), "merger.mlp.2": (outputs, 4 * width)}
-        bare = layouts.blocks("blocks", blocks, norms) | {"merger.ln_q": (width,)}
-        bare["patch_embed.proj"] = (width, 3, 2, 14, 14)
-    else:
-        block |= {"mlp.linear_fc1": (hidden, width), "mlp.linear_fc2": (width, hidden)}
-        merger = {"linear_fc1": (4 * width, 4 * width), "linear_fc2": (outputs, 4 * width)}
-        layers = layouts.blocks("blocks", blocks, block | norms)
-        layers |= layouts.prefixed("merger.", merger | {"norm": (width,)})
-        layers |= layouts.blocks("deepstack_merger_list", 3, merger | {"norm": (4 * width,)})
-        layers["patch_embed.proj"] = (width, 3, 2, 16, 16)
-        bare = {"pos_embed": (places, width)}
-    return layouts.prefixed("visual.", layouts.weights(layers | bare) | layouts.biases(layers))
-
-
 def encoder(family, *, loud=False):
     """With its tower."""
+    tower = {"width": TOWER_WIDTH, "hidden": 44, "blocks": 3, "outputs": TEXT_WIDTH}
     if family == NEW:
-        layout = qwen3_parts.layout(**flow_models.QWEN3)
+        layout = qwen3_parts.layout(**flow_models.QWEN3) | qwen_tower.qwen3_layout(side=5, **tower)
     else:
         layout = qwen25_parts.layout(width=TEXT_WIDTH, hidden=64, head=16, keys=1, layers=2)
-    tensors = flow_models.seeded(layout | tower_layout(family))
+        layout |= qwen_tower.qwen25_layout(**tower)
+    tensors = flow_models.seeded(layout)
     return flow_models._louder(tensors) if loud else tensors
 
 
-def as_mmproj(family, tensors, tapped=(0, 1, 2)):
+def as_mmproj(family, tensors):
     """The tower among the tensors, as llama.cpp's converter writes it."""
     rules = {
-        r"deepstack_merger_list\.(\d)\.(linear_)?": lambda m: f"deepstack.{tapped[int(m[1])]}.",
+        r"deepstack_merger_list\.(\d)\.(linear_)?": r"deepstack.\1.",
         r"visual\.merger\.(linear_fc1|mlp\.0)": "mm.0",
         r"visual\.merger\.(linear_fc2|mlp\.2)": "mm.2",
         r"merger\.(norm|ln_q)": "post_ln",

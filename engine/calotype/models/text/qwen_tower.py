@@ -13,9 +13,10 @@ from calotype.arrays import Bytes, Floats
 from calotype.formats.tensors import computed
 from calotype.graph.tensor import Graph, placeholder, require
 from calotype.graph.weights import Patch, Weights
-from calotype.models import name_tables
+from calotype.models import layouts, name_tables
 from calotype.models.base import Part, Run
 from calotype.models.family import Need, PartKind
+from calotype.models.layouts import Layout
 from calotype.models.patches import patches
 from calotype.models.sections import Section
 from calotype.models.seeing import Size
@@ -33,7 +34,7 @@ _COLOURS = {
     VL: ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5)),
     VL25: ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)),
 }
-_TAPPED = {24: (5, 11, 17), 27: (8, 16, 24)}  # Qwen3-VL's blocks, by the tower's depth
+TAPPED = {24: (5, 11, 17), 27: (8, 16, 24)}  # Qwen3-VL's blocks, by the tower's depth
 _WINDOW = 4  # tokens a side, in Qwen2.5-VL
 _ROPE_BASE = 10000.0
 _KEPT_GRAPHS = 10
@@ -44,7 +45,7 @@ _OWN_BLOCK = {
     VL25: {"mlp.gate_proj": "ffn_gate", "mlp.up_proj": "ffn_up", "mlp.down_proj": "ffn_down"},
 }
 _MERGER = {VL: ("norm", "linear_fc1", "linear_fc2"), VL25: ("ln_q", "mlp.0", "mlp.2")}
-_FRAME_KERNELS = ("v.patch_embd.weight", "v.patch_embd.weight.1")  # GGUF has at most four axes
+FRAME_KERNELS = ("v.patch_embd.weight", "v.patch_embd.weight.1")  # GGUF has at most four axes
 
 
 def role(encoder: str) -> str:
@@ -68,7 +69,7 @@ def holds_tower(part: Part) -> bool:
     return VISION + PATCH_KERNEL in part.tensors
 
 
-def _llama_cpp(encoder: str, tapped: tuple[int, ...], *, fused: bool) -> name_tables.Table:
+def llama_cpp(encoder: str, tapped: tuple[int, ...], *, fused: bool) -> name_tables.Table:
     """An mmproj file's names. It numbers the early mergers by their blocks."""
     block = _BLOCK | _OWN_BLOCK[encoder]
     block["attn.qkv"] = "attn_qkv" if fused else "attn_q attn_k attn_v"
@@ -85,12 +86,12 @@ def _llama_cpp(encoder: str, tapped: tuple[int, ...], *, fused: bool) -> name_ta
 
 def _recognise(encoder: str, section: Section) -> Part | None:
     own_layer = "v.deepstack." if encoder == VL else "v.blk.0.ffn_gate."
-    if not all(map(section.has, (_FRAME_KERNELS[1], "mm.2.", own_layer))):
+    if not all(map(section.has, (FRAME_KERNELS[1], "mm.2.", own_layer))):
         return None
     stored = dict(section.tensors)
-    frames = [stored.pop(name) for name in _FRAME_KERNELS]
+    frames = [stored.pop(name) for name in FRAME_KERNELS]
     tapped = {int(name.split(".")[2]) for name in stored if name.startswith("v.deepstack.")}
-    table = _llama_cpp(encoder, tuple(sorted(tapped)), fused=section.has("v.blk.0.attn_qkv."))
+    table = llama_cpp(encoder, tuple(sorted(tapped)), fused=section.has("v.blk.0.attn_qkv."))
     tensors = name_tables.canonical(table, stored)
     outputs, colours, *window = frames[0].shape
     tensors[VISION + PATCH_KERNEL] = computed(
@@ -195,11 +196,46 @@ class Tower:
                 square = math.isqrt(math.prod(table) // self._width) ** 2, self._width
                 require(table == square, "its positions are no square")
                 places = placeholder("places", (1, count, self._width))
-                tapped = _TAPPED.get(len(w.numbered("blocks")), range(self.early_outputs))
+                tapped = TAPPED.get(len(w.numbered("blocks")), range(self.early_outputs))
                 outputs = qwen_vision.qwen3_tower(w, cut, places, rotary, tapped)
             require(len(outputs) == 1 + self.early_outputs, "it has other mergers than Qwen's")
             require({x.channels for x in outputs} == {self.part.width}, "its tokens do not fit")
         return Graph("vision tower", {f"tokens.{n}": x for n, x in enumerate(outputs)})
+
+
+def qwen3_layout(
+    *, width: int = 1152, hidden: int = 4304, blocks: int = 27, outputs: int = 4096, side: int = 48
+) -> Layout:
+    """Qwen3-VL-8B's, under transformers' names."""
+    block = _attention_layout(width) | {"norm1": (width,), "norm2": (width,)}
+    block |= {"mlp.linear_fc1": (hidden, width), "mlp.linear_fc2": (width, hidden)}
+    joined = MERGED * width
+    merger: Layout = {"linear_fc1": (joined, joined), "linear_fc2": (outputs, joined)}
+    biased = {
+        "patch_embed.proj": (width, 3, 2, 16, 16),
+        **layouts.blocks("blocks", blocks, block),
+        **layouts.prefixed("merger.", merger | {"norm": (width,)}),
+        **layouts.blocks("deepstack_merger_list", 3, merger | {"norm": (joined,)}),
+    }
+    weights = layouts.weights(biased | {"pos_embed": (side**2, width)})
+    return layouts.prefixed(VISION, weights | layouts.biases(biased))
+
+
+def qwen25_layout(
+    *, width: int = 1280, hidden: int = 3420, blocks: int = 32, outputs: int = 3584
+) -> Layout:
+    """Qwen2.5-VL-7B's, under transformers' names."""
+    block = _attention_layout(width) | {"mlp.down_proj": (width, hidden)}
+    block |= {"mlp.gate_proj": (hidden, width), "mlp.up_proj": (hidden, width)}
+    biased, joined = layouts.blocks("blocks", blocks, block), MERGED * width
+    biased |= {"merger.mlp.0": (joined, joined), "merger.mlp.2": (outputs, joined)}
+    bare = layouts.blocks("blocks", blocks, {"norm1": (width,), "norm2": (width,)})
+    bare |= {"merger.ln_q": (width,), "patch_embed.proj": (width, 3, 2, 14, 14)}
+    return layouts.prefixed(VISION, layouts.weights(biased | bare) | layouts.biases(biased))
+
+
+def _attention_layout(width: int) -> Layout:
+    return {"attn.qkv": (3 * width, width), "attn.proj": (width, width)}
 
 
 PART_KINDS = tuple(
