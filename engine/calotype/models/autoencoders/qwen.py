@@ -8,11 +8,12 @@ from typing import ClassVar
 
 from calotype.graph.tensor import Tensor
 from calotype.graph.weights import Weights
-from calotype.models import layouts, settings
+from calotype.models import layouts
 from calotype.models.autoencoders import wan
 from calotype.models.autoencoders.spaces import LatentSpace
+from calotype.models.autoencoders.wan import ends_layout, layer_layout, residual_layout
 from calotype.models.base import Part
-from calotype.models.family import PartKind, require_whole_layers
+from calotype.models.family import PartKind
 from calotype.models.layouts import Layout
 from calotype.models.sections import Section
 from calotype.networks import qwen_vae
@@ -69,14 +70,8 @@ def recognise(section: Section) -> Part | None:
         return None
     if stored["decoder.conv1.weight"].shape[1] != _CHANNELS:  # Wan 2.2's has 48
         return None
-    tensors = wan.for_one_frame(stored)
-    require_whole_layers(tensors, r"(?!.*\.gamma$)((en|de)coder|conv[12])\.")
-    path, config = section.path, section.config
-    deviation = settings.numbers(path, config, "latents_std", DEVIATION)
-    if min(deviation) <= 0:
-        raise settings.wrong(path, config, "latents_std", "above zero")
-    codec = Rgba(settings.numbers(path, config, "latents_mean", MEAN), deviation)
-    return Part("vae", path, tensors, codec, None, "Qwen-Image 2.1", _CHANNELS, KIND, "VAE")
+    tensors, codec = wan.for_one_frame(stored), Rgba.configured(section, MEAN, DEVIATION)
+    return Part("vae", section.path, tensors, codec, None, "Qwen-Image 2.1", _CHANNELS, KIND, "VAE")
 
 
 def from_diffusers(names: Collection[str]) -> dict[str, str]:
@@ -99,44 +94,24 @@ def layout(
     blocks: int = 2,
 ) -> Layout:
     """Under Wan's names, given the width that each stage ends with."""
-    found = _layer("conv1", 128, 128, 1, 1, 1) | _layer("conv2", 64, 64, 1, 1, 1)
+    found = layer_layout("conv1", 128, 128, 1, 1, 1) | layer_layout("conv2", 64, 64, 1, 1, 1)
     found |= layouts.prefixed("encoder.", _half("down", 4, encoder, blocks, 2 * _CHANNELS))
     return found | layouts.prefixed("decoder.", _half("up", _CHANNELS, decoder, blocks + 1, 4))
 
 
 def _half(way: str, inputs: int, widths: Sequence[int], blocks: int, outputs: int) -> Layout:
-    deepest, last = max(widths), len(widths) - 1
-    found = (
-        _layer("conv1", widths[0], inputs, 1, 3, 3)
-        | layouts.prefixed("middle.0.", _residual(deepest, deepest))
-        | {"middle.1.norm.gamma": (deepest, 1, 1), "head.0.gamma": (widths[-1], 1, 1, 1)}
-        | _layer("middle.1.to_qkv", 3 * deepest, deepest, 1, 1)
-        | _layer("middle.1.proj", deepest, deepest, 1, 1)
-        | layouts.prefixed("middle.2.", _residual(deepest, deepest))
-        | _layer("head.2", outputs, widths[-1], 1, 3, 3)
-    )
+    found = ends_layout(inputs, widths[0], max(widths), widths[-1], outputs, frames=1)
+    last = len(widths) - 1
     for stage, (before, after) in enumerate(pairwise((widths[0], *widths))):
-        layers = [_residual(before, after), *[_residual(after, after)] * (blocks - 1)]
+        taken = (before, *[after] * (blocks - 1))
+        layers = [residual_layout(width, after, frames=1) for width in taken]
         if stage < last:
-            layers.append(_layer("resample.1", after, after, 3, 3))
+            layers.append(layer_layout("resample.1", after, after, 3, 3))
             if stage != (last - 1 if way == "up" else 0):
-                layers[-1] |= _layer("time_conv", after * (1 + (way == "up")), after, 1, 1, 1)
+                layers[-1] |= layer_layout("time_conv", after * (1 + (way == "up")), after, 1, 1, 1)
         for number, layer in enumerate(layers):
             found |= layouts.prefixed(f"{way}samples.{stage}.{way}samples.{number}.", layer)
     return found
-
-
-def _residual(before: int, after: int) -> Layout:
-    return (
-        _layer("residual.2", after, before, 1, 3, 3)
-        | _layer("residual.6", after, after, 1, 3, 3)
-        | {"residual.0.gamma": (before, 1, 1, 1), "residual.3.gamma": (after, 1, 1, 1)}
-        | (_layer("shortcut", after, before, 1, 1, 1) if before != after else {})
-    )
-
-
-def _layer(name: str, *shape: int) -> Layout:
-    return {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
 
 
 PART_KINDS = (PartKind(name=KIND, recognise=recognise),)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -57,6 +58,17 @@ class Wan(Codec):
     mean: tuple[float, ...]
     deviation: tuple[float, ...]
 
+    @classmethod
+    def configured(
+        cls, section: Section, mean: tuple[float, ...], deviation: tuple[float, ...]
+    ) -> Self:
+        """A diffusers folder's statistics replace the published ones that are given."""
+        path, config = section.path, section.config
+        deviation = settings.numbers(path, config, "latents_std", deviation)
+        if min(deviation) <= 0:
+            raise settings.wrong(path, config, "latents_std", "above zero")
+        return cls(settings.numbers(path, config, "latents_mean", mean), deviation)
+
     def decode(self, weights: Weights, latent: Tensor) -> Tensor:
         return wan_vae.decode(weights, latent)
 
@@ -79,14 +91,8 @@ def recognise(section: Section) -> Part | None:
         return None
     if stored["decoder.conv1.weight"].shape[1] != _CHANNELS:
         return None
-    tensors = for_one_frame(stored)
-    require_whole_layers(tensors, r"(?!.*\.gamma$)((en|de)coder|conv[12])\.")
-    path, config = section.path, section.config
-    deviation = settings.numbers(path, config, "latents_std", DEVIATION)
-    if min(deviation) <= 0:
-        raise settings.wrong(path, config, "latents_std", "above zero")
-    codec = Wan(settings.numbers(path, config, "latents_mean", MEAN), deviation)
-    return Part("vae", path, tensors, codec, None, "Qwen-Image", _CHANNELS, KIND, "VAE")
+    tensors, codec = for_one_frame(stored), Wan.configured(section, MEAN, DEVIATION)
+    return Part("vae", section.path, tensors, codec, None, "Qwen-Image", _CHANNELS, KIND, "VAE")
 
 
 def from_diffusers(names: Collection[str]) -> dict[str, str]:
@@ -104,11 +110,13 @@ def from_diffusers(names: Collection[str]) -> dict[str, str]:
 
 def for_one_frame(stored: Mapping[str, StoredTensor]) -> dict[str, StoredTensor]:
     """Without the layers that act only between frames."""
-    return {
+    tensors = {
         name: tensor.reshaped((tensor.size,)) if name.endswith(".gamma") else _last_slice(tensor)
         for name, tensor in stored.items()
         if ".time_conv." not in name
     }
+    require_whole_layers(tensors, r"(?!.*\.gamma$)((en|de)coder|conv[12])\.")
+    return tensors
 
 
 def _last_slice(kernel: StoredTensor) -> StoredTensor:
@@ -128,51 +136,53 @@ def _last_slice(kernel: StoredTensor) -> StoredTensor:
 def layout(widths: Sequence[int] = (96, 192, 384, 384), blocks: int = 2) -> Layout:
     """Qwen-Image's, under Wan's names."""
     deepest = widths[-1]
-    found = _layer("conv1", 32, 32, 1, 1, 1) | _layer("conv2", 16, 16, 1, 1, 1)
-    found |= layouts.prefixed("encoder.", _ends(3, widths[0], deepest, deepest, 32))
-    found |= layouts.prefixed("decoder.", _ends(16, deepest, deepest, widths[0], 3))
+    found = layer_layout("conv1", 32, 32, 1, 1, 1) | layer_layout("conv2", 16, 16, 1, 1, 1)
+    found |= layouts.prefixed("encoder.", ends_layout(3, widths[0], deepest, deepest, 32))
+    found |= layouts.prefixed("decoder.", ends_layout(16, deepest, deepest, widths[0], 3))
     falling: list[Layout] = []
     width = widths[0]
     for level, after in enumerate(widths):
-        falling += [_residual(width, after), *[_residual(after, after)] * (blocks - 1)]
+        falling += [residual_layout(width, after), *[residual_layout(after, after)] * (blocks - 1)]
         width = after
         if level < len(widths) - 1:
-            in_time = _layer("time_conv", width, width, 3, 1, 1) if level else {}
-            falling.append(_layer("resample.1", width, width, 3, 3) | in_time)
+            in_time = layer_layout("time_conv", width, width, 3, 1, 1) if level else {}
+            falling.append(layer_layout("resample.1", width, width, 3, 3) | in_time)
     rising: list[Layout] = []
     for level, after in reversed(list(enumerate(widths))):
-        rising += [_residual(width, after), *[_residual(after, after)] * blocks]
+        rising += [residual_layout(width, after), *[residual_layout(after, after)] * blocks]
         if level:
-            in_time = _layer("time_conv", 2 * after, after, 3, 1, 1) if level > 1 else {}
-            rising.append(_layer("resample.1", width := after // 2, after, 3, 3) | in_time)
+            in_time = layer_layout("time_conv", 2 * after, after, 3, 1, 1) if level > 1 else {}
+            rising.append(layer_layout("resample.1", width := after // 2, after, 3, 3) | in_time)
     for name, layers in (("encoder.downsamples", falling), ("decoder.upsamples", rising)):
         for number, layer in enumerate(layers):
             found |= layouts.prefixed(f"{name}.{number}.", layer)
     return found
 
 
-def _ends(inputs: int, first: int, deepest: int, last: int, outputs: int) -> Layout:
+def ends_layout(
+    inputs: int, first: int, deepest: int, last: int, outputs: int, frames: int = 3
+) -> Layout:
     return (
-        _layer("conv1", first, inputs, 3, 3, 3)
-        | layouts.prefixed("middle.0.", _residual(deepest, deepest))
+        layer_layout("conv1", first, inputs, frames, 3, 3)
+        | layouts.prefixed("middle.0.", residual_layout(deepest, deepest, frames))
         | {"middle.1.norm.gamma": (deepest, 1, 1), "head.0.gamma": (last, 1, 1, 1)}
-        | _layer("middle.1.to_qkv", 3 * deepest, deepest, 1, 1)
-        | _layer("middle.1.proj", deepest, deepest, 1, 1)
-        | layouts.prefixed("middle.2.", _residual(deepest, deepest))
-        | _layer("head.2", outputs, last, 3, 3, 3)
+        | layer_layout("middle.1.to_qkv", 3 * deepest, deepest, 1, 1)
+        | layer_layout("middle.1.proj", deepest, deepest, 1, 1)
+        | layouts.prefixed("middle.2.", residual_layout(deepest, deepest, frames))
+        | layer_layout("head.2", outputs, last, frames, 3, 3)
     )
 
 
-def _residual(before: int, after: int) -> Layout:
+def residual_layout(before: int, after: int, frames: int = 3) -> Layout:
     return (
-        _layer("residual.2", after, before, 3, 3, 3)
-        | _layer("residual.6", after, after, 3, 3, 3)
+        layer_layout("residual.2", after, before, frames, 3, 3)
+        | layer_layout("residual.6", after, after, frames, 3, 3)
         | {"residual.0.gamma": (before, 1, 1, 1), "residual.3.gamma": (after, 1, 1, 1)}
-        | (_layer("shortcut", after, before, 1, 1, 1) if before != after else {})
+        | (layer_layout("shortcut", after, before, 1, 1, 1) if before != after else {})
     )
 
 
-def _layer(name: str, *shape: int) -> Layout:
+def layer_layout(name: str, *shape: int) -> Layout:
     return {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
 
 
