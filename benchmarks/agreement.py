@@ -52,7 +52,7 @@ def peer_arguments(model: Model, request: Request) -> list[str]:
     )
     words: list[object] = ["-m" if is_whole else "--diffusion-model", denoiser]
     for role, part in model.parts.items():
-        if part.path != denoiser and role != "tiny_vae":
+        if part.path != denoiser and not role.endswith(("tiny_vae", "_tower")):
             words += [_PEER_FLAGS.get(role, "--llm"), part.path]
     words += ["-p", request.prompt, "-n", request.negative, "-W", width, "-H", height]
     words += ["--steps", request.steps, "--seed", request.seed, "--cfg-scale", request.cfg]
@@ -76,6 +76,7 @@ def matched_request(model: Model, args: argparse.Namespace) -> Request:
         size=(side, side),
         steps=args.steps or next(whole_timesteps),
         cfg=defaults.cfg,
+        cfg_norm=False,
         sampler="euler",
         schedule="simple" if model.prediction == "flow" else "normal",
         seed=7,
