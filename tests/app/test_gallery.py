@@ -375,15 +375,15 @@ def test_a_star_follows_a_picture_that_another_program_moves_and_damage_is_kept(
 def test_an_evening_with_forty_pictures(app, launch, tmp_path):
     (tmp_path / "share").mkdir()
     app.session.draft.edit(steps=1, cfg=1, size=(32, 32))
-    app.session.editor.enqueue(
-        [Request(**{**vars(app.request), "prompt": f"idea {n}", "seed": n}) for n in range(40)]
-    )
+    (tmp_path / "ideas.txt").write_text("".join(f"idea {number}\n" for number in range(40)))
+    app.drop(tmp_path / "ideas.txt")
+    app.click(QApplication.activeModalWidget().start)
     app.settle()
     app.pick(0, 3, 10, 11, 39)
     app.click(app.window.gallery.tools["star"])
     app.pick(3, 10)
     app.command("Ctrl+K")
-    assert "Seed: 29 | 36" in app.window.stage.picture_tools.caption.text()
+    assert "idea 29 | idea 36" in app.window.stage.picture_tools.caption.text()
     app.pick(3)
     app.command("Ctrl+N")
     app.command("Ctrl+Shift+B")
