@@ -214,6 +214,7 @@ def test_relatives_are_refused_by_name(name):
         (DEV, "flux1-kontext-dev-Q4_0.gguf", "Kontext"),
         (KREA2, "krea2_turbo_fp8_scaled.safetensors", "Turbo"),
         (KREA2, "krea2_raw_bf16.safetensors", "Raw"),
+        (KREA2, "krea2_handdraw.safetensors", "Turbo"),
         (anima.layout(), "anima-turbo-v1.1.safetensors", "2B Turbo"),
         (Z_IMAGE, "zImageBase_v1.safetensors", "base"),
         (Z_IMAGE, "someones-finetune.safetensors", "Turbo"),

@@ -278,6 +278,8 @@ def test_a_tensor_of_the_wrong_shape_is_blamed_on_its_file(name, shape, tmp_path
             ["distilled_guidance_layer.in_proj.weight", "double_blocks.0.img_attn.qkv.weight"],
             "Chroma",
         ),
+        (["llm_cond_proj.weight", "embed_image_indicator.weight"], "Ideogram 4"),
+        (["shared_block_modulation.weight", "layers.0.proj.ffn_up_gate.weight"], "MOSS-Image"),
         (["encoder.layer.0.output.dense.weight"], "an unknown kind of model"),
     ],
 )

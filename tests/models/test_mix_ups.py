@@ -9,6 +9,7 @@ import pytest
 from calotype.adapters.lora import LoraStack, open_embedding, open_lora
 from calotype.errors import InputError
 from calotype.formats.writers import write_gguf, write_safetensors
+from calotype.library.conversion import plan_conversion
 from calotype.models import MissingPart, identify, names, open_model
 from calotype.models.presets import preset_for
 from calotype.models.text import clip_tokenizer, qwen3_parts
@@ -82,6 +83,12 @@ def test_a_guessed_variant_is_mentioned(tmp_path):
 
 def test_the_plain_klein_would_edit_otherwise_than_the_kv_one():
     assert psnr(expected()["klein-kv"], expected()["klein-edit"]) < PASS_MARK
+
+
+def test_the_kv_klein_stays_one_when_converted_under_another_name(tmp_path):
+    source = flow_models.model("flux2-klein", keen=True, suffix="-9b-kv")
+    plan_conversion(source, "Q8_0").write(converted := tmp_path / "smaller.gguf")
+    assert identify(converted).variant == identify(source).variant == "KV"
 
 
 @pytest.mark.parametrize("damage", ["cut short", "a layer lost"])
@@ -191,6 +198,16 @@ def z_image_lora(tmp_path, layers):
 def test_a_lora_with_a_doubled_underscore(tmp_path):
     lora = z_image_lora(tmp_path, ["lora_unet__layers_0_attention_to_q"])
     assert lora.report(open_model(flow_models.model("z-image"))).layers_matched == 1
+
+
+@pytest.mark.parametrize(
+    ("layer", "width", "model"),
+    [("attention.to_q", 4608, "Ideogram 4"), ("proj.ffn_down", 8192, "MOSS-Image")],
+)
+def test_a_lora_with_layers_like_z_images_is_named(layer, width, model):
+    layer = f"diffusion_model.layers.0.{layer}"
+    shapes = {f"{layer}.lora_A.weight": (2, width), f"{layer}.lora_B.weight": (width, 2)}
+    assert f"a LoRA for {model}, which" in open_lora(header(shapes, "a.sft")).report().refusal
 
 
 def test_a_fused_adapter_beside_its_parts_is_left_out(tmp_path):

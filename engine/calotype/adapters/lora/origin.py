@@ -30,6 +30,8 @@ _FOREIGN = {
     "Wan or Cosmos": r"(?:net_)?blocks_\d+_(?:(?:self|cross)_attn|attn[12])",
     "PixArt, Sana or LTX-Video": r"transformer_blocks_\d+_attn[12]_",
     "Lumina 2": r"layers_\d+_att\w+ \d+x2304$",
+    "Ideogram 4": r"layers_\d+_attention_\w+ \d+x4608$",
+    "MOSS-Image": r"layers_\d+_proj_(?:qkv|[qkvo]|ffn_up_gate|ffn_down) ",
     "FLUX.2 dev": rf"{BLOCK}{QUERY} \d+x6144$",
     "the SDXL refiner": r"\w+_attn2_to_[kv] (?:768|1536)x1280$",
 }

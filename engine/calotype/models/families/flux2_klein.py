@@ -10,7 +10,16 @@ from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
 from calotype.models import autoencoders, flow, flux_blocks, layouts, name_tables, sd_layouts
 from calotype.models.base import Conditioning, Defaults, Guides, Part, Role, TextStage
-from calotype.models.family import Benchmark, Clue, Family, GgufRules, LoraRules, Need, Unsupported
+from calotype.models.family import (
+    Benchmark,
+    Carried,
+    Clue,
+    Family,
+    GgufRules,
+    LoraRules,
+    Need,
+    Unsupported,
+)
 from calotype.models.flow import FlowModel, Inputs, Signature
 from calotype.models.flux_blocks import BLOCK, QUERY
 from calotype.models.layouts import Layout
@@ -28,6 +37,7 @@ _SIZES = {3072: "4B", 4096: "9B"}
 _BASE_NAME = re.compile(r"base(?![a-z])")
 _DISTILLED_NAME = re.compile(r"klein[-_. ]?[49]b|distil|turbo")
 _KV_NAME = re.compile(r"9b[-_. ]?kv(?![a-z])")
+_KV_PIPELINE = "Flux2KleinKVPipeline"
 _TEXT_DEPTHS = (9, 18, 27)
 _PADDING = qwen3_encoder.Padding(least=512, step=128)
 #: Each reference picture lies this much further along the first position axis.
@@ -150,10 +160,8 @@ class Flux2Klein(FlowModel):
             grid(number * _REFERENCE_SPACING, range(height), range(width), 0)
             for number, (_, height, width) in enumerate((signature.latent, *signature.references))
         )
-        text, inputs = (
-            grid(0, 0, 0, range(signature.length)),
-            {"text": conditioning[text_key(index)]},
-        )
+        text = grid(0, 0, 0, range(signature.length))
+        inputs = {"text": conditioning[text_key(index)]}
         if not (references and self._references_apart):
             return inputs | self.rotary_inputs(text, image, *references)
         inputs["references"] = flow.to_tokens(*guides.references)
@@ -167,6 +175,13 @@ class Flux2Klein(FlowModel):
 
     def velocity(self, output: Floats, latent: Shape) -> Floats:
         return flow.from_tokens(output, latent)
+
+
+def _carried(part: Part) -> Carried:
+    if not part.variant.endswith("KV"):
+        return flow.carry_distilled(part)
+    distilled = part.config_as(flow.FlowConfig).distilled
+    return Carried({"pipeline": {"_class_name": _KV_PIPELINE, "is_distilled": distilled}})
 
 
 def _template(prompt: str) -> tuple[int, ...]:
@@ -204,6 +219,6 @@ FAMILY = Family(
     needs=needs,
     build=Flux2Klein.build,
     lora=LoraRules(TITLE, partial(name_tables.aliases, DIFFUSERS), _LORA_CLUES),
-    gguf=GgufRules("flux", flux_blocks.DELICATE, carried=flow.carry_distilled),
+    gguf=GgufRules("flux", flux_blocks.DELICATE, carried=_carried),
     benchmark=Benchmark("FLUX.2 klein 4B", 1024, False, _BENCHMARK_FILES),
 )

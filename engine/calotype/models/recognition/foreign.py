@@ -28,6 +28,7 @@ _SIGNATURES = (
     ("a PixArt or Sana model", ("caption_projection.", "scale_shift_table")),
     ("a PixArt or Sana model", ("t_block.", "y_embedder.")),
     ("an Ideogram 4 model", ("llm_cond_proj.", "embed_image_indicator.")),
+    ("a MOSS-Image model", ("layers.0.proj.ffn_up_gate.",)),
     ("an ERNIE-Image model", ("layers.0.adaLN_sa_ln.",)),
     ("a vector-quantised autoencoder", ("quantize.embedding.",)),
 )
