@@ -97,6 +97,7 @@ def test_split_and_fused_in_kohya_and_peft_names_give_one_picture(engine, model)
     assert psnr(plain, first) < 35 and min(psnr(first, other) for other in others) > 55
 
 
+@pytest.mark.parametrize("path_options", ["cpu", "matrix"], indirect=True)
 def test_a_delta_below_one_q4_0_step_has_its_full_effect(engine, path_options, tmp_path):
     weights = flow_models.denoiser("flux1")
     stored = {

@@ -290,7 +290,7 @@ def test_missing_parts_are_named(name, wanted, tmp_path):
 def test_any_missing_or_misshapen_weight_is_a_plain_message(family, role, tmp_path):
     tensors = flow_models.networks(family, base=True)[role]
     tensors = {name: values.astype(np.float16) for name, values in tensors.items()}
-    later = re.compile(r"(blocks?|layers)\.[1-9]|txt_(attn|mlp)|\.bias$|^model\.norm")
+    later = re.compile(r"(blocks?|layers|refiner)\.[1-9]|txt_(attn|mlp)|\.bias$|^model\.norm")
     for number, name in enumerate(name for name in tensors if not later.search(name)):
         rest = {key: values for key, values in tensors.items() if key != name}
         for kind, instead in enumerate(({}, {name: np.zeros((3, 5))}, {name: np.zeros(())})):

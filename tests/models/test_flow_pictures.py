@@ -13,11 +13,14 @@ from calotype.formats.encodings import ENCODINGS
 from calotype.formats.quantise import recoded
 from calotype.formats.writers import write_gguf, write_safetensors
 from calotype.models.text import qwen3_parts, t5_encoder
+from tests.conftest import PATHS
 from tests.support import flow_models
 from tests.support.flow_cases import CAN_FAIL, CASES, PASS_MARK, PLAIN, expected, generate
 from tests.support.pictures import psnr
 
 LLAMA_CPP = {"t5": t5_encoder.LLAMA_CPP, "qwen3": qwen3_parts.LLAMA_CPP}
+# These differ from flux1-loud and klein only in their weights' values and what the host feeds them.
+HOST_ONLY = ("flux1-schnell", "klein-base")
 every_family = pytest.mark.parametrize("family", flow_models.FAMILIES)
 
 
@@ -31,7 +34,11 @@ def assert_plain_picture(family, model, **options):
     assert psnr(generate(PLAIN[name], model, **options), expected()[name]) > 60
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    ("name", "path_options"),
+    [(name, path) for name in CASES for path in (["cpu"] if name in HOST_ONLY else PATHS)],
+    indirect=["path_options"],
+)
 def test_matches_diffusers(name, path_options, record_property):
     pixels = generate(CASES[name], model_of(CASES[name]), **path_options)
     record_property("psnr", ratio := float(psnr(pixels, expected()[name])))
@@ -102,6 +109,8 @@ def quantised(tensors, encodings):
     return stored, {name: tensor.array() for name, tensor in stored.items()}
 
 
+# Both GPU paths decode with the same kernels, and tests/graph tries each encoding on each path.
+@pytest.mark.parametrize("path_options", ["cpu", "matrix"], indirect=True)
 @pytest.mark.parametrize(
     ("family", "encodings"),
     [
@@ -130,6 +139,7 @@ def test_quantised_files_equal_their_decoded_weights(family, encodings, path_opt
     assert psnr(run(denoiser, encoder, "quantised", **path_options), decoded) >= 40
 
 
+@pytest.mark.parametrize("path_options", ["cpu", "portable"], indirect=True)
 @pytest.mark.parametrize(
     ("family", "dtype", "suffix"),
     [
