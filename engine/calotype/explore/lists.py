@@ -6,7 +6,7 @@ import unicodedata
 from pathlib import Path
 
 from calotype.errors import InputError
-from calotype.library import decoded
+from calotype.library.texts import decoded
 from calotype.locations import expanded
 from calotype.request import MAX_PROMPT_CHARACTERS
 

@@ -19,9 +19,9 @@ from calotype.library.folders import (
 from calotype.library.hashes import hash_if_ready, lora_hash, sha256
 from calotype.library.layouts import Wanted
 from calotype.library.lookup import find, installed, missing_parts, resolve, resolve_model
-from calotype.library.records import decoded, read_text
 from calotype.library.scanning import known, scan
 from calotype.library.sidecars import Sidecar, read_sidecar
+from calotype.library.texts import read_text
 from calotype.library.tools import (
     ControlChoice,
     ControlFacts,
@@ -48,7 +48,6 @@ __all__ = [
     "add_folder",
     "control_choice",
     "control_facts",
-    "decoded",
     "detector",
     "display_name",
     "download",

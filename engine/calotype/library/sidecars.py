@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from calotype.errors import InputError
-from calotype.library.records import read_text
+from calotype.library.texts import read_text
 from calotype.library.walking import MODEL_SUFFIXES, listing
 from calotype.request import MAX_LORA_STRENGTH
 
