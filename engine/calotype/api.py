@@ -4,7 +4,7 @@ import atexit
 import threading
 import warnings
 from functools import cache
-from typing import Any
+from typing import Any, get_args
 
 from PIL import Image
 
@@ -33,6 +33,8 @@ def upscale(image: Any, **options: Any) -> Image.Image:
 
 def list_models(kind: library.Wanted = "model") -> tuple[library.Entry, ...]:
     """The library's files of a kind: model, part, lora, embedding, upscaler or control."""
+    if kind not in (kinds := get_args(library.Wanted)):
+        raise InputError(f"The kind must be one of {', '.join(kinds)}, not {kind!r:.80}.")
     return library.scan().of(kind)
 
 

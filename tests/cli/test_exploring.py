@@ -95,3 +95,40 @@ def test_a_pasted_block_of_generation_text_fills_in_the_settings(quick):
     request = restore(result("generate", block, *quick)["files"][0]).request
     assert (request.prompt, request.negative, request.sampler) == ("a cat", "a dog", "heun")
     assert (request.cfg, request.steps, request.seed) == (3, 2, 3)
+
+
+@pytest.fixture
+def redrawn(quick):
+    """Made from a start picture that has gone since."""
+    Image.new("RGB", (32, 24)).save("old.png")
+    start = ["--image", "old.png", "--strength", 0.5, "--schedule", "beta"]
+    result("generate", "a", *quick, *start, "-o", "cat.png")
+    Path("old.png").rename("new.png")
+    return ["generate", "--from", "cat.png", "--device", "cpu"]
+
+
+def test_flags_keep_what_needs_them_and_drop_what_they_replace(redrawn):
+    report = result(*redrawn, "--image", "new.png", "--sampler", "DPM++ 2M Karras")
+    request = restore(report["files"][0]).request
+    assert (request.strength, request.schedule, report["notices"]) == (0.5, "karras", [])
+    assert "not both" in refusal(*redrawn, "a\nSteps: 9, Sampler: Heun, Seed: 8")
+
+
+@pytest.mark.parametrize(
+    ("flags", "notice"),
+    [
+        (["--hires-steps", 3], "--hires-steps has no effect without --hires."),
+        (["--face-strength", 0.3], "--face-strength has no effect without --fix-faces."),
+        (["--sigmas", "2,1", "--schedule", "beta"], "--schedule has no effect beside --sigmas."),
+        (["--cfg", 2, "--grid", "cfg=3"], "--cfg has no effect, since the grid varies it."),
+        (["--negative", "b", "--grid", "cfg=3,1"], "The negative prompt has no effect unless"),
+    ],
+)
+def test_a_flag_without_effect_is_named(quick, flags, notice):
+    assert notice in " ".join(result("generate", "a", *quick, *flags, "--dry-run")["notices"])
+
+
+def test_a_grid_may_give_what_another_flag_needs(quick):
+    flags = ["--upscaler", "lanczos", "--grid", "hires=1,2", "--dry-run"]
+    assert result("generate", "a", *quick, *flags)["pictures"] == 2
+    assert "only one of" in refusal("generate", "a", "--grid", "prompt=b,c")

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from calotype import demo
-from calotype.provenance import read_settings, restore
+from calotype.provenance import read_settings, restore, restore_original
 from tests.cli.running import refusal, result
 from tests.support import models
 from tests.support.flow_cases import picture as waves
@@ -24,7 +24,7 @@ def test_several_pictures_at_the_upscalers_own_scale():
     report = result("upscale", "a.png", "b.jpg", *upscaler, "--steps", 3)
     assert [Image.open(file).size for file in report["files"]] == [(96, 64), (40, 40)]
     assert Path(report["files"][0]).name == "00001-a-upscaled.png"
-    assert report["notices"] == ["--steps has no effect without --redraw."]
+    assert report["notices"] == ["--steps has no effect on a picture that is only enlarged."]
     forecast = result("upscale", "a.png", *upscaler, "--dry-run")
     assert (forecast["size"], forecast["stages"][0]["name"]) == ([96, 64], "upscale")
 
@@ -42,6 +42,14 @@ def test_redrawing_uses_the_pictures_own_model_and_prompt():
     assert (request.prompt, request.model, request.redraw) == ("a cat", str(model), 0.5)
     (plain,) = result("upscale", "cat.png", "--device", "cpu")["files"]
     assert read_settings(plain).prompt == "a cat" and restore(plain).request.upscale
+    other = models.checkpoint("sd1", seed=1)
+    for flags, used in (([], model), (["--model", other], other)):
+        later = result("upscale", plain, "--scale", 0.5, "--redraw", 0.5, *flags, *quick)
+        request = restore(later["files"][0]).request
+        assert (request.prompt, request.model) == ("a cat", str(used))
+    Path("cat.png").rename("moved.png")
+    assert restore_original(Path(plain)).request.prompt == "a cat"
+    Path("moved.png").rename("cat.png")
     (again,) = result("generate", "--from", file, "--device", "cpu")["files"]
     assert np.array_equal(Image.open(again), Image.open(file))
 

@@ -69,3 +69,19 @@ def test_variations_keep_the_seed_and_differ_in_their_own():
     varied = one_by_one([variations(Request(seed=3), "subtle")])
     assert {request.seed for request in varied} == {3}
     assert len({request.variation for request in varied}) == 4
+
+
+def test_a_lora_strength_takes_the_place_of_its_tag():
+    request = Request(prompt="a <lora:Ink:0.8> <lora:oil:1> <lora:wax:1>")
+    (cell,) = grid([request], [Axis("lora:ink", [0]), Axis("lora:oil", [2])]).requests
+    assert (cell.prompt.split(), cell.loras) == (
+        ["a", "<lora:wax:1>"],
+        (Lora("oil", 2), Lora("ink", 0)),
+    )
+
+
+def test_a_sampler_brings_its_schedule_and_variations_are_labelled():
+    request = Request(schedule="beta", variation=(7, 0.5), count=2)
+    made = grid([request], [Axis("sampler", ["DPM++ 2M Karras", "euler"])])
+    assert [cell.schedule for cell in made.requests[:2]] == ["karras", "beta"]
+    assert made.rows == ["variation: 7:0.5", "variation: 8:0.5"]

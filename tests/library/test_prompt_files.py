@@ -153,3 +153,7 @@ def test_every_file_that_was_read_counts(folder, prepare, tmp_path):
     before = prepare(model=shards[0]).applied.model
     os.utime(shards[1], (1, 1))
     assert prepare(model=shards[0]).applied.model is not before
+
+
+def test_a_prompt_that_is_only_a_comment_gets_a_notice(prepare):
+    assert prepare("# landscapes").notices == ("The prompt is only a comment, so it is empty.",)

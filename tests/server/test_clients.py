@@ -17,8 +17,11 @@ import webuiapi
 from PIL import Image
 
 from calotype import Engine
+from calotype.server.a1111_bodies import Options, Txt2Img
+from calotype.server.a1111_requests import generation
+from calotype.server.service import Remarks, Service
 from tests.cli.running import result
-from tests.support import flow_models
+from tests.support import flow_models, models
 from tests.support.flow_cases import picture as waves
 from tests.support.pictures import images
 
@@ -185,3 +188,13 @@ def test_memory_is_level_over_500_requests(serve):
     before = after(100)
     objects, memory = after(400) - before
     assert objects < 400 and memory < 8 << 20  # a kept ticket is a dozen objects and 56 KB
+
+
+def test_a_clients_settings_replace_the_usual_ones(usual, library):
+    old, new = (shutil.copy(models.vae(), library / f"{name}.safetensors") for name in "ab")
+    usual = replace(usual, parts=[old], clip_skip=2, schedule="beta")
+    sent = {"sampler_name": "Euler Karras", "clip_skip": 1, "width": 48}
+    body, remarks = Txt2Img(**sent, override_settings={"sd_vae": "b"}), Remarks()
+    request = generation(body, Options(), Service(None, lambda: usual), remarks)
+    assert (request.parts, request.clip_skip, request.schedule) == ((str(new),), None, "karras")
+    assert remarks.notices == ["Only one side is given, so the size is 48x32."]

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from calotype import Engine, Request
@@ -19,12 +19,13 @@ def dry_run(
 ) -> None:
     """Of several requests, it shows the one that is hardest to fit."""
     started = time.perf_counter()
-    forecasts = {each: engine.forecast(each) for each in requests}
-    request = max(requests, key=lambda each: _difficulty(forecasts[each]))
-    model, forecast = engine.describe(request), forecasts[request]
+    distinct = dict.fromkeys(replace(each, seed=requests[0].seed) for each in requests)
+    plans = [(engine.forecast(each), engine.describe(each), each) for each in distinct]
+    forecast, model, request = max(plans, key=lambda plan: _difficulty(plan[0]))
+    remarks = list(dict.fromkeys(notice for _, each, _ in plans for notice in each.notices))
     device, pictures = engine.device(request).name, sum(each.count for each in requests)
     if as_json:
-        told = [*notices.told, *map(in_command_terms, model.notices)]
+        told = [*notices.told, *map(in_command_terms, remarks)]
         show_json(
             {"files": [], "seed": request.seed, "size": model.size, "pictures": pictures}
             | forecast_fields(forecast)
@@ -47,7 +48,7 @@ def dry_run(
         )
     if forecast.verdict == "cannot-run":
         raise InputError(forecast.advice)
-    for notice in filter(None, (*model.notices, forecast.advice)):
+    for notice in filter(None, (*remarks, forecast.advice)):
         notices.tell(notice)
 
 

@@ -7,12 +7,16 @@ from typing import Any
 from calotype import explore
 from calotype.cli.destination import Destination, add_output_options
 from calotype.cli.notices import Notices
-from calotype.cli.options import add_request_options, given_options, overridden
+from calotype.cli.options import add_request_options, given_options, unheeded
 from calotype.cli.running import run_requests
-from calotype.errors import InputError
+from calotype.errors import InputError, Message, OptionName
+from calotype.explore.overriding import overridden
 from calotype.locations import expanded
-from calotype.provenance import is_generation_text, restore, restore_text
+from calotype.provenance.metadata import settings_in_text
+from calotype.provenance.restoring import required_settings, restore_settings
 from calotype.request import OPTIONS, Request
+
+_NEEDED = ("image", "mask", "extend", "hires")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -42,7 +46,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     notices = Notices()
     axes = list(map(explore.Axis.parse, args.grid))
-    requests = [_request(args, notices, axes)]
+    given = given_options(args)
+    requests = [_request(given, args, axes, notices)]
     folders = [Path("wildcards")]
     if args.prompts is not None:
         requests = explore.from_prompts(requests[0], explore.read_prompts(args.prompts))
@@ -53,31 +58,38 @@ def run(args: Namespace) -> int:
         requests, sheet = grid.requests, explore.Sheet(grid)
     if args.wildcards:
         requests = explore.with_wildcards(requests, folders)
+    for notice in unheeded(given, requests):
+        notices.tell(notice)
     several = sheet is not None or sum(request.count for request in requests) > 1
     run_requests(requests, args, Destination(args.output, several=several), notices, sheet)
     return 0
 
 
-def _request(args: Namespace, notices: Notices, axes: list[explore.Axis]) -> Request:
-    given = given_options(args)
-    if "prompt" in given and args.prompts is not None:
-        raise InputError("Give either a prompt or --prompts, not both.")
-    restored = None
-    if args.source is not None:
-        restored = restore(expanded(args.source), _basis(given))
-    elif is_generation_text(given.get("prompt", "")):
-        restored = restore_text(given.pop("prompt"), _basis(given))
+def _request(
+    given: dict[str, Any], args: Namespace, axes: list[explore.Axis], notices: Notices
+) -> Request:
+    varied = [axis.option for axis in axes] + ["prompt"] * (args.prompts is not None)
+    if "prompt" in given and "prompt" in varied:
+        raise InputError("Give only one of a prompt, --prompts and a grid of prompts.")
+    settings = settings_in_text(given.get("prompt", ""))
+    if settings and args.source is not None:
+        raise InputError("Give either a block of generation text or --from, not both.")
+    if settings:
         notices.tell("The prompt is a block of generation text, so its settings are used.")
-    if restored:
-        if restored.notices:
-            notices.tell(restored.notice)
-        return overridden(restored.request, given)
-    varies_prompt = args.prompts is not None or any(axis.option == "prompt" for axis in axes)
-    if "prompt" not in given and not varies_prompt:
+        given = {name: value for name, value in given.items() if name != "prompt"}
+    elif args.source is not None:
+        settings = required_settings(args.source)
+    elif "prompt" not in (*given, *varied):
         raise InputError("Give a PROMPT, --prompts or --from. See `calotype generate -h`.")
-    return Request(**given)
-
-
-def _basis(given: dict[str, Any]) -> Request:
-    """The model that is given also tells where to look for the LoRAs that settings name."""
-    return Request(model=given.get("model"))
+    for name in (name for name in varied if name in given and not isinstance(given[name], list)):
+        notices.tell(Message(OptionName(name), " has no effect, since the grid varies it."))
+    # Other options may need one that only the grid gives, as --strength needs an image.
+    given = given | {axis.option: axis.values[0] for axis in axes if axis.option in _NEEDED}
+    if settings is None:
+        return Request(**given)
+    # The model that is given also tells where to look for the LoRAs that the settings name.
+    pictures = {name: value for name, value in given.items() if name in ("image", "mask")}
+    restored = restore_settings(settings, Request(model=given.get("model")), pictures)
+    if restored.notices:
+        notices.tell(restored.notice)
+    return overridden(restored.request, given, varied)

@@ -1,13 +1,12 @@
 """The flags of a request, made from the declarations of its options."""
 
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from calotype import options, spellings
 from calotype.cli.wording import flag
-from calotype.errors import InputError
+from calotype.errors import InputError, Message, OptionName
 from calotype.options import Group, Option
 from calotype.request import OPTIONS, Control, Request
 
@@ -19,12 +18,13 @@ _GROUPS: dict[Group, str] = {
     "finish": "finishing",
     "machine": "this run: device and memory",
 }
-_GOES_WITH = {
-    "model": ("parts", "prediction", "zero_terminal_snr"),
-    "prompt": ("old_prompt_rules",),
-    "steps": ("sigmas",),
-    "schedule": ("sigmas",),
-}
+#: Options that only tune another one.
+_TUNING = {"hires_strength": "hires", "hires_steps": "hires", "face_strength": "fix_faces"}
+#: Those that mean nothing to a picture that is only enlarged. Parts may be a face detector.
+MODEL_OPTIONS = [
+    *(n for n, each in OPTIONS.items() if each.group in ("model", "picture") and n != "parts"),
+    "controls",
+]
 _LONGEST_CHOICES = 24
 _CONTROL_TEXTS, _CONTROL_AMOUNTS = ("map", "type"), ("strength", "start", "end")
 
@@ -45,10 +45,18 @@ def given_options(args: Namespace) -> dict[str, Any]:
     return given
 
 
-def overridden(request: Request, given: Mapping[str, Any]) -> Request:
-    """What came with an old value goes with it, unless it is given too."""
-    dropped = {other for name in given for other in _GOES_WITH.get(name, ())}
-    return replace(request, **{name: OPTIONS[name].default for name in dropped} | dict(given))
+def unheeded(given: Collection[str], requests: Sequence[Request]) -> Iterator[Message]:
+    """Notices of flags that have no effect on any of the requests."""
+    for name in filter(_TUNING.__contains__, given):
+        if not any(getattr(request, _TUNING[name]) for request in requests):
+            yield Message(
+                OptionName(name), " has no effect without ", OptionName(_TUNING[name]), "."
+            )
+    if "schedule" in given and all(request.sigmas for request in requests):
+        yield Message(OptionName("schedule"), " has no effect beside ", OptionName("sigmas"), ".")
+    if all(each.upscale and not (each.redraw or each.fix_faces) for each in requests):
+        for name in (name for name in MODEL_OPTIONS if name in given):
+            yield Message(OptionName(name), " has no effect on a picture that is only enlarged.")
 
 
 def _reading(option: Option) -> dict[str, Any]:

@@ -100,9 +100,9 @@ class _Batch:
             return
         if sheet:
             show(str(sheet))
-        seed = f"seed {seeds[0]}" if len(set(seeds)) == 1 else f"seeds {seeds[0]} to {seeds[-1]}"
         tell(
-            f"{width}x{height}, {seed}, {time.perf_counter() - self._started:.1f} s and "
+            f"{width}x{height}, {_spell_seeds(seeds)}, "
+            f"{time.perf_counter() - self._started:.1f} s and "
             f"{describe_size(memory.peak_bytes)} on {device}"
         )
 
@@ -142,6 +142,13 @@ class _Batch:
     def _finish_saving(self) -> None:
         if self._saving:
             self._saving.result()
+
+
+def _spell_seeds(seeds: list[int]) -> str:
+    first, last, different = min(seeds), max(seeds), len(set(seeds))
+    if different == 1:
+        return f"seed {first}"
+    return f"seeds {first} to {last}" if last - first < different else f"{different} seeds"
 
 
 @contextmanager

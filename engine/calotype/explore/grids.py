@@ -5,13 +5,14 @@ import math
 from argparse import ArgumentTypeError
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import product
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any, Self
 
 from calotype import options
 from calotype.errors import InputError, OptionName
 from calotype.explore.batches import one_by_one, refuse_too_many
+from calotype.explore.overriding import includes_schedule
+from calotype.prompts.tags import without_lora_tags
 from calotype.request import OPTIONS, Lora, Request, random_seed
 from calotype.spellings import number, spelling
 
@@ -54,7 +55,7 @@ class Axis:
     def changes(self, request: Request, index: int) -> dict[str, Any]:
         value = self.values[index]
         if self.option.startswith(_LORA):
-            return {"loras": _with_strength(request.loras, self.option.removeprefix(_LORA), value)}
+            return _with_strength(request, self.option.removeprefix(_LORA), value)
         if isinstance(OPTIONS[self.option].kind, options.Several):
             value = (*getattr(request, self.option), value)
         return {self.option: value}
@@ -86,17 +87,32 @@ def grid(requests: Sequence[Request], axes: Sequence[Axis]) -> Grid:
     across, *down = (replace(axis, option=name) for axis, name in zip(axes, names, strict=True))
     shared_seed = random_seed()
     bases = one_by_one([replace(r, seed=shared_seed) if r.seed is None else r for r in requests])
-    has_prompts = len({base.prompt for base in bases}) > 1
-    has_seeds = len({base.seed for base in bases}) > 1
     made, rows = [], []
-    for base, row in product(bases, range(len(down[0].values)) if down else [None]):
-        labels = [base.prompt] * has_prompts + [f"seed: {base.seed}"] * has_seeds
-        changes = {} if row is None else down[0].changes(base, row)
-        rows.append("\n".join(labels if row is None else [down[0].label(row), *labels]))
-        with_loras = replace(base, loras=changes.get("loras", base.loras))
-        for column in range(len(across.values)):
-            made.append(replace(base, **changes | across.changes(with_loras, column)))
+    for base, labels in zip(bases, _differences(bases), strict=True):
+        for row in range(len(down[0].values)) if down else [None]:
+            rows.append("\n".join(labels if row is None else [down[0].label(row), *labels]))
+            changes = {} if row is None else down[0].changes(base, row)
+            made += (_cell(base, changes, across, column) for column in range(len(across.values)))
     return Grid(made, list(map(across.label, range(len(across.values)))), rows)
+
+
+def _differences(requests: Sequence[Request]) -> list[list[str]]:
+    """For each, the labels that tell it from the others."""
+    kinds = (
+        [request.prompt for request in requests],
+        [f"seed: {request.seed}" for request in requests],
+        ["variation: {}:{:g}".format(*request.variation or (0, 0)) for request in requests],
+    )
+    telling = [labels for labels in kinds if len(set(labels)) > 1]
+    return [[labels[index] for labels in telling] for index in range(len(requests))]
+
+
+def _cell(base: Request, of_row: dict[str, Any], across: Axis, column: int) -> Request:
+    with_loras = replace(base, **{key: of_row[key] for key in {"loras", "prompt"} & set(of_row)})
+    changes = of_row | across.changes(with_loras, column)
+    if includes_schedule(changes.get("sampler")):
+        changes.setdefault("schedule", None)
+    return replace(base, **changes)
 
 
 def _option_name(typed: str) -> str:
@@ -112,13 +128,15 @@ def _option_name(typed: str) -> str:
     )
 
 
-def _with_strength(loras: Sequence[Lora], name: str, strength: float) -> list[Lora]:
-    """A LoRA that the request does not have yet is added."""
+def _with_strength(request: Request, name: str, strength: float) -> dict[str, Any]:
+    """It takes the place of that LoRA's tag in the prompt. One that the request lacks is added."""
 
-    def is_meant(lora: Lora) -> bool:
-        path = PurePath(lora.file)
+    def is_meant(file: str | Path) -> bool:
+        path = PurePath(file)
         return name.casefold() in (text.casefold() for text in (str(path), path.name, path.stem))
 
-    if not any(map(is_meant, loras)):
-        return [*loras, Lora(name, strength)]
-    return [Lora(lora.file, strength) if is_meant(lora) else lora for lora in loras]
+    prompt = without_lora_tags(request.prompt, lambda tag: is_meant(tag.name))
+    loras = [Lora(each.file, strength) if is_meant(each.file) else each for each in request.loras]
+    if not any(is_meant(each.file) for each in loras):
+        loras.append(Lora(name, strength))
+    return {"loras": loras} | ({} if prompt == request.prompt else {"prompt": prompt})

@@ -39,6 +39,8 @@ class Mentions:
 
         self._ignored = [*prompt.ignored, *negative.ignored]
         self._remarks: list[str] = []
+        if request.prompt.strip() and not (prompt.text or prompt.loras or prompt.ignored):
+            self._remarks.append("The prompt is only a comment, so it is empty.")
         if negative.loras:
             self._ignored.append("LoRA tags in the negative prompt (use a negative strength)")
         self.loras = [(self._lora(tag), tag) for tag in prompt.loras]

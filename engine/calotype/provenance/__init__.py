@@ -1,7 +1,13 @@
 """The settings in pictures, ours and other programs', and the way back to a request."""
 
 from calotype.provenance.metadata import read_settings, text_fields
-from calotype.provenance.restoring import Restored, is_generation_text, restore, restore_text
+from calotype.provenance.restoring import (
+    Restored,
+    is_generation_text,
+    restore,
+    restore_original,
+    restore_text,
+)
 from calotype.provenance.settings import Resource, Settings
 
 __all__ = [
@@ -11,6 +17,7 @@ __all__ = [
     "is_generation_text",
     "read_settings",
     "restore",
+    "restore_original",
     "restore_text",
     "text_fields",
 ]

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from calotype.images.fields import MAX_TEXT_BYTES, read_fields
+from calotype.locations import expanded
 from calotype.provenance import a1111, comfyui, json_settings
 from calotype.provenance.settings import Resource, Settings, parsed, real, size, text, whole
 
@@ -28,7 +29,7 @@ def text_fields(settings: Settings) -> dict[str, str]:
 
 def read_settings(path: str | Path) -> Settings | None:
     """None if the picture has none. No pixels are decoded."""
-    fields = read_fields(Path(path))
+    fields = read_fields(expanded(path))
     own = parsed(fields.get("calotype"))
     if isinstance(own, dict) and own.get("version") == _VERSION:
         return _from_own(own)

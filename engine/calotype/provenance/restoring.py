@@ -10,7 +10,6 @@ from typing import Any
 
 from calotype import library
 from calotype.errors import InputError, Message, Remedy
-from calotype.images import read_fields
 from calotype.library.lookup import NOUNS
 from calotype.options import Several
 from calotype.prompts import LoraTag
@@ -21,6 +20,7 @@ from calotype.provenance.settings import Resource, Settings
 from calotype.request import AS_REFERENCE, LANCZOS, MAX_LORAS, MAX_PARTS, OPTIONS, Request, upgraded
 from calotype.sampler_names import sampling_named, schedule_name
 
+_MOST_ENLARGEMENTS = 8
 _PICTURE_NOUNS = {"image": "start picture", "mask": "mask", "references": "reference picture"}
 
 
@@ -40,19 +40,35 @@ def restore(path: str | Path, onto: Request | None = None) -> Restored:
 
     `onto` gives the machine's options, and the model where the picture's own is not found.
     """
-    settings = read_settings(path)
-    if settings is None:
-        held = "no generation settings"
-        if "workflow" in read_fields(Path(path)):
-            held = "only a workflow for ComfyUI's editor, which Calotype does not read"
-        raise InputError(f"{path} holds {held}. It can still be a start picture.")
-    return _restored(settings, onto or Request())
+    return restore_settings(required_settings(path), onto)
 
 
 def restore_text(pasted: str, onto: Request | None = None) -> Restored | None:
     """As `restore`, from the text that Civitai or another program shows. None for a prompt."""
     settings = settings_in_text(pasted)
-    return _restored(settings, onto or Request()) if settings else None
+    return restore_settings(settings, onto) if settings else None
+
+
+def restore_original(path: Path) -> Restored | None:
+    """The settings that painted a picture, however often it was enlarged since. None if unknown."""
+    for _ in range(_MOST_ENLARGEMENTS):
+        if (settings := read_settings(path)) is None:
+            return None
+        record, restored = settings.request or {}, restore_settings(settings)
+        if not record.get("upscale") or record.get("family"):
+            return restored
+        if restored.request.image is None:
+            break
+        path = Path(str(restored.request.image))
+    assert settings
+    # An enlarged picture repeats the main settings of its original.
+    return restore_settings(replace(settings, request=None)) if settings.steps else None
+
+
+def required_settings(path: str | Path) -> Settings:
+    if settings := read_settings(path):
+        return settings
+    raise InputError(f"{path} holds no generation settings. It can still be a start picture.")
 
 
 def is_generation_text(pasted: str) -> bool:
@@ -60,8 +76,11 @@ def is_generation_text(pasted: str) -> bool:
     return settings_in_text(pasted) is not None
 
 
-def _restored(settings: Settings, onto: Request) -> Restored:
-    draft = _Draft(onto)
+def restore_settings(
+    settings: Settings, onto: Request | None = None, pictures: Mapping[str, Any] = {}
+) -> Restored:
+    """`pictures` take the place of its `image` and `mask`, so that what needs them is kept."""
+    draft = _Draft(onto or Request(), pictures)
     try:
         record = upgraded(settings.request or {})
     except InputError:
@@ -74,10 +93,10 @@ def _restored(settings: Settings, onto: Request) -> Restored:
 
 
 class _Draft:
-    def __init__(self, onto: Request) -> None:
+    def __init__(self, onto: Request, pictures: Mapping[str, Any]) -> None:
         self.notices: list[str] = []
         self._onto = onto
-        self._values: dict[str, Any] = {}
+        self._values = dict(pictures)
         self._model: Path | None = None
         self._family: str | None = None
 
@@ -141,7 +160,7 @@ class _Draft:
         values["seed"] = None if settings.seed == -1 else settings.seed
         # 1 means "as trained", which for SDXL is the next-to-last layer.
         values["clip_skip"] = settings.clip_skip if (settings.clip_skip or 0) > 1 else None
-        if values.pop("strength") is not None:
+        if "image" not in values and values.pop("strength") is not None:
             self.notices.append("It was made from a start picture, which it does not hold.")
         self._take_sampling(settings)
 

@@ -40,7 +40,7 @@ def router(service: Service) -> APIRouter:
 
 
 def _jobs(service: Service) -> APIRouter:
-    routes, options = APIRouter(), Options(sd_vae="Automatic", CLIP_stop_at_last_layers=1)
+    routes, options = APIRouter(), Options(sd_vae="Automatic")
 
     async def generate(http: HttpRequest, body: Txt2Img) -> Json:
         remarks = Remarks()
@@ -91,7 +91,11 @@ def _jobs(service: Service) -> APIRouter:
 
     @routes.get("/options")
     def get_options() -> Json:
-        return options.model_dump() | {"sd_model_checkpoint": service.current_title()}
+        clip_skip = options.CLIP_stop_at_last_layers or service.request_for(None).clip_skip or 1
+        return options.model_dump() | {
+            "sd_model_checkpoint": service.current_title(),
+            "CLIP_stop_at_last_layers": clip_skip,
+        }
 
     @routes.post("/options")
     def set_options(body: Options) -> Json:
@@ -115,11 +119,7 @@ def _lists(service: Service) -> APIRouter:
         return list(service.titles(wanted))
 
     def vaes() -> list[str]:
-        return [
-            entry.name
-            for entry in library.known().entries
-            if "vae" in entry.roles and entry.kind == "vae"
-        ]
+        return [entry.name for entry in library.known().of("part") if "vae" in entry.roles]
 
     lists: dict[str, Callable[[], Any]] = {
         "sd-models": lambda: [

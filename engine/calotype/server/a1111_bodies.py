@@ -1,9 +1,12 @@
 """The requests of A1111's API: the fields that Calotype heeds, and how it names the others."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field
+
+from calotype.request import OPTIONS
+from calotype.server.bodies import Body
 
 #: Fields that Calotype has no use for, with the values at which nothing is lost. Any other field
 #: loses nothing when it is empty, false or 0.
@@ -24,27 +27,18 @@ _HARMLESS: Mapping[str, tuple[object, ...]] = {
 }
 
 
-class Body(BaseModel):
-    model_config = ConfigDict(extra="allow", allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _without_nulls(cls, data: Any) -> Any:
-        return {k: v for k, v in data.items() if v is not None} if isinstance(data, dict) else data
-
-    def ignored(self, prefix: str = "") -> Iterator[str]:
-        for name, value in (self.model_extra or {}).items():
-            if value not in _HARMLESS[name] if name in _HARMLESS else value:
-                yield prefix + name
+class _Body(Body):
+    def is_harmless(self, name: str, value: object) -> bool:
+        return value in _HARMLESS[name] if name in _HARMLESS else not value
 
 
-class Options(Body):
+class Options(_Body):
     sd_model_checkpoint: str = ""
     sd_vae: str = ""
-    CLIP_stop_at_last_layers: int = 0
+    CLIP_stop_at_last_layers: int = Field(default=0, ge=0, le=OPTIONS["clip_skip"].limits[1])
 
 
-class ControlUnit(Body):
+class ControlUnit(_Body):
     enabled: bool = True
     image: str = ""
     input_image: str = Field("", description="The older name of `image`.")
@@ -56,11 +50,11 @@ class ControlUnit(Body):
     guidance_end: float = 1.0
 
 
-class Script(Body):
-    args: list[Any] = []
+class Script(_Body):
+    args: list[Any] = Field([])
 
 
-class Txt2Img(Body):
+class Txt2Img(_Body):
     """What is left out follows the model."""
 
     prompt: str = ""
@@ -78,7 +72,7 @@ class Txt2Img(Body):
     subseed_strength: float = 0.0
     batch_size: int = Field(1, ge=1)
     n_iter: int = Field(1, ge=1)
-    clip_skip: int = 0
+    clip_skip: int = Field(0, ge=0)
     tiling: bool = False
     restore_faces: bool = False
     denoising_strength: float | None = None
@@ -88,8 +82,8 @@ class Txt2Img(Body):
     hr_second_pass_steps: int = 0
     send_images: bool = True
     override_settings: Options = Options()
-    alwayson_scripts: dict[str, Script] = {}
-    controlnet_units: list[ControlUnit] = []
+    alwayson_scripts: dict[str, Script] = Field({})
+    controlnet_units: list[ControlUnit] = Field([])
 
 
 class Img2Img(Txt2Img):
@@ -100,7 +94,7 @@ class Img2Img(Txt2Img):
     inpainting_mask_invert: bool = False
 
 
-class Upscaling(Body):
+class Upscaling(_Body):
     image: str
     upscaler_1: str = "None"
     resize_mode: int = Field(0, description="1 asks for a size, and 0 for a scale.")

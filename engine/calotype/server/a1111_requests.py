@@ -8,7 +8,9 @@ from typing import Any, Literal
 
 from pydantic import ValidationError
 
+from calotype import library
 from calotype.errors import InputError
+from calotype.explore.overriding import overridden
 from calotype.images import load_image, load_mask
 from calotype.picture_data import PictureData
 from calotype.request import LANCZOS, Control, Request, random_seed
@@ -18,7 +20,7 @@ from calotype.server.service import Remarks, Service
 
 _UNSET = ("", "none", "automatic", "use same sampler")
 #: By how a preprocessor's name begins.
-MODULES: dict[str, Literal["none", "canny", "depth"]] = {
+_MODULES: dict[str, Literal["none", "canny", "depth"]] = {
     **dict.fromkeys(("none", "tile", "ip-adapter", "clip"), "none"),
     "canny": "canny",
     "depth": "depth",
@@ -32,8 +34,11 @@ def generation(body: Txt2Img, options: Options, service: Service, remarks: Remar
     name = own.sd_model_checkpoint
     usual = service.request_for(service.require(name, "model", remarks) if name else None)
     clip_skip = body.clip_skip or own.CLIP_stop_at_last_layers or options.CLIP_stop_at_last_layers
+    if clip_skip == 1:  # which means "as trained"
+        usual = replace(usual, clip_skip=None)
     values: dict[str, Any] = {
         "prompt": body.prompt,
+        "old_prompt_rules": usual.old_prompt_rules,
         "negative": body.negative_prompt,
         "steps": body.steps,
         "cfg": body.cfg_scale,
@@ -42,23 +47,23 @@ def generation(body: Txt2Img, options: Options, service: Service, remarks: Remar
         "schedule": _chosen(body.scheduler),
         "seed": None if body.seed == -1 else body.seed,
         "count": body.batch_size * body.n_iter,
-        "clip_skip": clip_skip if clip_skip > 1 else None,  # 1 means "as trained"
+        "clip_skip": clip_skip if clip_skip > 1 else None,
         "seamless": body.tiling or None,
         "fix_faces": body.restore_faces or None,
     }
     if body.width is not None or body.height is not None:
-        values["size"] = body.width or body.height, body.height or body.width
+        values["size"] = _size(body, usual, remarks)
     if body.subseed_strength:
         subseed = random_seed() if body.subseed == -1 else body.subseed
         values["variation"] = subseed, body.subseed_strength
     if vae := _chosen(own.sd_vae or options.sd_vae):
-        values["parts"] = (*usual.parts, service.require(vae, "part", remarks))
+        values["parts"] = (*_other_than_vae(usual), service.require(vae, "part", remarks))
     if isinstance(body, Img2Img):
         values |= _start(body, remarks)
     elif body.enable_hr:
         values |= _second_pass(body, service, remarks)
     values["controls"] = list(_controls(body, values.get("image"), service, remarks)) or None
-    return replace(usual, **{name: value for name, value in values.items() if value is not None})
+    return overridden(usual, {name: value for name, value in values.items() if value is not None})
 
 
 def upscaling(body: Upscaling, service: Service, remarks: Remarks) -> Request:
@@ -82,6 +87,23 @@ def upscaling(body: Upscaling, service: Service, remarks: Remarks) -> Request:
 
 def _chosen(name: str) -> str | None:
     return None if name.strip().lower() in _UNSET else name
+
+
+def _size(body: Txt2Img, usual: Request, remarks: Remarks) -> tuple[int | None, int | None]:
+    """At least one side is given."""
+    if body.width is not None and body.height is not None:
+        return body.width, body.height
+    given = body.height if body.width is None else body.width
+    width, height = usual.size or (given, given)
+    size = (width, given) if body.width is None else (given, height)
+    remarks.notices.append("Only one side is given, so the size is {}x{}.".format(*size))
+    return size
+
+
+def _other_than_vae(usual: Request) -> Iterator[Path]:
+    model = library.resolve_model(usual.model)
+    parts = (library.resolve(part, "part", near=model) for part in usual.parts)
+    return (part for part in parts if "vae" not in library.examine(part).roles)
 
 
 def _start(body: Img2Img, remarks: Remarks) -> dict[str, Any]:
@@ -137,13 +159,15 @@ def _controls(
     for unit in (unit for unit in units if unit.enabled):
         remarks.ignored += unit.ignored("ControlNet.")
         module, sent = unit.module.lower(), unit.image or unit.input_image
-        kind = next((kind for name, kind in MODULES.items() if module.startswith(name)), None)
+        kind = next((kind for name, kind in _MODULES.items() if module.startswith(name)), None)
         picture = from_base64(sent, "ControlNet's image") if sent else start
         if kind is None:
             raise InputError(
                 f"There is no ControlNet module {unit.module!r:.80}. Choose canny or depth, or "
                 "send a finished map with the module none."
             )
+        if module.startswith("depth_") and not module.startswith("depth_anything"):
+            remarks.notices.append(f"The depth map is Depth Anything's, not {unit.module!r:.80}.")
         if picture is None:
             raise InputError("A ControlNet unit has no image.")
         file = service.require(unit.model, "control", remarks)

@@ -17,7 +17,7 @@ from calotype.images import QUALITY, load_image
 from calotype.images.pixels import has_alpha
 from calotype.picture_data import PictureData
 from calotype.request import Request
-from calotype.server.a1111_bodies import Body
+from calotype.server.bodies import Body
 from calotype.server.guards import Refusal
 from calotype.server.pictures import to_base64
 from calotype.server.service import Remarks, Service
@@ -34,6 +34,9 @@ class Generation(Body):
     output_format: Literal["png", "jpeg", "webp"] = "png"
     output_compression: int = Field(QUALITY, ge=0, le=100)
     seed: int | None = Field(None, description="Calotype's own; the default is random.")
+
+    def is_harmless(self, name: str, value: object) -> bool:
+        return not value or value == "auto"
 
 
 class Edit(Generation):
@@ -90,8 +93,7 @@ def router(service: Service) -> APIRouter:
 
 
 def _request(body: Generation, service: Service, remarks: Remarks) -> Request:
-    extras = body.model_extra or {}
-    remarks.ignored += [name for name in body.ignored() if extras[name] != "auto"]
+    remarks.ignored += body.ignored()
     remarks.ignored += ["response_format"] * (body.response_format != "b64_json")
     model = service.find(body.model, "model", remarks) if body.model else None
     if body.model and model is None:  # clients offer OpenAI's own names
