@@ -8,6 +8,8 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_MANY_OBJECTS = 100_000
+
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
@@ -16,8 +18,9 @@ def collector_paused() -> Iterator[None]:
     try:
         yield
     finally:
-        if not gc.get_freeze_count():
-            # Declares them all old, or the first collection would walk them after all.
+        # Declares them all old, or the first collection would walk them after all. That also resets
+        # the counts, so done after every small job it would keep the collector from ever running.
+        if gc.get_count()[0] > _MANY_OBJECTS and not gc.get_freeze_count():
             gc.freeze()
             gc.unfreeze()
         if was_on:
