@@ -66,7 +66,8 @@ class ZImageControlNet(ControlFile):
                 hole = np.zeros(pixels.shape[:2], bool) if hole is None else hole
                 latent = vae.apply(run, np.where(hole[..., None], _GREY, to_floats(pixels)))
                 step = len(hole) // latent.shape[1]
-                hint = np.concatenate([np.zeros_like(latent), ~hole[None, ::step, ::step], latent])
+                stays = np.asarray(~hole[None, ::step, ::step], np.float32)
+                hint = np.concatenate([np.zeros_like(latent), stays, latent])
             else:
                 latent = vae.apply(run, to_floats(pixels))
                 hint = np.pad(latent, ((0, channels - len(latent)), (0, 0), (0, 0)))
