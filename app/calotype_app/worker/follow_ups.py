@@ -11,7 +11,6 @@ from calotype.request import OPTIONS, random_seed
 DETAIL_STRENGTH = 0.3
 #: For a picture that no seed can make again, such as a photograph.
 VARY_STRENGTHS = {"subtle": 0.35, "strong": 0.7}
-MAX_GENERATIONS = 8  # of upscaling, between a picture and the one that holds its settings
 
 _MACHINE = [name for name, each in OPTIONS.items() if not each.of_picture and name != "count"]
 #: What made that one picture, and has no place in a job that starts from it.
@@ -80,10 +79,7 @@ def _restored(picture: Path) -> provenance.Restored | None:
 
 def _to_redraw(picture: Path, draft: Request) -> tuple[Request, tuple[str, ...]]:
     """The model and prompt that made it, as far as they can be had, with it as the start image."""
-    own = _restored(picture)
-    for _ in range(MAX_GENERATIONS):
-        if own and own.request.upscale and not own.request.redraw:  # which used no model
-            own = _restored(Path(str(own.request.image)))
+    own = provenance.restore_original(picture)
     if own and own.request.model:
         request, notices = _on_this_machine(own.request, draft), tuple(own.notices)
     elif own and own.request.prompt:
