@@ -81,6 +81,12 @@ def test_a_guessed_variant_is_mentioned(tmp_path):
     assert "my-mix.safetensors does not say whether it is Turbo or base" in notice
 
 
+@pytest.mark.parametrize("name", ["anima-base-v1.0", "anima-turbo-v1.1", "Anima-2.9B", "my-mix"])
+def test_a_guessed_anima_is_mentioned(name):
+    part = identify(header(tiny_families.anima.layout(), f"{name}.safetensors")).parts["denoiser"]
+    assert bool(part.notices) == (name == "my-mix")
+
+
 def test_the_plain_klein_would_edit_otherwise_than_the_kv_one():
     assert psnr(expected()["klein-kv"], expected()["klein-edit"]) < PASS_MARK
 

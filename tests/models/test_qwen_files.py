@@ -105,6 +105,7 @@ def test_layouts_equal_the_real_files():
     [
         (QWEN_IMAGE_21, "qwen_image_2.1-Q4_K.gguf", "", False),
         (QWEN_IMAGE_21, "qwen_image_2.1_turbo_int8_convrot.safetensors", "Turbo", False),
+        (QWEN_IMAGE_21, "my-mix.safetensors", "", True),
         (QWEN_IMAGE, "qwen-image-2512-Q4_K_M.gguf", "", False),
         (QWEN_IMAGE, "limited-edition.gguf", "", False),
         (QWEN_IMAGE, "qwen-image-edit-2511-Q4_K_M.gguf", "Edit 2511", False),

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -239,6 +240,12 @@ def guessed(section: Section, taken: str, other: str) -> Message:
         ".",
         file=section.path,
     )
+
+
+def guessed_base(section: Section, base_names: str) -> tuple[Message, ...]:
+    """For a file that is not said to be Turbo: a notice, unless it is said to be the base."""
+    is_said = section.pipeline or re.search(base_names, model_name(section))
+    return () if is_said else (guessed(section, "base", "Turbo"),)
 
 
 def carry_distilled(part: Part) -> Carried:

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from calotype.arrays import Bytes
+from calotype.images.pixels import Size
 from calotype.models.base import TextStage
-
-Size = tuple[int, int]  # width, height
 
 
 class Picture(Protocol):

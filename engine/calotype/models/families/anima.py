@@ -28,6 +28,7 @@ from calotype.prompts import parse
 NAME = "anima"
 _BASE = Defaults(1024, steps=30, cfg=4.0, sampler="er-sde", schedule="simple")
 _TURBO = Defaults(1024, steps=10, cfg=1.0, sampler="euler", schedule="simple")
+_BASE_NAMES = r"base(?![a-z])|preview|anima[-_ ]?2[._]9b"
 _SHIFT = 3.0
 _SIZES = {28: "2B", 40: "2.9B"}  # by the number of blocks
 _BLOCKS_OF_3_8B = 52
@@ -93,7 +94,17 @@ def recognise(section: Section) -> Part | None:
     config = _config(section, anima.head_width(weights))
     variant = f"{_SIZES.get(blocks, '')} {'Turbo' * config.distilled}".strip()
     others = (apart.path,) if apart else ()
-    return Part("denoiser", section.path, tensors, config, NAME, variant, other_paths=others)
+    notices = () if config.distilled else flow.guessed_base(section, _BASE_NAMES)
+    return Part(
+        "denoiser",
+        section.path,
+        tensors,
+        config,
+        NAME,
+        variant,
+        notices=notices,
+        other_paths=others,
+    )
 
 
 def _config(section: Section, head: int) -> FlowConfig:

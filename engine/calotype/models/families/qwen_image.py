@@ -11,6 +11,7 @@ from calotype.arrays import Floats, Shape
 from calotype.errors import Message
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
+from calotype.images.pixels import Size
 from calotype.models import autoencoders, flow, layouts, name_tables, qwen_model
 from calotype.models.autoencoders import wan
 from calotype.models.base import Conditioning, Defaults, Guides, Part, Role
@@ -28,7 +29,6 @@ from calotype.models.flow import Inputs, Signature
 from calotype.models.layouts import Layout
 from calotype.models.qwen_model import OWN_SCHEDULE, TIME_EMBEDDER, QwenModel
 from calotype.models.sections import Section
-from calotype.models.seeing import Size
 from calotype.models.text import qwen25_parts
 from calotype.models.text.flow_text import extended, hiding, text_key
 from calotype.models.text.qwen_vl_encoder import QwenVlEncoder, Reading, counting

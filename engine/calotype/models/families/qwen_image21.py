@@ -8,6 +8,7 @@ import numpy as np
 from calotype.arrays import Floats, Shape
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
+from calotype.images.pixels import Size
 from calotype.models import autoencoders, flow, layouts, name_tables, qwen_model, settings
 from calotype.models.autoencoders import qwen
 from calotype.models.base import Conditioning, Defaults, Guides, Part, Role
@@ -16,7 +17,6 @@ from calotype.models.flow import Inputs, Signature
 from calotype.models.layouts import Layout
 from calotype.models.qwen_model import OWN_SCHEDULE, TIME_EMBEDDER, QwenModel
 from calotype.models.sections import Section
-from calotype.models.seeing import Size
 from calotype.models.text import qwen3_parts
 from calotype.models.text.flow_text import extended, hiding, text_key
 from calotype.models.text.qwen_vl_encoder import QwenVlEncoder, Reading, counting
@@ -28,6 +28,7 @@ NAME = "qwen-image-2.1"
 TITLE = "Qwen-Image 2.1"
 _BASE = Defaults(1024, steps=40, cfg=1.0, sampler="euler", schedule=OWN_SCHEDULE)
 _TURBO = Defaults(1024, steps=8, cfg=1.0, sampler="euler", schedule=OWN_SCHEDULE)
+_BASE_NAMES = r"base(?![a-z])|qwen.?image.?2.?1"
 TURBO_SIGMAS = (1.0, 0.978453, 0.95418, 0.926626, 0.89508, 0.845148, 0.704534, 0.414568)
 READING = Reading(
     system="Comprehend and analyze the provided prompt.",
@@ -57,7 +58,8 @@ def recognise(section: Section) -> Part | None:
     is_turbo = bool(stated.get("sample_sigmas") or stated.get("is_distilled"))
     is_turbo |= "turbo" in flow.model_name(section)
     config = qwen_model.flow_config(section, Weights(tensors), distilled=is_turbo)
-    return Part("denoiser", section.path, tensors, config, NAME, "Turbo" if is_turbo else "")
+    variant, notices = ("Turbo", ()) if is_turbo else ("", flow.guessed_base(section, _BASE_NAMES))
+    return Part("denoiser", section.path, tensors, config, NAME, variant, notices=notices)
 
 
 def needs(parts: Mapping[Role, Part]) -> tuple[Need, ...]:

@@ -13,15 +13,15 @@ from calotype.arrays import Bytes, Floats
 from calotype.formats.tensors import computed
 from calotype.graph.tensor import Graph, placeholder, require
 from calotype.graph.weights import Patch, Weights
+from calotype.images.pixels import Size
 from calotype.models import layouts, name_tables
 from calotype.models.base import Part, Run
 from calotype.models.family import Need, PartKind
 from calotype.models.layouts import Layout
-from calotype.models.patches import patches
 from calotype.models.sections import Section
-from calotype.models.seeing import Size
 from calotype.models.text.qwen3_parts import VISION, VL
 from calotype.models.text.qwen25_parts import KIND as VL25
+from calotype.models.vision_patches import CLIP_COLOURS, patches
 from calotype.networks import qwen_vision
 from calotype.networks.positions import Rotary, grid, rotary_tables
 from calotype.networks.qwen_vision import HEADS, MERGED, PATCH_KERNEL
@@ -30,10 +30,7 @@ Indices = NDArray[np.int_]
 
 _TITLES = {VL: "Qwen3-VL", VL25: "Qwen2.5-VL"}
 #: The mean and the deviation of each colour.
-_COLOURS = {
-    VL: ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5)),
-    VL25: ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)),
-}
+_COLOURS = {VL: ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5)), VL25: CLIP_COLOURS}
 TAPPED = {24: (5, 11, 17), 27: (8, 16, 24)}  # Qwen3-VL's blocks, by the tower's depth
 _WINDOW = 4  # tokens a side, in Qwen2.5-VL
 _ROPE_BASE = 10000.0

@@ -11,15 +11,13 @@ from calotype.formats import TensorFile
 from calotype.graph.tensor import Graph, placeholder, require
 from calotype.graph.weights import Weights
 from calotype.models import settings
-from calotype.models.patches import patches
 from calotype.models.recognition.identity import open_tool
 from calotype.models.recognition.tool import Tool, kept_while_unchanged
+from calotype.models.vision_patches import CLIP_COLOURS, patches
 from calotype.networks import clip, vision
 
 USUAL_ENCODER = "CLIP ViT-H"
 
-_MEAN = (0.48145466, 0.4578275, 0.40821073)
-_DEVIATION = (0.26862954, 0.26130258, 0.27577711)
 _OPENAI_WIDTH = 1024  # theirs have heads 64 wide and the quick GELU; the wider ones have 16 heads
 
 
@@ -58,7 +56,7 @@ class ImageEncoder:
             for start, length, new_length in zip(starts, picture.size, resized, strict=True)
         )
         square = picture.resize((side, side), Image.Resampling.BICUBIC, (left, top, right, bottom))
-        return patches(np.asarray(square), self._patch, _MEAN, _DEVIATION)
+        return patches(np.asarray(square), self._patch, *CLIP_COLOURS)
 
 
 @kept_while_unchanged

@@ -15,9 +15,9 @@ from calotype.graph.tensor import Graph, Tensor, placeholder, require
 from calotype.graph.weights import Weights
 from calotype.models import settings
 from calotype.models.base import Run
-from calotype.models.patches import patches
 from calotype.models.recognition.identity import open_tool
 from calotype.models.recognition.tool import Tool, kept_while_unchanged
+from calotype.models.vision_patches import patches
 from calotype.networks import depth_anything, vision
 from calotype.networks.depth_anything import GROWTH, LEVELS
 

@@ -6,6 +6,9 @@ import numpy as np
 
 from calotype.arrays import Bytes, Floats
 
+#: The mean and the deviation of each colour.
+CLIP_COLOURS = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
+
 
 def patches(pixels: Bytes, side: int, mean: Sequence[float], deviation: Sequence[float]) -> Floats:
     """[1, patches, colour·y·x], standardised."""
