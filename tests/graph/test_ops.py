@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from contextlib import closing
 from unittest import mock
 
 import gguf
@@ -173,6 +174,12 @@ def test_modulated_layer_norm(runtime, case, channels):
     case.check(runtime, ops.layer_norm(x, 1e-5) * (1 + scale) + 2.0, expected)
 
 
+def test_a_norm_wider_than_a_workgroup_holds(path_options, case):
+    x, xs = case.input(5, 9000)
+    with closing(Runtime(**path_options)) as runtime:
+        case.check(runtime, ops.layer_norm(x, 1e-5), normalised(xs, -1))
+
+
 def test_rms_norm_of_each_head(runtime, case):
     x, xs = case.input(1, 50, 96)
     w, ws = case.weight(16)
@@ -216,12 +223,16 @@ def test_attention_masks(runtime, case):
     case.check(runtime, result, attended(qs, ks, vs, 2, bias))
 
 
+@pytest.mark.parametrize("normed", [True, False])
 @pytest.mark.parametrize("interleaved", [True, False])
-def test_rope(runtime, case, interleaved):
-    x, xs = case.input(2, 45, 64)
-    (cos, cosines), (sin, sines) = case.input(45, 32), case.input(45, 32)
-    heads = xs.reshape(2, 45, 2, 32)
-    pairs = heads.reshape(2, 45, 2, *((16, 2) if interleaved else (2, 16)))
+def test_rope(runtime, case, interleaved, normed):
+    x, xs = case.input(2, 45, 240)
+    (cos, cosines), (sin, sines) = case.input(45, 48), case.input(45, 48)
+    heads = xs.reshape(2, 45, 5, 48)
+    if normed:
+        gain, gains = case.weight(48)
+        x, heads = ops.rms_norm(x, 1e-5, gain), normalised(heads, -1, centre=False) * gains
+    pairs = heads.reshape(2, 45, 5, *((24, 2) if interleaved else (2, 24)))
     first, second = np.split(pairs, 2, axis := -1 if interleaved else -2)
     turned = np.concatenate([-second, first], axis).reshape(heads.shape)
     expected = (heads * cosines[:, None] + turned * sines[:, None]).reshape(xs.shape)

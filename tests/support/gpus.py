@@ -1,6 +1,6 @@
 """GPUs that are not here, as far as planning needs them."""
 
-from calotype.gpu.tiles import TIMED_DEPTH, TIMED_GROUPS, Speed, Tuning
+from calotype.gpu.tiles import Tuning, speed_at
 from calotype.gpu.tuning import candidates
 from calotype.gpu.units import MatrixShape
 
@@ -10,9 +10,5 @@ GEFORCE = (MatrixShape("f16", 16, 16, 16, 32), MatrixShape("i8", 16, 16, 32, 32)
 def pretend_tuning(rate, bandwidth, shapes=GEFORCE, workgroup_bytes=48 << 10):
     """The largest tiles, with 8-bit products twice as fast as floats."""
     tiles = candidates(shapes, workgroup_bytes)
-
-    def speed(tile):
-        operations = 2 * tile.rows * tile.columns * TIMED_DEPTH * TIMED_GROUPS[0]
-        return Speed(tile, (operations / rate / (1 + tile.eight_bit),))
-
-    return Tuning((speed(tiles.floats[0]), speed(tiles.eight_bit[0])), tiles.attention, bandwidth)
+    speeds = speed_at(tiles.floats[0], rate), speed_at(tiles.eight_bit[0], 2 * rate)
+    return Tuning(speeds, tiles.attention, bandwidth)

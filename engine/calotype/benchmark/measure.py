@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,6 +38,7 @@ def measure(
     tiling: Tiling = "auto",
     precision: Precision = "auto",
     profile: bool = False,
+    works: Collection[str] = ("step", "decode"),
 ) -> dict[str, Timing]:
     """Everything from the host's latent to the host's result is counted."""
     text = model.text(_PROMPTS[: 1 + cfg])
@@ -51,7 +52,7 @@ def measure(
     plan = runtime.plan(stages)
     runtime.begin(plan)
     latent = np.random.default_rng(0).standard_normal(shape, np.float32)
-    denoise = denoiser.bind(runtime.run, text.encode(runtime.run), Guides())
+    denoise = denoiser.bind(runtime.run, text.encode(runtime.run), Guides(sigmas=(0.7, 0.6, 0.0)))
 
     def timed(number: int, graph: Graph, work: Callable[[], object]) -> Timing:
         warming = [_seconds(work) for _ in range(_WARM_UPS)]
@@ -65,10 +66,16 @@ def measure(
             plan.plans[number].eight_bit,
         )
 
-    return {
-        "step": timed(1, denoiser.graphs[0], lambda: denoise(latent, 0.7)),
-        "decode": timed(2, decoder.graph, lambda: decoder.apply(runtime.run, latent)),
+    def decode() -> object:
+        if decoder.feed is None:
+            return decoder.apply(runtime.run, latent)
+        return runtime.run_to_bytes(decoder.graph, decoder.feed(latent), signed=decoder.signed)
+
+    timings = {
+        "step": lambda: timed(1, denoiser.graphs[0], lambda: denoise(latent, 0.7)),
+        "decode": lambda: timed(2, decoder.graph, decode),
     }
+    return {work: timings[work]() for work in works}
 
 
 def _seconds(work: Callable[[], object]) -> float:

@@ -36,6 +36,7 @@ from calotype.compiler.steps import (
 )
 from calotype.compiler.streams import carries_stream
 from calotype.formats.encodings import F16, F32
+from calotype.formats.rotation import GROUPS
 from calotype.formats.tensors import StoredTensor, computed
 from calotype.graph.tensor import FEW_ROWS, OCTET, Graph, Op, Tensor
 
@@ -246,7 +247,13 @@ class _Lowering:
 
     def _rope(self, tensor: Tensor) -> View:
         x, cos, sin = self._operands(tensor)
-        return self._emit(Rope(self._value(tensor), x, cos, sin, tensor.attributes["interleaved"]))
+        step = Rope(self._value(tensor), x, cos, sin, tensor.attributes["interleaved"])
+        norm = self.steps.get(x.value)
+        # On a GPU, taking over the heads' norm saves a pass through memory.
+        fusing = self.dtype is DType.F16 and self._is_private(tensor.inputs[0])
+        if fusing and isinstance(norm, Norm) and _is_head_norm(norm, cos.columns):
+            step.x, step.gain, step.eps = norm.x, norm.epilogue.gate, norm.eps
+        return self._emit(step)
 
     def _kron(self, tensor: Tensor) -> View:
         left, right = self._operands(tensor)
@@ -334,8 +341,8 @@ class _Lowering:
     def _rotated(self, view: View, rotation: int, dtype: DType) -> View:
         if (view, rotation, dtype) not in self.rotated:
             parts, maker = [Part(view)], self.steps.get(view.value)
-            if isinstance(maker, Assemble) and view == view.value.whole() and _stacks(maker):
-                parts = maker.parts
+            if isinstance(maker, Assemble) and view == view.value.whole() and dtype is DType.I8:
+                parts = maker.parts if _can_be_rounded_in_parts(maker) else parts
             step = Assemble(Value(view.rows, view.columns, dtype), parts, rotation=rotation)
             self.rotated[view, rotation, dtype] = self._emit(step)
         return self.rotated[view, rotation, dtype]
@@ -365,9 +372,21 @@ def _needed(steps: list[Step], results: list[Result]) -> list[Step]:
     return kept[::-1]
 
 
-def _stacks(step: Assemble) -> bool:
-    """Whether it only puts whole rows one below another."""
-    return all(part.view.columns == step.output.columns for part in step.parts)
+def _is_head_norm(norm: Norm, width: int) -> bool:
+    gain = norm.epilogue.gate
+    only_a_gain = gain is not None and norm.epilogue == Epilogue(gate=gain)
+    sizes = gain and (gain.rows, gain.columns)
+    return only_a_gain and sizes == (1, width) and norm.width == width and not norm.centre
+
+
+def _can_be_rounded_in_parts(step: Assemble) -> bool:
+    """Whether it only puts whole rows one below another, or two activations side by side."""
+    views = [part.view for part in step.parts]
+    if all(view.columns == step.output.columns for view in views):
+        return True
+    return len(views) == 2 and all(
+        view.value.stored is None and view.columns % min(GROUPS) == 0 for view in views
+    )
 
 
 def _is_plain(stored: StoredTensor) -> bool:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from calotype.arrays import Floats
 from calotype.formats import encodings
 from calotype.formats.encodings import Encoding
-from calotype.formats.rows import row_encoding
+from calotype.formats.rows import computed_rows
 from calotype.formats.tensors import StoredTensor
 from calotype.graph.activations import Activation
 from calotype.graph.tensor import OCTET
@@ -27,13 +27,13 @@ class DType(Enum):
 
     F32 = encodings.F32
     F16 = encodings.F16
-    I8 = row_encoding("I8", OCTET).for_kernels  # codes, and each row's scale; only for products
+    I8 = computed_rows(OCTET).for_kernels  # codes, and each row's scale; only for products
 
     def __init__(self, encoding: Encoding) -> None:
         self.encoding = encoding
 
     def encoding_of(self, columns: int) -> Encoding:
-        return row_encoding("I8", columns) if self is DType.I8 else self.encoding
+        return computed_rows(columns) if self is DType.I8 else self.encoding
 
     def pitch(self, columns: int) -> int:
         """Numbers from one row to the next. The padding holds zeros."""
@@ -315,14 +315,18 @@ class Merge(Step):
 
 @dataclass(eq=False, slots=True)
 class Rope(Step):
+    """With a `gain`, it first gives each head an RMS norm."""
+
     x: View
     cos: View
     sin: View
     interleaved: bool
+    gain: View | None = None
+    eps: float = 0.0
 
     @property
     def operands(self) -> tuple[View, ...]:
-        return self.x, self.cos, self.sin
+        return _given(self.x, self.cos, self.sin, self.gain)
 
 
 @dataclass(eq=False, slots=True)

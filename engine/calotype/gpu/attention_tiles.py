@@ -17,9 +17,13 @@ class PortableAttention:
     block_queries: int  # of one thread
     keys: int  # taken at a time
     values: int  # columns of the output; a wider head takes several workgroups
+    lanes: int = 0  # that it pins its subgroups to, if any
 
     def __str__(self) -> str:
-        return f"{self.queries}×{self.keys}×{self.values} in blocks of {self.block_queries} in f32"
+        manner = f"in f32, {self.lanes} lanes" if self.lanes else "in f32"
+        return (
+            f"{self.queries}×{self.keys}×{self.values} in blocks of {self.block_queries} {manner}"
+        )
 
     def for_width(self, width: int) -> Self:
         return self
@@ -144,7 +148,7 @@ class MatrixAttention:
 
 AttentionTile = PortableAttention | MatrixAttention
 
-#: The largest first. The last fits the 64 registers that a thread has on Intel's GPUs.
+#: The largest first.
 _PORTABLE_NARROW = (
     PortableAttention(128, 8, 64, 64),
     PortableAttention(64, 4, 64, 64),
@@ -153,12 +157,13 @@ _PORTABLE_NARROW = (
 _PORTABLE_WIDE = (
     PortableAttention(64, 8, 128, 128),
     PortableAttention(64, 4, 64, 128),
-    PortableAttention(16, 2, 128, 128),
+    PortableAttention(32, 2, 128, 128),
 )
 
 #: Queries, queries a team, keys and subgroups a team. The largest first.
 _ON_MATRICES = (
     (128, 32, 32, 2),
+    (128, 32, 16, 1),
     (64, 32, 32, 2),
     (128, 16, 16, 1),
     (64, 16, 16, 1),
@@ -167,7 +172,6 @@ _ON_MATRICES = (
     (32, 8, 16, 1),
     (16, 8, 32, 2),
 )
-_MOST_REGISTERS = 200
 _MOST_CANDIDATES = 3
 
 
@@ -180,18 +184,15 @@ def matrix_attention(shape: MatrixShape, workgroup_bytes: int, width: int) -> li
 
     There may be none: a wide head's keys alone can fill the workgroup memory.
     """
-    found = []
-    for queries, block, keys, team in _ON_MATRICES:
-        tiles = [
-            MatrixAttention(shape, width, queries, block, keys, values, team).for_width(width)
-            for values in (256, 128)
-        ]
-        found += [
-            tile
-            for tile in tiles
-            if tile.can_be_built
-            and tile.workgroup_bytes <= workgroup_bytes
-            and tile.registers <= _MOST_REGISTERS
-        ][:1]
+    tiles = (
+        MatrixAttention(shape, width, queries, block, keys, 128, team).for_width(width)
+        for queries, block, keys, team in _ON_MATRICES
+    )
+    found = [
+        tile for tile in tiles if tile.can_be_built and tile.workgroup_bytes <= workgroup_bytes
+    ]
+    # Wide heads take more registers, since each of their workgroups does more for its keys.
+    most = shape.registers * (3 if width > 128 else 2) // 4
     leanest = sorted(found, key=lambda tile: tile.registers)[:1]
-    return list(dict.fromkeys([*found[: _MOST_CANDIDATES - 1], *leanest]))
+    found = [tile for tile in found if tile.registers <= most]
+    return list(dict.fromkeys([*found[:_MOST_CANDIDATES], *leanest]))

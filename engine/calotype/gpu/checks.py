@@ -10,7 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calotype.arrays import Floats
-from calotype.compiler.steps import Assemble, Attention, DType, Epilogue, Matmul, Part, Value
+from calotype.compiler.steps import (
+    Assemble,
+    Attention,
+    DType,
+    Epilogue,
+    Matmul,
+    Part,
+    Value,
+    Window,
+)
 from calotype.formats.quantise import encode
 from calotype.formats.rotation import rotated
 from calotype.gpu import dispatches
@@ -25,6 +34,9 @@ class Check(NamedTuple):
     inputs: Mapping[Value, NDArray[Any]]
     expected: Floats
     tolerance: float  # as a share of the largest number expected
+
+    def specialised(self) -> "Check":
+        return self._replace(dispatch=self.dispatch.specialised())
 
     def error(self, trials: Trials) -> float:
         result = trials.result(self.dispatch, self.inputs)[:, : self.expected.shape[1]]
@@ -55,28 +67,42 @@ def product_check(tile: MatmulTile) -> Check:
     x, xs = operands.add(normal((rows, depth)) * normal((rows, 1)), dtype)
     w, ws = operands.add(normal((columns, depth)) * normal((columns, 1)), dtype)
     bias, biases = operands.add(normal((1, columns)))
-    step = Matmul(Value(rows, columns), x.whole(), w.whole(), epilogue=Epilogue(bias.whole()))
-    return Check(dispatches.product(step, tile), operands.inputs, xs @ ws.T + biases, 1e-4)
+    out = Value(rows, columns, DType.F16)
+    step = Matmul(out, x.whole(), w.whole(), epilogue=Epilogue(bias.whole()))
+    return Check(dispatches.product(step, tile), operands.inputs, xs @ ws.T + biases, 1e-3)
+
+
+def convolution_check(tile: MatmulTile) -> Check:
+    operands = _Operands()
+    normal = operands.random.standard_normal
+    height, width, channels, outputs = tile.rows // 9 + 2, 9, 24, tile.columns + 8
+    x, xs = operands.add(normal((height * width, channels)))
+    w, ws = operands.add(normal((outputs, 9 * channels)))
+    framed = np.pad(xs.reshape(height, width, channels), [(1, 1), (1, 1), (0, 0)])
+    taps = [framed[y : y + height, x : x + width] for y in range(3) for x in range(3)]
+    expected = np.concatenate(taps, axis=-1).reshape(x.rows, -1) @ ws.T
+    window = Window(height, width, False, 1, 1, height, width, height, width)
+    step = Matmul(Value(x.rows, outputs, DType.F16), x.whole(), w.whole(), window)
+    return Check(dispatches.product(step, tile), operands.inputs, expected, 1e-3)
 
 
 def attention_check(tile: AttentionTile, width: int) -> Check:
     operands = _Operands()
     normal = operands.random.standard_normal
     queries, keys = tile.queries + 5, 2 * tile.keys + 3
-    loudness = np.where(np.arange(keys) == tile.keys + 1, 8, 1)[:, None]  # forces a rescaling
+    loudness = np.where(np.arange(keys) == tile.keys + 1, 12, 1)[:, None]  # forces a rescaling
     q, qs = operands.add(normal((queries, width)))
     k, ks = operands.add(normal((keys, width)) * loudness)
     v, vs = operands.add(normal((keys, width)))
     scores = qs @ ks.T * width**-0.5
     weights = np.exp(scores - scores.max(axis=1, keepdims=True))
     expected = weights / weights.sum(axis=1, keepdims=True) @ vs
-    step = plain_attention(Value(queries, width), q, k, v, width)
+    step = plain_attention(q, k, v, width)
     return Check(dispatches.attention(step, tile.for_width(width)), operands.inputs, expected, 3e-3)
 
 
-def plain_attention(
-    out: Value, queries: Value, keys: Value, values: Value, width: int
-) -> Attention:
+def plain_attention(queries: Value, keys: Value, values: Value, width: int) -> Attention:
+    out = queries.resized(queries.rows)
     views = queries.whole(), keys.whole(), values.whole()
     return Attention(out, *views, None, None, 1, width, width**-0.5, False, queries.rows)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 
 from calotype.compiler.steps import (
     NO_EPILOGUE,
@@ -32,10 +33,13 @@ from calotype.graph.tensor import OCTET
 _THREADS = 256
 _ROWS_A_THREAD = 4
 _ROTATED_A_THREAD = 64
+_ROUNDING_THREADS = (96, 128, 160, 192, 256)
 
 
 def dispatches(step: Step, tuning: Tuning, scratch: Value | None) -> list[Dispatch]:
     found = _dispatches(step, tuning, scratch)
+    if tuning.specialises:
+        found = [each.specialised() for each in found]
     if tuning.truncates:
         return [replace(each, kernel=each.kernel.with_options(truncates=True)) for each in found]
     return found
@@ -67,9 +71,7 @@ def _dispatches(step: Step, tuning: Tuning, scratch: Value | None) -> list[Dispa
         case Merge():
             return [_by_octet("merge", step, {"x": step.first, "w": step.second}, width=step.width)]
         case Rope():
-            operands = {"x": step.x, "w": step.cos, "v": step.sin}
-            numbers = {"tokens": step.cos.rows, "interleaved": step.interleaved}
-            return [_by_octet("rope", step, operands, **numbers)]
+            return [_rope(step)]
         case Kron():
             numbers = {"height": step.right.rows, "first_row": step.first_row}
             return [_by_octet("kron", step, {"x": step.left, "w": step.right}, **numbers)]
@@ -106,15 +108,31 @@ def _activations(epilogue: Epilogue) -> dict[str, Activation | None]:
 
 
 def assemble(step: Assemble) -> Iterator[Dispatch]:
+    if step.output.dtype is DType.I8:
+        yield from _rounded(step)
+        return
     for part, row, column in step.parts:
         columns = step.output.columns if step.taps > 1 else part.columns
         out = View(step.output, row, part.rows, column, columns)
         stored = part.value.encoding.rotation
         whole_runs = stored and step.taps == 1 and part.column % stored == columns % stored == 0
-        if step.rotation or whole_runs or step.output.dtype is DType.I8:
+        if step.rotation or whole_runs:
             yield _rotate(out, part, step.rotation)
         else:
             yield _copy(out, part, step.taps)
+
+
+def _rounded(step: Assemble) -> Iterator[Dispatch]:
+    """A row has one scale, so parts that stand side by side are taken together."""
+    edges = sorted({step.output.rows, *(part.row for part in step.parts)})
+    for start, stop in pairwise(edges):
+        across = [
+            view.take_rows(start - row, stop - row)
+            for view, row, _ in step.parts
+            if row <= start < row + view.rows
+        ]
+        out = step.output.whole().take_rows(start, stop)
+        yield _rotate(out, across[0], step.rotation, *across[1:])
 
 
 def _copy(out: View, part: View, taps: int) -> Dispatch:
@@ -128,18 +146,21 @@ def _copy(out: View, part: View, taps: int) -> Dispatch:
     return Dispatch(variant, groups, out, {"w": part}, {"rows": part.rows, "taps": taps})
 
 
-def _rotate(out: View, part: View, rotation: int) -> Dispatch:
+def _rotate(out: View, part: View, rotation: int, rest: View | None = None) -> Dispatch:
     """R is its own inverse: what is stored rotated is either wanted so, or turned back."""
     encoding, rounded = part.value.encoding, out.value.dtype is DType.I8
     turn = 0 if rotation == encoding.rotation else rotation or encoding.rotation
     keeps_codes = rounded and not turn
     lanes = -(-out.columns // _ROTATED_A_THREAD)
-    groups = -(-out.rows // (_THREADS // lanes)) if rounded else -(-out.rows * lanes // _THREADS)
-    variant = kernel(
-        "rotate", encoding=encoding.for_kernels, rounded=rounded, keeps_codes=keeps_codes
-    )
+    threads, groups = _THREADS, -(-out.rows * lanes // _THREADS)
+    if rounded:  # whole rows, in the workgroup that leaves the fewest threads idle
+        threads = min((n for n in _ROUNDING_THREADS if n >= lanes), key=lambda n: n % lanes / n)
+        groups = -(-out.rows // (threads // lanes))
+    options = {"rounded": rounded, "keeps_codes": keeps_codes, "joined": rest is not None}
+    variant = kernel("rotate", encoding=encoding.for_kernels, threads=threads, **options)
     numbers = {"rows": out.rows, "rotation": turn}
-    return Dispatch(variant, groups, out, {"w": part}, numbers, codes=("out",) * rounded)
+    operands = {"w": part, "x": rest} if rest else {"w": part}
+    return Dispatch(variant, groups, out, operands, numbers, codes=("out",) * rounded)
 
 
 def _map(step: Map) -> Dispatch:
@@ -213,6 +234,15 @@ def _norm(step: Norm) -> Dispatch:
     operands = {"x": step.x, **_operands(step.epilogue)}
     groups = -(-runs * lanes // _THREADS)
     return Dispatch(kernel("norm"), groups, out, operands, numbers, _activations(step.epilogue))
+
+
+def _rope(step: Rope) -> Dispatch:
+    out, width = step.output.whole(), step.cos.columns
+    operands = {"x": step.x, "w": step.cos, "v": step.sin, "gain": step.gain}
+    numbers = {"rows": out.rows, "tokens": step.cos.rows, "eps": float(step.eps)}
+    fours = out.rows * -(-out.columns // (4 * width))
+    groups = -(-fours // (_THREADS // (width // OCTET)))
+    return Dispatch(kernel("rope", interleaved=step.interleaved), groups, out, operands, numbers)
 
 
 def _statistics(step: Norm | Affine) -> dict[str, float]:

@@ -21,9 +21,11 @@ class MatmulTile:
     words: int = 2  # of 16 bytes, in each row of the slice of the operands that it stages
     eight_bit: bool = False
     shape: MatrixShape | None = None  # None for the portable kernel
+    lanes: int = 0  # that the portable kernel pins its subgroups to, if any
 
     def __str__(self) -> str:
         manner = self.shape or ("by packed dot products" if self.eight_bit else "in f32")
+        manner = f"{manner}, {self.lanes} lanes" if self.lanes else manner
         block = f"{self.block_rows}×{self.block_columns}"
         return f"{self.rows}×{self.columns}×{self.depth} in blocks of {block} {manner}"
 
@@ -54,6 +56,11 @@ class MatmulTile:
     @property
     def sums_a_thread(self) -> int:
         return self.rows * self.columns // self.threads
+
+    @property
+    def carries_products(self) -> bool:
+        """Which of two orders its loop has on matrix units: the one that measured faster."""
+        return self.eight_bit and self.words == 8
 
     # Workgroup memory, in cells. The spare cell or cells in each measure avoid bank conflicts.
 
@@ -96,11 +103,14 @@ class MatmulTile:
 PORTABLE = (MatmulTile(128, 64, 8), MatmulTile(64, 64, 4), MatmulTile(64, 64, 2))
 PORTABLE_EIGHT_BIT = tuple(replace(tile, eight_bit=True) for tile in PORTABLE)
 
-#: The largest first. Eight words are a whole cache line.
+#: The largest first. Eight words are a whole cache line. NVIDIA's driver gives all the workgroups
+#: of a multiprocessor 48 KiB together, so only the tiles of fewer words run two or three to one.
 _ON_MATRICES = (
     MatmulTile(192, 128, 48, 64, words=8),
+    MatmulTile(128, 192, 64, 48, words=8),
     MatmulTile(128, 160, 32, 80, words=8),  # 160 divides every width of the SD UNets
-    MatmulTile(128, 128, 64, 64, words=8),
+    MatmulTile(256, 160, 64, 80, words=4),
+    MatmulTile(128, 128, 64, 64, words=4),
     MatmulTile(64, 128, 32, 64, words=8),
     MatmulTile(128, 64, 32, 32, words=4),
     MatmulTile(64, 64, 32, 32, words=4),
@@ -108,25 +118,24 @@ _ON_MATRICES = (
     MatmulTile(64, 32, 16, 16, words=2),
     MatmulTile(32, 32, 16, 16, words=2),
 )
-_SUMS_A_THREAD = range(16, 129)
-_MOST_CANDIDATES = 5
+_MOST_CANDIDATES = 8
 
 
 def matrix_tiles(shape: MatrixShape, workgroup_bytes: int) -> list[MatmulTile]:
-    """The largest tiles that can be built from that shape, and the one with the fewest sums."""
+    """The largest tiles that can be built from that shape."""
     found = []
     for plain in _ON_MATRICES:
         tile = replace(plain, shape=shape, eight_bit=shape.operands == "i8")
         depths = (replace(tile, words=words) for words in (8, 4, 2) if words <= tile.words)
         fitting = [each for each in depths if each.workgroup_bytes <= workgroup_bytes]
         found += [each for each in fitting[:1] if _can_be_built(each, shape)]
-    return found if len(found) <= _MOST_CANDIDATES else [*found[: _MOST_CANDIDATES - 1], found[-1]]
+    return found[:_MOST_CANDIDATES]
 
 
 def _can_be_built(tile: MatmulTile, shape: MatrixShape) -> bool:
     return (
         tile.threads <= MOST_THREADS
-        and tile.sums_a_thread in _SUMS_A_THREAD
+        and tile.sums_a_thread <= shape.registers * 5 // 8
         and tile.depth % shape.depth == 0
         and tile.strip_octets % shape.lanes == 0
     )

@@ -8,7 +8,8 @@ from calotype.compiler.ledger import Ledger
 from calotype.errors import InputError, OptionName
 from calotype.gpu import wgpu_native
 from calotype.gpu.buffers import Buffers
-from calotype.gpu.program import Launch, Program
+from calotype.gpu.launches import Launch
+from calotype.gpu.program import Program
 from calotype.gpu.stream import Stream
 
 _AT_ONCE = 32

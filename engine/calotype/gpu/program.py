@@ -16,8 +16,7 @@ from calotype.compiler.schedule import Load, Schedule, Store
 from calotype.compiler.sharing import ALIGNMENT, Place, padded
 from calotype.compiler.steps import Step, Value, View, round_up
 from calotype.gpu.buffers import Buffers, HostBuffer, Region
-from calotype.gpu.launches import Launch as Launch
-from calotype.gpu.launches import Launches, count_launches, with_cargo
+from calotype.gpu.launches import Launch, Launches, count_launches, with_cargo
 from calotype.gpu.pixels import PixelBytes
 from calotype.gpu.shaders import PARAMETER_BYTES, parameters
 from calotype.gpu.stream import Stream

@@ -3,19 +3,21 @@
 import functools
 import struct
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import jinja2
 
-from calotype.compiler.steps import EPILOGUE_OPERANDS, DType, Value, View
+from calotype.compiler.steps import EPILOGUE_OPERANDS, DType, Epilogue, Value, View
+from calotype.formats.encodings import F16
 from calotype.graph.activations import Activation
 
 TEMPLATES = Path(__file__).with_name("kernels")
 #: Room for the parameters of one dispatch.
 PARAMETER_BYTES = 512
 _NO_ACTIVATION = Activation(0.0, reach=0.0)
+_STAGES = Epilogue._fields
 _OPERAND = struct.Struct("<5If8x")
 
 
@@ -27,7 +29,7 @@ class Kernel(NamedTuple):
 
     def __str__(self) -> str:
         shown = (name if value is True else str(value) for name, value in self.options if value)
-        return " ".join([self.template, *shown])
+        return " ".join([self.template, *filter(None, shown)])
 
     def with_options(self, **options: object) -> "Kernel":
         return Kernel(self.template, (*self.options, *options.items()))
@@ -35,6 +37,16 @@ class Kernel(NamedTuple):
 
 def kernel(template: str, **options: object) -> Kernel:
     return Kernel(template, tuple(options.items()))
+
+
+class _Known(NamedTuple):
+    """Names of operands and activations."""
+
+    halves: frozenset[str]
+    given: frozenset[str]
+
+    def __str__(self) -> str:
+        return "+".join(name for name in _STAGES if name in self.given)
 
 
 @dataclass(frozen=True)
@@ -52,6 +64,17 @@ class Dispatch:
     def sizes(self) -> str:
         views = [self.output, *filter(None, map(self.operands.get, "xw"))]
         return ", ".join(f"{view.rows}×{view.columns}" for view in views)
+
+    def specialised(self) -> "Dispatch":
+        """With a kernel of its own for these dtypes and epilogue stages.
+
+        Deciding them at run time needs fewer kernels, but makes every load wait for the last.
+        """
+        views = {"out": self.output, **self.operands}
+        halves = [name for name, view in views.items() if view and view.value.encoding is F16]
+        given = [name for name, each in (*views.items(), *self.activations.items()) if each]
+        known = _Known(frozenset(halves), frozenset(given))
+        return replace(self, kernel=self.kernel.with_options(known=known))
 
     @property
     def traffic(self) -> int:
@@ -84,7 +107,19 @@ def source(dispatch: Dispatch) -> str:
     by_word = getattr(encoding, "name", "F16") not in ("F32", "F16", "BF16")
     operands = [(n, "u32" if n == "w" and by_word else "vec4u") for n in dispatch.operands]
     template = _templates().get_template(f"{dispatch.kernel.template}.wgsl")
-    return template.render(options, fields=fields, operands=operands)
+    known = options.get("known")
+
+    def is_half(name: str) -> str:
+        if isinstance(known, _Known):
+            return str(name in known.halves).lower()
+        return f"(p.{name}.half != 0u)"
+
+    def has(name: str) -> str:
+        if isinstance(known, _Known):
+            return str(name in known.given).lower()
+        return f"(p.{name}.reach != 0.0)" if "activation" in name else f"(p.{name}.columns != 0u)"
+
+    return template.render(options, fields=fields, operands=operands, is_half=is_half, has=has)
 
 
 def parameters(

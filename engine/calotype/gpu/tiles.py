@@ -1,6 +1,5 @@
 """What tuning has learned about a GPU, and the tile that it makes the fastest for a problem."""
 
-import bisect
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,12 +9,10 @@ from calotype.gpu.attention_tiles import AttentionTile, MatrixAttention
 from calotype.gpu.matmul_tiles import MatmulTile
 
 #: Attention is timed at these head widths. Wider heads get the last one's portable tile.
-TIMED_WIDTHS = (64, 128, 512)
-#: Matmul tiles are timed at this depth, for these numbers of workgroups.
-TIMED_DEPTH = 1024
-TIMED_GROUPS = (32, 48, 64, 80, 96, 128, 160, 192, 256, 320, 384, 512, 640, 1024, 2048)
+TIMED_WIDTHS = (40, 64, 128, 512)
+#: Matmul tiles are timed at this depth, for one to this many waves of workgroups.
+TIMED_DEPTH, TIMED_WAVES = 1024, 8
 
-_WAVES_MATTER_UP_TO = 640
 _LAUNCH_SECONDS = 6e-6
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24)
 _LEAST_DEPTH = 256  # of a part
@@ -27,23 +24,27 @@ class Speed:
     """A matmul tile as measured on one adapter."""
 
     tile: MatmulTile
-    seconds: tuple[float, ...]  # for the first of TIMED_GROUPS; a slow GPU stops early
+    wave: int  # workgroups that run together; time rises in steps of this many
+    seconds: tuple[float, ...]  # for one wave, two waves and so on; a slow GPU stops early
     overhead: float = 256.0  # starting and finishing the tile costs as much as this much depth
 
     def seconds_for(self, groups: int, depth: float) -> float:
-        """Time rises in steps, as each wave of workgroups fills the GPU."""
-        last = len(self.seconds) - 1
-        timed = min(bisect.bisect_left(TIMED_GROUPS, groups), last)
-        in_proportion = groups > _WAVES_MATTER_UP_TO or groups > TIMED_GROUPS[last]
-        seconds = self.seconds[timed] * (groups / TIMED_GROUPS[timed] if in_proportion else 1)
+        waves = -(-groups // self.wave)
+        timed = min(waves, len(self.seconds))
         staged = -(-depth // self.tile.depth) * self.tile.depth
-        return seconds * (staged + self.overhead) / (TIMED_DEPTH + self.overhead)
+        share = (staged + self.overhead) / (TIMED_DEPTH + self.overhead)
+        return self.seconds[timed - 1] * waves / timed * share
 
     @property
     def rate(self) -> float:
         """Operations a second when the GPU is full."""
-        groups = TIMED_GROUPS[len(self.seconds) - 1]
+        groups = self.wave * len(self.seconds)
         return 2 * self.tile.rows * self.tile.columns * TIMED_DEPTH * groups / self.seconds[-1]
+
+
+def speed_at(tile: MatmulTile, rate: float) -> Speed:
+    """For a GPU that is not timed."""
+    return Speed(tile, 32, (2 * tile.rows * tile.columns * TIMED_DEPTH * 32 / rate,))
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +55,7 @@ class Tuning:
     attention: Mapping[int, tuple[AttentionTile, ...]]  # by timed width, the fastest first
     bandwidth: float  # bytes a second
     truncates: bool = False  # in packing f16, where others round
+    specialises: bool = False  # compiles a kernel for each epilogue, which software is too slow for
 
     @functools.cached_property
     def rate(self) -> float:

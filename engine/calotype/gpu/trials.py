@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from calotype.arrays import Floats
+from calotype.arrays import Bytes, Floats
 from calotype.compiler.sharing import ALIGNMENT, padded
 from calotype.compiler.steps import Value
 from calotype.gpu.device import Device
@@ -51,8 +51,21 @@ class Trials:
         out = self.buffer(b"\xff" * value.nbytes)
         buffers = {each: self.buffer(array) for each, array in inputs.items()}
         Trial(self, dispatch, out, buffers).run(dispatch.groups)
-        raw = self.device.handle.queue.read_buffer(out)[: value.nbytes]
-        return value.encoding.decode(np.frombuffer(raw, np.uint8)).reshape(value.rows, -1)
+        return value.encoding.decode(self._read(out)[: value.nbytes]).reshape(value.rows, -1)
+
+    def _read(self, source: Any) -> Bytes:
+        readable = self.buffer(source.size, "MAP_READ|COPY_DST")
+        encoder = self.device.handle.create_command_encoder()
+        encoder.copy_buffer_to_buffer(source, 0, readable, 0, source.size)
+        self.submit(encoder.finish())
+        self.device.wait(readable.map_async("READ_NOSYNC"))
+        return np.frombuffer(readable.read_mapped(), np.uint8)
+
+    def submit(self, commands: Any) -> None:
+        """Returns when they are done."""
+        queue = self.device.handle.queue
+        queue.submit([commands])
+        self.device.wait(queue.on_submitted_work_done_async())
 
     def close(self) -> None:
         while self._buffers and not self.device.lost:
@@ -66,7 +79,7 @@ class Trial:
         self, trials: Trials, dispatch: Dispatch, out: Any, buffers: Mapping[Value, Any]
     ) -> None:
         device = trials.device
-        self.dispatch, self._handle = dispatch, device.handle
+        self.dispatch, self._handle, self._submit = dispatch, device.handle, trials.submit
         device.request(dispatch)
         self._pipeline = device.pipeline(dispatch.kernel)
         nothing = trials.buffer(ALIGNMENT)
@@ -98,6 +111,5 @@ class Trial:
         recording.end()
         commands = encoder.finish()
         start = time.perf_counter()
-        self._handle.queue.submit([commands])
-        self._handle.queue.on_submitted_work_done_sync()
+        self._submit(commands)
         return (time.perf_counter() - start) / repeats

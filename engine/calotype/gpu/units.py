@@ -32,6 +32,11 @@ class MatrixShape:
         return _SUMS[self.operands]
 
     @property
+    def registers(self) -> int:
+        """That a thread can count on. The GPUs with matrices of eight rows have few."""
+        return 256 if self.rows == 16 else 64
+
+    @property
     def cell_bytes(self) -> int:
         """Workgroup memory is an array of cells, and every row of a matrix begins on one."""
         return min(self.depth * _OPERAND_BYTES[self.operands], 16)

@@ -3,6 +3,8 @@
 from calotype.graph import activations
 from calotype.graph.tensor import FEW_ROWS, OCTET, Attributes, Op, Tensor, filled, require
 
+_WIDEST_HEAD = 256 * OCTET  # that rope's workgroup holds
+
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """x · weightᵀ + bias. The weight may be stored or computed."""
@@ -10,8 +12,6 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if weight.low_rank and x.rows <= FEW_ROWS:
         base, up, down = weight.low_rank
         return linear(x, base, linear(linear(x, down), up, bias))
-    if weight.shortcut and x.rows <= FEW_ROWS:
-        return _affine(weight.shortcut(x), None, bias)
     return _affine(Tensor(Op.LINEAR, (*x.shape[:-1], weight.rows), (x, weight)), None, bias)
 
 
@@ -118,6 +118,7 @@ def rope(x: Tensor, cos: Tensor, sin: Tensor, *, interleaved: bool) -> Tensor:
     fits = cos.shape == sin.shape and cos.rows == x.shape[1] and x.channels % cos.channels == 0
     require(fits, f"{x} does not fit {cos}")
     require(cos.channels % (OCTET if interleaved else 2 * OCTET) == 0, f"{cos} is too narrow")
+    require(cos.channels <= _WIDEST_HEAD, f"{cos} is too wide")
     return Tensor(Op.ROPE, x.shape, (x, cos, sin), {"interleaved": interleaved})
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import NamedTuple, TypedDict
@@ -92,8 +92,6 @@ class Tensor:
     shape: Shape
     inputs: tuple[Tensor, ...] = ()
     attributes: Attributes = field(default_factory=lambda: Attributes())
-    #: For a computed weight: a way to multiply a few rows by it without computing it.
-    shortcut: Callable[[Tensor], Tensor] | None = None
     low_rank: LowRank | None = None
     serial: int = field(default_factory=_next_serial)
 

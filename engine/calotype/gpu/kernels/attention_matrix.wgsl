@@ -3,9 +3,9 @@
 // A team of subgroups shares a block of queries. Each member scores its share of the keys and
 // sums its share of the output's columns, so it loads only that share of either.
 //
-// Threads cannot reach into a matrix, so scores pass through workgroup memory, and so would the
-// output each time that it is rescaled. It is therefore rescaled only when a row's largest score
-// has grown by more than 2^8, which the f16 weights can absorb.
+// Threads cannot reach into a matrix, so scores pass through workgroup memory, and so does the
+// output when it is rescaled. That is kept rare: weights are measured from an earlier largest
+// score, without a look at the new ones, for as long as they stay well within f16.
 {% from "entry.wgsl" import entry with context %}
 {% set shape = tile.shape %}
 {% set mine = range(tile.keys // tile.sharing // 8) %}{# each thread's octets of scores #}
@@ -41,7 +41,8 @@ const VALUE_AT = KEY_AT + KEYS * KEY_PITCH;
 const SCORE_AT = VALUE_AT + KEYS * VALUE_PITCH;
 const WEIGHT_AT = SCORE_AT + QUERIES * SCORE_PITCH;
 
-var<workgroup> rescale_at: u32;
+const HEAVIEST = 4096.0;  // that a thread's weights of one turn may be together
+var<workgroup> too_heavy_at: u32;  // the first key of the latest turn in which they were more
 
 fn operand_cells(numbers: u32) -> u32 {
     return numbers / 8u * WORD_CELLS;
@@ -84,15 +85,44 @@ fn stage_{{ name }}(thread: u32) {
 // The queries enter some columns at a time, through the place of the scores.
 fn stage_queries(share: Share, first_column: u32, thread: u32) {
     const WORDS = {{ tile.query_columns // 8 }}u;
-    for (var item = thread; item < QUERIES * WORDS; item += THREADS) {
-        let source = share.query_row + min(share.first_query + item / WORDS, p.rows - 1u);
-        let column = first_column + item % WORDS * 8u;
-        var word = vec4u();
-        if column < WIDTH {
-            word = x[index_x(source, share.head * WIDTH + column) / 8u];
-        }
-        stage_word(score_cell(item / WORDS, 0u) + item % WORDS * WORD_CELLS, word);
+    const ROWS_AT_ONCE = THREADS / WORDS;
+    let column = first_column + thread % WORDS * 8u;
+{% set loads = range(tile.query_columns // 8 // tile.sharing) %}
+{% for n in loads %}
+    let source{{ n }} = share.query_row + min(share.first_query + thread / WORDS + {{ n }}u * ROWS_AT_ONCE, p.rows - 1u);
+    var word{{ n }} = vec4u();
+    if column < WIDTH {
+        word{{ n }} = x[index_x(source{{ n }}, share.head * WIDTH + column) / 8u];
     }
+{% endfor %}
+{% for n in loads %}
+    stage_word(score_cell(thread / WORDS + {{ n }}u * ROWS_AT_ONCE, 0u) + thread % WORDS * WORD_CELLS, word{{ n }});
+{% endfor %}
+}
+
+alias Scores = array<Octet, {{ mine | length }}>;  // of one thread, in one turn
+
+fn biases(key: u32) -> Scores {
+    return Scores({% for n in mine %}bias_of_keys(key + {{ n }}u * 8u), {% endfor %});
+}
+
+fn scores_at(cell: u32, bias: Scores, head: u32, query: u32, key: u32) -> Scores {
+    return Scores(
+{% for n in mine %}
+        biased(staged_sums(cell + {{ n }}u * OCTET_CELLS), bias[{{ n }}], head, query, key + {{ n }}u * 8u),
+{% endfor %}
+    );
+}
+
+// Stages their weights at `cell`, and returns the sum.
+fn weigh(scores: Scores, top: f32, cell: u32) -> f32 {
+    var sums = vec4f();
+{% for n in mine %}
+    let weights{{ n }} = Octet(exp2(scores[{{ n }}][0] - top), exp2(scores[{{ n }}][1] - top));
+    sums {{ "=" if loop.first else "+=" }} weights{{ n }}[0] + weights{{ n }}[1];
+    stage_word(cell + {{ n }}u * WORD_CELLS, narrow(weights{{ n }}));
+{% endfor %}
+    return (sums.x + sums.y) + (sums.z + sums.w);
 }
 
 {# Matrices cannot be kept in arrays, so the template writes out the loops over them. #}
@@ -114,6 +144,37 @@ fn stage_queries(share: Share, first_column: u32, thread: u32) {
     {{ name }} = {{ operation }}({{ name }}, exchange({{ name }}, {{ distance }}u * SUBGROUP_QUERIES));
     {% endfor %}
 {% endmacro %}
+{% macro score_keys() %}
+    {% for i in downs %}{% for j in acrosses %}
+    var score{{ i }}_{{ j }} = Sums();
+    {% endfor %}{% endfor %}
+    {% for d in depths %}{% for j in acrosses %}
+    {
+        let keys = load_transposed(my_keys + {{ j }}u * MATRIX_COLUMNS * KEY_PITCH + operand_cells({{ d }}u * MATRIX_DEPTH), KEY_PITCH);
+        {% for i in downs %}
+        score{{ i }}_{{ j }} = multiply_add(query{{ i }}_{{ d }}, keys, score{{ i }}_{{ j }});
+        {% endfor %}
+    }
+    {% endfor %}{% endfor %}
+    {% for i in downs %}{% for j in acrosses %}
+    store_sums({{ matrix_of_scores(i, j) }}, SCORE_PITCH, score{{ i }}_{{ j }});
+    {% endfor %}{% endfor %}
+{% endmacro %}
+{% macro add_values() %}
+    {% for done in range(0, tile.keys, shape.depth) %}
+    {
+        {% for i in downs %}
+        let a{{ i }} = load_left(WEIGHT_AT + (block + {{ i }}u * MATRIX_ROWS) * WEIGHT_PITCH + operand_cells({{ done }}u), WEIGHT_PITCH);
+        {% endfor %}
+        {% for o in outputs %}
+        let b{{ o }} = load_right(my_values + {{ done }}u * VALUE_PITCH + operand_cells({{ o }}u * MATRIX_COLUMNS), VALUE_PITCH);
+            {% for i in downs %}
+        output{{ i }}_{{ o }} = multiply_add(a{{ i }}, b{{ o }}, output{{ i }}_{{ o }});
+            {% endfor %}
+        {% endfor %}
+    }
+    {% endfor %}
+{% endmacro %}
 fn work(group: u32, thread: u32) {
     let share = share_of(group);
     let subgroup = thread / LANES;
@@ -129,77 +190,71 @@ fn work(group: u32, thread: u32) {
     let my_scores = score_cell(row, left);
     let my_weights = WEIGHT_AT + row * WEIGHT_PITCH + operand_cells(left);
 
+    fetch_w(share, 0u, thread);
 {% for first in range(0, tile.key_width, tile.query_columns) %}
     stage_queries(share, {{ first }}u, thread);
+    {% if loop.first %}
+    stage_w(thread);
+    {% endif %}
     workgroupBarrier();
     {% for i in downs %}{% for d in depths if first <= d * shape.depth < first + tile.query_columns %}
     let query{{ i }}_{{ d }} = load_left(score_cell(block + {{ i }}u * MATRIX_ROWS, 0u) + operand_cells({{ d * shape.depth - first }}u), SCORE_PITCH);
     {% endfor %}{% endfor %}
+    {% if not loop.last %}
     workgroupBarrier();
+    {% endif %}
 {% endfor %}
 {% for i in downs %}{% for j in outputs %}
     var output{{ i }}_{{ j }} = Sums();
 {% endfor %}{% endfor %}
     var top = HIDDEN;
     var total = 0.0;
-    if thread == 0u {
-        rescale_at = 0u;
-    }
-    fetch_w(share, 0u, thread);
-    stage_w(thread);
+    // Each turn begins by adding the values of the turn before. At first there are none.
+    too_heavy_at = 0u;
+    stage_v(thread);
+{% for n in mine %}
+    stage_word(my_weights + {{ n }}u * WORD_CELLS, vec4u());
+{% endfor %}
     workgroupBarrier();
 
-    for (var key = 0u; key < p.keys; key += KEYS) {
-        fetch_v(share, key, thread);
-        fetch_w(share, key + KEYS, thread);
-{% for n in mine %}
-        let bias{{ n }} = bias_of_keys(key + left + {{ n }}u * 8u);
-{% endfor %}
-{% for i in downs %}{% for j in acrosses %}
-        var score{{ i }}_{{ j }} = Sums();
-{% endfor %}{% endfor %}
-{% for d in depths %}{% for j in acrosses %}
-        {
-            let keys = load_transposed(my_keys + {{ j }}u * MATRIX_COLUMNS * KEY_PITCH + operand_cells({{ d }}u * MATRIX_DEPTH), KEY_PITCH);
-    {% for i in downs %}
-            score{{ i }}_{{ j }} = multiply_add(query{{ i }}_{{ d }}, keys, score{{ i }}_{{ j }});
-    {% endfor %}
+    var key = 0u;
+    loop {
+        // Ordinary turns. The first, the last and any that outgrow `top` are weighed again below.
+        var too_heavy = false;
+        loop {
+            fetch_v(share, key, thread);
+            fetch_w(share, key + KEYS, thread);
+            let bias = biases(key + left);
+{{ add_values() }}
+{{ score_keys() }}
+            workgroupBarrier();
+            let weight = weigh(scores_at(my_scores, bias, share.head, query, key + left), top, my_weights);
+            stage_w(thread);
+            stage_v(thread);
+            if weight > HEAVIEST {
+                too_heavy_at = key;
+            }
+            too_heavy = workgroupUniformLoad(&too_heavy_at) == key;
+            if too_heavy | (key + KEYS >= p.keys) {
+                break;
+            }
+            total += weight;
+            key += KEYS;
         }
-{% endfor %}{% endfor %}
-{% for i in downs %}{% for j in acrosses %}
-        store_sums({{ matrix_of_scores(i, j) }}, SCORE_PITCH, score{{ i }}_{{ j }});
-{% endfor %}{% endfor %}
-        workgroupBarrier();
 
+        var scores = scores_at(my_scores, biases(key + left), share.head, query, key + left);
+        var largest = top;
 {% for n in mine %}
-        var scores{{ n }} = biased(staged_sums(my_scores + {{ n }}u * OCTET_CELLS), bias{{ n }}, share.head, query, key + left + {{ n }}u * 8u);
-{% endfor %}
-        if key + KEYS > p.keys {
-{% for n in mine %}
-            scores{{ n }} = first_of(scores{{ n }}, i32(p.keys) - i32(key + left + {{ n }}u * 8u), HIDDEN);
-{% endfor %}
-        }
-        var largest = HIDDEN;
-{% for n in mine %}
-        largest = max(largest, largest_of(scores{{ n }}));
+        scores[{{ n }}] = first_of(scores[{{ n }}], i32(p.keys) - i32(key + left + {{ n }}u * 8u), HIDDEN);
+        largest = max(largest, largest_of(scores[{{ n }}]));
 {% endfor %}
 {{ across_threads("largest", "max") }}
-        var factor = 1.0;
-        if largest > top + 8.0 {
-            factor = exp2(top - largest);
-            top = largest;
-            total *= factor;
-            rescale_at = key;
-        }
-{% for n in mine %}
-        let weights{{ n }} = Octet(exp2(scores{{ n }}[0] - top), exp2(scores{{ n }}[1] - top));
-        total += sum_of(weights{{ n }});
-        stage_word(my_weights + {{ n }}u * WORD_CELLS, narrow(weights{{ n }}));
-{% endfor %}
-        stage_v(thread);
-        stage_w(thread);
-
-        if workgroupUniformLoad(&rescale_at) == key && key != 0u {
+        largest = select(top, largest, too_heavy);
+        let factor = exp2(top - largest);
+        top = largest;
+        total = total * factor + weigh(scores, top, my_weights);
+        workgroupBarrier();
+        if too_heavy && key != 0u {
 {% for first in outputs[::acrosses | length] %}
             {{ move_output(first, "out") }}
     {% for n in range(mine | length * 2) %}
@@ -209,20 +264,12 @@ fn work(group: u32, thread: u32) {
             {{ move_output(first, "in") }}
 {% endfor %}
         }
-{% for done in range(0, tile.keys, shape.depth) %}
-        {
-    {% for i in downs %}
-            let a{{ i }} = load_left(WEIGHT_AT + (block + {{ i }}u * MATRIX_ROWS) * WEIGHT_PITCH + operand_cells({{ done }}u), WEIGHT_PITCH);
-    {% endfor %}
-    {% for o in outputs %}
-            let b{{ o }} = load_right(my_values + {{ done }}u * VALUE_PITCH + operand_cells({{ o }}u * MATRIX_COLUMNS), VALUE_PITCH);
-        {% for i in downs %}
-            output{{ i }}_{{ o }} = multiply_add(a{{ i }}, b{{ o }}, output{{ i }}_{{ o }});
-        {% endfor %}
-    {% endfor %}
+        key += KEYS;
+        if key >= p.keys {
+            break;
         }
-{% endfor %}
     }
+{{ add_values() }}
 
 {{ across_threads("total", "plus") }}
 {% for first in outputs[::acrosses | length] %}

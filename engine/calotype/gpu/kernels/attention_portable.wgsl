@@ -6,6 +6,10 @@
 {% set bunches = range(block // together) %}
 {% set outputs = range(tile.values // tile.keys) %}
 {% set keys_each = 16 // tile.acrosses %}{# that a thread adds to a slice of the weights #}
+{% if tile.lanes %}
+enable subgroups;
+enable subgroup_size_control;
+{% endif %}
 {% include "prelude.wgsl" %}
 {% include "scores.wgsl" %}
 {% include "blocks.wgsl" %}
@@ -38,7 +42,7 @@ fn cell_of(thread: u32, bunch: u32) -> u32 {
     {
         let first = down_of(thread) + {{ bunch }}u * DOWNS;
         var joined = staged[first];
-        for (var across = 1u; across < ACROSSES; across++) {
+        for (var across = 1u; across < {{ "ACROSSES" if block > 2 else "not_unrolled(ACROSSES)" }}; across++) {
             let other = staged[first + across * WEIGHT_PITCH];
             joined = {{ operation }};
         }
@@ -170,4 +174,4 @@ fn work(group: u32, thread: u32) {
 {% endfor %}{% endfor %}
 }
 
-{{ entry(tile.threads) }}
+{{ entry(tile.threads, {"pinned": tile.lanes, "lanes": tile.lanes}) }}

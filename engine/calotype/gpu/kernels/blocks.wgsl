@@ -59,7 +59,19 @@ fn multiply_plane(thread: u32, plane: u32) {
 {% for i in range(block) %}
     let a{{ i }} = staged[left + {{ i }}u * DOWNS];
 {% endfor %}
-{% for half in (0, 1) %}
+{% if block <= 2 %}
+    {% for pair in range(0, 8, 2) %}
+    if not_unrolled({{ pair + 1 }}u) == {{ pair + 1 }}u {
+        {% for j in (pair, pair + 1) %}
+        let b{{ j }} = staged[right + {{ j }}u * (ACROSSES + 1u)].yxwz;
+            {% for i in range(block) %}{% for c in "xyzw" %}
+        sums[{{ i }}][{{ j // 4 }}][{{ j % 4 }}] += {{ ("dot4I8Packed(%s, %s)" if eight_bit else "%s * %s") % ("a%d.%s" % (i, c), "b%d.%s" % (j, c)) }};
+            {% endfor %}{% endfor %}
+        {% endfor %}
+    }
+    {% endfor %}
+{% endif %}
+{% for half in (0, 1) if block > 2 %}
     {
     {% for j in range(4) %}
         let b{{ j }} = staged[right + {{ 4 * half + j }}u * (ACROSSES + 1u)].yxwz;
@@ -75,8 +87,8 @@ fn multiply_plane(thread: u32, plane: u32) {
 {% endfor %}
 }
 
-// The smallest blocks are for GPUs with few registers, where an unrolled loop would load too much
-// at once. The compiler cannot know that there are rows.
+// The smallest blocks are for GPUs with few registers, whose compilers must not load everything at
+// once. They cannot know that there are rows, so they neither unroll this nor look across it.
 fn not_unrolled(count: u32) -> u32 {
     return count * min(p.rows, 1u);
 }

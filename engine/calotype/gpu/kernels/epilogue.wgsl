@@ -1,7 +1,6 @@
 // + bias, activation, × gate, + residual, activation, for `batch` octets at once.
 //
-// The stages are chosen at run time, so one compiled kernel serves every layer. Each stage asks
-// for all its octets before using any, so that their latencies overlap.
+// Each stage asks for all its octets before using any, so that their latencies overlap.
 
 alias Batch = array<Octet, {{ batch }}>;
 alias Places = array<vec2u, {{ batch }}>;  // row, column
@@ -15,7 +14,7 @@ fn activate(f: Activation, x: vec4f) -> vec4f {
 }
 
 {% macro combine(name) %}
-    if p.{{ name }}.columns != 0u {
+    if {{ has(name) }} {
     {% for n in range(batch) %}
         var row{{ n }} = min(places[{{ n }}].x, p.rows - 1u);
         var column{{ n }} = select(0u, places[{{ n }}].y, places[{{ n }}].y < p.out.columns);
@@ -26,10 +25,14 @@ fn activate(f: Activation, x: vec4f) -> vec4f {
     {% endfor %}
         }
     {% if heads_share_a_gate is defined %}
-        column0 %= p.{{ name }}.columns;
+        if p.{{ name }}.columns < p.out.columns {
+        {% for n in range(batch) %}
+            column{{ n }} %= p.{{ name }}.columns;
+        {% endfor %}
+        }
     {% endif %}
         var other = Batch();
-        if p.{{ name }}.half != 0u {
+        if {{ is_half(name) }} {
     {% for n in range(batch) %}
             other[{{ n }}] = widen({{ name }}[index_{{ name }}(row{{ n }}, column{{ n }}) / 8u]) * p.{{ name }}.scale;
     {% endfor %}
@@ -48,7 +51,7 @@ fn activate(f: Activation, x: vec4f) -> vec4f {
     }
 {% endmacro %}
 {% macro activation(name) %}
-    if p.{{ name }}.reach != 0.0 {
+    if {{ has(name) }} {
     {% for n in range(batch) %}
         a[{{ n }}] = Octet(activate(p.{{ name }}, a[{{ n }}][0]), activate(p.{{ name }}, a[{{ n }}][1]));
     {% endfor %}
@@ -62,9 +65,39 @@ fn finish(numbers: Batch, places: Places, above: u32) {
 {{ combine("gate") }}
 {{ combine("residual") }}
 {{ activation("last_activation") }}
+
+    // As `store` does, but with each decision taken once for the whole batch.
+    if p.out.columns % 8u != 0u {
 {% for n in range(batch) %}
-    if places[{{ n }}].x < p.rows && places[{{ n }}].y < p.out.columns {
-        store(above + places[{{ n }}].x, places[{{ n }}].y, a[{{ n }}]);
+        a[{{ n }}] = padded(a[{{ n }}], places[{{ n }}].y);
+{% endfor %}
+    }
+{% for n in range(batch) %}
+    let wanted{{ n }} = all(places[{{ n }}] < vec2u(p.rows, p.out.columns));
+    let at{{ n }} = index_out(above + places[{{ n }}].x, places[{{ n }}].y);
+{% endfor %}
+    if !{{ is_half("out") }} {
+{% for n in range(batch) %}
+        if wanted{{ n }} {
+            store_single(at{{ n }}, a[{{ n }}]);
+        }
+{% endfor %}
+        return;
+    }
+    var peak = 0.0;
+{% for n in range(batch) %}
+    a[{{ n }}] *= p.out.scale;
+    peak = max(peak, select(0.0, peak_of(a[{{ n }}]), wanted{{ n }}));
+{% endfor %}
+    if peak > LARGEST_HALF {
+        report_overflow(peak);
+{% for n in range(batch) %}
+        a[{{ n }}] = within_half(a[{{ n }}]);
+{% endfor %}
+    }
+{% for n in range(batch) %}
+    if wanted{{ n }} {
+        out[at{{ n }} / 8u] = narrow(a[{{ n }}]);
     }
 {% endfor %}
 }

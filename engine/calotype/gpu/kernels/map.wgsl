@@ -18,7 +18,7 @@ fn work(group: u32, thread: u32) {
     places[{{ n }}] = vec2u(top + {{ n }}u, column);
     let row{{ n }} = min(top + {{ n }}u, p.rows - 1u);
 {% endfor %}
-    if p.x.half != 0u {
+    if {{ is_half("x") }} {
 {% for n in range(4) %}
         sums[{{ n }}] = widen(x[index_x(row{{ n }}, column) / 8u]) * p.x.scale;
 {% endfor %}

@@ -32,7 +32,15 @@ fn stage(thread: u32) {
 {% endfor %}
 }
 
-{# Matrices cannot be kept in arrays, so the template writes out these loops. #}
+{# Matrices cannot be kept in arrays, so the template writes out the loops over them. #}
+{% macro load(s, declaration="let ") %}
+    {% for i in downs %}
+        {{ declaration }}a{{ s }}_{{ i }} = load_left(x_at + {{ i }}u * MATRIX_ROWS * PITCH + {{ s }}u * STEP, PITCH);
+    {% endfor %}
+    {% for j in acrosses %}
+        {{ declaration }}b{{ s }}_{{ j }} = load_transposed(w_at + {{ j }}u * MATRIX_COLUMNS * PITCH + {{ s }}u * STEP, PITCH);
+    {% endfor %}
+{% endmacro %}
 {% macro multiply(s) %}
     {% for j in acrosses %}{% for i in downs %}
         sums{{ i }}_{{ j }} = multiply_add(a{{ s }}_{{ i }}, b{{ s }}_{{ j }}, sums{{ i }}_{{ j }});
@@ -46,14 +54,6 @@ fn work(group: u32, thread: u32) {
 {% for i in downs %}{% for j in acrosses %}
     var sums{{ i }}_{{ j }} = Sums();
 {% endfor %}{% endfor %}
-{% for s in steps %}
-    {% for i in downs %}
-    var a{{ s }}_{{ i }} = Left();
-    {% endfor %}
-    {% for j in acrosses %}
-    var b{{ s }}_{{ j }} = Right();
-    {% endfor %}
-{% endfor %}
 
     begin_fetching(tile, thread);
     fetch(tile.end);
@@ -61,28 +61,50 @@ fn work(group: u32, thread: u32) {
     stage(thread);
     let x_at = top * PITCH;
     let w_at = (ROWS + left) * PITCH;
-    // A slice is fetched and staged in the same turn. Were it staged in the next, NVIDIA's compiler
-    // would move the loads there too, and their latency would no longer hide behind the products.
-    // A slice's last products do wait for the next turn, where they fill the wait for its matrices.
+{% if tile.carries_products %}
+    // A slice's last products wait for the next turn, where they fill the wait for its matrices.
+    {% for i in downs %}
+    var a{{ steps[-1] }}_{{ i }} = Left();
+    {% endfor %}
+    {% for j in acrosses %}
+    var b{{ steps[-1] }}_{{ j }} = Right();
+    {% endfor %}
     for (var done = tile.first; done < tile.end; done += DEPTH) {
         workgroupBarrier();
         fetch(tile.end);
 {{ multiply(steps[-1]) }}
-{% for s in steps %}
-    {% for i in downs %}
-        a{{ s }}_{{ i }} = load_left(x_at + {{ i }}u * MATRIX_ROWS * PITCH + {{ s }}u * STEP, PITCH);
+    {% for s in steps[:-1] %}
+{{ load(s) }}
     {% endfor %}
-    {% for j in acrosses %}
-        b{{ s }}_{{ j }} = load_transposed(w_at + {{ j }}u * MATRIX_COLUMNS * PITCH + {{ s }}u * STEP, PITCH);
-    {% endfor %}
-{% endfor %}
-{% for s in steps[:-1] %}
+{{ load(steps[-1], declaration="") }}
+    {% for s in steps[:-1] %}
 {{ multiply(s) }}
-{% endfor %}
+    {% endfor %}
         workgroupBarrier();
         stage(thread);
     }
 {{ multiply(steps[-1]) }}
+{% else %}
+    // A slice is fetched a whole turn before it is staged, and staging overlaps the last products.
+    fetch(tile.end);
+    var done = tile.first;
+    loop {
+        workgroupBarrier();
+    {% for s in steps %}
+{{ load(s) }}
+        {% if loop.last %}
+        workgroupBarrier();
+        stage(thread);
+        fetch(tile.end);
+        {% endif %}
+{{ multiply(s) }}
+    {% endfor %}
+        done += DEPTH;
+        if done >= tile.end {
+            break;
+        }
+    }
+{% endif %}
 
     // Threads cannot reach into a matrix, so the sums pass through workgroup memory in strips.
     let my_strip = subgroup * MATRIX_ROWS * STRIP_PITCH;

@@ -2,6 +2,10 @@
 {% from "entry.wgsl" import entry with context %}
 {% set block, eight_bit = tile.block_rows, tile.eight_bit %}
 {% set batch = 2 if block > 2 else 1 %}
+{% if tile.lanes %}
+enable subgroups;
+enable subgroup_size_control;
+{% endif %}
 {% include "prelude.wgsl" %}
 {% include "epilogue.wgsl" %}
 {% include "tiles.wgsl" %}
@@ -47,4 +51,4 @@ fn work(group: u32, thread: u32) {
     }
 }
 
-{{ entry(tile.threads) }}
+{{ entry(tile.threads, {"pinned": tile.lanes, "lanes": tile.lanes}) }}

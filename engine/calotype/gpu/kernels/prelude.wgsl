@@ -97,7 +97,7 @@ fn single_{{ name }}(at: u32) -> Octet {
 
 fn load_{{ name }}(row: u32, column: u32) -> Octet {
     let at = index_{{ name }}(row, column);
-    if p.{{ name }}.half != 0u {
+    if {{ is_half(name) }} {
         return widen({{ name }}[at / 8u]) * p.{{ name }}.scale;
     }
     return single_{{ name }}(at);
@@ -105,33 +105,59 @@ fn load_{{ name }}(row: u32, column: u32) -> Octet {
 
 fn number_{{ name }}(row: u32, column: u32) -> f32 {
     let at = index_{{ name }}(row, column);
-    if p.{{ name }}.half != 0u {
+    if {{ is_half(name) }} {
         return unpack2x16float({{ name }}[at / 8u][at % 8u / 2u])[at % 2u] * p.{{ name }}.scale;
     }
     return bitcast<f32>({{ name }}[at / 4u][at % 4u]);
 }
 
 {% endfor %}
+fn peak_of(a: Octet) -> f32 {
+    return largest_of(Octet(abs(a[0]), abs(a[1])));
+}
+
 // A number too large for f16 is reported, and the host repeats the run with more headroom.
+const LARGEST_HALF = 65504.0;
+
+fn report_overflow(peak: f32) {
+    atomicMax(&overflows[p.overflow_slot], bitcast<u32>(peak));
+}
+
+fn within_half(a: Octet) -> Octet {
+    let limit = vec4f(LARGEST_HALF);
+    return Octet(clamp(a[0], -limit, limit), clamp(a[1], -limit, limit));
+}
+
+fn index_out(row: u32, column: u32) -> u32 {
+    return p.out.offset + row * p.out.pitch + column;
+}
+
+// The padding after a row's last column holds zeros.
+fn padded(a: Octet, column: u32) -> Octet {
+    return first_of(a, i32(p.out.columns) - i32(column), 0.0);
+}
+
+fn store_single(at: u32, a: Octet) {
+    out[at / 4u] = bitcast<vec4u>(a[0]);
+    if p.out.pitch != 4u {
+        out[at / 4u + 1u] = bitcast<vec4u>(a[1]);
+    }
+}
+
 fn store(row: u32, column: u32, numbers: Octet) {
     var a = numbers;
     if column + 8u > p.out.columns {
-        a = first_of(a, i32(p.out.columns - column), 0.0);
+        a = padded(a, column);
     }
-    let at = p.out.offset + row * p.out.pitch + column;
-    if p.out.half == 0u {
-        out[at / 4u] = bitcast<vec4u>(a[0]);
-        if p.out.pitch != 4u {
-            out[at / 4u + 1u] = bitcast<vec4u>(a[1]);
-        }
+    let at = index_out(row, column);
+    if !{{ is_half("out") }} {
+        store_single(at, a);
         return;
     }
     a *= p.out.scale;
-    let peak = largest_of(Octet(abs(a[0]), abs(a[1])));
-    if peak > 65504.0 {
-        atomicMax(&overflows[p.overflow_slot], bitcast<u32>(peak));
-        let limit = vec4f(65504.0);
-        a = Octet(clamp(a[0], -limit, limit), clamp(a[1], -limit, limit));
+    if peak_of(a) > LARGEST_HALF {
+        report_overflow(peak_of(a));
+        a = within_half(a);
     }
     out[at / 8u] = narrow(a);
 }

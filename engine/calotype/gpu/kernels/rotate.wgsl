@@ -1,5 +1,6 @@
 // Copies the rows of w as they are stored, multiplied by R in runs of `rotation` numbers.
 // With `rounded`, each row becomes 8-bit codes and a scale. With `keeps_codes`, it already is.
+// With `joined`, each row of w goes on in x.
 //
 // R is a Kronecker power of one 4×4 matrix, so it is one step for each base-4 digit of a number's
 // place in its run. A thread holds 64 numbers, which differ in three digits. For runs of 256, four
@@ -8,7 +9,7 @@
 {% include "prelude.wgsl" %}
 {% include "decode.wgsl" %}
 
-const THREADS = 256u;
+const THREADS = {{ threads }}u;
 
 var<private> held: array<mat4x4f, 4>;  // four pieces of 16 numbers
 var<workgroup> traded: array<vec4u, 4u * THREADS>;
@@ -55,9 +56,17 @@ fn trade(thread: u32) {
 {% endfor %}
 }
 
-fn read_piece(row: u32, column: u32) -> mat4x4f {
+fn read_piece(row: u32, wanted: u32) -> mat4x4f {
     // Past the row's end, a copy of its last piece does no harm: it is no larger, and not stored.
-    let at = p.w.offset + row * p.w.pitch + min(column, p.w.columns - 16u);
+    let column = min(wanted, p.out.columns - 16u);
+{% if joined %}
+    if column >= p.w.columns {
+        let low = load_x(row, column - p.w.columns);
+        let high = load_x(row, column - p.w.columns + 8u);
+        return mat4x4f(low[0], low[1], high[0], high[1]) * (1.0 / p.w.scale);
+    }
+{% endif %}
+    let at = p.w.offset + row * p.w.pitch + column;
     let low = decode_as_stored(at);
     let high = decode_as_stored(at + 8u);
     return mat4x4f(low[0], low[1], high[0], high[1]);
@@ -65,7 +74,7 @@ fn read_piece(row: u32, column: u32) -> mat4x4f {
 
 {% if rounded %}
 // As bits, sizes keep their order, and what is not finite is the largest of all.
-fn peak_of(piece: mat4x4f) -> vec4u {
+fn sizes_in(piece: mat4x4f) -> vec4u {
     return max(
         max(bitcast<vec4u>(abs(piece[0])), bitcast<vec4u>(abs(piece[1]))),
         max(bitcast<vec4u>(abs(piece[2])), bitcast<vec4u>(abs(piece[3]))),
@@ -74,22 +83,24 @@ fn peak_of(piece: mat4x4f) -> vec4u {
 
 // The largest size in this thread's row, whose `lanes` threads begin at `first`.
 fn peak_of_row(thread: u32, first: u32, lanes: u32) -> f32 {
-    let four = max(max(peak_of(held[0]), peak_of(held[1])), max(peak_of(held[2]), peak_of(held[3])));
+    let four = max(max(sizes_in(held[0]), sizes_in(held[1])), max(sizes_in(held[2]), sizes_in(held[3])));
     var peak = max(max(four.x, four.y), max(four.z, four.w));
     let lane = thread - first;
-    let end = min(first + lanes, THREADS);
+    let last = min(first + lanes, THREADS) - 1u;
     traded[thread].x = peak;
     workgroupBarrier();
-    if lane < 16u {
-        for (var other = thread + 16u; other < end; other += 16u) {
-            peak = max(peak, traded[other].x);
+    if lane < 8u {
+        for (var other = thread + 8u; other <= last; other += 64u) {
+    {% for n in range(0, 64, 8) %}
+            peak = max(peak, traded[min(other + {{ n }}u, last)].x);
+    {% endfor %}
         }
         traded[thread].x = peak;
     }
     workgroupBarrier();
-    for (var other = first; other < min(first + 16u, end); other++) {
-        peak = max(peak, traded[other].x);
-    }
+    {% for n in range(8) %}
+    peak = max(peak, traded[min(first + {{ n }}u, last)].x);
+    {% endfor %}
     return bitcast<f32>(peak);
 }
 
@@ -102,7 +113,7 @@ fn codes_of(numbers: vec4f, factor: f32) -> u32 {
 
 // A row takes `lanes` neighbouring threads. Only unrounded rows may pass a workgroup's end.
 fn work(group: u32, thread: u32) {
-    let lanes = (p.w.columns + 63u) / 64u;
+    let lanes = (p.out.columns + 63u) / 64u;
 {% if rounded %}
     let lane = thread % lanes;
     let row = group * (THREADS / lanes) + thread / lanes;
@@ -141,11 +152,11 @@ fn work(group: u32, thread: u32) {
     let factor = select(1.0 / scale, 0.0, abs(scale) < 1e-36);
     let words = (p.out.offset + row * p.out.pitch) / 16u;
     if wanted && lane == 0u {
-        out[words + p.w.columns / 16u] = vec4u(bitcast<u32>(scale * p.w.scale), 0u, 0u, 0u);
+        out[words + p.out.columns / 16u] = vec4u(bitcast<u32>(scale * p.w.scale), 0u, 0u, 0u);
     }
 {% endif %}
 {% for piece in range(4) %}
-    if wanted && lane * 64u + {{ piece }}u * 16u < p.w.columns {
+    if wanted && lane * 64u + {{ piece }}u * 16u < p.out.columns {
         let a = held[{{ piece }}];
     {% if rounded %}
         out[words + lane * 4u + {{ piece }}u] = vec4u({% for quad in range(4) %}codes_of(a[{{ quad }}], factor), {% endfor %});
@@ -157,4 +168,4 @@ fn work(group: u32, thread: u32) {
 {% endfor %}
 }
 
-{{ entry(256) }}
+{{ entry(threads) }}
