@@ -7,17 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from calotype.arrays import Bytes
 from calotype.benchmark.models import SUBJECTS
 from calotype.benchmark.random_weights import random_tensors
 from calotype.formats.writers import write_gguf, write_safetensors
+from tests.support.pictures import psnr as psnr
 
 PROMPT = "a red fox reads by lamplight"
-_STEPS = {"sd1": 10, "sdxl": 10, "flux2-klein": 4, "z-image": 8, "flux1": 4}
 
 
 def write_models(folder: Path, families: list[str]) -> None:
-    """Those that are not there yet. All five take 27 GB."""
+    """Those that are not there yet. The first five families take 27 GB."""
     folder.mkdir(parents=True, exist_ok=True)
     missing = {
         folder / name: family
@@ -48,15 +47,10 @@ def job(folder: Path, family: str) -> dict[str, Any]:
     subject = SUBJECTS[family]
     model, *parts = (folder / name for name in subject.files)
     fields = {"model": model, "parts": tuple(parts), "size": (subject.side, subject.side)}
-    fields |= {"prompt": PROMPT, "seed": 7, "steps": _STEPS[family], "sampler": "euler"}
+    fields |= {"prompt": PROMPT, "seed": 7, "steps": subject.steps, "sampler": "euler"}
     if subject.cfg:
         return fields | {"cfg": 7.0, "negative": "blurry", "schedule": "normal"}
     return fields | {"cfg": 1.0, "schedule": "simple"}
-
-
-def psnr(first: Bytes, second: Bytes) -> float:
-    error = np.mean((first.astype(np.float64) - second) ** 2)
-    return float(10 * np.log10(255**2 / error)) if error else float("inf")
 
 
 def row(*cells: object) -> None:

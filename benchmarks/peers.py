@@ -1,42 +1,54 @@
 """Calotype beside stable-diffusion.cpp and diffusers, on the same full-size files.
 
-    python -m benchmarks.peers FOLDER [FAMILY ...] [--path matrix|portable|cpu]
-        [--first-run] [--formats] [--diffusers]
+    python -m benchmarks.peers FOLDER [FAMILY ...] [--cpu] [--steps N]
+        [--pictures] [--first-run] [--formats] [--diffusers]
 
-stable-diffusion.cpp comes from the wheel `cyllama-vulkan`, which needs Python 3.12 or newer:
-name another interpreter with --peer-python. --diffusers needs PyTorch with CUDA.
+It times each family's step and decode. With FLUX.2 klein it also times the portable path, and with
+FLUX.1 and SDXL a step whose weights are streamed. stable-diffusion.cpp comes from the wheel
+`cyllama-vulkan`, which needs Python 3.12 or newer: name another interpreter with --peer-python.
+--diffusers needs diffusers, and PyTorch with CUDA.
 """
 
 import argparse
-import json
-import math
 import os
 import re
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
 from PIL import Image
 
-from benchmarks.files import heading, job, psnr, row, write_models
+from benchmarks.agreement import peer_arguments
+from benchmarks.files import PROMPT, heading, job, psnr, row, write_models
+from calotype import Request
+from calotype.benchmark.measure import Timing, measure
 from calotype.benchmark.models import SUBJECTS
+from calotype.compiler.eight_bit import Precision
+from calotype.models import open_model
+from calotype.runtime import Runtime
 
-Completed = subprocess.CompletedProcess[str]
-
-_PEER_PARTS = {"qwen3": "--llm", "t5xxl": "--t5xxl", "clip_l": "--clip-l"}
-_OUR_PATHS = {"matrix": ["--kernels", "matrix"], "portable": ["--kernels", "portable"]}
+_FAMILIES = ("sd1", "sdxl", "flux2-klein", "z-image", "flux1")
+_NOT_IN_PEER = ("flux3-klein",)
+_STREAMED_IN = {"flux1": 1024, "sdxl": 1536}  # MiB
+_TIMED_STEPS = 4
 _WITHOUT_MATRIX_UNITS = {"GGML_VK_DISABLE_COOPMAT": "1", "GGML_VK_DISABLE_COOPMAT2": "1"}
 _CACHES = ("CALOTYPE_HOME", "__GL_SHADER_DISK_CACHE_PATH", "MESA_SHADER_CACHE_DIR")
 _FORMATS = ("Q4_0", "Q4_K", "Q8_0", "F8_E4M3")
 
 
-def run(command: list[object], environment: dict[str, str] | None = None) -> Completed:
+class PeerTimes(NamedTuple):
+    step: float
+    decode: float
+
+
+def run(command: list[object], environment: dict[str, str] | None = None) -> str:
     done = subprocess.run(
         list(map(str, command)),
         env=os.environ | (environment or {}),
@@ -46,144 +58,195 @@ def run(command: list[object], environment: dict[str, str] | None = None) -> Com
     )
     if done.returncode:
         sys.exit(f"{command} failed:\n{done.stdout[-1000:]}{done.stderr[-1000:]}")
-    return done
-
-
-def run_peer(args: argparse.Namespace, family: str, output: Path, count: int = 1) -> str:
-    fields, subject = job(args.folder, family), SUBJECTS[family]
-    steps = args.steps or fields["steps"]
-    command = [args.peer_python, "-m", "cyllama.sd", "txt2img", "-v", "--eager-load", "-o", output]
-    command += ["-p", fields["prompt"], "-W", subject.side, "-H", subject.side, "-b", count]
-    command += ["--steps", steps, "--seed", fields["seed"], "--cfg-scale", fields["cfg"]]
-    command += ["--sampler", "euler", "--rng", "cpu"]
-    if args.path == "cpu":
-        command += ["--backend", "cpu", "--threads", os.cpu_count()]
-    else:
-        command += ["--diffusion-fa", "--diffusion-conv-direct", "--vae-conv-direct"]
-    if subject.cfg:
-        command += ["-m", fields["model"], "-n", fields["negative"], "--scheduler", "discrete"]
-    else:
-        model = subject.model()
-        shift = model.flow_shift(model.latent_shape(subject.side, subject.side), steps)
-        # For both FLUXes the peer takes the shift's logarithm.
-        command += ["--flow-shift", shift if family == "z-image" else math.log(shift)]
-        command += ["--diffusion-model", fields["model"], "--scheduler", "simple"]
-        for part in fields["parts"]:
-            command += [_PEER_PARTS.get(part.stem, "--vae"), part]
-    done = run(command, _WITHOUT_MATRIX_UNITS if args.path == "portable" else None)
     return done.stdout + done.stderr
 
 
-def run_ours(args: argparse.Namespace, family: str, output: Path, **changes: str) -> None:
-    fields = job(args.folder, family) | changes | ({"steps": args.steps} if args.steps else {})
-    command = ["generate", fields.pop("prompt"), "-o", output]
+def peer_command(args: argparse.Namespace, request: Request, output: Path) -> list[object]:
+    assert request.model
+    command = [args.peer_python, "-m", "cyllama.sd", "txt2img", "-v", "--eager-load", "-o", output]
+    command += peer_arguments(
+        open_model(Path(request.model), list(map(Path, request.parts))), request
+    )
+    if args.cpu:
+        return [*command, "--backend", "cpu", "--threads", os.cpu_count()]
+    return [*command, "--diffusion-fa", "--diffusion-conv-direct", "--vae-conv-direct"]
+
+
+def our_command(args: argparse.Namespace, family: str, prompt: str, output: Path) -> list[object]:
+    fields = job(args.folder, family)
+    del fields["prompt"]
+    command: list[object] = [sys.executable, "-m", "calotype", "generate", prompt, "-o", output]
     command += ["--size", "{}x{}".format(*fields.pop("size"))]
     for part in fields.pop("parts"):
         command += ["--part", part]
     for name, value in fields.items():
         command += [f"--{name}", value]
-    calotype(args, *command)
+    return command
 
 
-def calotype(args: argparse.Namespace, *command: object) -> str:
-    path = _OUR_PATHS.get(args.path, ["--device", "cpu"])
-    return run([sys.executable, "-m", "calotype", *command, *path]).stdout
+def peer_times(args: argparse.Namespace, family: str, *, portable: bool = False) -> PeerTimes:
+    """Those that it logs for the second picture of a batch."""
+    if family in _NOT_IN_PEER:
+        return PeerTimes(np.nan, np.nan)
+    steps = args.steps or (10 if family.startswith("sd") else _TIMED_STEPS)
+    request = Request(**job(args.folder, family) | {"steps": steps})
+    command = [*peer_command(args, request, args.folder / "timed.png"), "-b", 2]
+    log = run(command, _WITHOUT_MATRIX_UNITS if portable else None)
+    sampling = float(re.findall(r"sampling completed, taking ([\d.]+)", log)[-1])
+    decode = float(re.findall(r"latent \d+ decoded, taking ([\d.]+)", log)[-1])
+    return PeerTimes(sampling / steps, decode)
 
 
-def bench(args: argparse.Namespace, family: str, *options: object) -> list[dict[str, Any]]:
-    return list(json.loads(calotype(args, "bench", family, "--json", *options))["work"].values())
+def our_times(
+    runtime: Runtime,
+    family: str,
+    precision: Precision,
+    *,
+    decode: bool = False,
+    encoding: str = "Q4_0",
+) -> dict[str, Timing]:
+    subject, repeats = SUBJECTS[family], 1 if runtime.path == "cpu" else 5
+    model, works = subject.model(encoding), ("step", "decode") if decode else ("step",)
+    return measure(
+        runtime,
+        model,
+        subject.side,
+        cfg=subject.cfg,
+        repeats=repeats,
+        precision=precision,
+        works=works,
+    )
 
 
-def warm_up(args: argparse.Namespace) -> None:
-    """Fills both programs' caches: compiled kernels, and Calotype's tuning and file hashes."""
-    calotype(args, "generate", "hills", "--steps", 1, "-o", args.folder / "warm-up.png")
-    with ThreadPoolExecutor() as pool:
-        jobs = []
+def compare(work: str, ours: Timing, theirs: float) -> None:
+    work += ", 8-bit products" if ours.eight_bit else ""
+    beside = (
+        ("", "") if np.isnan(theirs) else (f"{theirs * 1e3:.0f}", f"{theirs / ours.seconds:.2f}")
+    )
+    rate, working = ours.operations / ours.seconds / 1e12, ours.memory.working / 1e6
+    row(work, f"{ours.seconds * 1e3:.1f}", *beside, f"{rate:.3g}", f"{working:.0f}")
+
+
+def speeds(args: argparse.Namespace) -> dict[str, float]:
+    """Returns the seconds of each family's exact step."""
+    exact = {}
+    with closing(Runtime("cpu" if args.cpu else "gpu")) as runtime:
+        print(f"{runtime.info.name}, {runtime.info.driver}; {runtime.path} path")
+        heading("Work", "ms", "sd.cpp", "Ratio", "T operations/s", "Working, MB")
         for family in args.families:
-            other = args.folder / f"{family}-other.png"
-            jobs.append(pool.submit(run_ours, args, family, other, prompt="a tall grey heron"))
-            jobs.append(pool.submit(run_peer, args, family, args.folder / f"{family}-warm-up.png"))
-        for each in jobs:
-            each.result()
+            subject, theirs = SUBJECTS[family], peer_times(args, family)
+            ours = our_times(runtime, family, "exact", decode=True)
+            exact[family] = ours["step"].seconds
+            compare(f"{subject.title} step, exact", ours["step"], theirs.step)
+            if next(iter(subject.files)).endswith(".gguf") and not args.cpu:
+                auto = our_times(runtime, family, "auto")["step"]
+                compare(f"{subject.title} step, auto", auto, theirs.step)
+            compare(f"{subject.title} decode, {subject.side}²", ours["decode"], theirs.decode)
+    return exact
 
 
-def speeds(args: argparse.Namespace, family: str) -> list[str]:
-    log = run_peer(args, family, args.folder / "timed.png", 2)
-    steps = args.steps or job(args.folder, family)["steps"]
-    their_step = float(re.findall(r"sampling completed, taking ([\d.]+)", log)[-1]) / steps
-    their_decode = float(re.findall(r"latent \d+ decoded, taking ([\d.]+)", log)[-1])
-    step, decode = bench(args, family, "--repeats", 1 if args.path == "cpu" else 5)
-    return [
-        f"{step['seconds'] * 1e3:.1f} / {their_step * 1e3:.0f}",
-        f"{their_step / step['seconds']:.2f}",
-        f"{step['operations'] / step['seconds'] / 1e12:.3g}",
-        f"{decode['seconds'] * 1e3:.1f} / {their_decode * 1e3:.0f}",
-        f"{their_decode / decode['seconds']:.2f}",
-        f"{step['memory']['working'] / 1e6:.0f}",
-    ]
+def without_matrix_units(args: argparse.Namespace, family: str) -> None:
+    heading("Without matrix units", "ms", "sd.cpp", "Ratio", "T operations/s", "Working, MB")
+    title, theirs = SUBJECTS[family].title, peer_times(args, family, portable=True)
+    with closing(Runtime("gpu", "portable")) as runtime:
+        compare(f"{title} step, auto", our_times(runtime, family, "auto")["step"], theirs.step)
+        exact = our_times(runtime, family, "exact", decode=True)
+    compare(f"{title} step, exact", exact["step"], theirs.step)
+    compare(f"{title} decode", exact["decode"], theirs.decode)
+
+
+def streamed(resident: dict[str, float]) -> None:
+    heading("Streamed step, exact", "ms", "Resident", "Ratio", "Streamed, MB")
+    for family in [family for family in _STREAMED_IN if family in resident]:
+        with closing(Runtime("gpu", memory=_STREAMED_IN[family] << 20)) as runtime:
+            step = our_times(runtime, family, "exact")["step"]
+        times = (f"{seconds * 1e3:.1f}" for seconds in (step.seconds, resident[family]))
+        ratio, megabytes = step.seconds / resident[family], step.memory.streamed / 1e6
+        title = f"{SUBJECTS[family].title} in {_STREAMED_IN[family]} MiB"
+        row(title, *times, f"{ratio:.2f}", f"{megabytes:.0f}")
+
+
+def prompts(family: str) -> tuple[str, str]:
+    """Two that give different pictures. Among a transformer's image tokens, few words are lost."""
+    if family.startswith("sd"):
+        return PROMPT, "a tall grey heron"
+    return "red fox, " * 50, "grey heron, " * 40
 
 
 def start_to_png(args: argparse.Namespace, family: str) -> str:
+    ours, peer = (args.folder / f"{family}-{name}.png" for name in ("ours", "peer"))
+    request = Request(**job(args.folder, family) | {"prompt": prompts(family)[0]})
+    commands = our_command(args, family, request.prompt, ours), peer_command(args, request, peer)
     seconds = []
-    for program, name in ((run_ours, "ours"), (run_peer, "peer")):
-        path, start = args.folder / f"{family}-{name}.png", time.time()
-        program(args, family, path)
+    for command, path in zip(commands, (ours, peer), strict=True):
+        path.unlink(missing_ok=True)
+        start = time.time()
+        run(command)
         seconds.append(path.stat().st_mtime - start)
     return "{:.1f} / {:.1f}".format(*seconds)
 
 
-def pictures(args: argparse.Namespace, family: str) -> list[str]:
-    seconds = start_to_png(args, family)
-    paths = [args.folder / f"{family}-{name}.png" for name in ("ours", "peer", "other")]
-    ours, peer, other = (np.asarray(Image.open(path).convert("RGB")) for path in paths)
-    return [seconds, f"{psnr(ours, peer):.1f} ({psnr(other, peer):.1f})"]
+def pictures(args: argparse.Namespace, families: list[str]) -> None:
+    """The other prompt's pictures come first, and fill Calotype's cache of file hashes."""
+    others = {family: args.folder / f"{family}-other.png" for family in families}
+    commands = [our_command(args, name, prompts(name)[1], path) for name, path in others.items()]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(run, commands))
+    heading("Pictures", "Start to PNG, s: ours / sd.cpp", "PSNR, dB", "With another prompt")
+    for family in families:
+        seconds = start_to_png(args, family)
+        paths = [args.folder / f"{family}-{name}.png" for name in ("ours", "peer", "other")]
+        ours, peer, other = (np.asarray(Image.open(path).convert("RGB")) for path in paths)
+        row(SUBJECTS[family].title, seconds, f"{psnr(ours, peer):.1f}", f"{psnr(other, peer):.1f}")
 
 
-def first_runs(args: argparse.Namespace) -> None:
+def first_runs(args: argparse.Namespace, families: list[str]) -> None:
     """With no compiled kernel, tuning or file hash. It knows NVIDIA's and Mesa's caches."""
     heading("First run ever", "Start to PNG, s: ours / sd.cpp")
-    for family in args.families:
+    for family in families:
         with TemporaryDirectory() as empty, mock.patch.dict(os.environ):
             os.environ.update(dict.fromkeys(_CACHES, empty))
             row(SUBJECTS[family].title, start_to_png(args, family))
 
 
-def formats(args: argparse.Namespace) -> None:
-    heading("FLUX.1 in", "Step, ms")
-    for name in _FORMATS:
-        step, _ = bench(args, "flux1", "--quant", name)
-        row(name, f"{step['seconds'] * 1e3:.0f}")
+def formats() -> None:
+    heading("FLUX.1 in", "Exact step, ms")
+    with closing(Runtime("gpu")) as runtime:
+        for name in _FORMATS:
+            step = our_times(runtime, "flux1", "exact", encoding=name)["step"]
+            row(name, f"{step.seconds * 1e3:.0f}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="for the model files and the pictures")
-    parser.add_argument("families", nargs="*", default=list(SUBJECTS))
-    parser.add_argument("--path", choices=("matrix", "portable", "cpu"), default="matrix")
-    parser.add_argument("--steps", type=int)
-    parser.add_argument("--peer-python", default=sys.executable)
-    parser.add_argument("--first-run", action="store_true", help="also with every cache empty")
-    parser.add_argument("--formats", action="store_true", help="also FLUX.1 in other formats")
-    parser.add_argument("--diffusers", action="store_true")
+    add = parser.add_argument
+    add("folder", type=Path, help="for the model files and the pictures")
+    add("families", nargs="*", default=list(_FAMILIES), help=", ".join(SUBJECTS))
+    add("--cpu", action="store_true", help="both programs without a GPU")
+    add("--steps", type=int, help="that stable-diffusion.cpp is timed over")
+    add("--peer-python", default=sys.executable)
+    add("--pictures", action="store_true", help="also whole pictures: their times and PSNR")
+    add("--first-run", action="store_true", help="also with every cache empty")
+    add("--formats", action="store_true", help="also FLUX.1 in other formats")
+    add("--diffusers", action="store_true")
     args = parser.parse_args()
-    write_models(args.folder, args.families)
-    titles = ["Step, ms: ours / sd.cpp", "Ratio", "TFLOP/s", "Decode, ms", "Ratio", "Working, MB"]
-    whole = args.path == "matrix"
-    if whole:
-        titles += ["Start to PNG, s", "PSNR, dB (another prompt)"]
-        warm_up(args)
-    heading(f"{args.path} path", *titles)
-    for family in args.families:
-        cells = speeds(args, family) + (pictures(args, family) if whole else [])
-        row(SUBJECTS[family].title, *cells)
+    in_both = [family for family in args.families if family not in _NOT_IN_PEER]
+    write_models(args.folder, in_both)
+    exact = speeds(args)
+    if "flux2-klein" in exact and not args.cpu:
+        without_matrix_units(args, "flux2-klein")
+    if exact.keys() & _STREAMED_IN and not args.cpu:
+        streamed(exact)
+    if args.pictures:
+        pictures(args, in_both)
     if args.formats:
-        formats(args)
+        formats()
     if args.first_run:
-        first_runs(args)
+        first_runs(args, in_both)
     if args.diffusers:
         from benchmarks.diffusers_steps import report
 
-        report()
+        report(args.families)
 
 
 if __name__ == "__main__":
