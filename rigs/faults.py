@@ -21,7 +21,7 @@ from tests.support import flow_models, models
 
 RESETS = 20
 JOBS, JOBS_A_READING = 300, 30
-MOST_GROWTH = 8 << 20  # in the second half, by when every kernel has been compiled
+MOST_GROWTH = 8 << 20  # from the first half of the jobs to the second
 
 
 def counter(name):
@@ -170,7 +170,8 @@ def leaks():
                 sizes.append(psutil.Process().memory_info().rss)
                 kernels.append(sum(len(each._pipelines) for each in device._open.values()))
     course = f"MiB after every {JOBS_A_READING}: {[s >> 20 for s in sizes]}; kernels: {kernels}"
-    assert sizes[-1] - sizes[len(sizes) // 2 - 1] < MOST_GROWTH, course
+    half = len(sizes) // 2
+    assert max(sizes[half:]) - max(sizes[:half]) < MOST_GROWTH, course
     return f"{JOBS} jobs. {course}"
 
 
