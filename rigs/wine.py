@@ -36,6 +36,7 @@ _ENVIRONMENT = {
     "HOME": str(HOME),
     "LANG": "C.UTF-8",
     "WINEPREFIX": str(PREFIX),
+    "WINEPATH": f"Z:{PYTHON / 'Library' / 'bin'}".replace("/", "\\"),  # conda's own libraries
     "WINEDEBUG": "-all",
     # Wine's C runtime lacks functions that numpy calls.
     "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree,mshtml=",

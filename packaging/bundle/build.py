@@ -10,7 +10,6 @@ import runpy
 import shutil
 import subprocess
 import sys
-import tempfile
 import tomllib
 import venv
 from pathlib import Path
@@ -76,11 +75,12 @@ def main() -> None:
     in_this_environment = parser.parse_args().in_this_environment
     if sys.platform == "linux":
         install_qt_libraries()
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as work:
-        python = Path(sys.executable) if in_this_environment else new_environment(Path(work))
-        folder = freeze(python, Path(work))
-        run(python, HERE / "try_out.py", folder, Path(work, "trial"))
-        archive = pack(folder)
+    work = ROOT / "build" / "bundle"  # it stays, so that a bundle that fails can be looked at
+    shutil.rmtree(work, ignore_errors=True)
+    python = Path(sys.executable) if in_this_environment else new_environment(work)
+    folder = freeze(python, work)
+    run(python, HERE / "try_out.py", folder, work / "trial")
+    archive = pack(folder)
     size = archive.stat().st_size
     print(f"{archive}: {size / 1e6:.0f} MB")
     if size > MAX_PACKED_BYTES:

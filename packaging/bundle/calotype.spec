@@ -36,7 +36,7 @@ analysis = Analysis(
         "wgpudawn.backends.dawn.extras",
     ],
     hookspath=[SPECPATH],
-    excludes=["readline", "rendercanvas", "setuptools", "tkinter"],
+    excludes=["hypothesis", "pytest", "readline", "rendercanvas", "setuptools", "tkinter"],
 )
 analysis.binaries = [file for file in analysis.binaries if not SYSTEM_LIBRARIES.match(file[0])]
 analysis.binaries = [file for file in analysis.binaries if not UNUSED.search(file[0])]
