@@ -95,7 +95,14 @@ def _run(*command: str | Path) -> None:
 
 def main(arguments: list[str]) -> int:
     tasks = {
-        "test": ["-m", "pytest", "-p", "no:cacheprovider"],
+        "test": [
+            "-m",
+            "pytest",
+            "-p",
+            "no:cacheprovider",
+            "-o",
+            "tmp_path_retention_policy=failed",
+        ],
         "bundle": ["packaging/bundle/build.py", "--in-this-environment"],
         "python": [],
     }
@@ -104,7 +111,11 @@ def main(arguments: list[str]) -> int:
     debian.TOOLS.mkdir(parents=True, exist_ok=True)
     with FileLock(debian.TOOLS / "wine.lock"):  # each run ends by stopping Wine
         set_up()
-        return wine(PYTHON / "python.exe", *tasks[arguments[0]], *arguments[1:])
+        try:
+            return wine(PYTHON / "python.exe", *tasks[arguments[0]], *arguments[1:])
+        finally:  # files that are sparse on Linux take all their room here
+            for leftover in PREFIX.glob("drive_c/users/*/AppData/Local/Temp/*"):
+                shutil.rmtree(leftover, ignore_errors=True)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from calotype.errors import DeviceError, InputError, Message, Remedy
 from calotype.gpu.executor import GpuExecutor
 from calotype.gpu.pixels import PixelBytes
 from calotype.gpu.profiler import timed_launches
-from calotype.graph.tensor import Graph
+from calotype.graph.tensor import Graph, Op
 from calotype.images.pixels import to_bytes
 from calotype.reports import DeviceInfo, KernelTime, MemoryUse
 from calotype.runtime import job, keeping, records
@@ -297,7 +297,7 @@ class Runtime:
 
     def _check_shapes(self, graph: Graph, inputs: Arrays) -> None:
         if graph not in self._shapes:
-            found = (tensor for tensor in graph.tensors() if tensor.op == "input")
+            found = (tensor for tensor in graph.tensors() if tensor.op is Op.INPUT)
             self._shapes[graph] = {tensor.attributes["name"]: tensor.shape for tensor in found}
         for name, shape in self._shapes[graph].items():
             if inputs[name].shape != shape:
