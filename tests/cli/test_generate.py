@@ -77,7 +77,7 @@ def test_only_the_name_that_was_given_is_ever_replaced(quick):
     assert Path("cat.png").read_text() == Path("cat-2.png").read_text() == "mine"
     assert result(*quick, "-o", "cat.png")["files"] == [str(Path("cat.png").absolute())]
     assert Image.open("cat.png").size == (32, 24)
-    assert Path(result(*quick, "-o", "pictures/")["files"][0]).parent.name == "pictures"
+    assert Path(result(*quick, "-o", "all.png/")["files"][0]).parent.name == "all.png"
 
 
 def test_a_tilde_that_no_shell_expanded_means_home(quick, tmp_path, monkeypatch):

@@ -85,3 +85,9 @@ def test_a_sampler_brings_its_schedule_and_variations_are_labelled():
     made = grid([request], [Axis("sampler", ["DPM++ 2M Karras", "euler"])])
     assert [cell.schedule for cell in made.requests[:2]] == ["karras", "beta"]
     assert made.rows == ["variation: 7:0.5", "variation: 8:0.5"]
+
+
+def test_a_random_seed_is_shared_by_its_cells():
+    made = grid([Request()], [Axis("cfg", [1, 2]), Axis.parse("seed=-1")])
+    assert [f"seed: {cell.seed}" for cell in made.requests] == made.rows * 2
+    assert made.requests[0].seed is not None

@@ -4,6 +4,7 @@ import os
 import tempfile
 from argparse import ArgumentParser
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from calotype import images
@@ -47,6 +48,9 @@ class Destination:
         def write() -> Path:
             if self._several and not self._is_folder:
                 return images.save_series(image.pixels, self._path, image.metadata)
+            if self._is_folder:  # its name may end as a picture's does
+                with suppress(OSError):  # saving says what is wrong
+                    self._path.mkdir(parents=True)
             return image.save(self._path)
 
         return _rescuing(write, image.save)

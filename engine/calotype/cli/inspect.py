@@ -153,7 +153,8 @@ def _readable(name: str, value: Any) -> object:
             weights = f"{count / 1e6:,.1f}M weights in {' + '.join(value['encodings'])}"
             return f"{role}: {weights}, {describe_size(size)}" + (f", from {file}" if file else "")
         case {"name": title, "hash": digest, "strength": strength}:
-            return title + (f" at {strength:g}" if strength else "") + f" [{digest}]" * bool(digest)
+            at = "" if strength is None else f" at {strength:g}"
+            return title + at + f" [{digest}]" * bool(digest)
         case dict():
             return ", ".join(f"{key} {each}" for key, each in value.items() if each is not None)
     return value

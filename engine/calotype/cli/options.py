@@ -20,9 +20,9 @@ _GROUPS: dict[Group, str] = {
 }
 #: Options that only tune another one.
 _TUNING = {"hires_strength": "hires", "hires_steps": "hires", "face_strength": "fix_faces"}
-#: Those that mean nothing to a picture that is only enlarged. Parts may be a face detector.
+#: Those that mean nothing to a picture that is only enlarged.
 MODEL_OPTIONS = [
-    *(n for n, each in OPTIONS.items() if each.group in ("model", "picture") and n != "parts"),
+    *(name for name, each in OPTIONS.items() if each.group in ("model", "picture")),
     "controls",
 ]
 _LONGEST_CHOICES = 24

@@ -29,7 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("pictures", nargs="+", metavar="PICTURE")
     add_output_options(parser)
     parser.add_argument("--prompt", metavar="TEXT", default=SUPPRESS, help="for --redraw")
-    names = {*_OWN, *_MACHINE, *MODEL_OPTIONS, "parts"} - {"size", "seamless"}
+    names = {*_OWN, *_MACHINE, *MODEL_OPTIONS} - {"size", "seamless"}
     add_request_options(parser, names)
 
 

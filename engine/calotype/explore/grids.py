@@ -84,7 +84,7 @@ def grid(requests: Sequence[Request], axes: Sequence[Axis]) -> Grid:
     cells = math.prod(len(axis.values) for axis in axes)
     refuse_too_many(cells * sum(request.count for request in requests))
 
-    across, *down = (replace(axis, option=name) for axis, name in zip(axes, names, strict=True))
+    across, *down = map(_settled, axes, names)
     shared_seed = random_seed()
     bases = one_by_one([replace(r, seed=shared_seed) if r.seed is None else r for r in requests])
     made, rows = [], []
@@ -94,6 +94,13 @@ def grid(requests: Sequence[Request], axes: Sequence[Axis]) -> Grid:
             changes = {} if row is None else down[0].changes(base, row)
             made += (_cell(base, changes, across, column) for column in range(len(across.values)))
     return Grid(made, list(map(across.label, range(len(across.values)))), rows)
+
+
+def _settled(axis: Axis, name: str) -> Axis:
+    """A random seed is drawn once, so that its cells share it and its label tells it."""
+    if name == "seed":
+        return Axis(name, [random_seed() if seed is None else seed for seed in axis.values])
+    return replace(axis, option=name)
 
 
 def _differences(requests: Sequence[Request]) -> list[list[str]]:
