@@ -175,19 +175,18 @@ def test_memory_is_level_over_500_requests(serve):
 
     def after(count):
         for number in range(count):
-            route = "extra-single-image" if number % 25 else "txt2img"
-            body = (
-                {"image": picture, "upscaling_resize": 1}
-                if number % 25
-                else {"prompt": f"a {number}"}
-            )
+            route, body = "extra-single-image", {"image": picture, "upscaling_resize": 1}
+            if number % 50 == 0:
+                route, body = "txt2img", {"prompt": f"a {number}"}
             assert session.post(f"{api}/{route}", json=body).ok
-        gc.collect()
-        return np.array([len(gc.get_objects()), psutil.Process().memory_info().rss])
+        garbage = gc.collect()
+        return garbage, np.array([len(gc.get_objects()), psutil.Process().memory_info().rss])
 
-    before = after(100)
-    objects, memory = after(400) - before
+    _, before = after(100)
+    garbage, now = after(400)
+    objects, memory = now - before
     assert objects < 400 and memory < 8 << 20  # a kept ticket is a dozen objects and 56 KB
+    assert garbage < 10_000  # each request leaves 60, which the collector must get to by itself
 
 
 def test_a_clients_settings_replace_the_usual_ones(usual, library):
