@@ -25,7 +25,7 @@ from calotype.gpu.attention_tiles import MatrixAttention
 from calotype.gpu.checks import Check
 from calotype.gpu.device import Device
 from calotype.gpu.trials import Trials
-from calotype.gpu.tuning import candidates, has_eight_lanes
+from calotype.gpu.tuning import candidates, lanes_to_pin
 from rigs import debian
 
 
@@ -63,7 +63,7 @@ class Compiled(NamedTuple):
 def _checks(device: Device) -> Iterator[tuple[str, list[Check]]]:
     """Each op's candidates on each path, those that need the fewest registers last."""
     for shapes in dict.fromkeys([(), device.shapes]):
-        tiles = candidates(shapes, device.workgroup_bytes, has_eight_lanes(device))
+        tiles = candidates(shapes, device.workgroup_bytes, lanes_to_pin(device))
         path = "matrix" if shapes else "portable"
         floats, eight_bit = (
             [tile for tile in some if bool(tile.shape) == bool(shapes)]

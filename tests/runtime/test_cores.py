@@ -52,7 +52,7 @@ def test_pieces_run_side_by_side_with_the_callers_error_settings(four_cores):
         together.wait()
         seen.append(np.geterr()["over"])
 
-    with np.errstate(all="ignore"), workers.hired(lambda: False) as spread:
+    with np.errstate(all="ignore"), workers.spreading(lambda: False) as spread:
         spread([piece] * 4)
     assert seen == ["ignore"] * 4
 
@@ -65,7 +65,7 @@ def test_an_error_on_another_thread_reaches_the_caller(four_cores):
         if threading.current_thread().name.startswith("numpy"):
             raise MemoryError
 
-    with pytest.raises(MemoryError), workers.hired(lambda: False) as spread:
+    with pytest.raises(MemoryError), workers.spreading(lambda: False) as spread:
         spread([piece] * 4)
 
 
@@ -73,7 +73,7 @@ def test_stop_begins_no_more_pieces_and_gives_blas_its_threads_back(four_cores):
     done = []
     with threadpoolctl.threadpool_limits(2, "blas"):
         before = threadpoolctl.threadpool_info()
-        with pytest.raises(Cancelled), workers.hired(lambda: len(done) >= 10) as spread:
+        with pytest.raises(Cancelled), workers.spreading(lambda: len(done) >= 10) as spread:
             spread([lambda: done.append(1)] * 1000)
         assert threadpoolctl.threadpool_info() == before
     assert 10 <= len(done) < 14

@@ -46,7 +46,7 @@ class CpuExecutor:
 
     def run(self, layout: Layout, inputs: Arrays, results: Arrays, stop: Stop) -> None:
         # The pipeline reports results that are not finite.
-        with np.errstate(all="ignore"), workers.hired(stop) as spread:
+        with np.errstate(all="ignore"), workers.spreading(stop) as spread:
             self._programs[layout].run(inputs, results, stop, spread)
 
     def start_job(self) -> None:

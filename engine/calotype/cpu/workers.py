@@ -38,7 +38,7 @@ def count() -> int:
 
 
 @contextmanager
-def hired(stop: Stop) -> Iterator[Spread]:
+def spreading(stop: Stop) -> Iterator[Spread]:
     def work(pending: Iterator[Piece]) -> None:
         for piece in pending:
             check(stop)

@@ -40,40 +40,39 @@ class Candidates:
 
 
 def candidates(
-    shapes: Sequence[MatrixShape], workgroup_bytes: int, eight_lanes: bool = False
+    shapes: Sequence[MatrixShape], workgroup_bytes: int, pinned: Sequence[int] = ()
 ) -> Candidates:
-    """Beside matrix units only one portable tile competes, except on a GPU with `eight_lanes`.
+    """Beside matrix units only one portable tile competes, unless it has lanes to be `pinned` to.
 
-    That is Intel's, whose matrix units may lose, and where only the small tiles spill nothing.
+    That is on Intel's GPUs, whose matrix units may lose, and where only small tiles spill nothing.
     """
     floats = [shape for shape in shapes if shape.operands != "i8"]
     products = [tile for shape in shapes for tile in matrix_tiles(shape, workgroup_bytes)]
 
-    def joined(
-        on_matrices: Sequence[_Tile], portable: Sequence[_Tile], pinned: _Tile
-    ) -> list[_Tile]:
-        if eight_lanes:
-            return [*on_matrices, *portable[1:], pinned]
+    def joined(on_matrices: Sequence[_Tile], portable: Sequence[_Tile]) -> list[_Tile]:
+        if pinned:
+            return [*on_matrices, *portable[1:]]
         return [*on_matrices, portable[1]] if on_matrices else list(portable)
 
     def product(eight_bit: bool) -> list[MatmulTile]:
         on_matrices = [tile for tile in products if tile.eight_bit == eight_bit]
         portable = PORTABLE_EIGHT_BIT if eight_bit else PORTABLE
-        return joined(on_matrices, portable, replace(portable[1], lanes=8))
+        return joined(on_matrices, portable) + [replace(portable[1], lanes=n) for n in pinned]
 
     def attention(width: int) -> list[AttentionTile]:
         tiles: list[AttentionTile] = [
             tile for shape in floats for tile in matrix_attention(shape, workgroup_bytes, width)
         ]
         portable = portable_attention(width)
-        return joined(tiles, portable, replace(portable[-1], lanes=8))
+        return [*joined(tiles, portable), *(replace(portable[-1], lanes=n) for n in pinned)]
 
     return Candidates(product(False), product(True), {n: attention(n) for n in TIMED_WIDTHS})
 
 
-def has_eight_lanes(device: Device) -> bool:
-    """Dawn gives Intel's subgroups 16 lanes. With 8, each thread has twice the registers."""
-    return device.adapter.model[0] == _INTEL and "subgroup-size-control" in device.features
+def lanes_to_pin(device: Device) -> tuple[int, ...]:
+    """Dawn gives Intel's subgroups twice the lanes that they need, and so half the registers."""
+    can_pin = device.adapter.model[0] == _INTEL and "subgroup-size-control" in device.features
+    return (16, 8) if can_pin else ()
 
 
 def _plainest(device: Device) -> Candidates:
@@ -126,7 +125,7 @@ class Tuner:
         self._device = device
         # Software GPUs serve only tests, where timings would make one run differ from the next.
         self._timing = device.adapter.kind != "software"
-        everything = candidates(device.shapes, device.workgroup_bytes, has_eight_lanes(device))
+        everything = candidates(device.shapes, device.workgroup_bytes, lanes_to_pin(device))
         self._tiles = tiles = everything if self._timing else _plainest(device)
         self._products = {t: checks.product_check(t) for t in tiles.floats + tiles.eight_bit}
         self._attentions = {

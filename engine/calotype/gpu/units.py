@@ -53,11 +53,18 @@ def matrix_shapes(configs: Iterable[Mapping[str, Any]], pinned: bool) -> tuple[M
 
     Where the lanes cannot be pinned, Dawn takes the most. There are none without a float shape.
     """
-    ends = ("min_subgroup_size", "max_subgroup_size") if pinned else ("max_subgroup_size",)
+
+    def lanes(config: Mapping[str, Any]) -> tuple[int, ...]:
+        fewest, most = config["min_subgroup_size"], config["max_subgroup_size"]
+        if not pinned:
+            return (most,)
+        # With matrices of eight rows, more lanes leave a thread too few registers.
+        return (fewest, most) if config["m"] == 16 else (fewest,)
+
     usable = [
-        MatrixShape(each["component_type"], each["m"], each["n"], each["k"], each[end], pinned)
+        MatrixShape(each["component_type"], each["m"], each["n"], each["k"], count, pinned)
         for each in configs
-        for end in ends
+        for count in lanes(each)
         if _SUMS.get(each["component_type"]) == each["result_component_type"]
         and each["m"] in _SIDES
         and each["n"] in _SIDES
