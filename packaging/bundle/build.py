@@ -61,7 +61,7 @@ def pack(folder: Path) -> Path:
         shutil.copy(ROOT / "assets" / "icon.svg", folder / "calotype.svg")
         shutil.copy(HERE / "calotype.desktop", folder)
         shutil.copy(HERE / "add-to-menu", folder)
-    kind = "gztar" if system == "linux" else "zip"
+    kind = "xztar" if system == "linux" else "zip"  # with gzip, OpenCV takes it past the limit
     return Path(shutil.make_archive(str(stem), kind, folder.parent, folder.name))
 
 

@@ -86,30 +86,32 @@ def try_gpus(calotype: Path) -> None:
     print("\n".join(bundled) or "There is no GPU to try.")
 
 
-def try_window(program: Path, work: Path) -> None:
+def try_window(program: Path) -> None:
     """It takes up by itself a job that it seems to have died in."""
-    os.environ["CALOTYPE_HOME"] = str(work / "window")
     if sys.platform == "linux" and "DISPLAY" not in os.environ:
         os.environ["QT_QPA_PLATFORM"] = "offscreen"
     request = Request(
-        "hills at noon", steps=2, size=(64, 64), seed=1, device="gpu" if gpus() else "cpu"
+        prompt="hills at noon", steps=2, size=(64, 64), seed=1, device="gpu" if gpus() else "cpu"
     )
     settings_store().save({"preferences": {"welcomed": True}, "deaths": 1})
     job = {"request": request.to_dict(), "position": 0, "made": 0, "failure": ""}
     queue_store().save({"0": job})
     with running(program) as wait_for:
         wait_for(lambda: any(locations.output_folder().rglob("*.png")))
-    print("The window made a picture.", *re.findall(r"Using .*", log.last_lines())[-1:])
+    used = re.findall(r"Using the (\w+ kernels on \w+)", log.last_lines())
+    if gpus() and not used:
+        sys.exit(f"The window did not use the GPU.\n{log.last_lines()}")
+    print("The window made a picture:", *used or ["on the CPU"], flush=True)
 
 
 def main(bundle: Path, work: Path) -> None:
     work.mkdir()
     os.environ["CALOTYPE_HOME"] = str(work / "home")
     calotype = bundle / "calotype"
+    try_window(calotype if sys.platform == "linux" else bundle / "calotype-window")
     try_commands(calotype, work)
     try_server(calotype)
     try_gpus(calotype)
-    try_window(calotype if sys.platform == "linux" else bundle / "calotype-window", work)
 
 
 if __name__ == "__main__":
