@@ -2,6 +2,7 @@
 
 import itertools
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import jinja2
@@ -93,11 +94,13 @@ def emulating(path_options, monkeypatch):
         yield trials
 
 
-# lavapipe has 32 KiB of workgroup memory, so the largest tiles run at half their depth.
+ONE_MATRIX = {"block_rows": 16, "block_columns": 16}
+# lavapipe has 32 KiB of workgroup memory, so the largest tiles run at half their depth. Two are
+# made smaller, since their emulation takes long to compile.
 EMULATED = {
     "GeForce product": lambda: checks.product_check(tiles_of("GeForce", 32, 32).floats[0]),
     "GeForce 8-bit product": lambda: checks.product_check(
-        next(tile for tile in tiles_of("GeForce", 32, 32).eight_bit if tile.carries_products)
+        replace(tiles_of("GeForce", 32, 48).eight_bit[0], rows=32, columns=32, **ONE_MATRIX)
     ),
     "GeForce attention": lambda: attention("GeForce", 32, 64),
     "Radeon attention": lambda: attention("Radeon", 64, 40),
@@ -107,7 +110,9 @@ EMULATED = {
     "Battlemage attention": lambda: attention("Battlemage", 16, 40),
     "Arc A 8-bit product": lambda: checks.product_check(tiles_of("Arc A", 8, 32).eight_bit[0]),
     "Apple product": lambda: checks.product_check(tiles_of("Apple", 32, 32).floats[0]),
-    "Apple attention": lambda: attention("Apple", 32, 40),
+    "Apple attention": lambda: checks.attention_check(
+        MatrixAttention(MatrixShape("f32", 8, 8, 8, 32), 16, 16, 8, 32, 16, team=1), 16
+    ),
 }
 
 

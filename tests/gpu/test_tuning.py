@@ -12,10 +12,12 @@ from calotype.gpu import checks, clock, shaders, tuning
 from calotype.gpu import device as device_module
 from calotype.gpu.attention_tiles import PortableAttention
 from calotype.gpu.device import Device
+from calotype.gpu.executor import GpuExecutor
 from calotype.gpu.matmul_tiles import PORTABLE, PORTABLE_EIGHT_BIT, MatmulTile
 from calotype.gpu.tiles import Speed, Tuning, choose_attention, choose_matmul, speed_at
 from calotype.gpu.trials import Trials
 from calotype.runtime import Runtime
+from calotype.runtime.self_test import self_test
 from tests.conftest import only_matrix, only_portable
 
 
@@ -39,6 +41,13 @@ def test_every_portable_tile_is_checked_and_timed(device, monkeypatch):
     assert all(len(ranked) == 3 for ranked in measured.attention.values())
     stored = json.loads(json.dumps(tuning.encoded(measured)))
     assert astuple(tuning.decoded(stored)) == astuple(measured)
+
+
+@only_portable
+def test_kernels_compiled_for_one_epilogue_pass_the_self_test(device):
+    """Real GPUs use them, and the software GPU of the other tests does not."""
+    specialising = replace(tuning.untuned(device), specialises=True)
+    assert not self_test(GpuExecutor(device, specialising))
 
 
 @only_matrix
