@@ -77,13 +77,13 @@ def try_server(calotype: Path) -> None:
 
 def try_gpus(calotype: Path) -> None:
     """Calotype does without a GPU library that fails to load, so a broken one would be missed."""
-    bundled = re.findall(r"\w+ kernels on [\w ]+: \w+", output_of(calotype, "devices"))
-    expected = [str(path) for gpu in gpus() for path in paths(gpu)]
-    if len(bundled) != len(expected) or not all(line.endswith("passed") for line in bundled):
-        sys.exit(f"The bundle finds {bundled}, where an installed Calotype finds {expected}.")
-    if "first try ended" in log.last_lines():
+    report = output_of(calotype, "devices")
+    passed = set(re.findall(r"(\w+ kernels on \w+)[\w ]*: passed", report))
+    if missing := {str(path) for gpu in gpus() for path in paths(gpu)} - passed:
+        sys.exit(f"In the bundle, no GPU passes with {missing}.\n{report}")
+    if "No throwaway process" in log.last_lines():
         sys.exit(f"The bundle cannot start its throwaway process.\n{log.last_lines()}")
-    print("\n".join(bundled) or "There is no GPU to try.")
+    print("Passed:", ", ".join(sorted(passed)) or "there is no GPU to try")
 
 
 def try_window(program: Path) -> None:

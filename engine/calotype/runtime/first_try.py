@@ -52,6 +52,7 @@ def first_try(path: GpuPath) -> Record:
     _log.info("Trying the %s on %s", path, path.adapter)
     outcome = _in_another_process(path)
     if outcome is None:
+        _log.warning("No throwaway process could be started.")
         with crashes.watching(path.subject, path.adapter.name):
             outcome = _examined(path)
     if outcome.record is None:
