@@ -110,7 +110,7 @@ def upscaler(args: argparse.Namespace) -> None:
     write_upscaler(model)
     write_picture(warm_up, min(args.side, 128))
     pixels = write_picture(small, args.side)
-    log = run([args.peer_python, "-c", _PEER_UPSCALING, *paths]).stdout
+    log = run([args.peer_python, "-c", _PEER_UPSCALING, *paths])
     theirs = [float(seconds) for seconds in re.findall(r"^seconds (\S+)", log, re.MULTILINE)]
     seconds, peak, whole = our_upscaling(model, pixels, None)
     lean_seconds, lean_peak, tiled = our_upscaling(model, pixels, GIB)
@@ -147,8 +147,8 @@ def controlnet(args: argparse.Namespace) -> None:
     command += ["-W", args.side, "-H", args.side, "--seed", fields["seed"], "--rng", "cpu"]
     command += ["--steps", fields["steps"], "--cfg-scale", fields["cfg"], "--sampler", "euler"]
     command += ["--scheduler", "discrete", "-o", args.folder / "peer-controlled.png"]
-    done = run([*command, "--diffusion-fa", "--diffusion-conv-direct", "--vae-conv-direct"])
-    taken = re.findall(r"sampling completed, taking ([\d.]+)", done.stdout + done.stderr)
+    log = run([*command, "--diffusion-fa", "--diffusion-conv-direct", "--vae-conv-direct"])
+    taken = re.findall(r"sampling completed, taking ([\d.]+)", log)
     theirs = float(taken[-1]) / fields["steps"]
     first = min(args.folder.glob("peer-controlled*.png"))
     their_picture = np.asarray(Image.open(first).convert("RGB"))

@@ -13,7 +13,7 @@ from cachetools import LRUCache
 
 from calotype.adapters.lora import LoraReport
 from calotype.cancelling import cancellable, check_cancelled
-from calotype.compiler.collector import collector_paused
+from calotype.collector import collector_paused
 from calotype.errors import Cancelled, DeviceError, OptionName
 from calotype.events import Event, NoticeEvent, StageEvent
 from calotype.jobs.background import Background
@@ -88,7 +88,7 @@ class Engine:
 
     def gpu_troubles(self) -> list[str]:
         """Why a GPU path is avoided, and how the last run ended if it was killed."""
-        return gpu_troubles()
+        return list(gpu_troubles())
 
     def try_gpus_again(self) -> None:
         """Forgets those troubles, and closes the device so that the next job chooses afresh."""

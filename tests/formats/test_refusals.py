@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from calotype.collector import collector_paused
 from calotype.errors import InputError
 from calotype.formats import limits, open_tensors
 from calotype.formats.writers import write_gguf, write_safetensors
@@ -123,10 +124,11 @@ EXCESSES = {
 def test_past_a_limit_is_refused_within_a_second_and_200_mb(tmp_path, excess):
     path = tmp_path / "model"
     path.write_bytes(EXCESSES[excess]())
-    start = time.process_time()
-    with pytest.raises(InputError, match=excess) as raised:
+    start = time.thread_time()
+    # A collection would walk all that earlier tests have left in this process.
+    with collector_paused(), pytest.raises(InputError, match=excess) as raised:
         open_tensors(path)
-    assert time.process_time() - start < 1
+    assert time.thread_time() - start < 1
     assert len(str(raised.value)) < 500
     tracemalloc.start()
     try:

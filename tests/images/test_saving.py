@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from calotype.errors import InputError
-from calotype.images import export, save_as, save_numbered
+from calotype.images import save_as, save_numbered
 from calotype.provenance import Settings, read_settings, text_fields
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 16, 3), np.uint8)
@@ -72,18 +72,16 @@ def test_automatic_names_count_on_and_stay_in_the_folder(tmp_path, label, name):
 
 
 @pytest.mark.parametrize("suffix", [".png", ".JPG", ".webp"])
-def test_export_with_and_without_settings(tmp_path, suffix):
-    source = save_as(PIXELS, tmp_path / "a.png", text_fields(SETTINGS))
-    assert read_settings(export(source, tmp_path / f"kept{suffix}")) == SETTINGS
-    bare = export(source, tmp_path / f"bare{suffix}", keep_metadata=False)
-    assert read_settings(bare) is None
-    assert b"secret" not in bare.read_bytes().replace(b"\0", b"")
+def test_each_format_with_and_without_settings(tmp_path, suffix):
+    kept = save_as(PIXELS, tmp_path / f"kept{suffix}", text_fields(SETTINGS))
+    assert read_settings(kept) == SETTINGS
+    assert read_settings(save_as(PIXELS, tmp_path / f"bare{suffix}", {})) is None
 
 
-def test_export_refuses_what_a_format_cannot_hold(tmp_path):
-    source = save_as(PIXELS, tmp_path / "a.png", text_fields(Settings(prompt="cat " * 9000)))
+def test_what_a_format_cannot_hold_is_refused(tmp_path):
+    fields = text_fields(Settings(prompt="cat " * 9000))
     with pytest.raises(InputError, match="Export it as PNG"):
-        export(source, tmp_path / "a.jpg")
+        save_as(PIXELS, tmp_path / "a.jpg", fields)
     with pytest.raises(InputError, match=r"End the name in \.png"):
-        export(source, tmp_path / "a.doc")
-    assert list(tmp_path.iterdir()) == [source]
+        save_as(PIXELS, tmp_path / "a.doc", fields)
+    assert list(tmp_path.iterdir()) == []

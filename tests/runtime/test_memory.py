@@ -151,7 +151,7 @@ def with_fault(engine, request, stage, arm):
 
 @on_a_gpu
 @pytest.mark.parametrize("stage", ["text", "denoise", "decode"])
-@pytest.mark.parametrize("spared", [0, 5, 8])
+@pytest.mark.parametrize("spared", [0, 3, 5])
 def test_a_job_outlives_a_failed_allocation(engine, path_options, monkeypatch, stage, spared):
     request = job(models.checkpoint("sd1"), path_options)
     expected, _ = run(engine, request)

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from calotype.adapters.lora import LoraStack, open_lora
 from calotype.benchmark.models import SUBJECTS, random_lora
 from calotype.cancelling import cancellable
+from calotype.collector import collector_paused
 from calotype.compiler import variants
-from calotype.compiler.collector import collector_paused
 from calotype.compiler.layout import Target
 from calotype.compiler.planner import Planner
 from calotype.compiler.schedule import LiveRange

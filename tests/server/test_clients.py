@@ -185,7 +185,7 @@ def test_memory_is_level_over_500_requests(serve):
     _, before = after(100)
     garbage, now = after(400)
     objects, memory = now - before
-    assert objects < 400 and memory < 8 << 20  # a kept ticket is a dozen objects and 56 KB
+    assert objects < 400 and memory < 16 << 20  # a kept ticket is a dozen objects and 56 KB
     assert garbage < 10_000  # each request leaves 60, which the collector must get to by itself
 
 

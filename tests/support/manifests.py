@@ -1,6 +1,7 @@
 """The names and shapes of real model files, from ../shared/manifests. Every value is zero."""
 
 import json
+import os
 import struct
 from functools import cache
 from pathlib import Path
@@ -68,6 +69,8 @@ def manifest(name):
 
 def sparse_file(name, path):
     """A safetensors file of the real length that takes no room. Block quantisations become F16."""
+    if os.name == "nt":
+        pytest.skip("Windows gives a file of that length all its room")
     metadata = {key: str(value) for key, value in record(name)["metadata"].items()}
     header, offset = {"__metadata__": metadata}, 0
     for key, tensor in stored_tensors(name).items():

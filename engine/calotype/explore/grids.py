@@ -87,7 +87,8 @@ def grid(requests: Sequence[Request], axes: Sequence[Axis]) -> Grid:
     across, *down = map(_settled, axes, names)
     shared_seed = random_seed()
     bases = one_by_one([replace(r, seed=shared_seed) if r.seed is None else r for r in requests])
-    made, rows = [], []
+    made: list[Request] = []
+    rows = []
     for base, labels in zip(bases, _differences(bases), strict=True):
         for row in range(len(down[0].values)) if down else [None]:
             rows.append("\n".join(labels if row is None else [down[0].label(row), *labels]))

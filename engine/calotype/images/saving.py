@@ -14,8 +14,7 @@ from PIL import ExifTags, Image, PngImagePlugin
 from calotype import storage
 from calotype.arrays import Bytes
 from calotype.errors import InputError
-from calotype.images.fields import as_exif, read_fields
-from calotype.images.loading import load_image
+from calotype.images.fields import as_exif
 from calotype.images.pixels import on_white
 
 FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
@@ -45,7 +44,9 @@ def save_series(pixels: Bytes, path: Path, fields: Mapping[str, str]) -> Path:
     names = (f"{path.stem}-{number}{path.suffix}" for number in itertools.count(1))
     data = encoded(pixels, path.suffix, fields)
     with _writing_to(path):
-        return storage.write_new(path.parent, names, data)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        taken = set(os.listdir(path.parent))  # noqa: PTH208 - a Path for each is slow
+        return storage.write_new(path.parent, (name for name in names if name not in taken), data)
 
 
 def save_numbered(pixels: Bytes, folder: Path, label: str, fields: Mapping[str, str]) -> Path:
@@ -59,12 +60,6 @@ def save_numbered(pixels: Bytes, folder: Path, label: str, fields: Mapping[str, 
         last = max((int(match[1]) for match in found if match), default=0)
         names = (f"{number:05}{ending}" for number in itertools.count(last + 1))
         return storage.write_new(folder, names, data)
-
-
-def export(source: Path, target: Path, *, keep_metadata: bool = True) -> Path:
-    """A copy in the format of the target's suffix. Only settings are ever carried over."""
-    pixels = load_image(source, keep_alpha=True).pixels
-    return save_as(pixels, target, read_fields(source) if keep_metadata else {})
 
 
 def encoded(

@@ -1,14 +1,13 @@
 """Scans the model folders, reading only the headers of files that are new or changed."""
 
-import gc
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
+from calotype.collector import collector_paused
 from calotype.errors import Cancelled, InputError
 from calotype.formats.limits import Unusable
 from calotype.formats.shards import shards_of
@@ -89,7 +88,7 @@ class _Reader:
     def _examine(self, path: Path) -> Entry | str:
         time.sleep(0.001)  # gives the interpreter to a window's thread for more than one turn
         try:
-            with _collector_paused():
+            with collector_paused():
                 return self._tables.examine(path)
         except InputError as error:
             if isinstance(error.__context__, OSError):
@@ -116,19 +115,6 @@ def _folder_problems() -> dict[Path, str]:
                 "from the model folders."
             )
     return problems
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A header is thousands of short-lived objects. They would keep setting off full collections,
-    each of which stops every thread."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _stamps(path: Path, beside: list[Path]) -> list[int]:

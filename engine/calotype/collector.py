@@ -1,7 +1,7 @@
-"""Pauses Python's cycle collector while a plan is made.
+"""Pauses Python's cycle collector while a plan is made or a header read.
 
-Tracing and planning make a million objects and no garbage. Left on, the collector walks them again
-and again, which adds a third to the time and holds up every other thread.
+Both make very many objects and no cycles. Left on, the collector walks them again and again, which
+adds a third to a plan's time and holds up every other thread.
 """
 
 import gc
