@@ -8,8 +8,7 @@ import numpy as np
 
 from calotype.arrays import Floats
 from calotype.cancelling import check_cancelled
-from calotype.compiler.eight_bit import Precision as Precision
-from calotype.compiler.eight_bit import is_int8, with_eight_bit_products
+from calotype.compiler.eight_bit import Precision, is_int8, with_eight_bit_products
 from calotype.compiler.layout import Target
 from calotype.compiler.steps import (
     Affine,

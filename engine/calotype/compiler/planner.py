@@ -9,8 +9,8 @@ from enum import Enum, auto
 from typing import Literal
 from weakref import WeakKeyDictionary
 
+from calotype.compiler.eight_bit import Precision
 from calotype.compiler.layout import TRANSFER_BUFFERS, TRANSFER_PIECE, Layout, Target
-from calotype.compiler.lowering import Precision
 from calotype.compiler.parcels import PAGES
 from calotype.compiler.residents import most_useful
 from calotype.compiler.shards import Shard

@@ -6,8 +6,9 @@ from functools import cached_property
 from cachetools import LRUCache
 
 from calotype.cancelling import check_cancelled
+from calotype.compiler.eight_bit import Precision
 from calotype.compiler.layout import Layout, Target, lay_out
-from calotype.compiler.lowering import Precision, lower
+from calotype.compiler.lowering import lower
 from calotype.compiler.ordering import order
 from calotype.compiler.parcels import pack_parcels, page_size
 from calotype.compiler.residents import Use, use_of

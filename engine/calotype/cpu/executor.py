@@ -45,7 +45,7 @@ class CpuExecutor:
             self.ledger.add("working", program.nbytes)
 
     def run(self, layout: Layout, inputs: Arrays, results: Arrays, stop: Stop) -> None:
-        # The pipeline reports results that are not finite.
+        # The job reports results that are not finite.
         with np.errstate(all="ignore"), workers.spreading(stop) as spread:
             self._programs[layout].run(inputs, results, stop, spread)
 

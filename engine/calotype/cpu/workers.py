@@ -48,7 +48,7 @@ def spreading(stop: Stop) -> Iterator[Spread]:
         listed = list(pieces)
         pending = iter(listed)
         # The context carries numpy's error settings.
-        helpers = [
+        others = [
             pool.submit(copy_context().run, work, pending)
             for _ in range(min(cores, len(listed)) - 1)
         ]
@@ -56,9 +56,9 @@ def spreading(stop: Stop) -> Iterator[Spread]:
             work(pending)
         finally:
             listed.clear()  # after an error, nobody begins another piece
-            wait(helpers)
-        for helper in helpers:
-            helper.result()
+            wait(others)
+        for other in others:
+            other.result()
 
     cores = count()
     with _blas().limit(limits=1), ThreadPoolExecutor(cores, "numpy") as pool:

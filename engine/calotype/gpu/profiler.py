@@ -24,7 +24,7 @@ def timed_launches(program: Program, stream: Stream) -> Iterator[tuple[Launch, f
             OptionName("profile"), f": {device.adapter.name} has no clock that Calotype can read."
         )
     tick = _NANOSECOND
-    if device.adapter.library == "wgpu":
+    if not device.on_dawn:
         tick *= wgpu_native.nanoseconds_a_tick(device.handle)
     launches = [each for each in program.commands[program.body :] if isinstance(each, Launch)]
     queries = device.handle.create_query_set(type="timestamp", count=2 * _AT_ONCE)

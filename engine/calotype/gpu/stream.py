@@ -153,10 +153,6 @@ class Stream:
             self.device.wait(self._in_flight.popleft()[1])
             check(self.stop)
 
-    def finish(self) -> None:
-        self.submit()
-        self.wait()
-
     def abandon(self) -> None:
         """Drops what was recorded and waits for what was submitted."""
         if not self.device.lost:
@@ -168,18 +164,18 @@ class Stream:
 
     def _reset(self) -> None:
         if self._filled is not None:
-            self._await_copies()
+            self._forget_copies()
             self._up[0].unmap()
             self._up.rotate()
         self._encoder, self._filled, self._seconds, self._dispatches = None, None, 0.0, 0
 
-    def _await_copies(self) -> None:
-        """Their errors no longer matter: `submit` has raised them, or the work is dropped."""
+    def _forget_copies(self) -> None:
+        """Waits, but drops their errors: `submit` has raised them, or the work is abandoned."""
         wait(self._copies)
         self._copies.clear()
 
     def close(self) -> None:
-        self._await_copies()  # they write into the buffers
+        self._forget_copies()  # they write into the buffers
         self._buffers.free()
         self._up.clear()
         self._piece = 0

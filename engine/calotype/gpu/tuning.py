@@ -119,7 +119,7 @@ def decoded(stored: Mapping[str, Any]) -> Tuning:
 
 
 class Tuner:
-    """Its kernels start compiling at once, so that other work can go on before `measure`."""
+    """All its kernels start compiling at once, side by side. `measure` waits for them."""
 
     def __init__(self, device: Device) -> None:
         self._device = device

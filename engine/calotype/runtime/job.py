@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from calotype.compiler.lowering import Precision
+from calotype.compiler.eight_bit import Precision
 from calotype.compiler.planner import StagePlan, Tiling
 from calotype.compiler.shards import Shard
 from calotype.errors import Message, OptionName

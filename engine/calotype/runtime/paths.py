@@ -42,7 +42,7 @@ def listing(library: str) -> Subject:
 
 
 def listed(library: str) -> list[Adapter]:
-    """None if the last attempt to list them ended the process."""
+    """Empty if the last attempt to list them ended the process."""
     crashes.inquire()
     if records.read(listing(library)).failure:
         return []

@@ -135,13 +135,13 @@ class Runtime:
         self._selected = stage_name
 
     def prepare(self, graph: Graph) -> None:
-        self._persist(graph, lambda executor, layout: None)
+        self._retrying(graph, lambda executor, layout: None)
 
     def run(self, graph: Graph, inputs: Mapping[str, Floats]) -> dict[str, Floats]:
         results = {name: np.empty(t.shape, np.float32) for name, t in graph.outputs.items()}
         matrices = {name: array.reshape(-1, array.shape[-1]) for name, array in results.items()}
         self._check_shapes(graph, inputs)
-        self._persist(
+        self._retrying(
             graph, lambda executor, layout: executor.run(layout, inputs, matrices, self._stop)
         )
         return results
@@ -166,7 +166,7 @@ class Runtime:
             return to_bytes(values * scale + shift) if np.isfinite(values).all() else None
 
         self._check_shapes(graph, inputs)
-        pixels = self._persist(graph, pixels_from)
+        pixels = self._retrying(graph, pixels_from)
         return None if pixels is None else pixels.reshape(output.shape)
 
     def profile(self, graph: Graph) -> list[KernelTime]:
@@ -209,7 +209,7 @@ class Runtime:
             self._executor.unload(stale)
             self._entered.pop(False, None)
 
-    def _persist(self, graph: Graph, work: Callable[[Executor, Layout], Result]) -> Result:
+    def _retrying(self, graph: Graph, work: Callable[[Executor, Layout], Result]) -> Result:
         """Latents live on the host, so after any failure the work can simply be repeated."""
         resets: Counter[GpuPath | None] = Counter()
         attempts_left = _ATTEMPTS

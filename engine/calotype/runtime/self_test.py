@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from calotype.arrays import Floats, Shape
+from calotype.compiler.eight_bit import Precision
 from calotype.compiler.executor import Executor
-from calotype.compiler.lowering import Precision
 from calotype.compiler.planner import Planner
 from calotype.cpu.executor import CpuExecutor
 from calotype.errors import DeviceError
