@@ -1,6 +1,8 @@
 """CPU seconds of a first and a second scan of 2,000 files with real headers and no weights.
 
-Run from the project's root: `python -m benchmarks.scan`. It needs ../shared/manifests.
+    python -m benchmarks.scan
+
+It needs the manifests of real files that tests/support/manifests.py reads.
 """
 
 import json

@@ -46,14 +46,14 @@ _ENVIRONMENT = {
     "PYTHONPYCACHEPREFIX": f"Z:{HOME / 'bytecode'}",
     "CI": "true",
 }
-_IN_A_SESSION = """
+_WITH_A_DISPLAY = """
 cd "$0" && xvfb-run -a sh -c 'wine "$@"; status=$?; wineserver -k; exit $status' - "$@"
 """
 
 
 def wine(*command: str | Path) -> int:
     shared = [ROOT, HOME, *filter(Path.exists, [ROOT.parent / "shared"])]
-    line = debian.inside(["sh", "-c", _IN_A_SESSION, ROOT, *command], shared)
+    line = debian.inside(["sh", "-c", _WITH_A_DISPLAY, ROOT, *command], shared)
     return subprocess.run(line, env=_ENVIRONMENT, stdin=subprocess.DEVNULL).returncode
 
 

@@ -38,7 +38,7 @@ jobs:
         with:
           python-version: "3.11"
       - uses: mamba-org/setup-micromamba@v2
-      - run: sudo apt-get update && sudo apt-get install debootstrap debian-archive-keyring
+      - run: sudo apt-get update && sudo apt-get install --yes debootstrap debian-archive-keyring
       - run: python -m pip install --editable ".[test]"
       - run: sudo env "PATH=$PATH" python -m rigs.${{ matrix.rig }}
 
