@@ -54,7 +54,6 @@ def make_listing(scanned: Contents, others: Iterable[Entry]) -> Listing:
     """`others` are files outside the model folders, which the user has dropped or opened."""
     entries = {str(entry.path): entry for entry in (*others, *scanned.entries)}
     contents = Contents(tuple(entries.values()))
-    networks = Contents(scanned.of("model") + scanned.of("part"))
     return Listing(
         folders=library.folders(),
         download_folder=library.download_folder(),
@@ -66,7 +65,7 @@ def make_listing(scanned: Contents, others: Iterable[Entry]) -> Listing:
         loras=contents.of("lora"),
         cards=_cards(contents),
         problems=tuple(scanned.problems.values()),
-        starters=tuple(_starter(offer, networks) for offer in starter_sets()),
+        starters=_starters(scanned),
     )
 
 
@@ -109,6 +108,14 @@ def _labels(entries: Sequence[Entry]) -> dict[str, str]:
             name = f"{entry.path.parent.name}/{entry.path.name}"
         labels[str(entry.path)] = " · ".join(filter(None, (name, family_title(entry.family))))
     return labels
+
+
+def _starters(scanned: Contents) -> tuple[Starter, ...]:
+    """Each offered file is sought among all that it is given, and a model counts only by name."""
+    names = {Path(file.saved_as).name for offer in starter_sets() for file in offer.files}
+    models = (entry for entry in scanned.of("model") if entry.path.name in names)
+    candidates = Contents((*models, *scanned.of("part")))
+    return tuple(_starter(offer, candidates) for offer in starter_sets())
 
 
 def _starter(offer: Offer, contents: Contents) -> Starter:

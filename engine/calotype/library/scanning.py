@@ -22,6 +22,7 @@ from calotype.library.walking import Walk, files_of
 from calotype.storage import stamp
 
 _FIRST_REPORT_SECONDS, _REPORT_SECONDS = 0.25, 1.0
+_WORK_SECONDS, _REST_SECONDS = 0.03, 0.001
 _scanning = threading.Lock()
 #: At most one, under the folders that it came from. The walk is there once it is complete.
 _latest: dict[tuple[Path, ...], tuple[Contents, Walk | None]] = {}
@@ -72,6 +73,7 @@ class _Reader:
         self._cached = cached
         self._tables = LoraTables()
         self._names_in = lru_cache(1)(sidecars.by_lower_case)
+        self._rest_at = 0.0
 
     def finding(self, path: Path, folder: str) -> tuple[list[int], Entry | str]:
         beside = sidecars.files_beside(path, self._names_in(path.parent))
@@ -86,7 +88,9 @@ class _Reader:
         return stamps, what
 
     def _examine(self, path: Path) -> Entry | str:
-        time.sleep(0.001)  # gives the interpreter to a window's thread for more than one turn
+        if time.monotonic() > self._rest_at:
+            time.sleep(_REST_SECONDS)  # gives a window's thread more than one turn
+            self._rest_at = time.monotonic() + _WORK_SECONDS
         try:
             with collector_paused():
                 return self._tables.examine(path)
