@@ -160,6 +160,12 @@ def test_the_mask_is_erased_inverted_undone_cleared_and_reopened(masking):
     assert app.request.mask is None and not tools.isVisible() and not any(masks.iterdir())
 
 
+def test_escape_leaves_the_mask_and_stops_no_job(masking):
+    masking.window.commands.stop.setEnabled(True)  # as while a job runs
+    masking.press("Esc")
+    assert masking.session.editor.masking.painting.value is None
+
+
 def test_a_queued_job_keeps_the_mask_that_it_was_given(masking):
     app, canvas = masking, masking.window.stage.mask_page.canvas
     app.press("Ctrl+P")

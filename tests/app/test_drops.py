@@ -57,6 +57,13 @@ def test_values_that_no_control_can_spell_come_back_exactly(app):
     assert np.array_equal(pixels(again), pixels(original))
 
 
+@pytest.mark.parametrize("zone", [Zone.SETTINGS, Zone.START])
+def test_of_several_pictures_the_one_that_is_used_is_named(app, tmp_path, zone):
+    app.drop(photo(tmp_path / "a.png"), photo(tmp_path / "b.png"), zone=zone)
+    assert app.request.image == str(tmp_path / "a.png")
+    assert app.notice == "Of the 2 pictures, only a.png is used."
+
+
 def test_a_setting_that_is_left_out_is_named_as_its_control(app, tmp_path):
     parameters = "a castle\nSteps: 5000, Sampler: Euler, CFG scale: 500, Seed: 1, Size: 64x64"
     app.drop(with_text(tmp_path / "forge.png", parameters=parameters))

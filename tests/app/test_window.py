@@ -219,6 +219,28 @@ def test_the_window_is_built_before_the_engine_is_imported(home):
 
 
 def test_a_long_notice_can_be_read_whole(app):
-    app.session.messages.tell("lost " * 200 + "and the last")
+    app.session.messages.tell("lost " * 200)
+    app.session.messages.tell_also("and the last")
     app.click(app.window.notice.more)
-    assert QApplication.activeModalWidget().findChild(QPlainTextEdit).toPlainText().endswith("last")
+    whole = QApplication.activeModalWidget().findChild(QPlainTextEdit).toPlainText()
+    assert whole.split() == ["lost"] * 200 + ["and", "the", "last"]
+
+
+def test_undoing_a_cleared_history_keeps_the_prompts_since(app):
+    history = app.session.editor.history
+    history.note("old")
+    history.clear()
+    history.note("new")
+    app.session.messages.undo()
+    assert history.prompts.value == ("new", "old")
+
+
+def test_copying_the_settings_of_a_job_can_be_undone(app):
+    app.press("Ctrl+P")
+    app.enqueue("queued")
+    app.settle()
+    app.write("unfinished work")
+    app.click(app.window.queue.edit)
+    assert app.request.prompt == "queued"
+    app.session.messages.undo()
+    assert app.request.prompt == "unfinished work"

@@ -41,8 +41,8 @@ class Downloads:
         self._then: Callable[[], object] | None = None
         self._report_due = 0.0
 
-    def offer(self, offer: Offer, why: str) -> None:
-        action = Action(f"Download {file_size(offer.size)}", lambda: self.start(offer))
+    def offer(self, offer: Offer, why: str, then: Callable[[], object] | None = None) -> None:
+        action = Action(f"Download {file_size(offer.size)}", lambda: self.start(offer, then))
         self._messages.tell(f"{why} {terms(offer)}", action)
 
     def start(self, offer: Offer, then: Callable[[], object] | None = None) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from calotype import InputError, Lora, Request, demo
 from calotype.errors import OptionName
 from calotype.request import MAX_SEED, OPTIONS, Control, random_seed
+from calotype_app.machine import on_this_machine
 from calotype_app.prompt_text import has_wildcards
 from calotype_app.state.messages import Messages
 from calotype_app.state.settings import Settings
@@ -20,8 +21,6 @@ MODEL_FIELDS = (
 )
 #: What suits only the one file.
 FILE_FIELDS = ("parts", "prediction", "zero_terminal_snr", "fast_decode")
-#: What belongs to this computer and not to a picture, and so stays when a picture's are restored.
-MACHINE_FIELDS = [name for name, each in OPTIONS.items() if not each.of_picture and name != "count"]
 REMEMBERED_MODELS = 500
 
 Margins = tuple[int, int, int, int]
@@ -178,7 +177,7 @@ class Draft:
         self.muted_controls.set(frozenset())
         if has_wildcards(request):  # a picture records its prompt as the model read it
             self.wildcards.set(False)
-        self.request.set(replace(request, **taken_from(self.request.value, MACHINE_FIELDS)))
+        self.request.set(on_this_machine(request, self.request.value))
 
     def adopt(self, fields: Mapping[str, Any]) -> None:
         """As `edit`, for settings that come with their model and LoRAs."""

@@ -83,8 +83,14 @@ class Failures:
         self._queue.change(ready, failure="", awaited_file="")
 
     def _edit(self, job: Job) -> None:
+        def undo() -> None:
+            bring_back_draft()
+            self._queue.put_back(removed)
+
+        bring_back_draft = self._draft.snapshot()
         self._draft.restore(job.request)
-        self._queue.remove([job.id])
+        removed = self._queue.remove([job.id])
+        self._messages.offer_undo("The job has left the queue for the controls.", undo)
 
     def _withdraw_if_mended(self) -> None:
         job = self._queue.find(self._shown)

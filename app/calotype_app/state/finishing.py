@@ -2,21 +2,18 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 from calotype import Request, library
 from calotype.library import Offer
 from calotype.request import LANCZOS
-from calotype_app.state.downloads import terms
 from calotype_app.state.editor import Editor
-from calotype_app.state.messages import Action, in_window_terms
+from calotype_app.state.messages import in_window_terms
 from calotype_app.state.queue import Job, Queue
 from calotype_app.state.runner import Runner
 from calotype_app.state.services import Services
 from calotype_app.state.viewer import Viewer
-from calotype_app.wording import file_size
 from calotype_app.worker import follow_ups
 from calotype_app.worker.follow_ups import FollowUp
 
@@ -106,9 +103,7 @@ class Finishing:
         def go_on() -> None:  # once the library knows of it
             self._worker.submit(library.scan, lambda _: self._enqueue(made))
 
-        download = partial(self._editor.downloads.start, offer, go_on)
-        action = Action(f"Download {file_size(offer.size)}", download)
-        self._messages.tell(f"{NO_DETECTOR} {terms(offer)}", action)
+        self._editor.downloads.offer(offer, NO_DETECTOR, go_on)
 
     def _compare(self, job: Job, path: Path) -> None:
         if "before" in job.notes and self._viewer.path == path:

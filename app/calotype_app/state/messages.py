@@ -11,7 +11,7 @@ from calotype.request import OPTIONS
 from calotype_app.state.watched import Watched
 
 UNDO_STEPS = 50
-LONG_NOTICE = 600  # characters
+LONG_NOTICE = 20_000  # characters; the banner shows the start, and the rest on request
 
 _REMEDIES = {
     errors.Remedy.USE_CPU: "Try the CPU, under Advanced.",

@@ -83,14 +83,8 @@ class FileOpener:
                 self._take_text_file(file)
             elif not is_picture(file):
                 self._take_model_file(file)
-        picture = next(filter(is_picture, files), None)
-        if picture and self._steering.waiting.value:
-            self._steering.add(picture)
-        elif picture:
-            self._worker.submit(
-                lambda: self._has_settings(picture),
-                lambda has: self.restore(picture) if has else self.start_from(picture),
-            )
+        if pictures := list(filter(is_picture, files)):
+            self._take_first_picture(pictures)
 
     def restore(self, picture: Path) -> None:
         onto = self._draft.request.value
@@ -105,6 +99,11 @@ class FileOpener:
 
         self._worker.submit(lambda: self._check(picture), start)
 
+    def start_from_first(self, pictures: Sequence[Path]) -> None:
+        if pictures:
+            self.start_from(pictures[0])
+            self._tell_of_unused(pictures)
+
     def refer_to(self, picture: Path) -> None:
         self._worker.submit(
             lambda: self._check(picture), lambda _: self._draft.add_reference(str(picture))
@@ -114,6 +113,23 @@ class FileOpener:
         new, old = map(self._library.entry, (model, self._draft.request.value.model))
         alike = new and old and (new.family, new.variant) == (old.family, old.variant)
         self._draft.choose_model(model, same_kind=bool(alike))
+
+    def _take_first_picture(self, pictures: Sequence[Path]) -> None:
+        def use(has_settings: bool) -> None:
+            (self.restore if has_settings else self.start_from)(pictures[0])
+            self._tell_of_unused(pictures)
+
+        if self._steering.waiting.value:
+            self._steering.add(pictures[0])
+            self._tell_of_unused(pictures)
+        else:
+            self._worker.submit(lambda: self._has_settings(pictures[0]), use)
+
+    def _tell_of_unused(self, pictures: Sequence[Path]) -> None:
+        """By way of the worker, so that it follows what is said of the first picture."""
+        if len(pictures) > 1:
+            said = f"Of the {len(pictures):,} pictures, only {pictures[0].name} is used."
+            self._worker.submit(lambda: said, self._messages.tell_also)
 
     def _has_settings(self, picture: Path) -> bool:
         self._inputs.wait()
@@ -194,4 +210,6 @@ class FileOpener:
 
         parts = self._draft.request.value.parts
         self._draft.edit(parts=[*filterfalse(is_replaced, parts), entry.path])
-        self._messages.tell(f"{entry.name} is now used. It is listed under Advanced.")
+        gone = [Path(part).name for part in filter(is_replaced, parts) if Path(part) != entry.path]
+        instead = f", in place of {' and '.join(gone)}" if gone else ""
+        self._messages.tell(f"{entry.name} is now used{instead}. It is listed under Advanced.")

@@ -58,12 +58,17 @@ class History:
 
     def note(self, prompt: str) -> None:
         if prompt.strip():
-            self.prompts.set(tuple(dict.fromkeys([prompt, *self.prompts.value]))[:KEPT_PROMPTS])
+            self._keep(prompt, *self.prompts.value)
 
     def clear(self) -> None:
         before = self.prompts.value
         self.prompts.set(())
-        self._messages.offer_undo("Cleared the prompt history.", lambda: self.prompts.set(before))
+        self._messages.offer_undo(
+            "Cleared the prompt history.", lambda: self._keep(*self.prompts.value, *before)
+        )
+
+    def _keep(self, *prompts: str) -> None:
+        self.prompts.set(tuple(dict.fromkeys(prompts))[:KEPT_PROMPTS])
 
 
 def _texts(data: Iterable[object]) -> tuple[str, ...]:

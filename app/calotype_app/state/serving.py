@@ -5,9 +5,10 @@ from dataclasses import asdict, dataclass
 from PySide6.QtCore import QObject, Signal
 
 from calotype import Event, ImageEvent, InputError, Request
-from calotype.request import OPTIONS, seeded
+from calotype.request import seeded
 from calotype.server import DEFAULT_PORT, LOOPBACK, Server, Ticket
-from calotype_app.state.draft import Draft
+from calotype_app.machine import MACHINE_FIELDS
+from calotype_app.state.draft import Draft, taken_from
 from calotype_app.state.preferences import from_plain
 from calotype_app.state.queue import Job, Queue
 from calotype_app.state.runner import Runner
@@ -15,10 +16,7 @@ from calotype_app.state.services import Services
 from calotype_app.state.watched import Watched
 
 #: What a client gets from the controls, where it says nothing else.
-_LENT = [
-    *("model", "parts", "prediction", "zero_terminal_snr", "precision"),
-    *(name for name, option in OPTIONS.items() if not option.of_picture and name != "count"),
-]
+_LENT = ["model", "parts", "prediction", "zero_terminal_snr", "precision", *MACHINE_FIELDS]
 
 
 @dataclass(frozen=True)
@@ -76,8 +74,7 @@ class Serving(QObject):
             self._server = None
 
     def _usual(self) -> Request:
-        draft = self._draft.request.value
-        return Request(**{name: getattr(draft, name) for name in _LENT})
+        return Request(**taken_from(self._draft.request.value, _LENT))
 
     def _started(self, url: str) -> None:
         self.url.set(url)

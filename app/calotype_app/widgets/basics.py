@@ -4,7 +4,7 @@ import html
 from collections.abc import Callable
 
 from PySide6.QtCore import QEvent, QSize, Qt
-from PySide6.QtGui import QAction, QPainter, QPaintEvent
+from PySide6.QtGui import QAction, QKeyEvent, QPainter, QPaintEvent
 from PySide6.QtWidgets import (
     QBoxLayout,
     QFrame,
@@ -61,6 +61,16 @@ def show_if(widget: QWidget, wanted: bool) -> None:
     """For a widget that may have no parent yet, which `setVisible` would open as a window."""
     if widget.parentWidget() or not wanted:
         widget.setVisible(wanted)
+
+
+def takes_escape(event: QEvent, pressed: Callable[[], object]) -> bool:
+    """For a widget's `event`: Esc calls `pressed`, where it would else stop the running job."""
+    if not isinstance(event, QKeyEvent) or event.key() != Qt.Key.Key_Escape:
+        return False
+    if event.type() == QEvent.Type.KeyPress:
+        pressed()
+    event.accept()
+    return True
 
 
 def open_below(menu: QMenu, button: QWidget) -> None:

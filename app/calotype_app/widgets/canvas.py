@@ -1,9 +1,10 @@
 """The start image, with the brush that paints a mask over it."""
 
-from PySide6.QtCore import QRectF, Qt, Signal
-from PySide6.QtGui import QColor, QKeyEvent, QMouseEvent, QPainter, QPen
+from PySide6.QtCore import QEvent, QRectF, Qt, Signal
+from PySide6.QtGui import QColor, QMouseEvent, QPainter, QPen
 
 from calotype_app.state.mask import Mask
+from calotype_app.widgets.basics import takes_escape
 from calotype_app.widgets.picture_view import PictureView
 
 MASK_OPACITY = 0.55
@@ -51,11 +52,8 @@ class Canvas(PictureView):
         if event.button() != Qt.MouseButton.MiddleButton:
             self.stroke_ended.emit()
 
-    def keyPressEvent(self, event: QKeyEvent) -> None:
-        if event.key() == Qt.Key.Key_Escape:
-            self.escaped.emit()
-        else:
-            super().keyPressEvent(event)
+    def event(self, event: QEvent) -> bool:
+        return takes_escape(event, lambda: self.escaped.emit()) or super().event(event)
 
     def _update_cursor(self) -> None:
         self.setCursor(Qt.CursorShape.CrossCursor)

@@ -22,8 +22,6 @@ THUMBNAILS = {"small": "Small", "medium": "Medium", "large": "Large"}
 
 
 class Commands:
-    add = staticmethod(add_command)
-
     def __init__(self, window: QMainWindow, session: Session, canvas: PictureView) -> None:
         self._window, self._session, self._canvas = window, session, canvas
         bar = window.menuBar()

@@ -3,6 +3,7 @@
 from PySide6.QtCore import QEvent, QPointF, QRectF, QSizeF, Qt, Signal
 from PySide6.QtGui import QColor, QImage, QKeyEvent, QMouseEvent, QPainter, QPen
 
+from calotype_app.widgets.basics import takes_escape
 from calotype_app.widgets.picture_view import PictureView
 
 GRIP = 14  # how near the pointer must be to take the slider
@@ -63,11 +64,8 @@ class ComparingView(PictureView):
             self._draw_slider(painter, area & pane)
 
     def event(self, event: QEvent) -> bool:
-        is_escape = isinstance(event, QKeyEvent) and event.key() == Qt.Key.Key_Escape
-        if is_escape and self.before is not None:  # and so not Stop
-            if event.type() == QEvent.Type.KeyPress:
-                self.escaped.emit()
-            event.accept()
+        is_comparing = isinstance(event, QKeyEvent) and self.before is not None
+        if is_comparing and takes_escape(event, self.escaped.emit):
             return True
         return super().event(event)
 

@@ -16,6 +16,11 @@ MODELS = "Model files (*.safetensors *.sft *.gguf *.ckpt *.pt *.pth *.bin *.onnx
 TEXTS = "Text files (*.txt);;All files (*)"
 
 
+def choose_picture(parent: QWidget, title: str) -> Path | None:
+    name = QFileDialog.getOpenFileName(parent, title, "", PICTURES)[0]
+    return Path(name) if name else None
+
+
 def choose_pictures(parent: QWidget, title: str) -> list[Path]:
     return [Path(name) for name in QFileDialog.getOpenFileNames(parent, title, "", PICTURES)[0]]
 

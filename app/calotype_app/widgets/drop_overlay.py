@@ -76,8 +76,7 @@ class DropOverlay(QFrame):
         if not any(file.is_dir() for file in files):  # a folder shows up on the models page
             self._session.page.set("studio")
         if zone is Zone.START:
-            for file in files[:1]:
-                opener.start_from(file)
+            opener.start_from_first(files)
         elif zone is Zone.REFERENCE:
             for file in files:
                 opener.refer_to(file)

@@ -3,16 +3,7 @@
 from functools import partial
 
 from PySide6.QtCore import QEvent, QPointF, QRectF, Qt, Signal
-from PySide6.QtGui import (
-    QBrush,
-    QColor,
-    QImage,
-    QKeyEvent,
-    QMouseEvent,
-    QPainter,
-    QPaintEvent,
-    QPen,
-)
+from PySide6.QtGui import QBrush, QColor, QImage, QMouseEvent, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QWidget
 
 from calotype.request import MAX_SIDE
@@ -20,7 +11,7 @@ from calotype_app.state.draft import Margins
 from calotype_app.state.masking import Masking
 from calotype_app.state.watched import watch_all
 from calotype_app.widgets import theme
-from calotype_app.widgets.basics import Button, Label, column, row
+from calotype_app.widgets.basics import Button, Label, column, row, takes_escape
 from calotype_app.widgets.controls.size import SHAPES
 from calotype_app.widgets.fields import NumberBox
 
@@ -162,14 +153,7 @@ class ExtendView(QWidget):
         watch_all(self._display, masking.painting, self._draft.request)
 
     def event(self, event: QEvent) -> bool:
-        is_escape = isinstance(event, QKeyEvent) and event.key() == Qt.Key.Key_Escape
-        if is_escape and event.type() == QEvent.Type.ShortcutOverride:
-            event.accept()  # or it would stop the running job
-        elif is_escape and event.type() == QEvent.Type.KeyPress:
-            self._masking.leave()
-        else:
-            return super().event(event)
-        return True
+        return takes_escape(event, lambda: self._masking.leave()) or super().event(event)
 
     def _display(self) -> None:
         if (painting := self._masking.painting.value) and painting.extending:

@@ -1,7 +1,6 @@
 """The gallery: its boards, search box and thumbnails, and the tools for a selection."""
 
 from PySide6.QtCore import QEvent, Qt
-from PySide6.QtGui import QKeyEvent
 from PySide6.QtWidgets import QLineEdit, QWidget
 
 from calotype_app.state.session import Session
@@ -16,6 +15,7 @@ from calotype_app.widgets.basics import (
     frame,
     open_below,
     row,
+    takes_escape,
 )
 from calotype_app.widgets.commands import Commands
 from calotype_app.widgets.fields import Choice
@@ -37,12 +37,7 @@ class SearchBox(QLineEdit):
         self.addAction(theme.grey_icon("search"), QLineEdit.ActionPosition.LeadingPosition)
 
     def event(self, event: QEvent) -> bool:
-        if isinstance(event, QKeyEvent) and event.key() == Qt.Key.Key_Escape:
-            if event.type() == QEvent.Type.KeyPress:
-                self.clear()
-            event.accept()
-            return True
-        return super().event(event)
+        return takes_escape(event, self.clear) or super().event(event)
 
 
 class GalleryPanel(QWidget):

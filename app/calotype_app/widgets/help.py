@@ -27,6 +27,7 @@ OTHER_KEYS = {
     "Ctrl+A": "Select all pictures",
     "Left, Right": "Move a comparison's slider",
     "Del": "Remove a job, in the queue",
+    "Ctrl+Up, Down": "A word's weight, in the prompt",
     "[, ]": "Brush size",
     "Tab": "The next control",
 }

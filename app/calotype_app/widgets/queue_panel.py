@@ -86,9 +86,7 @@ class QueuePanel(QWidget):
         self.earlier = IconButton("up", "Run earlier", lambda: self._shift(-1))
         self.later = IconButton("down", "Run later", lambda: self._shift(1))
         self.edit = IconButton(
-            "reuse",
-            "Copy the job's settings to the controls",
-            self._for_job(lambda job: session.draft.restore(job.request)),
+            "reuse", "Copy the job's settings to the controls", self._for_job(self._copy_settings)
         )
         self.retry = IconButton("play", "Try again", self._for_job(lambda j: runner.retry(j.id)))
         remove = self._for_job(lambda job: runner.cancel_with_undo([job.id]))
@@ -123,6 +121,11 @@ class QueuePanel(QWidget):
 
     def _shift(self, places: int) -> None:
         self._move(self.jobs.currentIndex().row() + places)
+
+    def _copy_settings(self, job: Job) -> None:
+        undo = self._session.draft.snapshot()
+        self._session.draft.restore(job.request)
+        self._session.messages.offer_undo("The settings are those of the job.", undo)
 
     def _watch(self, job: Job) -> None:
         if job.id == self._running.value:

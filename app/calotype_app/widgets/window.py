@@ -31,6 +31,7 @@ from calotype_app.widgets.controls.pane import ControlsPane
 from calotype_app.widgets.drop_overlay import DropOverlay
 from calotype_app.widgets.gallery_panel import GalleryPanel
 from calotype_app.widgets.logo import application_icon
+from calotype_app.widgets.menus import add_command
 from calotype_app.widgets.models_page import ModelsPage
 from calotype_app.widgets.queue_panel import QueuePanel
 from calotype_app.widgets.stage import Stage
@@ -119,7 +120,7 @@ class MainWindow(QMainWindow):
             self._lists.setSizes([room * share // sum(FIRST_LISTS) for share in FIRST_LISTS])
 
     def _add_commands(self) -> None:
-        add = partial(self.commands.add, self.commands.focus_section)
+        add = partial(add_command, self.commands.focus_section)
         add("Search the gallery", self.gallery.search.setFocus, "Ctrl+F")
         add("Go to the next pane", self._focus_next_pane, "F6")
 

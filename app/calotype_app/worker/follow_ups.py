@@ -7,12 +7,12 @@ from typing import Any, Literal
 
 from calotype import Request, explore, provenance
 from calotype.request import OPTIONS, random_seed
+from calotype_app.machine import on_this_machine
 
 DETAIL_STRENGTH = 0.3
 #: For a picture that no seed can make again, such as a photograph.
 VARY_STRENGTHS = {"subtle": 0.35, "strong": 0.7}
 
-_MACHINE = [name for name, each in OPTIONS.items() if not each.of_picture and name != "count"]
 #: What made that one picture, and has no place in a job that starts from it.
 _ONE_OFF = {
     name: option.default
@@ -35,7 +35,7 @@ def vary(picture: Path, draft: Request, how: Literal["subtle", "strong"]) -> Fol
     """As many as the controls' count."""
     title, own = f"Vary {picture.name}", _restored(picture)
     if own and _can_be_made_again(own):
-        request = _on_this_machine(own.request, draft)
+        request = on_this_machine(own.request, draft)
         return FollowUp(title, picture, explore.variations(request, how, draft.count))
     base, notices = _to_redraw(picture, draft)
     request = replace(base, strength=VARY_STRENGTHS[how], count=draft.count)
@@ -46,7 +46,7 @@ def upscale(picture: Path, draft: Request, scale: float | None = None) -> Follow
     settings = provenance.read_settings(picture)
     prompt = settings.prompt[:200] if settings else ""  # which only names the new file
     request = Request(prompt=prompt, image=picture, upscale=True, scale=scale, seed=0)
-    return FollowUp(f"Upscale {picture.name}", picture, _on_this_machine(request, draft))
+    return FollowUp(f"Upscale {picture.name}", picture, on_this_machine(request, draft))
 
 
 def upscale_with_detail(picture: Path, draft: Request) -> FollowUp:
@@ -81,7 +81,7 @@ def _to_redraw(picture: Path, draft: Request) -> tuple[Request, tuple[str, ...]]
     """The model and prompt that made it, as far as they can be had, with it as the start image."""
     own = provenance.restore_original(picture)
     if own and own.request.model:
-        request, notices = _on_this_machine(own.request, draft), tuple(own.notices)
+        request, notices = on_this_machine(own.request, draft), tuple(own.notices)
     elif own and own.request.prompt:
         request = replace(draft, prompt=own.request.prompt, negative=own.request.negative)
         notices = (f"The model of {picture.name} was not found, so the chosen one is used.",)
@@ -90,7 +90,3 @@ def _to_redraw(picture: Path, draft: Request) -> tuple[Request, tuple[str, ...]]
         notices = (f"{picture.name} holds no settings, so the chosen model and prompt are used.",)
     values: dict[str, Any] = _ONE_OFF | {"image": picture, "seed": random_seed()}
     return replace(request, **values), notices
-
-
-def _on_this_machine(request: Request, draft: Request) -> Request:
-    return replace(request, **{name: getattr(draft, name) for name in _MACHINE})

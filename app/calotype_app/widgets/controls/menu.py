@@ -11,6 +11,7 @@ from calotype_app.widgets import dialogs
 from calotype_app.widgets.commands import Commands
 from calotype_app.widgets.composer import Composer
 from calotype_app.widgets.controls.browser import Browser
+from calotype_app.widgets.menus import add_command
 
 
 class EditorCommands:
@@ -19,16 +20,16 @@ class EditorCommands:
     ) -> None:
         self._window, self._session, self._opener = window, session, session.editor.opener
         self._insert = composer.prompt.insert_phrase
-        add = partial(commands.add, commands.open_section)
+        add = partial(add_command, commands.open_section)
         self.open_settings = add("Open a picture's settings…", self._open_settings, "Ctrl+O")
         self.paste = add("Paste a picture or settings", self._paste, "Ctrl+V", "Ctrl+Shift+V")
-        add = partial(commands.add, commands.models_section)
+        add = partial(add_command, commands.models_section)
         self.models = add("Get models", lambda: session.page.set("models"), "Ctrl+Shift+M")
         add("Browse the models…", partial(self._browse, "model"), "Ctrl+Shift+K")
         add("Browse the LoRAs…", partial(self._browse, "lora"), "Ctrl+Shift+L")
         self.open_model = add("Open a model or LoRA…", self._open_model, "Ctrl+Shift+O")
         add("Rescan the model folders", session.editor.library.scan, "F5")
-        add = partial(commands.add, commands.settings_section)
+        add = partial(add_command, commands.settings_section)
         add("Go to the prompt", composer.prompt.setFocus, "Ctrl+T")
         add("Earlier prompts…", composer.show_history, "Ctrl+Shift+T")
         add("Many pictures: a list or a grid…", composer.show_batch, "Ctrl+G")
@@ -49,7 +50,7 @@ class EditorCommands:
         Browser(self._session, self._window, kind, self._insert).open()
 
     def _open_settings(self) -> None:
-        for file in dialogs.choose_pictures(self._window, "Open a picture's settings")[:1]:
+        if file := dialogs.choose_picture(self._window, "Open a picture's settings"):
             self._opener.restore(file)
 
     def _open_model(self) -> None:

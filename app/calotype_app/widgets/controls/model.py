@@ -9,7 +9,7 @@ from calotype.reports import Forecast
 from calotype_app.state.messages import explain, in_window_terms
 from calotype_app.state.session import Session
 from calotype_app.widgets import dialogs
-from calotype_app.widgets.basics import Button, IconButton, Label, column, row
+from calotype_app.widgets.basics import Button, IconButton, Label, column, open_below, row
 from calotype_app.widgets.controls.download_offer import DownloadOffer
 from calotype_app.widgets.controls.presets import PresetMenu
 from calotype_app.widgets.controls.section import Section, without_folders
@@ -89,7 +89,7 @@ class ModelSection(Section):
         self.download.display(supplying(missing.family, missing.needs) if missing else None)
 
     def _show_presets(self) -> None:
-        self.preset_menu.popup(self.presets.mapToGlobal(self.presets.rect().bottomLeft()))
+        open_below(self.preset_menu, self.presets)
 
     def _locate(self) -> None:
         self.session.editor.opener.take(dialogs.choose_model_files(self, "Choose the missing part"))

@@ -141,7 +141,7 @@ class StartImageSection(Section):
         self.draft.reset("extend")
 
     def _choose(self) -> None:
-        for file in dialogs.choose_pictures(self, "Choose a start image")[:1]:
+        if file := dialogs.choose_picture(self, "Choose a start image"):
             self.session.editor.opener.start_from(file)
 
 
