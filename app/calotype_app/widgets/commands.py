@@ -130,6 +130,8 @@ class Commands:
     def _copy_diagnostics(self) -> None:
         def copy(report: str) -> None:
             QApplication.clipboard().setText(report)
-            self._session.messages.confirm("Copied the diagnostics, without your prompts.")
+            self._session.messages.confirm(
+                "Copied the diagnostics, without your prompts unless an error quotes one."
+            )
 
         self._session.diagnose(copy)

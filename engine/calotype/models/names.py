@@ -5,6 +5,7 @@ Parts use ldm's names for UNets and VAEs, and transformers' names for CLIP.
 
 import re
 from collections.abc import Collection, Iterable, Mapping
+from functools import lru_cache
 
 _UNET_ENDS = {
     "time_embed.0": "time_embedding.linear_1",
@@ -100,13 +101,15 @@ def vae_from_diffusers(names: Collection[str]) -> dict[str, str]:
     """Each name's ldm name. ldm names stay as they are."""
     # ldm numbers the decoder's levels from the picture's end, diffusers from the latent's.
     last = len(_numbers(names, r"decoder\.up_blocks\.(\d+)\.")) - 1
-    renamed = {}
-    for name in names:
-        new = re.sub(r"up_blocks\.(\d+)", lambda level: f"up.{last - int(level[1])}", name)
-        for pattern, replacement in _VAE_NAMES:
-            new = re.sub(pattern, replacement, new)
-        renamed[name] = new
-    return renamed
+    return {name: _vae_name(name, last) for name in names}
+
+
+@lru_cache(4096)  # a scan meets the same names in every checkpoint
+def _vae_name(name: str, last_level: int) -> str:
+    name = re.sub(r"up_blocks\.(\d+)", lambda level: f"up.{last_level - int(level[1])}", name)
+    for pattern, replacement in _VAE_NAMES:
+        name = re.sub(pattern, replacement, name)
+    return name
 
 
 def clip_from_open_clip(name: str) -> str:
