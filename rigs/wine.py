@@ -41,6 +41,7 @@ _ENVIRONMENT = {
     # Wine's C runtime lacks functions that numpy calls.
     "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree,mshtml=",
     "VK_DRIVER_FILES": "/usr/share/vulkan/icd.d/lvp_icd.json",
+    "QT_QPA_FONTDIR": "Z:/usr/share/fonts/truetype/dejavu",  # off screen, Qt asks Windows for none
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "PYTHONPYCACHEPREFIX": f"Z:{HOME / 'bytecode'}",

@@ -42,9 +42,9 @@ def photo(path, size=(64, 48), **options):
 def send_drop(widget, data, position):
     """The events of a real drag, ending over `position`. Returns the drop."""
     common = (Qt.DropAction.CopyAction | Qt.DropAction.MoveAction, data, LEFT, NO_KEYS)
-    QApplication.sendEvent(widget, QDragEnterEvent(QPointF(5, 5), *common))
+    QApplication.sendEvent(widget, QDragEnterEvent(QPoint(5, 5), *common))
     position = QPointF(position())
-    QApplication.sendEvent(widget, QDragMoveEvent(position, *common))
+    QApplication.sendEvent(widget, QDragMoveEvent(position.toPoint(), *common))
     drop = QDropEvent(position, *common)
     QApplication.sendEvent(widget, drop)
     return drop
