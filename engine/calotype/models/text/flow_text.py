@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from calotype.arrays import Floats
+from calotype.cancelling import check_cancelled
 from calotype.errors import InputError
 from calotype.formats.tensors import Parameter
 from calotype.locations import asset
@@ -47,4 +48,5 @@ def extended(rows: Floats, length: int) -> Floats:
 
 
 def vocabulary(name: str) -> str:
+    check_cancelled()
     return lzma.decompress(asset("tokenizers", name).read_bytes()).decode()

@@ -90,6 +90,7 @@ def _tokenizer() -> Tokenizer:
     definition = json.loads(vocabulary("t5.json.xz"))
     check_cancelled()
     tokenizer = Tokenizer(models.Unigram([tuple(p) for p in definition["pieces"]], UNKNOWN))
+    check_cancelled()
     tokenizer.normalizer = normalizers.Precompiled(base64.b64decode(definition["character_map"]))
     steps = [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
