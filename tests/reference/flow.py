@@ -19,9 +19,9 @@ from calotype.models import name_tables
 from calotype.models.families import flux1, flux2_klein, z_image
 from calotype.models.text.clip_tokenizer import built_in
 from tests.reference._options import only_checking, quieten
+from tests.reference._outputs import save_and_compare
 from tests.support import flow_models
-from tests.support.flow_cases import CASES, OUTPUTS, PLAIN, PROMPT, SEED, expected, picture
-from tests.support.pictures import psnr
+from tests.support.flow_cases import CASES, OUTPUTS, PLAIN, PROMPT, SEED, picture
 
 # What Qwen3's chat template makes of a single turn.
 CHAT = (
@@ -171,11 +171,7 @@ def main():
     }
     pictures = {name: generate(case, tokenizers) for name, case in (CASES | PLAIN).items()}
     states = deep_qwen3(tokenizers["qwen3"])
-    if not check:
-        np.savez_compressed(OUTPUTS, **pictures, deep_qwen3=states)
-    for name, pixels in pictures.items():
-        assert psnr(pixels, expected()[name]) > 60, f"{name} in {OUTPUTS} is out of date"
-    np.testing.assert_allclose(states, expected()["deep_qwen3"], atol=1e-3)
+    save_and_compare(pictures | {"deep_qwen3": states}, OUTPUTS, check=check)
 
 
 if __name__ == "__main__":

@@ -15,10 +15,10 @@ from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import Qwen2VLIm
 
 from tests.reference import flow
 from tests.reference._options import only_checking, quieten
+from tests.reference._outputs import save_and_compare
 from tests.reference.tiny_families import assert_converts
 from tests.support import qwen_models
 from tests.support.flow_cases import SEED
-from tests.support.pictures import psnr
 from tests.support.qwen_models import CASES, NEW, OUTPUTS, REFERENCE_SIDE, SEEN_SIDE
 
 PICTURE = "<|image_pad|>"
@@ -123,14 +123,7 @@ def main():
         outputs[name], outputs[f"{name}/ids"], states = generate(case, tokenizer)
         if len(case.references) > 1:
             outputs[f"{name}/states"] = states
-    if not check:
-        np.savez_compressed(OUTPUTS, **outputs)
-    for name, values in outputs.items():
-        stored = qwen_models.expected()[name]
-        if values.dtype == np.uint8:
-            assert psnr(values, stored) > 60, f"{name} in {OUTPUTS} is out of date"
-        else:
-            np.testing.assert_allclose(values, stored, atol=1e-3, err_msg=name)
+    save_and_compare(outputs, OUTPUTS, check=check)
 
 
 if __name__ == "__main__":

@@ -15,10 +15,10 @@ from PIL import Image
 
 from calotype.models.autoencoders import wan
 from tests.reference._options import only_checking, quieten
+from tests.reference._outputs import save_and_compare
 from tests.reference.flow import qwen_tokenizer, watch
 from tests.support import flow_models, sd_cases, tiny_families
 from tests.support.flow_cases import PROMPT, SEED, picture
-from tests.support.pictures import psnr
 from tests.support.tiny_families import CASES, OUTPUTS
 
 TRANSFORMERS = {
@@ -177,14 +177,7 @@ def main():
         outputs[name], outputs[f"{name}/ids"] = generate(case, tokenizers)
     for name in ("wan", "wan-loud"):
         outputs[f"{name}/latent"], outputs[f"{name}/pixels"] = autoencoded("loud" in name)
-    if not check:
-        np.savez_compressed(OUTPUTS, **outputs)
-    for name, values in outputs.items():
-        stored = tiny_families.expected()[name]
-        if values.dtype == np.uint8:
-            assert psnr(values, stored) > 60, f"{name} in {OUTPUTS} is out of date"
-        else:
-            np.testing.assert_allclose(values, stored, atol=1e-3, err_msg=name)
+    save_and_compare(outputs, OUTPUTS, check=check)
 
 
 if __name__ == "__main__":
