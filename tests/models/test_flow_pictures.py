@@ -13,9 +13,9 @@ from calotype.formats.encodings import ENCODINGS
 from calotype.formats.quantise import recoded
 from calotype.formats.writers import write_gguf, write_safetensors
 from calotype.models.text import qwen3_parts, t5_encoder
-from tests.conftest import PATHS
+from tests.models.comparisons import comparisons
 from tests.support import flow_models
-from tests.support.flow_cases import CAN_FAIL, CASES, PASS_MARK, PLAIN, expected, generate
+from tests.support.flow_cases import CASES, PLAIN, expected, generate
 from tests.support.pictures import psnr
 
 LLAMA_CPP = {"t5": t5_encoder.LLAMA_CPP, "qwen3": qwen3_parts.LLAMA_CPP}
@@ -24,9 +24,9 @@ HOST_ONLY = ("flux1-schnell", "klein-base")
 every_family = pytest.mark.parametrize("family", flow_models.FAMILIES)
 
 
-def model_of(case):
+def picture_of(case, **options):
     layout = flow_models.folder if case.from_folder else flow_models.model
-    return layout(case.family, **case.options)
+    return generate(case, layout(case.family, **case.options), **options)
 
 
 def assert_plain_picture(family, model, **options):
@@ -34,23 +34,9 @@ def assert_plain_picture(family, model, **options):
     assert psnr(generate(PLAIN[name], model, **options), expected()[name]) > 60
 
 
-@pytest.mark.parametrize(
-    ("name", "path_options"),
-    [(name, path) for name in CASES for path in (["cpu"] if name in HOST_ONLY else PATHS)],
-    indirect=["path_options"],
+test_matches_diffusers, test_the_comparison_notices_a_wrong_input = comparisons(
+    CASES, picture_of, expected, host_only=HOST_ONLY, cpu_mark=70
 )
-def test_matches_diffusers(name, path_options, record_property):
-    pixels = generate(CASES[name], model_of(CASES[name]), **path_options)
-    record_property("psnr", ratio := float(psnr(pixels, expected()[name])))
-    assert ratio >= (70 if path_options["device"] == "cpu" else PASS_MARK)
-
-
-@pytest.mark.parametrize("name", CASES)
-def test_the_comparison_notices_a_wrong_input(name, record_property):
-    for wrong in CASES[name].mistakes():
-        pixels = generate(wrong, model_of(wrong))
-        record_property("psnr", ratio := float(psnr(pixels, expected()[name])))
-        assert ratio <= CAN_FAIL
 
 
 @every_family

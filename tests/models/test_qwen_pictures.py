@@ -17,7 +17,7 @@ from calotype.models import identify, open_model, qwen_model
 from calotype.models.families import qwen_image, qwen_image21
 from calotype.models.text.flow_text import text_key
 from calotype.models.text.qwen_vl_encoder import PICTURE
-from tests.conftest import PATHS
+from tests.models.comparisons import comparisons
 from tests.support import models, pictures, qwen_models
 from tests.support.flow_cases import CAN_FAIL, PASS_MARK, picture
 from tests.support.pictures import psnr
@@ -34,22 +34,9 @@ def small_references(monkeypatch):
     monkeypatch.setattr(qwen_image, "SEEN_SIDE", qwen_models.SEEN_SIDE)
 
 
-@pytest.mark.parametrize(
-    ("name", "path_options"),
-    [(name, path) for name in CASES for path in (["cpu"] if name in HOST_ONLY else PATHS)],
-    indirect=["path_options"],
+test_matches_diffusers, test_the_comparison_notices_a_wrong_input = comparisons(
+    CASES, generate, expected, host_only=HOST_ONLY, cpu_mark=60
 )
-def test_matches_diffusers(name, path_options, record_property):
-    pixels = generate(CASES[name], **path_options)
-    record_property("psnr", ratio := float(psnr(pixels, expected()[name])))
-    assert ratio >= (60 if path_options["device"] == "cpu" else PASS_MARK)
-
-
-@pytest.mark.parametrize("name", CASES)
-def test_the_comparison_notices_a_wrong_input(name, record_property):
-    for wrong in CASES[name].mistakes():
-        record_property("psnr", ratio := float(psnr(generate(wrong), expected()[name])))
-        assert ratio <= CAN_FAIL
 
 
 def reading_of(case):

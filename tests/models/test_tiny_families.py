@@ -19,7 +19,8 @@ from calotype.models.families import anima, flux3_klein, krea2
 from calotype.models.layouts import prefixed
 from calotype.models.text.qwen3_tokenizer import tokenize
 from calotype.runtime import Runtime, Stage
-from tests.conftest import PATHS, only_matrix
+from tests.conftest import only_matrix
+from tests.models.comparisons import comparisons
 from tests.support import models, pictures, sd_cases, tiny_families
 from tests.support.flow_cases import CAN_FAIL, PASS_MARK, PROMPT, SEED, generate, picture
 from tests.support.pictures import psnr
@@ -30,29 +31,14 @@ HOST_ONLY = ("krea2-raw", "anima-base")
 every_family = pytest.mark.parametrize("family", tiny_families.FAMILIES)
 
 
-def model_of(case):
+def picture_of(case, **options):
     layout = tiny_families.folder if case.from_folder else tiny_families.model
-    return layout(case.family, **case.options)
+    return generate(case, layout(case.family, **case.options), **options)
 
 
-@pytest.mark.parametrize(
-    ("name", "path_options"),
-    [(name, path) for name in CASES for path in (["cpu"] if name in HOST_ONLY else PATHS)],
-    indirect=["path_options"],
+test_matches_diffusers, test_the_comparison_notices_a_wrong_input = comparisons(
+    CASES, picture_of, expected, host_only=HOST_ONLY, cpu_mark=60
 )
-def test_matches_diffusers(name, path_options, record_property):
-    pixels = generate(CASES[name], model_of(CASES[name]), **path_options)
-    record_property("psnr", ratio := float(psnr(pixels, expected()[name])))
-    assert ratio >= (60 if path_options["device"] == "cpu" else PASS_MARK)
-
-
-@pytest.mark.parametrize("name", CASES)
-def test_the_comparison_notices_a_wrong_input(name, record_property):
-    for wrong in CASES[name].mistakes():
-        record_property(
-            "psnr", ratio := float(psnr(generate(wrong, model_of(wrong)), expected()[name]))
-        )
-        assert ratio <= CAN_FAIL
 
 
 @pytest.mark.parametrize("name", CASES)
