@@ -19,7 +19,6 @@ from calotype.events import Event, NoticeEvent, StageEvent
 from calotype.jobs.background import Background
 from calotype.jobs.description import Description, describe
 from calotype.jobs.job import Job
-from calotype.jobs.operations.setup import set_up
 from calotype.jobs.workflow import Workflow
 from calotype.jobs.workflows import workflow_for
 from calotype.jobs.workflows.mapping import mapping
@@ -71,7 +70,7 @@ class Engine:
 
     def describe(self, request: Request) -> Description:
         with self._planning:
-            return describe(workflow_for(request, self._models), set_up(request, self._models))
+            return describe(workflow_for(request, self._models))
 
     def lora_report(self, request: Request, file: str | Path) -> LoraReport:
         """How well a LoRA fits the request's model."""

@@ -96,6 +96,15 @@ def test_lanczos_runs_until_an_upscaler_is_installed(engine, saved, upscaler, tm
     assert np.array_equal(images(engine, again)[0].pixels, plain.pixels)
 
 
+def test_a_plain_upscale_is_described_without_a_model(engine, upscaler, tmp_path):
+    request = Request(image=waves(24, 16), upscale=True, model=tmp_path / "absent.safetensors")
+    plain, sharp = (engine.describe(replace(request, upscaler=u)) for u in ("lanczos", upscaler))
+    assert (plain.name, plain.family, plain.size) == ("lanczos", "upscaler", (48, 32))
+    assert sharp.path == upscaler and "scale" in sharp.effective and "steps" not in sharp.effective
+    with pytest.raises(InputError, match=r"absent\.safetensors"):
+        engine.describe(replace(request, redraw=0.5))
+
+
 def test_an_upscaler_serves_the_high_resolution_pass(checked, job, upscaler):
     assert psnr(checked(job(hires=1.5, upscaler=upscaler)), checked(job(hires=1.5))) < 45
 

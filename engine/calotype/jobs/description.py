@@ -6,12 +6,15 @@ from pathlib import Path
 
 from calotype import demo
 from calotype.jobs.defaults import heeded
-from calotype.jobs.operations.setup import Setup
 from calotype.jobs.workflow import Workflow
 from calotype.library import display_name
 from calotype.models.base import Defaults
 from calotype.models.presets import Preset
-from calotype.request import Request
+from calotype.request import LANCZOS, OPTIONS, Request
+
+_HEEDED_BY_AN_UPSCALE = frozenset({"image", "upscaler", "fix_faces"}).union(
+    name for name, option in OPTIONS.items() if option.group in ("upscale", "machine")
+)
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,9 @@ class Description:
     notices: tuple[str, ...]
 
 
-def describe(workflow: Workflow, setup: Setup) -> Description:
+def describe(workflow: Workflow) -> Description:
+    if (setup := workflow.setup) is None:
+        return _of_an_upscale(workflow)
     model, path, counts = setup.model, setup.prepared.path, setup.text.token_counts
     return Description(
         name=display_name(path),
@@ -48,5 +53,26 @@ def describe(workflow: Workflow, setup: Setup) -> Description:
         effective=heeded(setup.request, model),
         tokens=counts[0],
         negative_tokens=counts[1] if len(counts) > 1 else None,
+        notices=workflow.all_notices(),
+    )
+
+
+def _of_an_upscale(workflow: Workflow) -> Description:
+    """Nothing is denoised, so the upscaler stands in the model's place."""
+    path = next(iter(workflow.files("upscaler")), Path(LANCZOS))
+    return Description(
+        name=display_name(path),
+        path=path,
+        family="upscaler",
+        is_demo=False,
+        parts={},
+        defaults=Defaults(size=max(workflow.size), steps=0, cfg=1, sampler="", schedule=""),
+        preset=None,
+        request=workflow.request,
+        size_multiple=1,
+        size=workflow.size,
+        effective=_HEEDED_BY_AN_UPSCALE,
+        tokens=0,
+        negative_tokens=None,
         notices=workflow.all_notices(),
     )

@@ -108,7 +108,7 @@ class Record:
         """The request with names in place of paths, which would tell of the user's folders."""
         workflow, model = self._workflow, self._workflow.model
         loras = model.loras[: len(request.loras)] if model else ()
-        control_files = iter(workflow.control_files)
+        control_files = (c.file.path for c in (workflow.setup.controls if workflow.setup else ()))
         files: dict[str, Sequence[PictureFile | str]] = {
             "model": [model.path] if model else [],
             "parts": self._parts,

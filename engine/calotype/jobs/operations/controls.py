@@ -12,10 +12,10 @@ from calotype.errors import InputError
 from calotype.events import Event
 from calotype.images.blending import Box
 from calotype.images.pixels import Size
+from calotype.jobs.operations.base import Preparation
 from calotype.jobs.operations.maps import MakeMap
 from calotype.jobs.running import Events, Running
 from calotype.jobs.tools import Tools
-from calotype.jobs.workflow import Preparation
 from calotype.models.base import Model
 from calotype.request import Control
 from calotype.runtime import Stage

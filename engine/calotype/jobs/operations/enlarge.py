@@ -10,9 +10,9 @@ from calotype.arrays import Bytes
 from calotype.errors import InputError, OptionName
 from calotype.images.blending import without_alpha
 from calotype.images.pixels import Size, has_alpha, resized
+from calotype.jobs.operations.base import Operation
 from calotype.jobs.running import Events, Running
 from calotype.jobs.sizes import spell
-from calotype.jobs.workflow import Operation
 from calotype.models.tools.upscalers import Upscaler, UpscaleStage
 from calotype.request import MAX_SIDE
 from calotype.runtime import Stage

@@ -8,11 +8,11 @@ from calotype.arrays import Bytes, Floats
 from calotype.events import NoticeEvent
 from calotype.images.blending import Box, rim_matched, softened
 from calotype.images.pixels import on_white, size_of
+from calotype.jobs.operations.base import Operation
 from calotype.jobs.operations.paint import Paint
 from calotype.jobs.operations.regions import repaint_box
 from calotype.jobs.operations.setup import Setup
 from calotype.jobs.running import Events, Running
-from calotype.jobs.workflow import Operation
 from calotype.models.tools.faces import find_faces, open_detector
 from calotype.runtime import Stage
 

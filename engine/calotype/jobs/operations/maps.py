@@ -12,10 +12,10 @@ from calotype.events import Event
 from calotype.images import load_image
 from calotype.images.blending import Box
 from calotype.images.pixels import Size, resized, size_of
+from calotype.jobs.operations.base import Preparation
 from calotype.jobs.running import Running
 from calotype.jobs.sources import open_source
 from calotype.jobs.tools import Tools
-from calotype.jobs.workflow import Preparation
 from calotype.models.tools.maps import DepthStage, edge_map, open_depth
 from calotype.request import Control
 from calotype.runtime import Stage

@@ -9,12 +9,12 @@ from PIL import Image
 from calotype.arrays import Bytes, Floats
 from calotype.images.blending import Box
 from calotype.images.pixels import Size, on_white, resized, to_floats
+from calotype.jobs.operations.base import Operation
 from calotype.jobs.operations.codec import Decode, Encode
 from calotype.jobs.operations.controls import EncodeControls
 from calotype.jobs.operations.denoise import Denoise, Start
 from calotype.jobs.operations.setup import Setup
 from calotype.jobs.running import Events, Running
-from calotype.jobs.workflow import Operation
 from calotype.models.base import Guides
 from calotype.runtime import Stage
 

@@ -9,11 +9,11 @@ from calotype.arrays import Bytes, Floats
 from calotype.events import Event
 from calotype.images import load_image
 from calotype.images.pixels import Size, on_white, resized, to_floats
+from calotype.jobs.operations.base import Preparation
 from calotype.jobs.operations.codec import Encode
 from calotype.jobs.operations.maps import MakeMap
 from calotype.jobs.running import Running
 from calotype.jobs.sources import Source, open_source
-from calotype.jobs.workflow import Preparation
 from calotype.models.base import Model
 from calotype.models.seeing import Seeing
 from calotype.request import Control, Request

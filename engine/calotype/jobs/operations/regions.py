@@ -8,9 +8,9 @@ import numpy as np
 from calotype.arrays import Bytes, Floats
 from calotype.images.blending import Box, blended, rim_matched, without_alpha
 from calotype.images.pixels import has_alpha, on_white, resized, size_of, to_bytes
+from calotype.jobs.operations.base import Operation
 from calotype.jobs.operations.paint import Paint, Patch
 from calotype.jobs.running import Events, Running
-from calotype.jobs.workflow import Operation
 from calotype.runtime import Stage
 
 #: (painted, original, weights) -> painted, in colours that suit the original.

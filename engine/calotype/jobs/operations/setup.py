@@ -6,12 +6,12 @@ from pathlib import Path
 from calotype import demo
 from calotype.images.pixels import Size
 from calotype.jobs import defaults
+from calotype.jobs.operations.base import Preparation
 from calotype.jobs.operations.controls import OpenControl
 from calotype.jobs.operations.maps import MakeMap
 from calotype.jobs.operations.references import EncodeReferences
 from calotype.jobs.operations.text import EncodeText
 from calotype.jobs.tools import Tools
-from calotype.jobs.workflow import Preparation
 from calotype.library import display_name
 from calotype.library.opened import ModelCache, PreparedModel
 from calotype.models.base import Model

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from calotype.errors import InputError
 from calotype.events import Event
 from calotype.jobs.defaults import uses_negative
+from calotype.jobs.operations.base import Preparation
 from calotype.jobs.operations.references import Reference
 from calotype.jobs.running import Running
-from calotype.jobs.workflow import Preparation
 from calotype.library.opened import PreparedModel
 from calotype.models.base import Conditioning, TextStage
 from calotype.models.seeing import Seeing

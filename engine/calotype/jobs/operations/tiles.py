@@ -8,12 +8,12 @@ import numpy as np
 from calotype.arrays import Bytes, Floats
 from calotype.images.blending import Box, smooth_step, tint_matched
 from calotype.images.pixels import Size
+from calotype.jobs.operations.base import Operation
 from calotype.jobs.operations.paint import Paint
 from calotype.jobs.operations.regions import repaint_box
 from calotype.jobs.operations.setup import Setup
 from calotype.jobs.running import Events, Running
 from calotype.jobs.sizes import rounded
-from calotype.jobs.workflow import Operation
 from calotype.runtime import Stage
 
 # A tile's inner edge has two bands of this share of its side: one that is only looked at, and one

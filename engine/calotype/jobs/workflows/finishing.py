@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 
 from calotype.arrays import Bytes
 from calotype.images.pixels import Size
+from calotype.jobs.operations.base import Operation
 from calotype.jobs.operations.faces import RepairFaces
 from calotype.jobs.operations.setup import Setup
-from calotype.jobs.workflow import Operation, Workflow
+from calotype.jobs.workflow import Workflow
 from calotype.request import Request
 
 
@@ -25,8 +26,7 @@ def finished(
     crops = [notice for source in maps for notice in source.notices(size)]
     return Workflow(
         request=request,
-        model=setup.prepared,
-        control_files=[each.file.path for each in setup.controls],
+        setup=setup,
         preparations=setup.preparations,
         start=start,
         operations=operations,

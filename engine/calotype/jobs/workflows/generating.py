@@ -3,12 +3,13 @@
 from dataclasses import replace
 
 from calotype.arrays import Bytes
+from calotype.jobs.operations.base import Operation
 from calotype.jobs.operations.enlarge import Enlarge
 from calotype.jobs.operations.paint import Paint
 from calotype.jobs.operations.setup import Setup
 from calotype.jobs.sizes import refuse_growth_past_limit, rounded, spell, working_size
 from calotype.jobs.sources import blank, open_source
-from calotype.jobs.workflow import Operation, Workflow
+from calotype.jobs.workflow import Workflow
 from calotype.jobs.workflows.finishing import finished
 
 DEFAULT_STRENGTH = 0.75

@@ -2,12 +2,13 @@
 
 from calotype.arrays import Bytes
 from calotype.images.pixels import Size
+from calotype.jobs.operations.base import Operation
 from calotype.jobs.operations.maps import MakeMap
 from calotype.jobs.running import Events, Running
 from calotype.jobs.sizes import with_area
 from calotype.jobs.sources import blank
 from calotype.jobs.tools import Tools
-from calotype.jobs.workflow import Operation, Workflow
+from calotype.jobs.workflow import Workflow
 from calotype.request import Request
 
 _LARGEST_AREA = 1024 * 1024

@@ -3,13 +3,14 @@
 from dataclasses import replace
 from functools import partial
 
+from calotype.jobs.operations.base import Operation
 from calotype.jobs.operations.enlarge import Enlarge
 from calotype.jobs.operations.setup import set_up
 from calotype.jobs.operations.tiles import RedrawTiles
 from calotype.jobs.sizes import refuse_growth_past_limit
 from calotype.jobs.sources import open_source
 from calotype.jobs.tools import Tools
-from calotype.jobs.workflow import Operation, Workflow
+from calotype.jobs.workflow import Workflow
 from calotype.jobs.workflows.finishing import finished
 from calotype.library.opened import ModelCache
 from calotype.request import LANCZOS, Request
