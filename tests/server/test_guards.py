@@ -4,12 +4,17 @@ import queue
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import requests
 
 from calotype import Cancelled, InputError
+from calotype.errors import Message, Remedy
 from calotype.server import EngineQueue, Server, guards
+from calotype.server.wording import in_client_terms
 from tests.cli.running import refusal
 from tests.support import models
 
@@ -87,6 +92,44 @@ def test_requests_name_no_paths_and_no_urls(serve, library):
     for picture in (f"{api}/picture.png", str(library / "picture.png")):
         reply = requests.post(f"{api}/img2img", json={"init_images": [picture]})
         assert (reply.status_code, "base64" in reply.text) == (400, True)
+
+
+@pytest.mark.parametrize("route", ["sdapi/v1/txt2img", "v1/images/generations"])
+def test_an_error_names_a_file_without_its_folders(serve, usual, tmp_path, route):
+    model = tmp_path / "Ann B. Smith" / "my model.safetensors"
+    model.parent.mkdir()
+    model.write_bytes(Path(usual.model).read_bytes()[:-100])
+    with (
+        closing(EngineQueue()) as jobs,
+        Server(jobs, lambda: replace(usual, model=model), port=0) as server,
+    ):
+        reply = requests.post(f"{server.url}/{route}", json={"prompt": "a"})
+    assert reply.status_code == 400 and '"my model.safetensors ' in reply.text
+    assert "Smith" not in reply.text and tmp_path.name not in reply.text
+
+
+@pytest.mark.parametrize(
+    "folder",
+    ["/home/ann/My models (v1.5)/", "C:\\Users\\Ann O'Neil\\", "\\\\nas\\a, b\\", "~/a/", "a/b c/"],
+)
+@pytest.mark.parametrize(
+    "sentence",
+    [
+        "{0}a.safetensors and {0}b c.gguf are both a VAE. Give only one.",
+        "'a' could mean several files: {0}a.pt, {0}a.sft. Give its path.",
+        "It met a fault of its own: KeyError(Path('{0}a.ckpt')).",
+        "The LoRA 'a' is taken to be {0}a.safetensors, which has 1/2 of the layers.",
+    ],
+)
+def test_folders_are_left_out_and_nothing_else(folder, sentence):
+    assert in_client_terms(sentence.format(folder)) == sentence.format("")
+
+
+def test_links_and_routes_stay():
+    text = "Accept its terms at https://huggingface.co/a/b and use fp16/bf16."
+    assert in_client_terms(Message(text, Remedy.GIVE_LORA)) == (
+        f"{text} Choose one that /sdapi/v1/loras lists."
+    )
 
 
 def test_a_large_body_is_refused_before_it_is_read(serve, monkeypatch):

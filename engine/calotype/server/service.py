@@ -66,7 +66,7 @@ class Service:
         """A client's name is only compared with the library's. It is never a path to open."""
         name = _HASH.sub("", name.strip())
         if PureWindowsPath(name).anchor or "://" in name or ".." in PureWindowsPath(name).parts:
-            raise InputError(f"{name!r:.120} is a path or a URL. Name a file of the library.")
+            raise InputError("A path or a URL is never opened. Name a file of the library.")
         if path := self.titles(wanted).get(name):
             return path
         found = library.find(name, wanted)

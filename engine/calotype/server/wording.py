@@ -1,6 +1,8 @@
 """The engine's messages in the terms of a client's fields."""
 
-from calotype.errors import OptionName, Remedy, Term, worded
+import re
+
+from calotype.errors import Message, OptionName, Remedy, Term, worded
 
 _FIELDS = {
     "negative": "negative_prompt",
@@ -24,10 +26,22 @@ _REMEDIES = {
     Remedy.GIVE_IMAGE: "Send one with the request.",
     Remedy.DOWNLOAD: "Download it on the computer that runs Calotype.",
 }
+_SUFFIX = r"\.(?:safetensors|sft|gguf|ckpt|pth?|bin|onnx|json|ya?ml|txt|png|jpe?g|webp)\b"
+# By the text alone: asking the disk would tell a client which of the folders that it names exist.
+_FOLDERS = re.compile(
+    rf"""
+    (?<![^\s'"(])
+    (?: (?:[a-z]:|~)?[/\\]+ | [^\s'"(/\\:]+[/\\]+(?=[^,;:]*?{_SUFFIX}) )  # absolute or relative
+    (?: (?:(?!{_SUFFIX}[ ,.:;)'"])[^/\\\n])+ (?<![\s'"(]) (?<![\s'"(][a-z]:) [/\\]+ )*
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
 
 
 def in_client_terms(message: str) -> str:
-    return worded(message, _words_for)
+    """Also without the folders of files, which are the owner's business."""
+    parts = (_FOLDERS.sub("", p) if isinstance(p, str) else p for p in Message(message).parts)
+    return worded(Message(*parts), _words_for)
 
 
 def _words_for(term: Term) -> str:
