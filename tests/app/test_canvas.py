@@ -160,6 +160,19 @@ def test_the_mask_is_erased_inverted_undone_cleared_and_reopened(masking):
     assert app.request.mask is None and not tools.isVisible() and not any(masks.iterdir())
 
 
+def test_undoing_other_settings_brings_back_a_mask_that_was_painted_over(masking):
+    app, canvas = masking, masking.window.stage.mask_page.canvas
+    drag(canvas, at(canvas, 0.1, 0.5), at(canvas, 0.9, 0.5))
+    stroke = painted(app)
+    app.session.editor.presets.save("usual")
+    app.session.editor.presets.apply("usual")
+    drag(canvas, at(canvas, 0.5, 0.1), at(canvas, 0.5, 0.9))
+    assert not np.array_equal(painted(app), stroke)
+    app.session.messages.undo()
+    assert np.array_equal(painted(app), stroke)
+    assert not canvas.isVisible()  # which would show the later stroke, and keep it with the next
+
+
 def test_escape_leaves_the_mask_and_stops_no_job(masking):
     masking.window.commands.stop.setEnabled(True)  # as while a job runs
     masking.press("Esc")

@@ -37,6 +37,8 @@ class Draft:
         self.muted_controls = remembered("muted_controls", frozenset[int](), _places, sorted)
         self.wildcards = remembered("wildcards", True, bool, bool)
         self.last_seed = Watched[int | None](None)
+        #: The masks that a snapshot may bring back, whose files must stay.
+        self.earlier_masks: set[object] = set()
         self._by_model = remembered("model_settings", dict[str, Any](), documents, dict)
         self._messages = messages
 
@@ -60,6 +62,7 @@ class Draft:
         """What brings the draft back to how it is now."""
         parts: list[Watched[Any]] = [self.muted, self.muted_controls, self.wildcards, self.request]
         values = [part.value for part in parts]
+        self.earlier_masks.add(self.request.value.mask)
 
         def bring_back() -> None:
             for part, value in zip(parts, values, strict=True):

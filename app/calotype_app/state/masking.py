@@ -28,6 +28,7 @@ class Masking:
         self.painting = Watched[Painting | None](None)
         self.draft, self._inputs = draft, inputs
         self._unused: Path | None = None  # no job names this mask, so the next stroke may delete it
+        self._shown: object = None  # the mask of the painting, as the draft names it
         draft.request.changed.connect(self._leave_if_outdated)
 
     def paint_mask(self) -> None:
@@ -40,10 +41,12 @@ class Masking:
         if painting := self.painting.value:
             grey = painting.mask.grey()
             outdated, self._unused = self._unused, None
-            if outdated and str(outdated) == self.draft.request.value.mask:
+            named = self.draft.request.value.mask
+            if outdated and str(outdated) == named and named not in self.draft.earlier_masks:
                 self._inputs.discard(outdated)
             if grey is not None:
                 self._unused = self._inputs.keep(grey, "mask")
+            self._shown = self._unused and str(self._unused)
             self.draft.set_mask(self._unused)
 
     def remove_mask(self) -> None:
@@ -68,11 +71,16 @@ class Masking:
             return Painting(request.image, picture, size, painted, extending)
 
         def begin(painting: Painting) -> None:
+            self._shown = request.mask
             self.painting.set(painting)
             self._leave_if_outdated()
 
         self._inputs.read(read, begin)
 
     def _leave_if_outdated(self) -> None:
-        if self.painting.value and self.painting.value.file != self.draft.request.value.image:
+        painting, request = self.painting.value, self.draft.request.value
+        if painting is None:
+            return
+        is_other_mask = not painting.extending and request.mask != self._shown
+        if painting.file != request.image or is_other_mask:
             self.leave()
