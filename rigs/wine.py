@@ -38,8 +38,9 @@ _ENVIRONMENT = {
     "WINEPREFIX": str(PREFIX),
     "WINEPATH": f"Z:{PYTHON / 'Library' / 'bin'}".replace("/", "\\"),  # conda's own libraries
     "WINEDEBUG": "-all",
-    # Wine's C runtime lacks functions that numpy calls.
-    "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree,mshtml=",
+    # Wine's C runtime lacks functions that numpy calls. Its mount manager, another process, would
+    # be asked at every fstat, which makes reading weights several times slower.
+    "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree,mshtml,mountmgr.sys=",
     "VK_DRIVER_FILES": "/usr/share/vulkan/icd.d/lvp_icd.json",
     "QT_QPA_FONTDIR": "Z:/usr/share/fonts/truetype/dejavu",  # off screen, Qt asks Windows for none
     "OMP_NUM_THREADS": "1",
