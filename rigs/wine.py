@@ -48,8 +48,10 @@ _ENVIRONMENT = {
     "PYTHONPYCACHEPREFIX": f"Z:{HOME / 'bytecode'}",
     "CI": "true",
 }
+# Without GLX, Wine lists no Direct3D 12 card. It would make one up that no library can open.
 _WITH_A_DISPLAY = """
-cd "$0" && xvfb-run -a sh -c 'wine "$@"; status=$?; wineserver -k; exit $status' - "$@"
+cd "$0" && xvfb-run -a -s '-screen 0 1280x1024x24 -extension GLX' \\
+    sh -c 'wine "$@"; status=$?; wineserver -k; exit $status' - "$@"
 """
 
 
