@@ -1,21 +1,21 @@
 """The window among other programs: a second start, sleep, notifications and small screens."""
 
+import ctypes
 import os
 import stat
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from PySide6.QtCore import Qt, QUrl
-from PySide6.QtWidgets import QAbstractButton, QApplication, QLabel, QTextBrowser
+from PySide6.QtWidgets import QAbstractButton, QApplication, QLabel, QSystemTrayIcon, QTextBrowser
 
 from calotype import locations
 from calotype_app import launch, unattended
 from calotype_app.instance import Instance
 from tests.app.driver import photo, wait_until
-
-posix_only = pytest.mark.skipif(os.name != "posix", reason="needs a shell and file modes")
 
 
 def test_a_second_start_hands_its_file_to_the_open_window(app, tmp_path):
@@ -41,15 +41,31 @@ def test_a_missing_file_or_a_mistyped_command_opens_no_window(argument, words, m
     assert launch.main() == 2 and words in capsys.readouterr().err
 
 
-@posix_only
+def hear_programs(heard, monkeypatch):
+    scripts = {"systemd-inhibit": "echo awake; /bin/cat; echo asleep", "notify-send": 'echo "$3"'}
+    for name, script in scripts.items():
+        heard.with_name(name).write_text(f"#!/bin/sh\nexec >> '{heard}'\n{script}\n")
+        heard.with_name(name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(heard.parent))
+
+
+def hear_windows(heard, monkeypatch):
+    def note(line):
+        heard.write_text(f"{heard.read_text()}{line}\n")
+
+    def set_state(flags, usual=ctypes.windll.kernel32.SetThreadExecutionState):
+        assert usual(flags)
+        note({0x80000001: "awake", 0x80000000: "asleep"}[flags])
+
+    monkeypatch.setattr(ctypes.windll.kernel32, "SetThreadExecutionState", set_state)
+    monkeypatch.setattr(QSystemTrayIcon, "isSystemTrayAvailable", lambda: True)
+    monkeypatch.setattr(QSystemTrayIcon, "showMessage", lambda tray, title, text: note(text))
+
+
 def test_the_computer_stays_awake_for_the_queue_and_then_says_so(app, tmp_path, monkeypatch):
     heard = tmp_path / "heard"
     heard.touch()
-    scripts = {"systemd-inhibit": "echo awake; /bin/cat; echo asleep", "notify-send": 'echo "$3"'}
-    for name, script in scripts.items():
-        (tmp_path / name).write_text(f"#!/bin/sh\nexec >> '{heard}'\n{script}\n")
-        (tmp_path / name).chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
+    (hear_programs if os.name == "posix" else hear_windows)(heard, monkeypatch)
     monkeypatch.setattr(unattended, "WORTH_A_WORD_SECONDS", 0)
     monkeypatch.setattr(app.window, "isActiveWindow", lambda: False)
     unattended.Unattended(app.window, app.session.runner)
@@ -70,6 +86,16 @@ def test_help_has_the_manual_and_every_shortcut(app):
     app.press("Ctrl+/")
     texts = {label.text() for label in QApplication.activeWindow().findChildren(QLabel)}
     assert {"Ctrl+B", "New board", "Ctrl+L", "Lock the seed"} <= texts
+
+
+def test_the_status_bar_never_widens_the_window(app):
+    device, status = app.session.memory.device, app.window.status
+    device.set(replace(device.value, name="W" * 40))  # as a laptop's GPU in a wide font
+    status.bar.show()
+    wait_until(lambda: status.memory.device.width() >= status.memory.device.sizeHint().width())
+    app.window.resize(944, 452)
+    QApplication.processEvents()
+    assert app.window.width() == 944 and status.memory.device.text() == "W" * 40
 
 
 def test_it_fits_a_small_screen_and_tab_reaches_every_button(app):

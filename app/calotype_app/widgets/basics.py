@@ -96,11 +96,18 @@ class Label(QLabel):
 
 
 class ElidedLabel(Label):
-    """One line that gives way to its neighbours, with the whole text as its tooltip."""
+    """One line that gives way to its neighbours, with the whole text as its tooltip.
 
-    def __init__(self, text: str = "", tone: str = "") -> None:
+    With `keeps_width` it gives way only where the window would otherwise have to grow.
+    """
+
+    def __init__(self, text: str = "", tone: str = "", *, keeps_width: bool = False) -> None:
         super().__init__(text, tone)
-        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+        self.keeps_width = keeps_width
+        if keeps_width:
+            self.setMinimumWidth(1)
+        else:
+            self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
 
     def setText(self, text: str) -> None:
         super().setText(" ".join(text[:TOOLTIP_LENGTH].split()))
@@ -209,5 +216,5 @@ def _filled(
         elif isinstance(item, QLayout):
             layout.addLayout(item)
         else:
-            layout.addWidget(item, 1 if isinstance(item, ElidedLabel) else 0)
+            layout.addWidget(item, int(isinstance(item, ElidedLabel) and not item.keeps_width))
     return layout

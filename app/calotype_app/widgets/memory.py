@@ -11,7 +11,16 @@ from calotype_app.state.messages import in_window_terms
 from calotype_app.state.session import Session
 from calotype_app.state.watched import watch_all
 from calotype_app.widgets import theme
-from calotype_app.widgets.basics import Button, Label, column, describe, row, rule, set_tone
+from calotype_app.widgets.basics import (
+    Button,
+    ElidedLabel,
+    Label,
+    column,
+    describe,
+    row,
+    rule,
+    set_tone,
+)
 
 VERDICTS = {
     "fits": ("Fits", "good"),
@@ -150,10 +159,10 @@ class MemoryGauge(QWidget):
     def __init__(self, session: Session) -> None:
         super().__init__()
         self._session = session
-        self.device = Label(tone="muted")
+        self.device = ElidedLabel(tone="muted", keeps_width=True)
         self.bar = MemoryBar()
         self.bar.clicked.connect(lambda: MemoryDetails(session, self.bar).pop_up())
-        self.amount = Label(tone="muted")
+        self.amount = ElidedLabel(tone="muted", keeps_width=True)
         self.unload = Button(
             "Unload", session.memory.unload, "link", "Give the model's memory back (Ctrl+U)"
         )
