@@ -1,17 +1,38 @@
+import os
+import uuid
+from pathlib import Path
+
 import pytest
-from PySide6.QtCore import QCoreApplication, Qt
+from PySide6.QtCore import QCoreApplication, QFile, Qt
 
 from calotype import Request
 from calotype_app.state import forecaster, gallery
+from calotype_app.worker import moving
 from tests.app.driver import Driver
 from tests.app.homes import prepare_home
 from tests.support import models
+from tests.support.system import IS_WINE
+
+
+class RecycledFile(QFile):
+    """Wine has no Recycle Bin. This one names its files as Windows does."""
+
+    def moveToTrash(self):
+        path, folder = Path(self.fileName()), Path(os.environ["XDG_DATA_HOME"], "$Recycle.Bin")
+        name = uuid.uuid4().hex[:6].upper() + path.suffix
+        folder.mkdir(parents=True, exist_ok=True)
+        if not self.rename(str(folder / f"$R{name}")):
+            return False
+        (folder / f"$I{name}").write_bytes(os.fsencode(path))
+        return True
 
 
 @pytest.fixture
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("CALOTYPE_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "share"))  # where the trash is
+    if IS_WINE:
+        monkeypatch.setattr(moving, "QFile", RecycledFile)
     return tmp_path / "home"
 
 

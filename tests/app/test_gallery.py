@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 from datetime import date
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from PySide6.QtWidgets import QApplication, QInputDialog
 
 from calotype import InputError, Request, images, locations, provenance
 from calotype.provenance import Resource
+from calotype_app.state import gallery
 from calotype_app.widgets.export_dialog import ExportDialog
 from calotype_app.worker import moving, picture_index, stars
 from calotype_app.worker.picture_index import Filter, PictureIndex
@@ -152,7 +154,10 @@ def test_escape_clears_the_search_and_stops_nothing(filled):
     assert app.window.gallery.search.text() == "" and app.queued() == ["endless"]
 
 
-def test_the_gallery_is_the_folder(filled, folder):
+@pytest.mark.parametrize("polls", {gallery.POLLS_BOARDS, True})
+def test_the_gallery_is_the_folder(polls, folder, monkeypatch, request):
+    monkeypatch.setattr(gallery, "POLLS_BOARDS", polls)
+    filled = request.getfixturevalue("filled")
     (folder / "00001.png").unlink()
     (folder / "damaged.png").write_bytes(b"not a picture")
     (folder / "notes.txt").write_text("not listed")
@@ -167,7 +172,13 @@ def test_the_gallery_is_the_folder(filled, folder):
     wait_until(lambda: "trips/2023/00004.png" in filled.listed())
     filled.choose(filled.window.gallery.board, "trips/2023")
     assert filled.listed() == names(4, board="trips/2023/")
-    shutil.rmtree(folder / "trips")
+    put(folder / "trips" / "2023", 5)
+    wait_until(lambda: filled.listed() == names(5, 4, board="trips/2023/"))
+    filled.settle()
+    (folder / "trips").rename(folder / "travels")
+    wait_until(lambda: "travels/2023/00005.png" in filled.listed())
+    filled.settle()
+    shutil.rmtree(folder / "travels")
     wait_until(lambda: len(filled.listed()) == 3)
 
 
@@ -296,7 +307,7 @@ def test_copy_drag_and_show_in_folder_hand_over_the_files(filled, folder, monkey
     filled.press("Ctrl+C")
     clipboard = QApplication.clipboard()
     assert clipboard.image().pixelColor(0, 0).red() == 3
-    assert clipboard.mimeData().urls()[0].toLocalFile() == str(filled.session.viewer.path)
+    assert Path(clipboard.mimeData().urls()[0].toLocalFile()) == filled.session.viewer.path
     clipboard.clear()
 
     offered = []
@@ -317,11 +328,19 @@ def test_copy_drag_and_show_in_folder_hand_over_the_files(filled, folder, monkey
     monkeypatch.setattr("sys.platform", "linux")
     monkeypatch.setattr(QDesktopServices, "openUrl", lambda url: offered.append(url.toLocalFile()))
     filled.press("Ctrl+E")
-    assert offered[-1] == str(folder)
+    assert Path(offered[-1]) == folder
 
 
-def test_the_trash_takes_a_picture_and_gives_it_back(filled, tmp_path):
-    app, trash = filled, tmp_path / "share" / "Trash"
+def trash_record(trashed):
+    """Where the system notes which folder the file came from."""
+    if sys.platform == "win32":
+        return trashed.with_name(f"$I{trashed.name[2:]}")
+    return Path(os.environ["XDG_DATA_HOME"], "Trash", "info", "00002.png.trashinfo")
+
+
+def test_the_trash_takes_a_picture_and_gives_it_back(filled, tmp_path, monkeypatch):
+    app, moves, trash = filled, [], moving.trash
+    monkeypatch.setattr(moving, "trash", lambda path: moves.append(trash(path)) or moves[-1])
     for field in (app.window.composer.prompt, app.controls.sampling.lock):
         field.setFocus()
         app.command("Del")
@@ -329,10 +348,12 @@ def test_the_trash_takes_a_picture_and_gives_it_back(filled, tmp_path):
     app.pick(1)
     app.command("Del")
     assert app.listed() == names(3, 1) and app.session.viewer.path.name == "00001.png"
-    assert (trash / "files" / "00002.png").exists()
+    ((_, trashed),) = moves
+    assert pixels(trashed)[0, 0, 0] == 2 and trash_record(trashed).exists()
     app.command("Ctrl+Z")
     assert app.listed() == names(3, 2, 1) and app.session.viewer.path.name == "00002.png"
-    assert [path for path in trash.rglob("*") if path.is_file()] == []
+    assert not trashed.exists() and not trash_record(trashed).exists()
+    assert [path for path in (tmp_path / "share").rglob("*") if path.is_file()] == []
 
 
 def test_a_move_replaces_nothing_keeps_the_star_and_is_undone(filled, folder):

@@ -1,11 +1,13 @@
 """The output folder as a searchable list, and the pictures that are selected in it."""
 
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from PySide6.QtCore import QFileSystemWatcher, QTimer
 
+from calotype.storage import Stamp, stamp
 from calotype_app.state.output import Output
 from calotype_app.state.services import Services
 from calotype_app.state.watched import Watched
@@ -14,6 +16,9 @@ from calotype_app.worker.picture_index import Filter, Found, Picture, PictureInd
 SETTLE_MS = 300
 LISTING_SHARE = 0.05  # of the time, at most, goes to following a folder that keeps changing
 WATCHED_BOARDS = 500
+# Windows neither renames nor deletes a folder while one inside it is watched.
+POLLS_BOARDS = sys.platform == "win32"
+POLL_MS = 1000
 SEARCH_AGAIN_SECONDS = 1  # while the settings of many pictures are being read
 
 
@@ -28,11 +33,14 @@ class Gallery:
         self._index = PictureIndex(self.folder.value)
         self._listing_seconds = self._searched_at = 0.0
         self._watched: list[str] = []
+        self._stamps: list[Stamp | None] = []  # of the polled boards
 
         self._settle = QTimer(singleShot=True)
         self._settle.timeout.connect(self.refresh)
         self._watcher = QFileSystemWatcher()
         self._watcher.directoryChanged.connect(self._refresh_soon)
+        self._polling = QTimer(interval=POLL_MS)
+        self._polling.timeout.connect(self._poll)
         self.filter.changed.connect(self._search)
         self.folder.changed.connect(self._open)
 
@@ -85,6 +93,7 @@ class Gallery:
 
     def close(self) -> None:
         self._settle.stop()
+        self._polling.stop()
         self._worker.submit(self._index.save_cache)
         self._worker.flush(1)
 
@@ -97,6 +106,16 @@ class Gallery:
     def _refresh_soon(self) -> None:
         if not self._settle.isActive():
             self._settle.start(max(SETTLE_MS, round(1000 * self._listing_seconds / LISTING_SHARE)))
+
+    def _poll(self) -> None:
+        def compare(stamps: list[Stamp | None]) -> None:
+            if stamps != self._stamps:
+                self._stamps = stamps
+                self._refresh_soon()
+
+        boards = self._watched[1:]
+        if not self._worker.busy:
+            self._worker.submit(lambda: [stamp(Path(board)) for board in boards], compare)
 
     def _change(
         self, change: Callable[[PictureIndex], bool], failed: Callable[[BaseException], object]
@@ -119,7 +138,11 @@ class Gallery:
             if outdated := self._watcher.directories():
                 self._watcher.removePaths(outdated)
             if boards:
-                self._watcher.addPaths(boards)
+                self._watcher.addPaths(boards[:1] if POLLS_BOARDS else boards)
+            if POLLS_BOARDS and boards[1:]:
+                self._polling.start()
+            else:
+                self._polling.stop()
             self._watched = boards
         self.found.set(found)
         if self.filter.value.board and self.filter.value.board not in found.boards:
