@@ -117,7 +117,7 @@ def main(arguments: list[str]) -> int:
         set_up()
         try:
             return wine(PYTHON / "python.exe", *tasks[arguments[0]], *arguments[1:])
-        finally:  # files that are sparse on Linux take all their room here
+        finally:  # nothing else ever empties it
             for leftover in PREFIX.glob("drive_c/users/*/AppData/Local/Temp/*"):
                 shutil.rmtree(leftover, ignore_errors=True)
 

@@ -21,7 +21,8 @@ from tests.app.homes import prepare_home
 from tests.support import models
 from tests.support.pictures import picture
 
-posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX limits and permissions")
+needs_limits = pytest.mark.skipif(os.name != "posix", reason="Windows has no RLIMIT_FSIZE")
+needs_modes = pytest.mark.skipif(os.name != "posix", reason="Windows' folders have no file mode")
 
 QUEUE_TWO_JOBS = """
 from calotype_app.application import create_application
@@ -88,7 +89,7 @@ def test_killing_the_process_in_the_middle_of_a_job(launch):
     assert np.array_equal(pixels(survivors[1]), expected)
 
 
-@posix_only
+@needs_limits
 def test_a_full_disk_keeps_the_picture_and_the_jobs(app, launch):
     app.fill(app.controls.sampling.seed, 1)
     expected = pixels(app.generate())
@@ -115,7 +116,7 @@ def test_a_full_disk_keeps_the_picture_and_the_jobs(app, launch):
     assert [*app.prompts(), *app.queued()] == ["a cat", "a cat", "a dog", "a bird"]
 
 
-@posix_only
+@needs_modes
 def test_a_read_only_output_folder(permissions_apply, app, launch, tmp_path):
     app.session.output.folder.value.mkdir(parents=True, exist_ok=True)
     app.session.output.folder.value.chmod(0o555)
@@ -151,7 +152,7 @@ def test_damaged_settings_cost_no_job_and_no_picture(app, launch):
     assert app.prompts() == ["a cat", "waiting"]
 
 
-@posix_only
+@needs_modes
 def test_a_read_only_unsaved_folder_is_copied_once(permissions_apply, app, launch):
     made, unsaved = app.generate(), app.session.output.unsaved
     unsaved.mkdir()

@@ -213,18 +213,34 @@ def test_values_as_people_type_them(read, text, value):
     assert read(text) == value
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send Ctrl+C to one child")
+# Windows sends Ctrl+C only to a whole console, so there the program signals itself.
+INTERRUPTS_ITSELF = """
+import os, runpy, signal, threading, time
+
+def interrupt():
+    while sum(name.endswith(".png") for name in os.listdir()) < 2:
+        time.sleep(0.01)
+    signal.raise_signal(signal.SIGINT)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Thread(target=interrupt, daemon=True).start()
+runpy.run_module("calotype", run_name="__main__")
+"""
+
+
 def test_ctrl_c_keeps_finished_pictures_and_leaves_nothing_else(quick):
-    command = [sys.executable, "-m", "calotype", *map(str, quick), "--count", "10000"]
+    is_posix = sys.platform != "win32"
+    program = ["-m", "calotype"] if is_posix else ["-c", INTERRUPTS_ITSELF]
     with subprocess.Popen(
-        command,
+        [sys.executable, *program, *map(str, quick), "--count", "10000"],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=(lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) if is_posix else None,
     ) as process:
         first = process.stdout.readline()
-        process.send_signal(signal.SIGINT)
+        if is_posix:
+            process.send_signal(signal.SIGINT)
         listed = [first.strip(), *process.stdout.read().splitlines()]
         assert (process.stderr.read(), process.wait()) == ("Stopped.\n", 130)
     assert sorted(path.name for path in Path().iterdir()) == listed

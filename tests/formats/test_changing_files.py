@@ -73,7 +73,7 @@ def test_a_streamed_file_that_is_unplugged_and_comes_back(tmp_path, path_options
     runtime.close()
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="limits the address space")
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces RLIMIT_AS")
 def test_a_file_may_be_larger_than_the_address_space(tmp_path):
     size, path = 1 << 33, tmp_path / "m"
     path.write_bytes(headers.safetensors({"w": headers.entry((size // 4,), offsets=(0, size))}))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="about Linux libraries")
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="about Linux libraries")
 
 LIBRARIES = {"libc.so.6": "libc6", "libabsent.so.1": "libabsent1"}
 
@@ -44,6 +44,7 @@ def fake_program(folder, name, status):
     (folder / name).chmod(0o755)
 
 
+@linux_only
 @pytest.mark.parametrize("programs", [{}, {"apt-get": 0}, {"apt-get": 0, "sudo": 1}])
 def test_names_the_packages_that_it_may_not_install(script, programs, tmp_path, monkeypatch):
     for name, status in programs.items():
@@ -55,6 +56,7 @@ def test_names_the_packages_that_it_may_not_install(script, programs, tmp_path, 
     assert script.commands == []
 
 
+@linux_only
 def test_installs_only_the_missing_packages(script, tmp_path, monkeypatch):
     fake_program(tmp_path, "apt-get", 0)
     monkeypatch.setenv("PATH", str(tmp_path))

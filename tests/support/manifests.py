@@ -1,7 +1,6 @@
 """The names and shapes of real model files, from ../shared/manifests. Every value is zero."""
 
 import json
-import os
 import struct
 from functools import cache
 from pathlib import Path
@@ -14,6 +13,7 @@ from calotype.formats.encodings import ENCODINGS
 from calotype.formats.safetensors import DTYPES
 from calotype.formats.scales import attach_scales
 from calotype.formats.tensors import StoredTensor
+from tests.support.system import create_sparse
 
 FOLDER = Path(__file__).resolve().parents[3] / "shared" / "manifests"
 
@@ -69,8 +69,6 @@ def manifest(name):
 
 def sparse_file(name, path):
     """A safetensors file of the real length that takes no room. Block quantisations become F16."""
-    if os.name == "nt":
-        pytest.skip("Windows gives a file of that length all its room")
     metadata = {key: str(value) for key, value in record(name)["metadata"].items()}
     header, offset = {"__metadata__": metadata}, 0
     for key, tensor in stored_tensors(name).items():
@@ -80,10 +78,9 @@ def sparse_file(name, path):
         offset = end
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
-    with path.open("wb") as file:
+    with create_sparse(path, 8 + len(text) + offset) as file:
         file.write(struct.pack("<Q", len(text)) + text)
         for key in (key for key in header if key.endswith(".comfy_quant")):
             file.seek(8 + len(text) + header[key]["data_offsets"][0])
             file.write(json.dumps(record(name).get("comfy_quant") or {}).encode())
-        file.truncate(8 + len(text) + offset)
     return path
