@@ -42,7 +42,8 @@ _ENVIRONMENT = {
     # be asked at every fstat, which makes reading weights several times slower.
     "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree,mshtml,mountmgr.sys=",
     "VK_DRIVER_FILES": "/usr/share/vulkan/icd.d/lvp_icd.json",
-    "QT_QPA_FONTDIR": "Z:/usr/share/fonts/truetype/dejavu",  # off screen, Qt asks Windows for none
+    # Wine hands on Qt's variables only under this prefix. Its own folder of fonts is empty.
+    "WINEQT_QPA_FONTDIR": "Z:/usr/share/fonts/truetype/dejavu",
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "PYTHONPYCACHEPREFIX": f"Z:{HOME / 'bytecode'}",

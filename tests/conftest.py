@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -7,6 +8,8 @@ from calotype.errors import CalotypeError
 from calotype.runtime import Runtime
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
+if os.name == "nt":  # off screen, Qt would find no font there and draw boxes
+    os.environ.setdefault("QT_QPA_FONTDIR", str(Path(os.environ["WINDIR"], "Fonts")))
 os.environ["CALOTYPE_CHECK_BOUNDS"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
