@@ -33,6 +33,8 @@ from tests.app.driver import photo
 from tests.support import models
 
 MARKUP = "<h1>R&D<img src=x>"
+# Windows allows no < in a name, and 260 characters in a path.
+NAME, LONG = ("R&D &lt;h1&gt;", "long" * 25) if sys.platform == "win32" else (MARKUP, "long" * 40)
 CONTROLS = (
     QAbstractButton,
     QAbstractSpinBox,
@@ -47,17 +49,17 @@ CONTROLS = (
 @pytest.fixture
 def crowded(app, tmp_path):
     """Every optional control is showing, and whatever can hold a user's text holds markup."""
-    lora = tmp_path / f"{MARKUP} {'long' * 40}.safetensors"
+    lora = tmp_path / f"{NAME} {LONG}.safetensors"
     lora.write_bytes(demo.lora_paths()[0].read_bytes())
-    app.drop(models.write_checkpoint(tmp_path / f"{MARKUP} model.safetensors", "sd1"), lora)
-    app.drop(photo(tmp_path / f"{MARKUP}.png"))
+    app.drop(models.write_checkpoint(tmp_path / f"{NAME} model.safetensors", "sd1"), lora)
+    app.drop(photo(tmp_path / f"{NAME}.png"))
     app.open_advanced()
     app.write(MARKUP)
     app.generate()
     app.click(app.controls.hires.switch)
     app.press("Ctrl+P")
     app.enqueue(MARKUP)
-    app.drop(tmp_path / f"{MARKUP} missing.gguf")
+    app.drop(tmp_path / f"{NAME} missing.gguf")
     return app
 
 
@@ -84,7 +86,7 @@ def test_a_crowded_window(crowded):
     scroller = crowded.controls.scroller
     assert scroller.widget().width() == scroller.viewport().width(), "no long name widens the pane"
 
-    assert MARKUP in crowded.error
+    assert NAME in crowded.error
     assert all(
         label.textFormat() == Qt.TextFormat.PlainText
         for label in window.findChildren(QLabel)
@@ -96,7 +98,7 @@ def test_a_crowded_window(crowded):
     tips = [widget.toolTip() for widget in window.findChildren(QWidget)]
     tips.append(window.queue.jobs.item(0).toolTip())
     shown = [QTextDocumentFragment.fromHtml(tip).toPlainText() for tip in tips if "h1" in tip]
-    assert len(shown) >= 4 and all(MARKUP in text for text in shown)
+    assert len(shown) >= 4 and all(MARKUP in text or NAME in text for text in shown)
 
     unnamed = [
         control
