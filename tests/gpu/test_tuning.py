@@ -19,6 +19,7 @@ from calotype.gpu.trials import Trials
 from calotype.runtime import Runtime
 from calotype.runtime.self_test import self_test
 from tests.conftest import only_matrix, only_portable
+from tests.support.gpus import untuned
 
 
 @pytest.fixture
@@ -46,7 +47,7 @@ def test_every_portable_tile_is_checked_and_timed(device, monkeypatch):
 @only_portable
 def test_kernels_compiled_for_one_epilogue_pass_the_self_test(device):
     """Real GPUs use them, and the software GPU of the other tests does not."""
-    specialising = replace(tuning.untuned(device), specialises=True)
+    specialising = replace(untuned(device), specialises=True)
     assert not self_test(GpuExecutor(device, specialising))
 
 

@@ -14,7 +14,7 @@ from calotype.benchmark.random_weights import random_tensors
 from calotype.errors import Cancelled, InputError
 from calotype.formats import open_tensors
 from calotype.formats.writers import write_safetensors
-from calotype.gpu import adapters, free_memory, tuning
+from calotype.gpu import adapters, free_memory
 from calotype.gpu.adapters import Heap
 from calotype.gpu.buffers import Buffers
 from calotype.gpu.device import Device
@@ -25,6 +25,7 @@ from calotype.runtime import Runtime, Stage, devices, paths
 from calotype.runtime.self_test import self_test
 from tests.conftest import on_a_gpu, only_matrix, only_portable
 from tests.support.adapters import invented, list_only
+from tests.support.gpus import untuned
 
 GIB = 1 << 30
 
@@ -121,7 +122,7 @@ def test_a_discrete_gpu_and_one_that_borrows_ram(path_options):
     device.pinnable = 0
     for shares_memory in {False, device.maps_storage}:
         device.maps_storage = device.borrows_ram = shares_memory
-        assert self_test(GpuExecutor(device, tuning.untuned(device))) == ()
+        assert self_test(GpuExecutor(device, untuned(device))) == ()
 
 
 @only_portable
@@ -129,7 +130,7 @@ def test_wgpu_compiles_without_bounds_checks(path_options, monkeypatch):
     monkeypatch.delenv("CALOTYPE_CHECK_BOUNDS")
     device = Device(adapters.adapters("wgpu")[0], matrix=False)
     monkeypatch.setattr(device.handle, "create_shader_module", None)
-    assert self_test(GpuExecutor(device, tuning.untuned(device))) == ()
+    assert self_test(GpuExecutor(device, untuned(device))) == ()
 
 
 @on_a_gpu

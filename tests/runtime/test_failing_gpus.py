@@ -24,6 +24,7 @@ from calotype.runtime import self_test as self_tests
 from calotype.runtime.paths import GpuPath, listing
 from tests.conftest import only_matrix, only_portable
 from tests.support.adapters import invented, list_only
+from tests.support.gpus import untuned
 
 CARD = invented("Card")
 PATH = GpuPath(CARD, "portable")
@@ -163,7 +164,7 @@ def test_the_self_test_notices_flushed_subnormals(path_options, monkeypatch):
 
     monkeypatch.setattr(device_module, "source", flushing_source)
     device = device_module.Device(Runtime(**path_options)._executor.device.adapter, matrix=False)
-    (remark,) = self_tests.self_test(GpuExecutor(device, tuning.untuned(device)))
+    (remark,) = self_tests.self_test(GpuExecutor(device, untuned(device)))
     assert "flushes" in remark
 
 

@@ -1,7 +1,7 @@
-"""GPUs that are not here, as far as planning needs them."""
+"""Tunings that are made up: for GPUs that are not here, and to spare tests the checks."""
 
 from calotype.gpu.tiles import Tuning, speed_at
-from calotype.gpu.tuning import candidates
+from calotype.gpu.tuning import assuming, candidates, plainest
 from calotype.gpu.units import MatrixShape
 
 GEFORCE = (MatrixShape("f16", 16, 16, 16, 32), MatrixShape("i8", 16, 16, 32, 32))
@@ -12,3 +12,8 @@ def pretend_tuning(rate, bandwidth, shapes=GEFORCE, workgroup_bytes=48 << 10):
     tiles = candidates(shapes, workgroup_bytes)
     speeds = speed_at(tiles.floats[0], rate), speed_at(tiles.eight_bit[0], 2 * rate)
     return Tuning(speeds, tiles.attention, bandwidth)
+
+
+def untuned(device):
+    """Neither checked nor timed."""
+    return assuming(plainest(device))

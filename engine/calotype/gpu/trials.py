@@ -1,7 +1,7 @@
 """Runs one dispatch by itself, to check what it computes or to time it."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from calotype.compiler.sharing import ALIGNMENT, padded
 from calotype.compiler.steps import Value
 from calotype.gpu.device import Device
 from calotype.gpu.shaders import Dispatch, parameters
+from calotype.gpu.stopwatch import PASS_BYTES, Stopwatch, has_clock
 
 #: Seconds to time, against a submission that costs tenths of a millisecond.
 LONG_ENOUGH = 0.003
@@ -24,6 +25,8 @@ class Trials:
     def __init__(self, device: Device) -> None:
         self.device = device
         self._buffers: list[Any] = []
+        self._stopwatch = Stopwatch(device, 1) if has_clock(device) else None
+        self._stamps = self.buffer(PASS_BYTES, "QUERY_RESOLVE|COPY_SRC")
 
     def buffer(self, contents: NDArray[Any] | bytes | int, usage: str = "STORAGE|COPY_SRC") -> Any:
         """With those contents, or with that many zeros."""
@@ -54,12 +57,29 @@ class Trials:
         return value.encoding.decode(self._read(out)[: value.nbytes]).reshape(value.rows, -1)
 
     def _read(self, source: Any) -> Bytes:
-        readable = self.buffer(source.size, "MAP_READ|COPY_DST")
+        readable = self.device.handle.create_buffer(size=source.size, usage="MAP_READ|COPY_DST")
         encoder = self.device.handle.create_command_encoder()
         encoder.copy_buffer_to_buffer(source, 0, readable, 0, source.size)
         self.submit(encoder.finish())
         self.device.wait(readable.map_async("READ_NOSYNC"))
-        return np.frombuffer(readable.read_mapped(), np.uint8)
+        contents = np.frombuffer(readable.read_mapped(), np.uint8)
+        readable.destroy()
+        return contents
+
+    def timed(self, record: Callable[[Any], None]) -> float:
+        """The seconds of a pass. The host's clock would add a delay of up to a millisecond."""
+        encoder, stopwatch = self.device.handle.create_command_encoder(), self._stopwatch
+        recording = stopwatch.begin_pass(encoder) if stopwatch else encoder.begin_compute_pass()
+        record(recording)
+        recording.end()
+        if stopwatch:
+            stopwatch.resolve(encoder, 1, self._stamps)
+        commands = encoder.finish()
+        start = time.perf_counter()
+        self.submit(commands)
+        waited = time.perf_counter() - start
+        ticked = stopwatch.seconds(self._read(self._stamps))[0] if stopwatch else 0.0
+        return ticked if 0 < ticked < waited else waited  # a GPU's clock may be reset
 
     def submit(self, commands: Any) -> None:
         """Returns when they are done."""
@@ -79,7 +99,7 @@ class Trial:
         self, trials: Trials, dispatch: Dispatch, out: Any, buffers: Mapping[Value, Any]
     ) -> None:
         device = trials.device
-        self.dispatch, self._handle, self._submit = dispatch, device.handle, trials.submit
+        self.dispatch, self._trials = dispatch, trials
         device.request(dispatch)
         self._pipeline = device.pipeline(dispatch.kernel)
         nothing = trials.buffer(ALIGNMENT)
@@ -89,7 +109,7 @@ class Trial:
             out,
             *(buffers[view.value] if view else nothing for view in dispatch.operands.values()),
         ]
-        self._bindings = self._handle.create_bind_group(
+        self._bindings = device.handle.create_bind_group(
             layout=device.layout(len(dispatch.operands)),
             entries=[{"binding": n, "resource": {"buffer": each}} for n, each in enumerate(bound)],
         )
@@ -98,18 +118,13 @@ class Trial:
         """For its first workgroups."""
         once = self.run(groups)
         repeats = min(int(LONG_ENOUGH / once), _MOST_REPEATS)
-        return min(once, self.run(groups, repeats)) if repeats > 1 else once
+        return self.run(groups, repeats) if repeats > 1 else once
 
     def run(self, groups: int, repeats: int = 1) -> float:
-        """Recorded before the clock starts: Python takes as long as a small launch does."""
-        encoder = self._handle.create_command_encoder()
-        recording = encoder.begin_compute_pass()
-        recording.set_pipeline(self._pipeline)
-        recording.set_bind_group(0, self._bindings)
-        for _ in range(repeats):
-            recording.dispatch_workgroups(groups)
-        recording.end()
-        commands = encoder.finish()
-        start = time.perf_counter()
-        self._submit(commands)
-        return (time.perf_counter() - start) / repeats
+        def record(recording: Any) -> None:
+            recording.set_pipeline(self._pipeline)
+            recording.set_bind_group(0, self._bindings)
+            for _ in range(repeats):
+                recording.dispatch_workgroups(groups)
+
+        return self._trials.timed(record) / repeats

@@ -75,7 +75,7 @@ def lanes_to_pin(device: Device) -> tuple[int, ...]:
     return (16, 8) if can_pin else ()
 
 
-def _plainest(device: Device) -> Candidates:
+def plainest(device: Device) -> Candidates:
     """One small tile for each op. Software GPUs take long to compile a large one."""
     shapes = {shape.operands == "i8": shape for shape in device.shapes}
 
@@ -104,11 +104,6 @@ def assuming(tiles: Candidates, truncates: bool = False) -> Tuning:
     return Tuning(speeds, attention, _SOFTWARE_BANDWIDTH, truncates)
 
 
-def untuned(device: Device) -> Tuning:
-    """Neither checked nor timed."""
-    return assuming(_plainest(device))
-
-
 def encoded(tuning: Tuning) -> dict[str, Any]:
     return asdict(tuning)
 
@@ -126,7 +121,7 @@ class Tuner:
         # Software GPUs serve only tests, where timings would make one run differ from the next.
         self._timing = device.adapter.kind != "software"
         everything = candidates(device.shapes, device.workgroup_bytes, lanes_to_pin(device))
-        self._tiles = tiles = everything if self._timing else _plainest(device)
+        self._tiles = tiles = everything if self._timing else plainest(device)
         self._products = {t: checks.product_check(t) for t in tiles.floats + tiles.eight_bit}
         self._attentions = {
             (width, tile): checks.attention_check(tile, width if self._timing else 32)
