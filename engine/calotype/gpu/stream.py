@@ -20,7 +20,7 @@ from calotype.gpu.device import Device
 
 SUBMISSION_SECONDS = 0.04
 _IN_FLIGHT_SECONDS = 2 * SUBMISSION_SECONDS
-#: The GPU should start while Python is still recording.
+#: The GPU should start while Python is still recording, so submissions grow from a few.
 _FIRST_DISPATCHES, _MOST_DISPATCHES = 16, 128
 _COPY_RATE = 10e9
 _SCRATCH_SHARE = 4  # it is taken from the downward piece
@@ -57,7 +57,7 @@ class Stream:
         self._piece = piece
 
     def dispatch(self, pipeline: Any, bindings: Any, groups: int, seconds: float) -> None:
-        most = _MOST_DISPATCHES if self._in_flight else _FIRST_DISPATCHES
+        most = min(_FIRST_DISPATCHES << len(self._in_flight), _MOST_DISPATCHES)
         if self._seconds + seconds > SUBMISSION_SECONDS or self._dispatches >= most:
             self.submit()
         if self._pass is None:

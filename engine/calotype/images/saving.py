@@ -4,6 +4,7 @@ import io
 import itertools
 import os
 import re
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,6 +21,7 @@ from calotype.images.pixels import on_white
 FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
 QUALITY = 95
 _INCHES = 2
+_PNG_STRATEGY = zlib.Z_RLE  # on photographs, as small as a full search and a third quicker
 _LABEL_CHARACTERS = 56  # at up to four bytes each, within the 255 that a name may have
 _NUMBERED = re.compile(r"([0-9]{5,7})(?:-|\.png$)")
 
@@ -79,7 +81,9 @@ def encoded(
     options: dict[str, Any] = {"dpi": (dpi, dpi)} if dpi else {}
     try:
         if file_format == "PNG":
-            image.save(buffer, "PNG", pnginfo=_png_text(fields), compress_level=4, **options)
+            image.save(
+                buffer, "PNG", pnginfo=_png_text(fields), compress_type=_PNG_STRATEGY, **options
+            )
         else:
             image.save(buffer, file_format, quality=quality, exif=_exif(fields, dpi), **options)
     except (ValueError, OSError) as error:

@@ -47,16 +47,18 @@ def rotary_tables(
     prefix: str = "",
 ) -> dict[str, Floats]:
     """Inputs for `Rotary`. Each axis of `positions` [tokens, axes] turns its share of a head."""
-    by_axis = [
-        np.outer(coordinates, base ** (-np.arange(0, width, 2) / width))
-        for coordinates, width in zip(positions.T, widths, strict=True)
-    ]
-    angles = np.concatenate(by_axis, axis=1)
-    angles = np.repeat(angles, 2, axis=1) if interleaved else np.tile(angles, 2)
-    return {
-        f"{prefix}cos": np.cos(angles).astype("f4"),
-        f"{prefix}sin": np.sin(angles).astype("f4"),
-    }
+    cosines, sines = [], []
+    for coordinates, width in zip(positions.T, widths, strict=True):
+        distinct, places = np.unique(coordinates, return_inverse=True)  # a grid has few
+        angles = np.outer(distinct, base ** (-np.arange(0, width, 2) / width))
+        cosines.append(np.cos(angles).astype("f4")[places])
+        sines.append(np.sin(angles).astype("f4")[places])
+
+    def table(by_axis: list[Floats]) -> Floats:
+        pairs = np.concatenate(by_axis, axis=1)
+        return np.stack([pairs, pairs], axis=2 if interleaved else 1).reshape(len(pairs), -1)
+
+    return {f"{prefix}cos": table(cosines), f"{prefix}sin": table(sines)}
 
 
 def grid(*axes: int | range) -> Floats:

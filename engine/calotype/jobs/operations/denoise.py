@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
 from calotype.adapters.control import Prepared, Steering
 from calotype.arrays import Floats
 from calotype.images.pixels import Size
@@ -112,6 +114,7 @@ class Denoise:
         guided = Guided(
             bound[self._prompts[0]], request, self._levels, repainting, self._setup.model.token_side
         )
+        latent = _channels_last(latent)
         steps = SAMPLERS[sampler](Process(self._levels, guided, draw), latent, self._sigmas)
 
         for step, prompts in enumerate(self._prompts, 1):
@@ -127,3 +130,8 @@ class Denoise:
 
     def _noise(self, request: Request, seed: int, part: int) -> Noise:
         return GENERATORS[request.rng]((seed + part) % (MAX_SEED + 1), self.shape)
+
+
+def _channels_last(latent: Floats) -> Floats:
+    """The same array, stored as networks take it. numpy keeps that order from step to step."""
+    return np.moveaxis(np.ascontiguousarray(np.moveaxis(latent, 0, -1)), -1, 0)
