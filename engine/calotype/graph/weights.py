@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from calotype.arrays import Shape
+from calotype.formats.arranging import stacked
 from calotype.formats.tensors import Parameter, StoredTensor
 from calotype.graph import ops
-from calotype.graph.tensor import Tensor, weight
+from calotype.graph.tensor import Tensor, concat, weight
 
 #: Given a weight's full name and its stored tensor, returns what the network uses in its place.
 Patch = Callable[[str, Tensor], Tensor]
@@ -39,7 +40,19 @@ class Weights:
         stored = self.stored(name)
         if isinstance(stored, StoredTensor) and stored.size == math.prod(stored.shape[-1:]):
             stored = stored.reshaped((stored.size,))
-        tensor = weight(stored)
+        return self._patched(name, weight(stored))
+
+    def stack(self, names: Sequence[str]) -> Tensor:
+        """Matrices one below another. Where they can, they are loaded so, patched or not."""
+        stored = stacked([self.stored(name) for name in names])
+        if stored is None:
+            return concat([self[name] for name in names], axis=0)
+        whole = weight(stored)
+        parts = whole.split(len(names), axis=0)
+        patched = list(map(self._patched, names, parts))
+        return whole if patched == parts else concat(patched, axis=0)
+
+    def _patched(self, name: str, tensor: Tensor) -> Tensor:
         return self.patch(self.prefix + name, tensor) if self.patch else tensor
 
     def get(self, name: str) -> Tensor | None:

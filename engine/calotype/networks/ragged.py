@@ -16,12 +16,12 @@ from calotype.graph.weights import Weights
 
 def project(w: Weights, names: Sequence[str], x: Tensor) -> list[Tensor]:
     """Several equally wide linear layers of one input, computed as one."""
-    matrices = [w[f"{name}.weight"] for name in names]
-    if matrices[0].rows % OCTET:
+    matrices = [f"{name}.weight" for name in names]
+    if w.shape(matrices[0])[0] % OCTET:
         return [w.linear(name, x) for name in names]
     has_bias = f"{names[0]}.bias" in w
     bias = concat([w[f"{name}.bias"] for name in names]) if has_bias else None
-    return ops.linear(x, concat(matrices, 0), bias).split(len(names))
+    return ops.linear(x, w.stack(matrices), bias).split(len(names))
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor, heads: int, *, causal: bool = False) -> Tensor:
