@@ -16,6 +16,8 @@ from calotype.compiler.steps import Step, Value
 PAGES = 3
 #: A product carries from one parcel only. A millisecond of it has time for this much.
 _ROOMY_PAGE = 56 << 20
+#: A run's first parcels have little work to arrive behind. They grow from this share of a page.
+_FIRST_SHARE = 16
 
 
 @dataclass(eq=False)
@@ -46,14 +48,16 @@ def pack_parcels(
     parcels: list[Parcel] = []
     free_from = [0] * PAGES
     recent: list[Parcel] = []  # the last two
+    room = size
     for position, step in enumerate(schedule.instructions):
         if position == schedule.body:  # a run may begin here
-            free_from, recent = [position] * PAGES, []
+            free_from, recent, room = [position] * PAGES, [], size // _FIRST_SHARE
         if not isinstance(step, Step):
             continue
         wanted = [value for value in order.reads[step] if value in streamed]
         missing = _absent(wanted, recent)
-        if missing and (not recent or recent[-1].nbytes + _size(missing) > size):
+        if missing and (not recent or recent[-1].nbytes + _size(missing) > room):
+            room = min(2 * room, size) if recent else room
             page = len(parcels) % PAGES
             parcels.append(Parcel(page, free_from[page], position))
             recent = [*recent[-1:], parcels[-1]]

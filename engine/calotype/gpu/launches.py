@@ -11,14 +11,16 @@ from calotype.compiler.parcels import PAGES, Parcel
 from calotype.compiler.schedule import Schedule
 from calotype.compiler.sharing import ALIGNMENT
 from calotype.compiler.steps import Attention, Matmul, Step, round_up
+from calotype.gpu.attention_tiles import AttentionTile
 from calotype.gpu.dispatches import dispatches
+from calotype.gpu.matmul_tiles import MatmulTile
 from calotype.gpu.shaders import Dispatch
 from calotype.gpu.stream import SUBMISSION_SECONDS
 from calotype.gpu.tiles import Tuning
 
-#: Workgroups that copy. Fewer do not fill the bus, and more slow the product down.
-CARRIERS = 8
-_FEWEST_GROUPS, _MOST_GROUPS = 4, 65535 - CARRIERS
+#: Threads that copy. Fewer do not fill the bus, and more can cost the product another wave.
+_CARRYING_THREADS = 1024
+_FEWEST_GROUPS, _MOST_GROUPS = 4, 65535 - _CARRYING_THREADS
 
 
 class Cargo(NamedTuple):
@@ -122,6 +124,9 @@ def _product_seconds(step: object, planned: Launches) -> float:
 
 
 def _carrying(launch: Launch, cargo: Cargo) -> Launch:
-    variant = launch.dispatch.kernel.with_options(carriers=CARRIERS)
-    dispatch = replace(launch.dispatch, kernel=variant, groups=launch.dispatch.groups + CARRIERS)
-    return launch._replace(dispatch=dispatch, groups=launch.groups + CARRIERS, cargo=cargo)
+    tile = dict(launch.dispatch.kernel.options)["tile"]
+    assert isinstance(tile, MatmulTile | AttentionTile)
+    carriers = _CARRYING_THREADS // tile.threads
+    variant = launch.dispatch.kernel.with_options(carriers=carriers)
+    dispatch = replace(launch.dispatch, kernel=variant, groups=launch.dispatch.groups + carriers)
+    return launch._replace(dispatch=dispatch, groups=launch.groups + carriers, cargo=cargo)
