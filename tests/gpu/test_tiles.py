@@ -95,12 +95,18 @@ def emulating(path_options, monkeypatch):
 
 
 ONE_MATRIX = {"block_rows": 16, "block_columns": 16}
-# lavapipe has 32 KiB of workgroup memory, so the largest tiles run at half their depth. Two are
+# lavapipe has 32 KiB of workgroup memory, so the largest tiles run at half their depth. Four are
 # made smaller, since their emulation takes long to compile.
 EMULATED = {
     "GeForce product": lambda: checks.product_check(tiles_of("GeForce", 32, 32).floats[0]),
     "GeForce 8-bit product": lambda: checks.product_check(
         replace(tiles_of("GeForce", 32, 48).eight_bit[0], rows=32, columns=32, **ONE_MATRIX)
+    ),
+    "GeForce product, rows abreast": lambda: checks.product_check(
+        replace(tiles_of("GeForce", 32, 48).floats[0], rows=32, columns=64, **ONE_MATRIX)
+    ),
+    "GeForce convolution in two layers": lambda: checks.convolution_check(
+        replace(layered("GeForce"), rows=32, columns=32, **ONE_MATRIX)
     ),
     "GeForce attention": lambda: attention("GeForce", 32, 64),
     "Radeon attention": lambda: attention("Radeon", 64, 40),
@@ -114,6 +120,10 @@ EMULATED = {
         MatrixAttention(MatrixShape("f32", 8, 8, 8, 32), 16, 16, 8, 32, 16, team=1), 16
     ),
 }
+
+
+def layered(gpu):
+    return next(tile for tile in tiles_of(gpu, 32, 48).floats if tile.layers == 2)
 
 
 def attention(gpu, lanes, width):

@@ -95,6 +95,18 @@ def test_linear_with_a_full_epilogue(runtime, case, rows, inputs, outputs):
     case.check(runtime, ops.relu(skip + ops.silu(ops.linear(x, w, b)) * gate), expected)
 
 
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), [(70, 24, 40), (9, 72, 136)])
+def test_gated_linear(runtime, case, rows, inputs, outputs):
+    x, xs = case.input(2, rows, inputs)
+    w, ws = case.weight(2 * outputs, inputs)
+    b, bs = case.weight(2 * outputs)
+    skip, skips = case.input(2, rows, outputs)
+    values, gates = (ops.linear(x, *half) for half in zip(w.split(2, 0), b.split(2), strict=True))
+    expected, opening = np.split(xs @ ws.T + bs, 2, axis=-1)
+    expected *= opening * sigmoid(opening)
+    case.check(runtime, ops.silu(gates) * values + skip, expected + skips)
+
+
 @pytest.mark.parametrize(
     ("name", "definition"),
     [
@@ -106,7 +118,6 @@ def test_linear_with_a_full_epilogue(runtime, case, rows, inputs, outputs):
         ("leaky_relu", lambda x: np.maximum(x, 0.2 * x)),
         ("sigmoid", sigmoid),
         ("tanh", np.tanh),
-        ("sigmoid", sigmoid),
     ],
 )
 def test_activations(runtime, name, definition):

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import time
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -18,7 +19,7 @@ from calotype.compiler.layout import Target
 from calotype.compiler.planner import Planner
 from calotype.compiler.schedule import LiveRange
 from calotype.compiler.sharing import padded, share
-from calotype.compiler.steps import Value
+from calotype.compiler.steps import Matmul, Step, Value
 from calotype.errors import Cancelled
 from calotype.formats import TensorFile
 from calotype.formats.encodings import ENCODINGS
@@ -154,6 +155,36 @@ def test_more_loras_add_no_steps():
     assert steps(16) == steps(2)
 
 
+def steps_of(stage):
+    (layout,) = stage.layouts
+    return [each for each in layout.schedule.instructions if isinstance(each, Step)]
+
+
+def test_a_unet_copies_no_weight_but_that_of_its_first_convolution():
+    (_, denoise, _), _ = plan("sdxl")
+    copies = [step for step in steps_of(denoise) if step.output.from_weights]
+    assert [step.output.rows for step in copies] == [320]
+
+
+def test_a_lora_leaves_a_unets_joined_weights_where_they_are():
+    base = model("sd1")
+    lora = open_lora(TensorFile(Path("lora.safetensors"), random_lora(base, rank=8)))
+    plain, patched = (
+        planner(GIB).plan(denoiser(each, 256), 64 * GIB)
+        for each in (base, LoraStack().apply(base, [(lora, 1, None)]).model)
+    )
+    from_the_file = {shard for shard in plain.shards if shard.tensors[0][1].file}
+    assert from_the_file and from_the_file < set(patched.shards)
+
+
+def test_gated_layers_are_one_product_for_each_batch_item_at_most():
+    sdxl = model("sdxl")
+    graphs = sdxl.denoiser(sdxl.text(("a cat", "")), sdxl.latent_shape(1024, 1024)).graphs
+    stage = new_planner(gates_products=True).plan(graphs, 64 * GIB)
+    products = (step for step in steps_of(stage) if isinstance(step, Matmul))
+    assert Counter(step.output.rows for step in products if step.gated) == {2048: 60, 4096: 20}
+
+
 def test_a_stopped_plan_is_dropped_at_once_and_leaves_nothing_half_made():
     def attempt(planner, stopped):
         with cancellable(stopped), collector_paused():
@@ -186,6 +217,13 @@ def test_products_carry_nearly_all_that_flux_streams_in_a_gibibyte():
             assert layout.page_of(cargo.parcel) not in read
             carried += cargo.stop - cargo.start
     assert stage.total <= GIB and 0.85 < carried / stage.streamed < 1.01
+
+
+def test_a_streamed_step_begins_with_a_small_parcel():
+    stage = new_planner(carries_weights=True).plan(denoiser(model("sdxl"), 1024), 1536 * MIB)
+    (layout,) = stage.layouts
+    first, *others = (p.nbytes for p in layout.parcels if p.first >= layout.schedule.body)
+    assert first < max(others) / 8
 
 
 @pytest.mark.parametrize("budget", [64 * GIB, 32 * MIB])

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from calotype.compiler.parcels import PAGES, Parcel
 from calotype.compiler.schedule import Instruction, LiveRange, Load, Schedule, Store
-from calotype.compiler.sharing import Place, share
+from calotype.compiler.sharing import ALIGNMENT, Place, share
 from calotype.compiler.steps import DType, Matmul, Step, Value
 
 #: Transfers pass through buffers of this size: two going up, and one coming down.
@@ -25,8 +25,14 @@ class Target:
     scratch_for: Callable[[Step], Value | None] = lambda step: None
     control_bytes: Callable[[Schedule], int] = lambda schedule: 0
     carries_weights: bool = False  # its kernels can copy from pinned RAM while they compute
+    gates_products: bool = False  # see Matmul.gated
     #: Whether a product of (rows, columns, depth) is faster in 8 bits.
     eight_bit_pays: Callable[[int, int, int], bool] = lambda rows, columns, depth: False
+
+    @property
+    def largest_value(self) -> int:
+        """That a buffer has room for, with its padding."""
+        return self.max_buffer // ALIGNMENT * ALIGNMENT - ALIGNMENT
 
     @property
     def dtype(self) -> DType:

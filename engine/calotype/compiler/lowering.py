@@ -9,6 +9,7 @@ import numpy as np
 from calotype.arrays import Floats
 from calotype.cancelling import check_cancelled
 from calotype.compiler.eight_bit import Precision, is_int8, with_eight_bit_products
+from calotype.compiler.gating import gated
 from calotype.compiler.layout import Target
 from calotype.compiler.steps import (
     Affine,
@@ -34,6 +35,7 @@ from calotype.compiler.steps import (
     round_up,
 )
 from calotype.compiler.streams import carries_stream
+from calotype.formats.arranging import taps_first
 from calotype.formats.encodings import F16, F32
 from calotype.formats.rotation import GROUPS
 from calotype.formats.tensors import StoredTensor, computed
@@ -49,12 +51,12 @@ _WORTH_CUTTING = 30 << 20
 def lower(graph: Graph, target: Target, precision: Precision = "exact") -> Lowered:
     """Everything but sums, outputs and residual streams is stored in the target's dtype."""
     graph = with_eight_bit_products(graph, precision, target.eight_bit_pays)
-    return _Lowering(graph, target.dtype).run()
+    return _Lowering(graph, target).run()
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, dtype: DType) -> None:
-        self.graph, self.dtype = graph, dtype
+    def __init__(self, graph: Graph, target: Target) -> None:
+        self.graph, self.target, self.dtype = graph, target, target.dtype
         self.tensors = graph.tensors()
         self.outputs = set(graph.outputs.values())
         self.users: dict[Tensor, list[Tensor]] = defaultdict(list)
@@ -76,7 +78,7 @@ class _Lowering:
             Op.NARROW: self._narrow,
             Op.CONCAT: self._concat,
             Op.ADD: self._elementwise,
-            Op.MULTIPLY: self._elementwise,
+            Op.MULTIPLY: self._multiply,
             Op.ACTIVATE: self._elementwise,
             Op.LINEAR: self._linear,
             Op.CONV: self._conv,
@@ -200,10 +202,17 @@ class _Lowering:
             whole_lines=image.shape[1],
         )
         x = self._factor(self.views[image])
-        taps_first = Value(kernel.rows, 9 * round_up(image.channels, OCTET), self.dtype)
-        taps_first.largest_piece = _WORTH_CUTTING
-        weight = self._emit(Assemble(taps_first, [Part(self.views[kernel])], taps=9))
+        weight = self._taps_first(self.views[kernel])
         return self._emit(Matmul(self._value(tensor), x, weight, window))
+
+    def _taps_first(self, kernel: View) -> View:
+        """A GPU is given f16 weights in that order. Any others are turned before each use."""
+        stored = kernel.value.stored if kernel == kernel.value.whole() else None
+        if self.dtype is DType.F16 and stored and stored.file and self._is_factor(kernel):
+            return self._leaf(taps_first(stored))
+        turned = Value(kernel.rows, 9 * round_up(kernel.columns // 9, OCTET), self.dtype)
+        turned.largest_piece = _WORTH_CUTTING
+        return self._emit(Assemble(turned, [Part(kernel)], taps=9))
 
     def _norm(self, tensor: Tensor) -> View:
         (x,), given = self._operands(tensor), tensor.attributes
@@ -257,6 +266,15 @@ class _Lowering:
     def _kron(self, tensor: Tensor) -> View:
         left, right = self._operands(tensor)
         return self._emit(Kron(self._value(tensor), left, right))
+
+    def _multiply(self, tensor: Tensor) -> View:
+        if self.target.gates_products and all(map(self._is_private, tensor.inputs)):
+            gates, values = (self.steps.get(self.views[each].value) for each in tensor.inputs)
+            step = gated(values, gates)
+            if step and step.weight.value.nbytes <= self.target.largest_value:  # so is never cut
+                step.output = self._value(tensor)
+                return self._emit(step)
+        return self._elementwise(tensor)
 
     def _elementwise(self, tensor: Tensor) -> View:
         """Joins the epilogue of the latest step that has room, or else starts a map."""
@@ -322,12 +340,15 @@ class _Lowering:
 
     def _factor(self, view: View) -> View:
         """The view as a matrix product can read it."""
-        stored = view.value.stored
-        if view.value.encoding is self.dtype.encoding and (not stored or _is_plain(stored)):
+        if self._is_factor(view):
             return view
         if view not in self.converted:
             self.converted[view] = self._copy(view, self.dtype)
         return self.converted[view]
+
+    def _is_factor(self, view: View) -> bool:
+        stored = view.value.stored
+        return view.value.encoding is self.dtype.encoding and (not stored or _is_plain(stored))
 
     def _codes(self, weight: View, rotation: int) -> View:
         """A weight as an 8-bit product can read it: straight from the file, if that is int8."""

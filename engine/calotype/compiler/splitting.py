@@ -5,7 +5,7 @@ Convolutions read the lines around their band, group norms sum their statistics 
 and attention reads every key, so there are no seams.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from calotype.cancelling import check_cancelled
@@ -132,10 +132,13 @@ class _Splitter:
         for view in epilogue.operands:
             if view.rows < rows:
                 cuts.update(range(0, rows, rows // view.rows))
-        widest = max(
-            map(self.pieces.row_bytes, [step.output.whole(), *followed, *epilogue.operands])
-        )
-        return spans(cuts, rows, self._room(step.output) // widest)
+        return spans(cuts, rows, self._room(step.output) // self._widest(step, followed))
+
+    def _widest(self, step: Step, followed: Iterable[View] = ()) -> int:
+        """The most bytes in a row of anything that a band takes rows of. A bias is not such."""
+        epilogue = step.epilogue if isinstance(step, Fusing) else NO_EPILOGUE
+        by_row = [view for view in epilogue.operands if view.rows == step.output.rows]
+        return max(map(self.pieces.row_bytes, [step.output.whole(), *followed, *by_row]))
 
     def _epilogue(self, step: Fusing, rows: Span, columns: Span | None = None) -> Epilogue:
         """For one band, which lies within one batch item."""
@@ -193,13 +196,14 @@ class _Splitter:
         for rows, x, window in self._matmul_bands(step):
             blocks = []
             for columns in column_spans:
+                part = columns if len(column_spans) > 1 else None
                 block = replace(
                     step,
-                    output=_band(step, rows, columns[1] - columns[0]),
+                    output=_band(step, rows, part and part[1] - part[0]),
                     x=self.gather(x),
                     weight=self.gather(step.weight.take_rows(*columns)),
                     window=window,
-                    epilogue=self._epilogue(step, rows, columns),
+                    epilogue=self._epilogue(step, rows, part),
                 )
                 blocks.append((self._emit(block), columns[0]))
             self._join(step, rows, blocks)
@@ -215,7 +219,7 @@ class _Splitter:
             yield (0, step.output.rows), x, window
             return
         shift, width = int(window.upsampled), window.output_width
-        widest = max(map(self.pieces.row_bytes, [step.output.whole(), *step.epilogue.operands]))
+        widest = self._widest(step)
         line_bytes = self.pieces.row_bytes(x) * window.stored_width
         # The two lines around a band may pass `band`, but never `limit`.
         stored_lines = min(self.band // line_bytes, self.limit // line_bytes - 2)

@@ -214,6 +214,9 @@ class Matmul(Step):
     window: Window | None = None
     few_rows: bool = False  # the weight is read as stored, and x in any dtype
     epilogue: Epilogue = NO_EPILOGUE
+    #: The weight and the bias have two halves. The first's sums are multiplied by the second's,
+    #: which alone get the first activation. Only matrix units do this.
+    gated: bool = False
 
     @property
     def eight_bit(self) -> bool:

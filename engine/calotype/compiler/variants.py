@@ -14,7 +14,6 @@ from calotype.compiler.parcels import pack_parcels, page_size
 from calotype.compiler.residents import Use, use_of
 from calotype.compiler.schedule import Order, Schedule, schedule
 from calotype.compiler.shards import Shard, pack
-from calotype.compiler.sharing import ALIGNMENT
 from calotype.compiler.splitting import split
 from calotype.compiler.steps import Value
 from calotype.graph.tensor import Graph
@@ -28,7 +27,7 @@ _KEPT_TILINGS, _KEPT_LAYOUTS = 4, 4
 class Variants:
     def __init__(self, graph: Graph, target: Target, precision: Precision) -> None:
         self._target = target
-        self._limit = target.max_buffer // ALIGNMENT * ALIGNMENT - ALIGNMENT
+        self._limit = target.largest_value
         check_cancelled()
         self._whole = lower(graph, target, precision)
         sizes = [step.output.nbytes for step in self._whole.steps]

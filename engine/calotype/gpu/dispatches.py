@@ -88,8 +88,8 @@ def scratch_for(step: Step, tuning: Tuning, limit: int) -> Value | None:
 
 
 def _choice(step: Matmul, tuning: Tuning) -> Choice:
-    sizes = step.output.rows, step.output.columns, step.weight.columns
-    return choose_matmul(tuning, *sizes, eight_bit=step.eight_bit)
+    sizes = step.output.rows, step.weight.rows, step.weight.columns
+    return choose_matmul(tuning, *sizes, eight_bit=step.eight_bit, gated=step.gated)
 
 
 def _groups(view: View, rows_a_thread: int = 1) -> int:
@@ -189,8 +189,9 @@ def product(step: Matmul, tile: MatmulTile, parts: int = 1) -> Dispatch:
         numbers |= vars(window)
         numbers["tap_step"], numbers["channel_step"] = divmod(tile.depth, w.columns // 9)
     template = "matmul_matrix" if tile.shape else "matmul_portable"
+    options = {"convolution": bool(window), "wraps": bool(window and window.wraps)}
     return Dispatch(
-        kernel(template, tile=tile, convolution=bool(window), wraps=bool(window and window.wraps)),
+        kernel(template, tile=tile, gated=step.gated, **options),
         tile.count(rows, w.rows) * parts,
         step.output.whole(),
         {"x": step.x, "w": w, **_operands(step.epilogue)},
@@ -229,7 +230,7 @@ def _norm(step: Norm) -> Dispatch:
     out, width = step.output.whole(), step.width
     runs = out.rows * out.columns // width
     octets_each = 4 if width < 512 else 1  # few long rows need many threads to hide the loads
-    lanes = 1 << min(max(width // (octets_each * OCTET), 1), 128).bit_length() - 1
+    lanes = 1 << min(max(width // (octets_each * OCTET), 1), _THREADS).bit_length() - 1
     numbers = {"rows": out.rows, "width": width, "lanes": lanes, **_statistics(step)}
     operands = {"x": step.x, **_operands(step.epilogue)}
     groups = -(-runs * lanes // _THREADS)

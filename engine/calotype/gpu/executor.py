@@ -35,6 +35,7 @@ class GpuExecutor:
             eight_bit_pays=tuning.eight_bit_pays,
             scratch_for=lambda step: scratch_for(step, tuning, limit - 2 * ALIGNMENT),
             control_bytes=lambda schedule: program_bytes(schedule, tuning),
+            gates_products=tuning.prefers_matrices,
             carries_weights=(
                 device.maps_host_memory
                 and not device.maps_storage

@@ -22,11 +22,14 @@ class MatmulTile:
     eight_bit: bool = False
     shape: MatrixShape | None = None  # None for the portable kernel
     lanes: int = 0  # that the portable kernel pins its subgroups to, if any
+    layers: int = 1  # subgroups that share a block, each summing its part of every slice
+    abreast: int = 1  # rows of a slice that share a line of workgroup memory, and its spare cell
 
     def __str__(self) -> str:
         manner = self.shape or ("by packed dot products" if self.eight_bit else "in f32")
         manner = f"{manner}, {self.lanes} lanes" if self.lanes else manner
         block = f"{self.block_rows}×{self.block_columns}"
+        block += f" by {self.layers}" if self.layers > 1 else ""
         return f"{self.rows}×{self.columns}×{self.depth} in blocks of {block} {manner}"
 
     def count(self, rows: int, columns: int) -> int:
@@ -46,7 +49,7 @@ class MatmulTile:
 
     @property
     def threads(self) -> int:
-        return self.downs * self.acrosses * (self.shape.lanes if self.shape else 1)
+        return self.downs * self.acrosses * self.layers * (self.shape.lanes if self.shape else 1)
 
     @property
     def rows_at_once(self) -> int:
@@ -55,12 +58,13 @@ class MatmulTile:
 
     @property
     def sums_a_thread(self) -> int:
-        return self.rows * self.columns // self.threads
+        return self.rows * self.columns * self.layers // self.threads
 
     @property
-    def carries_products(self) -> bool:
-        """Which of two orders its loop has on matrix units: the one that measured faster."""
-        return self.eight_bit and self.words == 8
+    def steps(self) -> int:
+        """On matrix units: the depths of a matrix that a subgroup sums from each slice."""
+        assert self.shape
+        return self.depth // self.shape.depth // self.layers
 
     # Workgroup memory, in cells. The spare cell or cells in each measure avoid bank conflicts.
 
@@ -71,9 +75,9 @@ class MatmulTile:
 
     @property
     def pitch(self) -> int:
-        """On matrix units: one row of a slice."""
+        """On matrix units: one line of a slice."""
         assert self.shape
-        return self.shape.cells(self.depth) + 1
+        return self.abreast * self.shape.cells(self.depth) + 1
 
     @property
     def strip_pitch(self) -> int:
@@ -90,8 +94,8 @@ class MatmulTile:
     def cells(self) -> int:
         if not self.shape:
             return self.plane * self.words * (1 if self.eight_bit else 2)
-        strips = self.downs * self.acrosses * self.shape.rows * self.strip_pitch
-        return max((self.rows + self.columns) * self.pitch, strips)
+        strips = self.threads // self.shape.lanes * self.shape.rows * self.strip_pitch
+        return max((self.rows + self.columns) // self.abreast * self.pitch, strips)
 
     @property
     def workgroup_bytes(self) -> int:
@@ -106,9 +110,10 @@ PORTABLE_EIGHT_BIT = tuple(replace(tile, eight_bit=True) for tile in PORTABLE)
 #: The largest first. Eight words are a whole cache line. NVIDIA's driver gives all the workgroups
 #: of a multiprocessor 48 KiB together, so only the tiles of fewer words run two or three to one.
 _ON_MATRICES = (
+    MatmulTile(192, 160, 48, 80, words=8, abreast=2),  # 160 divides every width of the SD UNets
     MatmulTile(192, 128, 48, 64, words=8),
     MatmulTile(128, 192, 64, 48, words=8),
-    MatmulTile(128, 160, 32, 80, words=8),  # 160 divides every width of the SD UNets
+    MatmulTile(128, 160, 64, 80, words=8, layers=2),
     MatmulTile(256, 160, 64, 80, words=4),
     MatmulTile(128, 128, 64, 64, words=4),
     MatmulTile(64, 128, 32, 64, words=8),
@@ -118,7 +123,7 @@ _ON_MATRICES = (
     MatmulTile(64, 32, 16, 16, words=2),
     MatmulTile(32, 32, 16, 16, words=2),
 )
-_MOST_CANDIDATES = 8
+_MOST_CANDIDATES = 9
 
 
 def matrix_tiles(shape: MatrixShape, workgroup_bytes: int) -> list[MatmulTile]:
@@ -136,6 +141,11 @@ def _can_be_built(tile: MatmulTile, shape: MatrixShape) -> bool:
     return (
         tile.threads <= MOST_THREADS
         and tile.sums_a_thread <= shape.registers * 5 // 8
-        and tile.depth % shape.depth == 0
+        and tile.depth % (shape.depth * tile.layers) == 0
+        and not (tile.eight_bit and tile.layers > 1)  # their sums would be added as floats
+        and (
+            tile.abreast == 1
+            or tile.rows % tile.rows_at_once == tile.columns % tile.rows_at_once == 0
+        )
         and tile.strip_octets % shape.lanes == 0
     )

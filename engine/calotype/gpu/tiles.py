@@ -66,6 +66,12 @@ class Tuning:
     def uses_matrices(self) -> bool:
         return any(speed.tile.shape for speed in self.speeds)
 
+    @property
+    def prefers_matrices(self) -> bool:
+        """For float products."""
+        floats = [speed for speed in self.speeds if not speed.tile.eight_bit]
+        return max(floats, key=lambda speed: speed.rate).tile.shape is not None
+
     def eight_bit_pays(self, rows: int, columns: int, depth: int) -> bool:
         """Rounding reads and writes x once more, and the weight takes about a byte more each."""
         if not any(speed.tile.eight_bit for speed in self.speeds):
@@ -84,7 +90,13 @@ class Choice(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def choose_matmul(
-    tuning: Tuning, rows: int, columns: int, depth: int, *, eight_bit: bool = False
+    tuning: Tuning,
+    rows: int,
+    columns: int,
+    depth: int,
+    *,
+    eight_bit: bool = False,
+    gated: bool = False,
 ) -> Choice:
     def choice(speed: Speed, parts: int) -> Choice:
         seconds = speed.seconds_for(speed.tile.count(rows, columns) * parts, depth / parts)
@@ -97,6 +109,8 @@ def choose_matmul(
         if parts == 1 or (depth >= parts * _LEAST_DEPTH and parts * rows * columns <= _MOST_SUMS)
     ]
     speeds = [speed for speed in tuning.speeds if speed.tile.eight_bit == eight_bit]
+    if gated:
+        speeds, splits = [speed for speed in speeds if speed.tile.shape], [1]
     choices = (choice(speed, parts) for speed in speeds for parts in splits)
     return min(choices, key=lambda each: each.seconds)
 

@@ -61,6 +61,11 @@ def _checks(thorough: bool) -> Iterator[tuple[str, Tensor]]:
     for width in (128, 512) if thorough else ():
         wide = ops.linear(tokens, _stored(f"wide {width}", (width, _WIDTH)))
         yield f"heads of width {width}", ops.attention(wide, wide, wide, 1, scale=2 / width)
+    if thorough:
+        layer, bias = _stored("gated", (2 * _DEPTH, _WIDTH)), _stored("bias", (2 * _DEPTH,), 1.0)
+        halves = zip(layer.split(2, axis=0), bias.split(2), strict=True)
+        values, gates = (ops.linear(tokens, *half) for half in halves)
+        yield "gated layers", ops.gelu(gates) * values
     deep = _widened(tokens)
     for name in ENCODINGS if thorough else ("Q4_0",):
         yield f"{name} weights", ops.linear(deep, _encoded(name, (40, _DEPTH)))

@@ -57,11 +57,23 @@ fn activate(f: Activation, x: vec4f) -> vec4f {
     {% endfor %}
     }
 {% endmacro %}
+{% if gated is defined and gated %}
+// The first two stages, for a gated product. `finish` does the rest.
+fn through_gates(values: Octet, gates: Octet, wanted: u32) -> Octet {
+    let column = select(0u, wanted, wanted < p.out.columns);
+    let a = gates + load_bias(0u, p.out.columns + column);
+    let opened = Octet(activate(p.first_activation, a[0]), activate(p.first_activation, a[1]));
+    return product(values + load_bias(0u, column), opened);
+}
+
+{% endif %}
 // Places outside the output are dropped. `above` moves the rows, for the parts of a split sum.
 fn finish(numbers: Batch, places: Places, above: u32) {
     var a = numbers;
+{% if gated is undefined or not gated %}
 {{ combine("bias") }}
 {{ activation("first_activation") }}
+{% endif %}
 {{ combine("gate") }}
 {{ combine("residual") }}
 {{ activation("last_activation") }}

@@ -1,10 +1,14 @@
 // x · wᵀ on matrix units. Each subgroup owns a block of the tile and keeps its sums in registers.
+// In a tile of two layers, two subgroups own each block, and each sums half of every slice.
 {% from "entry.wgsl" import entry with context %}
 {% set shape = tile.shape %}
-{% set batch = tile.strip_octets // shape.lanes %}
+{% set together = 2 if gated else 1 %}{# octets of sums that make one of the output #}
+{% set batch = -(-tile.strip_octets // together // (shape.lanes * tile.layers)) %}
 {% set downs = range(tile.block_rows // shape.rows) %}
 {% set acrosses = range(tile.block_columns // shape.columns) %}
-{% set steps = range(tile.depth // shape.depth) %}
+{% set steps = range(tile.steps) %}
+{% set last, long_turns = steps[-1], tile.steps > 2 %}
+{% set early, late = acrosses[:acrosses | length // 2], acrosses[acrosses | length // 2:] %}
 {% include "matrix_units.wgsl" %}
 {% include "prelude.wgsl" %}
 {% include "cells.wgsl" %}
@@ -14,26 +18,41 @@
 const BLOCK_ROWS = {{ tile.block_rows }}u;
 const BLOCK_COLUMNS = {{ tile.block_columns }}u;
 const BLOCKS_ACROSS = COLUMNS / BLOCK_COLUMNS;
+const BLOCKS = BLOCKS_ACROSS * (ROWS / BLOCK_ROWS);
+const LAYERS = {{ tile.layers }}u;
 const MATRIX_ROWS = {{ shape.rows }}u;
 const MATRIX_COLUMNS = {{ shape.columns }}u;
 // In cells. `staged` holds a slice of x above one of w, and in the end a strip of each block.
 const PITCH = {{ tile.pitch }}u;
 const STEP = {{ shape.cells(shape.depth) }}u;
 const STRIP_PITCH = {{ tile.strip_pitch }}u;
+const STRIP = MATRIX_ROWS * STRIP_PITCH;
+const TOGETHER = {{ together }}u;
+
+// Where a row begins, within the slice of an operand that has `count` rows.
+fn cell_of(row: u32, count: u32) -> u32 {
+    let lines = count / ABREAST;
+    return {{ "row * PITCH" if tile.abreast == 1 else "row % lines * PITCH + row / lines * WORDS * WORD_CELLS" }};
+}
 
 fn stage(thread: u32) {
-    let at = thread / WORDS * PITCH + thread % WORDS * WORD_CELLS;
+    let at = cell_of(thread / WORDS, ROWS_AT_ONCE) + thread % WORDS * WORD_CELLS;
 {% for name, count, above in (("x", tile.rows, 0), ("w", tile.columns, tile.rows)) %}
     {% for row in range(0, count, tile.rows_at_once) %}
     {% if row + tile.rows_at_once > count %}if thread < {{ count - row }}u * WORDS {% endif %}{
-        stage_word(at + {{ above + row }}u * PITCH, {{ name }}_next[{{ loop.index0 }}]);
+        stage_word(at + {{ above + row }}u / ABREAST * PITCH, {{ name }}_next[{{ loop.index0 }}]);
     }
     {% endfor %}
 {% endfor %}
 }
 
+fn sums_of_layers(at: u32) -> Octet {
+    return staged_sums(at){% for layer in range(1, tile.layers) %} + staged_sums(at + {{ layer }}u * BLOCKS * STRIP){% endfor %};
+}
+
 {# Matrices cannot be kept in arrays, so the template writes out the loops over them. #}
-{% macro load(s, declaration="let ") %}
+{% macro load(s) %}
+    {% set declaration = "" if s == last else "let " %}
     {% for i in downs %}
         {{ declaration }}a{{ s }}_{{ i }} = load_left(x_at + {{ i }}u * MATRIX_ROWS * PITCH + {{ s }}u * STEP, PITCH);
     {% endfor %}
@@ -41,16 +60,18 @@ fn stage(thread: u32) {
         {{ declaration }}b{{ s }}_{{ j }} = load_transposed(w_at + {{ j }}u * MATRIX_COLUMNS * PITCH + {{ s }}u * STEP, PITCH);
     {% endfor %}
 {% endmacro %}
-{% macro multiply(s) %}
-    {% for j in acrosses %}{% for i in downs %}
+{% macro multiply(s, columns=acrosses) %}
+    {% for j in columns %}{% for i in downs %}
         sums{{ i }}_{{ j }} = multiply_add(a{{ s }}_{{ i }}, b{{ s }}_{{ j }}, sums{{ i }}_{{ j }});
     {% endfor %}{% endfor %}
 {% endmacro %}
 fn work(group: u32, thread: u32) {
     let tile = tile_of(group);
     let subgroup = thread / LANES;
-    let top = subgroup / BLOCKS_ACROSS * BLOCK_ROWS;
-    let left = subgroup % BLOCKS_ACROSS * BLOCK_COLUMNS;
+    let layer = subgroup / BLOCKS % LAYERS;
+    let block = subgroup % BLOCKS;
+    let top = block / BLOCKS_ACROSS * BLOCK_ROWS;
+    let left = block % BLOCKS_ACROSS * BLOCK_COLUMNS;
 {% for i in downs %}{% for j in acrosses %}
     var sums{{ i }}_{{ j }} = Sums();
 {% endfor %}{% endfor %}
@@ -59,61 +80,58 @@ fn work(group: u32, thread: u32) {
     fetch(tile.end);
     stage_scales(tile, thread);
     stage(thread);
-    let x_at = top * PITCH;
-    let w_at = (ROWS + left) * PITCH;
-{% if tile.carries_products %}
-    // A slice's last products wait for the next turn, where they fill the wait for its matrices.
-    {% for i in downs %}
-    var a{{ steps[-1] }}_{{ i }} = Left();
-    {% endfor %}
-    {% for j in acrosses %}
-    var b{{ steps[-1] }}_{{ j }} = Right();
-    {% endfor %}
-    for (var done = tile.first; done < tile.end; done += DEPTH) {
-        workgroupBarrier();
-        fetch(tile.end);
-{{ multiply(steps[-1]) }}
-    {% for s in steps[:-1] %}
-{{ load(s) }}
-    {% endfor %}
-{{ load(steps[-1], declaration="") }}
-    {% for s in steps[:-1] %}
-{{ multiply(s) }}
-    {% endfor %}
-        workgroupBarrier();
-        stage(thread);
-    }
-{{ multiply(steps[-1]) }}
-{% else %}
-    // A slice is fetched a whole turn before it is staged, and staging overlaps the last products.
+    let x_at = cell_of(top, ROWS) + layer * {{ tile.steps }}u * STEP;
+    let w_at = ROWS / ABREAST * PITCH + cell_of(left, COLUMNS) + layer * {{ tile.steps }}u * STEP;
+{% for i in downs %}
+    var a{{ last }}_{{ i }} = Left();
+{% endfor %}
+{% for j in acrosses %}
+    var b{{ last }}_{{ j }} = Right();
+{% endfor %}
+{% if not long_turns %}
     fetch(tile.end);
+{% endif %}
+
+    // Half of a slice's last products overlap the staging of the next, and half its first loads.
     var done = tile.first;
     loop {
         workgroupBarrier();
-    {% for s in steps %}
+{{ load(0) if last }}
+{{ multiply(last, late) }}
+{% if long_turns %}
+        // It never returns here. The branch keeps compilers from fetching before those products.
+        if p.depth == 0u {
+            return;
+        }
+        fetch(tile.end);
+    {% for s in steps[1:] %}
 {{ load(s) }}
-        {% if loop.last %}
+{{ multiply(s - 1) }}
+    {% endfor %}
+{% else %}
+{{ multiply(0) if last }}
+{{ load(last) }}
+{% endif %}
         workgroupBarrier();
         stage(thread);
-        fetch(tile.end);
-        {% endif %}
-{{ multiply(s) }}
-    {% endfor %}
+{% if not long_turns %}
+        fetch(tile.end);  // a whole turn before it is staged
+{% endif %}
+{{ multiply(last, early) }}
         done += DEPTH;
         if done >= tile.end {
             break;
         }
     }
-{% endif %}
+{{ multiply(last, late) }}
 
     // Threads cannot reach into a matrix, so the sums pass through workgroup memory in strips.
-    let my_strip = subgroup * MATRIX_ROWS * STRIP_PITCH;
     for (var strip = 0u; strip < BLOCK_ROWS; strip += MATRIX_ROWS) {
         workgroupBarrier();
 {% for i in downs %}
         if strip == {{ i }}u * MATRIX_ROWS {
     {% for j in acrosses %}
-            store_sums(my_strip + {{ j }}u * MATRIX_COLUMNS / 8u * OCTET_CELLS, STRIP_PITCH, sums{{ i }}_{{ j }});
+            store_sums(subgroup * STRIP + {{ j }}u * MATRIX_COLUMNS / 8u * OCTET_CELLS, STRIP_PITCH, sums{{ i }}_{{ j }});
     {% endfor %}
         }
 {% endfor %}
@@ -122,12 +140,18 @@ fn work(group: u32, thread: u32) {
         var places = Places();
 {% for n in range(batch) %}
         {
-            let item = thread % LANES + {{ n }}u * LANES;
-            let row = item / (BLOCK_COLUMNS / 8u);
-            let octet = item % (BLOCK_COLUMNS / 8u);
-            let place = vec2u(top + strip + row, left + octet * 8u);
-            numbers[{{ n }}] = rescaled(staged_sums(my_strip + row * STRIP_PITCH + octet * OCTET_CELLS), place);
+            const OCTETS = BLOCK_COLUMNS / 8u / TOGETHER;
+            let item = min(thread % LANES + ({{ n }}u * LAYERS + layer) * LANES, MATRIX_ROWS * OCTETS - 1u);
+            let row = item / OCTETS;
+            let octet = item % OCTETS;
+            let place = vec2u(top + strip + row, left / TOGETHER + octet * 8u);
+            let at = block * STRIP + row * STRIP_PITCH + octet * TOGETHER * OCTET_CELLS;
             places[{{ n }}] = vec2u(tile.top, tile.left) + place;
+            numbers[{{ n }}] = rescaled(sums_of_layers(at), place);
+    {% if gated %}
+            let gates = rescaled(sums_of_layers(at + OCTET_CELLS), place);
+            numbers[{{ n }}] = through_gates(numbers[{{ n }}], gates, places[{{ n }}].y);
+    {% endif %}
         }
 {% endfor %}
         finish(numbers, places, tile.part * p.rows);

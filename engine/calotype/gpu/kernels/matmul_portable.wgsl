@@ -28,7 +28,13 @@ fn work(group: u32, thread: u32) {
     for (var done = tile.first; done < tile.end; done += DEPTH) {
         workgroupBarrier();
         fetch(tile.end);
+{% if block > 4 %}{# NVIDIA's compiler does not unroll it, and Intel's smaller blocks must not #}
+    {% for plane in range(2 if eight_bit else 4) %}
+        multiply_plane(thread, {{ plane }}u);
+    {% endfor %}
+{% else %}
         multiply_slice(thread, 2u);
+{% endif %}
         workgroupBarrier();
         stage(thread);
     }

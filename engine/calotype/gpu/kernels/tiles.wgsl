@@ -6,9 +6,12 @@
 
 const ROWS = {{ tile.rows }}u;
 const COLUMNS = {{ tile.columns }}u;
+const OUT_COLUMNS = {{ tile.columns // 2 if gated else tile.columns }}u;
 const DEPTH = {{ tile.depth }}u;
 const WORDS = {{ tile.words }}u;  // in one row of a slice
 const WORD = DEPTH / WORDS;  // numbers
+const ROWS_AT_ONCE = {{ tile.rows_at_once }}u;
+const ABREAST = {{ tile.abreast }}u;
 const STRIPE = 8u;  // tiles
 
 struct Tile {
@@ -22,7 +25,7 @@ struct Tile {
 // Workgroups that run together cover a compact block, so they share operands in the cache.
 fn tile_of(group: u32) -> Tile {
     let down = (p.rows + ROWS - 1u) / ROWS;
-    let across = (p.out.columns + COLUMNS - 1u) / COLUMNS;
+    let across = (p.out.columns + OUT_COLUMNS - 1u) / OUT_COLUMNS;
     let part = group / (down * across);
     let number = group % (down * across);
     let stripe = number / (STRIPE * across) * STRIPE;
@@ -30,7 +33,7 @@ fn tile_of(group: u32) -> Tile {
     let within = number - stripe * across;
     return Tile(
         (stripe + within % height) * ROWS,
-        within / height * COLUMNS,
+        within / height * OUT_COLUMNS,
         part,
         part * p.depth,
         min((part + 1u) * p.depth, p.w.columns),
@@ -66,14 +69,34 @@ fn word_of_image(image: u32, seen: vec2i, inside: bool) -> vec4u {
 }
 {% endif %}
 
+// The row that a thread fetches after `above` others, of an operand that has `count` in the tile.
+fn row_of(thread: u32, above: u32, count: u32) -> u32 {
+{% if tile.abreast == 1 %}
+    return above + thread / WORDS;
+{% else %}
+    const LINES = ROWS_AT_ONCE / ABREAST;
+    return above / ABREAST + thread / WORDS % LINES + thread / WORDS / LINES * (count / ABREAST);
+{% endif %}
+}
+
+fn row_of_w(tile: Tile, column: u32) -> u32 {
+{% if gated %}
+    // Each octet of values is followed by its gates.
+    let value = min(tile.left + column / 16u * 8u + column % 8u, p.out.columns - 1u);
+    return value + column / 8u % 2u * p.out.columns;
+{% else %}
+    return min(tile.left + column, p.out.columns - 1u);
+{% endif %}
+}
+
 fn begin_fetching(tile: Tile, thread: u32) {
     k = tile.first + thread % WORDS * WORD;
 {% for above in w_loads %}
-    w_rows[{{ loop.index0 }}] = index_w(min(tile.left + thread / WORDS + {{ above }}u, p.out.columns - 1u), 0u) / WORD;
+    w_rows[{{ loop.index0 }}] = index_w(row_of_w(tile, row_of(thread, {{ above }}u, COLUMNS)), 0u) / WORD;
 {% endfor %}
 {% for above in x_loads %}
     {
-        let row = min(tile.top + thread / WORDS + {{ above }}u, p.rows - 1u);
+        let row = min(tile.top + row_of(thread, {{ above }}u, ROWS), p.rows - 1u);
     {% if convolution %}
         let line = row / p.output_width;
         let image = line / p.output_lines;
@@ -91,7 +114,7 @@ fn begin_fetching(tile: Tile, thread: u32) {
 {% endif %}
 }
 
-// Reads the next slice into x_next and w_next. Whatever lies outside the operands is zero.
+// Reads the next slice into x_next and w_next. Outside x it is zero, so w_next may stay as it was.
 fn fetch(end: u32) {
     let inside = k < end;
 {% if convolution %}
@@ -108,7 +131,6 @@ fn fetch(end: u32) {
     {% endif %}
 {% endfor %}
 {% for n in range(w_loads | length) %}
-    w_next[{{ n }}] = vec4u();
     if inside {
         w_next[{{ n }}] = w[w_rows[{{ n }}] + k / WORD];
     }
@@ -132,7 +154,7 @@ fn stage_scales(tile: Tile, thread: u32) {
         scales[row] = bitcast<f32>(x[tail / WORD].x);
     }
     for (var row = thread; row < COLUMNS; row += {{ tile.threads }}u) {
-        let tail = index_w(min(tile.left + row, p.out.columns - 1u), p.w.columns);
+        let tail = index_w(row_of_w(tile, row), p.w.columns);
         scales[ROWS + row] = bitcast<f32>(w[tail / WORD].x);
     }
 }
