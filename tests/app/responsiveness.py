@@ -24,7 +24,7 @@ from pathlib import Path
 
 START_LIMIT_MS, STALL_LIMIT_MS, SCAN_LIMIT_SECONDS = 1500, 100, 20
 TICK_MS = 5
-STARTS = 5
+STARTS = REPEATS = 5
 MODEL_FILES, PICTURES, JOBS = 2000, 50_000, 10_000
 RANDOM_FAMILIES = ("flux2-klein", "sdxl")
 
@@ -219,7 +219,7 @@ def measure_jobs(meter, model, lora, options):
 
         times.clear()
         meter.measure(f"{name}: {title}", click, meanwhile)
-        print(f"    from the click to the saved PNG: {times[-1] - times[0]:.2f} s")
+        print(f"    from the click to the saved PNG: {times[-1] - times[0]:.3f} s")
 
     times = []
     session.runner.saved.connect(lambda: times.append(time.perf_counter()))
@@ -231,7 +231,8 @@ def measure_jobs(meter, model, lora, options):
     print(f"{name} runs with precision {settings['precision']}")
     meter.measure(f"{name}: setting it up", lambda: session.draft.edit(**settings))
     job("loading, and the first job")
-    job("the same again")
+    for _ in range(REPEATS):
+        job("the same again")
     meter.measure(f"{name}: dropping a LoRA", lambda: session.editor.opener.take([Path(lora)]))
     assert session.editor.forecaster.request().loras, "the LoRA is not for this model"
     job("a job with the LoRA")

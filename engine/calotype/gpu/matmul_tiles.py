@@ -99,7 +99,7 @@ class MatmulTile:
 
     @property
     def workgroup_bytes(self) -> int:
-        scales = 4 * (self.rows + self.columns) if self.eight_bit else 0
+        scales = 4 * self.columns if self.eight_bit else 0
         return self.cells * (self.shape.cell_bytes if self.shape else WORD_BYTES) + scales
 
 

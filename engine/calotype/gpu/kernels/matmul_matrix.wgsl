@@ -147,9 +147,9 @@ fn work(group: u32, thread: u32) {
             let place = vec2u(top + strip + row, left / TOGETHER + octet * 8u);
             let at = block * STRIP + row * STRIP_PITCH + octet * TOGETHER * OCTET_CELLS;
             places[{{ n }}] = vec2u(tile.top, tile.left) + place;
-            numbers[{{ n }}] = rescaled(sums_of_layers(at), place);
+            numbers[{{ n }}] = rescaled(sums_of_layers(at), tile, place);
     {% if gated %}
-            let gates = rescaled(sums_of_layers(at + OCTET_CELLS), place);
+            let gates = rescaled(sums_of_layers(at + OCTET_CELLS), tile, place);
             numbers[{{ n }}] = through_gates(numbers[{{ n }}], gates, places[{{ n }}].y);
     {% endif %}
         }

@@ -50,7 +50,7 @@ fn work(group: u32, thread: u32) {
         var places = Places();
 {% for n in range(batch) %}
         let place{{ n }} = vec2u(down_of(thread) + (i + {{ n }}u) * DOWNS, across_of(thread) * 8u);
-        numbers[{{ n }}] = rescaled(numbers[{{ n }}], place{{ n }});
+        numbers[{{ n }}] = rescaled(numbers[{{ n }}], tile, place{{ n }});
         places[{{ n }}] = vec2u(tile.top, tile.left) + place{{ n }};
 {% endfor %}
         finish(numbers, places, tile.part * p.rows);

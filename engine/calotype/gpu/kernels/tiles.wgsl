@@ -145,29 +145,26 @@ fn fetch(end: u32) {
 }
 
 {% if tile.eight_bit %}
-var<workgroup> scales: array<f32, ROWS + COLUMNS>;  // of the tile's rows of x, then of w
+var<workgroup> scales: array<f32, COLUMNS>;  // of the tile's rows of w
 
 // The word after a row's codes begins with its scale.
 fn stage_scales(tile: Tile, thread: u32) {
-    for (var row = thread; row < ROWS; row += {{ tile.threads }}u) {
-        let tail = index_x(min(tile.top + row, p.rows - 1u), p.w.columns);
-        scales[row] = bitcast<f32>(x[tail / WORD].x);
-    }
     for (var row = thread; row < COLUMNS; row += {{ tile.threads }}u) {
         let tail = index_w(row_of_w(tile, row), p.w.columns);
-        scales[ROWS + row] = bitcast<f32>(w[tail / WORD].x);
+        scales[row] = bitcast<f32>(w[tail / WORD].x);
     }
 }
 
 // The true sums, for an octet at `place` in the tile.
-fn rescaled(sums: Octet, place: vec2u) -> Octet {
-    let at = ROWS + place.y;
-    return product(sums * scales[place.x], Octet({% for n in range(8) %}scales[at + {{ n }}u], {% endfor %}));
+fn rescaled(sums: Octet, tile: Tile, place: vec2u) -> Octet {
+    let tail = index_x(min(tile.top + place.x, p.rows - 1u), p.w.columns);
+    let of_row = bitcast<f32>(x[tail / WORD].x);
+    return product(sums * of_row, Octet({% for n in range(8) %}scales[place.y + {{ n }}u], {% endfor %}));
 }
 {% else %}
 fn stage_scales(tile: Tile, thread: u32) {}
 
-fn rescaled(sums: Octet, place: vec2u) -> Octet {
+fn rescaled(sums: Octet, tile: Tile, place: vec2u) -> Octet {
     return sums * (p.x.scale * p.w.scale);
 }
 {% endif %}
