@@ -127,10 +127,13 @@ class Meter:
 
         loop, ticks = QEventLoop(), [(time.perf_counter(), time.thread_time())]
 
-        def tick():
-            ticks.append((time.perf_counter(), time.thread_time()))
+        def watch():
             if self._explain:
                 faulthandler.dump_traceback_later(STALL_LIMIT_MS / 1000)
+
+        def tick():
+            ticks.append((time.perf_counter(), time.thread_time()))
+            watch()
             if len(ticks) % 10 == 0 and not finished():
                 meanwhile()
             if len(ticks) > 40 and finished() and not self.session.busy:
@@ -140,6 +143,7 @@ class Meter:
         timer = QTimer(interval=TICK_MS, timerType=Qt.TimerType.PreciseTimer)
         timer.timeout.connect(tick)
         timer.start()
+        watch()
         finished = begin() or (lambda: True)
         loop.exec()
         timer.stop()
