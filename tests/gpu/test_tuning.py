@@ -3,6 +3,7 @@
 import json
 from contextlib import closing
 from dataclasses import astuple, replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,10 +11,12 @@ import pytest
 from calotype.errors import DeviceError
 from calotype.gpu import checks, clock, shaders, tuning
 from calotype.gpu import device as device_module
+from calotype.gpu import trials as trials_module
 from calotype.gpu.attention_tiles import PortableAttention
 from calotype.gpu.device import Device
 from calotype.gpu.executor import GpuExecutor
 from calotype.gpu.matmul_tiles import PORTABLE, PORTABLE_EIGHT_BIT, MatmulTile
+from calotype.gpu.stopwatch import Stopwatch
 from calotype.gpu.tiles import Speed, Tuning, choose_attention, choose_matmul, speed_at
 from calotype.gpu.trials import Trials
 from calotype.runtime import Runtime
@@ -42,6 +45,16 @@ def test_every_portable_tile_is_checked_and_timed(device, monkeypatch):
     assert all(len(ranked) == 3 for ranked in measured.attention.values())
     stored = json.loads(json.dumps(tuning.encoded(measured)))
     assert astuple(tuning.decoded(stored)) == astuple(measured)
+
+
+@only_portable
+@pytest.mark.parametrize("ticked", [0.0, -1.0, 1e-9, 1e6])
+def test_a_gpu_clock_that_is_wrong_is_not_believed(device, monkeypatch, ticked):
+    monkeypatch.setattr(Stopwatch, "seconds", lambda self, stamps: [ticked])
+    host = SimpleNamespace(perf_counter=iter([5.0, 5.5]).__next__)
+    monkeypatch.setattr(trials_module, "time", host)
+    with closing(Trials(device)) as trials:
+        assert trials.timed(lambda recording: None) == 0.5
 
 
 @only_portable

@@ -138,14 +138,13 @@ def matrix_tiles(shape: MatrixShape, workgroup_bytes: int) -> list[MatmulTile]:
 
 
 def _can_be_built(tile: MatmulTile, shape: MatrixShape) -> bool:
+    if tile.eight_bit and tile.layers > 1:  # their sums would be added as floats
+        return False
+    if tile.abreast > 1 and (tile.rows % tile.rows_at_once or tile.columns % tile.rows_at_once):
+        return False
     return (
         tile.threads <= MOST_THREADS
         and tile.sums_a_thread <= shape.registers * 5 // 8
         and tile.depth % (shape.depth * tile.layers) == 0
-        and not (tile.eight_bit and tile.layers > 1)  # their sums would be added as floats
-        and (
-            tile.abreast == 1
-            or tile.rows % tile.rows_at_once == tile.columns % tile.rows_at_once == 0
-        )
         and tile.strip_octets % shape.lanes == 0
     )

@@ -17,6 +17,8 @@ from calotype.gpu.stopwatch import PASS_BYTES, Stopwatch, has_clock
 #: Seconds to time, against a submission that costs tenths of a millisecond.
 LONG_ENOUGH = 0.003
 _MOST_REPEATS = 100
+#: A GPU's clock that falls further short of the host's is wrong.
+_LONGEST_DELAY = 0.005
 
 
 class Trials:
@@ -67,7 +69,7 @@ class Trials:
         return contents
 
     def timed(self, record: Callable[[Any], None]) -> float:
-        """The seconds of a pass. The host's clock would add a delay of up to a millisecond."""
+        """The seconds of a pass. The host's clock adds a delay, which differs from run to run."""
         encoder, stopwatch = self.device.handle.create_command_encoder(), self._stopwatch
         recording = stopwatch.begin_pass(encoder) if stopwatch else encoder.begin_compute_pass()
         record(recording)
@@ -79,7 +81,7 @@ class Trials:
         self.submit(commands)
         waited = time.perf_counter() - start
         ticked = stopwatch.seconds(self._read(self._stamps))[0] if stopwatch else 0.0
-        return ticked if 0 < ticked < waited else waited  # a GPU's clock may be reset
+        return ticked if max(waited - _LONGEST_DELAY, 0) < ticked < waited else waited
 
     def submit(self, commands: Any) -> None:
         """Returns when they are done."""

@@ -1,6 +1,7 @@
 // + bias, activation, × gate, + residual, activation, for `batch` octets at once.
 //
 // Each stage asks for all its octets before using any, so that their latencies overlap.
+{% set gated = gated | default(false) %}
 
 alias Batch = array<Octet, {{ batch }}>;
 alias Places = array<vec2u, {{ batch }}>;  // row, column
@@ -57,7 +58,7 @@ fn activate(f: Activation, x: vec4f) -> vec4f {
     {% endfor %}
     }
 {% endmacro %}
-{% if gated is defined and gated %}
+{% if gated %}
 // The first two stages, for a gated product. `finish` does the rest.
 fn through_gates(values: Octet, gates: Octet, wanted: u32) -> Octet {
     let column = select(0u, wanted, wanted < p.out.columns);
@@ -70,7 +71,7 @@ fn through_gates(values: Octet, gates: Octet, wanted: u32) -> Octet {
 // Places outside the output are dropped. `above` moves the rows, for the parts of a split sum.
 fn finish(numbers: Batch, places: Places, above: u32) {
     var a = numbers;
-{% if gated is undefined or not gated %}
+{% if not gated %}
 {{ combine("bias") }}
 {{ activation("first_activation") }}
 {% endif %}

@@ -7,7 +7,8 @@
 {% set downs = range(tile.block_rows // shape.rows) %}
 {% set acrosses = range(tile.block_columns // shape.columns) %}
 {% set steps = range(tile.steps) %}
-{% set last, long_turns = steps[-1], tile.steps > 2 %}
+{% set last = steps[-1] %}
+{% set long_turns = tile.steps > 2 %}{# in which a fetch arrives before the turn's end #}
 {% set early, late = acrosses[:acrosses | length // 2], acrosses[acrosses | length // 2:] %}
 {% include "matrix_units.wgsl" %}
 {% include "prelude.wgsl" %}
@@ -31,8 +32,12 @@ const TOGETHER = {{ together }}u;
 
 // Where a row begins, within the slice of an operand that has `count` rows.
 fn cell_of(row: u32, count: u32) -> u32 {
+{% if tile.abreast == 1 %}
+    return row * PITCH;
+{% else %}
     let lines = count / ABREAST;
-    return {{ "row * PITCH" if tile.abreast == 1 else "row % lines * PITCH + row / lines * WORDS * WORD_CELLS" }};
+    return row % lines * PITCH + row / lines * WORDS * WORD_CELLS;
+{% endif %}
 }
 
 fn stage(thread: u32) {
