@@ -7,6 +7,7 @@ from calotype.cancelling import check_cancelled
 from calotype.compiler.hoisting import unchanging, with_weights_apart
 from calotype.compiler.schedule import Instruction, Load, Order, Reads, Store
 from calotype.compiler.steps import Lowered, Step, Value
+from calotype.graph.tensor import FEW_ROWS
 
 _VALUE = attrgetter("value")
 
@@ -22,8 +23,12 @@ def order(lowered: Lowered, *, hoist: bool, scratch_for: Callable[[Step], Value 
     check_cancelled()
     scratch = {step: value for step in reads if (value := scratch_for(step))}
     undone = {step.output: step for step in reads}
-    # Weights last: they are decoded just before their use.
-    ranks = {value: rank + len(undone) * value.from_weights for rank, value in enumerate(undone)}
+    # Weights last: they are decoded just before their use. Modulations too, or those of all blocks
+    # would come first, where their weights have no product to arrive behind.
+    ranks = {
+        value: (value.from_weights, value.rows <= FEW_ROWS, rank)
+        for rank, value in enumerate(undone)
+    }
     instructions: list[Instruction] = []
 
     def compute(values: Iterable[Value]) -> None:
