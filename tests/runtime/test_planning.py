@@ -155,6 +155,11 @@ def test_more_loras_add_no_steps():
     assert steps(16) == steps(2)
 
 
+def sdxl_with_cfg():
+    sdxl = model("sdxl")
+    return sdxl.denoiser(sdxl.text(("a cat", "")), sdxl.latent_shape(1024, 1024)).graphs
+
+
 def steps_of(stage):
     (layout,) = stage.layouts
     return [each for each in layout.schedule.instructions if isinstance(each, Step)]
@@ -178,9 +183,7 @@ def test_a_lora_leaves_a_unets_joined_weights_where_they_are():
 
 
 def test_gated_layers_are_one_product_for_each_batch_item_at_most():
-    sdxl = model("sdxl")
-    graphs = sdxl.denoiser(sdxl.text(("a cat", "")), sdxl.latent_shape(1024, 1024)).graphs
-    stage = new_planner(gates_products=True).plan(graphs, 64 * GIB)
+    stage = new_planner(gates_products=True).plan(sdxl_with_cfg(), 64 * GIB)
     products = (step for step in steps_of(stage) if isinstance(step, Matmul))
     assert Counter(step.output.rows for step in products if step.gated) == {2048: 60, 4096: 20}
 
@@ -216,7 +219,17 @@ def test_products_carry_nearly_all_that_flux_streams_in_a_gibibyte():
             read = {where[view.value].buffer for view in step.operands if view.value in where}
             assert layout.page_of(cargo.parcel) not in read
             carried += cargo.stop - cargo.start
-    assert stage.total <= GIB and 0.85 < carried / stage.streamed < 1.01
+    assert stage.total <= GIB and 0.98 < carried / stage.streamed < 1.01
+
+
+@pytest.mark.parametrize("mebibytes", range(1488, 1584, 16))
+def test_only_sdxls_deepest_layers_keep_their_weights(mebibytes):
+    """The others have work enough to hide theirs behind."""
+    stage = new_planner(carries_weights=True).plan(sdxl_with_cfg(), mebibytes * MIB)
+    resident = {identity for shard in stage.shards for identity in shard.contents}
+    wide = (s for s in steps_of(stage) if isinstance(s, Matmul) and s.output.rows > 2048)
+    weights = [step.weight.value.stored for step in wide if step.weight.value.stored]
+    assert sum(each.nbytes for each in weights if each.identity in resident) < 32 * MIB
 
 
 def test_a_streamed_step_begins_with_a_small_parcel():

@@ -144,7 +144,7 @@ class Planner:
         target = self.target
         known = [self._variants(graph, precision) for graph in graphs]
         shards = list(dict.fromkeys(shard for each in known for shard in each.shards))
-        piece = min(TRANSFER_PIECE, 1 << max(budget // 64, 4096).bit_length() - 1)
+        piece = min(TRANSFER_PIECE, 1 << max(budget // 128, 4096).bit_length() - 1)
         largest = max((each.largest_transfer for each in known), default=0)
         piece = min(piece, padded(largest), target.max_buffer // ALIGNMENT * ALIGNMENT)
         piece *= target.holds_weights

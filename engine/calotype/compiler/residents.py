@@ -44,12 +44,12 @@ def most_useful(shards: list[Shard], uses: list[Use], room: int) -> list[Shard]:
     give the others time to arrive.
     """
     repeated = {shard: max(use.nbytes[shard] for use in uses) for shard in shards}
-    ranks = {}
+    ranks, hidden = {}, {}
     for number, shard in enumerate(shards):
         share = round(repeated[shard] / shard.nbytes, 1)
         operations = max(use.operations[shard] for use in uses)
-        hidden = math.floor(operations / shard.nbytes / _OPERATIONS_A_BYTE).bit_length()
-        ranks[shard] = -share, hidden, number * _GOLDEN_RATIO % 1
+        hidden[shard] = math.floor(operations / shard.nbytes / _OPERATIONS_A_BYTE).bit_length()
+        ranks[shard] = -share, hidden[shard], number * _GOLDEN_RATIO % 1
     kept, left = [], []
     for shard in sorted(shards, key=ranks.__getitem__):
         if repeated[shard] and shard.nbytes <= room:
@@ -59,7 +59,8 @@ def most_useful(shards: list[Shard], uses: list[Use], room: int) -> list[Shard]:
             left.append(shard)
     # Exchanges use up the room that is too small for a whole shard.
     for other in left:
-        fitting = (shard for shard in kept if other.nbytes - shard.nbytes <= room)
+        alike = (shard for shard in kept if hidden[shard] >= hidden[other])
+        fitting = (shard for shard in alike if other.nbytes - shard.nbytes <= room)
         least = min(fitting, key=repeated.__getitem__, default=other)
         if repeated[least] < repeated[other]:
             kept[kept.index(least)] = other

@@ -20,6 +20,8 @@ from calotype.gpu.tiles import Tuning
 
 #: Threads that copy. Fewer do not fill the bus, and more can cost the product another wave.
 _CARRYING_THREADS = 1024
+#: A launch carries from one parcel. It leaves a remainder below this to a shorter launch.
+_LEAST_SHARE = 0.7
 _FEWEST_GROUPS, _MOST_GROUPS = 4, 65535 - _CARRYING_THREADS
 
 
@@ -105,8 +107,12 @@ def with_cargo(planned: Launches, layout: Layout) -> Launches:
             due = itertools.accumulate(parcel.nbytes - sent[parcel] for parcel in waiting)
             times = (max(clock[parcel.first] - now, launch.seconds) for parcel in waiting)
             pace = max(nbytes / seconds for nbytes, seconds in zip(due, times, strict=True))
-            parcel, start = waiting[0], sent[waiting[0]]
             share = round_up(int(pace * launch.seconds) + 1, ALIGNMENT)
+            parcel, *later = waiting
+            can_wait = clock[parcel.first] > clock[position + 1]
+            if later and can_wait and parcel.nbytes - sent[parcel] < share * _LEAST_SHARE:
+                parcel = later[0]
+            start = sent[parcel]
             sent[parcel] = min(start + share, parcel.nbytes)
             loaded[step][number] = _carrying(launch, Cargo(parcel, start, sent[parcel]))
             now += launch.seconds
