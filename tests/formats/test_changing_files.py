@@ -7,7 +7,6 @@ import sys
 from itertools import count
 
 import numpy as np
-import psutil
 import pytest
 
 from calotype import Engine, InputError, Request, StageEvent
@@ -19,6 +18,7 @@ from calotype.runtime import Runtime
 from tests.conftest import on_a_gpu
 from tests.support import headers, models
 from tests.support.pictures import images
+from tests.support.system import is_open
 
 
 def overwrite(path):
@@ -48,7 +48,7 @@ def test_the_job_says_what_happened_and_runs_once_the_file_is_back(tmp_path, pat
         shutil.copyfile(original, path)
         (mended,) = images(engine, request)
         engine.unload()
-        assert str(path) not in [file.path for file in psutil.Process().open_files()]
+        assert not is_open(path)
         (fresh,) = images(engine, request)
     np.testing.assert_array_equal(mended.pixels, fresh.pixels)
 

@@ -6,7 +6,6 @@ import os
 import gguf
 import ml_dtypes
 import numpy as np
-import psutil
 import pytest
 from safetensors.numpy import load_file, save_file
 
@@ -17,7 +16,7 @@ from calotype.formats.gguf import TYPE_NAMES
 from calotype.formats.quantise import recoded
 from calotype.formats.writers import stored, write_gguf, write_safetensors
 from tests.support import headers
-from tests.support.system import CAN_LINK
+from tests.support.system import CAN_LINK, is_open
 
 VALUES = np.random.default_rng(0).standard_normal((6, 256), np.float32)
 FP8 = VALUES.astype(ml_dtypes.float8_e4m3fn)
@@ -175,7 +174,9 @@ def test_shards_open_as_one(tmp_path, given):
 def test_a_file_is_open_only_during_a_read(tmp_path, write):
     path = write(tmp_path / "m", {"w": VALUES})
     values = open_tensors(path).tensors["w"].array()
-    assert str(path) not in [file.path for file in psutil.Process().open_files()]
+    assert not is_open(path)
+    with path.open("rb"):
+        assert is_open(path)
     path.write_bytes(b"")
     np.testing.assert_array_equal(values, VALUES)
 

@@ -3,7 +3,6 @@ import threading
 import time
 
 import numpy as np
-import psutil
 import pytest
 
 from calotype import (
@@ -24,6 +23,7 @@ from calotype.sampler_names import SAMPLERS
 from tests.jobs import files
 from tests.support import flow_models, models
 from tests.support.pictures import images, psnr
+from tests.support.system import count_open_files
 
 
 def of(kind, events):
@@ -283,12 +283,12 @@ def test_a_hundred_jobs_with_changing_sizes_and_models_leak_nothing(engine, job)
             assert images(engine, job(model=model, prompt=f"cat {n}", size=size, steps=1))
         images(engine, job())
         gc.collect()
-        objects, process = gc.get_objects(), psutil.Process()
+        objects = gc.get_objects()
         return {
             "device bytes": engine.memory().device,
             "graphs": sum(type(each) is Graph for each in objects),
             "objects": len(objects),
-            "open files": len(process.open_files()),
+            "open files": count_open_files(),
             "threads": threading.active_count(),
         }
 

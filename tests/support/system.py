@@ -6,6 +6,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 _FSCTL_SET_SPARSE = 0x900C4
@@ -39,3 +40,19 @@ def create_sparse(path, size):
     file.write(b"\0")
     file.seek(0)
     return file
+
+
+# On Windows, psutil's `open_files` kills threads that are slow to answer, which can deadlock.
+def is_open(path):
+    if sys.platform != "win32":
+        return str(path) in [file.path for file in psutil.Process().open_files()]
+    try:
+        path.rename(path.with_name("renamed")).rename(path)
+    except PermissionError:
+        return True
+    return False
+
+
+def count_open_files():
+    process = psutil.Process()
+    return process.num_handles() if sys.platform == "win32" else len(process.open_files())
