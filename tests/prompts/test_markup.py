@@ -94,3 +94,9 @@ def test_edits_only_leave_text_out(prompt):
         letters = iter(prompt)
         assert all(letter in letters for letter in text)
         assert (text == prompt) == (not edits_in(prompt))
+
+
+@pytest.mark.parametrize("name", ["C:\\loras\\ink", "d:/loras/ink"])
+def test_a_drive_is_part_of_a_tags_name(name):
+    (tag,) = read_prompt(f"cat <lora:{name}:0.5>").loras
+    assert (tag.name, tag.strength) == (name, 0.5)

@@ -13,6 +13,7 @@ _LORA_KINDS = ("lora", "lyco", "locon", "loha", "lokr", "lycoris")
 _EMBEDDING_KINDS = ("embed", "embedding", "ti")
 _OLD_TAG = re.compile(r"<(?:lora|lyco):([^<>]*+)>", re.IGNORECASE)
 _COLON = re.compile("[:\N{FULLWIDTH COLON}]")
+_BETWEEN_FIELDS = re.compile(rf"{_COLON.pattern}(?![\\/])")  # not the colon of C:\
 _TAG = rf"<[ ]?(?P<kind>[A-Za-z][\w-]{{1,20}}+)[ ]?{_COLON.pattern}(?!//)(?P<fields>[^<>]*+)>"
 # Colours and numbers such as #ff8800 and #1 are words, and so is lettering in quotes.
 _MARKUP = re.compile(
@@ -106,7 +107,7 @@ def unheeded_markup(text: str, *, takes_markup: bool) -> list[str]:
 
 def _lora_tag(whole: str, fields: str) -> LoraTag:
     """As in A1111, two strengths are the text encoder's and then the denoiser's."""
-    name, *given = (field.strip() for field in _COLON.split(fields))
+    name, *given = (field.strip() for field in _BETWEEN_FIELDS.split(fields))
     strengths, ignored, readable = {}, [], bool(name)
     for position, field in enumerate(filter(None, given)):
         named, _, value = (part.strip() for part in field.rpartition("="))
