@@ -1,14 +1,19 @@
 import errno
+import io
 import os
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
-from PIL import Image
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, PngImagePlugin
 
 from calotype.errors import InputError
-from calotype.images import save_as, save_numbered
+from calotype.images import encoded, png, save_as, save_numbered
 from calotype.provenance import Settings, read_settings, text_fields
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 16, 3), np.uint8)
@@ -26,6 +31,23 @@ def test_pixels_come_back(tmp_path):
     path = save_as(PIXELS, tmp_path / "new folder" / "猫.png", {})
     assert np.array_equal(np.array(Image.open(path)), PIXELS)
     assert list(path.parent.iterdir()) == [path]
+
+
+@given(st.integers(1, 40), st.integers(1, 40), st.integers(1, 4), st.sampled_from([3, 256]))
+def test_a_png_packed_in_strips_reads_as_one(height, width, channels, shades):
+    """Few shades give the filter ties to break."""
+    pixels = np.random.default_rng(0).integers(0, shades, (height, width, channels), np.uint8)
+    with mock.patch.object(png, "_STRIP_BYTES", 200):
+        data = encoded(pixels, ".png", {})
+    assert np.array_equal(np.atleast_3d(Image.open(io.BytesIO(data))), pixels)
+    # Pillow stops at the last pixel. zlib also checks the stream's end and its checksum.
+    file = PngImagePlugin.ChunkStream(io.BytesIO(data[8:]))
+    stream, kind = b"", None
+    while kind != b"IEND":
+        kind, _, length = file.read()
+        file.crc(kind, content := file.fp.read(length))
+        stream += content * (kind == b"IDAT")
+    assert len(zlib.decompress(stream)) == pixels.size + height
 
 
 def test_a_full_disk_leaves_the_old_file_whole(tmp_path, monkeypatch):

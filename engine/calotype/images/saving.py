@@ -4,7 +4,7 @@ import io
 import itertools
 import os
 import re
-import zlib
+import struct
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,13 +15,14 @@ from PIL import ExifTags, Image, PngImagePlugin
 from calotype import storage
 from calotype.arrays import Bytes
 from calotype.errors import InputError
+from calotype.images import png
 from calotype.images.fields import as_exif
 from calotype.images.pixels import on_white
 
 FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
 QUALITY = 95
-_INCHES = 2
-_PNG_STRATEGY = zlib.Z_RLE  # on photographs, as small as a full search and a third quicker
+_INCHES, _METRES = 2, 1  # as EXIF and PNG number them
+_METRES_AN_INCH = 0.0254
 _LABEL_CHARACTERS = 56  # at up to four bytes each, within the 255 that a name may have
 _NUMBERED = re.compile(r"([0-9]{5,7})(?:-|\.png$)")
 
@@ -76,25 +77,25 @@ def encoded(
     file_format = FORMATS.get(suffix.lower())
     if file_format is None:
         raise InputError(f"Cannot write a {suffix!r} picture. End the name in .png, .jpg or .webp.")
+    if file_format == "PNG":
+        return png.encoded(pixels, _png_info(fields, dpi))
     image = Image.fromarray(on_white(pixels) if file_format == "JPEG" else pixels)
     buffer = io.BytesIO()
     options: dict[str, Any] = {"dpi": (dpi, dpi)} if dpi else {}
     try:
-        if file_format == "PNG":
-            image.save(
-                buffer, "PNG", pnginfo=_png_text(fields), compress_type=_PNG_STRATEGY, **options
-            )
-        else:
-            image.save(buffer, file_format, quality=quality, exif=_exif(fields, dpi), **options)
+        image.save(buffer, file_format, quality=quality, exif=_exif(fields, dpi), **options)
     except (ValueError, OSError) as error:
         raise InputError(f"Cannot write it as {file_format}: {error}. Export it as PNG.") from None
     return buffer.getvalue()
 
 
-def _png_text(fields: Mapping[str, str]) -> PngImagePlugin.PngInfo:
+def _png_info(fields: Mapping[str, str], dpi: int | None) -> PngImagePlugin.PngInfo:
     info = PngImagePlugin.PngInfo()
     for key, value in fields.items():
         info.add_text(key, value)  # tEXt where Latin-1 holds it, otherwise iTXt
+    if dpi:
+        density = round(dpi / _METRES_AN_INCH)
+        info.add(b"pHYs", struct.pack(">IIB", density, density, _METRES))
     return info
 
 
