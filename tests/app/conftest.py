@@ -21,7 +21,9 @@ class RecycledFile(QFile):
         path, folder = Path(self.fileName()), Path(os.environ["XDG_DATA_HOME"], "$Recycle.Bin")
         name = uuid.uuid4().hex[:6].upper() + path.suffix
         folder.mkdir(parents=True, exist_ok=True)
-        if not self.rename(str(folder / f"$R{name}")):
+        try:
+            self.setFileName(str(path.rename(folder / f"$R{name}")))
+        except OSError:
             return False
         (folder / f"$I{name}").write_bytes(os.fsencode(path))
         return True

@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import threading
 from datetime import date
 from pathlib import Path
 
@@ -354,6 +355,29 @@ def test_the_trash_takes_a_picture_and_gives_it_back(filled, tmp_path, monkeypat
     assert app.listed() == names(3, 2, 1) and app.session.viewer.path.name == "00002.png"
     assert not trashed.exists() and not trash_record(trashed).exists()
     assert [path for path in (tmp_path / "share").rglob("*") if path.is_file()] == []
+
+
+def test_a_picture_that_is_being_read_is_moved_and_trashed_all_the_same(folder):
+    def while_read(path, work):
+        with path.open("rb") as file:
+            threading.Timer(0.3, file.close).start()
+            work(path)
+
+    target, known = folder / "best" / "00001.png", PictureIndex(folder).stars
+    while_read(folder / "00001.png", lambda path: moving.move(path, target, known))
+    while_read(folder / "00002.png", moving.trash)
+    assert sorted(found(PictureIndex(folder))) == ["00003.png", "best/00001.png"]
+
+
+def test_a_move_that_fails_leaves_no_copy(folder, monkeypatch):
+    def copy_only(source, target):
+        shutil.copy(source, target)
+        raise PermissionError
+
+    monkeypatch.setattr(shutil, "move", copy_only)
+    with pytest.raises(PermissionError):
+        moving.move(folder / "00001.png", folder / "a" / "00001.png", PictureIndex(folder).stars)
+    assert sorted(found(PictureIndex(folder))) == names(1, 2, 3)
 
 
 def test_a_move_replaces_nothing_keeps_the_star_and_is_undone(filled, folder):

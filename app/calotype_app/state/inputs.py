@@ -9,6 +9,7 @@ from PySide6.QtGui import QImage
 
 from calotype import locations
 from calotype_app.worker import input_files
+from calotype_app.worker.moving import once_free
 from calotype_app.worker.serial import SerialWorker
 
 T = TypeVar("T")
@@ -25,7 +26,7 @@ class Inputs:
         return path
 
     def discard(self, path: Path) -> None:
-        self._writer.submit(lambda: path.unlink(missing_ok=True))
+        self._writer.submit(lambda: once_free(path, lambda: path.unlink(missing_ok=True)))
 
     def wait(self) -> None:
         """From another thread: block until everything that was kept is on disk."""

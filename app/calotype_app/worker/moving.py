@@ -4,6 +4,7 @@ import itertools
 import os
 import shutil
 import sys
+import time
 from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -21,6 +22,8 @@ R = TypeVar("R")
 Move = tuple[Path, Path]  # from and to
 
 MAX_BOARD_CHARACTERS = 60
+HELD_SECONDS = 3  # that a reader is waited for
+_SHARING_VIOLATION = 32
 
 
 @dataclass
@@ -59,6 +62,25 @@ def free_name(path: Path, promised: Container[Path] = ()) -> Path:
     return next(each for each in names if each not in promised and not os.path.lexists(each))
 
 
+def once_free(path: Path, work: Callable[[], R]) -> R:
+    """Windows neither moves nor deletes a file that is being read, as for its thumbnail."""
+    deadline = time.monotonic() + HELD_SECONDS
+    for _ in range(2 if sys.platform == "win32" else 0):  # a reader may come in between
+        while _is_held(path) and time.monotonic() < deadline:
+            time.sleep(0.02)
+        with suppress(InputError, PermissionError):
+            return work()
+    return work()
+
+
+def _is_held(path: Path) -> bool:
+    try:
+        path.rename(path)
+    except OSError as error:
+        return getattr(error, "winerror", None) == _SHARING_VIOLATION
+    return False
+
+
 def move(source: Path, target: Path, stars: Stars) -> Move | None:
     """Where the name is taken the picture gets another, and keeps its star."""
     if source == target:
@@ -66,13 +88,26 @@ def move(source: Path, target: Path, stars: Stars) -> Move | None:
     size, wanted = source.stat().st_size, target
     target.parent.mkdir(parents=True, exist_ok=True)
     target = free_name(target)
-    shutil.move(source, target)
+    once_free(source, lambda: _move_whole(source, target))
     if target != wanted and star_key(wanted.name, size) in stars.keys:
         stars.change(add=[star_key(target.name, size)])
     return source, target
 
 
+def _move_whole(source: Path, target: Path) -> None:
+    try:
+        shutil.move(source, target)
+    except OSError:
+        if source.exists():  # it may have been copied, but not removed
+            target.unlink(missing_ok=True)
+        raise
+
+
 def trash(path: Path) -> Move:
+    return once_free(path, lambda: _trash(path))
+
+
+def _trash(path: Path) -> Move:
     file = QFile(str(path))
     if not file.moveToTrash():
         raise InputError(
