@@ -30,7 +30,7 @@ READ_ON_THE_HOST = re.compile(r"token_embedding|position(al)?_embedding|^bn\.run
 
 def unused(file, graphs):
     """The tensors of which the graphs do not read every byte."""
-    weights = {t.attributes["stored"] for g in graphs for t in g.tensors() if t.op == "weight"}
+    weights = manifests.weights_of(graphs)
     spans = {(weight.source.identity, weight.offset): weight.nbytes for weight in weights}
     made = {weight.source.identity for weight in weights}
 

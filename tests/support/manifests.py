@@ -84,3 +84,9 @@ def sparse_file(name, path):
             file.seek(8 + len(text) + header[key]["data_offsets"][0])
             file.write(json.dumps(record(name).get("comfy_quant") or {}).encode())
     return path
+
+
+def weights_of(graphs):
+    """The stored tensors that they read. Those that are loaded as one matrix count singly."""
+    stored = (t.attributes["stored"] for g in graphs for t in g.tensors() if t.op == "weight")
+    return {part for each in stored for part in getattr(each.source, "_parts", [each])}

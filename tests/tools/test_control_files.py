@@ -63,8 +63,7 @@ def test_real_headers_load_in_full(name, tmp_path):
     (family, unread), file = REAL[name], manifests.manifest(name)
     encoder = manifests.sparse_file("control/clip-vision-h", tmp_path / "clip.safetensors")
     graphs = traced(file, full_size(family), map="canny", encoder=encoder)
-    weights = (t.attributes.get("stored") for graph in graphs for t in graph.tensors())
-    read = {stored.identity for stored in weights if stored}
+    read = {stored.identity for stored in manifests.weights_of(graphs)}
     tensors = identify(file).tool.tensors
     left = {key for key, t in tensors.items() if any(p.identity not in read for p in pieces(t))}
     assert left == {key for key in tensors if key.startswith(unread)}
