@@ -451,7 +451,9 @@ def test_an_evening_with_forty_pictures(app, launch, tmp_path):
     app.settle()
     app.close()
 
-    shutil.rmtree(locations.cache_folder())
+    # This process lives on, and Windows does not delete the crash journal that it may hold there.
+    shutil.rmtree(locations.cache_folder(), ignore_errors=True)
+    assert {path.name for path in locations.cache_folder().glob("*")} <= {"gpus"}
     moved = folder.rename(tmp_path / "another disk")
     app = launch()
     app.answer(moved)
