@@ -23,6 +23,7 @@ from calotype.request import OPTIONS
 from calotype_app.prompt_text import reweighted
 from calotype_app.widgets.basics import Label
 from calotype_app.widgets.controls.browser_cards import preview_of
+from calotype_app.widgets.controls.section import in_effect
 from calotype_app.widgets.drop_overlay import Zone
 from calotype_app.worker.listing import make_listing
 from tests.app.driver import photo, wait_until
@@ -283,3 +284,11 @@ def test_tab_goes_down_the_pane_through_rows_that_were_added(app, tmp_path):
     wanted = [lora.strength.box, lora.triggers.itemAt(0).widget(), app.controls.start_image.add]
     wanted += [control.map, control.keep, control.end, app.controls.advanced.toggle]
     assert [each for each in visited if each in wanted] == wanted
+
+
+def test_a_plain_upscale_leaves_the_models_settings_in_sight(app, tmp_path):
+    app.session.draft.edit(image=photo(tmp_path / "start.png"), upscale=True, sampler=None)
+    app.settle()
+    facts = app.session.editor.forecaster.facts.value
+    assert facts.final.family == "upscaler"
+    assert in_effect(app.request, facts, "sampler") == facts.description.defaults.sampler

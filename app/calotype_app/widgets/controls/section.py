@@ -37,9 +37,10 @@ class Section(QWidget):
 
 def in_effect(request: Request, facts: Facts, field: str) -> Any:
     """The user's value, or else the model's; None while neither is known."""
-    value = getattr(request, field)
-    description = facts.final or facts.description
-    return getattr(description.request, field) if value is None and description else value
+    # A plain upscale fills in nothing of the model's, which only the first pass then knows.
+    described = (each.request for each in (facts.final, facts.description) if each)
+    values = (getattr(each, field) for each in (request, *described))
+    return next((value for value in values if value is not None), None)
 
 
 def without_folders(message: str, request: Request) -> str:
