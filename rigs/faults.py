@@ -86,6 +86,23 @@ def pinning_while_streaming():
     return "one refusal, one reset and the same pictures"
 
 
+def refused_opening():
+    """As when another program has the card to itself for a while."""
+    adapters._KINDS["CPU"] = "integrated"
+    os.environ["FAULTY_OPENING"] = "1"
+    with Engine() as engine:
+        events = list(engine.generate(small_job(device="auto")))
+    notices = [event.text for event in events if isinstance(event, NoticeEvent)]
+    refusals = [text for text in notices if text.endswith("the driver could not open the GPU.")]
+    assert len(refusals) == 3, notices
+    assert any(isinstance(event, ImageEvent) for event in events)
+    del os.environ["FAULTY_OPENING"]
+    assert gpu_troubles() == []
+    with Engine() as engine:
+        generate(engine, small_job())
+    return "the job ran on the CPU and said why, and the next engine used the GPU"
+
+
 def open_window():
     """On a GPU that Calotype would choose by itself."""
     from PySide6.QtWidgets import QApplication
@@ -180,6 +197,7 @@ SCENARIOS = {
     "resets-portable": partial(resets, "portable"),
     "pinning-from-the-start": pinning_from_the_start,
     "pinning-while-streaming": pinning_while_streaming,
+    "refused-opening": refused_opening,
     "crashing-compiler": crashing_compiler,
     "death": death,
     "leaks": leaks,

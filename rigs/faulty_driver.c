@@ -2,6 +2,7 @@
 // faulty_driver.py builds it. It reads these variables each time that it needs them:
 //
 //   FAULTY_REAL_DRIVER  the library to pass calls on to
+//   FAULTY_OPENING      if set, no device can be opened
 //   FAULTY_PINNING      if set, importing host memory is refused
 //   FAULTY_COMPILER     "all" or "matrix": compiling a kernel crashes, on every device or on those
 //                       that were opened for matrix instructions
@@ -120,6 +121,7 @@ static VkResult faulty_vkCreateComputePipelines(VkDevice device, VkPipelineCache
 
 static VkResult faulty_vkCreateDevice(VkPhysicalDevice gpu, const VkDeviceCreateInfo *wanted,
                                       const VkAllocationCallbacks *allocator, VkDevice *device) {
+    if (getenv("FAULTY_OPENING")) return VK_ERROR_INITIALIZATION_FAILED;
     bool has_matrices = false;
     for (uint32_t n = 0; n < wanted->enabledExtensionCount; n++) {
         has_matrices |= !strcmp(wanted->ppEnabledExtensionNames[n], "VK_KHR_cooperative_matrix");

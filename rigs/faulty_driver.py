@@ -1,4 +1,4 @@
-"""Runs jobs on a driver that resets, refuses to pin RAM, or crashes in its compiler.
+"""Runs jobs on a driver that resets, refuses to open or to pin RAM, or crashes in its compiler.
 
     python -m rigs.faulty_driver [SCENARIO...]
 

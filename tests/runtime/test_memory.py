@@ -271,12 +271,12 @@ def test_the_job_after_a_driver_error_gets_a_fresh_device(engine, path_options, 
     def failing_once(self):
         if not faulty:
             faulty.append(self.device)
-            raise self.device.api.GPUValidationError("injected")
+            raise self.device.api.GPUValidationError("Invalid\n - in a pass\n    at F (A.cpp:1)")
         assert self.device is not faulty[0]  # where a submission could abort the process
         submit(self)
 
     monkeypatch.setattr(Stream, "submit", failing_once)
-    with pytest.raises(DeviceError, match="reported an error"):
+    with pytest.raises(DeviceError, match=r"reported an error: Invalid - in a pass$"):
         run(engine, request)
     assert np.array_equal(run(engine, request)[0], expected)
 

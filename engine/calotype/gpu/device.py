@@ -127,11 +127,15 @@ class Device:
             self.check_alive()
             if isinstance(error, self.api.GPUOutOfMemoryError) or "Not enough memory" in text:
                 raise OutOfMemory(f"{self.adapter.name} ran out of memory.") from error
+            if self.handle is None:
+                raise DeviceError("the driver could not open the GPU.") from error
             # After any other fault, a submission could abort the process.
             was_lost, self.lost = self.lost, True
             if was_lost or any(s in text.lower() for s in ("lost", "destroyed", "could not map")):
                 raise DeviceLost(f"{self.adapter.name} stopped responding.") from error
-            raise DeviceError(f"{self.adapter.name} reported an error: {text}") from error
+            # Dawn ends with a trace of its own source, which only the log needs.
+            cause = " ".join(text.partition("\n    at ")[0].split())
+            raise DeviceError(f"{self.adapter.name} reported an error: {cause}") from error
 
     def discard(self) -> None:
         """Gives back the memory of a lost device."""
