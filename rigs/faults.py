@@ -28,6 +28,11 @@ def counter(name):
     return ctypes.c_long.in_dll(ctypes.CDLL(os.environ["FAULTY_LIBRARY"]), f"faulty_{name}")
 
 
+def treat_lavapipe_as_hardware():
+    """By itself Calotype never chooses a software GPU."""
+    adapters._KINDS["CPU"] = "integrated"
+
+
 def small_job(model=None, **changes):
     fields = {"prompt": "a cat", "seed": 1, "steps": 2, "size": (32, 32), "device": "gpu"}
     return Request(model=model or models.checkpoint("sd1"), **(fields | changes))
@@ -88,7 +93,7 @@ def pinning_while_streaming():
 
 def refused_opening():
     """As when another program has the card to itself for a while."""
-    adapters._KINDS["CPU"] = "integrated"
+    treat_lavapipe_as_hardware()
     os.environ["FAULTY_OPENING"] = "1"
     with Engine() as engine:
         events = list(engine.generate(small_job(device="auto")))
@@ -104,12 +109,11 @@ def refused_opening():
 
 
 def open_window():
-    """On a GPU that Calotype would choose by itself."""
     from PySide6.QtWidgets import QApplication
 
     from tests.app.driver import Driver
 
-    adapters._KINDS["CPU"] = "integrated"
+    treat_lavapipe_as_hardware()
     log.start()
     QApplication.instance() or QApplication([])
     return Driver()
