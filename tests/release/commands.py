@@ -1,4 +1,4 @@
-"""Command lines that together use every flag of release 0.1, and the files that they need."""
+"""Command lines that together use every flag of the releases, and the files that they need."""
 
 import io
 import json
@@ -48,6 +48,27 @@ COMMANDS = {
     f"--kernels auto --memory 4GiB --vae-tiling off --json {_NO_RUN}": 2,
 }
 BENCH = "bench sd1 --side 16 --repeats 1 --device cpu --json"
+#: What the second release added. In order; each succeeds.
+COMMANDS_2 = (
+    f"generate {_SMALL} -o first.png --seed 1 --cfg 3 --cfg-norm --cfg-rescale 0.7 --seamless "
+    "--step-cache 0.2 --precision exact --old-prompt-rules --sampler er-sde --json",
+    "generate hills --size 32x32 --device cpu --sigmas 14,3,0.5 -o first.jpg",
+    "generate --from first.png --steps 3 --device cpu -o first.webp",
+    "generate lake --from first.jpg --variation 7:0.1 --count 2 --device cpu -o varied.png --json",
+    "generate --prompts ideas.txt --wildcards --size 32x32 --steps 1 --device cpu -o night/",
+    f"generate {_SMALL} --grid cfg=2,3 --grid lora:neon=0.5,1 -o sheet.png --json",
+    f"generate {_SMALL} --grid sampler=euler,dpmpp-2m --count 2 --dry-run --json",
+    f"generate {_SMALL} --image first.png --mask mask.png --only-masked --mask-blur 2 -o part.png",
+    f"generate {_SMALL} --image first.png --extend 8,0,8,0 -o wide.png",
+    f"generate {_SMALL} --hires 1.5 --upscaler lanczos --face-strength 0.4 -o hires.png",
+    f"generate {_SMALL} --control demo-edges first.png map=canny type=canny strength=0.8 start=0 "
+    "end=1 -o steered.png",
+    "upscale first.png part.png --upscaler lanczos --scale 2 --device cpu -o large/ --json",
+    "upscale first.png --scale 1.5 --redraw 0.5 --prompt lake --device cpu -o redrawn.png",
+    "upscale first.png --device cpu --dry-run --json",
+    "inspect first.webp --json",
+    "devices --retry",
+)
 
 
 def prepare(folder):
@@ -62,6 +83,9 @@ def prepare(folder):
     config = json.dumps({"version": 1, "vae": configs["vae"]})
     save_file(vae, folder / "vae.safetensors", {"calotype.config": config})
     Image.linear_gradient("L").resize((32, 32)).save(folder / "mask.png")
+    (folder / "ideas.txt").write_text("{hills|a lake} in __season__\n\ndesert\n")
+    (folder / "wildcards").mkdir()
+    (folder / "wildcards" / "season.txt").write_text("# of the year\nautumn\n")
 
 
 def run(command):
