@@ -6,18 +6,20 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from PySide6.QtCore import QTimer
+from PySide6.QtCore import QEventLoop, Qt, QTimer
 from PySide6.QtWidgets import QApplication, QMessageBox
 
 from calotype import log
 from calotype_app.collector import Collector
 from calotype_app.instance import Instance
 from calotype_app.state.session import Session
+from calotype_app.state.settings import settings_store
 from calotype_app.unattended import Unattended
 from calotype_app.widgets.window import MainWindow
 
 # One repaint enters Python dozens of times, and each time waits this long for a busy worker.
 SWITCH_INTERVAL_SECONDS = 0.0005
+WAITING_MS = 500
 DISPLAY_VARIABLES = ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")
 
 
@@ -60,6 +62,7 @@ def create_application() -> QApplication:
 
 
 def open_window() -> MainWindow:
+    wait_for_settings()
     session = Session()
     window = MainWindow(session)
     window.show()
@@ -68,6 +71,28 @@ def open_window() -> MainWindow:
     session.viewer.browsed.connect(collector.note_activity)
     QTimer.singleShot(0, session.start)
     return window
+
+
+def wait_for_settings() -> None:
+    """While another program holds the settings, a box says so and offers to give up."""
+    box: QMessageBox | None = None
+
+    def waiting(error: Exception) -> None:
+        nonlocal box
+        if box is None:
+            buttons = QMessageBox.StandardButton.Cancel
+            box = QMessageBox(QMessageBox.Icon.Information, "Calotype", str(error), buttons)
+            box.setTextFormat(Qt.TextFormat.PlainText)
+            box.show()
+        pause = QEventLoop()
+        QTimer.singleShot(WAITING_MS, pause.quit)
+        pause.exec()
+        if not box.isVisible():
+            sys.exit(1)
+
+    settings_store().wait(waiting)
+    if box:
+        box.hide()
 
 
 def _report(window: MainWindow, error: BaseException) -> None:

@@ -2,17 +2,23 @@
 
 import json
 import sqlite3
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PySide6.QtCore import QTimer
+from PySide6.QtWidgets import QApplication
 
 from calotype import InputError, Request, locations
+from calotype_app import application
 from calotype_app.state.preferences import Preferences
 from calotype_app.state.queue import queue_store
+from calotype_app.state.session import Session
+from calotype_app.state.settings import settings_store
+from calotype_app.worker import store as stores
 from calotype_app.worker.store import RESERVE_BYTES, Store
-from tests.app.driver import pixels
+from tests.app.driver import pixels, wait_until
 
 RELEASED = Path(__file__).parents[1] / "release" / "files"
 NAMES = ("window.json", "queue.json")
@@ -101,9 +107,9 @@ def test_the_reserve_makes_room_and_what_is_refused_is_written_later(tmp_path, m
     store.save({"first": 1})
     capacity = sum(file.stat().st_size for file in tmp_path.iterdir())
 
-    def on_a_small_disk(path, connect=sqlite3.connect):
+    def on_a_small_disk(path, connect=sqlite3.connect, **options):
         room = capacity - sum(each.stat().st_size for each in tmp_path.glob("*.reserve"))
-        database = connect(path)
+        database = connect(path, **options)
         database.execute(f"PRAGMA max_page_count = {room // 4096}")
         return database
 
@@ -115,3 +121,77 @@ def test_the_reserve_makes_room_and_what_is_refused_is_written_later(tmp_path, m
     assert list(store.load()) == ["first", "second"]
     store.save({"first": None})
     assert list(store.load()) == ["second", "third"]
+
+
+def test_what_is_put_aside_replaces_nothing(tmp_path):
+    store, damage = Store(tmp_path / "file.sqlite"), [b"first" * 200, b"second" * 200]
+    for each in damage:
+        store.path.write_bytes(each)
+        assert store.load() == {}
+    assert [path.read_bytes() for path in store.put_aside] == damage
+
+
+def test_a_file_that_cannot_be_put_aside_is_not_written_to(tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        raise PermissionError
+
+    store = Store(tmp_path / "file.sqlite")
+    store.save({"kept": 1})
+    with closing(sqlite3.connect(store.path)) as database, database:
+        database.execute("INSERT INTO documents VALUES ('damaged', '{')")
+    before = store.path.read_bytes()
+    monkeypatch.setattr(Path, "rename", refuse)
+    assert store.load() == {}
+    with pytest.raises(InputError, match="left as it is"):
+        store.save({"kept": None})
+    assert store.path.read_bytes() == before
+
+
+@pytest.fixture
+def held(monkeypatch):
+    """As a backup or a database browser holds a file."""
+    monkeypatch.setattr(stores, "BUSY_SECONDS", 0.02)
+
+    @contextmanager
+    def held(store):
+        with closing(sqlite3.connect(store.path, isolation_level=None)) as other:
+            other.execute("BEGIN EXCLUSIVE")
+            yield other
+        assert not list(store.path.parent.glob("*unreadable*"))
+
+    return held
+
+
+def test_busy_settings_are_waited_for_at_the_start_and_later(app, held, monkeypatch):
+    def release():
+        said.append(QApplication.activeModalWidget().text())
+        other.execute("ROLLBACK")
+
+    app.close()
+    said = []
+    monkeypatch.setattr(application, "WAITING_MS", 20)
+    with held(settings_store()) as other:
+        QTimer.singleShot(0, release)
+        application.wait_for_settings()
+    session = Session()
+    assert "window.sqlite. Calotype waits" in said[0]
+    assert session.draft.request.value.prompt == "a cat"
+
+    with held(settings_store()):
+        session.draft.edit(prompt="a dog")
+        wait_until(lambda: session.messages.error.value)
+    wait_until(lambda: not session.messages.error.value)
+    assert settings_store().load()["request"]["prompt"] == "a dog"
+    session.close()
+
+    with held(settings_store()), pytest.raises(SystemExit):
+        QTimer.singleShot(0, lambda: QApplication.activeModalWidget().reject())
+        application.wait_for_settings()
+
+
+def test_a_busy_cache_counts_as_empty(tmp_path, held):
+    store = Store(tmp_path / "cache.sqlite", reserve=False)
+    store.save({"name": 1})
+    with held(store):
+        assert store.load() == {}
+    assert store.load() == {"name": 1}

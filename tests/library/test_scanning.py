@@ -211,7 +211,10 @@ def test_unreadable_settings_are_reported_and_set_aside(home, root, text):
     assert "damaged or from a newer" in library.scan().problems[file]
     library.add_folder(root)
     assert library.folders() == (root,)
-    assert file.with_suffix(".unreadable").read_text() == text
+    file.write_text("damaged again")
+    library.add_folder(root)
+    aside = [file.with_suffix(ending).read_text() for ending in (".unreadable", ".2.unreadable")]
+    assert aside == [text, "damaged again"]
 
 
 def test_the_models_command_says_what_is_missing_and_how_to_get_it(tmp_path, capsys):

@@ -31,6 +31,7 @@ def settings_store() -> Store:
 class Settings:
     def __init__(self, writer: SerialWorker, messages: Messages) -> None:
         store = settings_store()
+        store.wait()  # a window without them would save defaults over them
         self._documents = store.load()
         self._messages = messages
         self._saver = Saver(store, "settings", writer, messages)

@@ -3,23 +3,30 @@
 import json
 import os
 import sqlite3
-from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from calotype import InputError
+from calotype_app.worker.moving import free_name
 
 VERSION = 1
 RESERVE_BYTES = 2**20
+BUSY_SECONDS = 2.0  # that one try waits for another program's lock
 
 Documents = dict[str, Any]
+
+
+class Busy(InputError):
+    """Another program has locked the file. Nothing is wrong with it, so try again."""
 
 
 class Store:
     """For one thread at a time.
 
-    A second file holds nothing but disk space, which is given up when a write fails.
+    Only its owner may read it, since it holds prompts and the server's key. A second file holds
+    nothing but disk space, which is given up when a write fails.
     """
 
     def __init__(
@@ -29,29 +36,51 @@ class Store:
         *,
         reserve: bool = True,
     ) -> None:
-        """`convert_json` reads the file that the first release kept in this one's place."""
+        """`convert_json` reads the file that the first release kept in this one's place.
+
+        A store without a `reserve` is a cache, which counts as empty while it is busy.
+        """
         self.path = path
         self.put_aside: list[Path] = []  # files that could not be read, by their new names
         self._convert_json = convert_json
         self._keeps_reserve = reserve
         self._reserve = path.with_suffix(".reserve")
         self._unwritten: Documents = {}
+        self._is_stuck = False  # it could neither be read nor put aside
+
+    def wait(self, waiting: Callable[[Busy], object] = lambda _: None) -> None:
+        """Returns once no other program holds the file. Until then it calls `waiting` at times."""
+        while os.path.exists(self.path):  # noqa: PTH110 (never raises)
+            try:
+                with suppress(sqlite3.Error), self._opened():  # `load` deals with damage
+                    pass
+                return
+            except Busy as error:
+                waiting(error)
 
     def load(self) -> Documents:
         """A file that is damaged or from a later version is put aside, never overwritten."""
         documents = {}
         if os.path.exists(self.path):  # noqa: PTH110 (never raises)
             try:
-                with closing(self._connect()) as database:
+                with self._opened() as database:
                     rows = database.execute("SELECT name, json FROM documents")
                     documents = {name: json.loads(text) for name, text in rows}
+            except Busy:
+                if self._keeps_reserve:
+                    raise
             except (sqlite3.Error, ValueError):
-                self._put_aside(self.path)
+                self._is_stuck = not self._put_aside(self.path)
         return documents | self._migrate()
 
     def save(self, changes: Mapping[str, Any]) -> None:
         """None removes a document. Changes that cannot be written go along with the next ones."""
         self._unwritten |= changes
+        if self._is_stuck:
+            raise InputError(
+                f"{self.path} could not be read, so it is left as it is and nothing is saved. "
+                "Check its permissions, and start Calotype again."
+            )
         try:
             try:
                 self._write()
@@ -68,25 +97,29 @@ class Store:
             ) from error
         self._unwritten = {}
 
-    def _connect(self) -> sqlite3.Connection:
-        database = sqlite3.connect(self.path)
+    @contextmanager
+    def _opened(self) -> Iterator[sqlite3.Connection]:
         try:
-            (version,) = database.execute("PRAGMA user_version").fetchone()
-            if version == 0:
-                database.executescript(
-                    "BEGIN; CREATE TABLE documents (name TEXT PRIMARY KEY, json TEXT NOT NULL);"
-                    f"PRAGMA user_version = {VERSION}; COMMIT;"
-                )
-            elif version != VERSION:
-                raise sqlite3.DatabaseError("it is from a later Calotype")
-        except sqlite3.Error:
-            database.close()
+            with closing(sqlite3.connect(self.path, timeout=BUSY_SECONDS)) as database:
+                (version,) = database.execute("PRAGMA user_version").fetchone()
+                if version == 0:
+                    database.executescript(
+                        "BEGIN; CREATE TABLE documents (name TEXT PRIMARY KEY, json TEXT NOT NULL);"
+                        f"PRAGMA user_version = {VERSION}; COMMIT;"
+                    )
+                elif version != VERSION:
+                    raise sqlite3.DatabaseError("it is from a later Calotype")
+                yield database
+        except sqlite3.OperationalError as error:
+            if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
+                raise Busy(
+                    f"Another program is using {self.path}. Calotype waits until it is free."
+                ) from error
             raise
-        return database
 
     def _write(self) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        with closing(self._connect()) as database, database:
+        with self._opened() as database, database:
             for name, document in self._unwritten.items():
                 if document is None:
                     database.execute("DELETE FROM documents WHERE name = ?", [name])
@@ -117,12 +150,22 @@ class Store:
             self.put_aside = earlier_losses
             with suppress(InputError, OSError):  # then it is migrated again next time
                 self.save(documents)
-                copy.replace(copies[0].with_suffix(".json.migrated"))
+                copy.rename(_unused(copies[0], "migrated"))
                 copies[1].unlink(missing_ok=True)
             return documents
         return {}
 
-    def _put_aside(self, file: Path) -> None:
-        self.put_aside.append(file.with_name(f"{file.name}.unreadable"))
-        with suppress(OSError):
-            file.replace(self.put_aside[-1])
+    def _put_aside(self, file: Path) -> bool:
+        aside = _unused(file, "unreadable")
+        try:
+            file.rename(aside)
+        except OSError:
+            return False
+        self.put_aside.append(aside)
+        with suppress(OSError):  # it would be played back into the new file
+            Path(f"{file}-journal").rename(f"{aside}-journal")
+        return True
+
+
+def _unused(file: Path, ending: str) -> Path:
+    return free_name(file.with_name(f"{file.name}.{ending}"))

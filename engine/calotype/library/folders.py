@@ -2,6 +2,7 @@
 
 import os
 import threading
+from itertools import chain, count, filterfalse
 from pathlib import Path
 
 from calotype import locations
@@ -82,7 +83,8 @@ def _store(chosen: tuple[Path, ...], downloads: Path) -> None:
     elsewhere = None if downloads == locations.models_folder() else str(downloads)
     try:
         if settings_problem():
-            _file().replace(_file().with_suffix(".unreadable"))
+            endings = chain([".unreadable"], (f".{number}.unreadable" for number in count(2)))
+            _file().rename(next(filterfalse(os.path.lexists, map(_file().with_suffix, endings))))
         records.save(_file(), _VERSION, folders=list(map(str, chosen)), downloads=elsewhere)
     except OSError as error:
         raise InputError(
