@@ -1,6 +1,7 @@
 """The settings and the queue on disk, and those that the first release left."""
 
 import json
+import os
 import sqlite3
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -195,3 +196,20 @@ def test_a_busy_cache_counts_as_empty(tmp_path, held):
     with held(store):
         assert store.load() == {}
     assert store.load() == {"name": 1}
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows has no file modes")
+def test_only_its_owner_can_read_the_servers_key(home):
+    store = settings_store()
+    store.save({"server": {"key": "secret"}})
+    with closing(sqlite3.connect(store.path)) as database:
+        database.execute("DELETE FROM documents")
+        journal = Path(f"{store.path}-journal")
+        assert [file.stat().st_mode & 0o77 for file in (store.path, journal)] == [0, 0]
+
+    released = [store.path, Path(f"{store.path}.unreadable"), journal]
+    for file in released:
+        file.touch()
+        file.chmod(0o644)
+    assert store.load() == {"server": {"key": "secret"}}
+    assert [file.stat().st_mode & 0o77 for file in released] == [0, 0, 0]

@@ -3,6 +3,7 @@
 import json
 import os
 import sqlite3
+import stat
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -61,6 +62,7 @@ class Store:
     def load(self) -> Documents:
         """A file that is damaged or from a later version is put aside, never overwritten."""
         documents = {}
+        self._make_private()
         if os.path.exists(self.path):  # noqa: PTH110 (never raises)
             try:
                 with self._opened() as database:
@@ -119,6 +121,8 @@ class Store:
 
     def _write(self) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):  # SQLite gives its journal the same permissions
+            self.path.touch(0o600, exist_ok=False)
         with self._opened() as database, database:
             for name, document in self._unwritten.items():
                 if document is None:
@@ -126,6 +130,13 @@ class Store:
                 else:
                     row = name, json.dumps(document, separators=(",", ":"))
                     database.execute("REPLACE INTO documents VALUES (?, ?)", row)
+
+    def _make_private(self) -> None:
+        """Earlier releases left the file, its journal and its copies open to all."""
+        with suppress(OSError):
+            for file in self.path.parent.glob(f"{self.path.stem}.*"):
+                with suppress(OSError):
+                    file.chmod(file.stat().st_mode & stat.S_IRWXU)
 
     def _keep_reserve(self) -> None:
         with suppress(OSError):
