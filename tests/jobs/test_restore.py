@@ -114,17 +114,19 @@ def test_automatic_names_never_overwrite(engine, job, tmp_path):
 
 def test_on_another_computer_files_are_found_in_the_library(engine, job, tmp_path, library, saved):
     lora = files.write_lora(tmp_path / "ink.safetensors")
-    request = job(loras=[(lora, 0.5)], image=saved(cases.START, "start.png"), strength=0.4)
+    request = job(loras=[(lora, 0.5)], image=saved(cases.START // 2, "start.png"), strength=0.4)
     path = images(engine, request)[0].save(tmp_path)
+    (tmp_path / "start.png").unlink()
     model = files.copy(models.checkpoint("sd1"), library() / "checkpoints/tiny-sd1.safetensors")
     restored = restore(path)
     assert (restored.request.model, restored.request.loras) == (str(model), ())
     assert (restored.request.image, restored.request.strength) == (None, None)
-    assert [notice.split("'")[1] for notice in restored.notices] == ["ink.safetensors", "start.png"]
+    assert "ink.safetensors" in restored.notices[0]
+    assert restored.missing == {"image": ("The start picture was not found, or has changed.",)}
 
 
 def test_a_changed_start_picture_is_not_passed_off_as_the_same(engine, job, tmp_path, saved):
-    start = saved(cases.START, "start.png")
+    start = saved(cases.START // 3, "start.png")  # of which there is no copy to find
     path = images(engine, job(image=start))[0].save(tmp_path)
     os.utime(saved(cases.REFERENCE, "start.png"), (0, 0))
     assert "has changed" in restore(path).notices[0]

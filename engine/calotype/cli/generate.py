@@ -13,7 +13,7 @@ from calotype.errors import InputError, Message, OptionName
 from calotype.explore.overriding import overridden
 from calotype.locations import expanded
 from calotype.provenance.metadata import settings_in_text
-from calotype.provenance.restoring import required_settings, restore_settings
+from calotype.provenance.restoring import Restored, required_settings, restore_settings
 from calotype.request import OPTIONS, Request
 
 _NEEDED = ("image", "mask", "extend", "hires")
@@ -89,7 +89,20 @@ def _request(
         return Request(**given)
     # The model that is given also tells where to look for the LoRAs that the settings name.
     pictures = {name: value for name, value in given.items() if name in ("image", "mask")}
-    restored = restore_settings(settings, Request(model=given.get("model")), pictures)
+    near = None if args.source is None else expanded(args.source).parent
+    restored = restore_settings(settings, Request(model=given.get("model")), pictures, near=near)
+    _require_inputs(restored, {*given, *varied}, args.source)
+    restored = restored.without_missing()
     if restored.notices:
         notices.tell(restored.notice)
     return overridden(restored.request, given, varied)
+
+
+def _require_inputs(restored: Restored, given: set[str], source: str) -> None:
+    """Without one of them, the picture would have nothing to do with its source."""
+    parts: list[str | OptionName] = []
+    for option, notices in restored.missing.items():
+        if option not in given:
+            parts += [" ", " ".join(notices), " Put it back, or give ", OptionName(option), "."]
+    if parts:
+        raise InputError(f"{source} cannot be made again.", *parts)

@@ -1,6 +1,5 @@
 """What a PNG says about how it was made."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -15,13 +14,15 @@ from calotype.jobs.operations.paint import Paint
 from calotype.jobs.workflow import Workflow
 from calotype.library.opened import PreparedModel
 from calotype.locations import expanded
-from calotype.picture_data import PictureFile, located
-from calotype.provenance import Resource, Settings, known_files, read_settings, text_fields
-from calotype.request import AS_REFERENCE, LANCZOS, OPTIONS, Request
+from calotype.picture_data import located
+from calotype.provenance import Resource, Settings, inputs, known_files, read_settings, text_fields
+from calotype.request import AS_REFERENCE, LANCZOS, OPTIONS, Lora, Request
+from calotype.request_files import ROLES, named_files
 from calotype.sampler_names import SAMPLERS, SCHEDULES
 from calotype.storage import stamp
 
 _HASHED_AT_ONCE = 32 << 20  # bytes; some hundredths of a second
+_ROOM_FOR_A_MASK = 48_000  # bytes of fields; a JPEG has 64 KiB for them and the camera's
 
 
 class Record:
@@ -38,12 +39,22 @@ class Record:
         self._parts = tuple(dict.fromkeys((*self._parts, *workflow.files("parts"))))
         if model:  # which begins the hashing
             self._model_settings(workflow.request, model)
+        # Now, since a file may be moved or changed before the job ends.
+        self._files = self._file_entries() if workflow.is_recorded else {}
+        mask = workflow.request.mask
+        self._mask = inputs.carried_mask(located(mask)) if mask and self._files else None
 
     def metadata(self, request: Request) -> dict[str, str]:
         model = self._workflow.model
         settings = self._model_settings(request, model) if model else self._original_settings
         others = self._finishing(request) | {"Version": f"Calotype {version('calotype')}"}
-        return text_fields(replace(settings, others=others, request=self._request_data(request)))
+        data = self._request_data(request)
+        if self._mask:
+            files = self._files | {"mask": [self._files["mask"][0] | {"base64": self._mask}]}
+            fields = text_fields(replace(settings, others=others, request=data | {"files": files}))
+            if len(fields["calotype"]) + 2 * len(fields["parameters"]) <= _ROOM_FOR_A_MASK:
+                return fields
+        return text_fields(replace(settings, others=others, request=data))
 
     @property
     def _size(self) -> tuple[int, int]:
@@ -104,30 +115,40 @@ class Record:
         }
         return {key: str(value) for key, value in pairs.items() if value is not None}
 
-    def _request_data(self, request: Request) -> dict[str, Any]:
-        """The request with names in place of paths, which would tell of the user's folders."""
+    def _file_entries(self) -> dict[str, list[dict[str, str]]]:
+        """By role, and with no path, which would tell of the user's folders."""
         workflow, model = self._workflow, self._workflow.model
-        loras = model.loras[: len(request.loras)] if model else ()
+        request = workflow.request
         control_files = (c.file.path for c in (workflow.setup.controls if workflow.setup else ()))
-        files: dict[str, Sequence[PictureFile | str]] = {
+        opened: dict[str, list[Path | str]] = {
             "model": [model.path] if model else [],
-            "parts": self._parts,
-            "loras": [Path(lora.file) for lora in loras],
-            "image": [] if request.image is None else [located(request.image)],
-            "mask": [] if request.mask is None else [located(request.mask)],
-            "references": list(map(located, request.references)),
-            "upscaler": workflow.files("upscaler"),
+            "parts": [*self._parts],
+            "loras": [Path(lora.file) for lora in self._loras],
+            "upscaler": [*workflow.files("upscaler")],
             "controls": [
                 AS_REFERENCE if control.file == AS_REFERENCE else next(control_files)
                 for control in request.controls
             ],
-            "control_pictures": [located(control.picture) for control in request.controls],
         }
+        entries = {role: list(map(_entry, opened.get(role, ()))) for role in ROLES}
+        for each in named_files(request):
+            if each.is_picture:
+                entries[each.role].append(inputs.entry_for(located(each.file)))
+        return entries
+
+    @property
+    def _loras(self) -> tuple[Lora, ...]:
+        """Without those of the prompt's tags."""
+        model = self._workflow.model
+        return model.loras[: len(self._workflow.request.loras)] if model else ()
+
+    def _request_data(self, request: Request) -> dict[str, Any]:
+        model = self._workflow.model
         data = request.to_dict()
         record = {
             name: value
             for name, value in data.items()
-            if name == "version" or (OPTIONS[name].of_picture and name not in files)
+            if name == "version" or (OPTIONS[name].of_picture and name not in ROLES)
         }
         if request.upscaler == LANCZOS:
             record["upscaler"] = LANCZOS
@@ -135,9 +156,9 @@ class Record:
             {key: value for key, value in control.items() if key not in ("file", "picture")}
             for control in data["controls"]
         ]
-        record["files"] = {name: list(map(_entry, found)) for name, found in files.items()}
+        record["files"] = self._files
         record["family"] = model.applied.model.family if model else None
-        record["lora_strengths"] = [lora.strength for lora in loras]
+        record["lora_strengths"] = [lora.strength for lora in self._loras]
         return record
 
 
@@ -163,7 +184,7 @@ def _outside_parts(model: PreparedModel, request: Request) -> dict[str, Path]:
     }
 
 
-def _entry(file: PictureFile | str) -> dict[str, str]:
+def _entry(file: Path | str) -> dict[str, str]:
     if isinstance(file, Path):
         return {"name": file.absolute().name, "key": known_files.remember(file)}
     return {"name": str(file), "key": ""}

@@ -1,7 +1,7 @@
-"""Finds the files of a picture again without the picture saying where they are.
+"""What this computer alone knows of its pictures: the paths that went into them.
 
-A PNG holds a key for each file that went into it, and this computer alone knows the key's path.
-So a shared picture shows nothing of its maker's folders, and a stranger's can point to no file.
+A PNG holds keys, and only the notes here turn a key into a path. So a shared picture shows
+nothing of its maker's folders, and a stranger's cannot name a path.
 """
 
 import hashlib
@@ -9,39 +9,80 @@ import os
 import re
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from calotype import locations
-from calotype.storage import stamp, write
+from calotype.library import records
+from calotype.library.walking import files_of
+from calotype.storage import Stamp, stamp
 
-_KEY = re.compile("[0-9a-f]{24}")
+_VERSION = 2
+_NAME = re.compile("[0-9a-z]{1,64}")
+_SLICES, _SLICE = 64, 64 << 10
+
+
+def note(name: str, **fields: object) -> None:
+    with suppress(OSError):  # the picture matters more than the way back to its files
+        records.save(_folder(_VERSION) / f"{name}.json", _VERSION, **fields)
+
+
+def noted(name: str) -> dict[str, Any]:
+    """Empty if there is no such note. The name may come from a stranger's picture."""
+    if not _NAME.fullmatch(name):
+        return {}
+    return records.load(_folder(_VERSION) / f"{name}.json", _VERSION) or {}
 
 
 def remember(path: Path) -> str:
+    """The key of a model's file or folder."""
     path = path.absolute()
-    key = _key(path)
-    with suppress(OSError):  # the picture matters more than the way back to its files
-        if recall(key) != path:
-            write(_folder() / key, os.fsencode(path))
+    key = key_of(path, stamp(path))
+    if "sample" not in noted(key):
+        with suppress(OSError):
+            note(key, file=str(path), sample=_sample(path))
     return key
 
 
 def recall(key: str) -> Path | None:
-    """The file, if it was used here and has not changed since."""
-    if not _KEY.fullmatch(key):
+    """The model's file or folder, if it was used here and holds what it held then."""
+    if (path := path_of(key)) is None:
         return None
-    try:
-        path = Path(os.fsdecode((_folder() / key).read_bytes()))
-        return path if _key(path) == key else None
-    except (OSError, ValueError):
-        return None
+    if key_of(path, stamp(path)) == key:
+        return path
+    with suppress(OSError):
+        if (sample := noted(key).get("sample")) and sample == _sample(path):
+            return path
+    return None
 
 
-def _key(path: Path) -> str:
-    version = stamp(path)
+def path_of(key: str) -> Path | None:
+    """Where the file was when it got its key."""
+    if isinstance(path := noted(key).get("file"), str):
+        return Path(path)
+    with suppress(OSError):
+        if _NAME.fullmatch(key) and (stored := (_folder(1) / key).read_bytes()):
+            return Path(os.fsdecode(stored))
+    return None
+
+
+def key_of(path: Path, version: Stamp | None) -> str:
     return hashlib.sha256(
         os.fsencode(path) + repr(version and version.lasting).encode()
     ).hexdigest()[:24]
 
 
-def _folder() -> Path:
-    return locations.data_folder() / "known-files-v1"
+def _sample(path: Path) -> str:
+    """A hash of the size and of evenly spread slices, since no picture waits for gigabytes."""
+    digest = hashlib.sha256()
+    for each in files_of(path) if path.is_dir() else [path]:
+        size = each.stat().st_size
+        digest.update(f"{each.relative_to(path).as_posix()!a} {size}".encode())
+        with each.open("rb") as file:
+            for start in (*range(0, size, max(size // _SLICES, _SLICE)), max(size - _SLICE, 0)):
+                file.seek(start)
+                digest.update(file.read(_SLICE))
+    return digest.hexdigest()
+
+
+def _folder(version: int) -> Path:
+    return locations.data_folder() / f"known-files-v{version}"

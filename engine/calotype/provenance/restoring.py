@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -11,16 +11,20 @@ from typing import Any
 from calotype import library
 from calotype.errors import InputError, Message, Remedy
 from calotype.library.lookup import NOUNS
+from calotype.locations import expanded
 from calotype.options import Several
+from calotype.picture_data import PictureFile
 from calotype.prompts import LoraTag
 from calotype.prompts.tags import without_lora_tags
-from calotype.provenance import known_files
+from calotype.provenance import inputs, known_files
 from calotype.provenance.metadata import read_settings, settings_in_text
 from calotype.provenance.settings import Resource, Settings
 from calotype.request import AS_REFERENCE, LANCZOS, MAX_LORAS, MAX_PARTS, OPTIONS, Request, upgraded
+from calotype.request_files import CONTROL_PICTURES, ROLES
 from calotype.sampler_names import sampling_named, schedule_name
 
 _MOST_ENLARGEMENTS = 8
+_MOST_PICTURES = 10  # in one role; each may cost a search
 _PICTURE_NOUNS = {"image": "start picture", "mask": "mask", "references": "reference picture"}
 
 
@@ -28,11 +32,18 @@ _PICTURE_NOUNS = {"image": "start picture", "mask": "mask", "references": "refer
 class Restored:
     request: Request
     notices: tuple[str, ...]  # what was left out, guessed or replaced
+    #: Those of the notices that name an input picture which is gone, by its option.
+    missing: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def notice(self) -> Message:
         """All of them in one."""
         return Message(*[part for notice in self.notices for part in (" ", notice)][1:])
+
+    def without_missing(self) -> "Restored":
+        """For a job that has other inputs."""
+        gone = {notice for notices in self.missing.values() for notice in notices}
+        return Restored(self.request, tuple(each for each in self.notices if each not in gone))
 
 
 def restore(path: str | Path, onto: Request | None = None) -> Restored:
@@ -40,7 +51,7 @@ def restore(path: str | Path, onto: Request | None = None) -> Restored:
 
     `onto` gives the machine's options, and the model where the picture's own is not found.
     """
-    return restore_settings(required_settings(path), onto)
+    return restore_settings(required_settings(path), onto, near=expanded(path).parent)
 
 
 def restore_text(pasted: str, onto: Request | None = None) -> Restored | None:
@@ -54,9 +65,9 @@ def restore_original(path: Path) -> Restored | None:
     for _ in range(_MOST_ENLARGEMENTS):
         if (settings := read_settings(path)) is None:
             return None
-        record, restored = settings.request or {}, restore_settings(settings)
+        record, restored = settings.request or {}, restore_settings(settings, near=path.parent)
         if not record.get("upscale") or record.get("family"):
-            return restored
+            return restored.without_missing()  # whoever redraws it has no use for its inputs
         if restored.request.image is None:
             break
         path = Path(str(restored.request.image))
@@ -77,10 +88,17 @@ def is_generation_text(pasted: str) -> bool:
 
 
 def restore_settings(
-    settings: Settings, onto: Request | None = None, pictures: Mapping[str, Any] = {}
+    settings: Settings,
+    onto: Request | None = None,
+    pictures: Mapping[str, Any] = {},
+    *,
+    near: Path | None = None,
 ) -> Restored:
-    """`pictures` take the place of its `image` and `mask`, so that what needs them is kept."""
-    draft = _Draft(onto or Request(), pictures)
+    """`pictures` take the place of its `image` and `mask`, so that what needs them is kept.
+
+    `near` is the folder of the picture that holds the settings.
+    """
+    draft = _Draft(onto or Request(), pictures, near)
     try:
         record = upgraded(settings.request or {})
     except InputError:
@@ -93,9 +111,10 @@ def restore_settings(
 
 
 class _Draft:
-    def __init__(self, onto: Request, pictures: Mapping[str, Any]) -> None:
+    def __init__(self, onto: Request, pictures: Mapping[str, Any], near: Path | None) -> None:
         self.notices: list[str] = []
-        self._onto = onto
+        self._missing: dict[str, tuple[str, ...]] = {}
+        self._onto, self._near = onto, near
         self._values = dict(pictures)
         self._model: Path | None = None
         self._family: str | None = None
@@ -120,22 +139,24 @@ class _Draft:
         # The start picture's absence has been told already.
         told = (error for error in errors.values() if error.remedy is not Remedy.GIVE_IMAGE)
         notices = (*self.notices, *(Message("Left out: ", error) for error in told))
-        return Restored(request, tuple(dict.fromkeys(notices)))
+        return Restored(request, tuple(dict.fromkeys(notices)), self._missing)
 
     def from_record(self, record: Mapping[str, Any], settings: Settings) -> None:
         resources = (settings.model, settings.vae, *settings.loras)
         digests = {resource.name: resource.hash for resource in resources if resource}
         files = record["files"] if isinstance(record.get("files"), dict) else {}
 
-        def recorded(key: str, holding: Any) -> list[Any]:
-            noun = NOUNS.get(holding) or _PICTURE_NOUNS.get(key, "control picture")
-            return [self._recorded(e, holding, noun, digests) for e in _listed(files.get(key))]
+        def recorded(role: str) -> list[Any]:
+            entries = [each if isinstance(each, dict) else {} for each in _listed(files.get(role))]
+            if ROLES[role] == "picture":
+                return [self._picture(entry, role) for entry in entries[:_MOST_PICTURES]]
+            return [self._model_file(entry, ROLES[role], digests) for entry in entries]
 
-        if self._choose_model(next(iter(recorded("model", "model")), None)):
-            self._values["parts"] = list(filter(None, recorded("parts", "part")))
-        loras = zip_longest(recorded("loras", "lora"), _listed(record.get("lora_strengths")))
+        if self._choose_model(next(iter(recorded("model")), None)):
+            self._values["parts"] = list(filter(None, recorded("parts")))
+        loras = zip_longest(recorded("loras"), _listed(record.get("lora_strengths")))
         self._values["loras"] = [(file, strength) for file, strength in loras if file]
-        pairs = recorded("controls", "control"), recorded("control_pictures", "picture")
+        pairs = recorded("controls"), recorded(CONTROL_PICTURES)
         self._values["controls"] = [
             control | {"file": file, "picture": picture}
             for control, file, picture in zip(_listed(record.get("controls")), *pairs, strict=False)
@@ -147,15 +168,15 @@ class _Draft:
             if option.file is None or record.get(name) in option.file.built_in:
                 self._values[name] = record.get(name)
             else:
-                found = list(filter(None, recorded(name, option.file.holding)))
+                found = list(filter(None, recorded(name)))
                 several = isinstance(option.kind, Several)
                 self._values[name] = found if several else next(iter(found), None)
 
     def from_other_program(self, settings: Settings) -> None:
         values = self._values
-        for field in fields(settings):
-            if field.name in OPTIONS and OPTIONS[field.name].file is None:
-                values[field.name] = getattr(settings, field.name)
+        for name in (each.name for each in fields(settings)):
+            if name in OPTIONS and OPTIONS[name].file is None:
+                values[name] = getattr(settings, name)
         values |= settings.options
         values["seed"] = None if settings.seed == -1 else settings.seed
         # 1 means "as trained", which for SDXL is the next-to-last layer.
@@ -237,18 +258,28 @@ class _Draft:
             is_built_in = upscaler.name == LANCZOS
             self._values["upscaler"] = LANCZOS if is_built_in else self._find(upscaler, "upscaler")
 
-    def _recorded(
-        self, entry: object, holding: Any, noun: str, digests: Mapping[str, str]
+    def _picture(self, entry: Mapping[str, Any], role: str) -> PictureFile | None:
+        if (picture := inputs.picture_of(entry, self._near)) is None:
+            notice = inputs.absence(_PICTURE_NOUNS.get(role, "control picture"), entry)
+            option = "controls" if role == CONTROL_PICTURES else role
+            self._missing[option] = (*self._missing.get(option, ()), notice)
+            self.notices.append(notice)
+        return picture
+
+    def _model_file(
+        self, entry: Mapping[str, Any], holding: Any, digests: Mapping[str, str]
     ) -> Path | str | None:
-        name, key = (str(entry.get(k)) if isinstance(entry, dict) else "" for k in ("name", "key"))
+        name, key = (str(entry.get(each, "")) for each in ("name", "key"))
         if path := known_files.recall(key):
             return path
         if (holding, name, key) == ("control", AS_REFERENCE, ""):
             return name
-        if holding == "picture":
-            self.notices.append(f"The {noun} {name!r:.120} was not found, or has changed.")
-            return None
         digest = digests.get(name) or digests.get(name.rpartition(".")[0], "")
+        if digest and (path := known_files.path_of(key)):  # whose key may be older than samples
+            with suppress(InputError):
+                hashed = library.lora_hash(path) if holding == "lora" else library.sha256(path)
+                if hashed.startswith(digest):
+                    return path
         return self._find(Resource(name, digest), holding)
 
     def _find(self, resource: Resource, wanted: library.Wanted) -> Path | None:
