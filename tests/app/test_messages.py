@@ -1,4 +1,4 @@
-"""The engine's own messages, as the window words them."""
+"""What the window says: the engine's messages, what Undo takes back, and the diagnostics."""
 
 import pytest
 
@@ -30,3 +30,15 @@ def test_no_message_sends_the_user_to_the_command_line(settings, words):
     message = objection(**settings)
     assert words in message
     assert "--" not in message and "`" not in message
+
+
+def test_undo_names_what_it_takes_back(app):
+    undo, presets = app.window.commands.undo, app.session.editor.presets
+    presets.save("ink & wash")
+    presets.save("oil")
+    assert undo.text() == "Undo: Saved the preset oil"
+    undo.trigger()
+    assert app.notice == "Undone: Saved the preset oil." and presets.names() == ["ink & wash"]
+    assert undo.text() == "Undo: Saved the preset ink && wash"
+    undo.trigger()
+    assert (undo.text(), undo.isEnabled()) == ("Undo", False)

@@ -68,8 +68,8 @@ class Messages:
     def __init__(self) -> None:
         self.error = Watched[Message | None](None)
         self.notice = Watched[Message | None](None)
-        self.can_undo = Watched(False)
-        self._undos: deque[Callable[[], object]] = deque(maxlen=UNDO_STEPS)
+        self.undoable = Watched("")  # what `undo` would take back, in the words that told of it
+        self._undos: deque[Action] = deque(maxlen=UNDO_STEPS)
 
     def fail(
         self,
@@ -105,15 +105,17 @@ class Messages:
 
     def offer_undo(self, text: str, undo: Callable[[], object]) -> None:
         """Tell of something done, which the notice's button or a later `undo` takes back."""
-        self._undos.append(undo)
-        self.can_undo.set(True)
+        what = text.partition(". ")[0].removesuffix(".")
+        self._undos.append(Action(what, undo))
+        self.undoable.set(what)
         self.tell(text, Action("Undo", self.undo), topic=self._undos)
 
     def undo(self) -> None:
-        self.withdraw(self._undos)
         if self._undos:
-            self._undos.pop()()
-        self.can_undo.set(bool(self._undos))
+            step = self._undos.pop()
+            self.tell(f"Undone: {step.label}.")
+            step.run()
+        self.undoable.set(self._undos[-1].label if self._undos else "")
 
     def withdraw(self, topic: object) -> None:
         for slot in (self.error, self.notice):

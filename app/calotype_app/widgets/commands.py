@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
+from textwrap import shorten
 
 from PySide6.QtGui import QAction, QActionGroup
 from PySide6.QtWidgets import QApplication, QMainWindow, QMenu
@@ -35,7 +36,7 @@ class Commands:
             session.runner.working,
             session.queue.paused,
             session.editor.masking.painting,
-            session.messages.can_undo,
+            session.messages.undoable,
             session.preferences,
             session.page,
         )
@@ -107,7 +108,9 @@ class Commands:
         self.pause.setChecked(session.queue.paused.value)
         self.info.setChecked(session.preferences.value.info_open)
         is_painting = session.editor.masking.painting.value is not None  # the brush has its own
-        self.undo.setEnabled(session.messages.can_undo.value and not is_painting)
+        what = "" if is_painting else session.messages.undoable.value
+        self.undo.setEnabled(bool(what))
+        self.undo.setText(f"Undo: {shorten(what, 70)}".replace("&", "&&") if what else "Undo")
 
     def _generate(self) -> None:
         if commit := getattr(QApplication.focusWidget(), "interpretText", None):
@@ -130,8 +133,6 @@ class Commands:
     def _copy_diagnostics(self) -> None:
         def copy(report: str) -> None:
             QApplication.clipboard().setText(report)
-            self._session.messages.confirm(
-                "Copied the diagnostics, without your prompts unless an error quotes one."
-            )
+            self._session.messages.confirm("Copied the diagnostics, without prompts or file names.")
 
         self._session.diagnose(copy)
