@@ -1,9 +1,13 @@
 """What the window says: the engine's messages, what Undo takes back, and the diagnostics."""
 
-import pytest
+import logging
 
-from calotype import Engine, InputError, Request
+import pytest
+from PySide6.QtWidgets import QApplication
+
+from calotype import Control, Engine, InputError, Lora, Request, log
 from calotype_app.state.messages import explain, in_window_terms
+from tests.app.driver import photo, wait_until
 from tests.support import models
 
 
@@ -42,3 +46,37 @@ def test_undo_names_what_it_takes_back(app):
     assert undo.text() == "Undo: Saved the preset ink && wash"
     undo.trigger()
     assert (undo.text(), undo.isEnabled()) == ("Undo", False)
+
+
+def test_diagnostics_hold_no_prompt_and_no_file_name(app, tmp_path):
+    def copied():
+        QApplication.clipboard().clear()
+        app.window.commands.copy_diagnostics.trigger()
+        wait_until(QApplication.clipboard().text)
+        return QApplication.clipboard().text()
+
+    start, messages = photo(tmp_path / "00001-7-a-secret-wish.png"), app.session.messages
+    app.session.draft.edit(prompt="a secret", negative="secret", image=start, sampler="heun")
+    assert "Model family: sd1" in copied()
+    controls = [Control("secret-net", start, map="canny")]
+    app.session.draft.edit(mask=start, loras=[Lora("secret ink", 0.25)], controls=controls)
+    log.start()
+    try:
+        logging.getLogger("calotype.gpu.device").warning("The GPU reported: a fault")
+        try:
+            try:
+                (tmp_path / "a secret.png").read_bytes()
+            except OSError as cause:
+                raise ValueError("a prompt:\n  secret\nsecret: of lines") from cause
+        except ValueError as error:
+            messages.fail(error)
+        report = copied()
+        messages.complain("secret.png: it is gone.")
+        assert "secret" not in report + copied() and tmp_path.name not in report
+    finally:
+        log.stop()
+    for useful in ('"heun"', '"canny"', "0.25", "The GPU reported: a fault"):
+        assert useful in report
+    for in_the_log_too in ("\nFileNotFoundError", "\nValueError"):
+        assert report.count(in_the_log_too) == 2
+    assert "test_messages.py, line " in report
