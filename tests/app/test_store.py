@@ -58,7 +58,7 @@ def test_the_first_releases_files_open_whole_and_only_once(launch, tmp_path):
             >= {
                 name: value
                 for name, value in Request.from_dict(settings["request"]).to_dict().items()
-                if name not in ("precision", "old_prompt_rules", "old_picture_rules")
+                if name not in ("precision", "old_prompt_rules")
             }.items()
         )
         assert jobs[0].request.old_prompt_rules and not app.request.old_prompt_rules
