@@ -12,6 +12,7 @@ from PIL import Image
 
 from calotype import Engine, Request, demo, locations
 from calotype.images import save_as
+from calotype.prompts.tags import without_folders
 from calotype.provenance import identity, inputs, known_files, read_settings, restore
 from calotype.request_files import picture_paths
 from calotype.storage import stamp
@@ -166,6 +167,43 @@ def test_a_record_holds_no_name_of_an_input(make, out):
     start = written(out / "00001-my-secret-prompt.png", noise(60))
     assert "secret" not in str(make(image=start, mask=written(out / "secret.png", MASK)).metadata)
     assert "secret" not in str(make(image=start, upscale=True, size=None).metadata)
+
+
+@pytest.mark.parametrize(
+    ("typed", "shown"),
+    [
+        ("a <lora:/home/me/my loras/ink.safetensors:0.5> b/c", "a <lora:ink.safetensors:0.5> b/c"),
+        (r"<LyCO: C:\Users\me\ink:1> <lora:\\nas\me\ink>", "<LyCO: ink:1> <lora:ink>"),
+        ("<lora:~/me/ink> <embedding:../me/blur>", "<lora:ink> <embedding:blur>"),
+        ("(embedding:/home/me/blur:1.2) and/or", "(embedding:blur:1.2) and/or"),
+        (r"embedding:D:\My Files\blur.pt, a/b", "embedding:blur.pt, a/b"),
+        ("# <lora:/home/me/ink", "# <lora:ink"),
+        ("<lora:styles/ink> <lora:~ink> embedding:bad/blur /usr/bin", None),
+    ],
+)
+def test_folders_are_taken_out_of_tags(typed, shown):
+    assert without_folders(typed) == (shown or typed)
+
+
+def test_a_path_in_a_prompt_stays_on_this_computer(make, out, tmp_path, monkeypatch):
+    lora = demo.lora_paths()[0]
+    prompt, negative = f"a lake <lora:/home/secret/{lora.name}:0.5>", "embedding:/secret/blur.pt"
+    made = make(prompt=prompt, negative=negative)
+    path = made.save(out / "made.png")
+    assert b"secret" not in path.read_bytes() and "secret" not in str(made.metadata)
+    assert (restore(path).request.prompt, restore(path).request.negative) == (prompt, negative)
+    to_another_computer(monkeypatch, tmp_path)
+    with Engine() as engine:
+        (again,) = images(engine, replace(restore(path).request, device="cpu"))
+    assert np.array_equal(again.pixels, made.pixels)
+    assert not np.array_equal(make().pixels, made.pixels)
+
+
+def test_enlarging_passes_on_no_path_of_the_original(make, out):
+    text = "a <lora:/secret/ink:1>\nSteps: 9, Sampler: Euler, Seed: 5, Model: C:\\secret\\xl"
+    original = save_as(noise(61), out / "original.png", {"parameters": text})
+    fields = make(image=original, upscale=True, size=None).metadata
+    assert "Model: xl" in fields["parameters"] and "secret" not in str(fields)
 
 
 def with_first_keys(made, path, **files):

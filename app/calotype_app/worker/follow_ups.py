@@ -44,7 +44,8 @@ def vary(picture: Path, draft: Request, how: Literal["subtle", "strong"]) -> Fol
 
 def upscale(picture: Path, draft: Request, scale: float | None = None) -> FollowUp:
     settings = provenance.read_settings(picture)
-    prompt = settings.prompt[:200] if settings else ""  # which only names the new file
+    # It only names the new file.
+    prompt = provenance.without_folders(settings.prompt)[:200] if settings else ""
     request = Request(prompt=prompt, image=picture, upscale=True, scale=scale, seed=0)
     return FollowUp(f"Upscale {picture.name}", picture, on_this_machine(request, draft))
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from importlib.metadata import version
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from calotype import library
@@ -15,6 +15,7 @@ from calotype.jobs.workflow import Workflow
 from calotype.library.opened import PreparedModel
 from calotype.locations import expanded
 from calotype.picture_data import located
+from calotype.prompts.tags import without_folders
 from calotype.provenance import Resource, Settings, inputs, known_files, read_settings, text_fields
 from calotype.request import AS_REFERENCE, LANCZOS, OPTIONS, Lora, Request
 from calotype.request_files import ROLES, named_files
@@ -48,7 +49,7 @@ class Record:
         model = self._workflow.model
         settings = self._model_settings(request, model) if model else self._original_settings
         others = self._finishing(request) | {"Version": f"Calotype {version('calotype')}"}
-        data = self._request_data(request)
+        settings, data = _without_paths(settings), self._request_data(request)
         if self._mask:
             files = self._files | {"mask": [self._files["mask"][0] | {"base64": self._mask}]}
             fields = text_fields(replace(settings, others=others, request=data | {"files": files}))
@@ -136,6 +137,15 @@ class Record:
                 entries[each.role].append(inputs.entry_for(located(each.file)))
         return entries
 
+    @cached_property
+    def _prompts(self) -> dict[str, str]:
+        """What takes the place of prompts that hold paths."""
+        typed = {name: getattr(self._workflow.request, name) for name in ("prompt", "negative")}
+        shown = {name: without_folders(text) for name, text in typed.items()}
+        if shown == typed:
+            return {}
+        return shown | {"prompts_key": known_files.remember_prompts(typed)}
+
     @property
     def _loras(self) -> tuple[Lora, ...]:
         """Without those of the prompt's tags."""
@@ -156,6 +166,7 @@ class Record:
             {key: value for key, value in control.items() if key not in ("file", "picture")}
             for control in data["controls"]
         ]
+        record |= self._prompts
         record["files"] = self._files
         record["family"] = model.applied.model.family if model else None
         record["lora_strengths"] = [lora.strength for lora in self._loras]
@@ -171,6 +182,24 @@ def _resource(path: Path, digits: int, *, lora: bool = False) -> Resource:
         with suppress(InputError):  # a file that has gone since it was opened has no hash
             digest = library.lora_hash(path) if lora else library.sha256(path)
     return Resource(library.display_name(path), digest[:digits])
+
+
+def _without_paths(settings: Settings) -> Settings:
+    """An enlarged picture repeats its original's settings, where any name may be a path."""
+
+    def bare(resource: Resource) -> Resource:
+        path = PureWindowsPath(resource.name)  # which knows both kinds of slash
+        return replace(resource, name=path.name) if path.root else resource
+
+    values: dict[str, Any] = {}
+    for name, value in vars(settings).items():
+        if name in ("prompt", "negative"):
+            values[name] = without_folders(value)
+        elif name in ("parts", "loras", "embeddings"):
+            values[name] = tuple(map(bare, value))
+        elif isinstance(value, Resource):
+            values[name] = bare(value)
+    return replace(settings, **values)
 
 
 def _outside_parts(model: PreparedModel, request: Request) -> dict[str, Path]:

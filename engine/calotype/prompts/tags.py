@@ -27,6 +27,16 @@ _MARKUP = re.compile(
     re.VERBOSE | re.MULTILINE,
 )
 _UNCLOSED = re.compile(r"<(?:lora|lyco):[^<>\s]*+", re.IGNORECASE)
+_ABSOLUTE = r"(?:[A-Za-z]:|~[\w.-]*+|\.\.)?(?=[\\/])"
+_FOLDERS = re.compile(
+    rf"""
+      (?P<tag><[ ]?(?:{"|".join((*_LORA_KINDS, *_EMBEDDING_KINDS))})[ ]?{_COLON.pattern}\s*+)
+      {_ABSOLUTE}[^<>:\n]*[\\/]
+    | (?P<word>\bembedding:){_ABSOLUTE}  # only a suffix tells where a path with spaces ends
+      (?:[^<>:,\n]*?[\\/](?=[^\\/\s]*\.(?:pt|bin|safetensors)\b) | [^\s<>:,()]*[\\/])
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
 _KEYWORD = re.compile(r"\b(?:AND(?:_[A-Z]+)?|ADD(?:COMM|BASE|ROW|COL))\b")
 _WILDCARD = re.compile(r'\{[^{}|"]*+\|[^{}"]*+\}|(?<!\w)__[^\W_][\w/-]*__')
 
@@ -93,6 +103,11 @@ def without_lora_tags(prompt: str, take: Callable[[LoraTag], bool]) -> str:
     check_length(prompt)
     text = _MARKUP.sub(remains, prompt)
     return prompt if text == prompt else text.strip()
+
+
+def without_folders(prompt: str) -> str:
+    """With only the file's name left of each absolute path to a LoRA or an embedding."""
+    return _FOLDERS.sub(lambda match: match["tag"] or match["word"], prompt)
 
 
 def unheeded_markup(text: str, *, takes_markup: bool) -> list[str]:

@@ -1,5 +1,14 @@
 """The settings in pictures, ours and other programs', and the way back to a request."""
 
+from calotype.prompts.tags import without_folders
+from calotype.provenance.identity import (
+    Content,
+    content_of,
+    holds,
+    identify,
+    locate,
+    note_output_folder,
+)
 from calotype.provenance.metadata import read_settings, text_fields
 from calotype.provenance.restoring import (
     Restored,
@@ -11,13 +20,20 @@ from calotype.provenance.restoring import (
 from calotype.provenance.settings import Resource, Settings
 
 __all__ = [
+    "Content",
     "Resource",
     "Restored",
     "Settings",
+    "content_of",
+    "holds",
+    "identify",
     "is_generation_text",
+    "locate",
+    "note_output_folder",
     "read_settings",
     "restore",
     "restore_original",
     "restore_text",
     "text_fields",
+    "without_folders",
 ]

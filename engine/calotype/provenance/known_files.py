@@ -7,6 +7,8 @@ nothing of its maker's folders, and a stranger's cannot name a path.
 import hashlib
 import os
 import re
+import secrets
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ from typing import Any
 from calotype import locations
 from calotype.library import records
 from calotype.library.walking import files_of
+from calotype.prompts.tags import without_folders
 from calotype.storage import Stamp, stamp
 
 _VERSION = 2
@@ -53,6 +56,22 @@ def recall(key: str) -> Path | None:
         if (sample := noted(key).get("sample")) and sample == _sample(path):
             return path
     return None
+
+
+def remember_prompts(prompts: Mapping[str, str]) -> str:
+    """The key of prompts that hold paths. It is random, so that it confirms no guess at them."""
+    note(key := secrets.token_hex(12), prompts=dict(prompts))
+    return key
+
+
+def recall_prompts(record: Mapping[str, Any]) -> dict[str, str]:
+    """The record's prompts as they were typed, by option, if that was on this computer."""
+    typed = noted(str(record.get("prompts_key"))).get("prompts")
+    return {
+        name: text
+        for name, text in (typed.items() if isinstance(typed, dict) else ())
+        if isinstance(text, str) and without_folders(text) == record.get(name)
+    }
 
 
 def path_of(key: str) -> Path | None:

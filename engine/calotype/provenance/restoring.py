@@ -106,7 +106,7 @@ def restore_settings(
             draft.notices.append("It is from a newer Calotype, so only its main settings are read.")
         draft.from_other_program(settings)
     else:
-        draft.from_record(record, settings)
+        draft.from_record(record | known_files.recall_prompts(record), settings)
     return draft.finished()
 
 
