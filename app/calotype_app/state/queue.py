@@ -92,8 +92,8 @@ class Queue:
     def load(self, done: Callable[[int], object]) -> None:
         """In the background. `done` hears how many jobs were left waiting, and those are paused."""
 
-        def read() -> tuple[list[Job], int]:
-            jobs, documents = [], self._store.load()
+        def read(documents: Documents) -> tuple[list[Job], int]:
+            jobs = []
             for name, data in documents.items():
                 try:
                     jobs.append(Job.from_data(name, data))
@@ -114,7 +114,7 @@ class Queue:
             self._apply(jobs, save=False)
             done(waiting)
 
-        self._writer.submit(read, lambda found: take(*found))
+        self._saver.load(read, lambda found: take(*found))
 
     def find(self, job_id: int) -> Job | None:
         return self._by_id.get(job_id)

@@ -80,7 +80,7 @@ class Session:
 
     def diagnose(self, deliver: Callable[[str], object]) -> None:
         error, request = self.messages.error.value, self.draft.request.value
-        details = error.details or error.text if error else ""
+        details = error.details if error else ""
         self._monitor.submit(lambda: diagnostics(self._services.engine, request, details), deliver)
 
     def close(self) -> None:
