@@ -213,3 +213,14 @@ def test_only_its_owner_can_read_the_servers_key(home):
         file.chmod(0o644)
     assert store.load() == {"server": {"key": "secret"}}
     assert [file.stat().st_mode & 0o77 for file in released] == [0, 0, 0]
+
+
+def test_a_part_of_the_settings_that_cannot_be_read_is_kept(launch):
+    later = {"version": 99, "prompt": "typed into a later Calotype"}
+    settings_store().save({"request": later})
+    app = launch()
+    assert "starts afresh" in app.error
+    app.session.draft.edit(prompt="new")
+    app.close()
+    stored = settings_store().load()
+    assert stored["request"]["prompt"] == "new" and later in stored.values()

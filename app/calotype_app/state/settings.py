@@ -1,6 +1,8 @@
 """What the window remembers from one run to the next, apart from the queue."""
 
+import json
 import logging
+import zlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -51,10 +53,7 @@ class Settings:
                 value.set(parse(self._documents[name]))
             except (InputError, ValueError, LookupError, TypeError) as error:
                 logger.warning("The saved %s cannot be read: %s", name, type(error).__name__)
-                self._messages.complain(
-                    f"A part of the saved settings ({name}) is damaged or comes from a newer "
-                    "Calotype, so it starts afresh."
-                )
+                self._keep_unreadable(name)
 
         def save_soon() -> None:
             self._changed[name] = lambda: to_data(value.value)
@@ -62,6 +61,16 @@ class Settings:
 
         value.changed.connect(save_soon)
         return value
+
+    def _keep_unreadable(self, name: str) -> None:
+        """The next change would be saved over it."""
+        data = self._documents[name]
+        aside = f"{name}.unreadable.{zlib.crc32(json.dumps(data).encode()):08x}"
+        self._changed[aside] = lambda: data
+        self._messages.complain(
+            f"A part of the saved settings ({name}) is damaged or comes from a newer Calotype, "
+            f"so it starts afresh. The settings file keeps it as {aside}."
+        )
 
     def save(self) -> None:
         self._delay.stop()
