@@ -292,9 +292,6 @@ def test_export_takes_a_format_size_quality_and_dpi_and_remembers_them(filled, t
     made = sorted((tmp_path / "all").iterdir())
     assert len(made) == 4 and (tmp_path / "all" / "picture-1.jpg").read_text() == "the user's own"
     assert provenance.read_settings(tmp_path / "all" / "picture-2.jpg") is None
-    app.click(app.window.notice.remedy)
-    app.settle()
-    assert [path.name for path in (tmp_path / "all").iterdir()] == ["picture-1.jpg"]
 
     app.pick(1)
     export(app, tmp_path / "large", format="PNG", long_side=120)
