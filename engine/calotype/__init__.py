@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from calotype.errors import CalotypeError, Cancelled, DeviceError, InputError, Message
+from calotype.errors import CalotypeError, Cancelled, DeviceError, InputError, Message, Notice
 from calotype.events import (
     Event,
     ImageEvent,
@@ -17,7 +17,7 @@ from calotype.request import Control, Lora, Request
 
 if TYPE_CHECKING:
     from calotype.adapters.lora import LoraReport
-    from calotype.api import Notice, generate, list_models, upscale
+    from calotype.api import generate, list_models, upscale
     from calotype.engine import Engine
     from calotype.jobs.description import Description
     from calotype.provenance import read_settings, restore
@@ -54,7 +54,7 @@ _LOADED_ON_USE = {
     "Description": "calotype.jobs.description",
     "Engine": "calotype.engine",
     "LoraReport": "calotype.adapters.lora",
-    **dict.fromkeys(("Notice", "generate", "list_models", "upscale"), "calotype.api"),
+    **dict.fromkeys(("generate", "list_models", "upscale"), "calotype.api"),
     **dict.fromkeys(("read_settings", "restore"), "calotype.provenance"),
 }
 

@@ -10,15 +10,11 @@ from PIL import Image
 
 from calotype import library
 from calotype.engine import Engine
-from calotype.errors import InputError, OptionName
+from calotype.errors import InputError, Notice, OptionName
 from calotype.events import ImageEvent, NoticeEvent
 from calotype.request import Request
 
 _one_at_a_time = threading.Lock()  # an engine's new job would stop the one before
-
-
-class Notice(UserWarning):
-    """Something that `generate` or `upscale` had to change, guess or leave out."""
 
 
 def generate(prompt: str, **options: Any) -> Image.Image:

@@ -104,3 +104,7 @@ class DeviceError(CalotypeError):
 
 class Cancelled(CalotypeError):
     """The job was stopped on request."""
+
+
+class Notice(UserWarning):
+    """Something that a call had to change, guess or leave out."""

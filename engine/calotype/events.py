@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from calotype.errors import Notice
 from calotype.locations import expanded
 from calotype.request import Request
+from calotype.request_files import picture_paths
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -88,37 +92,55 @@ class NoticeEvent:
 class ImageEvent:
     """A finished picture. Nothing is written until `save` is called."""
 
-    pixels: Bytes = field(repr=False)  # [height, width, 3], or 4 with transparency
+    photo: Any  # a Photo, in the depth and colour space of the picture that it was made from
     index: int
     seed: int
     request: Request  # makes this one picture again; every default is filled in
     seconds: Mapping[str, float]  # for each stage, since the job began
     metadata: Mapping[str, str] = field(repr=False)  # the text fields of its PNG
 
+    def __post_init__(self) -> None:
+        from calotype.images import Photo
+
+        if not isinstance(self.photo, Photo):
+            object.__setattr__(self, "photo", Photo(self.photo))
+
+    @cached_property
+    def pixels(self) -> Bytes:
+        """8-bit sRGB: [height, width, 3], or 4 with transparency."""
+        pixels: Bytes = self.photo.srgb()
+        return pixels
+
     @property
     def image(self) -> Image.Image:
-        """A PIL image, whose `info` holds the metadata."""
-        from PIL import Image
-
-        image = Image.fromarray(self.pixels)
+        """An 8-bit PIL image, whose `info` holds the metadata and the photo's traits."""
+        image: Image.Image = self.photo.image()
         image.info.update(self.metadata.items())
         return image
+
+    @property
+    def label(self) -> str:
+        """Words for its file's name."""
+        if self.request.upscale:
+            return f"{Path(str(self.request.image)).stem} upscaled"
+        return f"{self.seed} {self.request.prompt}"
 
     def save(self, target: str | Path) -> Path:
         """Write the picture atomically, and return its path.
 
-        A name ending in .png, .jpg or .webp is replaced. Anything else is a folder, where a PNG
-        gets an unused name.
+        A name ending in .png, .jpg, .webp or .tif is replaced, unless it is read-only or one of
+        the job's own pictures. Anything else is a folder, where a PNG gets an unused name.
         """
         from calotype import images  # which `import calotype` should not wait for
 
         path = expanded(target)
-        if path.suffix.lower() in images.FORMATS and not path.is_dir():
-            return images.save_as(self.pixels, path, self.metadata)
-        label = f"{self.seed} {self.request.prompt}"
-        if self.request.upscale:
-            label = f"{Path(str(self.request.image)).stem} upscaled"
-        return images.save_numbered(self.pixels, path, label, self.metadata)
+        is_file = path.suffix.lower() in images.FORMATS and not path.is_dir()
+        where = images.Named(path) if is_file else images.Numbered(path, self.label)
+        inputs = picture_paths(self.request)
+        written = images.save_picture(self.photo, where, self.metadata, inputs=inputs)
+        for notice in written.notices:
+            warnings.warn(notice, Notice, stacklevel=2)
+        return written.path
 
 
 Event = StageEvent | StepEvent | PreviewEvent | MemoryEvent | NoticeEvent | ImageEvent

@@ -23,7 +23,8 @@ class PictureData:
     @classmethod
     def of(cls, picture: Any) -> Self:
         """From a PIL image or an array, whose floats run from 0 to 1. ValueError for others."""
-        import numpy as np  # which `import calotype` should not wait for
+        import imagecodecs  # which `import calotype` should not wait for
+        import numpy as np
         from PIL import Image
 
         if not isinstance(picture, Image.Image):
@@ -32,12 +33,16 @@ class PictureData:
                 if not ((array >= 0) & (array <= 1)).all():
                     raise ValueError("its numbers are not between 0 and 1")
                 array = np.rint(array * 255.0).astype(np.uint8)
-            if array.dtype != np.uint8 or array.shape[2:] not in ((), (3,), (4,)) or array.ndim < 2:
+            is_picture = array.ndim >= 2 and array.size and array.shape[2:] in ((), (3,), (4,))
+            if array.dtype not in (np.uint8, np.uint16) or not is_picture:
                 raise ValueError(f"it is an array of {array.dtype} with the shape {array.shape}")
+            if array.dtype == np.uint16:
+                return cls(bytes(imagecodecs.png_encode(np.ascontiguousarray(array), 1)))
             picture = Image.fromarray(array)
         file = io.BytesIO()
         kind = "TIFF" if picture.mode in ("CMYK", "F", "I", "LAB") else "PNG"
-        picture.save(file, kind, compress_level=1, exif=picture.getexif())
+        traits = {key: picture.info[key] for key in ("icc_profile", "dpi") if picture.info.get(key)}
+        picture.save(file, kind, compress_level=1, exif=picture.getexif(), **traits)
         return cls(file.getvalue())
 
     def to_data(self) -> dict[str, str]:

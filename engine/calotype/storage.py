@@ -48,16 +48,16 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         move_over(staged, real_path)
 
 
-def write(path: Path, data: bytes) -> None:
+def write(path: Path, *data: bytes | memoryview) -> None:
     with replacing(path) as file:
-        file.write(data)
+        file.writelines(data)
 
 
-def write_new(folder: Path, names: Iterable[str], data: bytes) -> Path:
+def write_new(folder: Path, names: Iterable[str], *data: bytes | memoryview) -> Path:
     """Under the first of the names that is free, even while other programs write there too."""
     with _hidden_name(folder) as staged:
         with _synced(staged) as file:
-            file.write(data)
+            file.writelines(data)
         return next(folder / name for name in names if _claim(staged, folder / name))
 
 

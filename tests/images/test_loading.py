@@ -129,19 +129,19 @@ def test_unreadable_files_are_named(saved, tmp_path):
     half.write_bytes(half.read_bytes()[:2000])
     for name in ("notes.png", "phone.heic"):
         (tmp_path / name).write_text("no picture")
-    causes = {"half.png": "damaged", "notes.png": "not a readable", "phone.heic": "HEIC"}
+    causes = {"half.png": "damaged", "notes.png": "not a readable", "phone.heic": "not a"}
     for name, cause in (causes | {"absent.png": "No such file"}).items():
         with pytest.raises(InputError, match=f"{name}.*{cause}"):
             load_image(tmp_path / name)
 
 
-@pytest.mark.parametrize("size", [(40_000, 1), (13_000, 13_000), (2**30, 2**30)])
+@pytest.mark.parametrize("size", [(40_000, 1), (16_384, 16_385), (2**30, 2**30)])
 def test_a_picture_past_the_limit_is_refused_from_its_header(saved, size):
     path = saved(PHOTO)
     data = path.read_bytes()
     header = b"IHDR" + struct.pack(">II", *size) + data[24:29]
     path.write_bytes(data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:])
-    with pytest.raises(InputError, match="160 megapixels"):
+    with pytest.raises(InputError, match="268 megapixels"):
         load_image(path)
 
 

@@ -13,7 +13,8 @@ from PIL import Image
 
 from calotype.errors import InputError
 from calotype.images import save_as
-from calotype.images.fields import MAX_CHUNKS, MAX_TEXT_BYTES, as_exif
+from calotype.images.fields import MAX_TEXT_BYTES, as_exif
+from calotype.images.png import MAX_CHUNKS
 from calotype.provenance import Resource, Settings, a1111, comfyui, read_settings, text_fields
 
 PIXELS = np.zeros((8, 8, 3), np.uint8)

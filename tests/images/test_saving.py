@@ -1,19 +1,14 @@
 import errno
-import io
 import os
-import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from PIL import Image, PngImagePlugin
+from PIL import Image
 
 from calotype.errors import InputError
-from calotype.images import encoded, png, save_as, save_numbered
+from calotype.images import save_as, save_numbered
 from calotype.provenance import Settings, read_settings, text_fields
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 16, 3), np.uint8)
@@ -31,23 +26,6 @@ def test_pixels_come_back(tmp_path):
     path = save_as(PIXELS, tmp_path / "new folder" / "猫.png", {})
     assert np.array_equal(np.array(Image.open(path)), PIXELS)
     assert list(path.parent.iterdir()) == [path]
-
-
-@given(st.integers(1, 40), st.integers(1, 40), st.integers(1, 4), st.sampled_from([3, 256]))
-def test_a_png_packed_in_strips_reads_as_one(height, width, channels, shades):
-    """Few shades give the filter ties to break."""
-    pixels = np.random.default_rng(0).integers(0, shades, (height, width, channels), np.uint8)
-    with mock.patch.object(png, "_STRIP_BYTES", 200):
-        data = encoded(pixels, ".png", {})
-    assert np.array_equal(np.atleast_3d(Image.open(io.BytesIO(data))), pixels)
-    # Pillow stops at the last pixel. zlib also checks the stream's end and its checksum.
-    file = PngImagePlugin.ChunkStream(io.BytesIO(data[8:]))
-    stream, kind = b"", None
-    while kind != b"IEND":
-        kind, _, length = file.read()
-        file.crc(kind, content := file.fp.read(length))
-        stream += content * (kind == b"IDAT")
-    assert len(zlib.decompress(stream)) == pixels.size + height
 
 
 def test_a_full_disk_leaves_the_old_file_whole(tmp_path, monkeypatch):
@@ -93,7 +71,7 @@ def test_automatic_names_count_on_and_stay_in_the_folder(tmp_path, label, name):
     assert save_numbered(PIXELS, tmp_path, label, {}) == tmp_path / name
 
 
-@pytest.mark.parametrize("suffix", [".png", ".JPG", ".webp"])
+@pytest.mark.parametrize("suffix", [".png", ".JPG", ".webp", ".tif"])
 def test_each_format_with_and_without_settings(tmp_path, suffix):
     kept = save_as(PIXELS, tmp_path / f"kept{suffix}", text_fields(SETTINGS))
     assert read_settings(kept) == SETTINGS
@@ -101,9 +79,8 @@ def test_each_format_with_and_without_settings(tmp_path, suffix):
 
 
 def test_what_a_format_cannot_hold_is_refused(tmp_path):
-    fields = text_fields(Settings(prompt="cat " * 9000))
-    with pytest.raises(InputError, match="Export it as PNG"):
-        save_as(PIXELS, tmp_path / "a.jpg", fields)
+    with pytest.raises(InputError, match="16,383 pixels"):
+        save_as(np.zeros((1, 16_384, 3), np.uint8), tmp_path / "a.webp", {})
     with pytest.raises(InputError, match=r"End the name in \.png"):
-        save_as(PIXELS, tmp_path / "a.doc", fields)
+        save_as(PIXELS, tmp_path / "a.doc", {})
     assert list(tmp_path.iterdir()) == []

@@ -1,9 +1,11 @@
 """Exporting pictures, some of them by way of the upscaler and so of the queue."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
+from calotype import images, storage
 from calotype_app.state.finishing import Finishing
 from calotype_app.state.picture_files import named, report_errors
 from calotype_app.state.preferences import from_plain
@@ -11,10 +13,10 @@ from calotype_app.state.queue import Job
 from calotype_app.state.runner import Runner
 from calotype_app.state.services import Services
 from calotype_app.worker import moving
-from calotype_app.worker.exporting import Exported, ExportOptions, TooSmall, export
+from calotype_app.worker.exporting import ExportOptions, TooSmall, export
 from calotype_app.worker.moving import Outcome
 
-Result = Exported | TooSmall
+Result = images.Written | TooSmall
 
 
 class Exporter:
@@ -27,18 +29,16 @@ class Exporter:
         runner.saved.connect(self._export_enlarged)
 
     def export_as(self, source: Path, target: Path, options: ExportOptions) -> None:
-        self._run([source], lambda path: export(path, target, options), options)
+        self._run([source], lambda path: export(path, images.Named(target), options), options)
 
     def export_into(self, sources: Iterable[Path], folder: Path, options: ExportOptions) -> None:
         """Under their own names, or others where those are taken."""
-        promised: set[Path] = set()  # to pictures that go through the upscaler first
 
         def work(source: Path) -> Result:
+            if options.keep_settings:
+                return export(source, images.Free(folder / (source.stem + options.suffix)), options)
             # Our file names quote the prompt, which is the very thing being left out.
-            stem = source.stem if options.keep_settings else f"picture-{len(promised) + 1}"
-            target = moving.free_name(folder / f"{stem}{options.suffix}", promised)
-            promised.add(target)
-            return export(source, target, options)
+            return export(source, images.Series(folder / f"picture{options.suffix}"), options)
 
         self._run(sources, work, options)
 
@@ -50,31 +50,51 @@ class Exporter:
         )
 
     def _done(self, outcome: Outcome[Result], options: ExportOptions) -> None:
-        if exported := [each for each in outcome.done if isinstance(each, Exported)]:
-            first = exported[0].target
+        if exported := [each for each in outcome.done if isinstance(each, images.Written)]:
+            first = exported[0].path
             text = f"Exported {named(exported, first)} to {first.parent}."
-            if all(each.is_new for each in exported):
-                self._messages.offer_undo(text, lambda: self._undo(exported))
-            else:
+            if notices := dict.fromkeys(notice for each in exported for notice in each.notices):
+                self._messages.tell(" ".join([text, *notices]))
+            elif options.keep_settings:
                 self._messages.confirm(text)
+            else:
+                self._messages.offer_undo(text, lambda: self._undo(exported))
         if small := [each for each in outcome.done if isinstance(each, TooSmall)]:
             self._finishing.upscale_for(
-                (each.source, each.scale, {"export": asdict(options), "target": str(each.target)})
-                for each in small
+                (each.source, each.scale, _notes(each.target, options)) for each in small
             )
         report_errors(outcome, self._messages)
 
-    def _undo(self, exported: list[Exported]) -> None:
+    def _undo(self, exported: list[images.Written]) -> None:
         self._worker.submit(
-            lambda: moving.for_each(exported, lambda each: moving.trash(each.target)),
+            lambda: moving.for_each(exported, lambda each: moving.trash(each.path)),
             lambda outcome: report_errors(outcome, self._messages),
         )
 
     def _export_enlarged(self, job: Job, enlarged: Path) -> None:
         if "export" in job.notes:
-            options, target = from_plain(ExportOptions, job.notes["export"]), job.notes["target"]
+            options = from_plain(ExportOptions, job.notes["export"])
             self._run(
                 [Path(str(job.request.image))],
-                lambda source: export(source, Path(target), options, enlarged),
+                lambda source: export(source, _target(job.notes), options, enlarged),
                 options,
             )
+
+
+def _notes(target: images.Target, options: ExportOptions) -> dict[str, Any]:
+    """What a queued export remembers: also which file, if any, the user agreed to replace."""
+    agreed = storage.stamp(target.path) if isinstance(target, images.Named) else None
+    return {
+        "export": asdict(options),
+        "target": str(target.path),
+        "series": isinstance(target, images.Series),
+        "replaces": agreed and list(agreed.lasting),
+    }
+
+
+def _target(notes: Mapping[str, Any]) -> images.Target:
+    """A file that has taken the name while the job waited is not replaced."""
+    path = Path(notes["target"])
+    if (there := storage.stamp(path)) and list(there.lasting) == notes.get("replaces"):
+        return images.Named(path)
+    return images.Series(path) if notes.get("series") else images.Free(path)

@@ -14,7 +14,7 @@ from calotype_app.widgets.basics import Button, Label, column, row
 from calotype_app.widgets.fields import Choice, NumberBox, SliderField, Switch, captioned
 from calotype_app.wording import counted
 
-FORMATS = {".png": "PNG", ".jpg": "JPEG", ".webp": "WebP"}
+FORMATS = {".png": "PNG", ".jpg": "JPEG", ".webp": "WebP", ".tif": "TIFF"}
 CENTIMETRES_AN_INCH = 2.54
 
 
@@ -39,11 +39,11 @@ class ExportDialog(QDialog):
             "Long side", "In pixels. 0 keeps the size.", edit("long_side"), (0, MAX_SIDE), 256
         )
         self.long_side.setSpecialValueText("As it is")
-        self.dpi = NumberBox("DPI", "For printing. 0 writes none.", edit("dpi"), (0, 2400), 50)
-        self.dpi.setSpecialValueText("None")
+        self.dpi = NumberBox("DPI", "For printing. 0 keeps it.", edit("dpi"), (0, 2400), 50)
+        self.dpi.setSpecialValueText("As it is")
         hint = "As a job in the queue. The enlarged picture also joins the gallery."
         self.upscaler = Switch("Enlarge with the upscaler", hint, edit("use_upscaler"))
-        hint = "The prompt, the model and all else that makes it again"
+        hint = "The prompt and all else that makes it again, and a camera's data, such as the place"
         self.keep_settings = Switch("Keep the settings in the file", hint, edit("keep_settings"))
         self.outcome = Label(tone="muted")
         self.export = Button("Export…", self._export, "primary")
@@ -78,7 +78,7 @@ class ExportDialog(QDialog):
         options = self._options
         self.format.display(options.suffix)
         self.quality.display(options.quality)
-        self.quality.setEnabled(options.suffix != ".png")
+        self.quality.setEnabled(options.suffix in (".jpg", ".webp"))
         self.long_side.display(options.long_side)
         self.dpi.display(options.dpi)
         self.upscaler.setChecked(options.use_upscaler)

@@ -74,7 +74,8 @@ def save_sheet(columns: list[str], rows: list[str], cells: Mapping[str, str]) ->
             sheet.add(int(index), images.load_image(Path(file)).pixels)
             blank -= 1
     folder = Path(list(cells.values())[-1]).parent
-    return images.save_numbered(sheet.pixels(), folder, "grid", {}), blank
+    written = images.save_picture(images.Photo(sheet.pixels()), images.Numbered(folder, "grid"), {})
+    return written.path, blank
 
 
 def _axis(option: str, values: str) -> explore.Axis:

@@ -19,9 +19,17 @@ from calotype.cli.forecasts import dry_run, forecast_fields
 from calotype.cli.notices import Notices
 from calotype.cli.terminal import show, show_json, tell
 from calotype.errors import Cancelled
-from calotype.events import Event, ImageEvent, MemoryEvent, NoticeEvent, StageEvent, StepEvent
+from calotype.events import (
+    Event,
+    ImageEvent,
+    MemoryEvent,
+    NoticeEvent,
+    StageEvent,
+    StepEvent,
+)
 from calotype.explore import Sheet
-from calotype.images.pixels import size_of
+from calotype.locations import expanded
+from calotype.request_files import picture_paths
 from calotype.runtime.job import describe_size
 
 _BAR = "{desc:<26}{percentage:3.0f}%|{bar}| {elapsed}{postfix}"
@@ -34,7 +42,12 @@ def run_requests(
     notices: Notices,
     sheet: Sheet | None = None,
 ) -> None:
+    inputs = [file for request in requests for file in picture_paths(request)]
+    if source := getattr(args, "source", None):
+        inputs.append(expanded(source))
+    destination.protect(inputs, has_sheet=sheet is not None)
     with Engine() as engine:
+        destination.check_size(lambda: max((engine.describe(r).size for r in requests), key=max))
         if args.dry_run:
             dry_run(engine, requests, notices, as_json=args.json)
             return
@@ -87,7 +100,7 @@ class _Batch:
     def report(self, device: str, *, as_json: bool) -> None:
         sheet = self._destination.save_sheet(self._sheet.pixels()) if self._sheet else None
         memory = max(self._memory, key=lambda event: event.peak_bytes)
-        seeds, (width, height) = self._seeds, size_of(self._last.pixels)
+        seeds, (width, height) = self._seeds, self._last.photo.size
         if as_json:
             files = [file.absolute() for file in self._files]
             show_json(
@@ -131,13 +144,15 @@ class _Batch:
                     earlier.result()
 
     def _save(self, image: ImageEvent) -> None:
-        path = self._destination.save(image)
+        written = self._destination.save(image)
         if self._sheet:
             self._sheet.add(len(self._files), image.pixels)
-        self._files.append(path)
-        if not self._quiet:
-            with self._bar.external_write_mode():
-                show(str(path))
+        self._files.append(written.path)
+        with self._bar.external_write_mode():
+            for notice in written.notices:
+                self._notices.tell(notice)
+            if not self._quiet:
+                show(str(written.path))
 
     def _finish_saving(self) -> None:
         if self._saving:

@@ -8,7 +8,6 @@ from calotype.cli.destination import Destination, add_output_options
 from calotype.cli.notices import Notices
 from calotype.cli.options import MODEL_OPTIONS, add_request_options, given_options, unheeded
 from calotype.cli.running import run_requests
-from calotype.errors import InputError
 from calotype.explore.overriding import overridden
 from calotype.locations import expanded
 from calotype.prompts.tags import without_lora_tags
@@ -37,8 +36,6 @@ def run(args: Namespace) -> int:
     given, notices = given_options(args), Notices()
     pictures = list(map(expanded, args.pictures))
     destination = Destination(args.output, several=len(pictures) > 1)
-    if destination.would_replace(pictures[0]):
-        raise InputError(f"-o {args.output} is the original, which is kept. Choose another name.")
     uses_model = given.get("redraw") or given.get("fix_faces")
     requests = []
     for picture in pictures:

@@ -1,28 +1,59 @@
-"""Picture files: their pixels and their text fields."""
+"""Picture files: their pixels, their traits and their text fields."""
 
-from calotype.images.fields import read_fields
-from calotype.images.loading import SUFFIXES, Picture, fit, fit_mask, load_image, load_mask
+from calotype.images.encoders import FORMATS, QUALITY, encoded, format_of, losses
+from calotype.images.fields import all_fields, read_fields
+from calotype.images.headers import SUFFIXES
+from calotype.images.loading import (
+    Picture,
+    fit,
+    fit_mask,
+    load_image,
+    load_mask,
+    load_photo,
+    load_photo_with_notices,
+    reading_notices,
+)
+from calotype.images.photo import Photo, Traits
 from calotype.images.saving import (
-    FORMATS,
-    QUALITY,
-    encoded,
+    Free,
+    Named,
+    Numbered,
+    Series,
+    Target,
+    Written,
+    place,
     save_as,
     save_numbered,
-    save_series,
+    save_picture,
 )
 
 __all__ = [
     "FORMATS",
     "QUALITY",
     "SUFFIXES",
+    "Free",
+    "Named",
+    "Numbered",
+    "Photo",
     "Picture",
+    "Series",
+    "Target",
+    "Traits",
+    "Written",
+    "all_fields",
     "encoded",
     "fit",
     "fit_mask",
+    "format_of",
     "load_image",
     "load_mask",
+    "load_photo",
+    "load_photo_with_notices",
+    "losses",
+    "place",
     "read_fields",
+    "reading_notices",
     "save_as",
     "save_numbered",
-    "save_series",
+    "save_picture",
 ]

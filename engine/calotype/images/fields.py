@@ -1,19 +1,25 @@
-"""The text fields of a picture file: read without decoding its pixels."""
+"""The text fields of a picture file: read without decoding its pixels, and put into EXIF data."""
 
+import json
 import math
+import re
 import struct
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from PIL import ExifTags, Image
+from PIL import Image
+from PIL.ExifTags import IFD
+from PIL.ExifTags import Base as Tag
 
 from calotype.errors import InputError
-from calotype.images.loading import opened, reading
+from calotype.images import png
+from calotype.images.headers import opened, reading
 
 MAX_TEXT_BYTES = 2 * 2**20
-MAX_CHUNKS = 100_000
+MAX_COPIED_BYTES = 64 * 2**20  # of all fields together
 
 #: In lower case. NovelAI writes its settings as `comment`, and its model as `source`.
 _SETTINGS_FIELDS = (
@@ -21,45 +27,69 @@ _SETTINGS_FIELDS = (
     *("invokeai_metadata", "sd-metadata"),
 )
 _FIELDS = (*_SETTINGS_FIELDS, "comment", "source")
-_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_TAGGED = (*_FIELDS, "workflow")
+#: ComfyUI looks in every text tag for `key:value`, so those that a camera filled are left alone.
+_TEXT_TAGS = (Tag.Make, Tag.Model, Tag.ImageDescription, Tag.DocumentName, Tag.PageName)
+_OTHER_FIELDS_TAG = 65216  # a private tag, for JSON of the fields that have no customary place
+_SEGMENT_NAME, _SEGMENT_BYTES = b"Calotype\0", 65_000  # the same JSON, packed, in a JPEG's APP15
 _UNICODE_COMMENT = b"UNICODE\0"
 _OTHER_COMMENTS = (b"ASCII\0\0\0", bytes(8))
+_PNG_KEY = re.compile(r"[ -~\xa1-\xff]{1,79}")
 
 
 def read_fields(path: Path) -> dict[str, str]:
-    with reading(path), path.open("rb") as file:
-        if file.read(len(_PNG_SIGNATURE)) == _PNG_SIGNATURE:
-            return _png_fields(path, file)
-    with opened(path) as image:
-        return _exif_fields(path, image.getexif())
+    """Those that may hold settings, by their keys in lower case."""
+    fields = _read(path, everything=False)
+    kept = {key.lower(): text for key, text in reversed(fields.items()) if key.lower() in _FIELDS}
+    if any(len(text) > MAX_TEXT_BYTES for text in kept.values()):
+        raise _too_much(path, MAX_TEXT_BYTES)
+    return kept
 
 
-def as_exif(fields: Mapping[str, str]) -> Image.Exif:
-    """For JPEG and WebP: A1111's text where it puts it, and JSON as ComfyUI tags it."""
-    exif = Image.Exif()
-    if "parameters" in fields:
-        comment = _UNICODE_COMMENT + fields["parameters"].encode("utf-16-be")
-        exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.UserComment] = comment
-    for key, tag in (("calotype", ExifTags.Base.Make), ("prompt", ExifTags.Base.Model)):
-        if key in fields:
-            exif[tag] = f"{key}:{fields[key]}"
+def all_fields(path: Path) -> dict[str, str]:
+    """Every program's, under their own keys, for a copy of the picture."""
+    return _read(path, everything=True)
+
+
+def as_exif(fields: Mapping[str, str], exif: Image.Exif | None = None) -> Image.Exif:
+    """Added to `exif`: A1111's text where it puts it, and JSON as ComfyUI tags it."""
+    exif, others = exif or Image.Exif(), {}
+    free = [tag for tag in _TEXT_TAGS if tag not in exif]
+    for key, text in fields.items():
+        if key == "parameters":
+            comment = _UNICODE_COMMENT + text.encode("utf-16-be", "replace")
+            exif[IFD.Exif] = exif.get(IFD.Exif, {}) | {Tag.UserComment: comment}
+        elif key in ("calotype", "prompt", "workflow") and free:
+            exif[free.pop(0)] = f"{key}:{text}".encode(errors="replace")
+        else:
+            others[key] = text
+    if others:
+        exif[_OTHER_FIELDS_TAG] = json.dumps(others)
     return exif
 
 
-def _exif_fields(path: Path, exif: Image.Exif) -> dict[str, str]:
-    comment = {**exif, **exif.get_ifd(ExifTags.IFD.Exif)}.get(ExifTags.Base.UserComment)
-    tagged = (value.partition(":") for value in exif.values() if isinstance(value, str))
-    stored: dict[str, str | bytes] = {k.lower(): v for k, _, v in tagged if k.lower() in _FIELDS}
-    if isinstance(comment, str | bytes):
-        stored["parameters"] = comment
-    if any(len(value) > MAX_TEXT_BYTES for value in stored.values()):
-        raise _too_much(path)
-    return {key: _exif_text(value) for key, value in stored.items()}
+def as_segments(fields: Mapping[str, str]) -> bytes:
+    """For a JPEG whose fields outgrow the one segment that EXIF data may take."""
+    packed = zlib.compress(json.dumps(dict(fields)).encode())
+    starts = range(0, len(packed), _SEGMENT_BYTES)
+    parts = (_SEGMENT_NAME + packed[start : start + _SEGMENT_BYTES] for start in starts)
+    return b"".join(b"\xff\xef" + struct.pack(">H", len(part) + 2) + part for part in parts)
 
 
-def _exif_text(value: str | bytes) -> str:
-    if isinstance(value, str):
-        return _mended(value)
+def is_field(text: str) -> bool:
+    """Whether the text of an EXIF tag is `key:value` of a field."""
+    key, _, value = text.partition(":")
+    return key.lower() in _TAGGED and is_settings(value)
+
+
+def is_settings(text: str) -> bool:
+    """Whether a comment is a program's record, and not a person's words."""
+    return text.lstrip().startswith("{") or bool(re.search(r"\b(Steps|Size): \d", text))
+
+
+def exif_text(value: object) -> str:
+    if not isinstance(value, bytes):
+        return _mended(str(value))
     if not value.startswith(_UNICODE_COMMENT):
         return (value[8:] if value.startswith(_OTHER_COMMENTS) else value).decode(errors="replace")
     from charset_normalizer import from_bytes  # slow to import, and seldom needed
@@ -69,41 +99,80 @@ def _exif_text(value: str | bytes) -> str:
     return str(from_bytes(value[8:], cp_isolation=orders, threshold=math.inf).best() or "")
 
 
+def _read(path: Path, *, everything: bool) -> dict[str, str]:
+    limit = MAX_COPIED_BYTES if everything else MAX_TEXT_BYTES
+    with reading(path), path.open("rb") as file:
+        if file.read(len(png.SIGNATURE)) == png.SIGNATURE:
+            return _png_fields(path, file, limit, everything=everything)
+    with opened(path) as image:
+        fields = _exif_fields(path, image.getexif(), limit)
+        segments = (data for _, data in getattr(image, "applist", ()))
+        ours = (data[len(_SEGMENT_NAME) :] for data in segments if data.startswith(_SEGMENT_NAME))
+        if packed := b"".join(ours):
+            fields |= _json_fields(zlib.decompressobj().decompress(packed, MAX_COPIED_BYTES))
+    return fields
+
+
+def _exif_fields(path: Path, exif: Image.Exif, limit: int) -> dict[str, str]:
+    comment = {**exif, **exif.get_ifd(IFD.Exif)}.get(Tag.UserComment)
+    tagged = (value.partition(":") for value in exif.values() if isinstance(value, str))
+    stored: dict[str, str | bytes] = {k.lower(): v for k, _, v in tagged if k.lower() in _TAGGED}
+    if isinstance(comment, str | bytes):
+        stored["parameters"] = comment
+    if any(len(value) > limit for key, value in stored.items() if key in _FIELDS):
+        raise _too_much(path, limit)
+    fields = {key: exif_text(value) for key, value in stored.items()}
+    return fields | _json_fields(exif.get(_OTHER_FIELDS_TAG, ""))
+
+
+def _json_fields(stored: str | bytes) -> dict[str, str]:
+    with suppress(ValueError, TypeError, AttributeError, RecursionError):
+        pairs = json.loads(stored).items()
+        return {key: text for key, text in pairs if _PNG_KEY.fullmatch(key) and type(text) is str}
+    return {}
+
+
 def _mended(latin_1: str) -> str:
     """Many programs put UTF-8 into fields that are meant to hold Latin-1."""
-    if latin_1.isascii():
+    try:
+        return latin_1.encode("latin-1").decode()
+    except UnicodeError:
         return latin_1
-    from ftfy import fix_encoding  # slow to import, and seldom needed
-
-    return fix_encoding(latin_1)
 
 
-def _png_fields(path: Path, file: BinaryIO) -> dict[str, str]:
+def _png_fields(path: Path, file: BinaryIO, limit: int, *, everything: bool) -> dict[str, str]:
     """Pillow reaches text that follows the pixels only by decoding them, so we skip along."""
     fields: dict[str, str] = {}
-    for _ in range(MAX_CHUNKS):
-        header = file.read(8)
-        if len(header) < 8:
-            raise InputError(f"{path} is cut off. Copy or download it again.")
-        length, kind = struct.unpack(">I4s", header)
-        if kind == b"IEND" or (kind == b"IDAT" and not fields.keys().isdisjoint(_SETTINGS_FIELDS)):
-            return fields
-        start = file.tell()
+    room = limit
+    for kind, length in png.chunks(file):
+        if kind == b"IDAT" and not everything and not fields.keys().isdisjoint(_SETTINGS_FIELDS):
+            break
         if kind in (b"tEXt", b"zTXt", b"iTXt"):
-            key = file.read(min(length, 80)).partition(b"\0")[0].decode("latin-1").lower()
-            if key in _FIELDS and key not in fields and length > len(key):
+            start = file.tell()
+            key = file.read(min(length, 80)).partition(b"\0")[0].decode("latin-1")
+            key = key if everything else key.lower()
+            is_wanted = _is_copied(key) if everything else key in _FIELDS
+            if is_wanted and key not in fields and length > len(key):
                 file.seek(start + len(key) + 1)
-                body = file.read(min(length - len(key) - 1, MAX_TEXT_BYTES + 1))
-                fields[key] = _chunk_text(path, kind, body)
-        elif kind == b"eXIf" and length <= 2 * MAX_TEXT_BYTES:  # a JPEG that was converted
+                text = _chunk_text(kind, file.read(min(length - len(key) - 1, room + 1)), room)
+                if text is None:
+                    raise _too_much(path, limit)
+                fields[key] = text
+                room -= len(text) * everything
+        elif kind == b"eXIf" and length <= 2 * limit:  # a JPEG that was converted
             exif = Image.Exif()
             exif.load(file.read(length))
-            fields = _exif_fields(path, exif) | fields
-        file.seek(start + length + 4)
-    raise InputError(f"{path} has more than {MAX_CHUNKS:,} PNG chunks. Save it again in an editor.")
+            fields = _exif_fields(path, exif, limit) | fields
+    return fields
 
 
-def _chunk_text(path: Path, kind: bytes, body: bytes) -> str:
+def _is_copied(key: str) -> bool:
+    """EXIF and XMP in text chunks travel as a photo's traits."""
+    return bool(_PNG_KEY.fullmatch(key)) and not key.startswith((png.XMP_KEY, "Raw profile type"))
+
+
+def _chunk_text(kind: bytes, body: bytes, limit: int) -> str | None:
+    """None past the limit."""
     stored = len(body)
     compressed = kind == b"zTXt" or (kind == b"iTXt" and body.startswith(b"\1"))
     if kind == b"zTXt":
@@ -111,14 +180,14 @@ def _chunk_text(path: Path, kind: bytes, body: bytes) -> str:
     elif kind == b"iTXt":
         body = body[2:].split(b"\0", 2)[-1]  # past the language and the translated keyword
     if compressed:
-        body = zlib.decompressobj().decompress(body, MAX_TEXT_BYTES + 1)
-    if max(stored, len(body)) > MAX_TEXT_BYTES:
-        raise _too_much(path)
+        body = zlib.decompressobj().decompress(body, limit + 1)
+    if max(stored, len(body)) > limit:
+        return None
     return body.decode(errors="replace") if kind == b"iTXt" else _mended(body.decode("latin-1"))
 
 
-def _too_much(path: Path) -> InputError:
+def _too_much(path: Path, limit: int) -> InputError:
     return InputError(
-        f"{path} holds more than {MAX_TEXT_BYTES >> 20} MiB of settings, which is more than "
+        f"{path} holds more than {limit >> 20} MiB of settings, which is more than "
         "Calotype reads. Type them in instead."
     )

@@ -1,55 +1,86 @@
-"""Start images and masks as cameras and editors save them."""
+"""Pictures as cameras and editors save them."""
 
 import io
-import struct
-import warnings
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
+import imagecodecs
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
+import pi_heif
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL.ExifTags import Base as Tag
 
 from calotype.arrays import Bytes, Floats
 from calotype.errors import InputError
-from calotype.images.pixels import Size
+from calotype.images import png
+from calotype.images.headers import TiffHeader, opened, reading, stream
+from calotype.images.photo import Photo, Values, as_values, converts, strips
+from calotype.images.pixels import Size, on_white
+from calotype.images.traits import traits_of
 from calotype.picture_data import PictureFile, located
 
-MAX_PIXELS = 160_000_000
-MAX_SIDE = 32_768
-SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".avif", ".tif", ".tiff", ".bmp", ".gif")
+__all__ = ["Picture", "fit", "load_image", "load_photo", "opened", "reading"]
 
-_FORMATS = ("PNG", "JPEG", "WEBP", "AVIF", "TIFF", "BMP", "GIF")
-_DAMAGE = (ValueError, SyntaxError, EOFError, TypeError, struct.error, zlib.error)
 _LARGE_PIXELS = 40_000_000
 _TOLERANCE = 24  # of 255: the noise that JPEG leaves around a mask's edges
+_SIDEWAYS = (5, 6, 7, 8)
+_OTHER_SPACES = {"CMYK": "CMYK", "LAB": "Lab"}
+#: By their numbers in H.273: the red, green and blue of BT.2020 and Display P3, then PQ and HLG.
+_PRIMARIES = {
+    9: (0.708, 0.292, 0.17, 0.797, 0.131, 0.046),
+    12: (0.68, 0.32, 0.265, 0.69, 0.15, 0.06),
+}
+_HDR_CURVES = (16, 18)
 
 
 @dataclass(frozen=True, eq=False)
 class Picture:
+    """A picture as models and screens take it, and facts about its file."""
+
     pixels: Bytes  # upright sRGB, [height, width, 3]; 4 where alpha is kept
     transparent: bool  # unless alpha is kept, it was laid on white, which the user should be told
     size: Size  # of the whole picture, upright, even if fewer pixels were needed
+    frames: int  # or pages. Only the first is read.
+    bytes_a_pixel: int  # of its Photo
+    converted: str  # the file's colour space, if its Photo cannot be in that
+
+
+@dataclass(frozen=True)
+class _Decoded:
+    photo: Photo
+    size: Size
+    frames: int
+    converted: str
+
+
+def load_photo(picture: str | PictureFile) -> Photo:
+    """The file's own pixels, in an array that nobody else holds."""
+    return _decoded(located(picture), None).photo
+
+
+def load_photo_with_notices(picture: str | PictureFile) -> tuple[Photo, list[str]]:
+    read = _decoded(file := located(picture), None)
+    return read.photo, reading_notices(file.name, read.frames, read.converted)
+
+
+def reading_notices(name: str, frames: int, converted: str) -> list[str]:
+    """What the user should know of how a file was read."""
+    pages = f"{name} has {frames} frames or pages, and only the first is used."
+    return [pages] * (frames > 1) + [f"{name} is converted from {converted} to sRGB."] * bool(
+        converted
+    )
 
 
 def load_image(
     picture: str | PictureFile, *, keep_alpha: bool = False, needed: Size | None = None
 ) -> Picture:
     """A very large picture is reduced as it is read, to no less than twice the `needed` size."""
-    with opened(located(picture)) as image:
-        width, height = image.size
-        colour, alpha = _upright_layers(_reduced(image, needed) if needed else image)
-        colour = _in_srgb(colour, image.info.get("icc_profile"))
-        is_sideways = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-    size = colour.size if colour.width * colour.height == width * height else None
-    size = size or ((height, width) if is_sideways else (width, height))
-    if alpha is not None and keep_alpha:
-        colour.putalpha(alpha)
-    elif alpha is not None:  # before any resizing, so that hidden colours cannot bleed in
-        colour = Image.composite(colour, Image.new("RGB", colour.size, "white"), alpha)
-    return Picture(np.array(colour), alpha is not None, size)
+    read = _decoded(located(picture), needed)
+    photo = read.photo
+    # Before any resizing, so that hidden colours cannot bleed in.
+    pixels = photo.srgb() if keep_alpha else on_white(photo.srgb())
+    depth = photo.values[0, 0].nbytes
+    return Picture(pixels, photo.has_alpha, read.size, read.frames, depth, read.converted)
 
 
 def load_mask(picture: str | PictureFile) -> Floats:
@@ -78,55 +109,153 @@ def fit_mask(mask: Floats, size: Size) -> Floats:
     return np.array(ImageOps.fit(Image.fromarray(mask), size, Image.Resampling.BILINEAR))
 
 
-@contextmanager
-def reading(path: PictureFile) -> Iterator[None]:
-    """Turns what can go wrong with a picture file into one plain message."""
-    try:
-        yield
-    except Image.DecompressionBombError:
-        raise _too_large(path) from None
-    except UnidentifiedImageError:
-        heic = path.name.lower().endswith((".heic", ".heif"))
-        cause = "a HEIC picture, which Calotype cannot read" if heic else "not a readable picture"
-        raise InputError(f"{path} is {cause}. Save it as PNG, JPEG or WebP.") from None
-    except (OSError, *_DAMAGE) as error:
-        if isinstance(error, OSError) and error.strerror:
-            raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-        raise InputError(f"{path} is damaged ({error}). Copy or save it again.") from None
+def _decoded(file: PictureFile, needed: Size | None) -> _Decoded:
+    with opened(file) as image:
+        stored, converted = image.size, ""
+        is_large = needed is not None and image.width * image.height > _LARGE_PIXELS
+        least = 2 * max(needed) if needed and is_large else 0
+        values = _deep_values(file, image)
+        exif = Image.Image.getexif(image) if values is not None else image.getexif()
+        traits = traits_of(image.info, exif)  # before Pillow closes a TIFF
+        if values is not None:
+            orientation, stored = exif.get(Tag.Orientation), (values.shape[1], values.shape[0])
+            values = np.ascontiguousarray(_upright(_thinned(values, least), orientation))
+        else:
+            reduced = _reduced(image, least)
+            orientation = image.getexif().get(Tag.Orientation)  # Pillow has turned a TIFF itself
+            if converted := _OTHER_SPACES.get(image.mode, ""):
+                reduced, traits = _in_srgb(reduced, traits.profile), replace(traits, profile=None)
+            values = _values(reduced, orientation)
+        if image.format == "HEIF":
+            traits = replace(traits, profile=traits.profile or _heif_profile(file, image))
+        frames = _frames(image)
+    if orientation in _SIDEWAYS:
+        stored, traits = stored[::-1], replace(traits, dpi=traits.dpi and traits.dpi[::-1])
+    photo = Photo(values, traits)
+    if photo.has_alpha and values[..., -1].min() >= photo.white:
+        photo = photo.with_values(np.ascontiguousarray(values[..., :-1]))
+    if traits.profile and not converts(traits.profile, None, values.shape[2]):
+        photo = Photo(photo.values, replace(traits, profile=None))  # viewers ignore it as well
+    elif traits.profile and not converts(None, traits.profile, values.shape[2]):
+        photo, converted = photo.in_srgb(values.dtype), "a scanner's colours"
+    return _Decoded(photo, stored if least else photo.size, frames, converted)
 
 
-@contextmanager
-def opened(path: PictureFile) -> Iterator[Image.Image]:
-    """The picture with only its header read."""
-    # Pillow warns of large pictures, for which we have our own limit, and of odd EXIF data.
-    with reading(path), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="PIL")
-        Image.init()
-        file = path if isinstance(path, Path) else io.BytesIO(path.data)
-        with Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN]) as image:
-            if max(image.size) > MAX_SIDE or image.width * image.height > MAX_PIXELS:
-                raise _too_large(path)
-            yield image
+def _frames(image: Image.Image) -> int:
+    if image.format == "MPO":  # a camera's JPEG, with its preview or its gain map
+        return 1
+    with suppress(SyntaxError, OSError, ValueError, TypeError, KeyError):
+        return getattr(image, "n_frames", 1)
+    return 2  # a later page is of a kind that Pillow does not read
 
 
-def _too_large(path: PictureFile) -> InputError:
-    return InputError(
-        f"{path} is larger than {MAX_PIXELS // 10**6} megapixels or {MAX_SIDE:,} pixels on a side. "
-        "Scale it down first."
-    )
-
-
-def _reduced(image: Image.Image, needed: Size) -> Image.Image:
-    least = 2 * max(needed)
-    if image.width * image.height <= _LARGE_PIXELS or image.mode not in (
-        "L",
-        "RGB",
-        "RGBA",
-        "CMYK",
-    ):
+def _reduced(image: Image.Image, least: int) -> Image.Image:
+    """Decoded, with its shorter side no less than `least` unless that is 0."""
+    if not least or image.mode not in ("L", "RGB", "RGBA", "CMYK"):
+        image.load()
         return image
     image.draft(None, (least, least))  # JPEG can skip the work; the others are decoded once
     return image.reduce(max(min(image.size) // least, 1))
+
+
+def _thinned(values: Values, least: int) -> Values:
+    height, width = values.shape[:2]
+    if not least or (factor := min(width, height) // least) < 2:
+        return values
+    return Photo(values).resized((width // factor, height // factor)).values
+
+
+def _upright(values: Values, orientation: object) -> Values:
+    """A view, by EXIF's number."""
+    if orientation in _SIDEWAYS:
+        values = values.swapaxes(0, 1)
+    down, across = (-1 if orientation in each else 1 for each in ((3, 4, 7, 8), (2, 3, 6, 7)))
+    return values[::down, ::across]
+
+
+def _values(image: Image.Image, orientation: object) -> Values:
+    """Pillow's pixels, copied in strips straight to their upright places."""
+    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+    dtype: type[np.generic] = np.uint8
+    if image.mode.startswith(("I", "F")):  # which Pillow's own conversion would clip to white
+        mode, dtype = image.mode[0], np.float32 if image.mode == "F" else np.uint16
+    elif image.has_transparency_data:
+        mode += "A"
+    width, height = image.size[::-1] if orientation in _SIDEWAYS else image.size
+    values = np.empty((height, width, len(mode)), dtype)
+    stored = _upright(values, 8 if orientation == 6 else 6 if orientation == 8 else orientation)
+    for rows in strips(stored):
+        strip = image.crop((0, rows.start, image.width, rows.stop))
+        if dtype == np.uint8:
+            stored[rows] = as_values(strip if strip.mode == mode else strip.convert(mode))
+        else:
+            stored[rows] = _in_own_depth(as_values(strip))
+    return values
+
+
+def _deep_values(file: PictureFile, image: Image.Image) -> Values | None:
+    """Those of more than eight bits, which Pillow would narrow. None for other pictures."""
+    if image.format == "PNG":
+        with stream(file) as source:
+            if not png.is_deep(source):
+                return None
+            if exif := png.exif(source):  # Pillow finds it behind the pixels only by decoding them
+                image.info["exif"] = exif
+            source.seek(0)
+            return np.atleast_3d(imagecodecs.png_decode(source.read()))
+    if image.format == "HEIF" and image.info["bit_depth"] > 8:
+        with stream(file) as source:
+            return np.atleast_3d(np.array(pi_heif.open_heif(source, convert_hdr_to_8bit=False)))
+    return _deep_tiff(file, image) if image.format == "TIFF" else None
+
+
+def _deep_tiff(file: PictureFile, image: Image.Image) -> Values | None:
+    tags = image.getexif()
+    samples, kind = tags.get(Tag.SamplesPerPixel, 1), tags.get(Tag.PhotometricInterpretation)
+    is_deep = np.max(tags.get(Tag.BitsPerSample, 1)) in (16, 32, 64)
+    colours = {1: 1, 2: 3}.get(kind or 0, 0)
+    if not isinstance(image, TiffHeader) and not (is_deep and colours == 3):
+        return None
+    if not (is_deep and 0 < colours <= samples <= 8):
+        raise UnidentifiedImageError
+    with stream(file) as source:
+        values = np.atleast_3d(imagecodecs.tiff_decode(source.read()))
+    if samples > 1 and tags.get(Tag.PlanarConfiguration) == 2:
+        values = np.moveaxis(values, 0, 2)
+    # 1 is alpha that the colours were multiplied by, 2 is straight alpha, and 0 any other channel.
+    extra = np.ravel(tags.get(Tag.ExtraSamples, 2))[0] if samples > colours else 0
+    values = _in_own_depth(values[..., : colours + (extra > 0)])
+    white = Photo(values).white
+    for rows in strips(values) if extra == 1 else ():
+        colour, alpha = values[rows, :, :-1], values[rows, :, -1:] / np.float32(white)
+        straight = colour / np.where(alpha > 0, alpha, 1)
+        colour[...] = straight if white == 1 else np.rint(straight).clip(0, white)
+    return values
+
+
+def _in_own_depth(values: Values) -> Values:
+    if values.dtype.kind == "f":
+        values = values.astype(np.float32, copy=False)
+        for rows in strips(values):
+            np.nan_to_num(values[rows], copy=False, posinf=1, neginf=0)
+        return values
+    if values.dtype == np.uint16:
+        return values
+    return (values >> 16 if values.dtype == np.uint32 else values.clip(0, 65535)).astype(np.uint16)
+
+
+def _heif_profile(file: PictureFile, image: Image.Image) -> bytes | None:
+    """A HEIC may name its colour space by numbers, in place of a profile."""
+    named = image.info.get("nclx_profile") or {}
+    if named.get("transfer_characteristics") in _HDR_CURVES:
+        raise InputError(f"{file} is an HDR picture in PQ or HLG. Export it in SDR first.")
+    if not (primaries := _PRIMARIES.get(named.get("color_primaries", 0))):
+        return None
+    steps = np.linspace(0, 1, 1024, dtype=np.float32)
+    curve = np.where(steps <= 0.04045, steps / 12.92, ((steps + 0.055) / 1.055) ** 2.4)
+    return imagecodecs.cms_profile(
+        "rgb", whitepoint=(0.3127, 0.329), primaries=primaries, transferfunction=curve
+    )
 
 
 def _upright_layers(image: Image.Image) -> tuple[Image.Image, Image.Image | None]:

@@ -7,6 +7,8 @@ from calotype.arrays import Bytes, Floats
 
 Size = tuple[int, int]
 
+_STRIP_ROWS = 256
+
 
 def size_of(pixels: Bytes | Floats) -> Size:
     return pixels.shape[1], pixels.shape[0]
@@ -33,5 +35,9 @@ def has_alpha(pixels: Bytes) -> bool:
 def on_white(pixels: Bytes) -> Bytes:
     if not has_alpha(pixels):
         return pixels
-    image = Image.fromarray(pixels)
-    return np.array(Image.composite(image, Image.new("RGB", image.size, "white"), image))
+    result = np.empty_like(pixels[..., :3], order="C")
+    for top in range(0, len(pixels), _STRIP_ROWS):
+        image = Image.fromarray(pixels[top : top + _STRIP_ROWS])
+        white = Image.new("RGB", image.size, "white")
+        result[top : top + _STRIP_ROWS] = np.asarray(Image.composite(image, white, image))
+    return result

@@ -1,56 +1,82 @@
-"""Packs a PNG's pixels on every core. Pillow uses one, and takes as long as a denoising step."""
+"""A PNG's chunks. libpng packs the pixels, and Pillow cannot write them at 16 bits."""
 
 import io
 import struct
 import zlib
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from collections.abc import Iterator, Mapping
+from typing import BinaryIO
 
+import imagecodecs
 import numpy as np
 from PIL.PngImagePlugin import PngInfo, putchunk
 
-from calotype.arrays import Bytes
+from calotype.images.photo import Photo
 
-_SIGNATURE = b"\x89PNG\r\n\x1a\n"
-_COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by the number of channels
-_PAETH = 4
-_ZLIB_HEADER, _LAST_BLOCK = b"\x78\x01", b"\x03\x00"
-_STRIP_BYTES = 192 << 10
+SIGNATURE = b"\x89PNG\r\n\x1a\n"
+XMP_KEY = "XML:com.adobe.xmp"
+MAX_CHUNKS = 100_000
+
+_DEPTH_AT, _HEADER_END = 24, 33
+_MAX_EXIF_BYTES = 4 * 2**20
+_METRES_AN_INCH = 0.0254
 
 
-def encoded(pixels: Bytes, info: PngInfo) -> bytes:
-    pixels = np.atleast_3d(pixels)
-    height, width, channels = pixels.shape
-    file = io.BytesIO()
-    file.write(_SIGNATURE)
-    putchunk(file, b"IHDR", struct.pack(">IIBB3x", width, height, 8, _COLOUR_TYPES[channels]))
+def chunks(file: BinaryIO) -> Iterator[tuple[bytes, int]]:
+    """The kind and length of each, with the file at its content."""
+    file.seek(len(SIGNATURE))
+    count, last = 0, b""
+    while last != b"IEND":
+        if len(header := file.read(8)) < 8:
+            raise EOFError("it is cut off")
+        length, kind = struct.unpack(">I4s", header)
+        start = file.tell()
+        # Even an empty chunk takes time, so only those that hold a fair part of a picture are free.
+        count += kind != b"IDAT" or length < 4096
+        if count > MAX_CHUNKS:
+            raise ValueError(f"it has more than {MAX_CHUNKS:,} PNG chunks")
+        yield kind, length
+        file.seek(start + length + 4)
+        last = kind
+
+
+def is_deep(file: BinaryIO) -> bool:
+    file.seek(_DEPTH_AT)
+    return file.read(1) == b"\x10"
+
+
+def exif(file: BinaryIO) -> bytes:
+    found = (length for kind, length in chunks(file) if kind == b"eXIf")
+    return file.read(min(next(found, 0), _MAX_EXIF_BYTES))
+
+
+def encoded(photo: Photo, fields: Mapping[str, str]) -> list[bytes | memoryview]:
+    """The file in pieces, which joining would copy."""
+    values, traits, info = np.ascontiguousarray(photo.values), photo.traits, PngInfo()
+    if traits.profile:
+        info.add(b"iCCP", b"ICC profile\0\0" + zlib.compress(traits.profile))
+    if traits.dpi:
+        density = (round(each / _METRES_AN_INCH) for each in traits.dpi)
+        info.add(b"pHYs", struct.pack(">IIB", *density, 1))
+    for key, value in fields.items():
+        info.add_text(key, value)  # tEXt where Latin-1 holds it, otherwise iTXt
+    if traits.exif:
+        info.add(b"eXIf", traits.exif.removeprefix(b"Exif\0\0"))
+    if traits.xmp:
+        info.add(b"iTXt", XMP_KEY.encode() + bytes(5) + traits.xmp)
+    ours = io.BytesIO()
     for kind, data, _ in info.chunks:
-        putchunk(file, kind, data)
-    lines = -(-_STRIP_BYTES // (width * channels))
-    header, checksum = _ZLIB_HEADER, zlib.adler32(b"")
-    with ThreadPoolExecutor() as pool:
-        for filtered, packed in pool.map(partial(_strip, pixels, lines), range(0, height, lines)):
-            putchunk(file, b"IDAT", header, packed)
-            header, checksum = b"", zlib.adler32(filtered, checksum)
-    putchunk(file, b"IDAT", _LAST_BLOCK, struct.pack(">I", checksum))
-    putchunk(file, b"IEND")
-    return file.getvalue()
-
-
-def _strip(pixels: Bytes, lines: int, top: int) -> tuple[bytes, bytes]:
-    """Filtered, and also packed. On photographs, looking only for runs packs as well as any."""
-    residues = _paeth(pixels[max(top - 1, 0) : top + lines])[min(top, 1) :]
-    filtered = np.insert(residues.reshape(len(residues), -1), 0, _PAETH, axis=1).tobytes()
-    packer = zlib.compressobj(wbits=-zlib.MAX_WBITS, strategy=zlib.Z_RLE)
-    return filtered, packer.compress(filtered) + packer.flush(zlib.Z_SYNC_FLUSH)
-
-
-def _paeth(pixels: Bytes) -> Bytes:
-    """Each pixel less whichever of three neighbours is nearest to left + above - corner."""
-    framed = np.pad(pixels, [(1, 0), (1, 0), (0, 0)]).astype(np.int16)
-    left, above, corner = framed[1:, :-1], framed[:-1, 1:], framed[:-1, :-1]
-    estimate = left + above - corner
-    to_left, to_above, to_corner = (np.abs(estimate - each) for each in (left, above, corner))
-    other = np.where(to_above <= to_corner, above, corner)
-    nearest = np.where(to_left <= np.minimum(to_above, to_corner), left, other)
-    return pixels - nearest.astype(np.uint8)
+        putchunk(ours, kind, data)
+    # Only the pages that are written take memory. On photographs, looking only for runs packs as
+    # well as any strategy.
+    room = np.empty(values.nbytes * 9 // 8 + 2 * len(values) + 4096, np.uint8).data
+    how = imagecodecs.PNG
+    packed = memoryview(
+        imagecodecs.png_encode(
+            values,
+            1,
+            strategy=how.STRATEGY.RLE,
+            filter=how.FILTER.PAETH,
+            out=room,  # type: ignore[arg-type]
+        )
+    )
+    return [packed[:_HEADER_END], ours.getvalue(), packed[_HEADER_END:]]

@@ -1,119 +1,133 @@
-"""Writing pictures, so that a file is either whole or absent."""
+"""The one way in which a picture gets onto a disk: whole or not at all, and over no input."""
 
-import io
 import itertools
 import os
 import re
-import struct
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import stat
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-from PIL import ExifTags, Image, PngImagePlugin
 
 from calotype import storage
 from calotype.arrays import Bytes
 from calotype.errors import InputError
-from calotype.images import png
-from calotype.images.fields import as_exif
-from calotype.images.pixels import on_white
+from calotype.images.encoders import QUALITY, Pieces, encoded, losses
+from calotype.images.photo import Photo
 
-FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
-QUALITY = 95
-_INCHES, _METRES = 2, 1  # as EXIF and PNG number them
-_METRES_AN_INCH = 0.0254
 _LABEL_CHARACTERS = 56  # at up to four bytes each, within the 255 that a name may have
 _NUMBERED = re.compile(r"([0-9]{5,7})(?:-|\.png$)")
 
 
-def save_as(
-    pixels: Bytes,
-    path: Path,
+@dataclass(frozen=True)
+class Named:
+    """The very file that the user named. No other target replaces anything."""
+
+    path: Path
+
+    def check(self, inputs: Iterable[Path]) -> None:
+        """InputError if it may not be replaced."""
+        for each in inputs:
+            with suppress(OSError):  # one of the two is not there
+                if self.path.samefile(each):
+                    raise InputError(
+                        f"{self.path} is the original, which is kept. Choose another name."
+                    )
+        with suppress(OSError):
+            if not self.path.stat().st_mode & stat.S_IWUSR or not os.access(self.path, os.W_OK):
+                raise InputError(f"{self.path} is read-only. Choose another name.")
+
+
+@dataclass(frozen=True)
+class Free:
+    """`name.png`, or else the first of `name-2.png`, `name-3.png` and so on that is free."""
+
+    path: Path
+
+    def names(self, taken: set[str]) -> Iterator[str]:
+        return itertools.chain([self.path.name], _counted(self.path, 2))
+
+
+@dataclass(frozen=True)
+class Series:
+    """The first of `name-1.png`, `name-2.png` and so on that is free."""
+
+    path: Path
+
+    def names(self, taken: set[str]) -> Iterator[str]:
+        return _counted(self.path, 1)
+
+
+@dataclass(frozen=True)
+class Numbered:
+    """`00012-label.png`, numbered after the folder's last."""
+
+    folder: Path
+    label: str
+
+    @property
+    def path(self) -> Path:
+        return self.folder / "00001.png"
+
+    def names(self, taken: set[str]) -> Iterator[str]:
+        words = "-".join(re.findall(r"\w+", self.label[: _LABEL_CHARACTERS * 8].lower()))
+        ending = f"-{words}"[:_LABEL_CHARACTERS].rstrip("-") + ".png"
+        last = max((int(match[1]) for match in map(_NUMBERED.match, taken) if match), default=0)
+        return (f"{number:05}{ending}" for number in itertools.count(last + 1))
+
+
+Target = Named | Free | Series | Numbered
+
+
+@dataclass(frozen=True)
+class Written:
+    path: Path
+    notices: list[str]  # of what its format could not hold
+
+
+def save_picture(
+    photo: Photo,
+    target: Target,
     fields: Mapping[str, str],
     *,
+    inputs: Iterable[Path] = (),
     quality: int = QUALITY,
-    dpi: int | None = None,
-) -> Path:
-    """As PNG, JPEG or WebP, by the suffix. Replaces `path` if it exists."""
-    data = encoded(pixels, path.suffix, fields, quality=quality, dpi=dpi)
-    with _writing_to(path):
-        storage.write(path, data)
-    return path
+) -> Written:
+    """In the format of the target's suffix. `inputs` are the files that it was made from."""
+    suffix = target.path.suffix
+    path = place(encoded(photo, suffix, fields, quality=quality), target, inputs)
+    return Written(path, losses(photo, suffix, fields))
 
 
-def save_series(pixels: Bytes, path: Path, fields: Mapping[str, str]) -> Path:
-    """Writes `name-1.png`, or the first such name that is free."""
-    names = (f"{path.stem}-{number}{path.suffix}" for number in itertools.count(1))
-    data = encoded(pixels, path.suffix, fields)
-    with _writing_to(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        taken = set(os.listdir(path.parent))  # noqa: PTH208 - a Path for each is slow
-        return storage.write_new(path.parent, (name for name in names if name not in taken), data)
+def place(data: bytes | Pieces, target: Target, inputs: Iterable[Path] = ()) -> Path:
+    """Writes a picture that is encoded already. A name is picked as the file appears."""
+    pieces: Pieces = [data] if isinstance(data, bytes) else data
+    folder = target.path.parent
+    try:
+        if isinstance(target, Named):
+            target.check(inputs)
+            storage.write(target.path, *pieces)
+            return target.path
+        folder.mkdir(parents=True, exist_ok=True)
+        taken = set(os.listdir(folder))  # noqa: PTH208 - a Path for each is slow
+        names = (name for name in target.names(taken) if name not in taken)
+        return storage.write_new(folder, names, *pieces)
+    except OSError as error:
+        where = folder if isinstance(target, Numbered) else target.path
+        raise InputError(
+            f"Cannot write to {where}: {error.strerror}. "
+            "Choose a folder that you can write to and that has room.",
+            file=where,
+        ) from None
+
+
+def save_as(pixels: Bytes, path: Path, fields: Mapping[str, str]) -> Path:
+    return save_picture(Photo(pixels), Named(path), fields).path
 
 
 def save_numbered(pixels: Bytes, folder: Path, label: str, fields: Mapping[str, str]) -> Path:
-    """Writes `00012-label.png`, numbered after the folder's last. It never replaces a file."""
-    words = "-".join(re.findall(r"\w+", label[: _LABEL_CHARACTERS * 8].lower()))
-    ending = f"-{words}"[:_LABEL_CHARACTERS].rstrip("-") + ".png"
-    data = encoded(pixels, ".png", fields)
-    with _writing_to(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        found = map(_NUMBERED.match, os.listdir(folder))  # noqa: PTH208 - a Path for each is slow
-        last = max((int(match[1]) for match in found if match), default=0)
-        names = (f"{number:05}{ending}" for number in itertools.count(last + 1))
-        return storage.write_new(folder, names, data)
+    return save_picture(Photo(pixels), Numbered(folder, label), fields).path
 
 
-def encoded(
-    pixels: Bytes,
-    suffix: str,
-    fields: Mapping[str, str],
-    *,
-    quality: int = QUALITY,
-    dpi: int | None = None,
-) -> bytes:
-    """The bytes of a file with that suffix. JPEG has no alpha, so it is laid on white."""
-    file_format = FORMATS.get(suffix.lower())
-    if file_format is None:
-        raise InputError(f"Cannot write a {suffix!r} picture. End the name in .png, .jpg or .webp.")
-    if file_format == "PNG":
-        return png.encoded(pixels, _png_info(fields, dpi))
-    image = Image.fromarray(on_white(pixels) if file_format == "JPEG" else pixels)
-    buffer = io.BytesIO()
-    options: dict[str, Any] = {"dpi": (dpi, dpi)} if dpi else {}
-    try:
-        image.save(buffer, file_format, quality=quality, exif=_exif(fields, dpi), **options)
-    except (ValueError, OSError) as error:
-        raise InputError(f"Cannot write it as {file_format}: {error}. Export it as PNG.") from None
-    return buffer.getvalue()
-
-
-def _png_info(fields: Mapping[str, str], dpi: int | None) -> PngImagePlugin.PngInfo:
-    info = PngImagePlugin.PngInfo()
-    for key, value in fields.items():
-        info.add_text(key, value)  # tEXt where Latin-1 holds it, otherwise iTXt
-    if dpi:
-        density = round(dpi / _METRES_AN_INCH)
-        info.add(b"pHYs", struct.pack(">IIB", density, density, _METRES))
-    return info
-
-
-def _exif(fields: Mapping[str, str], dpi: int | None) -> bytes:
-    exif = as_exif(fields)
-    if dpi:  # WebP has no other place for it
-        exif[ExifTags.Base.XResolution] = exif[ExifTags.Base.YResolution] = dpi
-        exif[ExifTags.Base.ResolutionUnit] = _INCHES
-    return exif.tobytes() if fields or dpi else b""
-
-
-@contextmanager
-def _writing_to(destination: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(
-            f"Cannot write to {destination}: {error.strerror}. "
-            "Choose a folder that you can write to and that has room.",
-            file=destination,
-        ) from None
+def _counted(path: Path, first: int) -> Iterator[str]:
+    return (f"{path.stem}-{number}{path.suffix}" for number in itertools.count(first))

@@ -18,5 +18,5 @@ def from_base64(text: str, field: str) -> PictureData:
 
 
 def to_base64(picture: ImageEvent, suffix: str = ".png", quality: int = images.QUALITY) -> str:
-    data = images.encoded(picture.pixels, suffix, picture.metadata, quality=quality)
+    data = b"".join(images.encoded(picture.photo, suffix, picture.metadata, quality=quality))
     return base64.b64encode(data).decode()

@@ -1,0 +1,64 @@
+"""An output never takes the place of an input."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from calotype import Control, ImageEvent, InputError, Notice, Request
+from calotype.images import Photo
+from tests.cli.running import refusal, result
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def photo():
+    Image.new("RGB", (32, 24), "red").save(path := Path("a.png"))
+    Image.new("RGB", (32, 24), "white").save("b.png")
+    before = path.read_bytes()
+    yield path
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--image", "a.png"],
+        ["--image", "b.png", "--mask", "a.png"],
+        ["--reference", "a.png"],
+        ["--control", "demo-edges", "a.png"],
+        ["--image", "a.png", "--grid", "steps=1,2"],
+    ],
+)
+def test_an_input_is_refused_as_the_output(photo, flags):
+    Path("folder").mkdir()
+    for name in ("a.png", "folder/../a.png", photo.absolute()):
+        assert "is the original" in refusal("generate", "a", *flags, "-o", name, "--dry-run")
+
+
+def test_so_is_a_link_to_one_and_a_read_only_file(photo):
+    Path("link.png").hardlink_to(photo)
+    assert "is the original" in refusal("generate", "a", "--image", photo, "-o", "link.png")
+    photo.chmod(0o444)
+    assert "read-only" in refusal("generate", "a", "-o", photo)
+
+
+def test_so_is_the_picture_whose_settings_are_used():
+    result("generate", "a", "--size", "16x16", "--steps", 1, "--device", "cpu", "-o", "g.png")
+    for grid in ([], ["--grid", "cfg=1,2"]):
+        assert "is the original" in refusal("generate", "--from", "g.png", *grid, "-o", "g.png")
+
+
+def test_an_event_is_not_saved_over_its_inputs(photo):
+    request = Request(controls=(Control("demo-edges", "a.png"),))
+    made = ImageEvent(Photo(np.zeros((8, 8, 3), np.uint16)), 0, 0, request, {}, {})
+    with pytest.raises(InputError, match="is the original"):
+        made.save(photo.absolute())
+    assert made.save("b.png") == Path("b.png")
+    with pytest.warns(Notice, match="16 bits"):
+        made.save("b.jpg")
