@@ -69,7 +69,8 @@ def test_a_colour_profile_is_applied_and_a_broken_one_is_not(saved):
     assert (
         np.abs(load_image(saved(flat, icc_profile=swapped)).pixels - np.array(RED[::-1])).max() <= 1
     )
-    assert (load_image(saved(flat, icc_profile=b"broken")).pixels == RED).all()
+    broken = load_image(saved(flat, icc_profile=b"broken"))
+    assert (broken.pixels == RED).all() and "colour profile" in broken.notices[0]
 
 
 def test_soft_alpha_is_laid_on_white_with_no_fringe(saved):

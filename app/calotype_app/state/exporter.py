@@ -55,21 +55,13 @@ class Exporter:
             text = f"Exported {named(exported, first)} to {first.parent}."
             if notices := dict.fromkeys(notice for each in exported for notice in each.notices):
                 self._messages.tell(" ".join([text, *notices]))
-            elif options.keep_settings:
-                self._messages.confirm(text)
             else:
-                self._messages.offer_undo(text, lambda: self._undo(exported))
+                self._messages.confirm(text)
         if small := [each for each in outcome.done if isinstance(each, TooSmall)]:
             self._finishing.upscale_for(
                 (each.source, each.scale, _notes(each.target, options)) for each in small
             )
         report_errors(outcome, self._messages)
-
-    def _undo(self, exported: list[images.Written]) -> None:
-        self._worker.submit(
-            lambda: moving.for_each(exported, lambda each: moving.trash(each.path)),
-            lambda outcome: report_errors(outcome, self._messages),
-        )
 
     def _export_enlarged(self, job: Job, enlarged: Path) -> None:
         if "export" in job.notes:

@@ -11,7 +11,6 @@ from calotype.images.loading import (
     load_mask,
     load_photo,
     load_photo_with_notices,
-    reading_notices,
 )
 from calotype.images.photo import Photo, Traits
 from calotype.images.saving import (
@@ -52,7 +51,6 @@ __all__ = [
     "losses",
     "place",
     "read_fields",
-    "reading_notices",
     "save_as",
     "save_numbered",
     "save_picture",

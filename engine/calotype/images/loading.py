@@ -43,6 +43,7 @@ class Picture:
     frames: int  # or pages. Only the first is read.
     bytes_a_pixel: int  # of its Photo
     converted: str  # the file's colour space, if its Photo cannot be in that
+    notices: list[str]  # of what was left out or converted
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class _Decoded:
     size: Size
     frames: int
     converted: str
+    notices: list[str]
 
 
 def load_photo(picture: str | PictureFile) -> Photo:
@@ -59,16 +61,8 @@ def load_photo(picture: str | PictureFile) -> Photo:
 
 
 def load_photo_with_notices(picture: str | PictureFile) -> tuple[Photo, list[str]]:
-    read = _decoded(file := located(picture), None)
-    return read.photo, reading_notices(file.name, read.frames, read.converted)
-
-
-def reading_notices(name: str, frames: int, converted: str) -> list[str]:
-    """What the user should know of how a file was read."""
-    pages = f"{name} has {frames} frames or pages, and only the first is used."
-    return [pages] * (frames > 1) + [f"{name} is converted from {converted} to sRGB."] * bool(
-        converted
-    )
+    read = _decoded(located(picture), None)
+    return read.photo, read.notices
 
 
 def load_image(
@@ -80,7 +74,9 @@ def load_image(
     # Before any resizing, so that hidden colours cannot bleed in.
     pixels = photo.srgb() if keep_alpha else on_white(photo.srgb())
     depth = photo.values[0, 0].nbytes
-    return Picture(pixels, photo.has_alpha, read.size, read.frames, depth, read.converted)
+    return Picture(
+        pixels, photo.has_alpha, read.size, read.frames, depth, read.converted, read.notices
+    )
 
 
 def load_mask(picture: str | PictureFile) -> Floats:
@@ -131,14 +127,19 @@ def _decoded(file: PictureFile, needed: Size | None) -> _Decoded:
         frames = _frames(image)
     if orientation in _SIDEWAYS:
         stored, traits = stored[::-1], replace(traits, dpi=traits.dpi and traits.dpi[::-1])
-    photo = Photo(values, traits)
+    photo, notices = Photo(values, traits), []
+    if frames > 1:
+        notices.append(f"{file.name} has {frames} frames or pages, and only the first is used.")
     if photo.has_alpha and values[..., -1].min() >= photo.white:
         photo = photo.with_values(np.ascontiguousarray(values[..., :-1]))
     if traits.profile and not converts(traits.profile, None, values.shape[2]):
-        photo = Photo(photo.values, replace(traits, profile=None))  # viewers ignore it as well
+        photo = Photo(photo.values, replace(traits, profile=None))
+        notices.append(f"{file.name} is read as sRGB, since its colour profile does not suit it.")
     elif traits.profile and not converts(None, traits.profile, values.shape[2]):
         photo, converted = photo.in_srgb(values.dtype), "a scanner's colours"
-    return _Decoded(photo, stored if least else photo.size, frames, converted)
+    if converted:
+        notices.append(f"{file.name} is converted from {converted} to sRGB.")
+    return _Decoded(photo, stored if least else photo.size, frames, converted, notices)
 
 
 def _frames(image: Image.Image) -> int:
