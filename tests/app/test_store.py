@@ -163,6 +163,24 @@ def held(monkeypatch):
     return held
 
 
+def test_a_busy_queue_is_waited_for_and_no_job_is_lost_or_doubled(app, launch, held):
+    app.press("Ctrl+P")
+    app.enqueue("before")
+    app.close()
+    with held(queue_store()):
+        session = Session()
+        session.start()
+        session.queue.paused.set(True)
+        session.queue.add([Request(prompt="meanwhile")])
+        wait_until(lambda: session.messages.error.value)
+        assert "queue.sqlite. Calotype waits" in session.messages.error.value.text
+    wait_until(lambda: not session.busy)
+    assert [job.request.prompt for job in session.queue.jobs.value] == ["before", "meanwhile"]
+    assert session.messages.error.value is None
+    session.close()
+    assert launch().queued() == ["before", "meanwhile"]
+
+
 def test_busy_settings_are_waited_for_at_the_start_and_later(app, held, monkeypatch):
     def release():
         said.append(QApplication.activeModalWidget().text())
