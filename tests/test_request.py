@@ -97,6 +97,18 @@ def test_settings_of_the_first_format_keep_their_meaning():
     assert old == Request(prompt="a", precision="exact", old_prompt_rules=True)
 
 
+def test_settings_of_the_second_format_keep_their_meaning():
+    plain = {"version": 2, "prompt": "a", "only_masked": False}
+    assert Request.from_dict(plain) == Request(prompt="a")
+    masked = Request.from_dict(plain | {"image": "a.png", "mask": "b.png"})
+    assert (masked.only_masked, masked.old_picture_rules) == (False, True)
+    assert Request.from_dict(masked.to_dict()) == masked
+
+
+def test_switching_off_needs_nothing_and_contradicts_nothing():
+    assert Request(only_masked=False, seamless=True).only_masked is False
+
+
 def test_pictures_in_memory_are_values_that_survive_json():
     pixels = np.arange(48, dtype=np.uint8).reshape(4, 4, 3)
     request = Request(image=pixels, controls=[("canny", pixels / 255)])

@@ -29,7 +29,8 @@ from calotype.picture_data import PictureData
 from calotype.sampler_names import SAMPLERS, SCHEDULES, sampler_name, sampling_named, schedule_name
 
 MIN_SIDE = 16
-MAX_SIDE = 8192
+MAX_SIDE = 8192  # of what a model paints at once
+MAX_RESULT_SIDE = 16_384  # of a picture that is enlarged or extended
 MAX_PROMPT_CHARACTERS = 20_000
 MAX_SEED = 2**64 - 1
 MAX_LORAS = 64
@@ -38,7 +39,7 @@ MAX_LORA_STRENGTH = 100.0
 MAX_CONTROLS = 8
 LANCZOS = "lanczos"  # in place of an upscaler
 AS_REFERENCE = "reference"  # in place of a control file, for models that edit by instruction
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _SWITCH = Switch()
 _PROMPT = Text(MAX_PROMPT_CHARACTERS)
@@ -206,9 +207,9 @@ class Request:
         None, _SHARE, "start", "strength", "0 keeps, 1 replaces; default 0.75 (inpainting: 1)")
     mask: str | Path | PictureData | None = option(
         None, _PICTURE, "start", "the mask", "white is repainted, and black stays exact")
-    only_masked: bool = option(
-        False, _SWITCH, "start", "only the masked part",
-        "repaint just that part, at the model's own resolution")
+    only_masked: bool | None = option(
+        None, _SWITCH, "start", "only the masked part",
+        "repaint just that part, at the model's own resolution; the default for a large picture")
     mask_blur: int | None = option(
         None, Whole(0, 256), "start", "the soft edge",
         "its width around the mask; default 8 for the masked part alone or a new edge, else 0")
@@ -222,6 +223,7 @@ class Request:
         (), Several(ControlKind(), MAX_CONTROLS), "start", "controls",
         "a ControlNet or IP-Adapter and its picture, then any of map=none|canny|depth, type=T, "
         "strength=X, start=X and end=X")
+    old_picture_rules: bool = option(False, _SWITCH, "start", "the old picture rules")
 
     hires: float | None = option(
         None, Number(1, 8), "finish", "the high-resolution scale",
@@ -322,11 +324,18 @@ def nth_picture(request: Request, index: int) -> Request:
 
 def upgraded(data: Mapping[str, Any]) -> dict[str, Any]:
     """What `to_dict` gave in any release so far, with the meaning that it had then."""
-    if not isinstance(data, Mapping) or data.get("version") not in (1, FORMAT_VERSION):
+    if not isinstance(data, Mapping) or data.get("version") not in (1, 2, FORMAT_VERSION):
         raise InputError("These settings are damaged or come from a newer Calotype.")
+    values = dict(data)
     if data["version"] == 1:
-        return {"precision": "exact", "old_prompt_rules": True, **data, "version": FORMAT_VERSION}
-    return dict(data)
+        values = {"precision": "exact", "old_prompt_rules": True} | values
+    if data["version"] in (1, 2):
+        files = data.get("files")  # where a PNG's record has its pictures
+        given = values | dict(files) if isinstance(files, Mapping) else values
+        has_mask = given.get("mask") or given.get("extend")
+        values["only_masked"] = values.get("only_masked") or (False if has_mask else None)
+        values["old_picture_rules"] = any(map(given.get, ("image", "references", "controls")))
+    return values | {"version": FORMAT_VERSION}
 
 
 #: Each option, and those of which it needs one.
@@ -347,7 +356,8 @@ _EXCLUDES = {
 
 def _refuse_contradictions(request: Request) -> None:
     def given(name: str) -> bool:
-        return getattr(request, name) is not OPTIONS[name].default
+        value = getattr(request, name)
+        return value is not OPTIONS[name].default and value is not False
 
     for name in filter(given, ("mask", "strength", "extend", "upscale")):
         if request.image is None:

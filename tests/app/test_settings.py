@@ -83,6 +83,7 @@ def test_no_option_of_a_picture_is_active_unseen(app, tmp_path):
         ({}, {"seamless": True, "old_prompt_rules": True, "fix_faces": True, "hires": 2}),
         ({}, {"prediction": "v", "zero_terminal_snr": True, "parts": [models.vae()]}),
         ({}, {"controls": [control], "image": picture, "fast_decode": True}),
+        (start, {"old_picture_rules": True}),
         (start, {"strength": 0.3, "mask": picture, "extend": (8, 0, 0, 0), "upscale": True}),
         (masked, {"only_masked": True, "mask_blur": 3}),
         (hires, {"hires_strength": 0.2, "hires_steps": 7, "upscaler": tmp_path / "4x.pth"}),
@@ -112,7 +113,7 @@ def test_the_last_choice_wins_over_what_contradicts_it(app, tmp_path):
     draft.edit(mask_blur=4)
     app.settle()
     app.click(app.controls.start_image.unmask)
-    assert (app.request.only_masked, app.request.mask_blur) == (False, None)
+    assert (app.request.only_masked, app.request.mask_blur) == (None, None)
     app.fill(app.controls.sampling.steps, 3)
     assert app.request.sigmas is None
 

@@ -46,6 +46,8 @@ class Draft:
         """Options that contradict these, or that lose what they need, go back to their defaults."""
         if "prompt" in fields or "negative" in fields:
             fields.setdefault("old_prompt_rules", False)
+        if fields.keys() & {"image", "mask", "extend", "references", "controls"}:
+            fields.setdefault("old_picture_rules", False)
         if "steps" in fields or "schedule" in fields:
             fields.setdefault("sigmas", None)
         try:
@@ -111,13 +113,13 @@ class Draft:
         self.edit(variation=(seed, amount) if amount else None)
 
     def set_start_image(self, file: str | None) -> None:
-        self.edit(image=file, **_defaults(["mask", "extend", "size", "upscale"]))
+        self.edit(image=file, **_defaults(["mask", "only_masked", "extend", "size", "upscale"]))
 
     def set_mask(self, file: Path | None) -> None:
         if file and self.request.value.mask is None:
             self.edit(mask=file, only_masked=True, size=None)
         else:
-            self.edit(mask=file)
+            self.edit(mask=file, **_defaults([] if file else ["only_masked"]))
 
     def set_margins(self, margins: Margins) -> None:
         is_first = self.request.value.extend is None and any(margins)
@@ -229,8 +231,8 @@ def _edited(request: Request, fields: Mapping[str, Any]) -> Request:
 
 
 def _parse(data: Any) -> Request:
-    """The first release's ways are kept for its pictures and jobs, but not for new work."""
-    request = Request.from_dict(data)
+    """An earlier release's ways are kept for its pictures and jobs, but not for new work."""
+    request = replace(Request.from_dict(data), old_picture_rules=False)
     if data["version"] == 1:
         return replace(request, precision="auto", old_prompt_rules=False)
     return request

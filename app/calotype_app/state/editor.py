@@ -82,7 +82,7 @@ class Editor:
         request = self.draft.seeded(request)
         if self.draft.wildcards.value and has_wildcards(request):
             self.batches.expand(request)
-        elif request.only_masked and not request.extend:
+        elif request.mask and request.only_masked is not False and not request.extend:
             self.enqueue([request], [{"before": str(request.image)}])
         else:
             self.enqueue([request])

@@ -7,7 +7,7 @@ from calotype import Request
 from calotype.request import MAX_SIDE, MIN_SIDE
 from calotype_app.state.session import Session
 from calotype_app.widgets.basics import Button, IconButton, Label, column, describe, row, show_if
-from calotype_app.widgets.controls.section import Section
+from calotype_app.widgets.controls.section import Section, in_effect
 from calotype_app.widgets.fields import NumberBox, captioned
 from calotype_app.worker.facts import Facts
 
@@ -52,7 +52,7 @@ class SizeSection(Section):
             self.note.hide()
             return
         # A part is painted at the model's own size, whatever the picture's.
-        paints_part = request.only_masked or request.extend is not None
+        paints_part = request.extend is not None or in_effect(request, facts, "only_masked")
         usual = (description.defaults.size,) * 2 if paints_part else description.size
         size = request.size or usual
         self.width_box.display(size[0])

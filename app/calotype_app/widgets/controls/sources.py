@@ -98,7 +98,8 @@ class StartImageSection(Section):
             "only_masked",
             "Only the masked part",
             "Repaint just that part, in full detail. The result keeps the picture's size.",
-            when=lambda request: request.mask is not None,
+            when=lambda request: bool(request.mask or request.extend),
+            stays_when_set=False,
         )
         self.mask_blur = OptionField(
             session,

@@ -47,14 +47,14 @@ def inpainting(setup: Setup) -> Workflow:
             notices.append(f"{spell(size)} is repainted at {spell(working)}: {reason}.")
         if mask.marked is None:
             notices.append(f"{mask.file.name} is all black, so nothing is repainted.")
-    notices += start.notices(size, keep_alpha=request.only_masked)
+    notices += start.notices(size, keep_alpha=bool(request.only_masked))
 
     def weights() -> Floats:
         return softened(mask.weights(size)[box.slices], edge)
 
-    pixels = partial(start.pixels, size, keep_alpha=request.only_masked)
+    pixels = partial(start.pixels, size, keep_alpha=bool(request.only_masked))
     paint = Paint(setup, working, strength)
-    repaint = RepaintMask(paint, box, weights, match_colours=request.only_masked)
+    repaint = RepaintMask(paint, box, weights, match_colours=bool(request.only_masked))
     filled = replace(request, strength=strength, mask_blur=edge or request.mask_blur)
     return finished(setup, filled, pixels, [repaint], size, notices)
 
