@@ -1,11 +1,15 @@
 """What becomes of a job that fails. One that lacks a file runs when the file is back."""
 
 import os
+import time
+from collections import deque
 from pathlib import Path
 
 from PySide6.QtCore import QTimer
 
-from calotype import DeviceError, InputError, Request, storage
+from calotype import DeviceError, InputError, Request, provenance, storage
+from calotype.provenance import Content
+from calotype.request_files import named_files
 from calotype_app.state.draft import Draft
 from calotype_app.state.messages import Action, Messages, explain
 from calotype_app.state.queue import Job, Queue
@@ -13,6 +17,7 @@ from calotype_app.state.runner import Runner
 from calotype_app.worker.serial import SerialWorker
 
 POLL_MS = 2000
+SEARCH_SHARE = 0.05  # of the time, at most, goes to looking for pictures that are gone
 
 Stamps = dict[str, storage.Stamp | None]
 
@@ -26,6 +31,8 @@ class Failures:
         self._shown = -1  # the id of the job that the error is about
         self._when_failed: Stamps = {}
         self._last_seen: Stamps = {}
+        self._sought = deque[Content]()  # those that this round of searches has yet to reach
+        self._next_search = 0.0
         self._poll = QTimer(interval=POLL_MS)
         self._poll.timeout.connect(self._look_for_files)
         self._poll.start()
@@ -70,6 +77,26 @@ class Failures:
         files = {job.awaited_file for job in self._queue.jobs.value if job.awaited_file}
         if files and not self._worker.busy:
             self._worker.submit(lambda: {f: storage.stamp(Path(f)) for f in files}, self._release)
+            if time.monotonic() >= self._next_search:
+                self._search()
+
+    def _search(self) -> None:
+        """For one awaited picture, which may have turned up elsewhere, and on while they do."""
+        if not self._sought:
+            self._sought += dict.fromkeys(filter(None, map(_awaited, self._queue.jobs.value)))
+        if not self._sought:
+            return
+        content, began = self._sought.popleft(), time.monotonic()
+
+        def done(found: Path | None) -> None:
+            if found is None:
+                self._next_search = began + (time.monotonic() - began) / SEARCH_SHARE
+                return
+            ready = [job.id for job in self._queue.jobs.value if _awaited(job) == content]
+            self._queue.change(ready, failure="", awaited_file="")
+            self._search()
+
+        self._worker.submit(lambda: provenance.locate(content), done)
 
     def _release(self, stamps: Stamps) -> None:
         """A file that is still being copied differs from one look to the next."""
@@ -98,10 +125,13 @@ class Failures:
             self._messages.withdraw(self)
 
 
+def _awaited(job: Job) -> Content | None:
+    return job.inputs.get(job.awaited_file) if job.inputs else None
+
+
 def _file_at_fault(request: Request, error: BaseException) -> Path | None:
     if not isinstance(error, InputError):
         return None
-    loras = (lora.file for lora in request.loras)
-    named = (request.model, *request.parts, *loras, request.image, *request.references)
+    named = (each.file for each in named_files(request))
     paths = (Path(each) for each in named if isinstance(each, str) and Path(each).is_absolute())
     return next((path for path in paths if not os.path.lexists(path)), error.message.file)

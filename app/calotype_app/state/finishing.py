@@ -106,5 +106,10 @@ class Finishing:
         self._editor.downloads.offer(offer, NO_DETECTOR, go_on)
 
     def _compare(self, job: Job, path: Path) -> None:
+        def show(is_there: bool) -> None:
+            if is_there and self._viewer.path == path:
+                self._viewer.compare(before, path, slider=True)
+
         if "before" in job.notes and self._viewer.path == path:
-            self._viewer.compare(Path(job.notes["before"]), path, slider=True)
+            before = Path(job.notes["before"])  # a variation runs without it
+            self._worker.submit(before.exists, show)

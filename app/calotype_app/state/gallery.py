@@ -7,6 +7,7 @@ from pathlib import Path
 
 from PySide6.QtCore import QFileSystemWatcher, QTimer
 
+from calotype import provenance
 from calotype.storage import Stamp, stamp
 from calotype_app.state.output import Output
 from calotype_app.state.services import Services
@@ -66,6 +67,7 @@ class Gallery:
 
     def refresh(self) -> None:
         def relist(index: PictureIndex) -> bool:
+            provenance.note_output_folder(index.folder)
             began = time.monotonic()
             changed = index.relist()
             self._listing_seconds = time.monotonic() - began

@@ -10,7 +10,9 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from calotype import InputError, Request, locations
+from calotype.provenance import Content
 from calotype.request import nth_picture
+from calotype.request_files import Given, NamedFile, with_files
 from calotype_app.state.messages import Action, Messages
 from calotype_app.state.saver import Saver
 from calotype_app.state.timings import Workload
@@ -33,6 +35,8 @@ class Job(NamedTuple):
     lasting: bool = True  # or it is of no use after a restart, and is not saved
     #: JSON data for whoever added the job and acts on its pictures. "title" names it in the list.
     notes: Mapping[str, Any] = MappingProxyType({})
+    #: What its input pictures held when it was queued, by path. None until they have been read.
+    inputs: Mapping[str, Content] | None = None
 
     @property
     def total(self) -> int:
@@ -41,17 +45,28 @@ class Job(NamedTuple):
     def request_after(self, pictures: int) -> Request:
         return replace(nth_picture(self.request, pictures), count=self.request.count - pictures)
 
+    def following(self, moves: Mapping[str, str]) -> "Job":
+        """With the new path of each picture that has moved, in its notes too."""
+        notes = {k: moves.get(v, v) if isinstance(v, str) else v for k, v in self.notes.items()}
+        inputs = {moves.get(path, path): content for path, content in (self.inputs or {}).items()}
+        request = with_moved_pictures(self.request, moves)
+        return self._replace(request=request, notes=notes, inputs=inputs)
+
     def to_data(self) -> dict[str, object]:
         plain = {name: getattr(self, name) for name in ("position", "made", "failure")}
         return plain | {
             "awaited_file": self.awaited_file,
             "notes": dict(self.notes),
+            "inputs": {path: str(content) for path, content in (self.inputs or {}).items()},
             "request": self.request.to_dict(),
         }
 
     @classmethod
     def from_data(cls, name: str, data: Mapping[str, Any]) -> "Job":
         request = Request.from_dict(data["request"])
+        contents = {
+            str(path): Content.parse(at) for path, at in dict(data.get("inputs", {})).items()
+        }
         return cls(
             int(name),
             int(data["position"]),
@@ -61,7 +76,18 @@ class Job(NamedTuple):
             failure=str(data["failure"]),
             awaited_file=str(data.get("awaited_file", "")),
             notes=dict(data.get("notes", {})),
+            inputs={path: content for path, content in contents.items() if content} or None,
         )
+
+
+def with_moved_pictures(request: Request, moves: Mapping[str, str]) -> Request:
+    def moved(each: NamedFile) -> Given:
+        is_path = each.is_picture and isinstance(each.file, str)
+        return (
+            moves.get(str(locations.expanded(str(each.file))), each.file) if is_path else each.file
+        )
+
+    return with_files(request, moved)
 
 
 def queue_store() -> Store:
@@ -80,6 +106,7 @@ class Queue:
     def __init__(self, writer: SerialWorker, messages: Messages) -> None:
         self.jobs = Watched[tuple[Job, ...]](())
         self.paused = Watched(False)
+        self.arrivals = Watched(0)  # counts the times that jobs have come
         self.work = Counter[Workload]()  # the pictures that wait, by what each takes to make
         self.resume = Action("Resume", lambda: self.paused.set(False))
         self._writer, self._messages = writer, messages
@@ -112,6 +139,7 @@ class Queue:
             if waiting:
                 self.paused.set(True)
             self._apply(jobs, save=False)
+            self._note_arrival()
             done(waiting)
 
         self._saver.load(read, lambda found: take(*found))
@@ -146,6 +174,7 @@ class Queue:
             self._messages.complain(f"The queue holds {MAX_JOBS:,} jobs at most. Let some finish.")
             return []
         self._apply(jobs)
+        self._note_arrival()
         if self.paused.value:
             waits = "The job is" if len(jobs) == 1 else f"{len(jobs):,} jobs are"
             self._messages.tell(f"{waits} waiting: the queue is paused.", self.resume, topic=self)
@@ -158,6 +187,7 @@ class Queue:
 
     def put_back(self, jobs: list[Job]) -> None:
         self._apply(jobs)
+        self._note_arrival()
 
     def move(self, job_id: int, row: int) -> None:
         """The jobs between its old row and the new one trade positions."""
@@ -175,12 +205,26 @@ class Queue:
             fields["workload"] = Workload.of(fields["request"])
         self._apply([job._replace(**fields) for job in map(self.find, job_ids) if job])
 
+    def identify(self, inputs: Mapping[int, Mapping[str, Content]]) -> None:
+        """By the ids of the jobs. Those without pictures are not written again."""
+        unread = (job for job in map(self.find, inputs) if job and job.inputs is None)
+        jobs = [job._replace(inputs=inputs[job.id]) for job in unread]
+        self._apply([job for job in jobs if not job.inputs], save=False)
+        self._apply([job for job in jobs if job.inputs])
+
+    def follow_moves(self, job_id: int, moves: Mapping[str, str]) -> None:
+        if job := self.find(job_id):
+            self._apply([job.following(moves)])
+
     def picture_made(self, job_id: int) -> None:
         job = self.find(job_id)
         if job is None or job.request.count == 1:
             self.remove([job_id])
         else:
             self.change([job_id], request=job.request_after(1), made=job.made + 1)
+
+    def _note_arrival(self) -> None:
+        self.arrivals.set(self.arrivals.value + 1)
 
     def _apply(
         self, changed: list[Job], removed: Collection[Job] = (), *, save: bool = True

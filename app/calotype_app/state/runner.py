@@ -14,9 +14,10 @@ from PySide6.QtGui import QImage
 
 import calotype
 from calotype import Cancelled, Event, ImageEvent, demo
+from calotype_app.state.job_inputs import moves_of
 from calotype_app.state.messages import explain, in_window_terms
 from calotype_app.state.output import Output
-from calotype_app.state.queue import Job, Queue
+from calotype_app.state.queue import Job, Queue, with_moved_pictures
 from calotype_app.state.services import Services
 from calotype_app.state.timings import Timings
 from calotype_app.state.viewer import Viewer
@@ -172,9 +173,16 @@ class Runner(QObject):
     def _begin(self, job: Job, request: calotype.Request) -> None:
         def make() -> _Made:
             self._writer.flush()  # the job's own record, and a mask just painted
-            report = partial(self._worker.post, self._heard, job)
-            picture = generation.make_picture(self._engine, request, report, self._stop)
-            return _Made(job, picture, to_qimage(picture.pixels))
+            current, wanted = job, request
+            moves, absence = moves_of(job.inputs or {})
+            if moves:
+                current, wanted = job.following(moves), with_moved_pictures(request, moves)
+                self._worker.post(self._queue.follow_moves, job.id, moves)
+            if absence:
+                raise absence
+            report = partial(self._worker.post, self._heard, current)
+            picture = generation.make_picture(self._engine, wanted, report, self._stop)
+            return _Made(current, picture, to_qimage(picture.pixels))
 
         self._stop.clear()
         self._began = time.monotonic()
@@ -240,7 +248,7 @@ class Runner(QObject):
         if not isinstance(error, Cancelled):
             self._run = replace(self._run, failures=self._run.failures + 1)
             self._queue.change([job.id], failure=explain(error))
-            self.failed.emit(job, error)
+            self.failed.emit(self._queue.find(job.id) or job, error)
         self._rest()
 
     def _rest(self) -> None:

@@ -9,6 +9,7 @@ from calotype_app.state.exporter import Exporter
 from calotype_app.state.failures import Failures
 from calotype_app.state.finishing import Finishing
 from calotype_app.state.gallery import Gallery
+from calotype_app.state.job_inputs import InputTracker
 from calotype_app.state.memory import Memory
 from calotype_app.state.output import Output
 from calotype_app.state.picture_files import PictureFiles
@@ -59,6 +60,7 @@ class Session:
         self.serving = Serving(services, self.draft, self.queue, self.runner)
         watcher = services.new_worker("file watcher")
         self._failures = Failures(self.runner, self.queue, self.draft, watcher, messages)
+        self._tracker = InputTracker(self.queue, self.draft, watcher, services.writer)
         self._connect()
 
     @property
@@ -107,6 +109,7 @@ class Session:
         self.output.recovered.connect(self._show_recovered)
         self.memory.use.watch(lambda use: self.editor.forecaster.mind_memory(use.other_programs))
         self.gallery.found.watch(self._show_newest)
+        self.gallery.found.changed.connect(self._tracker.follow_draft)
 
     def _show_recovered(self, path: Path) -> None:
         self.gallery.refresh()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from calotype import Request, explore, provenance
+from calotype import InputError, Request, explore, provenance
 from calotype.request import OPTIONS, random_seed
 from calotype_app.machine import on_this_machine
 
@@ -64,6 +64,8 @@ def fix_faces(picture: Path, draft: Request) -> FollowUp:
 
 def source_of(picture: Path) -> Path | None:
     own = _restored(picture)
+    if own and "image" in own.missing:
+        raise InputError(*own.missing["image"])
     return Path(str(own.request.image)) if own and own.request.image else None
 
 
