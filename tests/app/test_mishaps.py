@@ -12,11 +12,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from calotype import Cancelled, Engine, ImageEvent, Request, StepEvent, locations, provenance
+from calotype import Cancelled, Engine, ImageEvent, Request, StepEvent, images, locations, provenance
 from calotype_app.state import failures
 from calotype_app.state.queue import queue_store
 from calotype_app.state.settings import settings_store
-from tests.app.driver import PATIENCE, pixels, wait_until
+from calotype_app.worker.generation import recover_unsaved
+from tests.app.driver import PATIENCE, photo, pixels, wait_until
 from tests.app.homes import prepare_home
 from tests.support import models
 from tests.support.pictures import picture
@@ -162,6 +163,25 @@ def test_a_read_only_unsaved_folder_is_copied_once(permissions_apply, app, launc
     app.enqueue("one", "two")
     app.settle()
     assert app.prompts() == ["a cat", "one", "two"]
+
+
+def test_recovery_moves_the_very_bytes_of_pictures_that_only_say_the_same(tmp_path):
+    unsaved, folder = tmp_path / "data" / "unsaved", tmp_path / "pictures"
+    for place, shade in ((folder, 0), (unsaved, 1), (unsaved, 2)):
+        deep = images.Photo(np.full((8, 8, 3), 1000 + shade, np.uint16))
+        images.save_picture(deep, images.Numbered(place, "7 a cat"), {"parameters": "a cat"})
+    before = [path.read_bytes() for place in (folder, unsaved) for path in sorted(place.iterdir())]
+    assert recover_unsaved(unsaved, folder).name == "00003-7-a-cat.png"
+    assert [path.read_bytes() for path in sorted(folder.iterdir())] == before
+    assert list(unsaved.iterdir()) == []
+
+
+@pytest.mark.parametrize("output", ["data", "data/unsaved"])
+def test_recovery_into_a_folder_around_it_does_not_take_a_picture_for_its_copy(tmp_path, output):
+    (unsaved := tmp_path / "data" / "unsaved").mkdir(parents=True)
+    before = photo(unsaved / "00001-7-a-cat.png").read_bytes()
+    recover_unsaved(unsaved, tmp_path / output)
+    assert [path.read_bytes() for path in (tmp_path / output).glob("*.png")] == [before]
 
 
 def test_a_panic_in_a_worker_is_reported_and_the_next_job_runs(app, monkeypatch):

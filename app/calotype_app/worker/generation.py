@@ -1,5 +1,7 @@
 """Makes one picture and gets it onto a disk."""
 
+import filecmp
+import glob
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -46,16 +48,19 @@ def recover_unsaved(unsaved: Path, folder: Path) -> Path | None:
     """Move the pictures in `unsaved` into `folder`, and return the last one's new path."""
     moved = None
     for path in sorted(unsaved.glob("*.png")):
-        label, fields = path.stem.partition("-")[2], images.read_fields(path)
-        # A folder that is read-only keeps its pictures, which must not be copied every time.
-        if not _holds(folder, label, fields):
-            pixels = images.load_image(path, keep_alpha=True).pixels
-            moved = images.save_numbered(pixels, folder, label, fields)
-        with suppress(OSError):
+        with suppress(OSError):  # one that cannot be read or removed stays where it is
+            if folder.exists() and folder.samefile(unsaved):
+                return None
+            target = images.Numbered(folder, path.stem.partition("-")[2])
+            # A folder that is read-only keeps its pictures, which must not be copied every time.
+            if not _holds_copy(target, path):
+                moved = images.place(path.read_bytes(), target)
             path.unlink()
     return moved
 
 
-def _holds(folder: Path, label: str, fields: dict[str, str]) -> bool:
-    """The same settings and seed make the same picture."""
-    return any(images.read_fields(each) == fields for each in folder.rglob(f"*-{label}.png"))
+def _holds_copy(target: "images.Numbered", path: Path) -> bool:
+    namesakes = target.folder.rglob(f"*-{glob.escape(target.label)}.png")
+    return any(
+        not each.samefile(path) and filecmp.cmp(each, path, shallow=False) for each in namesakes
+    )
