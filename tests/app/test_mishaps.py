@@ -12,7 +12,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from calotype import Cancelled, Engine, ImageEvent, Request, StepEvent, images, locations, provenance
+from calotype import (
+    Cancelled,
+    Engine,
+    Request,
+    StepEvent,
+    images,
+    locations,
+    provenance,
+)
 from calotype_app.state import failures
 from calotype_app.state.queue import queue_store
 from calotype_app.state.settings import settings_store
@@ -225,16 +233,16 @@ def test_an_outdated_forecast_is_dropped_and_closing_does_not_wait_for_one(app, 
 def test_the_next_picture_is_made_while_the_last_is_saved(app, monkeypatch):
     next_began = threading.Event()
 
-    def slow_save(picture, folder, usual=ImageEvent.save):
+    def slow_save(*arguments, usual=images.save_picture):
         assert next_began.wait(PATIENCE)
-        return usual(picture, folder)
+        return usual(*arguments)
 
     def generate(engine, request, usual=Engine.generate):
         if request.seed == 6:
             next_began.set()
         return usual(engine, request)
 
-    monkeypatch.setattr(ImageEvent, "save", slow_save)
+    monkeypatch.setattr(images, "save_picture", slow_save)
     monkeypatch.setattr(Engine, "generate", generate)
     app.session.draft.edit(seed=5, count=3)
     app.enqueue("many")

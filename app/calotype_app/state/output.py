@@ -46,6 +46,8 @@ class Output(QObject):
             else:
                 self._messages.withdraw(self)
                 self.recover()
+            for notice in saved.notices:
+                self._messages.tell_also(notice)
             done(saved)
 
         self._worker.submit(

@@ -3,7 +3,7 @@
 import filecmp
 import glob
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,6 +16,7 @@ from calotype import Cancelled, Event, ImageEvent, InputError, Request, images
 class Saved:
     path: Path | None  # None if no disk would take it
     error: BaseException | None = None  # why it is not in the output folder
+    notices: Sequence[str] = ()  # of what a PNG could not hold
 
 
 def make_picture(
@@ -35,11 +36,17 @@ def make_picture(
 
 def save_picture(picture: ImageEvent, folder: Path, unsaved: Path) -> Saved:
     """Into `folder`, or failing that into `unsaved`."""
+
+    def save(into: Path, error: InputError | None = None) -> Saved:
+        target = images.Numbered(into, picture.label)
+        written = images.save_picture(picture.photo, target, picture.metadata)
+        return Saved(written.path, error, written.notices)
+
     try:
-        return Saved(picture.save(folder))
+        return save(folder)
     except InputError as error:
         try:
-            return Saved(picture.save(unsaved), error)
+            return save(unsaved, error)
         except InputError:
             return Saved(None, error)
 
