@@ -91,3 +91,9 @@ def test_a_random_seed_is_shared_by_its_cells():
     made = grid([Request()], [Axis("cfg", [1, 2]), Axis.parse("seed=-1")])
     assert [f"seed: {cell.seed}" for cell in made.requests] == made.rows * 2
     assert made.requests[0].seed is not None
+
+
+@pytest.mark.parametrize("words", [("pâte", "päte"), ("горы", "море"), ("山", "海"), ("🐈", "🦊")])
+def test_labels_in_any_script_are_told_apart(words):
+    one, other = (Sheet(grid([Request()], [Axis("prompt", [word, "a"])])) for word in words)
+    assert not np.array_equal(one.pixels(), other.pixels())
