@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from calotype import Engine, Lora, Request, demo
+from calotype import Engine, Lora, Request, demo, locations
 from calotype import spellings as values
 from calotype.cli import generate
 from calotype.provenance import restore
@@ -103,6 +103,11 @@ def test_a_picture_that_cannot_be_written_is_not_lost(quick, tmp_path, monkeypat
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "spare"))
     Path("file").touch()
     Path("cat.png").symlink_to("file/cat.png")
+    assert "The picture is safe in" in refusal(*quick, "-o", "cat.png")
+    (rescued,) = (unsaved := locations.data_folder() / "unsaved").iterdir()
+    rescued.unlink()
+    unsaved.rmdir()
+    unsaved.touch()
     assert "The picture is safe in" in refusal(*quick, "-o", "cat.png")
     assert len(list(tmp_path.glob("spare/*.png"))) == 1
 

@@ -11,7 +11,7 @@ from calotype.arrays import Bytes
 from calotype.errors import InputError
 from calotype.events import ImageEvent
 from calotype.images.pixels import Size
-from calotype.locations import expanded
+from calotype.locations import data_folder, expanded
 
 
 def add_output_options(parser: ArgumentParser) -> None:
@@ -68,9 +68,12 @@ class Destination:
         try:
             return images.save_picture(photo, target, fields, inputs=self._inputs)
         except InputError as error:
-            rescue = images.Numbered(Path(tempfile.gettempdir()), label)
-            try:
-                rescued = images.save_picture(photo, rescue, fields).path
-            except InputError:
-                raise error from None
-            raise InputError(error.message, f" The picture is safe in {rescued}.") from None
+            # The window brings what lies in `unsaved` into its gallery.
+            for folder in (data_folder() / "unsaved", Path(tempfile.gettempdir())):
+                try:
+                    rescued = images.save_picture(photo, images.Numbered(folder, label), fields)
+                except InputError:
+                    continue
+                safe = f" The picture is safe in {rescued.path}."
+                raise InputError(error.message, safe) from None
+            raise
