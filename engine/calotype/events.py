@@ -121,9 +121,11 @@ class ImageEvent:
     @property
     def label(self) -> str:
         """Words for its file's name."""
+        from calotype.prompts.tags import without_folders
+
         if self.request.upscale:
             return f"{Path(str(self.request.image)).stem} upscaled"
-        return f"{self.seed} {self.request.prompt}"
+        return f"{self.seed} {without_folders(self.request.prompt)}"
 
     def save(self, target: str | Path) -> Path:
         """Write the picture atomically, and return its path.

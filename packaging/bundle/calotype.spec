@@ -20,6 +20,8 @@ SYSTEM_LIBRARIES = re.compile(
 )
 # OpenCV's video codecs and face cascades, and Qt's networking and software OpenGL.
 UNUSED = re.compile(r"opencv_videoio|haarcascade|plugins.(tls|networkinformation)|opengl32sw")
+# imagecodecs imports each codec by its name when it is first used. These are all that we use.
+CODECS = ("_cms", "_png", "_tiff", "_shared", "_shared_cython")
 
 draw_icon(Path(workpath, "calotype.png"), 512)
 analysis = Analysis(
@@ -27,10 +29,12 @@ analysis = Analysis(
     datas=[file for package in PACKAGES for file in collect_data_files(package)]
     # wgpudawn reads this as a file when it is imported, and its own hook leaves it out.
     + collect_data_files("wgpudawn", include_py_files=True, includes=["_static_version.py"])
+    + collect_data_files("imagecodecs", includes=["licenses/*"])
     + [(str(Path(SPECPATH).parents[1] / "docs"), "calotype_assets/manual")]
     + copy_metadata("calotype", recursive=True),  # licences, and versions for `calotype devices`
     hiddenimports=[
         *(module for package in PACKAGES for module in collect_submodules(package)),
+        *(f"imagecodecs.{module}" for module in CODECS),
         "ml_dtypes",
         "wgpu.backends.wgpu_native.extras",
         "wgpudawn.backends.dawn.extras",

@@ -74,7 +74,8 @@ def make_collection(folder):
         path = locations.output_folder() / f"{number:05}.png"
         if number < len(noise):
             settings = provenance.Settings(prompt=f"a landscape, number {number}", steps=20, seed=1)
-            images.save_as(noise[number], path, provenance.text_fields(settings))
+            fields = provenance.text_fields(settings)
+            images.save_picture(images.Photo(noise[number]), images.Named(path), fields)
         else:
             os.link(path.with_stem(f"{number % len(noise):05}"), path)
     request = Request(prompt="hills", seed=1, steps=2, size=(64, 64), device="cpu")

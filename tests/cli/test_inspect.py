@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from calotype.images import save_as
 from tests.cli.running import refusal, result, run
 from tests.jobs import files
 from tests.support import flow_models, models
+from tests.support.pictures import save_as
 
 BLACK = np.zeros((8, 8, 3), np.uint8)
 

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from calotype.errors import InputError
-from calotype.images import save_as
 from calotype.images.fields import MAX_TEXT_BYTES, as_exif
 from calotype.images.png import MAX_CHUNKS
 from calotype.provenance import Resource, Settings, a1111, comfyui, read_settings, text_fields
+from tests.support.pictures import save_as
 
 PIXELS = np.zeros((8, 8, 3), np.uint8)
 FULL = Settings(

@@ -8,11 +8,16 @@ import pytest
 from PIL import Image
 
 from calotype.errors import InputError
-from calotype.images import save_as, save_numbered
+from calotype.images import Numbered, Photo, save_picture
 from calotype.provenance import Settings, read_settings, text_fields
+from tests.support.pictures import save_as
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 16, 3), np.uint8)
 SETTINGS = Settings(prompt="秘密の猫\nsecret cat", steps=4, seed=1)
+
+
+def save_numbered(pixels, folder, label, fields):
+    return save_picture(Photo(pixels), Numbered(folder, label), fields).path
 
 
 def failing(code):

@@ -3,6 +3,7 @@
 import numpy as np
 
 from calotype import ImageEvent, Request
+from calotype.images import Named, Photo, save_picture
 
 
 def images(engine, request):
@@ -19,3 +20,7 @@ def psnr(first, second):
     assert first.shape == second.shape
     error = np.mean((first.astype(float) - second) ** 2)
     return 10 * np.log10(255**2 / error) if error else np.inf
+
+
+def save_as(pixels, path, fields):
+    return save_picture(Photo(pixels), Named(path), fields).path

@@ -7,7 +7,7 @@ from pathlib import Path
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QDialog, QFileDialog, QWidget
 
-from calotype.request import MAX_SIDE
+from calotype.request import MAX_RESULT_SIDE
 from calotype_app.state.session import Session
 from calotype_app.widgets import dialogs
 from calotype_app.widgets.basics import Button, Label, column, row
@@ -36,7 +36,11 @@ class ExportDialog(QDialog):
             "Quality", "Higher is truer, and a larger file", edit("quality"), usual=(1, 100)
         )
         self.long_side = NumberBox(
-            "Long side", "In pixels. 0 keeps the size.", edit("long_side"), (0, MAX_SIDE), 256
+            "Long side",
+            "In pixels. 0 keeps the size.",
+            edit("long_side"),
+            (0, MAX_RESULT_SIDE),
+            256,
         )
         self.long_side.setSpecialValueText("As it is")
         self.dpi = NumberBox("DPI", "For printing. 0 keeps it.", edit("dpi"), (0, 2400), 50)

@@ -70,10 +70,11 @@ def load_image(
 ) -> Picture:
     """A very large picture is reduced as it is read, to no less than twice the `needed` size."""
     read = _decoded(located(picture), needed)
-    photo = read.photo
+    photo, depth = read.photo, read.photo.values[0, 0].nbytes
+    if photo.values.dtype == np.uint16 and not photo.is_grey:  # converts twenty times as fast
+        photo = photo.with_values(np.ascontiguousarray(photo.values.view(np.uint8)[..., 1::2]))
     # Before any resizing, so that hidden colours cannot bleed in.
     pixels = photo.srgb() if keep_alpha else on_white(photo.srgb())
-    depth = photo.values[0, 0].nbytes
     return Picture(
         pixels, photo.has_alpha, read.size, read.frames, depth, read.converted, read.notices
     )
@@ -163,7 +164,8 @@ def _thinned(values: Values, least: int) -> Values:
     height, width = values.shape[:2]
     if not least or (factor := min(width, height) // least) < 2:
         return values
-    return Photo(values).resized((width // factor, height // factor)).values
+    skip = max(factor // 4, 1)  # sixteen samples are enough for a pixel
+    return Photo(values[::skip, ::skip]).resized((width // factor, height // factor)).values
 
 
 def _upright(values: Values, orientation: object) -> Values:

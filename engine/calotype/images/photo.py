@@ -112,7 +112,7 @@ class Photo:
             return self.with_values(values)
         step = (box[3] - box[1]) / size[1]
         reach = _LANCZOS_REACH * max(step, 1) + 1
-        for rows in strips(values, _STRIP_PIXELS / max(step, 1)):
+        for rows in strips(values, _STRIP_PIXELS * 4 / max(step, 1) ** 2):
             top, bottom = box[1] + rows.start * step, min(box[1] + rows.stop * step, box[3])
             first = max(math.floor(top - reach), 0)
             part = _in_depth(self.values[first : math.ceil(bottom + reach)], np.float32)

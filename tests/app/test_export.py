@@ -1,0 +1,92 @@
+"""Exports keep what they should, leak nothing, and replace only what the user named."""
+
+import imagecodecs
+import numpy as np
+import pytest
+from PIL import Image
+
+from calotype import InputError, Request, images
+from calotype_app.worker.exporting import ExportOptions, export
+from tests.app.homes import prepare_home
+from tests.support.pictures import save_as
+
+ADOBE = imagecodecs.cms_profile("adobergb")
+ENLARGED = ExportOptions(long_side=32, keep_settings=False)
+
+
+@pytest.fixture
+def source(tmp_path):
+    exif = Image.Exif()
+    exif[0x013B] = "secret artist"
+    traits = images.Traits(ADOBE, (240, 240), exif.tobytes(), b"<x>secret place</x>")
+    photo = images.Photo(np.full((8, 12, 3), (1001, 65_000, 7), np.uint16), traits)
+    fields = {"parameters": "secret cat\nSteps: 2", "workflow": '{"secret": 1}'}
+    return images.save_picture(photo, images.Named(tmp_path / "source.png"), fields).path
+
+
+@pytest.fixture
+def paused(home, launch):
+    prepare_home(Request(prompt="a cat", device="cpu"))
+    app = launch()
+    app.session.queue.paused.set(True)
+    return app
+
+
+def go_on(app):
+    app.session.queue.paused.set(False)
+    app.settle()
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+@pytest.mark.parametrize("side", [6, 12, 24])
+def test_an_export_of_any_size_keeps_all(source, name, side):
+    options = ExportOptions(long_side=side, use_upscaler=False)
+    path = export(source, images.Named(source.with_name(name)), options).path
+    made, given = images.load_photo(path), images.load_photo(source)
+    assert (made.size[0], made.traits) == (side, given.traits)
+    assert (made.values == given.values[0, 0]).all()
+    assert images.all_fields(path) == images.all_fields(source)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.webp", "a.tif"])
+def test_an_export_without_metadata_keeps_only_colour_and_dpi(source, name):
+    target = images.Named(source.with_name(name))
+    path = export(source, target, ExportOptions(keep_settings=False)).path
+    assert b"secret" not in path.read_bytes().replace(b"\0", b"")
+    assert images.load_photo(path).traits == images.Traits(ADOBE, (240, 240))
+
+
+def test_settings_hidden_in_the_alpha_channel_are_left_out_too(tmp_path):
+    bits = np.unpackbits(np.frombuffer(b"stealth_pngcomp secret cat".ljust(32), np.uint8))
+    pixels = np.full((16, 16, 4), 255, np.uint8)
+    pixels[..., 3] = 254 + bits.reshape(16, 16).T
+    source, target = save_as(pixels, tmp_path / "a.png", {}), images.Named(tmp_path / "b.png")
+    export(source, target, ExportOptions(keep_settings=False))
+    assert (np.asarray(Image.open(target.path)) == 255).all()
+
+
+def test_a_picture_is_not_exported_over_itself(source):
+    with pytest.raises(InputError, match="is the original"):
+        export(source, images.Named(source), ENLARGED)
+
+
+def test_two_queued_exports_into_one_folder_are_two_files(paused, tmp_path):
+    for shade in (10, 200):
+        source = save_as(np.full((16, 16, 3), shade, np.uint8), tmp_path / f"{shade}.png", {})
+        paused.session.exporter.export_into([source], tmp_path / "out", ENLARGED)
+        paused.settle()
+    go_on(paused)
+    made = {path.name: Image.open(path).getpixel((31, 31))[0] for path in tmp_path.glob("out/*")}
+    assert made == {"picture-1.png": 10, "picture-2.png": 200}
+
+
+def test_a_queued_export_replaces_only_the_file_that_was_agreed_to(paused, source, tmp_path):
+    agreed, later = tmp_path / "agreed.png", tmp_path / "later.png"
+    agreed.write_text("old")
+    for target in (agreed, later):
+        paused.session.exporter.export_as(source, target, ENLARGED)
+    paused.settle()
+    later.write_text("the user's own")
+    go_on(paused)
+    assert later.read_text() == "the user's own"
+    assert Image.open(agreed).width == Image.open(tmp_path / "later-2.png").width == 32
