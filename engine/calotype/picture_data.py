@@ -37,7 +37,7 @@ class PictureData:
             if array.dtype not in (np.uint8, np.uint16) or not is_picture:
                 raise ValueError(f"it is an array of {array.dtype} with the shape {array.shape}")
             if array.dtype == np.uint16:
-                return cls(bytes(imagecodecs.png_encode(np.ascontiguousarray(array), 1)))
+                return cls(bytes(imagecodecs.png_encode(array.ravel().reshape(array.shape), 1)))
             picture = Image.fromarray(array)
         file = io.BytesIO()
         kind = "TIFF" if picture.mode in ("CMYK", "F", "I", "LAB") else "PNG"

@@ -68,6 +68,7 @@ def test_every_value_comes_back(tmp_path, dtype, suffix, channels):
     again = load_photo(written.path)
     assert again.values.dtype == dtype and np.array_equal(again.values, photo.values)
     assert (again.traits, written.notices) == (photo.traits, [])
+    assert save_picture(again, Named(tmp_path / "again.png"), {}).path.exists()
     assert again.values.flags.writeable and again.values.flags.c_contiguous
     if channels == 3:
         other = cv2.imread(str(written.path), cv2.IMREAD_UNCHANGED)

@@ -1,6 +1,7 @@
 """A picture file with only its header read, and the messages for one that cannot be read."""
 
 import io
+import logging
 import struct
 import warnings
 import zlib
@@ -25,6 +26,7 @@ SUFFIXES = (
 _FORMATS = ("PNG", "JPEG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF")
 _DAMAGE = (ValueError, SyntaxError, EOFError, TypeError, RuntimeError, struct.error, zlib.error)
 
+logging.getLogger("imagecodecs").addHandler(logging.NullHandler())  # libpng's remarks
 pi_heif.register_heif_opener()
 if Image.MAX_IMAGE_PIXELS:  # Pillow refuses twice this, which would be below our own limit
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2)

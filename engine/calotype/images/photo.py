@@ -129,6 +129,11 @@ def as_values(image: Image.Image) -> Values:
     return np.atleast_3d(np.array(image))
 
 
+def packed_rows(values: Values) -> Values:
+    """Contiguous, also in the strides of sides of 1, which numpy ignores and imagecodecs checks."""
+    return values.ravel().reshape(values.shape)
+
+
 def strips(values: Values, pixels: float = _STRIP_PIXELS) -> Iterator[slice]:
     """Runs of rows, each so small that copies of it do not count."""
     height, rows = len(values), max(int(pixels) // max(values.shape[1], 1), 1)
@@ -179,7 +184,7 @@ def _transformed(
         image = _to_srgb(source, "L" if is_grey else "RGB").apply(as_image(colour))
         return as_values(image)[..., : like.shape[2]]
     result = imagecodecs.cms_transform(
-        np.ascontiguousarray(colour[..., 0] if is_grey else colour),
+        packed_rows(colour[..., 0] if is_grey else colour),
         source or _srgb_profile(),
         target or _srgb_profile(),
         colorspace="gray" if is_grey else "rgb",

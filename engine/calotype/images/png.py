@@ -10,7 +10,7 @@ import imagecodecs
 import numpy as np
 from PIL.PngImagePlugin import PngInfo, putchunk
 
-from calotype.images.photo import Photo
+from calotype.images.photo import Photo, packed_rows
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 XMP_KEY = "XML:com.adobe.xmp"
@@ -51,7 +51,7 @@ def exif(file: BinaryIO) -> bytes:
 
 def encoded(photo: Photo, fields: Mapping[str, str]) -> list[bytes | memoryview]:
     """The file in pieces, which joining would copy."""
-    values, traits, info = np.ascontiguousarray(photo.values), photo.traits, PngInfo()
+    values, traits, info = packed_rows(photo.values), photo.traits, PngInfo()
     if traits.profile:
         info.add(b"iCCP", b"ICC profile\0\0" + zlib.compress(traits.profile))
     if traits.dpi:
