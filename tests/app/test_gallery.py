@@ -19,7 +19,7 @@ from calotype import InputError, Request, images, locations, provenance
 from calotype.provenance import Resource
 from calotype_app.state import gallery
 from calotype_app.widgets.export_dialog import ExportDialog
-from calotype_app.worker import moving, picture_index, stars
+from calotype_app.worker import moving, picture_index
 from calotype_app.worker.picture_index import Filter, PictureIndex
 from tests.app.driver import LEFT, pixels, wait_until
 from tests.app.homes import prepare_home
@@ -360,8 +360,8 @@ def test_a_picture_that_is_being_read_is_moved_and_trashed_all_the_same(folder):
             threading.Timer(0.3, file.close).start()
             work(path)
 
-    target, known = folder / "best" / "00001.png", PictureIndex(folder).stars
-    while_read(folder / "00001.png", lambda path: moving.move(path, target, known))
+    target = folder / "best" / "00001.png"
+    while_read(folder / "00001.png", lambda path: moving.move(path, target))
     while_read(folder / "00002.png", moving.trash)
     assert sorted(found(PictureIndex(folder))) == ["00003.png", "best/00001.png"]
 
@@ -373,7 +373,7 @@ def test_a_move_that_fails_leaves_no_copy(folder, monkeypatch):
 
     monkeypatch.setattr(shutil, "move", copy_only)
     with pytest.raises(PermissionError):
-        moving.move(folder / "00001.png", folder / "a" / "00001.png", PictureIndex(folder).stars)
+        moving.move(folder / "00001.png", folder / "a" / "00001.png")
     assert sorted(found(PictureIndex(folder))) == names(1, 2, 3)
 
 
@@ -398,20 +398,6 @@ def test_a_move_replaces_nothing_keeps_the_star_and_is_undone(filled, folder):
 def test_a_board_has_a_name_that_every_system_takes(name):
     with pytest.raises(InputError):
         moving.check_board_name(name)
-
-
-def test_a_star_follows_a_picture_that_another_program_moves_and_damage_is_kept(folder):
-    index = PictureIndex(folder)
-    index.relist()
-    index.stars.change(add=[index.search(Filter()).pictures[0].star_key])
-    (folder / "sorted").mkdir()
-    (folder / "00003.png").rename(folder / "sorted" / "00003.png")
-    assert found(PictureIndex(folder), starred=True) == names(3, board="sorted/")
-
-    (folder / stars.FILE_NAME).write_text('{"version": 2}')
-    with pytest.raises(InputError, match="newer"):
-        index.stars.change(add=["1 a.png"])
-    assert (folder / stars.FILE_NAME).read_text() == '{"version": 2}'
 
 
 def test_an_evening_with_forty_pictures(app, launch, tmp_path):

@@ -58,7 +58,7 @@ class Gallery:
         return None if row is None else self.found.value.pictures[row]
 
     def is_starred(self, picture: Picture) -> bool:
-        return picture.star_key in self.found.value.stars
+        return picture in self.found.value.stars
 
     def latest_with(self, name: str) -> Path | None:
         """The newest picture that was made with this model or LoRA."""
@@ -79,18 +79,15 @@ class Gallery:
         self._change(lambda index: index.add(path), self._output.complain)
 
     def star(self, pictures: Iterable[Picture], *, on: bool) -> None:
-        keys = (picture.star_key for picture in pictures)
-
         def change(index: PictureIndex) -> bool:
-            index.stars.change(*((keys, ()) if on else ((), keys)))
+            index.stars.change(pictures, on=on)
             return True
 
         self._change(change, self._messages.fail)
 
-    def rearrange(self, work: Callable[[PictureIndex], object]) -> None:
+    def rearrange(self, work: Callable[[], object]) -> None:
         """Run work that moves files, in turn with the listings, and list the folder after it."""
-        index = self._index
-        self._worker.submit(lambda: work(index))
+        self._worker.submit(work)
         self.refresh()
 
     def close(self) -> None:
@@ -155,7 +152,8 @@ class Gallery:
     def _read_settings(self) -> None:
         def done(unread: int) -> None:
             is_due = not unread or time.monotonic() - self._searched_at > SEARCH_AGAIN_SECONDS
-            if self.filter.value.query and is_due:
+            stars_moved = index.stars.spots is not self.found.value.stars
+            if (self.filter.value.query or stars_moved) and is_due:
                 self._search()
             if unread:
                 self._read_settings()

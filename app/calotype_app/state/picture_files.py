@@ -14,8 +14,7 @@ from calotype_app.state.viewer import Viewer
 from calotype_app.wording import counted
 from calotype_app.worker import moving
 from calotype_app.worker.moving import Move, Outcome
-from calotype_app.worker.picture_index import Picture, PictureIndex
-from calotype_app.worker.stars import Stars
+from calotype_app.worker.picture_index import Picture
 
 
 def report_errors(outcome: Outcome[Any], messages: Messages) -> None:
@@ -85,7 +84,7 @@ class PictureFiles(QObject):
 
         folder, paths = self._gallery.folder.value / board, self.paths()
         is_new = board not in self._gallery.found.value.boards
-        self._run(paths, lambda path, stars: moving.move(path, folder / path.name, stars), moved)
+        self._run(paths, lambda path: moving.move(path, folder / path.name), moved)
 
     def trash(self) -> None:
         def trashed(moves: list[Move]) -> None:
@@ -95,17 +94,17 @@ class PictureFiles(QObject):
             self._messages.offer_undo(text, lambda: self._undo(moves, moving.take_from_trash))
 
         neighbour = self._neighbour()
-        self._run(self.paths(), lambda path, _: moving.trash(path), trashed)
+        self._run(self.paths(), moving.trash, trashed)
 
     def _undo(
         self,
         moves: list[Move],
-        move_back: Callable[[Path, Path, Stars], Move | None],
+        move_back: Callable[[Path, Path], Move | None],
         *,
         tidy: bool = False,
     ) -> None:
-        def work(move: Move, stars: Stars) -> Move | None:
-            returned = move_back(move[1], move[0], stars)
+        def work(move: Move) -> Move | None:
+            returned = move_back(move[1], move[0])
             if tidy:  # the board was made for them
                 with suppress(OSError):
                     move[1].parent.rmdir()
@@ -121,11 +120,11 @@ class PictureFiles(QObject):
     def _run(
         self,
         items: Iterable[Any],
-        work: Callable[[Any, Stars], Move | None],
+        work: Callable[[Any], Move | None],
         then: Callable[[list[Move]], object],
     ) -> None:
-        def run(index: PictureIndex) -> None:
-            self._moved.emit(moving.for_each(items, lambda item: work(item, index.stars)), then)
+        def run() -> None:
+            self._moved.emit(moving.for_each(items, work), then)
 
         self._gallery.rearrange(run)
 

@@ -12,7 +12,7 @@ from calotype_app.worker.serial import SerialWorker
 KEPT_BYTES = 100 * 2**20
 SIDE_STEP = 128  # so that dragging the pane's edge seldom makes them again
 
-Key = tuple[int, str, int]  # the same on any board
+Key = tuple[str, int]  # the same on any board
 
 
 class Thumbnails(QObject):
@@ -26,7 +26,7 @@ class Thumbnails(QObject):
 
     def get(self, picture: Picture, side: int) -> QImage | None:
         """At least `side` pixels. None until it is made; a null image if it cannot be."""
-        key = picture.modified, picture.star_key, -(-side // SIDE_STEP) * SIDE_STEP
+        key = picture.cache_key, -(-side // SIDE_STEP) * SIDE_STEP
         if key not in self._kept:
             self._wanted[key] = picture
             self._make_next()
@@ -41,7 +41,7 @@ class Thumbnails(QObject):
             key, picture = next(iter(self._wanted.items()))
             path = self._gallery.path(picture)
             self._worker.submit(
-                lambda: pictures.thumbnail(path, key[2]) if path.exists() else None,
+                lambda: pictures.thumbnail(path, key[1]) if path.exists() else None,
                 lambda image: self._keep(key, image),
                 lambda _: self._keep(key, QImage()),
             )

@@ -60,7 +60,7 @@ class _Cell(QStyledItemDelegate):
             fitted = image.scaled(size, mode=Qt.TransformationMode.SmoothTransformation)
             fitted.setDevicePixelRatio(scale)
             painter.fillPath(outline, fitted)
-        if picture.star_key in self._grid.found.stars:
+        if picture in self._grid.found.stars:
             self._paint_star(painter, QRectF(area.right() - 22, area.top() + 3, 19, 19))
         is_selected = option.state & QStyle.StateFlag.State_Selected
         if is_selected or option.state & QStyle.StateFlag.State_HasFocus:

@@ -14,7 +14,6 @@ from typing import Generic, TypeVar
 from PySide6.QtCore import QFile
 
 from calotype import InputError
-from calotype_app.worker.stars import Stars, star_key
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -81,16 +80,14 @@ def _is_held(path: Path) -> bool:
     return False
 
 
-def move(source: Path, target: Path, stars: Stars) -> Move | None:
-    """Where the name is taken the picture gets another, and keeps its star."""
+def move(source: Path, target: Path) -> Move | None:
+    """Where the name is taken the picture gets another."""
     if source == target:
         return None
-    size, wanted = source.stat().st_size, target
+    source.stat()  # no board is made for a picture that has gone
     target.parent.mkdir(parents=True, exist_ok=True)
     target = free_name(target)
     once_free(source, lambda: _move_whole(source, target))
-    if target != wanted and star_key(wanted.name, size) in stars.keys:
-        stars.change(add=[star_key(target.name, size)])
     return source, target
 
 
@@ -117,10 +114,10 @@ def _trash(path: Path) -> Move:
     return path, Path(file.fileName())
 
 
-def take_from_trash(trashed: Path, home: Path, stars: Stars) -> Move | None:
+def take_from_trash(trashed: Path, home: Path) -> Move | None:
     if not trashed.is_file():
         raise InputError(f"{home.name} is no longer in the trash.")
-    moved = move(trashed, home, stars)
+    moved = move(trashed, home)
     # The trash's own record of where the file came from.
     with suppress(OSError):
         if sys.platform == "win32":

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from calotype import InputError, images, locations
 from calotype_app.worker.pictures import settings_of
-from calotype_app.worker.stars import Stars, star_key
+from calotype_app.worker.stars import Spot, Stars
 from calotype_app.worker.store import Store
 
 MAX_DEPTH = 8
@@ -36,8 +36,10 @@ class Picture(NamedTuple):
         return self.name.rpartition("/")[0]
 
     @property
-    def star_key(self) -> str:
-        return star_key(self.name.rpartition("/")[2], self.size)
+    def cache_key(self) -> str:
+        """The same on any board, and wherever the folder is moved to."""
+        sized = f"{self.size} {self.name.rpartition('/')[2]}"
+        return f"{self.modified} {sized!a}"
 
     @property
     def day(self) -> date:
@@ -66,7 +68,7 @@ class Found:
     rows: Mapping[str, int] = field(default_factory=dict)  # by name, in the same order
     total: int = 0
     boards: tuple[str, ...] = ()  # "" is the output folder itself
-    stars: frozenset[str] = frozenset()
+    stars: frozenset[Spot] = frozenset()
     unread: int = 0  # pictures whose settings a search cannot see yet
 
 
@@ -92,8 +94,11 @@ class PictureIndex:
         pictures.sort(key=itemgetter(1), reverse=True)
         stars_changed = self.stars.read()
         if set(pictures) == set(self._pictures) and boards == self._boards:
+            if stars_changed:
+                self.stars.follow(pictures)
             return stars_changed
         self._pictures, self._boards = pictures, boards
+        self.stars.follow(pictures)
         self._words = {each: self._words[each] for each in pictures if each in self._words}
         self._unread = [each for each in reversed(pictures) if each not in self._words]
         self.latest = {}
@@ -114,13 +119,13 @@ class PictureIndex:
         return True
 
     def read_some(self) -> int:
-        """Read the settings of some more pictures. Returns how many are left."""
+        """Read the settings of some more pictures, and look for stars. Returns what is left."""
         if self._cached is None:
             self._cached = self._cache.load()
         until = time.monotonic() + READING_SECONDS
         while self._unread and time.monotonic() < until:
             picture = self._unread.pop()
-            key = _cache_key(picture)
+            key = picture.cache_key
             if known := self._cached.get(key):
                 words = Words(*known)
             else:
@@ -129,12 +134,12 @@ class PictureIndex:
             self._note_latest(picture, words)
         if len(self._uncached) >= CACHED_AT_A_TIME:
             self.save_cache()
-        return len(self._unread)
+        return len(self._unread) + self.stars.hash_some()
 
     def save_cache(self, *, prune: bool = False) -> None:
         if self._cached is None:
             return
-        gone = self._cached.keys() - {_cache_key(each) for each in self._pictures} if prune else ()
+        gone = self._cached.keys() - {each.cache_key for each in self._pictures} if prune else ()
         if changes := dict.fromkeys(gone) | self._uncached:
             with suppress(InputError):  # then they are read again next time
                 self._cache.save(changes)
@@ -144,11 +149,11 @@ class PictureIndex:
             del self._cached[key]
 
     def search(self, wanted: Filter) -> Found:
-        pictures, stars = self._pictures, self.stars.keys
+        pictures, stars = self._pictures, self.stars.spots
         if wanted.board is not None:
             pictures = [each for each in pictures if each.board == wanted.board]
         if wanted.starred:
-            pictures = [each for each in pictures if each.star_key in stars]
+            pictures = [each for each in pictures if each in stars]
         for kind, quoted, word in _TERM.findall(wanted.query.casefold()):
             matches = self._matcher(kind, quoted or word)
             pictures = [each for each in pictures if matches(each)]
@@ -200,11 +205,6 @@ class PictureIndex:
         for name in filter(None, [words.model, *words.lora.split("\n")]):
             if self.latest.setdefault(name, picture).modified < picture.modified:
                 self.latest[name] = picture
-
-
-def _cache_key(picture: Picture) -> str:
-    """The same on any board, and wherever the folder is moved to."""
-    return f"{picture.modified} {picture.star_key!a}"
 
 
 def _read_words(path: Path) -> Words:
