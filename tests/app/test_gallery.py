@@ -24,6 +24,7 @@ from calotype_app.worker.picture_index import Filter, PictureIndex
 from tests.app.driver import LEFT, pixels, wait_until
 from tests.app.homes import prepare_home
 from tests.support import models
+from tests.support.pictures import save_as
 
 NOON = 1_700_050_000  # of 15 November 2023, in UTC
 PICTURES = {
@@ -40,7 +41,7 @@ PICTURES = {
 def put(folder, number, **settings):
     colour = np.full((32, 48, 3), number % 256, np.uint8)
     fields = provenance.text_fields(provenance.Settings(seed=number * 11, steps=2, **settings))
-    path = images.save_as(colour, folder / f"{number:05}.png", fields)
+    path = save_as(colour, folder / f"{number:05}.png", fields)
     os.utime(path, (NOON + number, NOON + number))
     return path
 
@@ -206,7 +207,7 @@ def test_only_thumbnails_in_sight_are_made(folder, launch, monkeypatch):
 
 
 def test_transparency_reaches_the_canvas_and_the_thumbnails(filled, folder):
-    images.save_as(np.zeros((32, 32, 4), np.uint8), folder / "clear.png", {})
+    save_as(np.zeros((32, 32, 4), np.uint8), folder / "clear.png", {})
     wait_until(lambda: "clear.png" in filled.listed())
     filled.pick(0)
     grid, canvas = filled.window.gallery.thumbnails, filled.window.canvas

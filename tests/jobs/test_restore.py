@@ -9,11 +9,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from calotype import Engine, InputError, Lora, Request, locations
-from calotype.images import save_as
 from calotype.provenance import restore
 from tests.jobs import cases, files
 from tests.support import flow_models, models
-from tests.support.pictures import images
+from tests.support.pictures import images, save_as
 from tests.test_request import FIELDS, JSON
 
 BLACK = np.zeros((8, 8, 3), np.uint8)

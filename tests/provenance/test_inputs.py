@@ -11,13 +11,12 @@ import pytest
 from PIL import Image
 
 from calotype import Engine, Request, demo, locations
-from calotype.images import save_as
 from calotype.prompts.tags import without_folders
 from calotype.provenance import identity, inputs, known_files, read_settings, restore
 from calotype.request_files import picture_paths
 from calotype.storage import stamp
 from tests.cli.running import run
-from tests.support.pictures import images
+from tests.support.pictures import images, save_as
 
 QUICK = {"prompt": "a lake", "steps": 1, "seed": 1, "size": (32, 32), "device": "cpu"}
 MASK = np.pad(np.full((16, 16), 255, np.uint8), 8)
