@@ -14,6 +14,7 @@ from calotype.errors import InputError, Notice, OptionName
 from calotype.events import ImageEvent, NoticeEvent
 from calotype.request import Request
 
+_NARROWED = "A PIL image has 8 bits, and this picture more. An Engine's ImageEvent keeps them."
 _one_at_a_time = threading.Lock()  # an engine's new job would stop the one before
 
 
@@ -43,6 +44,8 @@ def _picture(request: Request) -> Image.Image:
                 warnings.warn(event.text, Notice, stacklevel=3)
             elif isinstance(event, ImageEvent):
                 picture = event.image
+                if event.photo.values.itemsize > 1:
+                    warnings.warn(_NARROWED, Notice, stacklevel=3)
     return picture
 
 
