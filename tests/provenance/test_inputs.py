@@ -16,6 +16,7 @@ from calotype.provenance import identity, inputs, known_files, read_settings, re
 from calotype.request_files import picture_paths
 from calotype.storage import stamp
 from tests.cli.running import run
+from tests.support import models
 from tests.support.pictures import images, save_as
 
 QUICK = {"prompt": "a lake", "steps": 1, "seed": 1, "size": (32, 32), "device": "cpu"}
@@ -114,6 +115,15 @@ def test_from_stops_at_a_changed_input_until_it_is_given_anew(make, out):
     assert not (out / "again.png").exists()
     status, _, said = run(*again, "--image", start)
     assert status == 0 and "not found" not in said
+
+
+def test_from_does_not_put_the_demo_in_place_of_a_model_that_has_gone(make, out):
+    model = Path(shutil.copy(models.checkpoint("sd1"), out / "mine.safetensors"))
+    again = ("generate", "--from", make(model=model).save(out), "--device", "cpu", "-o", out)
+    model.unlink()
+    status, _, said = run(*again)
+    assert status == 2 and "mine.safetensors" in said and "--model" in said
+    assert run(*again, "--model", "demo").status == 0
 
 
 def test_a_search_hashes_only_files_of_the_right_size_and_is_bounded(out, monkeypatch):

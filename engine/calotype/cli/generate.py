@@ -93,6 +93,10 @@ def _request(
     restored = restore_settings(settings, Request(model=given.get("model")), pictures, near=near)
     _require_inputs(restored, {*given, *varied}, args.source)
     restored = restored.without_missing()
+    is_own = bool(settings.request and settings.request.get("family"))
+    if is_own and restored.request.model is None and "model" not in varied:
+        refusal = (restored.notice, " Put it back, or give ", OptionName("model"), ".")
+        raise InputError(f"{args.source} cannot be made again. ", *refusal)
     if restored.notices:
         notices.tell(restored.notice)
     return overridden(restored.request, given, varied)
