@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from PIL import Image
+from PySide6.QtGui import QImage
 
 from calotype import Request, demo, provenance
 from calotype_app.state import failures
@@ -96,6 +97,18 @@ def test_a_job_waits_for_any_file_that_is_away(app, tmp_path, away):
     hidden.rename(files[away])
     wait_until(lambda: not app.queued())
     assert len(app.pictures()) == 1
+
+
+def test_a_painted_mask_travels_with_its_picture(app, tmp_path, monkeypatch):
+    app.session.draft.set_start_image(str(app.generate()))
+    painted = QImage(32, 32, QImage.Format.Format_Grayscale8)
+    painted.fill(255)
+    app.session.draft.set_mask(app.session.editor.inputs.keep(painted, "mask"))
+    made = app.generate()
+    app.close()
+    monkeypatch.setenv("CALOTYPE_HOME", str(tmp_path / "other-home"))
+    restored = provenance.restore(made)
+    assert not restored.missing and pixels(restored.request.mask).min() == 255
 
 
 def test_the_controls_reuse_and_before_and_after_follow_a_picture(app):

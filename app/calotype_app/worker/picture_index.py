@@ -93,7 +93,8 @@ class PictureIndex:
         self._walk("", pictures, boards)
         pictures.sort(key=itemgetter(1), reverse=True)
         stars_changed = self.stars.read()
-        if set(pictures) == set(self._pictures) and boards == self._boards:
+        is_alike = len(pictures) == len(self._pictures) and boards == self._boards
+        if is_alike and set(pictures) == set(self._pictures):
             if stars_changed:
                 self.stars.follow(pictures)
             return stars_changed

@@ -71,7 +71,7 @@ class Stars:
     def follow(self, pictures: Sequence[Spot]) -> None:
         """Begins to look among these, which are all there are, for those that have moved."""
         self._pictures, self._lost, self._waiting = pictures, {}, []
-        present = set(pictures) if self._stars else set()
+        present = self._stars.keys() & pictures if self._stars else set()
         lost = [spot for spot in self._stars if spot not in present]
         sizes = {size for _, _, size in lost}
         alike = [spot for spot in pictures if spot[2] in sizes] if sizes else []
