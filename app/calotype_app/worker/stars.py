@@ -71,8 +71,7 @@ class Stars:
     def follow(self, pictures: Sequence[Spot]) -> None:
         """Begins to look among these, which are all there are, for those that have moved."""
         self._pictures, self._lost, self._waiting = pictures, {}, []
-        present = self._stars.keys() & pictures if self._stars else set()
-        lost = [spot for spot in self._stars if spot not in present]
+        lost = set(self._stars).difference(pictures) if self._stars else set()
         sizes = {size for _, _, size in lost}
         alike = [spot for spot in pictures if spot[2] in sizes] if sizes else []
         self._place_unhashed([spot for spot in lost if not self._stars[spot]], alike)
@@ -84,7 +83,7 @@ class Stars:
             (spot for spot in alike if self._lost and spot not in self._stars),
             key=lambda spot: spot[1] in times or _file_name(spot) in names,
         )
-        self._waiting += (spot for spot, at in self._stars.items() if not at and spot in present)
+        self._waiting += (spot for spot, at in self._stars.items() if not at and spot not in lost)
         self.hash_some()
         self.spots = frozenset(self._stars)
 
