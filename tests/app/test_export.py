@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from calotype import InputError, Request, images
+from calotype import InputError, Request, images, provenance
+from calotype_app.worker.batches import save_sheet
 from calotype_app.worker.exporting import ExportOptions, export
 from tests.app.homes import prepare_home
 from tests.support.pictures import save_as
@@ -90,3 +91,12 @@ def test_a_queued_export_replaces_only_the_file_that_was_agreed_to(paused, sourc
     go_on(paused)
     assert later.read_text() == "the user's own"
     assert Image.open(agreed).width == Image.open(tmp_path / "later-2.png").width == 32
+
+
+def test_a_grids_sheet_finds_a_cell_that_has_moved(home, tmp_path):
+    cell = save_as(np.full((16, 16, 3), 77, np.uint8), tmp_path / "cell.png", {})
+    content = provenance.identify(cell)
+    (tmp_path / "board").mkdir()
+    cell.rename(tmp_path / "board" / "cell.png")
+    sheet, blank = save_sheet(["a"], [""], {"0": str(cell)}, {"0": str(content)})
+    assert blank == 0 and (np.asarray(Image.open(sheet)) == 77).sum() >= 16 * 16 * 3

@@ -58,7 +58,8 @@ def test_every_field_of_a_request_has_an_option():
     generate.add_arguments(parser := ArgumentParser())
     options = {action.dest for action in parser._actions}
     upscaling = ("upscale", "scale", "redraw")
-    assert {field.name for field in fields(Request)} - options == {"previews", *upscaling}
+    unflagged = {"previews", "old_picture_rules", *upscaling}
+    assert {field.name for field in fields(Request)} - options == unflagged
 
 
 def test_json_is_one_object_even_with_notices(quick):

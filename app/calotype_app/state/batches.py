@@ -4,12 +4,13 @@ import uuid
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
-from calotype import Request, explore
+from calotype import Request, explore, provenance
 from calotype_app.prompt_text import has_wildcards
 from calotype_app.state.draft import Draft, documents
 from calotype_app.state.forecaster import Forecaster
@@ -147,10 +148,18 @@ class Sheets:
         return name
 
     def _note(self, job: Job, path: Path) -> None:
-        if sheet := self._open.value.get(name := job.notes.get("sheet", "")):
-            cells = sheet["cells"] | {str(job.notes["cell"]): str(path)}
-            self._open.set(self._open.value | {name: sheet | {"cells": cells}})
+        name, cell = job.notes.get("sheet", ""), str(job.notes.get("cell"))
+
+        def keep(key: str, value: object) -> None:
+            if sheet := self._open.value.get(name):
+                grown = sheet | {key: sheet.get(key, {}) | {cell: str(value)}}
+                self._open.set(self._open.value | {name: grown})
+
+        if name in self._open.value:
+            keep("cells", path)
             self._grown.add(name)
+            # By which the cell is found if it moves to a board before the sheet is drawn.
+            self._worker.submit(lambda: provenance.identify(path), partial(keep, "contents"))
 
     def _draw_finished(self) -> None:
         jobs = self._queue.jobs.value

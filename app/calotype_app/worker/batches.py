@@ -9,7 +9,7 @@ from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from calotype import InputError, Request, explore, images
+from calotype import InputError, Request, explore, images, provenance
 from calotype.request import seeded
 
 if TYPE_CHECKING:
@@ -66,13 +66,21 @@ def check(engine: Engine, requests: Sequence[Request]) -> None:
         engine.describe(request)
 
 
-def save_sheet(columns: list[str], rows: list[str], cells: Mapping[str, str]) -> tuple[Path, int]:
+def save_sheet(
+    columns: list[str],
+    rows: list[str],
+    cells: Mapping[str, str],
+    contents: Mapping[str, str] | None = None,
+) -> tuple[Path, int]:
     """Beside the last of the cells, which are files by their index. Also counts the blank ones."""
     sheet, blank = explore.Sheet(explore.Grid([], columns, rows)), len(columns) * len(rows)
     for index, file in cells.items():
-        with suppress(InputError):  # it has been moved meanwhile
-            sheet.add(int(index), images.load_image(Path(file)).pixels)
-            blank -= 1
+        content = provenance.Content.parse((contents or {}).get(index))
+        found = provenance.locate(content, Path(file)) if content else Path(file)
+        with suppress(InputError):
+            if found:
+                sheet.add(int(index), images.load_image(found).pixels)
+                blank -= 1
     folder = Path(list(cells.values())[-1]).parent
     written = images.save_picture(images.Photo(sheet.pixels()), images.Numbered(folder, "grid"), {})
     return written.path, blank

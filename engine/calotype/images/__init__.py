@@ -21,8 +21,6 @@ from calotype.images.saving import (
     Target,
     Written,
     place,
-    save_as,
-    save_numbered,
     save_picture,
 )
 
@@ -51,7 +49,5 @@ __all__ = [
     "losses",
     "place",
     "read_fields",
-    "save_as",
-    "save_numbered",
     "save_picture",
 ]

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from calotype import storage
-from calotype.arrays import Bytes
 from calotype.errors import InputError
 from calotype.images.encoders import QUALITY, Pieces, encoded, losses
 from calotype.images.photo import Photo
@@ -119,14 +118,6 @@ def place(data: bytes | Pieces, target: Target, inputs: Iterable[Path] = ()) -> 
             "Choose a folder that you can write to and that has room.",
             file=where,
         ) from None
-
-
-def save_as(pixels: Bytes, path: Path, fields: Mapping[str, str]) -> Path:
-    return save_picture(Photo(pixels), Named(path), fields).path
-
-
-def save_numbered(pixels: Bytes, folder: Path, label: str, fields: Mapping[str, str]) -> Path:
-    return save_picture(Photo(pixels), Numbered(folder, label), fields).path
 
 
 def _counted(path: Path, first: int) -> Iterator[str]:
