@@ -226,3 +226,10 @@ def test_a_long_prompt_fits_a_jpeg(tmp_path, words):
         Photo(noise(np.uint8)), Named(tmp_path / "a.jpg"), text_fields(settings)
     ).path
     assert read_settings(path) == settings
+
+
+def test_a_persons_caption_is_kept_and_a_blank_comment_is_no_field(tmp_path):
+    exif = Image.Exif()
+    exif.update({Tag.ImageDescription: "Size: 30 by 40 cm", IFD.Exif: {Tag.UserComment: bytes(64)}})
+    Image.new("RGB", (8, 8)).save(path := tmp_path / "a.jpg", exif=exif)
+    assert b"30 by 40" in load_photo(path).traits.exif and all_fields(path) == {}

@@ -48,7 +48,10 @@ def read_fields(path: Path) -> dict[str, str]:
 
 def all_fields(path: Path) -> dict[str, str]:
     """Every program's, under their own keys, for a copy of the picture."""
-    return _read(path, everything=True)
+    fields = _read(path, everything=True)
+    if not fields.get("parameters", "x").strip("\0 "):  # the blank comment that cameras write
+        del fields["parameters"]
+    return fields
 
 
 def as_exif(fields: Mapping[str, str], exif: Image.Exif | None = None) -> Image.Exif:
@@ -84,7 +87,7 @@ def is_field(text: str) -> bool:
 
 def is_settings(text: str) -> bool:
     """Whether a comment is a program's record, and not a person's words."""
-    return text.lstrip().startswith("{") or bool(re.search(r"\b(Steps|Size): \d", text))
+    return text.lstrip().startswith("{") or bool(re.search(r"\bSteps: \d", text))
 
 
 def exif_text(value: object) -> str:
