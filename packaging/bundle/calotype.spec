@@ -40,7 +40,10 @@ analysis = Analysis(
         "wgpudawn.backends.dawn.extras",
     ],
     hookspath=[SPECPATH],
-    excludes=["hypothesis", "pytest", "readline", "rendercanvas", "setuptools", "tkinter"],
+    excludes=[
+        *("hypothesis", "pytest", "readline", "rendercanvas", "setuptools", "tkinter"),
+        "pillow_heif",  # its encoder is under the GPL
+    ],
 )
 analysis.binaries = [file for file in analysis.binaries if not SYSTEM_LIBRARIES.match(file[0])]
 analysis.binaries = [file for file in analysis.binaries if not UNUSED.search(file[0])]

@@ -54,6 +54,10 @@ def try_commands(calotype: Path, work: Path) -> None:
     output_of(calotype, "generate", "“hills” at noon", *SMALL, "--device", "cpu", "-o", picture)
     with_opencv = ("--image", picture, "--extend", "32,0,0,0", "--steps", "1", "--device", "cpu")
     output_of(calotype, "generate", "hills", *with_opencv, "-o", work / "wider.png")
+    # Each codec of imagecodecs is imported by its name, which PyInstaller cannot follow.
+    heic, enlarge = Path(__file__).parents[2] / "tests/images/deep.heic", ("--upscaler", "lanczos")
+    output_of(calotype, "upscale", heic, *enlarge, "-o", work / "deep.tif")
+    output_of(calotype, "upscale", work / "deep.tif", *enlarge, "-o", work / "deep.png")
     demo = locations.asset("demo", "calotype-demo.safetensors")
     output_of(calotype, "convert", demo, "--type", "Q8_0", "-o", work / "demo.gguf")
     output_of(calotype, "inspect", work / "demo.gguf")

@@ -3,6 +3,7 @@
 import io
 import logging
 import struct
+import sys
 import warnings
 import zlib
 from collections.abc import Iterator
@@ -10,11 +11,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-import pi_heif
 from PIL import Image, TiffImagePlugin, UnidentifiedImageError
 
 from calotype.errors import InputError
 from calotype.picture_data import PictureFile
+
+# One library in two builds. The first only decodes, so bundles are free of x265's GPL, but it has
+# no wheels for newer Pythons.
+if sys.version_info < (3, 15):
+    import pi_heif as heif
+else:
+    import pillow_heif as heif
 
 MAX_PIXELS = 16_384**2  # the largest that a job makes
 MAX_SIDE = 32_768
@@ -27,7 +34,7 @@ _FORMATS = ("PNG", "JPEG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF")
 _DAMAGE = (ValueError, SyntaxError, EOFError, TypeError, RuntimeError, struct.error, zlib.error)
 
 logging.getLogger("imagecodecs").addHandler(logging.NullHandler())  # libpng's remarks
-pi_heif.register_heif_opener()
+heif.register_heif_opener()
 if Image.MAX_IMAGE_PIXELS:  # Pillow refuses twice this, which would be below our own limit
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2)
 
@@ -45,6 +52,12 @@ class TiffHeader(TiffImagePlugin.TiffImageFile):
 
 def stream(file: PictureFile) -> BinaryIO:
     return file.open("rb") if isinstance(file, Path) else io.BytesIO(file.data)
+
+
+def deep_heif(file: PictureFile) -> object:
+    """For `numpy.array`, with the bits that the plugin for Pillow drops."""
+    with stream(file) as source:
+        return heif.open_heif(source, convert_hdr_to_8bit=False)
 
 
 @contextmanager

@@ -6,14 +6,13 @@ from dataclasses import dataclass, replace
 
 import imagecodecs
 import numpy as np
-import pi_heif
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 from PIL.ExifTags import Base as Tag
 
 from calotype.arrays import Bytes, Floats
 from calotype.errors import InputError
 from calotype.images import png
-from calotype.images.headers import TiffHeader, opened, reading, stream
+from calotype.images.headers import TiffHeader, deep_heif, opened, reading, stream
 from calotype.images.photo import Photo, Values, as_values, converts, strips
 from calotype.images.pixels import Size, on_white
 from calotype.images.traits import traits_of
@@ -207,8 +206,7 @@ def _deep_values(file: PictureFile, image: Image.Image) -> Values | None:
             source.seek(0)
             return np.atleast_3d(imagecodecs.png_decode(source.read()))
     if image.format == "HEIF" and image.info["bit_depth"] > 8:
-        with stream(file) as source:
-            return np.atleast_3d(np.array(pi_heif.open_heif(source, convert_hdr_to_8bit=False)))
+        return np.atleast_3d(np.array(deep_heif(file)))
     return _deep_tiff(file, image) if image.format == "TIFF" else None
 
 
