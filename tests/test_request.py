@@ -98,10 +98,10 @@ def test_settings_of_the_first_format_keep_their_meaning():
 
 
 def test_settings_of_the_second_format_keep_their_meaning():
-    plain = {"version": 2, "prompt": "a", "only_masked": False}
+    plain = {"version": 2, "prompt": "a"}
     assert Request.from_dict(plain) == Request(prompt="a")
     masked = Request.from_dict(plain | {"image": "a.png", "mask": "b.png"})
-    assert (masked.only_masked, masked.old_picture_rules) == (False, True)
+    assert masked.only_masked is False
     assert Request.from_dict(masked.to_dict()) == masked
 
 

@@ -33,6 +33,8 @@ class PictureData:
                 if not ((array >= 0) & (array <= 1)).all():
                     raise ValueError("its numbers are not between 0 and 1")
                 array = np.rint(array * 255.0).astype(np.uint8)
+            elif array.dtype.kind == "i" and ((array >= 0) & (array <= 255)).all():
+                array = array.astype(np.uint8)  # as numpy makes masks and labels
             is_picture = array.ndim >= 2 and array.size and array.shape[2:] in ((), (3,), (4,))
             if array.dtype not in (np.uint8, np.uint16) or not is_picture:
                 raise ValueError(f"it is an array of {array.dtype} with the shape {array.shape}")

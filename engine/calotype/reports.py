@@ -56,6 +56,7 @@ class Forecast:
     peak_bytes: int
     stages: tuple[StageForecast, ...]
     advice: str = ""  # why it streams or cannot run, and what to change
+    picture_bytes: int = 0  # of RAM, for the pictures themselves; no part of `peak_bytes`
 
 
 @dataclass(frozen=True)

@@ -83,7 +83,6 @@ def test_no_option_of_a_picture_is_active_unseen(app, tmp_path):
         ({}, {"seamless": True, "old_prompt_rules": True, "fix_faces": True, "hires": 2}),
         ({}, {"prediction": "v", "zero_terminal_snr": True, "parts": [models.vae()]}),
         ({}, {"controls": [control], "image": picture, "fast_decode": True}),
-        (start, {"old_picture_rules": True}),
         (start, {"strength": 0.3, "mask": picture, "extend": (8, 0, 0, 0), "upscale": True}),
         (masked, {"only_masked": True, "mask_blur": 3}),
         (hires, {"hires_strength": 0.2, "hires_steps": 7, "upscaler": tmp_path / "4x.pth"}),

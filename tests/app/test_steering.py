@@ -97,6 +97,7 @@ def test_an_editing_model_is_shown_the_map(app, tmp_path):
     app.drop(horizon(tmp_path / "horizon.png"), zone=Zone.CONTROL)
     (row,) = app.controls.steering.rows
     assert row.file.currentText() == "As a reference" and not row.strength.isVisible()
+    app.session.draft.edit(size=(64, 64))
     assert pixels(app.generate()).shape == (64, 64, 3) and "edge map" in app.notice
 
 

@@ -58,7 +58,7 @@ def test_every_field_of_a_request_has_an_option():
     generate.add_arguments(parser := ArgumentParser())
     options = {action.dest for action in parser._actions}
     upscaling = ("upscale", "scale", "redraw")
-    unflagged = {"previews", "old_picture_rules", *upscaling}
+    unflagged = {"previews", *upscaling}
     assert {field.name for field in fields(Request)} - options == unflagged
 
 

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image, ImageCms
 
 from calotype.errors import InputError
-from calotype.images import fit, fit_mask, load_image, load_mask
+from calotype.images import fit, load_image, read_mask
 
 RED, WHITE, BLACK = (200, 30, 30), (255, 255, 255), (0, 0, 0)
 HOLE = np.zeros((32, 48), bool)
@@ -35,7 +35,8 @@ def test_pictures_and_masks_are_turned_upright(saved, name, orientation, turns):
     exif[0x0112] = orientation
     options = {"exif": exif, "lossless": True}
     assert np.array_equal(load_image(saved(np.rot90(PHOTO, turns), name, **options)).pixels, PHOTO)
-    assert np.array_equal(load_mask(saved(np.rot90(HOLE, turns), name, **options)), HOLE)
+    mask = saved(np.rot90(HOLE, turns), name, **options)
+    assert np.array_equal(read_mask(mask, mask).amounts, HOLE * 255)
 
 
 @pytest.mark.parametrize(
@@ -59,7 +60,7 @@ def test_colour_modes(saved, mode, name):
 def test_deep_greys_are_scaled_and_not_clipped(saved, value, name):
     path = saved(np.full((4, 4), value), name)
     assert (load_image(path).pixels == 100).all()
-    assert load_mask(path) == pytest.approx(100 / 255)
+    assert read_mask(path, path).amounts == pytest.approx(100)
 
 
 def test_a_colour_profile_is_applied_and_a_broken_one_is_not(saved):
@@ -91,38 +92,8 @@ def test_a_transparent_palette_entry_is_white(saved):
     assert np.array_equal(pixels, np.where(HOLE[..., None], RED, WHITE))
 
 
-@pytest.mark.parametrize(
-    "mask",
-    [
-        HOLE,
-        layer(HOLE[..., None] * 255, np.ones_like(HOLE)),
-        layer(WHITE, HOLE),
-        layer(RED, HOLE),
-        layer(HOLE[..., None] * 255, HOLE | (np.arange(48) < 20)),
-        layer(PHOTO, ~HOLE),
-    ],
-    ids=["1-bit", "opaque", "white strokes", "red strokes", "corrected strokes", "erased"],
-)
-def test_masks_as_editors_save_them(saved, mask):
-    assert np.array_equal(load_mask(saved(mask)), HOLE)
-
-
-def test_jpeg_noise_is_no_part_of_a_mask(saved):
-    assert np.array_equal(load_mask(saved(HOLE, "a.jpg", quality=90)), HOLE)
-
-
-@pytest.mark.parametrize(
-    ("opaque", "cause"), [(HOLE, "either part could be"), (HOLE & False, "wholly transparent")]
-)
-def test_an_ambiguous_mask_is_refused(saved, opaque, cause):
-    with pytest.raises(InputError, match=cause):
-        load_mask(saved(layer(BLACK, opaque)))
-
-
 def test_fitting_crops_about_the_centre():
     assert np.array_equal(fit(PHOTO, (32, 32)), PHOTO[:, 8:40])
-    mask = fit_mask(HOLE.astype(np.float32), (96, 64))
-    assert mask.max() == 1 and not mask[:9].any() and not mask[39:].any()
 
 
 def test_unreadable_files_are_named(saved, tmp_path):

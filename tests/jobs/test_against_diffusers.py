@@ -15,6 +15,7 @@ def fields(case, saved):
     else:
         usual["model"] = flow_models.model(case.family)
     start = {"image": saved(cases.START, "start.png"), "strength": case.strength}
+    start["size"] = cases.START.shape[1::-1]
     by_kind = {
         "img2img": start,
         "inpaint": start | {"mask": saved(cases.MASK, "mask.png")},

@@ -33,12 +33,12 @@ def test_a_png_brings_back_controls_with_a_lora_and_a_second_pass(
     lora, encoder = files.write_lora(tmp_path / "a.safetensors"), cases.file("encoder", "controls")
     request = job(size=None, controls=controls, parts=[encoder], loras=[lora], hires=1.5, steps=4)
     (image,) = images(engine, request)
-    assert image.pixels.shape == (48, 72, 3)
+    assert image.pixels.shape == (88, 120, 3)
     restored = restore(image.save(tmp_path), onto=request)
     assert (restored.notices, restored.request.controls) == ((), request.controls)
     assert np.array_equal(pixels(engine, restored.request), image.pixels)
     assert (
-        psnr(pixels(engine, replace(request, controls=controls[1:], size=(48, 32))), image.pixels)
+        psnr(pixels(engine, replace(request, controls=controls[1:], size=(80, 56))), image.pixels)
         < 40
     )
 
@@ -60,7 +60,7 @@ def test_each_tile_and_masked_part_sees_its_own_part_of_the_map(
 def test_a_repainting_control_is_not_shown_what_lies_under_the_mask(engine, job, controlnet):
     picture, mask = cases.picture(32, 32), np.broadcast_to(np.arange(32) >= 16, (32, 32))
     other = np.where(mask[..., None], 255 - picture, picture)
-    given = {"image": picture, "mask": mask, "strength": 1, "steps": 1}
+    given = {"image": picture, "mask": mask, "strength": 1, "steps": 1, "size": (32, 32)}
     for type, hidden in (("repaint", True), (None, False)):
         controls = (Control(controlnet, each, type=type) for each in (picture, other))
         first, second = (pixels(engine, job(controls=[each], **given)) for each in controls)

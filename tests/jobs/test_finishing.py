@@ -193,10 +193,10 @@ def test_a_seamless_picture_has_no_edge_where_it_repeats(checked, job):
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"upscale": True, "scale": 16}, "9600x640, past the limit of 8192"),
-        ({"extend": (8000, 0, 0, 0)}, "past the limit"),
+        ({"upscale": True, "scale": 16}, "17600x640, past the limit of 16384"),
+        ({"extend": (8000, 0, 8000, 0)}, "past the limit"),
         ({"extend": (0, 0, 0, 0)}, "adds nothing"),
-        ({"mask": np.zeros((40, 600), bool), "only_masked": True}, "all black"),
+        ({"mask": np.zeros((40, 1100), bool), "only_masked": True}, "all black"),
         ({"fix_faces": True}, "Face repair needs"),
         ({"upscale": True, "upscaler": "damaged"}, "damaged"),
     ],
@@ -206,5 +206,5 @@ def test_refusals_come_before_any_work(engine, job, runs, upscaler, tmp_path, fi
         fields = fields | {"upscaler": tmp_path / "damaged.safetensors"}
         fields["upscaler"].write_bytes(upscaler.read_bytes()[:-100])
     with pytest.raises(InputError, match=message):
-        images(engine, job(image=waves(600, 40), **fields))
+        images(engine, job(image=waves(1100, 40), **fields))
     assert not runs

@@ -81,7 +81,8 @@ def test_unmasked_pixels_stay_exact_at_the_pictures_own_size(engine, job, saved,
     model = flow_models.model("z-image") if kind == "flow" else sd1
     start, mask = waves(*size), hole(*size)
     request = job(model=model, image=saved(start, "start.png"), mask=saved(mask, "mask.png"))
-    (image,) = images(engine, request)
+    chosen = size if kind == "flow" else None  # whose own area would take long
+    (image,) = images(engine, replace(request, only_masked=False, size=chosen))
     assert np.array_equal(image.pixels[mask == 0], start[mask == 0])
     assert np.abs(image.pixels[mask == 255].astype(int) - start[mask == 255]).mean() > 10
     assert np.array_equal(images(engine, image.request)[0].pixels, image.pixels)

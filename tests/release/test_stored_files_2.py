@@ -117,10 +117,12 @@ def test_the_windows_settings_queue_and_stars_open_whole(launch):  # noqa: F811
 def test_the_queued_jobs_make_their_pictures_their_export_and_their_sheet(launch):  # noqa: F811
     app = launch()
     before = set(app.pictures())
+    assert "took the size of a small start picture" in app.notice  # the first job's
     app.command("Ctrl+P")
     *made, sheet = sorted(set(app.pictures()) - before)
     assert (len(made), len(app.queued())) == (6, 1) and "grid" in sheet.name
-    for path, name in zip(made, ("masked", "masked-large", "controlled"), strict=False):
+    assert closeness(pixels(made[0]), "masked") < LEAST_PSNR
+    for path, name in zip(made[1:], ("masked-large", "controlled"), strict=False):
         assert closeness(pixels(path), name) > LEAST_PSNR
     with Image.open("sent/large.jpg") as exported:
         assert (exported.size, np.round(exported.info["dpi"][0])) == ((96, 96), 300)

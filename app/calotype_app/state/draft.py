@@ -46,8 +46,6 @@ class Draft:
         """Options that contradict these, or that lose what they need, go back to their defaults."""
         if "prompt" in fields or "negative" in fields:
             fields.setdefault("old_prompt_rules", False)
-        if fields.keys() & {"image", "mask", "extend", "references", "controls"}:
-            fields.setdefault("old_picture_rules", False)
         if "steps" in fields or "schedule" in fields:
             fields.setdefault("sigmas", None)
         try:
@@ -231,8 +229,8 @@ def _edited(request: Request, fields: Mapping[str, Any]) -> Request:
 
 
 def _parse(data: Any) -> Request:
-    """An earlier release's ways are kept for its pictures and jobs, but not for new work."""
-    request = replace(Request.from_dict(data), old_picture_rules=False)
+    """The first release's ways are kept for its pictures and jobs, but not for new work."""
+    request = Request.from_dict(data)
     if data["version"] == 1:
         return replace(request, precision="auto", old_prompt_rules=False)
     return request

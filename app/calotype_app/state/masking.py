@@ -67,7 +67,7 @@ class Masking:
 
         def read() -> Painting:
             picture, size = input_files.reduced(image, input_files.MAX_SHOWN_SIDE)
-            painted = Mask(picture.size(), input_files.open_mask(mask))
+            painted = Mask(picture.size(), input_files.open_mask(mask, image))
             return Painting(request.image, picture, size, painted, extending)
 
         def begin(painting: Painting) -> None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from calotype import InputError, Request, locations
 from calotype.provenance import Content
-from calotype.request import nth_picture
+from calotype.request import differences, nth_picture
 from calotype.request_files import Given, NamedFile, with_files
 from calotype_app.state.messages import Action, Messages
 from calotype_app.state.saver import Saver
@@ -108,6 +108,7 @@ class Queue:
         self.paused = Watched(False)
         self.arrivals = Watched(0)  # counts the times that jobs have come
         self.work = Counter[Workload]()  # the pictures that wait, by what each takes to make
+        self.differences: list[str] = []  # in the results of jobs that an earlier release left
         self.resume = Action("Resume", lambda: self.paused.set(False))
         self._writer, self._messages = writer, messages
         self._store = queue_store()
@@ -119,16 +120,17 @@ class Queue:
     def load(self, done: Callable[[int], object]) -> None:
         """In the background. `done` hears how many jobs were left waiting, and those are paused."""
 
-        def read(documents: Documents) -> tuple[list[Job], int]:
-            jobs = []
+        def read(documents: Documents) -> tuple[list[Job], int, list[str]]:
+            jobs, changes = [], []
             for name, data in documents.items():
                 try:
                     jobs.append(Job.from_data(name, data))
+                    changes += differences(data["request"])
                 except (InputError, ValueError, LookupError, TypeError):
                     continue  # it stays in the file
-            return jobs, len(documents) - len(jobs)
+            return jobs, len(documents) - len(jobs), list(dict.fromkeys(changes))
 
-        def take(jobs: list[Job], unreadable: int) -> None:
+        def take(jobs: list[Job], unreadable: int, changes: list[str]) -> None:
             self._saver.report_losses()
             if unreadable:
                 self._messages.complain(
@@ -140,6 +142,7 @@ class Queue:
                 self.paused.set(True)
             self._apply(jobs, save=False)
             self._note_arrival()
+            self.differences = changes
             done(waiting)
 
         self._saver.load(read, lambda found: take(*found))

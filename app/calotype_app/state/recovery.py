@@ -54,6 +54,8 @@ class Recovery:
             again = "That has happened before, so the queue is paused: its first job may be why."
             said.append(again if deaths else f"{jobs} unfinished when Calotype last closed.")
             action = self._queue.resume
+        if waiting and self._queue.differences:
+            said += ["A waiting job may differ.", *self._queue.differences]
         if action:
             self._services.messages.tell(" ".join(said), action, topic=self._queue)
         elif said:

@@ -6,7 +6,7 @@ from PySide6.QtCore import QEvent, QPointF, QRectF, Qt, Signal
 from PySide6.QtGui import QBrush, QColor, QImage, QMouseEvent, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QWidget
 
-from calotype.request import MAX_SIDE
+from calotype.request import MAX_RESULT_SIDE, MAX_SIDE
 from calotype_app.state.draft import Margins
 from calotype_app.state.masking import Masking
 from calotype_app.state.watched import watch_all
@@ -100,7 +100,7 @@ class ExtendCanvas(QWidget):
         beyond = _distances_outside(area, event.position())
         for side in self._held:
             wanted = round(beyond[side] * self._size[0] / area.width() / SNAP) * SNAP
-            room = MAX_SIDE - self._size[side % 2] - margins[side - 2]
+            room = min(MAX_RESULT_SIDE - self._size[side % 2] - margins[side - 2], MAX_SIDE)
             margins[side] = max(min(wanted, room), 0)
         self.margins = margins[0], margins[1], margins[2], margins[3]
         self.dragged.emit(self.margins)
@@ -161,8 +161,9 @@ class ExtendView(QWidget):
             self.canvas.display(painting.image, painting.size, margins)
             self._show_numbers(margins)
             for shape, button in self.shapes.items():
-                size = extended(painting.size, margins_for(painting.size, shape))
-                button.setEnabled(max(size) <= MAX_SIDE)
+                added = margins_for(painting.size, shape)
+                size = extended(painting.size, added)
+                button.setEnabled(max(size) <= MAX_RESULT_SIDE and max(added) <= MAX_SIDE)
 
     def _show_numbers(self, margins: Margins) -> None:
         for box, margin in zip(self.boxes, margins, strict=True):

@@ -109,6 +109,8 @@ class MemoryDetails(QFrame):
             content.addWidget(rule())
             content.addWidget(Label("Forecast for these settings", "heading"))
             content.addLayout(stages)
+            pictures = f"The pictures take up to {wording.memory(forecast.picture_bytes)} of RAM."
+            content.addWidget(Label(pictures, "muted"))
             if forecast.advice:
                 content.addWidget(Label(in_window_terms(forecast.advice), "warning", wrap=True))
         self.setLayout(content)

@@ -24,10 +24,10 @@ def reduced(path: Path, side: int) -> tuple[QImage, tuple[int, int]]:
     return image, picture.size
 
 
-def open_mask(mask: Path | None) -> QImage | None:
+def open_mask(mask: Path | None, picture: Path) -> QImage | None:
     if mask is None or not mask.exists():
         return None
-    grey = (images.load_mask(mask) * 255).round().astype("uint8")
+    grey = images.read_mask(mask, picture).amounts
     return to_qimage(grey[..., None].repeat(3, axis=2))
 
 

@@ -43,6 +43,7 @@ def dry_run(
                 "Tokens": model.tokens if denoises else None,
                 "Device": device,
                 **{stage.name: _stage_line(stage) for stage in forecast.stages},
+                "Picture RAM": describe_size(forecast.picture_bytes),
                 "Verdict": f"{forecast.verdict.replace('-', ' ')}: at most {peak} of {budget}",
             }
         )
@@ -58,6 +59,7 @@ def forecast_fields(forecast: Forecast) -> dict[str, Any]:
         "advice": in_command_terms(forecast.advice),
         "budget_bytes": forecast.budget,
         "forecast_bytes": forecast.peak_bytes,
+        "picture_bytes": forecast.picture_bytes,
         "stages": [asdict(stage) | {"peak": stage.peak} for stage in forecast.stages],
     }
 

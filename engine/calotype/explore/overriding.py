@@ -10,7 +10,6 @@ from calotype.sampler_names import sampling_named
 _GOES_WITH = {
     "model": ("parts", "prediction", "zero_terminal_snr"),
     "prompt": ("old_prompt_rules",),
-    **dict.fromkeys(("image", "mask", "references", "controls"), ("old_picture_rules",)),
     "steps": ("sigmas",),
     "schedule": ("sigmas",),
     "sigmas": ("steps", "schedule"),

@@ -6,12 +6,11 @@ from calotype.images.headers import SUFFIXES
 from calotype.images.loading import (
     Picture,
     fit,
-    fit_mask,
     load_image,
-    load_mask,
     load_photo,
     load_photo_with_notices,
 )
+from calotype.images.masks import read_mask
 from calotype.images.photo import Photo, Traits
 from calotype.images.saving import (
     Free,
@@ -40,14 +39,13 @@ __all__ = [
     "all_fields",
     "encoded",
     "fit",
-    "fit_mask",
     "format_of",
     "load_image",
-    "load_mask",
     "load_photo",
     "load_photo_with_notices",
     "losses",
     "place",
     "read_fields",
+    "read_mask",
     "save_picture",
 ]

@@ -1,19 +1,22 @@
 """Putting a repainted part back into its picture so that no edge shows."""
 
 import math
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image
+from numpy.typing import NDArray
 
 from calotype.arrays import Bytes, Floats
+from calotype.images.photo import Photo
 from calotype.images.pixels import Size, has_alpha, size_of, to_bytes, to_floats
 
-Values = TypeVar("Values", Floats, Bytes)
+Values = NDArray[Any]
 
 _TINT_CELLS = 16  # across a part: coarse enough to carry a tint and no detail
 _RIM_CELLS = 128
 _DETAIL_CELLS = 512
+_STRIP_PIXELS = 1 << 18  # what is worked on at once, so that a large picture is never copied
 
 
 class Box(NamedTuple):
@@ -38,6 +41,20 @@ class Box(NamedTuple):
             min(self.bottom + margin, within[1]),
         )
 
+    def moved(self, right: int, down: int) -> "Box":
+        return Box(self.left + right, self.top + down, self.right + right, self.bottom + down)
+
+    def within(self, other: "Box") -> "Box | None":
+        """The part that the two share."""
+        common = Box(*map(max, self[:2], other[:2]), *map(min, self[2:], other[2:]))
+        return common if min(common.size) > 0 else None
+
+    def strips(self, least: int = 1) -> Iterator["Box"]:
+        """From the top down, each of at least that many rows but the last."""
+        rows = max(_STRIP_PIXELS // self.size[0], least)
+        for top in range(self.top, self.bottom, rows):
+            yield self._replace(top=top, bottom=min(top + rows, self.bottom))
+
     def resized(self, size: Size, within: Size) -> "Box":
         """About the same centre, but moved and cut as far as it takes to stay within."""
         width, height = min(size[0], within[0]), min(size[1], within[1])
@@ -50,7 +67,7 @@ class Box(NamedTuple):
         return self.resized((math.ceil(shape[0] * scale), math.ceil(shape[1] * scale)), within)
 
 
-def bounds(mask: Floats) -> Box | None:
+def bounds(mask: Floats | Bytes) -> Box | None:
     rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
     if not len(rows):
         return None
@@ -58,17 +75,31 @@ def bounds(mask: Floats) -> Box | None:
 
 
 def softened(mask: Floats, width: int) -> Floats:
-    """With an edge that fades outwards. Further than `width` from the mask, it stays 0."""
-    if width == 0 or not mask.any():
+    """Gives the mask, in place, an edge that fades outwards. Further than `width`, it stays 0."""
+    if width == 0 or (marked := bounds(mask)) is None:
         return mask
     import cv2
 
-    strongest = mask.max()
-    outside = (mask < strongest / 2).astype(np.uint8)
-    distance = cv2.distanceTransform(outside, cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
-    edge = smooth_step(np.asarray(1 - distance / (width + 1), np.float32))
-    edge *= strongest
-    return np.maximum(mask, edge, out=edge)
+    size, strongest = size_of(mask), mask.max()
+    inside = np.concatenate(  # as bits, since the mask changes meanwhile and may be large
+        [np.packbits(mask[each.slices] >= strongest / 2, 1) for each in Box(0, 0, *size).strips()]
+    )
+
+    def inside_of(box: Box) -> Bytes:
+        return np.unpackbits(inside[box.top : box.bottom], 1)[:, box.left : box.right]
+
+    for strip in marked.padded(width, size).strips(4 * width):
+        around = strip.padded(width + 1, size)
+        if (near := bounds(inside_of(around))) is None:
+            continue
+        seen = near.moved(around.left, around.top).padded(width + 1, size).within(around)
+        if seen and (part := seen.within(strip)):
+            distance = cv2.distanceTransform(
+                inside_of(seen) ^ np.uint8(1), cv2.DIST_L2, cv2.DIST_MASK_PRECISE
+            )[part.moved(-seen.left, -seen.top).slices]
+            edge = smooth_step(np.asarray(1 - distance / (width + 1), np.float32))
+            np.maximum(mask[part.slices], edge * strongest, out=mask[part.slices])
+    return mask
 
 
 def smooth_step(values: Floats) -> Floats:
@@ -87,21 +118,32 @@ def filled(values: Floats, known: Floats) -> Floats:
     return weights * values + (1 - weights) * _interpolated(coarse, size_of(values))
 
 
-def filled_pixels(pixels: Bytes, known: Floats) -> Bytes:
-    """As `filled`, in time and memory that grow little with the picture."""
-    size = size_of(pixels)
-    cells = _cells(size, _DETAIL_CELLS)
-    shown: Bytes = np.where(known[..., None] > 0, pixels, np.uint8(0))
-    colours = filled(*_known_means(to_floats(_averaged(shown, cells)), known, cells))
-    guess = _interpolated(to_bytes(colours), size)
-    return np.where(known[..., None] > 0, pixels, guess)
+def fill(photo: Photo, known: NDArray[np.bool_], keep: Box | None = None) -> None:
+    """As `filled`, in place and on a coarse grid. Alpha stays, and so does all within `keep`."""
+    size, white, colours = photo.size, np.float32(photo.white), _colours(photo)
+    cells, planes = _cells(size, _DETAIL_CELLS), np.moveaxis(colours, 2, 0)
+    sums = np.dstack([_averaged(plane * known, cells) for plane in planes]) / white
+    share = _averaged(known * np.uint16(65535), cells) / np.float32(65535)  # half a float's room
+    means = sums / np.maximum(share, np.float32(1e-6))
+    guess = _rounded(filled(means, share[..., 0].astype(np.float32)) * white, photo)
+    unknown = ~known
+    if keep:
+        unknown[keep.slices] = False
+    for plane, coarse in zip(planes, np.moveaxis(guess, 2, 0), strict=True):
+        np.copyto(plane, _interpolated(np.ascontiguousarray(coarse), size)[..., 0], where=unknown)
+
+
+def opaque(photo: Photo) -> Photo:
+    """Hidden colours, which would bleed into the edges, give way to their visible neighbours'."""
+    if not photo.has_alpha:
+        return photo
+    colours = photo.with_values(_colours(photo).copy())
+    fill(colours, photo.values[..., -1] > 0)
+    return colours
 
 
 def without_alpha(pixels: Bytes) -> Bytes:
-    """Hidden colours, which would bleed into the edges, give way to their visible neighbours'."""
-    if not has_alpha(pixels):
-        return pixels
-    return filled_pixels(pixels[..., :3], (pixels[..., 3] > 0).astype(np.float32))
+    return opaque(Photo(pixels)).srgb() if has_alpha(pixels) else pixels
 
 
 def tint_matched(painted: Bytes, original: Bytes, weights: Floats) -> Bytes:
@@ -124,10 +166,41 @@ def rim_matched(painted: Bytes, original: Bytes, weights: Floats) -> Bytes:
     )
 
 
-def blended(original: Bytes, painted: Bytes, weights: Floats) -> Bytes:
-    """Where the weight is 0, the result is the original pixel exactly."""
-    layers = map(Image.fromarray, (painted, original, to_bytes(weights)))
-    return np.array(Image.composite(*layers))
+def blend(photo: Photo, painted: Bytes, weights: Floats, *, as_detail: bool, covers: bool) -> None:
+    """Mixes sRGB pixels into the photo, in place. Where the weight is 0, its values stay exactly.
+
+    `as_detail` adds only how they differ from the photo as a model sees it, so that what sRGB and
+    8 bits cannot hold survives. With `covers` they are opaque; otherwise the photo's alpha stays.
+    """
+    colours = _colours(photo)
+    own, share = colours.astype(np.float32), to_floats(to_bytes(weights))[..., None]
+    start = photo.from_srgb(photo.srgb())[..., : own.shape[2]] if as_detail else own
+    change = photo.from_srgb(painted)[..., : own.shape[2]].astype(np.float32) - start
+    if covers and photo.has_alpha:
+        alpha = photo.values[..., -1:]
+        covered: Floats = np.minimum(alpha / np.float32(photo.white) + share, np.float32(1))
+        np.copyto(alpha, _rounded(covered * np.float32(photo.white), photo), where=share > 0)
+        share /= np.maximum(covered, np.float32(1e-6))  # hidden colours have no part in it
+    np.copyto(colours, _rounded(own + change * share, photo), where=share > 0)
+
+
+def part_of(photo: Photo, box: Box) -> Photo:
+    """A view, so what is blended into it changes the photo."""
+    return photo.with_values(photo.values[box.slices])
+
+
+def averaged(weights: Floats, size: Size) -> Floats:
+    return _averaged(weights, size)[..., 0]
+
+
+def _colours(photo: Photo) -> NDArray[Any]:
+    return photo.values[..., :-1] if photo.has_alpha else photo.values
+
+
+def _rounded(values: Floats, like: Photo) -> NDArray[Any]:
+    if like.values.dtype.kind == "f":
+        return values.astype(like.values.dtype)
+    return np.asarray(np.rint(np.clip(values, 0, like.white)), like.values.dtype)
 
 
 def _corrected(painted: Bytes, original: Bytes, trusted: Floats, across: int) -> Bytes:
@@ -135,7 +208,8 @@ def _corrected(painted: Bytes, original: Bytes, trusted: Floats, across: int) ->
     difference = (original.astype(np.float32) - painted) * trusted[..., None]
     means, share = _known_means(difference, trusted, _cells(size, across))
     drift = filled(means, np.minimum(4 * share, 1))
-    return to_bytes((painted + _interpolated(drift, size)) / np.float32(255))
+    shift: Floats = _interpolated(drift, size)
+    return to_bytes((painted + shift) / np.float32(255))
 
 
 def _cells(size: Size, across: int) -> Size:

@@ -9,19 +9,16 @@ import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 from PIL.ExifTags import Base as Tag
 
-from calotype.arrays import Bytes, Floats
+from calotype.arrays import Bytes
 from calotype.errors import InputError
 from calotype.images import png
-from calotype.images.headers import TiffHeader, deep_heif, opened, reading, stream
+from calotype.images.headers import TiffHeader, deep_heif, opened, stream
 from calotype.images.photo import Photo, Values, as_values, converts, strips
 from calotype.images.pixels import Size, on_white
 from calotype.images.traits import traits_of
 from calotype.picture_data import PictureFile, located
 
-__all__ = ["Picture", "fit", "load_image", "load_photo", "opened", "reading"]
-
 _LARGE_PIXELS = 40_000_000
-_TOLERANCE = 24  # of 255: the noise that JPEG leaves around a mask's edges
 _SIDEWAYS = (5, 6, 7, 8)
 _OTHER_SPACES = {"CMYK": "CMYK", "LAB": "Lab"}
 #: By their numbers in H.273: the red, green and blue of BT.2020 and Display P3, then PQ and HLG.
@@ -79,30 +76,9 @@ def load_image(
     )
 
 
-def load_mask(picture: str | PictureFile) -> Floats:
-    """[height, width] from 0 to 1, where 1 is repainted."""
-    file = located(picture)
-    with opened(file) as image:
-        colour, alpha = _upright_layers(image)
-        colour = _in_srgb(colour, None)  # a mask's greys are amounts, not colours
-    if alpha is not None:
-        mask = _mask_with_alpha(file, colour, alpha)
-    else:
-        mask = colour.convert("L")
-        if image.format in ("JPEG", "MPO"):
-            noiseless = [0] * _TOLERANCE + [*range(_TOLERANCE, 256 - _TOLERANCE)]
-            mask = mask.point(noiseless + [255] * _TOLERANCE)
-    return np.asarray(mask, np.float32) / np.float32(255)
-
-
 def fit(pixels: Bytes, size: Size) -> Bytes:
     """Scaled to cover (width, height) and cropped about the centre, never stretched."""
     return np.array(ImageOps.fit(Image.fromarray(pixels), size, Image.Resampling.LANCZOS))
-
-
-def fit_mask(mask: Floats, size: Size) -> Floats:
-    """As `fit`, without the ringing that would touch pixels outside the mask."""
-    return np.array(ImageOps.fit(Image.fromarray(mask), size, Image.Resampling.BILINEAR))
 
 
 def _decoded(file: PictureFile, needed: Size | None) -> _Decoded:
@@ -259,29 +235,6 @@ def _heif_profile(file: PictureFile, image: Image.Image) -> bytes | None:
     )
 
 
-def _upright_layers(image: Image.Image) -> tuple[Image.Image, Image.Image | None]:
-    """Eight-bit colour in the file's own colour space, and its alpha unless that is opaque."""
-    tiles = getattr(image, "tile", ())
-    if "transparency" in image.info and tiles and tiles[0].args == "RGB;16B":
-        # Pillow narrows such pixels to eight bits, but not the colour that stands for none.
-        image.info["transparency"] = tuple(value >> 8 for value in image.info["transparency"])
-    image = ImageOps.exif_transpose(image)
-    alpha = None
-    if image.mode.startswith(("I", "F")):  # which Pillow's own conversion would clip to white
-        values = np.asarray(image)
-        if "transparency" in image.info:
-            alpha = Image.fromarray(values != image.info["transparency"]).convert("L")
-        scaled = np.nan_to_num(values * np.float32(255 if image.mode == "F" else 1 / 257))
-        image = Image.fromarray(scaled.clip(0, 255).round().astype(np.uint8))
-    elif image.has_transparency_data:
-        grey = image.mode in ("1", "L", "LA")
-        layers = image.convert("RGBA")
-        image, alpha = layers.convert("L" if grey else "RGB"), layers.getchannel("A")
-    elif image.mode not in ("L", "RGB", "CMYK", "LAB"):
-        image = image.convert("RGB")
-    return image, None if alpha is None or alpha.getextrema() == (255, 255) else alpha
-
-
 def _in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
     if profile and image.mode != "LAB":
         try:
@@ -293,23 +246,3 @@ def _in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
         except ImageCms.PyCMSError:
             pass  # a broken or ill-fitting profile, which viewers ignore as well
     return image.convert("RGB")
-
-
-def _mask_with_alpha(path: PictureFile, colour: Image.Image, alpha: Image.Image) -> Image.Image:
-    """Strokes on a transparent layer are repainted, and so is a hole erased in a picture."""
-    opacity = np.asarray(alpha)
-    visible = np.asarray(colour)[opacity > opacity.max() // 2]
-    if not len(visible):
-        raise InputError(f"{path} is wholly transparent. Paint the part to redraw in white.")
-    white = visible.min(axis=1) > 255 - _TOLERANCE
-    black = visible.max(axis=1) < _TOLERANCE
-    if black.all():
-        raise InputError(
-            f"{path} is only black and transparent, so either part could be the mask. "
-            "Paint the part to redraw in white."
-        )
-    if np.ptp(visible, axis=0).max() < _TOLERANCE:
-        return alpha
-    if white.any() and (white | black).mean() > 0.9:
-        return Image.composite(colour.convert("L"), Image.new("L", colour.size), alpha)
-    return ImageOps.invert(alpha)

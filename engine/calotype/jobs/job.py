@@ -1,6 +1,5 @@
 """Plans a workflow for a device, and runs it as a generator of events."""
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -15,8 +14,6 @@ from calotype.jobs.workflow import Workflow
 from calotype.request import Request, nth_picture, seeded
 from calotype.runtime import JobPlan, Runtime
 from calotype.runtime.job import describe_size
-
-_RAM_A_PIXEL = 32  # the finished picture, its mask, and their copies while they are blended
 
 
 class Job:
@@ -56,22 +53,25 @@ class Job:
         if self.plan.forecast.verdict == "streams":
             yield NoticeEvent(self.plan.forecast.advice)
         yield job.memory()
-        start = workflow.start()
+        start = [workflow.start()]
         for preparation in workflow.preparations:
             yield from preparation.prepare(job)
         for index in range(request.count):
             own = nth_picture(request, index)
             job.index, job.request = index, own
-            pixels = start
+            # Operations work in place. The last picture takes the start itself, and lets go of it.
+            is_last = index == request.count - 1
+            photo = start.pop() if is_last else start[0].with_values(start[0].values.copy())
             for operation in workflow.operations:
-                pixels = yield from operation.run(job, pixels)
+                photo = yield from operation.run(job, photo)
             seconds = {name: spent for name, spent in job.seconds.items() if spent}
             metadata = record.metadata(own) if workflow.is_recorded else {}
-            yield ImageEvent(pixels, index, own.seed or 0, own, seconds, metadata)
+            yield ImageEvent(photo, index, own.seed or 0, own, seconds, metadata)
 
 
 def _counting_pictures(plan: JobPlan, workflow: Workflow) -> JobPlan:
-    needed, free = math.prod(workflow.size) * _RAM_A_PIXEL, psutil.virtual_memory().available
+    needed, free = workflow.picture_bytes, psutil.virtual_memory().available
+    plan = replace(plan, forecast=replace(plan.forecast, picture_bytes=needed))
     if needed <= free:
         return plan
     advice = (

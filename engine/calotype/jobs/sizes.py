@@ -9,17 +9,30 @@ from calotype.request import MAX_SIDE, MIN_SIDE
 
 _LARGEST_STRETCH = 1.5  # of a model's own size; beyond it, models repeat their subject
 _ALWAYS_KEPT_SIDE = 512
+_LEAST_SHARE = 0.75  # of a model's own area; below it, pictures lose their detail and sense
 
 
 def working_size(model: Model, chosen: Size | None, picture: Size | None) -> tuple[Size, str]:
     """The size to paint at, and why it may differ from the chosen one or the picture's."""
     native, multiple = model.defaults.size, model.size_multiple
     asked = chosen or picture or (native, native)
-    largest = max(_LARGEST_STRETCH * native, _ALWAYS_KEPT_SIDE) ** 2
-    if chosen is None and math.prod(asked) > largest:
+    if chosen is None and is_large(model, asked):
         reason = f"this model works best near {native}x{native}; set a size to choose another"
-        return with_area(asked, native**2, multiple), reason
+        return at_own_area(model, asked), reason
     return rounded(asked, 1, multiple), f"this model needs multiples of {multiple}"
+
+
+def is_large(model: Model, size: Size) -> bool:
+    """Whether the model can see such a picture whole only if it is reduced."""
+    return math.prod(size) > max(_LARGEST_STRETCH * model.defaults.size, _ALWAYS_KEPT_SIDE) ** 2
+
+
+def is_small(model: Model, size: Size) -> bool:
+    return math.prod(size) < _LEAST_SHARE * model.defaults.size**2
+
+
+def at_own_area(model: Model, shape: Size) -> Size:
+    return with_area(shape, model.defaults.size**2, model.size_multiple)
 
 
 def with_area(shape: Size, area: int, multiple: int) -> Size:
@@ -32,12 +45,14 @@ def rounded(size: Size, scale: float, multiple: int) -> Size:
     return width, height
 
 
-def refuse_growth_past_limit(option: str, size: Size, grown: tuple[float, float]) -> None:
-    if max(grown) > MAX_SIDE:
+def refuse_growth_past_limit(
+    option: str, size: Size, grown: tuple[float, float], limit: int
+) -> None:
+    if max(grown) > limit:
         raise InputError(
             OptionName(option),
             f" would take {spell(size)} to {grown[0]:.0f}x{grown[1]:.0f}, past the limit of "
-            f"{MAX_SIDE} pixels a side. Lower it, or begin with a smaller picture.",
+            f"{limit} pixels a side. Lower it, or begin with a smaller picture.",
         )
 
 

@@ -1,21 +1,29 @@
 """The pictures that a job is given, as planning sees them. Their pixels are read when it runs."""
 
+import math
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from calotype.arrays import Bytes, Floats
 from calotype.errors import InputError
-from calotype.images import fit, fit_mask, load_image, load_mask
+from calotype.images import Photo, fit, load_image, load_photo
 from calotype.images.blending import Box, bounds
-from calotype.images.pixels import Size, size_of
+from calotype.images.content import Content, examine
+from calotype.images.headers import opened
+from calotype.images.masks import check_shape, read_mask
+from calotype.images.pixels import Size, size_of, to_floats
 from calotype.jobs.sizes import same_shape, spell
 from calotype.picture_data import PictureFile, located
+from calotype.provenance import read_settings
 from calotype.storage import Stamp, stamp
 
 _KEPT_FACTS = 32
+_KEPT_MASKS = 2
 _GLANCE = (64, 64)
 
 
@@ -24,35 +32,102 @@ class Source:
     file: PictureFile
     size: Size
     transparent: bool
+    bytes_a_pixel: int  # of `photo`
+    is_plain: bool  # 8 bits, and no colour profile
+    content: Content
+    remarks: tuple[str, ...]  # of reading it: what was left out or converted
 
     def pixels(self, size: Size, *, keep_alpha: bool = False) -> Bytes:
-        """Scaled to cover that size, and cropped to it."""
+        """In sRGB, scaled to cover that size, and cropped to it."""
         pixels = load_image(self.file, keep_alpha=keep_alpha, needed=size).pixels
         return pixels if size_of(pixels) == size else fit(pixels, size)
 
+    def photo(self, size: Size | None = None) -> Photo:
+        """With the file's own values. Plain greys can take colour, as that changes none of them."""
+        photo = load_photo(self.file)
+        photo = photo.fitted(size or photo.size)
+        return photo.in_colour() if self.is_plain else photo
+
+    @property
+    def repeats(self) -> bool:
+        """Whether it is a seamless texture, by its pixels or by its record."""
+        with suppress(InputError):
+            settings = read_settings(self.file) if isinstance(self.file, Path) else None
+            if settings and (settings.request or settings.options).get("seamless"):
+                return True
+        return self.content.repeats
+
     def notices(self, size: Size, *, keep_alpha: bool = False) -> list[str]:
-        found = []
+        name, found = self.file.name, list(self.remarks)
         if self.transparent and not keep_alpha:
-            found.append(f"The transparent parts of {self.file.name} are laid on white.")
+            found.append(f"The transparent parts of {name} are laid on white.")
         if not same_shape(self.size, size):
-            found.append(f"{self.file.name} ({spell(self.size)}) is cropped to fit {spell(size)}.")
+            found.append(f"{name} ({spell(self.size)}) is cropped to fit {spell(size)}.")
         return found
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Mask:
     file: PictureFile
     size: Size
     marked: Box | None  # None if it is all black
+    amounts: Bytes  # within `marked`
 
-    def weights(self, size: Size) -> Floats:
-        return fit_mask(load_mask(self.file), size)
+    def weights(self, size: Size, box: Box) -> Floats:
+        """What lies in the box, when the mask is scaled to cover that size."""
+        weights = np.zeros(box.size[::-1], np.float32)
+        if self.marked is None:
+            return weights
+        reach = self.marked if size == self.size else self._reach(size)
+        if (part := reach.within(box)) is None:
+            return weights
+        target = weights[part.moved(-box.left, -box.top).slices]
+        if size == self.size:
+            np.divide(self._window(part), np.float32(255), out=target)
+            return weights
+        for strip in part.strips():
+            rows = slice(strip.top - part.top, strip.bottom - part.top)
+            target[rows] = self._scaled(size, strip)
+        return weights
 
-    def marked_at(self, size: Size) -> Box:
-        """What holds all of `weights(size)`."""
-        if size == self.size and self.marked:
+    def marked_at(self, size: Size) -> Box | None:
+        """What holds all the weights at that size."""
+        if size == self.size or self.marked is None:
             return self.marked
-        return bounds(self.weights(size)) or Box(0, 0, *size)
+        reach = self._reach(size)
+        found = bounds(self.weights(size, reach))
+        return found and found.moved(reach.left, reach.top)
+
+    def _window(self, box: Box) -> Bytes:
+        assert self.marked
+        if box == self.marked:
+            return self.amounts
+        window = np.zeros(box.size[::-1], np.uint8)
+        if part := self.marked.within(box):
+            own = self.amounts[part.moved(-self.marked.left, -self.marked.top).slices]
+            window[part.moved(-box.left, -box.top).slices] = own
+        return window
+
+    def _placing(self, size: Size) -> tuple[float, Floats]:
+        """How many of the mask's pixels make one at that size, and where that picture begins."""
+        scale = min(self.size[0] / size[0], self.size[1] / size[1])
+        return scale, np.tile((np.array(self.size) - np.array(size) * scale) / 2, 2)
+
+    def _reach(self, size: Size) -> Box:
+        scale, origin = self._placing(size)
+        box = Box(*((np.array(self.marked) - origin) / scale).round().astype(int).tolist())
+        box = box.padded(math.ceil(1 / scale) + 2, size)
+        return box if min(box.size) > 0 else Box(0, 0, 1, 1)  # all of it is cropped away
+
+    def _scaled(self, size: Size, part: Box) -> Floats:
+        """Bilinear, since the ringing of Lanczos would touch pixels outside the mask."""
+        scale, origin = self._placing(size)
+        edges = np.clip(np.array(part) * scale + origin, 0, self.size * 2)
+        window = Box(*edges.astype(int).tolist()).padded(math.ceil(scale) + 2, self.size)
+        left, top, right, bottom = (edges - window[:2] * 2).tolist()
+        image = Image.fromarray(to_floats(self._window(window)))
+        scaled = image.resize(part.size, Image.Resampling.BILINEAR, (left, top, right, bottom))
+        return np.asarray(scaled)
 
 
 def open_source(picture: str | PictureFile) -> Source:
@@ -61,28 +136,30 @@ def open_source(picture: str | PictureFile) -> Source:
 
 
 def open_mask(given: str | PictureFile, picture: Source) -> Mask:
-    file = located(given)
-    mask = _remembered_mask(file, stamp(file)) if isinstance(file, Path) else _read_mask(file)
-    if not same_shape(mask.size, picture.size):
-        raise InputError(
-            f"The mask {file} is {spell(mask.size)}, but {picture.file.name} is "
-            f"{spell(picture.size)}. Give a mask of the same shape."
-        )
+    files = located(given), picture.file
+    mask = _remembered_mask(*files, *(stamp(f) if isinstance(f, Path) else None for f in files))
+    check_shape(mask.file, mask.size, picture.file, picture.size)
     return mask
 
 
-def blank(size: Size) -> Bytes:
-    return np.zeros((size[1], size[0], 3), np.uint8)
+def blank(size: Size) -> Photo:
+    return Photo(np.zeros((size[1], size[0], 3), np.uint8))
 
 
 def _read_source(file: PictureFile) -> Source:
-    picture = load_image(file, needed=_GLANCE)
-    return Source(file, picture.size, picture.transparent)
-
-
-def _read_mask(file: PictureFile) -> Mask:
-    weights = load_mask(file)
-    return Mask(file, size_of(weights), bounds(weights))
+    picture = load_image(file, keep_alpha=True, needed=_GLANCE)
+    with opened(file) as image:
+        is_deep = picture.bytes_a_pixel > 4 or image.mode.startswith(("I", "F"))
+        is_plain = bool(picture.converted) or not (is_deep or image.info.get("icc_profile"))
+    return Source(
+        file,
+        picture.size,
+        picture.transparent,
+        max(picture.bytes_a_pixel, 3) if is_plain else picture.bytes_a_pixel,
+        is_plain,
+        examine(picture.pixels),
+        tuple(picture.notices),
+    )
 
 
 @lru_cache(_KEPT_FACTS)
@@ -90,6 +167,9 @@ def _remembered_source(path: Path, _version: Stamp | None) -> Source:
     return _read_source(path)
 
 
-@lru_cache(_KEPT_FACTS)
-def _remembered_mask(path: Path, _version: Stamp | None) -> Mask:
-    return _read_mask(path)
+@lru_cache(_KEPT_MASKS)
+def _remembered_mask(file: PictureFile, picture: PictureFile, *_versions: Stamp | None) -> Mask:
+    reading = read_mask(file, picture)
+    marked = bounds(reading.amounts)
+    amounts = reading.amounts[(marked or Box(0, 0, 0, 0)).slices].copy()
+    return Mask(file, size_of(reading.amounts), marked, amounts)

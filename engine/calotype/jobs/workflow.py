@@ -1,17 +1,21 @@
 """A job as a list of operations. The one list gives both its forecast and its run."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 
-from calotype.arrays import Bytes
+from calotype.images import Photo
 from calotype.images.pixels import Size
 from calotype.jobs.operations.base import Operation, Planned, Preparation
 from calotype.jobs.operations.setup import Setup
+from calotype.jobs.sources import Source
 from calotype.library.opened import PreparedModel
 from calotype.request import Request
 from calotype.runtime import Stage
+
+_COPIES_TO_READ = 2.5  # the decoder's pixels, and ours
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +23,9 @@ class Workflow:
     request: Request  # with every default filled in
     setup: Setup | None = None  # None where nothing is denoised
     preparations: Sequence[Preparation] = ()
-    start: Callable[[], Bytes]
+    start: Callable[[], Photo]
+    source: Source | None = None  # the start picture
+    keeps_values: bool = False  # whether the result has that picture's depth and channels
     operations: Sequence[Operation]
     size: Size  # of the finished picture
     notices: Sequence[str] = ()
@@ -32,6 +38,17 @@ class Workflow:
     @property
     def members(self) -> list[Planned]:
         return [*self.preparations, *self.operations]
+
+    @property
+    def picture_bytes(self) -> int:
+        """The most RAM that pictures take at once: as one is read, worked on, or saved."""
+        source = self.source
+        depth = source.bytes_a_pixel if source and self.keeps_values else 3
+        result = math.prod(self.size) * depth
+        reading = math.prod(source.size) * source.bytes_a_pixel * _COPIES_TO_READ if source else 0
+        beside = max([result, *(each.ram(depth) for each in self.operations)])
+        batch = 2 * result if self.request.count > 1 else 0  # the start, and the last picture
+        return round(max(reading, result + beside + batch))
 
     def all_notices(self) -> tuple[str, ...]:
         found = (*self.notices, *(notice for each in self.members for notice in each.notices))

@@ -166,6 +166,7 @@ class Model(ABC):
     transparent: bool = False  # its pixels have alpha, on the way in and out
     inpainting: bool = False  # takes Guides.mask and Guides.masked_latent
     edits: bool = False  # takes Guides.references
+    reference_sizes: tuple[tuple[int, int], ...] = ()  # where it was trained on only these
     notices: tuple[str, ...] = ()  # of opening it: a guessed variant, a part that stands in
 
     @property

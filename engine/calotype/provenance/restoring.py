@@ -1,7 +1,7 @@
 """From a picture's settings back to a request: ours exactly, and others' as near as can be."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from itertools import zip_longest
@@ -10,20 +10,33 @@ from typing import Any
 
 from calotype import library
 from calotype.errors import InputError, Message, Remedy
+from calotype.images import load_image, load_photo
+from calotype.images.content import examine
+from calotype.images.masks import read_mask
 from calotype.library.lookup import NOUNS
 from calotype.locations import expanded
 from calotype.options import Several
-from calotype.picture_data import PictureFile
+from calotype.picture_data import PictureFile, located
 from calotype.prompts import LoraTag
 from calotype.prompts.tags import without_lora_tags
 from calotype.provenance import inputs, known_files
 from calotype.provenance.metadata import read_settings, settings_in_text
 from calotype.provenance.settings import Resource, Settings
-from calotype.request import AS_REFERENCE, LANCZOS, MAX_LORAS, MAX_PARTS, OPTIONS, Request, upgraded
+from calotype.request import (
+    AS_REFERENCE,
+    LANCZOS,
+    MAX_LORAS,
+    MAX_PARTS,
+    OPTIONS,
+    Request,
+    differences,
+    upgraded,
+)
 from calotype.request_files import CONTROL_PICTURES, ROLES
 from calotype.sampler_names import sampling_named, schedule_name
 
 _MOST_ENLARGEMENTS = 8
+_ONCE_MATCHED_WHOLE = 1 << 20  # pixels; a larger part's colours are now matched at a smaller size
 _MOST_PICTURES = 10  # in one role; each may cost a search
 _PICTURE_NOUNS = {"image": "start picture", "mask": "mask", "references": "reference picture"}
 
@@ -100,14 +113,42 @@ def restore_settings(
     """
     draft = _Draft(onto or Request(), pictures, near)
     try:
-        record = upgraded(settings.request or {})
+        record = upgraded(settings.request or {}, settings.size)
     except InputError:
         if settings.request:
             draft.notices.append("It is from a newer Calotype, so only its main settings are read.")
         draft.from_other_program(settings)
-    else:
-        draft.from_record(record | known_files.recall_prompts(record), settings)
-    return draft.finished()
+        return draft.finished()
+    draft.from_record(record | known_files.recall_prompts(record), settings)
+    restored, stored = draft.finished(), settings.request or {}
+    notices = differences(stored, settings.size)
+    with suppress(InputError):  # the job says what is wrong with a picture
+        if stored["version"] in (1, 2) and (causes := list(_changed_readings(restored.request))):
+            why = "; ".join(causes)
+            notices.append(f"It is from an earlier Calotype and will differ, since now {why}.")
+    return replace(restored, notices=(*restored.notices, *notices))
+
+
+def _changed_readings(request: Request) -> Iterator[str]:
+    """Why the pictures of a record of format 1 or 2 give another result today."""
+    for control in request.controls:
+        if load_image(control.picture, needed=(64, 64)).transparent and control.type != "style":
+            yield f"lines on transparency in {located(control.picture).name} are laid on black"
+    repaints = request.mask is not None or request.extend is not None
+    retouches = request.fix_faces and request.strength == 0
+    if request.image is None or not (repaints or retouches or request.upscale):
+        return
+    name, photo = located(request.image).name, load_photo(request.image)
+    if photo.traits.profile or photo.white != 255 or (request.upscale and photo.is_grey):
+        yield f"{name} keeps its own colours and depth"
+    if repaints and photo.has_alpha:
+        yield f"{name} keeps its transparency, and a hole in it is filled from around it"
+    if (repaints or request.fix_faces) and math.prod(photo.size) > _ONCE_MATCHED_WHOLE:
+        yield "a large part is blended by a slightly different rounding"
+    if request.upscale and examine(photo.srgb()).repeats:
+        yield f"{name} is enlarged without a seam"
+    if request.mask is not None and not read_mask(request.mask, request.image).is_plain:
+        yield f"the mask {located(request.mask).name} is read beside its picture"
 
 
 class _Draft:

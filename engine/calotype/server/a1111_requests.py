@@ -11,7 +11,9 @@ from pydantic import ValidationError
 from calotype import library
 from calotype.errors import InputError
 from calotype.explore.overriding import overridden
-from calotype.images import load_image, load_mask
+from calotype.images import load_image
+from calotype.images.masks import read_mask
+from calotype.images.pixels import has_alpha
 from calotype.picture_data import PictureData
 from calotype.request import LANCZOS, Control, Request, random_seed
 from calotype.server.a1111_bodies import ControlUnit, Img2Img, Options, Txt2Img, Upscaling
@@ -115,8 +117,10 @@ def _start(body: Img2Img, remarks: Remarks) -> dict[str, Any]:
         remarks.ignored = [name for name in remarks.ignored if not name.startswith("inpaint")]
         return values
     mask = from_base64(body.mask, "mask")
+    if has_alpha(pixels := load_image(mask, keep_alpha=True).pixels):
+        mask = PictureData.of(pixels[..., 3])  # as in A1111, whatever the strokes' colour
     return values | {
-        "mask": 1 - load_mask(mask) if body.inpainting_mask_invert else mask,
+        "mask": 255 - read_mask(mask, start).amounts if body.inpainting_mask_invert else mask,
         "mask_blur": 2 * body.mask_blur,  # theirs is a standard deviation, and ours a width
         "only_masked": body.inpaint_full_res,
     }

@@ -13,7 +13,7 @@ from pydantic import Field
 import calotype
 from calotype import spellings
 from calotype.errors import InputError
-from calotype.images import QUALITY, load_image
+from calotype.images import QUALITY, load_image, losses
 from calotype.images.pixels import has_alpha
 from calotype.picture_data import PictureData
 from calotype.request import Request
@@ -59,6 +59,8 @@ def router(service: Service) -> APIRouter:
             {"b64_json": await run_in_threadpool(to_base64, picture, *how), "seed": picture.seed}
             for picture in made
         ]
+        lost = (said for each in made for said in losses(each.photo, how[0], each.metadata))
+        remarks.notices += dict.fromkeys(lost)
         reply = {"created": int(time.time()), "data": data, "output_format": body.output_format}
         return reply | remarks.to_data()
 

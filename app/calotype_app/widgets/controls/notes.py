@@ -18,7 +18,6 @@ WITHOUT_CONTROL = {
     "upscale": ("scale", "redraw", "upscaler"),
     "sigmas": (),
     "old_prompt_rules": (),
-    "old_picture_rules": (),
     "kernels": (),
     "max_buffer": (),
 }
@@ -26,7 +25,6 @@ _SENTENCES = {
     "upscale": "The start image is upscaled",
     "sigmas": "Listed noise levels replace the steps and the schedule",
     "old_prompt_rules": "The prompt is read as the first Calotype read it, until you edit it",
-    "old_picture_rules": "The pictures are sized as an earlier Calotype did, until you change one",
 }
 
 

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from calotype.arrays import Bytes
 from calotype.events import Event
+from calotype.images import Photo
 from calotype.jobs.running import Events, Running
 from calotype.runtime import Stage
 
@@ -31,7 +31,11 @@ class Preparation(Planned, ABC):
 
 
 class Operation(Planned, ABC):
-    """Takes a picture and gives a new one."""
+    """Takes a picture, which it may change in place, and gives the next."""
+
+    def ram(self, bytes_a_pixel: int) -> int:
+        """The most bytes of pictures that it holds beside its result."""
+        return 0
 
     @property
     def work(self) -> float:
@@ -39,4 +43,4 @@ class Operation(Planned, ABC):
         return 0
 
     @abstractmethod
-    def run(self, job: Running, pixels: Bytes) -> Events[Bytes]: ...
+    def run(self, job: Running, photo: Photo) -> Events[Photo]: ...

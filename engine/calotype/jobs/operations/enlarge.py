@@ -7,46 +7,58 @@ from collections.abc import Generator
 import numpy as np
 
 from calotype.arrays import Bytes
-from calotype.errors import InputError, OptionName
-from calotype.images.blending import without_alpha
-from calotype.images.pixels import Size, has_alpha, resized
+from calotype.images import Photo
+from calotype.images.blending import Box, blend, opaque, part_of
+from calotype.images.pixels import Size
 from calotype.jobs.operations.base import Operation
 from calotype.jobs.running import Events, Running
 from calotype.jobs.sizes import spell
 from calotype.models.tools.upscalers import Upscaler, UpscaleStage
-from calotype.request import MAX_SIDE
 from calotype.runtime import Stage
 
-_LARGEST_OUTPUT = 2 * MAX_SIDE  # a side, of the upscaler's result before it is reduced
 _WORK_A_PIXEL = 0.1  # of its output, beside a denoising step's: RRDB's sums against SDXL's
+_LANCZOS_REACH = 3
+
+
+class Resize(Operation):
+    """With Lanczos. A picture that `repeats` still does afterwards."""
+
+    def __init__(self, size: Size, *, repeats: bool) -> None:
+        self._size, self._repeats = size, repeats
+
+    def run(self, job: Running, photo: Photo) -> Events[Photo]:
+        yield from ()
+        return _resized(photo, self._size, self._repeats)
 
 
 class Enlarge(Operation):
     """The upscaler runs once, or as often as fits in the scale. Lanczos does the rest."""
 
-    def __init__(self, upscaler: Upscaler | None, source: Size, size: Size) -> None:
-        self._upscaler, self._size = upscaler, size
+    def __init__(
+        self, upscaler: Upscaler | None, source: Size, size: Size, *, repeats: bool = False
+    ) -> None:
+        self._upscaler, self._source, self._size, self._repeats = upscaler, source, size, repeats
         self._inputs: list[Size] = []  # of each round
         self._rounds: list[UpscaleStage] = []
+        self._margin, self._reached = 0, (0, 0)
         if upscaler is None:
             return
         self.files = {"upscaler": [upscaler.path]}
+        self._margin = upscaler.overlap * upscaler.fold if repeats else 0
         scale, reached = upscaler.scale, source
         while not self._inputs or (scale > 1 and reached[0] * scale <= size[0]):
-            self._inputs.append(reached)
+            self._inputs.append((reached[0] + 2 * self._margin, reached[1] + 2 * self._margin))
             reached = reached[0] * scale, reached[1] * scale
-        if max(reached) > _LARGEST_OUTPUT:
-            raise InputError(
-                f"{upscaler.path.name} would take {spell(source)} to {spell(reached)} on the way, "
-                f"past {_LARGEST_OUTPUT} pixels a side. Choose another ",
-                OptionName("upscaler"),
-                ".",
-            )
+        self._reached = reached
         if reached[0] < size[0]:
             rest = f"Lanczos takes it on to {spell(size)}."
             self.notices = [
                 f"{upscaler.path.name} enlarges the picture to {spell(reached)}. {rest}"
             ]
+
+    def ram(self, bytes_a_pixel: int) -> int:
+        source, reached, size = map(math.prod, (self._source, self._reached, self._size))
+        return (source + size) * bytes_a_pixel + 3 * reached
 
     @property
     def work(self) -> float:
@@ -60,17 +72,43 @@ class Enlarge(Operation):
         graphs = tuple(graph for each in self._rounds for graph in each.graphs)
         return [Stage("upscale", graphs)] if graphs else []
 
-    def run(self, job: Running, pixels: Bytes) -> Events[Bytes]:
+    def run(self, job: Running, photo: Photo) -> Events[Photo]:
         yield from job.load(*self.stages()) if self._rounds else job.begin("upscale")
         with job.timed():
-            colours = without_alpha(pixels)
-        for size, each in zip(self._inputs, self._rounds, strict=True):
-            colours = yield from self._by_tiles(job, each, colours, self._work(size))
+            colours = opaque(photo)
+        if self._rounds:
+            sharp = yield from self._by_network(job, colours.srgb())
         with job.timed():
-            enlarged = resized(colours, self._size)
-            if has_alpha(pixels):
-                enlarged = np.dstack([enlarged, resized(pixels[..., 3], self._size)])
+            if not self._rounds:
+                enlarged = _resized(colours, self._size, self._repeats)
+            else:
+                enlarged = self._with_detail(colours, sharp)
+            if photo.has_alpha:
+                alpha = _resized(Photo(photo.values[..., -1:]), self._size, self._repeats)
+                enlarged = photo.with_values(np.dstack([enlarged.values, alpha.values]))
         yield job.memory()
+        return enlarged
+
+    def _by_network(self, job: Running, pixels: Bytes) -> Events[Bytes]:
+        assert self._upscaler
+        margin, cut = self._margin, self._margin * self._upscaler.scale
+        for size, each in zip(self._inputs, self._rounds, strict=True):
+            if margin:
+                pixels = np.pad(pixels, ((margin, margin), (margin, margin), (0, 0)), "wrap")
+            pixels = yield from self._by_tiles(job, each, pixels, self._work(size))
+            pixels = pixels[cut : len(pixels) - cut, cut : pixels.shape[1] - cut]
+        with job.timed():
+            return _resized(Photo(pixels), self._size, self._repeats).srgb()
+
+    def _with_detail(self, photo: Photo, sharp: Bytes) -> Photo:
+        """A network knows only 8-bit sRGB, so other pictures get just the detail that it adds."""
+        if photo.values.dtype == np.uint8 and not photo.is_grey and not photo.traits.profile:
+            return photo.with_values(np.ascontiguousarray(sharp))
+        enlarged = _resized(photo, self._size, self._repeats)
+        for strip in Box(0, 0, *self._size).strips():
+            whole = np.ones(strip.size[::-1], np.float32)
+            into = part_of(enlarged, strip)
+            blend(into, sharp[strip.slices], whole, as_detail=True, covers=False)
         return enlarged
 
     def _by_tiles(
@@ -90,3 +128,18 @@ class Enlarge(Operation):
     def _work(self, size: Size) -> float:
         scale = self._upscaler.scale if self._upscaler else 0
         return math.prod(size) * scale**2 * _WORK_A_PIXEL
+
+
+def _resized(photo: Photo, size: Size, repeats: bool) -> Photo:
+    if not repeats or size == photo.size:
+        return photo.resized(size)
+    for axis, new in ((1, size[0]), (0, size[1])):
+        old = photo.values.shape[axis]
+        unit = old // math.gcd(old, new)  # the fewest pixels that become a whole number of them
+        margin = unit * math.ceil(_LANCZOS_REACH * max(old / new, 1) / unit)
+        cut = margin * new // old
+        wider = photo.values.take(range(-margin, old + margin), axis, mode="wrap")
+        height, width = (new + 2 * cut if each == axis else wider.shape[each] for each in (0, 1))
+        scaled = photo.with_values(wider).resized((width, height))
+        photo = photo.with_values(scaled.values.take(range(cut, cut + new), axis))
+    return photo

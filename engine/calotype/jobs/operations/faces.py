@@ -4,10 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from calotype.arrays import Bytes, Floats
+from calotype.arrays import Floats
 from calotype.events import NoticeEvent
+from calotype.images import Photo
 from calotype.images.blending import Box, rim_matched, softened
-from calotype.images.pixels import on_white, size_of
+from calotype.images.pixels import Size, on_white
 from calotype.jobs.operations.base import Operation
 from calotype.jobs.operations.paint import Paint
 from calotype.jobs.operations.regions import repaint_box
@@ -17,6 +18,7 @@ from calotype.models.tools.faces import find_faces, open_detector
 from calotype.runtime import Stage
 
 MAX_FACES = 32
+_RAM_A_PIXEL = 7  # the picture in sRGB, and Pillow's copy that is searched
 _CONTEXT = 2  # the side of the part that the model sees, in faces
 _OVAL = 1.15  # of the detector's box, which cuts the chin and the brow close
 _EDGE = 0.125  # of the face's longer side
@@ -25,7 +27,8 @@ _EDGE = 0.125  # of the face's longer side
 class RepairFaces(Operation):
     """One pass is planned, and repeated for as many faces as there turn out to be."""
 
-    def __init__(self, setup: Setup, detector: Path) -> None:
+    def __init__(self, setup: Setup, detector: Path, size: Size) -> None:
+        self._size = size
         open_detector(detector)  # a damaged one is refused before any work
         self._detector, self.files = detector, {"parts": [detector]}
         native = setup.model.defaults.size
@@ -35,28 +38,31 @@ class RepairFaces(Operation):
     def work(self) -> float:
         return self._paint.work
 
+    def ram(self, bytes_a_pixel: int) -> int:
+        return self._size[0] * self._size[1] * _RAM_A_PIXEL
+
     def stages(self) -> list[Stage]:
         return self._paint.stages()
 
-    def run(self, job: Running, pixels: Bytes) -> Events[Bytes]:
+    def run(self, job: Running, photo: Photo) -> Events[Photo]:
         yield from job.begin("detect")
         with job.timed():
-            found = find_faces(self._detector, on_white(pixels))
+            found = find_faces(self._detector, on_white(photo.srgb()))
         if not found:
             yield NoticeEvent("No face was found, so none was repaired.")
         elif len(found) > MAX_FACES:
             yield NoticeEvent(f"Of {len(found)} faces, the {MAX_FACES} largest are repaired.")
         faces = found[:MAX_FACES]
         job.progress.expect((len(faces) - 1) * self.work)
-        picture, size = pixels.copy(), size_of(pixels)
+        size = photo.size
         for number, face in enumerate(faces):
             side = min(_CONTEXT * max(face.size), *size)
             box = face.resized((side, side), size)
             weights = _oval(face, box)
             yield from repaint_box(
-                job, self._paint, picture, box, weights, match=rim_matched, part=number
+                job, self._paint, photo, box, weights, match=rim_matched, part=number
             )
-        return picture
+        return photo
 
 
 def _oval(face: Box, box: Box) -> Floats:

@@ -1,6 +1,7 @@
 """Turns a control's picture into what it shows the model: edges, depth, or the picture itself."""
 
 import math
+import re
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -11,7 +12,7 @@ from calotype.arrays import Bytes
 from calotype.events import Event
 from calotype.images import load_image
 from calotype.images.blending import Box
-from calotype.images.pixels import Size, resized, size_of
+from calotype.images.pixels import Size, has_alpha, on_white, resized, size_of
 from calotype.jobs.operations.base import Preparation
 from calotype.jobs.running import Running
 from calotype.jobs.sources import open_source
@@ -21,17 +22,38 @@ from calotype.request import Control
 from calotype.runtime import Stage
 
 _LARGEST_DEPTH = 2048  # a side; the network itself sees 518
+#: By a control's type, or else by its name.
+_TAKES_PHOTOS = re.compile(r"style|tile|paint|blur|upscal|colou?r|shuffle|ip2p|normal|qr|bright")
+_TAKES_LINES = re.compile(r"canny|edge|line|scribble|sketch|mlsd|pose")
 
 
 class MakeMap(Preparation):
+    notices: list[str]
     _pixels: Bytes
 
     def __init__(self, control: Control, tools: Tools) -> None:
         self.source, self._kind = open_source(control.picture), control.map
-        self.notices = self.source.notices(self.source.size)
+        self._type = control.type
+        self._on_black = self.source.content.ink == "pale" and control.type != "style"
+        self.notices = self.source.notices(self.source.size, keep_alpha=self._on_black)
         self._depth_file = tools.depth_model() if control.map == "depth" else None
         self._depth = open_depth(self._depth_file) if self._depth_file else None
         self.files = {"parts": [self._depth_file]} if self._depth_file else {}
+
+    def steer(self, controlnet: str) -> None:
+        """Says which ControlNet follows it. Only its type or name tells what it was trained on."""
+        wanted, name = (self._type or controlnet).lower(), self.source.file.name
+        content = self.source.content
+        if self._kind == "none" and not _TAKES_PHOTOS.search(wanted):
+            self._on_black = self.source.transparent
+            self.notices = self.source.notices(self.source.size, keep_alpha=True)
+            is_depth = content.is_grey and not _TAKES_LINES.search(wanted)
+            if not (content.is_drawing or content.is_flat or is_depth):
+                make = "depth" if "depth" in wanted else "canny"
+                self.notices.append(
+                    f"{name} looks like a photograph and not like a map, which {controlnet} "
+                    f"needs. Give the control map={make} to make one from it."
+                )
 
     @cached_property
     def _depth_size(self) -> Size:
@@ -47,7 +69,8 @@ class MakeMap(Preparation):
         return [Stage("map", self._depth_stage.graphs)] if self._depth_stage else []
 
     def prepare(self, job: Running) -> Iterator[Event]:
-        self._pixels = load_image(self.source.file, needed=job.size).pixels
+        pixels = load_image(self.source.file, keep_alpha=True, needed=job.size).pixels
+        self._pixels = self._flattened(pixels)
         if self._depth_stage:
             yield from job.load(*self.stages())
             with job.timed():
@@ -68,6 +91,15 @@ class MakeMap(Preparation):
         picture = Image.fromarray(self._pixels)
         part = picture.resize(size, Image.Resampling.LANCZOS, (left, top, right, bottom))
         return self._mapped(np.array(part))
+
+    def _flattened(self, pixels: Bytes) -> Bytes:
+        """Lines on transparency become white lines on black, as maps have them."""
+        if not has_alpha(pixels) or not self._on_black:
+            return on_white(pixels)
+        inverse = pixels.copy()
+        if self.source.content.ink != "dark":
+            inverse[..., :3] = 255 - pixels[..., :3]
+        return 255 - on_white(inverse)
 
     def _mapped(self, pixels: Bytes) -> Bytes:
         """Edges are found last, so that they are a pixel wide at any size, as in training."""

@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 from calotype.arrays import Bytes, Floats
+from calotype.images import Photo
 from calotype.images.blending import Box
 from calotype.images.pixels import Size, on_white, resized, to_floats
 from calotype.jobs.operations.base import Operation
@@ -67,8 +68,9 @@ class Paint(Operation):
         stages += [*self._controls.stages(), self._denoise.stage] if self.steps else []
         return [*stages, self._decode.stage]
 
-    def run(self, job: Running, pixels: Bytes) -> Events[Bytes]:
-        return (yield from self.repaint(job, Patch(pixels, None, Box(0, 0, *self.size), self.size)))
+    def run(self, job: Running, photo: Photo) -> Events[Photo]:
+        whole = Patch(photo.srgb(), None, Box(0, 0, *self.size), self.size)
+        return Photo(np.require((yield from self.repaint(job, whole)), requirements="W"))
 
     def repaint(self, job: Running, patch: Patch, number: int = 0) -> Events[Bytes]:
         """The result has this pass's size. Patches of other numbers get other noise."""

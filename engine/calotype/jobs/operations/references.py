@@ -13,6 +13,7 @@ from calotype.jobs.operations.base import Preparation
 from calotype.jobs.operations.codec import Encode
 from calotype.jobs.operations.maps import MakeMap
 from calotype.jobs.running import Running
+from calotype.jobs.sizes import at_own_area, is_small, same_shape
 from calotype.jobs.sources import Source, open_source
 from calotype.models.base import Model
 from calotype.models.seeing import Seeing
@@ -20,6 +21,7 @@ from calotype.request import Control, Request
 from calotype.runtime import Stage
 
 _AREA = 1024 * 1024
+_MOST_STRETCH = 0.08  # half the widest step between a model's shapes
 _NOUNS = {"none": "composition", "canny": "edge map", "depth": "depth map"}
 
 
@@ -31,6 +33,7 @@ class Reference:
     source: Source
     model: Model
     map: MakeMap | None = None  # where the model is shown the picture's map
+    sizes: Sequence[Size] = ()  # those that the model was trained on, if only some
 
     @property
     def own_size(self) -> Size:
@@ -45,6 +48,12 @@ class Reference:
     def _scaled(self) -> Size:
         if isinstance(self.model, Seeing):
             return self.model.reference_size(self.own_size)
+        if self.sizes:
+            shape = self.own_size[0] / self.own_size[1]
+            nearest = min(self.sizes, key=lambda size: abs(size[0] / size[1] - shape))
+            if same_shape(nearest, self.own_size, _MOST_STRETCH):
+                return nearest
+            return at_own_area(self.model, self.own_size)
         scale, least = min(1, math.sqrt(_AREA / math.prod(self.own_size))), self.model.size_multiple
         width, height = (max(int(side * scale), least) for side in self.own_size)
         return width, height
@@ -72,8 +81,10 @@ class EncodeReferences(Preparation):
         self, request: Request, model: Model, shown: Sequence[tuple[Control, MakeMap]]
     ) -> None:
         sources = list(map(open_source, request.references))
-        self.pictures = [Reference(source, model) for source in sources]
-        self.pictures += [Reference(made.source, model, made) for _, made in shown]
+        is_small_job = request.size is not None and is_small(model, request.size)
+        sizes = () if is_small_job else model.reference_sizes
+        self.pictures = [Reference(source, model, None, sizes) for source in sources]
+        self.pictures += [Reference(made.source, model, made, sizes) for _, made in shown]
         numbered = enumerate((control for control, _ in shown), len(sources) + 1)
         self.asking = "".join(_asking_for(control, number) for number, control in numbered)
         self.shapes = tuple(model.latent_shape(*each.size) for each in self.pictures)

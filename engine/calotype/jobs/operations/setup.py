@@ -11,6 +11,7 @@ from calotype.jobs.operations.controls import OpenControl
 from calotype.jobs.operations.maps import MakeMap
 from calotype.jobs.operations.references import EncodeReferences
 from calotype.jobs.operations.text import EncodeText
+from calotype.jobs.sizes import at_own_area, is_small
 from calotype.jobs.tools import Tools
 from calotype.library import display_name
 from calotype.library.opened import ModelCache, PreparedModel
@@ -41,10 +42,15 @@ class Setup:
 
     @property
     def guiding_size(self) -> Size | None:
-        """Of the first picture whose shape the result should have."""
-        sizes = [each.size for each in self.references.pictures]
-        sizes += [each.map.source.size for each in self.controls if each.is_spatial]
-        return next(iter(sizes), None)
+        """Of the first picture that the result should follow. A map gives only its shape."""
+        sizes = [(each.size, each.map) for each in self.references.pictures]
+        sizes += [(each.map.source.size, each.map) for each in self.controls if each.is_spatial]
+        size, is_map = next(iter(sizes), (None, None))
+        return at_own_area(self.model, size) if size and is_map else size
+
+    def is_enlarged(self, picture: Size) -> bool:
+        """Whether a start picture is painted larger than it is, at the model's own area."""
+        return self.request.size is None and is_small(self.model, picture)
 
 
 def set_up(asked: Request, models: ModelCache) -> Setup:
@@ -62,6 +68,9 @@ def set_up(asked: Request, models: ModelCache) -> Setup:
     maps = [MakeMap(control, tools) for control in request.controls]
     pairs = list(zip(request.controls, maps, strict=True))
     controls = [OpenControl(c, made, model, tools) for c, made in pairs if c.file != AS_REFERENCE]
+    for each in controls:
+        if each.is_spatial:
+            each.map.steer(display_name(each.file.path))
     shown = [(control, made) for control, made in pairs if control.file == AS_REFERENCE]
     references = EncodeReferences(request, model, shown)
     prompt, negative = prepared.prompts

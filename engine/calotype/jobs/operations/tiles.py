@@ -5,7 +5,8 @@ from itertools import product
 
 import numpy as np
 
-from calotype.arrays import Bytes, Floats
+from calotype.arrays import Floats
+from calotype.images import Photo
 from calotype.images.blending import Box, smooth_step, tint_matched
 from calotype.images.pixels import Size
 from calotype.jobs.operations.base import Operation
@@ -22,9 +23,13 @@ _BAND = 1 / 32
 
 
 class RedrawTiles(Operation):
-    """Each tile sees those that were redrawn before it, and keeps the tint of the picture."""
+    """Each tile sees those that were redrawn before it, and keeps the tint of the picture.
 
-    def __init__(self, setup: Setup, size: Size, strength: float) -> None:
+    A picture that `repeats` keeps its outermost pixels, where it meets itself.
+    """
+
+    def __init__(self, setup: Setup, size: Size, strength: float, *, repeats: bool) -> None:
+        self._repeats = repeats
         native = setup.model.defaults.size
         self._size, self._band = size, max(round(native * _BAND), 2)
         lefts, width = _spans(size[0], native, 4 * self._band, setup.model.size_multiple)
@@ -40,21 +45,20 @@ class RedrawTiles(Operation):
     def stages(self) -> list[Stage]:
         return self._paint.stages()
 
-    def run(self, job: Running, pixels: Bytes) -> Events[Bytes]:
-        picture = pixels.copy()
+    def run(self, job: Running, photo: Photo) -> Events[Photo]:
         for number, box in enumerate(self.boxes):
             across = self._fade(box.left, box.right, self._size[0])
             weights = np.outer(self._fade(box.top, box.bottom, self._size[1]), across)
             yield from repaint_box(
-                job, self._paint, picture, box, weights, match=tint_matched, part=number
+                job, self._paint, photo, box, weights, match=tint_matched, part=number
             )
-        return picture
+        return photo
 
     def _fade(self, start: int, end: int, side: int) -> Floats:
         bands = (np.arange(end - start) + 0.5) / self._band
         rise = smooth_step((bands - 1).astype(np.float32))
-        weights = rise if start > 0 else np.ones_like(rise)
-        return weights * rise[::-1] if end < side else weights
+        weights = rise if start > 0 or self._repeats else np.ones_like(rise)
+        return weights * rise[::-1] if end < side or self._repeats else weights
 
 
 def _spans(side: int, longest: int, overlap: int, multiple: int) -> tuple[list[int], int]:

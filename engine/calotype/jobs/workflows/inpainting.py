@@ -11,7 +11,7 @@ from calotype.images.pixels import Size
 from calotype.jobs.operations.paint import Paint
 from calotype.jobs.operations.regions import RepaintMask
 from calotype.jobs.operations.setup import Setup
-from calotype.jobs.sizes import spell, with_area, working_size
+from calotype.jobs.sizes import at_own_area, is_large, spell, with_area, working_size
 from calotype.jobs.sources import open_mask, open_source
 from calotype.jobs.workflow import Workflow
 from calotype.jobs.workflows.finishing import finished
@@ -31,32 +31,39 @@ def inpainting(setup: Setup) -> Workflow:
     # A model made for inpainting sees the rest of the picture, so it can start from pure noise.
     usual_strength = 1.0 if model.inpainting else DEFAULT_STRENGTH
     strength = usual_strength if request.strength is None else request.strength
-    usual_edge = SOFT_EDGE if request.only_masked else 0
+    only_masked = request.only_masked
+    if only_masked is None:
+        is_free = request.size is None and not request.seamless and mask.marked is not None
+        only_masked = is_free and is_large(model, start.size)
+    usual_edge = SOFT_EDGE if only_masked else 0
     edge = usual_edge if request.mask_blur is None else request.mask_blur
 
-    if request.only_masked:
-        if mask.marked is None:
-            raise InputError(f"The mask {mask.file} is all black. Paint the part to redraw white.")
+    if only_masked:
         size = start.size
-        box, working = part_around(setup, mask.marked_at(size).padded(edge, size), size)
+        if (marked := mask.marked_at(size)) is None:
+            raise InputError(f"The mask {mask.file} is all black. Paint the part to redraw white.")
+        box, working = part_around(setup, marked.padded(edge, size), size)
         notices += part_notices(setup, working)
     else:
         size = request.size or start.size
         box, (working, reason) = Box(0, 0, *size), working_size(model, request.size, start.size)
-        if working != size:
+        if setup.is_enlarged(size):
+            working = at_own_area(model, size)
+        elif working != size:
             notices.append(f"{spell(size)} is repainted at {spell(working)}: {reason}.")
         if mask.marked is None:
             notices.append(f"{mask.file.name} is all black, so nothing is repainted.")
-    notices += start.notices(size, keep_alpha=bool(request.only_masked))
+    notices += start.notices(size, keep_alpha=True)
 
     def weights() -> Floats:
-        return softened(mask.weights(size)[box.slices], edge)
+        return softened(mask.weights(size, box), edge)
 
-    pixels = partial(start.pixels, size, keep_alpha=bool(request.only_masked))
-    paint = Paint(setup, working, strength)
-    repaint = RepaintMask(paint, box, weights, match_colours=bool(request.only_masked))
-    filled = replace(request, strength=strength, mask_blur=edge or request.mask_blur)
-    return finished(setup, filled, pixels, [repaint], size, notices)
+    repaint = RepaintMask(Paint(setup, working, strength), box, weights, match_colours=only_masked)
+    filled = replace(
+        request, strength=strength, only_masked=only_masked, mask_blur=edge or request.mask_blur
+    )
+    photo = partial(start.photo, size)
+    return finished(setup, filled, photo, [repaint], size, notices, source=start)
 
 
 def part_around(setup: Setup, marked: Box, picture: Size) -> tuple[Box, Size]:

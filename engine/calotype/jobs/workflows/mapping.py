@@ -1,6 +1,8 @@
 """Makes the map of a control, so that it can be looked at before a job."""
 
-from calotype.arrays import Bytes
+from pathlib import Path
+
+from calotype.images import Photo
 from calotype.images.pixels import Size
 from calotype.jobs.operations.base import Operation
 from calotype.jobs.operations.maps import MakeMap
@@ -18,13 +20,14 @@ class _ShowMap(Operation):
     def __init__(self, made: MakeMap, size: Size) -> None:
         self._made, self._size = made, size
 
-    def run(self, job: Running, pixels: Bytes) -> Events[Bytes]:
+    def run(self, job: Running, photo: Photo) -> Events[Photo]:
         yield from job.begin("map")
-        return self._made.whole(self._size)
+        return Photo(self._made.whole(self._size))
 
 
 def mapping(request: Request, index: int) -> Workflow:
     made = MakeMap(request.controls[index], Tools(request))
+    made.steer(Path(request.controls[index].file).stem)
     size = made.source.size
     if size[0] * size[1] > _LARGEST_AREA:
         size = with_area(size, _LARGEST_AREA, 1)

@@ -12,5 +12,6 @@ def retouching(setup: Setup) -> Workflow:
     assert setup.request.image is not None
     start = open_source(setup.request.image)
     size = setup.request.size or start.size
-    pixels = partial(start.pixels, size, keep_alpha=True)
-    return finished(setup, setup.request, pixels, [], size, start.notices(size, keep_alpha=True))
+    notices = start.notices(size, keep_alpha=True)
+    photo = partial(start.photo, size)
+    return finished(setup, setup.request, photo, [], size, notices, source=start)

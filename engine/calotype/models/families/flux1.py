@@ -39,6 +39,11 @@ _DEFAULTS = {
     "dev": _DEV,
     "Kontext": replace(_DEV, guidance=2.5),
 }
+_KONTEXT_SIDES = (
+    *(672, 688, 720, 752, 800, 832, 880, 944, 1024),
+    *(1104, 1184, 1248, 1328, 1392, 1456, 1504, 1568),
+)
+_KONTEXT_SIZES = tuple(zip(_KONTEXT_SIDES, reversed(_KONTEXT_SIDES), strict=True))
 _KONTEXT_PIPELINE = "FluxKontextPipeline"
 _BY_INPUT_WIDTH = {128: "a FLUX.1 Canny or Depth model", 384: "a FLUX.1 Fill model"}
 
@@ -122,6 +127,7 @@ class Flux1(FlowModel):
         self._time_width = self.weights.shape("time_in.in_layer.weight")[-1]
         self.defaults = _DEFAULTS[self._variant]
         self.edits = self._variant == "Kontext"
+        self.reference_sizes = _KONTEXT_SIZES if self.edits else ()
 
     def usual_shift(self, latent: Shape, steps: int) -> float:
         if self._variant == "schnell":

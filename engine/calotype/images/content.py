@@ -1,0 +1,58 @@
+"""What a picture seems to be, by its pixels: a texture that repeats, a drawing, a photograph."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from calotype.arrays import Bytes
+from calotype.images.pixels import has_alpha
+
+_SAMPLE_SIDE = 128
+_DARK, _PALE, _COLOURED = 40, 200, 24  # of 255
+
+
+@dataclass(frozen=True)
+class Content:
+    repeats: bool  # its opposite edges continue each other
+    ink: Literal["pale", "dark"] | None  # if all that shows on a transparent ground is so
+    is_drawing: bool  # lines on black or on white, as maps of edges and poses are
+    is_grey: bool  # as a depth map is
+    is_flat: bool  # patches of a few colours, as a map of segments is
+
+
+def examine(pixels: Bytes) -> Content:
+    step = math.ceil(max(pixels.shape[:2]) / _SAMPLE_SIDE)
+    sample = pixels[::step, ::step].reshape(-1, pixels.shape[2])
+    shown = sample[:, 3] > 127 if has_alpha(pixels) else np.ones(len(sample), bool)
+    colours = sample[shown, :3]
+    dark, pale = colours.max(axis=1) < _DARK, colours.min(axis=1) > _PALE
+    ink: Literal["pale", "dark"] | None = None
+    if not shown.all():
+        ink = "pale" if pale.sum() >= 0.9 * len(pale) else "dark" if dark.all() else None
+    ground = np.count_nonzero(~shown) + dark.sum() + pale.sum()
+    return Content(
+        repeats=_repeats(pixels),
+        ink=ink,
+        is_drawing=bool(ground > 0.7 * len(sample)),
+        is_grey=bool(np.sum(np.ptp(colours, axis=1) > _COLOURED) < 0.02 * len(sample)),
+        is_flat=len(np.unique(colours, axis=0)) <= 64,
+    )
+
+
+def _repeats(pixels: Bytes) -> bool:
+    """Each edge is as like the opposite one as its own neighbour, which chance would not give."""
+    if min(pixels.shape[:2]) < 8:
+        return False
+    across, by_chance = 0.0, 0.0
+    for lines in (pixels, pixels.swapaxes(0, 1)):
+        first, second, last_but_one, last = lines[[0, 1, -2, -1]].astype(np.float32)
+        step = np.abs(first - last).mean()
+        if step > np.abs(first - second).mean() + np.abs(last - last_but_one).mean():
+            return False
+        across += step
+        by_chance += max(
+            np.abs(first - np.roll(last, len(last) // parts, axis=0)).mean() for parts in (2, 3, 7)
+        )
+    return by_chance > 2 * across + 4
