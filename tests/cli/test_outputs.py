@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pytest
 from PIL import Image
 
 from calotype import Control, ImageEvent, InputError, Notice, Request
-from calotype.images import Photo
+from calotype.images import Named, Photo, Traits, load_photo, save_picture
 from tests.cli.running import refusal, result
 
 
@@ -62,3 +63,15 @@ def test_an_event_is_not_saved_over_its_inputs(photo):
     assert made.save("b.png") == Path("b.png")
     with pytest.warns(Notice, match="16 bits"):
         made.save("b.jpg")
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif"])
+def test_an_upscale_keeps_depth_profile_and_dpi_or_says_so(suffix):
+    traits = Traits(imagecodecs.cms_profile("adobergb"), (300, 300))
+    green = np.full((8, 8, 3), (1001, 65_000, 7), np.uint16)  # which sRGB does not hold
+    source = save_picture(Photo(green, traits), Named(Path(f"a{suffix}")), {}).path
+    enlarge = ("upscale", source, "--upscaler", "lanczos", "-o")
+    assert result(*enlarge, f"b{suffix}")["notices"] == []
+    made = load_photo(f"b{suffix}")
+    assert made.traits == traits and made.size == (16, 16) and (made.values == green[0, 0]).all()
+    assert "16 bits" in result(*enlarge, "b.jpg")["notices"][0]

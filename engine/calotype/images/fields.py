@@ -87,7 +87,7 @@ def is_field(text: str) -> bool:
 
 def is_settings(text: str) -> bool:
     """Whether a comment is a program's record, and not a person's words."""
-    return text.lstrip().startswith("{") or bool(re.search(r"\bSteps: \d", text))
+    return bool(re.search(r"\A\s*\{|\bSteps: \d|\bSize: \d+x\d+, [\w ]+: ", text))
 
 
 def exif_text(value: object) -> str:
