@@ -5,6 +5,7 @@ import shutil
 from dataclasses import replace
 
 import pytest
+from PIL import Image
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QTextCursor
 from PySide6.QtTest import QTest
@@ -102,6 +103,17 @@ def test_no_option_of_a_picture_is_active_unseen(app, tmp_path):
         for name, value in values.items():
             draft.restore(replace(plain, **needed | {name: value}))
             assert shown(app) != without, name
+
+
+def test_the_switch_for_the_masked_part_shows_what_the_job_will_do(app, tmp_path):
+    switch = app.controls.start_image.only_masked.control
+    for side, is_on in ((900, True), (256, False)):
+        picture, mask = tmp_path / f"{side}.png", tmp_path / f"{side}-mask.png"
+        Image.new("RGB", (side, side), "teal").save(picture)
+        Image.linear_gradient("L").save(mask)
+        app.session.draft.edit(model=None, image=picture, mask=mask, size=None)
+        app.settle()
+        assert (app.request.only_masked, switch.isChecked()) == (None, is_on)
 
 
 def test_the_last_choice_wins_over_what_contradicts_it(app, tmp_path):

@@ -17,8 +17,10 @@ import webuiapi
 from PIL import Image
 
 from calotype import Engine
-from calotype.server.a1111_bodies import Options, Txt2Img
-from calotype.server.a1111_requests import generation
+from calotype.images import read_mask
+from calotype.picture_data import PictureData
+from calotype.server.a1111_bodies import Img2Img, Options, Txt2Img
+from calotype.server.a1111_requests import _start, generation
 from calotype.server.service import Remarks, Service
 from tests.cli.running import result
 from tests.support import flow_models, models
@@ -72,6 +74,16 @@ def test_webuiapi(serve, expected):
     client.util_set_model("other")
     assert client.util_get_current_model() == "other"
     assert np.array_equal(client.txt2img(**sent).image, expected(**same, model="other"))
+
+
+def test_on_a1111s_route_a_masks_alpha_is_the_mask():
+    def sent(pixels):
+        return base64.b64encode(PictureData.of(pixels).data).decode()
+
+    black_strokes = np.dstack([np.zeros((32, 32, 3), np.uint8), left_half()])
+    body = Img2Img(init_images=[sent(waves(32, 32))], mask=sent(black_strokes))
+    values = _start(body, Remarks())
+    assert np.array_equal(read_mask(values["mask"], values["image"]).amounts, left_half())
 
 
 def test_openai(serve, expected, library):

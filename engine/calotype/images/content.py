@@ -55,4 +55,4 @@ def _repeats(pixels: Bytes) -> bool:
         by_chance += max(
             np.abs(first - np.roll(last, len(last) // parts, axis=0)).mean() for parts in (2, 3, 7)
         )
-    return by_chance > 2 * across + 4
+    return bool(by_chance > 2 * across + 4)
