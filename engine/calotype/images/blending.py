@@ -166,14 +166,14 @@ def rim_matched(painted: Bytes, original: Bytes, weights: Floats) -> Bytes:
     )
 
 
-def blend(photo: Photo, painted: Bytes, weights: Floats, *, as_detail: bool, covers: bool) -> None:
-    """Mixes sRGB pixels into the photo, in place. Where the weight is 0, its values stay exactly.
+def blend(photo: Photo, painted: Bytes, amounts: Bytes, *, as_detail: bool, covers: bool) -> None:
+    """Mixes sRGB pixels into the photo, in place. Where the amount is 0, its values stay exactly.
 
     `as_detail` adds only how they differ from the photo as a model sees it, so that what sRGB and
     8 bits cannot hold survives. With `covers` they are opaque; otherwise the photo's alpha stays.
     """
     colours = _colours(photo)
-    own, share = colours.astype(np.float32), to_floats(to_bytes(weights))[..., None]
+    own, share = colours.astype(np.float32), to_floats(amounts)[..., None]
     start = photo.from_srgb(photo.srgb())[..., : own.shape[2]] if as_detail else own
     change = photo.from_srgb(painted)[..., : own.shape[2]].astype(np.float32) - start
     if covers and photo.has_alpha:

@@ -106,7 +106,7 @@ class Enlarge(Operation):
             return photo.with_values(np.ascontiguousarray(sharp))
         enlarged = _resized(photo, self._size, self._repeats)
         for strip in Box(0, 0, *self._size).strips():
-            whole = np.ones(strip.size[::-1], np.float32)
+            whole = np.full(strip.size[::-1], 255, np.uint8)
             into = part_of(enlarged, strip)
             blend(into, sharp[strip.slices], whole, as_detail=True, covers=False)
         return enlarged

@@ -9,7 +9,7 @@ from PIL import Image
 from calotype.arrays import Bytes, Floats
 from calotype.images import Photo
 from calotype.images.blending import Box, averaged, blend, part_of, rim_matched, without_alpha
-from calotype.images.pixels import Size, on_white, resized, size_of
+from calotype.images.pixels import Size, on_white, resized, size_of, to_bytes
 from calotype.jobs.operations.base import Operation
 from calotype.jobs.operations.paint import Paint, Patch
 from calotype.jobs.running import Events, Running
@@ -41,6 +41,10 @@ def repaint_box(
     mask = weights
     if math.prod(box.size) > max(_LARGE_PART, math.prod(paint.size)):
         seen, mask = _reduced(crop, paint.size), averaged(weights, paint.size)
+    amounts = np.empty(weights.shape, np.uint8)
+    for strip in Box(0, 0, *box.size).strips():
+        amounts[strip.slices] = to_bytes(weights[strip.slices])
+    del weights  # four times as large, and the model is about to need its own memory
     original = np.ascontiguousarray(without_alpha(seen.srgb()))
     painted = yield from paint.repaint(job, Patch(original, mask, box, photo.size), part)
     with job.timed():
@@ -48,10 +52,10 @@ def repaint_box(
         if match:
             painted = match(painted, original, mask)
         for strip in Box(0, 0, *box.size).strips():
-            if weights[strip.slices].any():
+            if amounts[strip.slices].any():
                 new = _strip_of(painted, strip, box.size[1])
                 into = part_of(crop, strip)
-                blend(into, new, weights[strip.slices], as_detail=not is_new, covers=is_new)
+                blend(into, new, amounts[strip.slices], as_detail=not is_new, covers=is_new)
 
 
 def _reduced(photo: Photo, size: Size) -> Photo:
