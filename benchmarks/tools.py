@@ -23,8 +23,8 @@ from benchmarks.peers import run
 from calotype import Control, Engine, ImageEvent, MemoryEvent, Request, StepEvent
 from calotype.arrays import Bytes
 from calotype.benchmark.random_weights import random_tensors
+from calotype.benchmark.shapes import TensorShapes, as_biases, as_weights, repeated, unet_shapes
 from calotype.formats.writers import write_safetensors
-from calotype.models import layouts, sd_layouts
 from calotype.models.tools.upscalers import open_upscaler
 from calotype.runtime import Runtime, Stage
 
@@ -47,26 +47,26 @@ result.save_ppm(output)
 """
 
 
-def rrdb_layout(blocks: int = 23, width: int = 64, growth: int = 32) -> layouts.Layout:
-    dense: layouts.Layout = {
+def rrdb_layout(blocks: int = 23, width: int = 64, growth: int = 32) -> TensorShapes:
+    dense: TensorShapes = {
         f"rdb{number}.conv{n + 1}": (growth if n < 4 else width, width + n * growth, 3, 3)
         for number in (1, 2, 3)
         for n in range(5)
     }
-    layers = layouts.blocks("body", blocks, dense)
+    layers = repeated("body", blocks, dense)
     layers |= {f"conv_{name}": (width, width, 3, 3) for name in ("body", "up1", "up2", "hr")}
     layers |= {"conv_first": (width, 3, 3, 3), "conv_last": (3, width, 3, 3)}
-    return layouts.weights(layers) | layouts.biases(layers)
+    return as_weights(layers) | as_biases(layers)
 
 
-def controlnet_layout() -> layouts.Layout:
-    unet = sd_layouts.unet((320, 640, 1280), (0, 2, 10), context=2048, vector=2816)
-    layers: layouts.Layout = {"middle_block_out.0": (1280, 1280, 1, 1)}
+def controlnet_layout() -> TensorShapes:
+    unet = unet_shapes((320, 640, 1280), (0, 2, 10), context=2048, vector=2816)
+    layers: TensorShapes = {"middle_block_out.0": (1280, 1280, 1, 1)}
     layers |= {f"zero_convs.{n}.0": (width, width, 1, 1) for n, width in enumerate(_SDXL_SKIPS)}
     for number, outputs in enumerate(_HINT_WIDTHS[1:]):
         layers[f"input_hint_block.{2 * number}"] = (outputs, _HINT_WIDTHS[number], 3, 3)
     way_down = {name: shape for name, shape in unet.items() if not name.startswith("out")}
-    return way_down | layouts.weights(layers) | layouts.biases(layers)
+    return way_down | as_weights(layers) | as_biases(layers)
 
 
 def write_picture(path: Path, side: int) -> Bytes:

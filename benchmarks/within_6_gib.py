@@ -16,12 +16,13 @@ from PIL import Image
 
 from benchmarks.files import PROMPT, heading, row, write_models
 from calotype import Engine, Request
+from calotype.benchmark.flow_shapes import flux1_shapes
 from calotype.benchmark.models import SUBJECTS
+from calotype.benchmark.part_shapes import qwen3_vision_shapes, qwen25_vision_shapes
 from calotype.benchmark.random_weights import random_tensors
 from calotype.events import ImageEvent, MemoryEvent, StepEvent
 from calotype.formats.writers import write_gguf
 from calotype.models import name_tables
-from calotype.models.families import flux1
 from calotype.models.text import qwen3_parts, qwen25_parts, qwen_tower
 from calotype.networks.qwen_vision import PATCH_KERNEL
 
@@ -34,7 +35,7 @@ def mmproj(folder: Path, encoder: str) -> Path:
     path, is_qwen3 = folder / f"mmproj-{encoder}.gguf", encoder == qwen3_parts.VL
     if path.exists():
         return path
-    layout = qwen_tower.qwen3_layout() if is_qwen3 else qwen_tower.qwen25_layout()
+    layout = qwen3_vision_shapes() if is_qwen3 else qwen25_vision_shapes()
     outputs, colours, _, *window = layout.pop(qwen3_parts.VISION + PATCH_KERNEL)
     frames = dict.fromkeys(qwen_tower.FRAME_KERNELS, (outputs, colours, *window))
     tensors = random_tensors(path.name, layout | frames)
@@ -58,7 +59,7 @@ def jobs(folder: Path, family: str, reference: Path) -> Iterator[tuple[str, Requ
     editing = replace(making, references=(reference,))
     if family == "flux1":
         if not (kontext := folder / "flux1-kontext.gguf").exists():
-            write_gguf(kontext, random_tensors(kontext.name, flux1.layout(guidance=True), "Q4_0"))
+            write_gguf(kontext, random_tensors(kontext.name, flux1_shapes(guidance=True), "Q4_0"))
         yield "FLUX.1 Kontext", replace(editing, model=kontext)
         return
     yield subject.title, making

@@ -12,15 +12,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from calotype import (
-    Cancelled,
-    Engine,
-    Request,
-    StepEvent,
-    images,
-    locations,
-    provenance,
-)
+from calotype import Cancelled, Engine, Request, StepEvent, images, locations, provenance
 from calotype_app.state import failures
 from calotype_app.state.queue import queue_store
 from calotype_app.state.settings import settings_store

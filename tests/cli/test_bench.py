@@ -5,23 +5,22 @@ import json
 import pytest
 
 from calotype.benchmark import measure, models
+from calotype.benchmark.shapes import clip_shapes, prefixed, unet_shapes, vae_shapes
 from calotype.cli import main
-from calotype.models import sd_layouts
-from calotype.models.layouts import prefixed
 from tests.conftest import on_a_gpu
 
 
 def small_layout():
     return (
-        prefixed("model.diffusion_model.", sd_layouts.unet((64, 64), (1, 0), 1))
-        | prefixed("first_stage_model.", sd_layouts.vae((32, 32, 32, 32), 1))
-        | prefixed("cond_stage_model.transformer.", sd_layouts.clip(layers=1))
+        prefixed("model.diffusion_model.", unet_shapes((64, 64), (1, 0), 1))
+        | prefixed("first_stage_model.", vae_shapes((32, 32, 32, 32), 1))
+        | prefixed("cond_stage_model.transformer.", clip_shapes(layers=1))
     )
 
 
 @pytest.fixture(autouse=True)
 def small_subject(monkeypatch):
-    subject = models.Subject("Small", 32, True, {"small.safetensors": small_layout})
+    subject = models.Benchmark("Small", 32, True, {"small.safetensors": small_layout})
     monkeypatch.setitem(models.SUBJECTS, "sd1", subject)
     monkeypatch.setattr(measure, "_WARM_SECONDS", 0)
 

@@ -7,6 +7,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from calotype.benchmark.flow_shapes import (
+    anima_shapes,
+    flux1_shapes,
+    flux2_klein_shapes,
+    flux3_klein_shapes,
+    krea2_shapes,
+    z_image_shapes,
+)
+from calotype.benchmark.part_shapes import qwen3_shapes, t5_shapes, wan_vae_shapes
 from calotype.errors import InputError
 from calotype.formats import TensorFile
 from calotype.formats.encodings import F16
@@ -15,10 +24,7 @@ from calotype.formats.writers import write_safetensors
 from calotype.graph.tensor import placeholder
 from calotype.graph.weights import Weights
 from calotype.models import FAMILIES, MissingPart, Unsupported, identify, open_model
-from calotype.models.autoencoders import wan
-from calotype.models.families import anima, flux1, flux2_klein, flux3_klein, krea2, z_image
 from calotype.models.family import Overrides
-from calotype.models.text import qwen3_parts, t5_encoder
 from tests.support import flow_models, manifests, tiny_families
 
 FLUX1_PARTS = ("clip-l", "t5xxl-fp16", "vae-flux1-ae")
@@ -74,7 +80,7 @@ def unread(model, role, references=()):
 def test_every_manifest_loads_in_full(name, parts, variant):
     files = [manifests.manifest(f"parts/{part}") for part in parts]
     if variant == "9B":
-        files.append(header(qwen3_parts.layout(width=4096, hidden=12288)))
+        files.append(header(qwen3_shapes(width=4096, hidden=12288)))
     denoiser = manifests.manifest(f"checkpoints/{name}")
     model = assembled(denoiser, *files)
     assert model.family == manifests.record(f"checkpoints/{name}")["family"]
@@ -113,7 +119,7 @@ def test_every_newer_manifest_loads_in_full(name, variant, ignored):
     denoiser = manifests.manifest(f"newer/checkpoints/{name}")
     text = manifests.manifest("newer/parts/qwen3-vl-4b")
     if "anima" in name:
-        text = header(qwen3_parts.layout(width=1024, hidden=3072, heads=16, layers=28))
+        text = header(qwen3_shapes(width=1024, hidden=3072, heads=16, layers=28))
     vae = "parts/vae-flux2-bfl" if "flux3" in name else "newer/parts/vae-qwen-image"
     model = assembled(denoiser, text, manifests.manifest(vae))
     assert model.family == manifests.record(f"newer/checkpoints/{name}")["family"]
@@ -151,20 +157,20 @@ def test_other_new_families_are_refused_by_name(name, called):
 @pytest.mark.parametrize(
     ("name", "layout"),
     [
-        ("checkpoints/flux1-schnell-bfl", flux1.layout()),
-        ("checkpoints/flux1-dev-bfl", flux1.layout(guidance=True)),
-        ("checkpoints/flux2-klein-4b-bfl", flux2_klein.layout()),
+        ("checkpoints/flux1-schnell-bfl", flux1_shapes()),
+        ("checkpoints/flux1-dev-bfl", flux1_shapes(guidance=True)),
+        ("checkpoints/flux2-klein-4b-bfl", flux2_klein_shapes()),
         (
             "checkpoints/flux2-klein-9b-bfl",
-            flux2_klein.layout(width=4096, doubles=8, singles=24, text=12288),
+            flux2_klein_shapes(width=4096, doubles=8, singles=24, text=12288),
         ),
-        ("checkpoints/z-image-comfy", z_image.layout()),
-        ("parts/t5xxl-fp16", t5_encoder.layout() | {"encoder.embed_tokens.weight": (32128, 4096)}),
-        ("parts/qwen3-4b", qwen3_parts.layout()),
-        ("newer/checkpoints/krea2", krea2.layout()),
-        ("newer/checkpoints/anima-base", anima.layout()),
-        ("newer/checkpoints/flux3-klein", flux3_klein.layout()),
-        ("newer/parts/vae-qwen-image", wan.layout()),
+        ("checkpoints/z-image-comfy", z_image_shapes()),
+        ("parts/t5xxl-fp16", t5_shapes() | {"encoder.embed_tokens.weight": (32128, 4096)}),
+        ("parts/qwen3-4b", qwen3_shapes()),
+        ("newer/checkpoints/krea2", krea2_shapes()),
+        ("newer/checkpoints/anima-base", anima_shapes()),
+        ("newer/checkpoints/flux3-klein", flux3_klein_shapes()),
+        ("newer/parts/vae-qwen-image", wan_vae_shapes()),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -176,11 +182,11 @@ def without(layout, word):
     return {name: shape for name, shape in layout.items() if word not in name}
 
 
-FLUX1, KLEIN, Z_IMAGE = flux1.layout(), flux2_klein.layout(), z_image.layout()
-DEV, KREA2 = flux1.layout(guidance=True), krea2.layout()
+FLUX1, KLEIN, Z_IMAGE = flux1_shapes(), flux2_klein_shapes(), z_image_shapes()
+DEV, KREA2 = flux1_shapes(guidance=True), krea2_shapes()
 REFUSED = {
-    "Anima 3.8B": anima.layout(blocks=52),
-    "Cosmos": without(anima.layout(), "llm_adapter"),
+    "Anima 3.8B": anima_shapes(blocks=52),
+    "Cosmos": without(anima_shapes(), "llm_adapter"),
     "FLUX.1 Fill": FLUX1 | {"img_in.weight": (3072, 384)},
     "FLUX.1 Canny or Depth": FLUX1 | {"img_in.weight": (3072, 128)},
     "FLUX.1 Redux": {"redux_up.weight": (12288, 1152), "redux_down.weight": (4096, 12288)},
@@ -188,7 +194,7 @@ REFUSED = {
     "FLUX.2 dev": KLEIN | {"guidance_in.in_layer.weight": (6144, 256)},
     "Lumina 2": without(Z_IMAGE, "pad_token"),
     "Z-Image Omni": Z_IMAGE | {"siglip_embedder.0.weight": (1152,)},
-    "UMT5": t5_encoder.layout() | {"shared.weight": (256384, 4096)},
+    "UMT5": t5_shapes() | {"shared.weight": (256384, 4096)},
 }
 
 
@@ -215,7 +221,7 @@ def test_relatives_are_refused_by_name(name):
         (KREA2, "krea2_turbo_fp8_scaled.safetensors", "Turbo"),
         (KREA2, "krea2_raw_bf16.safetensors", "Raw"),
         (KREA2, "krea2_handdraw.safetensors", "Turbo"),
-        (anima.layout(), "anima-turbo-v1.1.safetensors", "2B Turbo"),
+        (anima_shapes(), "anima-turbo-v1.1.safetensors", "2B Turbo"),
         (Z_IMAGE, "zImageBase_v1.safetensors", "base"),
         (Z_IMAGE, "someones-finetune.safetensors", "Turbo"),
         (

@@ -8,20 +8,13 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+from calotype.benchmark.shapes import unet_shapes
 from calotype.errors import InputError
 from calotype.formats import TensorFile, open_tensors
 from calotype.formats.encodings import ENCODINGS
 from calotype.formats.tensors import computed
 from calotype.formats.writers import write_gguf, write_safetensors
-from calotype.models import (
-    FAMILIES,
-    MissingPart,
-    Unsupported,
-    identify,
-    names,
-    open_model,
-)
-from calotype.models import sd_layouts as layouts
+from calotype.models import FAMILIES, MissingPart, Unsupported, identify, names, open_model
 from calotype.models.base import Guides
 from calotype.models.family import Overrides
 from calotype.runtime import Runtime
@@ -302,7 +295,7 @@ def test_a_vae_may_bring_its_own_preview(tmp_path):
 
 
 def test_a_unet_with_image_labels_is_refused(tmp_path):
-    unet = layouts.unet((8, 8), (1, 0), 1, context=1024, vector=2048)
+    unet = unet_shapes((8, 8), (1, 0), 1, context=1024, vector=2048)
     with pytest.raises(Unsupported, match="unCLIP"):
         identify(write_safetensors(tmp_path / "m.safetensors", models.seeded(unet)))
 

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 from calotype.adapters.lora import LoraStack, open_embedding, open_lora
+from calotype.benchmark.flow_shapes import anima_shapes, z_image_shapes
+from calotype.benchmark.part_shapes import qwen3_shapes
 from calotype.errors import InputError
 from calotype.formats.writers import write_gguf, write_safetensors
 from calotype.library.conversion import plan_conversion
@@ -43,7 +45,7 @@ def test_another_qwen3_only_stands_in_and_is_named(name, release, rope_base, tmp
 
 
 def test_a_later_qwen3_shows_by_its_rotary_base():
-    file = header(qwen3_parts.layout(), "renamed.gguf", {"qwen3.rope.freq_base": 5e6})
+    file = header(qwen3_shapes(), "renamed.gguf", {"qwen3.rope.freq_base": 5e6})
     assert identify(file).variant == "Qwen3-4B 2507"
 
 
@@ -70,8 +72,8 @@ def test_an_unusable_encoder_beside_the_model_is_named_with_its_fault(tmp_path):
 
 @pytest.mark.parametrize(("layers", "misfit"), [(27, "only 27 layers"), (35, None), (36, None)])
 def test_z_image_reads_layer_35_or_refuses(layers, misfit):
-    part = identify(header(qwen3_parts.layout(layers=layers), "qwen3.safetensors")).parts["qwen3"]
-    need, *_ = identify(header(flow_models.z_image.layout())).needs()
+    part = identify(header(qwen3_shapes(layers=layers), "qwen3.safetensors")).parts["qwen3"]
+    need, *_ = identify(header(z_image_shapes())).needs()
     assert misfit in need.misfit(part) if misfit else need.accepts(part)
     assert misfit or qwen3_parts.depths_in(part, (35,)) == (35,)
 
@@ -83,7 +85,7 @@ def test_a_guessed_variant_is_mentioned(tmp_path):
 
 @pytest.mark.parametrize("name", ["anima-base-v1.0", "anima-turbo-v1.1", "Anima-2.9B", "my-mix"])
 def test_a_guessed_anima_is_mentioned(name):
-    part = identify(header(tiny_families.anima.layout(), f"{name}.safetensors")).parts["denoiser"]
+    part = identify(header(anima_shapes(), f"{name}.safetensors")).parts["denoiser"]
     assert bool(part.notices) == (name == "my-mix")
 
 

@@ -6,24 +6,31 @@ from dataclasses import dataclass
 import pytest
 
 from calotype.adapters.lora import open_lora
+from calotype.benchmark.flow_shapes import qwen_image21_shapes, qwen_image_shapes
 from calotype.benchmark.models import SUBJECTS
+from calotype.benchmark.part_shapes import (
+    qwen3_shapes,
+    qwen3_vision_shapes,
+    qwen25_shapes,
+    qwen25_vision_shapes,
+    qwen_vae_shapes,
+)
 from calotype.benchmark.random_weights import random_tensors
 from calotype.graph.tensor import placeholder
 from calotype.graph.weights import Weights
 from calotype.library import catalogue
 from calotype.models import Unsupported, identify, open_model, qwen_model
-from calotype.models.autoencoders import qwen
-from calotype.models.families import qwen_image, qwen_image21
-from calotype.models.text import qwen3_parts, qwen25_parts, qwen_tower
+from calotype.models.families import qwen_image
+from calotype.models.text import qwen_tower
 from tests.models.test_flow_files import assembled, header
 from tests.runtime.test_planning import GIB, new_planner
 from tests.support import manifests, qwen_models
 from tests.support.qwen_models import NEW, OLD
 
-QWEN_IMAGE, QWEN_IMAGE_21 = qwen_image.layout(blocks=1), qwen_image21.layout(blocks=1)
-QWEN3_VL_8B = qwen3_parts.layout(width=4096, hidden=12288)
+QWEN_IMAGE, QWEN_IMAGE_21 = qwen_image_shapes(blocks=1), qwen_image21_shapes(blocks=1)
+QWEN3_VL_8B = qwen3_shapes(width=4096, hidden=12288)
 #: The 8B's is derived from its configuration: no listing of that file was to be had.
-TOWERS = {NEW: qwen_tower.qwen3_layout(), OLD: qwen_tower.qwen25_layout()}
+TOWERS = {NEW: qwen3_vision_shapes(), OLD: qwen25_vision_shapes()}
 
 
 @dataclass
@@ -92,11 +99,11 @@ def test_only_layers_between_frames_are_left_of_the_rgba_vae():
 
 
 def test_layouts_equal_the_real_files():
-    assert qwen_image.layout() == manifests.shapes("newer/checkpoints/qwen-image")
-    assert qwen_image21.layout() == manifests.shapes("newer/checkpoints/qwen-image-2.1-bf16")
-    assert qwen.layout() == manifests.shapes("newer/parts/vae-qwen-image-2.1")
+    assert qwen_image_shapes() == manifests.shapes("newer/checkpoints/qwen-image")
+    assert qwen_image21_shapes() == manifests.shapes("newer/checkpoints/qwen-image-2.1-bf16")
+    assert qwen_vae_shapes() == manifests.shapes("newer/parts/vae-qwen-image-2.1")
     real = manifests.manifest("newer/parts/qwen2.5-vl-7b-fp8-scaled").tensors
-    ours = qwen25_parts.layout() | TOWERS[OLD] | {"lm_head.weight": (152064, 3584)}
+    ours = qwen25_shapes() | TOWERS[OLD] | {"lm_head.weight": (152064, 3584)}
     assert ours == {name: tensor.shape for name, tensor in real.items() if tensor.size}
 
 
@@ -125,7 +132,7 @@ def test_relatives_are_refused_by_name():
     with pytest.raises(Unsupported, match="Qwen-Image Layered"):
         identify(header(layered))
     with pytest.raises(Unsupported, match="without vision"):
-        identify(header(qwen25_parts.layout(layers=1), metadata={"general.architecture": "qwen2"}))
+        identify(header(qwen25_shapes(layers=1), metadata={"general.architecture": "qwen2"}))
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,18 @@ import re
 import numpy as np
 import pytest
 
+from calotype.benchmark.shapes import (
+    clip_shapes,
+    flux1_vae_shapes,
+    flux2_vae_shapes,
+    sd1_shapes,
+    sd2_shapes,
+    sdxl_shapes,
+    vae_shapes,
+)
 from calotype.formats.tensors import StoredTensor
 from calotype.models import FAMILIES, Unsupported, identify, names, open_model
-from calotype.models import sd_layouts as layouts
 from calotype.models.autoencoders import FLUX1_LATENTS, FLUX2_LATENTS, SD_LATENTS, Autoencoder
-from calotype.models.families import sd1, sd2, sdxl
 from calotype.models.family import Overrides
 from calotype.models.text.clip_encoders import pooled_stage
 from tests.support import manifests
@@ -151,18 +158,18 @@ def test_loras_are_told_from_models(name):
 @pytest.mark.parametrize(
     ("layout", "name"),
     [
-        (sd1.layout, "checkpoints/sd15-single-file"),
-        (sd2.layout, "checkpoints/sd2-single-file"),
-        (sdxl.layout, "checkpoints/sdxl-single-file"),
-        (layouts.clip, "parts/clip-l"),
-        (layouts.vae, "parts/vae-sd-ldm"),
-        (layouts.flux1_vae, "parts/vae-flux1-ae"),
-        (layouts.flux2_vae, "parts/vae-flux2-bfl"),
+        (sd1_shapes, "checkpoints/sd15-single-file"),
+        (sd2_shapes, "checkpoints/sd2-single-file"),
+        (sdxl_shapes, "checkpoints/sdxl-single-file"),
+        (clip_shapes, "parts/clip-l"),
+        (vae_shapes, "parts/vae-sd-ldm"),
+        (flux1_vae_shapes, "parts/vae-flux1-ae"),
+        (flux2_vae_shapes, "parts/vae-flux2-bfl"),
     ],
 )
 def test_the_benchmark_has_the_real_layouts(layout, name):
     real = {key: shape for key, shape in manifests.shapes(name).items() if not IGNORED.search(key)}
-    if layout is layouts.flux2_vae:  # this file has diffusers' names, and matrices for attention
+    if layout is flux2_vae_shapes:  # this file has diffusers' names, and matrices for attention
         real = {new: real[old] for old, new in names.vae_from_diffusers(real).items()}
         real = {k: (*s, 1, 1) if "attn_1" in k and len(s) == 2 else s for k, s in real.items()}
     assert layout() == real

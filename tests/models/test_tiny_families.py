@@ -9,6 +9,7 @@ from PIL import Image
 
 from calotype import Engine, Lora, Request
 from calotype.benchmark.models import SUBJECTS
+from calotype.benchmark.shapes import prefixed
 from calotype.cli import main
 from calotype.events import ImageEvent, MemoryEvent, PreviewEvent
 from calotype.formats.writers import write_safetensors
@@ -16,7 +17,6 @@ from calotype.models import identify, open_model
 from calotype.models.autoencoders import WAN_LATENTS, Autoencoder
 from calotype.models.base import Guides
 from calotype.models.families import anima, flux3_klein, krea2
-from calotype.models.layouts import prefixed
 from calotype.models.text.qwen3_tokenizer import tokenize
 from calotype.runtime import Runtime, Stage
 from tests.conftest import only_matrix

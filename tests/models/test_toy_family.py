@@ -1,6 +1,7 @@
 """A family that is one file, dropped among the others, works through the whole command line."""
 
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -50,7 +51,7 @@ def test_it_runs_with_a_lora_through_inspect_generate_and_convert(toy, tmp_path,
 
     model, *_ = [
         write_safetensors((tmp_path / name).with_suffix(".safetensors"), models.seeded(layout()))
-        for name, layout in toy.benchmark.files.items()
+        for name, layout in sys.modules["calotype.models.families.toy"].FILES.items()
     ]
     shapes = {"plaything.stir.lora_A.weight": (4, 64), "plaything.stir.lora_B.weight": (64, 4)}
     lora = write_safetensors(tmp_path / "lora.safetensors", models.seeded(shapes))

@@ -14,9 +14,9 @@ from diffusers.loaders import single_file_utils
 from PIL import Image
 from tokenizers.pre_tokenizers import ByteLevel
 
+from calotype.benchmark.flow_shapes import flux1_shapes, flux2_klein_shapes, z_image_shapes
 from calotype.locations import asset
 from calotype.models import name_tables
-from calotype.models.families import flux1, flux2_klein, z_image
 from calotype.models.text.clip_tokenizer import built_in
 from tests.reference._options import only_checking, quieten
 from tests.reference._outputs import save_and_compare
@@ -139,9 +139,9 @@ def check_names():
     """Our tables put every row where diffusers' own converters put it."""
     blocks = {"doubles": 1, "singles": 1}
     layouts = {
-        "flux1": ("flux", flux1.layout(guidance=True, **blocks)),
-        "flux2-klein": ("flux2", flux2_klein.layout(**blocks)),
-        "z-image": ("z_image", z_image.layout(layers=1, refiners=1)),
+        "flux1": ("flux", flux1_shapes(guidance=True, **blocks)),
+        "flux2-klein": ("flux2", flux2_klein_shapes(**blocks)),
+        "z-image": ("z_image", z_image_shapes(layers=1, refiners=1)),
     }
     for family, (model, layout) in layouts.items():
         labels = {

@@ -13,6 +13,7 @@ from diffusers.loaders import single_file_utils
 from diffusers.models.transformers import transformer_cosmos
 from PIL import Image
 
+from calotype.benchmark.part_shapes import wan_vae_shapes
 from calotype.models.autoencoders import wan
 from tests.reference._options import only_checking, quieten
 from tests.reference._outputs import save_and_compare
@@ -168,7 +169,7 @@ def main():
         "qwen3": qwen_tokenizer(),
     }
     tokenizers["qwen3"].tokenizer = tokenizers["qwen3"]  # FLUX.3 expects a processor
-    names = {name: name for name in wan.layout()}
+    names = {name: name for name in wan_vae_shapes()}
     renamed = single_file_utils.convert_wan_vae_to_diffusers(names)
     assert renamed == tiny_families.wan_in_diffusers_names(names) == wan.from_diffusers(renamed)
 

@@ -12,11 +12,12 @@ from functools import cache
 
 import numpy as np
 
+from calotype.benchmark.flow_shapes import flux1_shapes, flux2_klein_shapes, z_image_shapes
+from calotype.benchmark.part_shapes import qwen3_shapes, t5_shapes
+from calotype.benchmark.shapes import clip_shapes, flux1_vae_shapes, flux2_vae_shapes, prefixed
 from calotype.formats.writers import write_safetensors
-from calotype.models import name_tables, sd_layouts
+from calotype.models import name_tables
 from calotype.models.families import flux1, flux2_klein, z_image
-from calotype.models.layouts import prefixed
-from calotype.models.text import qwen3_parts, t5_encoder
 from tests.support import models
 
 FAMILIES = ("flux1", "flux2-klein", "z-image")
@@ -40,35 +41,35 @@ def networks(family, *, base=False, loud=False, wide=False, keen=False):
     """Each part's tensors by role, under their canonical names."""
     tensors = {"denoiser": denoiser(family, base=base, loud=loud, wide=wide, keen=keen)}
     if family == "flux1":
-        tensors["clip_l"] = seeded(sd_layouts.clip(POOLED_WIDTH, 2))
+        tensors["clip_l"] = seeded(clip_shapes(POOLED_WIDTH, 2))
         tensors["t5"] = t5(loud=loud)
     else:
         tensors["qwen3"] = qwen3(loud=loud)
-    vae = sd_layouts.flux2_vae if family == "flux2-klein" else sd_layouts.flux1_vae
+    vae = flux2_vae_shapes if family == "flux2-klein" else flux1_vae_shapes
     return tensors | {"vae": seeded(vae(models.VAE_WIDTHS, 1))}
 
 
 def denoiser(family, *, base=False, loud=False, wide=False, keen=False):
     sizes = {"width": 256 if wide else 64, "head": HEAD, "doubles": 2, "singles": 2}
     if family == "flux1":
-        layout = flux1.layout(guidance=base, text=TEXT_WIDTH, pooled=POOLED_WIDTH, **sizes)
+        layout = flux1_shapes(guidance=base, text=TEXT_WIDTH, pooled=POOLED_WIDTH, **sizes)
     elif family == "flux2-klein":
-        layout = flux2_klein.layout(text=3 * TEXT_WIDTH, **sizes)
+        layout = flux2_klein_shapes(text=3 * TEXT_WIDTH, **sizes)
     else:
-        layout = z_image.layout(width=96, head=HEAD, layers=2, refiners=1, text=TEXT_WIDTH)
+        layout = z_image_shapes(width=96, head=HEAD, layers=2, refiners=1, text=TEXT_WIDTH)
     tensors = keener(seeded(layout)) if keen else seeded(layout)
     return _louder(tensors, gated=family != "flux1") if loud else tensors
 
 
 def t5(*, loud=False):
-    tensors = seeded(t5_encoder.layout(**T5))
+    tensors = seeded(t5_shapes(**T5))
     # T5 does not scale its scores, so its queries are learned small.
     tensors |= {name: values / 4 for name, values in tensors.items() if ".q." in name}
     return _louder(tensors) if loud else tensors
 
 
 def qwen3(*, loud=False, layers=QWEN3["layers"]):
-    tensors = seeded(qwen3_parts.layout(**QWEN3 | {"layers": layers}))
+    tensors = seeded(qwen3_shapes(**QWEN3 | {"layers": layers}))
     return _louder(tensors) if loud else tensors
 
 

@@ -15,10 +15,15 @@ from pathlib import Path
 
 import numpy as np
 
+from calotype.benchmark.shapes import (
+    clip_shapes,
+    open_clip_shapes,
+    prefixed,
+    unet_shapes,
+    vae_shapes,
+)
 from calotype.formats.writers import write_safetensors
 from calotype.models import names
-from calotype.models import sd_layouts as layouts
-from calotype.models.layouts import prefixed
 from calotype.models.sections import CONFIG_KEY
 
 FAMILIES = ("sd1", "sd2", "sdxl")
@@ -88,7 +93,7 @@ def _rescales(name):
 def networks(family, *, inpainting=False, loud=False, seed=0):
     """Each network's tensors under its single-file names, without the prefix."""
     xl = family == "sdxl"
-    unet = layouts.unet(
+    unet = unet_shapes(
         UNET_WIDTHS,
         _DEPTHS[family],
         1,
@@ -97,9 +102,9 @@ def networks(family, *, inpainting=False, loud=False, seed=0):
         vector=TEXT_WIDTH + 6 * _SIZE_WIDTH if xl else 0,
         inputs=9 if inpainting else 4,
     )
-    shapes = {"denoiser": unet, "vae": layouts.vae(VAE_WIDTHS, 1)}
+    shapes = {"denoiser": unet, "vae": vae_shapes(VAE_WIDTHS, 1)}
     for slot, prefix in _PREFIXES[family].items():
-        layout = layouts.open_clip if prefix.endswith(".model.") else layouts.clip
+        layout = open_clip_shapes if prefix.endswith(".model.") else clip_shapes
         shapes[slot] = layout(TEXT_WIDTH, TEXT_LAYERS)
     tensors = {slot: seeded(layout, seed) for slot, layout in shapes.items()}
     # SDXL reads CLIP's stream without a norm, and attention to keys that large is chaotic.

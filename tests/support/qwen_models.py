@@ -12,10 +12,15 @@ import numpy as np
 from PIL import Image
 
 from calotype import Engine
+from calotype.benchmark.part_shapes import (
+    qwen3_shapes,
+    qwen3_vision_shapes,
+    qwen25_shapes,
+    qwen25_vision_shapes,
+    qwen_vae_shapes,
+)
 from calotype.formats.writers import write_safetensors
-from calotype.models.autoencoders import qwen
 from calotype.models.families import qwen_image, qwen_image21
-from calotype.models.text import qwen3_parts, qwen25_parts, qwen_tower
 from tests.support import flow_models, models, pictures, tiny_families
 from tests.support.flow_cases import LONG_PROMPT, SEED, Case, picture
 from tests.support.flow_models import HEAD, TEXT_WIDTH
@@ -94,10 +99,10 @@ def encoder(family, *, loud=False):
     """With its tower."""
     tower = {"width": TOWER_WIDTH, "hidden": 44, "blocks": 3, "outputs": TEXT_WIDTH}
     if family == NEW:
-        layout = qwen3_parts.layout(**flow_models.QWEN3) | qwen_tower.qwen3_layout(side=5, **tower)
+        layout = qwen3_shapes(**flow_models.QWEN3) | qwen3_vision_shapes(side=5, **tower)
     else:
-        layout = qwen25_parts.layout(width=TEXT_WIDTH, hidden=64, head=16, keys=1, layers=2)
-        layout |= qwen_tower.qwen25_layout(**tower)
+        layout = qwen25_shapes(width=TEXT_WIDTH, hidden=64, head=16, keys=1, layers=2)
+        layout |= qwen25_vision_shapes(**tower)
     tensors = flow_models.seeded(layout)
     return flow_models._louder(tensors) if loud else tensors
 
@@ -139,7 +144,7 @@ def as_mmproj(family, tensors):
 def vae(family, *, loud=False):
     if family == OLD:
         return tiny_families.wan_vae()
-    tensors = flow_models.seeded(qwen.layout(VAE_WIDTHS, VAE_WIDTHS[::-1], 1))
+    tensors = flow_models.seeded(qwen_vae_shapes(VAE_WIDTHS, VAE_WIDTHS[::-1], 1))
     tensors = {name: 1 + v / 8 if name.endswith(".gamma") else v for name, v in tensors.items()}
     # The latents' deviation is near 4, and few pixels should clip.
     tensors = flow_models.scaled(

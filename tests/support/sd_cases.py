@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from calotype.benchmark.shapes import flux1_vae_shapes, flux2_vae_shapes, vae_shapes
 from calotype.formats.writers import write_safetensors
-from calotype.models import sd_layouts as layouts
 from tests.support import models
 
 REFERENCE = Path(__file__).parents[1] / "models" / "data" / "stable_diffusion.npz"
@@ -116,10 +116,10 @@ def ragged_folder(layout):
 
 #: Latent channels, and the tensors of each autoencoder under ldm's names.
 VAES = {
-    "sd": (4, layouts.vae(models.VAE_WIDTHS, 1)),
-    "flux1": (16, layouts.flux1_vae(models.VAE_WIDTHS, 1)),
-    "flux2": (32, layouts.flux2_vae(models.VAE_WIDTHS, 1)),
-    "flux2-small": (32, layouts.flux2_vae(models.VAE_WIDTHS, 1, decoder_widths=(4, 4, 8, 8))),
+    "sd": (4, vae_shapes(models.VAE_WIDTHS, 1)),
+    "flux1": (16, flux1_vae_shapes(models.VAE_WIDTHS, 1)),
+    "flux2": (32, flux2_vae_shapes(models.VAE_WIDTHS, 1)),
+    "flux2-small": (32, flux2_vae_shapes(models.VAE_WIDTHS, 1, decoder_widths=(4, 4, 8, 8))),
 }
 
 

@@ -10,11 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
+from calotype.benchmark.flow_shapes import anima_shapes, flux3_klein_shapes, krea2_shapes
+from calotype.benchmark.part_shapes import wan_vae_shapes
+from calotype.benchmark.shapes import flux2_vae_shapes, prefixed
 from calotype.formats.writers import write_safetensors
-from calotype.models import name_tables, sd_layouts
-from calotype.models.autoencoders import wan
+from calotype.models import name_tables
 from calotype.models.families import anima, flux3_klein, krea2
-from calotype.models.layouts import prefixed
 from tests.support import flow_models, models
 from tests.support.flow_cases import LONG_PROMPT, Case
 from tests.support.flow_models import HEAD, TEXT_WIDTH
@@ -56,13 +57,13 @@ def denoiser(family, *, base=False, loud=False):
     """Under the names of its makers' file."""
     if family == "krea2":
         sizes = {"text": TEXT_WIDTH, "text_hidden": 48, "text_blocks": 1}
-        layout = krea2.layout(width=4 * HEAD, hidden=128, head=HEAD, blocks=2, **sizes)
+        layout = krea2_shapes(width=4 * HEAD, hidden=128, head=HEAD, blocks=2, **sizes)
     elif family == "anima":
         sizes = {"text": TEXT_WIDTH, "text_head": 16, "text_blocks": 1}
-        layout = anima.layout(width=2 * HEAD, head=HEAD, blocks=2, rank=16, **sizes)
+        layout = anima_shapes(width=2 * HEAD, head=HEAD, blocks=2, rank=16, **sizes)
     else:
         sizes = {"early": 1, "singles": 2, "text": 8 * TEXT_WIDTH}
-        layout = flux3_klein.layout(distilled=not base, width=2 * HEAD, head=HEAD, **sizes)
+        layout = flux3_klein_shapes(distilled=not base, width=2 * HEAD, head=HEAD, **sizes)
     tensors = flow_models.seeded(layout)
     tensors = tensors if loud else flow_models.keener(tensors)
     for name, values in tensors.items():
@@ -84,7 +85,7 @@ def _louder(tensors):
 
 
 def wan_vae(*, loud=False):
-    tensors = flow_models.seeded(wan.layout(WAN_WIDTHS))
+    tensors = flow_models.seeded(wan_vae_shapes(WAN_WIDTHS))
     for name, values in tensors.items():
         if name.endswith(".gamma"):
             tensors[name] = 1 + values / 8
@@ -95,7 +96,7 @@ def wan_vae(*, loud=False):
 
 def networks(family, *, base=False, loud=False):
     is_flux = family == "flux3-klein"
-    vae = flow_models.seeded(sd_layouts.flux2_vae(models.VAE_WIDTHS, 1)) if is_flux else wan_vae()
+    vae = flow_models.seeded(flux2_vae_shapes(models.VAE_WIDTHS, 1)) if is_flux else wan_vae()
     return {
         "denoiser": denoiser(family, base=base, loud=loud),
         "qwen3" if family == "anima" else "qwen3_vl": flow_models.qwen3(loud=loud),

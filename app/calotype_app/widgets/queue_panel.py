@@ -12,15 +12,7 @@ from calotype_app.state.queue import Job
 from calotype_app.state.session import Session
 from calotype_app.state.watched import Watched, watch_all
 from calotype_app.widgets import theme
-from calotype_app.widgets.basics import (
-    Button,
-    ElidedLabel,
-    IconButton,
-    Label,
-    column,
-    row,
-    tooltip,
-)
+from calotype_app.widgets.basics import Button, ElidedLabel, IconButton, Label, column, row, tooltip
 from calotype_app.wording import counted, duration
 
 

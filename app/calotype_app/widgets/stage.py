@@ -10,13 +10,7 @@ from calotype import demo
 from calotype_app.state.session import Session
 from calotype_app.state.viewer import View
 from calotype_app.state.watched import watch_all
-from calotype_app.widgets.basics import (
-    Button,
-    Label,
-    column,
-    frame,
-    row,
-)
+from calotype_app.widgets.basics import Button, Label, column, frame, row
 from calotype_app.widgets.commands import Commands
 from calotype_app.widgets.comparing_view import ComparingView
 from calotype_app.widgets.composer import Composer

@@ -19,14 +19,7 @@ from calotype.cli.forecasts import dry_run, forecast_fields
 from calotype.cli.notices import Notices
 from calotype.cli.terminal import show, show_json, tell
 from calotype.errors import Cancelled
-from calotype.events import (
-    Event,
-    ImageEvent,
-    MemoryEvent,
-    NoticeEvent,
-    StageEvent,
-    StepEvent,
-)
+from calotype.events import Event, ImageEvent, MemoryEvent, NoticeEvent, StageEvent, StepEvent
 from calotype.explore import Sheet
 from calotype.locations import expanded
 from calotype.request_files import picture_paths

@@ -11,7 +11,6 @@ from calotype.formats.tensors import Parameter
 from calotype.graph.tensor import require
 from calotype.graph.weights import MissingWeight
 from calotype.models.base import Model, Part, Prediction, Role
-from calotype.models.layouts import Files
 from calotype.models.name_tables import Alias, Table
 from calotype.models.sections import Section
 
@@ -126,17 +125,6 @@ class LoraRules:
     moved: Callable[[Part, Sequence[str]], Mapping[str, str]] = lambda part, names: {}
 
 
-@dataclass(frozen=True)
-class Benchmark:
-    """A model of the published size, which `bench` fills with random weights."""
-
-    title: str
-    side: int
-    cfg: bool
-    files: Files  # the model first; the GGUF files are quantised
-    steps: int = 4  # of a whole picture that is compared with another program's
-
-
 @dataclass(frozen=True, kw_only=True)
 class PartKind:
     """A kind of text encoder or autoencoder. A module lists its own in `PART_KINDS`."""
@@ -158,4 +146,3 @@ class Family:
     build: Callable[[Mapping[Role, Part], Overrides], Model]
     lora: LoraRules
     gguf: GgufRules
-    benchmark: Benchmark | None = None

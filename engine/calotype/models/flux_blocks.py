@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping
 
-from calotype.models import layouts
-from calotype.models.layouts import Layout
 from calotype.models.name_tables import SWAPPED, Table, within
 
 # Pieces of the patterns that tell their LoRAs by flat layer names.
@@ -48,43 +46,3 @@ DIFFUSERS: Table = {
         {"norm.query_norm.scale": "attn.norm_q.weight", "norm.key_norm.scale": "attn.norm_k.weight"}
     ),
 }
-
-
-def layers(
-    width: int,
-    doubles: int,
-    singles: int,
-    text: int,
-    patch: int,
-    embedders: Mapping[str, int],
-    *,
-    hidden: int,
-    gates: int,
-) -> Layout:
-    """The shape of each linear layer, by its name without `.weight`."""
-    found: Layout = {
-        "img_in": (width, patch),
-        "txt_in": (width, text),
-        "final_layer.adaLN_modulation.1": (2 * width, width),
-        "final_layer.linear": (patch, width),
-    }
-    for name, inputs in embedders.items():
-        found |= {f"{name}.in_layer": (width, inputs), f"{name}.out_layer": (width, width)}
-    for stream in ("img", "txt"):
-        block: Layout = {
-            f"{stream}_attn.qkv": (3 * width, width),
-            f"{stream}_attn.proj": (width, width),
-            f"{stream}_mlp.0": (gates * hidden, width),
-            f"{stream}_mlp.2": (width, hidden),
-        }
-        found |= layouts.blocks("double_blocks", doubles, block)
-    block = {"linear1": (3 * width + gates * hidden, width), "linear2": (width, width + hidden)}
-    return found | layouts.blocks("single_blocks", singles, block)
-
-
-def norms(head: int, doubles: int, singles: int) -> Layout:
-    block: Layout = {"norm.query_norm.scale": (head,), "norm.key_norm.scale": (head,)}
-    streams = layouts.prefixed("img_attn.", block) | layouts.prefixed("txt_attn.", block)
-    return layouts.blocks("double_blocks", doubles, streams) | layouts.blocks(
-        "single_blocks", singles, block
-    )

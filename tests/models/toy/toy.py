@@ -9,7 +9,7 @@ from calotype.graph.tensor import Graph, placeholder
 from calotype.graph.weights import Weights
 from calotype.models import autoencoders, flow, name_tables
 from calotype.models.base import Defaults, Part, TextStage
-from calotype.models.family import Benchmark, Clue, Family, GgufRules, LoraRules, Need, PartKind
+from calotype.models.family import Clue, Family, GgufRules, LoraRules, Need, PartKind
 from calotype.networks.positions import time_features
 
 WIDTH = 64
@@ -122,5 +122,4 @@ FAMILY = Family(
     build=Toy.build,
     lora=LoraRules("Toy", partial(name_tables.aliases, OTHER_NAMES), (Clue("plaything_"),)),
     gguf=GgufRules("toy", delicate=r"toy\.out\."),
-    benchmark=Benchmark("Toy", 64, False, FILES),
 )

@@ -11,15 +11,7 @@ from calotype.request import AS_REFERENCE, MAX_CONTROLS, Control
 from calotype_app.state.messages import in_window_terms
 from calotype_app.state.session import Session
 from calotype_app.widgets import dialogs
-from calotype_app.widgets.basics import (
-    Button,
-    ElidedLabel,
-    IconButton,
-    Label,
-    column,
-    frame,
-    row,
-)
+from calotype_app.widgets.basics import Button, ElidedLabel, IconButton, Label, column, frame, row
 from calotype_app.widgets.controls.download_offer import DownloadOffer
 from calotype_app.widgets.controls.section import Section, without_folders
 from calotype_app.widgets.controls.thumbnail import Thumbnail

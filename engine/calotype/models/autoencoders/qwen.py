@@ -1,20 +1,16 @@
 """Qwen-Image 2.1's VAE, which has 64 channels, enlarges 16 times and knows transparency."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import ClassVar
 
 from calotype.graph.tensor import Tensor
 from calotype.graph.weights import Weights
-from calotype.models import layouts
 from calotype.models.autoencoders import wan
 from calotype.models.autoencoders.spaces import LatentSpace
-from calotype.models.autoencoders.wan import ends_layout, layer_layout, residual_layout
 from calotype.models.base import Part
 from calotype.models.family import PartKind
-from calotype.models.layouts import Layout
 from calotype.models.sections import Section
 from calotype.networks import qwen_vae
 
@@ -25,7 +21,7 @@ LATENTS = LatentSpace(
     vae_kind=KIND,
     own_names="qwen",
 )
-_CHANNELS = 64
+LATENT_CHANNELS = 64
 # No single file holds these.
 MEAN = (
     0.5126, 0.7721, -0.0631, 1.3506, -0.7855, -2.1025, -0.3458, 1.3722,
@@ -68,10 +64,12 @@ def recognise(section: Section) -> Part | None:
         stored = {new: stored[old] for old, new in from_diffusers(stored).items()}
     if "decoder.upsamples.0.upsamples.0.residual.0.gamma" not in stored:
         return None
-    if stored["decoder.conv1.weight"].shape[1] != _CHANNELS:  # Wan 2.2's has 48
+    if stored["decoder.conv1.weight"].shape[1] != LATENT_CHANNELS:  # Wan 2.2's has 48
         return None
     tensors, codec = wan.for_one_frame(stored), Rgba.configured(section, MEAN, DEVIATION)
-    return Part("vae", section.path, tensors, codec, None, "Qwen-Image 2.1", _CHANNELS, KIND, "VAE")
+    return Part(
+        "vae", section.path, tensors, codec, None, "Qwen-Image 2.1", LATENT_CHANNELS, KIND, "VAE"
+    )
 
 
 def from_diffusers(names: Collection[str]) -> dict[str, str]:
@@ -86,32 +84,6 @@ def from_diffusers(names: Collection[str]) -> dict[str, str]:
     renamed = {name: _STAGE_LAYER.sub(nested, name) for name in names}
     flat = wan.from_diffusers(renamed.values())
     return {name: flat[new] for name, new in renamed.items()}
-
-
-def layout(
-    encoder: Sequence[int] = (96, 192, 384, 768, 768),
-    decoder: Sequence[int] = (1152, 1152, 576, 288, 144),
-    blocks: int = 2,
-) -> Layout:
-    """Under Wan's names, given the width that each stage ends with."""
-    found = layer_layout("conv1", 128, 128, 1, 1, 1) | layer_layout("conv2", 64, 64, 1, 1, 1)
-    found |= layouts.prefixed("encoder.", _half("down", 4, encoder, blocks, 2 * _CHANNELS))
-    return found | layouts.prefixed("decoder.", _half("up", _CHANNELS, decoder, blocks + 1, 4))
-
-
-def _half(way: str, inputs: int, widths: Sequence[int], blocks: int, outputs: int) -> Layout:
-    found = ends_layout(inputs, widths[0], max(widths), widths[-1], outputs, frames=1)
-    last = len(widths) - 1
-    for stage, (before, after) in enumerate(pairwise((widths[0], *widths))):
-        taken = (before, *[after] * (blocks - 1))
-        layers = [residual_layout(width, after, frames=1) for width in taken]
-        if stage < last:
-            layers.append(layer_layout("resample.1", after, after, 3, 3))
-            if stage != (last - 1 if way == "up" else 0):
-                layers[-1] |= layer_layout("time_conv", after * (1 + (way == "up")), after, 1, 1, 1)
-        for number, layer in enumerate(layers):
-            found |= layouts.prefixed(f"{way}samples.{stage}.{way}samples.{number}.", layer)
-    return found
 
 
 PART_KINDS = (PartKind(name=KIND, recognise=recognise),)

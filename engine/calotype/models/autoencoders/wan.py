@@ -1,7 +1,7 @@
 """The VAE of Wan 2.1, whose layout and latents Qwen-Image, Anima and Krea 2 use."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,12 +12,11 @@ from calotype.formats.encodings import F32
 from calotype.formats.tensors import StoredTensor, computed
 from calotype.graph.tensor import Tensor
 from calotype.graph.weights import Weights
-from calotype.models import layouts, settings
+from calotype.models import settings
 from calotype.models.autoencoders.autoencoder import Codec
 from calotype.models.autoencoders.spaces import LatentSpace
 from calotype.models.base import Part
 from calotype.models.family import PartKind, require_whole_layers
-from calotype.models.layouts import Layout
 from calotype.models.sections import Section
 from calotype.networks import wan_vae
 
@@ -131,59 +130,6 @@ def _last_slice(kernel: StoredTensor) -> StoredTensor:
     return computed(
         identity, shape, lambda: kernel.array()[:, :, -1].astype(encoding.dtype), encoding
     )
-
-
-def layout(widths: Sequence[int] = (96, 192, 384, 384), blocks: int = 2) -> Layout:
-    """Qwen-Image's, under Wan's names."""
-    deepest = widths[-1]
-    found = layer_layout("conv1", 32, 32, 1, 1, 1) | layer_layout("conv2", 16, 16, 1, 1, 1)
-    found |= layouts.prefixed("encoder.", ends_layout(3, widths[0], deepest, deepest, 32))
-    found |= layouts.prefixed("decoder.", ends_layout(16, deepest, deepest, widths[0], 3))
-    falling: list[Layout] = []
-    width = widths[0]
-    for level, after in enumerate(widths):
-        falling += [residual_layout(width, after), *[residual_layout(after, after)] * (blocks - 1)]
-        width = after
-        if level < len(widths) - 1:
-            in_time = layer_layout("time_conv", width, width, 3, 1, 1) if level else {}
-            falling.append(layer_layout("resample.1", width, width, 3, 3) | in_time)
-    rising: list[Layout] = []
-    for level, after in reversed(list(enumerate(widths))):
-        rising += [residual_layout(width, after), *[residual_layout(after, after)] * blocks]
-        if level:
-            in_time = layer_layout("time_conv", 2 * after, after, 3, 1, 1) if level > 1 else {}
-            rising.append(layer_layout("resample.1", width := after // 2, after, 3, 3) | in_time)
-    for name, layers in (("encoder.downsamples", falling), ("decoder.upsamples", rising)):
-        for number, layer in enumerate(layers):
-            found |= layouts.prefixed(f"{name}.{number}.", layer)
-    return found
-
-
-def ends_layout(
-    inputs: int, first: int, deepest: int, last: int, outputs: int, frames: int = 3
-) -> Layout:
-    return (
-        layer_layout("conv1", first, inputs, frames, 3, 3)
-        | layouts.prefixed("middle.0.", residual_layout(deepest, deepest, frames))
-        | {"middle.1.norm.gamma": (deepest, 1, 1), "head.0.gamma": (last, 1, 1, 1)}
-        | layer_layout("middle.1.to_qkv", 3 * deepest, deepest, 1, 1)
-        | layer_layout("middle.1.proj", deepest, deepest, 1, 1)
-        | layouts.prefixed("middle.2.", residual_layout(deepest, deepest, frames))
-        | layer_layout("head.2", outputs, last, frames, 3, 3)
-    )
-
-
-def residual_layout(before: int, after: int, frames: int = 3) -> Layout:
-    return (
-        layer_layout("residual.2", after, before, frames, 3, 3)
-        | layer_layout("residual.6", after, after, frames, 3, 3)
-        | {"residual.0.gamma": (before, 1, 1, 1), "residual.3.gamma": (after, 1, 1, 1)}
-        | (layer_layout("shortcut", after, before, 1, 1, 1) if before != after else {})
-    )
-
-
-def layer_layout(name: str, *shape: int) -> Layout:
-    return {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
 
 
 PART_KINDS = (PartKind(name=KIND, recognise=recognise),)

@@ -11,12 +11,10 @@ from calotype.arrays import Floats, Shape
 from calotype.formats.tensors import Parameter
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
-from calotype.models import autoencoders, flow, layouts, name_tables, settings
-from calotype.models.autoencoders import wan
+from calotype.models import autoencoders, flow, name_tables, settings
 from calotype.models.base import Conditioning, Defaults, Guides, Part, Role, Run, TextStage
-from calotype.models.family import Benchmark, Clue, Family, GgufRules, LoraRules, Need, Unsupported
+from calotype.models.family import Clue, Family, GgufRules, LoraRules, Need, Unsupported
 from calotype.models.flow import FlowConfig, FlowModel, Inputs, Signature
-from calotype.models.layouts import Layout
 from calotype.models.sections import Section, sibling
 from calotype.models.text import qwen3_encoder, qwen3_parts, t5_encoder
 from calotype.models.text.flow_text import extended, hiding, look_up, padded_length, text_key
@@ -39,7 +37,7 @@ _TEXT_LENGTH = 512
 _LENGTH_STEP = 128
 _ROPE_BASE = 10_000.0
 _READING = qwen3_encoder.Reading((28,), lambda prompt: tuple(tokenize(prompt)), normed=True)
-_ADAPTER = "llm_adapter."
+ADAPTER = "llm_adapter."
 _UNUSED = re.compile(r"pos_embedder\.|accum_|.*_extra_state$")
 
 _ATTENTION = {
@@ -83,8 +81,8 @@ def recognise(section: Section) -> Part | None:
     if not {"t_embedder.1.linear_1.weight", "time_embed.t_embedder.linear_1.weight"} & set(stored):
         return None
     if apart := sibling(section, "text_conditioner"):
-        stored |= {_ADAPTER + name: tensor for name, tensor in apart.tensors.items()}
-    if not any(name.startswith(_ADAPTER) for name in stored):
+        stored |= {ADAPTER + name: tensor for name, tensor in apart.tensors.items()}
+    if not any(name.startswith(ADAPTER) for name in stored):
         raise Unsupported(section.path, "a Cosmos model, or an Anima without its text adapter")
     used = {name: tensor for name, tensor in stored.items() if not _UNUSED.match(name)}
     tensors = name_tables.canonical(DIFFUSERS, used)
@@ -123,7 +121,7 @@ def _config(section: Section, head: int) -> FlowConfig:
 def needs(parts: Mapping[Role, Part]) -> tuple[Need, ...]:
     with parts["denoiser"].blamed():
         weights = Weights(parts["denoiser"].tensors)
-        text = weights.shape(f"{_ADAPTER}blocks.0.cross_attn.k_proj.weight")[-1]
+        text = weights.shape(f"{ADAPTER}blocks.0.cross_attn.k_proj.weight")[-1]
         patch = weights.shape("final_layer.linear.weight")[0]
     return (
         qwen3_parts.need(text, max(_READING.depths), release="Base"),
@@ -235,8 +233,8 @@ def weighted_tokens(prompt: str) -> tuple[str, tuple[int, ...], tuple[float, ...
 
 def _aliases(tensors: Mapping[str, Parameter]) -> Iterator[name_tables.Alias]:
     yield from name_tables.aliases(DIFFUSERS, tensors)
-    adapter = [name for name in tensors if name.startswith(_ADAPTER)]
-    renamed = {name: name.replace(_ADAPTER, "text_conditioner.") for name in adapter}
+    adapter = [name for name in tensors if name.startswith(ADAPTER)]
+    renamed = {name: name.replace(ADAPTER, "text_conditioner.") for name in adapter}
     yield from name_tables.whole_aliases(tensors, renamed)
 
 
@@ -255,59 +253,6 @@ def _moved(denoiser: Part, names: Sequence[str]) -> Mapping[str, str]:
     return {m[0]: f"{m[1]}{places.get(int(m[2]), 'lacking')}{m[3]}" for m in matches}
 
 
-def layout(
-    *,
-    width: int = 2048,
-    head: int = 128,
-    blocks: int = 28,
-    rank: int = 256,
-    text: int = 1024,
-    text_head: int = 64,
-    text_blocks: int = 6,
-) -> Layout:
-    """The 2B under its maker's names. The 2.9B has 40 blocks."""
-
-    def attention(width: int, source: int, head: int, output: str) -> Layout:
-        layers: Layout = {"q_proj": (width, width), output: (width, width)}
-        layers |= {"k_proj": (width, source), "v_proj": (width, source)}
-        return layers | {"q_norm": (head,), "k_norm": (head,)}
-
-    block: Layout = {"mlp.layer1": (4 * width, width), "mlp.layer2": (width, 4 * width)}
-    adapter_mlp: Layout = {"mlp.0": (4 * text, text), "mlp.2": (text, 4 * text)}
-    adapter_block = dict(adapter_mlp)
-    for name in ("self_attn", "cross_attn", "mlp"):
-        block[f"adaln_modulation_{name}.1"] = (rank, width)
-        block[f"adaln_modulation_{name}.2"] = (3 * width, rank)
-        adapter_block[f"norm_{name}"] = (text,)
-    for name, source in (("self_attn.", width), ("cross_attn.", text)):
-        block |= layouts.prefixed(name, attention(width, source, head, "output_proj"))
-        adapter_block |= layouts.prefixed(name, attention(text, text, text_head, "o_proj"))
-    biased = layouts.blocks(f"{_ADAPTER}blocks", text_blocks, adapter_mlp)
-    biased[f"{_ADAPTER}out_proj"] = (text, text)
-    layers: Layout = {
-        "x_embedder.proj.1": (width, 68),
-        "t_embedder.1.linear_1": (width, width),
-        "t_embedder.1.linear_2": (3 * width, width),
-        "t_embedding_norm": (width,),
-        "final_layer.adaln_modulation.1": (rank, width),
-        "final_layer.adaln_modulation.2": (2 * width, rank),
-        "final_layer.linear": (64, width),
-        f"{_ADAPTER}embed": (32128, text),
-        f"{_ADAPTER}norm": (text,),
-        **layouts.blocks("blocks", blocks, block),
-        **layouts.blocks(f"{_ADAPTER}blocks", text_blocks, adapter_block),
-    }
-    return layouts.prefixed("net.", layouts.weights(layers | biased) | layouts.biases(biased))
-
-
-_BENCHMARK_FILES: layouts.Files = {
-    "anima-turbo.gguf": layout,
-    "qwen3-06b-base.gguf": partial(
-        qwen3_parts.layout, width=1024, hidden=3072, heads=16, layers=28
-    ),
-    "qwen_image_vae.safetensors": wan.layout,
-}
-
 FAMILY = Family(
     name=NAME,
     title="Anima",
@@ -316,5 +261,4 @@ FAMILY = Family(
     build=Anima.build,
     lora=LoraRules("Anima", _aliases, _LORA_CLUES, _moved),
     gguf=GgufRules("cosmos", _DELICATE, carried=flow.carry_distilled),
-    benchmark=Benchmark("Anima 2B Turbo", 1024, False, _BENCHMARK_FILES, steps=10),
 )

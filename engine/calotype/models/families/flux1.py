@@ -9,22 +9,12 @@ import numpy as np
 from calotype.arrays import Floats, Shape
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
-from calotype.models import autoencoders, flow, flux_blocks, layouts, name_tables, sd_layouts
+from calotype.models import autoencoders, flow, flux_blocks, name_tables
 from calotype.models.base import Conditioning, Defaults, Guides, Part, Role, Run, TextStage
 from calotype.models.branches import branches
-from calotype.models.family import (
-    Benchmark,
-    Carried,
-    Clue,
-    Family,
-    GgufRules,
-    LoraRules,
-    Need,
-    Unsupported,
-)
+from calotype.models.family import Carried, Clue, Family, GgufRules, LoraRules, Need, Unsupported
 from calotype.models.flow import FlowModel, Inputs, Signature
 from calotype.models.flux_blocks import BLOCK, DOUBLE, QUERY, SINGLE
-from calotype.models.layouts import Layout
 from calotype.models.sections import Section
 from calotype.models.text import clip_encoders, t5_encoder
 from calotype.models.text.flow_text import text_key
@@ -203,40 +193,10 @@ def _reference_positions(references: tuple[Shape, ...]) -> list[Floats]:
     return positions
 
 
-def layout(
-    *,
-    guidance: bool = False,
-    width: int = 3072,
-    head: int = 128,
-    doubles: int = 19,
-    singles: int = 38,
-    text: int = 4096,
-    pooled: int = 768,
-) -> Layout:
-    """schnell, or with `guidance` dev, under BFL's names."""
-    embedders = {"time_in": layouts.TIME, "vector_in": pooled}
-    embedders |= {"guidance_in": layouts.TIME} if guidance else {}
-    layers = flux_blocks.layers(
-        width, doubles, singles, text, 64, embedders, hidden=4 * width, gates=1
-    )
-    for name in ("img_mod.lin", "txt_mod.lin"):
-        layers |= layouts.blocks("double_blocks", doubles, {name: (6 * width, width)})
-    layers |= layouts.blocks("single_blocks", singles, {"modulation.lin": (3 * width, width)})
-    norms = flux_blocks.norms(head, doubles, singles)
-    return layouts.weights(layers) | layouts.biases(layers) | norms
-
-
 def _carried(part: Part) -> Carried:
     is_kontext = part.variant == "Kontext"
     return Carried({"pipeline": {"_class_name": _KONTEXT_PIPELINE}} if is_kontext else {})
 
-
-_BENCHMARK_FILES: layouts.Files = {
-    "flux1-schnell.gguf": layout,
-    "t5xxl.gguf": t5_encoder.layout,
-    "clip_l.safetensors": sd_layouts.clip,
-    "ae.safetensors": sd_layouts.flux1_vae,
-}
 
 FAMILY = Family(
     name=NAME,
@@ -246,5 +206,4 @@ FAMILY = Family(
     build=Flux1.build,
     lora=LoraRules("FLUX.1", partial(name_tables.aliases, DIFFUSERS), _LORA_CLUES),
     gguf=GgufRules("flux", flux_blocks.DELICATE, carried=_carried),
-    benchmark=Benchmark("FLUX.1 schnell", 1024, False, _BENCHMARK_FILES),
 )

@@ -8,21 +8,11 @@ from functools import partial
 from calotype.arrays import Floats, Shape
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
-from calotype.models import autoencoders, flow, flux_blocks, layouts, name_tables, sd_layouts
+from calotype.models import autoencoders, flow, flux_blocks, name_tables
 from calotype.models.base import Conditioning, Defaults, Guides, Part, Role, TextStage
-from calotype.models.family import (
-    Benchmark,
-    Carried,
-    Clue,
-    Family,
-    GgufRules,
-    LoraRules,
-    Need,
-    Unsupported,
-)
+from calotype.models.family import Carried, Clue, Family, GgufRules, LoraRules, Need, Unsupported
 from calotype.models.flow import FlowModel, Inputs, Signature
 from calotype.models.flux_blocks import BLOCK, QUERY
-from calotype.models.layouts import Layout
 from calotype.models.sections import Section
 from calotype.models.text import qwen3_encoder, qwen3_parts
 from calotype.models.text.flow_text import text_key
@@ -192,26 +182,6 @@ def _token_count(latent: Shape) -> int:
     return latent[1] * latent[2]
 
 
-def layout(
-    *, width: int = 3072, head: int = 128, doubles: int = 5, singles: int = 20, text: int = 7680
-) -> Layout:
-    """The 4B under BFL's names. The 9B has width 4096, 8 and 24 blocks and text 12288."""
-    embedders = {"time_in": layouts.TIME}
-    layers = flux_blocks.layers(
-        width, doubles, singles, text, 128, embedders, hidden=3 * width, gates=2
-    )
-    layers["double_stream_modulation_img.lin"] = (6 * width, width)
-    layers["double_stream_modulation_txt.lin"] = (6 * width, width)
-    layers["single_stream_modulation.lin"] = (3 * width, width)
-    return layouts.weights(layers) | flux_blocks.norms(head, doubles, singles)
-
-
-_BENCHMARK_FILES: layouts.Files = {
-    "klein.gguf": layout,
-    "qwen3.gguf": qwen3_parts.layout,
-    "flux2-vae.safetensors": sd_layouts.flux2_vae,
-}
-
 FAMILY = Family(
     name=NAME,
     title=TITLE,
@@ -220,5 +190,4 @@ FAMILY = Family(
     build=Flux2Klein.build,
     lora=LoraRules(TITLE, partial(name_tables.aliases, DIFFUSERS), _LORA_CLUES),
     gguf=GgufRules("flux", flux_blocks.DELICATE, carried=_carried),
-    benchmark=Benchmark("FLUX.2 klein 4B", 1024, False, _BENCHMARK_FILES),
 )

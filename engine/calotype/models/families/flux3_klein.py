@@ -6,11 +6,10 @@ from calotype.arrays import Floats, Shape
 from calotype.formats.tensors import Parameter
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
-from calotype.models import autoencoders, flow, flux_blocks, layouts, name_tables, sd_layouts
+from calotype.models import autoencoders, flow, flux_blocks, name_tables
 from calotype.models.base import Conditioning, Defaults, Guides, Part, Role, TextStage
-from calotype.models.family import Benchmark, Clue, Family, GgufRules, LoraRules, Need
+from calotype.models.family import Clue, Family, GgufRules, LoraRules, Need
 from calotype.models.flow import FlowModel, Inputs, Signature
-from calotype.models.layouts import Layout
 from calotype.models.sections import Section
 from calotype.models.text import qwen3_encoder, qwen3_parts
 from calotype.models.text.flow_text import text_key
@@ -26,12 +25,12 @@ READING = qwen3_encoder.Reading(
     template=qwen3_encoder.chat,
     padding=qwen3_encoder.Padding(least=80, step=80, position=1),
 )
-_STREAMS = ("txt", "image", "image_cond")
-_STAGES = ("early", "single")
+STREAMS = ("txt", "image", "image_cond")
+STAGES = ("early", "single")
 _UNUSED = ("repa_projectors.", ".comfy_attention.")  # a loss of training; ComfyUI's own settings
 
 #: Each stack of blocks, with its name in diffusers.
-_STACKS = {
+STACKS = {
     "txt_mode_blocks": "txt_mode_blocks",
     "content_mode_blocks.image": "mode_blocks.image",
     "content_mode_blocks.image_cond": "mode_blocks.image_cond",
@@ -47,7 +46,7 @@ _BLOCK = {
 }
 #: Only ComfyUI's int8 file has q, k and v fused as the network has.
 BFL: name_tables.Table = {
-    f"{stack}.#.qkv": tuple(f"{stack}.#.{letter}_proj" for letter in "qkv") for stack in _STACKS
+    f"{stack}.#.qkv": tuple(f"{stack}.#.{letter}_proj" for letter in "qkv") for stack in STACKS
 }
 DIFFUSERS: name_tables.Table = {
     "txt_in": ("context_embedder",),
@@ -59,12 +58,12 @@ DIFFUSERS: name_tables.Table = {
     **flux_blocks.embedder("ref_time_in", "target_timestep_embedder"),
     **{
         f"{stage}_stream_modulations.{stream}.lin": (f"{stage}_stream_modulations.{stream}.linear",)
-        for stage in _STAGES
-        for stream in _STREAMS
+        for stage in STAGES
+        for stream in STREAMS
     },
     **{
         layer: names
-        for ours, theirs in _STACKS.items()
+        for ours, theirs in STACKS.items()
         for layer, names in name_tables.within(f"{ours}.#.", f"{theirs}.#.", _BLOCK).items()
     },
 }
@@ -171,42 +170,6 @@ def _aliases(tensors: Mapping[str, Parameter]) -> Iterator[name_tables.Alias]:
         yield from name_tables.aliases(table, tensors)
 
 
-def layout(
-    *,
-    distilled: bool = True,
-    width: int = 3072,
-    head: int = 128,
-    early: int = 5,
-    singles: int = 28,
-    text: int = 20480,
-) -> Layout:
-    """Under BFL's names."""
-    layers: Layout = {
-        "txt_in": (width, text),
-        "emb_in.image": (width, 128),
-        "emb_in.image_cond": (width, 128),
-        "final_layer.image.adaLN_modulation.1": (2 * width, width),
-        "final_layer.image.linear": (128, width),
-    }
-    for name in ("time_in", "ref_time_in")[: 1 + distilled]:
-        layers |= {f"{name}.in_layer": (width, layouts.TIME), f"{name}.out_layer": (width, width)}
-    for stage in _STAGES:
-        layers |= {f"{stage}_stream_modulations.{s}.lin": (3 * width, width) for s in _STREAMS}
-    block: Layout = dict.fromkeys(("q_proj", "k_proj", "v_proj", "attn_out"), (width, width))
-    block = layouts.weights(block | {"mlp_in": (6 * width, width), "mlp_out": (width, 3 * width)})
-    block |= {"norm.query_norm.scale": (head,), "norm.key_norm.scale": (head,)}
-    found = layouts.weights(layers)
-    for stack in _STACKS:
-        found |= layouts.blocks(stack, singles if stack == "single_blocks" else early, block)
-    return found
-
-
-_BENCHMARK_FILES: layouts.Files = {
-    "flux3-klein.gguf": layout,
-    "qwen3vl-4b.gguf": qwen3_parts.layout,
-    "flux2-vae.safetensors": sd_layouts.flux2_vae,
-}
-
 FAMILY = Family(
     name=NAME,
     title="FLUX.3 klein",
@@ -215,5 +178,4 @@ FAMILY = Family(
     build=Flux3Klein.build,
     lora=LoraRules("FLUX.3 klein", _aliases, _LORA_CLUES),
     gguf=GgufRules("flux3", _DELICATE, BFL),
-    benchmark=Benchmark("FLUX.3 klein", 1024, False, _BENCHMARK_FILES),
 )

@@ -11,12 +11,10 @@ from calotype.arrays import Floats, Shape
 from calotype.formats.tensors import pieces
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
-from calotype.models import autoencoders, flow, layouts, name_tables
-from calotype.models.autoencoders import wan
+from calotype.models import autoencoders, flow, name_tables
 from calotype.models.base import Conditioning, Defaults, Guides, Part, Role, TextStage
-from calotype.models.family import Benchmark, Clue, Family, GgufRules, LoraRules, Need
+from calotype.models.family import Clue, Family, GgufRules, LoraRules, Need
 from calotype.models.flow import FlowModel, Inputs, Signature
-from calotype.models.layouts import Layout
 from calotype.models.sections import Section
 from calotype.models.text import qwen3_encoder, qwen3_parts
 from calotype.models.text.flow_text import extended, hiding, text_key
@@ -160,56 +158,6 @@ class Krea2(FlowModel):
         return flow.from_patches(output, latent)
 
 
-def layout(
-    *,
-    width: int = 6144,
-    hidden: int = 16384,
-    head: int = 128,
-    blocks: int = 28,
-    text: int = 2560,
-    text_hidden: int = 6912,
-    text_blocks: int = 2,
-) -> Layout:
-    """Turbo or Raw, under its makers' names."""
-
-    def block(width: int, keys: int, hidden: int) -> Layout:
-        layers: Layout = {f"attn.{name}": (width, width) for name in ("wq", "wo", "gate")}
-        layers |= {"attn.wk": (keys, width), "attn.wv": (keys, width), "mlp.down": (width, hidden)}
-        layers |= {"mlp.gate": (hidden, width), "mlp.up": (hidden, width)}
-        norms: Layout = {"attn.qknorm.qnorm.scale": (head,), "attn.qknorm.knorm.scale": (head,)}
-        return (
-            layouts.weights(layers) | norms | {f"{n}norm.scale": (width,) for n in ("pre", "post")}
-        )
-
-    biased: Layout = {
-        "first": (width, 64),
-        "tmlp.0": (width, layouts.TIME),
-        "tmlp.2": (width, width),
-        "tproj.1": (6 * width, width),
-        "txtmlp.1": (width, text),
-        "txtmlp.3": (width, width),
-        "last.linear": (64, width),
-    }
-    main = block(width, width // 4, hidden) | {"mod.lin": (6 * width,)}
-    return {
-        **layouts.weights(biased),
-        **layouts.biases(biased),
-        **layouts.blocks("blocks", blocks, main),
-        **layouts.blocks("txtfusion.layerwise_blocks", text_blocks, block(text, text, text_hidden)),
-        **layouts.blocks("txtfusion.refiner_blocks", text_blocks, block(text, text, text_hidden)),
-        krea2.PROJECTOR: (1, len(READING.depths)),
-        "txtmlp.0.scale": (text,),
-        "last.norm.scale": (width,),
-        "last.modulation.lin": (2, width),
-    }
-
-
-_BENCHMARK_FILES: layouts.Files = {
-    "krea2-turbo.gguf": layout,
-    "qwen3vl-4b.gguf": qwen3_parts.layout,
-    "qwen_image_vae.safetensors": wan.layout,
-}
-
 FAMILY = Family(
     name=NAME,
     title="Krea 2",
@@ -218,5 +166,4 @@ FAMILY = Family(
     build=Krea2.build,
     lora=LoraRules("Krea 2", partial(name_tables.aliases, DIFFUSERS), _LORA_CLUES),
     gguf=GgufRules("krea2", _DELICATE, carried=flow.carry_distilled),
-    benchmark=Benchmark("Krea 2 Turbo", 1024, False, _BENCHMARK_FILES, steps=8),
 )

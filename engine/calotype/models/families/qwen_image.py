@@ -12,22 +12,11 @@ from calotype.errors import Message
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
 from calotype.images.pixels import Size
-from calotype.models import autoencoders, flow, layouts, name_tables, qwen_model
-from calotype.models.autoencoders import wan
+from calotype.models import autoencoders, flow, name_tables, qwen_model
 from calotype.models.base import Conditioning, Defaults, Guides, Part, Role
-from calotype.models.family import (
-    Benchmark,
-    Carried,
-    Clue,
-    Family,
-    GgufRules,
-    LoraRules,
-    Need,
-    Unsupported,
-)
+from calotype.models.family import Carried, Clue, Family, GgufRules, LoraRules, Need, Unsupported
 from calotype.models.flow import Inputs, Signature
-from calotype.models.layouts import Layout
-from calotype.models.qwen_model import OWN_SCHEDULE, TIME_EMBEDDER, QwenModel
+from calotype.models.qwen_model import OWN_SCHEDULE, QwenModel
 from calotype.models.sections import Section
 from calotype.models.text import qwen25_parts
 from calotype.models.text.flow_text import extended, hiding, text_key
@@ -163,35 +152,6 @@ class QwenImage(QwenModel):
         return flow.from_patches(output, latent)
 
 
-def layout(*, width: int = 3072, head: int = 128, blocks: int = 60, text: int = 3584) -> Layout:
-    """Under diffusers' names, which its single files have too."""
-    projections = [form.format(letter) for form in ("to_{}", "add_{}_proj") for letter in "qkv"]
-    projections += ["to_out.0", "to_add_out"]
-    block: Layout = {f"attn.{name}": (width, width) for name in projections}
-    for stream in ("img", "txt"):
-        block[f"{stream}_mod.1"] = (6 * width, width)
-        block[f"{stream}_mlp.net.0.proj"] = (4 * width, width)
-        block[f"{stream}_mlp.net.2"] = (width, 4 * width)
-    biased: Layout = {
-        "img_in": (width, 64),
-        "txt_in": (width, text),
-        f"{TIME_EMBEDDER}.linear_1": (width, layouts.TIME),
-        f"{TIME_EMBEDDER}.linear_2": (width, width),
-        "norm_out.linear": (2 * width, width),
-        "proj_out": (64, width),
-        **layouts.blocks("transformer_blocks", blocks, block),
-    }
-    heads: Layout = {f"attn.norm_{name}": (head,) for name in ("q", "k", "added_q", "added_k")}
-    norms = layouts.blocks("transformer_blocks", blocks, heads) | {"txt_norm": (text,)}
-    return layouts.weights(biased | norms) | layouts.biases(biased)
-
-
-_BENCHMARK_FILES: layouts.Files = {
-    "qwen-image.gguf": layout,
-    "qwen2.5vl-7b.gguf": qwen25_parts.layout,
-    "qwen_image_vae.safetensors": wan.layout,
-}
-
 FAMILY = Family(
     name=NAME,
     title=TITLE,
@@ -200,5 +160,4 @@ FAMILY = Family(
     build=QwenImage.build,
     lora=LoraRules(TITLE, partial(name_tables.aliases, {}), _LORA_CLUES),
     gguf=GgufRules("qwen_image", _DELICATE, carried=_carried),
-    benchmark=Benchmark(TITLE, 1024, False, _BENCHMARK_FILES),
 )

@@ -9,13 +9,12 @@ from calotype.arrays import Floats, Shape
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
 from calotype.images.pixels import Size
-from calotype.models import autoencoders, flow, layouts, name_tables, qwen_model, settings
+from calotype.models import autoencoders, flow, name_tables, qwen_model, settings
 from calotype.models.autoencoders import qwen
 from calotype.models.base import Conditioning, Defaults, Guides, Part, Role
-from calotype.models.family import Benchmark, Clue, Family, GgufRules, LoraRules, Need
+from calotype.models.family import Clue, Family, GgufRules, LoraRules, Need
 from calotype.models.flow import Inputs, Signature
-from calotype.models.layouts import Layout
-from calotype.models.qwen_model import OWN_SCHEDULE, TIME_EMBEDDER, QwenModel
+from calotype.models.qwen_model import OWN_SCHEDULE, QwenModel
 from calotype.models.sections import Section
 from calotype.models.text import qwen3_parts
 from calotype.models.text.flow_text import extended, hiding, text_key
@@ -163,31 +162,6 @@ def _runs(signature: Signature) -> list[int]:
     return lengths
 
 
-def layout(*, width: int = 4096, head: int = 128, blocks: int = 32, text: int = 4096) -> Layout:
-    """Under ComfyUI's names."""
-    block: Layout = {f"attn.to_{name}": (width, width) for name in ("q", "k", "v", "out.0")}
-    block |= {"attn.norm_q": (head,), "attn.norm_k": (head,)}
-    block |= {"img_mlp.gate_up": (6 * width, width), "img_mlp.out": (width, 3 * width)}
-    others: Layout = {
-        "img_in": (width, 64),
-        "txt_in.text_norm": (text,),
-        "txt_in.in_layer": (width, text),
-        "txt_in.out_layer": (width, width),
-        f"{TIME_EMBEDDER}.linear_1": (width, layouts.TIME),
-        f"{TIME_EMBEDDER}.linear_2": (width, width),
-        "modulation.1": (4 * width, width),
-        "norm_out.linear": (width, width),
-        "proj_out": (64, width),
-    }
-    return layouts.weights(others | layouts.blocks("transformer_blocks", blocks, block))
-
-
-_BENCHMARK_FILES: layouts.Files = {
-    "qwen-image-2.1.gguf": layout,
-    "qwen3vl-8b.gguf": partial(qwen3_parts.layout, width=4096, hidden=12288),
-    "qwen_image_2.1_vae.safetensors": qwen.layout,
-}
-
 FAMILY = Family(
     name=NAME,
     title=TITLE,
@@ -196,5 +170,4 @@ FAMILY = Family(
     build=QwenImage21.build,
     lora=LoraRules(TITLE, partial(name_tables.aliases, DIFFUSERS), _LORA_CLUES),
     gguf=GgufRules("qwen_image", _DELICATE, carried=flow.carry_distilled),
-    benchmark=Benchmark(TITLE, 1024, False, _BENCHMARK_FILES),
 )

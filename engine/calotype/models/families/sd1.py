@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from functools import partial
 
-from calotype.models import autoencoders, sd_layouts
+from calotype.models import autoencoders
 from calotype.models.base import Defaults, Part, Role
-from calotype.models.family import Benchmark, Clue, Family, LoraRules, Need
-from calotype.models.layouts import Layout, prefixed
+from calotype.models.family import Clue, Family, LoraRules, Need
 from calotype.models.sd import unets
 from calotype.models.sd.model import StableDiffusion
 from calotype.models.text import clip_encoders
@@ -32,14 +31,6 @@ def _needs(parts: Mapping[Role, Part]) -> tuple[Need, ...]:
     )
 
 
-def layout() -> Layout:
-    return (
-        prefixed("model.diffusion_model.", sd_layouts.unet())
-        | prefixed("first_stage_model.", sd_layouts.vae())
-        | prefixed("cond_stage_model.transformer.", sd_layouts.clip())
-    )
-
-
 _LORA_CLUES = (
     Clue(r"\w+_attn2_to_[kv] (?:320|640|1280)x768$"),
     Clue(unets.LORA_BLOCK, claim=r"sd_v1|diffusion-v1"),
@@ -53,5 +44,4 @@ FAMILY = Family(
     build=SD1,
     lora=LoraRules("SD1", unets.aliases, _LORA_CLUES),
     gguf=unets.gguf_rules("sd1"),
-    benchmark=Benchmark("SD1.5", 512, True, {"sd15.safetensors": layout}, steps=10),
 )

@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from functools import partial
 
 from calotype.graph.weights import Weights
-from calotype.models import autoencoders, sd_layouts
+from calotype.models import autoencoders
 from calotype.models.base import Defaults, Part, Prediction, Role
 from calotype.models.family import Clue, Family, LoraRules, Need
-from calotype.models.layouts import Layout, prefixed
 from calotype.models.sd import unets
 from calotype.models.sd.model import StableDiffusion
 from calotype.models.text import clip_encoders
@@ -47,14 +46,6 @@ def _needs(parts: Mapping[Role, Part]) -> tuple[Need, ...]:
     return (
         clip_encoders.need("clip_h", unets.context_width(unet)),
         *autoencoders.needs(SD2.space, unets.latent_channels(unet)),
-    )
-
-
-def layout() -> Layout:
-    return (
-        prefixed("model.diffusion_model.", sd_layouts.unet(context=1024, linear=True))
-        | prefixed("first_stage_model.", sd_layouts.vae())
-        | prefixed("cond_stage_model.model.", sd_layouts.open_clip(1024, 24))
     )
 
 

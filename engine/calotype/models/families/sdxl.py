@@ -7,10 +7,9 @@ import numpy as np
 
 from calotype.arrays import Floats, Shape
 from calotype.graph.tensor import require
-from calotype.models import autoencoders, sd_layouts
+from calotype.models import autoencoders
 from calotype.models.base import Conditioning, Defaults, Part, Role
-from calotype.models.family import Benchmark, Clue, Family, LoraRules, Need
-from calotype.models.layouts import Layout, prefixed
+from calotype.models.family import Clue, Family, LoraRules, Need
 from calotype.models.sd import unets
 from calotype.models.sd.model import StableDiffusion
 from calotype.models.text import clip_encoders
@@ -72,16 +71,6 @@ def _needs(parts: Mapping[Role, Part]) -> tuple[Need, ...]:
     )
 
 
-def layout() -> Layout:
-    denoiser = sd_layouts.unet((320, 640, 1280), (0, 2, 10), context=2048, linear=True, vector=2816)
-    return (
-        prefixed("model.diffusion_model.", denoiser)
-        | prefixed("first_stage_model.", sd_layouts.vae())
-        | prefixed("conditioner.embedders.0.transformer.", sd_layouts.clip())
-        | prefixed("conditioner.embedders.1.model.", sd_layouts.open_clip())
-    )
-
-
 _LORA_CLUES = (
     Clue(r"\w+_attn2_to_[kv] (?:640|1280)x2048$|encoder_layers_\w+ 1280x1280$"),
     Clue(rf"{unets.LORA_BLOCK}\w+_transformer_blocks_[1-9]\w+ (?:640|1280)x"),
@@ -97,5 +86,4 @@ FAMILY = Family(
     build=SDXL,
     lora=LoraRules("SDXL", unets.aliases, _LORA_CLUES),
     gguf=unets.gguf_rules("sdxl"),
-    benchmark=Benchmark("SDXL", 1024, True, {"sdxl.safetensors": layout}, steps=10),
 )

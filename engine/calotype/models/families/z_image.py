@@ -9,12 +9,11 @@ import numpy as np
 from calotype.arrays import Floats, Shape
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
-from calotype.models import autoencoders, flow, layouts, name_tables, sd_layouts
+from calotype.models import autoencoders, flow, name_tables
 from calotype.models.base import Conditioning, Defaults, Guides, Part, Role, TextStage
 from calotype.models.branches import branches
-from calotype.models.family import Benchmark, Clue, Family, GgufRules, LoraRules, Need, Unsupported
+from calotype.models.family import Clue, Family, GgufRules, LoraRules, Need, Unsupported
 from calotype.models.flow import FlowModel, Inputs, Signature
-from calotype.models.layouts import Layout
 from calotype.models.sections import Section
 from calotype.models.text import qwen3_encoder, qwen3_parts
 from calotype.models.text.flow_text import extended, hiding, text_key
@@ -157,48 +156,6 @@ def _padded(tokens: int) -> int:
     return tokens + -tokens % _TOKEN_MULTIPLE
 
 
-def layout(
-    *, width: int = 3840, head: int = 128, layers: int = 30, refiners: int = 2, text: int = 2560
-) -> Layout:
-    """Turbo or base, under ComfyUI's names."""
-    hidden, condition = width * 8 // 3, min(width, layouts.TIME)
-    block: Layout = {
-        "attention.qkv": (3 * width, width),
-        "attention.out": (width, width),
-        "attention.q_norm": (head,),
-        "attention.k_norm": (head,),
-        "feed_forward.w1": (hidden, width),
-        "feed_forward.w2": (width, hidden),
-        "feed_forward.w3": (hidden, width),
-        **{f"{name}_norm{side}": (width,) for name in ("attention", "ffn") for side in (1, 2)},
-    }
-    modulation: Layout = {"adaLN_modulation.0": (4 * width, condition)}
-    biased: Layout = {
-        "x_embedder": (width, 64),
-        "cap_embedder.1": (width, text),
-        "t_embedder.mlp.0": (1024, layouts.TIME),
-        "t_embedder.mlp.2": (condition, 1024),
-        "final_layer.adaLN_modulation.1": (width, condition),
-        "final_layer.linear": (64, width),
-        **layouts.blocks("noise_refiner", refiners, modulation),
-        **layouts.blocks("layers", layers, modulation),
-    }
-    plain: Layout = {
-        "cap_embedder.0": (text,),
-        **layouts.blocks("context_refiner", refiners, block),
-        **layouts.blocks("noise_refiner", refiners, block),
-        **layouts.blocks("layers", layers, block),
-    }
-    padding: Layout = {"x_pad_token": (1, width), "cap_pad_token": (1, width)}
-    return layouts.weights(plain | biased) | layouts.biases(biased) | padding
-
-
-_BENCHMARK_FILES: layouts.Files = {
-    "z-image-turbo.gguf": layout,
-    "qwen3.gguf": qwen3_parts.layout,
-    "ae.safetensors": sd_layouts.flux1_vae,
-}
-
 FAMILY = Family(
     name=NAME,
     title="Z-Image",
@@ -207,5 +164,4 @@ FAMILY = Family(
     build=ZImage.build,
     lora=LoraRules("Z-Image", partial(name_tables.aliases, DIFFUSERS), (_LORA_CLUE,)),
     gguf=GgufRules("lumina2", _DELICATE),
-    benchmark=Benchmark("Z-Image Turbo", 1024, False, _BENCHMARK_FILES, steps=8),
 )

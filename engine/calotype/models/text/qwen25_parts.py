@@ -1,9 +1,7 @@
 """Files of Qwen2.5-VL. Its attention has biases where Qwen3's has norms."""
 
-from calotype.models import layouts
 from calotype.models.base import Part
 from calotype.models.family import GgufRules, Need, PartKind, Unsupported
-from calotype.models.layouts import Layout
 from calotype.models.sections import Section
 from calotype.models.text import qwen3_parts
 from calotype.models.text.qwen3_parts import LLAMA_CPP, VISION, Qwen3Config
@@ -11,11 +9,11 @@ from calotype.networks import qwen3
 
 KIND = "qwen25_vl"  # and its role
 _ROPE_BASE = 1e6
-_WIDTH_OF_7B = 3584
+WIDTH_OF_7B = 3584
 
 
 def need(width: int) -> Need:
-    name = "Qwen2.5-VL-7B" if width == _WIDTH_OF_7B else f"{width}-wide Qwen2.5-VL"
+    name = "Qwen2.5-VL-7B" if width == WIDTH_OF_7B else f"{width}-wide Qwen2.5-VL"
     return Need(
         role=KIND,
         kind=KIND,
@@ -46,23 +44,6 @@ def recognise(section: Section) -> Part | None:
         kind=KIND,
         title="Qwen2.5-VL text encoder",
     )
-
-
-def layout(
-    *,
-    width: int = _WIDTH_OF_7B,
-    hidden: int = 18944,
-    head: int = 128,
-    keys: int = 4,
-    layers: int = 28,
-) -> Layout:
-    """The 7B's language model, under transformers' names."""
-    sizes = {"heads": width // head, "key_heads": keys, "layers": layers}
-    found = qwen3_parts.layout(width=width, hidden=hidden, head=head, **sizes)
-    found = {name: shape for name, shape in found.items() if "_norm." not in name}
-    biased = ("q_proj.weight", "k_proj.weight", "v_proj.weight")
-    projections = {n.removesuffix(".weight"): s for n, s in found.items() if n.endswith(biased)}
-    return found | layouts.biases(projections) | {qwen3.EMBEDDINGS: (152064, width)}
 
 
 _GGUF = GgufRules("qwen2vl", "$^", LLAMA_CPP, left_out=qwen3_parts.TOWER_LEFT_OUT)

@@ -9,10 +9,9 @@ from typing import Any
 from calotype.formats.naming import display_name
 from calotype.formats.tensors import Parameter
 from calotype.graph.weights import Weights
-from calotype.models import layouts, name_tables, settings
+from calotype.models import name_tables, settings
 from calotype.models.base import Part
 from calotype.models.family import Carried, GgufRules, Need, PartKind
-from calotype.models.layouts import Layout
 from calotype.models.sections import Section, has_diffusers_name
 from calotype.networks import qwen3
 
@@ -180,33 +179,6 @@ def _rope_key(kind: str) -> str:
 
 def _model_name(kind: str, width: int) -> str:
     return "-".join(filter(None, (_TITLES[kind], _SIZES.get(width))))
-
-
-def layout(
-    *,
-    width: int = 2560,
-    hidden: int = 9728,
-    head: int = 128,
-    heads: int = 32,
-    key_heads: int = 8,
-    layers: int = 36,
-) -> Layout:
-    """Qwen3-4B under transformers' names. The 8B has width 4096 and hidden 12288."""
-    block: Layout = {
-        "input_layernorm": (width,),
-        "self_attn.q_proj": (heads * head, width),
-        "self_attn.k_proj": (key_heads * head, width),
-        "self_attn.v_proj": (key_heads * head, width),
-        "self_attn.o_proj": (width, heads * head),
-        "self_attn.q_norm": (head,),
-        "self_attn.k_norm": (head,),
-        "post_attention_layernorm": (width,),
-        "mlp.gate_proj": (hidden, width),
-        "mlp.up_proj": (hidden, width),
-        "mlp.down_proj": (width, hidden),
-    }
-    others: Layout = {"model.embed_tokens": (151936, width), "model.norm": (width,)}
-    return layouts.weights(others | layouts.blocks("model.layers", layers, block))
 
 
 def _part_kind(kind: str) -> PartKind:

@@ -14,10 +14,9 @@ from calotype.formats.tensors import computed
 from calotype.graph.tensor import Graph, placeholder, require
 from calotype.graph.weights import Patch, Weights
 from calotype.images.pixels import Size
-from calotype.models import layouts, name_tables
+from calotype.models import name_tables
 from calotype.models.base import Part, Run
 from calotype.models.family import Need, PartKind
-from calotype.models.layouts import Layout
 from calotype.models.sections import Section
 from calotype.models.text.qwen3_parts import VISION, VL
 from calotype.models.text.qwen25_parts import KIND as VL25
@@ -198,41 +197,6 @@ class Tower:
             require(len(outputs) == 1 + self.early_outputs, "it has other mergers than Qwen's")
             require({x.channels for x in outputs} == {self.part.width}, "its tokens do not fit")
         return Graph("vision tower", {f"tokens.{n}": x for n, x in enumerate(outputs)})
-
-
-def qwen3_layout(
-    *, width: int = 1152, hidden: int = 4304, blocks: int = 27, outputs: int = 4096, side: int = 48
-) -> Layout:
-    """Qwen3-VL-8B's, under transformers' names."""
-    block = _attention_layout(width) | {"norm1": (width,), "norm2": (width,)}
-    block |= {"mlp.linear_fc1": (hidden, width), "mlp.linear_fc2": (width, hidden)}
-    joined = MERGED * width
-    merger: Layout = {"linear_fc1": (joined, joined), "linear_fc2": (outputs, joined)}
-    biased = {
-        "patch_embed.proj": (width, 3, 2, 16, 16),
-        **layouts.blocks("blocks", blocks, block),
-        **layouts.prefixed("merger.", merger | {"norm": (width,)}),
-        **layouts.blocks("deepstack_merger_list", 3, merger | {"norm": (joined,)}),
-    }
-    weights = layouts.weights(biased | {"pos_embed": (side**2, width)})
-    return layouts.prefixed(VISION, weights | layouts.biases(biased))
-
-
-def qwen25_layout(
-    *, width: int = 1280, hidden: int = 3420, blocks: int = 32, outputs: int = 3584
-) -> Layout:
-    """Qwen2.5-VL-7B's, under transformers' names."""
-    block = _attention_layout(width) | {"mlp.down_proj": (width, hidden)}
-    block |= {"mlp.gate_proj": (hidden, width), "mlp.up_proj": (hidden, width)}
-    biased, joined = layouts.blocks("blocks", blocks, block), MERGED * width
-    biased |= {"merger.mlp.0": (joined, joined), "merger.mlp.2": (outputs, joined)}
-    bare = layouts.blocks("blocks", blocks, {"norm1": (width,), "norm2": (width,)})
-    bare |= {"merger.ln_q": (width,), "patch_embed.proj": (width, 3, 2, 14, 14)}
-    return layouts.prefixed(VISION, layouts.weights(biased | bare) | layouts.biases(biased))
-
-
-def _attention_layout(width: int) -> Layout:
-    return {"attn.qkv": (3 * width, width), "attn.proj": (width, width)}
 
 
 PART_KINDS = tuple(

@@ -9,10 +9,9 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 from calotype.cancelling import check_cancelled
 from calotype.graph.tensor import Graph, placeholder
 from calotype.graph.weights import Patch, Weights
-from calotype.models import layouts, name_tables
+from calotype.models import name_tables
 from calotype.models.base import Conditioning, Part, Run, TextStage
 from calotype.models.family import GgufRules, Need, PartKind, Unsupported
-from calotype.models.layouts import Layout
 from calotype.models.sections import Section
 from calotype.models.text.flow_text import look_up, padded_length, text_key, vocabulary
 from calotype.networks import t5
@@ -128,24 +127,6 @@ class T5Encoder:
             tokens = placeholder("tokens", (1, length, self._part.width))
             offset_bias = placeholder("offset_bias", (heads, 2 * length - 1))
             return Graph("t5", {"text": t5.t5_encoder(self._weights, tokens, offset_bias)})
-
-
-def layout(*, width: int = 4096, hidden: int = 10240, heads: int = 64, layers: int = 24) -> Layout:
-    """The encoder of T5-XXL 1.1, under transformers' names."""
-    block: Layout = {
-        **{f"layer.0.SelfAttention.{name}": (width, width) for name in "qkvo"},
-        "layer.0.layer_norm": (width,),
-        "layer.1.DenseReluDense.wi_0": (hidden, width),
-        "layer.1.DenseReluDense.wi_1": (hidden, width),
-        "layer.1.DenseReluDense.wo": (width, hidden),
-        "layer.1.layer_norm": (width,),
-    }
-    others: Layout = {
-        "shared": (32128, width),
-        "encoder.block.0.layer.0.SelfAttention.relative_attention_bias": (32, heads),
-        "encoder.final_layer_norm": (width,),
-    }
-    return layouts.weights(others | layouts.blocks("encoder.block", layers, block))
 
 
 _GGUF = GgufRules("t5encoder", r".*(attn_rel_b|relative_attention_bias)\.", LLAMA_CPP)

@@ -1,27 +1,51 @@
-"""The tensor names and shapes of UNets, their VAEs and CLIP. Defaults are the published sizes."""
+"""The names and shapes of the tensors in a file, and those of Stable Diffusion's files.
 
-from collections.abc import Sequence
+Benchmarks and tests fill them at random. Defaults are the published sizes.
+"""
 
-from calotype.models.layouts import Layout, prefixed
+from collections.abc import Callable, Mapping, Sequence
 
+from calotype.arrays import Shape
+
+TensorShapes = dict[str, Shape]
+Files = Mapping[str, Callable[[], TensorShapes]]  # by file name
+
+#: The width of the sinusoids that carry a time step.
+TIME = 256
 _VOCABULARY = 49408
 _POSITIONS = 77
 
 
-def flux1_vae(widths: Sequence[int] = (128, 256, 512, 512), blocks: int = 2) -> Layout:
-    return vae(widths, blocks, latent=16, quant_convs=False)
+def prefixed(prefix: str, layout: TensorShapes) -> TensorShapes:
+    return {prefix + name: shape for name, shape in layout.items()}
 
 
-def flux2_vae(
+def repeated(name: str, count: int, block: TensorShapes) -> TensorShapes:
+    return {f"{name}.{n}.{layer}": shape for n in range(count) for layer, shape in block.items()}
+
+
+def as_weights(layers: TensorShapes) -> TensorShapes:
+    return {f"{name}.weight": shape for name, shape in layers.items()}
+
+
+def as_biases(layers: TensorShapes) -> TensorShapes:
+    return {f"{name}.bias": shape[:1] for name, shape in layers.items()}
+
+
+def flux1_vae_shapes(widths: Sequence[int] = (128, 256, 512, 512), blocks: int = 2) -> TensorShapes:
+    return vae_shapes(widths, blocks, latent=16, quant_convs=False)
+
+
+def flux2_vae_shapes(
     widths: Sequence[int] = (128, 256, 512, 512),
     blocks: int = 2,
     decoder_widths: Sequence[int] | None = None,
-) -> Layout:
-    statistics: Layout = {"bn.running_mean": (128,), "bn.running_var": (128,)}
-    return vae(widths, blocks, latent=32, decoder_widths=decoder_widths) | statistics
+) -> TensorShapes:
+    statistics: TensorShapes = {"bn.running_mean": (128,), "bn.running_var": (128,)}
+    return vae_shapes(widths, blocks, latent=32, decoder_widths=decoder_widths) | statistics
 
 
-def unet(
+def unet_shapes(
     widths: Sequence[int] = (320, 640, 1280, 1280),
     depths: Sequence[int] = (1, 1, 1, 0),
     blocks: int = 2,
@@ -30,14 +54,14 @@ def unet(
     linear: bool = False,
     vector: int = 0,
     inputs: int = 4,
-) -> Layout:
+) -> TensorShapes:
     """`depths` are the transformer blocks at each level; `linear` projections are SD2's."""
     width, time = widths[0], 4 * widths[0]
     layout = _layer("time_embed.0", time, width) | _layer("time_embed.2", time, time)
     if vector:
         layout |= _layer("label_emb.0.0", time, vector) | _layer("label_emb.0.2", time, time)
 
-    def stage(name: str, before: int, after: int, depth: int) -> Layout:
+    def stage(name: str, before: int, after: int, depth: int) -> TensorShapes:
         attention = _transformer(after, context, depth, linear) if depth else {}
         residual = _unet_residual(before, after, time)
         return prefixed(f"{name}.0.", residual) | prefixed(f"{name}.1.", attention)
@@ -63,14 +87,14 @@ def unet(
     return layout | _layer("out.0", width) | _layer("out.2", 4, width, 3, 3)
 
 
-def vae(
+def vae_shapes(
     widths: Sequence[int] = (128, 256, 512, 512),
     blocks: int = 2,
     *,
     latent: int = 4,
     quant_convs: bool = True,
     decoder_widths: Sequence[int] | None = None,
-) -> Layout:
+) -> TensorShapes:
     encoder = _vae_half(3, 2 * latent, "down", list(enumerate(widths)), blocks)
     rising = list(enumerate(decoder_widths or widths))[::-1]
     decoder = _vae_half(latent, 3, "up", rising, blocks + 1)
@@ -81,7 +105,7 @@ def vae(
     return layout
 
 
-def clip(width: int = 768, layers: int = 12) -> Layout:
+def clip_shapes(width: int = 768, layers: int = 12) -> TensorShapes:
     """In transformers' names."""
     layer = _layer("layer_norm1", width) | _layer("layer_norm2", width)
     layer |= _layer("mlp.fc1", 4 * width, width) | _layer("mlp.fc2", width, 4 * width)
@@ -95,7 +119,7 @@ def clip(width: int = 768, layers: int = 12) -> Layout:
     return prefixed("text_model.", layout)
 
 
-def open_clip(width: int = 1280, layers: int = 32) -> Layout:
+def open_clip_shapes(width: int = 1280, layers: int = 32) -> TensorShapes:
     layer = _layer("ln_1", width) | _layer("ln_2", width) | _layer("attn.out_proj", width, width)
     layer |= {"attn.in_proj_weight": (3 * width, width), "attn.in_proj_bias": (3 * width,)}
     layer |= _layer("mlp.c_fc", 4 * width, width) | _layer("mlp.c_proj", width, 4 * width)
@@ -108,11 +132,11 @@ def open_clip(width: int = 1280, layers: int = 32) -> Layout:
     return layout
 
 
-def _layer(name: str, *shape: int) -> Layout:
+def _layer(name: str, *shape: int) -> TensorShapes:
     return {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
 
 
-def _unet_residual(before: int, after: int, time: int) -> Layout:
+def _unet_residual(before: int, after: int, time: int) -> TensorShapes:
     return (
         _layer("in_layers.0", before)
         | _layer("in_layers.2", after, before, 3, 3)
@@ -123,7 +147,7 @@ def _unet_residual(before: int, after: int, time: int) -> Layout:
     )
 
 
-def _transformer(width: int, context: int, depth: int, linear: bool) -> Layout:
+def _transformer(width: int, context: int, depth: int, linear: bool) -> TensorShapes:
     block = _layer("ff.net.0.proj", 8 * width, width) | _layer("ff.net.2", width, 4 * width)
     block |= _layer("norm1", width) | _layer("norm2", width) | _layer("norm3", width)
     for name, source in (("attn1", width), ("attn2", context)):
@@ -141,7 +165,7 @@ def _transformer(width: int, context: int, depth: int, linear: bool) -> Layout:
 
 def _vae_half(
     inputs: int, outputs: int, way: str, levels: list[tuple[int, int]], blocks: int
-) -> Layout:
+) -> TensorShapes:
     width, deepest = levels[0][1], max(levels)[1]
     layout = _layer("conv_in", width, inputs, 3, 3) | _layer("mid.attn_1.norm", deepest)
     for name in ("q", "k", "v", "proj_out"):
@@ -157,11 +181,37 @@ def _vae_half(
     return layout | _layer("norm_out", width) | _layer("conv_out", outputs, width, 3, 3)
 
 
-def _vae_residual(before: int, after: int) -> Layout:
+def _vae_residual(before: int, after: int) -> TensorShapes:
     return (
         _layer("norm1", before)
         | _layer("conv1", after, before, 3, 3)
         | _layer("norm2", after)
         | _layer("conv2", after, after, 3, 3)
         | (_layer("nin_shortcut", after, before, 1, 1) if before != after else {})
+    )
+
+
+def sd1_shapes() -> TensorShapes:
+    return (
+        prefixed("model.diffusion_model.", unet_shapes())
+        | prefixed("first_stage_model.", vae_shapes())
+        | prefixed("cond_stage_model.transformer.", clip_shapes())
+    )
+
+
+def sd2_shapes() -> TensorShapes:
+    return (
+        prefixed("model.diffusion_model.", unet_shapes(context=1024, linear=True))
+        | prefixed("first_stage_model.", vae_shapes())
+        | prefixed("cond_stage_model.model.", open_clip_shapes(1024, 24))
+    )
+
+
+def sdxl_shapes() -> TensorShapes:
+    denoiser = unet_shapes((320, 640, 1280), (0, 2, 10), context=2048, linear=True, vector=2816)
+    return (
+        prefixed("model.diffusion_model.", denoiser)
+        | prefixed("first_stage_model.", vae_shapes())
+        | prefixed("conditioner.embedders.0.transformer.", clip_shapes())
+        | prefixed("conditioner.embedders.1.model.", open_clip_shapes())
     )
