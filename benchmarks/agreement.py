@@ -21,12 +21,12 @@ from PIL import Image
 
 from benchmarks.files import psnr
 from calotype import CalotypeError, Engine, ImageEvent, Request, cli, library
-from calotype.arrays import Bytes
 from calotype.formats.tensors import pieces
 from calotype.library.catalogue import offer_named
 from calotype.library.conversion import TYPES, plan_conversion
 from calotype.models import open_model
 from calotype.models.base import Model
+from calotype.system.arrays import Bytes
 
 # Without brackets, which the two programs read differently.
 PROMPTS = (

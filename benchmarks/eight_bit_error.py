@@ -20,7 +20,6 @@ from huggingface_hub import hf_hub_download
 
 from benchmarks.files import heading, row
 from calotype import demo
-from calotype.arrays import Floats
 from calotype.compiler.eight_bit import Precision
 from calotype.gpu.tiles import Tuning
 from calotype.library.conversion import plan_conversion
@@ -29,6 +28,7 @@ from calotype.models.base import Guides
 from calotype.models.text.flow_text import text_key
 from calotype.models.text.t5_encoder import T5Encoder
 from calotype.runtime import Runtime, Stage
+from calotype.system.arrays import Floats
 
 Outputs = Callable[[Path, Runtime, Precision], Floats]
 

@@ -15,13 +15,13 @@ import numpy as np
 
 from benchmarks.files import heading, job, psnr, row, write_models
 from calotype import Engine, Request
-from calotype.arrays import Bytes
 from calotype.benchmark.models import SUBJECTS, random_lora
 from calotype.errors import Cancelled
 from calotype.events import ImageEvent, MemoryEvent, StepEvent
 from calotype.formats.writers import write_safetensors
 from calotype.request import Lora
 from calotype.runtime import Runtime, Stage
+from calotype.system.arrays import Bytes
 
 MIB = 1 << 20
 _CAPS = {"sd1": 1024, "sdxl": 1536, "flux2-klein": 1536, "z-image": 2048, "flux1": 1024}

@@ -21,12 +21,12 @@ from PIL import Image
 from benchmarks.files import heading, job, psnr, row, write_models
 from benchmarks.peers import run
 from calotype import Control, Engine, ImageEvent, MemoryEvent, Request, StepEvent
-from calotype.arrays import Bytes
 from calotype.benchmark.random_weights import random_tensors
 from calotype.benchmark.shapes import TensorShapes, as_biases, as_weights, repeated, unet_shapes
 from calotype.formats.writers import write_safetensors
 from calotype.models.tools.upscalers import open_upscaler
 from calotype.runtime import Runtime, Stage
+from calotype.system.arrays import Bytes
 
 GIB = 1 << 30
 _HINT_WIDTHS = (3, 16, 16, 32, 32, 96, 96, 256, 320)

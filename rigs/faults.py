@@ -14,9 +14,10 @@ from functools import partial
 import numpy as np
 import psutil
 
-from calotype import Engine, ImageEvent, NoticeEvent, Request, log
+from calotype import Engine, ImageEvent, NoticeEvent, Request
 from calotype.gpu import adapters, device
 from calotype.runtime import gpu_troubles, try_gpus_again
+from calotype.system import log
 from tests.support import flow_models, models
 
 RESETS = 20

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 import calotype
-from calotype import locations
+from calotype.system.files import models_folder
 from tests.support import models
 from tests.support.flow_cases import picture as waves
 
@@ -34,8 +34,8 @@ def test_notices_are_warnings(quick):
 
 def test_upscaling_listing_and_reading_settings(quick, tmp_path, monkeypatch):
     monkeypatch.setenv("CALOTYPE_HOME", str(tmp_path))
-    locations.models_folder().mkdir()
-    shutil.copy(quick["model"], locations.models_folder() / "mine.safetensors")
+    models_folder().mkdir()
+    shutil.copy(quick["model"], models_folder() / "mine.safetensors")
     assert [(entry.name, entry.family) for entry in calotype.list_models()] == [("mine", "sd1")]
     assert calotype.upscale(waves(16, 8), upscaler="lanczos", device="cpu").size == (32, 16)
     with calotype.Engine() as engine:

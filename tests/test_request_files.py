@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from calotype import Request
-from calotype.picture_data import PictureData
+from calotype.request.picture_data import PictureData
 from calotype.request_files import named_files, picture_paths, with_files
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from PySide6.QtCore import QEventLoop, Qt, QTimer
 from PySide6.QtWidgets import QApplication, QMessageBox
 
-from calotype import log
+from calotype.system import log
 from calotype_app.collector import Collector
 from calotype_app.instance import Instance
 from calotype_app.state.session import Session

@@ -6,8 +6,8 @@ from pathlib import PurePath
 from typing import Any
 
 from calotype import Lora, Request
-from calotype.options import Choice
 from calotype.request import OPTIONS
+from calotype.request.options import Choice
 
 _SHARED_OPENING = 16  # characters of a prompt that are worth cutting where others begin alike
 

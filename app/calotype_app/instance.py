@@ -12,7 +12,7 @@ from pathlib import Path
 from PySide6.QtCore import QLockFile, QObject, Signal
 from PySide6.QtNetwork import QLocalServer, QLocalSocket
 
-from calotype import locations, storage
+from calotype.system.files import data_folder, write_whole
 
 PATIENCE_SECONDS = 10  # for a window that is still starting
 MAX_MESSAGE_BYTES = 2**20
@@ -23,9 +23,9 @@ class Instance(QObject):
 
     def __init__(self) -> None:
         super().__init__()
-        self._lock = QLockFile(str(locations.data_folder() / "window.lock"))
+        self._lock = QLockFile(str(data_folder() / "window.lock"))
         self._lock.setStaleLockTime(0)
-        self._address = locations.data_folder() / "window.address"
+        self._address = data_folder() / "window.address"
         self._server = QLocalServer(self)
         self._server.setSocketOptions(QLocalServer.SocketOption.UserAccessOption)
         self._server.newConnection.connect(self._accept)
@@ -39,7 +39,7 @@ class Instance(QObject):
         name = f"calotype-{uuid.uuid4().hex}"  # which nobody else can guess and take first
         if self._server.listen(name):
             with suppress(OSError):
-                storage.write(self._address, self._server.fullServerName().encode())
+                write_whole(self._address, self._server.fullServerName().encode())
         return True
 
     def release(self) -> None:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from calotype.locations import asset
+from calotype.system.files import asset
 
 NAME = "demo"
 

@@ -12,11 +12,8 @@ import psutil
 from cachetools import LRUCache
 
 from calotype.adapters.lora import LoraReport
-from calotype.cancelling import cancellable, check_cancelled
-from calotype.collector import collector_paused
 from calotype.errors import Cancelled, DeviceError, OptionName
-from calotype.events import Event, NoticeEvent, StageEvent
-from calotype.jobs.background import Background
+from calotype.events import DeviceInfo, Event, Forecast, MemoryUse, NoticeEvent, StageEvent
 from calotype.jobs.description import Description, describe
 from calotype.jobs.job import Job
 from calotype.jobs.workflow import Workflow
@@ -24,9 +21,9 @@ from calotype.jobs.workflows import workflow_for
 from calotype.jobs.workflows.mapping import mapping
 from calotype.library.opened import ModelCache
 from calotype.models.base import Conditioning
-from calotype.reports import DeviceInfo, Forecast, MemoryUse
 from calotype.request import Request
 from calotype.runtime import Runtime, gpu_troubles, list_devices, try_gpus_again
+from calotype.system.tasks import Background, cancellable, check_cancelled, collector_paused
 
 _KEPT_ENCODINGS = 8
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from calotype.locations import expanded
-from calotype.options import File, FileKind, Several
-from calotype.picture_data import PictureData
 from calotype.request import AS_REFERENCE, OPTIONS, Control, Lora, Request
+from calotype.request.options import File, FileKind, Several
+from calotype.request.picture_data import PictureData
+from calotype.system.files import expanded
 
 CONTROL_PICTURES = "control_pictures"
 

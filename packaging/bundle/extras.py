@@ -9,7 +9,7 @@ from pathlib import Path
 from PySide6.QtGui import QImage, QPainter
 from PySide6.QtSvg import QSvgRenderer
 
-from calotype.locations import asset
+from calotype.system.files import asset
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]

@@ -16,8 +16,10 @@ from contextlib import contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
 
-from calotype import Request, locations, log
+from calotype import Request
 from calotype.runtime.paths import gpus, paths
+from calotype.system import log
+from calotype.system.files import asset, output_folder
 from calotype_app.state.queue import queue_store
 from calotype_app.state.settings import settings_store
 
@@ -58,7 +60,7 @@ def try_commands(calotype: Path, work: Path) -> None:
     heic, enlarge = Path(__file__).parents[2] / "tests/images/deep.heic", ("--upscaler", "lanczos")
     output_of(calotype, "upscale", heic, *enlarge, "-o", work / "deep.tif")
     output_of(calotype, "upscale", work / "deep.tif", *enlarge, "-o", work / "deep.png")
-    demo = locations.asset("demo", "calotype-demo.safetensors")
+    demo = asset("demo", "calotype-demo.safetensors")
     output_of(calotype, "convert", demo, "--type", "Q8_0", "-o", work / "demo.gguf")
     output_of(calotype, "inspect", work / "demo.gguf")
 
@@ -101,7 +103,7 @@ def try_window(program: Path) -> None:
     job = {"request": request.to_dict(), "position": 0, "made": 0, "failure": ""}
     queue_store().save({"0": job})
     with running(program) as wait_for:
-        wait_for(lambda: any(locations.output_folder().rglob("*.png")))
+        wait_for(lambda: any(output_folder().rglob("*.png")))
     used = re.findall(r"Using the (\w+ kernels on \w+)", log.last_lines())
     if gpus() and not used:
         sys.exit(f"The window did not use the GPU.\n{log.last_lines()}")

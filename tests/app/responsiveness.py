@@ -56,7 +56,8 @@ def time_to_first_paint():
 def make_collection(folder):
     import numpy as np
 
-    from calotype import Request, demo, images, locations, provenance
+    from calotype import Request, demo, images, provenance
+    from calotype.system.files import output_folder
     from calotype_app.state.queue import Job, queue_store
     from tests.app.homes import prepare_home
 
@@ -71,7 +72,7 @@ def make_collection(folder):
                 file.truncate(len(data))
     noise = np.random.default_rng(0).integers(0, 256, (20, 1024, 1024, 3), np.uint8)
     for number in range(PICTURES):
-        path = locations.output_folder() / f"{number:05}.png"
+        path = output_folder() / f"{number:05}.png"
         if number < len(noise):
             settings = provenance.Settings(prompt=f"a landscape, number {number}", steps=20, seed=1)
             fields = provenance.text_fields(settings)

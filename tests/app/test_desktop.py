@@ -12,7 +12,7 @@ import pytest
 from PySide6.QtCore import Qt, QUrl
 from PySide6.QtWidgets import QAbstractButton, QApplication, QLabel, QSystemTrayIcon, QTextBrowser
 
-from calotype import locations
+from calotype.system.files import data_folder
 from calotype_app import launch, unattended
 from calotype_app.instance import Instance
 from tests.app.driver import photo, wait_until
@@ -28,7 +28,7 @@ def test_a_second_start_hands_its_file_to_the_open_window(app, tmp_path):
     app.settle()
     assert second.returncode == 0 and app.request.image == str(tmp_path / "día uno.png")
     if os.name == "posix":
-        socket = Path((locations.data_folder() / "window.address").read_text())
+        socket = Path((data_folder() / "window.address").read_text())
         assert stat.S_IMODE(socket.stat().st_mode) & 0o077 == 0
     instance.release()
 

@@ -15,8 +15,9 @@ from PySide6.QtGui import QContextMenuEvent, QDesktopServices, QDrag
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication, QInputDialog
 
-from calotype import InputError, Request, images, locations, provenance
+from calotype import InputError, Request, images, provenance
 from calotype.provenance import Resource
+from calotype.system.files import cache_folder, output_folder
 from calotype_app.state import gallery
 from calotype_app.widgets.export_dialog import ExportDialog
 from calotype_app.worker import moving, picture_index
@@ -61,8 +62,8 @@ def found(index, **wanted):
 def folder(home, tmp_path):
     (tmp_path / "share").mkdir()
     for number, settings in PICTURES.items():
-        put(locations.output_folder(), number, **settings)
-    return locations.output_folder()
+        put(output_folder(), number, **settings)
+    return output_folder()
 
 
 @pytest.fixture
@@ -142,7 +143,7 @@ def test_the_cache_spares_reading_and_can_be_lost(folder, monkeypatch):
     with monkeypatch.context() as patch:
         patch.delattr(picture_index, "settings_of")
         assert found(PictureIndex(folder), query="fox") == names(1)
-    (locations.cache_folder() / "gallery.sqlite").write_bytes(b"damaged" * 999)
+    (cache_folder() / "gallery.sqlite").write_bytes(b"damaged" * 999)
     assert found(PictureIndex(folder), query="fox") == names(1)
 
 
@@ -436,8 +437,8 @@ def test_an_evening_with_forty_pictures(app, launch, tmp_path):
     app.close()
 
     # This process lives on, and Windows does not delete the crash journal that it may hold there.
-    shutil.rmtree(locations.cache_folder(), ignore_errors=True)
-    assert {path.name for path in locations.cache_folder().glob("*")} <= {"gpus"}
+    shutil.rmtree(cache_folder(), ignore_errors=True)
+    assert {path.name for path in cache_folder().glob("*")} <= {"gpus"}
     moved = folder.rename(tmp_path / "another disk")
     app = launch()
     app.answer(moved)

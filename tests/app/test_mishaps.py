@@ -12,7 +12,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from calotype import Cancelled, Engine, Request, StepEvent, images, locations, provenance
+from calotype import Cancelled, Engine, Request, StepEvent, images, provenance
+from calotype.system.files import output_folder
 from calotype_app.state import failures
 from calotype_app.state.queue import queue_store
 from calotype_app.state.settings import settings_store
@@ -72,14 +73,14 @@ def test_killing_the_process_in_the_middle_of_a_job(launch):
     process = subprocess.Popen([sys.executable, "-c", QUEUE_TWO_JOBS])
     deadline = time.monotonic() + PATIENCE
     try:
-        while len(list(locations.output_folder().glob("*.png"))) < 2:
+        while len(list(output_folder().glob("*.png"))) < 2:
             assert process.poll() is None and time.monotonic() < deadline
             time.sleep(0.005)
     finally:
         process.kill()
         process.wait()
 
-    survivors = sorted(locations.output_folder().glob("*.png"))
+    survivors = sorted(output_folder().glob("*.png"))
     assert 2 <= len(survivors) < 4
     app = launch()
     assert "The queue goes on" in app.notice and app.queued() == []

@@ -7,8 +7,8 @@ import pytest
 from PySide6.QtWidgets import QLabel, QPlainTextEdit
 
 from calotype import demo, library
+from calotype.events import DeviceInfo
 from calotype.library import catalogue
-from calotype.reports import DeviceInfo
 from calotype_app.state import downloads
 from calotype_app.widgets.models_page import device_sentence
 from tests.app.driver import pixels, wait_until

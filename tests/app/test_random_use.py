@@ -21,7 +21,8 @@ from hypothesis.stateful import (
 from PIL import Image
 from PySide6.QtWidgets import QApplication
 
-from calotype import Engine, Request, locations, read_settings, restore
+from calotype import Engine, Request, read_settings, restore
+from calotype.system.files import data_folder
 from calotype_app.state import failures, forecaster, gallery
 from calotype_app.state.session import Session
 from calotype_app.worker.exporting import ExportOptions
@@ -186,7 +187,7 @@ class User(RuleBasedStateMachine):
     @invariant()
     def no_file_is_lost_or_changed(self):
         self.settle()
-        places = self.folder, self.away, self.sent, locations.data_folder() / "unsaved"
+        places = self.folder, self.away, self.sent, data_folder() / "unsaved"
         now = set(map(content, pictures_in(*places)))
         assert self.seen <= now
         self.seen = now

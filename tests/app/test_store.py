@@ -11,7 +11,8 @@ import pytest
 from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QApplication
 
-from calotype import InputError, Request, locations
+from calotype import InputError, Request
+from calotype.system.files import config_folder, data_folder
 from calotype_app import application
 from calotype_app.state.preferences import Preferences
 from calotype_app.state.queue import queue_store
@@ -44,8 +45,8 @@ def test_the_first_releases_files_open_whole_and_only_once(launch, tmp_path):
     settings, queue = (json.loads((RELEASED / name).read_bytes()) for name in NAMES)
     settings["preferences"]["output_folder"] = str(tmp_path / "made")
     for suffix in ("json", "copy"):
-        write(locations.config_folder() / f"window.{suffix}", settings)
-        write(locations.data_folder() / f"queue.{suffix}", queue)
+        write(config_folder() / f"window.{suffix}", settings)
+        write(data_folder() / f"queue.{suffix}", queue)
     for _ in range(2):
         app = launch()
         jobs = app.session.queue.jobs.value
@@ -79,12 +80,12 @@ def layout_of(app):
 
 @pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
 def test_a_damaged_old_file_is_put_aside_and_its_copy_is_used(home, damage):
-    write(locations.data_folder() / "queue.json", damage)
-    write(locations.data_folder() / "queue.copy", OLD_QUEUE)
+    write(data_folder() / "queue.json", damage)
+    write(data_folder() / "queue.copy", OLD_QUEUE)
     store = queue_store()
     assert [job["request"] for job in store.load().values()] == [OLD_REQUEST]
     assert store.put_aside == []
-    assert (locations.data_folder() / "queue.json.unreadable").read_bytes() == damage
+    assert (data_folder() / "queue.json.unreadable").read_bytes() == damage
 
 
 def test_a_later_version_is_put_aside_untouched(tmp_path):

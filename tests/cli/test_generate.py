@@ -11,10 +11,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from calotype import Engine, Lora, Request, demo, locations
-from calotype import spellings as values
+from calotype import Engine, Lora, Request, demo
 from calotype.cli import generate
 from calotype.provenance import restore
+from calotype.request import parse
+from calotype.system.files import data_folder
 from tests.cli.running import refusal, result, run
 from tests.jobs import files
 from tests.support import flow_models, models
@@ -105,7 +106,7 @@ def test_a_picture_that_cannot_be_written_is_not_lost(quick, tmp_path, monkeypat
     Path("file").touch()
     Path("cat.png").symlink_to("file/cat.png")
     assert "The picture is safe in" in refusal(*quick, "-o", "cat.png")
-    (rescued,) = (unsaved := locations.data_folder() / "unsaved").iterdir()
+    (rescued,) = (unsaved := data_folder() / "unsaved").iterdir()
     rescued.unlink()
     unsaved.rmdir()
     unsaved.touch()
@@ -205,14 +206,14 @@ def test_a_black_picture_is_never_saved(quick):
 @pytest.mark.parametrize(
     ("read", "text", "value"),
     [
-        (values.size, "768 × 512", (768, 512)),
-        (values.size, "640", (640, 640)),
-        (values.byte_count, "1.5GiB", 3 * 2**29),
-        (values.byte_count, "4 gb", 4 * 10**9),
-        (values.byte_count, "128M", 2**27),
-        (values.byte_count, "65536", 65536),
-        (values.lora, r"C:\loras\a.safetensors", Lora(r"C:\loras\a.safetensors")),
-        (values.lora, r"C:\loras\a.safetensors:-0.5", Lora(r"C:\loras\a.safetensors", -0.5)),
+        (parse.size, "768 × 512", (768, 512)),
+        (parse.size, "640", (640, 640)),
+        (parse.byte_count, "1.5GiB", 3 * 2**29),
+        (parse.byte_count, "4 gb", 4 * 10**9),
+        (parse.byte_count, "128M", 2**27),
+        (parse.byte_count, "65536", 65536),
+        (parse.lora, r"C:\loras\a.safetensors", Lora(r"C:\loras\a.safetensors")),
+        (parse.lora, r"C:\loras\a.safetensors:-0.5", Lora(r"C:\loras\a.safetensors", -0.5)),
     ],
 )
 def test_values_as_people_type_them(read, text, value):

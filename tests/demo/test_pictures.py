@@ -11,7 +11,7 @@ from PIL import Image
 
 from calotype import Engine, demo
 from calotype.cli import main
-from calotype.sampler_names import SAMPLERS
+from calotype.request.sampler_names import SAMPLERS
 from tests.demo import cases, measures
 from tests.support.pictures import picture, psnr
 

@@ -24,8 +24,8 @@ from calotype.images import (
     save_picture,
 )
 from calotype.images import photo as photo_module
-from calotype.picture_data import PictureData
 from calotype.provenance import Settings, read_settings, text_fields
+from calotype.request.picture_data import PictureData
 
 ADOBE, GREY = imagecodecs.cms_profile("adobergb"), imagecodecs.cms_profile("gray", gamma=1.8)
 SUFFIXES = [".png", ".jpg", ".webp", ".tif"]

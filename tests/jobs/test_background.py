@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from calotype.jobs.background import Background
+from calotype.system.tasks import Background
 
 
 class Panic(BaseException):

@@ -18,8 +18,8 @@ from calotype import (
     demo,
 )
 from calotype.graph.tensor import Graph
-from calotype.request import MAX_SEED
-from calotype.sampler_names import SAMPLERS
+from calotype.request.request import MAX_SEED
+from calotype.request.sampler_names import SAMPLERS
 from tests.jobs import files
 from tests.support import flow_models, models
 from tests.support.pictures import images, psnr

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from calotype import Cancelled, InputError, MemoryEvent, NoticeEvent, Request, StepEvent, locations
+from calotype import Cancelled, InputError, MemoryEvent, NoticeEvent, Request, StepEvent
 from calotype.images.blending import rim_matched
 from calotype.jobs.operations.paint import Paint
 from calotype.provenance import restore
+from calotype.system.files import models_folder
 from tests.jobs import files
 from tests.support import flow_models, models
 from tests.support.flow_cases import picture as waves
@@ -89,7 +90,7 @@ def test_lanczos_runs_until_an_upscaler_is_installed(engine, saved, upscaler, tm
     *events, plain = engine.generate(request)
     assert "No upscaler is installed" in notices(events)
     assert np.array_equal(plain.pixels, Image.open(request.image).resize((48, 32), Image.LANCZOS))
-    files.copy(upscaler, locations.models_folder() / "sharp.safetensors")
+    files.copy(upscaler, models_folder() / "sharp.safetensors")
     *events, sharp = engine.generate(request)
     assert "sharp.safetensors" in notices(events) and psnr(sharp.pixels, plain.pixels) < 45
     again = restore(plain.save(tmp_path), onto=request).request

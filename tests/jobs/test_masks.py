@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw
 
 from calotype import InputError
 from calotype.images.masks import read_mask
-from calotype.picture_data import PictureData
+from calotype.request.picture_data import PictureData
 
 SIZE = (192, 128)
 HOLE = np.zeros(SIZE[::-1], bool)

@@ -8,8 +8,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from calotype import Engine, InputError, Lora, Request, locations
+from calotype import Engine, InputError, Lora, Request
 from calotype.provenance import restore
+from calotype.system.files import models_folder
 from tests.jobs import cases, files
 from tests.support import flow_models, models
 from tests.support.pictures import images, save_as
@@ -30,7 +31,7 @@ def library(tmp_path, monkeypatch):
 
     def move():
         monkeypatch.setenv("CALOTYPE_HOME", str(tmp_path / "other-home"))
-        return locations.models_folder()
+        return models_folder()
 
     return move
 

@@ -15,7 +15,7 @@ from calotype.formats.writers import write_safetensors
 from calotype.library import findings, lora_tables
 from calotype.library.lora_tables import LoraTables
 from calotype.models import open_model
-from calotype.storage import Stamp
+from calotype.system.files import Stamp
 from tests.cli.running import result
 from tests.support import flow_models, manifests, models
 from tests.support.system import needs_symlinks

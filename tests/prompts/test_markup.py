@@ -6,7 +6,7 @@ from calotype.errors import InputError
 from calotype.prompts import LoraTag, prompt_at_steps, read_prompt
 from calotype.prompts.editing import MAX_EDITS, edits_in
 from calotype.prompts.tags import read_old_prompt, unheeded_markup
-from calotype.request import MAX_PROMPT_CHARACTERS
+from calotype.request.request import MAX_PROMPT_CHARACTERS
 
 
 @pytest.mark.parametrize(

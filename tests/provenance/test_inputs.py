@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from calotype import Engine, Request, demo, locations
+from calotype import Engine, Request, demo
 from calotype.prompts.tags import without_folders
 from calotype.provenance import identity, inputs, known_files, read_settings, restore
 from calotype.request_files import picture_paths
-from calotype.storage import stamp
+from calotype.system.files import data_folder, stamp_of
 from tests.cli.running import run
 from tests.support import models
 from tests.support.pictures import images, save_as
@@ -218,10 +218,10 @@ def test_enlarging_passes_on_no_path_of_the_original(make, out):
 def with_first_keys(made, path, **files):
     """As releases that knew no content recorded it."""
     own = json.loads(made.metadata["calotype"])
-    (folder := locations.data_folder() / "known-files-v1").mkdir()
+    (folder := data_folder() / "known-files-v1").mkdir()
     shutil.rmtree(folder.with_name("known-files-v2"))
     for role, file in files.items():
-        key = known_files.key_of(file, stamp(file))
+        key = known_files.key_of(file, stamp_of(file))
         (folder / key).write_bytes(os.fsencode(file))
         own["request"]["files"][role] = [{"name": file.name, "key": key}]
     return save_as(made.pixels, path, {"calotype": json.dumps(own)})

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, PngImagePlugin
 
-from calotype import Lora, Request, demo, locations
+from calotype import Lora, Request, demo
 from calotype.provenance import (
     Resource,
     comfyui,
@@ -18,6 +18,7 @@ from calotype.provenance import (
     restore_text,
 )
 from calotype.provenance.metadata import settings_in_text
+from calotype.system.files import models_folder
 from tests.images.test_metadata import JSON, assert_printable, node
 from tests.jobs import files
 from tests.support import models
@@ -266,7 +267,7 @@ def test_the_loras_of_a_table(png, fields):
 
 
 def test_civitais_resources_are_found_by_number_or_by_a_guess_that_says_so(png):
-    folder = locations.models_folder()
+    folder = models_folder()
     model = files.copy(models.checkpoint("sd1"), folder / "meadow_v1.safetensors")
     lora = files.write_lora(folder / "renamed.safetensors")
     lora.with_suffix(".civitai.info").write_text('{"id": 22}')

@@ -15,9 +15,9 @@ from PIL import Image
 from tokenizers.pre_tokenizers import ByteLevel
 
 from calotype.benchmark.flow_shapes import flux1_shapes, flux2_klein_shapes, z_image_shapes
-from calotype.locations import asset
 from calotype.models import name_tables
 from calotype.models.text.clip_tokenizer import built_in
+from calotype.system.files import asset
 from tests.reference._options import only_checking, quieten
 from tests.reference._outputs import save_and_compare
 from tests.support import flow_models

@@ -14,7 +14,7 @@ import torch
 import transformers
 from lycoris.modules import FullModule, LoConModule, LohaModule, LokrModule, NormModule
 
-from calotype.locations import asset
+from calotype.system.files import asset
 from tests.lora import cases
 from tests.reference import flow, stable_diffusion
 from tests.reference._options import only_checking, quieten

@@ -10,8 +10,8 @@ import transformers
 from diffusers.loaders import single_file_utils
 from diffusers.pipelines.flux2.pipeline_flux2_klein import Flux2KleinPipeline
 
-from calotype.locations import asset
 from calotype.models.text import clip_tokenizer
+from calotype.system.files import asset
 from tests.reference._options import only_checking, quieten
 from tests.support import models
 from tests.support import sd_cases as cases

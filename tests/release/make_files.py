@@ -22,8 +22,9 @@ from calotype.pipeline import known_files
 from calotype_app.state.store import Store
 from PIL import Image, ImageDraw
 
-from calotype import Engine, ImageEvent, Lora, Request, demo, locations
+from calotype import Engine, ImageEvent, Lora, Request, demo
 from calotype.library.folders import _store as store_folders
+from calotype.system.files import config_folder, data_folder
 from calotype_app.state.preferences import Preferences
 from calotype_app.state.queue import Job, Queue
 from tests.support import models
@@ -117,7 +118,7 @@ def make_pictures():
         for name, fields in PICTURES.items():
             save(name, replace(PLAIN, **fields))
         save("converted", replace(PLAIN, model=converted, parts=parts))
-    shutil.copytree(locations.data_folder() / "known-files-v1", FILES / "known-files-v1")
+    shutil.copytree(data_folder() / "known-files-v1", FILES / "known-files-v1")
 
 
 def make_records():
@@ -128,7 +129,7 @@ def make_records():
     jobs = Job(replace(PLAIN, count=2), made=1), Job(EVERY_FIELD, failure="It failed."), Job(MASKED)
     Store(Path("queue.json")).save(Queue.record(jobs))
     store_folders((Path("/models"), Path("/Modèles/猫")), Path("/models/downloads"))
-    for path in ("window.json", "queue.json", locations.config_folder() / "library.json"):
+    for path in ("window.json", "queue.json", config_folder() / "library.json"):
         shutil.move(path, FILES)
 
 

@@ -9,7 +9,6 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from calotype.cancelling import cancellable
 from calotype.cli import main
 from calotype.compiler.executor import DeviceLost
 from calotype.errors import Cancelled, DeviceError, Remedy
@@ -22,6 +21,7 @@ from calotype.graph.tensor import Graph, placeholder
 from calotype.runtime import Runtime, crashes, devices, doctor, first_try, gpu_troubles, records
 from calotype.runtime import self_test as self_tests
 from calotype.runtime.paths import GpuPath, listing
+from calotype.system.tasks import cancellable
 from tests.conftest import only_matrix, only_portable
 from tests.support.adapters import invented, list_only
 from tests.support.gpus import untuned

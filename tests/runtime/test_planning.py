@@ -12,8 +12,6 @@ from hypothesis import strategies as st
 
 from calotype.adapters.lora import LoraStack, open_lora
 from calotype.benchmark.models import SUBJECTS, random_lora
-from calotype.cancelling import cancellable
-from calotype.collector import collector_paused
 from calotype.compiler import variants
 from calotype.compiler.layout import Target
 from calotype.compiler.planner import Planner
@@ -29,6 +27,7 @@ from calotype.gpu.launches import launches_by_step, with_cargo
 from calotype.graph import ops
 from calotype.graph.tensor import Graph, placeholder, weight
 from calotype.runtime import Stage, job
+from calotype.system.tasks import cancellable, collector_paused
 from tests.support.gpus import pretend_tuning
 
 MIB, GIB = 1 << 20, 1 << 30

@@ -1,6 +1,6 @@
 import pytest
 
-from calotype.sampler_names import SAMPLERS, sampler_name, sampling_named
+from calotype.request.sampler_names import SAMPLERS, sampler_name, sampling_named
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from calotype import request
+from calotype.request import request
 from calotype.sampling import schedules
 from calotype.sampling.noise import torch_cpu
 from calotype.sampling.noise_levels import DiscreteLevels, FlowLevels

@@ -5,7 +5,7 @@ import pytest
 
 from calotype.errors import InputError
 from calotype.models import open_model
-from calotype.sampler_names import SCHEDULES
+from calotype.request.sampler_names import SCHEDULES
 from calotype.sampling.noise_levels import DiscreteLevels, FlowLevels
 from calotype.sampling.schedules import fixed, last_part, sigmas
 from tests.sampling.toy import FLOW_SHIFT, STEPS

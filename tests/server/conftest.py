@@ -3,8 +3,9 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from calotype import Request, locations
+from calotype import Request
 from calotype.server import EngineQueue, Server
+from calotype.system.files import models_folder
 from tests.support import models
 
 
@@ -13,7 +14,7 @@ def library(tmp_path, monkeypatch):
     monkeypatch.setenv("CALOTYPE_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    folder = locations.models_folder()
+    folder = models_folder()
     folder.mkdir(parents=True)
     shutil.copy(models.checkpoint("sd1", seed=1), folder / "other.safetensors")
     return folder

@@ -18,7 +18,7 @@ from PIL import Image
 
 from calotype import Engine
 from calotype.images import read_mask
-from calotype.picture_data import PictureData
+from calotype.request.picture_data import PictureData
 from calotype.server.a1111_bodies import Img2Img, Options, Txt2Img
 from calotype.server.a1111_requests import _start, generation
 from calotype.server.service import Remarks, Service

@@ -7,7 +7,8 @@ from typing import Any
 
 from calotype import InputError, Lora, Request, demo
 from calotype.errors import OptionName
-from calotype.request import MAX_SEED, OPTIONS, Control, random_seed
+from calotype.request import OPTIONS, Control
+from calotype.request.request import MAX_SEED, random_seed
 from calotype_app.machine import on_this_machine
 from calotype_app.prompt_text import has_wildcards
 from calotype_app.state.messages import Messages

@@ -5,7 +5,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from calotype import images, storage
+from calotype import images
+from calotype.system.files import stamp_of
 from calotype_app.state.finishing import Finishing
 from calotype_app.state.picture_files import named, report_errors
 from calotype_app.state.preferences import from_plain
@@ -75,7 +76,7 @@ class Exporter:
 
 def _notes(target: images.Target, options: ExportOptions) -> dict[str, Any]:
     """What a queued export remembers: also which file, if any, the user agreed to replace."""
-    agreed = storage.stamp(target.path) if isinstance(target, images.Named) else None
+    agreed = stamp_of(target.path) if isinstance(target, images.Named) else None
     return {
         "export": asdict(options),
         "target": str(target.path),
@@ -87,6 +88,6 @@ def _notes(target: images.Target, options: ExportOptions) -> dict[str, Any]:
 def _target(notes: Mapping[str, Any]) -> images.Target:
     """A file that has taken the name while the job waited is not replaced."""
     path = Path(notes["target"])
-    if (there := storage.stamp(path)) and list(there.lasting) == notes.get("replaces"):
+    if (there := stamp_of(path)) and list(there.lasting) == notes.get("replaces"):
         return images.Named(path)
     return images.Series(path) if notes.get("series") else images.Free(path)

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from PySide6.QtCore import QTimer
 
-from calotype import DeviceError, InputError, Request, provenance, storage
+from calotype import DeviceError, InputError, Request, provenance
 from calotype.provenance import Content
 from calotype.request_files import named_files
+from calotype.system.files import Stamp, stamp_of
 from calotype_app.state.draft import Draft
 from calotype_app.state.messages import Action, Messages, explain
 from calotype_app.state.queue import Job, Queue
@@ -19,7 +20,7 @@ from calotype_app.worker.serial import SerialWorker
 POLL_MS = 2000
 SEARCH_SHARE = 0.05  # of the time, at most, goes to looking for pictures that are gone
 
-Stamps = dict[str, storage.Stamp | None]
+Stamps = dict[str, Stamp | None]
 
 
 class Failures:
@@ -42,7 +43,7 @@ class Failures:
     def _examine(self, job: Job, error: BaseException) -> None:
         def find() -> Stamps:
             file = _file_at_fault(job.request, error)
-            return {str(file): storage.stamp(file)} if file else {}
+            return {str(file): stamp_of(file)} if file else {}
 
         if job.lasting:  # the others are for programs, which are told instead
             self._worker.submit(find, lambda stamps: self._report(job, error, stamps))
@@ -76,7 +77,7 @@ class Failures:
     def _look_for_files(self) -> None:
         files = {job.awaited_file for job in self._queue.jobs.value if job.awaited_file}
         if files and not self._worker.busy:
-            self._worker.submit(lambda: {f: storage.stamp(Path(f)) for f in files}, self._release)
+            self._worker.submit(lambda: {f: stamp_of(Path(f)) for f in files}, self._release)
             if time.monotonic() >= self._next_search:
                 self._search()
 

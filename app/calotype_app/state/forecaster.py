@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 from PySide6.QtCore import QTimer
 
 from calotype import Request
-from calotype.reports import Forecast
+from calotype.events import Forecast
 from calotype_app.state.draft import Draft
 from calotype_app.state.messages import explain
 from calotype_app.state.watched import Watched

@@ -8,7 +8,7 @@ from pathlib import Path
 from PySide6.QtCore import QFileSystemWatcher, QTimer
 
 from calotype import provenance
-from calotype.storage import Stamp, stamp
+from calotype.system.files import Stamp, stamp_of
 from calotype_app.state.output import Output
 from calotype_app.state.services import Services
 from calotype_app.state.watched import Watched
@@ -114,7 +114,7 @@ class Gallery:
 
         boards = self._watched[1:]
         if not self._worker.busy:
-            self._worker.submit(lambda: [stamp(Path(board)) for board in boards], compare)
+            self._worker.submit(lambda: [stamp_of(Path(board)) for board in boards], compare)
 
     def _change(
         self, change: Callable[[PictureIndex], bool], failed: Callable[[BaseException], object]

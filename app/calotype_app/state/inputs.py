@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from PySide6.QtGui import QImage
 
-from calotype import locations
+from calotype.system.files import data_folder
 from calotype_app.worker import input_files
 from calotype_app.worker.moving import once_free
 from calotype_app.worker.serial import SerialWorker
@@ -21,7 +21,7 @@ class Inputs:
 
     def keep(self, image: QImage, purpose: str) -> Path:
         """Each version gets a file of its own, since a queued job may still need the last."""
-        path = locations.data_folder() / "inputs" / f"{purpose}-{uuid.uuid4().hex[:12]}.png"
+        path = data_folder() / "inputs" / f"{purpose}-{uuid.uuid4().hex[:12]}.png"
         self._writer.submit(lambda: input_files.write(image, path))
         return path
 

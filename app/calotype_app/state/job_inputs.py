@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
-from calotype import InputError, Request, locations, provenance
+from calotype import InputError, Request, provenance
 from calotype.provenance import Content
 from calotype.request_files import picture_paths
+from calotype.system.files import data_folder
 from calotype_app.state.draft import Draft
 from calotype_app.state.queue import Job, Queue, with_moved_pictures
 from calotype_app.worker.serial import SerialWorker
@@ -90,5 +91,5 @@ class InputTracker:
 
 def _own_files(request: Request) -> list[Path]:
     """Painted masks and pasted pictures stay where they are."""
-    data = locations.data_folder()
+    data = data_folder()
     return [path for path in picture_paths(request) if not path.is_relative_to(data)]

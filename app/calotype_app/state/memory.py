@@ -2,7 +2,7 @@
 
 from PySide6.QtCore import QTimer
 
-from calotype.reports import DeviceInfo, MemoryUse
+from calotype.events import DeviceInfo, MemoryUse
 from calotype_app.state.draft import Draft
 from calotype_app.state.services import Services
 from calotype_app.state.watched import Watched

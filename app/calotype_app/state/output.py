@@ -6,7 +6,8 @@ from pathlib import Path
 
 from PySide6.QtCore import QObject, Signal
 
-from calotype import ImageEvent, InputError, locations
+from calotype import ImageEvent, InputError
+from calotype.system.files import data_folder, output_folder
 from calotype_app.state.messages import Action, Messages
 from calotype_app.state.preferences import Preferences
 from calotype_app.state.watched import Watched
@@ -23,8 +24,8 @@ class Output(QObject):
         self, preferences: Watched[Preferences], worker: SerialWorker, messages: Messages
     ) -> None:
         super().__init__()
-        self.folder = Watched(Path(preferences.value.output_folder or locations.output_folder()))
-        self.unsaved = locations.data_folder() / "unsaved"
+        self.folder = Watched(Path(preferences.value.output_folder or output_folder()))
+        self.unsaved = data_folder() / "unsaved"
         self._preferences, self._worker, self._messages = preferences, worker, messages
 
     def choose(self, folder: Path) -> None:

@@ -9,10 +9,11 @@ from operator import attrgetter
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from calotype import InputError, Request, locations
+from calotype import InputError, Request
 from calotype.provenance import Content
-from calotype.request import differences, nth_picture
+from calotype.request.request import differences, nth_picture
 from calotype.request_files import Given, NamedFile, with_files
+from calotype.system.files import data_folder, expanded
 from calotype_app.state.messages import Action, Messages
 from calotype_app.state.saver import Saver
 from calotype_app.state.timings import Workload
@@ -83,9 +84,7 @@ class Job(NamedTuple):
 def with_moved_pictures(request: Request, moves: Mapping[str, str]) -> Request:
     def moved(each: NamedFile) -> Given:
         is_path = each.is_picture and isinstance(each.file, str)
-        return (
-            moves.get(str(locations.expanded(str(each.file))), each.file) if is_path else each.file
-        )
+        return moves.get(str(expanded(str(each.file))), each.file) if is_path else each.file
 
     return with_files(request, moved)
 
@@ -94,7 +93,7 @@ def queue_store() -> Store:
     def convert(data: Any) -> Documents:
         return {str(place): {**job, "position": place} for place, job in enumerate(data["jobs"])}
 
-    return Store(locations.data_folder() / "queue.sqlite", convert)
+    return Store(data_folder() / "queue.sqlite", convert)
 
 
 class Queue:

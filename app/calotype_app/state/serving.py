@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from PySide6.QtCore import QObject, Signal
 
 from calotype import Event, ImageEvent, InputError, Request
-from calotype.request import seeded
+from calotype.request.request import seeded
 from calotype.server import DEFAULT_PORT, LOOPBACK, Server, Ticket
 from calotype_app.machine import MACHINE_FIELDS
 from calotype_app.state.draft import Draft, taken_from

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 from PySide6.QtCore import QTimer
 
-from calotype import InputError, locations
+from calotype import InputError
+from calotype.system.files import config_folder
 from calotype_app.state.messages import Messages
 from calotype_app.state.saver import Saver
 from calotype_app.state.watched import Watched
@@ -27,7 +28,7 @@ def settings_store() -> Store:
         documents = {name: data[name] for name in ("preferences", "request", "muted_loras")}
         return documents | {"advanced_open": dict(data["preferences"]).get("advanced_open", False)}
 
-    return Store(locations.config_folder() / "window.sqlite", convert)
+    return Store(config_folder() / "window.sqlite", convert)
 
 
 class Settings:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from PySide6.QtWidgets import QLineEdit, QPlainTextEdit, QWidget
 
-from calotype import Request, options
-from calotype.request import OPTIONS
+from calotype import Request
+from calotype.request import OPTIONS, options
 from calotype_app.differences import option_label
 from calotype_app.state.batches import Estimate
 from calotype_app.state.session import Session

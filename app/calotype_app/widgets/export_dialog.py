@@ -7,7 +7,7 @@ from pathlib import Path
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QDialog, QFileDialog, QWidget
 
-from calotype.request import MAX_RESULT_SIDE
+from calotype.request.request import MAX_RESULT_SIDE
 from calotype_app.state.session import Session
 from calotype_app.widgets import dialogs
 from calotype_app.widgets.basics import Button, Label, column, row

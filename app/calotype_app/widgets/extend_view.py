@@ -6,7 +6,7 @@ from PySide6.QtCore import QEvent, QPointF, QRectF, Qt, Signal
 from PySide6.QtGui import QBrush, QColor, QImage, QMouseEvent, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QWidget
 
-from calotype.request import MAX_RESULT_SIDE, MAX_SIDE
+from calotype.request.request import MAX_RESULT_SIDE, MAX_SIDE
 from calotype_app.state.draft import Margins
 from calotype_app.state.masking import Masking
 from calotype_app.state.watched import watch_all

@@ -14,7 +14,7 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from calotype import locations
+from calotype.system.files import asset
 from calotype_app.widgets.basics import Button, Label, column, frame, row
 
 MANUAL_SIZE = (860, 640)
@@ -48,8 +48,8 @@ class _Pages(QTextBrowser):
 
 def manual_folder() -> Path:
     """Installed with the assets, or else beside them in a checkout."""
-    installed = locations.asset("manual")
-    return installed if installed.is_dir() else locations.asset().resolve().parent / "docs"
+    installed = asset("manual")
+    return installed if installed.is_dir() else asset().resolve().parent / "docs"
 
 
 def show_manual(parent: QWidget) -> None:

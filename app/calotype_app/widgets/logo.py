@@ -3,7 +3,7 @@
 from PySide6.QtGui import QIcon
 from PySide6.QtWidgets import QLabel
 
-from calotype.locations import asset
+from calotype.system.files import asset
 
 
 def application_icon() -> QIcon:

@@ -5,7 +5,7 @@ from PySide6.QtGui import QColor, QPainter, QPainterPath, QPaintEvent
 from PySide6.QtWidgets import QAbstractButton, QFrame, QGridLayout, QWidget
 
 from calotype import StageEvent
-from calotype.reports import Forecast, MemoryUse, StageForecast
+from calotype.events import Forecast, MemoryUse, StageForecast
 from calotype_app import wording
 from calotype_app.state.messages import in_window_terms
 from calotype_app.state.session import Session

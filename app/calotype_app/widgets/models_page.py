@@ -6,7 +6,7 @@ from pathlib import Path
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QFrame, QScrollArea, QWidget
 
-from calotype.reports import DeviceInfo
+from calotype.events import DeviceInfo
 from calotype_app import wording
 from calotype_app.state.messages import in_window_terms
 from calotype_app.state.session import Session

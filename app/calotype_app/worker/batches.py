@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from calotype import InputError, Request, explore, images, provenance
-from calotype.request import seeded
+from calotype.request.request import seeded
 
 if TYPE_CHECKING:
     from calotype import Engine

@@ -14,9 +14,10 @@ from pathlib import Path
 from PySide6.QtCore import qVersion
 
 import calotype
-from calotype import CalotypeError, Request, log
-from calotype.options import Choice, Device
+from calotype import CalotypeError, Request
 from calotype.request import OPTIONS
+from calotype.request.options import Choice, Device
+from calotype.system import log
 
 LOG_LINES = 60
 _LEFT_OUT = "(left out)"

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from calotype import InputError, Request, explore, provenance
-from calotype.request import OPTIONS, random_seed
+from calotype.request import OPTIONS
+from calotype.request.request import random_seed
 from calotype_app.machine import on_this_machine
 
 DETAIL_STRENGTH = 0.3

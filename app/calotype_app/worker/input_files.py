@@ -5,7 +5,8 @@ from pathlib import Path
 from PySide6.QtCore import QBuffer, QSize, Qt
 from PySide6.QtGui import QImage
 
-from calotype import InputError, images, storage
+from calotype import InputError, images
+from calotype.system.files import write_whole
 from calotype_app.worker.pictures import to_qimage
 
 MAX_SHOWN_SIDE = 4096  # of a start image on the canvas
@@ -36,6 +37,6 @@ def write(image: QImage, path: Path) -> None:
     buffer = QBuffer()
     image.save(buffer, "PNG")  # type: ignore[call-overload]
     try:
-        storage.write(path, bytes(buffer.data().data()))
+        write_whole(path, bytes(buffer.data().data()))
     except OSError as error:
         raise InputError(f"{path} cannot be written: {error.strerror}.") from None

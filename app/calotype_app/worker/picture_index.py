@@ -14,7 +14,8 @@ from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
-from calotype import InputError, images, locations
+from calotype import InputError, images
+from calotype.system.files import cache_folder
 from calotype_app.worker.pictures import settings_of
 from calotype_app.worker.stars import Spot, Stars
 from calotype_app.worker.store import Store
@@ -82,7 +83,7 @@ class PictureIndex:
         self._boards: list[str] = []
         self._words: dict[Picture, Words] = {}
         self._unread: list[Picture] = []
-        self._cache = Store(locations.cache_folder() / "gallery.sqlite", reserve=False)
+        self._cache = Store(cache_folder() / "gallery.sqlite", reserve=False)
         self._cached: dict[str, list[str]] | None = None
         self._uncached: dict[str, Words] = {}
 

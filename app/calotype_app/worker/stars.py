@@ -11,7 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from calotype import InputError, provenance, storage
+from calotype import InputError, provenance
+from calotype.system.files import write_whole
 
 FILE_NAME = ".calotype-stars.json"
 VERSION = 2
@@ -137,7 +138,7 @@ class Stars:
         data = json.dumps({"version": VERSION, "starred": starred}, indent=1).encode()
         try:
             if data != self._stored:
-                storage.write(self._path, data)
+                write_whole(self._path, data)
         except OSError as error:
             raise InputError(f"Cannot keep stars in {self._path}: {error.strerror}.") from None
         self._stored, self._stars, self._is_saved = data, stars, True

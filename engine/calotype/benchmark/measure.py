@@ -9,9 +9,9 @@ import numpy as np
 
 from calotype.compiler.eight_bit import Precision
 from calotype.compiler.planner import Tiling
+from calotype.events import KernelTime, StageForecast
 from calotype.graph.tensor import Graph
 from calotype.models.base import Guides, Model
-from calotype.reports import KernelTime, StageForecast
 from calotype.runtime import Runtime, Stage
 
 _PROMPTS = ("a red fox reads by lamplight", "blurry")

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from calotype.arrays import Shape
 from calotype.benchmark.flow_shapes import (
     anima_shapes,
     flux1_shapes,
@@ -36,6 +35,7 @@ from calotype.formats.tensors import StoredTensor
 from calotype.models import FAMILIES, identify
 from calotype.models.base import Model
 from calotype.models.family import Overrides
+from calotype.system.arrays import Shape
 
 
 @dataclass(frozen=True)

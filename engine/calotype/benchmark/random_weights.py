@@ -12,10 +12,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calotype.arrays import Bytes, Floats, Shape
 from calotype.formats.encodings import ENCODINGS, F16, Encoding
 from calotype.formats.quantise import encode
 from calotype.formats.tensors import StoredTensor, computed
+from calotype.system.arrays import Bytes, Floats, Shape
 
 _PATTERN = 256 * 4099  # whole blocks, and prime to every width so that no two rows are alike
 _READ_AT_ONCE = 1 << 24

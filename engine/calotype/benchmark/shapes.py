@@ -5,7 +5,7 @@ Benchmarks and tests fill them at random. Defaults are the published sizes.
 
 from collections.abc import Callable, Mapping, Sequence
 
-from calotype.arrays import Shape
+from calotype.system.arrays import Shape
 
 TensorShapes = dict[str, Shape]
 Files = Mapping[str, Callable[[], TensorShapes]]  # by file name

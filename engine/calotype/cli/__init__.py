@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
-from calotype import log
 from calotype.cli.terminal import OutputFailed, flush, tell
 from calotype.errors import CalotypeError, Cancelled, InputError, Message
+from calotype.system import log
 
 COMMANDS = {
     "generate": ("calotype.cli.generate", "make pictures from a prompt"),

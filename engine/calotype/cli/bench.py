@@ -7,13 +7,13 @@ from contextlib import closing
 from dataclasses import asdict
 from typing import get_args
 
-from calotype import spellings
 from calotype.benchmark.measure import Timing, measure
 from calotype.benchmark.models import SUBJECTS
 from calotype.cli.terminal import show, show_json, tell
 from calotype.compiler.eight_bit import Precision
 from calotype.errors import InputError
-from calotype.reports import KernelTime
+from calotype.events import KernelTime
+from calotype.request import parse
 from calotype.runtime import Runtime
 
 _ENCODINGS = ("Q4_0", "Q4_K", "Q5_K", "Q6_K", "Q8_0", "F8_E4M3", "BF16", "F16")
@@ -25,12 +25,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("families", nargs="*", metavar="FAMILY", help=f"{', '.join(SUBJECTS)}; default: all")
     add("--quant", choices=_ENCODINGS, default="Q4_0", help="of the transformers; default: Q4_0")
     add("--precision", choices=get_args(Precision), default="auto", help="of the step's products")
-    add("--side", type=spellings.whole, metavar="PIXELS", help="default: the family's own")
-    add("--repeats", type=spellings.whole, default=5, metavar="N", help="timed runs; default: 5")
+    add("--side", type=parse.whole, metavar="PIXELS", help="default: the family's own")
+    add("--repeats", type=parse.whole, default=5, metavar="N", help="timed runs; default: 5")
     add("--profile", action="store_true", help="also the time, TFLOP/s and GB/s of each kernel")
-    add("--device", type=spellings.device, default="auto", metavar="auto|cpu|gpu|INDEX")
+    add("--device", type=parse.device, default="auto", metavar="auto|cpu|gpu|INDEX")
     add("--kernels", choices=("auto", "matrix", "portable"), default="auto")
-    add("--memory", type=spellings.byte_count, metavar="SIZE", help="such as 4GiB")
+    add("--memory", type=parse.byte_count, metavar="SIZE", help="such as 4GiB")
     add("--vae-tiling", choices=("auto", "on", "off"), default="auto")
     add("--json", action="store_true", help="print one object instead of tables")
 

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from calotype import demo, library, locations
+from calotype import demo, library
 from calotype.cli.terminal import show, tell
 from calotype.errors import InputError
 from calotype.library.conversion import TYPES, plan_conversion
 from calotype.models import identify
+from calotype.system.files import expanded
 
 _NUMBER_FORMAT = re.compile(
     r"[-_.](bf16|fp?16|fp?32|fp8\w*|int8\w*|(nv|mx)fp\d|i?q\d(_\w+)?)$", re.IGNORECASE
@@ -62,7 +63,7 @@ def run(args: Namespace) -> int:
 
 
 def _output(source: Path, suffix: str, args: Namespace) -> Path:
-    output = locations.expanded(args.output or ".")
+    output = expanded(args.output or ".")
     if output.is_dir():
         output /= f"{_NUMBER_FORMAT.sub('', library.display_name(source))}-{args.type}{suffix}"
     if output.suffix.lower() != suffix:

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from calotype import images
-from calotype.arrays import Bytes
 from calotype.errors import InputError
 from calotype.events import ImageEvent
 from calotype.images.pixels import Size
-from calotype.locations import data_folder, expanded
+from calotype.system.arrays import Bytes
+from calotype.system.files import data_folder, expanded
 
 
 def add_output_options(parser: ArgumentParser) -> None:

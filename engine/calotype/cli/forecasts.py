@@ -10,7 +10,7 @@ from calotype.cli.notices import Notices
 from calotype.cli.terminal import show_fields, show_json
 from calotype.cli.wording import in_command_terms
 from calotype.errors import InputError
-from calotype.reports import Forecast, StageForecast
+from calotype.events import Forecast, StageForecast
 from calotype.runtime.job import describe_size
 
 

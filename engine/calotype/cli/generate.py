@@ -10,11 +10,11 @@ from calotype.cli.notices import Notices
 from calotype.cli.options import add_request_options, given_options, unheeded
 from calotype.cli.running import run_requests
 from calotype.errors import InputError, Message, OptionName
-from calotype.explore.overriding import overridden
-from calotype.locations import expanded
 from calotype.provenance.metadata import settings_in_text
 from calotype.provenance.restoring import Restored, required_settings, restore_settings
 from calotype.request import OPTIONS, Request
+from calotype.request.rules import overridden
+from calotype.system.files import expanded
 
 _NEEDED = ("image", "mask", "extend", "hires")
 

@@ -14,12 +14,12 @@ from calotype.errors import InputError
 from calotype.formats import open_tensors
 from calotype.formats.tensors import Parameter, pieces
 from calotype.library.lookup import spare_parts
-from calotype.locations import expanded
 from calotype.models import FAMILIES, MissingPart, identify, open_model
 from calotype.models.recognition.identity import Identity
 from calotype.request import OPTIONS
+from calotype.request.sampler_names import sampling_named, schedule_name
 from calotype.runtime.job import describe_size
-from calotype.sampler_names import sampling_named, schedule_name
+from calotype.system.files import expanded
 
 Facts = dict[str, Any]
 

@@ -4,11 +4,10 @@ from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptiona
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from calotype import options, spellings
 from calotype.cli.wording import flag
 from calotype.errors import InputError, Message, OptionName
-from calotype.options import Group, Option
-from calotype.request import OPTIONS, Control, Request
+from calotype.request import OPTIONS, Control, Request, options, parse
+from calotype.request.options import Group, Option
 
 _GROUPS: dict[Group, str] = {
     "upscale": "upscaling",
@@ -69,7 +68,7 @@ def _reading(option: Option) -> dict[str, Any]:
     how: dict[str, Any] = {}
     if isinstance(option.kind, options.Several):
         how = {"action": "append", "help": f"{option.help}; may be repeated"}
-    if spelling := spellings.spelling(option):
+    if spelling := parse.spelling(option):
         return {"metavar": spelling.pattern, "type": spelling.read, **how}
     return {"metavar": ("FILE PICTURE", "KEY=VALUE"), "nargs": "+", **how}
 
@@ -87,7 +86,7 @@ def _control(words: Sequence[str]) -> Control:
                 f"{', '.join(f'{key}=' for key in keys)} once. Put the prompt before it."
             )
         try:
-            settings[key] = value if key in _CONTROL_TEXTS else spellings.number(value)
+            settings[key] = value if key in _CONTROL_TEXTS else parse.number(value)
         except ArgumentTypeError as error:
             raise InputError(f"--control's {key}: {error}.") from None
     return Control(words[0], words[1], **settings)

@@ -21,9 +21,9 @@ from calotype.cli.terminal import show, show_json, tell
 from calotype.errors import Cancelled
 from calotype.events import Event, ImageEvent, MemoryEvent, NoticeEvent, StageEvent, StepEvent
 from calotype.explore import Sheet
-from calotype.locations import expanded
 from calotype.request_files import picture_paths
 from calotype.runtime.job import describe_size
+from calotype.system.files import expanded
 
 _BAR = "{desc:<26}{percentage:3.0f}%|{bar}| {elapsed}{postfix}"
 

@@ -4,11 +4,11 @@ import os
 from argparse import ArgumentParser, Namespace
 from contextlib import closing
 
-from calotype import Engine, Request, spellings
+from calotype import Engine, Request
 from calotype.cli.notices import Notices
 from calotype.cli.options import add_request_options, given_options
 from calotype.cli.terminal import show, tell
-from calotype.request import OPTIONS
+from calotype.request import OPTIONS, parse
 from calotype.server import DEFAULT_PORT, LOOPBACK, EngineQueue, Server
 
 
@@ -18,7 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--port",
         metavar="N",
-        type=spellings.whole,
+        type=parse.whole,
         default=DEFAULT_PORT,
         help=f"default: {DEFAULT_PORT}; 0 takes any that is free",
     )

@@ -8,11 +8,11 @@ from calotype.cli.destination import Destination, add_output_options
 from calotype.cli.notices import Notices
 from calotype.cli.options import MODEL_OPTIONS, add_request_options, given_options, unheeded
 from calotype.cli.running import run_requests
-from calotype.explore.overriding import overridden
-from calotype.locations import expanded
 from calotype.prompts.tags import without_lora_tags
 from calotype.provenance import restore_original
 from calotype.request import OPTIONS, Request
+from calotype.request.rules import overridden
+from calotype.system.files import expanded
 
 _OWN = ("upscaler", "scale", "redraw", "fix_faces", "face_strength")
 _MACHINE = [name for name, each in OPTIONS.items() if each.group == "machine" and name != "count"]

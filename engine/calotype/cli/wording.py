@@ -1,8 +1,8 @@
 """The engine's messages in the command line's terms."""
 
 from calotype.errors import OptionName, Remedy, Term, worded
-from calotype.options import Several
 from calotype.request import OPTIONS
+from calotype.request.options import Several
 
 REMEDIES = {
     Remedy.USE_CPU: "Try --device cpu.",

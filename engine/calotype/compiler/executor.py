@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Mapping
 from typing import Protocol
 
-from calotype.arrays import Floats
 from calotype.compiler.layout import Layout, Target
 from calotype.compiler.ledger import Ledger
 from calotype.compiler.planner import StagePlan
@@ -11,6 +10,7 @@ from calotype.compiler.schedule import Load
 from calotype.compiler.shards import Shard
 from calotype.compiler.steps import Value
 from calotype.errors import Cancelled, DeviceError
+from calotype.system.arrays import Floats
 
 Arrays = Mapping[str, Floats]
 Stop = Callable[[], bool]

@@ -6,8 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from calotype.arrays import Floats
-from calotype.cancelling import check_cancelled
 from calotype.compiler.eight_bit import Precision, is_int8, with_eight_bit_products
 from calotype.compiler.gating import gated
 from calotype.compiler.layout import Target
@@ -40,6 +38,8 @@ from calotype.formats.encodings import F16, F32
 from calotype.formats.rotation import GROUPS
 from calotype.formats.tensors import StoredTensor, computed
 from calotype.graph.tensor import FEW_ROWS, OCTET, Graph, Op, Tensor
+from calotype.system.arrays import Floats
+from calotype.system.tasks import check_cancelled
 
 #: Lets f16 hold activations up to 8e6, in steps no coarser than 8e-6 near zero.
 HEADROOM = 7

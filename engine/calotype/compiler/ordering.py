@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable
 from operator import attrgetter
 
-from calotype.cancelling import check_cancelled
 from calotype.compiler.hoisting import unchanging, with_weights_apart
 from calotype.compiler.schedule import Instruction, Load, Order, Reads, Store
 from calotype.compiler.steps import Lowered, Step, Value
 from calotype.graph.tensor import FEW_ROWS
+from calotype.system.tasks import check_cancelled
 
 _VALUE = attrgetter("value")
 

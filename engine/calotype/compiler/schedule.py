@@ -6,8 +6,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from calotype.cancelling import check_cancelled
 from calotype.compiler.steps import Result, Step, Value
+from calotype.system.tasks import check_cancelled
 
 
 @dataclass(eq=False, slots=True)

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from calotype.cancelling import check_cancelled
 from calotype.compiler.schedule import LiveRange
 from calotype.compiler.steps import round_up
+from calotype.system.tasks import check_cancelled
 
 #: Every API can bind a buffer at a multiple of this.
 ALIGNMENT = 256

@@ -8,7 +8,6 @@ and attention reads every key, so there are no seams.
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from calotype.cancelling import check_cancelled
 from calotype.compiler.pieces import Pieces, Span, spans
 from calotype.compiler.steps import (
     NO_EPILOGUE,
@@ -35,6 +34,7 @@ from calotype.compiler.steps import (
 )
 from calotype.errors import InputError, OptionName
 from calotype.graph.tensor import OCTET
+from calotype.system.tasks import check_cancelled
 
 _MOST_STEPS = 60_000  # FLUX.1 takes 1,400 whole
 

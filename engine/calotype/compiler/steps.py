@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
 
-from calotype.arrays import Floats
 from calotype.formats import encodings
 from calotype.formats.encodings import Encoding
 from calotype.formats.rows import computed_rows
 from calotype.formats.tensors import StoredTensor
 from calotype.graph.activations import Activation
 from calotype.graph.tensor import OCTET
+from calotype.system.arrays import Floats
 
 EPILOGUE_OPERANDS = ("bias", "gate", "residual")
 

@@ -5,7 +5,6 @@ from functools import cached_property
 
 from cachetools import LRUCache
 
-from calotype.cancelling import check_cancelled
 from calotype.compiler.eight_bit import Precision
 from calotype.compiler.layout import Layout, Target, lay_out
 from calotype.compiler.lowering import lower
@@ -17,6 +16,7 @@ from calotype.compiler.shards import Shard, pack
 from calotype.compiler.splitting import split
 from calotype.compiler.steps import Value
 from calotype.graph.tensor import Graph
+from calotype.system.tasks import check_cancelled
 
 _BANDS_IN_ROOM = 8
 _FEWEST_BANDS = 4  # of the largest value

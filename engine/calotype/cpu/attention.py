@@ -6,11 +6,11 @@ from itertools import product
 
 import numpy as np
 
-from calotype.arrays import Floats
 from calotype.compiler.steps import Attention, Merge
 from calotype.cpu.epilogue import Operands
 from calotype.cpu.workers import BLOCK, Piece, ranges
 from calotype.graph.tensor import OCTET
+from calotype.system.arrays import Floats
 
 _FEWEST_QUERIES = 128
 

@@ -7,11 +7,11 @@ from itertools import product
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from calotype.arrays import Floats
 from calotype.compiler.steps import Matmul, Window, round_up
 from calotype.cpu.epilogue import Operands, finish
 from calotype.cpu.products import tile_size
 from calotype.cpu.workers import Piece, ranges
+from calotype.system.arrays import Floats
 
 #: Pixels in a piece. With fewer, preparing the weights takes much of the time.
 _UNFOLDED_PIXELS, _WINOGRAD_PIXELS = 512, 2048

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from calotype.arrays import Floats
 from calotype.compiler.steps import Epilogue, View
 from calotype.cpu.workers import BLOCK, ranges
 from calotype.graph.activations import Activation
+from calotype.system.arrays import Floats
 
 Operands = Mapping[View, Floats]
 

@@ -5,7 +5,6 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from calotype.arrays import Floats
 from calotype.compiler.executor import Arrays, OutOfMemory, Prologue, Stop, check, fed
 from calotype.compiler.layout import Layout, Target
 from calotype.compiler.ledger import Ledger
@@ -17,6 +16,7 @@ from calotype.compiler.steps import Value, View
 from calotype.cpu import workers
 from calotype.cpu.kernels import KERNELS
 from calotype.formats.tensors import StoredTensor
+from calotype.system.arrays import Floats
 
 _CACHE_LINE = 64
 

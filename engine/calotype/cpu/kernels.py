@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from calotype.arrays import Floats
 from calotype.compiler.steps import (
     Affine,
     Assemble,
@@ -27,6 +26,7 @@ from calotype.cpu.epilogue import Operands, finish
 from calotype.cpu.products import linear
 from calotype.cpu.workers import Piece, by_rows
 from calotype.graph.tensor import OCTET
+from calotype.system.arrays import Floats
 
 
 def assemble(step: Assemble, operands: Operands, out: Floats) -> Iterator[Piece]:

@@ -6,11 +6,11 @@ from itertools import product
 
 import numpy as np
 
-from calotype.arrays import Floats
 from calotype.compiler.steps import Matmul
 from calotype.cpu import workers
 from calotype.cpu.epilogue import Operands, finish
 from calotype.cpu.workers import Piece, ranges
+from calotype.system.arrays import Floats
 
 #: Multiplications in a tile: enough to be worth a thread, few enough that Stop is prompt.
 _LEAST_WORK, _MOST_WORK = 1 << 25, 1 << 32

@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Literal
 
 from calotype.errors import InputError, OptionName
-from calotype.request import Request, nth_picture, random_seed, seeded
+from calotype.request import Request
+from calotype.request.request import nth_picture, random_seed, seeded
 
 MAX_PICTURES = 10_000
 _VARIATION_AMOUNTS = {"subtle": 0.08, "strong": 0.3}

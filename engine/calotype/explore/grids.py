@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 from typing import Any, Self
 
-from calotype import options
 from calotype.errors import InputError, OptionName
 from calotype.explore.batches import one_by_one, refuse_too_many
-from calotype.explore.overriding import includes_schedule
 from calotype.prompts.tags import without_lora_tags
-from calotype.request import OPTIONS, Lora, Request, random_seed
-from calotype.spellings import number, spelling
+from calotype.request import OPTIONS, Lora, Request, options
+from calotype.request.parse import number, spelling
+from calotype.request.request import random_seed
+from calotype.request.rules import includes_schedule
 
 _LORA = "lora:"
 

@@ -6,9 +6,8 @@ import unicodedata
 from pathlib import Path
 
 from calotype.errors import InputError
-from calotype.library.texts import decoded
-from calotype.locations import expanded
-from calotype.request import MAX_PROMPT_CHARACTERS
+from calotype.request.request import MAX_PROMPT_CHARACTERS
+from calotype.system.files import decoded, expanded
 
 MAX_FILE_BYTES = 16 << 20
 _FENCE = re.compile(r"```\w*")  # around a list that was copied from a chat

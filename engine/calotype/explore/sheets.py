@@ -8,10 +8,10 @@ import unicodedata
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from calotype.arrays import Bytes
 from calotype.explore.grids import Grid
 from calotype.images.pixels import on_white
-from calotype.locations import asset
+from calotype.system.arrays import Bytes
+from calotype.system.files import asset
 
 _LONGEST_SIDE = 8192  # of the cells together; more or larger ones are reduced
 _LEAST_CELL = 3

@@ -10,11 +10,13 @@ from itertools import accumulate, pairwise
 from pathlib import Path, PurePosixPath
 from random import Random
 
-from calotype import library, locations
+from calotype import library
 from calotype.errors import InputError
 from calotype.explore.batches import one_by_one
 from calotype.explore.lists import read_lines
-from calotype.request import MAX_PROMPT_CHARACTERS, Request
+from calotype.request import Request
+from calotype.request.request import MAX_PROMPT_CHARACTERS
+from calotype.system.files import data_folder
 
 MAX_DEPTH = 20
 MAX_CHOICES = 2000  # made for one prompt
@@ -29,7 +31,7 @@ _COUNT = re.compile(r"\s*(\d{1,3})(?:-(\d{1,3}))?\$\$(?:([^$|{}]*)\$\$)?")
 
 def wildcard_folders() -> list[Path]:
     """Calotype's own first. Not all of them exist."""
-    folders = [locations.data_folder() / "wildcards"]
+    folders = [data_folder() / "wildcards"]
     for root in (library.download_folder(), *library.folders()):
         folders += [root / place for place in _PLACES]
         folders += [root] if root.name.lower() == "wildcards" else []

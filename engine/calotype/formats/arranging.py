@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from calotype.arrays import Bytes
 from calotype.formats.tensors import DirectSource, Parameter, StoredTensor
+from calotype.system.arrays import Bytes
 
 _TAPS = 9
 

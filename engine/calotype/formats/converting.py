@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from calotype.arrays import Bytes, Floats
 from calotype.errors import InputError, OptionName
 from calotype.formats import schemes
 from calotype.formats.encodings import F32
@@ -17,6 +16,7 @@ from calotype.formats.rows import int8_codes
 from calotype.formats.safetensors import DTYPES
 from calotype.formats.tensors import DirectSource, Parameter, StoredTensor, computed, pieces
 from calotype.formats.writers import stored
+from calotype.system.arrays import Bytes, Floats
 
 _LARGEST_F16 = 65504  # quantised blocks keep their scales in f16 too
 

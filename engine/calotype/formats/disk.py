@@ -7,11 +7,11 @@ kills the process. Each read opens the file anew, so none stays locked or keeps 
 import os
 from pathlib import Path
 
-from calotype.arrays import Bytes
 from calotype.errors import InputError
 from calotype.formats.limits import Unusable
 from calotype.formats.tensors import DirectSource
-from calotype.storage import Stamp
+from calotype.system.arrays import Bytes
+from calotype.system.files import Stamp
 
 
 class DiskFile(DirectSource):

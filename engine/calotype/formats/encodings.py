@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from calotype.arrays import Bytes, Floats
+from calotype.system.arrays import Bytes, Floats
 
 
 def _fp8_values() -> dict[str, Floats]:

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calotype.arrays import Bytes
 from calotype.formats.rows import CODEBOOK_BYTES, TAIL_BYTES, RowEncoding
 from calotype.formats.tensors import DirectSource, StoredTensor, computed
+from calotype.system.arrays import Bytes
 
 TILE_ROWS, TILE_COLUMNS = 128, 4
 #: Kernels decode this many values at a time, and never across the end of a row.

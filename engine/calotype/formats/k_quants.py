@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from calotype.arrays import Bytes, Floats
+from calotype.system.arrays import Bytes, Floats
 
 _STRETCHES = (0.0, -0.6, -0.3, 0.3, 0.6, 0.9)  # levels gained or lost across a group's range
 

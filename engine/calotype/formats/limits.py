@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from calotype.arrays import Shape
+from calotype.system.arrays import Shape
 
 JSON_BYTES = 16 << 20  # a safetensors header, a shard index or a configuration
 JSON_ITEMS = 600_000  # brackets and commas, and half as many strings

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from calotype.arrays import Bytes, Floats
 from calotype.formats.encodings import ENCODINGS, Encoding
 from calotype.formats.k_quants import K_QUANTISERS
 from calotype.formats.rows import RowEncoding, int8_rows
 from calotype.formats.tensors import StoredTensor
 from calotype.formats.writers import stored
+from calotype.system.arrays import Bytes, Floats
 
 _PIECE_VALUES = 1 << 17  # small enough to stay in a core's cache
 

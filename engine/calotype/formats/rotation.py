@@ -6,7 +6,7 @@ That is not Sylvester's Hadamard matrix. It is symmetric, and its own inverse.
 
 import numpy as np
 
-from calotype.arrays import Floats
+from calotype.system.arrays import Floats
 
 GROUPS = (256, 64, 16)
 _FOUR = (0.5 - np.eye(4)[::-1]).astype(np.float32)

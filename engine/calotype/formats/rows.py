@@ -14,9 +14,9 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from calotype.arrays import Bytes, Floats
 from calotype.formats.encodings import ENCODINGS, Encoding
 from calotype.formats.rotation import rotated
+from calotype.system.arrays import Bytes, Floats
 
 #: More than the scale needs, so that every row begins on a sector of the GPU's cache.
 TAIL_BYTES = 32

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from calotype.arrays import Shape
 from calotype.formats import limits
 from calotype.formats.encodings import Encoding
 from calotype.formats.header import unsupported
 from calotype.formats.limits import Unusable, damaged, quoted, within
 from calotype.formats.pickles import Call, Name, Reference, key_text
 from calotype.formats.safetensors import DTYPES
+from calotype.system.arrays import Shape
 
 #: Where trainers put the weights, beside an optimiser's state. Averaged weights are preferred.
 _WRAPPERS = (

@@ -13,8 +13,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from calotype.arrays import Bytes, Floats, Shape
 from calotype.formats.encodings import F32, Encoding
+from calotype.system.arrays import Bytes, Floats, Shape
 
 
 class Source(Protocol):

@@ -12,7 +12,6 @@ from typing import BinaryIO, cast
 
 import numpy as np
 
-from calotype.arrays import Bytes
 from calotype.errors import InputError
 from calotype.formats import limits
 from calotype.formats.disk import DiskFile
@@ -22,6 +21,7 @@ from calotype.formats.pickles import PickleReader
 from calotype.formats.safetensors import DTYPES
 from calotype.formats.state_dicts import TensorView, contents, storage_of
 from calotype.formats.tensors import Span, StoredTensor, computed
+from calotype.system.arrays import Bytes
 
 _ZIP = b"PK\x03\x04"
 _LEGACY_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")

@@ -9,10 +9,10 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from calotype import storage
 from calotype.formats import gguf
 from calotype.formats.safetensors import DTYPES
 from calotype.formats.tensors import StoredTensor, computed
+from calotype.system.files import replacing
 
 Tensors = Mapping[str, StoredTensor | NDArray[Any]]
 Advance = Callable[[int], object]  # told each number of bytes written
@@ -55,7 +55,7 @@ def write_safetensors(
         offset += tensor.nbytes
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
-    with storage.replacing(path) as file:
+    with replacing(path) as file:
         file.write(struct.pack("<Q", len(text)) + text)
         for tensor in contents.values():
             _copy(tensor, file, advance)
@@ -80,7 +80,7 @@ def write_gguf(
         header += _string(name)
         header += struct.pack(f"<I{rank}QIQ", rank, *tensor.shape[::-1], kind, offset)
         offset += tensor.nbytes + -tensor.nbytes % gguf.ALIGNMENT
-    with storage.replacing(path) as file:
+    with replacing(path) as file:
         file.write(header + bytes(-len(header) % gguf.ALIGNMENT))
         for tensor in contents.values():
             _copy(tensor, file, advance)

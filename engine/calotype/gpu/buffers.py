@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from calotype.arrays import Bytes
 from calotype.compiler.executor import DeviceLost
 from calotype.compiler.ledger import Category, Ledger
 from calotype.compiler.steps import round_up
 from calotype.gpu.adapters import dawn_extras
 from calotype.gpu.device import Device
+from calotype.system.arrays import Bytes
 
 
 class Region(NamedTuple):

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from calotype.arrays import Floats
 from calotype.compiler.steps import (
     Assemble,
     Attention,
@@ -27,6 +26,7 @@ from calotype.gpu.attention_tiles import AttentionTile
 from calotype.gpu.matmul_tiles import MatmulTile
 from calotype.gpu.shaders import Dispatch
 from calotype.gpu.trials import Trials
+from calotype.system.arrays import Floats
 
 
 class Check(NamedTuple):

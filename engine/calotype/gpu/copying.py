@@ -4,8 +4,8 @@ import os
 from collections.abc import Collection
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
-from calotype.arrays import Bytes
 from calotype.formats.tensors import Span
+from calotype.system.arrays import Bytes
 
 _PART = 2 << 20
 _WORTH_A_THREAD = 256 << 10

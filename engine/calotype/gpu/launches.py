@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from calotype.cancelling import check_cancelled
 from calotype.compiler.layout import Layout
 from calotype.compiler.parcels import PAGES, Parcel
 from calotype.compiler.schedule import Schedule
@@ -17,6 +16,7 @@ from calotype.gpu.matmul_tiles import MatmulTile
 from calotype.gpu.shaders import Dispatch
 from calotype.gpu.stream import SUBMISSION_SECONDS
 from calotype.gpu.tiles import Tuning
+from calotype.system.tasks import check_cancelled
 
 #: Threads that copy. Fewer do not fill the bus, and more can cost the product another wave.
 _CARRYING_THREADS = 1024

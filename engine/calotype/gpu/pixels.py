@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from calotype.arrays import Bytes
 from calotype.compiler.steps import Value
 from calotype.gpu.buffers import Region
 from calotype.gpu.stream import Stream
+from calotype.system.arrays import Bytes
 
 _CODE = Path(__file__).with_suffix(".wgsl").read_text("utf-8")
 _HEADER = struct.Struct("<4I2fI4x")

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from calotype.arrays import Floats
 from calotype.compiler.executor import Arrays, Prologue, check, fed
 from calotype.compiler.layout import Layout
 from calotype.compiler.ledger import Ledger
@@ -22,6 +21,7 @@ from calotype.gpu.shaders import PARAMETER_BYTES, parameters
 from calotype.gpu.stream import Stream
 from calotype.gpu.tiles import Tuning
 from calotype.gpu.weights import WeightStore
+from calotype.system.arrays import Floats
 
 _LARGEST_HALF = 65504.0
 _SPARE_BITS = 3  # left above a value that overflowed, since later steps may go higher

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from calotype.arrays import Bytes
 from calotype.gpu import wgpu_native
 from calotype.gpu.device import Device
+from calotype.system.arrays import Bytes
 
 #: That a pass's two timestamps take.
 PASS_BYTES = 16

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from calotype.arrays import Bytes
 from calotype.compiler.executor import Stop, check
 from calotype.compiler.ledger import Ledger
 from calotype.compiler.steps import round_up
@@ -17,6 +16,7 @@ from calotype.formats.tensors import Span
 from calotype.gpu.buffers import Buffers, HostBuffer, Region
 from calotype.gpu.copying import await_copies, start_copy
 from calotype.gpu.device import Device
+from calotype.system.arrays import Bytes
 
 SUBMISSION_SECONDS = 0.04
 _IN_FLIGHT_SECONDS = 2 * SUBMISSION_SECONDS

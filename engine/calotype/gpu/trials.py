@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from calotype.arrays import Bytes, Floats
 from calotype.compiler.sharing import ALIGNMENT, padded
 from calotype.compiler.steps import Value
 from calotype.gpu.device import Device
 from calotype.gpu.shaders import Dispatch, parameters
 from calotype.gpu.stopwatch import PASS_BYTES, Stopwatch, has_clock
+from calotype.system.arrays import Bytes, Floats
 
 #: Seconds to time, against a submission that costs tenths of a millisecond.
 LONG_ENOUGH = 0.003

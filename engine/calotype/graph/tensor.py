@@ -15,10 +15,10 @@ from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from calotype.arrays import Floats, Shape
-from calotype.cancelling import check_cancelled
 from calotype.formats.tensors import Parameter, Stacked, StoredTensor, computed
 from calotype.graph.activations import Activation
+from calotype.system.arrays import Floats, Shape
+from calotype.system.tasks import check_cancelled
 
 #: Kernels move this many channels at a time, so channels are cut and joined at its multiples.
 OCTET = 8

@@ -6,11 +6,11 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from calotype.arrays import Shape
 from calotype.formats.arranging import stacked
 from calotype.formats.tensors import Parameter, StoredTensor
 from calotype.graph import ops
 from calotype.graph.tensor import Tensor, concat, weight
+from calotype.system.arrays import Shape
 
 #: Given a weight's full name and its stored tensor, returns what the network uses in its place.
 Patch = Callable[[str, Tensor], Tensor]

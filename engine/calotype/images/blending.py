@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from calotype.arrays import Bytes, Floats
 from calotype.images.photo import Photo
 from calotype.images.pixels import Size, has_alpha, size_of, to_bytes, to_floats
+from calotype.system.arrays import Bytes, Floats
 
 Values = NDArray[Any]
 

@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from calotype.arrays import Bytes
 from calotype.images.pixels import has_alpha
+from calotype.system.arrays import Bytes
 
 _SAMPLE_SIDE = 128
 _DARK, _PALE, _COLOURED = 40, 200, 24  # of 255

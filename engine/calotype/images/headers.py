@@ -14,7 +14,7 @@ from typing import BinaryIO
 from PIL import Image, TiffImagePlugin, UnidentifiedImageError
 
 from calotype.errors import InputError
-from calotype.picture_data import PictureFile
+from calotype.request.picture_data import PictureFile
 
 # One library in two builds. The first only decodes, so bundles are free of x265's GPL, but it has
 # no wheels for newer Pythons.

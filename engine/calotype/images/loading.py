@@ -9,14 +9,14 @@ import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 from PIL.ExifTags import Base as Tag
 
-from calotype.arrays import Bytes
 from calotype.errors import InputError
 from calotype.images import png
 from calotype.images.headers import TiffHeader, deep_heif, opened, stream
 from calotype.images.photo import Photo, Values, as_values, converts, strips
 from calotype.images.pixels import Size, on_white
 from calotype.images.traits import traits_of
-from calotype.picture_data import PictureFile, located
+from calotype.request.picture_data import PictureFile, located
+from calotype.system.arrays import Bytes
 
 _LARGE_PIXELS = 40_000_000
 _SIDEWAYS = (5, 6, 7, 8)

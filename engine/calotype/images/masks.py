@@ -11,13 +11,13 @@ from functools import cached_property, reduce
 import numpy as np
 from numpy.typing import NDArray
 
-from calotype.arrays import Bytes
 from calotype.errors import InputError
 from calotype.images.headers import opened
 from calotype.images.loading import load_photo
 from calotype.images.photo import Photo, Values
 from calotype.images.pixels import Size, to_bytes
-from calotype.picture_data import PictureFile, located
+from calotype.request.picture_data import PictureFile, located
+from calotype.system.arrays import Bytes
 
 Flags = NDArray[np.bool_]
 

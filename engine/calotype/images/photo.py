@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from PIL import Image, ImageCms
 
-from calotype.arrays import Bytes
 from calotype.images.pixels import Size
+from calotype.system.arrays import Bytes
 
 Values = NDArray[Any]  # [height, width, channels] of uint8, uint16 or float32
 Edges = tuple[int, int, int, int]  # left, top, right, bottom

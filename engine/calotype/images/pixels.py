@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from calotype.arrays import Bytes, Floats
+from calotype.system.arrays import Bytes, Floats
 
 Size = tuple[int, int]
 

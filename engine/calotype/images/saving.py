@@ -9,10 +9,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from calotype import storage
 from calotype.errors import InputError
 from calotype.images.encoders import QUALITY, Pieces, encoded, losses
 from calotype.images.photo import Photo
+from calotype.system.files import write_new, write_whole
 
 _LABEL_CHARACTERS = 56  # at up to four bytes each, within the 255 that a name may have
 _NUMBERED = re.compile(r"([0-9]{5,7})(?:-|\.png$)")
@@ -105,12 +105,12 @@ def place(data: bytes | Pieces, target: Target, inputs: Iterable[Path] = ()) -> 
     try:
         if isinstance(target, Named):
             target.check(inputs)
-            storage.write(target.path, *pieces)
+            write_whole(target.path, *pieces)
             return target.path
         folder.mkdir(parents=True, exist_ok=True)
         taken = set(os.listdir(folder))  # noqa: PTH208 - a Path for each is slow
         names = (name for name in target.names(taken) if name not in taken)
-        return storage.write_new(folder, names, *pieces)
+        return write_new(folder, names, *pieces)
     except OSError as error:
         where = folder if isinstance(target, Numbered) else target.path
         raise InputError(

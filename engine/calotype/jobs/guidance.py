@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from calotype.arrays import Floats
 from calotype.models.base import Denoise
 from calotype.request import Request
 from calotype.sampling import guidance
 from calotype.sampling.noise_levels import Levels
+from calotype.system.arrays import Floats
 
 
 @dataclass(frozen=True, eq=False)

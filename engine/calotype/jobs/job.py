@@ -11,7 +11,8 @@ from calotype.jobs.record import Record
 from calotype.jobs.running import Encodings, Running
 from calotype.jobs.sizes import spell
 from calotype.jobs.workflow import Workflow
-from calotype.request import Request, nth_picture, seeded
+from calotype.request import Request
+from calotype.request.request import nth_picture, seeded
 from calotype.runtime import JobPlan, Runtime
 from calotype.runtime.job import describe_size
 

@@ -13,14 +13,13 @@ from calotype.jobs.defaults import uses_negative
 from calotype.jobs.operations.paint import Paint
 from calotype.jobs.workflow import Workflow
 from calotype.library.opened import PreparedModel
-from calotype.locations import expanded
-from calotype.picture_data import located
 from calotype.prompts.tags import without_folders
 from calotype.provenance import Resource, Settings, inputs, known_files, read_settings, text_fields
 from calotype.request import AS_REFERENCE, LANCZOS, OPTIONS, Lora, Request
+from calotype.request.picture_data import located
+from calotype.request.sampler_names import SAMPLERS, SCHEDULES
 from calotype.request_files import ROLES, named_files
-from calotype.sampler_names import SAMPLERS, SCHEDULES
-from calotype.storage import stamp
+from calotype.system.files import expanded, stamp_of
 
 _HASHED_AT_ONCE = 32 << 20  # bytes; some hundredths of a second
 _ROOM_FOR_A_MASK = 48_000  # bytes of fields; a JPEG has 64 KiB for them and the camera's
@@ -174,7 +173,7 @@ class Record:
 
 
 def _resource(path: Path, digits: int, *, lora: bool = False) -> Resource:
-    version = stamp(path)
+    version = stamp_of(path)
     digest = ""
     if version is None or version.size > _HASHED_AT_ONCE:
         digest = library.hash_if_ready(path, lora=lora)

@@ -8,16 +8,15 @@ from typing import TypeVar
 
 import numpy as np
 
-from calotype.arrays import Bytes, Floats
 from calotype.errors import DeviceError, Remedy
-from calotype.events import STAGE_LABELS, Event, MemoryEvent, StageEvent, StepEvent
+from calotype.events import STAGE_LABELS, Event, Forecast, MemoryEvent, StageEvent, StepEvent
 from calotype.graph.tensor import Graph
 from calotype.images.pixels import Size, to_bytes
 from calotype.jobs.progress import Progress
 from calotype.models.base import CodecStage, Conditioning
-from calotype.reports import Forecast
 from calotype.request import Request
 from calotype.runtime import Runtime, Stage
+from calotype.system.arrays import Bytes, Floats
 
 Result = TypeVar("Result")
 Events = Generator[Event, None, Result]

@@ -5,7 +5,7 @@ import math
 from calotype.errors import InputError, OptionName
 from calotype.images.pixels import Size
 from calotype.models.base import Model
-from calotype.request import MAX_SIDE, MIN_SIDE
+from calotype.request.request import MAX_SIDE, MIN_SIDE
 
 _LARGEST_STRETCH = 1.5  # of a model's own size; beyond it, models repeat their subject
 _ALWAYS_KEPT_SIDE = 512

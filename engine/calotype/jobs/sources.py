@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from calotype.arrays import Bytes, Floats
 from calotype.errors import InputError
 from calotype.images import Photo, fit, load_image, load_photo
 from calotype.images.blending import Box, bounds
@@ -18,9 +17,10 @@ from calotype.images.headers import opened
 from calotype.images.masks import check_shape, read_mask
 from calotype.images.pixels import Size, size_of, to_floats
 from calotype.jobs.sizes import same_shape, spell
-from calotype.picture_data import PictureFile, located
 from calotype.provenance import read_settings
-from calotype.storage import Stamp, stamp
+from calotype.request.picture_data import PictureFile, located
+from calotype.system.arrays import Bytes, Floats
+from calotype.system.files import Stamp, stamp_of
 
 _KEPT_FACTS = 32
 _KEPT_MASKS = 2
@@ -132,12 +132,14 @@ class Mask:
 
 def open_source(picture: str | PictureFile) -> Source:
     file = located(picture)
-    return _remembered_source(file, stamp(file)) if isinstance(file, Path) else _read_source(file)
+    return (
+        _remembered_source(file, stamp_of(file)) if isinstance(file, Path) else _read_source(file)
+    )
 
 
 def open_mask(given: str | PictureFile, picture: Source) -> Mask:
     files = located(given), picture.file
-    mask = _remembered_mask(*files, *(stamp(f) if isinstance(f, Path) else None for f in files))
+    mask = _remembered_mask(*files, *(stamp_of(f) if isinstance(f, Path) else None for f in files))
     check_shape(mask.file, mask.size, picture.file, picture.size)
     return mask
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from calotype.arrays import Floats
 from calotype.models.base import Denoise
+from calotype.system.arrays import Floats
 
 _FIRST_CALLS = 0.15  # of the steps always run, since they lay out the picture
 

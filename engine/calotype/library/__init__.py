@@ -21,7 +21,6 @@ from calotype.library.layouts import Wanted
 from calotype.library.lookup import find, installed, missing_parts, resolve, resolve_model
 from calotype.library.scanning import known, scan
 from calotype.library.sidecars import Sidecar, read_sidecar
-from calotype.library.texts import read_text
 from calotype.library.tools import (
     ControlChoice,
     ControlFacts,
@@ -31,6 +30,7 @@ from calotype.library.tools import (
     upscaler,
 )
 from calotype.models import MissingPart
+from calotype.system.files import read_text
 
 if TYPE_CHECKING:
     from calotype.library.downloads import Progress, download

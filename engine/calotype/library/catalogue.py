@@ -14,8 +14,8 @@ from calotype.errors import InputError, Remedy
 from calotype.library.contents import Contents
 from calotype.library.entries import Entry
 from calotype.library.folders import download_folder
-from calotype.locations import asset
 from calotype.models.family import Need
+from calotype.system.files import asset
 
 _HUB_FILE = re.compile(
     r"(?:https://huggingface\.co/)?(\w[\w.-]*/\w[\w.-]*)/(?:(?:resolve|blob)/(\w[\w.-]*)/)?"

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from calotype.arrays import Shape
 from calotype.errors import InputError, Message, OptionName
 from calotype.formats import open_tensors, rotation
 from calotype.formats.converting import as_int8_convrot, converted
@@ -25,6 +24,7 @@ from calotype.models.base import Part
 from calotype.models.family import GgufRules
 from calotype.models.registry import gguf_rules
 from calotype.models.sections import CONFIG_KEY, CONFIG_VERSION, read_sections
+from calotype.system.arrays import Shape
 
 VERSION = 1  # of the choices made here, written as `calotype.conversion`
 

@@ -22,11 +22,11 @@ from huggingface_hub import get_hf_file_metadata, get_session, hf_hub_url
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, OfflineModeIsEnabled
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
-from calotype import locations, storage
 from calotype.errors import Cancelled, InputError
 from calotype.library import hashes
 from calotype.library.catalogue import Offer, RemoteFile
 from calotype.library.scanning import scan
+from calotype.system.files import cache_folder, move_over
 
 SPARE_BYTES = 200_000_000  # left free on the disk
 TIMEOUT_SECONDS = 15.0
@@ -219,13 +219,13 @@ def _verify_and_keep(transfer: _Transfer) -> Iterator[int]:
     if transfer.arrived != transfer.size or (has_hash and digest.hexdigest() != transfer.etag):
         transfer.partial.unlink()
         raise InputError(f"{transfer.file.title} arrived damaged and was discarded. Try again.")
-    storage.move_over(transfer.partial, transfer.file.destination)
+    move_over(transfer.partial, transfer.file.destination)
     hashes.remember(transfer.file.destination, digest.hexdigest())
 
 
 def _alone(file: RemoteFile) -> FileLock:
     name = hashlib.sha256(os.fsencode(file.destination)).hexdigest()[:16]
-    return FileLock(locations.cache_folder() / "downloads" / f"{name}.lock", timeout=0)
+    return FileLock(cache_folder() / "downloads" / f"{name}.lock", timeout=0)
 
 
 def _response(error: Exception) -> httpx2.Response | None:

@@ -9,10 +9,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from calotype import locations
-from calotype.library import records
 from calotype.library.entries import Entry
-from calotype.storage import stamp
+from calotype.system.files import cache_folder, read_versioned, stamp_of, write_versioned
 
 #: By file: the sizes and times of all that was read, and the entry or why there is none.
 Findings = dict[Path, tuple[list[int], Entry | str]]
@@ -23,7 +21,7 @@ _RECOGNISING_PACKAGES = ("formats", "models", "adapters", "library")
 
 def load_findings() -> Findings:
     try:
-        rows = (records.load(_cache_file(), _cache_version()) or {"files": []})["files"]
+        rows = (read_versioned(_cache_file(), _cache_version()) or {"files": []})["files"]
         return {Path(path): (stamps, _restored(Path(path), what)) for path, stamps, what in rows}
     except (KeyError, TypeError, ValueError):
         return {}
@@ -32,7 +30,7 @@ def load_findings() -> Findings:
 def save_findings(findings: Findings) -> None:
     rows = [(str(path), stamps, _saved(what)) for path, (stamps, what) in findings.items()]
     with suppress(OSError):  # the next scan is merely slower
-        records.save(_cache_file(), _cache_version(), files=rows)
+        write_versioned(_cache_file(), _cache_version(), files=rows)
 
 
 def _saved(what: Entry | str) -> object:
@@ -51,7 +49,7 @@ def _restored(path: Path, saved: Any) -> Entry | str:
 
 
 def _cache_file() -> Path:
-    return locations.cache_folder() / "library.json"
+    return cache_folder() / "library.json"
 
 
 @cache
@@ -60,5 +58,5 @@ def _cache_version() -> list[object]:
     package = Path(__file__).parents[1]
     sources = (file for name in _RECOGNISING_PACKAGES for file in (package / name).rglob("*.py"))
     code = sorted(sources) or [Path(sys.executable)]  # a bundle has no sources
-    stamps = [each.lasting for each in map(stamp, code) if each]
+    stamps = [each.lasting for each in map(stamp_of, code) if each]
     return [_FORMAT, version("calotype"), hashlib.sha256(repr(stamps).encode()).hexdigest()]

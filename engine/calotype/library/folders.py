@@ -5,9 +5,14 @@ import threading
 from itertools import chain, count, filterfalse
 from pathlib import Path
 
-from calotype import locations
 from calotype.errors import InputError, Remedy
-from calotype.library import records
+from calotype.system.files import (
+    config_folder,
+    expanded,
+    models_folder,
+    read_versioned,
+    write_versioned,
+)
 
 _VERSION = 1
 _changing = threading.Lock()
@@ -20,7 +25,7 @@ def folders() -> tuple[Path, ...]:
 
 def download_folder() -> Path:
     """Part of the library whether or not it is among `folders()`."""
-    return (_stored() or ((), None))[1] or locations.models_folder()
+    return (_stored() or ((), None))[1] or models_folder()
 
 
 def add_folder(folder: Path) -> None:
@@ -56,22 +61,22 @@ def settings_problem() -> tuple[Path, str] | None:
 
 
 def _file() -> Path:
-    return locations.config_folder() / "library.json"
+    return config_folder() / "library.json"
 
 
 def _real(folder: Path) -> str:
-    return os.path.realpath(locations.expanded(folder))
+    return os.path.realpath(expanded(folder))
 
 
 def _existing(folder: Path) -> Path:
-    folder = locations.expanded(folder).absolute()
+    folder = expanded(folder).absolute()
     if not os.path.isdir(folder):  # noqa: PTH112 (False, too, where it may not be looked at)
         raise InputError(f"{folder} is not a folder. Choose the folder that holds your models.")
     return folder.resolve() if ".." in folder.parts else folder
 
 
 def _stored() -> tuple[tuple[Path, ...], Path | None] | None:
-    match records.load(_file(), _VERSION):
+    match read_versioned(_file(), _VERSION):
         case {"folders": list(names), "downloads": str() | None as downloads} if all(
             isinstance(name, str) for name in names
         ):
@@ -80,12 +85,12 @@ def _stored() -> tuple[tuple[Path, ...], Path | None] | None:
 
 
 def _store(chosen: tuple[Path, ...], downloads: Path) -> None:
-    elsewhere = None if downloads == locations.models_folder() else str(downloads)
+    elsewhere = None if downloads == models_folder() else str(downloads)
     try:
         if settings_problem():
             endings = chain([".unreadable"], (f".{number}.unreadable" for number in count(2)))
             _file().rename(next(filterfalse(os.path.lexists, map(_file().with_suffix, endings))))
-        records.save(_file(), _VERSION, folders=list(map(str, chosen)), downloads=elsewhere)
+        write_versioned(_file(), _VERSION, folders=list(map(str, chosen)), downloads=elsewhere)
     except OSError as error:
         raise InputError(
             f"{_file()} cannot be written ({error.strerror}). Free some space, or check the "

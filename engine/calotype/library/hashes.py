@@ -10,11 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from calotype import locations
 from calotype.errors import InputError
 from calotype.formats import open_tensors, safetensors
-from calotype.library import records
-from calotype.storage import Stamp, stamp
+from calotype.system.files import Stamp, cache_folder, read_versioned, stamp_of, write_versioned
 
 _VERSION = 1
 _CHUNK = 64 << 20  # between chunks, hashing waits its turn for the interpreter's lock
@@ -63,7 +61,7 @@ def remembered(path: Path) -> tuple[str, ...]:
 
 def remember(path: Path, digest: str) -> None:
     """Note a SHA-256 that a download has worked out anyway."""
-    _note(path, "file", stamp(path), digest)
+    _note(path, "file", stamp_of(path), digest)
 
 
 def _hash(path: Path, extent: str) -> str:
@@ -73,10 +71,10 @@ def _hash(path: Path, extent: str) -> str:
         if digest := _recall(path, extent):
             return digest
         try:
-            version, digest = stamp(path), _compute(path, extent)
+            version, digest = stamp_of(path), _compute(path, extent)
         except OSError as error:
             raise InputError(f"{path} cannot be read ({error.strerror}). Put it back.") from None
-        if stamp(path) != version:
+        if stamp_of(path) != version:
             raise InputError(f"{path} changed while it was read. Try again once it is whole.")
         _note(path, extent, version, digest)
         return digest
@@ -96,11 +94,11 @@ def _compute(path: Path, extent: str) -> str:
 
 def _record(path: Path, extent: str) -> Path:
     key = hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:32]
-    return locations.cache_folder() / "hashes" / f"{key}-{extent}.json"
+    return cache_folder() / "hashes" / f"{key}-{extent}.json"
 
 
 def _recall(path: Path, extent: str) -> str | None:
-    match records.load(_record(path, extent), _VERSION), stamp(path):
+    match read_versioned(_record(path, extent), _VERSION), stamp_of(path):
         case {"stamp": then, "sha256": str(digest)}, Stamp() as now if then == list(now.lasting):
             return digest
     return None
@@ -109,4 +107,4 @@ def _recall(path: Path, extent: str) -> str | None:
 def _note(path: Path, extent: str, version: Stamp | None, digest: str) -> None:
     with suppress(OSError):  # it is computed again next time
         lasting = version and version.lasting
-        records.save(_record(path, extent), _VERSION, stamp=lasting, sha256=digest)
+        write_versioned(_record(path, extent), _VERSION, stamp=lasting, sha256=digest)

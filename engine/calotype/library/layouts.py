@@ -8,7 +8,7 @@ from typing import Literal
 import yaml
 
 from calotype.errors import InputError
-from calotype.library.texts import read_text
+from calotype.system.files import read_text
 
 Wanted = Literal[
     "model", "part", "lora", "embedding",

@@ -20,10 +20,10 @@ from calotype.library.entries import Entry, examine
 from calotype.library.layouts import Wanted
 from calotype.library.nearby import files_near, files_next_to
 from calotype.library.scanning import known, scan
-from calotype.locations import expanded
 from calotype.models import MissingPart, open_model
 from calotype.models.family import Need
 from calotype.models.recognition.identity import Kind
+from calotype.system.files import expanded
 
 NOUNS: dict[Wanted | None, str] = {
     "model": "model",

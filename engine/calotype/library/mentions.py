@@ -15,7 +15,8 @@ from calotype.library.scanning import known, scan
 from calotype.models.base import Model
 from calotype.prompts import Embedding, LoraTag, check_prompt, mentioned, read_prompt
 from calotype.prompts.tags import read_old_prompt, unheeded_markup
-from calotype.request import MAX_LORAS, Request
+from calotype.request import Request
+from calotype.request.request import MAX_LORAS
 
 MAX_EMBEDDINGS = 200
 

@@ -16,7 +16,7 @@ from calotype.models import open_model
 from calotype.models.base import Model
 from calotype.prompts import Embedding
 from calotype.request import Lora, Request
-from calotype.storage import stamp
+from calotype.system.files import stamp_of
 
 _KEPT_MODELS = 3
 _KEPT_LORAS = 64
@@ -123,7 +123,7 @@ class ModelCache:
 
 
 def _stamps(files: Iterable[Path]) -> Hashable:
-    return tuple((file, stamp(file)) for file in files)
+    return tuple((file, stamp_of(file)) for file in files)
 
 
 def _model_stamps(opened: _OpenedModel) -> Hashable:

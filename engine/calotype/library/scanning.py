@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-from calotype.collector import collector_paused
 from calotype.errors import Cancelled, InputError
 from calotype.formats.limits import Unusable
 from calotype.formats.shards import shards_of
@@ -19,7 +18,8 @@ from calotype.library.folders import download_folder, folders, settings_problem
 from calotype.library.layouts import browsing_folder
 from calotype.library.lora_tables import LoraTables
 from calotype.library.walking import Walk, files_of
-from calotype.storage import stamp
+from calotype.system.files import stamp_of
+from calotype.system.tasks import collector_paused
 
 _FIRST_REPORT_SECONDS, _REPORT_SECONDS = 0.25, 1.0
 _WORK_SECONDS, _REST_SECONDS = 0.03, 0.001
@@ -123,10 +123,10 @@ def _folder_problems() -> dict[Path, str]:
 
 def _stamps(path: Path, beside: list[Path]) -> list[int]:
     try:
-        own = [stamp(file) for file in (files_of if path.is_dir() else shards_of)(path)]
+        own = [stamp_of(file) for file in (files_of if path.is_dir() else shards_of)(path)]
     except (OSError, Unusable):
         return []  # examining it says why
-    stamps = filter(None, [*own, *map(stamp, beside)]) if all(own) else ()
+    stamps = filter(None, [*own, *map(stamp_of, beside)]) if all(own) else ()
     return [number for each in stamps for number in each.lasting]
 
 

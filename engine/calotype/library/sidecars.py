@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from calotype.errors import InputError
-from calotype.library.texts import read_text
 from calotype.library.walking import MODEL_SUFFIXES, listing
-from calotype.request import MAX_LORA_STRENGTH
+from calotype.request.request import MAX_LORA_STRENGTH
+from calotype.system.files import read_text
 
 MAX_BYTES = 4 << 20
 MAX_WORDS = 200

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from calotype.formats.shards import SUFFIXES, first_shard
 from calotype.library import layouts
-from calotype.storage import Stamp, stamp
+from calotype.system.files import Stamp, stamp_of
 
 MAX_DEPTH = 16
 MODEL_SUFFIXES = (*SUFFIXES, ".onnx")
@@ -34,7 +34,7 @@ class Walk:
             yield None
             if depth > MAX_DEPTH or not self._is_new(folder):
                 continue
-            self._stamps[folder] = stamp(folder)
+            self._stamps[folder] = stamp_of(folder)
             subfolders, files = listing(folder)
             if "model_index.json" in files and {"unet", "transformer"} & set(subfolders):
                 yield folder
@@ -51,12 +51,12 @@ class Walk:
 
     def is_current(self) -> bool:
         """Whether no file has come, gone or been renamed since."""
-        return all(stamp(path) == known for path, known in self._stamps.items())
+        return all(stamp_of(path) == known for path, known in self._stamps.items())
 
     def _listed_in(self, folder: Path) -> Iterator[Path]:
         installation = folder.parent if folder.name == "models" else folder
         for path_list in (installation / name for name in layouts.PATH_LISTS):
-            self._stamps[path_list] = stamp(path_list)
+            self._stamps[path_list] = stamp_of(path_list)
             if self._stamps[path_list]:
                 folders, problem = layouts.listed_folders(path_list)
                 self.problems |= {path_list: problem} if problem else {}

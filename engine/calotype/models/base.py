@@ -13,7 +13,6 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypeVar
 
-from calotype.arrays import Floats, Shape
 from calotype.errors import InputError
 from calotype.formats.naming import display_name
 from calotype.formats.tensors import Parameter, pieces
@@ -24,6 +23,7 @@ from calotype.models.sections import files_read
 from calotype.prompts import Embedding
 from calotype.sampling import schedules
 from calotype.sampling.noise_levels import DiscreteLevels, FlowLevels, Levels
+from calotype.system.arrays import Floats, Shape
 
 Run = Callable[[Graph, Mapping[str, Floats]], dict[str, Floats]]
 Conditioning = Mapping[str, Floats]

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-from calotype.arrays import Shape
 from calotype.models.base import Control
+from calotype.system.arrays import Shape
 
 _Branch = TypeVar("_Branch")
 

@@ -10,7 +10,6 @@ from typing import Self
 
 import numpy as np
 
-from calotype.arrays import Floats, Shape
 from calotype.errors import InputError, Message, OptionName
 from calotype.graph.tensor import Graph, Tensor
 from calotype.graph.weights import Patch, Weights
@@ -31,6 +30,7 @@ from calotype.models.family import Carried, Overrides
 from calotype.models.sections import Section
 from calotype.networks.positions import rotary_tables
 from calotype.prompts import Embedding
+from calotype.system.arrays import Floats, Shape
 
 Inputs = dict[str, Floats]
 

@@ -5,7 +5,6 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from calotype.arrays import Floats, Shape
 from calotype.graph.weights import Weights
 from calotype.images.pixels import Size
 from calotype.models import flow
@@ -18,6 +17,7 @@ from calotype.models.seeing import Picture, Seeing
 from calotype.models.text import qwen_tower
 from calotype.models.text.qwen_vl_encoder import QwenVlEncoder
 from calotype.networks.positions import grid
+from calotype.system.arrays import Floats, Shape
 
 #: The schedule that stands for the makers' own. `simple` stays what it is in other programs.
 OWN_SCHEDULE = "normal"

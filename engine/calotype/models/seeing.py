@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Protocol
 
-from calotype.arrays import Bytes
 from calotype.images.pixels import Size
 from calotype.models.base import TextStage
+from calotype.system.arrays import Bytes
 
 
 class Picture(Protocol):

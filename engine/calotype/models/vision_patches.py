@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from calotype.arrays import Bytes, Floats
+from calotype.system.arrays import Bytes, Floats
 
 #: The mean and the deviation of each colour.
 CLIP_COLOURS = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)

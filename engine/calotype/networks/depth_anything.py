@@ -5,11 +5,11 @@ The ops cannot resize, so each function ends where the host must move pixels. Le
 
 import numpy as np
 
-from calotype.arrays import Floats
 from calotype.graph import ops
 from calotype.graph.tensor import Tensor, require
 from calotype.graph.weights import Weights
 from calotype.networks.derived import derived
+from calotype.system.arrays import Floats
 
 #: How many pixels each way a level makes of one of the backbone's.
 GROWTH = (4, 2, 1, 1)

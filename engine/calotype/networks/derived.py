@@ -4,10 +4,10 @@ from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
-from calotype.arrays import Floats, Shape
 from calotype.formats.tensors import Parameter, computed, pieces
 from calotype.graph import ops
 from calotype.graph.tensor import OCTET, Tensor, weight
+from calotype.system.arrays import Floats, Shape
 
 
 def derived(

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calotype.arrays import Floats
 from calotype.graph import ops
 from calotype.graph.tensor import Tensor, placeholder
+from calotype.system.arrays import Floats
 
 
 @dataclass(frozen=True)

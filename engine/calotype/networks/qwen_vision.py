@@ -8,12 +8,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from calotype.arrays import Floats
 from calotype.graph import ops
 from calotype.graph.tensor import Tensor, concat
 from calotype.graph.weights import Weights
 from calotype.networks.derived import derived
 from calotype.networks.positions import Rotary
+from calotype.system.arrays import Floats
 
 EPS = 1e-6
 HEADS = 16

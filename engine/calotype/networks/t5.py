@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from calotype.arrays import Floats
 from calotype.graph import ops
 from calotype.graph.tensor import Tensor, concat
 from calotype.graph.weights import Weights
+from calotype.system.arrays import Floats
 
 EPS = 1e-6
 EMBEDDINGS = "shared.weight"

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from calotype.arrays import Floats
 from calotype.formats.tensors import Parameter, StoredTensor
 from calotype.graph.tensor import require
+from calotype.system.arrays import Floats
 
 
 def token_vectors(table: Parameter, ids: Sequence[int]) -> Floats:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calotype.arrays import Floats
 from calotype.graph import ops
 from calotype.graph.tensor import Tensor, concat, require
 from calotype.graph.weights import Weights
 from calotype.networks import ragged
+from calotype.system.arrays import Floats
 
 _TRANSFORMER_GROUP_EPS = 1e-6
 _LAYER_EPS = 1e-5

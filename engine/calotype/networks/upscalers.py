@@ -5,13 +5,13 @@ from functools import reduce
 
 import numpy as np
 
-from calotype.arrays import Floats
 from calotype.formats.tensors import Parameter
 from calotype.graph import ops
 from calotype.graph.tensor import Tensor, require
 from calotype.graph.weights import Weights
 from calotype.networks import ragged
 from calotype.networks.derived import derived, some_channels
+from calotype.system.arrays import Floats
 
 _RESIDUAL_SHARE = 0.2
 _DENSE_LAYERS = 5

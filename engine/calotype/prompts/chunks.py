@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from calotype.arrays import Floats
 from calotype.prompts.syntax import parse
+from calotype.system.arrays import Floats
 
 CHUNK_TOKENS = 75
 CHUNK_LENGTH = CHUNK_TOKENS + 2  # with the start and end tokens

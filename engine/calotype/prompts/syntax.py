@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 
 from calotype.errors import InputError
-from calotype.request import MAX_PROMPT_CHARACTERS
+from calotype.request.request import MAX_PROMPT_CHARACTERS
 
 MAX_NESTING = 1_000
 MAX_WEIGHT = 100.0

@@ -17,7 +17,7 @@ from calotype.provenance.settings import (
     text,
     whole,
 )
-from calotype.sampler_names import SAMPLERS, SCHEDULES, sampling_named
+from calotype.request.sampler_names import SAMPLERS, SCHEDULES, sampling_named
 
 MAX_PAIRS = 500
 

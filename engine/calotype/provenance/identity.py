@@ -11,9 +11,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from calotype import images, locations
+from calotype import images
 from calotype.provenance import known_files
-from calotype.storage import Stamp, stamp
+from calotype.system.files import Stamp, output_folder, stamp_of
 
 MAX_SEARCHED = 300_000  # files and folders, in one search
 MAX_HASHED = 512 << 20  # bytes of files that have only their size in common with the wanted one
@@ -64,7 +64,7 @@ def content_of(path: Path) -> Content | None:
 
 def identify(path: Path) -> Content | None:
     """Its content, by which `locate` will find it."""
-    content, version = content_of(path), stamp(path)
+    content, version = content_of(path), stamp_of(path)
     if content and version:
         here, places = (
             _Place(str(path.absolute()), version.modified, version.inode),
@@ -117,7 +117,7 @@ def locate_by_key(key: str, near: Path | None = None) -> Path | None:
 
 
 def holds(path: Path, content: Content) -> bool:
-    version = stamp(path)
+    version = stamp_of(path)
     return version is not None and version.size == content.size and content_of(path) == content
 
 
@@ -155,7 +155,7 @@ def _pictures_around(
 ) -> Iterator[tuple[os.DirEntry[str], Stamp, bool]]:
     """Those under the likely folders, which count as near, and then under the folders above."""
     own = [Path(place.path).parent for place in places] + ([near.absolute()] if near else [])
-    likely = [*own, *map(Path, _output_folders()), locations.output_folder()]
+    likely = [*own, *map(Path, _output_folders()), output_folder()]
     above = (_above(folder) for folder in own)
     suffixes = (*images.SUFFIXES, *filter(None, (Path(p.path).suffix.lower() for p in places)))
     walk = _Walk(suffixes)

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from calotype import locations, storage
-from calotype.picture_data import PictureData, PictureFile
 from calotype.provenance import identity, known_files
 from calotype.provenance.identity import Content
+from calotype.request.picture_data import PictureData, PictureFile
+from calotype.system.files import data_folder, stamp_of, write_whole
 
 MAX_CARRIED_BYTES = 24 << 10  # as base64, half of what a JPEG's EXIF can hold
 MAX_KEPT_BYTES, MAX_KEPT_FILES = 2 << 30, 10_000
@@ -39,7 +39,7 @@ def carried_mask(mask: PictureFile) -> str | None:
     with suppress(OSError, ValueError, Image.DecompressionBombError):
         if isinstance(mask, PictureData):
             data = mask.data
-        elif mask.is_relative_to(locations.data_folder()):
+        elif mask.is_relative_to(data_folder()):
             with mask.open("rb") as file:
                 data = file.read(MAX_CARRIED_BYTES + 1)
         else:
@@ -85,7 +85,7 @@ def _is_only_a_shape(data: bytes) -> bool:
 
 
 def _folder() -> Path:
-    return locations.data_folder() / "kept-inputs-v1"
+    return data_folder() / "kept-inputs-v1"
 
 
 def _kept_paths(content: Content) -> list[Path]:
@@ -102,14 +102,14 @@ def _keep(data: bytes) -> Path | None:
             os.utime(path)  # so it is the last to go
         else:
             _folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-            storage.write(path, data)
+            write_whole(path, data)
             _drop_oldest()
         return path
     return None
 
 
 def _drop_oldest() -> None:
-    stamps = ((storage.stamp(path), path) for path in _folder().glob("[!.]*"))
+    stamps = ((stamp_of(path), path) for path in _folder().glob("[!.]*"))
     newest_first = sorted(((at.modified, at.size, path) for at, path in stamps if at), reverse=True)
     total = 0
     for count, (_, size, path) in enumerate(newest_first):

@@ -13,11 +13,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from calotype import locations
-from calotype.library import records
 from calotype.library.walking import files_of
 from calotype.prompts.tags import without_folders
-from calotype.storage import Stamp, stamp
+from calotype.system.files import Stamp, data_folder, read_versioned, stamp_of, write_versioned
 
 _VERSION = 2
 _NAME = re.compile("[0-9a-z]{1,64}")
@@ -26,20 +24,20 @@ _SLICES, _SLICE = 64, 64 << 10
 
 def note(name: str, **fields: object) -> None:
     with suppress(OSError):  # the picture matters more than the way back to its files
-        records.save(_folder(_VERSION) / f"{name}.json", _VERSION, **fields)
+        write_versioned(_folder(_VERSION) / f"{name}.json", _VERSION, **fields)
 
 
 def noted(name: str) -> dict[str, Any]:
     """Empty if there is no such note. The name may come from a stranger's picture."""
     if not _NAME.fullmatch(name):
         return {}
-    return records.load(_folder(_VERSION) / f"{name}.json", _VERSION) or {}
+    return read_versioned(_folder(_VERSION) / f"{name}.json", _VERSION) or {}
 
 
 def remember(path: Path) -> str:
     """The key of a model's file or folder."""
     path = path.absolute()
-    key = key_of(path, stamp(path))
+    key = key_of(path, stamp_of(path))
     if "sample" not in noted(key):
         with suppress(OSError):
             note(key, file=str(path), sample=_sample(path))
@@ -50,7 +48,7 @@ def recall(key: str) -> Path | None:
     """The model's file or folder, if it was used here and holds what it held then."""
     if (path := path_of(key)) is None:
         return None
-    if key_of(path, stamp(path)) == key:
+    if key_of(path, stamp_of(path)) == key:
         return path
     with suppress(OSError):
         if (sample := noted(key).get("sample")) and sample == _sample(path):
@@ -104,4 +102,4 @@ def _sample(path: Path) -> str:
 
 
 def _folder(version: int) -> Path:
-    return locations.data_folder() / f"known-files-v{version}"
+    return data_folder() / f"known-files-v{version}"

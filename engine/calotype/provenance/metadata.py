@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from calotype.images.fields import MAX_TEXT_BYTES, read_fields
-from calotype.locations import expanded
 from calotype.provenance import a1111, comfyui, json_settings
 from calotype.provenance.settings import Resource, Settings, parsed, real, size, text, whole
+from calotype.system.files import expanded
 
 _VERSION = 1
 _ONLY_IN_OTHERS_PICTURES = ("options", "lost")

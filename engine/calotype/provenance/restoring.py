@@ -14,26 +14,18 @@ from calotype.images import load_image, load_photo
 from calotype.images.content import examine
 from calotype.images.masks import read_mask
 from calotype.library.lookup import NOUNS
-from calotype.locations import expanded
-from calotype.options import Several
-from calotype.picture_data import PictureFile, located
 from calotype.prompts import LoraTag
 from calotype.prompts.tags import without_lora_tags
 from calotype.provenance import inputs, known_files
 from calotype.provenance.metadata import read_settings, settings_in_text
 from calotype.provenance.settings import Resource, Settings
-from calotype.request import (
-    AS_REFERENCE,
-    LANCZOS,
-    MAX_LORAS,
-    MAX_PARTS,
-    OPTIONS,
-    Request,
-    differences,
-    upgraded,
-)
+from calotype.request import AS_REFERENCE, LANCZOS, OPTIONS, Request
+from calotype.request.options import Several
+from calotype.request.picture_data import PictureFile, located
+from calotype.request.request import MAX_LORAS, MAX_PARTS, differences, upgraded
+from calotype.request.sampler_names import sampling_named, schedule_name
 from calotype.request_files import CONTROL_PICTURES, ROLES
-from calotype.sampler_names import sampling_named, schedule_name
+from calotype.system.files import expanded
 
 _MOST_ENLARGEMENTS = 8
 _ONCE_MATCHED_WHOLE = 1 << 20  # pixels; a larger part's colours are now matched at a smaller size

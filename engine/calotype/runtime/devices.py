@@ -13,13 +13,13 @@ import psutil
 from calotype.compiler.executor import Executor
 from calotype.cpu.executor import CpuExecutor
 from calotype.errors import DeviceError, InputError, Message, OptionName, Remedy
+from calotype.events import DeviceInfo
 from calotype.gpu import tuning
 from calotype.gpu.adapters import Adapter, refuse_after_fork
 from calotype.gpu.device import shared_device
 from calotype.gpu.executor import GpuExecutor
 from calotype.gpu.free_memory import memory_of
 from calotype.gpu.tiles import Tuning
-from calotype.reports import DeviceInfo
 from calotype.runtime import crashes, records
 from calotype.runtime.first_try import first_try
 from calotype.runtime.paths import GpuPath, distinct, gpus, listed, listing, paths

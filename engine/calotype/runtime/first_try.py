@@ -14,7 +14,6 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from calotype.cancelling import check_cancelled
 from calotype.compiler.executor import DeviceLost, OutOfMemory
 from calotype.errors import DeviceError
 from calotype.gpu import tuning
@@ -25,6 +24,7 @@ from calotype.runtime import crashes
 from calotype.runtime.paths import GpuPath
 from calotype.runtime.records import Record
 from calotype.runtime.self_test import self_test
+from calotype.system.tasks import check_cancelled
 
 #: packaging/bundle/entry.py knows this too.
 BUNDLE_FLAG = "--first-try"

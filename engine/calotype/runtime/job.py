@@ -7,8 +7,8 @@ from calotype.compiler.eight_bit import Precision
 from calotype.compiler.planner import StagePlan, Tiling
 from calotype.compiler.shards import Shard
 from calotype.errors import Message, OptionName
+from calotype.events import Forecast, StageForecast
 from calotype.graph.tensor import Graph
-from calotype.reports import Forecast, StageForecast
 
 
 @dataclass(frozen=True)

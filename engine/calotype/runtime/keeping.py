@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from calotype.compiler.layout import TRANSFER_BUFFERS, Layout
 from calotype.compiler.planner import StagePlan
-from calotype.reports import Forecast
+from calotype.events import Forecast
 from calotype.runtime.job import Stage
 
 

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
-from calotype import locations, storage
 from calotype.errors import Message, Remedy
+from calotype.system.files import cache_folder, write_whole
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ _in_memory: dict[Subject, Record] = {}
 
 
 def folder() -> Path:
-    return locations.cache_folder() / "gpus"
+    return cache_folder() / "gpus"
 
 
 def read(subject: Subject) -> Record:
@@ -59,7 +59,7 @@ def read(subject: Subject) -> Record:
 
 def write(record: Record) -> None:
     try:
-        storage.write(folder() / f"{record.subject.key}.json", _CODING.dump_json(record))
+        write_whole(folder() / f"{record.subject.key}.json", _CODING.dump_json(record))
     except OSError:
         _in_memory[record.subject] = record
     else:

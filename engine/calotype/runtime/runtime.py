@@ -11,23 +11,23 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import psutil
 
-from calotype.arrays import Bytes, Floats, Shape
-from calotype.cancelling import cancellable
 from calotype.compiler.executor import Arrays, DeviceLost, Executor, OutOfMemory, Stop
 from calotype.compiler.layout import Layout
 from calotype.compiler.planner import Planner, StagePlan
 from calotype.cpu.executor import CpuExecutor
 from calotype.errors import DeviceError, InputError, Message, Remedy
+from calotype.events import DeviceInfo, KernelTime, MemoryUse
 from calotype.gpu.executor import GpuExecutor
 from calotype.gpu.pixels import PixelBytes
 from calotype.gpu.profiler import timed_launches
 from calotype.graph.tensor import Graph, Op
 from calotype.images.pixels import to_bytes
-from calotype.reports import DeviceInfo, KernelTime, MemoryUse
 from calotype.runtime import job, keeping, records
 from calotype.runtime.devices import Kernels, OpenDevice, open_device
 from calotype.runtime.job import JobPlan, Stage
 from calotype.runtime.paths import GpuPath
+from calotype.system.arrays import Bytes, Floats, Shape
+from calotype.system.tasks import cancellable
 
 Result = TypeVar("Result")
 

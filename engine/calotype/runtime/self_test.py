@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from calotype.arrays import Floats, Shape
 from calotype.compiler.eight_bit import Precision
 from calotype.compiler.executor import Executor
 from calotype.compiler.planner import Planner
@@ -16,6 +15,7 @@ from calotype.formats.tensors import computed
 from calotype.gpu.executor import GpuExecutor
 from calotype.graph import ops
 from calotype.graph.tensor import Graph, Tensor, placeholder, weight
+from calotype.system.arrays import Floats, Shape
 
 _TOLERANCE = 0.03  # of the largest number in a result
 _IMAGE, _WIDTH, _DEPTH = (1, 13, 11, 16), 64, 256  # the pixels fill no tile evenly

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from calotype.arrays import Floats
 from calotype.sampling.noise_levels import FlowLevels, Levels
+from calotype.system.arrays import Floats
 
 
 def guided(positive: Floats, negative: Floats, cfg: float) -> Floats:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from calotype.arrays import Floats, Shape
+from calotype.system.arrays import Floats, Shape
 
 Noise = Callable[[], Floats]
 Words = NDArray[np.integer[Any]]  # 32 bits each, held in 64 unsigned ones to fit a product

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from calotype.arrays import Floats
+from calotype.system.arrays import Floats
 
 Doubles = NDArray[np.float64]
 

@@ -8,8 +8,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from calotype.arrays import Floats
 from calotype.sampling.noise_levels import FlowLevels, Levels
+from calotype.system.arrays import Floats
 
 # Averaging slopes multiplies the model's error by half of sigma / target. Steps steeper than this,
 # such as the last one and the first from zero terminal SNR, are plain Euler steps.

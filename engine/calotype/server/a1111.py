@@ -10,7 +10,7 @@ from fastapi.concurrency import run_in_threadpool
 
 from calotype import library
 from calotype.library import Wanted
-from calotype.sampler_names import SAMPLERS, SCHEDULES
+from calotype.request.sampler_names import SAMPLERS, SCHEDULES
 from calotype.server import a1111_requests
 from calotype.server.a1111_bodies import Img2Img, Options, Txt2Img, Upscaling
 from calotype.server.pictures import to_base64

@@ -10,12 +10,13 @@ from pydantic import ValidationError
 
 from calotype import library
 from calotype.errors import InputError
-from calotype.explore.overriding import overridden
 from calotype.images import load_image
 from calotype.images.masks import read_mask
 from calotype.images.pixels import has_alpha
-from calotype.picture_data import PictureData
-from calotype.request import LANCZOS, Control, Request, random_seed
+from calotype.request import LANCZOS, Control, Request
+from calotype.request.picture_data import PictureData
+from calotype.request.request import random_seed
+from calotype.request.rules import overridden
 from calotype.server.a1111_bodies import ControlUnit, Img2Img, Options, Txt2Img, Upscaling
 from calotype.server.pictures import from_base64
 from calotype.server.service import Remarks, Service

@@ -11,12 +11,11 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import Field
 
 import calotype
-from calotype import spellings
 from calotype.errors import InputError
 from calotype.images import QUALITY, load_image, losses
 from calotype.images.pixels import has_alpha
-from calotype.picture_data import PictureData
-from calotype.request import Request
+from calotype.request import Request, parse
+from calotype.request.picture_data import PictureData
 from calotype.server.bodies import Body
 from calotype.server.guards import Refusal
 from calotype.server.pictures import to_base64
@@ -103,7 +102,7 @@ def _request(body: Generation, service: Service, remarks: Remarks) -> Request:
         remarks.notices.append(f"The model is {service.current_title()}, not {body.model!r:.80}.")
     usual = service.request_for(model)
     try:
-        size = usual.size if body.size == "auto" else spellings.size(body.size)
+        size = usual.size if body.size == "auto" else parse.size(body.size)
     except ArgumentTypeError as error:
         raise InputError(f"`size`: {error}.") from None
     seed = usual.seed if body.seed is None else body.seed

@@ -5,7 +5,7 @@ import base64
 from calotype import images
 from calotype.errors import InputError
 from calotype.events import ImageEvent
-from calotype.picture_data import PictureData
+from calotype.request.picture_data import PictureData
 
 
 def from_base64(text: str, field: str) -> PictureData:

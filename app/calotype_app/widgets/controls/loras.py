@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QFrame
 
 from calotype import Lora, LoraReport, Request
 from calotype.library import Entry, display_name
-from calotype.request import MAX_LORA_STRENGTH
+from calotype.request.request import MAX_LORA_STRENGTH
 from calotype_app.state.draft import Draft
 from calotype_app.state.session import Session
 from calotype_app.widgets.basics import (

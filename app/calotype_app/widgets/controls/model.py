@@ -4,8 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from calotype import Request
+from calotype.events import Forecast
 from calotype.library import MissingPart, supplying
-from calotype.reports import Forecast
 from calotype_app.state.messages import explain, in_window_terms
 from calotype_app.state.session import Session
 from calotype_app.widgets import dialogs

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from PySide6.QtWidgets import QWidget
 
-from calotype import Request, options
-from calotype.request import OPTIONS
+from calotype import Request
+from calotype.request import OPTIONS, options
 from calotype_app.state.session import Session
 from calotype_app.widgets.basics import row, show_if
 from calotype_app.widgets.controls.section import Section, in_effect

@@ -5,7 +5,8 @@ from PySide6.QtGui import QRegularExpressionValidator
 from PySide6.QtWidgets import QLineEdit
 
 from calotype import Request
-from calotype.request import MAX_SEED, OPTIONS
+from calotype.request import OPTIONS
+from calotype.request.request import MAX_SEED
 from calotype_app.state.session import Session
 from calotype_app.widgets.basics import IconButton, column, describe, frame, row
 from calotype_app.widgets.controls.option_field import OptionField

@@ -4,7 +4,7 @@ import math
 from functools import partial
 
 from calotype import Request
-from calotype.request import MAX_SIDE, MIN_SIDE
+from calotype.request.request import MAX_SIDE, MIN_SIDE
 from calotype_app.state.session import Session
 from calotype_app.widgets.basics import Button, IconButton, Label, column, describe, row, show_if
 from calotype_app.widgets.controls.section import Section, in_effect

@@ -7,7 +7,8 @@ from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QFrame
 
 from calotype import Request, demo
-from calotype.request import AS_REFERENCE, MAX_CONTROLS, Control
+from calotype.request import AS_REFERENCE, Control
+from calotype.request.request import MAX_CONTROLS
 from calotype_app.state.messages import in_window_terms
 from calotype_app.state.session import Session
 from calotype_app.widgets import dialogs

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from calotype.arrays import Bytes, Floats, Shape
 from calotype.errors import InputError, Message, OptionName
 from calotype.graph.tensor import Graph, Tensor, filled, placeholder
 from calotype.graph.weights import Weights
@@ -18,6 +17,7 @@ from calotype.models.base import Control, Model, Part, Run
 from calotype.models.recognition.tool import Tool
 from calotype.models.sd.unets import UNET_FAMILIES
 from calotype.networks.steering import Residuals
+from calotype.system.arrays import Bytes, Floats, Shape
 
 #: A control's inputs to the denoiser, which stay the same on every step.
 Prepared = Mapping[str, Floats]

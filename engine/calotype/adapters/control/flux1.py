@@ -17,7 +17,6 @@ from calotype.adapters.control.base import (
     Prepared,
     fully_read,
 )
-from calotype.arrays import Bytes, Shape
 from calotype.graph.tensor import Tensor, concat, require
 from calotype.graph.weights import Weights
 from calotype.images.pixels import to_floats
@@ -28,6 +27,7 @@ from calotype.networks import flux
 from calotype.networks.derived import derived
 from calotype.networks.positions import Rotary, time_features
 from calotype.networks.steering import Residuals
+from calotype.system.arrays import Bytes, Shape
 
 _MODES = "controlnet_mode_embedder.weight"
 _UNION_TYPES = {"canny": 0, "tile": 1, "depth": 2, "pose": 4}

@@ -14,7 +14,6 @@ from calotype.adapters.control.base import (
     Inputs,
     Prepared,
 )
-from calotype.arrays import Bytes, Shape
 from calotype.errors import InputError, Remedy
 from calotype.graph.tensor import Graph, Tensor, placeholder
 from calotype.graph.weights import Weights
@@ -22,6 +21,7 @@ from calotype.models.base import Model, Part, Run
 from calotype.models.recognition.tool import Tool
 from calotype.models.tools.image_encoder import USUAL_ENCODER, ImageEncoder, open_image_encoder
 from calotype.networks import ip_adapter, unet
+from calotype.system.arrays import Bytes, Shape
 
 _KEYS = "attn2.to_k.weight"
 #: The file numbers the UNet's attentions in this order, and each cross-attention gets an odd one.

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from calotype.adapters.control.base import Prepared
-from calotype.arrays import Floats
 from calotype.graph.tensor import Graph
 from calotype.models.base import Run
 from calotype.models.branches import control_name
+from calotype.system.arrays import Floats
 
 _ROUNDING = 1e-9
 

@@ -15,7 +15,6 @@ from calotype.adapters.control.base import (
     Inputs,
     Prepared,
 )
-from calotype.arrays import Bytes, Floats, Shape
 from calotype.formats.naming import display_name
 from calotype.graph.tensor import Graph, Tensor, placeholder, require
 from calotype.graph.weights import Weights
@@ -23,7 +22,8 @@ from calotype.images.pixels import to_floats
 from calotype.models.base import Model, Part, Run
 from calotype.models.recognition.tool import Tool
 from calotype.networks import controlnet, unet
-from calotype.request import CONTROL_TYPES
+from calotype.request.request import CONTROL_TYPES
+from calotype.system.arrays import Bytes, Floats, Shape
 
 _FIRST_LAYER = "input_blocks.0.0.weight"
 _TYPE_LAYER = "control_add_embedding.linear_1.weight"

@@ -14,7 +14,6 @@ from calotype.adapters.control.base import (
     Prepared,
     fully_read,
 )
-from calotype.arrays import Bytes, Shape
 from calotype.formats.tensors import pieces
 from calotype.graph import ops
 from calotype.graph.tensor import Tensor, concat, require
@@ -26,6 +25,7 @@ from calotype.models.families import z_image as family
 from calotype.models.recognition.tool import Tool
 from calotype.networks import z_image
 from calotype.networks.steering import Residuals
+from calotype.system.arrays import Bytes, Shape
 
 _EMBEDDER = "x_embedder.weight"
 _GREY = np.float32(0.5)

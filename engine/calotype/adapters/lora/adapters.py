@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from calotype.arrays import Floats, Shape
 from calotype.formats.tensors import StoredTensor
+from calotype.system.arrays import Floats, Shape
 
 Slots = Mapping[str, StoredTensor]
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from calotype.adapters.lora.adapters import Adapter, Full, Hadamard, Kronecker, Magnitude, Product
 from calotype.adapters.lora.targets import Rows
-from calotype.arrays import Floats, Shape
 from calotype.formats.encodings import F16, F32, Encoding
 from calotype.formats.tensors import StoredTensor, computed
 from calotype.graph import ops
 from calotype.graph.tensor import Tensor, weight
+from calotype.system.arrays import Floats, Shape
 
 _EPSILON = 1e-20  # only keeps an all-zero row finite
 

@@ -13,11 +13,11 @@ from calotype.adapters.lora.matching import Base, Match, match_layers
 from calotype.adapters.lora.origin import Origin, origin_of
 from calotype.adapters.lora.report import LoraReport
 from calotype.adapters.lora.triggers import trigger_words
-from calotype.cancelling import check_cancelled
 from calotype.formats import TensorFile, limits, open_tensors
 from calotype.formats.files import blamed_on, read_json
 from calotype.formats.naming import display_name
 from calotype.models import FAMILIES
+from calotype.system.tasks import check_cancelled
 
 _PEFT_WEIGHTS = "adapter_model.safetensors"
 _OTHER_KINDS = {

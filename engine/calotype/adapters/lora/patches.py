@@ -12,11 +12,11 @@ from calotype.adapters.lora.adapters import Product
 from calotype.adapters.lora.deltas import Block, factors, matrix_delta, vector_delta
 from calotype.adapters.lora.matching import Edit
 from calotype.adapters.lora.targets import Rows, Target
-from calotype.arrays import Floats
-from calotype.cancelling import check_cancelled
 from calotype.graph import ops
 from calotype.graph.tensor import LowRank, Tensor, concat, variable, weight
 from calotype.models.base import Part
+from calotype.system.arrays import Floats
+from calotype.system.tasks import check_cancelled
 
 
 class Strength:

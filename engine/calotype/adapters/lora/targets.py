@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
 from calotype.adapters.lora.dialects import flatten
-from calotype.arrays import Shape
 from calotype.models.base import Part
 from calotype.models.name_tables import Alias
 from calotype.models.registry import lora_aliases
+from calotype.system.arrays import Shape
 
 #: Layers that some programs fuse and we keep apart or cut otherwise: the fused ending, and ours.
 _FUSIONS = {

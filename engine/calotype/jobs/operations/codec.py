@@ -4,7 +4,6 @@ from functools import cached_property
 
 import numpy as np
 
-from calotype.arrays import Bytes, Floats
 from calotype.graph.tensor import Graph
 from calotype.images.pixels import Size, has_alpha
 from calotype.jobs.running import Events, Running
@@ -12,6 +11,7 @@ from calotype.models.base import CodecStage, Model
 from calotype.models.seamless import seamless
 from calotype.request import Request
 from calotype.runtime import Stage
+from calotype.system.arrays import Bytes, Floats
 
 # A decoder with alpha gives an opaque picture a few values just under 255.
 _NEARLY_OPAQUE, _STRAY_SHARE = 224, 0.001

@@ -7,7 +7,6 @@ import numpy as np
 from PIL import Image
 
 from calotype.adapters.control import ControlStage, IpAdapter, Prepared, open_control, strength_at
-from calotype.arrays import Floats
 from calotype.errors import InputError
 from calotype.events import Event
 from calotype.images.blending import Box
@@ -19,6 +18,7 @@ from calotype.jobs.tools import Tools
 from calotype.models.base import Model
 from calotype.request import Control
 from calotype.runtime import Stage
+from calotype.system.arrays import Floats
 
 
 class OpenControl(Preparation):

@@ -8,7 +8,6 @@ from functools import cached_property
 import numpy as np
 
 from calotype.adapters.control import Prepared, Steering
-from calotype.arrays import Floats
 from calotype.images.pixels import Size
 from calotype.jobs.guidance import Guided, Repainting
 from calotype.jobs.operations.controls import EncodeControls
@@ -19,11 +18,13 @@ from calotype.jobs.running import Events, Running
 from calotype.jobs.step_cache import StepCache
 from calotype.models.base import DenoiseStage, Guides
 from calotype.models.seamless import seamless
-from calotype.request import MAX_SEED, Request
+from calotype.request import Request
+from calotype.request.request import MAX_SEED
 from calotype.runtime import Stage
 from calotype.sampling import schedules
 from calotype.sampling.noise import GENERATORS, Noise, varied
 from calotype.sampling.samplers import SAMPLERS, Process, pure_noise
+from calotype.system.arrays import Floats
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,6 @@ from collections.abc import Generator
 
 import numpy as np
 
-from calotype.arrays import Bytes
 from calotype.images import Photo
 from calotype.images.blending import Box, blend, opaque, part_of
 from calotype.images.pixels import Size
@@ -15,6 +14,7 @@ from calotype.jobs.running import Events, Running
 from calotype.jobs.sizes import spell
 from calotype.models.tools.upscalers import Upscaler, UpscaleStage
 from calotype.runtime import Stage
+from calotype.system.arrays import Bytes
 
 _WORK_A_PIXEL = 0.1  # of its output, beside a denoising step's: RRDB's sums against SDXL's
 _LANCZOS_REACH = 3

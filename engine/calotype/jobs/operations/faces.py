@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 
-from calotype.arrays import Floats
 from calotype.events import NoticeEvent
 from calotype.images import Photo
 from calotype.images.blending import Box, rim_matched, softened
@@ -16,6 +15,7 @@ from calotype.jobs.operations.setup import Setup
 from calotype.jobs.running import Events, Running
 from calotype.models.tools.faces import find_faces, open_detector
 from calotype.runtime import Stage
+from calotype.system.arrays import Floats
 
 MAX_FACES = 32
 _RAM_A_PIXEL = 7  # the picture in sRGB, and Pillow's copy that is searched

@@ -8,7 +8,6 @@ from functools import cached_property
 import numpy as np
 from PIL import Image
 
-from calotype.arrays import Bytes
 from calotype.events import Event
 from calotype.images import load_image
 from calotype.images.blending import Box
@@ -20,6 +19,7 @@ from calotype.jobs.tools import Tools
 from calotype.models.tools.maps import DepthStage, edge_map, open_depth
 from calotype.request import Control
 from calotype.runtime import Stage
+from calotype.system.arrays import Bytes
 
 _LARGEST_DEPTH = 2048  # a side; the network itself sees 518
 #: By a control's type, or else by its name.

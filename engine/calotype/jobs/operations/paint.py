@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from calotype.arrays import Bytes, Floats
 from calotype.images import Photo
 from calotype.images.blending import Box
 from calotype.images.pixels import Size, on_white, resized, to_floats
@@ -18,6 +17,7 @@ from calotype.jobs.operations.setup import Setup
 from calotype.jobs.running import Events, Running
 from calotype.models.base import Guides
 from calotype.runtime import Stage
+from calotype.system.arrays import Bytes, Floats
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterator
 from functools import cached_property
 
-from calotype.arrays import Floats, Shape
 from calotype.errors import Message
 from calotype.events import Event, NoticeEvent, PreviewEvent
 from calotype.graph.tensor import Graph
@@ -12,6 +11,7 @@ from calotype.images.pixels import to_bytes
 from calotype.jobs.running import NotFinite, Running
 from calotype.models.base import CodecStage, Model
 from calotype.request import Request
+from calotype.system.arrays import Floats, Shape
 
 _PAUSE = 4  # times as long as the last tiny decode took, so that previews cost a fifth
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from calotype.arrays import Bytes, Floats
 from calotype.events import Event
 from calotype.images import load_image
 from calotype.images.pixels import Size, on_white, resized, to_floats
@@ -19,6 +18,7 @@ from calotype.models.base import Model
 from calotype.models.seeing import Seeing
 from calotype.request import Control, Request
 from calotype.runtime import Stage
+from calotype.system.arrays import Bytes, Floats
 
 _AREA = 1024 * 1024
 _MOST_STRETCH = 0.08  # half the widest step between a model's shapes

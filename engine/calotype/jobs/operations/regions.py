@@ -6,7 +6,6 @@ from collections.abc import Callable
 import numpy as np
 from PIL import Image
 
-from calotype.arrays import Bytes, Floats
 from calotype.images import Photo
 from calotype.images.blending import Box, averaged, blend, part_of, rim_matched, without_alpha
 from calotype.images.pixels import Size, on_white, resized, size_of, to_bytes
@@ -14,6 +13,7 @@ from calotype.jobs.operations.base import Operation
 from calotype.jobs.operations.paint import Paint, Patch
 from calotype.jobs.running import Events, Running
 from calotype.runtime import Stage
+from calotype.system.arrays import Bytes, Floats
 
 #: (painted, original, weights) -> painted, in colours that suit the original.
 Matching = Callable[[Bytes, Bytes, Floats], Bytes]

@@ -5,7 +5,6 @@ from itertools import product
 
 import numpy as np
 
-from calotype.arrays import Floats
 from calotype.images import Photo
 from calotype.images.blending import Box, smooth_step, tint_matched
 from calotype.images.pixels import Size
@@ -16,6 +15,7 @@ from calotype.jobs.operations.setup import Setup
 from calotype.jobs.running import Events, Running
 from calotype.jobs.sizes import rounded
 from calotype.runtime import Stage
+from calotype.system.arrays import Floats
 
 # A tile's inner edge has two bands of this share of its side: one that is only looked at, and one
 # that fades in. Tiles overlap by four bands, so each fades out where its neighbour is at full.

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from calotype.arrays import Floats
 from calotype.errors import InputError, OptionName
 from calotype.images import Photo
 from calotype.images.blending import Box, fill, softened
@@ -16,7 +15,8 @@ from calotype.jobs.sources import open_mask, open_source
 from calotype.jobs.workflow import Workflow
 from calotype.jobs.workflows.finishing import finished
 from calotype.jobs.workflows.inpainting import SOFT_EDGE, part_around, part_notices
-from calotype.request import MAX_RESULT_SIDE
+from calotype.request.request import MAX_RESULT_SIDE
+from calotype.system.arrays import Floats
 
 _STRENGTH = 0.9  # leaves a trace of the colours that are spread into the margins
 

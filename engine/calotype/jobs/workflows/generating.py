@@ -12,7 +12,7 @@ from calotype.jobs.sizes import at_own_area, refuse_growth_past_limit, rounded, 
 from calotype.jobs.sources import blank, open_source
 from calotype.jobs.workflow import Workflow
 from calotype.jobs.workflows.finishing import finished
-from calotype.request import MAX_SIDE
+from calotype.request.request import MAX_SIDE
 
 DEFAULT_STRENGTH = 0.75
 

@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 from functools import partial
 
-from calotype.arrays import Floats
 from calotype.errors import InputError
 from calotype.images.blending import Box, softened
 from calotype.images.pixels import Size
@@ -16,6 +15,7 @@ from calotype.jobs.sources import open_mask, open_source
 from calotype.jobs.workflow import Workflow
 from calotype.jobs.workflows.finishing import finished
 from calotype.jobs.workflows.generating import DEFAULT_STRENGTH
+from calotype.system.arrays import Floats
 
 SOFT_EDGE = 8
 _LEAST_CONTEXT = 32  # pixels around the masked part that the model sees too

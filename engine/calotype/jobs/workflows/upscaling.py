@@ -15,7 +15,8 @@ from calotype.jobs.tools import Tools
 from calotype.jobs.workflow import Workflow
 from calotype.jobs.workflows.finishing import finished
 from calotype.library.opened import ModelCache
-from calotype.request import LANCZOS, MAX_RESULT_SIDE, Request
+from calotype.request import LANCZOS, Request
+from calotype.request.request import MAX_RESULT_SIDE
 
 _LANCZOS_SCALE = 2
 

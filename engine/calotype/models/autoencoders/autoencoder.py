@@ -10,13 +10,13 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calotype.arrays import Floats, Shape
 from calotype.errors import InputError
 from calotype.graph.tensor import Graph, Tensor, placeholder, require
 from calotype.graph.weights import Weights
-from calotype.locations import asset
 from calotype.models.autoencoders.spaces import LatentSpace
 from calotype.models.base import CodecStage, Model, Part, Role, Run
+from calotype.system.arrays import Floats, Shape
+from calotype.system.files import asset
 
 _KEPT_SIZES = 8
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calotype.arrays import Floats
 from calotype.graph.tensor import Tensor, require
 from calotype.graph.weights import Weights
 from calotype.models import settings
@@ -16,6 +15,7 @@ from calotype.models.family import PartKind, Unsupported, require_whole_layers
 from calotype.models.names import vae_from_diffusers
 from calotype.models.sections import Section
 from calotype.networks import vae
+from calotype.system.arrays import Floats
 
 KIND = "kl"
 FAMILY_BY_CHANNELS = {16: "flux1", 32: "flux2-klein"}

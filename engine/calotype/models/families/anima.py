@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 
-from calotype.arrays import Floats, Shape
 from calotype.formats.tensors import Parameter
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
@@ -22,6 +21,7 @@ from calotype.models.text.qwen3_tokenizer import tokenize
 from calotype.networks import anima
 from calotype.networks.positions import Rotary, grid, rotary_tables, time_features
 from calotype.prompts import parse
+from calotype.system.arrays import Floats, Shape
 
 NAME = "anima"
 _BASE = Defaults(1024, steps=30, cfg=4.0, sampler="er-sde", schedule="simple")

@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from calotype.arrays import Floats, Shape
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
 from calotype.models import autoencoders, flow, flux_blocks, name_tables
@@ -21,6 +20,7 @@ from calotype.models.text.flow_text import text_key
 from calotype.networks import flux
 from calotype.networks.positions import Rotary, grid, time_features
 from calotype.prompts import Embedding
+from calotype.system.arrays import Floats, Shape
 
 NAME = "flux1"
 _DEV = Defaults(1024, steps=20, cfg=1.0, sampler="euler", schedule="simple", guidance=3.5)

@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping
 from functools import partial
 
-from calotype.arrays import Floats, Shape
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
 from calotype.models import autoencoders, flow, flux_blocks, name_tables
@@ -18,6 +17,7 @@ from calotype.models.text import qwen3_encoder, qwen3_parts
 from calotype.models.text.flow_text import text_key
 from calotype.networks import flux, flux2
 from calotype.networks.positions import Rotary, grid, time_features
+from calotype.system.arrays import Floats, Shape
 
 NAME = "flux2-klein"
 TITLE = "FLUX.2 klein"

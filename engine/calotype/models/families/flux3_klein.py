@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 
-from calotype.arrays import Floats, Shape
 from calotype.formats.tensors import Parameter
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
@@ -15,6 +14,7 @@ from calotype.models.text import qwen3_encoder, qwen3_parts
 from calotype.models.text.flow_text import text_key
 from calotype.networks import flux3
 from calotype.networks.positions import Rotary, grid, time_features
+from calotype.system.arrays import Floats, Shape
 
 NAME = "flux3-klein"
 _DISTILLED = Defaults(1024, steps=16, cfg=1.0, sampler="euler", schedule="simple")

@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 
-from calotype.arrays import Floats, Shape
 from calotype.formats.tensors import pieces
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
@@ -20,6 +19,7 @@ from calotype.models.text import qwen3_encoder, qwen3_parts
 from calotype.models.text.flow_text import extended, hiding, text_key
 from calotype.networks import krea2
 from calotype.networks.positions import Rotary, grid, time_features
+from calotype.system.arrays import Floats, Shape
 
 NAME = "krea2"
 _TURBO = Defaults(1024, steps=8, cfg=1.0, sampler="euler", schedule="simple")

@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 
-from calotype.arrays import Floats, Shape
 from calotype.errors import Message
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
@@ -23,6 +22,7 @@ from calotype.models.text.flow_text import extended, hiding, text_key
 from calotype.models.text.qwen_vl_encoder import QwenVlEncoder, Reading, counting
 from calotype.networks import qwen_image
 from calotype.networks.positions import Rotary, time_features
+from calotype.system.arrays import Floats, Shape
 
 NAME = "qwen-image"
 TITLE = "Qwen-Image"

@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 
-from calotype.arrays import Floats, Shape
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
 from calotype.images.pixels import Size
@@ -22,6 +21,7 @@ from calotype.models.text.qwen_vl_encoder import QwenVlEncoder, Reading, countin
 from calotype.networks import qwen_image21
 from calotype.networks.positions import Rotary, time_features
 from calotype.sampling import schedules
+from calotype.system.arrays import Floats, Shape
 
 NAME = "qwen-image-2.1"
 TITLE = "Qwen-Image 2.1"

@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 
-from calotype.arrays import Floats, Shape
 from calotype.graph.tensor import require
 from calotype.models import autoencoders
 from calotype.models.base import Conditioning, Defaults, Part, Role
@@ -16,6 +15,7 @@ from calotype.models.text import clip_encoders
 from calotype.models.text.clip_encoders import Reading
 from calotype.networks import unet
 from calotype.sampling import schedules
+from calotype.system.arrays import Floats, Shape
 
 _CLIP_L_WIDTH, _CLIP_G_WIDTH = 768, 1280
 # Sabour, Fidler and Kreis, "Align Your Steps" (2024): the ends of ten steps optimised for SDXL.

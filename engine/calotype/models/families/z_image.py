@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from calotype.arrays import Floats, Shape
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
 from calotype.models import autoencoders, flow, name_tables
@@ -19,6 +18,7 @@ from calotype.models.text import qwen3_encoder, qwen3_parts
 from calotype.models.text.flow_text import extended, hiding, text_key
 from calotype.networks import z_image
 from calotype.networks.positions import Rotary, grid, time_features
+from calotype.system.arrays import Floats, Shape
 
 NAME = "z-image"
 _DEFAULTS = {

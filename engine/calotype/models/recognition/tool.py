@@ -7,7 +7,6 @@ from functools import lru_cache, wraps
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from calotype import storage
 from calotype.errors import InputError
 from calotype.formats import TensorFile
 from calotype.formats.tensors import Parameter
@@ -15,6 +14,7 @@ from calotype.graph.tensor import ShapeError
 from calotype.graph.weights import MissingWeight
 from calotype.models.family import Unsupported
 from calotype.models.sections import Section
+from calotype.system.files import Stamp, stamp_of
 
 ToolKind = Literal["upscaler", "controlnet", "ip-adapter", "image-encoder", "depth", "detector"]
 
@@ -84,7 +84,7 @@ def kept_while_unchanged(
     """Opening a file again gives the same object, and so the same graphs and plans."""
 
     @lru_cache(_KEPT_FILES)
-    def kept(path: Path, _stamps: tuple[storage.Stamp | None, ...]) -> _Opened:
+    def kept(path: Path, _stamps: tuple[Stamp | None, ...]) -> _Opened:
         return open_file(path)
 
     @wraps(open_file)
@@ -92,6 +92,6 @@ def kept_while_unchanged(
         if not isinstance(source, Path):
             return open_file(source)
         files = sorted(source.glob("*")) if source.is_dir() else [source]
-        return kept(source, tuple(map(storage.stamp, files)))
+        return kept(source, tuple(map(stamp_of, files)))
 
     return opened

@@ -10,7 +10,6 @@ from typing import Self
 
 import numpy as np
 
-from calotype.arrays import Floats, Shape
 from calotype.graph.tensor import Graph, placeholder
 from calotype.graph.weights import Patch, Weights
 from calotype.models.autoencoders import LatentModel
@@ -33,6 +32,7 @@ from calotype.models.sd import noise_table, unets
 from calotype.models.text.clip_encoders import Reading, clip_encoder
 from calotype.networks import unet
 from calotype.prompts import CHUNK_LENGTH, Chunk, Embedding
+from calotype.system.arrays import Floats, Shape
 
 _KEPT_GRAPHS = 8
 _MIN_SIZE, _MAX_SIZE = 64, 2048  # of a default that a file suggests

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from calotype.arrays import Floats
+from calotype.system.arrays import Floats
 
 TIMESTEPS = 1000
 BETA_START, BETA_END = 0.00085, 0.012

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass
 from typing import Any
 
-from calotype.arrays import Floats
 from calotype.errors import InputError
 from calotype.formats.tensors import Parameter, StoredTensor
 from calotype.models import settings
@@ -16,6 +15,7 @@ from calotype.models.names import unet_from_diffusers, unet_to_diffusers
 from calotype.models.sd import noise_table
 from calotype.models.sections import Section
 from calotype.networks import unet
+from calotype.system.arrays import Floats
 
 UNET_FAMILIES = ("sd1", "sd2", "sdxl")
 

@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from calotype.arrays import Floats
 from calotype.errors import InputError
 from calotype.formats.tensors import Parameter, StoredTensor, computed
 from calotype.graph.tensor import Graph, placeholder, require
@@ -21,6 +20,7 @@ from calotype.models.text import clip_tokenizer
 from calotype.networks import clip
 from calotype.networks.tokens import token_vectors
 from calotype.prompts import CHUNK_LENGTH, Chunk, Embedding, clip_chunks, emphasise, plain_text
+from calotype.system.arrays import Floats
 
 KIND = "clip"
 _ROLE_BY_WIDTH: Mapping[int, Role] = {768: "clip_l", 1024: "clip_h", 1280: "clip_g"}

@@ -8,11 +8,10 @@ from pathlib import Path
 
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 
-from calotype.cancelling import check_cancelled
 from calotype.errors import InputError
-from calotype.locations import asset
 from calotype.models.sections import read_config, tokenizer_folder
-from calotype.storage import Stamp, stamp
+from calotype.system.files import Stamp, asset, stamp_of
+from calotype.system.tasks import check_cancelled
 
 _START, _END = "<|startoftext|>", "<|endoftext|>"
 _WORD_END = "</w>"
@@ -64,7 +63,7 @@ def for_encoder(weights: Path) -> tuple[ClipTokenizer, int | None]:
     if (folder := tokenizer_folder(weights)) is None:
         return built_in(), None
     files = [folder / name for name in ("tokenizer.json", "vocab.json", "merges.txt")]
-    stamps = tuple(filter(None, map(stamp, files)))
+    stamps = tuple(filter(None, map(stamp_of, files)))
     tokenizer = _from_folder(folder, stamps) if stamps else built_in()
     names = read_config(folder / "tokenizer_config.json")
     pad = (names | read_config(folder / "special_tokens_map.json")).get("pad_token")

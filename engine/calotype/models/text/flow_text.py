@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from calotype.arrays import Floats
-from calotype.cancelling import check_cancelled
 from calotype.errors import InputError
 from calotype.formats.tensors import Parameter
-from calotype.locations import asset
 from calotype.networks.tokens import token_vectors
+from calotype.system.arrays import Floats
+from calotype.system.files import asset
+from calotype.system.tasks import check_cancelled
 
 #: Eight times what the models were trained on. No prompt is ever cut short.
 MAX_TOKENS = 4096

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from calotype.arrays import Floats
 from calotype.graph.tensor import Graph, placeholder
 from calotype.graph.weights import Patch, Weights
 from calotype.models.base import Conditioning, Part, Run, TextStage
@@ -14,6 +13,7 @@ from calotype.models.text.qwen3_tokenizer import tokenize
 from calotype.networks import qwen3
 from calotype.networks.positions import Rotary, grid, rotary_tables
 from calotype.prompts import plain_text
+from calotype.system.arrays import Floats
 
 PAD, TURN_START, TURN_END, THOUGHT_START, THOUGHT_END = 151643, 151644, 151645, 151667, 151668
 _LENGTH_STEP = 128

@@ -6,8 +6,8 @@ from typing import Any
 
 from tokenizers import Regex, normalizers, pre_tokenizers
 
-from calotype.cancelling import check_cancelled
 from calotype.models.text.flow_text import vocabulary
+from calotype.system.tasks import check_cancelled
 
 _WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from calotype.arrays import Bytes, Floats
 from calotype.formats.tensors import computed
 from calotype.graph.tensor import Graph, placeholder, require
 from calotype.graph.weights import Patch, Weights
@@ -24,6 +23,7 @@ from calotype.models.vision_patches import CLIP_COLOURS, patches
 from calotype.networks import qwen_vision
 from calotype.networks.positions import Rotary, grid, rotary_tables
 from calotype.networks.qwen_vision import HEADS, MERGED, PATCH_KERNEL
+from calotype.system.arrays import Bytes, Floats
 
 Indices = NDArray[np.int_]
 

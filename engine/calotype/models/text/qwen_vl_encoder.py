@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calotype.arrays import Floats
 from calotype.errors import InputError, Remedy
 from calotype.graph.tensor import Graph, placeholder
 from calotype.graph.weights import Patch, Weights
@@ -20,6 +19,7 @@ from calotype.models.text.qwen3_tokenizer import tokenize
 from calotype.networks import qwen3
 from calotype.networks.positions import Rotary, grid
 from calotype.prompts import plain_text
+from calotype.system.arrays import Floats
 
 VISION_START, VISION_END, PICTURE = 151652, 151653, 151655
 _LENGTH_STEP = 128

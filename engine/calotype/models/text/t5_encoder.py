@@ -6,7 +6,6 @@ import json
 
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
-from calotype.cancelling import check_cancelled
 from calotype.graph.tensor import Graph, placeholder
 from calotype.graph.weights import Patch, Weights
 from calotype.models import name_tables
@@ -16,6 +15,7 @@ from calotype.models.sections import Section
 from calotype.models.text.flow_text import look_up, padded_length, text_key, vocabulary
 from calotype.networks import t5
 from calotype.prompts import plain_text
+from calotype.system.tasks import check_cancelled
 
 KIND = "t5"
 PAD, END, UNKNOWN = 0, 1, 2

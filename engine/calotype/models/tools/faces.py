@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from calotype.arrays import Bytes
-from calotype.cancelling import check_cancelled
 from calotype.images.blending import Box
 from calotype.models.recognition.identity import open_tool
+from calotype.system.arrays import Bytes
+from calotype.system.tasks import check_cancelled
 
 _WINDOW = 640  # the published network takes no other size
 _OVERLAP = 128  # of windows

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from calotype.arrays import Bytes, Floats
 from calotype.formats import TensorFile
 from calotype.graph.tensor import Graph, placeholder, require
 from calotype.graph.weights import Weights
@@ -15,6 +14,7 @@ from calotype.models.recognition.identity import open_tool
 from calotype.models.recognition.tool import Tool, kept_while_unchanged
 from calotype.models.vision_patches import CLIP_COLOURS, patches
 from calotype.networks import clip, vision
+from calotype.system.arrays import Bytes, Floats
 
 USUAL_ENCODER = "CLIP ViT-H"
 

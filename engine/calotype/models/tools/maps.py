@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from calotype.arrays import Bytes, Floats, Shape
 from calotype.formats import TensorFile
 from calotype.graph.tensor import Graph, Tensor, placeholder, require
 from calotype.graph.weights import Weights
@@ -20,6 +19,7 @@ from calotype.models.recognition.tool import Tool, kept_while_unchanged
 from calotype.models.vision_patches import patches
 from calotype.networks import depth_anything, vision
 from calotype.networks.depth_anything import GROWTH, LEVELS
+from calotype.system.arrays import Bytes, Floats, Shape
 
 _CANNY_THRESHOLDS = (100, 200)
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

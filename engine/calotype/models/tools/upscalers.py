@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calotype.arrays import Bytes, Floats
 from calotype.formats import TensorFile
 from calotype.graph.tensor import Graph, Tensor, placeholder, require
 from calotype.graph.weights import Weights
@@ -21,6 +20,7 @@ from calotype.models.recognition.identity import open_tool
 from calotype.models.recognition.tool import Tool, kept_while_unchanged
 from calotype.models.recognition.upscalers import rrdb_scales
 from calotype.networks import upscalers
+from calotype.system.arrays import Bytes, Floats
 
 _BYTES_PER_PIXEL = 1500  # of a tile, in an RRDB with f16 activations. The others need less
 _KEPT_SIZES = 4

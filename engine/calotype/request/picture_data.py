@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from calotype.locations import expanded
+from calotype.system.files import expanded
 
 
 @dataclass(frozen=True)

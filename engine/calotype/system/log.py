@@ -6,7 +6,7 @@ from contextlib import suppress
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
-from calotype import locations
+from calotype.system.files import data_folder
 
 _FILE_BYTES = 1 << 20
 _OLD_FILES = 2
@@ -19,7 +19,7 @@ class _QuietHandler(RotatingFileHandler):
 
 
 def path() -> Path:
-    return locations.data_folder() / "logs" / "calotype.log"
+    return data_folder() / "logs" / "calotype.log"
 
 
 def start() -> None:

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, TypeAdapter, ValidationError
 
 from calotype.errors import InputError, Message, OptionName
-from calotype.picture_data import PictureData
+from calotype.request.picture_data import PictureData
 
 Group = Literal["model", "picture", "start", "finish", "upscale", "machine"]
 #: What a file is looked for as, when a picture's settings name it.

@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from calotype.request import OPTIONS, Request
-from calotype.sampler_names import sampling_named
+from calotype.request.request import OPTIONS, Request
+from calotype.request.sampler_names import sampling_named
 
 _GOES_WITH = {
     "model": ("parts", "prediction", "zero_terminal_snr"),

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from calotype.errors import InputError, Message, OptionName, Remedy
-from calotype.options import (
+from calotype.request.options import (
     ByteCount,
     Choice,
     Device,
@@ -25,8 +25,14 @@ from calotype.options import (
     declared,
     option,
 )
-from calotype.picture_data import PictureData
-from calotype.sampler_names import SAMPLERS, SCHEDULES, sampler_name, sampling_named, schedule_name
+from calotype.request.picture_data import PictureData
+from calotype.request.sampler_names import (
+    SAMPLERS,
+    SCHEDULES,
+    sampler_name,
+    sampling_named,
+    schedule_name,
+)
 
 MIN_SIDE = 16
 MAX_SIDE = 8192  # of what a model paints at once

@@ -5,9 +5,9 @@ from argparse import ArgumentTypeError
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from calotype import options
-from calotype.options import Kind, Option
-from calotype.request import Lora, LoraKind
+from calotype.request import options
+from calotype.request.options import Kind, Option
+from calotype.request.request import Lora, LoraKind
 
 _SIZE = re.compile(r"\s*([0-9]{1,9})(?:\s*[x×*,]\s*([0-9]{1,9}))?\s*", re.IGNORECASE)
 _BYTES = re.compile(

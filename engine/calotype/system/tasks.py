@@ -1,0 +1,76 @@
+"""Long work: cancelling it, waiting for it on a thread, and sparing it the garbage collector."""
+
+import gc
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from threading import Event, Thread
+from typing import Generic, TypeVar
+
+from calotype.errors import Cancelled
+
+_is_cancelled: ContextVar[Callable[[], bool] | None] = ContextVar("is_cancelled", default=None)
+Result = TypeVar("Result")
+_POLL_SECONDS = 0.02
+_MANY_OBJECTS = 100_000
+
+
+@contextmanager
+def cancellable(is_cancelled: Callable[[], bool] | None) -> Iterator[None]:
+    """Within this, on this thread, `check_cancelled` asks `is_cancelled`."""
+    token = _is_cancelled.set(is_cancelled)
+    try:
+        yield
+    finally:
+        _is_cancelled.reset(token)
+
+
+def check_cancelled() -> None:
+    is_cancelled = _is_cancelled.get()
+    if is_cancelled and is_cancelled():
+        raise Cancelled
+
+
+class Background(Generic[Result]):
+    def __init__(self, work: Callable[[], Result]) -> None:
+        self._future: Future[Result] = Future()
+        # Not an executor's thread, for which the process would wait on its way out.
+        # It has this thread's context, so that what cancels the caller cancels it too.
+        Thread(target=copy_context().run, args=(self._do, work), daemon=True).start()
+
+    def wait(self) -> None:
+        wait([self._future])
+
+    def result(self, stop: Event) -> Result:
+        while wait([self._future], _POLL_SECONDS).not_done:
+            if stop.is_set():
+                raise Cancelled
+        return self._future.result()
+
+    def _do(self, work: Callable[[], Result]) -> None:
+        try:
+            self._future.set_result(work())
+        except BaseException as error:  # a Rust library's panic is no Exception
+            self._future.set_exception(error)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """For planning and reading headers, which make very many objects and no cycles.
+
+    Left on, the collector walks them again and again, which adds a third to a plan's time and holds
+    up every other thread.
+    """
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        # Declares them all old, or the first collection would walk them after all. That also resets
+        # the counts, so done after every small job it would keep the collector from ever running.
+        if gc.get_count()[0] > _MANY_OBJECTS and not gc.get_freeze_count():
+            gc.freeze()
+            gc.unfreeze()
+        if was_on:
+            gc.enable()
