@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from calotype.adapters.lora import LoraReport
     from calotype.api import generate, list_models, upscale
     from calotype.engine import Engine
-    from calotype.jobs.description import Description
+    from calotype.jobs.job import Description
     from calotype.provenance import read_settings, restore
 
 __all__ = [
@@ -51,7 +51,7 @@ __all__ = [
 
 #: These bring numpy and the GPU libraries, which a window need not wait for.
 _LOADED_ON_USE = {
-    "Description": "calotype.jobs.description",
+    "Description": "calotype.jobs.job",
     "Engine": "calotype.engine",
     "LoraReport": "calotype.adapters.lora",
     **dict.fromkeys(("generate", "list_models", "upscale"), "calotype.api"),

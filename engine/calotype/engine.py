@@ -14,11 +14,8 @@ from cachetools import LRUCache
 from calotype.adapters.lora import LoraReport
 from calotype.errors import Cancelled, DeviceError, OptionName
 from calotype.events import DeviceInfo, Event, Forecast, MemoryUse, NoticeEvent, StageEvent
-from calotype.jobs.description import Description, describe
-from calotype.jobs.job import Job
-from calotype.jobs.workflow import Workflow
-from calotype.jobs.workflows import workflow_for
-from calotype.jobs.workflows.mapping import mapping
+from calotype.jobs.job import Description, Job, describe
+from calotype.jobs.workflows import Workflow, mapping, workflow_for
 from calotype.library.opened import ModelCache
 from calotype.models.base import Conditioning
 from calotype.request import Request

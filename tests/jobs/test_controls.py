@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from calotype import Control, InputError
-from calotype.jobs.operations.maps import MakeMap
+from calotype.jobs.controls import MakeMap
 from calotype.models.tools.maps import edge_map
 from calotype.provenance import restore
 from tests.jobs import files

@@ -223,7 +223,7 @@ def test_stop_does_not_wait_for_planning(engine, job, monkeypatch):
 def test_no_picture_waits_for_the_hash_of_a_large_file(engine, job, monkeypatch, tmp_path):
     assert "Model hash" in images(engine, job(steps=1))[0].metadata["parameters"]
     released, model = threading.Event(), files.copy(models.checkpoint("sd1"), tmp_path / "m")
-    monkeypatch.setattr("calotype.jobs.record._HASHED_AT_ONCE", 0)
+    monkeypatch.setattr("calotype.jobs.metadata._HASHED_AT_ONCE", 0)
     monkeypatch.setattr("calotype.library.hashes._compute", lambda *_: released.wait(60) * "0")
     (image,) = images(engine, job(model=model, steps=1))
     assert "Model hash" not in image.metadata["parameters"]

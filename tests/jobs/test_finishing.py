@@ -8,7 +8,7 @@ from PIL import Image
 
 from calotype import Cancelled, InputError, MemoryEvent, NoticeEvent, Request, StepEvent
 from calotype.images.blending import rim_matched
-from calotype.jobs.operations.paint import Paint
+from calotype.jobs.sample import Paint
 from calotype.provenance import restore
 from calotype.system.files import models_folder
 from tests.jobs import files

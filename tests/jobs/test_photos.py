@@ -10,7 +10,7 @@ from PIL import Image
 
 from calotype import Control, Request
 from calotype.images import Photo, Traits, encoded, load_photo
-from calotype.jobs.operations.paint import Paint
+from calotype.jobs.sample import Paint
 from calotype.provenance import restore
 from calotype.provenance.restoring import required_settings, restore_settings
 from tests.support import flow_models

@@ -11,8 +11,8 @@ from calotype.cli import main
 from calotype.errors import InputError
 from calotype.events import PreviewEvent
 from calotype.formats.writers import write_gguf, write_safetensors
-from calotype.jobs.operations.references import Reference
-from calotype.jobs.sources import open_source
+from calotype.jobs.inputs import open_source
+from calotype.jobs.text import Reference
 from calotype.models import identify, open_model, qwen_model
 from calotype.models.families import qwen_image, qwen_image21
 from calotype.models.text.flow_text import text_key

@@ -17,7 +17,6 @@ from calotype.system.arrays import Bytes
 
 Values = NDArray[Any]  # [height, width, channels] of uint8, uint16 or float32
 Edges = tuple[int, int, int, int]  # left, top, right, bottom
-
 _STRIP_PIXELS = 1 << 18
 _LANCZOS_REACH = 3
 
@@ -233,3 +232,7 @@ def _lanczos(
     alpha = plane(planes[-1])
     colours = [plane(each * planes[-1]) / np.maximum(alpha, 1e-6) for each in planes[:-1]]
     return np.dstack([*colours, alpha.clip(0, 1)])
+
+
+def blank(size: Size) -> Photo:
+    return Photo(np.zeros((size[1], size[0], 3), np.uint8))

@@ -3,21 +3,23 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, TypeVar
 
 from calotype import demo
 from calotype.adapters.control import ControlFile, IpAdapter, open_control
-from calotype.errors import InputError, Message, Remedy
+from calotype.errors import InputError, Message, OptionName, Remedy
 from calotype.formats.naming import display_name
 from calotype.library.catalogue import Offer, joined, single_parts
-from calotype.library.lookup import installed
+from calotype.library.entries import Entry, examine
+from calotype.library.lookup import installed, resolve, resolve_model
 from calotype.library.nearby import files_next_to
 from calotype.models import identify
 from calotype.models.base import Part
 from calotype.models.tools.image_encoder import USUAL_ENCODER, open_image_encoder
-from calotype.request import AS_REFERENCE
+from calotype.models.tools.upscalers import Upscaler, open_upscaler
+from calotype.request import AS_REFERENCE, LANCZOS, Request
 
 Keep = Literal["edges", "depth", "style"]
 Map = Literal["none", "canny", "depth"]
@@ -28,8 +30,8 @@ _NAMES = {
     "depth": ("depth", "union"),
 }
 _MAPS: Mapping[Keep, Map] = {"edges": "canny", "depth": "depth", "style": "none"}
-
 _Opened = TypeVar("_Opened")
+TOOL_KINDS = ("detector", "depth", "image-encoder")
 
 
 @dataclass(frozen=True)
@@ -155,3 +157,64 @@ def _opened(open_file: Callable[[Path], _Opened], paths: Iterable[Path]) -> Iter
 
 def _offers(role: str) -> list[Offer]:
     return [offer for offer in single_parts() if offer.files[0].role == role]
+
+
+class Tools:
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._given: dict[str | Path, Entry] = {}
+        if request.fix_faces or request.controls:
+            entries = {p: examine(resolve(p, near=self._near)) for p in request.parts}
+            self._given = {
+                part: entry for part, entry in entries.items() if entry.kind in TOOL_KINDS
+            }
+
+    @property
+    def for_the_model(self) -> Request:
+        """The request without the parts that are tools."""
+        parts = tuple(part for part in self._request.parts if part not in self._given)
+        return replace(self._request, parts=parts)
+
+    def upscaler(self) -> Upscaler | None:
+        """The one that the request names."""
+        name = self._request.upscaler
+        if name is None or str(name).lower() == LANCZOS:
+            return None
+        return open_upscaler(resolve(name, "upscaler", near=self._near))
+
+    def usual_upscaler(self) -> tuple[Upscaler | None, str]:
+        """For a request that names none, and the notice that says which it is."""
+        found = upscaler(self._near)
+        if isinstance(found, Path):
+            chosen = f"The upscaler is {found.name}. Choose another with "
+            return open_upscaler(found), Message(chosen, OptionName("upscaler"), ".")
+        lacking = f"No upscaler is installed, so Lanczos is used. {found.name} would be sharper."
+        return None, Message(lacking, Remedy.DOWNLOAD)
+
+    def control(self, name: str | Path, family: str) -> Path:
+        return resolve(name, "control", near=self._near, family=family)
+
+    def detector(self) -> Path:
+        return self._part("detector") or _present(detector(self._near), "Face repair")
+
+    def depth_model(self) -> Path:
+        return self._part("depth") or _present(depth_model(self._near), "A depth map")
+
+    def image_encoder(self, adapter: IpAdapter) -> Path:
+        if found := self._part("image-encoder") or image_encoder(adapter):
+            return _present(found, adapter.path.name)
+        lacking = f"{adapter.path.name} needs the image encoder {adapter.wanted_encoder}."
+        raise InputError(lacking, Remedy.GIVE_PART)
+
+    @property
+    def _near(self) -> Path | None:
+        return None if self._request.model is None else resolve_model(self._request.model)
+
+    def _part(self, kind: str) -> Path | None:
+        return next((entry.path for entry in self._given.values() if entry.kind == kind), None)
+
+
+def _present(found: Path | Offer, needer: str) -> Path:
+    if isinstance(found, Path):
+        return found
+    raise InputError(f"{needer} needs {found.name}, which was not found.", Remedy.DOWNLOAD)

@@ -294,6 +294,10 @@ class Request:
         object.__setattr__(self, "sampler", named.sampler)
         object.__setattr__(self, "schedule", named.schedule)
 
+    @property
+    def uses_negative(self) -> bool:
+        return self.cfg is not None and self.cfg > 1
+
     def to_dict(self) -> dict[str, Any]:
         """Plain data for JSON, which `from_dict` of any later release reads."""
         data: dict[str, Any] = {"version": FORMAT_VERSION}

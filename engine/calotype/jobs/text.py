@@ -1,28 +1,32 @@
-"""Encodes the pictures that a model edits by instruction."""
+"""Encodes the prompts, and the references that an editing prompt speaks of."""
 
+import hashlib
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from calotype.errors import InputError
 from calotype.events import Event
 from calotype.images import load_image
 from calotype.images.pixels import Size, on_white, resized, to_floats
-from calotype.jobs.operations.base import Preparation
-from calotype.jobs.operations.codec import Encode
-from calotype.jobs.operations.maps import MakeMap
-from calotype.jobs.running import Running
-from calotype.jobs.sizes import at_own_area, is_small, same_shape
-from calotype.jobs.sources import Source, open_source
-from calotype.models.base import Model
+from calotype.jobs.context import Encode, Preparation, Running
+from calotype.jobs.controls import MakeMap
+from calotype.jobs.inputs import Source, open_source
+from calotype.library.opened import PreparedModel
+from calotype.models.base import Conditioning, Model, TextStage
 from calotype.models.seeing import Seeing
+from calotype.models.sizes import at_own_area, is_small, same_shape
+from calotype.prompts import prompt_at_steps
 from calotype.request import Control, Request
 from calotype.runtime import Stage
 from calotype.system.arrays import Bytes, Floats
 
-_AREA = 1024 * 1024
+_REFERENCE_AREA = 1024 * 1024
 _MOST_STRETCH = 0.08  # half the widest step between a model's shapes
 _NOUNS = {"none": "composition", "canny": "edge map", "depth": "depth map"}
+Prompts = tuple[str, ...]  # the prompt, and the negative one if CFG is on
+MAX_TEXTS = 64
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,10 @@ class Reference:
             if same_shape(nearest, self.own_size, _MOST_STRETCH):
                 return nearest
             return at_own_area(self.model, self.own_size)
-        scale, least = min(1, math.sqrt(_AREA / math.prod(self.own_size))), self.model.size_multiple
+        scale, least = (
+            min(1, math.sqrt(_REFERENCE_AREA / math.prod(self.own_size))),
+            self.model.size_multiple,
+        )
         width, height = (max(int(side * scale), least) for side in self.own_size)
         return width, height
 
@@ -113,3 +120,61 @@ class EncodeReferences(Preparation):
 def _asking_for(control: Control, number: int) -> str:
     kind = control.type or control.map
     return f"Match the {_NOUNS.get(kind, kind)} in image {number}. "
+
+
+class EncodeText(Preparation):
+    """Edits such as `[a:b:0.5]` give a pass several texts. It encodes those asked for."""
+
+    def __init__(
+        self, request: Request, prepared: PreparedModel, references: Sequence[Reference]
+    ) -> None:
+        self._request, self._prepared = request, prepared
+        self._seen = references if isinstance(prepared.applied.model, Seeing) else ()
+        self.texts: dict[Prompts, TextStage] = {}
+        self.encoded: dict[Prompts, Conditioning] = {}
+
+    def for_pass(self, steps: int, steps_before: int = 0) -> list[Prompts]:
+        """The prompts of each step."""
+        at_steps = self._at_steps(steps, steps_before)
+        wanted = dict.fromkeys([*self.texts, *at_steps])
+        if len(wanted) > MAX_TEXTS:
+            raise InputError(f"The edits in the prompts make over {MAX_TEXTS} texts. Use fewer.")
+        self.texts = {prompts: self.texts.get(prompts) or self._text(prompts) for prompts in wanted}
+        return at_steps
+
+    @property
+    def token_counts(self) -> tuple[int, ...]:
+        """Of the longest text of each prompt."""
+        variants = list(dict.fromkeys(self._at_steps(self._request.steps or 1, 0)))[:MAX_TEXTS]
+        counts = (self._text(prompts).token_counts for prompts in variants)
+        return tuple(map(max, zip(*counts, strict=True)))
+
+    def _at_steps(self, steps: int, steps_before: int) -> list[Prompts]:
+        prompts = self._prepared.prompts[: 1 + self._request.uses_negative]
+        if self._request.old_prompt_rules or self._prepared.applied.model.prediction == "flow":
+            return [prompts] * steps
+        each = (prompt_at_steps(text, steps, steps_before=steps_before) for text in prompts)
+        return list(zip(*each, strict=True))
+
+    def _text(self, prompts: Prompts) -> TextStage:
+        model, embeddings = self._prepared.applied.model, tuple(self._prepared.embeddings.values())
+        if isinstance(model, Seeing):
+            return model.text_with(prompts, self._seen)
+        return model.text(
+            prompts, self._request.clip_skip, embeddings, pad_prompts=self._request.old_prompt_rules
+        )
+
+    def stages(self) -> list[Stage]:
+        graphs = dict.fromkeys(graph for text in self.texts.values() for graph in text.graphs)
+        return [Stage("text", tuple(graphs), on_cpu=self._request.text_on_cpu)] if graphs else []
+
+    def prepare(self, job: Running) -> Iterator[Event]:
+        seen = tuple(hashlib.sha256(each.pixels.tobytes()).digest() for each in self._seen)
+        for prompts, text in self.texts.items():
+            key = (text.key, seen, self._prepared.applied.text_key, self._request.text_on_cpu)
+            if (conditioning := job.encodings.get(key)) is None:
+                yield from job.load(*self.stages())
+                with job.timed():
+                    conditioning = job.encodings[key] = text.encode(job.run)
+                yield job.memory()
+            self.encoded[prompts] = conditioning

@@ -1,18 +1,82 @@
-"""A request beside its model: the defaults that fill it in, and what the model cannot heed."""
+"""A request beside its model: its defaults, and what all its passes share."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from calotype import demo
 from calotype.errors import InputError, Message, OptionName, Remedy
+from calotype.images.pixels import Size
+from calotype.jobs.context import Preparation
+from calotype.jobs.controls import MakeMap, OpenControl
+from calotype.jobs.text import EncodeReferences, EncodeText
+from calotype.library import display_name
+from calotype.library.opened import ModelCache, PreparedModel
+from calotype.library.tools import Tools
 from calotype.models.base import Model
 from calotype.models.presets import Preset
 from calotype.models.seamless import SEAMLESS_FAMILIES
+from calotype.models.sizes import at_own_area, is_small
 from calotype.request import AS_REFERENCE, OPTIONS, Request
 
 
-def uses_negative(request: Request) -> bool:
-    return request.cfg is not None and request.cfg > 1
+@dataclass(frozen=True)
+class Setup:
+    request: Request  # with the model's defaults filled in
+    prepared: PreparedModel
+    tools: Tools
+    maps: list[MakeMap]
+    text: EncodeText
+    controls: list[OpenControl]
+    references: EncodeReferences
+    preset: Preset | None
+    notices: tuple[str, ...]
+
+    @property
+    def model(self) -> Model:
+        return self.prepared.applied.model
+
+    @property
+    def preparations(self) -> list[Preparation]:
+        return [*self.maps, self.text, *self.controls, self.references]
+
+    @property
+    def guiding_size(self) -> Size | None:
+        """Of the first picture that the result should follow. A map gives only its shape."""
+        sizes = [(each.size, each.map) for each in self.references.pictures]
+        sizes += [(each.map.source.size, each.map) for each in self.controls if each.is_spatial]
+        size, is_map = next(iter(sizes), (None, None))
+        return at_own_area(self.model, size) if size and is_map else size
+
+    def is_enlarged(self, picture: Size) -> bool:
+        """Whether a start picture is painted larger than it is, at the model's own area."""
+        return self.request.size is None and is_small(self.model, picture)
+
+
+def set_up(asked: Request, models: ModelCache) -> Setup:
+    tools = Tools(asked)
+    prepared = models.prepare(tools.for_the_model)
+    model = prepared.applied.model
+    refuse_the_impossible(asked, model, prepared.path)
+    request = with_defaults(asked, model)
+    notices = [demo.NOTICE] if demo.is_demo(prepared.path) else []
+    notices += [*prepared.notices, *unheeded(asked, request)]
+    preset = model.preset(*(display_name(Path(lora.file)) for lora in prepared.loras))
+    if preset and asked.steps is None and asked.cfg is None:
+        notices.append(offer(preset))
+
+    maps = [MakeMap(control, tools) for control in request.controls]
+    pairs = list(zip(request.controls, maps, strict=True))
+    controls = [OpenControl(c, made, model, tools) for c, made in pairs if c.file != AS_REFERENCE]
+    for each in controls:
+        if each.is_spatial:
+            each.map.steer(display_name(each.file.path))
+    shown = [(control, made) for control, made in pairs if control.file == AS_REFERENCE]
+    references = EncodeReferences(request, model, shown)
+    prompt, negative = prepared.prompts
+    asking = replace(prepared, prompts=(references.asking + prompt, negative))
+    text = EncodeText(request, asking, references.pictures)
+    return Setup(request, prepared, tools, maps, text, controls, references, preset, tuple(notices))
 
 
 def with_defaults(request: Request, model: Model) -> Request:
@@ -40,7 +104,7 @@ def with_defaults(request: Request, model: Model) -> Request:
 def heeded(request: Request, model: Model) -> frozenset[str]:
     """The options that have an effect on this model, at this CFG."""
     conditions = {
-        **dict.fromkeys(("negative", "cfg_norm", "cfg_rescale"), uses_negative(request)),
+        **dict.fromkeys(("negative", "cfg_norm", "cfg_rescale"), request.uses_negative),
         **dict.fromkeys(("prediction", "zero_terminal_snr"), model.prediction != "flow"),
         "guidance": model.defaults.guidance is not None,
         "clip_skip": model.defaults.clip_skip is not None,
@@ -75,7 +139,7 @@ def refuse_the_impossible(request: Request, model: Model, path: Path) -> None:
 
 
 def unheeded(asked: Request, request: Request) -> Iterator[str]:
-    if not uses_negative(request):
+    if not request.uses_negative:
         if asked.negative.strip():
             yield "The negative prompt has no effect unless CFG is above 1."
         for name in ("cfg_norm", "cfg_rescale"):

@@ -9,12 +9,9 @@ from PIL import Image
 from calotype.images import Photo
 from calotype.images.blending import Box
 from calotype.images.pixels import Size, on_white, resized, to_floats
-from calotype.jobs.operations.base import Operation
-from calotype.jobs.operations.codec import Decode, Encode
-from calotype.jobs.operations.controls import EncodeControls
-from calotype.jobs.operations.denoise import Denoise, Start
-from calotype.jobs.operations.setup import Setup
-from calotype.jobs.running import Events, Running
+from calotype.jobs.context import Decode, Encode, Events, Operation, Running
+from calotype.jobs.denoise import EncodeControls, SamplerLoop, Start
+from calotype.jobs.setup import Setup
 from calotype.models.base import Guides
 from calotype.runtime import Stage
 from calotype.system.arrays import Bytes, Floats
@@ -48,7 +45,7 @@ class Paint(Operation):
         self._encode = Encode(f"{prefix}encode", request, model, size)
         steps = steps or request.steps or model.defaults.steps
         self._controls = EncodeControls(f"{prefix}control", setup.controls, size)
-        self._denoise = Denoise(
+        self._denoise = SamplerLoop(
             f"{prefix}denoise", setup, size, steps, strength, steps_before, self._controls
         )
         self._decode = Decode(f"{prefix}decode", request, model, size)

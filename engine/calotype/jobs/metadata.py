@@ -9,9 +9,8 @@ from typing import Any
 
 from calotype import library
 from calotype.errors import InputError
-from calotype.jobs.defaults import uses_negative
-from calotype.jobs.operations.paint import Paint
-from calotype.jobs.workflow import Workflow
+from calotype.jobs.sample import Paint
+from calotype.jobs.workflows import Workflow
 from calotype.library.opened import PreparedModel
 from calotype.prompts.tags import without_folders
 from calotype.provenance import Resource, Settings, inputs, known_files, read_settings, text_fields
@@ -75,7 +74,7 @@ class Record:
         passes = [each for each in self._workflow.operations if isinstance(each, Paint)]
         return Settings(
             prompt=request.prompt,
-            negative=request.negative if uses_negative(request) else "",
+            negative=request.negative if request.uses_negative else "",
             steps=request.steps,
             sampler=SAMPLERS[str(request.sampler)],
             schedule=None if request.sigmas else SCHEDULES[str(request.schedule)],

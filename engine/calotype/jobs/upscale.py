@@ -1,23 +1,30 @@
-"""Brings a picture to another size, with an upscaler or with Lanczos."""
+"""Enlarging a picture, and redrawing it in tiles of the model's own size."""
 
 import itertools
 import math
 from collections.abc import Generator
+from itertools import product
 
 import numpy as np
 
 from calotype.images import Photo
-from calotype.images.blending import Box, blend, opaque, part_of
+from calotype.images.blending import Box, blend, opaque, part_of, smooth_step, tint_matched
 from calotype.images.pixels import Size
-from calotype.jobs.operations.base import Operation
-from calotype.jobs.running import Events, Running
-from calotype.jobs.sizes import spell
+from calotype.jobs.context import Events, Operation, Running
+from calotype.jobs.inpaint import repaint_box
+from calotype.jobs.sample import Paint
+from calotype.jobs.setup import Setup
+from calotype.models.sizes import rounded, spell
 from calotype.models.tools.upscalers import Upscaler, UpscaleStage
 from calotype.runtime import Stage
-from calotype.system.arrays import Bytes
+from calotype.system.arrays import Bytes, Floats
 
 _WORK_A_PIXEL = 0.1  # of its output, beside a denoising step's: RRDB's sums against SDXL's
 _LANCZOS_REACH = 3
+
+# A tile's inner edge has two bands of this share of its side: one that is only looked at, and one
+# that fades in. Tiles overlap by four bands, so each fades out where its neighbour is at full.
+_BAND = 1 / 32
 
 
 class Resize(Operation):
@@ -143,3 +150,51 @@ def _resized(photo: Photo, size: Size, repeats: bool) -> Photo:
         scaled = photo.with_values(wider).resized((width, height))
         photo = photo.with_values(scaled.values.take(range(cut, cut + new), axis))
     return photo
+
+
+class RedrawTiles(Operation):
+    """Each tile sees those that were redrawn before it, and keeps the tint of the picture.
+
+    A picture that `repeats` keeps its outermost pixels, where it meets itself.
+    """
+
+    def __init__(self, setup: Setup, size: Size, strength: float, *, repeats: bool) -> None:
+        self._repeats = repeats
+        native = setup.model.defaults.size
+        self._size, self._band = size, max(round(native * _BAND), 2)
+        lefts, width = _spans(size[0], native, 4 * self._band, setup.model.size_multiple)
+        tops, height = _spans(size[1], native, 4 * self._band, setup.model.size_multiple)
+        self.boxes = [Box(x, y, x + width, y + height) for y, x in product(tops, lefts)]
+        tile = rounded((width, height), 1, setup.model.size_multiple)
+        self._paint = Paint(setup, tile, strength, "redraw-")
+
+    @property
+    def work(self) -> float:
+        return len(self.boxes) * self._paint.work
+
+    def stages(self) -> list[Stage]:
+        return self._paint.stages()
+
+    def run(self, job: Running, photo: Photo) -> Events[Photo]:
+        for number, box in enumerate(self.boxes):
+            across = self._fade(box.left, box.right, self._size[0])
+            weights = np.outer(self._fade(box.top, box.bottom, self._size[1]), across)
+            yield from repaint_box(
+                job, self._paint, photo, box, weights, match=tint_matched, part=number
+            )
+        return photo
+
+    def _fade(self, start: int, end: int, side: int) -> Floats:
+        bands = (np.arange(end - start) + 0.5) / self._band
+        rise = smooth_step((bands - 1).astype(np.float32))
+        weights = rise if start > 0 or self._repeats else np.ones_like(rise)
+        return weights * rise[::-1] if end < side or self._repeats else weights
+
+
+def _spans(side: int, longest: int, overlap: int, multiple: int) -> tuple[list[int], int]:
+    """Where equal tiles begin, and their length: the fewest and shortest that cover the side."""
+    if side <= longest:
+        return [0], side
+    count = math.ceil((side - overlap) / (longest - overlap))
+    length = min(math.ceil(((side - overlap) / count + overlap) / multiple) * multiple, side)
+    return [round(index * (side - length) / (count - 1)) for index in range(count)], length

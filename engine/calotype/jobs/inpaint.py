@@ -1,25 +1,40 @@
-"""Repaints a part of a picture: crop, paint, match the colours, blend."""
+"""Inpainting a mask or each face: crop, paint, match the colours, blend."""
 
 import math
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from calotype.events import NoticeEvent
 from calotype.images import Photo
-from calotype.images.blending import Box, averaged, blend, part_of, rim_matched, without_alpha
+from calotype.images.blending import (
+    Box,
+    averaged,
+    blend,
+    part_of,
+    rim_matched,
+    softened,
+    without_alpha,
+)
 from calotype.images.pixels import Size, on_white, resized, size_of, to_bytes
-from calotype.jobs.operations.base import Operation
-from calotype.jobs.operations.paint import Paint, Patch
-from calotype.jobs.running import Events, Running
+from calotype.jobs.context import Events, Operation, Running
+from calotype.jobs.sample import Paint, Patch
+from calotype.jobs.setup import Setup
+from calotype.models.tools.faces import find_faces, open_detector
 from calotype.runtime import Stage
 from calotype.system.arrays import Bytes, Floats
 
 #: (painted, original, weights) -> painted, in colours that suit the original.
 Matching = Callable[[Bytes, Bytes, Floats], Bytes]
-
 _LARGE_PART = 1 << 20  # pixels; a larger one is matched at the size that it is painted at
 _RAM_A_WEIGHT = 5  # a float, and at most a byte of the mask
+MAX_FACES = 32
+_RAM_A_PIXEL = 7  # the picture in sRGB, and Pillow's copy that is searched
+_FACE_CONTEXT = 2  # the side of the part that the model sees, in faces
+_OVAL = 1.15  # of the detector's box, which cuts the chin and the brow close
+_FACE_EDGE = 0.125  # of the face's longer side
 
 
 def repaint_box(
@@ -102,3 +117,53 @@ class RepaintMask(Operation):
         if photo.has_alpha and photo.values[..., -1].min() >= photo.white:
             return photo.with_values(photo.values[..., :-1].copy())
         return photo
+
+
+class RepairFaces(Operation):
+    """One pass is planned, and repeated for as many faces as there turn out to be."""
+
+    def __init__(self, setup: Setup, detector: Path, size: Size) -> None:
+        self._size = size
+        open_detector(detector)  # a damaged one is refused before any work
+        self._detector, self.files = detector, {"parts": [detector]}
+        native = setup.model.defaults.size
+        self._paint = Paint(setup, (native, native), setup.request.face_strength, "face-")
+
+    @property
+    def work(self) -> float:
+        return self._paint.work
+
+    def ram(self, bytes_a_pixel: int) -> int:
+        return self._size[0] * self._size[1] * _RAM_A_PIXEL
+
+    def stages(self) -> list[Stage]:
+        return self._paint.stages()
+
+    def run(self, job: Running, photo: Photo) -> Events[Photo]:
+        yield from job.begin("detect")
+        with job.timed():
+            found = find_faces(self._detector, on_white(photo.srgb()))
+        if not found:
+            yield NoticeEvent("No face was found, so none was repaired.")
+        elif len(found) > MAX_FACES:
+            yield NoticeEvent(f"Of {len(found)} faces, the {MAX_FACES} largest are repaired.")
+        faces = found[:MAX_FACES]
+        job.progress.expect((len(faces) - 1) * self.work)
+        size = photo.size
+        for number, face in enumerate(faces):
+            side = min(_FACE_CONTEXT * max(face.size), *size)
+            box = face.resized((side, side), size)
+            weights = _oval(face, box)
+            yield from repaint_box(
+                job, self._paint, photo, box, weights, match=rim_matched, part=number
+            )
+        return photo
+
+
+def _oval(face: Box, box: Box) -> Floats:
+    """The face's soft mask within the box."""
+    y, x = np.ogrid[box.slices]
+    across = (2 * x + 1 - face.left - face.right) / face.size[0]
+    down = (2 * y + 1 - face.top - face.bottom) / face.size[1]
+    inside = (np.hypot(across, down) <= _OVAL).astype(np.float32)
+    return softened(inside, max(round(_FACE_EDGE * max(face.size)), 2))

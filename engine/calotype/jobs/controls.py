@@ -1,4 +1,4 @@
-"""Turns a control's picture into what it shows the model: edges, depth, or the picture itself."""
+"""Opens a job's ControlNets and IP-Adapters, and makes the maps that they follow."""
 
 import math
 import re
@@ -8,14 +8,16 @@ from functools import cached_property
 import numpy as np
 from PIL import Image
 
+from calotype.adapters.control import ControlStage, IpAdapter, Prepared, open_control
+from calotype.errors import InputError
 from calotype.events import Event
 from calotype.images import load_image
 from calotype.images.blending import Box
 from calotype.images.pixels import Size, has_alpha, on_white, resized, size_of
-from calotype.jobs.operations.base import Preparation
-from calotype.jobs.running import Running
-from calotype.jobs.sources import open_source
-from calotype.jobs.tools import Tools
+from calotype.jobs.context import Preparation, Running
+from calotype.jobs.inputs import open_source
+from calotype.library.tools import Tools
+from calotype.models.base import Model
 from calotype.models.tools.maps import DepthStage, edge_map, open_depth
 from calotype.request import Control
 from calotype.runtime import Stage
@@ -104,3 +106,38 @@ class MakeMap(Preparation):
     def _mapped(self, pixels: Bytes) -> Bytes:
         """Edges are found last, so that they are a pixel wide at any size, as in training."""
         return edge_map(pixels) if self._kind == "canny" else pixels
+
+
+class OpenControl(Preparation):
+    """One control of a job. An IP-Adapter's picture serves every pass, so it is encoded here."""
+
+    encoded: Prepared | None = None
+
+    def __init__(self, control: Control, made: MakeMap, model: Model, tools: Tools) -> None:
+        self.control, self.map, self._model = control, made, model
+        self.file = open_control(tools.control(control.file, model.family))
+        if misfit := self.file.misfit(model.parts["denoiser"]):
+            raise InputError(misfit)
+        self._encoder = tools.image_encoder(self.file) if isinstance(self.file, IpAdapter) else None
+        self.is_spatial = self._encoder is None
+        self.files = {"parts": [self._encoder]} if self._encoder else {}
+        self.notices = self._at_native_size.notices
+
+    def at(self, size: Size) -> ControlStage:
+        how = self.control
+        return self.file.stage(self._model, size, type=how.type, map=how.map, encoder=self._encoder)
+
+    @cached_property
+    def _at_native_size(self) -> ControlStage:
+        return self.at((self._model.defaults.size,) * 2)
+
+    def stages(self) -> list[Stage]:
+        is_used = self.control.strength and not self.is_spatial
+        return [Stage("style", self._at_native_size.graphs)] if is_used else []
+
+    def prepare(self, job: Running) -> Iterator[Event]:
+        for stage in self.stages():
+            yield from job.load(stage)
+            with job.timed():
+                self.encoded = self._at_native_size.prepare(job.run, self.map.whole(), None)
+            yield job.memory()

@@ -16,7 +16,7 @@ from calotype.images.content import Content, examine
 from calotype.images.headers import opened
 from calotype.images.masks import check_shape, read_mask
 from calotype.images.pixels import Size, size_of, to_floats
-from calotype.jobs.sizes import same_shape, spell
+from calotype.models.sizes import same_shape, spell
 from calotype.provenance import read_settings
 from calotype.request.picture_data import PictureFile, located
 from calotype.system.arrays import Bytes, Floats
@@ -142,10 +142,6 @@ def open_mask(given: str | PictureFile, picture: Source) -> Mask:
     mask = _remembered_mask(*files, *(stamp_of(f) if isinstance(f, Path) else None for f in files))
     check_shape(mask.file, mask.size, picture.file, picture.size)
     return mask
-
-
-def blank(size: Size) -> Photo:
-    return Photo(np.zeros((size[1], size[0], 3), np.uint8))
 
 
 def _read_source(file: PictureFile) -> Source:

@@ -1,1 +1,0 @@
-"""What workflows are made of. Each declares its stages, and runs them."""
