@@ -14,7 +14,7 @@ import diffusers
 import torch
 
 from benchmarks.files import heading, row
-from calotype.benchmark.models import SUBJECTS
+from calotype.benchmark.subjects import SUBJECTS
 
 Step = Callable[[], object]
 

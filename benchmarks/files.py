@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from calotype.benchmark.models import SUBJECTS
-from calotype.benchmark.random_weights import random_tensors
+from calotype.benchmark.subjects import SUBJECTS, random_tensors
 from calotype.formats.writers import write_gguf, write_safetensors
 from tests.support.pictures import psnr as psnr
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks.files import heading, job, psnr, row, write_models
 from calotype import Engine, Request
-from calotype.benchmark.models import SUBJECTS, random_lora
+from calotype.benchmark.subjects import SUBJECTS, random_lora
 from calotype.errors import Cancelled
 from calotype.events import ImageEvent, MemoryEvent, StepEvent
 from calotype.formats.writers import write_safetensors

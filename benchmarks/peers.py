@@ -29,7 +29,7 @@ from benchmarks.agreement import peer_arguments
 from benchmarks.files import PROMPT, heading, job, psnr, row, write_models
 from calotype import Request
 from calotype.benchmark.measure import Timing, measure
-from calotype.benchmark.models import SUBJECTS
+from calotype.benchmark.subjects import SUBJECTS
 from calotype.compiler.eight_bit import Precision
 from calotype.models import open_model
 from calotype.runtime import Runtime

@@ -23,7 +23,7 @@ from unittest import mock
 
 from benchmarks.files import heading, row
 from calotype import Engine, InputError, Lora, Request
-from calotype.benchmark.models import SUBJECTS, random_lora
+from calotype.benchmark.subjects import SUBJECTS, random_lora
 from calotype.formats.tensors import StoredTensor
 from calotype.gpu.device import Device
 from calotype.gpu.executor import GpuExecutor

@@ -21,8 +21,8 @@ from PIL import Image
 from benchmarks.files import heading, job, psnr, row, write_models
 from benchmarks.peers import run
 from calotype import Control, Engine, ImageEvent, MemoryEvent, Request, StepEvent
-from calotype.benchmark.random_weights import random_tensors
 from calotype.benchmark.shapes import TensorShapes, as_biases, as_weights, repeated, unet_shapes
+from calotype.benchmark.subjects import random_tensors
 from calotype.formats.writers import write_safetensors
 from calotype.models.tools.upscalers import open_upscaler
 from calotype.runtime import Runtime, Stage

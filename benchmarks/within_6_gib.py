@@ -17,12 +17,11 @@ from PIL import Image
 from benchmarks.files import PROMPT, heading, row, write_models
 from calotype import Engine, Request
 from calotype.benchmark.flow_shapes import flux1_shapes
-from calotype.benchmark.models import SUBJECTS
 from calotype.benchmark.part_shapes import qwen3_vision_shapes, qwen25_vision_shapes
-from calotype.benchmark.random_weights import random_tensors
+from calotype.benchmark.subjects import SUBJECTS, random_tensors
 from calotype.events import ImageEvent, MemoryEvent, StepEvent
 from calotype.formats.writers import write_gguf
-from calotype.models import name_tables
+from calotype.models import names
 from calotype.models.text import qwen3_parts, qwen25_parts, qwen_tower
 from calotype.networks.qwen_vision import PATCH_KERNEL
 
@@ -40,7 +39,7 @@ def mmproj(folder: Path, encoder: str) -> Path:
     frames = dict.fromkeys(qwen_tower.FRAME_KERNELS, (outputs, colours, *window))
     tensors = random_tensors(path.name, layout | frames)
     table = qwen_tower.llama_cpp(encoder, qwen_tower.TAPPED[27], fused=True)
-    write_gguf(path, {a.name: tensors[a.target] for a in name_tables.aliases(table, tensors)})
+    write_gguf(path, {a.name: tensors[a.target] for a in names.aliases(table, tensors)})
     return path
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import calotype
 from calotype import InputError, Lora, Request
-from calotype.cli.wording import in_command_terms
+from calotype.cli.terminal import in_command_terms
 
 FIELDS = [field.name for field in dataclasses.fields(Request)]
 JSON = st.recursive(

@@ -16,7 +16,7 @@ from calotype.errors import Cancelled, DeviceError, OptionName
 from calotype.events import DeviceInfo, Event, Forecast, MemoryUse, NoticeEvent, StageEvent
 from calotype.jobs.job import Description, Job, describe
 from calotype.jobs.workflows import Workflow, mapping, workflow_for
-from calotype.library.opened import ModelCache
+from calotype.library.model_cache import ModelCache
 from calotype.models.base import Conditioning
 from calotype.request import Request
 from calotype.runtime import Runtime, gpu_troubles, list_devices, try_gpus_again

@@ -87,7 +87,7 @@ def make_collection(folder):
 
 def make_random_models(folder):
     from benchmarks.files import write_models
-    from calotype.benchmark.models import SUBJECTS, random_lora
+    from calotype.benchmark.subjects import SUBJECTS, random_lora
     from calotype.formats.writers import write_safetensors
 
     write_models(folder, list(RANDOM_FAMILIES))

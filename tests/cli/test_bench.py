@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from calotype.benchmark import measure, models
+from calotype.benchmark import measure, subjects
 from calotype.benchmark.shapes import clip_shapes, prefixed, unet_shapes, vae_shapes
 from calotype.cli import main
 from tests.conftest import on_a_gpu
@@ -20,8 +20,8 @@ def small_layout():
 
 @pytest.fixture(autouse=True)
 def small_subject(monkeypatch):
-    subject = models.Benchmark("Small", 32, True, {"small.safetensors": small_layout})
-    monkeypatch.setitem(models.SUBJECTS, "sd1", subject)
+    subject = subjects.Benchmark("Small", 32, True, {"small.safetensors": small_layout})
+    monkeypatch.setitem(subjects.SUBJECTS, "sd1", subject)
     monkeypatch.setattr(measure, "_WARM_SECONDS", 0)
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from calotype.benchmark.models import SUBJECTS
+from calotype.benchmark.subjects import SUBJECTS
 from calotype.compiler.eight_bit import with_eight_bit_products
 from calotype.formats.encodings import ENCODINGS
 from calotype.formats.quantise import encode

@@ -3,8 +3,7 @@ from pathlib import Path
 import pytest
 
 from calotype.library import catalogue
-from calotype.library.contents import Contents
-from calotype.library.entries import examine
+from calotype.library.index import Contents, examine
 from calotype.models import identify
 from tests.support import manifests
 

@@ -11,7 +11,7 @@ import pytest
 from calotype import InputError, Request, library
 from calotype.formats import open_tensors
 from calotype.formats.writers import write_safetensors
-from calotype.library.opened import ModelCache
+from calotype.library.model_cache import ModelCache
 from tests.jobs import files
 from tests.support import flow_models, models
 

@@ -12,7 +12,7 @@ from calotype.cli import main
 from calotype.errors import Cancelled, InputError
 from calotype.formats import open_tensors
 from calotype.formats.writers import write_safetensors
-from calotype.library import findings, lora_tables
+from calotype.library import lora_tables, scanner
 from calotype.library.lora_tables import LoraTables
 from calotype.models import open_model
 from calotype.system.files import Stamp
@@ -234,8 +234,8 @@ def test_a_file_that_other_code_refused_is_looked_at_again(put, examined, monkey
     put("half.safetensors", LORA.read_bytes()[:500_000])
     library.scan()
     changed = Stamp(1, 2, 3, 4)
-    monkeypatch.setattr(findings, "stamp", lambda source: changed)
-    monkeypatch.setattr(findings, "_cache_version", findings._cache_version.__wrapped__)
+    monkeypatch.setattr(scanner, "stamp", lambda source: changed)
+    monkeypatch.setattr(scanner, "_cache_version", scanner._cache_version.__wrapped__)
     library.scan()
     assert len(examined) == 2
 

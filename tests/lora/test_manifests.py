@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from calotype.adapters.lora import open_lora
-from calotype.benchmark.random_weights import random_tensors
+from calotype.benchmark.subjects import random_tensors
 from calotype.formats import TensorFile
 from calotype.models import identify
 from tests.support import manifests

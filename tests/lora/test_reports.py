@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from calotype.adapters.lora import LoraStack, open_lora
-from calotype.adapters.lora.triggers import trigger_words
+from calotype.adapters.lora.files import trigger_words
 from calotype.errors import InputError
 from calotype.formats import TensorFile
 from calotype.formats.writers import stored

@@ -7,7 +7,6 @@ import pytest
 
 from calotype.adapters.lora import open_lora
 from calotype.benchmark.flow_shapes import qwen_image21_shapes, qwen_image_shapes
-from calotype.benchmark.models import SUBJECTS
 from calotype.benchmark.part_shapes import (
     qwen3_shapes,
     qwen3_vision_shapes,
@@ -15,12 +14,12 @@ from calotype.benchmark.part_shapes import (
     qwen25_vision_shapes,
     qwen_vae_shapes,
 )
-from calotype.benchmark.random_weights import random_tensors
+from calotype.benchmark.subjects import SUBJECTS, random_tensors
 from calotype.graph.tensor import placeholder
 from calotype.graph.weights import Weights
 from calotype.library import catalogue
-from calotype.models import Unsupported, identify, open_model, qwen_model
-from calotype.models.families import qwen_image
+from calotype.models import Unsupported, identify, open_model
+from calotype.models.families import qwen_image, qwen_model
 from calotype.models.text import qwen_tower
 from tests.models.test_flow_files import assembled, header
 from tests.runtime.test_planning import GIB, new_planner

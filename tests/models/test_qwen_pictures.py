@@ -13,8 +13,8 @@ from calotype.events import PreviewEvent
 from calotype.formats.writers import write_gguf, write_safetensors
 from calotype.jobs.inputs import open_source
 from calotype.jobs.text import Reference
-from calotype.models import identify, open_model, qwen_model
-from calotype.models.families import qwen_image, qwen_image21
+from calotype.models import identify, open_model
+from calotype.models.families import qwen_image, qwen_image21, qwen_model
 from calotype.models.text.flow_text import text_key
 from calotype.models.text.qwen_vl_encoder import PICTURE
 from tests.models.comparisons import comparisons

@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 from calotype import Engine, Lora, Request
-from calotype.benchmark.models import SUBJECTS
 from calotype.benchmark.shapes import prefixed
+from calotype.benchmark.subjects import SUBJECTS
 from calotype.cli import main
 from calotype.events import ImageEvent, MemoryEvent, PreviewEvent
 from calotype.formats.writers import write_safetensors

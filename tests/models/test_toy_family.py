@@ -11,7 +11,8 @@ from PIL import Image
 from calotype.cli import main
 from calotype.formats import open_tensors
 from calotype.formats.writers import write_safetensors
-from calotype.models import families, registry
+from calotype.models import families
+from calotype.models.loading import registry
 from tests.support import models
 from tests.support.pictures import psnr
 

@@ -15,7 +15,7 @@ from PIL import Image
 from tokenizers.pre_tokenizers import ByteLevel
 
 from calotype.benchmark.flow_shapes import flux1_shapes, flux2_klein_shapes, z_image_shapes
-from calotype.models import name_tables
+from calotype.models import names
 from calotype.models.text.clip_tokenizer import built_in
 from calotype.system.files import asset
 from tests.reference._options import only_checking, quieten
@@ -152,7 +152,7 @@ def check_names():
         theirs = convert({name: torch.tensor(rows) for name, rows in labels.items()})
         shaped = {name: np.broadcast_to(0, shape) for name, shape in layout.items()}
         ours = {}
-        for alias in name_tables.aliases(flow_models.DIFFUSERS[family], shaped):
+        for alias in names.aliases(flow_models.DIFFUSERS[family], shaped):
             rows = labels[alias.target][alias.start : alias.stop]
             ours[alias.name] = np.roll(rows, alias.swapped * len(rows) // 2).tolist()
         assert ours == {name: rows.tolist() for name, rows in theirs.items()}, family

@@ -20,8 +20,8 @@ from calotype.formats import open_tensors
 from calotype.formats.writers import write_safetensors
 from calotype.graph.tensor import Graph, placeholder
 from calotype.graph.weights import Weights
+from calotype.images.pixels import patches
 from calotype.models.tools.maps import resized_positions
-from calotype.models.vision_patches import patches
 from calotype.networks import vision
 from calotype.runtime import Runtime
 from tests.reference._options import only_checking, quieten

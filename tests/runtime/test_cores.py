@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import threadpoolctl
 
-from calotype.benchmark.random_weights import random_tensors
+from calotype.benchmark.subjects import random_tensors
 from calotype.cpu import workers
 from calotype.errors import Cancelled
 from calotype.graph import ops

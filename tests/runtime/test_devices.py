@@ -10,7 +10,7 @@ import numpy as np
 import psutil
 import pytest
 
-from calotype.benchmark.random_weights import random_tensors
+from calotype.benchmark.subjects import random_tensors
 from calotype.errors import Cancelled, InputError
 from calotype.formats import open_tensors
 from calotype.formats.writers import write_safetensors

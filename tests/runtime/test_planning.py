@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from calotype.adapters.lora import LoraStack, open_lora
-from calotype.benchmark.models import SUBJECTS, random_lora
+from calotype.benchmark.subjects import SUBJECTS, random_lora
 from calotype.compiler import variants
 from calotype.compiler.layout import Target
 from calotype.compiler.planner import Planner

@@ -16,7 +16,7 @@ from calotype.benchmark.flow_shapes import flux1_shapes, flux2_klein_shapes, z_i
 from calotype.benchmark.part_shapes import qwen3_shapes, t5_shapes
 from calotype.benchmark.shapes import clip_shapes, flux1_vae_shapes, flux2_vae_shapes, prefixed
 from calotype.formats.writers import write_safetensors
-from calotype.models import name_tables
+from calotype.models import names
 from calotype.models.families import flux1, flux2_klein, z_image
 from tests.support import models
 
@@ -155,7 +155,7 @@ def checkpoint(family, **options):
 def renamed(table, tensors):
     """Canonical arrays in the dialect of one of the name tables."""
     foreign = {}
-    for alias in name_tables.aliases(table, tensors):
+    for alias in names.aliases(table, tensors):
         rows = tensors[alias.target][alias.start : alias.stop]
         foreign[alias.name] = np.roll(rows, len(rows) // 2, axis=0) if alias.swapped else rows
     return foreign

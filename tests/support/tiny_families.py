@@ -14,7 +14,7 @@ from calotype.benchmark.flow_shapes import anima_shapes, flux3_klein_shapes, kre
 from calotype.benchmark.part_shapes import wan_vae_shapes
 from calotype.benchmark.shapes import flux2_vae_shapes, prefixed
 from calotype.formats.writers import write_safetensors
-from calotype.models import name_tables
+from calotype.models import names
 from calotype.models.families import anima, flux3_klein, krea2
 from tests.support import flow_models, models
 from tests.support.flow_cases import LONG_PROMPT, Case
@@ -130,7 +130,7 @@ def parts_of(family):
 
 def in_diffusers_names(family, tensors):
     tensors = {key.removeprefix("net."): values for key, values in tensors.items()}
-    for alias in name_tables.aliases(flux3_klein.BFL, _fused_shapes(tensors)):
+    for alias in names.aliases(flux3_klein.BFL, _fused_shapes(tensors)):
         if alias.name != alias.target:
             earlier = [tensors[alias.target]] if alias.start else []
             tensors[alias.target] = np.concatenate([*earlier, tensors.pop(alias.name)])

@@ -8,13 +8,13 @@ import pytest
 
 from calotype import demo, library
 from calotype.adapters.control import open_control, strength_at
-from calotype.benchmark.models import SUBJECTS
+from calotype.benchmark.subjects import SUBJECTS
 from calotype.errors import InputError
 from calotype.formats.tensors import pieces
 from calotype.formats.writers import write_safetensors
 from calotype.library import tools
 from calotype.models import Unsupported, identify, open_model
-from calotype.models.flow import from_patches
+from calotype.models.families.flow import from_patches
 from calotype.models.tools.image_encoder import open_image_encoder
 from calotype.runtime import Runtime
 from tests.support import flow_models, manifests, models, torch_files

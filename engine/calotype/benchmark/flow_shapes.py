@@ -6,7 +6,7 @@ from calotype.benchmark.shapes import TIME, TensorShapes, as_biases, as_weights,
 from calotype.models.families.anima import ADAPTER
 from calotype.models.families.flux3_klein import STACKS, STAGES, STREAMS
 from calotype.models.families.krea2 import READING
-from calotype.models.qwen_model import TIME_EMBEDDER
+from calotype.models.families.qwen_model import TIME_EMBEDDER
 from calotype.networks import krea2
 
 

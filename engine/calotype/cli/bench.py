@@ -8,7 +8,7 @@ from dataclasses import asdict
 from typing import get_args
 
 from calotype.benchmark.measure import Timing, measure
-from calotype.benchmark.models import SUBJECTS
+from calotype.benchmark.subjects import SUBJECTS
 from calotype.cli.terminal import show, show_json, tell
 from calotype.compiler.eight_bit import Precision
 from calotype.errors import InputError

@@ -6,9 +6,9 @@ from typing import Any
 
 from calotype import explore
 from calotype.cli.destination import Destination, add_output_options
-from calotype.cli.notices import Notices
 from calotype.cli.options import add_request_options, given_options, unheeded
-from calotype.cli.running import run_requests
+from calotype.cli.results import run_requests
+from calotype.cli.terminal import Notices
 from calotype.errors import InputError, Message, OptionName
 from calotype.provenance.metadata import settings_in_text
 from calotype.provenance.restoring import Restored, required_settings, restore_settings

@@ -15,7 +15,7 @@ from calotype.formats import open_tensors
 from calotype.formats.tensors import Parameter, pieces
 from calotype.library.lookup import spare_parts
 from calotype.models import FAMILIES, MissingPart, identify, open_model
-from calotype.models.recognition.identity import Identity
+from calotype.models.loading.identity import Identity
 from calotype.request import OPTIONS
 from calotype.request.sampler_names import sampling_named, schedule_name
 from calotype.runtime.job import describe_size

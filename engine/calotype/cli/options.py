@@ -4,7 +4,7 @@ from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptiona
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from calotype.cli.wording import flag
+from calotype.cli.terminal import flag
 from calotype.errors import InputError, Message, OptionName
 from calotype.request import OPTIONS, Control, Request, options, parse
 from calotype.request.options import Group, Option

@@ -5,9 +5,8 @@ from argparse import ArgumentParser, Namespace
 from contextlib import closing
 
 from calotype import Engine, Request
-from calotype.cli.notices import Notices
 from calotype.cli.options import add_request_options, given_options
-from calotype.cli.terminal import show, tell
+from calotype.cli.terminal import Notices, show, tell
 from calotype.request import OPTIONS, parse
 from calotype.server import DEFAULT_PORT, LOOPBACK, EngineQueue, Server
 

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from calotype.cli.destination import Destination, add_output_options
-from calotype.cli.notices import Notices
 from calotype.cli.options import MODEL_OPTIONS, add_request_options, given_options, unheeded
-from calotype.cli.running import run_requests
+from calotype.cli.results import run_requests
+from calotype.cli.terminal import Notices
 from calotype.prompts.tags import without_lora_tags
 from calotype.provenance import restore_original
 from calotype.request import OPTIONS, Request

@@ -1,8 +1,13 @@
 """Makes many requests from one: variations, prompt lists, wildcards and grids."""
 
-from calotype.explore.batches import MAX_PICTURES, from_prompts, one_by_one, variations
+from calotype.explore.batches import (
+    MAX_PICTURES,
+    from_prompts,
+    one_by_one,
+    read_prompts,
+    variations,
+)
 from calotype.explore.grids import Axis, Grid, grid
-from calotype.explore.lists import read_prompts
 from calotype.explore.sheets import Sheet
 from calotype.explore.wildcards import wildcard_folders, with_wildcards
 

@@ -12,8 +12,7 @@ from random import Random
 
 from calotype import library
 from calotype.errors import InputError
-from calotype.explore.batches import one_by_one
-from calotype.explore.lists import read_lines
+from calotype.explore.batches import one_by_one, read_lines
 from calotype.request import Request
 from calotype.request.request import MAX_PROMPT_CHARACTERS
 from calotype.system.files import data_folder

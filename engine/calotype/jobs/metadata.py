@@ -11,7 +11,7 @@ from calotype import library
 from calotype.errors import InputError
 from calotype.jobs.sample import Paint
 from calotype.jobs.workflows import Workflow
-from calotype.library.opened import PreparedModel
+from calotype.library.model_cache import PreparedModel
 from calotype.prompts.tags import without_folders
 from calotype.provenance import Resource, Settings, inputs, known_files, read_settings, text_fields
 from calotype.request import AS_REFERENCE, LANCZOS, OPTIONS, Lora, Request

@@ -11,7 +11,7 @@ from calotype.jobs.context import Preparation
 from calotype.jobs.controls import MakeMap, OpenControl
 from calotype.jobs.text import EncodeReferences, EncodeText
 from calotype.library import display_name
-from calotype.library.opened import ModelCache, PreparedModel
+from calotype.library.model_cache import ModelCache, PreparedModel
 from calotype.library.tools import Tools
 from calotype.models.base import Model
 from calotype.models.presets import Preset

@@ -13,9 +13,8 @@ from calotype.images.pixels import Size, on_white, resized, to_floats
 from calotype.jobs.context import Encode, Preparation, Running
 from calotype.jobs.controls import MakeMap
 from calotype.jobs.inputs import Source, open_source
-from calotype.library.opened import PreparedModel
-from calotype.models.base import Conditioning, Model, TextStage
-from calotype.models.seeing import Seeing
+from calotype.library.model_cache import PreparedModel
+from calotype.models.base import Conditioning, Model, Seeing, TextStage
 from calotype.models.sizes import at_own_area, is_small, same_shape
 from calotype.prompts import prompt_at_steps
 from calotype.request import Control, Request

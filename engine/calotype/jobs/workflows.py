@@ -21,7 +21,7 @@ from calotype.jobs.inputs import Source, open_mask, open_source
 from calotype.jobs.sample import Paint
 from calotype.jobs.setup import Setup, set_up
 from calotype.jobs.upscale import Enlarge, RedrawTiles, Resize
-from calotype.library.opened import ModelCache, PreparedModel
+from calotype.library.model_cache import ModelCache, PreparedModel
 from calotype.library.tools import Tools
 from calotype.models.sizes import (
     at_own_area,

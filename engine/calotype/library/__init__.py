@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 
 from calotype.formats.naming import display_name
 from calotype.library.catalogue import Offer, single_parts, starter_sets, supplying
-from calotype.library.contents import Contents
-from calotype.library.entries import Entry, examine, family_title
 from calotype.library.folders import (
+    Wanted,
     add_folder,
     download_folder,
     folders,
@@ -17,9 +16,9 @@ from calotype.library.folders import (
     set_download_folder,
 )
 from calotype.library.hashes import hash_if_ready, lora_hash, sha256
-from calotype.library.layouts import Wanted
+from calotype.library.index import Contents, Entry, examine, family_title
 from calotype.library.lookup import find, installed, missing_parts, resolve, resolve_model
-from calotype.library.scanning import known, scan
+from calotype.library.scanner import known, scan
 from calotype.library.sidecars import Sidecar, read_sidecar
 from calotype.library.tools import (
     ControlChoice,

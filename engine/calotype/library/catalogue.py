@@ -11,9 +11,8 @@ from typing import Any, Literal
 from urllib.parse import unquote
 
 from calotype.errors import InputError, Remedy
-from calotype.library.contents import Contents
-from calotype.library.entries import Entry
 from calotype.library.folders import download_folder
+from calotype.library.index import Contents, Entry
 from calotype.models.family import Need
 from calotype.system.files import asset
 

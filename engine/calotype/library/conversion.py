@@ -19,10 +19,10 @@ from calotype.formats.encodings import ENCODINGS
 from calotype.formats.gguf import ORIGINAL_SHAPE
 from calotype.formats.tensors import Parameter, StoredTensor, pieces
 from calotype.formats.writers import Advance, stored, write_gguf, write_safetensors
-from calotype.models import identify, name_tables
+from calotype.models import identify, names
 from calotype.models.base import Part
 from calotype.models.family import GgufRules
-from calotype.models.registry import gguf_rules
+from calotype.models.loading.registry import gguf_rules
 from calotype.models.sections import CONFIG_KEY, CONFIG_VERSION, read_sections
 from calotype.system.arrays import Shape
 
@@ -146,15 +146,15 @@ def plan_conversion(
 
 
 def _under_own_names(part: Part) -> Iterator[tuple[str, Parameter]]:
-    return ((name, t) for name, t in part.tensors.items() if not name_tables.is_marker(t))
+    return ((name, t) for name, t in part.tensors.items() if not names.is_marker(t))
 
 
 def _named_for_gguf(part: Part, rules: GgufRules) -> Iterator[tuple[str, Parameter]]:
-    for alias in name_tables.aliases(rules.names, part.tensors):
+    for alias in names.aliases(rules.names, part.tensors):
         tensor = part.tensors[alias.target]
         left_out = rules.left_out and alias.target.startswith(rules.left_out[0])
-        if not left_out and not name_tables.is_marker(tensor):
-            yield alias.name, name_tables.rows_of(tensor, alias.start, alias.stop)
+        if not left_out and not names.is_marker(tensor):
+            yield alias.name, names.rows_of(tensor, alias.start, alias.stop)
 
 
 def _folded(shape: Shape) -> Shape:

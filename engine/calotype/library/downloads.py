@@ -25,7 +25,7 @@ from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 from calotype.errors import Cancelled, InputError
 from calotype.library import hashes
 from calotype.library.catalogue import Offer, RemoteFile
-from calotype.library.scanning import scan
+from calotype.library.scanner import scan
 from calotype.system.files import cache_folder, move_over
 
 SPARE_BYTES = 200_000_000  # left free on the disk

@@ -15,14 +15,13 @@ from calotype.errors import InputError, Message, Remedy
 from calotype.formats.naming import display_name
 from calotype.formats.shards import TORCH_SUFFIXES
 from calotype.library import hashes
-from calotype.library.contents import Contents, kinds_of
-from calotype.library.entries import Entry, examine
-from calotype.library.layouts import Wanted
-from calotype.library.nearby import files_near, files_next_to
-from calotype.library.scanning import known, scan
+from calotype.library.folders import Wanted
+from calotype.library.index import Contents, Entry, examine, kinds_of
+from calotype.library.scanner import known, scan
+from calotype.library.walk import files_near, files_next_to
 from calotype.models import MissingPart, open_model
 from calotype.models.family import Need
-from calotype.models.recognition.identity import Kind
+from calotype.models.loading.identity import Kind
 from calotype.system.files import expanded
 
 NOUNS: dict[Wanted | None, str] = {

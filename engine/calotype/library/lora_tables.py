@@ -13,7 +13,7 @@ from pathlib import Path
 from calotype.formats import limits, safetensors
 from calotype.formats.naming import display_name
 from calotype.formats.shards import shards_of
-from calotype.library.entries import Entry, UnusableLora, examine
+from calotype.library.index import Entry, UnusableLora, examine
 
 #: The notes that bear on what a LoRA is for, or on whether it can be used.
 _TELLING = (

@@ -8,10 +8,10 @@ from calotype.adapters.lora import open_embedding
 from calotype.errors import InputError, Remedy
 from calotype.formats.naming import display_name
 from calotype.formats.shards import TORCH_SUFFIXES
-from calotype.library.layouts import USUAL_FOLDERS
+from calotype.library.folders import USUAL_FOLDERS
 from calotype.library.lookup import find, left_out
-from calotype.library.nearby import files_near
-from calotype.library.scanning import known, scan
+from calotype.library.scanner import known, scan
+from calotype.library.walk import files_near
 from calotype.models.base import Model
 from calotype.prompts import Embedding, LoraTag, check_prompt, mentioned, read_prompt
 from calotype.prompts.tags import read_old_prompt, unheeded_markup

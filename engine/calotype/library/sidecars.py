@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from calotype.errors import InputError
-from calotype.library.walking import MODEL_SUFFIXES, listing
+from calotype.library.walk import MODEL_SUFFIXES, listing
 from calotype.request.request import MAX_LORA_STRENGTH
 from calotype.system.files import read_text
 

@@ -12,9 +12,9 @@ from calotype.adapters.control import ControlFile, IpAdapter, open_control
 from calotype.errors import InputError, Message, OptionName, Remedy
 from calotype.formats.naming import display_name
 from calotype.library.catalogue import Offer, joined, single_parts
-from calotype.library.entries import Entry, examine
+from calotype.library.index import Entry, examine
 from calotype.library.lookup import installed, resolve, resolve_model
-from calotype.library.nearby import files_next_to
+from calotype.library.walk import files_next_to
 from calotype.models import identify
 from calotype.models.base import Part
 from calotype.models.tools.image_encoder import USUAL_ENCODER, open_image_encoder

@@ -6,7 +6,7 @@ denoiser's own scale, and pixels are [height, width, 3] from 0 to 1.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -18,25 +18,25 @@ from calotype.formats.naming import display_name
 from calotype.formats.tensors import Parameter, pieces
 from calotype.graph.tensor import Graph, ShapeError
 from calotype.graph.weights import MissingWeight, Patch
+from calotype.images.pixels import Size
 from calotype.models.presets import Preset, preset_for
 from calotype.models.sections import files_read
 from calotype.prompts import Embedding
 from calotype.sampling import schedules
 from calotype.sampling.noise_levels import DiscreteLevels, FlowLevels, Levels
-from calotype.system.arrays import Floats, Shape
+from calotype.system.arrays import Bytes, Floats, Shape
 
 Run = Callable[[Graph, Mapping[str, Floats]], dict[str, Floats]]
 Conditioning = Mapping[str, Floats]
 #: A part's place in a model: "denoiser", "vae", "tiny_vae", or a text encoder's name.
 Role = str
 Prediction = Literal["epsilon", "v", "flow"]
-
 Config = TypeVar("Config")
-
 _KEPT_RESULTS = 8
 
 #: (noisy latent, sigma) -> the clean latent as each prompt sees it, [prompts, *latent shape].
 Denoise = Callable[[Floats, float], Floats]
+_Branch = TypeVar("_Branch")
 
 
 @dataclass(frozen=True, eq=False)
@@ -237,3 +237,35 @@ class Model(ABC):
     def sigmas(self, schedule: str, latent: Shape, steps: int) -> list[float]:
         """The level before each step, and a final 0. A family may have schedules of its own."""
         return schedules.sigmas(schedule, self.levels(latent, steps), steps)
+
+
+def control_name(number: int) -> str:
+    """What the names of that control's placeholders begin with."""
+    return f"control{number}"
+
+
+def branches(controls: Sequence[Control], latent: Shape, kind: type[_Branch]) -> list[_Branch]:
+    found = [control.branch(control_name(n), latent) for n, control in enumerate(controls)]
+    fitting = [branch for branch in found if isinstance(branch, kind)]
+    assert len(fitting) == len(found), "a control was staged for another family"
+    return fitting
+
+
+class Picture(Protocol):
+    @property
+    def own_size(self) -> Size: ...
+
+    def on_white(self, size: Size) -> Bytes:
+        """All of it, scaled to that size. Only a running job may ask."""
+
+
+class Seeing(ABC):
+    """A further base of such a `Model`."""
+
+    @abstractmethod
+    def reference_size(self, size: Size) -> Size:
+        """What a picture of this size is scaled to."""
+
+    @abstractmethod
+    def text_with(self, prompts: tuple[str, ...], pictures: Sequence[Picture]) -> TextStage:
+        """Its key covers the pictures' sizes, but not their pixels."""

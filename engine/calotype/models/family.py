@@ -11,7 +11,7 @@ from calotype.formats.tensors import Parameter
 from calotype.graph.tensor import require
 from calotype.graph.weights import MissingWeight
 from calotype.models.base import Model, Part, Prediction, Role
-from calotype.models.name_tables import Alias, Table
+from calotype.models.names import Alias, Table
 from calotype.models.sections import Section
 
 #: Returns the section's network under its canonical names, or None if it is another kind.

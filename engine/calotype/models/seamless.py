@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 from calotype.graph.tensor import Graph, Op, Tensor
 from calotype.models.base import CodecStage, DenoiseStage, Run
-from calotype.models.sd.unets import UNET_FAMILIES
+from calotype.models.families.unets import UNET_FAMILIES
 from calotype.system.arrays import Floats
 
 #: Transformers learn where the edges are from their positions, so padding does nothing for them.

@@ -1,6 +1,7 @@
-"""Splits a model file or diffusers folder into sections that each hold one network."""
+"""A model file or diffusers folder as sections, each one network with its configuration."""
 
 import json
+import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping
@@ -9,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from calotype.errors import InputError
 from calotype.formats import TensorFile, open_tensors
@@ -17,12 +18,12 @@ from calotype.formats.files import read_json
 from calotype.formats.limits import Unusable
 from calotype.formats.shards import model_files, shards_of
 from calotype.formats.tensors import StoredTensor
+from calotype.models.family import Unsupported
 
 #: Metadata key of a single file whose networks are not of the published sizes. It holds JSON:
 #: {"version": 1, slot: what a diffusers folder has in that network's config file, ...}.
 CONFIG_KEY = "calotype.config"
 CONFIG_VERSION = 1
-
 _SLOT_PREFIXES = {
     "denoiser": r"model\.diffusion_model|diffusion_model",
     "vae": r"first_stage_model|vae",
@@ -47,6 +48,7 @@ _TOKENIZER_FILES = (
     "tokenizer_config.json",
     "special_tokens_map.json",
 )
+Number = TypeVar("Number", int, float)
 
 
 class ConfigFile(dict[str, Any]):
@@ -208,3 +210,71 @@ def _weights_in(folder: Path) -> Path:
     if not files:
         raise InputError(f"{folder} holds no model. Name a model file or a diffusers folder.")
     return files[0]
+
+
+def positive(path: Path, config: Mapping[str, Any], key: str, default: Number) -> Number:
+    value = number(path, config, key, default)
+    if value <= 0:
+        raise wrong(path, config, key, "above zero")
+    return value
+
+
+def between(
+    path: Path, config: Mapping[str, Any], key: str, default: float, least: float, most: float
+) -> float:
+    value = number(path, config, key, default)
+    if not least <= value <= most:
+        raise wrong(path, config, key, f"from {least:g} to {most:g}")
+    return value
+
+
+def number(path: Path, config: Mapping[str, Any], key: str, default: Number) -> Number:
+    value = config.get(key)
+    if value is None:
+        return default
+    whole = isinstance(default, int)
+    if not isinstance(value, int if whole else (int, float)) or not -math.inf < value < 2**31:
+        raise wrong(path, config, key, "a whole number" if whole else "a number")
+    return type(default)(value)
+
+
+def numbers(
+    path: Path, config: Mapping[str, Any], key: str, default: tuple[Number, ...]
+) -> tuple[Number, ...]:
+    """A list as long as the default."""
+    values = config.get(key)
+    if values is None:
+        return default
+    if not isinstance(values, list) or len(values) != len(default):
+        raise wrong(path, config, key, f"a list of {len(default)} numbers")
+    blamed = _blamed(path, config)
+    return tuple(number(blamed, {key: value}, key, default[0]) for value in values)
+
+
+def require_values(
+    path: Path, config: Mapping[str, Any], network: str, allowed: Mapping[str, tuple[Any, ...]]
+) -> None:
+    """Refuse settings that would change the arithmetic without changing any tensor's name."""
+    for key, values in allowed.items():
+        value = config.get(key)
+        for item in value if isinstance(value, list) else [value]:
+            if item is not None and item not in values:
+                raise Unsupported(
+                    path,
+                    f"{network} with {key} set to {str(item)[:60]}",
+                    f"If that is a mistake, correct it in {_blamed(path, config)}.",
+                )
+
+
+def wrong(path: Path, config: Mapping[str, Any], key: str, expected: str) -> InputError:
+    file = _blamed(path, config)
+    where = file if file.suffix == ".json" else f"The configuration of {file}"
+    return InputError(
+        f"{where} gives {key} as {str(config.get(key))[:60]}, but it must be {expected}. "
+        "Correct it, or download the model again.",
+        file=file,
+    )
+
+
+def _blamed(path: Path, config: Mapping[str, Any]) -> Path:
+    return config.path if isinstance(config, ConfigFile) else path

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from calotype.library.walking import files_of
+from calotype.library.walk import files_of
 from calotype.prompts.tags import without_folders
 from calotype.system.files import Stamp, data_folder, read_versioned, stamp_of, write_versioned
 

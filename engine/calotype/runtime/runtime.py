@@ -22,7 +22,7 @@ from calotype.gpu.pixels import PixelBytes
 from calotype.gpu.profiler import timed_launches
 from calotype.graph.tensor import Graph, Op
 from calotype.images.pixels import to_bytes
-from calotype.runtime import job, keeping, records
+from calotype.runtime import job, ready_stages, records
 from calotype.runtime.devices import Kernels, OpenDevice, open_device
 from calotype.runtime.job import JobPlan, Stage
 from calotype.runtime.paths import GpuPath
@@ -117,9 +117,9 @@ class Runtime:
             ram=ram,
         )
         gpu = self._executor
-        if isinstance(gpu, GpuExecutor) and keeping.lasting(stages, plans, budget):
+        if isinstance(gpu, GpuExecutor) and ready_stages.lasting(stages, plans, budget):
             ready = set() if job.unwanted(resident, plans) else set(gpu.programs)
-            forecast = keeping.counted(forecast, plans, ready)
+            forecast = ready_stages.counted(forecast, plans, ready)
         return JobPlan(tuple(stages), plans, forecast)
 
     def begin(self, plan: JobPlan, cancelled: Stop = lambda: False) -> None:
@@ -201,7 +201,7 @@ class Runtime:
     def _adopt(self, plan: JobPlan) -> None:
         self._job = plan
         if isinstance(gpu := self._executor, GpuExecutor):
-            lasting = keeping.lasting(plan.stages, plan.plans, plan.forecast.budget)
+            lasting = ready_stages.lasting(plan.stages, plan.plans, plan.forecast.budget)
             if lasting or gpu.lasting:  # so that entering any stage frees what is not wanted
                 self._entered.pop(False, None)
             gpu.expect(plan.plans, lasting)

@@ -13,7 +13,7 @@ from calotype.library import Wanted
 from calotype.request.sampler_names import SAMPLERS, SCHEDULES
 from calotype.server import a1111_requests
 from calotype.server.a1111_bodies import Img2Img, Options, Txt2Img, Upscaling
-from calotype.server.pictures import to_base64
+from calotype.server.bodies import to_base64
 from calotype.server.queues import Ticket
 from calotype.server.service import Remarks, Service
 

@@ -18,7 +18,7 @@ from calotype.request.picture_data import PictureData
 from calotype.request.request import random_seed
 from calotype.request.rules import overridden
 from calotype.server.a1111_bodies import ControlUnit, Img2Img, Options, Txt2Img, Upscaling
-from calotype.server.pictures import from_base64
+from calotype.server.bodies import from_base64
 from calotype.server.service import Remarks, Service
 
 _UNSET = ("", "none", "automatic", "use same sampler")

@@ -1,9 +1,15 @@
-"""What the requests of both APIs share: nulls count as left out, and unknown fields are named."""
+"""What the requests of both APIs share: their pictures, and how nulls and unknown fields count."""
 
+import base64
 from collections.abc import Iterator
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, model_validator
+
+from calotype import images
+from calotype.errors import InputError
+from calotype.events import ImageEvent
+from calotype.request.picture_data import PictureData
 
 
 class Body(BaseModel):
@@ -21,3 +27,17 @@ class Body(BaseModel):
     def is_harmless(self, name: str, value: object) -> bool:
         """Whether nothing is lost by leaving out this unknown field."""
         return not value
+
+
+def from_base64(text: str, field: str) -> PictureData:
+    """Bare, or as a data URL. No other URL is ever fetched."""
+    bare = text.partition(",")[2] if text.startswith("data:") else text
+    try:
+        return PictureData(base64.b64decode("".join(bare.split()), validate=True), field)
+    except ValueError:
+        raise InputError(f"{field} must be a picture in base64, not a path or a URL.") from None
+
+
+def to_base64(picture: ImageEvent, suffix: str = ".png", quality: int = images.QUALITY) -> str:
+    data = b"".join(images.encoded(picture.photo, suffix, picture.metadata, quality=quality))
+    return base64.b64encode(data).decode()

@@ -16,9 +16,8 @@ from calotype.images import QUALITY, load_image, losses
 from calotype.images.pixels import has_alpha
 from calotype.request import Request, parse
 from calotype.request.picture_data import PictureData
-from calotype.server.bodies import Body
+from calotype.server.bodies import Body, to_base64
 from calotype.server.guards import Refusal
-from calotype.server.pictures import to_base64
 from calotype.server.service import Remarks, Service
 
 Json = dict[str, Any]

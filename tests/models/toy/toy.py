@@ -7,8 +7,9 @@ import numpy as np
 from calotype.graph import ops
 from calotype.graph.tensor import Graph, placeholder
 from calotype.graph.weights import Weights
-from calotype.models import autoencoders, flow, name_tables
+from calotype.models import autoencoders, names
 from calotype.models.base import Defaults, Part, TextStage
+from calotype.models.families import flow
 from calotype.models.family import Clue, Family, GgufRules, LoraRules, Need, PartKind
 from calotype.networks.positions import time_features
 
@@ -120,6 +121,6 @@ FAMILY = Family(
     recognise=recogniser("toy.", "denoiser", flow.FlowConfig((), 1.0, None), family="toy"),
     needs=needs,
     build=Toy.build,
-    lora=LoraRules("Toy", partial(name_tables.aliases, OTHER_NAMES), (Clue("plaything_"),)),
+    lora=LoraRules("Toy", partial(names.aliases, OTHER_NAMES), (Clue("plaything_"),)),
     gguf=GgufRules("toy", delicate=r"toy\.out\."),
 )

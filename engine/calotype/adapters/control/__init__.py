@@ -2,15 +2,20 @@
 
 from pathlib import Path
 
-from calotype.adapters.control.base import ControlFile, ControlStage, Prepared
+from calotype.adapters.control.base import (
+    ControlFile,
+    ControlStage,
+    Prepared,
+    Steering,
+    strength_at,
+)
 from calotype.adapters.control.flux1 import Flux1ControlNet
 from calotype.adapters.control.ip_adapter import IpAdapter
-from calotype.adapters.control.steering import Steering, strength_at
 from calotype.adapters.control.unet import UNetControlNet
 from calotype.adapters.control.z_image import ZImageControlNet
 from calotype.formats import TensorFile
-from calotype.models.recognition.identity import open_tool
-from calotype.models.recognition.tool import kept_while_unchanged
+from calotype.models.loading.identity import open_tool
+from calotype.models.loading.tool import kept_while_unchanged
 
 __all__ = [
     "ControlFile",

@@ -1,7 +1,7 @@
-"""What every kind of control offers a job."""
+"""What every kind of control offers a job, and how it is fed while the denoiser runs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -13,9 +13,9 @@ from calotype.errors import InputError, Message, OptionName
 from calotype.graph.tensor import Graph, Tensor, filled, placeholder
 from calotype.graph.weights import Weights
 from calotype.models import FAMILIES
-from calotype.models.base import Control, Model, Part, Run
-from calotype.models.recognition.tool import Tool
-from calotype.models.sd.unets import UNET_FAMILIES
+from calotype.models.base import Control, Model, Part, Run, control_name
+from calotype.models.families.unets import UNET_FAMILIES
+from calotype.models.loading.tool import Tool
 from calotype.networks.steering import Residuals
 from calotype.system.arrays import Bytes, Floats, Shape
 
@@ -23,6 +23,7 @@ from calotype.system.arrays import Bytes, Floats, Shape
 Prepared = Mapping[str, Floats]
 #: [height, width], true where the pass repaints. None without a mask.
 Hole = NDArray[np.bool_] | None
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -148,3 +149,34 @@ def fully_read(tool: Tool, w: Weights, residuals: Residuals, count: int) -> Resi
 def _matrix_shape(shape: Shape) -> Shape:
     """A linear layer may be stored as a 1×1 convolution."""
     return tuple(side for side in shape if side != 1)
+
+
+class Steering:
+    """The prepared controls of one pass, in the order in which `Model.denoiser` got them."""
+
+    def __init__(self, controls: Sequence[Prepared]) -> None:
+        self._names = [control_name(number) for number in range(len(controls))]
+        self._inputs = {
+            f"{name}.{key}": values
+            for name, prepared in zip(self._names, controls, strict=True)
+            for key, values in prepared.items()
+        }
+        self.set_strengths([1.0] * len(controls))
+
+    def set_strengths(self, strengths: Sequence[float]) -> None:
+        for name, strength in zip(self._names, strengths, strict=True):
+            self._inputs[f"{name}.strength"] = np.full((1, 1), strength, np.float32)
+
+    def feeding(self, run: Run) -> Run:
+        """What to bind the denoiser to."""
+
+        def run_steered(graph: Graph, inputs: Mapping[str, Floats]) -> dict[str, Floats]:
+            return run(graph, {**inputs, **self._inputs})
+
+        return run_steered
+
+
+def strength_at(strength: float, start: float, end: float, step: int, steps: int) -> float:
+    """As in diffusers, a step (counted from 0) is steered if all of it lies in the range."""
+    within = step / steps >= start - _ROUNDING and (step + 1) / steps <= end + _ROUNDING
+    return strength if within else 0.0

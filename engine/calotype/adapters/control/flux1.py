@@ -20,9 +20,9 @@ from calotype.adapters.control.base import (
 from calotype.graph.tensor import Tensor, concat, require
 from calotype.graph.weights import Weights
 from calotype.images.pixels import to_floats
-from calotype.models import flow
 from calotype.models.base import Model, Part, Run
-from calotype.models.recognition.tool import Tool
+from calotype.models.families import flow
+from calotype.models.loading.tool import Tool
 from calotype.networks import flux
 from calotype.networks.derived import derived
 from calotype.networks.positions import Rotary, time_features

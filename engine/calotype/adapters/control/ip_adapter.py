@@ -18,7 +18,7 @@ from calotype.errors import InputError, Remedy
 from calotype.graph.tensor import Graph, Tensor, placeholder
 from calotype.graph.weights import Weights
 from calotype.models.base import Model, Part, Run
-from calotype.models.recognition.tool import Tool
+from calotype.models.loading.tool import Tool
 from calotype.models.tools.image_encoder import USUAL_ENCODER, ImageEncoder, open_image_encoder
 from calotype.networks import ip_adapter, unet
 from calotype.system.arrays import Bytes, Shape

@@ -20,7 +20,7 @@ from calotype.graph.tensor import Graph, Tensor, placeholder, require
 from calotype.graph.weights import Weights
 from calotype.images.pixels import to_floats
 from calotype.models.base import Model, Part, Run
-from calotype.models.recognition.tool import Tool
+from calotype.models.loading.tool import Tool
 from calotype.networks import controlnet, unet
 from calotype.request.request import CONTROL_TYPES
 from calotype.system.arrays import Bytes, Floats, Shape

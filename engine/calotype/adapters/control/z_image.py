@@ -22,7 +22,7 @@ from calotype.images.pixels import to_floats
 from calotype.models import Unsupported
 from calotype.models.base import Model, Part, Run
 from calotype.models.families import z_image as family
-from calotype.models.recognition.tool import Tool
+from calotype.models.loading.tool import Tool
 from calotype.networks import z_image
 from calotype.networks.steering import Residuals
 from calotype.system.arrays import Bytes, Shape

@@ -2,7 +2,7 @@
 
 from calotype.adapters.lora.embeddings import embedding_family, open_embedding
 from calotype.adapters.lora.files import LoraFile, open_lora
-from calotype.adapters.lora.report import LoraReport
+from calotype.adapters.lora.matching import LoraReport
 from calotype.adapters.lora.stack import Applied, LoraStack
 
 __all__ = [

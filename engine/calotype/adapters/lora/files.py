@@ -1,18 +1,16 @@
-"""A LoRA file, known by its header."""
+"""A LoRA file, known by its header, and the trigger words that its metadata gives."""
 
 import json
 import re
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from calotype.adapters.lora.layers import Layer, read_layers
-from calotype.adapters.lora.matching import Base, Match, match_layers
+from calotype.adapters.lora.matching import Base, LoraReport, Match, match_layers
 from calotype.adapters.lora.origin import Origin, origin_of
-from calotype.adapters.lora.report import LoraReport
-from calotype.adapters.lora.triggers import trigger_words
 from calotype.formats import TensorFile, limits, open_tensors
 from calotype.formats.files import blamed_on, read_json
 from calotype.formats.naming import display_name
@@ -28,6 +26,17 @@ _OTHER_KINDS = {
     "an AnimateDiff motion LoRA": r"motion_modules\.",
 }
 _CONTROL_INPUT = 128  # FLUX.1's 64 channels, and as many for the control picture
+MAX_WORDS = 12
+MAX_WORD_LENGTH = 120
+MAX_TABLE_CHARACTERS = 4 * 2**20
+_STATED = (
+    "modelspec.trigger_phrase",
+    "ss_trigger_words",
+    "trigger_words",
+    "trigger_word",
+    "instance_prompt",
+)
+_PER_FOLDER = 3
 
 
 def open_lora(source: str | Path | TensorFile) -> "LoraFile":
@@ -141,3 +150,34 @@ def _peft_config(file: TensorFile) -> Mapping[str, Any]:
             return limits.json_object(str(text).encode(errors="replace"), "its LoRA configuration")
     beside = file.path.with_name("adapter_config.json")
     return read_json(beside) if file.path.name == _PEFT_WEIGHTS and beside.exists() else {}
+
+
+def trigger_words(metadata: Mapping[str, Any]) -> tuple[str, ...]:
+    """Those that the author stated, or else the tags on nearly every training picture."""
+    stated = next((str(metadata[key]) for key in _STATED if metadata.get(key)), "")
+    words = stated.split(",", MAX_WORDS)[:MAX_WORDS] if stated else _common_tags(metadata)
+    tidy = (" ".join(word.split()) for word in words if len(word) <= MAX_WORD_LENGTH)
+    return tuple(dict.fromkeys(word for word in tidy if word and word.isprintable()))[:MAX_WORDS]
+
+
+def _common_tags(metadata: Mapping[str, Any]) -> Iterator[str]:
+    folders = _tables(metadata.get("ss_dataset_dirs"))
+    for folder, tags in _tables(metadata.get("ss_tag_frequency")).items():
+        counts = {tag: count for tag, count in tags.items() if isinstance(count, int)}
+        pictures = folders.get(folder, {}).get("img_count")
+        if not isinstance(pictures, int):
+            pictures = max(counts.values(), default=0)
+        common = [tag for tag, count in counts.items() if count * 10 >= pictures * 8]
+        if pictures > 1 or len(counts) <= _PER_FOLDER:  # else they are captions, each used once
+            yield from sorted(common, key=lambda tag: -counts[tag])[:_PER_FOLDER]
+
+
+def _tables(text: object) -> dict[str, dict[str, Any]]:
+    if not isinstance(text, str) or len(text) > MAX_TABLE_CHARACTERS:
+        return {}
+    try:
+        tables = json.loads(text)
+    except (ValueError, RecursionError):
+        return {}
+    items = tables.items() if isinstance(tables, dict) else ()
+    return {name: table for name, table in items if isinstance(table, dict)}

@@ -7,8 +7,8 @@ from typing import Any
 
 from calotype.adapters.lora.layers import Layer
 from calotype.models import FAMILIES
+from calotype.models.families.flux_blocks import BLOCK, DOUBLE, QUERY
 from calotype.models.family import Clue
-from calotype.models.flux_blocks import BLOCK, DOUBLE, QUERY
 
 
 @dataclass(frozen=True)

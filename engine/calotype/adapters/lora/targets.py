@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
-from calotype.adapters.lora.dialects import flatten
+from calotype.adapters.lora.layers import flatten
 from calotype.models.base import Part
-from calotype.models.name_tables import Alias
-from calotype.models.registry import lora_aliases
+from calotype.models.loading.registry import lora_aliases
+from calotype.models.names import Alias
 from calotype.system.arrays import Shape
 
 #: Layers that some programs fuse and we keep apart or cut otherwise: the fused ending, and ours.

@@ -12,7 +12,7 @@ from calotype.formats.encodings import F32
 from calotype.formats.tensors import StoredTensor, computed
 from calotype.graph.tensor import Tensor
 from calotype.graph.weights import Weights
-from calotype.models import settings
+from calotype.models import sections
 from calotype.models.autoencoders.autoencoder import Codec
 from calotype.models.autoencoders.spaces import LatentSpace
 from calotype.models.base import Part
@@ -63,10 +63,10 @@ class Wan(Codec):
     ) -> Self:
         """A diffusers folder's statistics replace the published ones that are given."""
         path, config = section.path, section.config
-        deviation = settings.numbers(path, config, "latents_std", deviation)
+        deviation = sections.numbers(path, config, "latents_std", deviation)
         if min(deviation) <= 0:
-            raise settings.wrong(path, config, "latents_std", "above zero")
-        return cls(settings.numbers(path, config, "latents_mean", mean), deviation)
+            raise sections.wrong(path, config, "latents_std", "above zero")
+        return cls(sections.numbers(path, config, "latents_mean", mean), deviation)
 
     def decode(self, weights: Weights, latent: Tensor) -> Tensor:
         return wan_vae.decode(weights, latent)

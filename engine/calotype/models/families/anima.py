@@ -10,10 +10,12 @@ import numpy as np
 from calotype.formats.tensors import Parameter
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
-from calotype.models import autoencoders, flow, name_tables, settings
+from calotype.models import autoencoders, sections
 from calotype.models.base import Conditioning, Defaults, Guides, Part, Role, Run, TextStage
+from calotype.models.families import flow
+from calotype.models.families.flow import FlowConfig, FlowModel, Inputs, Signature
 from calotype.models.family import Clue, Family, GgufRules, LoraRules, Need, Unsupported
-from calotype.models.flow import FlowConfig, FlowModel, Inputs, Signature
+from calotype.models.names import Alias, Table, aliases, canonical, whole_aliases, within
 from calotype.models.sections import Section, sibling
 from calotype.models.text import qwen3_encoder, qwen3_parts, t5_encoder
 from calotype.models.text.flow_text import extended, hiding, look_up, padded_length, text_key
@@ -55,7 +57,7 @@ _BLOCK = {
         for half in (1, 2)
     },
 }
-DIFFUSERS: name_tables.Table = {
+DIFFUSERS: Table = {
     "x_embedder.proj.1": ("patch_embed.proj",),
     "t_embedder.1.linear_1": ("time_embed.t_embedder.linear_1",),
     "t_embedder.1.linear_2": ("time_embed.t_embedder.linear_2",),
@@ -63,9 +65,9 @@ DIFFUSERS: name_tables.Table = {
     "final_layer.adaln_modulation.1": ("norm_out.linear_1",),
     "final_layer.adaln_modulation.2": ("norm_out.linear_2",),
     "final_layer.linear": ("proj_out",),
-    **name_tables.within("blocks.#.", "transformer_blocks.#.", _BLOCK),
-    **name_tables.within("blocks.#.self_attn.", "transformer_blocks.#.attn1.", _ATTENTION),
-    **name_tables.within("blocks.#.cross_attn.", "transformer_blocks.#.attn2.", _ATTENTION),
+    **within("blocks.#.", "transformer_blocks.#.", _BLOCK),
+    **within("blocks.#.self_attn.", "transformer_blocks.#.attn1.", _ATTENTION),
+    **within("blocks.#.cross_attn.", "transformer_blocks.#.attn2.", _ATTENTION),
 }
 _LORA_CLUES = (
     Clue(r"llm_adapter_|text_conditioner_|blocks_\d+_(?:mlp_layer|adaln_modulation_)", unique=True),
@@ -85,7 +87,7 @@ def recognise(section: Section) -> Part | None:
     if not any(name.startswith(ADAPTER) for name in stored):
         raise Unsupported(section.path, "a Cosmos model, or an Anima without its text adapter")
     used = {name: tensor for name, tensor in stored.items() if not _UNUSED.match(name)}
-    tensors = name_tables.canonical(DIFFUSERS, used)
+    tensors = canonical(DIFFUSERS, used)
     weights = Weights(tensors)
     if (blocks := len(weights.numbered("blocks"))) == _BLOCKS_OF_3_8B:
         raise Unsupported(section.path, "Anima 3.8B", "Choose Anima 2B or 2.9B.")
@@ -107,11 +109,11 @@ def recognise(section: Section) -> Part | None:
 
 def _config(section: Section, head: int) -> FlowConfig:
     """Rows and columns share a stretched rotary base. Time's angles are all zero."""
-    _, stretch, across = settings.numbers(
+    _, stretch, across = sections.numbers(
         section.path, section.config, "rope_scale", (1.0, 4.0, 4.0)
     )
     if not 0 < stretch == across:
-        raise settings.wrong(section.path, section.config, "rope_scale", "alike for both sides")
+        raise sections.wrong(section.path, section.config, "rope_scale", "alike for both sides")
     side = head // 6 * 2
     base = _ROPE_BASE * stretch ** (side / max(side - 2, 1))
     distilled = bool(section.pipeline.get("is_distilled")) or "turbo" in flow.model_name(section)
@@ -231,11 +233,11 @@ def weighted_tokens(prompt: str) -> tuple[str, tuple[int, ...], tuple[float, ...
     return text.strip(), (*ids, t5_encoder.END), (*(weights[end - 1] for end in ends), 1.0)
 
 
-def _aliases(tensors: Mapping[str, Parameter]) -> Iterator[name_tables.Alias]:
-    yield from name_tables.aliases(DIFFUSERS, tensors)
+def _aliases(tensors: Mapping[str, Parameter]) -> Iterator[Alias]:
+    yield from aliases(DIFFUSERS, tensors)
     adapter = [name for name in tensors if name.startswith(ADAPTER)]
     renamed = {name: name.replace(ADAPTER, "text_conditioner.") for name in adapter}
-    yield from name_tables.whole_aliases(tensors, renamed)
+    yield from whole_aliases(tensors, renamed)
 
 
 def _moved(denoiser: Part, names: Sequence[str]) -> Mapping[str, str]:

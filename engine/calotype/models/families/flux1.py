@@ -8,12 +8,21 @@ import numpy as np
 
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
-from calotype.models import autoencoders, flow, flux_blocks, name_tables
-from calotype.models.base import Conditioning, Defaults, Guides, Part, Role, Run, TextStage
-from calotype.models.branches import branches
+from calotype.models import autoencoders, names
+from calotype.models.base import (
+    Conditioning,
+    Defaults,
+    Guides,
+    Part,
+    Role,
+    Run,
+    TextStage,
+    branches,
+)
+from calotype.models.families import flow, flux_blocks
+from calotype.models.families.flow import FlowModel, Inputs, Signature
+from calotype.models.families.flux_blocks import BLOCK, DOUBLE, QUERY, SINGLE
 from calotype.models.family import Carried, Clue, Family, GgufRules, LoraRules, Need, Unsupported
-from calotype.models.flow import FlowModel, Inputs, Signature
-from calotype.models.flux_blocks import BLOCK, DOUBLE, QUERY, SINGLE
 from calotype.models.sections import Section
 from calotype.models.text import clip_encoders, t5_encoder
 from calotype.models.text.flow_text import text_key
@@ -37,7 +46,7 @@ _KONTEXT_SIZES = tuple(zip(_KONTEXT_SIDES, reversed(_KONTEXT_SIDES), strict=True
 _KONTEXT_PIPELINE = "FluxKontextPipeline"
 _BY_INPUT_WIDTH = {128: "a FLUX.1 Canny or Depth model", 384: "a FLUX.1 Fill model"}
 
-DIFFUSERS: name_tables.Table = {
+DIFFUSERS: names.Table = {
     **flux_blocks.DIFFUSERS,
     **flux_blocks.embedder("time_in", "time_text_embed.timestep_embedder"),
     **flux_blocks.embedder("guidance_in", "time_text_embed.guidance_embedder"),
@@ -74,7 +83,7 @@ def recognise(section: Section) -> Part | None:
         raise Unsupported(section.path, "the FLUX.1 Redux adapter")
     if not (section.has("vector_in.") or section.has("time_text_embed.text_embedder.")):
         return None
-    tensors = name_tables.canonical(DIFFUSERS, section.tensors)
+    tensors = names.canonical(DIFFUSERS, section.tensors)
     if "img_in.weight" not in tensors:
         return None
     weights = Weights(tensors)
@@ -204,6 +213,6 @@ FAMILY = Family(
     recognise=recognise,
     needs=needs,
     build=Flux1.build,
-    lora=LoraRules("FLUX.1", partial(name_tables.aliases, DIFFUSERS), _LORA_CLUES),
+    lora=LoraRules("FLUX.1", partial(names.aliases, DIFFUSERS), _LORA_CLUES),
     gguf=GgufRules("flux", flux_blocks.DELICATE, carried=_carried),
 )

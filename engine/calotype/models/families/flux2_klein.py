@@ -7,11 +7,12 @@ from functools import partial
 
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
-from calotype.models import autoencoders, flow, flux_blocks, name_tables
+from calotype.models import autoencoders, names
 from calotype.models.base import Conditioning, Defaults, Guides, Part, Role, TextStage
+from calotype.models.families import flow, flux_blocks
+from calotype.models.families.flow import FlowModel, Inputs, Signature
+from calotype.models.families.flux_blocks import BLOCK, QUERY
 from calotype.models.family import Carried, Clue, Family, GgufRules, LoraRules, Need, Unsupported
-from calotype.models.flow import FlowModel, Inputs, Signature
-from calotype.models.flux_blocks import BLOCK, QUERY
 from calotype.models.sections import Section
 from calotype.models.text import qwen3_encoder, qwen3_parts
 from calotype.models.text.flow_text import text_key
@@ -33,7 +34,7 @@ _PADDING = qwen3_encoder.Padding(least=512, step=128)
 #: Each reference picture lies this much further along the first position axis.
 _REFERENCE_SPACING = 10
 
-DIFFUSERS: name_tables.Table = {
+DIFFUSERS: names.Table = {
     **flux_blocks.DIFFUSERS,
     **flux_blocks.embedder("time_in", "time_guidance_embed.timestep_embedder"),
     **flux_blocks.embedder("guidance_in", "time_guidance_embed.guidance_embedder"),
@@ -65,7 +66,7 @@ _LORA_CLUES = (
 def recognise(section: Section) -> Part | None:
     if not section.has("double_stream_modulation_img."):
         return None
-    tensors = name_tables.canonical(DIFFUSERS, section.tensors)
+    tensors = names.canonical(DIFFUSERS, section.tensors)
     if "guidance_in.in_layer.weight" in tensors:
         raise Unsupported(section.path, "FLUX.2 dev", "Choose FLUX.2 klein.")
     weights, name = Weights(tensors), flow.model_name(section)
@@ -188,6 +189,6 @@ FAMILY = Family(
     recognise=recognise,
     needs=needs,
     build=Flux2Klein.build,
-    lora=LoraRules(TITLE, partial(name_tables.aliases, DIFFUSERS), _LORA_CLUES),
+    lora=LoraRules(TITLE, partial(names.aliases, DIFFUSERS), _LORA_CLUES),
     gguf=GgufRules("flux", flux_blocks.DELICATE, carried=_carried),
 )

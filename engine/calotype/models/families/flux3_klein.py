@@ -5,10 +5,12 @@ from collections.abc import Iterator, Mapping
 from calotype.formats.tensors import Parameter
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
-from calotype.models import autoencoders, flow, flux_blocks, name_tables
+from calotype.models import autoencoders
 from calotype.models.base import Conditioning, Defaults, Guides, Part, Role, TextStage
+from calotype.models.families import flow, flux_blocks
+from calotype.models.families.flow import FlowModel, Inputs, Signature
 from calotype.models.family import Clue, Family, GgufRules, LoraRules, Need
-from calotype.models.flow import FlowModel, Inputs, Signature
+from calotype.models.names import SWAPPED, Alias, Table, aliases, canonical, within
 from calotype.models.sections import Section
 from calotype.models.text import qwen3_encoder, qwen3_parts
 from calotype.models.text.flow_text import text_key
@@ -45,14 +47,14 @@ _BLOCK = {
     "mlp_out": "ff.linear_out",
 }
 #: Only ComfyUI's int8 file has q, k and v fused as the network has.
-BFL: name_tables.Table = {
+BFL: Table = {
     f"{stack}.#.qkv": tuple(f"{stack}.#.{letter}_proj" for letter in "qkv") for stack in STACKS
 }
-DIFFUSERS: name_tables.Table = {
+DIFFUSERS: Table = {
     "txt_in": ("context_embedder",),
     "emb_in.image": ("x_embedders.image",),
     "emb_in.image_cond": ("x_embedders.image_cond",),
-    "final_layer.image.adaLN_modulation.1": (name_tables.SWAPPED,),
+    "final_layer.image.adaLN_modulation.1": (SWAPPED,),
     "final_layer.image.linear": ("proj_out",),
     **flux_blocks.embedder("time_in", "timestep_embedder"),
     **flux_blocks.embedder("ref_time_in", "target_timestep_embedder"),
@@ -64,7 +66,7 @@ DIFFUSERS: name_tables.Table = {
     **{
         layer: names
         for ours, theirs in STACKS.items()
-        for layer, names in name_tables.within(f"{ours}.#.", f"{theirs}.#.", _BLOCK).items()
+        for layer, names in within(f"{ours}.#.", f"{theirs}.#.", _BLOCK).items()
     },
 }
 _LORA_CLUES = (
@@ -79,7 +81,7 @@ def recognise(section: Section) -> Part | None:
     if not section.has("txt_mode_blocks."):
         return None
     used = {n: t for n, t in section.tensors.items() if not any(word in n for word in _UNUSED)}
-    tensors = name_tables.canonical(BFL, name_tables.canonical(DIFFUSERS, used))
+    tensors = canonical(BFL, canonical(DIFFUSERS, used))
     distilled = any(name.startswith("ref_time_in.") for name in tensors)
     head = flux3.head_width(Weights(tensors))
     config = flow.flow_config(section, head, (32, 32, 32, 32), 10_000.0, distilled=distilled)
@@ -165,9 +167,9 @@ def _next_level(sigma: float, guides: Guides) -> float:
     return max((level for level in guides.sigmas if level < sigma), default=0.0)
 
 
-def _aliases(tensors: Mapping[str, Parameter]) -> Iterator[name_tables.Alias]:
+def _aliases(tensors: Mapping[str, Parameter]) -> Iterator[Alias]:
     for table in (BFL, DIFFUSERS):
-        yield from name_tables.aliases(table, tensors)
+        yield from aliases(table, tensors)
 
 
 FAMILY = Family(

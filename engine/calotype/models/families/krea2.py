@@ -10,10 +10,11 @@ import numpy as np
 from calotype.formats.tensors import pieces
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
-from calotype.models import autoencoders, flow, name_tables
+from calotype.models import autoencoders, names
 from calotype.models.base import Conditioning, Defaults, Guides, Part, Role, TextStage
+from calotype.models.families import flow
+from calotype.models.families.flow import FlowModel, Inputs, Signature
 from calotype.models.family import Clue, Family, GgufRules, LoraRules, Need
-from calotype.models.flow import FlowModel, Inputs, Signature
 from calotype.models.sections import Section
 from calotype.models.text import qwen3_encoder, qwen3_parts
 from calotype.models.text.flow_text import extended, hiding, text_key
@@ -49,7 +50,7 @@ _BLOCK = {
     "prenorm.scale": "norm1.weight",
     "postnorm.scale": "norm2.weight",
 }
-DIFFUSERS: name_tables.Table = {
+DIFFUSERS: names.Table = {
     "first": ("img_in",),
     "tmlp.0": ("time_embed.linear_1",),
     "tmlp.2": ("time_embed.linear_2",),
@@ -62,11 +63,9 @@ DIFFUSERS: name_tables.Table = {
     "last.norm.scale": ("final_layer.norm.weight",),
     "last.modulation.lin": ("final_layer.scale_shift_table",),
     "blocks.#.mod.lin": ("transformer_blocks.#.scale_shift_table",),
-    **name_tables.within("blocks.#.", "transformer_blocks.#.", _BLOCK),
-    **name_tables.within(
-        "txtfusion.layerwise_blocks.#.", "text_fusion.layerwise_blocks.#.", _BLOCK
-    ),
-    **name_tables.within("txtfusion.refiner_blocks.#.", "text_fusion.refiner_blocks.#.", _BLOCK),
+    **names.within("blocks.#.", "transformer_blocks.#.", _BLOCK),
+    **names.within("txtfusion.layerwise_blocks.#.", "text_fusion.layerwise_blocks.#.", _BLOCK),
+    **names.within("txtfusion.refiner_blocks.#.", "text_fusion.refiner_blocks.#.", _BLOCK),
 }
 _LORA_CLUES = (
     Clue(r"txtfusion_|text_fusion_|blocks_\d+_(?:attn_w[qkvo]|mlp_(?:gate|up|down)) ", unique=True),
@@ -79,7 +78,7 @@ _DELICATE = r"(first|tmlp|tproj|txtmlp|last|txtfusion\.projector)\."
 def recognise(section: Section) -> Part | None:
     if not (section.has("txtfusion.") or section.has("text_fusion.")):
         return None
-    tensors = name_tables.canonical(DIFFUSERS, section.tensors)
+    tensors = names.canonical(DIFFUSERS, section.tensors)
     # diffusers keeps a block's modulation as six rows, and GGUF drops the projector's leading 1.
     for name in [name for name in tensors if name.endswith(".mod.lin")]:
         tensors[name] = pieces(tensors[name])[0].reshaped((math.prod(tensors[name].shape),))
@@ -164,6 +163,6 @@ FAMILY = Family(
     recognise=recognise,
     needs=needs,
     build=Krea2.build,
-    lora=LoraRules("Krea 2", partial(name_tables.aliases, DIFFUSERS), _LORA_CLUES),
+    lora=LoraRules("Krea 2", partial(names.aliases, DIFFUSERS), _LORA_CLUES),
     gguf=GgufRules("krea2", _DELICATE, carried=flow.carry_distilled),
 )

@@ -11,11 +11,12 @@ from calotype.errors import Message
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
 from calotype.images.pixels import Size
-from calotype.models import autoencoders, flow, name_tables, qwen_model
+from calotype.models import autoencoders, names
 from calotype.models.base import Conditioning, Defaults, Guides, Part, Role
+from calotype.models.families import flow, qwen_model
+from calotype.models.families.flow import Inputs, Signature
+from calotype.models.families.qwen_model import OWN_SCHEDULE, QwenModel
 from calotype.models.family import Carried, Clue, Family, GgufRules, LoraRules, Need, Unsupported
-from calotype.models.flow import Inputs, Signature
-from calotype.models.qwen_model import OWN_SCHEDULE, QwenModel
 from calotype.models.sections import Section
 from calotype.models.text import qwen25_parts
 from calotype.models.text.flow_text import extended, hiding, text_key
@@ -61,7 +62,7 @@ def recognise(section: Section) -> Part | None:
         return None
     if section.has("time_text_embed.addition_t_embedding."):
         raise Unsupported(section.path, "Qwen-Image Layered")
-    tensors = name_tables.canonical({}, section.tensors)
+    tensors = names.canonical({}, section.tensors)
     name, pipeline = flow.model_name(section), section.pipeline.get("_class_name")
     is_marked = section.has(MARKER) or MARKER in section.markers
     edits, variant, notices = _EDIT_NAME.search(f"{name} {pipeline}".lower()), "", []
@@ -158,6 +159,6 @@ FAMILY = Family(
     recognise=recognise,
     needs=needs,
     build=QwenImage.build,
-    lora=LoraRules(TITLE, partial(name_tables.aliases, {}), _LORA_CLUES),
+    lora=LoraRules(TITLE, partial(names.aliases, {}), _LORA_CLUES),
     gguf=GgufRules("qwen_image", _DELICATE, carried=_carried),
 )

@@ -8,12 +8,13 @@ import numpy as np
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
 from calotype.images.pixels import Size
-from calotype.models import autoencoders, flow, name_tables, qwen_model, settings
+from calotype.models import autoencoders, names, sections
 from calotype.models.autoencoders import qwen
 from calotype.models.base import Conditioning, Defaults, Guides, Part, Role
+from calotype.models.families import flow, qwen_model
+from calotype.models.families.flow import Inputs, Signature
+from calotype.models.families.qwen_model import OWN_SCHEDULE, QwenModel
 from calotype.models.family import Clue, Family, GgufRules, LoraRules, Need
-from calotype.models.flow import Inputs, Signature
-from calotype.models.qwen_model import OWN_SCHEDULE, QwenModel
 from calotype.models.sections import Section
 from calotype.models.text import qwen3_parts
 from calotype.models.text.flow_text import extended, hiding, text_key
@@ -38,7 +39,7 @@ READING = Reading(
     empty=" ",
 )
 
-DIFFUSERS = name_tables.within(
+DIFFUSERS = names.within(
     "transformer_blocks.#.img_mlp.", "transformer_blocks.#.img_mlp.", {"gate_up": "gate_layer proj"}
 )
 _LORA_CLUES = (
@@ -52,8 +53,8 @@ _DELICATE = r"(img_in|txt_in|time_text_embed|modulation|norm_out|proj_out)\."
 def recognise(section: Section) -> Part | None:
     if not section.has("txt_in.text_norm."):
         return None
-    settings.require_values(section.path, section.config, TITLE, {"causal_condition": (True,)})
-    tensors, stated = name_tables.canonical(DIFFUSERS, section.tensors), section.pipeline
+    sections.require_values(section.path, section.config, TITLE, {"causal_condition": (True,)})
+    tensors, stated = names.canonical(DIFFUSERS, section.tensors), section.pipeline
     is_turbo = bool(stated.get("sample_sigmas") or stated.get("is_distilled"))
     is_turbo |= "turbo" in flow.model_name(section)
     config = qwen_model.flow_config(section, Weights(tensors), distilled=is_turbo)
@@ -168,6 +169,6 @@ FAMILY = Family(
     recognise=recognise,
     needs=needs,
     build=QwenImage21.build,
-    lora=LoraRules(TITLE, partial(name_tables.aliases, DIFFUSERS), _LORA_CLUES),
+    lora=LoraRules(TITLE, partial(names.aliases, DIFFUSERS), _LORA_CLUES),
     gguf=GgufRules("qwen_image", _DELICATE, carried=flow.carry_distilled),
 )

@@ -5,9 +5,9 @@ from functools import partial
 
 from calotype.models import autoencoders
 from calotype.models.base import Defaults, Part, Role
+from calotype.models.families import unets
+from calotype.models.families.stable_diffusion import StableDiffusion
 from calotype.models.family import Clue, Family, LoraRules, Need
-from calotype.models.sd import unets
-from calotype.models.sd.model import StableDiffusion
 from calotype.models.text import clip_encoders
 from calotype.models.text.clip_encoders import Reading
 

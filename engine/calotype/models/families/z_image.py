@@ -8,11 +8,11 @@ import numpy as np
 
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
-from calotype.models import autoencoders, flow, name_tables
-from calotype.models.base import Conditioning, Defaults, Guides, Part, Role, TextStage
-from calotype.models.branches import branches
+from calotype.models import autoencoders, names
+from calotype.models.base import Conditioning, Defaults, Guides, Part, Role, TextStage, branches
+from calotype.models.families import flow
+from calotype.models.families.flow import FlowModel, Inputs, Signature
 from calotype.models.family import Clue, Family, GgufRules, LoraRules, Need, Unsupported
-from calotype.models.flow import FlowModel, Inputs, Signature
 from calotype.models.sections import Section
 from calotype.models.text import qwen3_encoder, qwen3_parts
 from calotype.models.text.flow_text import extended, hiding, text_key
@@ -37,15 +37,13 @@ _BASE_NAME = re.compile(
 _TURBO_NAME = re.compile(r"turbo|(?<![a-z])zit(?![a-z])")
 
 _ATTENTION = {"qkv": "to_q to_k to_v", "out": "to_out.0", "q_norm": "norm_q", "k_norm": "norm_k"}
-DIFFUSERS: name_tables.Table = {
+DIFFUSERS: names.Table = {
     "x_embedder": ("all_x_embedder.2-1",),
     "final_layer.linear": ("all_final_layer.2-1.linear",),
     "final_layer.adaLN_modulation.1": ("all_final_layer.2-1.adaLN_modulation.1",),
-    **name_tables.within("layers.#.attention.", "layers.#.attention.", _ATTENTION),
-    **name_tables.within("noise_refiner.#.attention.", "noise_refiner.#.attention.", _ATTENTION),
-    **name_tables.within(
-        "context_refiner.#.attention.", "context_refiner.#.attention.", _ATTENTION
-    ),
+    **names.within("layers.#.attention.", "layers.#.attention.", _ATTENTION),
+    **names.within("noise_refiner.#.attention.", "noise_refiner.#.attention.", _ATTENTION),
+    **names.within("context_refiner.#.attention.", "context_refiner.#.attention.", _ATTENTION),
 }
 _LORA_CLUE = Clue(r"(?:layers|\w+_refiner)_\d+_(?:attention|feed_forward|adaLN_modulation)_")
 _DELICATE = r"(final_layer|(t|x|cap)_embedder|(context|noise)_refiner)\."
@@ -58,7 +56,7 @@ def recognise(section: Section) -> Part | None:
         raise Unsupported(section.path, "Z-Image Omni", "Choose Z-Image Turbo or base.")
     if not {"x_pad_token", "cap_pad_token"} & section.tensors.keys():
         raise Unsupported(section.path, "a Lumina 2 model")
-    tensors = name_tables.canonical(DIFFUSERS, section.tensors)
+    tensors = names.canonical(DIFFUSERS, section.tensors)
     tensors.pop("norm_final.weight", None)
     config = flow.flow_config(section, z_image.head_width(Weights(tensors)), (32, 48, 48), 256.0)
     name = flow.model_name(section)
@@ -162,6 +160,6 @@ FAMILY = Family(
     recognise=recognise,
     needs=needs,
     build=ZImage.build,
-    lora=LoraRules("Z-Image", partial(name_tables.aliases, DIFFUSERS), (_LORA_CLUE,)),
+    lora=LoraRules("Z-Image", partial(names.aliases, DIFFUSERS), (_LORA_CLUE,)),
     gguf=GgufRules("lumina2", _DELICATE),
 )

@@ -10,11 +10,10 @@ from calotype.errors import InputError
 from calotype.formats.tensors import Parameter, StoredTensor, computed
 from calotype.graph.tensor import Graph, placeholder, require
 from calotype.graph.weights import Patch, Weights
-from calotype.models import settings
+from calotype.models import sections
 from calotype.models.base import Conditioning, Part, Role, Run, TextStage
 from calotype.models.family import Need, PartKind, require_whole_layers
-from calotype.models.name_tables import Alias, whole_aliases
-from calotype.models.names import clip_from_open_clip, clip_to_open_clip
+from calotype.models.names import Alias, clip_from_open_clip, clip_to_open_clip, whole_aliases
 from calotype.models.sections import Section
 from calotype.models.text import clip_tokenizer
 from calotype.networks import clip
@@ -80,11 +79,11 @@ def recognise(section: Section) -> Part | None:
     second = "text_encoder_2" in (section.slot, path.parent.name)
     role = "clip_g" if second else _ROLE_BY_WIDTH.get(width, "clip_l")
     allowed = {"hidden_act": tuple(clip.ACTIVATIONS)}
-    settings.require_values(path, stated, "a CLIP text encoder", allowed)
+    sections.require_values(path, stated, "a CLIP text encoder", allowed)
     config = ClipConfig(
-        settings.positive(path, stated, "num_attention_heads", max(width // _HEAD_WIDTH, 1)),
+        sections.positive(path, stated, "num_attention_heads", max(width // _HEAD_WIDTH, 1)),
         stated.get("hidden_act"),
-        settings.positive(path, stated, "layer_norm_eps", 1e-5),
+        sections.positive(path, stated, "layer_norm_eps", 1e-5),
         open_clip or any(".in_proj" in name for name in section.tensors),
     )
     return Part(role, path, tensors, config, width=width, kind=KIND, title=_TITLES[role])

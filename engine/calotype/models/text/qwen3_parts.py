@@ -9,7 +9,7 @@ from typing import Any
 from calotype.formats.naming import display_name
 from calotype.formats.tensors import Parameter
 from calotype.graph.weights import Weights
-from calotype.models import name_tables, settings
+from calotype.models import names, sections
 from calotype.models.base import Part
 from calotype.models.family import Carried, GgufRules, Need, PartKind
 from calotype.models.sections import Section, has_diffusers_name
@@ -42,11 +42,11 @@ _RELEASES = {
     "abliterated": r"abliterat|uncensor|heretic|josiefied",
 }
 
-LLAMA_CPP: name_tables.Table = {
+LLAMA_CPP: names.Table = {
     "model.embed_tokens": ("token_embd",),
     "model.norm": ("output_norm",),
     "lm_head": ("output",),
-    **name_tables.within(
+    **names.within(
         "model.layers.#.",
         "blk.#.",
         {
@@ -133,7 +133,7 @@ def _recognise(kind: str, section: Section) -> Part | None:
 
 def under_own_names(section: Section) -> dict[str, Parameter]:
     renamed = {_prefixed(name): tensor for name, tensor in section.tensors.items()}
-    return name_tables.canonical(LLAMA_CPP, renamed)
+    return names.canonical(LLAMA_CPP, renamed)
 
 
 def _prefixed(name: str) -> str:
@@ -165,8 +165,8 @@ def _rope_base(section: Section, kind: str, usual: float) -> float:
     config = _mapping(section.config.get("text_config")) or section.config
     for stated in (_mapping(config.get("rope_parameters")), config):
         if "rope_theta" in stated:
-            return settings.positive(section.path, stated, "rope_theta", usual)
-    return settings.positive(section.path, section.metadata, _rope_key(kind), usual)
+            return sections.positive(section.path, stated, "rope_theta", usual)
+    return sections.positive(section.path, section.metadata, _rope_key(kind), usual)
 
 
 def _mapping(value: object) -> Mapping[str, Any]:

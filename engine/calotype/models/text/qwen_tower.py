@@ -12,14 +12,13 @@ from PIL import Image
 from calotype.formats.tensors import computed
 from calotype.graph.tensor import Graph, placeholder, require
 from calotype.graph.weights import Patch, Weights
-from calotype.images.pixels import Size
-from calotype.models import name_tables
+from calotype.images.pixels import CLIP_COLOURS, Size, patches
+from calotype.models import names
 from calotype.models.base import Part, Run
 from calotype.models.family import Need, PartKind
 from calotype.models.sections import Section
 from calotype.models.text.qwen3_parts import VISION, VL
 from calotype.models.text.qwen25_parts import KIND as VL25
-from calotype.models.vision_patches import CLIP_COLOURS, patches
 from calotype.networks import qwen_vision
 from calotype.networks.positions import Rotary, grid, rotary_tables
 from calotype.networks.qwen_vision import HEADS, MERGED, PATCH_KERNEL
@@ -65,19 +64,19 @@ def holds_tower(part: Part) -> bool:
     return VISION + PATCH_KERNEL in part.tensors
 
 
-def llama_cpp(encoder: str, tapped: tuple[int, ...], *, fused: bool) -> name_tables.Table:
+def llama_cpp(encoder: str, tapped: tuple[int, ...], *, fused: bool) -> names.Table:
     """An mmproj file's names. It numbers the early mergers by their blocks."""
     block = _BLOCK | _OWN_BLOCK[encoder]
     block["attn.qkv"] = "attn_qkv" if fused else "attn_q attn_k attn_v"
-    table = name_tables.within(f"{VISION}blocks.#.", "v.blk.#.", block)
+    table = names.within(f"{VISION}blocks.#.", "v.blk.#.", block)
     merger = dict(zip(_MERGER[encoder], ("v.post_ln", "mm.0", "mm.2"), strict=True))
-    table |= name_tables.within(f"{VISION}merger.", "", merger)
+    table |= names.within(f"{VISION}merger.", "", merger)
     early = dict(zip(_MERGER[VL], ("norm", "fc1", "fc2"), strict=True))
     for index, number in enumerate(tapped):
         ours = f"{VISION}deepstack_merger_list.{index}."
-        table |= name_tables.within(ours, f"v.deepstack.{number}.", early)
+        table |= names.within(ours, f"v.deepstack.{number}.", early)
     ends = {"pos_embed": "position_embd", "patch_embed.proj.bias": "patch_embd.bias"}
-    return table | name_tables.within(VISION, "v.", ends)
+    return table | names.within(VISION, "v.", ends)
 
 
 def _recognise(encoder: str, section: Section) -> Part | None:
@@ -88,7 +87,7 @@ def _recognise(encoder: str, section: Section) -> Part | None:
     frames = [stored.pop(name) for name in FRAME_KERNELS]
     tapped = {int(name.split(".")[2]) for name in stored if name.startswith("v.deepstack.")}
     table = llama_cpp(encoder, tuple(sorted(tapped)), fused=section.has("v.blk.0.attn_qkv."))
-    tensors = name_tables.canonical(table, stored)
+    tensors = names.canonical(table, stored)
     outputs, colours, *window = frames[0].shape
     tensors[VISION + PATCH_KERNEL] = computed(
         tuple(frame.identity for frame in frames),

@@ -10,8 +10,7 @@ from calotype.errors import InputError, Remedy
 from calotype.graph.tensor import Graph, placeholder
 from calotype.graph.weights import Patch, Weights
 from calotype.images.pixels import Size
-from calotype.models.base import Conditioning, Part, Role, Run, TextStage
-from calotype.models.seeing import Picture
+from calotype.models.base import Conditioning, Part, Picture, Role, Run, TextStage
 from calotype.models.text import qwen3_parts, qwen_tower
 from calotype.models.text.flow_text import extended, look_up, padded_length, text_key
 from calotype.models.text.qwen3_encoder import PAD, TURN_END, TURN_START

@@ -8,7 +8,7 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 from calotype.graph.tensor import Graph, placeholder
 from calotype.graph.weights import Patch, Weights
-from calotype.models import name_tables
+from calotype.models import names
 from calotype.models.base import Conditioning, Part, Run, TextStage
 from calotype.models.family import GgufRules, Need, PartKind, Unsupported
 from calotype.models.sections import Section
@@ -22,10 +22,10 @@ PAD, END, UNKNOWN = 0, 1, 2
 _VOCABULARY_SIZES = range(32100, 32129)
 _LENGTH_STEP = 256
 
-LLAMA_CPP: name_tables.Table = {
+LLAMA_CPP: names.Table = {
     "shared": ("token_embd",),
     "encoder.final_layer_norm": ("enc.output_norm",),
-    **name_tables.within(
+    **names.within(
         "encoder.block.#.layer.",
         "enc.blk.#.",
         {
@@ -52,7 +52,7 @@ def need(width: int) -> Need:
 def recognise(section: Section) -> Part | None:
     if not (section.has("encoder.block.") or section.has("enc.blk.")):
         return None
-    tensors = name_tables.canonical(LLAMA_CPP, section.tensors)
+    tensors = names.canonical(LLAMA_CPP, section.tensors)
     if copy := tensors.pop("encoder.embed_tokens.weight", None):
         tensors.setdefault(t5.EMBEDDINGS, copy)
     tokens, width = tensors[t5.EMBEDDINGS].shape

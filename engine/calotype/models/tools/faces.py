@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from calotype.images.blending import Box
-from calotype.models.recognition.identity import open_tool
+from calotype.models.loading.identity import open_tool
 from calotype.system.arrays import Bytes
 from calotype.system.tasks import check_cancelled
 

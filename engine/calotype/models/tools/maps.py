@@ -12,11 +12,11 @@ from PIL import Image
 from calotype.formats import TensorFile
 from calotype.graph.tensor import Graph, Tensor, placeholder, require
 from calotype.graph.weights import Weights
-from calotype.models import settings
+from calotype.images.pixels import patches
+from calotype.models import sections
 from calotype.models.base import Run
-from calotype.models.recognition.identity import open_tool
-from calotype.models.recognition.tool import Tool, kept_while_unchanged
-from calotype.models.vision_patches import patches
+from calotype.models.loading.identity import open_tool
+from calotype.models.loading.tool import Tool, kept_while_unchanged
 from calotype.networks import depth_anything, vision
 from calotype.networks.depth_anything import GROWTH, LEVELS
 from calotype.system.arrays import Bytes, Floats, Shape
@@ -64,7 +64,7 @@ class DepthModel:
             tapped = isinstance(self._taps, list) and len(self._taps) == LEVELS
             require(tapped and all(n in range(1, count + 1) for n in self._taps), "too few layers")
         heads = max(self._width // 64, 1)
-        self._heads = settings.positive(tool.path, config, "num_attention_heads", heads)
+        self._heads = sections.positive(tool.path, config, "num_attention_heads", heads)
 
     def stage(self, width: int, height: int) -> DepthStage:
         scale = self._across / max(min(width, height), max(width, height) / _LONGEST)

@@ -16,9 +16,9 @@ from calotype.graph.tensor import Graph, Tensor, placeholder, require
 from calotype.graph.weights import Weights
 from calotype.images.pixels import to_bytes, to_floats
 from calotype.models.base import Run
-from calotype.models.recognition.identity import open_tool
-from calotype.models.recognition.tool import Tool, kept_while_unchanged
-from calotype.models.recognition.upscalers import rrdb_scales
+from calotype.models.loading.identity import open_tool
+from calotype.models.loading.tool import Tool, kept_while_unchanged
+from calotype.models.loading.upscalers import rrdb_scales
 from calotype.networks import upscalers
 from calotype.system.arrays import Bytes, Floats
 

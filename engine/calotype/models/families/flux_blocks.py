@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from calotype.models.name_tables import SWAPPED, Table, within
+from calotype.models.names import SWAPPED, Table, within
 
 # Pieces of the patterns that tell their LoRAs by flat layer names.
 DOUBLE = r"(?:double|transformer)_blocks_"

@@ -25,10 +25,11 @@ from calotype.models.base import (
     Role,
     Run,
     TextStage,
+    branches,
 )
-from calotype.models.branches import branches
+from calotype.models.families import unets
+from calotype.models.families.unets import timestep
 from calotype.models.family import Overrides
-from calotype.models.sd import noise_table, unets
 from calotype.models.text.clip_encoders import Reading, clip_encoder
 from calotype.networks import unet
 from calotype.prompts import CHUNK_LENGTH, Chunk, Embedding
@@ -133,7 +134,7 @@ class StableDiffusion(LatentModel):
             def denoise(noisy: Floats, sigma: float) -> Floats:
                 signal = 1 / math.sqrt(1 + sigma**2)
                 image = np.concatenate([noisy * signal, *extra_channels], dtype=np.float32)
-                timesteps = [noise_table.timestep(self.training_sigmas, sigma)] * batch
+                timesteps = [timestep(self.training_sigmas, sigma)] * batch
                 inputs = {
                     "latent": np.stack([image.transpose(1, 2, 0)] * batch).copy(order="C"),
                     "time": unet.sinusoids(timesteps, time_width, self._config),

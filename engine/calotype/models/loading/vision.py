@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from calotype.models.family import Unsupported, require_whole_layers
-from calotype.models.recognition.tool import Signatures, Tool, refuse_matching
+from calotype.models.loading.tool import Signatures, Tool, refuse_matching
 from calotype.models.sections import Section
 
 _OTHER_DEPTH_MODELS: Signatures = (

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from calotype.models import autoencoders, families, text
 from calotype.models.base import Part
 from calotype.models.family import Family, GgufRules, PartKind, Recogniser
-from calotype.models.name_tables import Alias
+from calotype.models.names import Alias
 
 FAMILIES: dict[str, Family] = {}
 PART_KINDS: dict[str, PartKind] = {}

@@ -1,24 +1,23 @@
-"""Tells Stable Diffusion's UNets apart, and reads what each was trained to predict."""
+"""Tells Stable Diffusion's UNets apart, and reads the noise levels that each was trained on."""
 
 import re
 from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from calotype.errors import InputError
 from calotype.formats.tensors import Parameter, StoredTensor
-from calotype.models import settings
+from calotype.models import sections
 from calotype.models.base import Part, Prediction
 from calotype.models.family import Carried, GgufRules, Overrides, Unsupported, require_whole_layers
-from calotype.models.name_tables import Alias, whole_aliases
-from calotype.models.names import unet_from_diffusers, unet_to_diffusers
-from calotype.models.sd import noise_table
+from calotype.models.names import Alias, unet_from_diffusers, unet_to_diffusers, whole_aliases
 from calotype.models.sections import Section
 from calotype.networks import unet
 from calotype.system.arrays import Floats
 
 UNET_FAMILIES = ("sd1", "sd2", "sdxl")
-
 _FIRST_LAYER = "input_blocks.0.0.weight"
 _CROSS_KEYS = ".attn2.to_k.weight"
 _BLOCKS = r"(input|output|down|up)_blocks\.|mid(dle)?_block\."
@@ -62,6 +61,10 @@ _MAX_YAML_BYTES = 1 << 16
 _DELICATE = r"(time_embed|label_emb|input_blocks\.0\.0|out)\."
 #: How a LoRA's flat layer names begin, in ldm's and in diffusers' dialect.
 LORA_BLOCK = r"(?:input|output|middle|down|up|mid)_blocks?_"
+TIMESTEPS = 1000
+BETA_START, BETA_END = 0.00085, 0.012
+# With no signal at all sigma would be infinite. ComfyUI stops here, so its seeds carry over.
+_TERMINAL_SIGNAL_POWER = 4.8973451890853435e-08
 
 
 @dataclass(frozen=True)
@@ -133,11 +136,11 @@ def network_config(section: Section, family: str) -> unet.Config:
     heads = config.get(key) or (8 if family == "sd1" else [])
     levels = heads if isinstance(heads, list) else [heads]
     return unet.Config(
-        tuple(settings.positive(path, {key: count}, key, 8) for count in levels),
-        settings.positive(path, config, "norm_num_groups", 32),
-        settings.positive(path, config, "norm_eps", 1e-5),
+        tuple(sections.positive(path, {key: count}, key, 8) for count in levels),
+        sections.positive(path, config, "norm_num_groups", 32),
+        sections.positive(path, config, "norm_eps", 1e-5),
         bool(config.get("flip_sin_to_cos", True)),
-        settings.number(path, config, "freq_shift", 0.0),
+        sections.number(path, config, "freq_shift", 0.0),
     )
 
 
@@ -158,7 +161,7 @@ def target(part: Part, overrides: Overrides, usual: Prediction) -> tuple[Predict
 
 def training_sigmas(part: Part, zero_terminal_snr: bool) -> Floats:
     config = part.config_as(UNetConfig)
-    return noise_table.training_sigmas(
+    return sigma_table(
         *config.betas, linear=config.linear_betas, zero_terminal_snr=zero_terminal_snr
     )
 
@@ -192,8 +195,8 @@ def _refuse_variants(section: Section, tensors: Mapping[str, StoredTensor], fami
         raise Unsupported(path, "a latent consistency model with a guidance embedding", advice)
     if any(".fuser." in name or ".motion_modules." in name for name in tensors):
         raise Unsupported(path, "a GLIGEN or AnimateDiff model")
-    settings.require_values(path, section.config, "a UNet", _UNET_SETTINGS)
-    settings.require_values(path, section.scheduler, "a model", _SCHEDULER_SETTINGS)
+    sections.require_values(path, section.config, "a UNet", _UNET_SETTINGS)
+    sections.require_values(path, section.scheduler, "a model", _SCHEDULER_SETTINGS)
 
 
 def _config(section: Section, family: str) -> UNetConfig:
@@ -213,10 +216,8 @@ def _config(section: Section, family: str) -> UNetConfig:
     resolution = re.fullmatch(
         r"(\d{2,4})(?:x(\d{2,4}))?", str(metadata.get("modelspec.resolution"))
     )
-    start = settings.between(
-        path, scheduler, "beta_start", noise_table.BETA_START, _MIN_BETA, _MAX_BETA
-    )
-    end = settings.between(path, scheduler, "beta_end", noise_table.BETA_END, start, _MAX_BETA)
+    start = sections.between(path, scheduler, "beta_start", BETA_START, _MIN_BETA, _MAX_BETA)
+    end = sections.between(path, scheduler, "beta_end", BETA_END, start, _MAX_BETA)
     return UNetConfig(
         network=network_config(section, family),
         prediction="v" if is_v else "epsilon" if named.lower().startswith("eps") else None,
@@ -234,7 +235,7 @@ def _config(section: Section, family: str) -> UNetConfig:
 def _sample_size(section: Section) -> int | None:
     if not isinstance(section.config.get("sample_size"), int):
         return None
-    size = settings.positive(section.path, section.config, "sample_size", 1)
+    size = sections.positive(section.path, section.config, "sample_size", 1)
     # Before 0.9, diffusers wrote 32 into the folders of models that were trained at 64.
     is_early = re.match(r"0\.[0-8]\.", str(section.config.get("_diffusers_version")))
     return max(size, 64) if is_early else size
@@ -247,3 +248,27 @@ def _yaml_says_v(section: Section) -> bool:
         return False
     with yaml.open("rb") as file:
         return bool(_YAML_SAYS_V.search(file.read(_MAX_YAML_BYTES)))
+
+
+def sigma_table(
+    beta_start: float = BETA_START,
+    beta_end: float = BETA_END,
+    *,
+    linear: bool = False,
+    zero_terminal_snr: bool = False,
+) -> Floats:
+    """By timestep. Unless they are `linear`, it is the betas' roots that rise evenly."""
+    exponent = 1 if linear else 2
+    ends = np.array([beta_start, beta_end]) ** (1 / exponent)
+    power = np.cumprod(1 - np.linspace(ends[0], ends[1], TIMESTEPS) ** exponent)
+    if zero_terminal_snr:
+        amplitude = np.sqrt(power)
+        first, last = amplitude[0], amplitude[-1]
+        power = ((amplitude - last) * first / (first - last)) ** 2
+        power[-1] = _TERMINAL_SIGNAL_POWER
+    return np.asarray(np.sqrt((1 - power) / power), np.float32)
+
+
+def timestep(sigmas: Floats, sigma: float) -> float:
+    """The inverse of the straight lines that schedules draw between whole timesteps."""
+    return float(np.interp(sigma, sigmas, np.arange(len(sigmas))))

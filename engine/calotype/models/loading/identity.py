@@ -12,20 +12,49 @@ from calotype.formats import TensorFile
 from calotype.graph.weights import MissingWeight
 from calotype.models.base import Part, Role
 from calotype.models.family import Need, Unsupported
-from calotype.models.recognition import controls, upscalers, vision
-from calotype.models.recognition.foreign import foreign_name
-from calotype.models.recognition.tool import TOOL_TITLES, Tool, ToolKind
-from calotype.models.registry import FAMILIES, PART_RECOGNISERS
+from calotype.models.loading import controls, upscalers, vision
+from calotype.models.loading.registry import FAMILIES, PART_RECOGNISERS
+from calotype.models.loading.tool import TOOL_TITLES, Tool, ToolKind
 from calotype.models.sections import Section, read_sections, split_file
 
 Kind = Literal["checkpoint", "denoiser", "vae", "text-encoder", "lora", "embedding"] | ToolKind
-
 _ADAPTER = re.compile(
     r"[._]lora(_down|_up|_A|_B|_linear_layer|\d?\.down|\d?\.up)\b|\.(hada_w|lokr_|oft_)"
     r"|\.diff(_b)?$|^(lora|lycoris)_"
 )
 _TRAINER_PREFIX = re.compile(r"^(params(_ema)?\.)?(module\.)?")
 _EMBEDDING = re.compile(r"emb_params|string_to_(param|token)\..*|clip_[lg]|<[^>]*>")
+
+# The first row whose prefixes all occur wins. These are tested before any family, because most
+# of them share their block names with one.
+_SIGNATURES = (
+    ("an AuraFlow model", ("register_tokens",)),
+    ("a Stable Diffusion 3 model", ("joint_blocks.",)),
+    ("a Stable Diffusion 3 model", ("pos_embed.proj.", "context_embedder.")),
+    ("a Stable Cascade model", ("clip_txt_pooled_mapper.",)),
+    ("a Stable Video Diffusion model", ("input_blocks.1.0.time_stack.",)),
+    ("a Stable Video Diffusion model", ("down_blocks.0.resnets.0.temporal_res_block.",)),
+    ("an AnimateDiff motion module", ("down_blocks.0.motion_modules.",)),
+    ("a ModelScope video model", ("transformer_in.",)),
+    ("a ModelScope video model", ("input_blocks.1.0.temopral_conv.",)),  # spelt so
+    ("a Kolors model", ("encoder_hid_proj.weight", "add_embedding.")),
+    ("a Chroma model", ("distilled_guidance_layer.",)),
+    ("a HunyuanVideo or HunyuanImage model", ("txt_in.individual_token_refiner.",)),
+    ("a HunyuanVideo or HunyuanImage model", ("context_embedder.token_refiner.",)),
+    ("a Hunyuan-DiT model", ("text_embedding_padding",)),
+    ("a Lumina 2 model", ("time_caption_embed.",)),
+    ("a Wan video model", ("head.modulation",)),
+    ("a Wan video model", ("condition_embedder.", "patch_embedding.")),
+    ("a HiDream model", ("double_stream_blocks.", "caption_projection.")),
+    ("an LTX-Video model", ("patchify_proj.",)),
+    ("an LTX-Video model", ("proj_in.", "scale_shift_table")),
+    ("a PixArt or Sana model", ("caption_projection.", "scale_shift_table")),
+    ("a PixArt or Sana model", ("t_block.", "y_embedder.")),
+    ("an Ideogram 4 model", ("llm_cond_proj.", "embed_image_indicator.")),
+    ("a MOSS-Image model", ("layers.0.proj.ffn_up_gate.",)),
+    ("an ERNIE-Image model", ("layers.0.adaLN_sa_ln.",)),
+    ("a vector-quantised autoencoder", ("quantize.embedding.",)),
+)
 
 
 @dataclass(frozen=True)
@@ -148,3 +177,8 @@ def _unknown(sections: Sequence[Section], metadata: Mapping[str, Any]) -> str:
     claims += [metadata.get("modelspec.architecture"), metadata.get("general.architecture")]
     claim = next(filter(None, claims), None)
     return f"a model of the kind {str(claim)[:60]!r}" if claim else "an unknown kind of model"
+
+
+def foreign_name(section: Section) -> str | None:
+    found = (title for title, prefixes in _SIGNATURES if all(map(section.has, prefixes)))
+    return next(found, None)

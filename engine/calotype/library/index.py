@@ -1,23 +1,32 @@
-"""What the library remembers of one file."""
+"""What the library knows of each file, and of all that one scan found."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+import re
+import unicodedata
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from calotype.adapters.lora import embedding_family, open_lora
-from calotype.adapters.lora.triggers import trigger_words
+from calotype.adapters.lora.files import trigger_words
 from calotype.errors import InputError
 from calotype.formats import open_tensors
 from calotype.formats.naming import display_name
 from calotype.formats.shards import shards_of
+from calotype.library.folders import Wanted
 from calotype.library.hashes import declared_hash
 from calotype.library.sidecars import Sidecar
-from calotype.library.walking import files_of
+from calotype.library.walk import MODEL_SUFFIXES, files_of
 from calotype.models import FAMILIES, identify
 from calotype.models.base import Role
-from calotype.models.recognition.identity import Identity, Kind
+from calotype.models.loading.identity import Identity, Kind
+
+_KINDS: Mapping[Wanted, tuple[str, ...]] = {
+    "model": ("checkpoint", "denoiser"),
+    "part": ("vae", "text-encoder"),
+    "control": ("controlnet", "ip-adapter"),
+}
 
 
 class UnusableLora(InputError):
@@ -111,3 +120,63 @@ def _summary(identity: Identity) -> str:
     if identity.tool:
         what = f"{family} {identity.tool.title.partition(' ')[2]}".strip()  # without its article
     return f"{what} ({identity.variant})" if identity.variant else what
+
+
+def kinds_of(wanted: Wanted) -> tuple[str, ...]:
+    return _KINDS.get(wanted, (wanted,))
+
+
+@dataclass(frozen=True)
+class Contents:
+    entries: tuple[Entry, ...] = ()  # sorted by name
+    problems: Mapping[Path, str] = field(default_factory=dict)  # why a file or folder is left out
+
+    def of(self, wanted: Wanted | None) -> tuple[Entry, ...]:
+        kinds = wanted and kinds_of(wanted)
+        return tuple(entry for entry in self.entries if not kinds or entry.kind in kinds)
+
+    def spare_parts(self) -> tuple[Path, ...]:
+        """The `candidates` from which `open_model` pairs a denoiser with what it lacks."""
+        return tuple(entry.path for entry in self.of("part"))
+
+    def named(self, name: str, wanted: Wanted | None = None) -> tuple[Entry, ...]:
+        """By the file's name or else an alias: in any case, with or without suffix and folders.
+
+        The name is only ever compared, never opened, so it may come from a stranger.
+        """
+        *folders, last = _folded(name.replace("\\", "/")).split("/")
+        tail = "/".join(["", *filter(None, folders)])
+        entries = self.of(wanted)
+        if folders:
+            entries = tuple(e for e in entries if _folded(e.path.parent.as_posix()).endswith(tail))
+        matches = (tuple(filter(fits, entries)) for fits in _readings(last))
+        return next(filter(None, matches), ())
+
+    def resembling(self, name: str, wanted: Wanted | None) -> tuple[Entry, ...]:
+        """With the same letters and digits, as "Dream Shaper 8" has with dreamshaper_8."""
+        letters = _letters(_stem(_folded(name)))
+        return tuple(
+            entry
+            for entry in self.of(wanted)
+            if letters and letters in map(_letters, (entry.name, *entry.aliases))
+        )
+
+
+def _readings(name: str) -> Iterator[Callable[[Entry], bool]]:
+    stem = _stem(name)
+    yield lambda entry: _folded(entry.path.name) == name
+    yield lambda entry: _stem(_folded(entry.name)) == stem
+    yield lambda entry: any(_folded(alias) in (name, stem) for alias in entry.aliases)
+
+
+def _stem(name: str) -> str:
+    return next((name.removesuffix(end) for end in MODEL_SUFFIXES if name.endswith(end)), name)
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", _folded(name))
+
+
+def _folded(name: str) -> str:
+    """macOS stores an accent apart from its letter, and keyboards type them as one."""
+    return unicodedata.normalize("NFC", name).casefold()

@@ -11,7 +11,7 @@ from calotype.adapters.lora import Applied, LoraFile, LoraReport, LoraStack, ope
 from calotype.formats import open_tensors
 from calotype.library.lookup import resolve, resolve_model, spare_parts
 from calotype.library.mentions import Mentions
-from calotype.library.walking import files_of
+from calotype.library.walk import files_of
 from calotype.models import open_model
 from calotype.models.base import Model
 from calotype.prompts import Embedding

@@ -1,8 +1,18 @@
-"""Each family at full size, with random weights, in the layout of its real files."""
+"""Each family at full size, with plausible random weights that take no time to make.
 
+Each reads from its own place in a repeating pattern, scaled so that activations stay near 1.
+"""
+
+import functools
+import math
+import re
+import zlib
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from calotype.benchmark.flow_shapes import (
     anima_shapes,
@@ -21,7 +31,6 @@ from calotype.benchmark.part_shapes import (
     t5_shapes,
     wan_vae_shapes,
 )
-from calotype.benchmark.random_weights import random_tensors
 from calotype.benchmark.shapes import (
     Files,
     clip_shapes,
@@ -31,11 +40,19 @@ from calotype.benchmark.shapes import (
     sdxl_shapes,
 )
 from calotype.formats import TensorFile
-from calotype.formats.tensors import StoredTensor
+from calotype.formats.encodings import ENCODINGS, F16, Encoding
+from calotype.formats.quantise import encode
+from calotype.formats.tensors import StoredTensor, computed
 from calotype.models import FAMILIES, identify
 from calotype.models.base import Model
 from calotype.models.family import Overrides
-from calotype.system.arrays import Shape
+from calotype.system.arrays import Bytes, Floats, Shape
+
+_PATTERN = 256 * 4099  # whole blocks, and prime to every width so that no two rows are alike
+_READ_AT_ONCE = 1 << 24
+_TABLES = ("token_embedding", "shared.", "embed_tokens", ".embed.", "relative_attention_bias")
+#: Vectors that are added to something, and norms that multiply by 1 + their weight.
+_NEAR_ZERO = re.compile(r"(bias|mean|\.lin|(qknorm\.\w+|prenorm|postnorm)\.scale)$")
 
 
 @dataclass(frozen=True)
@@ -140,3 +157,58 @@ def random_lora(model: Model, rank: int) -> dict[str, StoredTensor]:
             layout[f"{layer}.lora_A.weight"] = (rank, tensor.shape[1])
             layout[f"{layer}.lora_B.weight"] = (tensor.shape[0], rank)
     return random_tensors(f"rank {rank} LoRA for {model.family}", layout)
+
+
+@functools.lru_cache(maxsize=16)
+def _pattern(encoding: Encoding, deviation: float) -> Bytes:
+    values = np.random.default_rng(0).standard_normal(_PATTERN, np.float32) * np.float32(deviation)
+    raw = encode(values, encoding)
+    return np.tile(raw, _READ_AT_ONCE // len(raw) + 2)
+
+
+@dataclass(frozen=True)
+class _Repeating:
+    """Stands for a whole file; tensors lie one after another in it."""
+
+    identity: Hashable
+    encoding: Encoding
+    deviation: float
+    origin: int
+    phase: int
+
+    def read(self, offset: int, size: int) -> Bytes:
+        pattern, period = _pattern(self.encoding, self.deviation), self.encoding.nbytes(_PATTERN)
+        start = (offset - self.origin + self.phase * self.encoding.block_bytes) % period
+        part = pattern[start : start + size]
+        return part if len(part) == size else np.resize(pattern[start : start + period], size)
+
+    def release(self, offset: int, size: int) -> None:
+        """The pattern is shared, so there is nothing to let go."""
+
+
+def random_tensors(
+    label: str, layout: Mapping[str, Shape], encoding_name: str = "F16"
+) -> dict[str, StoredTensor]:
+    """Matrices whose rows are whole blocks get the encoding; other weights F16, vectors F32."""
+    wanted, tensors, offset = ENCODINGS[encoding_name], {}, 0
+    for name, shape in layout.items():
+        seed = zlib.crc32(name.encode())
+        if len(shape) < 2 or name.endswith(".gamma"):
+            fill = functools.partial(_vector, name, shape, seed)
+            tensors[name] = computed((label, name), shape, fill)
+            continue
+        is_table = any(word in name for word in _TABLES)
+        quantised = len(shape) == 2 and shape[0] > 1 and shape[1] % max(wanted.block_size, 64) == 0
+        encoding = wanted if quantised and "relative" not in name else F16
+        deviation = 1.0 if is_table else 2.0 ** -round(math.log2(math.prod(shape[1:])) / 2)
+        if "SelfAttention.q." in name:
+            deviation /= 8  # T5 leaves its scores unscaled
+        source = _Repeating((label, encoding_name), encoding, deviation, offset, seed)
+        tensors[name] = StoredTensor(source, offset, shape, encoding)
+        offset += tensors[name].nbytes
+    return tensors
+
+
+def _vector(name: str, shape: Shape, seed: int) -> Floats:
+    noise = np.random.default_rng(seed).standard_normal(shape, np.float32) * np.float32(0.05)
+    return noise if _NEAR_ZERO.search(name) else noise + 1

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from calotype.formats.tensors import StoredTensor
 from calotype.graph.tensor import require
 from calotype.models.family import Unsupported
-from calotype.models.recognition.tool import Signatures, Tool, refuse_matching
+from calotype.models.loading.tool import Signatures, Tool, refuse_matching
 from calotype.models.sections import Section
 
 _ADVICE = "Choose an ESRGAN, Compact or SPAN upscaler."

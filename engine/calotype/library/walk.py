@@ -1,4 +1,4 @@
-"""Finds what may be models in a tree of folders."""
+"""Finds what may be models in a tree of folders, or in those that lie near a model."""
 
 import os
 from collections import deque
@@ -6,12 +6,21 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from calotype.formats.shards import SUFFIXES, first_shard
-from calotype.library import layouts
+from calotype.library import folders
+from calotype.library.folders import (
+    PATH_LISTS,
+    USUAL_FOLDERS,
+    Wanted,
+    is_installation,
+    listed_folders,
+    model_subfolders,
+)
 from calotype.system.files import Stamp, stamp_of
 
 MAX_DEPTH = 16
 MODEL_SUFFIXES = (*SUFFIXES, ".onnx")
 _PROGRAM_FOLDERS = {"__pycache__", "node_modules", "site-packages", "$recycle.bin"}
+_LEVELS_UP = 4  # models/checkpoints/some/folder/model.safetensors still finds the installation
 
 
 class Walk:
@@ -44,9 +53,9 @@ class Walk:
                     path = first_shard(folder / name)
                     if self._is_new(path):
                         yield path
-            subfolders = layouts.model_subfolders(subfolders, files)
+            subfolders = model_subfolders(subfolders, files)
             waiting += ((folder / name, depth + 1) for name in subfolders)
-            if depth == 0 or layouts.is_installation(subfolders, files):
+            if depth == 0 or is_installation(subfolders, files):
                 waiting += ((listed, 1) for listed in self._listed_in(folder))
 
     def is_current(self) -> bool:
@@ -55,10 +64,10 @@ class Walk:
 
     def _listed_in(self, folder: Path) -> Iterator[Path]:
         installation = folder.parent if folder.name == "models" else folder
-        for path_list in (installation / name for name in layouts.PATH_LISTS):
+        for path_list in (installation / name for name in PATH_LISTS):
             self._stamps[path_list] = stamp_of(path_list)
             if self._stamps[path_list]:
-                folders, problem = layouts.listed_folders(path_list)
+                folders, problem = listed_folders(path_list)
                 self.problems |= {path_list: problem} if problem else {}
                 self.roots += (each for _, each in folders)
                 yield from (each for _, each in folders)
@@ -86,3 +95,24 @@ def listing(folder: Path) -> tuple[list[str], list[str]]:
 
 def _visible(names: list[str]) -> list[str]:
     return sorted(name for name in names if not name.startswith("."))
+
+
+def files_near(model: Path, wanted: Wanted) -> list[Path]:
+    """Those in the usual folders for their kind. No header is read."""
+    return list(filter(None, Walk(_usual_folders(model, wanted)).candidates()))
+
+
+def files_next_to(model: Path) -> list[Path]:
+    folder = model.absolute().parent
+    names = (name for name in listing(folder)[1] if name.lower().endswith(SUFFIXES))
+    return [folder / name for name in names if name != model.name]
+
+
+def _usual_folders(model: Path, wanted: Wanted) -> Iterator[Path]:
+    usual = USUAL_FOLDERS[wanted]
+    for parent in model.absolute().parents[:_LEVELS_UP]:
+        subfolders, files = listing(parent)
+        yield from (parent / name for name in subfolders if name.lower() in usual)
+        for name in sorted(set(folders.PATH_LISTS) & set(files)):
+            listed, _ = folders.listed_folders(parent / name)
+            yield from (folder for kind, folder in listed if kind in usual)

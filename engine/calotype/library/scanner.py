@@ -1,31 +1,80 @@
-"""Scans the model folders, reading only the headers of files that are new or changed."""
+"""Scans the model folders, reading only the headers of files that are new or have changed."""
 
+import hashlib
+import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
+from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from calotype.errors import Cancelled, InputError
 from calotype.formats.limits import Unusable
 from calotype.formats.shards import shards_of
 from calotype.library import sidecars
-from calotype.library.contents import Contents
-from calotype.library.entries import Entry
-from calotype.library.findings import Findings, load_findings, save_findings
-from calotype.library.folders import download_folder, folders, settings_problem
-from calotype.library.layouts import browsing_folder
+from calotype.library.folders import browsing_folder, download_folder, folders, settings_problem
+from calotype.library.index import Contents, Entry
 from calotype.library.lora_tables import LoraTables
-from calotype.library.walking import Walk, files_of
-from calotype.system.files import stamp_of
+from calotype.library.walk import Walk, files_of
+from calotype.system.files import cache_folder, read_versioned, stamp_of, write_versioned
 from calotype.system.tasks import collector_paused
 
+#: By file: the sizes and times of all that was read, and the entry or why there is none.
+Findings = dict[Path, tuple[list[int], Entry | str]]
+_CACHE_FORMAT = 2
+_RECOGNISING_PACKAGES = ("formats", "models", "adapters", "library")
 _FIRST_REPORT_SECONDS, _REPORT_SECONDS = 0.25, 1.0
 _WORK_SECONDS, _REST_SECONDS = 0.03, 0.001
 _scanning = threading.Lock()
 #: At most one, under the folders that it came from. The walk is there once it is complete.
 _latest: dict[tuple[Path, ...], tuple[Contents, Walk | None]] = {}
+
+
+def load_findings() -> Findings:
+    try:
+        rows = (read_versioned(_cache_file(), _cache_version()) or {"files": []})["files"]
+        return {Path(path): (stamps, _restored(Path(path), what)) for path, stamps, what in rows}
+    except (KeyError, TypeError, ValueError):
+        return {}
+
+
+def save_findings(findings: Findings) -> None:
+    rows = [(str(path), stamps, _saved(what)) for path, (stamps, what) in findings.items()]
+    with suppress(OSError):  # the next scan is merely slower
+        write_versioned(_cache_file(), _cache_version(), files=rows)
+
+
+def _saved(what: Entry | str) -> object:
+    if isinstance(what, str):
+        return what
+    return vars(what) | {"path": None, "preview": what.preview and what.preview.name}
+
+
+def _restored(path: Path, saved: Any) -> Entry | str:
+    if isinstance(saved, str):
+        return saved
+    tuples = {key: tuple(value) for key, value in dict(saved).items() if isinstance(value, list)}
+    entry = Entry(**saved | tuples | {"path": path})
+    parts = tuple((role, width) for role, width in entry.parts)
+    return replace(entry, parts=parts, preview=entry.preview and path.with_name(saved["preview"]))
+
+
+def _cache_file() -> Path:
+    return cache_folder() / "library.json"
+
+
+@cache
+def _cache_version() -> list[object]:
+    """Other code may recognise more, also in a checkout whose version number stands still."""
+    package = Path(__file__).parents[1]
+    sources = (file for name in _RECOGNISING_PACKAGES for file in (package / name).rglob("*.py"))
+    code = sorted(sources) or [Path(sys.executable)]  # a bundle has no sources
+    stamps = [each.lasting for each in map(stamp_of, code) if each]
+    return [_CACHE_FORMAT, version("calotype"), hashlib.sha256(repr(stamps).encode()).hexdigest()]
 
 
 def scan(

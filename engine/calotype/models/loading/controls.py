@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from calotype.formats.tensors import StoredTensor
-from calotype.models import name_tables
+from calotype.models import names
 from calotype.models.families import flux1, z_image
+from calotype.models.families.unets import FAMILY_BY_CONTEXT
 from calotype.models.family import Unsupported, require_whole_layers
+from calotype.models.loading.tool import Signatures, Tool, refuse_matching
 from calotype.models.names import unet_from_diffusers
-from calotype.models.recognition.tool import Signatures, Tool, refuse_matching
-from calotype.models.sd.unets import FAMILY_BY_CONTEXT
 from calotype.models.sections import Section
 
 _ADVICE = (
@@ -97,7 +97,7 @@ def _from_diffusers(tensors: Mapping[str, StoredTensor]) -> dict[str, StoredTens
 
 
 def _for_flux1(section: Section) -> Tool:
-    tensors = name_tables.canonical(flux1.DIFFUSERS, section.tensors)
+    tensors = names.canonical(flux1.DIFFUSERS, section.tensors)
     require_whole_layers(tensors, r"(?!.*_norm\.|controlnet_mode_)")
     if tensors["controlnet_x_embedder.weight"].shape != tensors["img_in.weight"].shape:
         raise Unsupported(section.path, "an inpainting ControlNet for FLUX.1", _ADVICE)
@@ -114,7 +114,7 @@ def _for_z_image(section: Section) -> Tool:
         name = "version 1 of Z-Image's Fun ControlNet"
         raise Unsupported(section.path, name, "Choose version 2.1.")
     bare = {name.removeprefix("control_"): tensor for name, tensor in section.tensors.items()}
-    tensors = name_tables.canonical(z_image.DIFFUSERS, bare)
+    tensors = names.canonical(z_image.DIFFUSERS, bare)
     require_whole_layers(tensors, r"x_embedder\.|.*(_proj|_modulation\.0)\.")
     use = "Tile" if "tile" in section.path.stem.lower() else "Union"
     size = "" if "layers.3.after_proj.weight" in tensors else " lite"

@@ -7,13 +7,12 @@ from dataclasses import replace
 
 from calotype.graph.weights import Weights
 from calotype.images.pixels import Size
-from calotype.models import flow
-from calotype.models.base import Part, Role, TextStage
+from calotype.models.base import Part, Picture, Role, Seeing, TextStage
+from calotype.models.families import flow
+from calotype.models.families.flow import FlowConfig, FlowModel
 from calotype.models.family import Need
-from calotype.models.flow import FlowConfig, FlowModel
 from calotype.models.presets import Preset
 from calotype.models.sections import Section
-from calotype.models.seeing import Picture, Seeing
 from calotype.models.text import qwen_tower
 from calotype.models.text.qwen_vl_encoder import QwenVlEncoder
 from calotype.networks.positions import grid

@@ -13,7 +13,7 @@ import numpy as np
 from calotype.errors import InputError, Message, OptionName
 from calotype.graph.tensor import Graph, Tensor
 from calotype.graph.weights import Patch, Weights
-from calotype.models import settings
+from calotype.models import sections
 from calotype.models.autoencoders import LatentModel
 from calotype.models.base import (
     Conditioning,
@@ -168,15 +168,15 @@ def flow_config(
     path, config, scheduler = section.path, section.config, section.scheduler
     key = "axes_dims" if "axes_dims" in config else "axes_dims_rope"
     usual = tuple(head * share // sum(shares) for share in shares)
-    axes = settings.numbers(path, config, key, usual)
+    axes = sections.numbers(path, config, key, usual)
     if sum(axes) != head or any(width <= 0 or width % 2 for width in axes):
         if key in config:
-            raise settings.wrong(path, config, key, f"even numbers that add up to {head}")
+            raise sections.wrong(path, config, key, f"even numbers that add up to {head}")
         raise ValueError(f"the division of its {head}-wide heads into {axes}")
     fixed = "shift" in scheduler and not scheduler.get("use_dynamic_shifting")
-    shift = settings.between(path, scheduler, "shift", 1.0, *_SHIFTS) if fixed else None
+    shift = sections.between(path, scheduler, "shift", 1.0, *_SHIFTS) if fixed else None
     return FlowConfig(
-        axes, settings.positive(path, config, "rope_theta", rope_base), shift, distilled
+        axes, sections.positive(path, config, "rope_theta", rope_base), shift, distilled
     )
 
 

@@ -1,1 +1,0 @@
-"""Says what a file holds, from its headers."""

@@ -1,1 +1,0 @@
-"""What the Stable Diffusion families share."""
