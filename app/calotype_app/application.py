@@ -10,12 +10,12 @@ from PySide6.QtCore import QEventLoop, Qt, QTimer
 from PySide6.QtWidgets import QApplication, QMessageBox
 
 from calotype.system import log
-from calotype_app.collector import Collector
+from calotype_app.core.collector import Collector
+from calotype_app.core.settings import settings_store
 from calotype_app.instance import Instance
-from calotype_app.state.session import Session
-from calotype_app.state.settings import settings_store
-from calotype_app.unattended import Unattended
-from calotype_app.widgets.window import MainWindow
+from calotype_app.queue.unattended import Unattended
+from calotype_app.session import Session
+from calotype_app.window import MainWindow
 
 # One repaint enters Python dozens of times, and each time waits this long for a busy worker.
 SWITCH_INTERVAL_SECONDS = 0.0005

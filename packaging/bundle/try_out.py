@@ -20,8 +20,8 @@ from calotype import Request
 from calotype.runtime.paths import gpus, paths
 from calotype.system import log
 from calotype.system.files import asset, output_folder
-from calotype_app.state.queue import queue_store
-from calotype_app.state.settings import settings_store
+from calotype_app.core.settings import settings_store
+from calotype_app.queue.jobs import queue_store
 
 PATIENCE_SECONDS = 1200
 SMALL = ("--steps", "1", "--size", "64x64")

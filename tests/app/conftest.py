@@ -6,8 +6,9 @@ import pytest
 from PySide6.QtCore import QCoreApplication, QFile, Qt
 
 from calotype import Request
-from calotype_app.state import forecaster, gallery
-from calotype_app.worker import moving
+from calotype_app.core import moves
+from calotype_app.editor import forecaster
+from calotype_app.gallery import gallery
 from tests.app.driver import Driver
 from tests.app.homes import prepare_home
 from tests.support import models
@@ -34,7 +35,7 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("CALOTYPE_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "share"))  # where the trash is
     if IS_WINE:
-        monkeypatch.setattr(moving, "QFile", RecycledFile)
+        monkeypatch.setattr(moves, "QFile", RecycledFile)
     return tmp_path / "home"
 
 

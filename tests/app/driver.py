@@ -11,8 +11,8 @@ from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication, QFileDialog, QLineEdit
 
 from calotype import provenance
-from calotype_app.state.session import Session
-from calotype_app.widgets.window import MainWindow
+from calotype_app.session import Session
+from calotype_app.window import MainWindow
 
 LEFT = Qt.MouseButton.LeftButton
 NO_KEYS = Qt.KeyboardModifier.NoModifier

@@ -1,6 +1,6 @@
 """What an earlier run would have left on disk."""
 
-from calotype_app.state.settings import settings_store
+from calotype_app.core.settings import settings_store
 
 
 def prepare_home(request, **preferences):

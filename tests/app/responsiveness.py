@@ -33,7 +33,7 @@ FIRST_PAINT = """
 import os, time
 from PySide6.QtCore import QEvent, QTimer
 from calotype_app import launch
-from calotype_app.widgets.window import MainWindow
+from calotype_app.window import MainWindow
 
 def event(self, event, usual=MainWindow.event):
     if event.type() == QEvent.Type.Paint:
@@ -58,7 +58,7 @@ def make_collection(folder):
 
     from calotype import Request, demo, images, provenance
     from calotype.system.files import output_folder
-    from calotype_app.state.queue import Job, queue_store
+    from calotype_app.queue.jobs import Job, queue_store
     from tests.app.homes import prepare_home
 
     # Whole headers before holes: scanning reads nothing else.

@@ -4,7 +4,7 @@ import pytest
 from PySide6.QtWidgets import QApplication
 
 from calotype import provenance
-from calotype_app.state import batches
+from calotype_app.editor import batches
 from tests.app.driver import pixels
 from tests.jobs import files
 

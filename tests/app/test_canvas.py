@@ -11,7 +11,7 @@ from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
 
 from calotype import provenance
-from calotype_app.widgets.drop_overlay import Zone
+from calotype_app.editor.drop_overlay import Zone
 from tests.app.driver import LEFT, NO_KEYS, photo, pixels
 from tests.support import flow_models, models
 

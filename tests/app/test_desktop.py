@@ -13,8 +13,9 @@ from PySide6.QtCore import Qt, QUrl
 from PySide6.QtWidgets import QAbstractButton, QApplication, QLabel, QSystemTrayIcon, QTextBrowser
 
 from calotype.system.files import data_folder
-from calotype_app import launch, unattended
+from calotype_app import launch
 from calotype_app.instance import Instance
+from calotype_app.queue import unattended
 from tests.app.driver import photo, wait_until
 
 

@@ -10,7 +10,7 @@ from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QApplication, QPushButton
 
 from calotype import demo
-from calotype_app.widgets.drop_overlay import Zone
+from calotype_app.editor.drop_overlay import Zone
 from tests.app.driver import photo, pixels, send_drop
 from tests.support import flow_models, models
 

@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 from calotype import InputError, Request, images, provenance
-from calotype_app.worker.batches import save_sheet
-from calotype_app.worker.exporting import ExportOptions, export
+from calotype_app.editor.batches import save_sheet
+from calotype_app.gallery.export import ExportOptions, export
 from tests.app.homes import prepare_home
 from tests.support.pictures import save_as
 

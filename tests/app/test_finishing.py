@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from calotype import Lora, Request, demo, library, provenance
-from calotype_app.worker import follow_ups
+from calotype_app.gallery import follow_ups
 from tests.app.driver import photo, pixels
 from tests.conftest import unavailable
 from tests.support import flow_models

@@ -18,10 +18,11 @@ from PySide6.QtWidgets import QApplication, QInputDialog
 from calotype import InputError, Request, images, provenance
 from calotype.provenance import Resource
 from calotype.system.files import cache_folder, output_folder
-from calotype_app.state import gallery
-from calotype_app.widgets.export_dialog import ExportDialog
-from calotype_app.worker import moving, picture_index
-from calotype_app.worker.picture_index import Filter, PictureIndex
+from calotype_app.core import moves as moving
+from calotype_app.gallery import gallery
+from calotype_app.gallery import index as picture_index
+from calotype_app.gallery.export_dialog import ExportDialog
+from calotype_app.gallery.index import Filter, PictureIndex
 from tests.app.driver import LEFT, pixels, wait_until
 from tests.app.homes import prepare_home
 from tests.support import models

@@ -9,8 +9,8 @@ from PySide6.QtWidgets import QApplication, QLabel
 
 from calotype import DeviceError, Engine, provenance
 from calotype.request.request import MAX_PROMPT_CHARACTERS
-from calotype_app.widgets.controls.size import SHAPES, preset_size
-from calotype_app.widgets.memory import MemoryDetails
+from calotype_app.editor.sampling_section import SHAPES, preset_size
+from calotype_app.queue.memory_gauge import MemoryDetails
 from tests.app.driver import pixels, wait_until
 from tests.conftest import unavailable
 from tests.support import flow_models, models

@@ -10,7 +10,7 @@ from PIL import Image
 from PySide6.QtGui import QImage
 
 from calotype import Request, demo, provenance
-from calotype_app.state import failures
+from calotype_app.queue import failures
 from tests.app.driver import photo, pixels, wait_until
 from tests.app.homes import prepare_home
 from tests.support import models

@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QApplication
 
 from calotype import Control, Engine, InputError, Lora, Request
 from calotype.system import log
-from calotype_app.state.messages import explain, in_window_terms
+from calotype_app.core.messages import explain, in_window_terms
 from tests.app.driver import photo, wait_until
 from tests.support import models
 

@@ -14,10 +14,10 @@ import pytest
 
 from calotype import Cancelled, Engine, Request, StepEvent, images, provenance
 from calotype.system.files import output_folder
-from calotype_app.state import failures
-from calotype_app.state.queue import queue_store
-from calotype_app.state.settings import settings_store
-from calotype_app.worker.generation import recover_unsaved
+from calotype_app.core.settings import settings_store
+from calotype_app.queue import failures
+from calotype_app.queue.jobs import queue_store
+from calotype_app.queue.output import recover_unsaved
 from tests.app.driver import PATIENCE, photo, pixels, wait_until
 from tests.app.homes import prepare_home
 from tests.support import models

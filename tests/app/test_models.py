@@ -9,8 +9,8 @@ from PySide6.QtWidgets import QLabel, QPlainTextEdit
 from calotype import demo, library
 from calotype.events import DeviceInfo
 from calotype.library import catalogue
-from calotype_app.state import downloads
-from calotype_app.widgets.models_page import device_sentence
+from calotype_app.models import downloads
+from calotype_app.models.page import device_sentence
 from tests.app.driver import pixels, wait_until
 from tests.support import flow_models, models
 from tests.support.hub import mock_hub

@@ -5,8 +5,8 @@ from PySide6.QtCore import Qt
 from PySide6.QtTest import QTest
 
 from calotype import provenance
-from calotype_app.state.queue import queue_store
-from calotype_app.worker.store import Store
+from calotype_app.core.store import Store
+from calotype_app.queue.jobs import queue_store
 from tests.app.driver import LEFT, send_drop, wait_until
 
 

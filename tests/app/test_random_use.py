@@ -23,9 +23,11 @@ from PySide6.QtWidgets import QApplication
 
 from calotype import Engine, Request, read_settings, restore
 from calotype.system.files import data_folder
-from calotype_app.state import failures, forecaster, gallery
-from calotype_app.state.session import Session
-from calotype_app.worker.exporting import ExportOptions
+from calotype_app.editor import forecaster
+from calotype_app.gallery import gallery
+from calotype_app.gallery.export import ExportOptions
+from calotype_app.queue import failures
+from calotype_app.session import Session
 from tests.app.driver import photo, pixels, wait_until
 from tests.app.homes import prepare_home
 from tests.support import models

@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
-from calotype_app.state.queue import queue_store
-from calotype_app.widgets.server_dialog import ServerDialog
+from calotype_app.queue.jobs import queue_store
+from calotype_app.server.dialog import ServerDialog
 from tests.app.driver import pixels, wait_until
 
 

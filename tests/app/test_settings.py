@@ -21,12 +21,12 @@ from PySide6.QtWidgets import (
 from calotype import Control, demo, provenance
 from calotype.library import Contents, Entry, catalogue
 from calotype.request import OPTIONS
-from calotype_app.prompt_text import reweighted
-from calotype_app.widgets.basics import Label
-from calotype_app.widgets.controls.browser_cards import preview_of
-from calotype_app.widgets.controls.section import in_effect
-from calotype_app.widgets.drop_overlay import Zone
-from calotype_app.worker.listing import make_listing
+from calotype_app.core.widgets.basics import Label
+from calotype_app.editor.drop_overlay import Zone
+from calotype_app.editor.prompt_text import reweighted
+from calotype_app.editor.section import in_effect
+from calotype_app.models.browser import preview_of
+from calotype_app.models.library import make_listing
 from tests.app.driver import photo, wait_until
 from tests.support import models
 from tests.support.hub import mock_hub

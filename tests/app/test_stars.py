@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from calotype import InputError, provenance
-from calotype_app.worker import stars
-from calotype_app.worker.picture_index import Filter, PictureIndex
+from calotype_app.gallery import stars
+from calotype_app.gallery.index import Filter, PictureIndex
 
 RELEASED = Path(__file__).parents[1] / "release" / "files-2" / "pictures"
 

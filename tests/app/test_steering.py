@@ -6,7 +6,7 @@ from PySide6.QtCore import QMimeData, QPoint, QUrl
 
 from calotype import provenance
 from calotype.library import catalogue
-from calotype_app.widgets.drop_overlay import Zone
+from calotype_app.editor.drop_overlay import Zone
 from tests.app.driver import photo, pixels, send_drop, wait_until
 from tests.app.test_canvas import drag
 from tests.support import flow_models, models

@@ -14,12 +14,11 @@ from PySide6.QtWidgets import QApplication
 from calotype import InputError, Request
 from calotype.system.files import config_folder, data_folder
 from calotype_app import application
-from calotype_app.state.preferences import Preferences
-from calotype_app.state.queue import queue_store
-from calotype_app.state.session import Session
-from calotype_app.state.settings import settings_store
-from calotype_app.worker import store as stores
-from calotype_app.worker.store import RESERVE_BYTES, Store
+from calotype_app.core import store as stores
+from calotype_app.core.settings import Preferences, settings_store
+from calotype_app.core.store import RESERVE_BYTES, Store
+from calotype_app.queue.jobs import queue_store
+from calotype_app.session import Session
 from tests.app.driver import pixels, wait_until
 
 RELEASED = Path(__file__).parents[1] / "release" / "files"

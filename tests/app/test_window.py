@@ -25,10 +25,10 @@ from PySide6.QtWidgets import (
 from calotype import demo
 from calotype.request import OPTIONS
 from calotype_app import application
-from calotype_app.collector import MAX_VISITED, Collector
-from calotype_app.state.preferences import Preferences
-from calotype_app.widgets import theme
-from calotype_app.widgets.controls.option_field import OptionField
+from calotype_app.core.collector import MAX_VISITED, Collector
+from calotype_app.core.settings import Preferences
+from calotype_app.core.widgets import theme
+from calotype_app.editor.section import OptionField
 from tests.app.driver import photo
 from tests.support import models
 

@@ -25,8 +25,8 @@ from PIL import Image, ImageDraw
 from calotype import Engine, ImageEvent, Lora, Request, demo
 from calotype.library.folders import _store as store_folders
 from calotype.system.files import config_folder, data_folder
-from calotype_app.state.preferences import Preferences
-from calotype_app.state.queue import Job, Queue
+from calotype_app.core.settings import Preferences
+from calotype_app.queue.jobs import Job, Queue
 from tests.support import models
 
 FILES = Path(__file__).resolve().with_name("files")

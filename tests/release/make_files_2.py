@@ -22,9 +22,9 @@ from PySide6.QtWidgets import QApplication
 import calotype
 from calotype import Control, Engine, ImageEvent, Lora, Request
 from calotype.provenance import known_files
-from calotype_app.state.session import Session
-from calotype_app.worker.batches import Batch
-from calotype_app.worker.exporting import ExportOptions
+from calotype_app.editor.batches import Batch
+from calotype_app.gallery.export import ExportOptions
+from calotype_app.session import Session
 from tests.app.driver import wait_until
 from tests.app.homes import prepare_home
 

@@ -1,0 +1,194 @@
+"""The middle of the window: messages, the canvas with its tools, and the prompt."""
+
+from functools import partial
+
+from PySide6.QtCore import QSize
+from PySide6.QtGui import QAction, QImage, QResizeEvent
+from PySide6.QtWidgets import QFrame, QMenu, QStackedWidget, QWidget
+
+from calotype import demo
+from calotype_app.canvas.comparing_view import ComparingView
+from calotype_app.canvas.mask_page import MaskPage
+from calotype_app.canvas.viewer import View
+from calotype_app.commands import Commands
+from calotype_app.core.watched import watch_all
+from calotype_app.core.widgets.basics import (
+    Button,
+    ElidedLabel,
+    IconButton,
+    Label,
+    column,
+    describe,
+    frame,
+    open_below,
+    row,
+    tooltip,
+)
+from calotype_app.core.widgets.dialogs import drag_files
+from calotype_app.core.widgets.picture_view import PictureView
+from calotype_app.core.widgets.theme import Logo
+from calotype_app.editor.composer import Composer
+from calotype_app.gallery.info_panel import InfoPanel, changes, facts_of
+from calotype_app.session import Session
+
+ROOMY = QSize(600, 260)  # for all of the blank page
+ROOMY_WIDTH = 520
+
+
+class Blank(QWidget):
+    """Stands in for the canvas until there is a picture."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self.examples = [
+            Button(prompt, partial(self._try, session, prompt), "chip")
+            for prompt in demo.EXAMPLE_PROMPTS[:4]
+        ]
+        lines = (row(None, *self.examples[n : n + 2], None, spacing=6) for n in (0, 2))
+        examples = frame(column(*lines, spacing=6, margins=(0, 12, 0, 0)))
+        self._logo = Logo(56)
+        title = Label("Describe a picture, then press Generate", "subtitle")
+        hint = Label("Or drop a picture, a model or a LoRA on this window.", "muted")
+        centred = (row(None, each, None) for each in (self._logo, title, hint))
+        self.setLayout(column(None, *centred, examples, None))
+        self.setMinimumSize(1, 1)
+        session.editor.forecaster.facts.watch(
+            lambda facts: examples.setVisible(bool(facts.description and facts.description.is_demo))
+        )
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self._logo.setVisible(self.height() >= ROOMY.height())
+        for example in self.examples[1::2]:
+            example.setVisible(self.width() >= ROOMY.width())
+
+    @staticmethod
+    def _try(session: Session, prompt: str) -> None:
+        session.draft.edit(prompt=prompt)
+        session.editor.generate()
+
+
+class Stage(QFrame):
+    def __init__(self, session: Session, canvas: ComparingView, commands: Commands) -> None:
+        super().__init__()
+        self._viewer, self._masking = session.viewer, session.editor.masking
+        self.setObjectName("stage")
+        self.setMinimumWidth(420)
+        self.canvas = canvas
+        canvas.dragged_out.connect(self._drag_out)
+        self.blank = Blank(session)
+        self.picture_tools = PictureTools(canvas, commands)
+        canvas.stepped.connect(lambda places: session.picture_files.step(places))
+        canvas.escaped.connect(session.viewer.stop_comparing)
+        self.info = InfoPanel(session, commands)
+        info = frame(row(self.info, margins=(0, 14, 14, 6)))
+        above = row(canvas, info, spacing=0)
+        above.setStretch(0, 1)
+        picture = column(above, row(self.picture_tools, margins=(14, 0, 14, 0)), spacing=0)
+        picture.setStretch(0, 1)
+        self._picture_page = frame(picture)
+        self.mask_page = MaskPage(self._masking)
+        self._pages = QStackedWidget()
+        for page in (self.blank, self._picture_page, self.mask_page):
+            self._pages.addWidget(page)
+        self.composer = Composer(session, commands.generate.trigger)
+        self.banners = column(margins=(14, 0, 14, 0))
+        below = column(self.composer, margins=(14, 6, 14, 14))
+        layout = column(self.banners, self._pages, below, spacing=0)
+        layout.setStretch(1, 1)
+        self.setLayout(layout)
+        session.preferences.watch(lambda preferences: info.setVisible(preferences.info_open))
+        session.viewer.view.watch(self._display)
+        watch_all(self._turn_page, session.viewer.view, self._masking.painting)
+
+    def _display(self, view: View | None) -> None:
+        self.canvas.display(view.image if view else QImage(), view.size if view else None)
+        before = view.before.image if view and view.before else None
+        self.canvas.compare_with(before, slider=bool(view and view.slider))
+        if view:
+            self.picture_tools.display(view)
+
+    def _turn_page(self) -> None:
+        if not self._masking.painting.value:
+            self._pages.setCurrentWidget(
+                self._picture_page if self._viewer.view.value else self.blank
+            )
+        elif self._pages.currentWidget() is not self.mask_page:
+            self._pages.setCurrentWidget(self.mask_page)
+            self.mask_page.setFocus()
+
+    def _drag_out(self) -> None:
+        if path := self._viewer.path:
+            drag_files(self.canvas, [path], self.canvas.image)
+
+
+class PictureTools(QWidget):
+    def __init__(self, canvas: PictureView, commands: Commands) -> None:
+        super().__init__()
+        pictures = commands.pictures
+        self.caption = ElidedLabel(tone="muted")
+        self.zoom = Button("", canvas.toggle_zoom, "plain")
+        describe(self.zoom, "Zoom", "Switch between the whole picture and its true size")
+        canvas.zoomed.connect(lambda: self.zoom.setText(f"{canvas.zoom:.0%}"))
+        self.vary = self._menu_button("Vary", "Pictures like this one", pictures.variations)
+        self.enhance = self._menu_button("Enhance", "Upscale, or fix faces", pictures.enhancements)
+        self.slider = Button("", pictures.slider.trigger, "plain")
+        self.done = Button("Done", pictures.compare.trigger, "plain", "Stop comparing (Ctrl+K)")
+        self.buttons = {
+            icon: IconButton.for_action(icon, action)
+            for icon, action in (
+                ("star", pictures.star),
+                ("reuse", pictures.reuse),
+                ("export", pictures.export),
+                ("trash", pictures.trash),
+                ("info", commands.info),
+            )
+        }
+        self.more = IconButton("more", "All commands for the picture")
+        self.more.clicked.connect(lambda: open_below(pictures.menu, self.more))
+        words = (self.zoom, self.slider, self.done, self.vary, self.enhance)
+        self.setLayout(row(self.caption, *words, *self.buttons.values(), self.more, spacing=1))
+
+    def display(self, view: View) -> None:
+        for widget in (self.slider, self.done):
+            widget.setVisible(view.before is not None)
+        for widget in (self.vary, self.enhance):
+            widget.setVisible(view.before is None)
+        self.slider.setText("Side by side" if view.slider else "Slider")
+        if view.size or view.image.isNull():
+            self.caption.setText(view.path.name if view.path else "Preview")
+        elif view.before:
+            self.caption.setText(_differences(view.before, view))
+        else:
+            self.caption.setText(" · ".join([_size(view), *_chief_facts(view)]))
+            if view.settings:
+                self.caption.setToolTip(tooltip(f"{view.settings.prompt}\n\n{self.caption.text()}"))
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        """The caption keeps some room. The menu has every command."""
+        for widget in (self.zoom, *map(self.buttons.__getitem__, ("reuse", "export", "trash"))):
+            widget.setVisible(self.width() >= ROOMY_WIDTH)
+
+    def _menu_button(self, text: str, hint: str, actions: list[QAction]) -> Button:
+        menu = QMenu(self)
+        menu.addActions(actions)
+        button: Button = Button(text, lambda: open_below(menu, button), "plain", hint)
+        button.setEnabled(actions[0].isEnabled())
+        actions[0].enabledChanged.connect(button.setEnabled)
+        return button
+
+
+def _size(view: View) -> str:
+    return f"{view.image.width()} × {view.image.height()}"
+
+
+def _chief_facts(view: View) -> list[str]:
+    facts = facts_of(view.settings)
+    forms = {"Seed": "seed {}", "LoRAs": "{}", "Steps": "{} steps", "Prompt": "{}"}
+    return [form.format(facts[label].text) for label, form in forms.items() if label in facts]
+
+
+def _differences(before: View, after: View) -> str:
+    if _size(before) != _size(after):
+        return f"{_size(before)} | {_size(after)}"
+    pairs = sorted(changes(before.settings, after.settings).items(), key=lambda x: x[0] == "Prompt")
+    return " · ".join(f"{label}: {old} | {new}" for label, (old, new) in pairs) or "Same settings"

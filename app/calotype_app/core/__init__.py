@@ -1,0 +1,1 @@
+"""What every feature is built on. It knows none of them."""

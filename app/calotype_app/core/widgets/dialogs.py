@@ -1,0 +1,115 @@
+"""The few dialogs that there are, and handing files to the rest of the desktop."""
+
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from PySide6.QtCore import QMimeData, QProcess, QSize, Qt, QUrl
+from PySide6.QtGui import QDesktopServices, QDrag, QImage, QPixmap
+from PySide6.QtWidgets import QDialog, QFileDialog, QLineEdit, QPlainTextEdit, QWidget
+
+from calotype import images
+from calotype_app.core.widgets.basics import Button, Label, column, row
+from calotype_app.core.widgets.picture_view import PictureView
+
+PICTURES = "Pictures ({})".format(" ".join(f"*{suffix}" for suffix in images.SUFFIXES))
+MODELS = "Model files (*.safetensors *.sft *.gguf *.ckpt *.pt *.pth *.bin *.onnx);;All files (*)"
+TEXTS = "Text files (*.txt);;All files (*)"
+DRAG_ICON_SIDE = 96
+
+
+def choose_picture(parent: QWidget, title: str) -> Path | None:
+    name = QFileDialog.getOpenFileName(parent, title, "", PICTURES)[0]
+    return Path(name) if name else None
+
+
+def choose_pictures(parent: QWidget, title: str) -> list[Path]:
+    return [Path(name) for name in QFileDialog.getOpenFileNames(parent, title, "", PICTURES)[0]]
+
+
+def choose_model_files(parent: QWidget, title: str) -> list[Path]:
+    return [Path(name) for name in QFileDialog.getOpenFileNames(parent, title, "", MODELS)[0]]
+
+
+def choose_folder(parent: QWidget, title: str, start: Path | None = None) -> Path | None:
+    name = QFileDialog.getExistingDirectory(parent, title, str(start or Path.home()))
+    return Path(name) if name else None
+
+
+def choose_text(parent: QWidget, title: str) -> Path | None:
+    name = QFileDialog.getOpenFileName(parent, title, "", TEXTS)[0]
+    return Path(name) if name else None
+
+
+class Dialog(QDialog):
+    """No larger than the window that it opens over, and deleted when it closes."""
+
+    def __init__(self, parent: QWidget, title: str, size: tuple[int, int]) -> None:
+        super().__init__(parent)
+        self.setWindowTitle(title)
+        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        self.resize(QSize(*size).boundedTo(parent.window().size() - QSize(40, 40)))
+
+
+def ask_name(parent: QWidget, title: str, hint: str, answered: Callable[[str], object]) -> None:
+    dialog, name = Dialog(parent, title, (420, 100)), QLineEdit(maxLength=80)
+    name.setAccessibleName("Name")
+    save = Button("Save", dialog.accept, "primary")
+    save.setEnabled(False)
+    name.textChanged.connect(lambda text: save.setEnabled(bool(text.strip())))
+    dialog.accepted.connect(lambda: answered(" ".join(name.text().split())))
+    buttons = row(None, Button("Cancel", dialog.reject), save)
+    dialog.setLayout(column(Label(hint, wrap=True), name, buttons, margins=(16, 12, 16, 16)))
+    save.setDefault(True)
+    dialog.open()
+
+
+def show_text(parent: QWidget, title: str, text: str) -> None:
+    view = QPlainTextEdit(text, readOnly=True)
+    _show(Dialog(parent, title, (680, 420)), view)
+
+
+def show_picture(parent: QWidget, title: str, image: QImage) -> None:
+    view = PictureView()
+    view.display(image)
+    _show(Dialog(parent, title, (760, 680)), view)
+
+
+def _show(dialog: Dialog, view: QWidget) -> None:
+    view.setAccessibleName(dialog.windowTitle())
+    close = row(None, Button("Close", dialog.accept))
+    layout = column(view, close, margins=(16, 12, 16, 16))
+    layout.setStretch(0, 1)
+    dialog.setLayout(layout)
+    dialog.open()
+
+
+def open_folder(folder: Path) -> None:
+    with suppress(OSError):  # the desktop then says that it is not there
+        folder.mkdir(parents=True, exist_ok=True)
+    QDesktopServices.openUrl(QUrl.fromLocalFile(folder))
+
+
+def show_in_folder(file: Path) -> None:
+    if sys.platform == "win32":
+        QProcess.startDetached("explorer", ["/select,", str(file)])
+    elif sys.platform == "darwin":
+        QProcess.startDetached("open", ["-R", str(file)])
+    else:
+        open_folder(file.parent)
+
+
+def file_data(files: list[Path]) -> QMimeData:
+    data = QMimeData()
+    data.setUrls([QUrl.fromLocalFile(file) for file in files])
+    return data
+
+
+def drag_files(source: QWidget, files: list[Path], picture: QImage | None) -> None:
+    drag = QDrag(source)
+    drag.setMimeData(file_data(files))
+    if picture is not None:
+        small = picture.scaled(DRAG_ICON_SIDE, DRAG_ICON_SIDE, Qt.AspectRatioMode.KeepAspectRatio)
+        drag.setPixmap(QPixmap.fromImage(small))
+    drag.exec(Qt.DropAction.CopyAction)

@@ -1,0 +1,166 @@
+"""Controls for numbers and choices.
+
+Each calls `edited` only when the user changes it, so that showing a value never feeds back.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from PySide6.QtCore import QSignalBlocker, Qt
+from PySide6.QtGui import QWheelEvent
+from PySide6.QtWidgets import (
+    QCheckBox,
+    QComboBox,
+    QDoubleSpinBox,
+    QListView,
+    QSizePolicy,
+    QSlider,
+    QStyledItemDelegate,
+    QStyleOptionComboBox,
+    QWidget,
+)
+
+from calotype_app.core.widgets.basics import Label, describe, row, without_mnemonics
+
+WIDEST_CAPTION = "Memory cap"
+
+
+def captioned(caption: str, *controls: QWidget) -> QWidget:
+    label = Label(caption, "muted")
+    label.setMinimumWidth(label.fontMetrics().horizontalAdvance(WIDEST_CAPTION) + 2)
+    label.setBuddy(controls[0])
+    result = QWidget()
+    result.setLayout(row(label, *controls, spacing=6))
+    return result
+
+
+class NumberBox(QDoubleSpinBox):
+    def __init__(
+        self,
+        name: str,
+        hint: str,
+        edited: Callable[[float], object],
+        limits: tuple[float, float],
+        step: float = 1,
+    ) -> None:
+        super().__init__()
+        describe(self, name, hint)
+        self.setDecimals(0 if step >= 1 else 2)
+        self.setRange(*limits)
+        self.setSingleStep(step)
+        self.setButtonSymbols(self.ButtonSymbols.NoButtons)
+        self.setCorrectionMode(self.CorrectionMode.CorrectToNearestValue)
+        self.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
+        self.setKeyboardTracking(False)
+        self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
+        self.valueChanged.connect(lambda value: edited(value if self.decimals() else round(value)))
+
+    def display(self, value: float) -> None:
+        if value != self.value():
+            with QSignalBlocker(self):
+                self.setValue(value)
+
+    def textFromValue(self, value: float) -> str:
+        return self.locale().toString(value, "g", 8).replace(self.locale().groupSeparator(), "")
+
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        event.ignore()  # scrolling the pane must not change what passes under the pointer
+
+
+class _Slider(QSlider):
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        event.ignore()
+
+
+class SliderField(QWidget):
+    """A slider over the usual values, beside a box that takes any value within `limits`."""
+
+    def __init__(
+        self,
+        name: str,
+        hint: str,
+        edited: Callable[[float], object],
+        *,
+        usual: tuple[float, float],
+        limits: tuple[float, float] | None = None,
+        step: float = 1,
+        caption: str | None = None,
+    ) -> None:
+        super().__init__()
+        self._step = step
+        self.box = NumberBox(name, hint, edited, limits or usual, step)
+        self.box.setFixedWidth(54)
+        self.slider = _Slider(Qt.Orientation.Horizontal)
+        describe(self.slider, name, hint)
+        self.slider.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
+        self.slider.setRange(round(usual[0] / step), round(usual[1] / step))
+        self.slider.setPageStep(1)
+        self.slider.valueChanged.connect(lambda notch: self.box.setValue(notch * step))
+        controls = (self.slider, self.box)
+        if caption == "":
+            self.setLayout(row(*controls, spacing=6))
+        else:
+            self.setLayout(row(captioned(caption or name, *controls)))
+
+    def display(self, value: float) -> None:
+        self.box.display(value)
+        with QSignalBlocker(self.slider):
+            self.slider.setValue(round(value / self._step))
+
+
+class Choice(QComboBox):
+    def __init__(
+        self,
+        name: str,
+        hint: str,
+        edited: Callable[[Any], object],
+        options: Iterable[tuple[Any, str]] = (),
+    ) -> None:
+        super().__init__()
+        describe(self, name, hint)
+        self._options: list[tuple[Any, str]] = []
+        view = QListView()
+        view.setUniformItemSizes(True)
+        view.setTextElideMode(Qt.TextElideMode.ElideMiddle)
+        self.setView(view)
+        self.setItemDelegate(QStyledItemDelegate(self))  # the default one ignores style sheets
+        self.setSizeAdjustPolicy(self.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+        self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
+        self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
+        self.setMaxVisibleItems(16)
+        self.offer(options)
+        self.activated.connect(lambda index: edited(self._options[index][0]))
+
+    def offer(self, options: Iterable[tuple[Any, str]]) -> None:
+        """Pairs of a value and its label."""
+        if (options := list(options)) != self._options:
+            self._options = options
+            self.clear()
+            self.addItems([label for _, label in options])
+
+    def initStyleOption(self, option: QStyleOptionComboBox) -> None:
+        """A long name loses its middle, where Qt would cut off its end without a sign."""
+        super().initStyleOption(option)
+        elide = option.fontMetrics.elidedText
+        option.currentText = elide(
+            option.currentText, Qt.TextElideMode.ElideMiddle, self.width() - 38
+        )
+
+    def chosen(self) -> object:
+        return self._options[self.currentIndex()][0] if self.currentIndex() >= 0 else ...
+
+    def display(self, value: object) -> None:
+        matches = (index for index, option in enumerate(self._options) if option[0] == value)
+        self.setCurrentIndex(next(matches, -1))
+
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        event.ignore()
+
+
+class Switch(QCheckBox):
+    def __init__(self, text: str, hint: str, edited: Callable[[bool], object]) -> None:
+        super().__init__(without_mnemonics(text))
+        describe(self, text, hint)
+        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        self.clicked.connect(lambda: edited(self.isChecked()))

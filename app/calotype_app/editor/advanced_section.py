@@ -1,0 +1,216 @@
+"""The settings that most people never need."""
+
+from functools import partial
+from pathlib import Path
+
+from calotype import Request
+from calotype_app.core.widgets import theme
+from calotype_app.core.widgets.basics import (
+    Button,
+    ElidedLabel,
+    IconButton,
+    Label,
+    clear,
+    column,
+    frame,
+    row,
+)
+from calotype_app.core.widgets.fields import Choice, NumberBox, Switch, captioned
+from calotype_app.editor.model_section import changed, phrase
+from calotype_app.editor.model_status import Facts
+from calotype_app.editor.section import OptionField, Section
+from calotype_app.session import Session
+
+GIB = 2**30
+#: Those that change the picture. They are named while the section is closed, if they are set.
+SUMMED_UP = (
+    *("clip_skip", "cfg_rescale", "cfg_norm", "step_cache", "precision", "prediction"),
+    *("zero_terminal_snr", "rng", "parts", "seamless", "fast_decode"),
+)
+PREDICTIONS = (
+    ((None, None), "As the file says"),
+    (("epsilon", False), "Epsilon"),
+    (("v", False), "V-prediction"),
+    (("v", True), "V, zero terminal SNR"),
+)
+
+
+class AdvancedSection(Section):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._other_parts: list[str] = []
+        self.toggle = Button("Advanced", self._toggle, "disclosure")
+        self.summary = Label(tone="muted", wrap=True)
+        self._build_picture_controls()
+        self._build_machine_controls()
+        self._prediction_row = captioned("Prediction", self.prediction)
+        self._parts = column(spacing=2)
+        self.reset = Button("Back to the model's defaults", self.draft.use_model_defaults, "link")
+        self._body = frame(
+            column(
+                self.clip_skip,
+                self.cfg_rescale,
+                self.step_cache,
+                self.precision,
+                self._prediction_row,
+                captioned("Noise", self.noise),
+                captioned("VAE", self.vae),
+                self._parts,
+                captioned("VAE tiling", self.tiling),
+                captioned("Device", self.device),
+                captioned("Memory cap", self.memory),
+                self.cfg_norm,
+                self.seamless,
+                self.fast_decode,
+                self.text_on_cpu,
+                self.vae_on_cpu,
+                row(self.reset, None),
+                spacing=6,
+            )
+        )
+        self.setLayout(column(self.toggle, self.summary, self._body, spacing=4))
+        memory = session.memory
+        self.follow(
+            session.editor.advanced_open,
+            session.editor.library.listing,
+            memory.devices,
+            memory.device,
+        )
+
+    def _build_picture_controls(self) -> None:
+        session = self.session
+        self.clip_skip = OptionField(
+            session,
+            "clip_skip",
+            "Clip skip",
+            "2 stops the text encoder a layer early, as many anime models expect",
+            usual=(1, 4),
+            stays_when_set=False,
+        )
+        self.cfg_rescale = OptionField(
+            session,
+            "cfg_rescale",
+            "CFG rescale",
+            "Tames the contrast of a high CFG. 0.7 suits v-prediction models.",
+            stays_when_set=False,
+        )
+        self.cfg_norm = OptionField(
+            session,
+            "cfg_norm",
+            "CFG norm",
+            "Keeps a high CFG from burning the picture",
+            stays_when_set=False,
+        )
+        self.step_cache = OptionField(
+            session,
+            "step_cache",
+            "Step cache",
+            "Skips steps that would change little: quicker, and less exact. 0 is off; try 0.2.",
+            usual=(0, 0.6),
+        )
+        self.precision = OptionField(
+            session,
+            "precision",
+            "Precision",
+            "Auto computes in 8 bits where the weights are that coarse, and Fast wherever it pays",
+        )
+        hint = "Make a texture whose opposite edges continue each other"
+        self.seamless = OptionField(
+            session,
+            "seamless",
+            "Seamless",
+            hint,
+            when=lambda request: not (request.mask or request.extend or request.upscale),
+        )
+        self.prediction = Choice(
+            "Prediction",
+            "Change this if a model gives only noise or grey mush",
+            lambda pair: self.draft.edit(prediction=pair[0], zero_terminal_snr=pair[1]),
+            PREDICTIONS,
+        )
+        self.noise = Choice(
+            "Noise",
+            "Which program's pictures a seed reproduces",
+            self.setter("rng"),
+            (("cpu", "As ComfyUI"), ("cuda", "As A1111")),
+        )
+        self.vae = Choice("VAE", "The part that turns the result into pixels", self._choose_vae)
+        hint = "Use the tiny autoencoder: quicker, and a little rougher"
+        self.fast_decode = OptionField(self.session, "fast_decode", "Fast decoding", hint)
+
+    def _build_machine_controls(self) -> None:
+        self.tiling = Choice(
+            "VAE tiling",
+            "Tiles need less memory and give the same picture",
+            self.setter("vae_tiling"),
+            (("auto", "When needed"), ("on", "Always"), ("off", "Never")),
+        )
+        self.device = Choice("Device", "Where the pictures are computed", self.setter("device"))
+        self.memory = NumberBox(
+            "Memory cap",
+            "The most that Calotype may take on the device. 0 uses whatever is free.",
+            lambda gib: self.draft.edit(memory=round(gib * GIB) or None),
+            (0, 1024),
+            0.5,
+        )
+        self.memory.setSuffix(" GiB")
+        self.memory.setSpecialValueText("None")
+        hint = "Slower, but leaves more of the GPU's memory for the rest"
+        self.text_on_cpu = Switch("Text encoder on the CPU", hint, self.setter("text_on_cpu"))
+        self.vae_on_cpu = Switch("VAE on the CPU", hint, self.setter("vae_on_cpu"))
+
+    def display(self, request: Request, facts: Facts) -> None:
+        is_open = self.session.editor.advanced_open.value
+        self.toggle.setIcon(theme.grey_icon("down" if is_open else "right"))
+        self._body.setVisible(is_open)
+        names = changed(request, tuple(filter(facts.heeds, SUMMED_UP)))
+        said = "" if is_open else ", ".join(phrase(request, each) for each in names)
+        self.summary.say(said[:1].upper() + said[1:])
+        self._prediction_row.setVisible(facts.heeds("prediction"))
+        overridden = (request.prediction, bool(request.zero_terminal_snr))
+        self.prediction.display(overridden if request.prediction else (None, None))
+        self.noise.display(request.rng)
+        self._display_parts(request)
+        self._display_machine(request)
+
+    def _display_parts(self, request: Request) -> None:
+        vaes = self.session.editor.library.listing.value.vaes
+        given = [str(part) for part in request.parts]
+        self.vae.offer([(None, "Automatic"), *vaes.items()])
+        self.vae.display(next((part for part in given if part in vaes), None))
+        if (others := [part for part in given if part not in vaes]) != self._other_parts:
+            self._other_parts = others
+            clear(self._parts)
+            for part in others:
+                name = Path(part).name
+                remove = IconButton(
+                    "close", f"Remove {name}", partial(self.draft.remove_part, part)
+                )
+                self._parts.addWidget(captioned("Part", ElidedLabel(name), remove))
+
+    def _display_machine(self, request: Request) -> None:
+        memory = self.session.memory
+        found = (
+            ("cpu" if each.index is None else each.index, each) for each in memory.devices.value
+        )
+        devices = {"auto": "Automatic", **{key: each.name for key, each in found}}
+        devices.setdefault(request.device, str(request.device))
+        self.device.offer(devices.items())
+        self.device.display(request.device)
+        self.tiling.display(request.vae_tiling)
+        self.memory.display((request.memory or 0) / GIB)
+        on_gpu = memory.device.value is not None and memory.device.value.kind != "cpu"
+        for switch, on in (
+            (self.text_on_cpu, request.text_on_cpu),
+            (self.vae_on_cpu, request.vae_on_cpu),
+        ):
+            switch.setVisible(on_gpu)
+            switch.setChecked(on)
+
+    def _choose_vae(self, file: str | None) -> None:
+        self.draft.edit(parts=[*self._other_parts, *filter(None, [file])])
+
+    def _toggle(self) -> None:
+        is_open = self.session.editor.advanced_open
+        is_open.set(not is_open.value)
+        self.grown.emit(self)

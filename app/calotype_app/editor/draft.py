@@ -1,0 +1,249 @@
+"""The settings of the next job, as the controls hold them."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from calotype import InputError, Lora, Request, demo
+from calotype.errors import OptionName
+from calotype.request import OPTIONS, Control
+from calotype.request.request import MAX_SEED, random_seed
+from calotype_app.core.messages import Messages
+from calotype_app.core.settings import Settings
+from calotype_app.core.watched import Watched
+from calotype_app.editor.prompt_text import has_wildcards
+
+#: What suits one kind of model and is wrong for another.
+MODEL_FIELDS = (
+    *("size", "steps", "cfg", "guidance", "sampler", "schedule", "sigmas", "clip_skip"),
+    *("cfg_norm", "cfg_rescale", "step_cache", "hires_steps", "seamless"),
+)
+#: What suits only the one file.
+FILE_FIELDS = ("parts", "prediction", "zero_terminal_snr", "fast_decode")
+REMEMBERED_MODELS = 500
+Margins = tuple[int, int, int, int]
+MACHINE_FIELDS = [name for name, each in OPTIONS.items() if not each.of_picture and name != "count"]
+
+
+class Draft:
+    """A field that is None follows the model. A seed that is not None is locked."""
+
+    def __init__(self, settings: Settings, messages: Messages) -> None:
+        remembered = settings.remembered
+        self.request = remembered("request", Request(), _parse, Request.to_dict)
+        #: The files of LoRAs that are switched off, and the places of such controls.
+        self.muted = remembered("muted_loras", frozenset[str](), _files, sorted)
+        self.muted_controls = remembered("muted_controls", frozenset[int](), _places, sorted)
+        self.wildcards = remembered("wildcards", True, bool, bool)
+        self.last_seed = Watched[int | None](None)
+        #: The masks that a snapshot may bring back, whose files must stay.
+        self.earlier_masks: set[object] = set()
+        self._by_model = remembered("model_settings", dict[str, Any](), documents, dict)
+        self._messages = messages
+
+    def edit(self, **fields: Any) -> None:
+        """Options that contradict these, or that lose what they need, go back to their defaults."""
+        if "prompt" in fields or "negative" in fields:
+            fields.setdefault("old_prompt_rules", False)
+        if "steps" in fields or "schedule" in fields:
+            fields.setdefault("sigmas", None)
+        try:
+            self.request.set(_edited(self.request.value, fields))
+        except InputError as error:
+            self._messages.fail(error, topic=self)
+        else:
+            self._messages.withdraw(self)
+
+    def reset(self, *names: str) -> None:
+        self.edit(**_defaults(names))
+
+    def snapshot(self) -> Callable[[], None]:
+        """What brings the draft back to how it is now."""
+        parts: list[Watched[Any]] = [self.muted, self.muted_controls, self.wildcards, self.request]
+        values = [part.value for part in parts]
+        self.earlier_masks.add(self.request.value.mask)
+
+        def bring_back() -> None:
+            for part, value in zip(parts, values, strict=True):
+                part.set(value)
+
+        return bring_back
+
+    def choose_model(self, model: str | None, *, same_kind: bool) -> None:
+        """With the settings that it last had. A new one takes over those of one like it."""
+        if model == self.request.value.model:
+            return
+        self._remember_model()
+        fields = _defaults(FILE_FIELDS if same_kind else (*FILE_FIELDS, *MODEL_FIELDS))
+        if data := self._by_model.value.get(model or demo.NAME):
+            try:
+                fields = taken_from(Request.from_dict(data), (*FILE_FIELDS, *MODEL_FIELDS))
+            except InputError:
+                self._messages.tell("This model's saved settings cannot be read, so are left out.")
+        if self.request.value.image:  # these would crop it, or drop its mask
+            fields = {name: fields[name] for name in fields.keys() - {"size", "seamless"}}
+            fields |= {} if same_kind else _defaults(["size", "seamless"])
+        self.edit(model=model, **fields)
+
+    def use_model_defaults(self) -> None:
+        self.reset(*MODEL_FIELDS)
+
+    def next_example(self) -> None:
+        examples, prompt = demo.EXAMPLE_PROMPTS, self.request.value.prompt
+        place = examples.index(prompt) + 1 if prompt in examples else 0
+        self.edit(prompt=examples[place % len(examples)])
+
+    def note_seed(self, seed: int | None) -> None:
+        """That of the picture shown, which is the one that the lock keeps."""
+        if seed is not None and 0 <= seed <= MAX_SEED:
+            self.last_seed.set(seed)
+
+    def toggle_seed_lock(self) -> None:
+        if self.request.value.seed is not None:
+            self.reset("seed", "variation")
+        else:
+            self.edit(seed=random_seed() if self.last_seed.value is None else self.last_seed.value)
+
+    def vary(self, amount: float, *, anew: bool = False) -> None:
+        old = self.request.value.variation
+        seed = random_seed() if anew or old is None else old[0]
+        self.edit(variation=(seed, amount) if amount else None)
+
+    def set_start_image(self, file: str | None) -> None:
+        self.edit(image=file, **_defaults(["mask", "only_masked", "extend", "size", "upscale"]))
+
+    def set_mask(self, file: Path | None) -> None:
+        if file and self.request.value.mask is None:
+            self.edit(mask=file, only_masked=True, size=None)
+        else:
+            self.edit(mask=file, **_defaults([] if file else ["only_masked"]))
+
+    def set_margins(self, margins: Margins) -> None:
+        is_first = self.request.value.extend is None and any(margins)
+        self.edit(extend=margins if any(margins) else None, **_defaults(["size"] * is_first))
+
+    def add_reference(self, file: str) -> None:
+        if file not in self.request.value.references:
+            self.edit(references=(*self.request.value.references, file))
+
+    def remove_reference(self, file: str) -> None:
+        self.edit(references=[each for each in self.request.value.references if each != file])
+
+    def remove_part(self, file: str) -> None:
+        self.edit(parts=[each for each in self.request.value.parts if each != file])
+
+    def add_lora(self, file: str, strength: float | None = None) -> None:
+        if all(lora.file != file for lora in self.request.value.loras):
+            self.edit(loras=(*self.request.value.loras, Lora(file, strength or 1.0)))
+        self.switch_lora(file, on=True)
+
+    def remove_lora(self, file: str) -> None:
+        self.edit(loras=[lora for lora in self.request.value.loras if lora.file != file])
+        self.switch_lora(file, on=True)
+
+    def set_lora_strength(self, file: str, strength: float) -> None:
+        loras = self.request.value.loras
+        self.edit(loras=[Lora(file, strength) if lora.file == file else lora for lora in loras])
+
+    def switch_lora(self, file: str, *, on: bool) -> None:
+        self.muted.set(self.muted.value - {file} if on else self.muted.value | {file})
+
+    def add_control(self, control: Control) -> None:
+        self.edit(controls=(*self.request.value.controls, control))
+
+    def change_control(self, place: int, **fields: Any) -> None:
+        controls: list[Any] = list(self.request.value.controls)
+        controls[place] = vars(controls[place]) | fields  # which `edit` checks
+        self.edit(controls=controls)
+
+    def remove_control(self, place: int) -> None:
+        controls, others = self.request.value.controls, self.muted_controls.value - {place}
+        self.muted_controls.set(frozenset(each - (each > place) for each in others))
+        self.edit(controls=controls[:place] + controls[place + 1 :])
+
+    def switch_control(self, place: int, *, on: bool) -> None:
+        muted = self.muted_controls.value
+        self.muted_controls.set(muted - {place} if on else muted | {place})
+
+    def switched_on(self) -> Request:
+        request, muted = self.request.value, self.muted_controls.value
+        return replace(
+            request,
+            loras=tuple(lora for lora in request.loras if lora.file not in self.muted.value),
+            controls=tuple(c for place, c in enumerate(request.controls) if place not in muted),
+        )
+
+    def restore(self, request: Request) -> None:
+        self._remember_model()
+        self.muted.set(frozenset())
+        self.muted_controls.set(frozenset())
+        if has_wildcards(request):  # a picture records its prompt as the model read it
+            self.wildcards.set(False)
+        self.request.set(on_this_machine(request, self.request.value))
+
+    def adopt(self, fields: Mapping[str, Any]) -> None:
+        """As `edit`, for settings that come with their model and LoRAs."""
+        self._remember_model()
+        self.muted.set(frozenset())
+        self.edit(**fields)
+
+    def seeded(self, request: Request) -> Request:
+        """With its seed drawn now, so that a job that is resumed makes the same pictures."""
+        seed = random_seed() if request.seed is None else request.seed
+        self.last_seed.set(seed)
+        return replace(request, seed=seed)
+
+    def _remember_model(self) -> None:
+        request = self.request.value
+        name, data = str(request.model or demo.NAME), request.to_dict()
+        own = {field: data[field] for field in ("version", *FILE_FIELDS, *MODEL_FIELDS)}
+        others = [each for each in self._by_model.value.items() if each[0] != name]
+        self._by_model.set(dict([*others[1 - REMEMBERED_MODELS :], (name, own)]))
+
+
+def taken_from(request: Request, names: Iterable[str]) -> dict[str, Any]:
+    return {name: getattr(request, name) for name in names}
+
+
+def documents(data: Any) -> dict[str, dict[str, Any]]:
+    """Settings by name. Each is checked when it is used, so that many cost nothing at the start."""
+    return {str(name): dict(each) for name, each in dict(data).items()}
+
+
+def _defaults(names: Iterable[str]) -> dict[str, Any]:
+    return {name: OPTIONS[name].default for name in names}
+
+
+def _edited(request: Request, fields: Mapping[str, Any]) -> Request:
+    """A refusal names the options at odds, so `Request` stays the one that knows the rules."""
+    try:
+        return replace(request, **fields)
+    except InputError as error:
+        named = [part.name for part in error.message.parts if isinstance(part, OptionName)]
+        older = (name for name in named if name in OPTIONS and name not in fields)
+        giving_way = _defaults(n for n in older if getattr(request, n) != OPTIONS[n].default)
+        if not giving_way:
+            raise
+        return _edited(request, {**fields, **giving_way})
+
+
+def _parse(data: Any) -> Request:
+    """The first release's ways are kept for its pictures and jobs, but not for new work."""
+    request = Request.from_dict(data)
+    if data["version"] == 1:
+        return replace(request, precision="auto", old_prompt_rules=False)
+    return request
+
+
+def _files(data: Iterable[object]) -> frozenset[str]:
+    return frozenset(map(str, data))
+
+
+def _places(data: Iterable[int]) -> frozenset[int]:
+    return frozenset(map(int, data))
+
+
+def on_this_machine(request: Request, draft: Request) -> Request:
+    """With the device, memory cap and the like that the controls have."""
+    return replace(request, **{name: getattr(draft, name) for name in MACHINE_FIELDS})

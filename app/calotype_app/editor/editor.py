@@ -1,0 +1,133 @@
+"""All the state behind the next job: its settings, its files, its forecast, and Generate."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from calotype import InputError, Request, demo, provenance
+from calotype_app.canvas.mask import Masking
+from calotype_app.canvas.viewer import Viewer
+from calotype_app.core.inputs import Inputs
+from calotype_app.core.messages import Action, Messages
+from calotype_app.core.services import Services
+from calotype_app.core.worker import SerialWorker
+from calotype_app.editor.batches import Batches, Sheets
+from calotype_app.editor.controls import Steering
+from calotype_app.editor.draft import Draft
+from calotype_app.editor.forecaster import Forecaster
+from calotype_app.editor.opener import FileOpener
+from calotype_app.editor.presets import History, Presets
+from calotype_app.editor.prompt_text import has_wildcards
+from calotype_app.models.downloads import Downloads
+from calotype_app.models.library import Library, Previews
+from calotype_app.queue.jobs import Queue
+from calotype_app.queue.runner import Runner
+
+SAMPLE_PROMPT = "a lighthouse on a cliff at dawn, sea mist, 35 mm photograph"
+
+
+class Editor:
+    def __init__(self, services: Services, queue: Queue, runner: Runner, viewer: Viewer) -> None:
+        self._messages, self._page = services.messages, services.page
+        self._queue, self._runner, self._viewer = queue, runner, viewer
+        messages, settings, new_worker = services.messages, services.settings, services.new_worker
+        self.advanced_open = settings.remembered("advanced_open", False, bool, bool)
+        self.draft = draft = Draft(settings, messages)
+        self.inputs = inputs = Inputs(new_worker("inputs"), services.writer)
+        self.masking = Masking(draft, inputs)
+        self.library = Library(new_worker("scanner"), messages)
+        self.downloads = Downloads(self.library, new_worker("downloads"), messages)
+        self.previews = Previews(new_worker("previews"))
+        self.presets, self.history = Presets(services, draft), History(services)
+        self.forecaster = Forecaster(services.engine, draft, new_worker("planner"), inputs.wait)
+        self.steering = Steering(services, draft, self.forecaster, inputs)
+        sheets = Sheets(services, queue, runner, viewer)
+        self.batches = Batches(services, draft, self.forecaster, sheets, runner, self.enqueue)
+        self.opener = FileOpener(
+            services, draft, self.library, inputs, viewer, self.steering, self.batches
+        )
+        self.library.scanning.changed.connect(self.forecaster.mind_files)
+        self.library.scanning.changed.connect(self.previews.forget_all)
+        self.forecaster.facts.watch(
+            lambda facts: None if facts.problem else messages.withdraw(self)
+        )
+        viewer.browsed.connect(self.masking.leave)
+        viewer.view.watch(lambda view: draft.note_seed(view.seed if view else None))
+
+    @property
+    def busy(self) -> bool:
+        return self.forecaster.pending or self.batches.pending
+
+    def start(self) -> None:
+        self.forecaster.refresh()
+        request = self.draft.request.value
+        self.library.start([*filter(None, [request.model]), *request.parts])
+
+    def close(self) -> None:
+        self.forecaster.stop()
+        self.downloads.cancel()
+        self.library.stop()
+
+    def generate(self) -> None:
+        self._messages.clear()
+        facts, request = self.forecaster.facts.value, self.forecaster.request()
+        if facts.problem and facts.model == request.model and not self.forecaster.pending:
+            get_models = Action("Get models", lambda: self._page.set("models"))
+            self._messages.fail(facts.problem, get_models, topic=self)
+            self.forecaster.refresh()  # in case its drive has just been plugged in
+            return
+        if offer := facts.lacking(request):
+            self.downloads.offer(offer, f"These settings need {offer.title} first.")
+            return
+        self.history.note(request.prompt)
+        request = self.draft.seeded(request)
+        if self.draft.wildcards.value and has_wildcards(request):
+            self.batches.expand(request)
+        elif request.mask and request.only_masked is not False and not request.extend:
+            self.enqueue([request], [{"before": str(request.image)}])
+        else:
+            self.enqueue([request])
+
+    def enqueue(self, requests: list[Request], notes: Iterable[Mapping[str, Any]] = ()) -> None:
+        """Their pictures take the canvas."""
+        self.masking.hand_over()
+        self._viewer.follow()
+        self._runner.repeat_notices()
+        self._queue.add(requests, notes)
+
+    def begin_with(self, model: str | None) -> None:
+        """Leave the models page with this model chosen, and a prompt that suits it."""
+        self.opener.choose_model(model)
+        if self.draft.request.value.prompt in ("", SAMPLE_PROMPT, *demo.EXAMPLE_PROMPTS):
+            self.draft.edit(prompt=SAMPLE_PROMPT if model else demo.EXAMPLE_PROMPTS[0])
+        self._page.set("studio")
+
+
+class Reuse:
+    def __init__(self, editor: Editor, worker: SerialWorker, messages: Messages) -> None:
+        self._editor, self._worker, self._messages = editor, worker, messages
+
+    def take(self, picture: Path, options: tuple[str, ...], label: str) -> None:
+        self._worker.submit(lambda: _values(picture, options), lambda v: self._apply(v, label))
+
+    def _apply(self, values: dict[str, Any], label: str) -> None:
+        draft = self._editor.draft
+        before, undo = draft.request.value, draft.snapshot()
+        if "model" in values:
+            self._editor.opener.choose_model(values.pop("model"))
+        draft.edit(**values)
+        for lora in values.get("loras", ()):
+            draft.switch_lora(lora.file, on=True)
+        if draft.request.value != before:
+            self._messages.offer_undo(f"Reused: {label}.", undo)
+
+
+def _values(picture: Path, options: tuple[str, ...]) -> dict[str, Any]:
+    restored = provenance.restore(picture)
+    values = {name: getattr(restored.request, name) for name in options}
+    chief = options[0]
+    if values[chief] in (None, ()) and restored.notice:  # it is not to be had here
+        raise InputError(restored.notice)
+    if values.get("model") and demo.is_demo(Path(values["model"])):
+        values["model"] = None
+    return values

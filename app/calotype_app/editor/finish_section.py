@@ -1,0 +1,122 @@
+"""What follows the first pass: the high-resolution pass, and face repair."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from calotype import Request, library
+from calotype.library import Offer
+from calotype.request import LANCZOS, OPTIONS
+from calotype_app.core.widgets.basics import Label, column, frame, row, show_if
+from calotype_app.core.widgets.fields import Choice, SliderField, Switch, captioned
+from calotype_app.editor.model_status import Facts
+from calotype_app.editor.opener import USUAL_ENLARGEMENT
+from calotype_app.editor.section import OptionField, Section, in_effect
+from calotype_app.models.download_offer import DownloadOffer
+from calotype_app.session import Session
+
+
+def _header_switch(name: str, hint: str, edited: Callable[[bool], object]) -> Switch:
+    switch = Switch("", hint, edited)
+    switch.setAccessibleName(name)
+    switch.setFixedSize(28, 26)
+    return switch
+
+
+class HiresSection(Section):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.switch = _header_switch(
+            "High-resolution pass",
+            "Enlarge the finished picture and draw over it again, for more detail",
+            self._switch,
+        )
+        self.final_size = Label(tone="muted")
+        self.scale = SliderField(
+            "Enlargement",
+            "How many times as wide and high the result is",
+            self.setter("hires"),
+            usual=(1.25, 4),
+            limits=(1.05, OPTIONS["hires"].limits[1]),
+            step=0.25,
+            caption="Scale",
+        )
+        hint = "Low keeps the picture as it is; high invents more"
+        self.strength = OptionField(session, "hires_strength", "Strength", hint)
+        self.steps = SliderField(
+            "Steps of the second pass",
+            "Only the share of them that the strength gives is run",
+            self.setter("hires_steps"),
+            usual=(1, 50),
+            limits=OPTIONS["hires_steps"].limits,
+            caption="Steps",
+        )
+        self.upscaler = Choice(
+            "Upscaler", "What enlarges the picture before the second pass", self.setter("upscaler")
+        )
+        self.download = DownloadOffer(session.editor.downloads, then=self._use_download)
+        fields = (self.scale, self.strength, self.steps, captioned("Upscaler", self.upscaler))
+        self._fields = frame(column(*fields, self.download, spacing=6, margins=(0, 0, 0, 4)))
+        header = row(Label("High resolution", "heading"), self.final_size, None, self.switch)
+        self.setLayout(column(header, self._fields, spacing=4))
+        self.follow(session.editor.library.listing)
+
+    def display(self, request: Request, facts: Facts) -> None:
+        # What lies outside a mask must stay as it is.
+        show_if(self, not (request.mask or request.extend or request.upscale))
+        self.switch.setChecked(request.hires is not None)
+        self._fields.setVisible(request.hires is not None)
+        size = facts.final.size if request.hires and facts.final else None
+        self.final_size.setText("{} × {}".format(*size) if size else "")
+        if request.hires is not None:
+            self.scale.display(request.hires)
+            self.steps.display(request.hires_steps or in_effect(request, facts, "steps") or 1)
+            self._display_upscaler(None if request.upscaler == LANCZOS else request.upscaler)
+
+    def _display_upscaler(self, chosen: str | Path | None) -> None:
+        upscalers = dict(self.session.editor.library.listing.value.upscalers)
+        if chosen:
+            upscalers.setdefault(str(chosen), Path(chosen).stem)
+        self.upscaler.offer([(None, "Plain (Lanczos)"), *upscalers.items()])
+        self.upscaler.display(chosen)
+        offers = (each for each in library.single_parts() if each.files[0].role == "upscaler")
+        offer = None if upscalers else next(offers, None)
+        self.download.display(offer, f"{offer.title} would be sharper." if offer else "")
+
+    def _switch(self, on: bool) -> None:
+        self.draft.edit(hires=USUAL_ENLARGEMENT if on else None)
+        if on:
+            self.grown.emit(self)
+
+    def _use_download(self, offer: Offer) -> None:
+        if self.draft.request.value.hires:
+            self.draft.edit(upscaler=offer.files[0].destination)
+
+
+class FacesSection(Section):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.switch = _header_switch(
+            "Face repair", "Find each face and redraw it in full detail", self._switch
+        )
+        self.strength = OptionField(
+            session,
+            "face_strength",
+            "Strength",
+            "Low keeps each face as it is; high invents more",
+            when=lambda request: request.fix_faces,
+            stays_when_set=False,
+        )
+        self.download = DownloadOffer(session.editor.downloads, "primary")
+        header = row(Label("Face repair", "heading"), None, self.switch)
+        self.setLayout(column(header, self.strength, self.download, spacing=4))
+        self.follow()
+
+    def display(self, request: Request, facts: Facts) -> None:
+        self.switch.setChecked(request.fix_faces)
+        offer = facts.detector if request.fix_faces else None
+        self.download.display(offer, f"Finding faces needs {offer.title}." if offer else "")
+
+    def _switch(self, on: bool) -> None:
+        self.draft.edit(fix_faces=on)
+        if on:
+            self.grown.emit(self)

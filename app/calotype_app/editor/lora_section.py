@@ -1,0 +1,136 @@
+"""One row for each LoRA: switch, strength, report and trigger words."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QFrame
+
+from calotype import Lora, LoraReport, Request
+from calotype.library import Entry, display_name
+from calotype.request.request import MAX_LORA_STRENGTH
+from calotype_app.core.widgets.basics import (
+    Button,
+    ElidedLabel,
+    FlowLayout,
+    IconButton,
+    Label,
+    clear,
+    column,
+    row,
+    tooltip,
+)
+from calotype_app.core.widgets.fields import SliderField, Switch
+from calotype_app.editor.draft import Draft
+from calotype_app.editor.model_status import Facts
+from calotype_app.editor.section import Section
+from calotype_app.session import Session
+
+SHOWN_TRIGGERS = 8
+TRIGGER_LENGTH = 30
+
+
+class LoraRow(QFrame):
+    chips_changed = Signal()
+
+    def __init__(self, file: str, draft: Draft, insert: Callable[[str], object]) -> None:
+        super().__init__()
+        self._file, self._insert = file, insert
+        self._words: tuple[str, ...] = ()
+        name = display_name(Path(file))
+        self.setObjectName("row")
+        self.switch = Switch("", "Switch it on or off", lambda on: draft.switch_lora(file, on=on))
+        self.switch.setAccessibleName(f"Use {name}")
+        self.name = ElidedLabel(name, "heading")
+        self.remove = IconButton("close", f"Remove {name}", partial(draft.remove_lora, file))
+        self.strength = SliderField(
+            f"Strength of {name}",
+            "1 is as trained; below 0 it works in reverse",
+            partial(draft.set_lora_strength, file),
+            usual=(-1, 2),
+            limits=(-MAX_LORA_STRENGTH, MAX_LORA_STRENGTH),
+            step=0.05,
+            caption="",
+        )
+        self.report = Label(wrap=True)
+        self.triggers = FlowLayout(4)
+        self.setLayout(
+            column(
+                row(self.switch, self.name, self.remove, spacing=0),
+                self.strength,
+                self.report,
+                self.triggers,
+                spacing=4,
+                margins=(8, 4, 8, 8),
+            )
+        )
+
+    def display(self, lora: Lora, muted: bool, facts: Facts, entry: Entry | None) -> None:
+        report, refusal = facts.loras.get(self._file), facts.refusal(self._file)
+        self.switch.setChecked(not muted and not refusal)
+        self.switch.setEnabled(not refusal)
+        self.name.setEnabled(self.switch.isChecked())
+        self.strength.setEnabled(self.switch.isChecked())
+        self.strength.setVisible(not refusal)
+        self.strength.display(lora.strength)
+        words: tuple[str, ...] = ()
+        if refusal:
+            self.report.say(
+                f"Not used. {refusal.replace(self._file, Path(self._file).name)}", "warning"
+            )
+        elif isinstance(report, LoraReport):
+            self.report.say(_summary(report), "warning" if report.unmatched else "muted")
+            self.report.setToolTip(tooltip(report.warning or report.summary))
+            words = tuple((entry or report).trigger_words[:SHOWN_TRIGGERS])
+        else:
+            self.report.say("")
+        if words != self._words:
+            self._words = words
+            clear(self.triggers)
+            for word in words:
+                self.triggers.addWidget(self._chip(word))
+            self.chips_changed.emit()
+
+    def _chip(self, word: str) -> Button:
+        text = word if len(word) <= TRIGGER_LENGTH else f"{word[:TRIGGER_LENGTH]}…"
+        return Button(text, partial(self._insert, word), "chip", f"Add to the prompt: {word}")
+
+
+def _summary(report: LoraReport) -> str:
+    """The report on one line, so with only the commonest kind of adapter."""
+    return replace(report, kinds=report.kinds[:1]).summary
+
+
+class LoraSection(Section):
+    def __init__(
+        self, session: Session, insert: Callable[[str], object], browse: Callable[[], object]
+    ) -> None:
+        super().__init__(session)
+        self._insert = insert
+        self.rows: dict[str, LoraRow] = {}
+        self.add = IconButton(
+            "add",
+            "Add a LoRA",
+            browse,
+            "Add a LoRA from your folders (Ctrl+Shift+L), or drop its file on the window",
+        )
+        self._list = column(row(Label("LoRAs", "heading"), None, self.add), spacing=4)
+        self.setLayout(self._list)
+        self.follow(self.draft.muted, session.editor.library.listing)
+
+    def display(self, request: Request, facts: Facts) -> None:
+        loras = {str(lora.file): lora for lora in request.loras}
+        for file in self.rows.keys() - loras.keys():
+            gone = self.rows.pop(file)
+            gone.hide()
+            gone.deleteLater()
+        for file, lora in loras.items():
+            if file not in self.rows:
+                self.rows[file] = LoraRow(file, self.draft, self._insert)
+                self._list.addWidget(self.rows[file])
+                self.rows[file].chips_changed.connect(self.rearranged)
+                self.grown.emit(self.rows[file])
+            entry = self.session.editor.library.entry(file)
+            self.rows[file].display(lora, file in self.draft.muted.value, facts, entry)

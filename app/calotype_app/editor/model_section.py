@@ -1,0 +1,211 @@
+"""The model chooser and its forecast, the model's suggestions, and what a picture brought."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from PySide6.QtWidgets import QFrame, QMenu, QWidget
+
+from calotype import Request, demo
+from calotype.events import Forecast
+from calotype.library import MissingPart, supplying
+from calotype.request import OPTIONS
+from calotype_app.core.messages import explain, in_window_terms
+from calotype_app.core.phrases import option_label, value_text
+from calotype_app.core.widgets import dialogs
+from calotype_app.core.widgets.basics import (
+    Button,
+    IconButton,
+    Label,
+    column,
+    frame,
+    open_below,
+    row,
+    show_if,
+    without_mnemonics,
+)
+from calotype_app.core.widgets.fields import Choice
+from calotype_app.editor.model_status import Facts
+from calotype_app.editor.presets import Presets
+from calotype_app.editor.section import Section, without_folders
+from calotype_app.models.download_offer import DownloadOffer
+from calotype_app.models.library import DEMO_TITLE
+from calotype_app.queue.memory_gauge import FitBadge
+from calotype_app.session import Session
+
+#: Options with no control of their own, each with those that only it uses.
+WITHOUT_CONTROL = {
+    "upscale": ("scale", "redraw", "upscaler"),
+    "sigmas": (),
+    "old_prompt_rules": (),
+    "kernels": (),
+    "max_buffer": (),
+}
+_SENTENCES = {
+    "upscale": "The start image is upscaled",
+    "sigmas": "Listed noise levels replace the steps and the schedule",
+    "old_prompt_rules": "The prompt is read as the first Calotype read it, until you edit it",
+}
+
+
+class PresetMenu(QMenu):
+    def __init__(self, presets: Presets, parent: QWidget) -> None:
+        super().__init__(parent)
+        self._presets, self._owner = presets, parent
+        self._deleting = QMenu("Delete", self)
+        self.aboutToShow.connect(self._list)
+
+    def _list(self) -> None:
+        names = self._presets.names()
+        for menu, act in ((self, self._presets.apply), (self._deleting, self._presets.delete)):
+            menu.clear()
+            for name in names:
+                menu.addAction(without_mnemonics(name), partial(act, name))
+        self.addSeparator()
+        self.addAction("Save these settings as…", self._save)
+        if names:
+            self.addMenu(self._deleting)
+
+    def _save(self) -> None:
+        hint = "The model, its LoRAs and settings, and the negative prompt are saved as:"
+        dialogs.ask_name(self._owner, "Save a preset", hint, self._presets.save)
+
+
+class ModelSection(Section):
+    def __init__(self, session: Session, browse: Callable[[], object]) -> None:
+        super().__init__(session)
+        self.chooser = Choice(
+            "Model",
+            "The models in your folders. You can also drop one.",
+            session.editor.opener.choose_model,
+        )
+        self.get_models = Button(
+            "Get models…",
+            lambda: session.page.set("models"),
+            "link",
+            "Download a model, or show Calotype where yours are",
+        )
+        self.browse = IconButton(
+            "cells", "Browse the models", browse, "Browse the models (Ctrl+Shift+K)"
+        )
+        self.preset_menu = PresetMenu(session.editor.presets, self)
+        self.presets = Button("Presets", self._show_presets, "link", "Save settings under a name")
+        self.badge = FitBadge(session)
+        self.note = Label(wrap=True)
+        self.download = DownloadOffer(session.editor.downloads, "primary")
+        self.locate = Button("I have the file…", self._locate)
+        self.setLayout(
+            column(
+                row(Label("Model", "heading"), None, self.presets, self.get_models, spacing=12),
+                row(self.chooser, self.browse, spacing=4),
+                self.badge,
+                self.note,
+                self.download,
+                row(self.locate, None),
+                spacing=6,
+            )
+        )
+        session.editor.library.listing.watch(lambda _: self._list_models())
+        self.follow(session.editor.forecaster.forecast)
+
+    def display(self, request: Request, facts: Facts) -> None:
+        if self.chooser.chosen() != request.model:
+            self._list_models()
+        forecast = self.session.editor.forecaster.forecast.value
+        missing = facts.problem if isinstance(facts.problem, MissingPart) else None
+        if missing:
+            needs = " and ".join(need.description for need in missing.needs)
+            self.note.say(f"This model also needs {needs}.", "warning")
+        elif facts.problem:
+            self.note.say(without_folders(explain(facts.problem), request), "danger")
+        elif isinstance(forecast, str):
+            self.note.say(without_folders(forecast, request), "danger")
+        elif isinstance(forecast, Forecast) and forecast.verdict == "cannot-run":
+            self.note.say(in_window_terms(forecast.advice), "danger")
+        else:
+            self.note.say("")
+        self.badge.setVisible(not facts.problem and not isinstance(forecast, str))
+        self._offer_parts(missing)
+
+    def _list_models(self) -> None:
+        chosen = self.draft.request.value.model
+        options: dict[str | None, str] = {None: DEMO_TITLE}
+        options.update(self.session.editor.library.listing.value.models.items())
+        if chosen is not None:
+            options.setdefault(str(chosen), Path(chosen).name)
+        self.chooser.offer(options.items())
+        self.chooser.display(chosen)
+
+    def _offer_parts(self, missing: MissingPart | None) -> None:
+        self.locate.setVisible(missing is not None)
+        self.download.display(supplying(missing.family, missing.needs) if missing else None)
+
+    def _show_presets(self) -> None:
+        open_below(self.preset_menu, self.presets)
+
+    def _locate(self) -> None:
+        self.session.editor.opener.take(dialogs.choose_model_files(self, "Choose the missing part"))
+
+
+def phrase(request: Request, name: str) -> str:
+    value = getattr(request, name)
+    return option_label(name) + ("" if value is True else f" {value_text(name, value)}")
+
+
+def changed(request: Request, names: tuple[str, ...]) -> list[str]:
+    return [name for name in names if getattr(request, name) != OPTIONS[name].default]
+
+
+class NotesSection(Section):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._suggested: dict[str, Any] = {}
+        self.demo = Label(demo.NOTICE, "muted", wrap=True)
+        self.suggestion = Label(wrap=True)
+        self.accept = Button("Use these settings", self._accept, "link")
+        self._offer = frame(
+            column(self.suggestion, row(self.accept, None), spacing=2, margins=(8, 6, 8, 6)), "row"
+        )
+        self.texts = {name: Label(wrap=True) for name in WITHOUT_CONTROL}
+        self.removers = {
+            name: IconButton(
+                "close", f"Do without {OPTIONS[name].label}", partial(self.draft.reset, name)
+            )
+            for name in WITHOUT_CONTROL
+        }
+        self._rows: dict[str, QFrame] = {}
+        for name, text in self.texts.items():
+            layout = row(text, self.removers[name], margins=(8, 4, 4, 4))
+            layout.setStretch(0, 1)
+            self._rows[name] = frame(layout, "row")
+        self.setLayout(column(self.demo, self._offer, *self._rows.values(), spacing=6))
+        self.follow()
+
+    def display(self, request: Request, facts: Facts) -> None:
+        brought = changed(request, tuple(WITHOUT_CONTROL))
+        for name, its_row in self._rows.items():
+            its_row.setVisible(name in brought)
+        for name in brought:
+            details = [phrase(request, each) for each in changed(request, WITHOUT_CONTROL[name])]
+            said = _SENTENCES.get(name) or phrase(request, name).capitalize()
+            self.texts[name].setText(", ".join([said, *details]) + ".")
+        self.demo.setVisible(request.model is None)
+        self._display_suggestion(facts)
+        show_if(self, bool(brought or self._suggested or request.model is None))
+
+    def _display_suggestion(self, facts: Facts) -> None:
+        self._suggested = {}
+        if facts.description and (preset := facts.description.preset):
+            names = ("steps", "cfg", "sampler", "schedule")
+            values = {n: getattr(preset, n) for n in names if getattr(preset, n) is not None}
+            used = facts.description.request
+            # Whoever has set few steps and a low CFG knows, and may differ in the rest.
+            if (used.steps or 0) > 2 * preset.steps or (used.cfg or 0) > 2 * (preset.cfg or 100):
+                self._suggested = values
+                listed = ", ".join(phrase(Request(**values), name) for name in values)
+                self.suggestion.setText(f"By its name, this is {preset.title}. It wants {listed}.")
+        self._offer.setVisible(bool(self._suggested))
+
+    def _accept(self) -> None:
+        self.draft.edit(**self._suggested)

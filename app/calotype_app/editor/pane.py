@@ -1,0 +1,116 @@
+"""The sections, one below the other."""
+
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+
+from PySide6.QtCore import QPoint, Qt, QTimer
+from PySide6.QtWidgets import QFrame, QLayout, QScrollArea, QWidget
+from shiboken6 import isValid
+
+from calotype.library import Wanted
+from calotype_app.core.widgets.basics import column, rule
+from calotype_app.editor.advanced_section import AdvancedSection
+from calotype_app.editor.control_section import ControlSection
+from calotype_app.editor.finish_section import FacesSection, HiresSection
+from calotype_app.editor.lora_section import LoraSection
+from calotype_app.editor.model_section import ModelSection, NotesSection
+from calotype_app.editor.sampling_section import SamplingSection, SizeSection
+from calotype_app.editor.source_section import ReferencesSection, StartImageSection
+from calotype_app.models.browser import Browser
+from calotype_app.session import Session
+
+FOLLOWING_MS = 1500
+_TAB = Qt.FocusPolicy.TabFocus
+
+
+class ControlsPane(QFrame):
+    def __init__(self, session: Session, insert_phrase: Callable[[str], object]) -> None:
+        super().__init__()
+        self.setObjectName("panel")
+        self.setMinimumWidth(290)
+
+        def browse(kind: Wanted) -> None:
+            Browser(session, self, kind, insert_phrase).open()
+
+        self.model = ModelSection(session, lambda: browse("model"))
+        self.notes = NotesSection(session)
+        self.sizes = SizeSection(session)
+        self.sampling = SamplingSection(session)
+        self.loras = LoraSection(session, insert_phrase, lambda: browse("lora"))
+        self.start_image = StartImageSection(session)
+        self.references = ReferencesSection(session)
+        self.steering = ControlSection(session)
+        self.hires = HiresSection(session)
+        self.faces = FacesSection(session)
+        self.advanced = AdvancedSection(session)
+        extras = (
+            self.loras,
+            self.start_image,
+            self.references,
+            self.steering,
+            self.hires,
+            self.faces,
+        )
+
+        self._content = QWidget()
+        self._content.setLayout(
+            column(
+                column(self.notes, self.sizes, self.sampling, spacing=6, margins=(0, 0, 0, 2)),
+                rule(),
+                column(*extras, spacing=4),
+                rule(),
+                self.advanced,
+                None,
+                spacing=6,
+                margins=(14, 10, 4, 8),
+            )
+        )
+        self.scroller = QScrollArea(widgetResizable=True)
+        self.scroller.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.scroller.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.scroller.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOn)
+        self.scroller.setWidget(self._content)
+        for section in (*extras, self.advanced):
+            section.grown.connect(self._follow)
+            section.rearranged.connect(self._mend_tab_order)
+        self._grown: QWidget = self._content
+        self._following = QTimer(self, singleShot=True, interval=FOLLOWING_MS)
+        bar = self.scroller.verticalScrollBar()
+        bar.rangeChanged.connect(self._reveal, Qt.ConnectionType.QueuedConnection)
+        bar.actionTriggered.connect(self._following.stop)  # the user scrolls
+        # The model and its forecast stay in sight, since every other setting bears on them.
+        top = column(self.model, margins=(14, 10, 14, 10))
+        self.setLayout(column(top, rule(), self.scroller, spacing=0))
+        self._mend_tab_order()
+
+    def _mend_tab_order(self) -> None:
+        """Qt puts what is added later at the end of the whole window's order."""
+        widgets = [each for each in _in_layout_order(self) if each.focusPolicy() & _TAB]
+        for before, after in pairwise(widgets):
+            QWidget.setTabOrder(before, after)
+
+    def _follow(self, grown: QWidget) -> None:
+        """For a moment, since it may go on growing as its files are read."""
+        self._mend_tab_order()
+        self._grown = grown
+        self._following.start()
+        QTimer.singleShot(0, self, self._reveal)
+
+    def _reveal(self) -> None:
+        """As much of it as fits, with its top first."""
+        if self._following.isActive() and isValid(self._grown):
+            top = self._grown.mapTo(self._content, QPoint()).y()
+            lowest = top + self._grown.height() + 8 - self.scroller.viewport().height()
+            bar = self.scroller.verticalScrollBar()
+            bar.setValue(min(max(bar.value(), lowest), top))
+
+
+def _in_layout_order(holder: QWidget | QLayout) -> Iterator[QWidget]:
+    if isinstance(holder, QWidget):
+        yield holder
+        inner = holder.widget() if isinstance(holder, QScrollArea) else holder.layout()
+        yield from _in_layout_order(inner) if inner else ()
+        return
+    for item in filter(None, map(holder.itemAt, range(holder.count()))):
+        if (child := item.widget() or item.layout()) is not None:
+            yield from _in_layout_order(child)

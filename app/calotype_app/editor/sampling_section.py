@@ -1,0 +1,198 @@
+"""The picture's size, steps, guidance, the sampler, the number of pictures and the seed."""
+
+import math
+from functools import partial
+
+from PySide6.QtCore import QRegularExpression
+from PySide6.QtGui import QRegularExpressionValidator
+from PySide6.QtWidgets import QLineEdit
+
+from calotype import Request
+from calotype.request import OPTIONS
+from calotype.request.request import MAX_SEED, MAX_SIDE, MIN_SIDE
+from calotype_app.core.widgets.basics import (
+    Button,
+    IconButton,
+    Label,
+    column,
+    describe,
+    frame,
+    row,
+    show_if,
+)
+from calotype_app.core.widgets.fields import NumberBox, SliderField, captioned
+from calotype_app.editor.model_status import Facts
+from calotype_app.editor.section import OptionField, Section, in_effect
+from calotype_app.session import Session
+
+SHAPES = ((1, 1), (4, 3), (3, 2), (16, 9), (2, 3), (9, 16))
+
+
+def preset_size(shape: tuple[int, int], side: int, multiple: int) -> tuple[int, int]:
+    """About the area that the model was trained at, in the steps that training buckets use."""
+    step = max(multiple, 64 if side >= 1024 else side // 16 // multiple * multiple)
+    stretch = math.sqrt(shape[0] / shape[1])
+    return round(side * stretch / step) * step, round(side / stretch / step) * step
+
+
+class SizeSection(Section):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._presets: dict[tuple[int, int], tuple[int, int]] = {}
+        self.shapes = {}
+        for shape in SHAPES:
+            button = Button("{}:{}".format(*shape), partial(self._choose, shape), "choice")
+            button.setCheckable(True)
+            self.shapes[shape] = button
+        limits = (MIN_SIDE, MAX_SIDE)
+        self.width_box = NumberBox("Width", "Width in pixels", self._typed, limits, 64)
+        self.height_box = NumberBox("Height", "Height in pixels", self._typed, limits, 64)
+        swap = IconButton("swap", "Swap width and height", self._swap)
+        self.note = Label(tone="warning", wrap=True)
+        self.setLayout(
+            column(
+                row(*self.shapes.values(), spacing=4),
+                captioned("Size", self.width_box, swap, self.height_box),
+                self.note,
+            )
+        )
+        self.follow()
+
+    def display(self, request: Request, facts: Facts) -> None:
+        description = facts.description
+        self.setEnabled(description is not None)
+        show_if(self, not request.upscale)
+        if description is None:
+            self.note.hide()
+            return
+        # A part is painted at the model's own size, whatever the picture's.
+        paints_part = request.extend is not None or in_effect(request, facts, "only_masked")
+        usual = (description.defaults.size,) * 2 if paints_part else description.size
+        size = request.size or usual
+        self.width_box.display(size[0])
+        self.height_box.display(size[1])
+        multiple = description.size_multiple
+        for shape, button in self.shapes.items():
+            self._presets[shape] = preset = preset_size(shape, description.defaults.size, multiple)
+            button.setChecked(math.isclose(size[0] / size[1], preset[0] / preset[1], rel_tol=0.03))
+            describe(button, f"Shape {button.text()}", "{} × {}".format(*preset))
+        rounded = size != description.size and (size[0] % multiple or size[1] % multiple)
+        used = "{} × {}".format(*description.size)
+        if paints_part:
+            self.note.say("The model paints at this size. The picture keeps its own.", "muted")
+        else:
+            said = f"Becomes {used}: this model works in steps of {multiple}."
+            self.note.say(said if rounded else "", "warning")
+
+    def _choose(self, shape: tuple[int, int]) -> None:
+        self.shapes[shape].setChecked(True)
+        self.draft.edit(size=self._presets[shape])
+
+    def _shown(self) -> tuple[int, int]:
+        return round(self.width_box.value()), round(self.height_box.value())
+
+    def _typed(self, _: float) -> None:
+        self.draft.edit(size=self._shown())
+
+    def _swap(self) -> None:
+        self.draft.edit(size=self._shown()[::-1])
+
+
+class SamplingSection(Section):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.steps = SliderField(
+            "Steps",
+            "More steps take longer and, up to a point, add detail",
+            self.setter("steps"),
+            usual=(1, 50),
+            limits=OPTIONS["steps"].limits,
+        )
+        self.cfg = SliderField(
+            "CFG",
+            "How strictly the prompt is followed. At 1 a step takes half as long, "
+            "and the negative prompt has no effect.",
+            self.setter("cfg"),
+            usual=(1, 15),
+            limits=OPTIONS["cfg"].limits,
+            step=0.5,
+        )
+        self.guidance = SliderField(
+            "Guidance",
+            "How strictly the prompt is followed, at no cost in time",
+            self.setter("guidance"),
+            usual=(1, 10),
+            limits=OPTIONS["guidance"].limits,
+            step=0.1,
+        )
+        self.sampler = OptionField(session, "sampler", "Sampler", "How the noise is removed")
+        self.schedule = OptionField(session, "schedule", "Schedule", "How the steps are spaced")
+        self.count = SliderField(
+            "Pictures",
+            "How many pictures a job makes, each with the next seed",
+            self.setter("count"),
+            usual=(1, 16),
+            limits=OPTIONS["count"].limits,
+        )
+        self.seed = QLineEdit()
+        describe(self.seed, "Seed", "The same seed and settings give the same picture")
+        self.seed.setValidator(
+            QRegularExpressionValidator(QRegularExpression(r"\s*(-1?|\d{0,20})\s*"))
+        )
+        self.seed.textEdited.connect(self._seed_typed)
+        self.lock = IconButton(
+            "unlocked",
+            "Lock the seed",
+            self.draft.toggle_seed_lock,
+            "Keep the last seed for the next pictures (Ctrl+L)",
+        )
+        self.lock.setCheckable(True)
+        seed = captioned("Seed", self.seed, self.lock)
+        self.variation = SliderField(
+            "Variation",
+            "Turn this seed's picture a little, or far, towards another's",
+            self.draft.vary,
+            usual=(0, 1),
+            step=0.01,
+        )
+        self.another = IconButton("dice", "Another variation", self._vary_anew)
+        self._variation_row = frame(row(self.variation, self.another, spacing=6))
+        fields = (self.steps, self.cfg, self.guidance, self.sampler, self.schedule, self.count)
+        self.setLayout(column(*fields, seed, self._variation_row, spacing=6))
+        self.follow(self.draft.last_seed)
+
+    def display(self, request: Request, facts: Facts) -> None:
+        for name, field in (("steps", self.steps), ("cfg", self.cfg), ("guidance", self.guidance)):
+            value = in_effect(request, facts, name)
+            field.setEnabled(facts.description is not None)
+            if value is not None:
+                field.display(value)
+        self.guidance.setVisible(facts.heeds("guidance"))
+        self.count.display(request.count)
+
+        locked, last = request.seed is not None, self.draft.last_seed.value
+        if request.seed != _parsed(self.seed.text()):
+            self.seed.setText(str(request.seed) if locked else "")
+        self.seed.setPlaceholderText("Random" if last is None else f"Random · {last}")
+        self.lock.setChecked(locked)
+        self.lock.show_icon(*(("locked", "accent") if locked else ("unlocked", "muted")))
+        self._variation_row.setVisible(locked or request.variation is not None)
+        self.variation.display(request.variation[1] if request.variation else 0)
+        self.another.setEnabled(request.variation is not None)
+        hint = f"Another than that of seed {request.variation[0]}" if request.variation else ""
+        describe(self.another, "Another variation", hint)
+
+    def _vary_anew(self) -> None:
+        self.draft.vary(self.variation.box.value(), anew=True)
+
+    def _seed_typed(self, text: str) -> None:
+        seed = _parsed(text)
+        if seed is not None and seed > MAX_SEED:
+            self.seed.undo()
+        else:
+            self.draft.edit(seed=seed)
+
+
+def _parsed(seed: str) -> int | None:
+    """Nothing, and the -1 of other programs, mean a random seed."""
+    return int(seed) if seed.strip().isdecimal() else None

@@ -1,0 +1,160 @@
+"""What the sections of the left pane share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from PySide6.QtCore import QRectF, QSizeF, Qt, Signal
+from PySide6.QtGui import QColor, QImage, QPainter, QPainterPath, QPaintEvent
+from PySide6.QtWidgets import QAbstractButton, QWidget
+
+from calotype import Request
+from calotype.request import OPTIONS, options
+from calotype_app.core.watched import Watched, watch_all
+from calotype_app.core.widgets import theme
+from calotype_app.core.widgets.basics import describe, row, show_if
+from calotype_app.core.widgets.fields import Choice, SliderField, Switch, captioned
+from calotype_app.editor.model_status import Facts
+from calotype_app.session import Session
+
+_KEEP = Qt.AspectRatioMode.KeepAspectRatio
+
+
+class Section(QWidget):
+    """Subclasses build their controls, then call `follow`."""
+
+    grown = Signal(object)  # it has gained or opened this widget, which should come into sight
+    rearranged = Signal()  # it has gained controls
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self.session = session
+        self.draft = session.draft
+
+    def follow(self, *others: Watched[Any]) -> None:
+        request, facts = self.draft.request, self.session.editor.forecaster.facts
+        watch_all(lambda: self.display(request.value, facts.value), request, facts, *others)
+
+    def display(self, request: Request, facts: Facts) -> None:
+        raise NotImplementedError
+
+    def setter(self, field: str) -> Callable[[object], None]:
+        return lambda value: self.draft.edit(**{field: value})
+
+
+def in_effect(request: Request, facts: Facts, field: str) -> Any:
+    """The user's value, or else the model's; None while neither is known."""
+    # A plain upscale fills in nothing of the model's, which only the first pass then knows.
+    described = (each.request for each in (facts.final, facts.description) if each)
+    values = (getattr(each, field) for each in (request, *described))
+    return next((value for value in values if value is not None), None)
+
+
+def without_folders(message: str, request: Request) -> str:
+    """The pane is too narrow for whole paths."""
+    controls = (each for control in request.controls for each in (control.file, control.picture))
+    files = (request.model, request.image, request.mask, request.upscaler, *controls)
+    for file in filter(None, (*files, *request.parts, *request.references)):
+        message = message.replace(str(file), Path(str(file)).name)
+    return message
+
+
+class OptionField(Section):
+    """For a switch, a choice or a number. It shows while the chosen model heeds the option."""
+
+    def __init__(
+        self,
+        session: Session,
+        name: str,
+        caption: str,
+        hint: str = "",
+        *,
+        usual: tuple[float, float] | None = None,
+        step: float = 0.05,
+        when: Callable[[Request], bool] = lambda request: True,
+        stays_when_set: bool = True,
+    ) -> None:
+        """`usual` is the slider's range, where that is narrower than the option's.
+
+        An option that is set stays in sight, so that it can be unset, unless it then does nothing.
+        """
+        super().__init__(session)
+        self._when, self._stays_when_set = when, stays_when_set
+        self._option = option = OPTIONS[name]
+        kind, edited, hint = option.kind, self.setter(name), hint or option.help
+        self.control: Switch | Choice | SliderField
+        shown: QWidget
+        if isinstance(kind, options.Switch):
+            self.control = shown = Switch(caption, hint, edited)
+        elif isinstance(kind, options.Choice):
+            self.control = Choice(caption, hint, edited, kind.labels.items())
+            shown = captioned(caption, self.control)
+        else:
+            step = 1 if isinstance(kind, options.Whole) else step
+            self.control = shown = SliderField(
+                caption, hint, edited, usual=usual or option.limits, limits=option.limits, step=step
+            )
+        self.setLayout(row(shown))
+        self.follow()
+
+    def display(self, request: Request, facts: Facts) -> None:
+        name = self._option.name
+        stays = self._stays_when_set and getattr(request, name) != self._option.default
+        show_if(self, stays or (facts.heeds(name) and self._when(request)))
+        value = in_effect(request, facts, name)
+        if isinstance(self.control, Switch):
+            self.control.setChecked(bool(value))
+        elif isinstance(self.control, Choice):
+            self.control.display(value)
+        else:
+            self.control.display(self._option.limits[0] if value is None else value)
+
+
+class Thumbnail(QAbstractButton):
+    def __init__(self, side: int, name: str, hint: str, clicked: Callable[[], object]) -> None:
+        super().__init__()
+        describe(self, name, hint)
+        self.setFixedSize(side, side)
+        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        self.setCursor(Qt.CursorShape.PointingHandCursor)
+        self.clicked.connect(lambda: clicked())
+        self.image = self._reduced = QImage()
+        self._crop: tuple[int, int] | None = None
+
+    def display(self, image: QImage) -> None:
+        if image.cacheKey() != self.image.cacheKey():
+            self.image = self._reduced = image
+            if not image.isNull():
+                smooth = Qt.TransformationMode.SmoothTransformation
+                self._reduced = image.scaled(self.size() * 2, _KEEP, smooth)
+            self.update()
+
+    def crop_to(self, shape: tuple[int, int] | None) -> None:
+        self._crop = shape
+        self.update()
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        whole, colours = QRectF(self.rect()), theme.colours()
+        with QPainter(self) as painter:
+            painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
+            if self.image.isNull():
+                painter.fillRect(whole, QColor(colours.hover))
+            else:
+                area = _within(whole, QSizeF(self.image.size()))
+                painter.drawImage(area, self._reduced)
+                if self._crop:
+                    lost = QPainterPath()
+                    lost.addRect(area)
+                    lost.addRect(_within(area, QSizeF(*self._crop)))
+                    veil = QColor(colours.field)
+                    veil.setAlphaF(0.75)
+                    painter.fillPath(lost, veil)
+            if self.hasFocus():
+                painter.setPen(QColor(colours.accent))
+                painter.drawRect(self.rect().adjusted(0, 0, -1, -1))
+
+
+def _within(area: QRectF, shape: QSizeF) -> QRectF:
+    fitted = QRectF(area.topLeft(), shape.scaled(area.size(), _KEEP))
+    fitted.moveCenter(area.center())
+    return fitted

@@ -1,0 +1,1 @@
+"""The finished pictures, and what can be done with them."""

@@ -1,0 +1,139 @@
+"""The Picture menu: what can be done with the picture on the canvas, or with those selected."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from PySide6.QtCore import QPoint, Qt
+from PySide6.QtGui import QAction
+from PySide6.QtWidgets import QApplication, QInputDialog, QMenu, QWidget
+
+from calotype_app.core.watched import watch_all
+from calotype_app.core.widgets.basics import add_command, without_mnemonics
+from calotype_app.core.widgets.dialogs import file_data, show_in_folder
+from calotype_app.gallery.export_dialog import ExportDialog
+from calotype_app.session import Session
+
+
+class PictureCommands:
+    def __init__(self, window: QWidget, session: Session, menu: QMenu) -> None:
+        self._window, self._session, self.menu = window, session, menu
+        opener, finishing, files = session.editor.opener, session.finishing, session.picture_files
+        add, on_one = partial(add_command, menu), self._on_one
+
+        self.reuse = add("Reuse its settings", on_one(opener.restore), "Ctrl+R")
+        self.start_from = add("Use as the start image", on_one(opener.start_from), "Ctrl+I")
+        menu.addSeparator()
+        self.variations = [
+            add("Vary subtly", on_one(partial(finishing.vary, how="subtle")), "Ctrl+N"),
+            add("Vary strongly", on_one(partial(finishing.vary, how="strong")), "Ctrl+Shift+N"),
+        ]
+        self.enhancements = [
+            add("Upscale", lambda: finishing.upscale(files.paths()), "Ctrl+Shift+B"),
+            add(
+                "Upscale with detail",
+                lambda: finishing.upscale(files.paths(), detail=True),
+                "Ctrl+Shift+D",
+            ),
+            add("Fix faces", lambda: finishing.fix_faces(files.paths()), "Ctrl+Shift+F"),
+        ]
+        menu.addSeparator()
+        self.star = add("Star", files.toggle_star, "Ctrl+D")
+        self.board_menu = menu.addMenu("Move to a board")
+        self.board_menu.aboutToShow.connect(self._list_boards)
+        self.new_board = add_command(self.board_menu, "New board…", self._ask_for_board, "Ctrl+B")
+        self.compare = add("Compare", self._compare, "Ctrl+K")
+        self.slider = add("Compare with a slider", session.viewer.toggle_slider, "Ctrl+Shift+J")
+        menu.addSeparator()
+        self.copy = add("Copy", on_one(self._copy), "Ctrl+C", "Ctrl+Shift+C")
+        self.export = add("Export…", partial(self._export, keep_settings=True), "Ctrl+S")
+        bare = partial(self._export, keep_settings=False)
+        self.export_bare = add("Export without metadata…", bare, "Ctrl+Shift+S")
+        self.reveal = add("Show in folder", on_one(show_in_folder), "Ctrl+E")
+        menu.addSeparator()
+        self.trash = add("Move to trash", files.trash, "Del")
+        # Only in the gallery and on the canvas, so that a stray key elsewhere discards nothing.
+        self.trash.setShortcutContext(Qt.ShortcutContext.WidgetShortcut)
+        for action in (self.star, self.compare, self.slider):
+            action.setCheckable(True)
+            action.triggered.connect(self._enable)  # the state decides, and not the click
+
+        gallery = session.gallery
+        sources = (session.viewer.view, gallery.selected, gallery.found, session.page)
+        watch_all(self._enable, *sources, session.editor.masking.painting)
+
+    def offer_menu(self, widget: QWidget) -> None:
+        """Qt's ready-made context menus wait in a loop that would keep the workers from running."""
+
+        def pop_up(place: QPoint) -> None:
+            if self._session.viewer.path:
+                self.menu.popup(widget.mapToGlobal(place))
+
+        widget.addAction(self.trash)
+        widget.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
+        widget.customContextMenuRequested.connect(pop_up)
+
+    def _on_one(self, run: Callable[[Path], object]) -> Callable[[], object]:
+        return lambda: run(path) if (path := self._session.viewer.path) else None
+
+    def _enable(self) -> None:
+        session, view = self._session, self._session.viewer.view.value
+        in_sight = session.page.value == "studio" and session.editor.masking.painting.value is None
+        usable = in_sight and session.picture_files.count() > 0
+        is_listed = bool(session.picture_files.listed())
+        is_compared = bool(view and view.before)
+        also_needed: dict[QAction, bool] = {
+            self.reuse: bool(view and view.settings),
+            self.star: is_listed,
+            self.board_menu.menuAction(): is_listed,
+            self.slider: is_compared,
+        }
+        for action in self.menu.actions():
+            action.setEnabled(usable and also_needed.get(action, True))
+        self.new_board.setEnabled(usable and is_listed)
+        self.star.setChecked(session.picture_files.are_starred())
+        self.compare.setChecked(is_compared)
+        self.slider.setChecked(bool(view and view.before and view.slider))
+
+    def _list_boards(self) -> None:
+        for action in self.board_menu.actions()[1:]:
+            self.board_menu.removeAction(action)
+            action.deleteLater()
+        boards, move_to = (
+            self._session.gallery.found.value.boards,
+            self._session.picture_files.move_to,
+        )
+        if len(boards) > 1:
+            self.board_menu.addSeparator()
+            for board in boards:
+                text = without_mnemonics(board) or "No board"
+                add_command(self.board_menu, text, partial(move_to, board))
+
+    def _ask_for_board(self) -> None:
+        dialog = QInputDialog(self._window)
+        dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        dialog.setWindowTitle("Move to a board")
+        dialog.setLabelText("The name of the board, which is a subfolder of your pictures")
+        dialog.setOkButtonText("Move")
+        dialog.textValueSelected.connect(lambda n: self._session.picture_files.move_to_new_board(n))
+        dialog.open()
+
+    def _compare(self) -> None:
+        session, viewer = self._session, self._session.viewer
+        if viewer.view.value and viewer.view.value.before:
+            viewer.stop_comparing()
+        elif session.picture_files.count() == 2:
+            newer, older = session.picture_files.paths()
+            viewer.compare(older, newer, slider=False)
+        elif viewer.path:
+            session.finishing.show_before(viewer.path)
+
+    def _copy(self, path: Path) -> None:
+        data, view = file_data([path]), self._session.viewer.view.value
+        if view and view.path == path:
+            data.setImageData(view.image)
+        QApplication.clipboard().setMimeData(data)
+        self._session.messages.confirm("Copied the picture.")
+
+    def _export(self, *, keep_settings: bool) -> None:
+        ExportDialog(self._window, self._session, keep_settings=keep_settings).open()

@@ -1,0 +1,196 @@
+"""Commands that carry on from a finished picture with its settings, as ordinary jobs."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from calotype import InputError, Request, explore, library, provenance
+from calotype.library import Offer
+from calotype.request import LANCZOS, OPTIONS
+from calotype.request.request import random_seed
+from calotype_app.canvas.viewer import Viewer
+from calotype_app.core.messages import in_window_terms
+from calotype_app.core.services import Services
+from calotype_app.editor.draft import on_this_machine
+from calotype_app.editor.editor import Editor
+from calotype_app.queue.jobs import Job, Queue
+from calotype_app.queue.runner import Runner
+
+DETAIL_STRENGTH = 0.3
+#: For a picture that no seed can make again, such as a photograph.
+VARY_STRENGTHS = {"subtle": 0.35, "strong": 0.7}
+
+#: What made that one picture, and has no place in a job that starts from it.
+_ONE_OFF = {
+    name: option.default
+    for name, option in OPTIONS.items()
+    if option.group in ("start", "finish", "upscale")
+    or name in ("size", "variation", "seamless", "count")
+}
+Tool = Literal["upscaler", "detector"]
+NO_UPSCALER = "No upscaler is installed, so the picture is only resized. One adds sharpness."
+NO_DETECTOR = "Finding faces needs a small detector, which is not installed."
+_FINDERS = {"upscaler": library.upscaler, "detector": library.detector}
+
+
+@dataclass(frozen=True)
+class FollowUp:
+    title: str
+    source: Path
+    request: Request
+    notices: tuple[str, ...] = ()
+    notes: Mapping[str, Any] = field(default_factory=dict)
+
+
+def vary(picture: Path, draft: Request, how: Literal["subtle", "strong"]) -> FollowUp:
+    """As many as the controls' count."""
+    title, own = f"Vary {picture.name}", _restored(picture)
+    if own and _can_be_made_again(own):
+        request = on_this_machine(own.request, draft)
+        return FollowUp(title, picture, explore.variations(request, how, draft.count))
+    base, notices = _to_redraw(picture, draft)
+    request = replace(base, strength=VARY_STRENGTHS[how], count=draft.count)
+    return FollowUp(title, picture, request, notices)
+
+
+def upscale(picture: Path, draft: Request, scale: float | None = None) -> FollowUp:
+    settings = provenance.read_settings(picture)
+    # It only names the new file.
+    prompt = provenance.without_folders(settings.prompt)[:200] if settings else ""
+    request = Request(prompt=prompt, image=picture, upscale=True, scale=scale, seed=0)
+    return FollowUp(f"Upscale {picture.name}", picture, on_this_machine(request, draft))
+
+
+def upscale_with_detail(picture: Path, draft: Request) -> FollowUp:
+    base, notices = _to_redraw(picture, draft)
+    request = replace(base, upscale=True, scale=2, redraw=DETAIL_STRENGTH)
+    return FollowUp(f"Add detail to {picture.name}", picture, request, notices)
+
+
+def fix_faces(picture: Path, draft: Request) -> FollowUp:
+    base, notices = _to_redraw(picture, draft)
+    request = replace(base, strength=0, fix_faces=True)
+    return FollowUp(f"Fix faces in {picture.name}", picture, request, notices)
+
+
+def source_of(picture: Path) -> Path | None:
+    own = _restored(picture)
+    if own and "image" in own.missing:
+        raise InputError(*own.missing["image"])
+    return Path(str(own.request.image)) if own and own.request.image else None
+
+
+def _can_be_made_again(own: provenance.Restored) -> bool:
+    """From noise: an upscaled picture would come out the same whatever its seed."""
+    request = own.request
+    from_noise = request.seed is not None and not request.upscale and request.strength != 0
+    return from_noise and request.model is not None and not own.notices
+
+
+def _restored(picture: Path) -> provenance.Restored | None:
+    return provenance.restore(picture) if provenance.read_settings(picture) else None
+
+
+def _to_redraw(picture: Path, draft: Request) -> tuple[Request, tuple[str, ...]]:
+    """The model and prompt that made it, as far as they can be had, with it as the start image."""
+    own = provenance.restore_original(picture)
+    if own and own.request.model:
+        request, notices = on_this_machine(own.request, draft), tuple(own.notices)
+    elif own and own.request.prompt:
+        request = replace(draft, prompt=own.request.prompt, negative=own.request.negative)
+        notices = (f"The model of {picture.name} was not found, so the chosen one is used.",)
+    else:
+        request = draft
+        notices = (f"{picture.name} holds no settings, so the chosen model and prompt are used.",)
+    values: dict[str, Any] = _ONE_OFF | {"image": picture, "seed": random_seed()}
+    return replace(request, **values), notices
+
+
+class Finishing:
+    """The result is a new file, which is shown against the picture that it came from."""
+
+    def __init__(
+        self, services: Services, editor: Editor, queue: Queue, runner: Runner, viewer: Viewer
+    ) -> None:
+        self._editor, self._queue, self._runner, self._viewer = editor, queue, runner, viewer
+        self._messages, self._worker = services.messages, services.new_worker("finishing")
+        runner.saved.connect(self._compare)
+
+    def vary(self, picture: Path, how: Literal["subtle", "strong"]) -> None:
+        self._add(lambda draft: [vary(picture, draft, how)])
+
+    def upscale(self, pictures: Iterable[Path], *, detail: bool = False) -> None:
+        make = upscale_with_detail if detail else upscale
+        self._add(lambda draft: [make(picture, draft) for picture in pictures], "upscaler")
+
+    def upscale_for(self, exports: Iterable[tuple[Path, float, dict[str, Any]]]) -> None:
+        """Each picture by its own scale, with notes for whoever waits for it."""
+
+        def make(draft: Request) -> list[FollowUp]:
+            return [
+                replace(upscale(picture, draft, scale), notes=notes)
+                for picture, scale, notes in exports
+            ]
+
+        self._add(make, "upscaler")
+
+    def fix_faces(self, pictures: Iterable[Path]) -> None:
+        self._add(lambda draft: [fix_faces(each, draft) for each in pictures], "detector")
+
+    def show_before(self, picture: Path) -> None:
+        """Against the picture that it was made from."""
+
+        def show(source: Path | None) -> None:
+            if source:
+                self._viewer.compare(source, picture, slider=True)
+            else:
+                self._messages.confirm("To compare, select two pictures with Ctrl or Shift.")
+
+        self._worker.submit(lambda: source_of(picture), show)
+
+    def _add(self, make: Callable[[Request], list[FollowUp]], tool: Tool | None = None) -> None:
+        def work() -> tuple[list[FollowUp], Offer | None]:
+            made, found = make(draft), _FINDERS[tool](near) if tool else None
+            if tool == "upscaler":
+                file = found if isinstance(found, Path) else LANCZOS
+                made = [replace(x, request=replace(x.request, upscaler=file)) for x in made]
+            return made, found if isinstance(found, Offer) else None
+
+        def done(made: list[FollowUp], lacking: Offer | None) -> None:
+            self._messages.clear()
+            if lacking and tool == "detector":
+                self._offer_detector(lacking, made)
+                return
+            if lacking:
+                self._editor.downloads.offer(lacking, NO_UPSCALER)
+            self._enqueue(made)
+
+        draft = self._editor.forecaster.request()
+        near = Path(draft.model) if draft.model else None
+        self._worker.submit(work, lambda result: done(*result))
+
+    def _enqueue(self, made: list[FollowUp]) -> None:
+        self._viewer.follow()
+        self._runner.repeat_notices()
+        if notices := dict.fromkeys(notice for each in made for notice in each.notices):
+            self._messages.tell_also(" ".join(map(in_window_terms, notices)))
+        self._queue.add(
+            (each.request for each in made),
+            ({"title": each.title, "before": str(each.source), **each.notes} for each in made),
+        )
+
+    def _offer_detector(self, offer: Offer, made: list[FollowUp]) -> None:
+        def go_on() -> None:  # once the library knows of it
+            self._worker.submit(library.scan, lambda _: self._enqueue(made))
+
+        self._editor.downloads.offer(offer, NO_DETECTOR, go_on)
+
+    def _compare(self, job: Job, path: Path) -> None:
+        def show(is_there: bool) -> None:
+            if is_there and self._viewer.path == path:
+                self._viewer.compare(before, path, slider=True)
+
+        if "before" in job.notes and self._viewer.path == path:
+            before = Path(job.notes["before"])  # a variation runs without it
+            self._worker.submit(before.exists, show)

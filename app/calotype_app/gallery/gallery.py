@@ -1,0 +1,211 @@
+"""The output folder as a searchable list, with its selection and its thumbnails."""
+
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from cachetools import LRUCache
+from PySide6.QtCore import QFileSystemWatcher, QObject, QTimer, Signal
+from PySide6.QtGui import QImage
+
+from calotype import provenance
+from calotype.system.files import Stamp, stamp_of
+from calotype_app.core import pictures
+from calotype_app.core.services import Services
+from calotype_app.core.watched import Watched
+from calotype_app.core.worker import SerialWorker
+from calotype_app.gallery.index import Filter, Found, Picture, PictureIndex
+from calotype_app.queue.output import Output
+
+SETTLE_MS = 300
+LISTING_SHARE = 0.05  # of the time, at most, goes to following a folder that keeps changing
+WATCHED_BOARDS = 500
+# Windows neither renames nor deletes a folder while one inside it is watched.
+POLLS_BOARDS = sys.platform == "win32"
+POLL_MS = 1000
+SEARCH_AGAIN_SECONDS = 1  # while the settings of many pictures are being read
+KEPT_BYTES = 100 * 2**20
+SIDE_STEP = 128  # so that dragging the pane's edge seldom makes them again
+Key = tuple[str, int]  # the same on any board
+
+
+class Gallery:
+    def __init__(self, services: Services, output: Output) -> None:
+        self.folder = output.folder
+        self.filter = Watched(Filter())
+        self.found = Watched(Found())
+        self.selected = Watched[Sequence[Picture]](())
+        self._output, self._messages = output, services.messages
+        self._worker = services.new_worker("index")
+        self._index = PictureIndex(self.folder.value)
+        self._listing_seconds = self._searched_at = 0.0
+        self._watched: list[str] = []
+        self._stamps: list[Stamp | None] = []  # of the polled boards
+
+        self._settle = QTimer(singleShot=True)
+        self._settle.timeout.connect(self.refresh)
+        self._watcher = QFileSystemWatcher()
+        self._watcher.directoryChanged.connect(self._refresh_soon)
+        self._polling = QTimer(interval=POLL_MS)
+        self._polling.timeout.connect(self._poll)
+        self.filter.changed.connect(self._search)
+        self.folder.changed.connect(self._open)
+
+    def path(self, picture: Picture) -> Path:
+        return self.folder.value / picture.name
+
+    def row_of(self, path: Path | None) -> int | None:
+        if path is None or not path.is_relative_to(self.folder.value):
+            return None
+        return self.found.value.rows.get(path.relative_to(self.folder.value).as_posix())
+
+    def picture_at(self, path: Path | None) -> Picture | None:
+        row = self.row_of(path)
+        return None if row is None else self.found.value.pictures[row]
+
+    def is_starred(self, picture: Picture) -> bool:
+        return picture in self.found.value.stars
+
+    def latest_with(self, name: str) -> Path | None:
+        """The newest picture that was made with this model or LoRA."""
+        picture = self._index.latest.get(name.casefold())
+        return self.path(picture) if picture else None
+
+    def refresh(self) -> None:
+        def relist(index: PictureIndex) -> bool:
+            provenance.note_output_folder(index.folder)
+            began = time.monotonic()
+            changed = index.relist()
+            self._listing_seconds = time.monotonic() - began
+            return changed
+
+        self._change(relist, self._output.complain)
+
+    def add(self, path: Path) -> None:
+        self._change(lambda index: index.add(path), self._output.complain)
+
+    def star(self, pictures: Iterable[Picture], *, on: bool) -> None:
+        def change(index: PictureIndex) -> bool:
+            index.stars.change(pictures, on=on)
+            return True
+
+        self._change(change, self._messages.fail)
+
+    def rearrange(self, work: Callable[[], object]) -> None:
+        """Run work that moves files, in turn with the listings, and list the folder after it."""
+        self._worker.submit(work)
+        self.refresh()
+
+    def close(self) -> None:
+        self._settle.stop()
+        self._polling.stop()
+        self._worker.submit(self._index.save_cache)
+        self._worker.flush(1)
+
+    def _open(self) -> None:
+        self._index = PictureIndex(self.folder.value)
+        self.filter.update(board=None)
+        self.found.set(Found())
+        self.refresh()
+
+    def _refresh_soon(self) -> None:
+        if not self._settle.isActive():
+            self._settle.start(max(SETTLE_MS, round(1000 * self._listing_seconds / LISTING_SHARE)))
+
+    def _poll(self) -> None:
+        def compare(stamps: list[Stamp | None]) -> None:
+            if stamps != self._stamps:
+                self._stamps = stamps
+                self._refresh_soon()
+
+        boards = self._watched[1:]
+        if not self._worker.busy:
+            self._worker.submit(lambda: [stamp_of(Path(board)) for board in boards], compare)
+
+    def _change(
+        self, change: Callable[[PictureIndex], bool], failed: Callable[[BaseException], object]
+    ) -> None:
+        def done(changed: bool) -> None:
+            if changed:
+                self._search()
+                self._read_settings()
+
+        index = self._index
+        self._worker.submit(lambda: change(index), done, failed)
+
+    def _search(self) -> None:
+        index, wanted, self._searched_at = self._index, self.filter.value, time.monotonic()
+        self._worker.submit(lambda: index.search(wanted), self._show, key="search")
+
+    def _show(self, found: Found) -> None:
+        boards = [str(self.folder.value / board) for board in found.boards[:WATCHED_BOARDS]]
+        if boards != self._watched:
+            if outdated := self._watcher.directories():
+                self._watcher.removePaths(outdated)
+            if boards:
+                self._watcher.addPaths(boards[:1] if POLLS_BOARDS else boards)
+            if POLLS_BOARDS and boards[1:]:
+                self._polling.start()
+            else:
+                self._polling.stop()
+            self._watched = boards
+        self.found.set(found)
+        if self.filter.value.board and self.filter.value.board not in found.boards:
+            self.filter.update(board=None)
+        if self.filter.value.starred and self._index.stars.problem:
+            self._messages.fail(self._index.stars.problem)
+
+    def _read_settings(self) -> None:
+        def done(unread: int) -> None:
+            is_due = not unread or time.monotonic() - self._searched_at > SEARCH_AGAIN_SECONDS
+            stars_moved = index.stars.spots is not self.found.value.stars
+            if (self.filter.value.query or stars_moved) and is_due:
+                self._search()
+            if unread:
+                self._read_settings()
+            elif self.found.value.unread > 1:  # a new picture can wait for the next ones
+                self._worker.submit(lambda: index.save_cache(prune=True))
+
+        index = self._index
+        self._worker.submit(index.read_some, done, key="settings")
+
+
+class Thumbnails(QObject):
+    made = Signal()
+
+    def __init__(self, gallery: Gallery, worker: SerialWorker) -> None:
+        super().__init__()
+        self._gallery, self._worker = gallery, worker
+        self._kept: LRUCache[Key, QImage] = LRUCache(KEPT_BYTES, lambda x: x.sizeInBytes() + 1024)
+        self._wanted: dict[Key, Picture] = {}
+
+    def get(self, picture: Picture, side: int) -> QImage | None:
+        """At least `side` pixels. None until it is made; a null image if it cannot be."""
+        key = picture.cache_key, -(-side // SIDE_STEP) * SIDE_STEP
+        if key not in self._kept:
+            self._wanted[key] = picture
+            self._make_next()
+        return self._kept.get(key)
+
+    def forget_wanted(self) -> None:
+        """Those that have scrolled away are not worth making."""
+        self._wanted.clear()
+
+    def _make_next(self) -> None:
+        if self._wanted and not self._worker.busy:
+            key, picture = next(iter(self._wanted.items()))
+            path = self._gallery.path(picture)
+            self._worker.submit(
+                lambda: pictures.thumbnail(path, key[1]) if path.exists() else None,
+                lambda image: self._keep(key, image),
+                lambda _: self._keep(key, QImage()),
+            )
+
+    def _keep(self, key: Key, image: QImage | None) -> None:
+        """None is a file that has just been moved, and will be listed at its new place."""
+        self._wanted.pop(key, None)
+        self._make_next()
+        if image is not None:
+            self._kept[key] = image
+            self.made.emit()

@@ -1,0 +1,175 @@
+"""How the picture on the canvas was made. Each setting can be reused by itself."""
+
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+from typing import NamedTuple
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QFrame, QScrollArea, QWidget
+
+from calotype import InputError
+from calotype.provenance import Resource, Settings
+from calotype.request import OPTIONS
+from calotype_app.canvas.viewer import View
+from calotype_app.commands import Commands
+from calotype_app.core.phrases import day_name, file_size, option_label, value_text
+from calotype_app.core.widgets.basics import Button, IconButton, Label, clear, column, frame, row
+from calotype_app.session import Session
+
+WIDTH = 250
+LABEL_WIDTH = 66
+ONE_LINE = 20  # characters of a value that fit beside its label
+MAX_CHARACTERS = 1500
+MAX_FACTS = 60
+
+
+class Fact(NamedTuple):
+    text: str
+    options: tuple[str, ...] = ()  # the fields of Request that reusing it sets
+
+
+_PLAIN = {
+    "Seed": "seed",
+    "Size": "size",
+    "Steps": "steps",
+    "CFG": "cfg",
+    "Guidance": "guidance",
+    "Sampler": "sampler",
+    "Schedule": "schedule",
+    "Clip skip": "clip_skip",
+}
+_HIRES = ("hires", "hires_strength", "hires_steps")
+_TOLD_OTHERWISE = {"prompt", "negative", "old_prompt_rules", "strength", *_HIRES, *_PLAIN.values()}
+
+
+def facts_of(settings: Settings | None) -> dict[str, Fact]:
+    """By label. What the picture does not say is left out."""
+    if settings is None:
+        return {}
+    facts = {
+        "Prompt": Fact(settings.prompt, ("prompt",)),
+        "Negative prompt": Fact(settings.negative, ("negative",)),
+        "Model": Fact(settings.model.name if settings.model else "", ("model", "parts")),
+        "LoRAs": Fact(", ".join(map(_with_strength, settings.loras)), ("loras",)),
+    }
+    for label, name in _PLAIN.items():
+        if (value := getattr(settings, name)) is not None:
+            facts[label] = Fact(value_text(name, value), (name,))
+    if settings.hires:
+        facts["High resolution"] = Fact(f"{settings.hires:g}×", _HIRES)
+    if settings.strength is not None:
+        facts["Strength"] = Fact(f"{settings.strength:g}")
+    parts = filter(None, [settings.vae, *settings.parts])
+    facts["Parts"] = Fact(", ".join(part.name for part in parts))
+    facts["Upscaler"] = Fact(settings.upscaler.name if settings.upscaler else "")
+    facts |= _further_options(settings)
+    if settings.request is None:
+        facts |= {key: Fact(text) for key, text in settings.others.items() if key not in facts}
+    return {label: fact for label, fact in facts.items() if fact.text}
+
+
+def changes(before: Settings | None, after: Settings | None) -> dict[str, tuple[str, str]]:
+    old, new, absent = facts_of(before), facts_of(after), Fact("–")
+    labels = new | old if "Steps" in new else new  # a plain upscaling has no settings to compare
+    pairs = {key: (old.get(key, absent).text, new.get(key, absent).text) for key in labels}
+    return {label: pair for label, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def _with_strength(lora: Resource) -> str:
+    return lora.name if lora.strength is None else f"{lora.name} {lora.strength:g}"
+
+
+def _further_options(settings: Settings) -> dict[str, Fact]:
+    """Any other option of Calotype's own that is not at its default."""
+    facts = {}
+    for name, option in OPTIONS.items():
+        if name in _TOLD_OTHERWISE or option.file:
+            continue
+        with suppress(InputError):  # anyone can write a picture's record
+            given = (settings.request or {}).get(name)
+            if given is not None and (value := option.checked(given)) != option.default:
+                label = option_label(name)
+                stands_alone = option.group in ("model", "picture") or name == "fix_faces"
+                fact = Fact(value_text(name, value), (name,) if stands_alone else ())
+                facts[label[0].upper() + label[1:]] = fact
+    return facts
+
+
+class InfoPanel(QFrame):
+    def __init__(self, session: Session, commands: Commands) -> None:
+        super().__init__()
+        self._session = session
+        self._shown: View | None = None
+        self.values: dict[str, Label] = {}
+        self.reuse: dict[str, IconButton] = {}
+        self.setObjectName("card")
+        self.setFixedWidth(WIDTH)
+        self.title = Label(tone="heading")
+        reuse_all = commands.pictures.reuse
+        self.reuse_all = Button("Reuse all", reuse_all.trigger, "link", "All its settings (Ctrl+R)")
+        self._rows = column(spacing=2)
+        content = QWidget()
+        content.setLayout(column(self._rows, None, margins=(12, 0, 2, 8)))
+        scroller = QScrollArea(widgetResizable=True)
+        scroller.setAccessibleName("Details of the picture")
+        scroller.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        scroller.setWidget(content)
+        header = row(self.title, None, self.reuse_all, margins=(12, 9, 10, 0))
+        self.setLayout(column(header, scroller, spacing=6))
+        session.viewer.view.changed.connect(self._display)
+
+    def showEvent(self, event: object) -> None:
+        self._display()
+
+    def _display(self) -> None:
+        view = self._session.viewer.view.value
+        if not self.isVisible() or view is None or view is self._shown:
+            return
+        if view.path is None and self._shown and self._shown.path is None:
+            return  # one preview after another
+        self._shown, self.values, self.reuse = view, {}, {}
+        self.title.setText("Differences" if view.before else "Details")
+        self.reuse_all.setVisible(view.settings is not None and view.before is None)
+        clear(self._rows)
+        for label, fact in list(_lines(view).items())[:MAX_FACTS]:
+            self._rows.addWidget(self._row(view, label, fact))
+
+    def _row(self, view: View, label: str, fact: Fact) -> QWidget:
+        cut = "…" if len(fact.text) > MAX_CHARACTERS else ""
+        self.values[label] = value = Label(fact.text[:MAX_CHARACTERS] + cut, wrap=True)
+        value.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        caption = Label(label[:30], "muted")
+        caption.setMinimumSize(LABEL_WIDTH, 26)
+        buttons = []
+        if fact.options and view.path:
+            reuse = partial(self._session.reuse.take, view.path, fact.options, label)
+            self.reuse[label] = IconButton("reuse", f"Reuse: {label}", reuse)
+            buttons.append(self.reuse[label])
+        if len(label) + len(fact.text) > ONE_LINE + 6 or "\n" in fact.text:
+            value.setContentsMargins(0, 0, 8, 4)
+            return frame(column(row(caption, None, *buttons), value, spacing=0))
+        line = row(caption, value, *buttons, spacing=6)
+        line.setStretch(1, 1)
+        return frame(line)
+
+
+def _lines(view: View) -> dict[str, Fact]:
+    if view.path is None or view.status is None:
+        return {"": Fact("They show once the picture is saved.")}
+    if view.before:
+        pairs = changes(view.before.settings, view.settings)
+        lines = {label: Fact(_both(*pair)) for label, pair in pairs.items()}
+        return lines or {"Settings": Fact("The same")}
+    saved = datetime.fromtimestamp(max(view.status.st_mtime, 0))
+    size = f"{view.image.width()} × {view.image.height()}"
+    return facts_of(view.settings) | {
+        "Date": Fact(f"{day_name(saved.date())}, {saved:%H:%M}"),
+        "File": Fact(f"{view.path.name}\n{size} · {file_size(view.status.st_size)}"),
+    }
+
+
+def _both(left: str, right: str) -> str:
+    if len(left) + len(right) < ONE_LINE:
+        return f"{left} | {right}"
+    return f"Left: {left}\nRight: {right}"

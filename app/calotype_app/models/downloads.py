@@ -1,0 +1,89 @@
+"""The one download that may be under way."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from calotype import Cancelled, library
+from calotype.library import Offer
+from calotype_app.core.messages import Action, Messages
+from calotype_app.core.phrases import file_size
+from calotype_app.core.watched import Watched
+from calotype_app.core.worker import SerialWorker
+from calotype_app.models.library import Library
+
+REPORT_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Download:
+    offer: Offer
+    done: int = 0
+    total: int = 0  # 0 until the hub has answered
+
+    @property
+    def fraction(self) -> float:
+        return self.done / self.total if self.total else 0
+
+
+def terms(offer: Offer) -> str:
+    """What the user must be able to read before the download."""
+    return " ".join(offer.restrictions) or f"Licence: {offer.licence}."
+
+
+class Downloads:
+    def __init__(self, library: Library, worker: SerialWorker, messages: Messages) -> None:
+        self.active = Watched[Download | None](None)
+        self._library, self._worker, self._messages = library, worker, messages
+        self._cancel = threading.Event()
+        self._last: Offer | None = None
+        self._then: Callable[[], object] | None = None
+        self._report_due = 0.0
+
+    def offer(self, offer: Offer, why: str, then: Callable[[], object] | None = None) -> None:
+        action = Action(f"Download {file_size(offer.size)}", lambda: self.start(offer, then))
+        self._messages.tell(f"{why} {terms(offer)}", action)
+
+    def start(self, offer: Offer, then: Callable[[], object] | None = None) -> None:
+        """`then` is called once the files are there."""
+        if active := self.active.value:
+            self._messages.tell(f"One download at a time: {active.offer.title} is under way.")
+        else:
+            self._last, self._then = offer, then
+            self._cancel.clear()
+            self._messages.clear()
+            self.active.set(Download(offer))
+            self._worker.submit(
+                lambda: self._fetch(offer), lambda _: self._done(offer), self._failed
+            )
+
+    def resume(self) -> None:
+        if self._last:
+            self.start(self._last, self._then)
+
+    def cancel(self) -> None:
+        self._cancel.set()
+
+    def _fetch(self, offer: Offer) -> None:
+        def report(progress: "library.Progress") -> None:
+            if time.monotonic() >= self._report_due:
+                self._report_due = time.monotonic() + REPORT_SECONDS
+                self._worker.post(self.active.set, Download(offer, progress.done, progress.total))
+
+        library.download(offer, report, self._cancel.is_set)
+
+    def _done(self, offer: Offer) -> None:
+        self._messages.tell(f"{offer.title} has been downloaded.")
+        self._rest()
+        if self._then:
+            self._then()
+
+    def _failed(self, error: BaseException) -> None:
+        if not isinstance(error, Cancelled):
+            self._messages.fail(error, Action("Resume the download", self.resume))
+        self._rest()
+
+    def _rest(self) -> None:
+        self.active.set(None)
+        self._library.scan()

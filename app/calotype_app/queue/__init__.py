@@ -1,0 +1,1 @@
+"""The jobs that wait and run, and the memory that they take."""

@@ -1,1 +1,0 @@
-"""What the window shows and remembers. Nothing here creates a widget."""

@@ -1,1 +1,0 @@
-"""The left pane: the settings of the next job."""

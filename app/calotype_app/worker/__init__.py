@@ -1,1 +1,0 @@
-"""The threads behind the window. Whatever reads a file or runs a model happens here."""
