@@ -24,7 +24,7 @@ from calotype.compiler.eight_bit import Precision
 from calotype.gpu.tiles import Tuning
 from calotype.library.conversion import plan_conversion
 from calotype.models import identify, open_model
-from calotype.models.base import Guides
+from calotype.models.base import ExtraConditioning
 from calotype.models.text.flow_text import text_key
 from calotype.models.text.t5_encoder import T5Encoder
 from calotype.runtime import Runtime, Stage
@@ -63,7 +63,7 @@ class DemoOutputs:
         denoiser = model.denoiser(text, shape)
         stages = [Stage("text", text.graphs), Stage("step", denoiser.graphs, precision=precision)]
         _begin(runtime, stages)
-        denoise = denoiser.bind(runtime.run, text.encode(runtime.run), Guides())
+        denoise = denoiser.bind(runtime.run, text.encode(runtime.run), ExtraConditioning())
         latent, guesses = np.random.default_rng(0).standard_normal(shape, "f4") * _SIGMAS[0], []
         for sigma, following in pairwise(_SIGMAS):
             latent = self._latents.setdefault(sigma, latent)

@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QApplication, QMainWindow, QMenu, QWidget
 from calotype.library import Wanted
 from calotype_app.core.watched import watch_all
 from calotype_app.core.widgets import dialogs
-from calotype_app.core.widgets.basics import Section, add_command
+from calotype_app.core.widgets.basics import MenuSection, add_command
 from calotype_app.core.widgets.dialogs import open_folder
 from calotype_app.core.widgets.picture_view import PictureView
 from calotype_app.editor.composer import Composer
@@ -45,7 +45,7 @@ class Commands:
 
     def _fill_file_menu(self, menu: QMenu) -> None:
         session, add = self._session, partial(add_command, menu)
-        self.open_section, self.models_section = Section(menu), Section(menu)
+        self.open_section, self.models_section = MenuSection(menu), MenuSection(menu)
         add("Open the output folder", lambda: open_folder(session.output.folder.value))
         self.choose_output = add("Choose the output folder…", self._choose_output)
         session.output.choice_wanted.connect(self.choose_output.trigger)
@@ -64,7 +64,7 @@ class Commands:
         self.pause.setCheckable(True)
         add("Clear the queue", session.runner.clear)
         menu.addSeparator()
-        self.settings_section = Section(menu)
+        self.settings_section = MenuSection(menu)
         self.unload = add("Unload the model", session.memory.unload, "Ctrl+U")
         add(session.recovery.retry_gpu.label, session.recovery.retry_gpu.run)
 
@@ -74,7 +74,7 @@ class Commands:
         self.info.setCheckable(True)
         add("Newer picture", partial(session.picture_files.step, -1), "Alt+Left")
         add("Older picture", partial(session.picture_files.step, 1), "Alt+Right")
-        self.focus_section = Section(menu)
+        self.focus_section = MenuSection(menu)
         add("Zoom in", partial(canvas.zoom_by, 1), "Ctrl++", "Ctrl+=")
         add("Zoom out", partial(canvas.zoom_by, -1), "Ctrl+-")
         add("Fit the picture", canvas.fit, "Ctrl+0")

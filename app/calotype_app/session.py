@@ -12,12 +12,12 @@ from calotype_app.editor.editor import Editor, Reuse
 from calotype_app.gallery.export import Exporter
 from calotype_app.gallery.follow_ups import Finishing
 from calotype_app.gallery.gallery import Gallery, Thumbnails
-from calotype_app.gallery.index import Found
+from calotype_app.gallery.index import SearchResult
 from calotype_app.gallery.picture_files import PictureFiles
 from calotype_app.queue.failures import Failures, Recovery
 from calotype_app.queue.job_inputs import InputTracker
 from calotype_app.queue.jobs import Queue
-from calotype_app.queue.memory import Memory
+from calotype_app.queue.memory import MemoryMonitor
 from calotype_app.queue.output import Output
 from calotype_app.queue.runner import Runner
 from calotype_app.server.switch import Serving
@@ -46,7 +46,7 @@ class Session:
         self.runner = Runner(services, self.queue, self.output, viewer)
         self.editor = Editor(services, self.queue, self.runner, viewer)
         self.draft = self.editor.draft
-        self.memory = Memory(services, self.draft, self._monitor)
+        self.memory = MemoryMonitor(services, self.draft, self._monitor)
         self.gallery = Gallery(services, self.output)
         self.thumbnails = Thumbnails(self.gallery, services.new_worker("thumbnails"))
         self.picture_files = PictureFiles(self.gallery, viewer, messages)
@@ -113,6 +113,6 @@ class Session:
         if self.viewer.path and self.viewer.path.parent == self.output.unsaved:
             self.viewer.open(path)
 
-    def _show_newest(self, found: Found) -> None:
+    def _show_newest(self, found: SearchResult) -> None:
         if found.pictures and self.viewer.untouched:
             self.viewer.open(self.gallery.path(found.pictures[0]))

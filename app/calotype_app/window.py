@@ -15,7 +15,7 @@ from PySide6.QtWidgets import (
 )
 
 from calotype_app.canvas.comparing_view import ComparingView
-from calotype_app.canvas.stage import Stage
+from calotype_app.canvas.stage import CentrePane
 from calotype_app.commands import Commands, EditorCommands
 from calotype_app.core.phrases import duration
 from calotype_app.core.watched import watch_all
@@ -36,7 +36,7 @@ from calotype_app.gallery.panel import GalleryPanel
 from calotype_app.models.page import ModelsPage
 from calotype_app.queue.memory_gauge import MemoryGauge
 from calotype_app.queue.panel import QueuePanel
-from calotype_app.queue.runner import Progress
+from calotype_app.queue.runner import JobProgress
 from calotype_app.session import Session
 
 FIRST_SIZE = QSize(1280, 800)
@@ -58,7 +58,7 @@ class MainWindow(QMainWindow):
 
         self.canvas = ComparingView()
         self.commands = Commands(self, session, self.canvas)
-        self.stage = Stage(session, self.canvas, self.commands)
+        self.stage = CentrePane(session, self.canvas, self.commands)
         self.composer = self.stage.composer
         self.overlay = DropOverlay(self.stage, session)
         self.editor_commands = EditorCommands(self, session, self.commands, self.composer)
@@ -229,7 +229,7 @@ class StatusBar(QFrame):
         self.bar.setVisible(fraction is not None)
         self.bar.display(fraction or 0)
 
-    def _progress_text(self, progress: Progress) -> str:
+    def _progress_text(self, progress: JobProgress) -> str:
         if progress.stopping:
             return "Stopping…"
         if progress.step is None or progress.seconds_left is None:

@@ -15,7 +15,7 @@ from calotype.adapters.lora import LoraReport
 from calotype.errors import Cancelled, DeviceError, OptionName
 from calotype.events import DeviceInfo, Event, Forecast, MemoryUse, NoticeEvent, StageEvent
 from calotype.jobs.job import Description, Job, describe
-from calotype.jobs.workflows import Workflow, mapping, workflow_for
+from calotype.jobs.workflows import Workflow, control_map, workflow_for
 from calotype.library.model_cache import ModelCache
 from calotype.models.base import Conditioning
 from calotype.request import Request
@@ -48,7 +48,7 @@ class Engine:
     def control_map(self, request: Request, index: int = 0) -> Iterator[Event]:
         """As `generate`, for a job whose one picture is the map of that one of the controls."""
         request = replace(request, count=1)
-        return self._start(request, partial(mapping, request, index))
+        return self._start(request, partial(control_map, request, index))
 
     def stop(self) -> None:
         """Makes the current job's generator raise Cancelled."""

@@ -58,7 +58,7 @@ def make_collection(folder):
 
     from calotype import Request, demo, images, provenance
     from calotype.system.files import output_folder
-    from calotype_app.queue.jobs import Job, queue_store
+    from calotype_app.queue.jobs import QueuedJob, queue_store
     from tests.app.homes import prepare_home
 
     # Whole headers before holes: scanning reads nothing else.
@@ -81,7 +81,7 @@ def make_collection(folder):
             os.link(path.with_stem(f"{number % len(noise):05}"), path)
     request = Request(prompt="hills", seed=1, steps=2, size=(64, 64), device="cpu")
     prepare_home(request)
-    job = Job(0, 0, request, None).to_data()
+    job = QueuedJob(0, 0, request, None).to_data()
     queue_store().save({str(number): job | {"position": number} for number in range(JOBS)})
 
 

@@ -5,7 +5,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtTest import QTest
 
 from calotype import provenance
-from calotype_app.core.store import Store
+from calotype_app.core.store import SqliteStore
 from calotype_app.queue.jobs import queue_store
 from tests.app.driver import LEFT, send_drop, wait_until
 
@@ -126,8 +126,10 @@ def test_ten_thousand_jobs_are_kept_and_a_picture_writes_only_its_own(app, launc
     app.press("Ctrl+P")
     app.session.queue.add([replace(app.request, seed=1)] * 10_000)
     app.settle()
-    written, save = [], Store.save
-    monkeypatch.setattr(Store, "save", lambda *given: (written.append(given[1]), save(*given)))
+    written, save = [], SqliteStore.save
+    monkeypatch.setattr(
+        SqliteStore, "save", lambda *given: (written.append(given[1]), save(*given))
+    )
     app.press("Ctrl+P")
     app.press("Ctrl+P")
     app.settle()

@@ -16,7 +16,7 @@ from calotype.system.files import config_folder, data_folder
 from calotype_app import application
 from calotype_app.core import store as stores
 from calotype_app.core.settings import Preferences, settings_store
-from calotype_app.core.store import RESERVE_BYTES, Store
+from calotype_app.core.store import RESERVE_BYTES, SqliteStore
 from calotype_app.queue.jobs import queue_store
 from calotype_app.session import Session
 from tests.app.driver import pixels, wait_until
@@ -88,7 +88,7 @@ def test_a_damaged_old_file_is_put_aside_and_its_copy_is_used(home, damage):
 
 
 def test_a_later_version_is_put_aside_untouched(tmp_path):
-    store = Store(tmp_path / "file.sqlite")
+    store = SqliteStore(tmp_path / "file.sqlite")
     store.save({"name": 1})
     with closing(sqlite3.connect(store.path)) as database:
         database.execute("PRAGMA user_version = 2")
@@ -99,12 +99,12 @@ def test_a_later_version_is_put_aside_untouched(tmp_path):
 
 def test_any_text_comes_back(tmp_path):
     documents = {"a": "half \ud800 a pair, a \0 and 富士", "b": [2**64 - 1, None]}
-    Store(tmp_path / "file.sqlite").save(documents)
-    assert Store(tmp_path / "file.sqlite").load() == documents
+    SqliteStore(tmp_path / "file.sqlite").save(documents)
+    assert SqliteStore(tmp_path / "file.sqlite").load() == documents
 
 
 def test_the_reserve_makes_room_and_what_is_refused_is_written_later(tmp_path, monkeypatch):
-    store = Store(tmp_path / "queue.sqlite")
+    store = SqliteStore(tmp_path / "queue.sqlite")
     store.save({"first": 1})
     capacity = sum(file.stat().st_size for file in tmp_path.iterdir())
 
@@ -125,7 +125,7 @@ def test_the_reserve_makes_room_and_what_is_refused_is_written_later(tmp_path, m
 
 
 def test_what_is_put_aside_replaces_nothing(tmp_path):
-    store, damage = Store(tmp_path / "file.sqlite"), [b"first" * 200, b"second" * 200]
+    store, damage = SqliteStore(tmp_path / "file.sqlite"), [b"first" * 200, b"second" * 200]
     for each in damage:
         store.path.write_bytes(each)
         assert store.load() == {}
@@ -136,7 +136,7 @@ def test_a_file_that_cannot_be_put_aside_is_not_written_to(tmp_path, monkeypatch
     def refuse(*_, **__):
         raise PermissionError
 
-    store = Store(tmp_path / "file.sqlite")
+    store = SqliteStore(tmp_path / "file.sqlite")
     store.save({"kept": 1})
     with closing(sqlite3.connect(store.path)) as database, database:
         database.execute("INSERT INTO documents VALUES ('damaged', '{')")
@@ -209,7 +209,7 @@ def test_busy_settings_are_waited_for_at_the_start_and_later(app, held, monkeypa
 
 
 def test_a_busy_cache_counts_as_empty(tmp_path, held):
-    store = Store(tmp_path / "cache.sqlite", reserve=False)
+    store = SqliteStore(tmp_path / "cache.sqlite", reserve=False)
     store.save({"name": 1})
     with held(store):
         assert store.load() == {}

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from safetensors.numpy import save_file
 
 from calotype.formats import open_tensors
-from calotype.formats.arranging import stacked, taps_first
+from calotype.formats.kernel_order import stacked, taps_first
 from calotype.formats.tensors import Stacked, computed
 
 SHAPES = {"q": (8, 16), "k": (8, 16), "v": (8, 16), "narrow": (8, 8), "kernel": (5, 8 * 9)}

@@ -9,14 +9,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from calotype.errors import InputError
-from calotype.formats import open_tensors, schemes
+from calotype.formats import header, open_tensors
 from calotype.formats.quantise import recoded
 from calotype.formats.rows import row_encoding
 from calotype.formats.scales import attach_scales
 from calotype.formats.writers import write_safetensors
 from calotype.graph import ops
 from calotype.graph.tensor import Graph, placeholder, weight
-from calotype.networks.tokens import token_vectors
+from calotype.networks.host import token_vectors
 from tests.support import manifests, packed
 
 RANDOM = np.random.default_rng(0)
@@ -160,7 +160,7 @@ def test_real_headers_show_the_tensors_of_the_unquantised_model(name, encoding, 
     record = manifests.record(name := f"newer/checkpoints/{name}")
     stored, metadata = manifests.stored_tensors(name), record["metadata"]
     marked = [key.rpartition(".")[0] for key in stored if key.endswith(".comfy_quant")]
-    declared = schemes.from_metadata(metadata) | dict.fromkeys(marked, record.get("comfy_quant"))
+    declared = header.from_metadata(metadata) | dict.fromkeys(marked, record.get("comfy_quant"))
     tensors = attach_scales(stored, declared, metadata)
     assert {key: tensor.shape for key, tensor in tensors.items()} == manifests.shapes(unquantised)
     kinds = {tensor.encoding for tensor in tensors.values() if tensor.encoding.by_rows}

@@ -7,12 +7,12 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from calotype.compiler.bands import split
 from calotype.compiler.layout import lay_out
 from calotype.compiler.lowering import lower
-from calotype.compiler.ordering import order
+from calotype.compiler.order import order
 from calotype.compiler.planner import StagePlan
 from calotype.compiler.schedule import schedule
-from calotype.compiler.splitting import split
 from calotype.cpu.executor import CpuExecutor
 from calotype.formats.encodings import F16
 from calotype.formats.tensors import computed

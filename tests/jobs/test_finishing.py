@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 from calotype import Cancelled, InputError, MemoryEvent, NoticeEvent, Request, StepEvent
-from calotype.images.blending import rim_matched
-from calotype.jobs.sample import Paint
+from calotype.images.blend import rim_matched
+from calotype.jobs.sample import SamplingPass
 from calotype.provenance import restore
 from calotype.system.files import models_folder
 from tests.jobs import files
@@ -128,7 +128,7 @@ def test_tiles_that_disagree_leave_no_seam_and_no_gap(engine, job, monkeypatch):
         rows = (np.arange(patch.box.top, patch.box.bottom) % 2 * 2 - 1)[:, None, None]
         return np.broadcast_to(128 + rows * (20 + number % 2 * 60), patch.pixels.shape).astype("u1")
 
-    monkeypatch.setattr(Paint, "repaint", striped)
+    monkeypatch.setattr(SamplingPass, "repaint", striped)
     grey = np.full((300, 350, 3), 128, np.uint8)
     (image,) = images(engine, job(model=None, image=grey, upscale=True, redraw=0.3))
     depth = np.abs(np.diff(image.pixels[..., 0].astype(int), axis=0)) / 2

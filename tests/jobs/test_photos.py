@@ -10,9 +10,9 @@ from PIL import Image
 
 from calotype import Control, Request
 from calotype.images import Photo, Traits, encoded, load_photo
-from calotype.jobs.sample import Paint
+from calotype.jobs.sample import SamplingPass
 from calotype.provenance import restore
-from calotype.provenance.restoring import required_settings, restore_settings
+from calotype.provenance.restoration import required_settings, restore_settings
 from tests.support import flow_models
 from tests.support.flow_cases import picture as waves
 from tests.support.pictures import images
@@ -62,13 +62,13 @@ def made(engine, tmp_path):
 @pytest.fixture
 def shown(monkeypatch):
     """The size of each pass, and the pixels that it was given."""
-    passes, repaint = [], Paint.repaint
+    passes, repaint = [], SamplingPass.repaint
 
     def noted(self, job, patch, number=0):
         passes.append((self.size, patch.pixels.copy()))
         return repaint(self, job, patch, number)
 
-    monkeypatch.setattr(Paint, "repaint", noted)
+    monkeypatch.setattr(SamplingPass, "repaint", noted)
     return passes
 
 
@@ -103,7 +103,7 @@ def test_upscaling_keeps_a_wide_gamut_and_fine_steps(job, camera, made, monkeypa
         yield from ()
         return patch.pixels
 
-    monkeypatch.setattr(Paint, "repaint", unchanged)
+    monkeypatch.setattr(SamplingPass, "repaint", unchanged)
     image, _ = camera(waves(40, 32))
     upscaler = cases.file("compact", "tools") if how == "network" else "lanczos"
     redraw = 0.3 if how == "redraw" else None

@@ -15,7 +15,7 @@ from calotype.formats.encodings import ENCODINGS
 from calotype.formats.tensors import computed
 from calotype.formats.writers import write_gguf, write_safetensors
 from calotype.models import FAMILIES, MissingPart, Unsupported, identify, names, open_model
-from calotype.models.base import Guides
+from calotype.models.base import ExtraConditioning
 from calotype.models.family import Overrides
 from calotype.runtime import Runtime
 from tests.support import flow_models, models, torch_files
@@ -28,7 +28,7 @@ UNET = "model.diffusion_model."
 def picture(model):
     """One pass through every network."""
     run, text = Runtime("cpu").run, model.text(("a cat",))
-    denoise = model.denoiser(text, (4, 3, 4)).bind(run, text.encode(run), Guides())
+    denoise = model.denoiser(text, (4, 3, 4)).bind(run, text.encode(run), ExtraConditioning())
     return model.decoder((4, 3, 4)).apply(run, denoise(cases.latent((4, 3, 4)), 2.0)[0])
 
 

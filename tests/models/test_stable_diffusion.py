@@ -8,7 +8,7 @@ import pytest
 from calotype import Engine, Request
 from calotype.events import ImageEvent
 from calotype.models import open_model
-from calotype.models.base import Guides
+from calotype.models.base import ExtraConditioning
 from calotype.sampling.noise import torch_cpu
 from tests.support import sd_cases as cases
 from tests.support.flow_cases import CAN_FAIL, PASS_MARK, WRONG_PROMPT
@@ -84,7 +84,7 @@ def test_inpainting_sees_the_mask_and_the_picture(runtime, record_property):
     model, run = open_model(case.checkpoint()), runtime.run
     mask, shape = cases.mask(*case.size), model.latent_shape(*case.size)
     masked = np.where(mask[..., None], np.float32(0.5), cases.picture(*case.size))
-    guides = Guides(
+    guides = ExtraConditioning(
         mask=mask[None, ::8, ::8], masked_latent=model.encoder(*case.size).apply(run, masked)
     )
     text = model.text((case.prompt, case.negative))

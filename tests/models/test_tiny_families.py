@@ -15,9 +15,9 @@ from calotype.events import ImageEvent, MemoryEvent, PreviewEvent
 from calotype.formats.writers import write_safetensors
 from calotype.models import identify, open_model
 from calotype.models.autoencoders import WAN_LATENTS, Autoencoder
-from calotype.models.base import Guides
+from calotype.models.base import ExtraConditioning
 from calotype.models.families import anima, flux3_klein, krea2
-from calotype.models.text.qwen3_tokenizer import tokenize
+from calotype.models.text.flow_text import tokenize
 from calotype.runtime import Runtime, Stage
 from tests.conftest import only_matrix
 from tests.models.comparisons import comparisons
@@ -202,7 +202,7 @@ def _telling_layer(family):
 def anima_guess(prompt):
     model, run, shape = open_model(tiny_families.model("anima")), Runtime("cpu").run, (16, 4, 6)
     text = model.text((prompt,))
-    denoise = model.denoiser(text, shape).bind(run, text.encode(run), Guides())
+    denoise = model.denoiser(text, shape).bind(run, text.encode(run), ExtraConditioning())
     return denoise(sd_cases.latent(shape), 0.5)[0]
 
 

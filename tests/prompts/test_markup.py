@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from calotype.errors import InputError
 from calotype.prompts import LoraTag, prompt_at_steps, read_prompt
-from calotype.prompts.editing import MAX_EDITS, edits_in
+from calotype.prompts.edits import MAX_EDITS, edits_in
 from calotype.prompts.tags import read_old_prompt, unheeded_markup
 from calotype.request.request import MAX_PROMPT_CHARACTERS
 

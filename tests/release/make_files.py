@@ -26,7 +26,7 @@ from calotype import Engine, ImageEvent, Lora, Request, demo
 from calotype.library.folders import _store as store_folders
 from calotype.system.files import config_folder, data_folder
 from calotype_app.core.settings import Preferences
-from calotype_app.queue.jobs import Job, Queue
+from calotype_app.queue.jobs import Queue, QueuedJob
 from tests.support import models
 
 FILES = Path(__file__).resolve().with_name("files")
@@ -126,7 +126,11 @@ def make_records():
     preferences = Preferences(True, "dark", "/pictures/made", "/pictures/sent", True)
     window = {"preferences": asdict(preferences), "request": EVERY_FIELD.to_dict()}
     Store(Path("window.json")).save(window | {"muted_loras": ["neon"]})
-    jobs = Job(replace(PLAIN, count=2), made=1), Job(EVERY_FIELD, failure="It failed."), Job(MASKED)
+    jobs = (
+        QueuedJob(replace(PLAIN, count=2), made=1),
+        QueuedJob(EVERY_FIELD, failure="It failed."),
+        QueuedJob(MASKED),
+    )
     Store(Path("queue.json")).save(Queue.record(jobs))
     store_folders((Path("/models"), Path("/Modèles/猫")), Path("/models/downloads"))
     for path in ("window.json", "queue.json", config_folder() / "library.json"):

@@ -14,16 +14,16 @@ from calotype.adapters.lora import LoraStack, open_lora
 from calotype.benchmark.subjects import SUBJECTS, random_lora
 from calotype.compiler import variants
 from calotype.compiler.layout import Target
+from calotype.compiler.placement import padded, share
 from calotype.compiler.planner import Planner
 from calotype.compiler.schedule import LiveRange
-from calotype.compiler.sharing import padded, share
 from calotype.compiler.steps import Matmul, Step, Value
 from calotype.errors import Cancelled
 from calotype.formats import TensorFile
 from calotype.formats.encodings import ENCODINGS
 from calotype.formats.tensors import computed
 from calotype.gpu.dispatches import scratch_for
-from calotype.gpu.launches import launches_by_step, with_cargo
+from calotype.gpu.launches import launches_by_step, with_prefetch
 from calotype.graph import ops
 from calotype.graph.tensor import Graph, placeholder, weight
 from calotype.runtime import Stage, job
@@ -209,32 +209,32 @@ def test_a_stopped_plan_is_dropped_at_once_and_leaves_nothing_half_made():
 
 
 def test_products_carry_nearly_all_that_flux_streams_in_a_gibibyte():
-    stage = new_planner(carries_weights=True).plan(denoiser(model("flux1"), 1024), GIB)
+    stage = new_planner(prefetches_weights=True).plan(denoiser(model("flux1"), 1024), GIB)
     (layout,) = stage.layouts
-    launches = with_cargo(launches_by_step(layout.schedule, FAST), layout)
-    carried = 0
+    launches = with_prefetch(launches_by_step(layout.schedule, FAST), layout)
+    fetched = 0
     for step, where in layout.walk():
-        for cargo in (launch.cargo for launch in launches.get(step, ()) if launch.cargo):
+        for prefetch in (launch.prefetch for launch in launches.get(step, ()) if launch.prefetch):
             read = {where[view.value].buffer for view in step.operands if view.value in where}
-            assert layout.page_of(cargo.parcel) not in read
-            carried += cargo.stop - cargo.start
-    assert stage.total <= GIB and 0.98 < carried / stage.streamed < 1.01
+            assert layout.page_of(prefetch.chunk) not in read
+            fetched += prefetch.stop - prefetch.start
+    assert stage.total <= GIB and 0.98 < fetched / stage.streamed < 1.01
 
 
 @pytest.mark.parametrize("mebibytes", range(1488, 1584, 16))
 def test_only_sdxls_deepest_layers_keep_their_weights(mebibytes):
     """The others have work enough to hide theirs behind."""
-    stage = new_planner(carries_weights=True).plan(sdxl_with_cfg(), mebibytes * MIB)
+    stage = new_planner(prefetches_weights=True).plan(sdxl_with_cfg(), mebibytes * MIB)
     resident = {identity for shard in stage.shards for identity in shard.contents}
     wide = (s for s in steps_of(stage) if isinstance(s, Matmul) and s.output.rows > 2048)
     weights = [step.weight.value.stored for step in wide if step.weight.value.stored]
     assert sum(each.nbytes for each in weights if each.identity in resident) < 32 * MIB
 
 
-def test_a_streamed_step_begins_with_a_small_parcel():
-    stage = new_planner(carries_weights=True).plan(denoiser(model("sdxl"), 1024), 1536 * MIB)
+def test_a_streamed_step_begins_with_a_small_chunk():
+    stage = new_planner(prefetches_weights=True).plan(denoiser(model("sdxl"), 1024), 1536 * MIB)
     (layout,) = stage.layouts
-    first, *others = (p.nbytes for p in layout.parcels if p.first >= layout.schedule.body)
+    first, *others = (p.nbytes for p in layout.chunks if p.first >= layout.schedule.body)
     assert first < max(others) / 8
 
 

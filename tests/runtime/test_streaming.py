@@ -1,4 +1,4 @@
-"""Streamed weights arrive in parcels during the products before them, and change nothing."""
+"""Streamed weights arrive in chunks during the products before them, and change nothing."""
 
 import numpy as np
 import pytest
@@ -76,6 +76,6 @@ def test_streamed_weights_give_the_same_numbers(discrete, monkeypatch, pins):
         assert np.array_equal(runtime.run(graph, inputs)["out"], numbers)
     assert runtime.peak_bytes == stage.peak <= plan.forecast.budget
     assert stage.streamed > 10 * WIDTH * WIDTH * 2
-    in_parcels = bool(plan.plans[0].layouts[0].parcels)
-    assert in_parcels or runtime.path == "portable"  # which may run on a library that cannot pin
-    assert (sum(copied) < stage.streamed / 2) == (pins and in_parcels)
+    prefetches = bool(plan.plans[0].layouts[0].chunks)
+    assert prefetches or runtime.path == "portable"  # which may run on a library that cannot pin
+    assert (sum(copied) < stage.streamed / 2) == (pins and prefetches)

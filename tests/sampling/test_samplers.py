@@ -6,15 +6,15 @@ import pytest
 from calotype.request import request
 from calotype.sampling import schedules
 from calotype.sampling.noise import torch_cpu
-from calotype.sampling.noise_levels import DiscreteLevels, FlowLevels
+from calotype.sampling.noise_levels import DiscreteSchedule, FlowSchedule
 from calotype.sampling.samplers import SAMPLERS, Process, pure_noise
 from tests.sampling.toy import FLOW_SHIFT, SEED, SHAPE, STEPS, toy_clean
 
 REFERENCE = np.load(Path(__file__).with_name("reference.npz"))
 LEVELS = {
-    "discrete": DiscreteLevels(REFERENCE["table/plain"]),
-    "zero-snr": DiscreteLevels(REFERENCE["table/zero-snr"]),
-    "flow": FlowLevels(FLOW_SHIFT),
+    "discrete": DiscreteSchedule(REFERENCE["table/plain"]),
+    "zero-snr": DiscreteSchedule(REFERENCE["table/zero-snr"]),
+    "flow": FlowSchedule(FLOW_SHIFT),
 }
 MEAN, DEVIATION = 0.7, 0.6
 

@@ -6,15 +6,15 @@ import pytest
 from calotype.errors import InputError
 from calotype.models import open_model
 from calotype.request.sampler_names import SCHEDULES
-from calotype.sampling.noise_levels import DiscreteLevels, FlowLevels
+from calotype.sampling.noise_levels import DiscreteSchedule, FlowSchedule
 from calotype.sampling.schedules import fixed, last_part, sigmas
 from tests.sampling.toy import FLOW_SHIFT, STEPS
 from tests.support import models
 
 REFERENCE = np.load(Path(__file__).with_name("reference.npz"))
-DISCRETE = DiscreteLevels(REFERENCE["table/plain"])
-ZERO_SNR = DiscreteLevels(REFERENCE["table/zero-snr"])
-FLOW = FlowLevels(FLOW_SHIFT)
+DISCRETE = DiscreteSchedule(REFERENCE["table/plain"])
+ZERO_SNR = DiscreteSchedule(REFERENCE["table/zero-snr"])
+FLOW = FlowSchedule(FLOW_SHIFT)
 
 
 def timesteps(schedule, steps):
@@ -50,7 +50,9 @@ def test_timesteps():
     assert timesteps("beta", STEPS) == pytest.approx(999 * quantiles, abs=1e-3)
 
 
-@pytest.mark.parametrize("levels", [DISCRETE, ZERO_SNR, FLOW, FlowLevels(1.0), FlowLevels(40.0)])
+@pytest.mark.parametrize(
+    "levels", [DISCRETE, ZERO_SNR, FLOW, FlowSchedule(1.0), FlowSchedule(40.0)]
+)
 @pytest.mark.parametrize("name", SCHEDULES)
 def test_falls_from_the_highest_level_to_zero(name, levels):
     for steps in (1, 2, 7, 1000):

@@ -14,7 +14,7 @@ import requests
 from calotype import Cancelled, InputError
 from calotype.errors import Message, Remedy
 from calotype.server import EngineQueue, Server, guards
-from calotype.server.wording import in_client_terms
+from calotype.server.terms import in_client_terms
 from tests.cli.running import refusal
 from tests.support import models
 

@@ -1,12 +1,12 @@
 """GPUs that exist only as entries in a list."""
 
-from calotype.gpu.adapters import Adapter
+from calotype.gpu.adapters import GpuAdapter
 from calotype.runtime import paths
 
 
 def invented(name, kind="discrete", **changes):
     fields = {"library": "wgpudawn", "backend": "Vulkan", "driver": "1.0", "model": (1, 0)}
-    return Adapter(name=name, kind=kind, **(fields | changes))
+    return GpuAdapter(name=name, kind=kind, **(fields | changes))
 
 
 def list_only(monkeypatch, *adapters):

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from calotype.formats import TensorFile, schemes
+from calotype.formats import TensorFile
 from calotype.formats.encodings import ENCODINGS
+from calotype.formats.header import from_metadata
 from calotype.formats.safetensors import DTYPES
 from calotype.formats.scales import attach_scales
 from calotype.formats.tensors import StoredTensor
@@ -61,7 +62,7 @@ def manifest(name):
     """As `open_tensors` would give it."""
     stored, metadata = stored_tensors(name), record(name)["metadata"]
     marked = [key.rpartition(".")[0] for key in stored if key.endswith(".comfy_quant")]
-    declared = schemes.from_metadata(metadata)
+    declared = from_metadata(metadata)
     declared |= dict.fromkeys(marked, record(name).get("comfy_quant") or {})
     tensors = attach_scales(stored, declared, metadata)
     return TensorFile(Path(f"{Path(name).name}.safetensors"), tensors, metadata)

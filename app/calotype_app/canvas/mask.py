@@ -8,7 +8,7 @@ from PySide6.QtCore import QPointF, QSize, Qt
 from PySide6.QtGui import QBrush, QColor, QImage, QLinearGradient, QPainter, QPen
 
 from calotype_app.core import pictures
-from calotype_app.core.inputs import Inputs
+from calotype_app.core.inputs import InputFiles
 from calotype_app.core.watched import Watched
 from calotype_app.editor.draft import Draft
 
@@ -17,7 +17,7 @@ UNDO_STEPS = 30
 _Mode = QPainter.CompositionMode
 
 
-class Mask:
+class MaskImage:
     """`overlay` is striped where the picture is repainted, and transparent elsewhere."""
 
     def __init__(self, size: QSize, grey: QImage | None = None) -> None:
@@ -90,14 +90,14 @@ class Painting:
     file: object  # the start image, as the draft names it
     image: QImage
     size: tuple[int, int]  # the true one, which `image` may be reduced from
-    mask: Mask
+    mask: MaskImage
     extending: bool
 
 
 class Masking:
     """While there is a `painting`, the window shows it in place of the finished pictures."""
 
-    def __init__(self, draft: Draft, inputs: Inputs) -> None:
+    def __init__(self, draft: Draft, inputs: InputFiles) -> None:
         self.painting = Watched[Painting | None](None)
         self.draft, self._inputs = draft, inputs
         self._unused: Path | None = None  # no job names this mask, so the next stroke may delete it
@@ -140,7 +140,7 @@ class Masking:
 
         def read() -> Painting:
             picture, size = pictures.reduced(image, pictures.MAX_SHOWN_SIDE)
-            painted = Mask(picture.size(), pictures.open_mask(mask, image))
+            painted = MaskImage(picture.size(), pictures.open_mask(mask, image))
             return Painting(request.image, picture, size, painted, extending)
 
         def begin(painting: Painting) -> None:

@@ -8,7 +8,7 @@ from PySide6.QtGui import QColor, QImage, QKeySequence, QMouseEvent, QPainter, Q
 from PySide6.QtWidgets import QSlider, QStackedWidget, QWidget
 
 from calotype_app.canvas.extend_view import ExtendView
-from calotype_app.canvas.mask import Mask, Masking, Painting
+from calotype_app.canvas.mask import MaskImage, Masking, Painting
 from calotype_app.core.widgets.basics import (
     Button,
     ElidedLabel,
@@ -34,7 +34,7 @@ class Canvas(PictureView):
     def __init__(self) -> None:
         super().__init__()
         self.setAccessibleName("Start image and mask")
-        self.painted: Mask | None = None
+        self.painted: MaskImage | None = None
         self.brush_width = 40.0  # on the screen
         self.erasing = False
 
@@ -73,7 +73,7 @@ class Canvas(PictureView):
     def _update_cursor(self) -> None:
         self.setCursor(Qt.CursorShape.CrossCursor)
 
-    def _paint_to(self, event: QMouseEvent, mask: Mask) -> None:
+    def _paint_to(self, event: QMouseEvent, mask: MaskImage) -> None:
         area = self.picture_rect()
         scale = mask.overlay.width() / area.width()
         start, end = self._pointer or event.position(), event.position()
@@ -108,9 +108,13 @@ class MaskTools(QWidget):
         self.brush_width.setValue(round(canvas.brush_width))
         self.brush_width.setFixedWidth(110)
         self.brush_width.valueChanged.connect(self._resize_brush)
-        self.undo = IconButton("undo", "Undo", partial(self._change, Mask.undo), "Undo (Ctrl+Z)")
-        self.invert = IconButton("invert", "Invert the mask", partial(self._change, Mask.invert))
-        self.clear = IconButton("trash", "Clear the mask", partial(self._change, Mask.clear))
+        self.undo = IconButton(
+            "undo", "Undo", partial(self._change, MaskImage.undo), "Undo (Ctrl+Z)"
+        )
+        self.invert = IconButton(
+            "invert", "Invert the mask", partial(self._change, MaskImage.invert)
+        )
+        self.clear = IconButton("trash", "Clear the mask", partial(self._change, MaskImage.clear))
         self.done = Button("Done", masking.leave)
         hint = ElidedLabel("Paint over what should change", "muted")
         tools = (self.brush, self.eraser, self.brush_width, self.undo, self.invert, self.clear)
@@ -136,7 +140,7 @@ class MaskTools(QWidget):
         self._canvas.brush_width = width
         self._canvas.update()
 
-    def _change(self, change: Callable[[Mask], None]) -> None:
+    def _change(self, change: Callable[[MaskImage], None]) -> None:
         if painting := self._masking.painting.value:
             change(painting.mask)
             self._masking.keep_mask()

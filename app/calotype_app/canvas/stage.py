@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QFrame, QMenu, QStackedWidget, QWidget
 from calotype import demo
 from calotype_app.canvas.comparing_view import ComparingView
 from calotype_app.canvas.mask_page import MaskPage
-from calotype_app.canvas.viewer import View
+from calotype_app.canvas.viewer import ViewState
 from calotype_app.commands import Commands
 from calotype_app.core.watched import watch_all
 from calotype_app.core.widgets.basics import (
@@ -67,7 +67,7 @@ class Blank(QWidget):
         session.editor.generate()
 
 
-class Stage(QFrame):
+class CentrePane(QFrame):
     def __init__(self, session: Session, canvas: ComparingView, commands: Commands) -> None:
         super().__init__()
         self._viewer, self._masking = session.viewer, session.editor.masking
@@ -100,7 +100,7 @@ class Stage(QFrame):
         session.viewer.view.watch(self._display)
         watch_all(self._turn_page, session.viewer.view, self._masking.painting)
 
-    def _display(self, view: View | None) -> None:
+    def _display(self, view: ViewState | None) -> None:
         self.canvas.display(view.image if view else QImage(), view.size if view else None)
         before = view.before.image if view and view.before else None
         self.canvas.compare_with(before, slider=bool(view and view.slider))
@@ -148,7 +148,7 @@ class PictureTools(QWidget):
         words = (self.zoom, self.slider, self.done, self.vary, self.enhance)
         self.setLayout(row(self.caption, *words, *self.buttons.values(), self.more, spacing=1))
 
-    def display(self, view: View) -> None:
+    def display(self, view: ViewState) -> None:
         for widget in (self.slider, self.done):
             widget.setVisible(view.before is not None)
         for widget in (self.vary, self.enhance):
@@ -177,17 +177,17 @@ class PictureTools(QWidget):
         return button
 
 
-def _size(view: View) -> str:
+def _size(view: ViewState) -> str:
     return f"{view.image.width()} × {view.image.height()}"
 
 
-def _chief_facts(view: View) -> list[str]:
+def _chief_facts(view: ViewState) -> list[str]:
     facts = facts_of(view.settings)
     forms = {"Seed": "seed {}", "LoRAs": "{}", "Steps": "{} steps", "Prompt": "{}"}
     return [form.format(facts[label].text) for label, form in forms.items() if label in facts]
 
 
-def _differences(before: View, after: View) -> str:
+def _differences(before: ViewState, after: ViewState) -> str:
     if _size(before) != _size(after):
         return f"{_size(before)} | {_size(after)}"
     pairs = sorted(changes(before.settings, after.settings).items(), key=lambda x: x[0] == "Prompt")

@@ -16,17 +16,17 @@ from calotype_app.core.worker import SerialWorker
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class ViewState:
     image: QImage
     path: Path | None = None
     settings: Settings | None = None
     status: os.stat_result | None = None
     size: QSize | None = None  # a preview's, when it is finished
-    before: "View | None" = None  # the picture that it is compared with
+    before: "ViewState | None" = None  # the picture that it is compared with
     slider: bool = False  # one over the other, or else side by side
 
     @classmethod
-    def of(cls, opened: pictures.Opened) -> "View":
+    def of(cls, opened: pictures.Opened) -> "ViewState":
         return cls(opened.image, opened.path, opened.settings, opened.status)
 
     @property
@@ -39,7 +39,7 @@ class Viewer(QObject):
 
     def __init__(self, reader: SerialWorker, messages: Messages) -> None:
         super().__init__()
-        self.view = Watched[View | None](None)
+        self.view = Watched[ViewState | None](None)
         self.following = True  # new pictures take the canvas until the user turns to another
         self.untouched = True  # nothing has been shown or asked for yet
         self._reader, self._messages = reader, messages
@@ -56,11 +56,11 @@ class Viewer(QObject):
         if path is None:
             self._replace(None)
         else:
-            self._load(path, lambda: View.of(pictures.open_picture(path)))
+            self._load(path, lambda: ViewState.of(pictures.open_picture(path)))
 
     def compare(self, before: Path, after: Path, *, slider: bool) -> None:
-        def load() -> View:
-            old, new = (View.of(pictures.open_picture(path)) for path in (before, after))
+        def load() -> ViewState:
+            old, new = (ViewState.of(pictures.open_picture(path)) for path in (before, after))
             return replace(new, before=old, slider=slider)
 
         self._last_file = after
@@ -84,11 +84,11 @@ class Viewer(QObject):
 
     def show_preview(self, image: QImage, size: QSize) -> None:
         if self.following:
-            self._replace(View(image, size=size))
+            self._replace(ViewState(image, size=size))
 
     def show_result(self, image: QImage) -> None:
         if self.following:
-            self._replace(View(image))
+            self._replace(ViewState(image))
 
     def name_result(self, image: QImage, path: Path) -> None:
         """It has been saved. By now the next picture's preview may have taken its place."""
@@ -101,19 +101,19 @@ class Viewer(QObject):
         if self.view.value and self.view.value.size:
             self.open(self._last_file)
 
-    def _replace(self, view: View | None) -> None:
+    def _replace(self, view: ViewState | None) -> None:
         self._loading, self.untouched = None, False
         self._reader.forget("view")  # a file that is still loading must not come after it
         self.view.set(view)
 
-    def _load(self, path: Path, load: Callable[[], View]) -> None:
+    def _load(self, path: Path, load: Callable[[], ViewState]) -> None:
         self._loading = path
         self._reader.submit(load, self._opened, self._unreadable, key="view")
 
-    def _opened(self, view: View) -> None:
+    def _opened(self, view: ViewState) -> None:
         self._messages.withdraw(self)
         self._replace(view)
 
     def _unreadable(self, error: BaseException) -> None:
-        self._replace(View(QImage(), self._loading))
+        self._replace(ViewState(QImage(), self._loading))
         self._messages.fail(error, topic=self)

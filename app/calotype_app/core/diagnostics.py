@@ -16,13 +16,13 @@ from PySide6.QtCore import qVersion
 import calotype
 from calotype import CalotypeError, Request
 from calotype.request import OPTIONS
-from calotype.request.options import Choice, Device
+from calotype.request.options import Choice, DeviceChoice
 from calotype.system import log
 
 LOG_LINES = 60
 _LEFT_OUT = "(left out)"
 #: The keys whose text is one of a few words.
-_CHOICES = {name for name, each in OPTIONS.items() if isinstance(each.kind, Choice | Device)}
+_CHOICES = {name for name, each in OPTIONS.items() if isinstance(each.kind, Choice | DeviceChoice)}
 _CHOICES |= {"map", "type"}  # of a control
 #: These log of devices and times alone.
 _HARMLESS_LOGGERS = ("calotype.runtime.", "calotype.gpu.", "calotype_app.queue.runner")

@@ -15,7 +15,7 @@ from calotype_app.core.worker import SerialWorker
 T = TypeVar("T")
 
 
-class Inputs:
+class InputFiles:
     def __init__(self, reader: SerialWorker, writer: SerialWorker) -> None:
         self._reader, self._writer = reader, writer
 

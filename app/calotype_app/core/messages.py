@@ -36,7 +36,7 @@ class Action:
 
 
 @dataclass(frozen=True, eq=False)  # so that the same words said again show again
-class Message:
+class Notification:
     text: str
     action: Action | None = None
     topic: object = None  # whoever sees the cause mended withdraws the message by this
@@ -66,8 +66,8 @@ def explain(error: BaseException) -> str:
 
 class Messages:
     def __init__(self) -> None:
-        self.error = Watched[Message | None](None)
-        self.notice = Watched[Message | None](None)
+        self.error = Watched[Notification | None](None)
+        self.notice = Watched[Notification | None](None)
         self.undoable = Watched("")  # what `undo` would take back, in the words that told of it
         self._undos: deque[Action] = deque(maxlen=UNDO_STEPS)
 
@@ -84,13 +84,13 @@ class Messages:
         logger.error(
             "%s", type(error).__name__ if isinstance(error, errors.InputError) else details
         )
-        self.error.set(Message(f"{explain(error)} {sequel}".strip(), action, topic, details))
+        self.error.set(Notification(f"{explain(error)} {sequel}".strip(), action, topic, details))
 
     def complain(self, text: str, action: Action | None = None, *, topic: object = None) -> None:
-        self.error.set(Message(text, action, topic))
+        self.error.set(Notification(text, action, topic))
 
     def tell(self, text: str, action: Action | None = None, *, topic: object = None) -> None:
-        self.notice.set(Message(text, action, topic))
+        self.notice.set(Notification(text, action, topic))
 
     def tell_also(self, text: str) -> None:
         """Beside the notice that is showing, whose button stays."""
@@ -101,7 +101,7 @@ class Messages:
             self.notice.update(text=f"{shown.text} {text}")
 
     def confirm(self, text: str) -> None:
-        self.notice.set(Message(text, fleeting=True))
+        self.notice.set(Notification(text, fleeting=True))
 
     def offer_undo(self, text: str, undo: Callable[[], object]) -> None:
         """Tell of something done, which the notice's button or a later `undo` takes back."""

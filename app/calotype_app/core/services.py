@@ -6,7 +6,7 @@ from typing import Any, Literal, cast
 
 import calotype
 from calotype_app.core.messages import Messages
-from calotype_app.core.settings import Settings
+from calotype_app.core.settings import WindowSettings
 from calotype_app.core.watched import Watched
 from calotype_app.core.worker import SerialWorker
 
@@ -20,7 +20,7 @@ class Services:
         self.workers: list[SerialWorker] = []
         self.engine_worker = self.new_worker("engine")
         self.writer = self.new_worker("writer")  # a job starts once all given to it is on disk
-        self.settings = Settings(self.writer, self.messages)
+        self.settings = WindowSettings(self.writer, self.messages)
         self.page = Watched[Page]("studio")
 
     def new_worker(self, name: str) -> SerialWorker:

@@ -12,7 +12,7 @@ from PySide6.QtCore import QTimer
 from calotype import InputError
 from calotype.system.files import config_folder
 from calotype_app.core.messages import Action, Messages
-from calotype_app.core.store import Busy, Documents, Store
+from calotype_app.core.store import Busy, Documents, SqliteStore
 from calotype_app.core.watched import Watched
 from calotype_app.core.worker import SerialWorker
 
@@ -21,15 +21,15 @@ SAVE_DELAY_MS = 500
 logger = logging.getLogger(__name__)
 
 
-def settings_store() -> Store:
+def settings_store() -> SqliteStore:
     def convert(data: Any) -> Documents:
         documents = {name: data[name] for name in ("preferences", "request", "muted_loras")}
         return documents | {"advanced_open": dict(data["preferences"]).get("advanced_open", False)}
 
-    return Store(config_folder() / "window.sqlite", convert)
+    return SqliteStore(config_folder() / "window.sqlite", convert)
 
 
-class Settings:
+class WindowSettings:
     def __init__(self, writer: SerialWorker, messages: Messages) -> None:
         store = settings_store()
         store.wait()  # a window without them would save defaults over them
@@ -81,7 +81,9 @@ class Settings:
 class Saver:
     """A busy file is tried until it is free. Between the tries, the writer does other work."""
 
-    def __init__(self, store: Store, what: str, writer: SerialWorker, messages: Messages) -> None:
+    def __init__(
+        self, store: SqliteStore, what: str, writer: SerialWorker, messages: Messages
+    ) -> None:
         self._store, self._what, self._writer, self._messages = store, what, writer, messages
         self._complained = False
         self._saved_names: set[str] = set()  # only the writer touches it

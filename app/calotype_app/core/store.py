@@ -23,7 +23,7 @@ class Busy(InputError):
     """Another program has locked the file. Nothing is wrong with it, so try again."""
 
 
-class Store:
+class SqliteStore:
     """For one thread at a time.
 
     Only its owner may read it, since it holds prompts and the server's key. A second file holds

@@ -15,10 +15,10 @@ from calotype_app.core.widgets.basics import (
     frame,
     row,
 )
-from calotype_app.core.widgets.fields import Choice, NumberBox, Switch, captioned
+from calotype_app.core.widgets.fields import ChoiceBox, NumberBox, SwitchBox, captioned
 from calotype_app.editor.model_section import changed, phrase
-from calotype_app.editor.model_status import Facts
-from calotype_app.editor.section import OptionField, Section
+from calotype_app.editor.model_status import ModelStatus
+from calotype_app.editor.section import OptionField, PaneSection
 from calotype_app.session import Session
 
 GIB = 2**30
@@ -35,7 +35,7 @@ PREDICTIONS = (
 )
 
 
-class AdvancedSection(Section):
+class AdvancedSection(PaneSection):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._other_parts: list[str] = []
@@ -122,30 +122,30 @@ class AdvancedSection(Section):
             hint,
             when=lambda request: not (request.mask or request.extend or request.upscale),
         )
-        self.prediction = Choice(
+        self.prediction = ChoiceBox(
             "Prediction",
             "Change this if a model gives only noise or grey mush",
             lambda pair: self.draft.edit(prediction=pair[0], zero_terminal_snr=pair[1]),
             PREDICTIONS,
         )
-        self.noise = Choice(
+        self.noise = ChoiceBox(
             "Noise",
             "Which program's pictures a seed reproduces",
             self.setter("rng"),
             (("cpu", "As ComfyUI"), ("cuda", "As A1111")),
         )
-        self.vae = Choice("VAE", "The part that turns the result into pixels", self._choose_vae)
+        self.vae = ChoiceBox("VAE", "The part that turns the result into pixels", self._choose_vae)
         hint = "Use the tiny autoencoder: quicker, and a little rougher"
         self.fast_decode = OptionField(self.session, "fast_decode", "Fast decoding", hint)
 
     def _build_machine_controls(self) -> None:
-        self.tiling = Choice(
+        self.tiling = ChoiceBox(
             "VAE tiling",
             "Tiles need less memory and give the same picture",
             self.setter("vae_tiling"),
             (("auto", "When needed"), ("on", "Always"), ("off", "Never")),
         )
-        self.device = Choice("Device", "Where the pictures are computed", self.setter("device"))
+        self.device = ChoiceBox("Device", "Where the pictures are computed", self.setter("device"))
         self.memory = NumberBox(
             "Memory cap",
             "The most that Calotype may take on the device. 0 uses whatever is free.",
@@ -156,10 +156,10 @@ class AdvancedSection(Section):
         self.memory.setSuffix(" GiB")
         self.memory.setSpecialValueText("None")
         hint = "Slower, but leaves more of the GPU's memory for the rest"
-        self.text_on_cpu = Switch("Text encoder on the CPU", hint, self.setter("text_on_cpu"))
-        self.vae_on_cpu = Switch("VAE on the CPU", hint, self.setter("vae_on_cpu"))
+        self.text_on_cpu = SwitchBox("Text encoder on the CPU", hint, self.setter("text_on_cpu"))
+        self.vae_on_cpu = SwitchBox("VAE on the CPU", hint, self.setter("vae_on_cpu"))
 
-    def display(self, request: Request, facts: Facts) -> None:
+    def display(self, request: Request, facts: ModelStatus) -> None:
         is_open = self.session.editor.advanced_open.value
         self.toggle.setIcon(theme.grey_icon("down" if is_open else "right"))
         self._body.setVisible(is_open)

@@ -10,7 +10,7 @@ from calotype.request import OPTIONS, options
 from calotype_app.core.phrases import option_label
 from calotype_app.core.widgets import dialogs
 from calotype_app.core.widgets.basics import Button, Label, column, describe, frame, row
-from calotype_app.core.widgets.fields import Choice, Switch, captioned
+from calotype_app.core.widgets.fields import ChoiceBox, SwitchBox, captioned
 from calotype_app.editor.batches import LORA, Estimate
 from calotype_app.session import Session
 
@@ -33,7 +33,7 @@ class AxisRow(QWidget):
     def __init__(self, caption: str, offered: dict[str, str], edited: Callable[[], object]) -> None:
         super().__init__()
         self._edited = edited
-        self.option = Choice(caption, "The option that is varied", self._choose, offered.items())
+        self.option = ChoiceBox(caption, "The option that is varied", self._choose, offered.items())
         self.option.setFixedWidth(210)
         self.values = QLineEdit()
         describe(self.values, f"Values {caption.lower()}", 'One with a comma goes in "quotes"')
@@ -67,7 +67,7 @@ class BatchDialog(dialogs.Dialog):
         self.prompts.setAccessibleName("Prompts")
         self.prompts.setPlaceholderText("One a line. With none, the window's prompt is used.")
         self.load = Button("Open a list…", self._load, "link")
-        self.wildcards = Switch("Wildcards", WILDCARDS_HINT, self._switch_wildcards)
+        self.wildcards = SwitchBox("Wildcards", WILDCARDS_HINT, self._switch_wildcards)
         self.wildcards.setChecked(self._draft.wildcards.value)
         offered = _offered(forecaster.request(), forecaster.facts.value.heeds)
         self.across, self.down = (

@@ -24,7 +24,7 @@ from calotype_app.core.watched import Watched
 from calotype_app.editor.draft import Draft, documents
 from calotype_app.editor.forecaster import Forecaster
 from calotype_app.editor.prompt_text import has_wildcards
-from calotype_app.queue.jobs import Job, Queue
+from calotype_app.queue.jobs import Queue, QueuedJob
 from calotype_app.queue.runner import Runner
 from calotype_app.queue.timings import Workload
 
@@ -229,7 +229,7 @@ class Sheets:
         self._open.set(kept | {name: sheet})
         return name
 
-    def _note(self, job: Job, path: Path) -> None:
+    def _note(self, job: QueuedJob, path: Path) -> None:
         name, cell = job.notes.get("sheet", ""), str(job.notes.get("cell"))
 
         def keep(key: str, value: object) -> None:

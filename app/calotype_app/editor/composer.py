@@ -22,7 +22,7 @@ from calotype_app.core.widgets.basics import (
     rule,
     set_tone,
 )
-from calotype_app.core.widgets.fields import Switch
+from calotype_app.core.widgets.fields import SwitchBox
 from calotype_app.editor.batch_dialog import WILDCARDS_HINT, BatchDialog
 from calotype_app.editor.prompt_text import has_wildcards, reweighted
 from calotype_app.session import Session
@@ -141,7 +141,7 @@ class Composer(QFrame):
             "stack", "Many pictures", self.show_batch, "A list of prompts, or a grid (Ctrl+G)"
         )
         self.example = Button("Another example", session.draft.next_example, "link")
-        self.wildcards = Switch("Wildcards", WILDCARDS_HINT, session.draft.wildcards.set)
+        self.wildcards = SwitchBox("Wildcards", WILDCARDS_HINT, session.draft.wildcards.set)
         self.tokens = Label(tone="muted")
         self.negative_tokens = Label(tone="muted")
         self.generate = Button(

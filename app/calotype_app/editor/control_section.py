@@ -20,10 +20,10 @@ from calotype_app.core.widgets.basics import (
     frame,
     row,
 )
-from calotype_app.core.widgets.fields import Choice, NumberBox, SliderField, Switch, captioned
+from calotype_app.core.widgets.fields import ChoiceBox, NumberBox, SliderField, SwitchBox, captioned
 from calotype_app.editor.drop_overlay import Zone, accept_drops
-from calotype_app.editor.model_status import ControlReport, Facts, Keep, keep_of
-from calotype_app.editor.section import Section, Thumbnail, without_folders
+from calotype_app.editor.model_status import ControlReport, Keep, ModelStatus, keep_of
+from calotype_app.editor.section import PaneSection, Thumbnail, without_folders
 from calotype_app.models.download_offer import DownloadOffer
 from calotype_app.session import Session
 
@@ -43,7 +43,7 @@ class ControlRow(QFrame):
         self._keeps: Keep = "edges"
         draft = session.draft
         self.setObjectName("row")
-        self.switch = Switch(
+        self.switch = SwitchBox(
             "", "Switch it on or off", lambda on: draft.switch_control(place, on=on)
         )
         self.switch.setAccessibleName(f"Use control {place + 1}")
@@ -52,14 +52,14 @@ class ControlRow(QFrame):
             "close", "Remove this control", partial(draft.remove_control, place)
         )
         self.map = Thumbnail(MAP_SIDE, "The map", "What the model is shown", self._show_map)
-        self.keep = Choice(
+        self.keep = ChoiceBox(
             "What to keep",
             "A map, such as a pose or a drawing of white lines on black, is used as it is",
             self._choose_keep,
             KEEPS.items(),
         )
-        self.file = Choice("Control file", "The ControlNet or IP-Adapter", self._choose_file)
-        self.type = Choice(
+        self.file = ChoiceBox("Control file", "The ControlNet or IP-Adapter", self._choose_file)
+        self.type = ChoiceBox(
             "Type", "What this file takes from the picture", partial(self._change, "type")
         )
         self.type.setPlaceholderText("Choose what it shows")
@@ -96,7 +96,7 @@ class ControlRow(QFrame):
             )
         )
 
-    def display(self, control: Control, muted: bool, facts: Facts) -> None:
+    def display(self, control: Control, muted: bool, facts: ModelStatus) -> None:
         report = facts.control(control)
         self._keeps = keep_of(control, report.kind)
         self.switch.setChecked(not muted and not report.refusal)
@@ -131,7 +131,7 @@ class ControlRow(QFrame):
         else:
             self.report.say("Making the map…" if made is None else "", "muted")
 
-    def _display_file(self, control: Control, facts: Facts) -> None:
+    def _display_file(self, control: Control, facts: ModelStatus) -> None:
         listing, model = self._session.editor.library.listing.value, facts.description
         files = {AS_REFERENCE: "As a reference"} if facts.heeds("references") else {}
         if model and model.is_demo:
@@ -180,7 +180,7 @@ class ControlRow(QFrame):
         dialogs.show_picture(self, "What the model is shown", self.map.image)
 
 
-class ControlSection(Section):
+class ControlSection(PaneSection):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         steering = session.editor.steering
@@ -200,7 +200,7 @@ class ControlSection(Section):
         listing = session.editor.library.listing
         self.follow(self.draft.muted_controls, steering.maps, steering.waiting, listing)
 
-    def display(self, request: Request, facts: Facts) -> None:
+    def display(self, request: Request, facts: ModelStatus) -> None:
         waiting = self.session.editor.steering.waiting.value
         self._waiting_row.setVisible(waiting is not None)
         self.waiting.setText(f"{waiting.name} waits for a picture." if waiting else "")

@@ -14,23 +14,23 @@ import calotype
 from calotype import ImageEvent, InputError, Request, images, library
 from calotype.library import Entry, family_title
 from calotype.request import Control
-from calotype_app.core.inputs import Inputs
+from calotype_app.core.inputs import InputFiles
 from calotype_app.core.messages import explain
 from calotype_app.core.pictures import to_qimage
 from calotype_app.core.services import Services
 from calotype_app.core.watched import Watched
 from calotype_app.editor.draft import Draft
 from calotype_app.editor.forecaster import Forecaster
-from calotype_app.editor.model_status import Facts, Keep, keep_of
+from calotype_app.editor.model_status import Keep, ModelStatus, keep_of
 
 MapKey = tuple[object, str]  # the picture, and the kind of map
 
 _MAPS = {"depth": "depth", "canny|edge": "canny", "pose|scribble|tile|seg|normal|paint": "none"}
 
 
-class Steering:
+class ControlChooser:
     def __init__(
-        self, services: Services, draft: Draft, forecaster: Forecaster, inputs: Inputs
+        self, services: Services, draft: Draft, forecaster: Forecaster, inputs: InputFiles
     ) -> None:
         #: A control file that was dropped before any picture.
         self.waiting = Watched[Entry | None](None)
@@ -121,7 +121,7 @@ class Steering:
         self._mapper.submit(make, keep, lambda error: keep(explain(error)), key=key)
 
 
-def _has_depth_model(facts: Facts, control: Control) -> bool:
+def _has_depth_model(facts: ModelStatus, control: Control) -> bool:
     """As far as is known: until the facts have been read, the map waits."""
     report = facts.controls.get((control.file, control.map))
     lacking = report.lacking.files if report and report.lacking else ()

@@ -10,7 +10,7 @@ from calotype.errors import OptionName
 from calotype.request import OPTIONS, Control
 from calotype.request.request import MAX_SEED, random_seed
 from calotype_app.core.messages import Messages
-from calotype_app.core.settings import Settings
+from calotype_app.core.settings import WindowSettings
 from calotype_app.core.watched import Watched
 from calotype_app.editor.prompt_text import has_wildcards
 
@@ -29,7 +29,7 @@ MACHINE_FIELDS = [name for name, each in OPTIONS.items() if not each.of_picture 
 class Draft:
     """A field that is None follows the model. A seed that is not None is locked."""
 
-    def __init__(self, settings: Settings, messages: Messages) -> None:
+    def __init__(self, settings: WindowSettings, messages: Messages) -> None:
         remembered = settings.remembered
         self.request = remembered("request", Request(), _parse, Request.to_dict)
         #: The files of LoRAs that are switched off, and the places of such controls.

@@ -7,19 +7,19 @@ from typing import Any
 from calotype import InputError, Request, demo, provenance
 from calotype_app.canvas.mask import Masking
 from calotype_app.canvas.viewer import Viewer
-from calotype_app.core.inputs import Inputs
+from calotype_app.core.inputs import InputFiles
 from calotype_app.core.messages import Action, Messages
 from calotype_app.core.services import Services
 from calotype_app.core.worker import SerialWorker
 from calotype_app.editor.batches import Batches, Sheets
-from calotype_app.editor.controls import Steering
+from calotype_app.editor.controls import ControlChooser
 from calotype_app.editor.draft import Draft
 from calotype_app.editor.forecaster import Forecaster
 from calotype_app.editor.opener import FileOpener
 from calotype_app.editor.presets import History, Presets
 from calotype_app.editor.prompt_text import has_wildcards
 from calotype_app.models.downloads import Downloads
-from calotype_app.models.library import Library, Previews
+from calotype_app.models.library import Library, ModelPreviews
 from calotype_app.queue.jobs import Queue
 from calotype_app.queue.runner import Runner
 
@@ -33,14 +33,14 @@ class Editor:
         messages, settings, new_worker = services.messages, services.settings, services.new_worker
         self.advanced_open = settings.remembered("advanced_open", False, bool, bool)
         self.draft = draft = Draft(settings, messages)
-        self.inputs = inputs = Inputs(new_worker("inputs"), services.writer)
+        self.inputs = inputs = InputFiles(new_worker("inputs"), services.writer)
         self.masking = Masking(draft, inputs)
         self.library = Library(new_worker("scanner"), messages)
         self.downloads = Downloads(self.library, new_worker("downloads"), messages)
-        self.previews = Previews(new_worker("previews"))
+        self.previews = ModelPreviews(new_worker("previews"))
         self.presets, self.history = Presets(services, draft), History(services)
         self.forecaster = Forecaster(services.engine, draft, new_worker("planner"), inputs.wait)
-        self.steering = Steering(services, draft, self.forecaster, inputs)
+        self.steering = ControlChooser(services, draft, self.forecaster, inputs)
         sheets = Sheets(services, queue, runner, viewer)
         self.batches = Batches(services, draft, self.forecaster, sheets, runner, self.enqueue)
         self.opener = FileOpener(

@@ -4,25 +4,25 @@ from collections.abc import Callable
 from pathlib import Path
 
 from calotype import Request, library
-from calotype.library import Offer
+from calotype.library import Download
 from calotype.request import LANCZOS, OPTIONS
 from calotype_app.core.widgets.basics import Label, column, frame, row, show_if
-from calotype_app.core.widgets.fields import Choice, SliderField, Switch, captioned
-from calotype_app.editor.model_status import Facts
+from calotype_app.core.widgets.fields import ChoiceBox, SliderField, SwitchBox, captioned
+from calotype_app.editor.model_status import ModelStatus
 from calotype_app.editor.opener import USUAL_ENLARGEMENT
-from calotype_app.editor.section import OptionField, Section, in_effect
+from calotype_app.editor.section import OptionField, PaneSection, in_effect
 from calotype_app.models.download_offer import DownloadOffer
 from calotype_app.session import Session
 
 
-def _header_switch(name: str, hint: str, edited: Callable[[bool], object]) -> Switch:
-    switch = Switch("", hint, edited)
+def _header_switch(name: str, hint: str, edited: Callable[[bool], object]) -> SwitchBox:
+    switch = SwitchBox("", hint, edited)
     switch.setAccessibleName(name)
     switch.setFixedSize(28, 26)
     return switch
 
 
-class HiresSection(Section):
+class HiresSection(PaneSection):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.switch = _header_switch(
@@ -50,7 +50,7 @@ class HiresSection(Section):
             limits=OPTIONS["hires_steps"].limits,
             caption="Steps",
         )
-        self.upscaler = Choice(
+        self.upscaler = ChoiceBox(
             "Upscaler", "What enlarges the picture before the second pass", self.setter("upscaler")
         )
         self.download = DownloadOffer(session.editor.downloads, then=self._use_download)
@@ -60,7 +60,7 @@ class HiresSection(Section):
         self.setLayout(column(header, self._fields, spacing=4))
         self.follow(session.editor.library.listing)
 
-    def display(self, request: Request, facts: Facts) -> None:
+    def display(self, request: Request, facts: ModelStatus) -> None:
         # What lies outside a mask must stay as it is.
         show_if(self, not (request.mask or request.extend or request.upscale))
         self.switch.setChecked(request.hires is not None)
@@ -87,12 +87,12 @@ class HiresSection(Section):
         if on:
             self.grown.emit(self)
 
-    def _use_download(self, offer: Offer) -> None:
+    def _use_download(self, offer: Download) -> None:
         if self.draft.request.value.hires:
             self.draft.edit(upscaler=offer.files[0].destination)
 
 
-class FacesSection(Section):
+class FacesSection(PaneSection):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.switch = _header_switch(
@@ -111,7 +111,7 @@ class FacesSection(Section):
         self.setLayout(column(header, self.strength, self.download, spacing=4))
         self.follow()
 
-    def display(self, request: Request, facts: Facts) -> None:
+    def display(self, request: Request, facts: ModelStatus) -> None:
         self.switch.setChecked(request.fix_faces)
         offer = facts.detector if request.fix_faces else None
         self.download.display(offer, f"Finding faces needs {offer.title}." if offer else "")

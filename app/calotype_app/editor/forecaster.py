@@ -16,7 +16,7 @@ from calotype_app.core.messages import explain
 from calotype_app.core.watched import Watched
 from calotype_app.core.worker import SerialWorker
 from calotype_app.editor.draft import Draft
-from calotype_app.editor.model_status import Facts, forget_files, read_facts
+from calotype_app.editor.model_status import ModelStatus, forget_files, read_status
 
 if TYPE_CHECKING:
     from calotype import Engine
@@ -35,7 +35,7 @@ class Forecaster:
         worker: SerialWorker,
         wait_for_disk: Callable[[], object],
     ) -> None:
-        self.facts = Watched(Facts())
+        self.facts = Watched(ModelStatus())
         self.forecast = Watched[Forecast | str | None](None)  # or why there is none
         self._engine, self._draft, self._worker = engine, draft, worker
         self._wait_for_disk = wait_for_disk
@@ -63,11 +63,11 @@ class Forecaster:
     def refresh(self) -> None:
         self.stop()
         request = self._draft.request.value
-        read = partial(read_facts, self._engine, switched_on=self._draft.switched_on())
+        read = partial(read_status, self._engine, switched_on=self._draft.switched_on())
         self._worker.submit(
             lambda: self._ask(read, request),
             self._learn,
-            lambda error: self._learn(Facts(request.model, problem=error)),
+            lambda error: self._learn(ModelStatus(request.model, problem=error)),
             key="facts",
         )
 
@@ -82,7 +82,7 @@ class Forecaster:
             self._their_bytes = their_bytes
             self._delay.start()
 
-    def _learn(self, facts: Facts) -> None:
+    def _learn(self, facts: ModelStatus) -> None:
         if facts.model != self.facts.value.model or facts.problem:
             self.forecast.set(None)
         self.facts.set(facts)

@@ -22,10 +22,10 @@ from calotype_app.core.widgets.basics import (
     row,
     tooltip,
 )
-from calotype_app.core.widgets.fields import SliderField, Switch
+from calotype_app.core.widgets.fields import SliderField, SwitchBox
 from calotype_app.editor.draft import Draft
-from calotype_app.editor.model_status import Facts
-from calotype_app.editor.section import Section
+from calotype_app.editor.model_status import ModelStatus
+from calotype_app.editor.section import PaneSection
 from calotype_app.session import Session
 
 SHOWN_TRIGGERS = 8
@@ -41,7 +41,9 @@ class LoraRow(QFrame):
         self._words: tuple[str, ...] = ()
         name = display_name(Path(file))
         self.setObjectName("row")
-        self.switch = Switch("", "Switch it on or off", lambda on: draft.switch_lora(file, on=on))
+        self.switch = SwitchBox(
+            "", "Switch it on or off", lambda on: draft.switch_lora(file, on=on)
+        )
         self.switch.setAccessibleName(f"Use {name}")
         self.name = ElidedLabel(name, "heading")
         self.remove = IconButton("close", f"Remove {name}", partial(draft.remove_lora, file))
@@ -67,7 +69,7 @@ class LoraRow(QFrame):
             )
         )
 
-    def display(self, lora: Lora, muted: bool, facts: Facts, entry: Entry | None) -> None:
+    def display(self, lora: Lora, muted: bool, facts: ModelStatus, entry: Entry | None) -> None:
         report, refusal = facts.loras.get(self._file), facts.refusal(self._file)
         self.switch.setChecked(not muted and not refusal)
         self.switch.setEnabled(not refusal)
@@ -103,7 +105,7 @@ def _summary(report: LoraReport) -> str:
     return replace(report, kinds=report.kinds[:1]).summary
 
 
-class LoraSection(Section):
+class LoraSection(PaneSection):
     def __init__(
         self, session: Session, insert: Callable[[str], object], browse: Callable[[], object]
     ) -> None:
@@ -120,7 +122,7 @@ class LoraSection(Section):
         self.setLayout(self._list)
         self.follow(self.draft.muted, session.editor.library.listing)
 
-    def display(self, request: Request, facts: Facts) -> None:
+    def display(self, request: Request, facts: ModelStatus) -> None:
         loras = {str(lora.file): lora for lora in request.loras}
         for file in self.rows.keys() - loras.keys():
             gone = self.rows.pop(file)

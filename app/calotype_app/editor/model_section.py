@@ -25,10 +25,10 @@ from calotype_app.core.widgets.basics import (
     show_if,
     without_mnemonics,
 )
-from calotype_app.core.widgets.fields import Choice
-from calotype_app.editor.model_status import Facts
+from calotype_app.core.widgets.fields import ChoiceBox
+from calotype_app.editor.model_status import ModelStatus
 from calotype_app.editor.presets import Presets
-from calotype_app.editor.section import Section, without_folders
+from calotype_app.editor.section import PaneSection, without_folders
 from calotype_app.models.download_offer import DownloadOffer
 from calotype_app.models.library import DEMO_TITLE
 from calotype_app.queue.memory_gauge import FitBadge
@@ -72,10 +72,10 @@ class PresetMenu(QMenu):
         dialogs.ask_name(self._owner, "Save a preset", hint, self._presets.save)
 
 
-class ModelSection(Section):
+class ModelSection(PaneSection):
     def __init__(self, session: Session, browse: Callable[[], object]) -> None:
         super().__init__(session)
-        self.chooser = Choice(
+        self.chooser = ChoiceBox(
             "Model",
             "The models in your folders. You can also drop one.",
             session.editor.opener.choose_model,
@@ -109,7 +109,7 @@ class ModelSection(Section):
         session.editor.library.listing.watch(lambda _: self._list_models())
         self.follow(session.editor.forecaster.forecast)
 
-    def display(self, request: Request, facts: Facts) -> None:
+    def display(self, request: Request, facts: ModelStatus) -> None:
         if self.chooser.chosen() != request.model:
             self._list_models()
         forecast = self.session.editor.forecaster.forecast.value
@@ -157,7 +157,7 @@ def changed(request: Request, names: tuple[str, ...]) -> list[str]:
     return [name for name in names if getattr(request, name) != OPTIONS[name].default]
 
 
-class NotesSection(Section):
+class NotesSection(PaneSection):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._suggested: dict[str, Any] = {}
@@ -182,7 +182,7 @@ class NotesSection(Section):
         self.setLayout(column(self.demo, self._offer, *self._rows.values(), spacing=6))
         self.follow()
 
-    def display(self, request: Request, facts: Facts) -> None:
+    def display(self, request: Request, facts: ModelStatus) -> None:
         brought = changed(request, tuple(WITHOUT_CONTROL))
         for name, its_row in self._rows.items():
             its_row.setVisible(name in brought)
@@ -194,7 +194,7 @@ class NotesSection(Section):
         self._display_suggestion(facts)
         show_if(self, bool(brought or self._suggested or request.model is None))
 
-    def _display_suggestion(self, facts: Facts) -> None:
+    def _display_suggestion(self, facts: ModelStatus) -> None:
         self._suggested = {}
         if facts.description and (preset := facts.description.preset):
             names = ("steps", "cfg", "sampler", "schedule")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from calotype import InputError, Request, library
-from calotype.library import Offer
+from calotype.library import Download
 from calotype.request import AS_REFERENCE, OPTIONS, Control
 
 if TYPE_CHECKING:
@@ -31,13 +31,13 @@ Keep = Literal["edges", "depth", "style", "map"]
 @dataclass(frozen=True)
 class ControlReport:
     refusal: str = ""  # why it cannot steer this model
-    lacking: Offer | None = None
+    lacking: Download | None = None
     kind: str = ""
     types: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
-class Facts:
+class ModelStatus:
     """About one model. `description` is None until it has been read, or if it cannot be."""
 
     model: object = None
@@ -47,7 +47,7 @@ class Facts:
     loras: Mapping[str, LoraReport | str] = field(default_factory=dict)  # or why there is none
     controls: Mapping[tuple[object, str], ControlReport] = field(default_factory=dict)
     tools: Mapping[object, str] = field(default_factory=dict)  # the kinds of those parts
-    detector: Offer | None = None  # if face repair is on, and lacks it
+    detector: Download | None = None  # if face repair is on, and lacks it
 
     def heeds(self, setting: str) -> bool:
         return self.description is not None and setting in self.description.effective
@@ -75,7 +75,7 @@ class Facts:
         )
         return self._without_idle_tools(request)
 
-    def lacking(self, request: Request) -> Offer | None:
+    def lacking(self, request: Request) -> Download | None:
         """What must be downloaded before this can run."""
         offers = [self.control(each).lacking for each in request.controls]
         return next(filter(None, [*offers, self.detector if request.fix_faces else None]), None)
@@ -98,7 +98,7 @@ def keep_of(control: Control, kind: str = "") -> Keep:
     return "style" if control.type == "style" or kind == "ip-adapter" else "map"
 
 
-def read_facts(engine: Engine, request: Request, switched_on: Request) -> Facts:
+def read_status(engine: Engine, request: Request, switched_on: Request) -> ModelStatus:
     """The controls need the model's facts even when some setting is wrong.
 
     So each setting is tried on its own, and it is left to the forecast to say what is wrong.
@@ -130,8 +130,8 @@ def read_facts(engine: Engine, request: Request, switched_on: Request) -> Facts:
     }
     is_sought = request.fix_faces and "detector" not in tools.values()
     found = _detector(description.path) if is_sought else None
-    detector = found if isinstance(found, Offer) else None
-    facts = Facts(request.model, description, None, None, loras, controls, tools, detector)
+    detector = found if isinstance(found, Download) else None
+    facts = ModelStatus(request.model, description, None, None, loras, controls, tools, detector)
 
     whole = facts.at_hand(facts.usable(switched_on))
     first = facts.at_hand(replace(whole, **_FIRST_PASS_ONLY))
@@ -154,7 +154,7 @@ def _kind(file: str) -> str:
 
 
 @lru_cache
-def _detector(model: Path) -> Path | Offer:
+def _detector(model: Path) -> Path | Download:
     return library.detector(near=model)
 
 

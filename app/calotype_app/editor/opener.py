@@ -12,11 +12,11 @@ from calotype import demo, images, provenance
 from calotype.library import Entry, read_text
 from calotype.provenance import Restored, restore
 from calotype_app.canvas.viewer import Viewer
-from calotype_app.core.inputs import Inputs
+from calotype_app.core.inputs import InputFiles
 from calotype_app.core.messages import in_window_terms
 from calotype_app.core.services import Services
 from calotype_app.editor.batches import Batches
-from calotype_app.editor.controls import Steering
+from calotype_app.editor.controls import ControlChooser
 from calotype_app.editor.draft import Draft
 from calotype_app.models.library import Library, examine
 
@@ -41,9 +41,9 @@ class FileOpener:
         services: Services,
         draft: Draft,
         library: Library,
-        inputs: Inputs,
+        inputs: InputFiles,
         viewer: Viewer,
-        steering: Steering,
+        steering: ControlChooser,
         batches: Batches,
     ) -> None:
         self._draft, self._library, self._viewer = draft, library, viewer

@@ -21,8 +21,8 @@ from calotype_app.core.widgets.basics import (
     show_if,
 )
 from calotype_app.core.widgets.fields import NumberBox, SliderField, captioned
-from calotype_app.editor.model_status import Facts
-from calotype_app.editor.section import OptionField, Section, in_effect
+from calotype_app.editor.model_status import ModelStatus
+from calotype_app.editor.section import OptionField, PaneSection, in_effect
 from calotype_app.session import Session
 
 SHAPES = ((1, 1), (4, 3), (3, 2), (16, 9), (2, 3), (9, 16))
@@ -35,7 +35,7 @@ def preset_size(shape: tuple[int, int], side: int, multiple: int) -> tuple[int, 
     return round(side * stretch / step) * step, round(side / stretch / step) * step
 
 
-class SizeSection(Section):
+class SizeSection(PaneSection):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._presets: dict[tuple[int, int], tuple[int, int]] = {}
@@ -58,7 +58,7 @@ class SizeSection(Section):
         )
         self.follow()
 
-    def display(self, request: Request, facts: Facts) -> None:
+    def display(self, request: Request, facts: ModelStatus) -> None:
         description = facts.description
         self.setEnabled(description is not None)
         show_if(self, not request.upscale)
@@ -98,7 +98,7 @@ class SizeSection(Section):
         self.draft.edit(size=self._shown()[::-1])
 
 
-class SamplingSection(Section):
+class SamplingSection(PaneSection):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.steps = SliderField(
@@ -161,7 +161,7 @@ class SamplingSection(Section):
         self.setLayout(column(*fields, seed, self._variation_row, spacing=6))
         self.follow(self.draft.last_seed)
 
-    def display(self, request: Request, facts: Facts) -> None:
+    def display(self, request: Request, facts: ModelStatus) -> None:
         for name, field in (("steps", self.steps), ("cfg", self.cfg), ("guidance", self.guidance)):
             value = in_effect(request, facts, name)
             field.setEnabled(facts.description is not None)

@@ -13,14 +13,14 @@ from calotype.request import OPTIONS, options
 from calotype_app.core.watched import Watched, watch_all
 from calotype_app.core.widgets import theme
 from calotype_app.core.widgets.basics import describe, row, show_if
-from calotype_app.core.widgets.fields import Choice, SliderField, Switch, captioned
-from calotype_app.editor.model_status import Facts
+from calotype_app.core.widgets.fields import ChoiceBox, SliderField, SwitchBox, captioned
+from calotype_app.editor.model_status import ModelStatus
 from calotype_app.session import Session
 
 _KEEP = Qt.AspectRatioMode.KeepAspectRatio
 
 
-class Section(QWidget):
+class PaneSection(QWidget):
     """Subclasses build their controls, then call `follow`."""
 
     grown = Signal(object)  # it has gained or opened this widget, which should come into sight
@@ -35,14 +35,14 @@ class Section(QWidget):
         request, facts = self.draft.request, self.session.editor.forecaster.facts
         watch_all(lambda: self.display(request.value, facts.value), request, facts, *others)
 
-    def display(self, request: Request, facts: Facts) -> None:
+    def display(self, request: Request, facts: ModelStatus) -> None:
         raise NotImplementedError
 
     def setter(self, field: str) -> Callable[[object], None]:
         return lambda value: self.draft.edit(**{field: value})
 
 
-def in_effect(request: Request, facts: Facts, field: str) -> Any:
+def in_effect(request: Request, facts: ModelStatus, field: str) -> Any:
     """The user's value, or else the model's; None while neither is known."""
     # A plain upscale fills in nothing of the model's, which only the first pass then knows.
     described = (each.request for each in (facts.final, facts.description) if each)
@@ -59,7 +59,7 @@ def without_folders(message: str, request: Request) -> str:
     return message
 
 
-class OptionField(Section):
+class OptionField(PaneSection):
     """For a switch, a choice or a number. It shows while the chosen model heeds the option."""
 
     def __init__(
@@ -82,12 +82,12 @@ class OptionField(Section):
         self._when, self._stays_when_set = when, stays_when_set
         self._option = option = OPTIONS[name]
         kind, edited, hint = option.kind, self.setter(name), hint or option.help
-        self.control: Switch | Choice | SliderField
+        self.control: SwitchBox | ChoiceBox | SliderField
         shown: QWidget
         if isinstance(kind, options.Switch):
-            self.control = shown = Switch(caption, hint, edited)
+            self.control = shown = SwitchBox(caption, hint, edited)
         elif isinstance(kind, options.Choice):
-            self.control = Choice(caption, hint, edited, kind.labels.items())
+            self.control = ChoiceBox(caption, hint, edited, kind.labels.items())
             shown = captioned(caption, self.control)
         else:
             step = 1 if isinstance(kind, options.Whole) else step
@@ -97,14 +97,14 @@ class OptionField(Section):
         self.setLayout(row(shown))
         self.follow()
 
-    def display(self, request: Request, facts: Facts) -> None:
+    def display(self, request: Request, facts: ModelStatus) -> None:
         name = self._option.name
         stays = self._stays_when_set and getattr(request, name) != self._option.default
         show_if(self, stays or (facts.heeds(name) and self._when(request)))
         value = in_effect(request, facts, name)
-        if isinstance(self.control, Switch):
+        if isinstance(self.control, SwitchBox):
             self.control.setChecked(bool(value))
-        elif isinstance(self.control, Choice):
+        elif isinstance(self.control, ChoiceBox):
             self.control.display(value)
         else:
             self.control.display(self._option.limits[0] if value is None else value)

@@ -24,8 +24,8 @@ from calotype_app.core.widgets.basics import (
     show_if,
 )
 from calotype_app.editor.drop_overlay import Zone, accept_drops
-from calotype_app.editor.model_status import Facts
-from calotype_app.editor.section import OptionField, Section, Thumbnail
+from calotype_app.editor.model_status import ModelStatus
+from calotype_app.editor.section import OptionField, PaneSection, Thumbnail
 from calotype_app.session import Session
 
 THUMBNAIL_SIDE = 56
@@ -66,7 +66,7 @@ class SourceRow(QFrame):
         self._session.viewer.browse(Path(self._file))
 
 
-class StartImageSection(Section):
+class StartImageSection(PaneSection):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         masking = session.editor.masking
@@ -114,7 +114,7 @@ class StartImageSection(Section):
         accept_drops(self, Zone.START)
         self.follow(self.source.true_size)
 
-    def display(self, request: Request, facts: Facts) -> None:
+    def display(self, request: Request, facts: ModelStatus) -> None:
         if request.image is not None and self._card.isHidden():
             self.grown.emit(self)
         self._card.setVisible(request.image is not None)
@@ -144,7 +144,7 @@ class StartImageSection(Section):
             self.session.editor.opener.start_from(file)
 
 
-class ReferencesSection(Section):
+class ReferencesSection(PaneSection):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.add = IconButton(
@@ -161,7 +161,7 @@ class ReferencesSection(Section):
         accept_drops(self, Zone.REFERENCE)
         self.follow()
 
-    def display(self, request: Request, facts: Facts) -> None:
+    def display(self, request: Request, facts: ModelStatus) -> None:
         show_if(self, facts.heeds("references"))
         files = [str(file) for file in request.references]
         self._card.setVisible(bool(files))

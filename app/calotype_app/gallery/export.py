@@ -15,7 +15,7 @@ from calotype_app.core.services import Services
 from calotype_app.core.settings import from_plain
 from calotype_app.gallery.follow_ups import Finishing
 from calotype_app.gallery.picture_files import named, report_errors
-from calotype_app.queue.jobs import Job
+from calotype_app.queue.jobs import QueuedJob
 from calotype_app.queue.runner import Runner
 
 Size = tuple[int, int]
@@ -123,7 +123,7 @@ class Exporter:
             )
         report_errors(outcome, self._messages)
 
-    def _export_enlarged(self, job: Job, enlarged: Path) -> None:
+    def _export_enlarged(self, job: QueuedJob, enlarged: Path) -> None:
         if "export" in job.notes:
             options = from_plain(ExportOptions, job.notes["export"])
             self._run(

@@ -11,7 +11,7 @@ from calotype.request.request import MAX_RESULT_SIDE
 from calotype_app.core.phrases import counted
 from calotype_app.core.widgets import dialogs
 from calotype_app.core.widgets.basics import Button, Label, column, row
-from calotype_app.core.widgets.fields import Choice, NumberBox, SliderField, Switch, captioned
+from calotype_app.core.widgets.fields import ChoiceBox, NumberBox, SliderField, SwitchBox, captioned
 from calotype_app.session import Session
 
 FORMATS = {".png": "PNG", ".jpg": "JPEG", ".webp": "WebP", ".tif": "TIFF"}
@@ -31,7 +31,9 @@ class ExportDialog(QDialog):
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
 
         edit = self._setter
-        self.format = Choice("Format", "JPEG has no transparency", edit("suffix"), FORMATS.items())
+        self.format = ChoiceBox(
+            "Format", "JPEG has no transparency", edit("suffix"), FORMATS.items()
+        )
         self.quality = SliderField(
             "Quality", "Higher is truer, and a larger file", edit("quality"), usual=(1, 100)
         )
@@ -46,9 +48,9 @@ class ExportDialog(QDialog):
         self.dpi = NumberBox("DPI", "For printing. 0 keeps it.", edit("dpi"), (0, 2400), 50)
         self.dpi.setSpecialValueText("As it is")
         hint = "As a job in the queue. The enlarged picture also joins the gallery."
-        self.upscaler = Switch("Enlarge with the upscaler", hint, edit("use_upscaler"))
+        self.upscaler = SwitchBox("Enlarge with the upscaler", hint, edit("use_upscaler"))
         hint = "The prompt and all else that makes it again, and a camera's data, such as the place"
-        self.keep_settings = Switch("Keep the settings in the file", hint, edit("keep_settings"))
+        self.keep_settings = SwitchBox("Keep the settings in the file", hint, edit("keep_settings"))
         self.outcome = Label(tone="muted")
         self.export = Button("Export…", self._export, "primary")
         self.export.setDefault(True)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from calotype import InputError, Request, explore, library, provenance
-from calotype.library import Offer
+from calotype.library import Download
 from calotype.request import LANCZOS, OPTIONS
 from calotype.request.request import random_seed
 from calotype_app.canvas.viewer import Viewer
@@ -14,7 +14,7 @@ from calotype_app.core.messages import in_window_terms
 from calotype_app.core.services import Services
 from calotype_app.editor.draft import on_this_machine
 from calotype_app.editor.editor import Editor
-from calotype_app.queue.jobs import Job, Queue
+from calotype_app.queue.jobs import Queue, QueuedJob
 from calotype_app.queue.runner import Runner
 
 DETAIL_STRENGTH = 0.3
@@ -150,14 +150,14 @@ class Finishing:
         self._worker.submit(lambda: source_of(picture), show)
 
     def _add(self, make: Callable[[Request], list[FollowUp]], tool: Tool | None = None) -> None:
-        def work() -> tuple[list[FollowUp], Offer | None]:
+        def work() -> tuple[list[FollowUp], Download | None]:
             made, found = make(draft), _FINDERS[tool](near) if tool else None
             if tool == "upscaler":
                 file = found if isinstance(found, Path) else LANCZOS
                 made = [replace(x, request=replace(x.request, upscaler=file)) for x in made]
-            return made, found if isinstance(found, Offer) else None
+            return made, found if isinstance(found, Download) else None
 
-        def done(made: list[FollowUp], lacking: Offer | None) -> None:
+        def done(made: list[FollowUp], lacking: Download | None) -> None:
             self._messages.clear()
             if lacking and tool == "detector":
                 self._offer_detector(lacking, made)
@@ -180,13 +180,13 @@ class Finishing:
             ({"title": each.title, "before": str(each.source), **each.notes} for each in made),
         )
 
-    def _offer_detector(self, offer: Offer, made: list[FollowUp]) -> None:
+    def _offer_detector(self, offer: Download, made: list[FollowUp]) -> None:
         def go_on() -> None:  # once the library knows of it
             self._worker.submit(library.scan, lambda _: self._enqueue(made))
 
         self._editor.downloads.offer(offer, NO_DETECTOR, go_on)
 
-    def _compare(self, job: Job, path: Path) -> None:
+    def _compare(self, job: QueuedJob, path: Path) -> None:
         def show(is_there: bool) -> None:
             if is_there and self._viewer.path == path:
                 self._viewer.compare(before, path, slider=True)

@@ -15,7 +15,7 @@ from calotype_app.core import pictures
 from calotype_app.core.services import Services
 from calotype_app.core.watched import Watched
 from calotype_app.core.worker import SerialWorker
-from calotype_app.gallery.index import Filter, Found, Picture, PictureIndex
+from calotype_app.gallery.index import Filter, IndexedPicture, PictureIndex, SearchResult
 from calotype_app.queue.output import Output
 
 SETTLE_MS = 300
@@ -34,8 +34,8 @@ class Gallery:
     def __init__(self, services: Services, output: Output) -> None:
         self.folder = output.folder
         self.filter = Watched(Filter())
-        self.found = Watched(Found())
-        self.selected = Watched[Sequence[Picture]](())
+        self.found = Watched(SearchResult())
+        self.selected = Watched[Sequence[IndexedPicture]](())
         self._output, self._messages = output, services.messages
         self._worker = services.new_worker("index")
         self._index = PictureIndex(self.folder.value)
@@ -52,7 +52,7 @@ class Gallery:
         self.filter.changed.connect(self._search)
         self.folder.changed.connect(self._open)
 
-    def path(self, picture: Picture) -> Path:
+    def path(self, picture: IndexedPicture) -> Path:
         return self.folder.value / picture.name
 
     def row_of(self, path: Path | None) -> int | None:
@@ -60,11 +60,11 @@ class Gallery:
             return None
         return self.found.value.rows.get(path.relative_to(self.folder.value).as_posix())
 
-    def picture_at(self, path: Path | None) -> Picture | None:
+    def picture_at(self, path: Path | None) -> IndexedPicture | None:
         row = self.row_of(path)
         return None if row is None else self.found.value.pictures[row]
 
-    def is_starred(self, picture: Picture) -> bool:
+    def is_starred(self, picture: IndexedPicture) -> bool:
         return picture in self.found.value.stars
 
     def latest_with(self, name: str) -> Path | None:
@@ -85,7 +85,7 @@ class Gallery:
     def add(self, path: Path) -> None:
         self._change(lambda index: index.add(path), self._output.complain)
 
-    def star(self, pictures: Iterable[Picture], *, on: bool) -> None:
+    def star(self, pictures: Iterable[IndexedPicture], *, on: bool) -> None:
         def change(index: PictureIndex) -> bool:
             index.stars.change(pictures, on=on)
             return True
@@ -106,7 +106,7 @@ class Gallery:
     def _open(self) -> None:
         self._index = PictureIndex(self.folder.value)
         self.filter.update(board=None)
-        self.found.set(Found())
+        self.found.set(SearchResult())
         self.refresh()
 
     def _refresh_soon(self) -> None:
@@ -138,7 +138,7 @@ class Gallery:
         index, wanted, self._searched_at = self._index, self.filter.value, time.monotonic()
         self._worker.submit(lambda: index.search(wanted), self._show, key="search")
 
-    def _show(self, found: Found) -> None:
+    def _show(self, found: SearchResult) -> None:
         boards = [str(self.folder.value / board) for board in found.boards[:WATCHED_BOARDS]]
         if boards != self._watched:
             if outdated := self._watcher.directories():
@@ -178,9 +178,9 @@ class Thumbnails(QObject):
         super().__init__()
         self._gallery, self._worker = gallery, worker
         self._kept: LRUCache[Key, QImage] = LRUCache(KEPT_BYTES, lambda x: x.sizeInBytes() + 1024)
-        self._wanted: dict[Key, Picture] = {}
+        self._wanted: dict[Key, IndexedPicture] = {}
 
-    def get(self, picture: Picture, side: int) -> QImage | None:
+    def get(self, picture: IndexedPicture, side: int) -> QImage | None:
         """At least `side` pixels. None until it is made; a null image if it cannot be."""
         key = picture.cache_key, -(-side // SIDE_STEP) * SIDE_STEP
         if key not in self._kept:

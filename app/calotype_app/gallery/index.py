@@ -17,7 +17,7 @@ from typing import NamedTuple
 from calotype import InputError, images
 from calotype.system.files import cache_folder
 from calotype_app.core.pictures import settings_of
-from calotype_app.core.store import Store
+from calotype_app.core.store import SqliteStore
 from calotype_app.gallery.stars import Spot, Stars
 
 MAX_DEPTH = 8
@@ -27,7 +27,7 @@ CACHED_AT_A_TIME = 2000
 _TERM = re.compile(r'(?:(lora|model|seed|date):)?(?:"([^"]*)"|(\S+))')
 
 
-class Picture(NamedTuple):
+class IndexedPicture(NamedTuple):
     name: str  # within the output folder, with / after each board
     modified: int
     size: int
@@ -64,8 +64,8 @@ class Filter:
 
 
 @dataclass(frozen=True, eq=False)
-class Found:
-    pictures: Sequence[Picture] = ()  # newest first
+class SearchResult:
+    pictures: Sequence[IndexedPicture] = ()  # newest first
     rows: Mapping[str, int] = field(default_factory=dict)  # by name, in the same order
     total: int = 0
     boards: tuple[str, ...] = ()  # "" is the output folder itself
@@ -78,18 +78,20 @@ class PictureIndex:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.stars = folder, Stars(folder)
-        self.latest: dict[str, Picture] = {}  # by the name of each model and LoRA, in lower case
-        self._pictures: list[Picture] = []
+        self.latest: dict[
+            str, IndexedPicture
+        ] = {}  # by the name of each model and LoRA, in lower case
+        self._pictures: list[IndexedPicture] = []
         self._boards: list[str] = []
-        self._words: dict[Picture, Words] = {}
-        self._unread: list[Picture] = []
-        self._cache = Store(cache_folder() / "gallery.sqlite", reserve=False)
+        self._words: dict[IndexedPicture, Words] = {}
+        self._unread: list[IndexedPicture] = []
+        self._cache = SqliteStore(cache_folder() / "gallery.sqlite", reserve=False)
         self._cached: dict[str, list[str]] | None = None
         self._uncached: dict[str, Words] = {}
 
     def relist(self) -> bool:
         """Whether anything has changed."""
-        pictures: list[Picture] = []
+        pictures: list[IndexedPicture] = []
         boards: list[str] = []
         self._walk("", pictures, boards)
         pictures.sort(key=itemgetter(1), reverse=True)
@@ -114,7 +116,7 @@ class PictureIndex:
             return self.relist()
         with suppress(OSError):
             status = path.stat()
-            picture = Picture(path.name, status.st_mtime_ns, status.st_size)
+            picture = IndexedPicture(path.name, status.st_mtime_ns, status.st_size)
             if picture not in self._pictures:
                 self._pictures = [picture, *self._pictures]
                 self._unread.append(picture)
@@ -150,7 +152,7 @@ class PictureIndex:
         for key in gone:
             del self._cached[key]
 
-    def search(self, wanted: Filter) -> Found:
+    def search(self, wanted: Filter) -> SearchResult:
         pictures, stars = self._pictures, self.stars.spots
         if wanted.board is not None:
             pictures = [each for each in pictures if each.board == wanted.board]
@@ -161,12 +163,12 @@ class PictureIndex:
             pictures = [each for each in pictures if matches(each)]
         rows = {picture.name: row for row, picture in enumerate(pictures)}
         total, unread = len(self._pictures), len(self._unread)
-        return Found(pictures, rows, total, tuple(self._boards), stars, unread)
+        return SearchResult(pictures, rows, total, tuple(self._boards), stars, unread)
 
-    def _matcher(self, kind: str, text: str) -> Callable[[Picture], bool]:
+    def _matcher(self, kind: str, text: str) -> Callable[[IndexedPicture], bool]:
         nothing = Words()
 
-        def matches(picture: Picture) -> bool:
+        def matches(picture: IndexedPicture) -> bool:
             words = self._words.get(picture, nothing)
             if kind == "date":
                 return picture.day.isoformat().startswith(text)
@@ -178,7 +180,7 @@ class PictureIndex:
 
         return matches
 
-    def _walk(self, board: str, pictures: list[Picture], boards: list[str]) -> None:
+    def _walk(self, board: str, pictures: list[IndexedPicture], boards: list[str]) -> None:
         prefix, inner = f"{board}/" if board else "", []
         try:
             with os.scandir(self.folder / board) as entries:
@@ -191,7 +193,9 @@ class PictureIndex:
                         with suppress(FileNotFoundError):  # gone since it was listed
                             status = entry.stat()
                             name = prefix + entry.name
-                            pictures.append(Picture(name, status.st_mtime_ns, status.st_size))
+                            pictures.append(
+                                IndexedPicture(name, status.st_mtime_ns, status.st_size)
+                            )
         except FileNotFoundError:
             return
         except OSError:
@@ -203,7 +207,7 @@ class PictureIndex:
             for each in sorted(inner, key=str.casefold):
                 self._walk(each, pictures, boards)
 
-    def _note_latest(self, picture: Picture, words: Words) -> None:
+    def _note_latest(self, picture: IndexedPicture, words: Words) -> None:
         for name in filter(None, [words.model, *words.lora.split("\n")]):
             if self.latest.setdefault(name, picture).modified < picture.modified:
                 self.latest[name] = picture

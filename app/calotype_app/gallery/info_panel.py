@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QFrame, QScrollArea, QWidget
 from calotype import InputError
 from calotype.provenance import Resource, Settings
 from calotype.request import OPTIONS
-from calotype_app.canvas.viewer import View
+from calotype_app.canvas.viewer import ViewState
 from calotype_app.commands import Commands
 from calotype_app.core.phrases import day_name, file_size, option_label, value_text
 from calotype_app.core.widgets.basics import Button, IconButton, Label, clear, column, frame, row
@@ -100,7 +100,7 @@ class InfoPanel(QFrame):
     def __init__(self, session: Session, commands: Commands) -> None:
         super().__init__()
         self._session = session
-        self._shown: View | None = None
+        self._shown: ViewState | None = None
         self.values: dict[str, Label] = {}
         self.reuse: dict[str, IconButton] = {}
         self.setObjectName("card")
@@ -135,7 +135,7 @@ class InfoPanel(QFrame):
         for label, fact in list(_lines(view).items())[:MAX_FACTS]:
             self._rows.addWidget(self._row(view, label, fact))
 
-    def _row(self, view: View, label: str, fact: Fact) -> QWidget:
+    def _row(self, view: ViewState, label: str, fact: Fact) -> QWidget:
         cut = "…" if len(fact.text) > MAX_CHARACTERS else ""
         self.values[label] = value = Label(fact.text[:MAX_CHARACTERS] + cut, wrap=True)
         value.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
@@ -154,7 +154,7 @@ class InfoPanel(QFrame):
         return frame(line)
 
 
-def _lines(view: View) -> dict[str, Fact]:
+def _lines(view: ViewState) -> dict[str, Fact]:
     if view.path is None or view.status is None:
         return {"": Fact("They show once the picture is saved.")}
     if view.before:

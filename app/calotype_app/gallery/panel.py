@@ -18,7 +18,7 @@ from calotype_app.core.widgets.basics import (
     row,
     takes_escape,
 )
-from calotype_app.core.widgets.fields import Choice
+from calotype_app.core.widgets.fields import ChoiceBox
 from calotype_app.gallery.thumbnail_grid import GAP, ThumbnailGrid
 from calotype_app.session import Session
 
@@ -46,7 +46,7 @@ class GalleryPanel(QWidget):
         self._gallery = gallery = session.gallery
         self.count = ElidedLabel(tone="muted")
         self.day = Label(tone="muted")
-        self.board = Choice(
+        self.board = ChoiceBox(
             "Board",
             "The subfolders of the output folder",
             lambda board: gallery.filter.update(board=board),

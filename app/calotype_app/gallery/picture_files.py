@@ -14,7 +14,7 @@ from calotype_app.core.messages import Messages
 from calotype_app.core.moves import Move, Outcome
 from calotype_app.core.phrases import counted
 from calotype_app.gallery.gallery import Gallery
-from calotype_app.gallery.index import Picture
+from calotype_app.gallery.index import IndexedPicture
 
 
 def report_errors(outcome: Outcome[Any], messages: Messages) -> None:
@@ -48,7 +48,7 @@ class PictureFiles(QObject):
             return (folder / picture.name for picture in selected)
         return [self._viewer.path] if self._viewer.path else []
 
-    def listed(self) -> Sequence[Picture]:
+    def listed(self) -> Sequence[IndexedPicture]:
         """Those of them that the gallery lists. Only these take a star or a board."""
         shown = self._gallery.picture_at(self._viewer.path)
         return self._gallery.selected.value or ([shown] if shown else [])

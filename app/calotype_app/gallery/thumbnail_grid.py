@@ -22,7 +22,7 @@ from calotype_app.core.widgets import theme
 from calotype_app.core.widgets.basics import tooltip
 from calotype_app.core.widgets.dialogs import drag_files
 from calotype_app.core.widgets.picture_view import checkerboard
-from calotype_app.gallery.index import Found, Picture
+from calotype_app.gallery.index import IndexedPicture, SearchResult
 from calotype_app.session import Session
 
 #: The least width of a cell. Cells grow to fill their row.
@@ -85,7 +85,7 @@ class ThumbnailGrid(QListView):
     def __init__(self, session: Session) -> None:
         super().__init__()
         self._session, self._gallery, self._viewer = session, session.gallery, session.viewer
-        self.found = Found()
+        self.found = SearchResult()
         self._names = QStringListModel(self)
         self._is_following = False  # the selection is being made to match the state
         self.setAccessibleName("Gallery")
@@ -109,7 +109,7 @@ class ThumbnailGrid(QListView):
         self._gallery.found.watch(self._list)
         self._viewer.view.changed.connect(self._follow_viewer)
 
-    def top_picture(self) -> Picture | None:
+    def top_picture(self) -> IndexedPicture | None:
         row = self.indexAt(QPoint(GAP, self.gridSize().height() // 2)).row()
         return self.found.pictures[max(row, 0)] if self.found.pictures else None
 
@@ -148,7 +148,7 @@ class ThumbnailGrid(QListView):
         if side != self.gridSize().width():
             self.setGridSize(QSize(side, side))
 
-    def _list(self, found: Found) -> None:
+    def _list(self, found: SearchResult) -> None:
         before, self.found = self.found, found
         self.viewport().update()
         if found.pictures == before.pictures:

@@ -42,7 +42,7 @@ from calotype_app.core.widgets.basics import (
     row,
     tooltip,
 )
-from calotype_app.core.widgets.fields import Choice
+from calotype_app.core.widgets.fields import ChoiceBox
 from calotype_app.models.library import Card
 from calotype_app.session import Session
 
@@ -78,7 +78,7 @@ class Browser(dialogs.Dialog):
         self.search = QLineEdit(placeholderText="Search names, folders and trigger words")
         self.search.setAccessibleName("Search")
         self.search.setClearButtonEnabled(True)
-        self.family = Choice("Show", "Which files are shown", self._choose_family)
+        self.family = ChoiceBox("Show", "Which files are shown", self._choose_family)
         self.family.setFixedWidth(200)
         self.folders = QListWidget()
         describe(self.folders, "Folders")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from PySide6.QtWidgets import QWidget
 
-from calotype.library import Offer
+from calotype.library import Download
 from calotype_app.core import phrases
 from calotype_app.core.widgets.basics import Button, Label, column, row, show_if
 from calotype_app.models.downloads import Downloads, terms
@@ -12,17 +12,17 @@ from calotype_app.models.downloads import Downloads, terms
 
 class DownloadOffer(QWidget):
     def __init__(
-        self, downloads: Downloads, tone: str = "", then: Callable[[Offer], object] | None = None
+        self, downloads: Downloads, tone: str = "", then: Callable[[Download], object] | None = None
     ) -> None:
         super().__init__()
         self._downloads, self._then = downloads, then
-        self._offer: Offer | None = None
+        self._offer: Download | None = None
         self.text = Label(wrap=True)
         self.button = Button("", self._fetch, tone)
         self.setLayout(column(self.text, row(self.button, None), spacing=4))
         downloads.active.changed.connect(self._show_progress)
 
-    def display(self, offer: Offer | None, why: str = "") -> None:
+    def display(self, offer: Download | None, why: str = "") -> None:
         self._offer = offer
         show_if(self, offer is not None)
         if offer:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from calotype import Cancelled, library
-from calotype.library import Offer
+from calotype.library import Download
 from calotype_app.core.messages import Action, Messages
 from calotype_app.core.phrases import file_size
 from calotype_app.core.watched import Watched
@@ -17,8 +17,8 @@ REPORT_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
-class Download:
-    offer: Offer
+class ActiveDownload:
+    offer: Download
     done: int = 0
     total: int = 0  # 0 until the hub has answered
 
@@ -27,25 +27,25 @@ class Download:
         return self.done / self.total if self.total else 0
 
 
-def terms(offer: Offer) -> str:
+def terms(offer: Download) -> str:
     """What the user must be able to read before the download."""
     return " ".join(offer.restrictions) or f"Licence: {offer.licence}."
 
 
 class Downloads:
     def __init__(self, library: Library, worker: SerialWorker, messages: Messages) -> None:
-        self.active = Watched[Download | None](None)
+        self.active = Watched[ActiveDownload | None](None)
         self._library, self._worker, self._messages = library, worker, messages
         self._cancel = threading.Event()
-        self._last: Offer | None = None
+        self._last: Download | None = None
         self._then: Callable[[], object] | None = None
         self._report_due = 0.0
 
-    def offer(self, offer: Offer, why: str, then: Callable[[], object] | None = None) -> None:
+    def offer(self, offer: Download, why: str, then: Callable[[], object] | None = None) -> None:
         action = Action(f"Download {file_size(offer.size)}", lambda: self.start(offer, then))
         self._messages.tell(f"{why} {terms(offer)}", action)
 
-    def start(self, offer: Offer, then: Callable[[], object] | None = None) -> None:
+    def start(self, offer: Download, then: Callable[[], object] | None = None) -> None:
         """`then` is called once the files are there."""
         if active := self.active.value:
             self._messages.tell(f"One download at a time: {active.offer.title} is under way.")
@@ -53,7 +53,7 @@ class Downloads:
             self._last, self._then = offer, then
             self._cancel.clear()
             self._messages.clear()
-            self.active.set(Download(offer))
+            self.active.set(ActiveDownload(offer))
             self._worker.submit(
                 lambda: self._fetch(offer), lambda _: self._done(offer), self._failed
             )
@@ -65,15 +65,17 @@ class Downloads:
     def cancel(self) -> None:
         self._cancel.set()
 
-    def _fetch(self, offer: Offer) -> None:
+    def _fetch(self, offer: Download) -> None:
         def report(progress: "library.Progress") -> None:
             if time.monotonic() >= self._report_due:
                 self._report_due = time.monotonic() + REPORT_SECONDS
-                self._worker.post(self.active.set, Download(offer, progress.done, progress.total))
+                self._worker.post(
+                    self.active.set, ActiveDownload(offer, progress.done, progress.total)
+                )
 
         library.download(offer, report, self._cancel.is_set)
 
-    def _done(self, offer: Offer) -> None:
+    def _done(self, offer: Download) -> None:
         self._messages.tell(f"{offer.title} has been downloaded.")
         self._rest()
         if self._then:

@@ -15,8 +15,8 @@ from PySide6.QtGui import QImage
 from calotype import InputError, demo, library
 from calotype.library import (
     Contents,
+    Download,
     Entry,
-    Offer,
     Sidecar,
     Wanted,
     family_title,
@@ -34,7 +34,7 @@ KEPT_PREVIEWS = 200
 
 @dataclass(frozen=True)
 class Starter:
-    offer: Offer
+    offer: Download
     size: int  # of the files that the user does not have
     begun: bool
     model: str | None  # the file to choose, once it is all there
@@ -138,7 +138,7 @@ def _starters(scanned: Contents) -> tuple[Starter, ...]:
     return tuple(_starter(offer, candidates) for offer in starter_sets())
 
 
-def _starter(offer: Offer, contents: Contents) -> Starter:
+def _starter(offer: Download, contents: Contents) -> Starter:
     model = offer.model(contents)
     size = sum(file.size for file in offer.lacking(contents))
     return Starter(offer, size, offer.begun, str(model) if model else None)
@@ -212,7 +212,7 @@ class Library:
         self._messages.fail(error)
 
 
-class Previews(QObject):
+class ModelPreviews(QObject):
     """Pictures are made only when they come into sight."""
 
     made = Signal()

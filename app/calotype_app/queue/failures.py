@@ -15,7 +15,7 @@ from calotype_app.core.messages import Action, Messages, explain, in_window_term
 from calotype_app.core.services import Services
 from calotype_app.core.worker import SerialWorker
 from calotype_app.editor.draft import Draft
-from calotype_app.queue.jobs import Job, Queue
+from calotype_app.queue.jobs import Queue, QueuedJob
 from calotype_app.queue.runner import Runner
 
 POLL_MS = 2000
@@ -41,7 +41,7 @@ class Failures:
         runner.failed.connect(self._examine)
         queue.jobs.changed.connect(self._withdraw_if_mended)
 
-    def _examine(self, job: Job, error: BaseException) -> None:
+    def _examine(self, job: QueuedJob, error: BaseException) -> None:
         def find() -> Stamps:
             file = _file_at_fault(job.request, error)
             return {str(file): stamp_of(file)} if file else {}
@@ -49,7 +49,7 @@ class Failures:
         if job.lasting:  # the others are for programs, which are told instead
             self._worker.submit(find, lambda stamps: self._report(job, error, stamps))
 
-    def _report(self, job: Job, error: BaseException, stamps: Stamps) -> None:
+    def _report(self, job: QueuedJob, error: BaseException, stamps: Stamps) -> None:
         if isinstance(error, DeviceError) and job.request.device != "cpu":
             action = Action(
                 "Try on the CPU", lambda: self._runner.retry(job.id, device="cpu", kernels="auto")
@@ -65,7 +65,7 @@ class Failures:
         self._shown = job.id
         self._messages.fail(error, action, sequel, topic=self)
 
-    def _hold(self, job: Job, file: str, failure: str) -> None:
+    def _hold(self, job: QueuedJob, file: str, failure: str) -> None:
         """A night's jobs with the same model would each fail in turn."""
         ids = [job.id]
         if job.request.model == file:
@@ -111,7 +111,7 @@ class Failures:
         ready = [job.id for job in self._queue.jobs.value if job.awaited_file in back]
         self._queue.change(ready, failure="", awaited_file="")
 
-    def _edit(self, job: Job) -> None:
+    def _edit(self, job: QueuedJob) -> None:
         def undo() -> None:
             bring_back_draft()
             self._queue.put_back(removed)
@@ -127,7 +127,7 @@ class Failures:
             self._messages.withdraw(self)
 
 
-def _awaited(job: Job) -> Content | None:
+def _awaited(job: QueuedJob) -> Content | None:
     return job.inputs.get(job.awaited_file) if job.inputs else None
 
 

@@ -11,7 +11,7 @@ from calotype.request_files import picture_paths
 from calotype.system.files import data_folder
 from calotype_app.core.worker import SerialWorker
 from calotype_app.editor.draft import Draft
-from calotype_app.queue.jobs import Job, Queue, with_moved_pictures
+from calotype_app.queue.jobs import Queue, QueuedJob, with_moved_pictures
 
 SLICE_SECONDS = 0.5  # so that a long batch does not keep the worker from its other work
 
@@ -76,7 +76,7 @@ class InputTracker:
         jobs = self._queue.jobs.value
         self._worker.submit(lambda: self._identified(jobs), lambda result: done(*result))
 
-    def _identified(self, jobs: tuple[Job, ...]) -> tuple[dict[int, Contents], bool]:
+    def _identified(self, jobs: tuple[QueuedJob, ...]) -> tuple[dict[int, Contents], bool]:
         """Also whether those are all."""
         self._writer.flush()  # a mask just painted
         found: dict[int, Contents] = {}

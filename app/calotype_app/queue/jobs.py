@@ -17,7 +17,7 @@ from calotype.system.files import data_folder, expanded
 from calotype_app.core.messages import Action, Messages
 from calotype_app.core.phrases import counted
 from calotype_app.core.settings import Saver
-from calotype_app.core.store import Documents, Store
+from calotype_app.core.store import Documents, SqliteStore
 from calotype_app.core.watched import Watched
 from calotype_app.core.worker import SerialWorker
 from calotype_app.queue.timings import Workload
@@ -25,7 +25,7 @@ from calotype_app.queue.timings import Workload
 MAX_JOBS = 100_000
 
 
-class Job(NamedTuple):
+class QueuedJob(NamedTuple):
     id: int
     position: int  # jobs run in its order
     request: Request  # with the seed of its next picture, and the count of those still to make
@@ -46,7 +46,7 @@ class Job(NamedTuple):
     def request_after(self, pictures: int) -> Request:
         return replace(nth_picture(self.request, pictures), count=self.request.count - pictures)
 
-    def following(self, moves: Mapping[str, str]) -> "Job":
+    def following(self, moves: Mapping[str, str]) -> "QueuedJob":
         """With the new path of each picture that has moved, in its notes too."""
         notes = {k: moves.get(v, v) if isinstance(v, str) else v for k, v in self.notes.items()}
         inputs = {moves.get(path, path): content for path, content in (self.inputs or {}).items()}
@@ -63,7 +63,7 @@ class Job(NamedTuple):
         }
 
     @classmethod
-    def from_data(cls, name: str, data: Mapping[str, Any]) -> "Job":
+    def from_data(cls, name: str, data: Mapping[str, Any]) -> "QueuedJob":
         request = Request.from_dict(data["request"])
         contents = {
             str(path): Content.parse(at) for path, at in dict(data.get("inputs", {})).items()
@@ -89,11 +89,11 @@ def with_moved_pictures(request: Request, moves: Mapping[str, str]) -> Request:
     return with_files(request, moved)
 
 
-def queue_store() -> Store:
+def queue_store() -> SqliteStore:
     def convert(data: Any) -> Documents:
         return {str(place): {**job, "position": place} for place, job in enumerate(data["jobs"])}
 
-    return Store(data_folder() / "queue.sqlite", convert)
+    return SqliteStore(data_folder() / "queue.sqlite", convert)
 
 
 class Queue:
@@ -103,7 +103,7 @@ class Queue:
     """
 
     def __init__(self, writer: SerialWorker, messages: Messages) -> None:
-        self.jobs = Watched[tuple[Job, ...]](())
+        self.jobs = Watched[tuple[QueuedJob, ...]](())
         self.paused = Watched(False)
         self.arrivals = Watched(0)  # counts the times that jobs have come
         self.work = Counter[Workload]()  # the pictures that wait, by what each takes to make
@@ -112,24 +112,24 @@ class Queue:
         self._writer, self._messages = writer, messages
         self._store = queue_store()
         self._saver = Saver(self._store, "queue", writer, messages)
-        self._by_id: dict[int, Job] = {}
+        self._by_id: dict[int, QueuedJob] = {}
         self._numbers = count(time.time_ns() // 1000)  # after those of every earlier run
         self.paused.changed.connect(lambda: messages.withdraw(self))
 
     def load(self, done: Callable[[int], object]) -> None:
         """In the background. `done` hears how many jobs were left waiting, and those are paused."""
 
-        def read(documents: Documents) -> tuple[list[Job], int, list[str]]:
+        def read(documents: Documents) -> tuple[list[QueuedJob], int, list[str]]:
             jobs, changes = [], []
             for name, data in documents.items():
                 try:
-                    jobs.append(Job.from_data(name, data))
+                    jobs.append(QueuedJob.from_data(name, data))
                     changes += differences(data["request"])
                 except (InputError, ValueError, LookupError, TypeError):
                     continue  # it stays in the file
             return jobs, len(documents) - len(jobs), list(dict.fromkeys(changes))
 
-        def take(jobs: list[Job], unreadable: int, changes: list[str]) -> None:
+        def take(jobs: list[QueuedJob], unreadable: int, changes: list[str]) -> None:
             self._saver.report_losses()
             if unreadable:
                 self._messages.complain(
@@ -146,7 +146,7 @@ class Queue:
 
         self._saver.load(read, lambda found: take(*found))
 
-    def find(self, job_id: int) -> Job | None:
+    def find(self, job_id: int) -> QueuedJob | None:
         return self._by_id.get(job_id)
 
     def pictures_waiting(self) -> int:
@@ -158,11 +158,11 @@ class Queue:
         notes: Iterable[Mapping[str, Any]] = (),
         *,
         lasting: bool = True,
-    ) -> list[Job]:
+    ) -> list[QueuedJob]:
         """Give each request its seed first, so that a resumed job makes the same pictures."""
         their_notes = iter(notes)
         jobs = [
-            Job(
+            QueuedJob(
                 number,
                 number,
                 request,
@@ -182,12 +182,12 @@ class Queue:
             self._messages.tell(f"{waits} waiting: the queue is paused.", self.resume, topic=self)
         return jobs
 
-    def remove(self, job_ids: Collection[int]) -> list[Job]:
+    def remove(self, job_ids: Collection[int]) -> list[QueuedJob]:
         removed = [job for job in map(self.find, job_ids) if job]
         self._apply([], removed)
         return removed
 
-    def put_back(self, jobs: list[Job]) -> None:
+    def put_back(self, jobs: list[QueuedJob]) -> None:
         self._apply(jobs)
         self._note_arrival()
 
@@ -229,7 +229,7 @@ class Queue:
         self.arrivals.set(self.arrivals.value + 1)
 
     def _apply(
-        self, changed: list[Job], removed: Collection[Job] = (), *, save: bool = True
+        self, changed: list[QueuedJob], removed: Collection[QueuedJob] = (), *, save: bool = True
     ) -> None:
         gone = {str(job.id): None for job in removed}
         if not changed and not gone:

@@ -11,7 +11,7 @@ from calotype_app.editor.draft import Draft
 POLL_MS = 500
 
 
-class Memory:
+class MemoryMonitor:
     def __init__(self, services: Services, draft: Draft, monitor: SerialWorker) -> None:
         self.devices = Watched[tuple[DeviceInfo, ...]](())
         self.device = Watched[DeviceInfo | None](None)

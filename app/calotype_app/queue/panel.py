@@ -19,7 +19,7 @@ from calotype_app.core.widgets.basics import (
     row,
     tooltip,
 )
-from calotype_app.queue.jobs import Job
+from calotype_app.queue.jobs import QueuedJob
 from calotype_app.session import Session
 
 
@@ -77,7 +77,7 @@ class QueuePanel(QWidget):
         self._session, self._queue, runner = session, session.queue, session.runner
         self._running = Watched[int | None](None)
         self.wanted = Watched(False)  # whether it is worth its room
-        self._listed: tuple[Job, ...] = ()
+        self._listed: tuple[QueuedJob, ...] = ()
         self.status = ElidedLabel(tone="muted")
         self.jobs = JobList()
         self.pause = IconButton("pause", "Pause the queue", session.toggle_pause)
@@ -103,11 +103,11 @@ class QueuePanel(QWidget):
         runner.progress.watch(lambda now: self._running.set(now.job_id if now else None))
         watch_all(self._display, self._queue.jobs, self._queue.paused, self._running)
 
-    def _selected(self) -> Job | None:
+    def _selected(self) -> QueuedJob | None:
         place = self.jobs.currentIndex().row()
         return self._listed[place] if 0 <= place < len(self._listed) else None
 
-    def _for_job(self, action: Callable[[Job], object]) -> Callable[[], None]:
+    def _for_job(self, action: Callable[[QueuedJob], object]) -> Callable[[], None]:
         def run() -> None:
             if job := self._selected():
                 action(job)
@@ -121,12 +121,12 @@ class QueuePanel(QWidget):
     def _shift(self, places: int) -> None:
         self._move(self.jobs.currentIndex().row() + places)
 
-    def _copy_settings(self, job: Job) -> None:
+    def _copy_settings(self, job: QueuedJob) -> None:
         undo = self._session.draft.snapshot()
         self._session.draft.restore(job.request)
         self._session.messages.offer_undo("The settings are those of the job.", undo)
 
-    def _watch(self, job: Job) -> None:
+    def _watch(self, job: QueuedJob) -> None:
         if job.id == self._running.value:
             self._session.viewer.follow()
 
@@ -147,7 +147,7 @@ class QueuePanel(QWidget):
         self.wanted.set(paused or not lone)
         self._enable_tools()
 
-    def _list(self, jobs: tuple[Job, ...]) -> None:
+    def _list(self, jobs: tuple[QueuedJob, ...]) -> None:
         if jobs is not self._listed:
             selected, place = self._selected(), max(self.jobs.currentIndex().row(), 0)
             if selected and self._queue.find(selected.id):
@@ -165,7 +165,7 @@ class QueuePanel(QWidget):
                 near = self._listed[max(place - 2, 0) : place + 3]
                 self._describe(self.jobs.item(place), self._listed[place], near)
 
-    def _describe(self, item: QStandardItem, job: Job, near: tuple[Job, ...]) -> None:
+    def _describe(self, item: QStandardItem, job: QueuedJob, near: tuple[QueuedJob, ...]) -> None:
         request, others = job.request, [other.request for other in near if other is not job]
         facts = differing(request, others)
         if job.total > 1:
@@ -195,5 +195,5 @@ class QueuePanel(QWidget):
         self.retry.setVisible(bool(job and job.failure))
 
 
-def _place_in(job: Job) -> str:
+def _place_in(job: QueuedJob) -> str:
     return f"picture {job.made + 1} of {job.total}" if job.made else f"{job.total} pictures"

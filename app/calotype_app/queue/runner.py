@@ -21,7 +21,7 @@ from calotype_app.core.pictures import to_qimage
 from calotype_app.core.services import Services
 from calotype_app.core.watched import Watched
 from calotype_app.queue.job_inputs import moves_of
-from calotype_app.queue.jobs import Job, Queue, with_moved_pictures
+from calotype_app.queue.jobs import Queue, QueuedJob, with_moved_pictures
 from calotype_app.queue.output import Output, Saved, make_picture
 from calotype_app.queue.timings import Timings
 
@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Progress:
+class JobProgress:
     job_id: int
     stage: str = "Starting"
     step: tuple[int, int] | None = None
@@ -59,7 +59,7 @@ class Run:
 
 @dataclass(frozen=True, eq=False)
 class _Made:
-    job: Job
+    job: QueuedJob
     picture: ImageEvent
     image: QImage
 
@@ -76,7 +76,7 @@ class Runner(QObject):
 
     def __init__(self, services: Services, queue: Queue, output: Output, viewer: Viewer) -> None:
         super().__init__()
-        self.progress = Watched[Progress | None](None)
+        self.progress = Watched[JobProgress | None](None)
         self.working = Watched(False)  # from the first picture's start until the last is saved
         self.last_run = Watched[Run | None](None)
         self.stage_peaks = Watched[Mapping[str, int]]({})
@@ -115,7 +115,7 @@ class Runner(QObject):
             self._queue.change([job_id], failure="", awaited_file="", request=request)
             self._queue.paused.set(False)
 
-    def cancel(self, job_ids: Collection[int]) -> list[Job]:
+    def cancel(self, job_ids: Collection[int]) -> list[QueuedJob]:
         """Returns the jobs that have left the queue."""
         progress = self.progress.value
         if progress and progress.job_id in job_ids:
@@ -169,7 +169,7 @@ class Runner(QObject):
                 self._begin(job, job.request_after(in_hand))
                 return
 
-    def _begin(self, job: Job, request: calotype.Request) -> None:
+    def _begin(self, job: QueuedJob, request: calotype.Request) -> None:
         def make() -> _Made:
             self._writer.flush()  # the job's own record, and a mask just painted
             current, wanted = job, request
@@ -185,13 +185,13 @@ class Runner(QObject):
 
         self._stop.clear()
         self._began = time.monotonic()
-        self.progress.set(Progress(job.id))
+        self.progress.set(JobProgress(job.id))
         if not self.working.value:
             self._run = Run(self._began)
             self.working.set(True)
         self._worker.submit(make, self._made, partial(self._failed, job))
 
-    def _heard(self, job: Job, event: Event) -> None:
+    def _heard(self, job: QueuedJob, event: Event) -> None:
         self.heard.emit(job, event)
         match event:
             case calotype.StageEvent():
@@ -242,7 +242,7 @@ class Runner(QObject):
             self._unsaved.append(made)
         self._advance()
 
-    def _failed(self, job: Job, error: BaseException) -> None:
+    def _failed(self, job: QueuedJob, error: BaseException) -> None:
         self._viewer.drop_preview()
         if not isinstance(error, Cancelled):
             self._run = replace(self._run, failures=self._run.failures + 1)

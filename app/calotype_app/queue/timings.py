@@ -6,7 +6,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from calotype import Request
-from calotype_app.core.settings import Settings
+from calotype_app.core.settings import WindowSettings
 
 KEPT_KINDS = 200
 #: The options that change a picture's time in ways that steps and pixels do not tell.
@@ -26,7 +26,7 @@ class Workload(NamedTuple):
         return cls(kind, request.steps, request.size and request.size[0] * request.size[1])
 
 
-class Timing(NamedTuple):
+class PictureTiming(NamedTuple):
     seconds: float
     steps: int
     pixels: int
@@ -35,14 +35,14 @@ class Timing(NamedTuple):
 class Timings:
     """An estimate is the last picture of the same kind, scaled by steps and pixels."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.known = settings.remembered("timings", dict[str, Timing](), _parse, dict)
+    def __init__(self, settings: WindowSettings) -> None:
+        self.known = settings.remembered("timings", dict[str, PictureTiming](), _parse, dict)
 
     def learn(self, asked: Request, made: Request, seconds: float) -> None:
         """`made` has the model's defaults filled in. `seconds` leaves out loading."""
         kind, done = Workload.of(asked).kind, Workload.of(made)
         others = [each for each in self.known.value.items() if each[0] != kind]
-        timing = Timing(seconds, done.steps or 1, done.pixels or 1)
+        timing = PictureTiming(seconds, done.steps or 1, done.pixels or 1)
         self.known.set(dict([*others[1 - KEPT_KINDS :], (kind, timing)]))
 
     def seconds(self, pictures: Mapping[Workload, int]) -> float | None:
@@ -61,8 +61,8 @@ def _kind_name(*values: object) -> str:
     return repr(values)
 
 
-def _parse(data: Any) -> dict[str, Timing]:
+def _parse(data: Any) -> dict[str, PictureTiming]:
     return {
-        kind: Timing(float(seconds), max(int(steps), 1), max(int(pixels), 1))
+        kind: PictureTiming(float(seconds), max(int(steps), 1), max(int(pixels), 1))
         for kind, (seconds, steps, pixels) in dict(data).items()
     }

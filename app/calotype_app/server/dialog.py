@@ -6,7 +6,7 @@ from PySide6.QtWidgets import QDialog, QLineEdit, QWidget
 from calotype_app.core.messages import explain
 from calotype_app.core.watched import watch_all
 from calotype_app.core.widgets.basics import Button, Label, column, describe, row
-from calotype_app.core.widgets.fields import NumberBox, Switch, captioned
+from calotype_app.core.widgets.fields import NumberBox, SwitchBox, captioned
 from calotype_app.server.switch import Serving
 
 ABOUT = (
@@ -21,7 +21,7 @@ class ServerDialog(QDialog):
         self._serving, options = serving, serving.options.value
         self.setWindowTitle("Serve other programs")
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        self.switch = Switch("Serve other programs", ABOUT, self._switch)
+        self.switch = SwitchBox("Serve other programs", ABOUT, self._switch)
         self.host = QLineEdit(options.host)
         describe(self.host, "Address", "127.0.0.1 is this computer alone. Another needs a key.")
         self.port = NumberBox("Port", "0 takes any that is free", lambda _: None, (0, 65535))

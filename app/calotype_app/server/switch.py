@@ -11,7 +11,7 @@ from calotype_app.core.services import Services
 from calotype_app.core.settings import from_plain
 from calotype_app.core.watched import Watched
 from calotype_app.editor.draft import MACHINE_FIELDS, Draft, taken_from
-from calotype_app.queue.jobs import Job, Queue
+from calotype_app.queue.jobs import Queue, QueuedJob
 from calotype_app.queue.runner import Runner
 
 #: What a client gets from the controls, where it says nothing else.
@@ -101,13 +101,13 @@ class Serving(QObject):
             del self._tickets[job_id]
             self._runner.cancel([job_id])
 
-    def _pass_on(self, job: Job, event: Event) -> None:
+    def _pass_on(self, job: QueuedJob, event: Event) -> None:
         if ticket := self._tickets.get(job.id):
             ticket.take(event)
             if isinstance(event, ImageEvent) and len(ticket.pictures) == ticket.request.count:
                 self._tickets.pop(job.id).finish()
 
-    def _fail(self, job: Job, error: BaseException) -> None:
+    def _fail(self, job: QueuedJob, error: BaseException) -> None:
         if ticket := self._tickets.pop(job.id, None):
             ticket.finish(error)
             self._queue.remove([job.id])

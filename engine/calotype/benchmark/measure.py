@@ -11,7 +11,7 @@ from calotype.compiler.eight_bit import Precision
 from calotype.compiler.planner import Tiling
 from calotype.events import KernelTime, StageForecast
 from calotype.graph.tensor import Graph
-from calotype.models.base import Guides, Model
+from calotype.models.base import ExtraConditioning, Model
 from calotype.runtime import Runtime, Stage
 
 _PROMPTS = ("a red fox reads by lamplight", "blurry")
@@ -52,7 +52,9 @@ def measure(
     plan = runtime.plan(stages)
     runtime.begin(plan)
     latent = np.random.default_rng(0).standard_normal(shape, np.float32)
-    denoise = denoiser.bind(runtime.run, text.encode(runtime.run), Guides(sigmas=(0.7, 0.6, 0.0)))
+    denoise = denoiser.bind(
+        runtime.run, text.encode(runtime.run), ExtraConditioning(sigmas=(0.7, 0.6, 0.0))
+    )
 
     def timed(number: int, graph: Graph, work: Callable[[], object]) -> Timing:
         warming = [_seconds(work) for _ in range(_WARM_UPS)]

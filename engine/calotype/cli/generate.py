@@ -11,7 +11,7 @@ from calotype.cli.results import run_requests
 from calotype.cli.terminal import Notices
 from calotype.errors import InputError, Message, OptionName
 from calotype.provenance.metadata import settings_in_text
-from calotype.provenance.restoring import Restored, required_settings, restore_settings
+from calotype.provenance.restoration import Restored, required_settings, restore_settings
 from calotype.request import OPTIONS, Request
 from calotype.request.rules import overridden
 from calotype.system.files import expanded

@@ -9,7 +9,7 @@ from calotype import demo, library
 from calotype.cli.terminal import show, show_json
 from calotype.errors import InputError
 from calotype.library import Contents, Entry, catalogue
-from calotype.library.catalogue import Offer
+from calotype.library.catalogue import Download
 from calotype.runtime import list_devices
 
 _GROUPS = {
@@ -77,7 +77,7 @@ def _file(entry: Entry) -> dict[str, Any]:
     }
 
 
-def _offer(offer: Offer, contents: Contents, memory: int | None) -> dict[str, Any]:
+def _offer(offer: Download, contents: Contents, memory: int | None) -> dict[str, Any]:
     return {
         "name": offer.name,
         "title": offer.title,

@@ -1,10 +1,9 @@
-"""What the runtime asks of anything that runs plans."""
+"""What the runtime asks of anything that runs plans, and the ledger of what that allocates."""
 
 from collections.abc import Callable, Collection, Mapping
-from typing import Protocol
+from typing import Literal, Protocol
 
-from calotype.compiler.layout import Layout, Target
-from calotype.compiler.ledger import Ledger
+from calotype.compiler.layout import MemoryLayout, Target
 from calotype.compiler.planner import StagePlan
 from calotype.compiler.schedule import Load
 from calotype.compiler.shards import Shard
@@ -12,8 +11,26 @@ from calotype.compiler.steps import Value
 from calotype.errors import Cancelled, DeviceError
 from calotype.system.arrays import Floats
 
+Category = Literal["weights", "working", "staging"]
 Arrays = Mapping[str, Floats]
 Stop = Callable[[], bool]
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.held: dict[Category, int] = {"weights": 0, "working": 0, "staging": 0}
+        self.peak = 0
+
+    @property
+    def total(self) -> int:
+        return sum(self.held.values())
+
+    def add(self, category: Category, nbytes: int) -> None:
+        self.held[category] += nbytes
+        self.peak = max(self.peak, self.total)
+
+    def remove(self, category: Category, nbytes: int) -> None:
+        self.held[category] -= nbytes
 
 
 class OutOfMemory(DeviceError):
@@ -34,7 +51,7 @@ class Executor(Protocol):
     def enter(self, stage: StagePlan, evict: Collection[Shard], stop: Stop) -> None:
         """Frees the last stage's working memory and `evict`, then gets this stage ready."""
 
-    def run(self, layout: Layout, inputs: Arrays, results: Arrays, stop: Stop) -> None:
+    def run(self, layout: MemoryLayout, inputs: Arrays, results: Arrays, stop: Stop) -> None:
         """Fills `results`, which are matrices."""
 
     def start_job(self) -> None:
@@ -62,7 +79,7 @@ def fed(value: Value, inputs: Arrays) -> Floats:
 class Prologue:
     """Remembers the fixed inputs and variables that the work before a layout's body last saw."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: MemoryLayout) -> None:
         before = layout.schedule.instructions[: layout.schedule.body]
         self._feeds = [i.value.feed for i in before if isinstance(i, Load) and i.value.feed]
         self._seen: list[Floats | bytes] | None = None

@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from calotype.compiler.parcels import PAGES, Parcel
+from calotype.compiler.placement import ALIGNMENT, Place, share
+from calotype.compiler.prefetch import PAGES, PrefetchChunk
 from calotype.compiler.schedule import Instruction, LiveRange, Load, Schedule, Store
-from calotype.compiler.sharing import ALIGNMENT, Place, share
 from calotype.compiler.steps import DType, Matmul, Step, Value
 
 #: Transfers pass through buffers of this size: two going up, and one coming down.
@@ -24,7 +24,7 @@ class Target:
     holds_weights: bool  # False where weights are read from the mapped file
     scratch_for: Callable[[Step], Value | None] = lambda step: None
     control_bytes: Callable[[Schedule], int] = lambda schedule: 0
-    carries_weights: bool = False  # its kernels can copy from pinned RAM while they compute
+    prefetches_weights: bool = False  # its kernels can copy from pinned RAM while they compute
     gates_products: bool = False  # see Matmul.gated
     #: Whether a product of (rows, columns, depth) is faster in 8 bits.
     eight_bit_pays: Callable[[int, int, int], bool] = lambda rows, columns, depth: False
@@ -40,12 +40,12 @@ class Target:
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class MemoryLayout:
     schedule: Schedule
     buffers: list[int]  # their sizes; the pages come last
     places: list[Place]  # of the schedule's ranges
     staging: int
-    parcels: Sequence[Parcel] = ()
+    chunks: Sequence[PrefetchChunk] = ()
 
     @property
     def working(self) -> int:
@@ -71,8 +71,8 @@ class Layout:
     def streamed_per_run(self) -> int:
         body = self.schedule.instructions[self.schedule.body :]
         values = [load.value for load in body if isinstance(load, Load) and load.value.stored]
-        for parcel in self.parcels:
-            values += parcel.offsets if parcel.first >= self.schedule.body else ()
+        for chunk in self.chunks:
+            values += chunk.offsets if chunk.first >= self.schedule.body else ()
         return sum(value.nbytes for value in values)
 
     @property
@@ -85,29 +85,29 @@ class Layout:
         steps = self.schedule.instructions
         return any(isinstance(step, Matmul) and step.eight_bit for step in steps)
 
-    def page_of(self, parcel: Parcel) -> int:
+    def page_of(self, chunk: PrefetchChunk) -> int:
         """The number of its buffer."""
-        return len(self.buffers) - min(len(self.parcels), PAGES) + parcel.page
+        return len(self.buffers) - min(len(self.chunks), PAGES) + chunk.page
 
     def walk(self) -> Iterator[tuple[Instruction, Mapping[Value, Place]]]:
         """Each instruction, with the place of each value at that moment."""
         arrivals: dict[int, dict[Value, Place]] = defaultdict(dict)
         for live, place in zip(self.schedule.ranges, self.places, strict=True):
             arrivals[live.first][live.value] = place
-        for parcel in self.parcels:
-            for value, offset in parcel.offsets.items():
-                arrivals[parcel.first][value] = Place(self.page_of(parcel), offset)
+        for chunk in self.chunks:
+            for value, offset in chunk.offsets.items():
+                arrivals[chunk.first][value] = Place(self.page_of(chunk), offset)
         where: dict[Value, Place] = {}
         for position, instruction in enumerate(self.schedule.instructions):
             where.update(arrivals.get(position, ()))
             yield instruction, where
 
-    def with_parcels(self, parcels: Sequence[Parcel]) -> "Layout":
-        turns = (parcels[page::PAGES] for page in range(PAGES))
-        pages = [max(parcel.nbytes for parcel in turn) for turn in turns if turn]
-        return replace(self, buffers=[*self.buffers, *pages], parcels=parcels)
+    def with_chunks(self, chunks: Sequence[PrefetchChunk]) -> "MemoryLayout":
+        turns = (chunks[page::PAGES] for page in range(PAGES))
+        pages = [max(chunk.nbytes for chunk in turn) for turn in turns if turn]
+        return replace(self, buffers=[*self.buffers, *pages], chunks=chunks)
 
-    def without(self, weights: Collection[Value]) -> "Layout":
+    def without(self, weights: Collection[Value]) -> "MemoryLayout":
         """Those no longer stream. All else keeps its place, so nothing is laid out again."""
         old = self.schedule
         kept = [not (isinstance(i, Load) and i.value in weights) for i in old.instructions]
@@ -122,6 +122,6 @@ class Layout:
         return replace(self, schedule=schedule, places=list(itertools.compress(self.places, stays)))
 
 
-def lay_out(schedule: Schedule, staging: int) -> Layout:
+def lay_out(schedule: Schedule, staging: int) -> MemoryLayout:
     places, buffers = share(schedule.ranges, schedule.body)
-    return Layout(schedule, buffers, places, staging)
+    return MemoryLayout(schedule, buffers, places, staging)

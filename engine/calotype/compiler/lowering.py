@@ -7,11 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from calotype.compiler.eight_bit import Precision, is_int8, with_eight_bit_products
-from calotype.compiler.gating import gated
 from calotype.compiler.layout import Target
+from calotype.compiler.patterns import carries_stream, gated
 from calotype.compiler.steps import (
     Affine,
     Assemble,
+    AssemblyPart,
     Attention,
     DType,
     Epilogue,
@@ -23,7 +24,6 @@ from calotype.compiler.steps import (
     Matmul,
     Moments,
     Norm,
-    Part,
     Result,
     Rope,
     Step,
@@ -32,9 +32,8 @@ from calotype.compiler.steps import (
     Window,
     round_up,
 )
-from calotype.compiler.streams import carries_stream
-from calotype.formats.arranging import taps_first
 from calotype.formats.encodings import F16, F32
+from calotype.formats.kernel_order import taps_first
 from calotype.formats.rotation import GROUPS
 from calotype.formats.tensors import StoredTensor, computed
 from calotype.graph.tensor import FEW_ROWS, OCTET, Graph, Op, Tensor
@@ -147,7 +146,9 @@ class _Lowering:
         runs = math.prod(tensor.shape[:axis])
         taken, skipped = tensor.rows // runs, start * math.prod(tensor.shape[axis + 1 : -1])
         starts = range(skipped, source.rows, source.rows // runs)
-        parts = [Part(view.take_rows(at, at + taken), n * taken) for n, at in enumerate(starts)]
+        parts = [
+            AssemblyPart(view.take_rows(at, at + taken), n * taken) for n, at in enumerate(starts)
+        ]
         return parts[0].view if runs == 1 else self._emit(Assemble(self._value(tensor), parts))
 
     def _concat(self, tensor: Tensor) -> View:
@@ -157,14 +158,16 @@ class _Lowering:
         parts, position = [], 0
         if axis == len(tensor.shape) - 1:
             for view in views:
-                parts.append(Part(view, column=position))
+                parts.append(AssemblyPart(view, column=position))
                 position += view.columns
         else:
             runs = math.prod(tensor.shape[:axis])
             for run in range(runs):
                 for view in views:
                     rows = view.rows // runs
-                    parts.append(Part(view.take_rows(run * rows, (run + 1) * rows), position))
+                    parts.append(
+                        AssemblyPart(view.take_rows(run * rows, (run + 1) * rows), position)
+                    )
                     position += rows
         return self._emit(Assemble(self._value(tensor), parts))
 
@@ -212,7 +215,7 @@ class _Lowering:
             return self._leaf(taps_first(stored))
         turned = Value(kernel.rows, 9 * round_up(kernel.columns // 9, OCTET), self.dtype)
         turned.largest_piece = _WORTH_CUTTING
-        return self._emit(Assemble(turned, [Part(kernel)], taps=9))
+        return self._emit(Assemble(turned, [AssemblyPart(kernel)], taps=9))
 
     def _norm(self, tensor: Tensor) -> View:
         (x,), given = self._operands(tensor), tensor.attributes
@@ -360,7 +363,7 @@ class _Lowering:
 
     def _rotated(self, view: View, rotation: int, dtype: DType) -> View:
         if (view, rotation, dtype) not in self.rotated:
-            parts, maker = [Part(view)], self.steps.get(view.value)
+            parts, maker = [AssemblyPart(view)], self.steps.get(view.value)
             if isinstance(maker, Assemble) and view == view.value.whole() and dtype is DType.I8:
                 parts = maker.parts if _can_be_rounded_in_parts(maker) else parts
             step = Assemble(Value(view.rows, view.columns, dtype), parts, rotation=rotation)
@@ -368,7 +371,9 @@ class _Lowering:
         return self.rotated[view, rotation, dtype]
 
     def _copy(self, view: View, dtype: DType) -> View:
-        return self._emit(Assemble(Value(view.rows, view.columns, dtype, HEADROOM), [Part(view)]))
+        return self._emit(
+            Assemble(Value(view.rows, view.columns, dtype, HEADROOM), [AssemblyPart(view)])
+        )
 
     def _operands(self, tensor: Tensor) -> list[View]:
         return [self._plain(self.views[operand]) for operand in tensor.inputs]

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from operator import itemgetter
 
-from calotype.compiler.steps import Assemble, DType, Part, Step, Value, View
+from calotype.compiler.steps import Assemble, AssemblyPart, DType, Step, Value, View
 from calotype.graph.tensor import OCTET
 
 Span = tuple[int, int]
@@ -62,7 +62,9 @@ class Pieces:
         if len(pieces) == 1:
             self.steps[-1].output = value
         elif pieces:
-            self.steps.append(Assemble(value, [Part(piece.whole(), row) for row, piece in pieces]))
+            self.steps.append(
+                Assemble(value, [AssemblyPart(piece.whole(), row) for row, piece in pieces])
+            )
 
     def cut_leaf(self, value: Value, limit: int) -> None:
         block = value.encoding.block_size
@@ -104,7 +106,7 @@ class Pieces:
         """A copy of some ranges of one value's rows, one below another."""
         parts, rows, source = [], 0, views[0].value
         for view in views:
-            parts += [Part(part, rows + row) for row, part in self.parts(view)]
+            parts += [AssemblyPart(part, rows + row) for row, part in self.parts(view)]
             rows += view.rows
         copy = Value(rows, views[0].columns, self._dtype_of_copy(source), source.headroom)
         copy.from_weights = source.from_weights

@@ -10,11 +10,11 @@ from typing import Literal
 from weakref import WeakKeyDictionary
 
 from calotype.compiler.eight_bit import Precision
-from calotype.compiler.layout import TRANSFER_BUFFERS, TRANSFER_PIECE, Layout, Target
-from calotype.compiler.parcels import PAGES
+from calotype.compiler.layout import TRANSFER_BUFFERS, TRANSFER_PIECE, MemoryLayout, Target
+from calotype.compiler.placement import ALIGNMENT, padded
+from calotype.compiler.prefetch import PAGES
 from calotype.compiler.residents import most_useful
 from calotype.compiler.shards import Shard
-from calotype.compiler.sharing import ALIGNMENT, padded
 from calotype.compiler.variants import Variant, Variants
 from calotype.graph.tensor import Graph
 
@@ -27,7 +27,7 @@ _LEAST_ROOM = 256 << 10
 
 @dataclass(frozen=True)
 class StagePlan:
-    layouts: tuple[Layout, ...]  # one a graph
+    layouts: tuple[MemoryLayout, ...]  # one a graph
     shards: tuple[Shard, ...]  # resident throughout the stage
     transfer_piece: int
     tiled: bool
@@ -68,7 +68,7 @@ class _Supply(Enum):
     """How weights reach the kernels, fastest first."""
 
     RESIDENT = auto()
-    PARCELS = auto()  # those that do not fit arrive during the products before them
+    PREFETCH = auto()  # those that do not fit arrive during the products before them
     LOADS = auto()  # or each just before its use, in memory that activations use too
 
 
@@ -85,7 +85,7 @@ class _Candidate:
         loads = self.supply is _Supply.LOADS
         fixed = TRANSFER_BUFFERS * self.transfer_piece + sum(s.nbytes for s in self._required)
         yield fixed
-        if self.supply is _Supply.PARCELS:
+        if self.supply is _Supply.PREFETCH:
             fixed += PAGES * sum(variant.page for variant in self.variants)
         yield fixed + self.alive()
         fixed += sum(variant.staging for variant in self.variants)
@@ -105,8 +105,8 @@ class _Candidate:
             optional = [shard for shard in self.shards if not shard.small]
             uses = [variant.use for variant in self.variants]
             resident += most_useful(optional, uses, budget - least)
-            in_parcels = self.supply is _Supply.PARCELS
-            layouts = [variant.keeping(resident, in_parcels) for variant in self.variants]
+            prefetches = self.supply is _Supply.PREFETCH
+            layouts = [variant.keeping(resident, prefetches) for variant in self.variants]
         return StagePlan(tuple(layouts), tuple(resident), self.transfer_piece, self.tiled)
 
     @property
@@ -132,7 +132,7 @@ class Planner:
             for candidate in candidates:
                 if all(bound <= budget for bound in candidate.bounds()):
                     plan = candidate.plan(budget)
-                    if candidate.supply is not _Supply.PARCELS or plan.largest_buffer <= limit:
+                    if candidate.supply is not _Supply.PREFETCH or plan.largest_buffer <= limit:
                         return plan
             leanest.append(candidates[-1])
         return min(leanest, key=_Candidate.alive).plan(budget)
@@ -160,7 +160,7 @@ class Planner:
             variants = [each.within(room) for each in known]
             supplies = [_Supply.RESIDENT]
             if not all(shard.small for shard in shards):
-                supplies += [_Supply.PARCELS] * (target.carries_weights and room is None)
+                supplies += [_Supply.PREFETCH] * (target.prefetches_weights and room is None)
                 supplies += [_Supply.LOADS]
             yield [_Candidate(variants, shards, way, piece, room is not None) for way in supplies]
 

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from calotype.compiler.placement import padded
 from calotype.compiler.schedule import Order
-from calotype.compiler.sharing import padded
 from calotype.formats.tensors import StoredTensor
 
 _SHARD_BYTES = 64 << 20

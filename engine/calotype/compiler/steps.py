@@ -172,7 +172,7 @@ class Step:
         return 0.0
 
 
-class Part(NamedTuple):
+class AssemblyPart(NamedTuple):
     """A view, and the corner of the output where it goes."""
 
     view: View
@@ -184,7 +184,7 @@ class Part(NamedTuple):
 class Assemble(Step):
     """Decodes, converts and places each part."""
 
-    parts: list[Part]
+    parts: list[AssemblyPart]
     taps: int = 1  # with 9, rows of [input][tap] become [tap][input]
     rotation: int = 0  # the output is to be rotated in runs of this many columns
 

@@ -5,15 +5,15 @@ from functools import cached_property
 
 from cachetools import LRUCache
 
+from calotype.compiler.bands import split
 from calotype.compiler.eight_bit import Precision
-from calotype.compiler.layout import Layout, Target, lay_out
+from calotype.compiler.layout import MemoryLayout, Target, lay_out
 from calotype.compiler.lowering import lower
-from calotype.compiler.ordering import order
-from calotype.compiler.parcels import pack_parcels, page_size
+from calotype.compiler.order import order
+from calotype.compiler.prefetch import pack_chunks, page_size
 from calotype.compiler.residents import Use, use_of
 from calotype.compiler.schedule import Order, Schedule, schedule
 from calotype.compiler.shards import Shard, pack
-from calotype.compiler.splitting import split
 from calotype.compiler.steps import Value
 from calotype.graph.tensor import Graph
 from calotype.system.tasks import check_cancelled
@@ -68,8 +68,10 @@ class Variant:
     def __init__(self, order: Order, target: Target, shards: list[Shard], room: int | None) -> None:
         self._order, self._target, self._shards, self._room = order, target, shards, room
         self._schedules: dict[bool, Schedule] = {}
-        self._layouts: dict[bool, Layout] = {}
-        self._derived: LRUCache[tuple[frozenset[Shard], bool], Layout] = LRUCache(_KEPT_LAYOUTS)
+        self._layouts: dict[bool, MemoryLayout] = {}
+        self._derived: LRUCache[tuple[frozenset[Shard], bool], MemoryLayout] = LRUCache(
+            _KEPT_LAYOUTS
+        )
 
     @cached_property
     def _streamable(self) -> dict[Value, Shard]:
@@ -99,20 +101,20 @@ class Variant:
         """It depends on the steps alone, so any schedule serves."""
         return self._target.control_bytes(self.schedule(next(iter(self._schedules), False)))
 
-    def layout(self, streaming: bool) -> Layout:
+    def layout(self, streaming: bool) -> MemoryLayout:
         if streaming not in self._layouts:
             self._layouts[streaming] = lay_out(self.schedule(streaming), self.staging)
         return self._layouts[streaming]
 
-    def keeping(self, resident: Collection[Shard], in_parcels: bool) -> Layout:
-        """The other weights arrive in parcels ahead of their use, or each just before it."""
+    def keeping(self, resident: Collection[Shard], prefetches: bool) -> MemoryLayout:
+        """The other weights arrive in chunks ahead of their use, or each just before it."""
         kept = frozenset(self._shards).intersection(resident)
-        if (kept, in_parcels) not in self._derived:
+        if (kept, prefetches) not in self._derived:
             streamed = {value for value, shard in self._streamable.items() if shard not in kept}
-            if in_parcels:
-                parcels = pack_parcels(self.schedule(False), self._order, streamed, self.page)
-                layout = self.layout(False).with_parcels(parcels)
+            if prefetches:
+                chunks = pack_chunks(self.schedule(False), self._order, streamed, self.page)
+                layout = self.layout(False).with_chunks(chunks)
             else:
                 layout = self.layout(True).without(self._streamable.keys() - streamed)
-            self._derived[kept, in_parcels] = layout
-        return self._derived[kept, in_parcels]
+            self._derived[kept, prefetches] = layout
+        return self._derived[kept, prefetches]

@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from calotype.compiler.steps import Attention, Merge
-from calotype.cpu.epilogue import Operands
+from calotype.cpu.matmul import Operands
 from calotype.cpu.workers import BLOCK, Piece, ranges
 from calotype.graph.tensor import OCTET
 from calotype.system.arrays import Floats

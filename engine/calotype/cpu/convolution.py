@@ -8,8 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from calotype.compiler.steps import Matmul, Window, round_up
-from calotype.cpu.epilogue import Operands, finish
-from calotype.cpu.products import tile_size
+from calotype.cpu.matmul import Operands, finish, tile_size
 from calotype.cpu.workers import Piece, ranges
 from calotype.system.arrays import Floats
 

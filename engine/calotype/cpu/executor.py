@@ -5,13 +5,12 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from calotype.compiler.executor import Arrays, OutOfMemory, Prologue, Stop, check, fed
-from calotype.compiler.layout import Layout, Target
-from calotype.compiler.ledger import Ledger
+from calotype.compiler.executor import Arrays, Ledger, OutOfMemory, Prologue, Stop, check, fed
+from calotype.compiler.layout import MemoryLayout, Target
+from calotype.compiler.placement import Place
 from calotype.compiler.planner import StagePlan
 from calotype.compiler.schedule import Load, Store
 from calotype.compiler.shards import Shard
-from calotype.compiler.sharing import Place
 from calotype.compiler.steps import Value, View
 from calotype.cpu import workers
 from calotype.cpu.kernels import KERNELS
@@ -33,7 +32,7 @@ class CpuExecutor:
     def __init__(self, max_buffer: int | None = None) -> None:
         self.target = Target(half=False, max_buffer=max_buffer or sys.maxsize, holds_weights=False)
         self.ledger = Ledger()
-        self._programs: dict[Layout, _Program] = {}
+        self._programs: dict[MemoryLayout, _Program] = {}
 
     def enter(self, stage: StagePlan, evict: Collection[Shard], stop: Stop) -> None:
         self.unload(evict)
@@ -44,7 +43,7 @@ class CpuExecutor:
                 raise OutOfMemory("There is not enough free RAM.") from error
             self.ledger.add("working", program.nbytes)
 
-    def run(self, layout: Layout, inputs: Arrays, results: Arrays, stop: Stop) -> None:
+    def run(self, layout: MemoryLayout, inputs: Arrays, results: Arrays, stop: Stop) -> None:
         # The job reports results that are not finite.
         with np.errstate(all="ignore"), workers.spreading(stop) as spread:
             self._programs[layout].run(inputs, results, stop, spread)
@@ -62,7 +61,7 @@ class CpuExecutor:
 
 
 class _Program:
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: MemoryLayout) -> None:
         self.layout = layout
         self.prologue = Prologue(layout)
         self.buffers = [aligned(size) for size in layout.buffers]

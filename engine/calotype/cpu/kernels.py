@@ -22,8 +22,7 @@ from calotype.compiler.steps import (
 )
 from calotype.cpu.attention import attention, merge
 from calotype.cpu.convolution import convolution
-from calotype.cpu.epilogue import Operands, finish
-from calotype.cpu.products import linear
+from calotype.cpu.matmul import Operands, finish, linear
 from calotype.cpu.workers import Piece, by_rows
 from calotype.graph.tensor import OCTET
 from calotype.system.arrays import Floats

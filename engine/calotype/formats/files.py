@@ -1,5 +1,6 @@
-"""Opens a model file by its content, reading only its header."""
+"""Opens a model file by its content, reading only its header, or says what else it is."""
 
+import re
 import stat
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,10 +14,31 @@ from calotype.formats import gguf, limits, safetensors, torch_files
 from calotype.formats.disk import DiskFile
 from calotype.formats.header import Header
 from calotype.formats.limits import Unusable
-from calotype.formats.mistaken import not_a_model
 from calotype.formats.scales import attach_scales
 from calotype.formats.shards import shards_of
 from calotype.formats.tensors import StoredTensor
+
+_SIGNATURES = {
+    rb"\Z": "is empty. Download it again.",
+    rb"\x80[\x02-\x05]": (
+        "is a Python pickle that PyTorch did not write. Choose a .safetensors or .gguf file."
+    ),
+    rb"version https://git-lfs": (
+        "is a Git LFS pointer, not the model itself. Run `git lfs pull`, or download the file."
+    ),
+    rb"(\xef\xbb\xbf)?\s*<": (
+        "is a web page, not a model; the site probably asked for a login. "
+        "Download the file itself, signed in if need be."
+    ),
+    rb"(\xef\xbb\xbf)?\s*[{\[]": (
+        "is JSON text, not a model; it may be a site's error message. "
+        "Choose or download the .safetensors or .gguf file."
+    ),
+    rb"\x89PNG|\xff\xd8\xff|RIFF....WEBP": (
+        "is a picture, not a model. Choose a .safetensors or .gguf file."
+    ),
+    rb"\x00{16}": "begins with only zeros, as an unfinished download does. Download it again.",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,3 +114,10 @@ def blamed_on(path: Path, *, is_shard: bool = False) -> Iterator[None]:
         raise InputError(
             f"{path} cannot be read ({error.strerror}). Check its permissions and its drive."
         ) from None
+
+
+def not_a_model(start: bytes) -> Unusable:
+    for signature, explanation in _SIGNATURES.items():
+        if re.match(signature, start, re.DOTALL):
+            return Unusable(explanation)
+    return Unusable("is neither a safetensors, a GGUF nor a PyTorch file. Choose one of those.")

@@ -26,7 +26,7 @@ class Call:
 
 
 @dataclass(eq=False)
-class Reference:
+class PersistentId:
     """A persistent id, which stands for something outside the pickle."""
 
     value: Any
@@ -50,7 +50,7 @@ class PickleReader:
     """Reads one pickle after another. Together they must keep within the limit of opcodes."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self.references: list[Reference] = []
+        self.references: list[PersistentId] = []
         self._file = file
         self._opcodes = 0
         self._stack: list[Any] = []
@@ -119,7 +119,7 @@ class PickleReader:
             case "NEWOBJ_EX":
                 return Call(*self._pop(3)[:2])
             case "BINPERSID":
-                self.references.append(Reference(self._stack.pop()))
+                self.references.append(PersistentId(self._stack.pop()))
                 return self.references[-1]
             case "NEWTRUE" | "NEWFALSE":
                 return opcode == "NEWTRUE"

@@ -2,7 +2,7 @@
 
 from typing import Any, BinaryIO
 
-from calotype.formats import limits, schemes
+from calotype.formats import header, limits
 from calotype.formats.disk import DiskFile
 from calotype.formats.encodings import ENCODINGS
 from calotype.formats.header import BOOKKEEPING, Header, check_extents, cut_off_header, unsupported
@@ -32,7 +32,7 @@ def read_header(file: BinaryIO, source: DiskFile, spent: int) -> Header:
     tensors = {name: _tensor(name, entry, source, 8 + length) for name, entry in entries.items()}
     check_extents(source, tensors)
     metadata = {key: value for key, value in metadata.items() if isinstance(value, str)}
-    declared = schemes.from_metadata(metadata) | schemes.from_markers(file, tensors)
+    declared = header.from_metadata(metadata) | header.from_markers(file, tensors)
     return Header(tensors, metadata, length, declared)
 
 

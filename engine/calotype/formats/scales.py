@@ -7,17 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from calotype.formats import rotation, schemes
+from calotype.formats import header, rotation
 from calotype.formats.encodings import ENCODINGS
-from calotype.formats.header import unsupported
-from calotype.formats.joining import TILE_COLUMNS, TILE_ROWS, Planes, joined
+from calotype.formats.header import Scheme, unsupported
 from calotype.formats.limits import Unusable, damaged, quoted
+from calotype.formats.planes import TILE_COLUMNS, TILE_ROWS, Planes, joined
 from calotype.formats.rows import Codes, row_encoding
-from calotype.formats.schemes import Scheme
 from calotype.formats.tensors import StoredTensor, computed
 
 # Markers, and scales for quantised activations, which Calotype finds for itself.
-_UNUSED = {"scaled_fp8", schemes.MARKER, "scale_input", "input_scale"}
+_UNUSED = {"scaled_fp8", header.MARKER, "scale_input", "input_scale"}
 _SCALES = {
     "scale_weight", "weight_scale", "weight_scale_2", "weight_s_rel", "weight_s_channel",
     "weight_codebook",
@@ -46,7 +45,7 @@ def attach_scales(
     """`declared` has the scheme of each layer that states one. Kernels read all that comes back."""
     _refuse_other_quantisations(stored, declared)
     weights = {name.removesuffix(".weight"): name for name in stored if _leaf(name) == "weight"}
-    described = schemes.for_layers(declared, weights)
+    described = header.for_layers(declared, weights)
     undescribed: dict[str, Any] = {}
     if any(_leaf(name) == "scaled_fp8" and t.size == 2 for name, t in stored.items()):
         undescribed["full_precision_matrix_mult"] = True

@@ -1,5 +1,6 @@
-"""Finds the files that together hold one set of tensors."""
+"""The files that together hold one set of tensors, and what people call them."""
 
+import os
 import re
 from pathlib import Path
 
@@ -13,6 +14,11 @@ _NUMBERED = re.compile(r"(.*-)([0-9]{5})(-of-([0-9]{5})\..*)")
 _INDEX = re.compile(r".*\.index(\.\w+)?\.json")
 # One name inside one folder, on any system.
 _PLAIN_NAME = re.compile(r"[^/\\:\x00-\x1f\ud800-\udfff]{1,200}\.(safetensors|sft|gguf|bin)")
+# Names that a library gives to every file it saves, and the folders it puts them in.
+_GENERIC = re.compile(
+    r"((diffusion_pytorch_|pytorch_|adapter_)?model|pytorch_lora_weights|learned_embeds)(\.\w+)?"
+)
+_SLOTS = re.compile(r"unet|transformer|vae|text_encoder(_\d)?")
 
 
 def shards_of(path: Path) -> tuple[Path, ...]:
@@ -71,3 +77,20 @@ def _in_folder(folder: Path) -> tuple[Path, ...]:
     if len({re.sub(variant, "", path.name) for path in files}) > 1:
         raise Unusable("is a folder with several models in it. Choose one of its files.")
     return shards_of(min(files, key=lambda path: (path.name.count("."), path.name)))
+
+
+def display_name(path: Path) -> str:
+    """Its name without the suffix, or that of the folder it came in."""
+    if path.suffix.lower() not in SUFFIXES:
+        return _folder_name(path.parent if path.suffix == ".json" else path)
+    name = re.sub(SHARD_NUMBER, "", path.stem)
+    return _folder_name(path.parent) if _GENERIC.fullmatch(name) else name
+
+
+def _folder_name(folder: Path) -> str:
+    folder = Path(os.path.abspath(folder))  # noqa: PTH100 (settles "..", but follows no link)
+    if folder.parent.name == "snapshots":  # the hub's cache: models--owner--name/snapshots/commit
+        return folder.parents[1].name.rpartition("--")[2]
+    if _SLOTS.fullmatch(folder.name):
+        return f"{_folder_name(folder.parent)} {folder.name}"
+    return folder.name

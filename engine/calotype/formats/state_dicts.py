@@ -7,7 +7,7 @@ from calotype.formats import limits
 from calotype.formats.encodings import Encoding
 from calotype.formats.header import unsupported
 from calotype.formats.limits import Unusable, damaged, quoted, within
-from calotype.formats.pickles import Call, Name, Reference, key_text
+from calotype.formats.pickles import Call, Name, PersistentId, key_text
 from calotype.formats.safetensors import DTYPES
 from calotype.system.arrays import Shape
 
@@ -43,7 +43,9 @@ class TensorView(NamedTuple):
 
 def storage_of(reference: object) -> Storage:
     match reference:
-        case Reference(("storage", kind, str(key), _, int(count), *rest)) if _are_counts([count]):
+        case PersistentId(("storage", kind, str(key), _, int(count), *rest)) if _are_counts(
+            [count]
+        ):
             if rest in ([], [None]):  # before PyTorch 0.4, a storage could be part of another
                 return Storage(key, _encoding(kind), count)
     raise damaged("it describes a tensor's storage in an unknown way")

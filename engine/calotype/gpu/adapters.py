@@ -40,7 +40,7 @@ class Heap(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Adapter:
+class GpuAdapter:
     """One GPU, through one library and one API."""
 
     library: str
@@ -103,7 +103,7 @@ def library(name: str) -> ModuleType:
 
 
 @functools.cache
-def adapters(library_name: str) -> list[Adapter]:
+def adapters(library_name: str) -> list[GpuAdapter]:
     """Best first; none if the library is missing or cannot start."""
     try:
         return _listed(library_name)
@@ -112,14 +112,14 @@ def adapters(library_name: str) -> list[Adapter]:
         return []
 
 
-def best_first(found: list[Adapter]) -> list[Adapter]:
+def best_first(found: list[GpuAdapter]) -> list[GpuAdapter]:
     return sorted(
         found, key=lambda each: (_KIND_ORDER.index(each.kind), BACKENDS.index(each.backend))
     )
 
 
-def _listed(library_name: str) -> list[Adapter]:
-    found: list[Adapter] = []
+def _listed(library_name: str) -> list[GpuAdapter]:
+    found: list[GpuAdapter] = []
     for handle in _handles(library_name):
         if handle.info["backend_type"] in BACKENDS:
             adapter = _described(library_name, handle)
@@ -132,11 +132,11 @@ def _listed(library_name: str) -> list[Adapter]:
     return best_first(found)
 
 
-def _described(library_name: str, handle: Any) -> Adapter:
+def _described(library_name: str, handle: Any) -> GpuAdapter:
     info = handle.info
     more = dawn_extras().get_adapter_properties(handle) if library_name == "wgpudawn" else {}
     has_matrices = set(handle.features) >= MATRIX_FEATURES
-    return Adapter(
+    return GpuAdapter(
         library_name,
         info["device"],
         _KINDS.get(info["adapter_type"], "integrated"),

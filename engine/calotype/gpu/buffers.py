@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from calotype.compiler.executor import DeviceLost
-from calotype.compiler.ledger import Category, Ledger
+from calotype.compiler.executor import Category, DeviceLost, Ledger
 from calotype.compiler.steps import round_up
 from calotype.gpu.adapters import dawn_extras
 from calotype.gpu.device import Device

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from calotype.compiler.steps import (
     Assemble,
+    AssemblyPart,
     Attention,
     DType,
     Epilogue,
     Matmul,
-    Part,
     Value,
     Window,
 )
@@ -111,7 +111,7 @@ def packing_check() -> Check:
     """Passes where packing f16 rounds to the nearest. RADV cuts the digits off instead."""
     operands = _Operands()
     x, xs = operands.add(1 + operands.random.random((8, 8)), DType.F32)
-    (copy,) = dispatches.assemble(Assemble(Value(8, 8, DType.F16), [Part(x.whole())]))
+    (copy,) = dispatches.assemble(Assemble(Value(8, 8, DType.F16), [AssemblyPart(x.whole())]))
     return Check(copy, operands.inputs, xs.astype(np.float16).astype(np.float32), 0.0)
 
 
@@ -119,6 +119,6 @@ def rounding_check() -> Check:
     """Of the kernel that makes the operands of 8-bit products."""
     operands = _Operands()
     x, xs = operands.add(operands.random.standard_normal((25, 768)))
-    step = Assemble(Value(25, 768, DType.I8), [Part(x.whole())], rotation=256)
+    step = Assemble(Value(25, 768, DType.I8), [AssemblyPart(x.whole())], rotation=256)
     (rounding,) = dispatches.assemble(step)
     return Check(rounding, operands.inputs, rotated(xs, 256), 0.501 / 127)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from calotype.compiler.steps import Assemble, DType, Epilogue, Matmul, Part, Value
+from calotype.compiler.steps import Assemble, AssemblyPart, DType, Epilogue, Matmul, Value
 from calotype.gpu import checks, dispatches
 from calotype.gpu.attention_tiles import AttentionTile
 from calotype.gpu.matmul_tiles import MatmulTile
@@ -70,7 +70,7 @@ class Clock:
 
     def bandwidth(self) -> float:
         source = Value(_NOISE_BYTES // 2 // _COLUMNS, _COLUMNS, DType.F16)
-        step = Assemble(source.resized(source.rows), [Part(source.whole())])
+        step = Assemble(source.resized(source.rows), [AssemblyPart(source.whole())])
         (copy,) = dispatches.assemble(step)
         (seconds,) = _in_turns([self._trial(copy)], lambda trial: copy.groups)
         return copy.traffic / seconds

@@ -16,7 +16,7 @@ from calotype.errors import DeviceError
 from calotype.gpu import dawn_native, free_memory, wgpu_native
 from calotype.gpu.adapters import (
     MATRIX_FEATURES,
-    Adapter,
+    GpuAdapter,
     checks_bounds,
     library,
     refuse_after_fork,
@@ -38,14 +38,14 @@ _SHARED_MEMORY_FEATURES = {"mappable-primary-buffers", "buffer-map-extended-usag
 _REOPENING_PAUSES = (0.2, 0.5, 1.0, 2.0)
 
 _log = logging.getLogger(__name__)
-_open: dict[tuple[Adapter, bool], "Device"] = {}
+_open: dict[tuple[GpuAdapter, bool], "Device"] = {}
 _opening = threading.Lock()
 _refuses_pinning: set[Hashable] = set()
 # A large kernel takes a second to compile. By itself Dawn compiles two at a time, and wgpu one.
 _compilers = ThreadPoolExecutor(min(os.cpu_count() or 1, 12), thread_name_prefix="compiling")
 
 
-def shared_device(adapter: Adapter, *, matrix: bool) -> "Device":
+def shared_device(adapter: GpuAdapter, *, matrix: bool) -> "Device":
     refuse_after_fork()
     key = adapter, matrix
     with _opening:
@@ -62,7 +62,7 @@ def shared_device(adapter: Adapter, *, matrix: bool) -> "Device":
 
 
 class Device:
-    def __init__(self, adapter: Adapter, matrix: bool) -> None:
+    def __init__(self, adapter: GpuAdapter, matrix: bool) -> None:
         self.adapter = adapter
         self.api = library(adapter.library)
         self.on_dawn = adapter.library == "wgpudawn"
@@ -144,26 +144,26 @@ class Device:
             dawn_native.never_release(self.handle)
             self.handle.destroy()
 
-    def layout(self, operands: int, carries: bool = False) -> Any:
+    def layout(self, operands: int, prefetches: bool = False) -> Any:
         """Parameters, overflow flags, the output, the operands, and the two ends of a copy."""
-        if (operands, carries) not in self._layouts:
+        if (operands, prefetches) not in self._layouts:
             kinds = ["uniform", "storage", "storage", *["read-only-storage"] * operands]
-            kinds += ["read-only-storage", "storage"] * carries
+            kinds += ["read-only-storage", "storage"] * prefetches
             stage = self.api.ShaderStage.COMPUTE
-            self._layouts[operands, carries] = self.handle.create_bind_group_layout(
+            self._layouts[operands, prefetches] = self.handle.create_bind_group_layout(
                 entries=[
                     {"binding": number, "visibility": stage, "buffer": {"type": kind}}
                     for number, kind in enumerate(kinds)
                 ]
             )
-        return self._layouts[operands, carries]
+        return self._layouts[operands, prefetches]
 
     def request(self, dispatch: Dispatch) -> None:
         """Starts compiling its kernel in the background."""
         if dispatch.kernel not in self._pipelines:
-            carries = "carriers" in dict(dispatch.kernel.options)
+            prefetches = "prefetch_groups" in dict(dispatch.kernel.options)
             layout = self.handle.create_pipeline_layout(
-                bind_group_layouts=[self.layout(len(dispatch.operands), carries)]
+                bind_group_layouts=[self.layout(len(dispatch.operands), prefetches)]
             )
             self._pipelines[dispatch.kernel] = _compilers.submit(self._compile, dispatch, layout)
 

@@ -26,7 +26,7 @@ from calotype.compiler.steps import (
 from calotype.gpu.attention_tiles import AttentionTile, MatrixAttention
 from calotype.gpu.matmul_tiles import MatmulTile
 from calotype.gpu.shaders import Dispatch, kernel
-from calotype.gpu.tiles import Choice, Tuning, choose_attention, choose_matmul
+from calotype.gpu.tiles import TileChoice, Tuning, choose_attention, choose_matmul
 from calotype.graph.activations import Activation
 from calotype.graph.tensor import OCTET
 
@@ -87,7 +87,7 @@ def scratch_for(step: Step, tuning: Tuning, limit: int) -> Value | None:
     return Value(parts * out.rows, out.columns) if parts > 1 else None
 
 
-def _choice(step: Matmul, tuning: Tuning) -> Choice:
+def _choice(step: Matmul, tuning: Tuning) -> TileChoice:
     sizes = step.output.rows, step.weight.rows, step.weight.columns
     return choose_matmul(tuning, *sizes, eight_bit=step.eight_bit, gated=step.gated)
 

@@ -4,13 +4,12 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from weakref import WeakKeyDictionary
 
-from calotype.compiler.executor import Arrays, Stop
-from calotype.compiler.layout import Layout, Target
-from calotype.compiler.ledger import Ledger
+from calotype.compiler.executor import Arrays, Ledger, Stop
+from calotype.compiler.layout import MemoryLayout, Target
+from calotype.compiler.placement import ALIGNMENT
 from calotype.compiler.planner import StagePlan
 from calotype.compiler.schedule import Schedule
 from calotype.compiler.shards import Shard
-from calotype.compiler.sharing import ALIGNMENT
 from calotype.errors import DeviceError
 from calotype.gpu.adapters import dawn_extras
 from calotype.gpu.device import Device
@@ -21,7 +20,7 @@ from calotype.gpu.stream import Stream
 from calotype.gpu.tiles import Tuning
 from calotype.gpu.weights import WeightStore
 
-_BINDINGS_TO_CARRY = 10  # a product's own, and the two ends of a copy
+_BINDINGS_TO_PREFETCH = 10  # a product's own, and the two ends of a copy
 
 
 class GpuExecutor:
@@ -36,19 +35,19 @@ class GpuExecutor:
             scratch_for=lambda step: scratch_for(step, tuning, limit - 2 * ALIGNMENT),
             control_bytes=lambda schedule: program_bytes(schedule, tuning),
             gates_products=tuning.prefers_matrices,
-            carries_weights=(
+            prefetches_weights=(
                 device.maps_host_memory
                 and not device.maps_storage
-                and device.most_storage_bindings >= _BINDINGS_TO_CARRY
+                and device.most_storage_bindings >= _BINDINGS_TO_PREFETCH
             ),
         )
         self.ledger = Ledger()
-        self.programs: dict[Layout, Program] = {}
+        self.programs: dict[MemoryLayout, Program] = {}
         self.stream = Stream(device, self.ledger)
         self._weights = WeightStore(device, self.ledger)
-        self.lasting: Collection[Layout] = ()
+        self.lasting: Collection[MemoryLayout] = ()
         self._shared_piece = 0
-        self._parcels: set[Shard] = set()
+        self._chunks: set[Shard] = set()
         self._launches: WeakKeyDictionary[Schedule, Launches] = WeakKeyDictionary()
 
     def launches(self, schedule: Schedule) -> Launches:
@@ -61,14 +60,14 @@ class GpuExecutor:
     def resident(self) -> Collection[Shard]:
         return self._weights.shards.keys()
 
-    def expect(self, plans: Collection[StagePlan], lasting: Collection[Layout]) -> None:
+    def expect(self, plans: Collection[StagePlan], lasting: Collection[MemoryLayout]) -> None:
         """A job's plans, and the layouts among them whose programs may outlive their stage."""
         self.lasting = lasting
         self._shared_piece = max(plan.transfer_piece for plan in plans) if lasting else 0
-        parcels = {p.shard for plan in plans for layout in plan.layouts for p in layout.parcels}
-        if self._parcels - parcels:
+        chunks = {p.shard for plan in plans for layout in plan.layouts for p in layout.chunks}
+        if self._chunks - chunks:
             self._weights.unpin()
-        self._parcels = parcels
+        self._chunks = chunks
 
     def catch_up(self, earlier: Collection[StagePlan], stop: Stop) -> None:
         """Gets lasting stages ready that were skipped, as text is when its result is remembered.
@@ -92,7 +91,7 @@ class GpuExecutor:
             self._free_programs(self.programs.keys() & missing)
             raise
 
-    def _prepare(self, stage: StagePlan, layouts: list[Layout]) -> None:
+    def _prepare(self, stage: StagePlan, layouts: list[MemoryLayout]) -> None:
         self.stream.allocate(self._shared_piece or stage.transfer_piece)
         for layout in layouts:
             planned = self.launches(layout.schedule)
@@ -105,7 +104,7 @@ class GpuExecutor:
         for layout in layouts:
             self.programs[layout].bind(regions)
 
-    def run(self, layout: Layout, inputs: Arrays, results: Results, stop: Stop) -> None:
+    def run(self, layout: MemoryLayout, inputs: Arrays, results: Results, stop: Stop) -> None:
         with self._working(stop):
             self.programs[layout].run(inputs, results)
 
@@ -129,7 +128,7 @@ class GpuExecutor:
     def close(self) -> None:
         self.unload(list(self.resident))
 
-    def _free_programs(self, layouts: set[Layout]) -> None:
+    def _free_programs(self, layouts: set[MemoryLayout]) -> None:
         for layout in layouts:
             self.programs.pop(layout).free()
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import psutil
 
-from calotype.gpu.adapters import Adapter, Heap
+from calotype.gpu.adapters import GpuAdapter, Heap
 
 #: For a discrete card that neither Vulkan nor Dawn lists. A failed allocation lowers it further.
 _ASSUMED = 4 << 30
@@ -21,7 +21,7 @@ class Memory(NamedTuple):
     free: int
 
 
-def memory_of(adapter: Adapter, held: int) -> Memory:
+def memory_of(adapter: GpuAdapter, held: int) -> Memory:
     """`held` is what this process is known to have allocated there."""
     ram = psutil.virtual_memory()
     own, borrowed = _own_and_borrowed(adapter)
@@ -37,20 +37,20 @@ def memory_of(adapter: Adapter, held: int) -> Memory:
     return Memory(min(total, ram.total + aside.total), min(free, ram.available + aside.free))
 
 
-def pinnable(adapter: Adapter) -> int:
+def pinnable(adapter: GpuAdapter) -> int:
     """How much RAM the driver should let the GPU reach. Windows allows about half."""
     limit = psutil.virtual_memory().total // 2
     _, borrowed = _own_and_borrowed(adapter)
     return min(limit, _together([borrowed], 0).free) if borrowed else limit
 
 
-def has_small_carve_out(adapter: Adapter) -> bool:
+def has_small_carve_out(adapter: GpuAdapter) -> bool:
     """Whether it is an integrated GPU that must borrow most of its memory, as AMD's on Windows."""
     own, borrowed = _own_and_borrowed(adapter)
     return adapter.kind != "discrete" and bool(own and borrowed and own.size < borrowed.size)
 
 
-def _own_and_borrowed(adapter: Adapter) -> tuple[Heap | None, Heap | None]:
+def _own_and_borrowed(adapter: GpuAdapter) -> tuple[Heap | None, Heap | None]:
     """The largest heap of each kind. A smaller one is only a window onto it."""
     heaps = sorted(_vulkan_heaps(adapter.hardware) or adapter.heaps, key=lambda heap: heap.size)
     largest = {heap.local: heap for heap in heaps}

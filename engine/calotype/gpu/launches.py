@@ -1,14 +1,14 @@
-"""Dispatches cut into launches, and the share of a parcel of weights that each launch carries."""
+"""Dispatches cut into launches, and the share of the weights that each launch prefetches."""
 
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from calotype.compiler.layout import Layout
-from calotype.compiler.parcels import PAGES, Parcel
+from calotype.compiler.layout import MemoryLayout
+from calotype.compiler.placement import ALIGNMENT
+from calotype.compiler.prefetch import PAGES, PrefetchChunk
 from calotype.compiler.schedule import Schedule
-from calotype.compiler.sharing import ALIGNMENT
 from calotype.compiler.steps import Attention, Matmul, Step, round_up
 from calotype.gpu.attention_tiles import AttentionTile
 from calotype.gpu.dispatches import dispatches
@@ -19,16 +19,16 @@ from calotype.gpu.tiles import Tuning
 from calotype.system.tasks import check_cancelled
 
 #: Threads that copy. Fewer do not fill the bus, and more can cost the product another wave.
-_CARRYING_THREADS = 1024
-#: A launch carries from one parcel. It leaves a remainder below this to a shorter launch.
+_PREFETCH_THREADS = 1024
+#: A launch prefetches from one chunk. It leaves a remainder below this to a shorter launch.
 _LEAST_SHARE = 0.7
-_FEWEST_GROUPS, _MOST_GROUPS = 4, 65535 - _CARRYING_THREADS
+_FEWEST_GROUPS, _MOST_GROUPS = 4, 65535 - _PREFETCH_THREADS
 
 
-class Cargo(NamedTuple):
-    """A range of a parcel's bytes."""
+class Prefetch(NamedTuple):
+    """A range of a chunk's bytes."""
 
-    parcel: Parcel
+    chunk: PrefetchChunk
     start: int
     stop: int
 
@@ -40,7 +40,7 @@ class Launch(NamedTuple):
     first_group: int
     groups: int
     seconds: float
-    cargo: Cargo | None = None
+    prefetch: Prefetch | None = None
     pipeline: Any = None
     bindings: Any = None
 
@@ -80,59 +80,63 @@ def count_launches(schedule: Schedule, tuning: Tuning) -> int:
     return count
 
 
-def with_cargo(planned: Launches, layout: Layout) -> Launches:
-    """Products carry the next parcel at the lowest even pace that brings every parcel in time.
+def with_prefetch(planned: Launches, layout: MemoryLayout) -> Launches:
+    """Matmuls prefetch the next chunk at the lowest even pace that brings each one in time.
 
-    So the speed of the bus need not be known. What no product carries is copied when it is due.
+    So the speed of the bus need not be known. What no product prefetches is copied when it is due.
     """
-    if not layout.parcels:
+    if not layout.chunks:
         return planned
     steps = layout.schedule.instructions
     # Seconds of products before each instruction.
     clock = [0.0, *itertools.accumulate(_product_seconds(step, planned) for step in steps)]
-    sent = dict.fromkeys(layout.parcels, 0)
+    sent = dict.fromkeys(layout.chunks, 0)
     upcoming = 0
     loaded = {}
     for position, step in enumerate(steps):
         if not isinstance(step, Step):
             continue
-        while upcoming < len(layout.parcels) and layout.parcels[upcoming].first <= position:
+        while upcoming < len(layout.chunks) and layout.chunks[upcoming].first <= position:
             upcoming += 1
-        free = [p for p in layout.parcels[upcoming : upcoming + PAGES] if p.earliest <= position]
+        free = [p for p in layout.chunks[upcoming : upcoming + PAGES] if p.earliest <= position]
         loaded[step], now = list(planned[step]), clock[position]
         for number, launch in enumerate(planned[step]):
-            waiting = [parcel for parcel in free if sent[parcel] < parcel.nbytes]
-            if not (waiting and _can_carry(step, launch)):
+            waiting = [chunk for chunk in free if sent[chunk] < chunk.nbytes]
+            if not (waiting and _can_prefetch(step, launch)):
                 continue
-            due = itertools.accumulate(parcel.nbytes - sent[parcel] for parcel in waiting)
-            times = (max(clock[parcel.first] - now, launch.seconds) for parcel in waiting)
+            due = itertools.accumulate(chunk.nbytes - sent[chunk] for chunk in waiting)
+            times = (max(clock[chunk.first] - now, launch.seconds) for chunk in waiting)
             pace = max(nbytes / seconds for nbytes, seconds in zip(due, times, strict=True))
             share = round_up(int(pace * launch.seconds) + 1, ALIGNMENT)
-            parcel, *later = waiting
-            can_wait = clock[parcel.first] > clock[position + 1]
-            if later and can_wait and parcel.nbytes - sent[parcel] < share * _LEAST_SHARE:
-                parcel = later[0]
-            start = sent[parcel]
-            sent[parcel] = min(start + share, parcel.nbytes)
-            loaded[step][number] = _carrying(launch, Cargo(parcel, start, sent[parcel]))
+            chunk, *later = waiting
+            can_wait = clock[chunk.first] > clock[position + 1]
+            if later and can_wait and chunk.nbytes - sent[chunk] < share * _LEAST_SHARE:
+                chunk = later[0]
+            start = sent[chunk]
+            sent[chunk] = min(start + share, chunk.nbytes)
+            loaded[step][number] = _prefetching(launch, Prefetch(chunk, start, sent[chunk]))
             now += launch.seconds
     return loaded
 
 
-def _can_carry(step: object, launch: Launch) -> bool:
+def _can_prefetch(step: object, launch: Launch) -> bool:
     heavy = isinstance(step, Attention) or (isinstance(step, Matmul) and not step.few_rows)
     return heavy and launch.dispatch.operations > 0
 
 
 def _product_seconds(step: object, planned: Launches) -> float:
     launches = planned[step] if isinstance(step, Step) else ()
-    return sum(launch.seconds for launch in launches if _can_carry(step, launch))
+    return sum(launch.seconds for launch in launches if _can_prefetch(step, launch))
 
 
-def _carrying(launch: Launch, cargo: Cargo) -> Launch:
+def _prefetching(launch: Launch, prefetch: Prefetch) -> Launch:
     tile = dict(launch.dispatch.kernel.options)["tile"]
     assert isinstance(tile, MatmulTile | AttentionTile)
-    carriers = _CARRYING_THREADS // tile.threads
-    variant = launch.dispatch.kernel.with_options(carriers=carriers)
-    dispatch = replace(launch.dispatch, kernel=variant, groups=launch.dispatch.groups + carriers)
-    return launch._replace(dispatch=dispatch, groups=launch.groups + carriers, cargo=cargo)
+    prefetch_groups = _PREFETCH_THREADS // tile.threads
+    variant = launch.dispatch.kernel.with_options(prefetch_groups=prefetch_groups)
+    dispatch = replace(
+        launch.dispatch, kernel=variant, groups=launch.dispatch.groups + prefetch_groups
+    )
+    return launch._replace(
+        dispatch=dispatch, groups=launch.groups + prefetch_groups, prefetch=prefetch
+    )

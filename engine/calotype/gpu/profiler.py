@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from calotype.compiler.ledger import Ledger
+from calotype.compiler.executor import Ledger
 from calotype.errors import InputError, OptionName
 from calotype.gpu.buffers import Buffers
 from calotype.gpu.launches import Launch

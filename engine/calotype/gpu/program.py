@@ -7,15 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from calotype.compiler.executor import Arrays, Prologue, check, fed
-from calotype.compiler.layout import Layout
-from calotype.compiler.ledger import Ledger
-from calotype.compiler.parcels import Parcel
+from calotype.compiler.executor import Arrays, Ledger, Prologue, check, fed
+from calotype.compiler.layout import MemoryLayout
+from calotype.compiler.placement import ALIGNMENT, Place, padded
+from calotype.compiler.prefetch import PrefetchChunk
 from calotype.compiler.schedule import Load, Schedule, Store
-from calotype.compiler.sharing import ALIGNMENT, Place, padded
 from calotype.compiler.steps import Step, Value, View, round_up
 from calotype.gpu.buffers import Buffers, HostBuffer, Region
-from calotype.gpu.launches import Launch, Launches, count_launches, with_cargo
+from calotype.gpu.launches import Launch, Launches, count_launches, with_prefetch
 from calotype.gpu.pixels import PixelBytes
 from calotype.gpu.shaders import PARAMETER_BYTES, parameters
 from calotype.gpu.stream import Stream
@@ -36,11 +35,11 @@ class Transfer(NamedTuple):
 
 
 class Arrival(NamedTuple):
-    """A parcel is due. Whatever no launch has carried is copied now."""
+    """A chunk is due. Whatever no launch has fetched is copied now."""
 
-    parcel: Parcel
+    chunk: PrefetchChunk
     page: Any
-    carried: int
+    fetched: int
 
 
 Command = Launch | Transfer | Arrival
@@ -59,7 +58,7 @@ def _flag_bytes(launch_count: int) -> int:
 class Program:
     def __init__(
         self,
-        layout: Layout,
+        layout: MemoryLayout,
         planned: Launches,
         stream: Stream,
         weights: WeightStore,
@@ -70,11 +69,11 @@ class Program:
         self.body = 0
         self._stream, self._weights = stream, weights
         self._buffers = Buffers(stream.device, ledger)
-        self._planned = with_cargo(planned, layout)
+        self._planned = with_prefetch(planned, layout)
         self._launches = [launch for some in self._planned.values() for launch in some]
-        # The launches that carry each parcel: their places among the commands, and their regions.
-        self._carriers: dict[Parcel, list[tuple[int, list[Region]]]] = defaultdict(list)
-        self._pinned: dict[Parcel, Any] = {}  # the buffer that they are bound to, or None
+        # The launches that prefetch each chunk: their places among the commands, and their regions.
+        self._prefetchers: dict[PrefetchChunk, list[tuple[int, list[Region]]]] = defaultdict(list)
+        self._pinned: dict[PrefetchChunk, Any] = {}  # the buffer that they are bound to, or None
         self._parking: list[HostBuffer] = []
         self._headrooms: dict[Value, int] = {}
         self._parameters_are_current = False
@@ -103,15 +102,17 @@ class Program:
             assert view.value.stored is not None
             return resident[view.value.stored.identity]
 
-        due = {parcel.first: parcel for parcel in self.layout.parcels}
-        carried = {each.cargo.parcel: each.cargo.stop for each in self._launches if each.cargo}
+        due = {chunk.first: chunk for chunk in self.layout.chunks}
+        fetched = {
+            each.prefetch.chunk: each.prefetch.stop for each in self._launches if each.prefetch
+        }
         offset = 0
         for position, (instruction, where) in enumerate(self.layout.walk()):
             if position == schedule.body:
                 self.body = len(self.commands)
-            if parcel := due.get(position):
-                page = working[self.layout.page_of(parcel)]
-                self.commands.append(Arrival(parcel, page, carried.get(parcel, 0)))
+            if chunk := due.get(position):
+                page = working[self.layout.page_of(chunk)]
+                self.commands.append(Arrival(chunk, page, fetched.get(chunk, 0)))
             if not isinstance(instruction, Step):
                 self.commands.append(
                     Transfer(instruction, region(instruction.value.whole(), where))
@@ -127,8 +128,8 @@ class Program:
                 ]
                 offset += PARAMETER_BYTES
                 pipeline, bindings = device.pipeline(launch.dispatch.kernel), None
-                if launch.cargo:
-                    self._carriers[launch.cargo.parcel].append((len(self.commands), regions))
+                if launch.prefetch:
+                    self._prefetchers[launch.prefetch.chunk].append((len(self.commands), regions))
                 else:
                     bindings = self._bind_group(launch, regions)
                 self.commands.append(launch._replace(pipeline=pipeline, bindings=bindings))
@@ -136,27 +137,27 @@ class Program:
     def _bind_group(self, launch: Launch, regions: list[Region]) -> Any:
         device = self._stream.device
         return device.handle.create_bind_group(
-            layout=device.layout(len(launch.dispatch.operands), launch.cargo is not None),
+            layout=device.layout(len(launch.dispatch.operands), launch.prefetch is not None),
             entries=[{"binding": n, "resource": r._asdict()} for n, r in enumerate(regions)],
         )
 
-    def _bind_carriers(self, arrival: Arrival) -> None:
-        """Until a parcel is pinned they copy a few zeros, which its arrival then overwrites."""
-        parcel = arrival.parcel
-        pinned = self._weights.pinned(parcel.shard, self._stream)
+    def _bind_prefetchers(self, arrival: Arrival) -> None:
+        """Until a chunk is pinned they copy a few zeros, which its arrival then overwrites."""
+        chunk = arrival.chunk
+        pinned = self._weights.pinned(chunk.shard, self._stream)
         source = pinned.buffer if pinned else None
-        if parcel in self._pinned and self._pinned[parcel] is source:
+        if chunk in self._pinned and self._pinned[chunk] is source:
             return
-        for number, regions in self._carriers[parcel]:
+        for number, regions in self._prefetchers[chunk]:
             launch = self.commands[number]
-            assert isinstance(launch, Launch) and launch.cargo
-            _, start, stop = launch.cargo
+            assert isinstance(launch, Launch) and launch.prefetch
+            _, start, stop = launch.prefetch
             origin = self._nothing if source is None else Region(source, start, stop - start)
             ends = [origin, Region(arrival.page, start, stop - start)]
             self.commands[number] = launch._replace(
                 bindings=self._bind_group(launch, regions + ends)
             )
-        self._pinned[parcel] = source
+        self._pinned[chunk] = source
 
     def start_job(self) -> None:
         self.prologue.forget()
@@ -170,9 +171,9 @@ class Program:
                 self.write_parameters()
             start = self.body if self.prologue.is_current(inputs) else 0
             self.prologue.forget()
-            for command in self.commands[start:] if self.layout.parcels else ():
+            for command in self.commands[start:] if self.layout.chunks else ():
                 if isinstance(command, Arrival):
-                    self._bind_carriers(command)
+                    self._bind_prefetchers(command)
             self._stream.encoder().clear_buffer(self._flags)
             self._replay(self.commands[start:], inputs, results)
             peaks = np.empty(len(self._launches), np.float32)
@@ -218,13 +219,13 @@ class Program:
                 self._store(command.instruction, command.region, results)
 
     def _complete(self, arrival: Arrival) -> None:
-        parcel, page, carried = arrival
-        source = self._pinned[parcel]
+        chunk, page, fetched = arrival
+        source = self._pinned[chunk]
         if source is None:
-            for offset, stored in parcel.shard.tensors:
+            for offset, stored in chunk.shard.tensors:
                 self._weights.send(stored, Region(page, offset, stored.nbytes), self._stream)
-        elif carried < parcel.nbytes:
-            self._stream.copy(source, carried, page, carried, parcel.nbytes - carried)
+        elif fetched < chunk.nbytes:
+            self._stream.copy(source, fetched, page, fetched, chunk.nbytes - fetched)
 
     def _load(self, value: Value, target: Region, inputs: Arrays) -> None:
         if value.stored:

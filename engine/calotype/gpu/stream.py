@@ -3,27 +3,57 @@
 Short submissions keep a driver's watchdog quiet and bound the time that Stop takes.
 """
 
+import os
 from collections import deque
-from concurrent.futures import Future, wait
+from collections.abc import Collection
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 import numpy as np
 
-from calotype.compiler.executor import Stop, check
-from calotype.compiler.ledger import Ledger
+from calotype.compiler.executor import Ledger, Stop, check
 from calotype.compiler.steps import round_up
 from calotype.formats.tensors import Span
 from calotype.gpu.buffers import Buffers, HostBuffer, Region
-from calotype.gpu.copying import await_copies, start_copy
 from calotype.gpu.device import Device
 from calotype.system.arrays import Bytes
 
+_PART = 2 << 20
+_WORTH_A_THREAD = 256 << 10
+_threads = ThreadPoolExecutor(min(os.cpu_count() or 1, 8), thread_name_prefix="copying")
 SUBMISSION_SECONDS = 0.04
 _IN_FLIGHT_SECONDS = 2 * SUBMISSION_SECONDS
 #: The GPU should start while Python is still recording, so submissions grow from a few.
 _FIRST_DISPATCHES, _MOST_DISPATCHES = 16, 128
 _COPY_RATE = 10e9
 _SCRATCH_SHARE = 4  # it is taken from the downward piece
+
+
+def start_copy(source: Bytes | Span, target: Bytes) -> list[Future[None]]:
+    """Into the start of `target`, which is complete after `await_copies`."""
+    if len(source) < _WORTH_A_THREAD:
+        _copy(source, target)
+        return []
+    starts = range(0, len(source), _PART)
+    return [_threads.submit(_copy, source[at : at + _PART], target[at:]) for at in starts]
+
+
+def await_copies(copies: Collection[Future[None]]) -> None:
+    """Raises only once all have ended, so that their targets may then be freed."""
+    wait(copies)
+    for each in copies:
+        each.result()
+
+
+def copy(source: Bytes | Span, target: Bytes) -> None:
+    await_copies(start_copy(source, target))
+
+
+def _copy(source: Bytes | Span, target: Bytes) -> None:
+    if isinstance(source, Span):
+        source.copy_to(target)
+    else:
+        target[: len(source)] = source
 
 
 class Stream:

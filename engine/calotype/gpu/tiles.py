@@ -82,7 +82,7 @@ class Tuning:
         return in_eight_bits.seconds + rounding < in_floats.seconds
 
 
-class Choice(NamedTuple):
+class TileChoice(NamedTuple):
     tile: MatmulTile
     parts: int  # into which the sum is split, so that the GPU is full
     seconds: float
@@ -97,11 +97,11 @@ def choose_matmul(
     *,
     eight_bit: bool = False,
     gated: bool = False,
-) -> Choice:
-    def choice(speed: Speed, parts: int) -> Choice:
+) -> TileChoice:
+    def choice(speed: Speed, parts: int) -> TileChoice:
         seconds = speed.seconds_for(speed.tile.count(rows, columns) * parts, depth / parts)
         adding = _LAUNCH_SECONDS + 2 * parts * rows * columns * 4 / tuning.bandwidth
-        return Choice(speed.tile, parts, seconds + (adding if parts > 1 else 0))
+        return TileChoice(speed.tile, parts, seconds + (adding if parts > 1 else 0))
 
     splits = [
         parts

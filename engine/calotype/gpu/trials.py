@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from calotype.compiler.sharing import ALIGNMENT, padded
+from calotype.compiler.placement import ALIGNMENT, padded
 from calotype.compiler.steps import Value
 from calotype.gpu.device import Device
 from calotype.gpu.shaders import Dispatch, parameters

@@ -8,16 +8,14 @@ from typing import Any
 
 import psutil
 
-from calotype.compiler.executor import Stop, check
+from calotype.compiler.executor import Ledger, Stop, check
 from calotype.compiler.layout import TRANSFER_PIECE
-from calotype.compiler.ledger import Ledger
+from calotype.compiler.placement import padded
 from calotype.compiler.shards import Shard
-from calotype.compiler.sharing import padded
 from calotype.formats.tensors import Span, StoredTensor
 from calotype.gpu.buffers import Buffers, HostBuffer, Region
-from calotype.gpu.copying import copy
 from calotype.gpu.device import Device
-from calotype.gpu.stream import Stream
+from calotype.gpu.stream import Stream, copy
 
 #: Streamed weights are pinned in RAM only while this share of it stays free.
 _SPARE_RAM = 0.25
@@ -80,24 +78,24 @@ class WeightStore:
         else:
             self.send(stored, target, stream)
 
-    def pinned(self, parcel: Shard, stream: Stream) -> HostBuffer | None:
+    def pinned(self, chunk: Shard, stream: Stream) -> HostBuffer | None:
         """Weights that come a second time are pinned, which makes the copy many times faster."""
-        if parcel in self._streamed and parcel not in self._pinned and self._can_pin(parcel.nbytes):
+        if chunk in self._streamed and chunk not in self._pinned and self._can_pin(chunk.nbytes):
             stream.await_uploads()  # a refusal would take their target away
             owner = Buffers(self._device, self._ledger)
-            pinned = owner.in_ram(parcel.nbytes)
+            pinned = owner.in_ram(chunk.nbytes)
             try:
-                for offset, data in _pieces_of(parcel, stream.stop):
+                for offset, data in _pieces_of(chunk, stream.stop):
                     copy(data, pinned.memory[offset:])
             except BaseException:
                 owner.free()
                 raise
-            self._pinned[parcel] = owner, pinned, parcel
-        self._streamed.add(parcel)
-        if parcel not in self._pinned:
+            self._pinned[chunk] = owner, pinned, chunk
+        self._streamed.add(chunk)
+        if chunk not in self._pinned:
             return None
-        _, pinned, packed_as = self._pinned[parcel]
-        return pinned if packed_as is parcel or _order(packed_as) == _order(parcel) else None
+        _, pinned, packed_as = self._pinned[chunk]
+        return pinned if packed_as is chunk or _order(packed_as) == _order(chunk) else None
 
     def _can_pin(self, nbytes: int) -> bool:
         # With shared memory, a pinned copy would take the very memory that streaming saves.

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from calotype.formats.arranging import stacked
+from calotype.formats.kernel_order import stacked
 from calotype.formats.tensors import Parameter, StoredTensor
 from calotype.graph import ops
 from calotype.graph.tensor import Tensor, concat, weight

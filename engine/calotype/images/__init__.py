@@ -3,10 +3,10 @@
 from calotype.images.encoders import FORMATS, QUALITY, encoded, format_of, losses
 from calotype.images.fields import all_fields, read_fields
 from calotype.images.headers import SUFFIXES
-from calotype.images.loading import Picture, fit, load_image, load_photo, load_photo_with_notices
 from calotype.images.masks import read_mask
 from calotype.images.photo import Photo, Traits
-from calotype.images.saving import (
+from calotype.images.reader import Picture, fit, load_image, load_photo, load_photo_with_notices
+from calotype.images.writer import (
     Free,
     Named,
     Numbered,

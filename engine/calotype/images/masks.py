@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from calotype.errors import InputError
 from calotype.images.headers import opened
-from calotype.images.loading import load_photo
 from calotype.images.photo import Photo, Values
 from calotype.images.pixels import Size, to_bytes
+from calotype.images.reader import load_photo
 from calotype.request.picture_data import PictureFile, located
 from calotype.system.arrays import Bytes
 

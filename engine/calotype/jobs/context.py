@@ -30,7 +30,7 @@ Encodings = MutableMapping[Hashable, Conditioning]
 _NEARLY_OPAQUE, _STRAY_SHARE = 224, 0.001
 
 
-class Progress:
+class WorkMeter:
     """Work is counted in pixels denoised, so that a high-resolution step weighs what it costs."""
 
     def __init__(self, work: float) -> None:
@@ -58,14 +58,14 @@ class NotFinite(DeviceError):
     """A network gave an infinity or a NaN."""
 
 
-class Running:
+class JobContext:
     def __init__(
         self,
         request: Request,
         size: Size,
         runtime: Runtime,
         forecast: Forecast,
-        progress: Progress,
+        progress: WorkMeter,
         encodings: Encodings,
     ) -> None:
         self.request = request  # of the picture being made, with its own seed
@@ -162,7 +162,7 @@ class Preparation(Planned, ABC):
     """Work that all the pictures of a job share."""
 
     @abstractmethod
-    def prepare(self, job: Running) -> Iterator[Event]: ...
+    def prepare(self, job: JobContext) -> Iterator[Event]: ...
 
 
 class Operation(Planned, ABC):
@@ -178,7 +178,7 @@ class Operation(Planned, ABC):
         return 0
 
     @abstractmethod
-    def run(self, job: Running, photo: Photo) -> Events[Photo]: ...
+    def run(self, job: JobContext, photo: Photo) -> Events[Photo]: ...
 
 
 class Encode:
@@ -194,7 +194,7 @@ class Encode:
     def stage(self) -> Stage:
         return _codec_stage(self._name, self._encoder.graph, self._request)
 
-    def run(self, job: Running, pixels: Floats) -> Events[Floats]:
+    def run(self, job: JobContext, pixels: Floats) -> Events[Floats]:
         yield from job.begin(self._name)
         with job.timed():
             latent = self._encoder.apply(job.run, pixels)
@@ -216,7 +216,7 @@ class Decode:
     def stage(self) -> Stage:
         return _codec_stage(self._name, self._decoder.graph, self._request)
 
-    def run(self, job: Running, latent: Floats) -> Events[Bytes]:
+    def run(self, job: JobContext, latent: Floats) -> Events[Bytes]:
         yield from job.load(self.stage)
         with job.timed():
             pixels = _without_stray_alpha(job.decode(self._decoder, latent))

@@ -12,9 +12,9 @@ from calotype.adapters.control import ControlStage, IpAdapter, Prepared, open_co
 from calotype.errors import InputError
 from calotype.events import Event
 from calotype.images import load_image
-from calotype.images.blending import Box
+from calotype.images.blend import Box
 from calotype.images.pixels import Size, has_alpha, on_white, resized, size_of
-from calotype.jobs.context import Preparation, Running
+from calotype.jobs.context import JobContext, Preparation
 from calotype.jobs.inputs import open_source
 from calotype.library.tools import Tools
 from calotype.models.base import Model
@@ -70,7 +70,7 @@ class MakeMap(Preparation):
     def stages(self) -> list[Stage]:
         return [Stage("map", self._depth_stage.graphs)] if self._depth_stage else []
 
-    def prepare(self, job: Running) -> Iterator[Event]:
+    def prepare(self, job: JobContext) -> Iterator[Event]:
         pixels = load_image(self.source.file, keep_alpha=True, needed=job.size).pixels
         self._pixels = self._flattened(pixels)
         if self._depth_stage:
@@ -135,7 +135,7 @@ class OpenControl(Preparation):
         is_used = self.control.strength and not self.is_spatial
         return [Stage("style", self._at_native_size.graphs)] if is_used else []
 
-    def prepare(self, job: Running) -> Iterator[Event]:
+    def prepare(self, job: JobContext) -> Iterator[Event]:
         for stage in self.stages():
             yield from job.load(stage)
             with job.timed():

@@ -12,24 +12,24 @@ from functools import cached_property
 import numpy as np
 from PIL import Image
 
-from calotype.adapters.control import ControlStage, Prepared, Steering, strength_at
+from calotype.adapters.control import ControlInputs, ControlStage, Prepared, strength_at
 from calotype.errors import Message
 from calotype.events import Event, NoticeEvent, PreviewEvent
 from calotype.graph.tensor import Graph
-from calotype.images.blending import Box
+from calotype.images.blend import Box
 from calotype.images.pixels import Size, to_bytes
-from calotype.jobs.context import Events, NotFinite, Running
+from calotype.jobs.context import Events, JobContext, NotFinite
 from calotype.jobs.controls import OpenControl
 from calotype.jobs.setup import Setup
 from calotype.jobs.text import Prompts
-from calotype.models.base import CodecStage, Denoise, DenoiseStage, Guides, Model
+from calotype.models.base import CodecStage, Denoise, DenoiseStage, ExtraConditioning, Model
 from calotype.models.seamless import seamless
 from calotype.request import Request
 from calotype.request.request import MAX_SEED
 from calotype.runtime import Stage
 from calotype.sampling import guidance, schedules
 from calotype.sampling.noise import GENERATORS, Noise, varied
-from calotype.sampling.noise_levels import Levels
+from calotype.sampling.noise_levels import NoiseSchedule
 from calotype.sampling.samplers import SAMPLERS, Process, pure_noise
 from calotype.system.arrays import Floats, Shape
 
@@ -44,7 +44,7 @@ class Repainting:
     mask: Floats
     original: Floats
     noise: Floats
-    levels: Levels
+    levels: NoiseSchedule
     first_sigma: float
 
     def shown(self, latent: Floats, sigma: float) -> Floats:
@@ -57,10 +57,10 @@ class Repainting:
 
 
 @dataclass(eq=False)
-class Guided:
+class CfgDenoiser:
     denoise: Denoise
     request: Request
-    levels: Levels
+    levels: NoiseSchedule
     repainting: Repainting | None
     token_side: int = 1
     latest: Floats = field(init=False)  # for previews
@@ -136,7 +136,7 @@ class Previews:
     def graphs(self) -> list[Graph]:
         return [self._decoder.graph] if self._decoder else []
 
-    def show(self, job: Running, clean: Floats) -> Iterator[Event]:
+    def show(self, job: JobContext, clean: Floats) -> Iterator[Event]:
         started = time.perf_counter()
         if not self._wanted or started < self._due:
             return
@@ -175,7 +175,7 @@ class EncodeControls:
         return [strength_at(c.strength, c.start, c.end, step, steps) for c in controls]
 
     def run(
-        self, job: Running, box: Box, frame: Size, mask: Floats | None
+        self, job: JobContext, box: Box, frame: Size, mask: Floats | None
     ) -> Events[list[Prepared]]:
         for stage in self.stages():
             yield from job.load(stage)
@@ -195,7 +195,7 @@ class EncodeControls:
 class Start:
     """What denoising begins with."""
 
-    guides: Guides
+    guides: ExtraConditioning
     controls: Sequence[Prepared]
     latent: Floats | None = None
     mask: Floats | None = None  # [1, height, width]: the cells of `latent` that may change
@@ -250,7 +250,7 @@ class SamplerLoop:
 
         return {prompts: traced(prompts) for prompts in dict.fromkeys(self._prompts)}
 
-    def run(self, job: Running, start: Start, part: int) -> Events[Floats]:
+    def run(self, job: JobContext, start: Start, part: int) -> Events[Floats]:
         """`part` tells apart the passes of one picture that must not share their noise."""
         yield from job.load(self.stage)
         request, sampler, sigma = job.request, str(job.request.sampler), self._sigmas[0]
@@ -267,7 +267,7 @@ class SamplerLoop:
         if start.latent is not None and start.mask is not None and not self._setup.model.inpainting:
             repainting = Repainting(start.mask, start.latent, noise, self._levels, sigma)
         guides = replace(start.guides, sigmas=tuple(self._sigmas))
-        steering = Steering(start.controls)
+        steering = ControlInputs(start.controls)
         run = steering.feeding(job.run)
         with job.timed():
             bound = {
@@ -276,7 +276,7 @@ class SamplerLoop:
             }
         if request.step_cache:
             bound = {p: StepCache(d, request.step_cache, self._sigmas) for p, d in bound.items()}
-        guided = Guided(
+        guided = CfgDenoiser(
             bound[self._prompts[0]], request, self._levels, repainting, self._setup.model.token_side
         )
         latent = _channels_last(latent)

@@ -9,7 +9,7 @@ from PIL import Image
 
 from calotype.events import NoticeEvent
 from calotype.images import Photo
-from calotype.images.blending import (
+from calotype.images.blend import (
     Box,
     averaged,
     blend,
@@ -19,8 +19,8 @@ from calotype.images.blending import (
     without_alpha,
 )
 from calotype.images.pixels import Size, on_white, resized, size_of, to_bytes
-from calotype.jobs.context import Events, Operation, Running
-from calotype.jobs.sample import Paint, Patch
+from calotype.jobs.context import Events, JobContext, Operation
+from calotype.jobs.sample import Patch, SamplingPass
 from calotype.jobs.setup import Setup
 from calotype.models.tools.faces import find_faces, open_detector
 from calotype.runtime import Stage
@@ -38,8 +38,8 @@ _FACE_EDGE = 0.125  # of the face's longer side
 
 
 def repaint_box(
-    job: Running,
-    paint: Paint,
+    job: JobContext,
+    paint: SamplingPass,
     photo: Photo,
     box: Box,
     weights: Floats,
@@ -95,7 +95,7 @@ class RepaintMask(Operation):
     """`weights` gives the mask within the box, and is called only when the job runs."""
 
     def __init__(
-        self, paint: Paint, box: Box, weights: Callable[[], Floats], *, match_colours: bool
+        self, paint: SamplingPass, box: Box, weights: Callable[[], Floats], *, match_colours: bool
     ) -> None:
         self._paint, self._box, self._weights = paint, box, weights
         self._match = rim_matched if match_colours else None
@@ -110,7 +110,7 @@ class RepaintMask(Operation):
     def stages(self) -> list[Stage]:
         return self._paint.stages()
 
-    def run(self, job: Running, photo: Photo) -> Events[Photo]:
+    def run(self, job: JobContext, photo: Photo) -> Events[Photo]:
         yield from repaint_box(
             job, self._paint, photo, self._box, self._weights(), match=self._match, is_new=True
         )
@@ -127,7 +127,7 @@ class RepairFaces(Operation):
         open_detector(detector)  # a damaged one is refused before any work
         self._detector, self.files = detector, {"parts": [detector]}
         native = setup.model.defaults.size
-        self._paint = Paint(setup, (native, native), setup.request.face_strength, "face-")
+        self._paint = SamplingPass(setup, (native, native), setup.request.face_strength, "face-")
 
     @property
     def work(self) -> float:
@@ -139,7 +139,7 @@ class RepairFaces(Operation):
     def stages(self) -> list[Stage]:
         return self._paint.stages()
 
-    def run(self, job: Running, photo: Photo) -> Events[Photo]:
+    def run(self, job: JobContext, photo: Photo) -> Events[Photo]:
         yield from job.begin("detect")
         with job.timed():
             found = find_faces(self._detector, on_white(photo.srgb()))

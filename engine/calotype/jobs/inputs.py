@@ -11,7 +11,7 @@ from PIL import Image
 
 from calotype.errors import InputError
 from calotype.images import Photo, fit, load_image, load_photo
-from calotype.images.blending import Box, bounds
+from calotype.images.blend import Box, bounds
 from calotype.images.content import Content, examine
 from calotype.images.headers import opened
 from calotype.images.masks import check_shape, read_mask
@@ -28,7 +28,7 @@ _GLANCE = (64, 64)
 
 
 @dataclass(frozen=True)
-class Source:
+class InputPicture:
     file: PictureFile
     size: Size
     transparent: bool
@@ -130,26 +130,26 @@ class Mask:
         return np.asarray(scaled)
 
 
-def open_source(picture: str | PictureFile) -> Source:
+def open_source(picture: str | PictureFile) -> InputPicture:
     file = located(picture)
     return (
         _remembered_source(file, stamp_of(file)) if isinstance(file, Path) else _read_source(file)
     )
 
 
-def open_mask(given: str | PictureFile, picture: Source) -> Mask:
+def open_mask(given: str | PictureFile, picture: InputPicture) -> Mask:
     files = located(given), picture.file
     mask = _remembered_mask(*files, *(stamp_of(f) if isinstance(f, Path) else None for f in files))
     check_shape(mask.file, mask.size, picture.file, picture.size)
     return mask
 
 
-def _read_source(file: PictureFile) -> Source:
+def _read_source(file: PictureFile) -> InputPicture:
     picture = load_image(file, keep_alpha=True, needed=_GLANCE)
     with opened(file) as image:
         is_deep = picture.bytes_a_pixel > 4 or image.mode.startswith(("I", "F"))
         is_plain = bool(picture.converted) or not (is_deep or image.info.get("icc_profile"))
-    return Source(
+    return InputPicture(
         file,
         picture.size,
         picture.transparent,
@@ -161,7 +161,7 @@ def _read_source(file: PictureFile) -> Source:
 
 
 @lru_cache(_KEPT_FACTS)
-def _remembered_source(path: Path, _version: Stamp | None) -> Source:
+def _remembered_source(path: Path, _version: Stamp | None) -> InputPicture:
     return _read_source(path)
 
 

@@ -8,9 +8,9 @@ import psutil
 
 from calotype import demo
 from calotype.events import Event, ImageEvent, NoticeEvent
-from calotype.jobs.context import Encodings, Progress, Running
+from calotype.jobs.context import Encodings, JobContext, WorkMeter
 from calotype.jobs.metadata import Record
-from calotype.jobs.setup import heeded
+from calotype.jobs.setup import effective_options
 from calotype.jobs.workflows import Workflow
 from calotype.library import display_name
 from calotype.models.base import Defaults
@@ -43,16 +43,16 @@ class Job:
         if not any(plan.eight_bit for plan in self.plan.plans):
             request = replace(request, precision="exact")  # a picture records what was used
         self._runtime.begin(self.plan, cancelled=is_stopped)
-        progress = Progress(request.count * sum(each.work for each in workflow.operations))
+        progress = WorkMeter(request.count * sum(each.work for each in workflow.operations))
         forecast = self.plan.forecast
-        job = Running(request, workflow.size, self._runtime, forecast, progress, encodings)
+        job = JobContext(request, workflow.size, self._runtime, forecast, progress, encodings)
         job.seconds["plan"] = planning
         for event in self._events(job, request):
             while self._runtime.incidents:
                 yield NoticeEvent(self._runtime.incidents.pop(0))
             yield event
 
-    def _events(self, job: Running, request: Request) -> Iterator[Event]:
+    def _events(self, job: JobContext, request: Request) -> Iterator[Event]:
         workflow = self._workflow
         if workflow.model:
             workflow.model.applied.activate()
@@ -124,7 +124,7 @@ def describe(workflow: Workflow) -> Description:
         request=workflow.request,
         size_multiple=model.size_multiple,
         size=workflow.size,
-        effective=heeded(setup.request, model),
+        effective=effective_options(setup.request, model),
         tokens=counts[0],
         negative_tokens=counts[1] if len(counts) > 1 else None,
         notices=workflow.all_notices(),

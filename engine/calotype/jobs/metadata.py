@@ -9,7 +9,7 @@ from typing import Any
 
 from calotype import library
 from calotype.errors import InputError
-from calotype.jobs.sample import Paint
+from calotype.jobs.sample import SamplingPass
 from calotype.jobs.workflows import Workflow
 from calotype.library.model_cache import PreparedModel
 from calotype.prompts.tags import without_folders
@@ -71,7 +71,7 @@ class Record:
         return Settings(size=self._size)
 
     def _model_settings(self, request: Request, model: PreparedModel) -> Settings:
-        passes = [each for each in self._workflow.operations if isinstance(each, Paint)]
+        passes = [each for each in self._workflow.operations if isinstance(each, SamplingPass)]
         return Settings(
             prompt=request.prompt,
             negative=request.negative if request.uses_negative else "",

@@ -7,12 +7,12 @@ import numpy as np
 from PIL import Image
 
 from calotype.images import Photo
-from calotype.images.blending import Box
+from calotype.images.blend import Box
 from calotype.images.pixels import Size, on_white, resized, to_floats
-from calotype.jobs.context import Decode, Encode, Events, Operation, Running
+from calotype.jobs.context import Decode, Encode, Events, JobContext, Operation
 from calotype.jobs.denoise import EncodeControls, SamplerLoop, Start
 from calotype.jobs.setup import Setup
-from calotype.models.base import Guides
+from calotype.models.base import ExtraConditioning
 from calotype.runtime import Stage
 from calotype.system.arrays import Bytes, Floats
 
@@ -27,7 +27,7 @@ class Patch:
     frame: Size  # the picture's size
 
 
-class Paint(Operation):
+class SamplingPass(Operation):
     """With no strength it paints from nothing. `prefix` begins its stages' names."""
 
     def __init__(
@@ -65,11 +65,11 @@ class Paint(Operation):
         stages += [*self._controls.stages(), self._denoise.stage] if self.steps else []
         return [*stages, self._decode.stage]
 
-    def run(self, job: Running, photo: Photo) -> Events[Photo]:
+    def run(self, job: JobContext, photo: Photo) -> Events[Photo]:
         whole = Patch(photo.srgb(), None, Box(0, 0, *self.size), self.size)
         return Photo(np.require((yield from self.repaint(job, whole)), requirements="W"))
 
-    def repaint(self, job: Running, patch: Patch, number: int = 0) -> Events[Bytes]:
+    def repaint(self, job: JobContext, patch: Patch, number: int = 0) -> Events[Bytes]:
         """The result has this pass's size. Patches of other numbers get other noise."""
         start = yield from self._start(job, patch)
         latent = start.latent
@@ -77,7 +77,7 @@ class Paint(Operation):
             latent = yield from self._denoise.run(job, start, number)
         return (yield from self._decode.run(job, latent))
 
-    def _start(self, job: Running, patch: Patch) -> Events[Start]:
+    def _start(self, job: JobContext, patch: Patch) -> Events[Start]:
         """The pictures of a batch mostly begin alike, so the last start is kept."""
         given = patch.pixels if self._setup.model.transparent else on_white(patch.pixels)
         pixels, mask = resized(given, self.size), patch.mask
@@ -97,7 +97,7 @@ class Paint(Operation):
         if self.steps:
             controls = yield from self._controls.run(job, patch.box, patch.frame, mask)
         references = tuple(self._setup.references.latents)
-        guides = Guides(job.request.guidance, references, model_mask, masked_latent)
+        guides = ExtraConditioning(job.request.guidance, references, model_mask, masked_latent)
         self._last_start = key, Start(guides, controls, latent, cells)
         return self._last_start[1]
 

@@ -101,7 +101,7 @@ def with_defaults(request: Request, model: Model) -> Request:
     )
 
 
-def heeded(request: Request, model: Model) -> frozenset[str]:
+def effective_options(request: Request, model: Model) -> frozenset[str]:
     """The options that have an effect on this model, at this CFG."""
     conditions = {
         **dict.fromkeys(("negative", "cfg_norm", "cfg_rescale"), request.uses_negative),

@@ -10,11 +10,11 @@ from calotype.errors import InputError
 from calotype.events import Event
 from calotype.images import load_image
 from calotype.images.pixels import Size, on_white, resized, to_floats
-from calotype.jobs.context import Encode, Preparation, Running
+from calotype.jobs.context import Encode, JobContext, Preparation
 from calotype.jobs.controls import MakeMap
-from calotype.jobs.inputs import Source, open_source
+from calotype.jobs.inputs import InputPicture, open_source
 from calotype.library.model_cache import PreparedModel
-from calotype.models.base import Conditioning, Model, Seeing, TextStage
+from calotype.models.base import Conditioning, Model, TextStage, VisionConditioned
 from calotype.models.sizes import at_own_area, is_small, same_shape
 from calotype.prompts import prompt_at_steps
 from calotype.request import Control, Request
@@ -33,7 +33,7 @@ class Reference:
     """A picture to edit. Unless its model says otherwise, it is taken as FLUX.2 was shown them: at
     most a megapixel, its edges trimmed."""
 
-    source: Source
+    source: InputPicture
     model: Model
     map: MakeMap | None = None  # where the model is shown the picture's map
     sizes: Sequence[Size] = ()  # those that the model was trained on, if only some
@@ -49,7 +49,7 @@ class Reference:
 
     @property
     def _scaled(self) -> Size:
-        if isinstance(self.model, Seeing):
+        if isinstance(self.model, VisionConditioned):
             return self.model.reference_size(self.own_size)
         if self.sizes:
             shape = self.own_size[0] / self.own_size[1]
@@ -111,7 +111,7 @@ class EncodeReferences(Preparation):
     def stages(self) -> list[Stage]:
         return [encoder.stage for encoder in self._encoders]
 
-    def prepare(self, job: Running) -> Iterator[Event]:
+    def prepare(self, job: JobContext) -> Iterator[Event]:
         for picture, encoder in zip(self.pictures, self._encoders, strict=True):
             self.latents.append((yield from encoder.run(job, to_floats(picture.pixels))))
 
@@ -128,7 +128,7 @@ class EncodeText(Preparation):
         self, request: Request, prepared: PreparedModel, references: Sequence[Reference]
     ) -> None:
         self._request, self._prepared = request, prepared
-        self._seen = references if isinstance(prepared.applied.model, Seeing) else ()
+        self._seen = references if isinstance(prepared.applied.model, VisionConditioned) else ()
         self.texts: dict[Prompts, TextStage] = {}
         self.encoded: dict[Prompts, Conditioning] = {}
 
@@ -157,7 +157,7 @@ class EncodeText(Preparation):
 
     def _text(self, prompts: Prompts) -> TextStage:
         model, embeddings = self._prepared.applied.model, tuple(self._prepared.embeddings.values())
-        if isinstance(model, Seeing):
+        if isinstance(model, VisionConditioned):
             return model.text_with(prompts, self._seen)
         return model.text(
             prompts, self._request.clip_skip, embeddings, pad_prompts=self._request.old_prompt_rules
@@ -167,7 +167,7 @@ class EncodeText(Preparation):
         graphs = dict.fromkeys(graph for text in self.texts.values() for graph in text.graphs)
         return [Stage("text", tuple(graphs), on_cpu=self._request.text_on_cpu)] if graphs else []
 
-    def prepare(self, job: Running) -> Iterator[Event]:
+    def prepare(self, job: JobContext) -> Iterator[Event]:
         seen = tuple(hashlib.sha256(each.pixels.tobytes()).digest() for each in self._seen)
         for prompts, text in self.texts.items():
             key = (text.key, seen, self._prepared.applied.text_key, self._request.text_on_cpu)

@@ -8,11 +8,11 @@ from itertools import product
 import numpy as np
 
 from calotype.images import Photo
-from calotype.images.blending import Box, blend, opaque, part_of, smooth_step, tint_matched
+from calotype.images.blend import Box, blend, opaque, part_of, smooth_step, tint_matched
 from calotype.images.pixels import Size
-from calotype.jobs.context import Events, Operation, Running
+from calotype.jobs.context import Events, JobContext, Operation
 from calotype.jobs.inpaint import repaint_box
-from calotype.jobs.sample import Paint
+from calotype.jobs.sample import SamplingPass
 from calotype.jobs.setup import Setup
 from calotype.models.sizes import rounded, spell
 from calotype.models.tools.upscalers import Upscaler, UpscaleStage
@@ -33,7 +33,7 @@ class Resize(Operation):
     def __init__(self, size: Size, *, repeats: bool) -> None:
         self._size, self._repeats = size, repeats
 
-    def run(self, job: Running, photo: Photo) -> Events[Photo]:
+    def run(self, job: JobContext, photo: Photo) -> Events[Photo]:
         yield from ()
         return _resized(photo, self._size, self._repeats)
 
@@ -79,7 +79,7 @@ class Enlarge(Operation):
         graphs = tuple(graph for each in self._rounds for graph in each.graphs)
         return [Stage("upscale", graphs)] if graphs else []
 
-    def run(self, job: Running, photo: Photo) -> Events[Photo]:
+    def run(self, job: JobContext, photo: Photo) -> Events[Photo]:
         yield from job.load(*self.stages()) if self._rounds else job.begin("upscale")
         with job.timed():
             colours = opaque(photo)
@@ -96,7 +96,7 @@ class Enlarge(Operation):
         yield job.memory()
         return enlarged
 
-    def _by_network(self, job: Running, pixels: Bytes) -> Events[Bytes]:
+    def _by_network(self, job: JobContext, pixels: Bytes) -> Events[Bytes]:
         assert self._upscaler
         margin, cut = self._margin, self._margin * self._upscaler.scale
         for size, each in zip(self._inputs, self._rounds, strict=True):
@@ -119,7 +119,7 @@ class Enlarge(Operation):
         return enlarged
 
     def _by_tiles(
-        self, job: Running, stage: UpscaleStage, pixels: Bytes, work: float
+        self, job: JobContext, stage: UpscaleStage, pixels: Bytes, work: float
     ) -> Events[Bytes]:
         tiles: Generator[None, None, Bytes] = stage.apply(job.run, pixels)
         for tile in itertools.count(1):
@@ -166,7 +166,7 @@ class RedrawTiles(Operation):
         tops, height = _spans(size[1], native, 4 * self._band, setup.model.size_multiple)
         self.boxes = [Box(x, y, x + width, y + height) for y, x in product(tops, lefts)]
         tile = rounded((width, height), 1, setup.model.size_multiple)
-        self._paint = Paint(setup, tile, strength, "redraw-")
+        self._paint = SamplingPass(setup, tile, strength, "redraw-")
 
     @property
     def work(self) -> float:
@@ -175,7 +175,7 @@ class RedrawTiles(Operation):
     def stages(self) -> list[Stage]:
         return self._paint.stages()
 
-    def run(self, job: Running, photo: Photo) -> Events[Photo]:
+    def run(self, job: JobContext, photo: Photo) -> Events[Photo]:
         for number, box in enumerate(self.boxes):
             across = self._fade(box.left, box.right, self._size[0])
             weights = np.outer(self._fade(box.top, box.bottom, self._size[1]), across)

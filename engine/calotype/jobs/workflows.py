@@ -11,14 +11,14 @@ import numpy as np
 
 from calotype.errors import InputError, OptionName
 from calotype.images import Photo, load_photo
-from calotype.images.blending import Box, fill, softened
+from calotype.images.blend import Box, fill, softened
 from calotype.images.photo import blank
 from calotype.images.pixels import Size
-from calotype.jobs.context import Events, Operation, Planned, Preparation, Running
+from calotype.jobs.context import Events, JobContext, Operation, Planned, Preparation
 from calotype.jobs.controls import MakeMap
 from calotype.jobs.inpaint import RepaintMask, RepairFaces
-from calotype.jobs.inputs import Source, open_mask, open_source
-from calotype.jobs.sample import Paint
+from calotype.jobs.inputs import InputPicture, open_mask, open_source
+from calotype.jobs.sample import SamplingPass
 from calotype.jobs.setup import Setup, set_up
 from calotype.jobs.upscale import Enlarge, RedrawTiles, Resize
 from calotype.library.model_cache import ModelCache, PreparedModel
@@ -53,7 +53,7 @@ class Workflow:
     setup: Setup | None = None  # None where nothing is denoised
     preparations: Sequence[Preparation] = ()
     start: Callable[[], Photo]
-    source: Source | None = None  # the start picture
+    source: InputPicture | None = None  # the start picture
     keeps_values: bool = False  # whether the result has that picture's depth and channels
     operations: Sequence[Operation]
     size: Size  # of the finished picture
@@ -101,17 +101,17 @@ class Workflow:
 
 def workflow_for(request: Request, models: ModelCache) -> Workflow:
     if request.upscale:
-        return upscaling(request, models)
+        return upscale(request, models)
     if request.extend is not None:
-        return extending(set_up(request, models))
+        return outpaint(set_up(request, models))
     if request.mask is not None:
-        return inpainting(set_up(request, models))
+        return inpaint(set_up(request, models))
     if request.fix_faces and request.strength == 0 and request.hires is None:
-        return retouching(set_up(request, models))
-    return generating(set_up(request, models))
+        return face_detail(set_up(request, models))
+    return text_to_image(set_up(request, models))
 
 
-def generating(setup: Setup) -> Workflow:
+def text_to_image(setup: Setup) -> Workflow:
     request, model = setup.request, setup.model
     start = None if request.image is None else open_source(request.image)
     shape = start.size if start else setup.guiding_size
@@ -128,7 +128,7 @@ def generating(setup: Setup) -> Workflow:
         strength = DEFAULT_STRENGTH if strength is None else strength
 
     size, working = first, at_own_area(model, first) if is_enlarged else first
-    paint = Paint(setup, working, strength)
+    paint = SamplingPass(setup, working, strength)
     operations: list[Operation] = [paint]
     if is_enlarged:
         operations.insert(0, Resize(working, repeats=request.seamless))
@@ -144,7 +144,7 @@ def generating(setup: Setup) -> Workflow:
             operations.append(Enlarge(upscaler, working, second))
         steps, share = request.hires_steps, request.hires_strength
         operations.append(
-            Paint(setup, second, share, "hires-", steps=steps, steps_before=paint.steps)
+            SamplingPass(setup, second, share, "hires-", steps=steps, steps_before=paint.steps)
         )
     if is_enlarged:
         operations.append(Resize(size, repeats=request.seamless))
@@ -159,7 +159,7 @@ def generating(setup: Setup) -> Workflow:
     )
 
 
-def inpainting(setup: Setup) -> Workflow:
+def inpaint(setup: Setup) -> Workflow:
     request, model = setup.request, setup.model
     assert request.image is not None and request.mask is not None
     start = open_source(request.image)
@@ -195,7 +195,9 @@ def inpainting(setup: Setup) -> Workflow:
     def weights() -> Floats:
         return softened(mask.weights(size, box), edge)
 
-    repaint = RepaintMask(Paint(setup, working, strength), box, weights, match_colours=only_masked)
+    repaint = RepaintMask(
+        SamplingPass(setup, working, strength), box, weights, match_colours=only_masked
+    )
     filled = replace(
         request, strength=strength, only_masked=only_masked, mask_blur=edge or request.mask_blur
     )
@@ -219,7 +221,7 @@ def part_notices(setup: Setup, working: Size) -> list[str]:
     return [f"The part is repainted at {spell(working)}, which fits it better than {spell(asked)}."]
 
 
-def extending(setup: Setup) -> Workflow:
+def outpaint(setup: Setup) -> Workflow:
     request = setup.request
     assert request.image is not None and request.extend is not None
     if not any(request.extend):
@@ -259,7 +261,7 @@ def extending(setup: Setup) -> Workflow:
             whole[strip.moved(-box.left, -box.top).slices] = inner
         return softened(whole, edge)
 
-    repaint = RepaintMask(Paint(setup, working, strength), box, weights, match_colours=True)
+    repaint = RepaintMask(SamplingPass(setup, working, strength), box, weights, match_colours=True)
     filled = replace(request, strength=strength, only_masked=only_masked, mask_blur=edge)
     notices = part_notices(setup, working)
     notices += start.notices(start.size, keep_alpha=True)
@@ -278,7 +280,7 @@ def _around_margins(old: Box, whole: Box) -> Box:
     return added[0] if len(added) == 1 else whole
 
 
-def retouching(setup: Setup) -> Workflow:
+def face_detail(setup: Setup) -> Workflow:
     assert setup.request.image is not None
     start = open_source(setup.request.image)
     size = setup.request.size or start.size
@@ -287,7 +289,7 @@ def retouching(setup: Setup) -> Workflow:
     return finished(setup, setup.request, photo, [], size, notices, source=start)
 
 
-def upscaling(request: Request, models: ModelCache) -> Workflow:
+def upscale(request: Request, models: ModelCache) -> Workflow:
     assert request.image is not None
     start, tools, notices = open_source(request.image), Tools(request), []
     upscaler = tools.upscaler()
@@ -327,12 +329,12 @@ class _ShowMap(Operation):
     def __init__(self, made: MakeMap, size: Size) -> None:
         self._made, self._size = made, size
 
-    def run(self, job: Running, photo: Photo) -> Events[Photo]:
+    def run(self, job: JobContext, photo: Photo) -> Events[Photo]:
         yield from job.begin("map")
         return Photo(self._made.whole(self._size))
 
 
-def mapping(request: Request, index: int) -> Workflow:
+def control_map(request: Request, index: int) -> Workflow:
     made = MakeMap(request.controls[index], Tools(request))
     made.steer(Path(request.controls[index].file).stem)
     size = made.source.size
@@ -356,7 +358,7 @@ def finished(
     size: Size,
     notices: Sequence[str] = (),
     *,
-    source: Source | None,
+    source: InputPicture | None,
     keeps_values: bool = True,
 ) -> Workflow:
     """The operations after the model's preparations, and face repair last if it is asked for."""

@@ -5,8 +5,8 @@ Everything here is safe to call from any thread.
 
 from typing import TYPE_CHECKING
 
-from calotype.formats.naming import display_name
-from calotype.library.catalogue import Offer, single_parts, starter_sets, supplying
+from calotype.formats.shards import display_name
+from calotype.library.catalogue import Download, single_parts, starter_sets, supplying
 from calotype.library.folders import (
     Wanted,
     add_folder,
@@ -38,9 +38,9 @@ __all__ = [
     "Contents",
     "ControlChoice",
     "ControlFacts",
+    "Download",
     "Entry",
     "MissingPart",
-    "Offer",
     "Progress",
     "Sidecar",
     "Wanted",

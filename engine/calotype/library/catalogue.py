@@ -13,7 +13,7 @@ from urllib.parse import unquote
 from calotype.errors import InputError, Remedy
 from calotype.library.folders import download_folder
 from calotype.library.index import Contents, Entry
-from calotype.models.family import Need
+from calotype.models.family import PartRequirement
 from calotype.system.files import asset
 
 _HUB_FILE = re.compile(
@@ -58,7 +58,7 @@ class RemoteFile:
         pattern = f"{glob.escape(self.destination.name)}.{'?' * 8}.part"
         return list(self.destination.parent.glob(pattern))
 
-    def meets(self, family: str, need: Need) -> bool:
+    def meets(self, family: str, need: PartRequirement) -> bool:
         alike = (self.role, self.kind, self.width) == (need.role, need.kind, need.width)
         return alike and family in (self.families or (family,))
 
@@ -77,7 +77,7 @@ class RemoteFile:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Offer:
+class Download:
     """Files that are downloaded together. A starter set's first file is its model."""
 
     name: str
@@ -121,38 +121,38 @@ class Offer:
         return "fits" if self.memory <= device_bytes * _USABLE_SHARE else "streams"
 
 
-def starter_sets() -> tuple[Offer, ...]:
+def starter_sets() -> tuple[Download, ...]:
     """The recommended one is first."""
     return _catalogue()[0]
 
 
-def single_parts() -> tuple[Offer, ...]:
+def single_parts() -> tuple[Download, ...]:
     files = _catalogue()[1].items()
     return tuple(
-        Offer(name=name, title=file.title, files=(file,))
+        Download(name=name, title=file.title, files=(file,))
         for name, file in files
         if file.role != "denoiser"
     )
 
 
-def supplying(family: str, needs: Sequence[Need]) -> Offer | None:
+def supplying(family: str, needs: Sequence[PartRequirement]) -> Download | None:
     """The download that meets these needs, as far as the catalogue can."""
     parts = single_parts()
     return joined([part for need in needs for part in parts if part.files[0].meets(family, need)])
 
 
-def joined(offers: Sequence[Offer]) -> Offer | None:
+def joined(offers: Sequence[Download]) -> Download | None:
     """As one download."""
     if not offers:
         return None
-    return Offer(
+    return Download(
         name=" ".join(offer.name for offer in offers),
         title=" and ".join(offer.title for offer in offers),
         files=tuple(file for offer in offers for file in offer.files),
     )
 
 
-def offer_named(name: str) -> Offer:
+def offer_named(name: str) -> Download:
     """A name from the catalogue, or any model file on the hub as OWNER/REPO/FILE or its link."""
     for offer in (*starter_sets(), *single_parts()):
         if offer.name == name.lower():
@@ -162,7 +162,7 @@ def offer_named(name: str) -> Offer:
         remote = RemoteFile(
             repo=repo, file=file, revision=revision or "main", saved_as=f"{repo}/{file}", title=file
         )
-        return Offer(name=name, title=f"{repo}/{file}", files=(remote,))
+        return Download(name=name, title=f"{repo}/{file}", files=(remote,))
     sets = ", ".join(offer.name for offer in starter_sets())
     raise InputError(
         f"There is no download called {name!r}. Choose {sets}, a single part, or a "
@@ -172,7 +172,7 @@ def offer_named(name: str) -> Offer:
 
 
 @cache
-def _catalogue() -> tuple[tuple[Offer, ...], Mapping[str, RemoteFile]]:
+def _catalogue() -> tuple[tuple[Download, ...], Mapping[str, RemoteFile]]:
     table: dict[str, Any] = {"files": {}, "sets": {}}
     for file in sorted(asset("catalogue").glob("*.toml")):
         for group, rows in tomllib.loads(file.read_text(encoding="utf-8")).items():
@@ -183,7 +183,7 @@ def _catalogue() -> tuple[tuple[Offer, ...], Mapping[str, RemoteFile]]:
         for name, row in table["files"].items()
     }
     sets = tuple(
-        Offer(**row | {"name": name, "files": tuple(files[file] for file in row["files"])})
+        Download(**row | {"name": name, "files": tuple(files[file] for file in row["files"])})
         for name, row in table["sets"].items()
     )
     return tuple(sorted(sets, key=lambda offer: not offer.recommended)), files

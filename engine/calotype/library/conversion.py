@@ -14,7 +14,7 @@ import numpy as np
 
 from calotype.errors import InputError, Message, OptionName
 from calotype.formats import open_tensors, rotation
-from calotype.formats.converting import as_int8_convrot, converted
+from calotype.formats.conversion import as_int8_convrot, converted
 from calotype.formats.encodings import ENCODINGS
 from calotype.formats.gguf import ORIGINAL_SHAPE
 from calotype.formats.tensors import Parameter, StoredTensor, pieces
@@ -98,7 +98,11 @@ def plan_conversion(
     as_gguf = type_name != INT8
     if fold and not as_gguf:
         raise InputError(OptionName("fold"), " is for GGUF types, not for INT8. Leave it out.")
-    if not as_gguf and rules.carried(part).metadata and "general.architecture" in identity.metadata:
+    if (
+        not as_gguf
+        and rules.metadata(part).metadata
+        and "general.architecture" in identity.metadata
+    ):
         raise InputError(
             f"{path} has settings that only GGUF can hold. Convert its safetensors original."
         )
@@ -124,7 +128,7 @@ def plan_conversion(
             "general.quantization_version": 2,
             "general.file_type": GGUF_TYPES[type_name],
         }
-        metadata = general | metadata | dict(rules.carried(part).metadata)
+        metadata = general | metadata | dict(rules.metadata(part).metadata)
     else:
         metadata = {key: str(value) for key, value in metadata.items()}
 
@@ -215,7 +219,7 @@ def _carry_settings(
     sections = read_sections(part.path)
     own = next((s for s in sections if s.slot == "denoiser"), sections[0])
     configs = {s.slot: s.config for s in sections if whole and s.slot}
-    carried = rules.carried(part)
+    carried = rules.metadata(part)
     slot = "denoiser" if part.role == "denoiser" else "text_encoder"
     configs[slot] = {**own.config, **carried.config}
     configs = {

@@ -24,7 +24,7 @@ from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from calotype.errors import Cancelled, InputError
 from calotype.library import hashes
-from calotype.library.catalogue import Offer, RemoteFile
+from calotype.library.catalogue import Download, RemoteFile
 from calotype.library.scanner import scan
 from calotype.system.files import cache_folder, move_over
 
@@ -63,7 +63,7 @@ class _Transfer:
 
 
 def download(
-    offer: Offer,
+    offer: Download,
     progress: Callable[[Progress], object] = lambda progress: None,
     cancelled: Callable[[], bool] = lambda: False,
 ) -> tuple[Path, ...]:
@@ -155,7 +155,7 @@ def _asked_wait(error: Exception) -> float:
     return 0
 
 
-def _require_room(offer: Offer, transfers: list[_Transfer]) -> None:
+def _require_room(offer: Download, transfers: list[_Transfer]) -> None:
     with _explained(transfers[0].file):
         folder = next(p for p in transfers[0].file.destination.parents if p.exists())
         needed = sum(transfer.size - transfer.arrived for transfer in transfers) + SPARE_BYTES

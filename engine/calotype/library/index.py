@@ -12,8 +12,7 @@ from calotype.adapters.lora import embedding_family, open_lora
 from calotype.adapters.lora.files import trigger_words
 from calotype.errors import InputError
 from calotype.formats import open_tensors
-from calotype.formats.naming import display_name
-from calotype.formats.shards import shards_of
+from calotype.formats.shards import display_name, shards_of
 from calotype.library.folders import Wanted
 from calotype.library.hashes import declared_hash
 from calotype.library.sidecars import Sidecar

@@ -12,15 +12,14 @@ from typing import cast
 
 from calotype import demo
 from calotype.errors import InputError, Message, Remedy
-from calotype.formats.naming import display_name
-from calotype.formats.shards import TORCH_SUFFIXES
+from calotype.formats.shards import TORCH_SUFFIXES, display_name
 from calotype.library import hashes
 from calotype.library.folders import Wanted
 from calotype.library.index import Contents, Entry, examine, kinds_of
 from calotype.library.scanner import known, scan
 from calotype.library.walk import files_near, files_next_to
 from calotype.models import MissingPart, open_model
-from calotype.models.family import Need
+from calotype.models.family import PartRequirement
 from calotype.models.loading.identity import Kind
 from calotype.system.files import expanded
 
@@ -132,7 +131,7 @@ def spare_parts(model: Path) -> tuple[Path, ...]:
     return tuple(dict.fromkeys([*files_near(model, "part"), *known().spare_parts()]))
 
 
-def missing_parts(model: Entry) -> tuple[Need, ...]:
+def missing_parts(model: Entry) -> tuple[PartRequirement, ...]:
     """What a model needs that is neither in it, near it nor in the library."""
     if not model.complete:
         try:

@@ -11,8 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from calotype.formats import limits, safetensors
-from calotype.formats.naming import display_name
-from calotype.formats.shards import shards_of
+from calotype.formats.shards import display_name, shards_of
 from calotype.library.index import Entry, UnusableLora, examine
 
 #: The notes that bear on what a LoRA is for, or on whether it can be used.

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from calotype.adapters.lora import open_embedding
 from calotype.errors import InputError, Remedy
-from calotype.formats.naming import display_name
-from calotype.formats.shards import TORCH_SUFFIXES
+from calotype.formats.shards import TORCH_SUFFIXES, display_name
 from calotype.library.folders import USUAL_FOLDERS
 from calotype.library.lookup import find, left_out
 from calotype.library.scanner import known, scan

@@ -10,8 +10,8 @@ from typing import Literal, TypeVar
 from calotype import demo
 from calotype.adapters.control import ControlFile, IpAdapter, open_control
 from calotype.errors import InputError, Message, OptionName, Remedy
-from calotype.formats.naming import display_name
-from calotype.library.catalogue import Offer, joined, single_parts
+from calotype.formats.shards import display_name
+from calotype.library.catalogue import Download, joined, single_parts
 from calotype.library.index import Entry, examine
 from calotype.library.lookup import installed, resolve, resolve_model
 from calotype.library.walk import files_next_to
@@ -41,7 +41,7 @@ class ControlChoice:
     file: Path | str  # or where it will be once it is downloaded
     map: Map
     type: str | None
-    lacking: Offer | None  # what must be downloaded first
+    lacking: Download | None  # what must be downloaded first
 
 
 @dataclass(frozen=True)
@@ -49,10 +49,10 @@ class ControlFacts:
     kind: str
     misfit: Message | None  # why it cannot steer the model
     types: tuple[str, ...]  # a ControlNet that has any needs one for a ready-made map
-    lacking: Offer | None
+    lacking: Download | None
 
 
-def upscaler(near: Path | None = None) -> Path | Offer:
+def upscaler(near: Path | None = None) -> Path | Download:
     """The strongest architecture at the largest usual scale. One of 1× enlarges nothing."""
 
     def merit(variant: str) -> tuple[bool, bool]:
@@ -64,15 +64,15 @@ def upscaler(near: Path | None = None) -> Path | Offer:
     return best.path if best else _offers("upscaler")[0]
 
 
-def detector(near: Path | None = None) -> Path | Offer:
+def detector(near: Path | None = None) -> Path | Download:
     return next(iter(installed("detector", near)), None) or _offers("detector")[0]
 
 
-def depth_model(near: Path | None = None) -> Path | Offer:
+def depth_model(near: Path | None = None) -> Path | Download:
     return next(iter(installed("depth", near)), None) or _offers("depth")[0]
 
 
-def image_encoder(adapter: IpAdapter | None) -> Path | Offer | None:
+def image_encoder(adapter: IpAdapter | None) -> Path | Download | None:
     """For that adapter, or for one of the catalogue's. None if no known file would do."""
     (offer,) = _offers("image-encoder")
     near = adapter.path if adapter else None
@@ -83,14 +83,14 @@ def image_encoder(adapter: IpAdapter | None) -> Path | Offer | None:
     return offer if adapter is None or adapter.wanted_encoder == USUAL_ENCODER else None
 
 
-def control(denoiser: Part, keep: Keep) -> Path | Offer | None:
+def control(denoiser: Part, keep: Keep) -> Path | Download | None:
     """None if nothing that is known can do that for this model."""
     paths = [*installed("control", denoiser.path), demo.control_path()]
     fitting = [each for each in _opened(open_control, paths) if _fits(each, denoiser)]
     is_demo = demo.is_demo(denoiser.path)  # no published control has its sizes
     kind = "ip-adapter" if keep == "style" else "controlnet"
     offers = [o for o in _offers(kind) if denoiser.family in o.files[0].families and not is_demo]
-    choices: list[tuple[str, Path | Offer]] = [
+    choices: list[tuple[str, Path | Download]] = [
         (f"{display_name(each.path)} {each.tool.variant}", each.path)
         for each in fitting
         if each.kind == kind
@@ -112,7 +112,7 @@ def control_choice(model: Path, keep: Keep, *, edits: bool = False) -> ControlCh
     if keep == "style" and not edits:
         adapter = open_control(found) if isinstance(found, Path) else None
         needed.append(image_encoder(adapter if isinstance(adapter, IpAdapter) else None))
-    file = found.files[0].destination if isinstance(found, Offer) else found
+    file = found.files[0].destination if isinstance(found, Download) else found
     return ControlChoice(file, _MAPS[keep], "style" if keep == "style" else None, _lacking(*needed))
 
 
@@ -131,8 +131,8 @@ def _denoiser(model: Path) -> Part:
     raise InputError(f"{model} is no checkpoint or denoiser.", Remedy.CHOOSE_MODEL, file=model)
 
 
-def _lacking(*needed: object) -> Offer | None:
-    return joined([each for each in needed if isinstance(each, Offer)])
+def _lacking(*needed: object) -> Download | None:
+    return joined([each for each in needed if isinstance(each, Download)])
 
 
 def _fits(file: ControlFile, denoiser: Part) -> bool:
@@ -155,7 +155,7 @@ def _opened(open_file: Callable[[Path], _Opened], paths: Iterable[Path]) -> Iter
             yield open_file(path)
 
 
-def _offers(role: str) -> list[Offer]:
+def _offers(role: str) -> list[Download]:
     return [offer for offer in single_parts() if offer.files[0].role == role]
 
 
@@ -214,7 +214,7 @@ class Tools:
         return next((entry.path for entry in self._given.values() if entry.kind == kind), None)
 
 
-def _present(found: Path | Offer, needer: str) -> Path:
+def _present(found: Path | Download, needer: str) -> Path:
     if isinstance(found, Path):
         return found
     raise InputError(f"{needer} needs {found.name}, which was not found.", Remedy.DOWNLOAD)

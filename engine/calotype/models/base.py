@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Literal, Protocol, TypeVar
 
 from calotype.errors import InputError
-from calotype.formats.naming import display_name
+from calotype.formats.shards import display_name
 from calotype.formats.tensors import Parameter, pieces
 from calotype.graph.tensor import Graph, ShapeError
 from calotype.graph.weights import MissingWeight, Patch
@@ -23,7 +23,7 @@ from calotype.models.presets import Preset, preset_for
 from calotype.models.sections import files_read
 from calotype.prompts import Embedding
 from calotype.sampling import schedules
-from calotype.sampling.noise_levels import DiscreteLevels, FlowLevels, Levels
+from calotype.sampling.noise_levels import DiscreteSchedule, FlowSchedule, NoiseSchedule
 from calotype.system.arrays import Bytes, Floats, Shape
 
 Run = Callable[[Graph, Mapping[str, Floats]], dict[str, Floats]]
@@ -75,7 +75,7 @@ class Part:
         return lru_cache(_KEPT_RESULTS)(lambda make, *arguments: make(self, *arguments))
 
     @contextmanager
-    def blamed(self) -> Iterator[None]:
+    def reporting_file_errors(self) -> Iterator[None]:
         """Turns a network's complaint about this part's tensors into a message for the user."""
         try:
             yield
@@ -115,7 +115,7 @@ class TextStage:
 
 
 @dataclass(frozen=True)
-class Guides:
+class ExtraConditioning:
     """What steers the denoiser besides the text."""
 
     guidance: float | None = None
@@ -125,7 +125,7 @@ class Guides:
     sigmas: tuple[float, ...] = ()  # all that the sampler visits; some models are told the next one
 
 
-class Control(Protocol):
+class TracedControl(Protocol):
     """A ControlNet or an image adapter, which is traced into the denoiser's own graph."""
 
     def __hash__(self) -> int: ...
@@ -137,7 +137,7 @@ class Control(Protocol):
 @dataclass(frozen=True)
 class DenoiseStage:
     graphs: tuple[Graph, ...]
-    bind: Callable[[Run, Conditioning, Guides], Denoise]
+    bind: Callable[[Run, Conditioning, ExtraConditioning], Denoise]
 
 
 @dataclass(frozen=True)
@@ -164,8 +164,8 @@ class Model(ABC):
     size_multiple: int = 8
     token_side: int = 1  # of the latent cells that the denoiser takes as one token
     transparent: bool = False  # its pixels have alpha, on the way in and out
-    inpainting: bool = False  # takes Guides.mask and Guides.masked_latent
-    edits: bool = False  # takes Guides.references
+    inpainting: bool = False  # takes ExtraConditioning.mask and ExtraConditioning.masked_latent
+    edits: bool = False  # takes ExtraConditioning.references
     reference_sizes: tuple[tuple[int, int], ...] = ()  # where it was trained on only these
     notices: tuple[str, ...] = ()  # of opening it: a guessed variant, a part that stands in
 
@@ -212,7 +212,7 @@ class Model(ABC):
         text: TextStage,
         latent: Shape,
         references: tuple[Shape, ...] = (),
-        controls: tuple[Control, ...] = (),
+        controls: tuple[TracedControl, ...] = (),
     ) -> DenoiseStage: ...
 
     @abstractmethod
@@ -229,10 +229,10 @@ class Model(ABC):
         """For flow models, s in sigma' = s·sigma / (1 + (s - 1)·sigma)."""
         return 1.0
 
-    def levels(self, latent: Shape, steps: int) -> Levels:
+    def levels(self, latent: Shape, steps: int) -> NoiseSchedule:
         if self.training_sigmas is None:
-            return FlowLevels(self.flow_shift(latent, steps))
-        return DiscreteLevels(self.training_sigmas)
+            return FlowSchedule(self.flow_shift(latent, steps))
+        return DiscreteSchedule(self.training_sigmas)
 
     def sigmas(self, schedule: str, latent: Shape, steps: int) -> list[float]:
         """The level before each step, and a final 0. A family may have schedules of its own."""
@@ -244,14 +244,16 @@ def control_name(number: int) -> str:
     return f"control{number}"
 
 
-def branches(controls: Sequence[Control], latent: Shape, kind: type[_Branch]) -> list[_Branch]:
+def branches(
+    controls: Sequence[TracedControl], latent: Shape, kind: type[_Branch]
+) -> list[_Branch]:
     found = [control.branch(control_name(n), latent) for n, control in enumerate(controls)]
     fitting = [branch for branch in found if isinstance(branch, kind)]
     assert len(fitting) == len(found), "a control was staged for another family"
     return fitting
 
 
-class Picture(Protocol):
+class ReferencePicture(Protocol):
     @property
     def own_size(self) -> Size: ...
 
@@ -259,7 +261,7 @@ class Picture(Protocol):
         """All of it, scaled to that size. Only a running job may ask."""
 
 
-class Seeing(ABC):
+class VisionConditioned(ABC):
     """A further base of such a `Model`."""
 
     @abstractmethod
@@ -267,5 +269,7 @@ class Seeing(ABC):
         """What a picture of this size is scaled to."""
 
     @abstractmethod
-    def text_with(self, prompts: tuple[str, ...], pictures: Sequence[Picture]) -> TextStage:
+    def text_with(
+        self, prompts: tuple[str, ...], pictures: Sequence[ReferencePicture]
+    ) -> TextStage:
         """Its key covers the pictures' sizes, but not their pixels."""

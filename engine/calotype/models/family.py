@@ -39,7 +39,7 @@ class Unsupported(InputError):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Need:
+class PartRequirement:
     """A part that a denoiser works with."""
 
     role: Role
@@ -81,7 +81,7 @@ class Overrides:
 
 
 @dataclass(frozen=True)
-class Carried:
+class ConversionMetadata:
     """What a converted file must state, because its source said it in a name or beside itself."""
 
     config: Mapping[str, Any] = field(default_factory=dict)  # added to the diffusers configuration
@@ -98,14 +98,14 @@ class GgufRules:
     names: Table = field(default_factory=dict)  # where GGUF files use other names than ours
     foldable: bool = False  # it has convolutions
     left_out: tuple[str, str] | None = None  # a prefix that GGUF has no place for, and a notice
-    carried: Callable[[Part], Carried] = lambda part: Carried()
+    metadata: Callable[[Part], ConversionMetadata] = lambda part: ConversionMetadata()
 
 
 @dataclass(frozen=True)
-class Clue:
+class LoraSignature:
     """Marks a LoRA as made for a family.
 
-    `pattern` is tried on one line for each layer, "flat_name ROWSxCOLUMNS". A `unique` clue holds
+    `pattern` is tried on one line for each layer, "flat_name ROWSxCOLUMNS". A `unique` one holds
     for no other model at all; the rest count once the models that Calotype does not run are ruled
     out.
     """
@@ -120,7 +120,7 @@ class Clue:
 class LoraRules:
     title: str  # in "a LoRA for ..."
     aliases: Aliases
-    clues: tuple[Clue, ...]
+    signatures: tuple[LoraSignature, ...]
     #: Given the denoiser and a LoRA's flat layer names, new names for those that have moved.
     moved: Callable[[Part, Sequence[str]], Mapping[str, str]] = lambda part, names: {}
 
@@ -142,7 +142,9 @@ class Family:
     name: str
     title: str
     recognise: Recogniser  # finds the denoiser, and sets Part.family to `name`
-    needs: Callable[[Mapping[Role, Part]], tuple[Need, ...]]  # given the parts known so far
+    needs: Callable[
+        [Mapping[Role, Part]], tuple[PartRequirement, ...]
+    ]  # given the parts known so far
     build: Callable[[Mapping[Role, Part], Overrides], Model]
     lora: LoraRules
     gguf: GgufRules

@@ -13,7 +13,7 @@ ACTIVATIONS = {"quick_gelu": ops.quick_gelu, "gelu": ops.gelu, "gelu_new": ops.g
 
 
 @dataclass(frozen=True)
-class Config:
+class ClipOptions:
     heads: int
     activation: str
     eps: float = 1e-5
@@ -23,7 +23,7 @@ def layers(w: Weights) -> list[Weights]:
     return w.numbered("text_model.encoder.layers")
 
 
-def hidden_states(w: Weights, x: Tensor, config: Config) -> list[Tensor]:
+def hidden_states(w: Weights, x: Tensor, config: ClipOptions) -> list[Tensor]:
     """The output of each layer, from [batch, tokens, width] with positions already added."""
     states = []
     for layer in layers(w):
@@ -37,5 +37,5 @@ def hidden_states(w: Weights, x: Tensor, config: Config) -> list[Tensor]:
     return states
 
 
-def final_norm(w: Weights, x: Tensor, config: Config) -> Tensor:
+def final_norm(w: Weights, x: Tensor, config: ClipOptions) -> Tensor:
     return w.layer_norm("text_model.final_layer_norm", x, config.eps)

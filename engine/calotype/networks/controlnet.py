@@ -4,7 +4,7 @@ from calotype.graph import ops
 from calotype.graph.tensor import Tensor, concat, require
 from calotype.graph.weights import Weights
 from calotype.networks import unet
-from calotype.networks.derived import some_channels
+from calotype.networks.host import some_channels
 
 _EPS = 1e-5
 

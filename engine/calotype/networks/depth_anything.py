@@ -8,7 +8,7 @@ import numpy as np
 from calotype.graph import ops
 from calotype.graph.tensor import Tensor, require
 from calotype.graph.weights import Weights
-from calotype.networks.derived import derived
+from calotype.networks.host import derived
 from calotype.system.arrays import Floats
 
 #: How many pixels each way a level makes of one of the backbone's.

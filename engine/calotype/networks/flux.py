@@ -13,7 +13,7 @@ from calotype.graph import ops
 from calotype.graph.tensor import Tensor, concat
 from calotype.graph.weights import Weights
 from calotype.networks.positions import Rotary
-from calotype.networks.steering import Residuals, steered
+from calotype.networks.residuals import Residuals, steered
 
 EPS = 1e-6
 STREAMS = ("txt", "img")
@@ -51,13 +51,13 @@ class Inputs:
     rotary: Rotary
 
 
-class Control:
+class FluxBranch:
     def residuals(self, given: Inputs, doubles: int, singles: int) -> Residuals:
         """For the image's tokens after each double block, then for all after each single one."""
         raise NotImplementedError
 
 
-def flux(w: Weights, given: Inputs, outputs: int, controls: Sequence[Control] = ()) -> Tensor:
+def flux(w: Weights, given: Inputs, outputs: int, controls: Sequence[FluxBranch] = ()) -> Tensor:
     """The velocity of the first `outputs` image tokens; the rest belong to reference pictures."""
     condition, rotary = embedded_condition(w, given), given.rotary
     doubles, singles = w.numbered("double_blocks"), w.numbered("single_blocks")

@@ -4,7 +4,7 @@ from calotype.graph import ops
 from calotype.graph.tensor import Tensor, concat, require
 from calotype.graph.weights import Weights
 from calotype.networks import ragged
-from calotype.networks.derived import derived
+from calotype.networks.host import derived
 
 _EPS = 1e-5
 _HEAD_WIDTH = 64

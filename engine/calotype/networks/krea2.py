@@ -9,7 +9,7 @@ import numpy as np
 from calotype.graph import ops
 from calotype.graph.tensor import Tensor, concat, weight
 from calotype.graph.weights import Weights
-from calotype.networks.derived import derived
+from calotype.networks.host import derived
 from calotype.networks.positions import Rotary
 
 EPS = 1e-5

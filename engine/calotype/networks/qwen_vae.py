@@ -12,7 +12,7 @@ from calotype.graph import ops
 from calotype.graph.tensor import Tensor, concat, require
 from calotype.graph.weights import Weights
 from calotype.networks import wan_vae
-from calotype.networks.derived import derived
+from calotype.networks.host import derived
 from calotype.system.arrays import Floats
 
 #: Resampling is a convolution that mixes no channels, so it is done this many at a time.

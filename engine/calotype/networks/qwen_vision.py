@@ -11,7 +11,7 @@ import numpy as np
 from calotype.graph import ops
 from calotype.graph.tensor import Tensor, concat
 from calotype.graph.weights import Weights
-from calotype.networks.derived import derived
+from calotype.networks.host import derived
 from calotype.networks.positions import Rotary
 from calotype.system.arrays import Floats
 

@@ -17,7 +17,7 @@ _HEAD_WIDTH = 64
 
 
 @dataclass(frozen=True)
-class Config:
+class UNetOptions:
     heads: tuple[int, ...] = ()  # by level, the last repeating; none: every head is 64 wide
     groups: int = 32
     eps: float = 1e-5
@@ -31,7 +31,7 @@ class Context:
     lengths: tuple[int, ...]  # how many of the tokens each prompt has
 
 
-def sinusoids(values: list[float], width: int, config: Config) -> Floats:
+def sinusoids(values: list[float], width: int, config: UNetOptions) -> Floats:
     """[len(values), width], for timesteps and for SDXL's sizes."""
     half = width // 2
     angles = np.outer(values, 10000.0 ** (-np.arange(half) / (half - config.frequency_shift)))
@@ -44,10 +44,10 @@ class Conditions:
     time: Tensor  # the timestep's sinusoids
     context: Context
     vector: Tensor | None  # SDXL's pooled text and sizes
-    config: Config
+    config: UNetOptions
 
 
-class Control:
+class UNetBranch:
     """Steers the UNet at one of two places."""
 
     def skips(self, skips: list[Tensor], x: Tensor, conditions: Conditions) -> list[Tensor]:
@@ -59,7 +59,9 @@ class Control:
         return attended
 
 
-def unet(w: Weights, x: Tensor, conditions: Conditions, controls: Sequence[Control] = ()) -> Tensor:
+def unet(
+    w: Weights, x: Tensor, conditions: Conditions, controls: Sequence[UNetBranch] = ()
+) -> Tensor:
     blocks, config = Blocks(time_embedding(w, conditions), conditions, controls), conditions.config
     skips = blocks.descend(w, w.conv("input_blocks.0.0", x))
     for control in controls:
@@ -79,7 +81,7 @@ class Blocks:
     """One way down through the levels, and then up again. A ControlNet only goes down."""
 
     def __init__(
-        self, embedding: Tensor, conditions: Conditions, controls: Sequence[Control] = ()
+        self, embedding: Tensor, conditions: Conditions, controls: Sequence[UNetBranch] = ()
     ) -> None:
         self._embedding, self._controls = ops.silu(embedding), controls
         self._context, self._config = conditions.context, conditions.config
@@ -142,7 +144,7 @@ def _blocks(w: Weights, name: str) -> list[list[Weights]]:
     return [w.numbered(block.prefix.removesuffix(".")) for block in w.numbered(name)]
 
 
-def _heads(config: Config, level: int, x: Tensor) -> int:
+def _heads(config: UNetOptions, level: int, x: Tensor) -> int:
     if not config.heads:
         return max(x.channels // _HEAD_WIDTH, 1)
     return config.heads[min(level, len(config.heads) - 1)]
@@ -152,7 +154,7 @@ def _mlp(w: Weights, x: Tensor) -> Tensor:
     return w.linear("2", ops.silu(w.linear("0", x)))
 
 
-def _residual(w: Weights, x: Tensor, embedding: Tensor, config: Config) -> Tensor:
+def _residual(w: Weights, x: Tensor, embedding: Tensor, config: UNetOptions) -> Tensor:
     skip = w.linear("skip_connection", x) if "skip_connection.weight" in w else x
     shift = w.linear("emb_layers.1", embedding)
     x = ops.silu(w.group_norm("in_layers.0", x, config.groups, config.eps))

@@ -10,7 +10,7 @@ from calotype.graph import ops
 from calotype.graph.tensor import Tensor, require
 from calotype.graph.weights import Weights
 from calotype.networks import ragged
-from calotype.networks.derived import derived, some_channels
+from calotype.networks.host import derived, some_channels
 from calotype.system.arrays import Floats
 
 _RESIDUAL_SHARE = 0.2

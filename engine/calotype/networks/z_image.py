@@ -12,7 +12,7 @@ from calotype.graph import ops
 from calotype.graph.tensor import Tensor, concat
 from calotype.graph.weights import Weights
 from calotype.networks.positions import Rotary
-from calotype.networks.steering import Residuals, steered
+from calotype.networks.residuals import Residuals, steered
 
 EPS = 1e-5
 FINAL_EPS = 1e-6
@@ -28,7 +28,7 @@ Pad = Callable[[Tensor], Tensor]
 Block = Callable[[Weights, Tensor], Tensor]
 
 
-class Control:
+class ZImageBranch:
     """Runs blocks of its own beside `count` of the model's, which are about to be given x."""
 
     def beside_refiners(self, x: Tensor, count: int, pad: Pad, block: Block) -> Residuals:
@@ -45,7 +45,7 @@ def z_image(
     time: Tensor,
     rotary: Rotary,
     key_bias: Tensor,
-    controls: Sequence[Control] = (),
+    controls: Sequence[ZImageBranch] = (),
 ) -> Tensor:
     """Each image token's direction towards the clean picture. `key_bias` can hide any token."""
     condition = w.linear("t_embedder.mlp.2", ops.silu(w.linear("t_embedder.mlp.0", time)))

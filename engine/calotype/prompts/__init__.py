@@ -8,7 +8,7 @@ from calotype.prompts.chunks import (
     emphasise,
     mentioned,
 )
-from calotype.prompts.editing import prompt_at_steps
+from calotype.prompts.edits import prompt_at_steps
 from calotype.prompts.syntax import check_prompt, parse, plain_text
 from calotype.prompts.tags import LoraTag, Prompt, extract_lora_tags, read_prompt
 

@@ -28,7 +28,7 @@ _RATIO = re.compile(r"(?<=\d):\d+\)")
 
 
 @dataclass(frozen=True)
-class Span:
+class WeightedText:
     text: str
     weight: float
 
@@ -62,7 +62,7 @@ class _Brackets:
         return weights
 
 
-def parse(prompt: str) -> list[list[Span]]:
+def parse(prompt: str) -> list[list[WeightedText]]:
     """The sections between BREAKs, each as runs of text with one weight.
 
     A bracket left open reaches to the end; one that closes nothing is text.
@@ -86,7 +86,9 @@ def parse(prompt: str) -> list[list[Span]]:
             sections += ([(other, rounds.current, squares.current)] for other in others)
     raised, lowered = rounds.weights(), squares.weights()
     return [
-        _joined([Span(text, _limited(raised[up] * lowered[down])) for text, up, down in section])
+        _joined(
+            [WeightedText(text, _limited(raised[up] * lowered[down])) for text, up, down in section]
+        )
         for section in sections
     ]
 
@@ -152,6 +154,6 @@ def _limited(weight: float) -> float:
     return max(-MAX_WEIGHT, min(weight, MAX_WEIGHT))
 
 
-def _joined(spans: list[Span]) -> list[Span]:
+def _joined(spans: list[WeightedText]) -> list[WeightedText]:
     runs = itertools.groupby((span for span in spans if span.text), lambda span: span.weight)
-    return [Span("".join(span.text for span in run), weight) for weight, run in runs]
+    return [WeightedText("".join(span.text for span in run), weight) for weight, run in runs]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from calotype.errors import InputError
-from calotype.prompts.editing import edits_in
+from calotype.prompts.edits import edits_in
 from calotype.prompts.syntax import check_length
 
 _LORA_KINDS = ("lora", "lyco", "locon", "loha", "lokr", "lycoris")

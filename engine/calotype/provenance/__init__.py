@@ -10,7 +10,7 @@ from calotype.provenance.identity import (
     note_output_folder,
 )
 from calotype.provenance.metadata import read_settings, text_fields
-from calotype.provenance.restoring import (
+from calotype.provenance.restoration import (
     Restored,
     is_generation_text,
     restore,

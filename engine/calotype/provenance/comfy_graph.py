@@ -26,7 +26,7 @@ class Node:
     inputs: dict[str, Any]
 
 
-class Graph:
+class ComfyGraph:
     def __init__(self, graph: dict[str, Any]) -> None:
         self.nodes = {
             key: Node(str(node.get("class_type"))[:100], node["inputs"])

@@ -8,7 +8,7 @@ from typing import Any
 
 from calotype.errors import InputError
 from calotype.prompts import read_prompt
-from calotype.provenance.comfy_graph import Graph, Node
+from calotype.provenance.comfy_graph import ComfyGraph, Node
 from calotype.provenance.settings import Resource, Settings, listing, real, size, text, whole
 
 _MOST_SAMPLERS = 32
@@ -33,7 +33,7 @@ _TEXT_STRENGTH_KEYS = ("strength_clip", "lora_clip_strength", "clip_weight_#")
 
 def read(data: object) -> Settings | None:
     """None if nothing in it samples."""
-    graph = Graph(data if isinstance(data, dict) else {})
+    graph = ComfyGraph(data if isinstance(data, dict) else {})
     everything = list(graph.nodes.values())
     outputs = _of_kind(everything, "Save|Export") or _of_kind(everything, "PreviewImage")
     ran = graph.upstream(*outputs)
@@ -72,7 +72,7 @@ def _samples(node: Node) -> bool:
     return "Sampler" in node.kind and has_input and takes_model
 
 
-def _first_pass(graph: Graph, sampler: Node, ran: list[Node], lost: list[str]) -> Settings:
+def _first_pass(graph: ComfyGraph, sampler: Node, ran: list[Node], lost: list[str]) -> Settings:
     nodes = graph.upstream(sampler)
 
     def first(*keys: str) -> object:
@@ -110,7 +110,7 @@ def _first_pass(graph: Graph, sampler: Node, ran: list[Node], lost: list[str]) -
     )
 
 
-def _prompt(graph: Graph, sampler: Node, side: str, lost: list[str]) -> str:
+def _prompt(graph: ComfyGraph, sampler: Node, side: str, lost: list[str]) -> str:
     other = "negative" if side == "positive" else "positive"
     nodes = graph.upstream(sampler, skip=(other, "latent_image", "sigmas", "noise", *_MODEL_LINKS))
     if side == "negative" and not any(side in node.inputs for node in nodes):
@@ -133,7 +133,7 @@ def _prompt(graph: Graph, sampler: Node, side: str, lost: list[str]) -> str:
     return ""
 
 
-def _size(graph: Graph, canvas: list[Node]) -> tuple[int, int] | None:
+def _size(graph: ComfyGraph, canvas: list[Node]) -> tuple[int, int] | None:
     for node in canvas:
         for prefix in ("", "empty_latent_"):
             if f"{prefix}width" in node.inputs:
@@ -144,7 +144,7 @@ def _size(graph: Graph, canvas: list[Node]) -> tuple[int, int] | None:
     return None
 
 
-def _loras(graph: Graph, node: Node, lost: list[str]) -> Iterator[Resource]:
+def _loras(graph: ComfyGraph, node: Node, lost: list[str]) -> Iterator[Resource]:
     for name, strength, text_strength in _lora_rows(graph, node):
         graph.understood.add(node)
         name, strength = text(name), real(1 if strength is None else strength)
@@ -154,7 +154,7 @@ def _loras(graph: Graph, node: Node, lost: list[str]) -> Iterator[Resource]:
                 lost.append(f"the other strength of {name:.80} on the text encoder")
 
 
-def _lora_rows(graph: Graph, node: Node) -> Iterator[tuple[object, object, object]]:
+def _lora_rows(graph: ComfyGraph, node: Node) -> Iterator[tuple[object, object, object]]:
     """A name and two strengths from core's loaders, rgthree's, Comfyroll's and their like."""
 
     def setting(keys: tuple[str, ...], number: str) -> object:
@@ -182,7 +182,7 @@ def _lora_rows(graph: Graph, node: Node) -> Iterator[tuple[object, object, objec
             yield name, setting(_STRENGTH_KEYS, number), setting(_TEXT_STRENGTH_KEYS, number)
 
 
-def _with_second_pass(graph: Graph, settings: Settings, second: Node, first: Node) -> Settings:
+def _with_second_pass(graph: ComfyGraph, settings: Settings, second: Node, first: Node) -> Settings:
     earlier = set(graph.upstream(first))
     between = [
         node
@@ -213,7 +213,7 @@ def _with_second_pass(graph: Graph, settings: Settings, second: Node, first: Nod
     )
 
 
-def _options(graph: Graph, ran: list[Node]) -> Iterator[tuple[str, Any]]:
+def _options(graph: ComfyGraph, ran: list[Node]) -> Iterator[tuple[str, Any]]:
     for node in ran:
         match node.kind:
             case "RescaleCFG":

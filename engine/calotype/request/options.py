@@ -98,7 +98,7 @@ class Choice(Kind):
         return self._respell(value) if isinstance(value, str) else value
 
 
-class Device(Kind):
+class DeviceChoice(Kind):
     annotation = Literal["auto", "cpu", "gpu"] | Annotated[int, Field(strict=True, ge=0)]
     wanted = "auto, cpu, gpu or the number of a GPU"
 
@@ -134,7 +134,7 @@ class File(Kind):
         return text
 
 
-class Picture(File):
+class PictureKind(File):
     wanted = "the name of a file, a PIL image or an array of pixels"
 
     def __init__(self) -> None:
@@ -189,7 +189,7 @@ class Several(Kind):
         return [self.item.to_data(item) for item in value]
 
 
-class Levels(Kind):
+class Sigmas(Kind):
     """Noise levels, from the highest down."""
 
     wanted = "1 to 1001 falling numbers, of which only the last may be 0"

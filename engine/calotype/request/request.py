@@ -10,15 +10,15 @@ from calotype.errors import InputError, Message, OptionName, Remedy
 from calotype.request.options import (
     ByteCount,
     Choice,
-    Device,
+    DeviceChoice,
     File,
     Kind,
-    Levels,
     Number,
-    Picture,
+    PictureKind,
     Row,
     Seed,
     Several,
+    Sigmas,
     Switch,
     Text,
     Whole,
@@ -49,7 +49,7 @@ FORMAT_VERSION = 3
 
 _SWITCH = Switch()
 _PROMPT = Text(MAX_PROMPT_CHARACTERS)
-_PICTURE = Picture()
+_PICTURE = PictureKind()
 _SEED = Seed(0, MAX_SEED)
 _MARGIN = Whole(0, MAX_SIDE)
 _SIDE = Whole(MIN_SIDE, MAX_SIDE)
@@ -179,7 +179,7 @@ class Request:
         None, Choice(*SCHEDULES, labels=SCHEDULES, respell=schedule_name), "picture",
         "the schedule", ", ".join(SCHEDULES))
     sigmas: tuple[float, ...] | None = option(
-        None, Levels(), "picture", "the noise levels", "in place of the steps and the schedule")
+        None, Sigmas(), "picture", "the noise levels", "in place of the steps and the schedule")
     cfg_norm: bool | None = option(
         None, _SWITCH, "picture", "CFG norm", "keep guidance from lengthening each position's step")
     cfg_rescale: float = option(
@@ -255,7 +255,7 @@ class Request:
 
     count: int = option(1, Whole(1, 10_000), "machine", "the count", "how many pictures")
     device: Literal["auto", "cpu", "gpu"] | int = option(
-        "auto", Device(), "machine", "the device", "where the job runs")
+        "auto", DeviceChoice(), "machine", "the device", "where the job runs")
     kernels: Literal["auto", "matrix", "portable"] = option(
         "auto", Choice("auto", "matrix", "portable"), "machine", "kernels",
         "portable does without the GPU's matrix units")

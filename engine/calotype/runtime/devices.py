@@ -15,7 +15,7 @@ from calotype.cpu.executor import CpuExecutor
 from calotype.errors import DeviceError, InputError, Message, OptionName, Remedy
 from calotype.events import DeviceInfo
 from calotype.gpu import tuning
-from calotype.gpu.adapters import Adapter, refuse_after_fork
+from calotype.gpu.adapters import GpuAdapter, refuse_after_fork
 from calotype.gpu.device import shared_device
 from calotype.gpu.executor import GpuExecutor
 from calotype.gpu.free_memory import memory_of
@@ -23,7 +23,7 @@ from calotype.gpu.tiles import Tuning
 from calotype.runtime import crashes, records
 from calotype.runtime.first_try import first_try
 from calotype.runtime.paths import GpuPath, distinct, gpus, listed, listing, paths
-from calotype.runtime.records import Record
+from calotype.runtime.records import GpuRecord
 
 Kernels = Literal["auto", "matrix", "portable"]
 
@@ -73,7 +73,7 @@ def try_gpus_again() -> None:
     _log.info("The failures of GPU paths were forgotten.")
 
 
-def tried(path: GpuPath, *, afresh: bool = False) -> tuple[Record, Tuning]:
+def tried(path: GpuPath, *, afresh: bool = False) -> tuple[GpuRecord, Tuning]:
     """Raises DeviceError, with a whole sentence, for a path that must not be used."""
     record = records.read(path.subject)
     if not record.failure and (afresh or _tuning_in(record) is None):
@@ -87,7 +87,7 @@ def tried(path: GpuPath, *, afresh: bool = False) -> tuple[Record, Tuning]:
     return record, tuning.decoded(record.tuning or {})
 
 
-def _tuning_in(record: Record) -> Tuning | None:
+def _tuning_in(record: GpuRecord) -> Tuning | None:
     with suppress(ValueError):
         return tuning.decoded(record.tuning or {})
     return None
@@ -136,7 +136,7 @@ def _joined(failures: list[Message]) -> Iterator[str | Remedy]:
     yield Remedy.USE_CPU
 
 
-def _candidates(device: str | int, optional: bool) -> Iterator[tuple[int, Adapter]]:
+def _candidates(device: str | int, optional: bool) -> Iterator[tuple[int, GpuAdapter]]:
     if device == "cpu":
         return
     if isinstance(device, int):
@@ -183,7 +183,7 @@ def _on_the_better_library(path: GpuPath) -> GpuPath:
     return path
 
 
-def _open_gpu(index: int, gpu: Adapter, path: GpuPath, max_buffer: int | None) -> OpenDevice:
+def _open_gpu(index: int, gpu: GpuAdapter, path: GpuPath, max_buffer: int | None) -> OpenDevice:
     """`gpu` is the adapter that knows most about the memory."""
     record, measured = tried(path)
     try:
@@ -207,7 +207,7 @@ def _open_gpu(index: int, gpu: Adapter, path: GpuPath, max_buffer: int | None) -
     )
 
 
-def _gpu_info(index: int, gpu: Adapter) -> DeviceInfo:
+def _gpu_info(index: int, gpu: GpuAdapter) -> DeviceInfo:
     return DeviceInfo(index, gpu.name, gpu.kind, gpu.backend, gpu.driver, *memory_of(gpu, 0))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from importlib import metadata
 
 from calotype.errors import DeviceError
-from calotype.gpu.adapters import Adapter
+from calotype.gpu.adapters import GpuAdapter
 from calotype.runtime.devices import gpu_troubles, list_devices, tried
 from calotype.runtime.job import describe_size
 from calotype.runtime.paths import gpus, paths
@@ -30,7 +30,7 @@ def report() -> str:
     return "\n".join(lines)
 
 
-def _tested_paths(gpu: Adapter) -> Iterator[str]:
+def _tested_paths(gpu: GpuAdapter) -> Iterator[str]:
     for path in paths(gpu):
         try:
             record, tuning = tried(path, afresh=True)

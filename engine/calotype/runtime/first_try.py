@@ -22,7 +22,7 @@ from calotype.gpu.device import shared_device
 from calotype.gpu.executor import GpuExecutor
 from calotype.runtime import crashes
 from calotype.runtime.paths import GpuPath
-from calotype.runtime.records import Record
+from calotype.runtime.records import GpuRecord
 from calotype.runtime.self_test import self_test
 from calotype.system.tasks import check_cancelled
 
@@ -40,14 +40,14 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class _Outcome:
-    record: Record | None = None
+    record: GpuRecord | None = None
     obstacle: str = ""  # which says nothing about the path, and so is not remembered
 
 
 _CODING = TypeAdapter(_Outcome)
 
 
-def first_try(path: GpuPath) -> Record:
+def first_try(path: GpuPath) -> GpuRecord:
     """Raises DeviceError if it could not be tried for now."""
     _log.info("Trying the %s on %s", path, path.adapter)
     outcome = _in_another_process(path)
@@ -107,8 +107,8 @@ def _examined(path: GpuPath) -> _Outcome:
             failure = f"they failed the self-test ({str(error).rstrip('.')})."
             break
         pins = device.maps_host_memory or "host-mapped-pointer" not in device.features
-        return _Outcome(Record(path.subject, tuning.encoded(measured), remarks, pins))
-    return _Outcome(Record(path.subject, failure=failure))
+        return _Outcome(GpuRecord(path.subject, tuning.encoded(measured), remarks, pins))
+    return _Outcome(GpuRecord(path.subject, failure=failure))
 
 
 def _in_another_process(path: GpuPath) -> _Outcome | None:
@@ -127,7 +127,7 @@ def _in_another_process(path: GpuPath) -> _Outcome | None:
             return _Outcome(obstacle="their first try was killed, perhaps for lack of RAM.")
         trace = (place / "trace").read_text("utf-8", errors="replace")  # absent if it never began
         _log.warning("%s", trace[:4000])
-        return _Outcome(Record(path.subject, failure=_cause(status, trace)))
+        return _Outcome(GpuRecord(path.subject, failure=_cause(status, trace)))
     return None
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from calotype.gpu import shaders, tuning
-from calotype.gpu.adapters import BACKENDS, Adapter, adapters, best_first
+from calotype.gpu.adapters import BACKENDS, GpuAdapter, adapters, best_first
 from calotype.gpu.units import MatrixShape
 from calotype.runtime import crashes, records
 from calotype.runtime.records import Subject
@@ -18,7 +18,7 @@ _MOST_WORKGROUP_BYTES = 64 << 10
 
 @dataclass(frozen=True)
 class GpuPath:
-    adapter: Adapter
+    adapter: GpuAdapter
     kernels: Literal["matrix", "portable"]
 
     @property
@@ -41,7 +41,7 @@ def listing(library: str) -> Subject:
     return Subject(library, f"{library} is not used to look for GPUs", "", "")
 
 
-def listed(library: str) -> list[Adapter]:
+def listed(library: str) -> list[GpuAdapter]:
     """Empty if the last attempt to list them ended the process."""
     crashes.inquire()
     if records.read(listing(library)).failure:
@@ -50,20 +50,20 @@ def listed(library: str) -> list[Adapter]:
         return adapters(library)
 
 
-def distinct(found: list[Adapter]) -> list[Adapter]:
+def distinct(found: list[GpuAdapter]) -> list[GpuAdapter]:
     """Each GPU's first adapter."""
-    first: dict[object, Adapter] = {}
+    first: dict[object, GpuAdapter] = {}
     for adapter in found:
         first.setdefault(adapter.hardware, adapter)
     return best_first(list(first.values()))
 
 
-def gpus() -> list[Adapter]:
+def gpus() -> list[GpuAdapter]:
     """Best first. Dawn turns some drivers down, so wgpu's list completes its own."""
     return distinct([*listed("wgpudawn"), *listed("wgpu")])
 
 
-def paths(gpu: Adapter) -> Iterator[GpuPath]:
+def paths(gpu: GpuAdapter) -> Iterator[GpuPath]:
     """In the order in which to try them. Only Dawn outlives a reset of the driver."""
     for backend in BACKENDS[BACKENDS.index(gpu.backend) :]:
         for library in ("wgpudawn", "wgpu"):

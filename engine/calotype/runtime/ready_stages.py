@@ -7,13 +7,13 @@ waits. The runtime and the forecast follow the same rule here.
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from calotype.compiler.layout import TRANSFER_BUFFERS, Layout
+from calotype.compiler.layout import TRANSFER_BUFFERS, MemoryLayout
 from calotype.compiler.planner import StagePlan
 from calotype.events import Forecast
 from calotype.runtime.job import Stage
 
 
-def lasting(stages: Sequence[Stage], plans: Sequence[StagePlan], budget: int) -> set[Layout]:
+def lasting(stages: Sequence[Stage], plans: Sequence[StagePlan], budget: int) -> set[MemoryLayout]:
     """The layouts whose buffers outlive their stage: all if the whole job fits at once, or none."""
     wants_little_memory = any(stage.on_cpu for stage in stages) or any(p.tiled for p in plans)
     if wants_little_memory or any(plan.streamed for plan in plans):
@@ -23,7 +23,9 @@ def lasting(stages: Sequence[Stage], plans: Sequence[StagePlan], budget: int) ->
     return layouts if weights + sum(_working_and_staging(layouts, plans)) <= budget else set()
 
 
-def counted(forecast: Forecast, plans: Sequence[StagePlan], ready: Collection[Layout]) -> Forecast:
+def counted(
+    forecast: Forecast, plans: Sequence[StagePlan], ready: Collection[MemoryLayout]
+) -> Forecast:
     """For a job whose buffers last. Those of the layouts in `ready` exist already."""
     held = {layout for plan in plans for layout in plan.layouts if layout in ready}
     rows = []
@@ -34,7 +36,7 @@ def counted(forecast: Forecast, plans: Sequence[StagePlan], ready: Collection[La
     return replace(forecast, stages=tuple(rows), peak_bytes=max(row.peak for row in rows))
 
 
-def _working_and_staging(held: set[Layout], plans: Sequence[StagePlan]) -> tuple[int, int]:
+def _working_and_staging(held: set[MemoryLayout], plans: Sequence[StagePlan]) -> tuple[int, int]:
     """All stages share the largest transfer buffers."""
     transfers = TRANSFER_BUFFERS * max((plan.transfer_piece for plan in plans), default=0)
     return sum(each.working for each in held), transfers + sum(each.staging for each in held)

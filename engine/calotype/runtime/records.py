@@ -22,7 +22,7 @@ class Subject:
 
 
 @dataclass(frozen=True)
-class Record:
+class GpuRecord:
     subject: Subject
     tuning: dict[str, Any] | None = None  # once it has passed its first try
     remarks: tuple[str, ...] = ()  # flaws that pictures survive
@@ -40,24 +40,24 @@ class Record:
         return self.pins and not self.failure and not self.unexplained_ends
 
 
-_CODING = TypeAdapter(Record)
+_CODING = TypeAdapter(GpuRecord)
 #: Passes, which stay true whatever happens to the folder, and whatever could not be written.
-_in_memory: dict[Subject, Record] = {}
+_in_memory: dict[Subject, GpuRecord] = {}
 
 
 def folder() -> Path:
     return cache_folder() / "gpus"
 
 
-def read(subject: Subject) -> Record:
+def read(subject: Subject) -> GpuRecord:
     """An empty one if nothing is known."""
     stored = _loaded(folder() / f"{subject.key}.json")
     if stored and stored.subject == subject:
         return stored
-    return _in_memory.get(subject, Record(subject))
+    return _in_memory.get(subject, GpuRecord(subject))
 
 
-def write(record: Record) -> None:
+def write(record: GpuRecord) -> None:
     try:
         write_whole(folder() / f"{record.subject.key}.json", _CODING.dump_json(record))
     except OSError:
@@ -86,11 +86,11 @@ def forget_failures() -> None:
         del _in_memory[record.subject]
 
 
-def _stored() -> dict[Path, Record]:
+def _stored() -> dict[Path, GpuRecord]:
     return {path: record for path in folder().glob("*.json") if (record := _loaded(path))}
 
 
-def _loaded(path: Path) -> Record | None:
+def _loaded(path: Path) -> GpuRecord | None:
     try:
         return _CODING.validate_json(path.read_bytes())
     except (OSError, ValueError):

@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 
 from calotype.compiler.executor import Arrays, DeviceLost, Executor, OutOfMemory, Stop
-from calotype.compiler.layout import Layout
+from calotype.compiler.layout import MemoryLayout
 from calotype.compiler.planner import Planner, StagePlan
 from calotype.cpu.executor import CpuExecutor
 from calotype.errors import DeviceError, InputError, Message, Remedy
@@ -156,7 +156,7 @@ class Runtime:
         ((name, output),) = graph.outputs.items()
         scale, shift = (0.5, 0.5) if signed else (1.0, 0.0)
 
-        def pixels_from(executor: Executor, layout: Layout) -> Bytes | None:
+        def pixels_from(executor: Executor, layout: MemoryLayout) -> Bytes | None:
             if isinstance(executor, GpuExecutor):
                 pixels = PixelBytes(output.rows, output.channels, scale, shift)
                 executor.run(layout, inputs, {name: pixels}, self._stop)
@@ -209,7 +209,7 @@ class Runtime:
             self._executor.unload(stale)
             self._entered.pop(False, None)
 
-    def _retrying(self, graph: Graph, work: Callable[[Executor, Layout], Result]) -> Result:
+    def _retrying(self, graph: Graph, work: Callable[[Executor, MemoryLayout], Result]) -> Result:
         """Latents live on the host, so after any failure the work can simply be repeated."""
         resets: Counter[GpuPath | None] = Counter()
         attempts_left = _ATTEMPTS
@@ -245,7 +245,7 @@ class Runtime:
         self.begin(self.plan(stages), self._stop)
         return stages, 0
 
-    def _enter(self, number: int, graph: Graph) -> tuple[Executor, Layout]:
+    def _enter(self, number: int, graph: Graph) -> tuple[Executor, MemoryLayout]:
         assert self._job is not None
         stage, plans = self._job.stages[number], self._job.plans
         plan = plans[number]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from calotype.sampling.noise_levels import FlowLevels, Levels
+from calotype.sampling.noise_levels import FlowSchedule, NoiseSchedule
 from calotype.system.arrays import Floats
 
 
@@ -12,7 +12,12 @@ def guided(positive: Floats, negative: Floats, cfg: float) -> Floats:
 
 
 def cfg_norm(
-    clean: Floats, positive: Floats, latent: Floats, sigma: float, levels: Levels, patch: int = 1
+    clean: Floats,
+    positive: Floats,
+    latent: Floats,
+    sigma: float,
+    levels: NoiseSchedule,
+    patch: int = 1,
 ) -> Floats:
     """Gives the guided velocity the prompt's own length at each position, as Qwen-Image does.
 
@@ -28,7 +33,12 @@ def cfg_norm(
 
 
 def cfg_rescale(
-    clean: Floats, positive: Floats, latent: Floats, sigma: float, levels: Levels, amount: float
+    clean: Floats,
+    positive: Floats,
+    latent: Floats,
+    sigma: float,
+    levels: NoiseSchedule,
+    amount: float,
 ) -> Floats:
     """Moves the guided velocity's standard deviation by `amount` towards the prompt's own.
 
@@ -40,9 +50,9 @@ def cfg_rescale(
     return still - np.float32(amount * ratio + 1 - amount) * velocity
 
 
-def _without_velocity(latent: Floats, sigma: float, levels: Levels) -> Floats:
+def _without_velocity(latent: Floats, sigma: float, levels: NoiseSchedule) -> Floats:
     """The guess that a velocity of zero stands for. Velocity is a multiple of the gap to it."""
-    return latent if isinstance(levels, FlowLevels) else latent / np.float32(1 + sigma**2)
+    return latent if isinstance(levels, FlowSchedule) else latent / np.float32(1 + sigma**2)
 
 
 def _ratio(wanted: Floats, given: Floats) -> Floats:

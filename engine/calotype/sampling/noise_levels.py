@@ -14,7 +14,7 @@ Doubles = NDArray[np.float64]
 LAST_TIMESTEP = 999
 
 
-class Levels(ABC):
+class NoiseSchedule(ABC):
     @abstractmethod
     def at(self, timesteps: Doubles) -> Doubles:
         """Sigma at timesteps from 0 to LAST_TIMESTEP, which need not be whole."""
@@ -37,7 +37,7 @@ class Levels(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class DiscreteLevels(Levels):
+class DiscreteSchedule(NoiseSchedule):
     """The table of an epsilon or v model."""
 
     sigmas: Floats  # by timestep, so rising
@@ -54,7 +54,7 @@ class DiscreteLevels(Levels):
 
 
 @dataclass(frozen=True)
-class FlowLevels(Levels):
+class FlowSchedule(NoiseSchedule):
     """A straight line from the clean latent at sigma 0 to pure noise at 1."""
 
     shift: float = 1.0

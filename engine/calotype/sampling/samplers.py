@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from calotype.sampling.noise_levels import FlowLevels, Levels
+from calotype.sampling.noise_levels import FlowSchedule, NoiseSchedule
 from calotype.system.arrays import Floats
 
 # Averaging slopes multiplies the model's error by half of sigma / target. Steps steeper than this,
@@ -21,7 +21,7 @@ _ER_SDE_POINTS = 200  # of its integrals, as ComfyUI sums them
 class Process:
     """What a sampler walks through."""
 
-    levels: Levels
+    levels: NoiseSchedule
     denoise: Callable[[Floats, float], Floats]  # (latent, sigma) -> a guess at the clean latent
     noise: Callable[[], Floats]
 
@@ -210,10 +210,10 @@ def _corrector_weights(span: float, reach: float) -> tuple[float, float]:
     return of_trend, phi2 / phi1 - of_trend
 
 
-def _noise_to_signal(levels: Levels, sigmas: Sequence[float]) -> list[float]:
+def _noise_to_signal(levels: NoiseSchedule, sigmas: Sequence[float]) -> list[float]:
     """A flow's pure noise has no finite ratio, so there it is taken at time 0.9999, or later."""
     ratios = [math.exp(-levels.log_snr(sigma)) for sigma in sigmas]
-    if isinstance(levels, FlowLevels) and math.isinf(ratios[0]):
+    if isinstance(levels, FlowSchedule) and math.isinf(ratios[0]):
         ratios[0] = max(9999 * levels.shift, 2 * max(ratios[1:], default=0))
     return ratios
 
@@ -245,8 +245,8 @@ SAMPLERS: Mapping[str, Sampler] = {
 }
 
 
-def pure_noise(sampler: str, levels: Levels, noise: Floats, sigma: float) -> Floats:
+def pure_noise(sampler: str, levels: NoiseSchedule, noise: Floats, sigma: float) -> Floats:
     """The first latent of a picture made from nothing."""
     # These three were published for a latent of unit variance, which the UNet's input scale undoes.
-    unit_variance = sampler in ("ddim", "unipc", "lcm") and not isinstance(levels, FlowLevels)
+    unit_variance = sampler in ("ddim", "unipc", "lcm") and not isinstance(levels, FlowSchedule)
     return noise * np.float32(math.hypot(1, sigma) if unit_variance else sigma)

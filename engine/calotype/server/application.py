@@ -15,7 +15,7 @@ from calotype.errors import CalotypeError, InputError
 from calotype.server import a1111, guards, openai
 from calotype.server.guards import Refusal
 from calotype.server.service import Service
-from calotype.server.wording import in_client_terms
+from calotype.server.terms import in_client_terms
 
 _HEADERS: Mapping[int, dict[str, str]] = {
     401: {"WWW-Authenticate": 'Basic realm="Calotype"'},

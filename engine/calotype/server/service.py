@@ -16,7 +16,7 @@ from calotype.request import Request
 from calotype.server import guards
 from calotype.server.guards import Refusal
 from calotype.server.queues import JobQueue, Ticket
-from calotype.server.wording import in_client_terms
+from calotype.server.terms import in_client_terms
 
 _HASH = re.compile(r"\s*\[[0-9a-fA-F]{8,64}\]$")  # that A1111 puts after a title
 

@@ -10,7 +10,14 @@ from calotype.graph.weights import Weights
 from calotype.models import autoencoders, names
 from calotype.models.base import Defaults, Part, TextStage
 from calotype.models.families import flow
-from calotype.models.family import Clue, Family, GgufRules, LoraRules, Need, PartKind
+from calotype.models.family import (
+    Family,
+    GgufRules,
+    LoraRules,
+    LoraSignature,
+    PartKind,
+    PartRequirement,
+)
 from calotype.networks.positions import time_features
 
 WIDTH = 64
@@ -97,7 +104,7 @@ def recogniser(prefix, role, config, **facts):
 
 def needs(parts):
     description = "the letter counter"
-    text = Need(
+    text = PartRequirement(
         role="letters", kind="letters", width=WIDTH, description=description, usual_names="letters"
     )
     return text, *autoencoders.needs(LATENTS, 8)
@@ -121,6 +128,6 @@ FAMILY = Family(
     recognise=recogniser("toy.", "denoiser", flow.FlowConfig((), 1.0, None), family="toy"),
     needs=needs,
     build=Toy.build,
-    lora=LoraRules("Toy", partial(names.aliases, OTHER_NAMES), (Clue("plaything_"),)),
+    lora=LoraRules("Toy", partial(names.aliases, OTHER_NAMES), (LoraSignature("plaything_"),)),
     gguf=GgufRules("toy", delicate=r"toy\.out\."),
 )

@@ -6,7 +6,7 @@ from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QAccessible, QAccessibleEvent
 from PySide6.QtWidgets import QFrame
 
-from calotype_app.core.messages import Message
+from calotype_app.core.messages import Notification
 from calotype_app.core.watched import Watched
 from calotype_app.core.widgets import dialogs
 from calotype_app.core.widgets.basics import Button, IconButton, Label, column, row, set_tone
@@ -18,7 +18,7 @@ FLEETING_MS = 3500
 class Banner(QFrame):
     def __init__(
         self,
-        message: Watched[Message | None],
+        message: Watched[Notification | None],
         copy_diagnostics: Callable[[], object] | None = None,
     ) -> None:
         """Only an error's banner is given `copy_diagnostics`."""

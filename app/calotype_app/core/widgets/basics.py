@@ -267,7 +267,7 @@ class FlowLayout(QLayout):
         return places
 
 
-class Section:
+class MenuSection:
     """A part of a menu, down to a separator, that is filled from elsewhere."""
 
     def __init__(self, menu: QMenu) -> None:
@@ -275,13 +275,13 @@ class Section:
 
 
 def add_command(
-    place: QMenu | Section, text: str, run: Callable[[], object], *keys: str
+    place: QMenu | MenuSection, text: str, run: Callable[[], object], *keys: str
 ) -> QAction:
-    menu = place.menu if isinstance(place, Section) else place
+    menu = place.menu if isinstance(place, MenuSection) else place
     action = QAction(text, menu)
     action.setShortcuts([QKeySequence(each) for each in keys])
     action.triggered.connect(lambda: run())
-    if isinstance(place, Section):
+    if isinstance(place, MenuSection):
         menu.insertAction(place.end, action)
     else:
         menu.addAction(action)

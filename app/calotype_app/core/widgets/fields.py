@@ -109,7 +109,7 @@ class SliderField(QWidget):
             self.slider.setValue(round(value / self._step))
 
 
-class Choice(QComboBox):
+class ChoiceBox(QComboBox):
     def __init__(
         self,
         name: str,
@@ -158,7 +158,7 @@ class Choice(QComboBox):
         event.ignore()
 
 
-class Switch(QCheckBox):
+class SwitchBox(QCheckBox):
     def __init__(self, text: str, hint: str, edited: Callable[[bool], object]) -> None:
         super().__init__(without_mnemonics(text))
         describe(self, text, hint)

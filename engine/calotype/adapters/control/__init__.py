@@ -4,9 +4,9 @@ from pathlib import Path
 
 from calotype.adapters.control.base import (
     ControlFile,
+    ControlInputs,
     ControlStage,
     Prepared,
-    Steering,
     strength_at,
 )
 from calotype.adapters.control.flux1 import Flux1ControlNet
@@ -19,10 +19,10 @@ from calotype.models.loading.tool import kept_while_unchanged
 
 __all__ = [
     "ControlFile",
+    "ControlInputs",
     "ControlStage",
     "IpAdapter",
     "Prepared",
-    "Steering",
     "open_control",
     "strength_at",
 ]
@@ -31,7 +31,7 @@ __all__ = [
 @kept_while_unchanged
 def open_control(source: Path | TensorFile) -> ControlFile:
     tool = open_tool(source, "controlnet", "ip-adapter")
-    with tool.blamed():
+    with tool.reporting_file_errors():
         if tool.kind == "ip-adapter":
             return IpAdapter(tool)
         if tool.family == "flux1":

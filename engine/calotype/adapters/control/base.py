@@ -13,10 +13,10 @@ from calotype.errors import InputError, Message, OptionName
 from calotype.graph.tensor import Graph, Tensor, filled, placeholder
 from calotype.graph.weights import Weights
 from calotype.models import FAMILIES
-from calotype.models.base import Control, Model, Part, Run, control_name
+from calotype.models.base import Model, Part, Run, TracedControl, control_name
 from calotype.models.families.unets import UNET_FAMILIES
 from calotype.models.loading.tool import Tool
-from calotype.networks.steering import Residuals
+from calotype.networks.residuals import Residuals
 from calotype.system.arrays import Bytes, Floats, Shape
 
 #: A control's inputs to the denoiser, which stay the same on every step.
@@ -28,15 +28,15 @@ _ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class ControlStage:
-    control: Control  # for `Model.denoiser`. It is equal for all pictures and strengths
+    control: TracedControl  # for `Model.denoiser`. It is equal for all pictures and strengths
     graphs: tuple[Graph, ...]  # that `prepare` runs
     #: Takes RGB pixels: a ControlNet's map at the job's size, or an IP-Adapter's whole picture.
     prepare: Callable[[Run, Bytes, Hole], Prepared]
     notices: tuple[Message, ...] = ()
 
 
-class Inputs:
-    """A control's placeholders in the denoiser's graph, which `Steering` feeds."""
+class ControlPlaceholders:
+    """A control's placeholders in the denoiser's graph, which `ControlInputs` feeds."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -129,13 +129,13 @@ class ControlFile(ABC):
 
 @dataclass(frozen=True)
 class Branching:
-    """A `Control` that is equal to any other of the same file and choice, as graph caches need."""
+    """A `TracedControl` equal to any other of the same file and choice, as graph caches need."""
 
     make: Callable[..., object]  # a method of the file
     choice: tuple[str, ...] = ()
 
     def branch(self, name: str, latent: Shape) -> object:
-        return self.make(Inputs(name), latent, *self.choice)
+        return self.make(ControlPlaceholders(name), latent, *self.choice)
 
 
 def fully_read(tool: Tool, w: Weights, residuals: Residuals, count: int) -> Residuals:
@@ -151,7 +151,7 @@ def _matrix_shape(shape: Shape) -> Shape:
     return tuple(side for side in shape if side != 1)
 
 
-class Steering:
+class ControlInputs:
     """The prepared controls of one pass, in the order in which `Model.denoiser` got them."""
 
     def __init__(self, controls: Sequence[Prepared]) -> None:

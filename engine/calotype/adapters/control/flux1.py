@@ -11,9 +11,9 @@ import numpy as np
 from calotype.adapters.control.base import (
     Branching,
     ControlFile,
+    ControlPlaceholders,
     ControlStage,
     Hole,
-    Inputs,
     Prepared,
     fully_read,
 )
@@ -24,9 +24,9 @@ from calotype.models.base import Model, Part, Run
 from calotype.models.families import flow
 from calotype.models.loading.tool import Tool
 from calotype.networks import flux
-from calotype.networks.derived import derived
+from calotype.networks.host import derived
 from calotype.networks.positions import Rotary, time_features
-from calotype.networks.steering import Residuals
+from calotype.networks.residuals import Residuals
 from calotype.system.arrays import Bytes, Shape
 
 _MODES = "controlnet_mode_embedder.weight"
@@ -64,16 +64,16 @@ class Flux1ControlNet(ControlFile):
             Branching(self._branch), (vae.graph,), prepare, self._type_notices(type)
         )
 
-    def _branch(self, inputs: Inputs, latent: Shape) -> flux.Control:
+    def _branch(self, inputs: ControlPlaceholders, latent: Shape) -> flux.FluxBranch:
         hint = inputs.prepared("hint", (1, flow.patch_count(latent), 4 * latent[0]))
         mode = inputs.prepared("mode", (1, 1, self._width)) if self.types else None
         return _Branch(self.tool, inputs, hint, mode)
 
 
 @dataclass(frozen=True)
-class _Branch(flux.Control):
+class _Branch(flux.FluxBranch):
     tool: Tool
-    inputs: Inputs
+    inputs: ControlPlaceholders
     hint: Tensor
     mode: Tensor | None
 
@@ -86,7 +86,7 @@ class _Branch(flux.Control):
     def _spread_outputs(
         self, w: Weights, given: flux.Inputs, doubles: int, singles: int
     ) -> Residuals:
-        with self.tool.blamed():
+        with self.tool.reporting_file_errors():
             outputs = self._outputs(w, given)
             own = len(w.numbered("double_blocks"))
             yield from _spread(itertools.islice(outputs, own), own, doubles)

@@ -9,9 +9,9 @@ import numpy as np
 from calotype.adapters.control.base import (
     Branching,
     ControlFile,
+    ControlPlaceholders,
     ControlStage,
     Hole,
-    Inputs,
     Prepared,
 )
 from calotype.errors import InputError, Remedy
@@ -52,7 +52,7 @@ class IpAdapter(ControlFile):
     def _fits(self, denoiser: Part) -> bool:
         wanted = [denoiser.tensors[layer + _KEYS].shape for layer in _cross_attentions(denoiser)]
         layers = Weights(self.tool.tensors).numbered("ip_adapter")
-        with self.tool.blamed():
+        with self.tool.reporting_file_errors():
             return [layer.shape("to_k_ip.weight") for layer in layers] == wanted
 
     def _chosen_type(self, type: str | None, map: str) -> str | None:
@@ -101,13 +101,13 @@ class IpAdapter(ControlFile):
             tensors = self.tool.tensors
             w = Weights(tensors, used={name for name in tensors if name.endswith("_ip.weight")})
             project = ip_adapter.resampled if self._is_plus else ip_adapter.projected
-            with self.tool.blamed():
+            with self.tool.reporting_file_errors():
                 tokens = project(w / "image_proj", placeholder("image", shape))
             self.tool.refuse_unread(w.used)
             self._projectors[shape] = Graph("image tokens", {"tokens": tokens})
         return self._projectors[shape]
 
-    def _branch(self, inputs: Inputs, latent: Shape, *layers: str) -> unet.Control:
+    def _branch(self, inputs: ControlPlaceholders, latent: Shape, *layers: str) -> unet.UNetBranch:
         """`layers` has the UNet's name for each of the file's, or nothing for one left out."""
         own = Weights(self.tool.tensors).numbered("ip_adapter")
         tokens = inputs.prepared("tokens", (2, *self._tokens))
@@ -115,16 +115,16 @@ class IpAdapter(ControlFile):
 
 
 @dataclass(frozen=True)
-class _Branch(unet.Control):
+class _Branch(unet.UNetBranch):
     tool: Tool
-    inputs: Inputs
+    inputs: ControlPlaceholders
     tokens: Tensor
     layers: Mapping[str, Weights]
 
     def attended(self, attended: Tensor, layer: str, q: Tensor, heads: int) -> Tensor:
         if layer not in self.layers:
             return attended
-        with self.tool.blamed():
+        with self.tool.reporting_file_errors():
             tokens = self.tokens.narrow(0, 0, q.shape[0])
             added = ip_adapter.attended(self.layers[layer], q, tokens, heads)
         return attended + self.inputs.scaled(added)

@@ -10,12 +10,12 @@ import numpy as np
 from calotype.adapters.control.base import (
     Branching,
     ControlFile,
+    ControlPlaceholders,
     ControlStage,
     Hole,
-    Inputs,
     Prepared,
 )
-from calotype.formats.naming import display_name
+from calotype.formats.shards import display_name
 from calotype.graph.tensor import Graph, Tensor, placeholder, require
 from calotype.graph.weights import Weights
 from calotype.images.pixels import to_floats
@@ -86,15 +86,15 @@ class UNetControlNet(ControlFile):
         shift = run(self._shifter, {"mean": mean.astype(np.float32)})["shift"]
         flags = [float(each == number) for each in self.types.values()]
         width = self._weights.shape(_TYPE_LAYER)[-1] // len(flags)
-        types = unet.sinusoids(flags, width, unet.Config()).reshape(1, -1)
+        types = unet.sinusoids(flags, width, unet.UNetOptions()).reshape(1, -1)
         return {"hint": hint + shift, "types": types}
 
     def _trace_embedder(self, width: int, height: int) -> Graph:
-        with self.tool.blamed():
+        with self.tool.reporting_file_errors():
             pixels = placeholder("map", (1, height, width, 3))
             return Graph("control map", {"hint": controlnet.embedded_hint(self._weights, pixels)})
 
-    def _branch(self, inputs: Inputs, latent: Shape) -> unet.Control:
+    def _branch(self, inputs: ControlPlaceholders, latent: Shape) -> unet.UNetBranch:
         hint = inputs.prepared("hint", (1, *latent[1:], self._width))
         types = None
         if self.types:
@@ -103,16 +103,16 @@ class UNetControlNet(ControlFile):
 
 
 @dataclass(frozen=True)
-class _Branch(unet.Control):
+class _Branch(unet.UNetBranch):
     tool: Tool
-    inputs: Inputs
+    inputs: ControlPlaceholders
     hint: Tensor
     types: Tensor | None
 
     def skips(self, skips: list[Tensor], x: Tensor, conditions: unet.Conditions) -> list[Tensor]:
         tensors = self.tool.tensors
         w = Weights(tensors, used={name for name in tensors if name.startswith(_PREPARING)})
-        with self.tool.blamed():
+        with self.tool.reporting_file_errors():
             added = controlnet.residuals(w, x, self.hint, self.types, conditions)
             skips = [a + self.inputs.scaled(b) for a, b in zip(skips, added, strict=True)]
         self.tool.refuse_unread(w.used)

@@ -8,9 +8,9 @@ import numpy as np
 from calotype.adapters.control.base import (
     Branching,
     ControlFile,
+    ControlPlaceholders,
     ControlStage,
     Hole,
-    Inputs,
     Prepared,
     fully_read,
 )
@@ -24,7 +24,7 @@ from calotype.models.base import Model, Part, Run
 from calotype.models.families import z_image as family
 from calotype.models.loading.tool import Tool
 from calotype.networks import z_image
-from calotype.networks.steering import Residuals
+from calotype.networks.residuals import Residuals
 from calotype.system.arrays import Bytes, Shape
 
 _EMBEDDER = "x_embedder.weight"
@@ -76,22 +76,22 @@ class ZImageControlNet(ControlFile):
         notices = self._type_notices(type, "repaint")
         return ControlStage(Branching(self._branch), (vae.graph,), prepare, notices)
 
-    def _branch(self, inputs: Inputs, latent: Shape) -> z_image.Control:
+    def _branch(self, inputs: ControlPlaceholders, latent: Shape) -> z_image.ZImageBranch:
         hint = inputs.prepared("hint", (1, family.token_count(latent), self._patch_width))
         return _Branch(self.tool, Weights(self.tool.tensors), inputs, hint)
 
 
 @dataclass
-class _Branch(z_image.Control):
+class _Branch(z_image.ZImageBranch):
     tool: Tool
     weights: Weights
-    inputs: Inputs
+    inputs: ControlPlaceholders
     stream: Tensor  # the map's patches at first, and then the end of the chain so far
 
     def beside_refiners(
         self, x: Tensor, count: int, pad: z_image.Pad, block: z_image.Block
     ) -> Residuals:
-        with self.tool.blamed():
+        with self.tool.reporting_file_errors():
             self.stream = pad(self.weights.linear("x_embedder", self.stream))
         return self._chain("noise_refiner", x, count, block)
 
@@ -102,7 +102,7 @@ class _Branch(z_image.Control):
     def _chain(self, name: str, x: Tensor, count: int, block: z_image.Block) -> Residuals:
         """Its blocks are spread evenly over the model's `count`, from the first on."""
         layers = self.weights.numbered(name)
-        with self.tool.blamed():
+        with self.tool.reporting_file_errors():
             self.stream = ops.residual(x, layers[0].linear("before_proj", self.stream))
             for layer in layers:
                 self.stream = block(layer, self.stream)

@@ -9,7 +9,7 @@ from calotype.adapters.lora.matching import Base
 from calotype.adapters.lora.origin import Origin
 from calotype.errors import InputError
 from calotype.formats import TensorFile, open_tensors
-from calotype.formats.naming import display_name
+from calotype.formats.shards import display_name
 from calotype.formats.tensors import StoredTensor
 from calotype.prompts import Embedding
 

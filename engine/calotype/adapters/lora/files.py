@@ -13,7 +13,7 @@ from calotype.adapters.lora.matching import Base, LoraReport, Match, match_layer
 from calotype.adapters.lora.origin import Origin, origin_of
 from calotype.formats import TensorFile, limits, open_tensors
 from calotype.formats.files import blamed_on, read_json
-from calotype.formats.naming import display_name
+from calotype.formats.shards import display_name
 from calotype.models import FAMILIES
 from calotype.system.tasks import check_cancelled
 

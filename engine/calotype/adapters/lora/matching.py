@@ -7,7 +7,7 @@ from typing import Protocol
 
 from calotype.adapters.lora.adapters import Adapter, Full
 from calotype.adapters.lora.layers import Layer, Scope
-from calotype.adapters.lora.targets import Rows, Target, targets_of
+from calotype.adapters.lora.targets import LoraTarget, Rows, targets_of
 from calotype.models import FAMILIES
 from calotype.models.base import Part, Role
 
@@ -32,14 +32,14 @@ class Base(Protocol):
 
 
 @dataclass(frozen=True)
-class Edit:
+class WeightEdit:
     adapter: Adapter
-    target: Target
+    target: LoraTarget
 
 
 @dataclass
 class Match:
-    edits: dict[Role, list[Edit]] = field(default_factory=dict)
+    edits: dict[Role, list[WeightEdit]] = field(default_factory=dict)
     unmatched: list[Layer] = field(default_factory=list)
     misfit: str | None = None  # the first layer that the model has in another size
 
@@ -50,7 +50,7 @@ def match_layers(layers: Sequence[Layer], base: Base) -> Match:
     targets = {role: targets_of(base.parts[role]) for role in wanted}
     moved = _moved(layers, base)
     match = Match()
-    found: list[tuple[Role, Edit]] = []
+    found: list[tuple[Role, WeightEdit]] = []
     for layer in layers:
         for adapter in layer.adapters:
             key = moved.get(layer.flat_name, layer.flat_name), adapter.is_bias
@@ -63,7 +63,7 @@ def match_layers(layers: Sequence[Layer], base: Base) -> Match:
                     adapter, delta=replace(adapter.delta, one_row=bool(target.columns))
                 )
             if adapter.delta.shape == target.shape:
-                found.append((role, Edit(adapter, target)))
+                found.append((role, WeightEdit(adapter, target)))
             elif not match.misfit and target.pieces[0].tensor not in _INPUT_LAYERS:
                 theirs, ours = ("×".join(map(str, it.shape)) for it in (adapter.delta, target))
                 match.misfit = f"its layer {layer.name!r:.120} is {theirs}, the model's {ours}"
@@ -90,7 +90,7 @@ def _moved(layers: Sequence[Layer], base: Base) -> Mapping[str, str]:
     return FAMILIES[base.family].lora.moved(base.parts["denoiser"], names)
 
 
-def _without_repeats(found: Sequence[tuple[Role, Edit]]) -> set[Hashable]:
+def _without_repeats(found: Sequence[tuple[Role, WeightEdit]]) -> set[Hashable]:
     """The identities of the adapters to apply. A file may hold one under two names, or hold a
     fused `qkv` beside its three parts; like diffusers, this keeps the parts."""
     changed: dict[Hashable, list[Rows]] = defaultdict(list)

@@ -8,7 +8,7 @@ from typing import Any
 from calotype.adapters.lora.layers import Layer
 from calotype.models import FAMILIES
 from calotype.models.families.flux_blocks import BLOCK, DOUBLE, QUERY
-from calotype.models.family import Clue
+from calotype.models.family import LoraSignature
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Origin:
         return cls(family, FAMILIES[family].lora.title)
 
 
-#: Models that Calotype does not run. Most have layers that a family's clues would take for its own.
+#: Models that Calotype does not run. Most have layers that match a family's signatures.
 _FOREIGN = {
     "Stable Diffusion 3": rf"joint_blocks_|{DOUBLE}\w+ \d+x(?:1536|2432)$",
     "HunyuanVideo": r"double_blocks_\d+_img_(?:mlp_fc1|mod_linear)",
@@ -45,20 +45,28 @@ def origin_of(layers: Iterable[Layer], metadata: Mapping[str, Any]) -> Origin | 
         for adapter in layer.adapters
     )
     claim = f"{metadata.get('modelspec.architecture')} {metadata.get('ss_base_model_version')}"
-    for origin, clue in _clues():
-        if re.search(clue.claim, claim, re.I) and re.search(f"^(?:{clue.pattern})", listing, re.M):
+    for origin, signature in _clues():
+        if re.search(signature.claim, claim, re.I) and re.search(
+            f"^(?:{signature.pattern})", listing, re.M
+        ):
             return origin
     return None
 
 
-def _clues() -> Iterator[tuple[Origin, Clue]]:
+def _clues() -> Iterator[tuple[Origin, LoraSignature]]:
     """Surest first. Trainers write stale defaults into metadata, so their claims come last."""
     own = [
-        (Origin(family.name, clue.title or family.lora.title), clue)
+        (Origin(family.name, signature.title or family.lora.title), signature)
         for family in FAMILIES.values()
-        for clue in family.lora.clues
+        for signature in family.lora.signatures
     ]
-    yield from ((origin, clue) for origin, clue in own if clue.unique)
-    yield from ((Origin(None, title), Clue(pattern)) for title, pattern in _FOREIGN.items())
-    yield from ((origin, clue) for origin, clue in own if not (clue.unique or clue.claim))
-    yield from ((origin, clue) for origin, clue in own if clue.claim)
+    yield from ((origin, signature) for origin, signature in own if signature.unique)
+    yield from (
+        (Origin(None, title), LoraSignature(pattern)) for title, pattern in _FOREIGN.items()
+    )
+    yield from (
+        (origin, signature)
+        for origin, signature in own
+        if not (signature.unique or signature.claim)
+    )
+    yield from ((origin, signature) for origin, signature in own if signature.claim)

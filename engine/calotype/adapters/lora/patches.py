@@ -10,8 +10,8 @@ import numpy as np
 
 from calotype.adapters.lora.adapters import Product
 from calotype.adapters.lora.deltas import Block, factors, matrix_delta, vector_delta
-from calotype.adapters.lora.matching import Edit
-from calotype.adapters.lora.targets import Rows, Target
+from calotype.adapters.lora.matching import WeightEdit
+from calotype.adapters.lora.targets import LoraTarget, Rows
 from calotype.graph import ops
 from calotype.graph.tensor import LowRank, Tensor, concat, variable, weight
 from calotype.models.base import Part
@@ -52,9 +52,9 @@ class LoraPatch:
     Every delta is taken against the stored weight, so the order of LoRAs does not matter.
     """
 
-    def __init__(self, part: Part, loras: Iterable[tuple[Strength, Sequence[Edit]]]) -> None:
+    def __init__(self, part: Part, loras: Iterable[tuple[Strength, Sequence[WeightEdit]]]) -> None:
         self._part = part
-        self._edits: dict[str, list[tuple[Strength, Edit]]] = defaultdict(list)
+        self._edits: dict[str, list[tuple[Strength, WeightEdit]]] = defaultdict(list)
         self._by_rank: dict[tuple[tuple[Strength, int], ...], Tensor] = {}
         for strength, edits in loras:
             check_cancelled()
@@ -98,7 +98,7 @@ class LoraPatch:
         # FLUX's modulation layers are a quarter of its weights and see one row: they skip the sum.
         return replace(matrix + delta, low_rank=LowRank(matrix, up, down))
 
-    def _gather(self, target: Target, name: str, stored: Tensor) -> Tensor:
+    def _gather(self, target: LoraTarget, name: str, stored: Tensor) -> Tensor:
         """The stored weight in the shape that the trainer saw."""
 
         def rows(piece: Rows) -> Tensor:

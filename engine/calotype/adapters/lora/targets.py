@@ -41,7 +41,7 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Target:
+class LoraTarget:
     """A tensor as a trainer saw it: where its rows are in the model, first rows first."""
 
     pieces: tuple[Rows, ...]
@@ -62,7 +62,7 @@ class Target:
 
 
 #: By flat layer name, and whether it is the layer's bias.
-Targets = Mapping[tuple[str, bool], Target]
+Targets = Mapping[tuple[str, bool], LoraTarget]
 
 
 _known: WeakKeyDictionary[Part, Targets] = WeakKeyDictionary()
@@ -91,19 +91,19 @@ def _targets(part: Part) -> Targets:
     return found
 
 
-def _whole(name: str, shape: Shape) -> Target:
+def _whole(name: str, shape: Shape) -> LoraTarget:
     """As a network hands it to a patch."""
     is_layer = len(shape) == 2 and name.endswith(".weight")  # even with a single output
     if math.prod(shape) == shape[-1] and not is_layer:
-        return Target((Rows(name, 0, shape[-1]),), None)
-    return Target((Rows(name, 0, shape[0]),), math.prod(shape[1:]))
+        return LoraTarget((Rows(name, 0, shape[-1]),), None)
+    return LoraTarget((Rows(name, 0, shape[0]),), math.prod(shape[1:]))
 
 
 def _key(name: str) -> tuple[str, bool]:
     return flatten(re.sub(r"\.(weight|bias|scale)$", "", name)), name.endswith(".bias")
 
 
-def _aliases(part: Part, own: Mapping[str, Target]) -> Iterator[tuple[str, Target]]:
+def _aliases(part: Part, own: Mapping[str, LoraTarget]) -> Iterator[tuple[str, LoraTarget]]:
     for alias in lora_aliases(part):
         if alias.name != alias.target and (whole := own.get(alias.target)):
             is_whole = alias.stop - alias.start == part.tensors[alias.target].shape[0]
@@ -118,8 +118,10 @@ def _pieces(alias: Alias) -> tuple[Rows, ...]:
     return (Rows(alias.target, alias.start, count),)
 
 
-def _fused(members: Sequence[Target | None]) -> Target | None:
+def _fused(members: Sequence[LoraTarget | None]) -> LoraTarget | None:
     present = [member for member in members if member]
     if len(present) < len(members) or len({member.columns for member in present}) > 1:
         return None
-    return Target(tuple(piece for member in present for piece in member.pieces), present[0].columns)
+    return LoraTarget(
+        tuple(piece for member in present for piece in member.pieces), present[0].columns
+    )

@@ -116,7 +116,7 @@ class Autoencoder:
 
     def _statistics(self, part: Part) -> tuple[Floats, Floats]:
         """Scale and shift, shaped to apply to a latent."""
-        with part.blamed():
+        with part.reporting_file_errors():
             scale, shift = _codec(part).statistics(part, self._space)
         return np.asarray(scale, "f4").reshape(-1, 1, 1), np.asarray(shift, "f4").reshape(-1, 1, 1)
 
@@ -169,7 +169,7 @@ def _traced(part: Part, half: str, shape: Shape) -> Graph:
     if not any(name.startswith(f"{half}.") for name in part.tensors):
         raise InputError(f"{part.path} has no {half}, which this job needs. Use a whole VAE.")
     codec = _codec(part)
-    with part.blamed():
+    with part.reporting_file_errors():
         network = codec.decode if half == "decoder" else codec.encode
         output = network(Weights(part.tensors), placeholder("input", shape))
         require(half == "encoder" or output.channels == codec.colours, "it makes no picture")

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
-from calotype.models.family import Need
+from calotype.models.family import PartRequirement
 
 
 @dataclass(frozen=True)
@@ -64,9 +64,9 @@ WAN_LATENTS = LatentSpace(
 )
 
 
-def needs(space: LatentSpace, channels: int) -> tuple[Need, ...]:
+def needs(space: LatentSpace, channels: int) -> tuple[PartRequirement, ...]:
     """`channels` are the VAE's own, before any packing."""
-    vae = Need(
+    vae = PartRequirement(
         role="vae",
         kind=space.vae_kind,
         width=channels,

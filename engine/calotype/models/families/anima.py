@@ -11,15 +11,36 @@ from calotype.formats.tensors import Parameter
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
 from calotype.models import autoencoders, sections
-from calotype.models.base import Conditioning, Defaults, Guides, Part, Role, Run, TextStage
+from calotype.models.base import (
+    Conditioning,
+    Defaults,
+    ExtraConditioning,
+    Part,
+    Role,
+    Run,
+    TextStage,
+)
 from calotype.models.families import flow
 from calotype.models.families.flow import FlowConfig, FlowModel, Inputs, Signature
-from calotype.models.family import Clue, Family, GgufRules, LoraRules, Need, Unsupported
+from calotype.models.family import (
+    Family,
+    GgufRules,
+    LoraRules,
+    LoraSignature,
+    PartRequirement,
+    Unsupported,
+)
 from calotype.models.names import Alias, Table, aliases, canonical, whole_aliases, within
 from calotype.models.sections import Section, sibling
 from calotype.models.text import qwen3_encoder, qwen3_parts, t5_encoder
-from calotype.models.text.flow_text import extended, hiding, look_up, padded_length, text_key
-from calotype.models.text.qwen3_tokenizer import tokenize
+from calotype.models.text.flow_text import (
+    extended,
+    hiding,
+    look_up,
+    padded_length,
+    text_key,
+    tokenize,
+)
 from calotype.networks import anima
 from calotype.networks.positions import Rotary, grid, rotary_tables, time_features
 from calotype.prompts import parse
@@ -38,7 +59,9 @@ _INSERTED = (2, 5, 8, 11, 14, 17, 21, 24, 27, 30, 33, 36)
 _TEXT_LENGTH = 512
 _LENGTH_STEP = 128
 _ROPE_BASE = 10_000.0
-_READING = qwen3_encoder.Reading((28,), lambda prompt: tuple(tokenize(prompt)), normed=True)
+_READING = qwen3_encoder.Qwen3EncoderConfig(
+    (28,), lambda prompt: tuple(tokenize(prompt)), normed=True
+)
 ADAPTER = "llm_adapter."
 _UNUSED = re.compile(r"pos_embedder\.|accum_|.*_extra_state$")
 
@@ -69,10 +92,14 @@ DIFFUSERS: Table = {
     **within("blocks.#.self_attn.", "transformer_blocks.#.attn1.", _ATTENTION),
     **within("blocks.#.cross_attn.", "transformer_blocks.#.attn2.", _ATTENTION),
 }
-_LORA_CLUES = (
-    Clue(r"llm_adapter_|text_conditioner_|blocks_\d+_(?:mlp_layer|adaln_modulation_)", unique=True),
-    Clue(r"blocks_\d+_(?:self|cross)_attn_(?:[qkv]|output)_proj ", unique=True),
-    Clue(r"transformer_blocks_\d+_(?:attn2_to_[kv] 2048x1024$|norm\d_linear_\d )", unique=True),
+_LORA_SIGNATURES = (
+    LoraSignature(
+        r"llm_adapter_|text_conditioner_|blocks_\d+_(?:mlp_layer|adaln_modulation_)", unique=True
+    ),
+    LoraSignature(r"blocks_\d+_(?:self|cross)_attn_(?:[qkv]|output)_proj ", unique=True),
+    LoraSignature(
+        r"transformer_blocks_\d+_(?:attn2_to_[kv] 2048x1024$|norm\d_linear_\d )", unique=True
+    ),
 )
 _LORA_BLOCK = re.compile(r"((?:transformer_)?blocks_)(\d{1,3})(_.*)")
 _DELICATE = r"(x_embedder|t_embedder|final_layer|llm_adapter)\.|.*\.adaln_modulation_"
@@ -120,8 +147,8 @@ def _config(section: Section, head: int) -> FlowConfig:
     return flow.flow_config(section, head, (head - 2 * side, side, side), base, distilled=distilled)
 
 
-def needs(parts: Mapping[Role, Part]) -> tuple[Need, ...]:
-    with parts["denoiser"].blamed():
+def needs(parts: Mapping[Role, Part]) -> tuple[PartRequirement, ...]:
+    with parts["denoiser"].reporting_file_errors():
         weights = Weights(parts["denoiser"].tensors)
         text = weights.shape(f"{ADAPTER}blocks.0.cross_attn.k_proj.weight")[-1]
         patch = weights.shape("final_layer.linear.weight")[0]
@@ -160,7 +187,7 @@ class Anima(FlowModel):
         def encode(run: Run) -> Conditioning:
             encoded, table = dict(qwen3.encode(run)), self.weights.stored(anima.EMBEDDINGS)
             for index, (ids, length) in enumerate(zip(tokens, lengths, strict=True)):
-                with self.parts["denoiser"].blamed():
+                with self.parts["denoiser"].reporting_file_errors():
                     encoded[f"tokens.{index}"] = look_up(table, ids, length, t5_encoder.PAD)
                 encoded[f"emphasis.{index}"] = np.array(emphases[index], np.float32)[None, :, None]
             return encoded
@@ -194,7 +221,11 @@ class Anima(FlowModel):
         )
 
     def prompt_inputs(
-        self, conditioning: Conditioning, index: int, signature: Signature, guides: Guides
+        self,
+        conditioning: Conditioning,
+        index: int,
+        signature: Signature,
+        guides: ExtraConditioning,
     ) -> Inputs:
         states, emphasis = conditioning[text_key(index)], conditioning[f"emphasis.{index}"]
         length, tokens = signature.length, emphasis.shape[1]
@@ -213,7 +244,7 @@ class Anima(FlowModel):
             inputs["text_bias"] = hiding(max(tokens, _TEXT_LENGTH), length)
         return inputs
 
-    def step_inputs(self, latent: Floats, sigma: float, guides: Guides) -> Inputs:
+    def step_inputs(self, latent: Floats, sigma: float, guides: ExtraConditioning) -> Inputs:
         """The last channel would mark a video's padding. Time is not scaled up to 1,000."""
         image = flow.to_patches(np.concatenate([latent, np.zeros_like(latent[:1])]))
         return {"image": image, "time": time_features(sigma / 1000, self._time_width)}
@@ -261,6 +292,6 @@ FAMILY = Family(
     recognise=recognise,
     needs=needs,
     build=Anima.build,
-    lora=LoraRules("Anima", _aliases, _LORA_CLUES, _moved),
-    gguf=GgufRules("cosmos", _DELICATE, carried=flow.carry_distilled),
+    lora=LoraRules("Anima", _aliases, _LORA_SIGNATURES, _moved),
+    gguf=GgufRules("cosmos", _DELICATE, metadata=flow.distilled_metadata),
 )

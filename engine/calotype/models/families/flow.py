@@ -17,16 +17,16 @@ from calotype.models import sections
 from calotype.models.autoencoders import LatentModel
 from calotype.models.base import (
     Conditioning,
-    Control,
     Denoise,
     DenoiseStage,
-    Guides,
+    ExtraConditioning,
     Part,
     Role,
     Run,
     TextStage,
+    TracedControl,
 )
-from calotype.models.family import Carried, Overrides
+from calotype.models.family import ConversionMetadata, Overrides
 from calotype.models.sections import Section
 from calotype.networks.positions import rotary_tables
 from calotype.prompts import Embedding
@@ -55,7 +55,7 @@ class Signature:
     length: int  # of the text's encoding
     latent: Shape
     references: tuple[Shape, ...] = ()
-    controls: tuple[Control, ...] = ()
+    controls: tuple[TracedControl, ...] = ()
 
 
 class FlowModel(LatentModel):
@@ -94,12 +94,16 @@ class FlowModel(LatentModel):
 
     @abstractmethod
     def prompt_inputs(
-        self, conditioning: Conditioning, index: int, signature: Signature, guides: Guides
+        self,
+        conditioning: Conditioning,
+        index: int,
+        signature: Signature,
+        guides: ExtraConditioning,
     ) -> Inputs:
         """The inputs that stay the same on every step of one prompt."""
 
     @abstractmethod
-    def step_inputs(self, latent: Floats, sigma: float, guides: Guides) -> Inputs: ...
+    def step_inputs(self, latent: Floats, sigma: float, guides: ExtraConditioning) -> Inputs: ...
 
     @abstractmethod
     def velocity(self, output: Floats, latent: Shape) -> Floats:
@@ -120,12 +124,12 @@ class FlowModel(LatentModel):
         text: TextStage,
         latent: Shape,
         references: tuple[Shape, ...] = (),
-        controls: tuple[Control, ...] = (),
+        controls: tuple[TracedControl, ...] = (),
     ) -> DenoiseStage:
         signatures = [Signature(length, latent, references, controls) for length in text.lengths]
         graphs = [self._graph(signature) for signature in signatures]
 
-        def bind(run: Run, conditioning: Conditioning, guides: Guides) -> Denoise:
+        def bind(run: Run, conditioning: Conditioning, guides: ExtraConditioning) -> Denoise:
             prompts = [
                 self.prompt_inputs(conditioning, index, signature, guides)
                 for index, signature in enumerate(signatures)
@@ -157,7 +161,7 @@ class FlowModel(LatentModel):
         return rotary_tables(np.concatenate(positions), axes, base, prefix=prefix)
 
     def _trace(self, signature: Signature) -> Graph:
-        with self.parts["denoiser"].blamed():
+        with self.parts["denoiser"].reporting_file_errors():
             return Graph(self.family, {"output": self.network(signature)})
 
 
@@ -248,8 +252,8 @@ def guessed_base(section: Section, base_names: str) -> tuple[Message, ...]:
     return () if is_said else (guessed(section, "base", "Turbo"),)
 
 
-def carry_distilled(part: Part) -> Carried:
+def distilled_metadata(part: Part) -> ConversionMetadata:
     """For `GgufRules`, in the words of a diffusers pipeline."""
     if part.notices:  # a guess is not written down as a fact
-        return Carried()
-    return Carried({"pipeline": {"is_distilled": part.config_as(FlowConfig).distilled}})
+        return ConversionMetadata()
+    return ConversionMetadata({"pipeline": {"is_distilled": part.config_as(FlowConfig).distilled}})

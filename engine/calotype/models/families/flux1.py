@@ -12,7 +12,7 @@ from calotype.models import autoencoders, names
 from calotype.models.base import (
     Conditioning,
     Defaults,
-    Guides,
+    ExtraConditioning,
     Part,
     Role,
     Run,
@@ -22,7 +22,15 @@ from calotype.models.base import (
 from calotype.models.families import flow, flux_blocks
 from calotype.models.families.flow import FlowModel, Inputs, Signature
 from calotype.models.families.flux_blocks import BLOCK, DOUBLE, QUERY, SINGLE
-from calotype.models.family import Carried, Clue, Family, GgufRules, LoraRules, Need, Unsupported
+from calotype.models.family import (
+    ConversionMetadata,
+    Family,
+    GgufRules,
+    LoraRules,
+    LoraSignature,
+    PartRequirement,
+    Unsupported,
+)
 from calotype.models.sections import Section
 from calotype.models.text import clip_encoders, t5_encoder
 from calotype.models.text.flow_text import text_key
@@ -69,12 +77,14 @@ DIFFUSERS: names.Table = {
         }
     ),
 }
-_LORA_CLUES = (
-    Clue(rf"{BLOCK}(?:\w+_mod_lin|modulation_lin|norm1?_linear|ff_net_\w+|proj_mlp) "),
-    Clue(rf"{BLOCK}(?:\w+_mlp_0 12288x3072|linear1 21504x3072|linear2 3072x15360)$"),
-    Clue(rf"(?:{DOUBLE}(?:[5-9]|1\d)|{SINGLE}[23]\d)_{QUERY} \d+x3072$"),
-    Clue(r"single_transformer_blocks_\d+_(?:attn_to_[qkv]|proj_out) |encoder_block_\d+_layer_"),
-    Clue(BLOCK, claim=r"flux[-._]?1"),
+_LORA_SIGNATURES = (
+    LoraSignature(rf"{BLOCK}(?:\w+_mod_lin|modulation_lin|norm1?_linear|ff_net_\w+|proj_mlp) "),
+    LoraSignature(rf"{BLOCK}(?:\w+_mlp_0 12288x3072|linear1 21504x3072|linear2 3072x15360)$"),
+    LoraSignature(rf"(?:{DOUBLE}(?:[5-9]|1\d)|{SINGLE}[23]\d)_{QUERY} \d+x3072$"),
+    LoraSignature(
+        r"single_transformer_blocks_\d+_(?:attn_to_[qkv]|proj_out) |encoder_block_\d+_layer_"
+    ),
+    LoraSignature(BLOCK, claim=r"flux[-._]?1"),
 )
 
 
@@ -99,8 +109,8 @@ def recognise(section: Section) -> Part | None:
     return Part("denoiser", section.path, tensors, config, NAME, variant)
 
 
-def needs(parts: Mapping[Role, Part]) -> tuple[Need, ...]:
-    with parts["denoiser"].blamed():
+def needs(parts: Mapping[Role, Part]) -> tuple[PartRequirement, ...]:
+    with parts["denoiser"].reporting_file_errors():
         weights = Weights(parts["denoiser"].tensors)
         patch, text, pooled = (
             weights.shape(f"{layer}.weight")[-1]
@@ -166,11 +176,15 @@ class Flux1(FlowModel):
             placeholder("guidance", time_shape, fixed=True) if guided else None,
             Rotary.inputs(length + tokens, flux.head_width(self.weights)),
         )
-        controls = branches(signature.controls, latent, flux.Control)
+        controls = branches(signature.controls, latent, flux.FluxBranch)
         return flux.flux(self.weights, given, flow.patch_count(latent), controls)
 
     def prompt_inputs(
-        self, conditioning: Conditioning, index: int, signature: Signature, guides: Guides
+        self,
+        conditioning: Conditioning,
+        index: int,
+        signature: Signature,
+        guides: ExtraConditioning,
     ) -> Inputs:
         _, height, width = signature.latent
         inputs = self.rotary_inputs(
@@ -185,7 +199,7 @@ class Flux1(FlowModel):
             inputs["guidance"] = time_features(guidance, self._time_width)
         return inputs
 
-    def step_inputs(self, latent: Floats, sigma: float, guides: Guides) -> Inputs:
+    def step_inputs(self, latent: Floats, sigma: float, guides: ExtraConditioning) -> Inputs:
         image = np.concatenate([flow.to_patches(x) for x in (latent, *guides.references)], axis=1)
         return {"image": image, "time": time_features(sigma, self._time_width)}
 
@@ -202,9 +216,11 @@ def _reference_positions(references: tuple[Shape, ...]) -> list[Floats]:
     return positions
 
 
-def _carried(part: Part) -> Carried:
+def _metadata(part: Part) -> ConversionMetadata:
     is_kontext = part.variant == "Kontext"
-    return Carried({"pipeline": {"_class_name": _KONTEXT_PIPELINE}} if is_kontext else {})
+    return ConversionMetadata(
+        {"pipeline": {"_class_name": _KONTEXT_PIPELINE}} if is_kontext else {}
+    )
 
 
 FAMILY = Family(
@@ -213,6 +229,6 @@ FAMILY = Family(
     recognise=recognise,
     needs=needs,
     build=Flux1.build,
-    lora=LoraRules("FLUX.1", partial(names.aliases, DIFFUSERS), _LORA_CLUES),
-    gguf=GgufRules("flux", flux_blocks.DELICATE, carried=_carried),
+    lora=LoraRules("FLUX.1", partial(names.aliases, DIFFUSERS), _LORA_SIGNATURES),
+    gguf=GgufRules("flux", flux_blocks.DELICATE, metadata=_metadata),
 )

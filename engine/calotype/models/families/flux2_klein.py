@@ -8,11 +8,19 @@ from functools import partial
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
 from calotype.models import autoencoders, names
-from calotype.models.base import Conditioning, Defaults, Guides, Part, Role, TextStage
+from calotype.models.base import Conditioning, Defaults, ExtraConditioning, Part, Role, TextStage
 from calotype.models.families import flow, flux_blocks
 from calotype.models.families.flow import FlowModel, Inputs, Signature
 from calotype.models.families.flux_blocks import BLOCK, QUERY
-from calotype.models.family import Carried, Clue, Family, GgufRules, LoraRules, Need, Unsupported
+from calotype.models.family import (
+    ConversionMetadata,
+    Family,
+    GgufRules,
+    LoraRules,
+    LoraSignature,
+    PartRequirement,
+    Unsupported,
+)
 from calotype.models.sections import Section
 from calotype.models.text import qwen3_encoder, qwen3_parts
 from calotype.models.text.flow_text import text_key
@@ -55,11 +63,13 @@ _OWN_LAYER = (
     r"(?:\w+_stream_modulation\w*|\w+_ff(?:_context)?_linear_\w+|\w+_to_qkv_mlp_proj"
     r"|single_transformer_blocks_\d+_attn_to_out)"
 )
-_LORA_CLUES = (
-    Clue(rf"{BLOCK}{QUERY} \d+x4096$", f"{TITLE} 9B"),
-    Clue(rf"{_OWN_LAYER} \d+x3072$|{BLOCK}(?:\w+_mlp_0 18432|linear1 27648)x3072$", f"{TITLE} 4B"),
-    Clue(rf"{_OWN_LAYER} "),
-    Clue(BLOCK, claim="klein"),
+_LORA_SIGNATURES = (
+    LoraSignature(rf"{BLOCK}{QUERY} \d+x4096$", f"{TITLE} 9B"),
+    LoraSignature(
+        rf"{_OWN_LAYER} \d+x3072$|{BLOCK}(?:\w+_mlp_0 18432|linear1 27648)x3072$", f"{TITLE} 4B"
+    ),
+    LoraSignature(rf"{_OWN_LAYER} "),
+    LoraSignature(BLOCK, claim="klein"),
 )
 
 
@@ -85,8 +95,8 @@ def recognise(section: Section) -> Part | None:
     )
 
 
-def needs(parts: Mapping[Role, Part]) -> tuple[Need, ...]:
-    with parts["denoiser"].blamed():
+def needs(parts: Mapping[Role, Part]) -> tuple[PartRequirement, ...]:
+    with parts["denoiser"].reporting_file_errors():
         weights = Weights(parts["denoiser"].tensors)
         patch, text = (weights.shape(f"{layer}.weight")[-1] for layer in ("img_in", "txt_in"))
     return (
@@ -104,7 +114,7 @@ class Flux2Klein(FlowModel):
         self, parts: Mapping[Role, Part], patches: Mapping[Role, Patch] | None = None
     ) -> None:
         super().__init__(parts, patches)
-        reading = qwen3_encoder.Reading(_TEXT_DEPTHS, _template, padding=_PADDING)
+        reading = qwen3_encoder.Qwen3EncoderConfig(_TEXT_DEPTHS, _template, padding=_PADDING)
         self._qwen3 = qwen3_encoder.Qwen3Encoder(parts["qwen3"], self.patches.get("qwen3"), reading)
         self._time_width = self.weights.shape("time_in.in_layer.weight")[-1]
         self.defaults = _DISTILLED if self.config.distilled else _BASE
@@ -145,7 +155,11 @@ class Flux2Klein(FlowModel):
         )
 
     def prompt_inputs(
-        self, conditioning: Conditioning, index: int, signature: Signature, guides: Guides
+        self,
+        conditioning: Conditioning,
+        index: int,
+        signature: Signature,
+        guides: ExtraConditioning,
     ) -> Inputs:
         image, *references = (
             grid(number * _REFERENCE_SPACING, range(height), range(width), 0)
@@ -160,7 +174,7 @@ class Flux2Klein(FlowModel):
         inputs |= self.rotary_inputs(*references, prefix="reference_")
         return inputs | self.rotary_inputs(text, image)
 
-    def step_inputs(self, latent: Floats, sigma: float, guides: Guides) -> Inputs:
+    def step_inputs(self, latent: Floats, sigma: float, guides: ExtraConditioning) -> Inputs:
         image = flow.to_tokens(latent, *(() if self._references_apart else guides.references))
         return {"image": image, "time": time_features(sigma, self._time_width)}
 
@@ -168,11 +182,13 @@ class Flux2Klein(FlowModel):
         return flow.from_tokens(output, latent)
 
 
-def _carried(part: Part) -> Carried:
+def _metadata(part: Part) -> ConversionMetadata:
     if not part.variant.endswith("KV"):
-        return flow.carry_distilled(part)
+        return flow.distilled_metadata(part)
     distilled = part.config_as(flow.FlowConfig).distilled
-    return Carried({"pipeline": {"_class_name": _KV_PIPELINE, "is_distilled": distilled}})
+    return ConversionMetadata(
+        {"pipeline": {"_class_name": _KV_PIPELINE, "is_distilled": distilled}}
+    )
 
 
 def _template(prompt: str) -> tuple[int, ...]:
@@ -189,6 +205,6 @@ FAMILY = Family(
     recognise=recognise,
     needs=needs,
     build=Flux2Klein.build,
-    lora=LoraRules(TITLE, partial(names.aliases, DIFFUSERS), _LORA_CLUES),
-    gguf=GgufRules("flux", flux_blocks.DELICATE, carried=_carried),
+    lora=LoraRules(TITLE, partial(names.aliases, DIFFUSERS), _LORA_SIGNATURES),
+    gguf=GgufRules("flux", flux_blocks.DELICATE, metadata=_metadata),
 )

@@ -6,10 +6,10 @@ from calotype.formats.tensors import Parameter
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
 from calotype.models import autoencoders
-from calotype.models.base import Conditioning, Defaults, Guides, Part, Role, TextStage
+from calotype.models.base import Conditioning, Defaults, ExtraConditioning, Part, Role, TextStage
 from calotype.models.families import flow, flux_blocks
 from calotype.models.families.flow import FlowModel, Inputs, Signature
-from calotype.models.family import Clue, Family, GgufRules, LoraRules, Need
+from calotype.models.family import Family, GgufRules, LoraRules, LoraSignature, PartRequirement
 from calotype.models.names import SWAPPED, Alias, Table, aliases, canonical, within
 from calotype.models.sections import Section
 from calotype.models.text import qwen3_encoder, qwen3_parts
@@ -22,7 +22,7 @@ NAME = "flux3-klein"
 _DISTILLED = Defaults(1024, steps=16, cfg=1.0, sampler="euler", schedule="simple")
 _BASE = Defaults(1024, steps=50, cfg=3.5, sampler="euler", schedule="simple")
 _SHIFT = 6.93
-READING = qwen3_encoder.Reading(
+READING = qwen3_encoder.Qwen3EncoderConfig(
     depths=tuple(range(4, 33, 4)),
     template=qwen3_encoder.chat,
     padding=qwen3_encoder.Padding(least=80, step=80, position=1),
@@ -69,10 +69,14 @@ DIFFUSERS: Table = {
         for layer, names in within(f"{ours}.#.", f"{theirs}.#.", _BLOCK).items()
     },
 }
-_LORA_CLUES = (
-    Clue(r"(?:txt_|content_)?mode_blocks_|(?:early|single)_stream_modulations_", unique=True),
-    Clue(r"single_blocks_\d+_(?:[qkv]_proj|qkv|attn_out|mlp_in|mlp_out) ", unique=True),
-    Clue(r"single_transformer_blocks_\d+_(?:attn_to_out_0|ff_linear_(?:in|out)) ", unique=True),
+_LORA_SIGNATURES = (
+    LoraSignature(
+        r"(?:txt_|content_)?mode_blocks_|(?:early|single)_stream_modulations_", unique=True
+    ),
+    LoraSignature(r"single_blocks_\d+_(?:[qkv]_proj|qkv|attn_out|mlp_in|mlp_out) ", unique=True),
+    LoraSignature(
+        r"single_transformer_blocks_\d+_(?:attn_to_out_0|ff_linear_(?:in|out)) ", unique=True
+    ),
 )
 _DELICATE = r"(emb_in|txt_in|(ref_)?time_in|final_layer|\w+_stream_modulations)\."
 
@@ -89,8 +93,8 @@ def recognise(section: Section) -> Part | None:
     return Part("denoiser", section.path, tensors, config, NAME, variant)
 
 
-def needs(parts: Mapping[Role, Part]) -> tuple[Need, ...]:
-    with parts["denoiser"].blamed():
+def needs(parts: Mapping[Role, Part]) -> tuple[PartRequirement, ...]:
+    with parts["denoiser"].reporting_file_errors():
         weights = Weights(parts["denoiser"].tensors)
         patch, text = (weights.shape(f"{layer}.weight")[-1] for layer in ("emb_in.image", "txt_in"))
     return (
@@ -139,7 +143,11 @@ class Flux3Klein(FlowModel):
         )
 
     def prompt_inputs(
-        self, conditioning: Conditioning, index: int, signature: Signature, guides: Guides
+        self,
+        conditioning: Conditioning,
+        index: int,
+        signature: Signature,
+        guides: ExtraConditioning,
     ) -> Inputs:
         pictures = [
             grid(0, range(height), range(width), -number) * (1, 0.5, 0.5, 1)
@@ -152,7 +160,7 @@ class Flux3Klein(FlowModel):
             inputs["references"] = flow.to_tokens(*guides.references)
         return inputs
 
-    def step_inputs(self, latent: Floats, sigma: float, guides: Guides) -> Inputs:
+    def step_inputs(self, latent: Floats, sigma: float, guides: ExtraConditioning) -> Inputs:
         inputs = {"image": flow.to_tokens(latent), "time": time_features(sigma, self._time_width)}
         if self.config.distilled:
             inputs["next_time"] = time_features(_next_level(sigma, guides), self._time_width)
@@ -162,7 +170,7 @@ class Flux3Klein(FlowModel):
         return flow.from_tokens(output, latent)
 
 
-def _next_level(sigma: float, guides: Guides) -> float:
+def _next_level(sigma: float, guides: ExtraConditioning) -> float:
     """The distilled model gives its mean velocity over the way there."""
     return max((level for level in guides.sigmas if level < sigma), default=0.0)
 
@@ -178,6 +186,6 @@ FAMILY = Family(
     recognise=recognise,
     needs=needs,
     build=Flux3Klein.build,
-    lora=LoraRules("FLUX.3 klein", _aliases, _LORA_CLUES),
+    lora=LoraRules("FLUX.3 klein", _aliases, _LORA_SIGNATURES),
     gguf=GgufRules("flux3", _DELICATE, BFL),
 )

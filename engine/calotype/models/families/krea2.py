@@ -11,10 +11,10 @@ from calotype.formats.tensors import pieces
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
 from calotype.models import autoencoders, names
-from calotype.models.base import Conditioning, Defaults, Guides, Part, Role, TextStage
+from calotype.models.base import Conditioning, Defaults, ExtraConditioning, Part, Role, TextStage
 from calotype.models.families import flow
 from calotype.models.families.flow import FlowModel, Inputs, Signature
-from calotype.models.family import Clue, Family, GgufRules, LoraRules, Need
+from calotype.models.family import Family, GgufRules, LoraRules, LoraSignature, PartRequirement
 from calotype.models.sections import Section
 from calotype.models.text import qwen3_encoder, qwen3_parts
 from calotype.models.text.flow_text import extended, hiding, text_key
@@ -30,7 +30,7 @@ _SYSTEM = (
     "Describe the image by detailing the color, shape, size, texture, quantity, text, "
     "spatial relationships of the objects and background:"
 )
-READING = qwen3_encoder.Reading(
+READING = qwen3_encoder.Qwen3EncoderConfig(
     depths=tuple(range(2, 36, 3)),
     template=partial(qwen3_encoder.chat, system=_SYSTEM),
     dropped=34,
@@ -67,10 +67,12 @@ DIFFUSERS: names.Table = {
     **names.within("txtfusion.layerwise_blocks.#.", "text_fusion.layerwise_blocks.#.", _BLOCK),
     **names.within("txtfusion.refiner_blocks.#.", "text_fusion.refiner_blocks.#.", _BLOCK),
 }
-_LORA_CLUES = (
-    Clue(r"txtfusion_|text_fusion_|blocks_\d+_(?:attn_w[qkvo]|mlp_(?:gate|up|down)) ", unique=True),
-    Clue(r"transformer_blocks_\d+_(?:attn_to_gate|ff_(?:gate|up|down)) ", unique=True),
-    Clue(r"transformer_blocks_\d+_attn_to_[kv] 1536x6144$", unique=True),
+_LORA_SIGNATURES = (
+    LoraSignature(
+        r"txtfusion_|text_fusion_|blocks_\d+_(?:attn_w[qkvo]|mlp_(?:gate|up|down)) ", unique=True
+    ),
+    LoraSignature(r"transformer_blocks_\d+_(?:attn_to_gate|ff_(?:gate|up|down)) ", unique=True),
+    LoraSignature(r"transformer_blocks_\d+_attn_to_[kv] 1536x6144$", unique=True),
 )
 _DELICATE = r"(first|tmlp|tproj|txtmlp|last|txtfusion\.projector)\."
 
@@ -97,8 +99,8 @@ def recognise(section: Section) -> Part | None:
     return Part("denoiser", section.path, tensors, config, NAME, variant, notices=notices)
 
 
-def needs(parts: Mapping[Role, Part]) -> tuple[Need, ...]:
-    with parts["denoiser"].blamed():
+def needs(parts: Mapping[Role, Part]) -> tuple[PartRequirement, ...]:
+    with parts["denoiser"].reporting_file_errors():
         weights = Weights(parts["denoiser"].tensors)
         patch, text = (weights.shape(f"{layer}.weight")[-1] for layer in ("first", "txtmlp.1"))
     return (
@@ -141,7 +143,11 @@ class Krea2(FlowModel):
         )
 
     def prompt_inputs(
-        self, conditioning: Conditioning, index: int, signature: Signature, guides: Guides
+        self,
+        conditioning: Conditioning,
+        index: int,
+        signature: Signature,
+        guides: ExtraConditioning,
     ) -> Inputs:
         text, length = conditioning[text_key(index)], signature.length
         image = grid(0, range(signature.latent[1] // 2), range(signature.latent[2] // 2))
@@ -150,7 +156,7 @@ class Krea2(FlowModel):
         inputs["key_bias"] = np.pad(hiding(text.shape[1], length), (0, len(image)))
         return inputs
 
-    def step_inputs(self, latent: Floats, sigma: float, guides: Guides) -> Inputs:
+    def step_inputs(self, latent: Floats, sigma: float, guides: ExtraConditioning) -> Inputs:
         return {"image": flow.to_patches(latent), "time": time_features(sigma, self._time_width)}
 
     def velocity(self, output: Floats, latent: Shape) -> Floats:
@@ -163,6 +169,6 @@ FAMILY = Family(
     recognise=recognise,
     needs=needs,
     build=Krea2.build,
-    lora=LoraRules("Krea 2", partial(names.aliases, DIFFUSERS), _LORA_CLUES),
-    gguf=GgufRules("krea2", _DELICATE, carried=flow.carry_distilled),
+    lora=LoraRules("Krea 2", partial(names.aliases, DIFFUSERS), _LORA_SIGNATURES),
+    gguf=GgufRules("krea2", _DELICATE, metadata=flow.distilled_metadata),
 )

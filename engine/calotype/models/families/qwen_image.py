@@ -12,15 +12,23 @@ from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
 from calotype.images.pixels import Size
 from calotype.models import autoencoders, names
-from calotype.models.base import Conditioning, Defaults, Guides, Part, Role
+from calotype.models.base import Conditioning, Defaults, ExtraConditioning, Part, Role
 from calotype.models.families import flow, qwen_model
 from calotype.models.families.flow import Inputs, Signature
 from calotype.models.families.qwen_model import OWN_SCHEDULE, QwenModel
-from calotype.models.family import Carried, Clue, Family, GgufRules, LoraRules, Need, Unsupported
+from calotype.models.family import (
+    ConversionMetadata,
+    Family,
+    GgufRules,
+    LoraRules,
+    LoraSignature,
+    PartRequirement,
+    Unsupported,
+)
 from calotype.models.sections import Section
 from calotype.models.text import qwen25_parts
 from calotype.models.text.flow_text import extended, hiding, text_key
-from calotype.models.text.qwen_vl_encoder import QwenVlEncoder, Reading, counting
+from calotype.models.text.qwen_vl_encoder import QwenVlEncoder, QwenVlEncoderConfig, counting
 from calotype.networks import qwen_image
 from calotype.networks.positions import Rotary, time_features
 from calotype.system.arrays import Floats, Shape
@@ -33,7 +41,7 @@ SEEN_SIDE = 384  # of a square with the area at which the text encoder sees a re
 _EDIT_NAME = re.compile(r"(?<!cr)edit(?!ion)")
 _EDIT_PIPELINE = "QwenImageEditPlusPipeline"
 _DEFAULTS = Defaults(1024, 50, 4.0, "euler", OWN_SCHEDULE, cfg_norm=True)
-READING = Reading(
+READING = QwenVlEncoderConfig(
     system="Describe the image by detailing the color, shape, size, texture, quantity, text, "
     "spatial relationships of the objects and background:",
     dropped=34,
@@ -50,9 +58,11 @@ EDIT_READING = replace(
     dropped=64,
 )
 
-_LORA_CLUES = (
-    Clue(r"transformer_blocks_\d+_(?:img_mlp_net|txt_mlp|img_mod|txt_mod)_", unique=True),
-    Clue(r"transformer_blocks_[45]\d_attn_\w+ \d+x3072$", unique=True),  # FLUX.1 has 19 blocks
+_LORA_SIGNATURES = (
+    LoraSignature(r"transformer_blocks_\d+_(?:img_mlp_net|txt_mlp|img_mod|txt_mod)_", unique=True),
+    LoraSignature(
+        r"transformer_blocks_[45]\d_attn_\w+ \d+x3072$", unique=True
+    ),  # FLUX.1 has 19 blocks
 )
 _DELICATE = r"(img_in|txt_in|time_text_embed|norm_out|proj_out)\."
 
@@ -83,15 +93,15 @@ def _guessed(section: Section) -> Message:
     )
 
 
-def _carried(part: Part) -> Carried:
+def _metadata(part: Part) -> ConversionMetadata:
     if not part.variant or part.notices:  # a guess is not written down as a fact
-        return Carried()
+        return ConversionMetadata()
     markers = (MARKER,) if part.variant == EDIT_2511 else ()
-    return Carried({"pipeline": {"_class_name": _EDIT_PIPELINE}}, markers=markers)
+    return ConversionMetadata({"pipeline": {"_class_name": _EDIT_PIPELINE}}, markers=markers)
 
 
-def needs(parts: Mapping[Role, Part]) -> tuple[Need, ...]:
-    with parts["denoiser"].blamed():
+def needs(parts: Mapping[Role, Part]) -> tuple[PartRequirement, ...]:
+    with parts["denoiser"].reporting_file_errors():
         weights = Weights(parts["denoiser"].tensors)
         patch, text = (weights.shape(f"{layer}.weight")[-1] for layer in ("img_in", "txt_in"))
     encoder = qwen25_parts.need(text)
@@ -133,7 +143,11 @@ class QwenImage(QwenModel):
         )
 
     def prompt_inputs(
-        self, conditioning: Conditioning, index: int, signature: Signature, guides: Guides
+        self,
+        conditioning: Conditioning,
+        index: int,
+        signature: Signature,
+        guides: ExtraConditioning,
     ) -> Inputs:
         text, length = conditioning[text_key(index)], signature.length
         latents = signature.latent, *signature.references
@@ -144,7 +158,7 @@ class QwenImage(QwenModel):
         inputs["key_bias"] = np.pad(hiding(text.shape[1], length), (0, self.token_count(*latents)))
         return inputs
 
-    def step_inputs(self, latent: Floats, sigma: float, guides: Guides) -> Inputs:
+    def step_inputs(self, latent: Floats, sigma: float, guides: ExtraConditioning) -> Inputs:
         image = np.concatenate([flow.to_patches(x) for x in (latent, *guides.references)], axis=1)
         times = np.concatenate([time_features(time, self.time_width) for time in (sigma, 0.0)])
         return {"image": image, "times": times}
@@ -159,6 +173,6 @@ FAMILY = Family(
     recognise=recognise,
     needs=needs,
     build=QwenImage.build,
-    lora=LoraRules(TITLE, partial(names.aliases, {}), _LORA_CLUES),
-    gguf=GgufRules("qwen_image", _DELICATE, carried=_carried),
+    lora=LoraRules(TITLE, partial(names.aliases, {}), _LORA_SIGNATURES),
+    gguf=GgufRules("qwen_image", _DELICATE, metadata=_metadata),
 )

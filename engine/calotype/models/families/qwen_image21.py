@@ -10,15 +10,15 @@ from calotype.graph.weights import Patch, Weights
 from calotype.images.pixels import Size
 from calotype.models import autoencoders, names, sections
 from calotype.models.autoencoders import qwen
-from calotype.models.base import Conditioning, Defaults, Guides, Part, Role
+from calotype.models.base import Conditioning, Defaults, ExtraConditioning, Part, Role
 from calotype.models.families import flow, qwen_model
 from calotype.models.families.flow import Inputs, Signature
 from calotype.models.families.qwen_model import OWN_SCHEDULE, QwenModel
-from calotype.models.family import Clue, Family, GgufRules, LoraRules, Need
+from calotype.models.family import Family, GgufRules, LoraRules, LoraSignature, PartRequirement
 from calotype.models.sections import Section
 from calotype.models.text import qwen3_parts
 from calotype.models.text.flow_text import extended, hiding, text_key
-from calotype.models.text.qwen_vl_encoder import QwenVlEncoder, Reading, counting
+from calotype.models.text.qwen_vl_encoder import QwenVlEncoder, QwenVlEncoderConfig, counting
 from calotype.networks import qwen_image21
 from calotype.networks.positions import Rotary, time_features
 from calotype.sampling import schedules
@@ -30,7 +30,7 @@ _BASE = Defaults(1024, steps=40, cfg=1.0, sampler="euler", schedule=OWN_SCHEDULE
 _TURBO = Defaults(1024, steps=8, cfg=1.0, sampler="euler", schedule=OWN_SCHEDULE)
 _BASE_NAMES = r"base(?![a-z])|qwen.?image.?2.?1"
 TURBO_SIGMAS = (1.0, 0.978453, 0.95418, 0.926626, 0.89508, 0.845148, 0.704534, 0.414568)
-READING = Reading(
+READING = QwenVlEncoderConfig(
     system="Comprehend and analyze the provided prompt.",
     dropped=14,
     label=lambda number: f"{' ' * (number > 1)}<image{number}>",
@@ -42,10 +42,10 @@ READING = Reading(
 DIFFUSERS = names.within(
     "transformer_blocks.#.img_mlp.", "transformer_blocks.#.img_mlp.", {"gate_up": "gate_layer proj"}
 )
-_LORA_CLUES = (
-    Clue(r"transformer_blocks_\d+_img_mlp_(?:gate_up|gate_layer|proj|out) ", unique=True),
+_LORA_SIGNATURES = (
+    LoraSignature(r"transformer_blocks_\d+_img_mlp_(?:gate_up|gate_layer|proj|out) ", unique=True),
     # FLUX.2 klein 9B has such layers too, but only in its first eight blocks.
-    Clue(r"transformer_blocks_(?:[89]|[1-3]\d)_attn_to_[qkv] 4096x4096$", unique=True),
+    LoraSignature(r"transformer_blocks_(?:[89]|[1-3]\d)_attn_to_[qkv] 4096x4096$", unique=True),
 )
 _DELICATE = r"(img_in|txt_in|time_text_embed|modulation|norm_out|proj_out)\."
 
@@ -62,8 +62,8 @@ def recognise(section: Section) -> Part | None:
     return Part("denoiser", section.path, tensors, config, NAME, variant, notices=notices)
 
 
-def needs(parts: Mapping[Role, Part]) -> tuple[Need, ...]:
-    with parts["denoiser"].blamed():
+def needs(parts: Mapping[Role, Part]) -> tuple[PartRequirement, ...]:
+    with parts["denoiser"].reporting_file_errors():
         weights = Weights(parts["denoiser"].tensors)
         latent, text = (weights.shape(f"{n}.weight")[-1] for n in ("img_in", "txt_in.in_layer"))
     encoder = qwen3_parts.need(text, qwen3_parts.FULL_DEPTH, kind=qwen3_parts.VL)
@@ -118,7 +118,11 @@ class QwenImage21(QwenModel):
         )
 
     def prompt_inputs(
-        self, conditioning: Conditioning, index: int, signature: Signature, guides: Guides
+        self,
+        conditioning: Conditioning,
+        index: int,
+        signature: Signature,
+        guides: ExtraConditioning,
     ) -> Inputs:
         text, (first, *later) = conditioning[text_key(index)], _runs(signature)
         positions, reached = [counting(0, first)], first
@@ -148,7 +152,7 @@ class QwenImage21(QwenModel):
             biases[f"causal.{number}"] = np.tile(hiding(keys, keys + run - 1), (heads, 1))
         return biases
 
-    def step_inputs(self, latent: Floats, sigma: float, guides: Guides) -> Inputs:
+    def step_inputs(self, latent: Floats, sigma: float, guides: ExtraConditioning) -> Inputs:
         return {"image": flow.to_tokens(latent), "time": time_features(sigma, self.time_width)}
 
     def velocity(self, output: Floats, latent: Shape) -> Floats:
@@ -169,6 +173,6 @@ FAMILY = Family(
     recognise=recognise,
     needs=needs,
     build=QwenImage21.build,
-    lora=LoraRules(TITLE, partial(names.aliases, DIFFUSERS), _LORA_CLUES),
-    gguf=GgufRules("qwen_image", _DELICATE, carried=flow.carry_distilled),
+    lora=LoraRules(TITLE, partial(names.aliases, DIFFUSERS), _LORA_SIGNATURES),
+    gguf=GgufRules("qwen_image", _DELICATE, metadata=flow.distilled_metadata),
 )

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from calotype.graph.weights import Weights
 from calotype.images.pixels import Size
-from calotype.models.base import Part, Picture, Role, Seeing, TextStage
+from calotype.models.base import Part, ReferencePicture, Role, TextStage, VisionConditioned
 from calotype.models.families import flow
 from calotype.models.families.flow import FlowConfig, FlowModel
-from calotype.models.family import Need
+from calotype.models.family import PartRequirement
 from calotype.models.presets import Preset
 from calotype.models.sections import Section
 from calotype.models.text import qwen_tower
@@ -26,7 +26,7 @@ _LAST_SIGMA = 0.02
 _MULTIPLE = 32
 
 
-class QwenModel(FlowModel, Seeing):
+class QwenModel(FlowModel, VisionConditioned):
     _encoder: QwenVlEncoder
 
     @abstractmethod
@@ -43,7 +43,9 @@ class QwenModel(FlowModel, Seeing):
     def text_stage(self, prompts: tuple[str, ...]) -> TextStage:
         return self.text_with(prompts, ())
 
-    def text_with(self, prompts: tuple[str, ...], pictures: Sequence[Picture]) -> TextStage:
+    def text_with(
+        self, prompts: tuple[str, ...], pictures: Sequence[ReferencePicture]
+    ) -> TextStage:
         shown = [(picture, self.seen_size(picture.own_size)) for picture in pictures]
         return self._encoder.stage(prompts, shown)
 
@@ -88,7 +90,9 @@ def flow_config(section: Section, weights: Weights, *, distilled: bool = False) 
     return flow.flow_config(section, head, (16, 56, 56), 10000.0, distilled=distilled)
 
 
-def tower_needs(encoder: Need, parts: Mapping[Role, Part]) -> tuple[Need, ...]:
+def tower_needs(
+    encoder: PartRequirement, parts: Mapping[Role, Part]
+) -> tuple[PartRequirement, ...]:
     """None where the encoder is known to hold its own."""
     tower, known = qwen_tower.need(encoder.kind, encoder.width), parts.get(encoder.role)
     return () if known and qwen_tower.holds_tower(known) and tower.role not in parts else (tower,)

@@ -7,9 +7,9 @@ from calotype.models import autoencoders
 from calotype.models.base import Defaults, Part, Role
 from calotype.models.families import unets
 from calotype.models.families.stable_diffusion import StableDiffusion
-from calotype.models.family import Clue, Family, LoraRules, Need
+from calotype.models.family import Family, LoraRules, LoraSignature, PartRequirement
 from calotype.models.text import clip_encoders
-from calotype.models.text.clip_encoders import Reading
+from calotype.models.text.clip_encoders import ClipEncoderConfig
 
 
 class SD1(StableDiffusion):
@@ -19,11 +19,11 @@ class SD1(StableDiffusion):
     def _usual_defaults(self) -> Defaults:
         return Defaults(512, 20, 7.0, "dpmpp-2m", "karras", clip_skip=1)
 
-    def _readings(self, clip_skip: int) -> Mapping[Role, Reading]:
-        return {"clip_l": Reading(skip=clip_skip)}
+    def _readings(self, clip_skip: int) -> Mapping[Role, ClipEncoderConfig]:
+        return {"clip_l": ClipEncoderConfig(skip=clip_skip)}
 
 
-def _needs(parts: Mapping[Role, Part]) -> tuple[Need, ...]:
+def _needs(parts: Mapping[Role, Part]) -> tuple[PartRequirement, ...]:
     unet = parts["denoiser"].tensors
     return (
         clip_encoders.need("clip_l", unets.context_width(unet)),
@@ -31,9 +31,9 @@ def _needs(parts: Mapping[Role, Part]) -> tuple[Need, ...]:
     )
 
 
-_LORA_CLUES = (
-    Clue(r"\w+_attn2_to_[kv] (?:320|640|1280)x768$"),
-    Clue(unets.LORA_BLOCK, claim=r"sd_v1|diffusion-v1"),
+_LORA_SIGNATURES = (
+    LoraSignature(r"\w+_attn2_to_[kv] (?:320|640|1280)x768$"),
+    LoraSignature(unets.LORA_BLOCK, claim=r"sd_v1|diffusion-v1"),
 )
 
 FAMILY = Family(
@@ -42,6 +42,6 @@ FAMILY = Family(
     recognise=partial(unets.recognise, family="sd1"),
     needs=_needs,
     build=SD1,
-    lora=LoraRules("SD1", unets.aliases, _LORA_CLUES),
+    lora=LoraRules("SD1", unets.aliases, _LORA_SIGNATURES),
     gguf=unets.gguf_rules("sd1"),
 )

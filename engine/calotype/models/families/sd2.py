@@ -8,9 +8,9 @@ from calotype.models import autoencoders
 from calotype.models.base import Defaults, Part, Prediction, Role
 from calotype.models.families import unets
 from calotype.models.families.stable_diffusion import StableDiffusion
-from calotype.models.family import Clue, Family, LoraRules, Need
+from calotype.models.family import Family, LoraRules, LoraSignature, PartRequirement
 from calotype.models.text import clip_encoders
-from calotype.models.text.clip_encoders import Reading
+from calotype.models.text.clip_encoders import ClipEncoderConfig
 from calotype.networks import clip
 
 _FULL_DEPTH = 24
@@ -33,15 +33,15 @@ class SD2(StableDiffusion):
             return "epsilon"
         return "v" if bias.array().std() > _V_SPREAD else "epsilon"
 
-    def _readings(self, clip_skip: int) -> Mapping[Role, Reading]:
+    def _readings(self, clip_skip: int) -> Mapping[Role, ClipEncoderConfig]:
         """SD2 never reads the last layer, and diffusers folders leave it out."""
         part = self.parts["clip_h"]
         open_clip = part.config_as(clip_encoders.ClipConfig).open_clip
         whole = open_clip or len(clip.layers(Weights(part.tensors))) == _FULL_DEPTH
-        return {"clip_h": Reading(skip=max(clip_skip, 2) - (0 if whole else 1))}
+        return {"clip_h": ClipEncoderConfig(skip=max(clip_skip, 2) - (0 if whole else 1))}
 
 
-def _needs(parts: Mapping[Role, Part]) -> tuple[Need, ...]:
+def _needs(parts: Mapping[Role, Part]) -> tuple[PartRequirement, ...]:
     unet = parts["denoiser"].tensors
     return (
         clip_encoders.need("clip_h", unets.context_width(unet)),
@@ -49,9 +49,9 @@ def _needs(parts: Mapping[Role, Part]) -> tuple[Need, ...]:
     )
 
 
-_LORA_CLUES = (
-    Clue(r"\w+_attn2_to_[kv] (?:320|640|1280)x1024$|encoder_layers_\w+ 1024x1024$"),
-    Clue(unets.LORA_BLOCK, claim=r"sd_v2|diffusion-v2"),
+_LORA_SIGNATURES = (
+    LoraSignature(r"\w+_attn2_to_[kv] (?:320|640|1280)x1024$|encoder_layers_\w+ 1024x1024$"),
+    LoraSignature(unets.LORA_BLOCK, claim=r"sd_v2|diffusion-v2"),
 )
 
 FAMILY = Family(
@@ -60,6 +60,6 @@ FAMILY = Family(
     recognise=partial(unets.recognise, family="sd2"),
     needs=_needs,
     build=SD2,
-    lora=LoraRules("SD2", unets.aliases, _LORA_CLUES),
+    lora=LoraRules("SD2", unets.aliases, _LORA_SIGNATURES),
     gguf=unets.gguf_rules("sd1"),
 )

@@ -10,9 +10,9 @@ from calotype.models import autoencoders
 from calotype.models.base import Conditioning, Defaults, Part, Role
 from calotype.models.families import unets
 from calotype.models.families.stable_diffusion import StableDiffusion
-from calotype.models.family import Clue, Family, LoraRules, Need
+from calotype.models.family import Family, LoraRules, LoraSignature, PartRequirement
 from calotype.models.text import clip_encoders
-from calotype.models.text.clip_encoders import Reading
+from calotype.models.text.clip_encoders import ClipEncoderConfig
 from calotype.networks import unet
 from calotype.sampling import schedules
 from calotype.system.arrays import Floats, Shape
@@ -35,11 +35,11 @@ class SDXL(StableDiffusion):
     def _usual_defaults(self) -> Defaults:
         return Defaults(1024, 20, 7.0, "dpmpp-2m", "karras", clip_skip=2)
 
-    def _readings(self, clip_skip: int) -> Mapping[Role, Reading]:
+    def _readings(self, clip_skip: int) -> Mapping[Role, ClipEncoderConfig]:
         skip = max(clip_skip, 2)  # A1111 writes "Clip skip: 1" while reading the next-to-last layer
         return {
-            "clip_l": Reading(skip, normed=False),
-            "clip_g": Reading(skip, normed=False, pooled=True, projected=True),
+            "clip_l": ClipEncoderConfig(skip, normed=False),
+            "clip_g": ClipEncoderConfig(skip, normed=False, pooled=True, projected=True),
         }
 
     def _silences_empty_negative(self) -> bool:
@@ -51,13 +51,13 @@ class SDXL(StableDiffusion):
         height, width = (float(side * self.size_multiple) for side in latent[1:])
         sizes, pooled = [height, width, 0, 0, height, width], conditioning["pooled"]
         room = self._unet.tensors["label_emb.0.0.weight"].shape[1] - pooled.shape[1]
-        with self._unet.blamed():
+        with self._unet.reporting_file_errors():
             require(room > 0 and room % len(sizes) == 0, "CLIP-G's projection has another width")
         embedded = unet.sinusoids(sizes, room // len(sizes), self._config).reshape(1, -1)
         return np.hstack([pooled, embedded.repeat(len(pooled), axis=0)])
 
 
-def _needs(parts: Mapping[Role, Part]) -> tuple[Need, ...]:
+def _needs(parts: Mapping[Role, Part]) -> tuple[PartRequirement, ...]:
     tensors = parts["denoiser"].tensors
     context = unets.context_width(tensors)
     if context == _CLIP_L_WIDTH + _CLIP_G_WIDTH:
@@ -71,11 +71,11 @@ def _needs(parts: Mapping[Role, Part]) -> tuple[Need, ...]:
     )
 
 
-_LORA_CLUES = (
-    Clue(r"\w+_attn2_to_[kv] (?:640|1280)x2048$|encoder_layers_\w+ 1280x1280$"),
-    Clue(rf"{unets.LORA_BLOCK}\w+_transformer_blocks_[1-9]\w+ (?:640|1280)x"),
-    Clue(r"label_emb_|add_embedding_"),
-    Clue(unets.LORA_BLOCK, claim=r"sdxl|diffusion-xl"),
+_LORA_SIGNATURES = (
+    LoraSignature(r"\w+_attn2_to_[kv] (?:640|1280)x2048$|encoder_layers_\w+ 1280x1280$"),
+    LoraSignature(rf"{unets.LORA_BLOCK}\w+_transformer_blocks_[1-9]\w+ (?:640|1280)x"),
+    LoraSignature(r"label_emb_|add_embedding_"),
+    LoraSignature(unets.LORA_BLOCK, claim=r"sdxl|diffusion-xl"),
 )
 
 FAMILY = Family(
@@ -84,6 +84,6 @@ FAMILY = Family(
     recognise=partial(unets.recognise, family="sdxl"),
     needs=_needs,
     build=SDXL,
-    lora=LoraRules("SDXL", unets.aliases, _LORA_CLUES),
+    lora=LoraRules("SDXL", unets.aliases, _LORA_SIGNATURES),
     gguf=unets.gguf_rules("sdxl"),
 )

@@ -15,22 +15,22 @@ from calotype.graph.weights import Patch, Weights
 from calotype.models.autoencoders import LatentModel
 from calotype.models.base import (
     Conditioning,
-    Control,
     Defaults,
     Denoise,
     DenoiseStage,
-    Guides,
+    ExtraConditioning,
     Part,
     Prediction,
     Role,
     Run,
     TextStage,
+    TracedControl,
     branches,
 )
 from calotype.models.families import unets
 from calotype.models.families.unets import timestep
 from calotype.models.family import Overrides
-from calotype.models.text.clip_encoders import Reading, clip_encoder
+from calotype.models.text.clip_encoders import ClipEncoderConfig, clip_encoder
 from calotype.networks import unet
 from calotype.prompts import CHUNK_LENGTH, Chunk, Embedding
 from calotype.system.arrays import Floats, Shape
@@ -60,7 +60,7 @@ class StableDiffusion(LatentModel):
     def _usual_defaults(self) -> Defaults: ...
 
     @abstractmethod
-    def _readings(self, clip_skip: int) -> Mapping[Role, Reading]:
+    def _readings(self, clip_skip: int) -> Mapping[Role, ClipEncoderConfig]:
         """The encoders whose hidden states, side by side, make the context."""
 
     def _usual_target(self) -> Prediction:
@@ -119,13 +119,13 @@ class StableDiffusion(LatentModel):
         text: TextStage,
         latent: Shape,
         references: tuple[Shape, ...] = (),
-        controls: tuple[Control, ...] = (),
+        controls: tuple[TracedControl, ...] = (),
     ) -> DenoiseStage:
         batch = len(text.lengths)
         graph = self._graph(text.lengths, tuple(latent), controls)
         time_width = self._unet.tensors["time_embed.0.weight"].shape[1]
 
-        def bind(run: Run, conditioning: Conditioning, guides: Guides) -> Denoise:
+        def bind(run: Run, conditioning: Conditioning, guides: ExtraConditioning) -> Denoise:
             fixed = {"context": conditioning["context"]}
             if (vector := self._vector(conditioning, latent)) is not None:
                 fixed["vector"] = vector
@@ -149,11 +149,11 @@ class StableDiffusion(LatentModel):
         return DenoiseStage((graph,), bind)
 
     def _trace(
-        self, lengths: tuple[int, ...], latent: Shape, controls: tuple[Control, ...]
+        self, lengths: tuple[int, ...], latent: Shape, controls: tuple[TracedControl, ...]
     ) -> Graph:
         batch = len(lengths)
         w = Weights(self._unet.tensors, self.patches.get("denoiser"))
-        with self._unet.blamed():
+        with self._unet.reporting_file_errors():
             x = placeholder("latent", (batch, *latent[1:], w.shape("input_blocks.0.0.weight")[1]))
             time = placeholder("time", (batch, w.shape("time_embed.0.weight")[1]))
             width = unets.context_width(self._unet.tensors)
@@ -164,11 +164,11 @@ class StableDiffusion(LatentModel):
                 width = w.shape("label_emb.0.0.weight")[1]
                 vector = placeholder("vector", (batch, width), fixed=True)
             conditions = unet.Conditions(time, context, vector, self._config)
-            prediction = unet.unet(w, x, conditions, branches(controls, latent, unet.Control))
+            prediction = unet.unet(w, x, conditions, branches(controls, latent, unet.UNetBranch))
         unets.refuse_unread_layers(self._unet, w.used)
         return Graph("UNet", {"prediction": prediction})
 
-    def _inpainting_channels(self, guides: Guides) -> list[Floats]:
+    def _inpainting_channels(self, guides: ExtraConditioning) -> list[Floats]:
         if not self.inpainting:
             return []
         assert guides.mask is not None and guides.masked_latent is not None

@@ -11,7 +11,13 @@ from calotype.errors import InputError
 from calotype.formats.tensors import Parameter, StoredTensor
 from calotype.models import sections
 from calotype.models.base import Part, Prediction
-from calotype.models.family import Carried, GgufRules, Overrides, Unsupported, require_whole_layers
+from calotype.models.family import (
+    ConversionMetadata,
+    GgufRules,
+    Overrides,
+    Unsupported,
+    require_whole_layers,
+)
 from calotype.models.names import Alias, unet_from_diffusers, unet_to_diffusers, whole_aliases
 from calotype.models.sections import Section
 from calotype.networks import unet
@@ -71,7 +77,7 @@ _TERMINAL_SIGNAL_POWER = 4.8973451890853435e-08
 class UNetConfig:
     """What a UNet's file, or the folder around it, says of its layers and its training."""
 
-    network: unet.Config
+    network: unet.UNetOptions
     prediction: Prediction | None
     zero_terminal_snr: bool
     betas: tuple[float, float]
@@ -121,21 +127,23 @@ def aliases(tensors: Mapping[str, Parameter]) -> Iterator[Alias]:
 
 
 def gguf_rules(architecture: str) -> GgufRules:
-    def carried(part: Part) -> Carried:
+    def metadata(part: Part) -> ConversionMetadata:
         config = part.config_as(UNetConfig)
         markers = {"v_pred": config.prediction == "v", "ztsnr": config.zero_terminal_snr}
-        return Carried(markers=tuple(name for name, applies in markers.items() if applies))
+        return ConversionMetadata(
+            markers=tuple(name for name, applies in markers.items() if applies)
+        )
 
-    return GgufRules(architecture, _DELICATE, foldable=True, carried=carried)
+    return GgufRules(architecture, _DELICATE, foldable=True, metadata=metadata)
 
 
-def network_config(section: Section, family: str) -> unet.Config:
+def network_config(section: Section, family: str) -> unet.UNetOptions:
     path, config = section.path, section.config
     # diffusers' attention_head_dim is, despite its name, the number of heads.
     key = "attention_head_dim"
     heads = config.get(key) or (8 if family == "sd1" else [])
     levels = heads if isinstance(heads, list) else [heads]
-    return unet.Config(
+    return unet.UNetOptions(
         tuple(sections.positive(path, {key: count}, key, 8) for count in levels),
         sections.positive(path, config, "norm_num_groups", 32),
         sections.positive(path, config, "norm_eps", 1e-5),

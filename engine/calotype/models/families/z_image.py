@@ -9,10 +9,25 @@ import numpy as np
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Patch, Weights
 from calotype.models import autoencoders, names
-from calotype.models.base import Conditioning, Defaults, Guides, Part, Role, TextStage, branches
+from calotype.models.base import (
+    Conditioning,
+    Defaults,
+    ExtraConditioning,
+    Part,
+    Role,
+    TextStage,
+    branches,
+)
 from calotype.models.families import flow
 from calotype.models.families.flow import FlowModel, Inputs, Signature
-from calotype.models.family import Clue, Family, GgufRules, LoraRules, Need, Unsupported
+from calotype.models.family import (
+    Family,
+    GgufRules,
+    LoraRules,
+    LoraSignature,
+    PartRequirement,
+    Unsupported,
+)
 from calotype.models.sections import Section
 from calotype.models.text import qwen3_encoder, qwen3_parts
 from calotype.models.text.flow_text import extended, hiding, text_key
@@ -45,7 +60,9 @@ DIFFUSERS: names.Table = {
     **names.within("noise_refiner.#.attention.", "noise_refiner.#.attention.", _ATTENTION),
     **names.within("context_refiner.#.attention.", "context_refiner.#.attention.", _ATTENTION),
 }
-_LORA_CLUE = Clue(r"(?:layers|\w+_refiner)_\d+_(?:attention|feed_forward|adaLN_modulation)_")
+_LORA_SIGNATURE = LoraSignature(
+    r"(?:layers|\w+_refiner)_\d+_(?:attention|feed_forward|adaLN_modulation)_"
+)
 _DELICATE = r"(final_layer|(t|x|cap)_embedder|(context|noise)_refiner)\."
 
 
@@ -67,8 +84,8 @@ def recognise(section: Section) -> Part | None:
     return Part("denoiser", section.path, tensors, config, NAME, variant, notices=notices)
 
 
-def needs(parts: Mapping[Role, Part]) -> tuple[Need, ...]:
-    with parts["denoiser"].blamed():
+def needs(parts: Mapping[Role, Part]) -> tuple[PartRequirement, ...]:
+    with parts["denoiser"].reporting_file_errors():
         weights = Weights(parts["denoiser"].tensors)
         patch, text = (weights.shape(f"{n}.weight")[-1] for n in ("x_embedder", "cap_embedder.1"))
     return (qwen3_parts.need(text, _TEXT_DEPTH), *autoencoders.needs(ZImage.space, patch // 4))
@@ -82,7 +99,7 @@ class ZImage(FlowModel):
         self, parts: Mapping[Role, Part], patches: Mapping[Role, Patch] | None = None
     ) -> None:
         super().__init__(parts, patches)
-        reading = qwen3_encoder.Reading((_TEXT_DEPTH,), qwen3_encoder.chat)
+        reading = qwen3_encoder.Qwen3EncoderConfig((_TEXT_DEPTH,), qwen3_encoder.chat)
         self._qwen3 = qwen3_encoder.Qwen3Encoder(parts["qwen3"], self.patches.get("qwen3"), reading)
         self._time_width = self.weights.shape("t_embedder.mlp.0.weight")[-1]
         self.defaults = _DEFAULTS[parts["denoiser"].variant]
@@ -113,11 +130,15 @@ class ZImage(FlowModel):
             placeholder("time", (1, self._time_width)),
             Rotary.inputs(tokens + length, z_image.head_width(self.weights)),
             placeholder("key_bias", (tokens + length,), fixed=True),
-            branches(signature.controls, latent, z_image.Control),
+            branches(signature.controls, latent, z_image.ZImageBranch),
         )
 
     def prompt_inputs(
-        self, conditioning: Conditioning, index: int, signature: Signature, guides: Guides
+        self,
+        conditioning: Conditioning,
+        index: int,
+        signature: Signature,
+        guides: ExtraConditioning,
     ) -> Inputs:
         """The caption fills the graph's length, but what passes its own padding is hidden."""
         text, length, latent = conditioning[text_key(index)], signature.length, signature.latent
@@ -132,7 +153,7 @@ class ZImage(FlowModel):
             inputs["image_present"] = extended(np.ones((1, patches, 1), np.float32), tokens)
         return inputs
 
-    def step_inputs(self, latent: Floats, sigma: float, guides: Guides) -> Inputs:
+    def step_inputs(self, latent: Floats, sigma: float, guides: ExtraConditioning) -> Inputs:
         return {"image": image_tokens(latent), "time": time_features(1 - sigma, self._time_width)}
 
     def velocity(self, output: Floats, latent: Shape) -> Floats:
@@ -160,6 +181,6 @@ FAMILY = Family(
     recognise=recognise,
     needs=needs,
     build=ZImage.build,
-    lora=LoraRules("Z-Image", partial(names.aliases, DIFFUSERS), (_LORA_CLUE,)),
+    lora=LoraRules("Z-Image", partial(names.aliases, DIFFUSERS), (_LORA_SIGNATURE,)),
     gguf=GgufRules("lumina2", _DELICATE),
 )

@@ -11,7 +11,7 @@ from calotype.errors import InputError
 from calotype.formats import TensorFile
 from calotype.graph.weights import MissingWeight
 from calotype.models.base import Part, Role
-from calotype.models.family import Need, Unsupported
+from calotype.models.family import PartRequirement, Unsupported
 from calotype.models.loading import controls, upscalers, vision
 from calotype.models.loading.registry import FAMILIES, PART_RECOGNISERS
 from calotype.models.loading.tool import TOOL_TITLES, Tool, ToolKind
@@ -67,7 +67,7 @@ class Identity:
     metadata: Mapping[str, Any]
     tool: Tool | None = None  # for the kinds that work beside a model
 
-    def needs(self) -> tuple[Need, ...]:
+    def needs(self) -> tuple[PartRequirement, ...]:
         """The parts that a checkpoint or denoiser works with and does not hold itself."""
         if "denoiser" not in self.parts:
             return ()

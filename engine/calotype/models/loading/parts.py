@@ -9,7 +9,7 @@ from calotype.errors import InputError, Message, Remedy
 from calotype.formats.shards import SUFFIXES, TORCH_SUFFIXES
 from calotype.models.autoencoders import check_decoder
 from calotype.models.base import Model, Part, Prediction, Role
-from calotype.models.family import Family, Need, Overrides
+from calotype.models.family import Family, Overrides, PartRequirement
 from calotype.models.loading.identity import Identity, identify
 from calotype.models.loading.registry import FAMILIES
 from calotype.models.sections import has_diffusers_name
@@ -36,7 +36,7 @@ class Search:
         self._candidates = candidates
         self._seen: dict[Path, Identity | InputError] = {}
 
-    def best(self, need: Need) -> Part | None:
+    def best(self, need: PartRequirement) -> Part | None:
         stand_in = None
         for file in self._ranked(need):
             found = self._identity(file)
@@ -48,12 +48,12 @@ class Search:
                 stand_in = stand_in or part
         return stand_in
 
-    def broken(self, need: Need) -> list[str]:
+    def broken(self, need: PartRequirement) -> list[str]:
         """What is wrong with the files that are named like this part and cannot be read."""
         found = map(self._identity, self._named_like(need))
         return [str(each) for each in found if isinstance(each, InputError)][:_MOST_REASONS]
 
-    def passed_over(self, need: Need) -> list[str]:
+    def passed_over(self, need: PartRequirement) -> list[str]:
         """Why the files that are named like this part were not taken."""
         reasons = self.broken(need)
         for file in self._named_like(need):
@@ -62,10 +62,10 @@ class Search:
                 reasons += [f"{file} does not fit: {why}."] if (why := need.misfit(part)) else []
         return reasons[:_MOST_REASONS]
 
-    def _named_like(self, need: Need) -> list[Path]:
+    def _named_like(self, need: PartRequirement) -> list[Path]:
         return [f for f in self._ranked(need) if re.search(need.usual_names, _telling_name(f))]
 
-    def _ranked(self, need: Need) -> list[Path]:
+    def _ranked(self, need: PartRequirement) -> list[Path]:
         ranks = {file: need.rank(_telling_name(file)) for file in self._files(need.role)}
         allowed = (file for file in ranks if ranks[file] >= 0)
         return sorted(allowed, key=lambda f: (-ranks[f], f.suffix.lower() in TORCH_SUFFIXES))
@@ -124,7 +124,11 @@ class MissingPart(InputError):
     """A model lacks parts. `role` is the first of `needs`."""
 
     def __init__(
-        self, path: Path, family: Family, needs: Sequence[Need], passed_over: Sequence[str] = ()
+        self,
+        path: Path,
+        family: Family,
+        needs: Sequence[PartRequirement],
+        passed_over: Sequence[str] = (),
     ) -> None:
         wanted = " and ".join(need.description for need in needs)
         super().__init__(
@@ -166,14 +170,18 @@ def open_model(
         )
 
     chosen, notices = _chosen(path, family, needs, known, Search(path, candidates))
-    with chosen["denoiser"].blamed():
+    with chosen["denoiser"].reporting_file_errors():
         model = family.build(chosen, Overrides(prediction, zero_terminal_snr))
     model.notices = (*(each for part in chosen.values() for each in part.notices), *notices)
     return model
 
 
 def _chosen(
-    path: Path, family: Family, needs: Sequence[Need], known: Mapping[Role, Part], search: Search
+    path: Path,
+    family: Family,
+    needs: Sequence[PartRequirement],
+    known: Mapping[Role, Part],
+    search: Search,
 ) -> tuple[dict[Role, Part], list[str]]:
     chosen = {"denoiser": known["denoiser"]}
     notices: list[str] = []
@@ -199,7 +207,7 @@ def _chosen(
     return chosen, notices
 
 
-def _standing_in(part: Part, need: Need, family: Family) -> Message:
+def _standing_in(part: Part, need: PartRequirement, family: Family) -> Message:
     return Message(
         f"{part.path.name} seems to be {part.variant}, and stands in for {need.variant}, which "
         f"{family.title} was trained with. Pictures may follow the prompt less well.",

@@ -50,7 +50,7 @@ class Tool:
         return TOOL_TITLES[self.kind]
 
     @contextmanager
-    def blamed(self) -> Iterator[None]:
+    def reporting_file_errors(self) -> Iterator[None]:
         """Turns a network's complaint about these tensors into a message for the user."""
         try:
             yield

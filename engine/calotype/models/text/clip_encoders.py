@@ -12,12 +12,12 @@ from calotype.graph.tensor import Graph, placeholder, require
 from calotype.graph.weights import Patch, Weights
 from calotype.models import sections
 from calotype.models.base import Conditioning, Part, Role, Run, TextStage
-from calotype.models.family import Need, PartKind, require_whole_layers
+from calotype.models.family import PartKind, PartRequirement, require_whole_layers
 from calotype.models.names import Alias, clip_from_open_clip, clip_to_open_clip, whole_aliases
 from calotype.models.sections import Section
 from calotype.models.text import clip_tokenizer
 from calotype.networks import clip
-from calotype.networks.tokens import token_vectors
+from calotype.networks.host import token_vectors
 from calotype.prompts import CHUNK_LENGTH, Chunk, Embedding, clip_chunks, emphasise, plain_text
 from calotype.system.arrays import Floats
 
@@ -44,8 +44,8 @@ class ClipConfig:
     open_clip: bool  # whether the file had OpenCLIP's names
 
 
-def need(role: Role, width: int) -> Need:
-    return Need(
+def need(role: Role, width: int) -> PartRequirement:
+    return PartRequirement(
         role=role,
         kind=KIND,
         width=width,
@@ -55,7 +55,7 @@ def need(role: Role, width: int) -> Need:
     )
 
 
-def placed(parts: Mapping[Role, Part], needs: Sequence[Need]) -> dict[Role, Part]:
+def placed(parts: Mapping[Role, Part], needs: Sequence[PartRequirement]) -> dict[Role, Part]:
     """A CLIP of an unpublished size does not show which one it is; the family's needs do."""
     roles = {need.width: need.role for need in needs if need.kind == KIND}
     needed = {need.role for need in needs}
@@ -125,7 +125,7 @@ def _transposed(tensor: StoredTensor) -> StoredTensor:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ClipEncoderConfig:
     """What a family takes from an encoder."""
 
     skip: int = 1  # the hidden states of this layer, counted from the last
@@ -143,14 +143,14 @@ class Encoded:
 class ClipEncoder:
     """Encodes one chunk at a time, so that one graph serves prompts of every length."""
 
-    def __init__(self, part: Part, patch: Patch | None, reading: Reading) -> None:
+    def __init__(self, part: Part, patch: Patch | None, reading: ClipEncoderConfig) -> None:
         self._part = part
         self._weights = Weights(part.tensors, patch)
         self._tokenizer, pad = clip_tokenizer.for_encoder(part.path)
         usual_pad = self._tokenizer.end if part.role == "clip_l" else 0
         self._pad = usual_pad if pad is None else pad
         self.key: Hashable = (part.identity, patch, reading, self._pad, _config(part))
-        with part.blamed():
+        with part.reporting_file_errors():
             self.graph = self._trace(reading)
 
     def chunks(
@@ -171,13 +171,13 @@ class ClipEncoder:
 
     def _run(self, run: Run, chunk: Chunk) -> dict[str, Floats]:
         ids = chunk.ids(self._tokenizer.start, self._tokenizer.end, self._pad)
-        with self._part.blamed():
+        with self._part.reporting_file_errors():
             vectors = token_vectors(self._weights.stored(clip.TOKENS), ids)
             vectors = chunk.splice(vectors, self._part.role)
         positions = self._weights.stored(clip.POSITIONS).array()[:CHUNK_LENGTH]
         return run(self.graph, {"tokens": (vectors + positions)[None]})
 
-    def _trace(self, reading: Reading) -> Graph:
+    def _trace(self, reading: ClipEncoderConfig) -> Graph:
         w, part, config = self._weights, self._part, _config(self._part)
         positions, width = w.shape(clip.POSITIONS), part.width
         fits = positions[1:] == (width,) and positions[0] >= CHUNK_LENGTH
@@ -196,7 +196,7 @@ class ClipEncoder:
         return Graph(part.role, outputs)
 
 
-def clip_encoder(part: Part, patch: Patch | None, reading: Reading) -> ClipEncoder:
+def clip_encoder(part: Part, patch: Patch | None, reading: ClipEncoderConfig) -> ClipEncoder:
     """One encoder, and so one graph, for each way of reading a part."""
     encoder: ClipEncoder = part.remembered(ClipEncoder, patch, reading)
     return encoder
@@ -206,7 +206,7 @@ def pooled_stage(
     part: Part, patch: Patch | None, prompts: tuple[str, ...], *, clean: bool = True
 ) -> TextStage:
     """FLUX.1's use of CLIP-L: {"pooled": [prompts, width]}, unprojected, from the first chunk."""
-    encoder = clip_encoder(part, patch, Reading(normed=False, pooled=True))
+    encoder = clip_encoder(part, patch, ClipEncoderConfig(normed=False, pooled=True))
     chunks = tuple(encoder.plain_chunk(prompt, clean=clean) for prompt in prompts)
 
     def encode(run: Run) -> Conditioning:
@@ -217,10 +217,10 @@ def pooled_stage(
     return TextStage((encoder.graph,), counts, lengths, (encoder.key, chunks), encode)
 
 
-def _config(part: Part) -> clip.Config:
+def _config(part: Part) -> clip.ClipOptions:
     config = part.config_as(ClipConfig)
     usual = "quick_gelu" if part.role == "clip_l" else "gelu"
-    return clip.Config(config.heads, config.activation or usual, config.eps)
+    return clip.ClipOptions(config.heads, config.activation or usual, config.eps)
 
 
 PART_KINDS = (PartKind(name=KIND, recognise=recognise, aliases=_aliases),)

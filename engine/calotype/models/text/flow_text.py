@@ -1,19 +1,27 @@
-"""What the T5 and Qwen3 text encoders share."""
+"""What the T5 and Qwen3 text encoders share, and Qwen3's tokenizer."""
 
+import functools
+import heapq
 import lzma
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from tokenizers import Regex, normalizers, pre_tokenizers
 
 from calotype.errors import InputError
 from calotype.formats.tensors import Parameter
-from calotype.networks.tokens import token_vectors
+from calotype.networks.host import token_vectors
 from calotype.system.arrays import Floats
 from calotype.system.files import asset
 from calotype.system.tasks import check_cancelled
 
 #: Eight times what the models were trained on. No prompt is ever cut short.
 MAX_TOKENS = 4096
+_WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"
+    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 
 
 def text_key(index: int) -> str:
@@ -50,3 +58,53 @@ def extended(rows: Floats, length: int) -> Floats:
 def vocabulary(name: str) -> str:
     check_cancelled()
     return lzma.decompress(asset("tokenizers", name).read_bytes()).decode()
+
+
+def tokenize(text: str) -> list[int]:
+    """Text that looks like a control token stays text."""
+    splitter, ids, merges = _vocabulary()
+    words = splitter.pre_tokenize_str(normalizers.NFC().normalize_str(text))
+    return [ids[piece] for word, _ in words for piece in _merged(word, merges)]
+
+
+def _merged(word: str, merges: dict[str, int]) -> list[str]:
+    """Byte-pair encoding. The library's would stop every thread for 0.3 s to take in the merges."""
+    pieces = list(word)  # each at the place where it begins; "" once it has been joined on
+    previous = list(range(-1, len(word)))
+    candidates: list[tuple[int, int]] = []
+
+    def rank(place: int) -> int | None:
+        after = place + len(pieces[place])
+        return merges.get(f"{pieces[place]} {pieces[after]}") if after < len(word) else None
+
+    def offer(place: int) -> None:
+        if place >= 0 and (found := rank(place)) is not None:
+            heapq.heappush(candidates, (found, place))
+
+    for place in range(len(word)):
+        offer(place)
+    while candidates:
+        expected, place = heapq.heappop(candidates)
+        if rank(place) == expected:
+            after = place + len(pieces[place])
+            pieces[place], pieces[after] = pieces[place] + pieces[after], ""
+            previous[place + len(pieces[place])] = place
+            offer(previous[place])
+            offer(place)
+    return [piece for piece in pieces if piece]
+
+
+@functools.cache
+def _vocabulary() -> tuple[Any, dict[str, int], dict[str, int]]:
+    """What splits text into words, each token's id, and each merge's rank."""
+    # The vocabulary is the 256 bytes followed by the result of each merge.
+    lines = vocabulary("qwen3-merges.txt.xz").splitlines()
+    tokens = sorted(pre_tokenizers.ByteLevel.alphabet()) + [line.replace(" ", "") for line in lines]
+    check_cancelled()
+    splitter = pre_tokenizers.Sequence(
+        [
+            pre_tokenizers.Split(Regex(_WORDS), "isolated"),
+            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        ]
+    )
+    return splitter, {t: n for n, t in enumerate(tokens)}, {line: n for n, line in enumerate(lines)}

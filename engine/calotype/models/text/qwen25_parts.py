@@ -1,7 +1,7 @@
 """Files of Qwen2.5-VL. Its attention has biases where Qwen3's has norms."""
 
 from calotype.models.base import Part
-from calotype.models.family import GgufRules, Need, PartKind, Unsupported
+from calotype.models.family import GgufRules, PartKind, PartRequirement, Unsupported
 from calotype.models.sections import Section
 from calotype.models.text import qwen3_parts
 from calotype.models.text.qwen3_parts import LLAMA_CPP, VISION, Qwen3Config
@@ -12,9 +12,9 @@ _ROPE_BASE = 1e6
 WIDTH_OF_7B = 3584
 
 
-def need(width: int) -> Need:
+def need(width: int) -> PartRequirement:
     name = "Qwen2.5-VL-7B" if width == WIDTH_OF_7B else f"{width}-wide Qwen2.5-VL"
-    return Need(
+    return PartRequirement(
         role=KIND,
         kind=KIND,
         width=width,

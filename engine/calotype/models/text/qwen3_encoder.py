@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from calotype.graph.tensor import Graph, placeholder
 from calotype.graph.weights import Patch, Weights
 from calotype.models.base import Conditioning, Part, Run, TextStage
-from calotype.models.text.flow_text import hiding, look_up, padded_length, text_key
+from calotype.models.text.flow_text import hiding, look_up, padded_length, text_key, tokenize
 from calotype.models.text.qwen3_parts import Qwen3Config, depths_in
-from calotype.models.text.qwen3_tokenizer import tokenize
 from calotype.networks import qwen3
 from calotype.networks.positions import Rotary, grid, rotary_tables
 from calotype.prompts import plain_text
@@ -43,7 +42,7 @@ class Padding:
 
 
 @dataclass(frozen=True)
-class Reading:
+class Qwen3EncoderConfig:
     """What a family takes from the encoder."""
 
     depths: tuple[int, ...]  # the states after so many of the published layers, side by side
@@ -56,7 +55,7 @@ class Reading:
 class Qwen3Encoder:
     """Without `Reading.padding` an encoding is as long as its prompt, within the stage's length."""
 
-    def __init__(self, part: Part, patch: Patch | None, reading: Reading) -> None:
+    def __init__(self, part: Part, patch: Patch | None, reading: Qwen3EncoderConfig) -> None:
         self._part = part
         self._weights = Weights(part.tensors, patch)
         self._reading = reading
@@ -99,7 +98,7 @@ class Qwen3Encoder:
         return inputs
 
     def _trace(self, length: int) -> Graph:
-        with self._part.blamed():
+        with self._part.reporting_file_errors():
             tokens = placeholder("tokens", (1, length, self._part.width))
             rotary = Rotary.inputs(length, qwen3.head_width(self._weights), interleaved=False)
             key_bias = placeholder("key_bias", (length,)) if self._reading.padding else None

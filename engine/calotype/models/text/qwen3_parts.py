@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from calotype.formats.naming import display_name
+from calotype.formats.shards import display_name
 from calotype.formats.tensors import Parameter
 from calotype.graph.weights import Weights
 from calotype.models import names, sections
 from calotype.models.base import Part
-from calotype.models.family import Carried, GgufRules, Need, PartKind
+from calotype.models.family import ConversionMetadata, GgufRules, PartKind, PartRequirement
 from calotype.models.sections import Section, has_diffusers_name
 from calotype.networks import qwen3
 
@@ -71,7 +71,7 @@ class Qwen3Config:
     rope_base: float
 
 
-def need(width: int, depth: int, *, kind: str = PLAIN, release: str = "") -> Need:
+def need(width: int, depth: int, *, kind: str = PLAIN, release: str = "") -> PartRequirement:
     """`depth` is the last layer that is read from a published encoder."""
 
     def objection(part: Part) -> str | None:
@@ -81,7 +81,7 @@ def need(width: int, depth: int, *, kind: str = PLAIN, release: str = "") -> Nee
 
     variant = f"{_model_name(kind, width)} {release}".strip()
     name = variant if width in _SIZES else f"{width}-wide {variant}"
-    return Need(
+    return PartRequirement(
         role=kind,
         kind=kind,
         width=width,
@@ -182,11 +182,11 @@ def _model_name(kind: str, width: int) -> str:
 
 
 def _part_kind(kind: str) -> PartKind:
-    def carried(part: Part) -> Carried:
-        return Carried(metadata={_rope_key(kind): part.config_as(Qwen3Config).rope_base})
+    def metadata(part: Part) -> ConversionMetadata:
+        return ConversionMetadata(metadata={_rope_key(kind): part.config_as(Qwen3Config).rope_base})
 
     rules = GgufRules(
-        _ARCHITECTURES[kind], "$^", LLAMA_CPP, left_out=TOWER_LEFT_OUT, carried=carried
+        _ARCHITECTURES[kind], "$^", LLAMA_CPP, left_out=TOWER_LEFT_OUT, metadata=metadata
     )
     return PartKind(name=kind, recognise=partial(_recognise, kind), gguf=rules)
 

@@ -15,7 +15,7 @@ from calotype.graph.weights import Patch, Weights
 from calotype.images.pixels import CLIP_COLOURS, Size, patches
 from calotype.models import names
 from calotype.models.base import Part, Run
-from calotype.models.family import Need, PartKind
+from calotype.models.family import PartKind, PartRequirement
 from calotype.models.sections import Section
 from calotype.models.text.qwen3_parts import VISION, VL
 from calotype.models.text.qwen25_parts import KIND as VL25
@@ -48,8 +48,8 @@ def role(encoder: str) -> str:
     return f"{encoder}_tower"
 
 
-def need(encoder: str, width: int) -> Need:
-    return Need(
+def need(encoder: str, width: int) -> PartRequirement:
+    return PartRequirement(
         role=role(encoder),
         kind=role(encoder),
         width=width,
@@ -113,7 +113,7 @@ class Tower:
     def __init__(self, encoder: str, part: Part, patch: Patch | None) -> None:
         self.part, self._encoder = part, encoder
         self._weights = Weights(part.tensors, patch, VISION)
-        with part.blamed():
+        with part.reporting_file_errors():
             kernel = self._weights.shape(PATCH_KERNEL)
             require(len(kernel) == 5, f"its patches are not of the shape {kernel}")
         self._width, _, self._frames, _, self._patch = kernel
@@ -180,7 +180,7 @@ class Tower:
 
     def _trace(self, rows: int, columns: int) -> Graph:
         w, count = self._weights, MERGED * rows * columns
-        with self.part.blamed():
+        with self.part.reporting_file_errors():
             cut = placeholder("patches", (1, count, 3 * self._frames * self._patch**2))
             rotary = Rotary.inputs(count, self._width // HEADS)
             if self._encoder == VL25:

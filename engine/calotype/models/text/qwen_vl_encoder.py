@@ -10,11 +10,10 @@ from calotype.errors import InputError, Remedy
 from calotype.graph.tensor import Graph, placeholder
 from calotype.graph.weights import Patch, Weights
 from calotype.images.pixels import Size
-from calotype.models.base import Conditioning, Part, Picture, Role, Run, TextStage
+from calotype.models.base import Conditioning, Part, ReferencePicture, Role, Run, TextStage
 from calotype.models.text import qwen3_parts, qwen_tower
-from calotype.models.text.flow_text import extended, look_up, padded_length, text_key
+from calotype.models.text.flow_text import extended, look_up, padded_length, text_key, tokenize
 from calotype.models.text.qwen3_encoder import PAD, TURN_END, TURN_START
-from calotype.models.text.qwen3_tokenizer import tokenize
 from calotype.networks import qwen3
 from calotype.networks.positions import Rotary, grid
 from calotype.prompts import plain_text
@@ -28,7 +27,7 @@ Runs = tuple[tuple[int, ...], ...]  # of tokens, with a picture between each two
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class QwenVlEncoderConfig:
     """What a family shows the encoder, and takes from its last layer."""
 
     system: str
@@ -59,7 +58,11 @@ class QwenVlEncoder:
     """An encoding is as long as its prompt, within the stage's length."""
 
     def __init__(
-        self, kind: str, parts: Mapping[Role, Part], patches: Mapping[Role, Patch], reading: Reading
+        self,
+        kind: str,
+        parts: Mapping[Role, Part],
+        patches: Mapping[Role, Patch],
+        reading: QwenVlEncoderConfig,
     ) -> None:
         self._part, self._reading = parts[kind], reading
         self._weights = Weights(self._part.tensors, patches.get(kind))
@@ -68,7 +71,9 @@ class QwenVlEncoder:
         self._rope_base = self._part.config_as(qwen3_parts.Qwen3Config).rope_base
         self._graph = functools.lru_cache(_KEPT_GRAPHS)(self._trace)
 
-    def stage(self, prompts: tuple[str, ...], shown: Sequence[tuple[Picture, Size]]) -> TextStage:
+    def stage(
+        self, prompts: tuple[str, ...], shown: Sequence[tuple[ReferencePicture, Size]]
+    ) -> TextStage:
         """Each picture comes with the size to look at it in."""
         reading, texts = self._reading, [plain_text(prompt) for prompt in prompts]
         tokens = tuple(reading.runs(text, len(shown)) for text in texts)
@@ -134,7 +139,7 @@ class QwenVlEncoder:
 
     def _trace(self, length: int, early_outputs: int) -> Graph:
         w, shape = self._weights, (1, length, self._part.width)
-        with self._part.blamed():
+        with self._part.reporting_file_errors():
             rotary = Rotary.inputs(length, qwen3.head_width(w), interleaved=False)
             added = [placeholder(f"added.{number}", shape) for number in range(early_outputs)]
             depths = [qwen3_parts.layer_count(self._part)]

@@ -10,7 +10,7 @@ from calotype.graph.tensor import Graph, placeholder
 from calotype.graph.weights import Patch, Weights
 from calotype.models import names
 from calotype.models.base import Conditioning, Part, Run, TextStage
-from calotype.models.family import GgufRules, Need, PartKind, Unsupported
+from calotype.models.family import GgufRules, PartKind, PartRequirement, Unsupported
 from calotype.models.sections import Section
 from calotype.models.text.flow_text import look_up, padded_length, text_key, vocabulary
 from calotype.networks import t5
@@ -44,9 +44,11 @@ LLAMA_CPP: names.Table = {
 }
 
 
-def need(width: int) -> Need:
+def need(width: int) -> PartRequirement:
     description = "the T5-XXL text encoder"
-    return Need(role="t5", kind=KIND, width=width, description=description, usual_names="t5")
+    return PartRequirement(
+        role="t5", kind=KIND, width=width, description=description, usual_names="t5"
+    )
 
 
 def recognise(section: Section) -> Part | None:
@@ -122,7 +124,7 @@ class T5Encoder:
         return TextStage(tuple(graphs.values()), counts, lengths, key, encode)
 
     def _trace(self, length: int) -> Graph:
-        with self._part.blamed():
+        with self._part.reporting_file_errors():
             heads = self._weights.shape(t5.RELATIVE_BIAS)[-1]
             tokens = placeholder("tokens", (1, length, self._part.width))
             offset_bias = placeholder("offset_bias", (heads, 2 * length - 1))

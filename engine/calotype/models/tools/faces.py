@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from calotype.images.blending import Box
+from calotype.images.blend import Box
 from calotype.models.loading.identity import open_tool
 from calotype.system.arrays import Bytes
 from calotype.system.tasks import check_cancelled

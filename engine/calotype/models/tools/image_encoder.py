@@ -27,7 +27,7 @@ class ImageEncoder:
     def __init__(self, tool: Tool) -> None:
         self.path, self.variant = tool.path, tool.variant
         w = Weights(tool.tensors, used={"vision_model.embeddings.position_ids"})
-        with tool.blamed():
+        with tool.reporting_file_errors():
             kernel = w.shape("vision_model.embeddings.patch_embedding.weight")
             positions = w.shape("vision_model.embeddings.position_embedding.weight")
             require(len(kernel) == 4 and len(positions) == 2, "its embeddings have other shapes")

@@ -51,7 +51,7 @@ class DepthModel:
         self._graphs = lru_cache(_KEPT_SIZES)(self._trace)
         w, config = Weights(tool.tensors), tool.config.get("backbone_config")
         config = config if isinstance(config, dict) else {}
-        with tool.blamed():
+        with tool.reporting_file_errors():
             kernel = w.shape("backbone.embeddings.patch_embeddings.projection.weight")
             require(len(kernel) == 4, "its patches have another shape")
             self._width, self._patch = kernel[0], kernel[-1]
@@ -104,7 +104,7 @@ class DepthModel:
     def _trace(self, rows: int, columns: int) -> tuple[Graph, ...]:
         tensors = self._tool.tensors
         w = Weights(tensors, used={_POSITIONS, *(n for n in tensors if n.startswith(_UNUSED))})
-        with self._tool.blamed():
+        with self._tool.reporting_file_errors():
             levels = self._levels(w, rows, columns)
             graphs = [Graph("depth backbone", {str(level): x for level, x in enumerate(levels)})]
             x = None

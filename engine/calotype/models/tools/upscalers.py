@@ -96,7 +96,7 @@ class Upscaler(ABC):
 
     def _trace(self, width: int, height: int) -> Graph:
         w = Weights(self._tool.tensors, used={"no_norm"})
-        with self._tool.blamed():
+        with self._tool.reporting_file_errors():
             outputs = self._network(w, placeholder("pixels", (1, height, width, 3 * self.fold**2)))
         self._tool.refuse_unread(w.used)
         return Graph("upscaler", outputs)

@@ -13,6 +13,7 @@ from calotype.compiler.steps import (
     NO_EPILOGUE,
     Affine,
     Assemble,
+    AssemblyPart,
     Attention,
     DType,
     Epilogue,
@@ -24,7 +25,6 @@ from calotype.compiler.steps import (
     Merge,
     Moments,
     Norm,
-    Part,
     Result,
     Rope,
     Step,
@@ -119,7 +119,7 @@ class _Splitter:
         """Makes blocks that stand side by side, at the given columns, one band of the output."""
         band = blocks[0][0]
         if len(blocks) > 1:
-            parts = [Part(block.whole(), 0, column) for block, column in blocks]
+            parts = [AssemblyPart(block.whole(), 0, column) for block, column in blocks]
             band = self._emit(Assemble(_band(step, rows), parts))
         self.pieces.add(step.output, rows[0], band)
 
@@ -184,7 +184,7 @@ class _Splitter:
                 first, last = max(start, row), min(stop, row + view.rows)
                 if first < last:
                     inside = self.pieces.parts(view.take_rows(first - row, last - row))
-                    parts += [Part(part, first - start + at, column) for at, part in inside]
+                    parts += [AssemblyPart(part, first - start + at, column) for at, part in inside]
             band = replace(step, output=_band(step, (start, stop)), parts=parts)
             self._emit_band(step, (start, stop), band)
 
@@ -259,7 +259,7 @@ class _Splitter:
             for _, part in self.pieces.parts(x.take_rows(item * pixels, (item + 1) * pixels)):
                 carry = self._emit(Moments(step.output.resized(chunks), part, 1, carry)).whole()
             assert carry is not None
-            totals.append(Part(carry, item * chunks))
+            totals.append(AssemblyPart(carry, item * chunks))
         rows = 0, items * chunks
         self._emit_band(step, rows, Assemble(_band(step, rows), totals))
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from calotype.errors import InputError, OptionName
-from calotype.formats import schemes
+from calotype.formats import header
 from calotype.formats.encodings import F32
 from calotype.formats.limits import quoted
 from calotype.formats.quantise import recoded
@@ -40,7 +40,7 @@ def as_int8_convrot(
     return {
         "weight": StoredTensor(codes, 0, tensor.shape, DTYPES["I8"]),
         "weight_scale": computed(object(), (tensor.shape[0], 1), codes.scales),
-        schemes.MARKER: stored(np.frombuffer(json.dumps(scheme).encode(), np.uint8)),
+        header.MARKER: stored(np.frombuffer(json.dumps(scheme).encode(), np.uint8)),
     }
 
 

@@ -1,27 +1,27 @@
 """Packs streamed weights in the order of their use, so that they can arrive ahead of it.
 
-Parcels take turns in a few buffers, the pages. While steps read one page, the others fill.
+Chunks take turns in a few buffers, the pages. While steps read one page, the others fill.
 """
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from calotype.compiler.placement import padded
 from calotype.compiler.schedule import Order, Schedule
 from calotype.compiler.shards import Shard
-from calotype.compiler.sharing import padded
 from calotype.compiler.steps import Step, Value
 
-#: With two, a parcel that is used up at once, as modulation layers are, would stall the next.
+#: With two, a chunk that is used up at once, as modulation layers are, would stall the next.
 PAGES = 3
-#: A product carries from one parcel only. A millisecond of it has time for this much.
+#: A product prefetches from one chunk only. A millisecond of it has time for this much.
 _ROOMY_PAGE = 56 << 20
-#: A run's first parcels have little work to arrive behind. They grow from this share of a page.
+#: A run's first chunks have little work to arrive behind. They grow from this share of a page.
 _FIRST_SHARE = 16
 
 
 @dataclass(eq=False)
-class Parcel:
+class PrefetchChunk:
     page: int
     earliest: int  # the first instruction during which its page is free
     first: int  # the first that reads it
@@ -41,13 +41,13 @@ def page_size(order: Order, streamed: Collection[Value], limit: int) -> int:
     return max(most, min(2 * most, _ROOMY_PAGE, limit))
 
 
-def pack_parcels(
+def pack_chunks(
     schedule: Schedule, order: Order, streamed: Collection[Value], size: int
-) -> list[Parcel]:
-    """A weight is sent again if it is read after two more parcels have been begun."""
-    parcels: list[Parcel] = []
+) -> list[PrefetchChunk]:
+    """A weight is sent again if it is read after two more chunks have been begun."""
+    chunks: list[PrefetchChunk] = []
     free_from = [0] * PAGES
-    recent: list[Parcel] = []  # the last two
+    recent: list[PrefetchChunk] = []  # the last two
     room = size
     for position, step in enumerate(schedule.instructions):
         if position == schedule.body:  # a run may begin here
@@ -58,21 +58,21 @@ def pack_parcels(
         missing = _absent(wanted, recent)
         if missing and (not recent or recent[-1].nbytes + _size(missing) > room):
             room = min(2 * room, size) if recent else room
-            page = len(parcels) % PAGES
-            parcels.append(Parcel(page, free_from[page], position))
-            recent = [*recent[-1:], parcels[-1]]
+            page = len(chunks) % PAGES
+            chunks.append(PrefetchChunk(page, free_from[page], position))
+            recent = [*recent[-1:], chunks[-1]]
             missing = _absent(wanted, recent)
         for value in missing:
             recent[-1].offsets[value] = recent[-1].nbytes
             recent[-1].nbytes += padded(value.nbytes)
-        for parcel in recent:
-            if not parcel.offsets.keys().isdisjoint(wanted):
-                free_from[parcel.page] = position + 1
-    return parcels
+        for chunk in recent:
+            if not chunk.offsets.keys().isdisjoint(wanted):
+                free_from[chunk.page] = position + 1
+    return chunks
 
 
-def _absent(values: list[Value], parcels: list[Parcel]) -> list[Value]:
-    return [value for value in values if not any(value in parcel.offsets for parcel in parcels)]
+def _absent(values: list[Value], chunks: list[PrefetchChunk]) -> list[Value]:
+    return [value for value in values if not any(value in chunk.offsets for chunk in chunks)]
 
 
 def _size(values: Iterable[Value]) -> int:

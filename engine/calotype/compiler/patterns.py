@@ -1,6 +1,16 @@
-"""Joins the two halves of a gated layer into one product, which stores only their result."""
+"""What lowering looks for in a graph: residual streams, and gated layers that become one matmul."""
+
+from collections.abc import Sequence
 
 from calotype.compiler.steps import Epilogue, Matmul, Step, View
+from calotype.graph.tensor import Op, Tensor
+
+
+def carries_stream(tensor: Tensor, users: Sequence[Tensor]) -> bool:
+    """A stream that only products read has ended, and they would round it anyway."""
+    if any("stream" in user.attributes for user in users):
+        return True
+    return "stream" in tensor.attributes and any(user.op is not Op.LINEAR for user in users)
 
 
 def gated(values: Step | None, gates: Step | None) -> Matmul | None:

@@ -1,12 +1,12 @@
-"""Weights that are worked out on the host, where a file's arrangement does not suit the ops."""
+"""What a network leaves to the host: rearranged weights, and a text encoder's first layer."""
 
 from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
-from calotype.formats.tensors import Parameter, computed, pieces
+from calotype.formats.tensors import Parameter, StoredTensor, computed, pieces
 from calotype.graph import ops
-from calotype.graph.tensor import OCTET, Tensor, weight
+from calotype.graph.tensor import OCTET, Tensor, require, weight
 from calotype.system.arrays import Floats, Shape
 
 
@@ -25,3 +25,12 @@ def some_channels(x: Tensor, start: int, count: int) -> Tensor:
     shape = count, x.channels
     picking = derived(("pick", start), (), shape, lambda: np.eye(*shape, start, np.float32))
     return ops.linear(x, picking)
+
+
+def token_vectors(table: Parameter, ids: Sequence[int]) -> Floats:
+    """[len(ids), width], read row by row so that the table is never loaded."""
+    assert isinstance(table, StoredTensor)
+    rows, width = table.shape
+    require(max(ids) < rows, f"the tokenizer has more than the encoder's {rows} tokens")
+    vectors = {token: table.values(token * width, (token + 1) * width) for token in set(ids)}
+    return np.stack([vectors[token] for token in ids])

@@ -1,17 +1,22 @@
-"""The epilogue of a step, in place."""
+"""Matrix multiplication in numpy, a tile of the output at a time, and the epilogue of any step."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import partial
+from itertools import product
 
 import numpy as np
 
-from calotype.compiler.steps import Epilogue, View
-from calotype.cpu.workers import BLOCK, ranges
+from calotype.compiler.steps import Epilogue, Matmul, View
+from calotype.cpu import workers
+from calotype.cpu.workers import BLOCK, Piece, ranges
 from calotype.graph.activations import Activation
 from calotype.system.arrays import Floats
 
 Operands = Mapping[View, Floats]
-
 _ALL = slice(None)
+
+#: Multiplications in a tile: enough to be worth a thread, few enough that Stop is prompt.
+_LEAST_WORK, _MOST_WORK = 1 << 25, 1 << 32
 
 
 def finish(
@@ -57,3 +62,29 @@ def activate(function: Activation, x: Floats) -> None:
         x /= t
     else:
         x[:] = (x * function.slope + function.height) * (1 / t + function.floor)
+
+
+def linear(step: Matmul, operands: Operands, out: Floats) -> Iterator[Piece]:
+    x, w = operands[step.x], operands[step.weight]
+
+    def tile(rows: slice, columns: slice) -> None:
+        np.matmul(x[rows], w[columns].T, out=out[rows, columns])
+        finish(step.epilogue, operands, out, rows, columns)
+
+    height, width = tile_size(len(x), len(w), w.shape[1], most_rows=len(x))
+    for corner in product(ranges(len(x), height), ranges(len(w), width)):
+        yield partial(tile, *corner)
+
+
+def tile_size(
+    rows: int, columns: int, depth: int, most_rows: int, tallness: int = 1
+) -> tuple[int, int]:
+    """Two tiles a core, or more. Each prepares both operands anew, so the longer side is cut."""
+    most = min(max(rows * columns * depth / 2 / workers.count(), _LEAST_WORK), _MOST_WORK)
+    down, across = -(-rows // most_rows), 1
+    while rows * columns * depth > most * down * across and down * across < rows * columns:
+        if rows / down > tallness * columns / across:
+            down *= 2
+        else:
+            across *= 2
+    return -(-rows // down), -(-columns // across)
