@@ -13,19 +13,6 @@ from calotype.request.options import Choice
 _SHARED_OPENING = 16  # characters of a prompt that are worth cutting where others begin alike
 
 
-def memory(size: int) -> str:
-    """In the binary units that graphics cards are sold in."""
-    if 0 < size < 2**20:
-        return "< 1 MiB"
-    return f"{size / 2**30:.1f} GiB" if size >= 1000 * 2**20 else f"{size / 2**20:.0f} MiB"
-
-
-def file_size(size: int) -> str:
-    if size < 1e6:
-        return f"{size / 1e3:.0f} kB"
-    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"
-
-
 def duration(seconds: float) -> str:
     whole = max(1, round(seconds))
     if whole < 60:

@@ -11,9 +11,10 @@ from PySide6.QtWidgets import QFrame, QScrollArea, QWidget
 from calotype import InputError
 from calotype.provenance import Resource, Settings
 from calotype.request import OPTIONS
+from calotype.system.units import file_size
 from calotype_app.canvas.viewer import ViewState
 from calotype_app.commands import Commands
-from calotype_app.core.phrases import day_name, file_size, option_label, value_text
+from calotype_app.core.phrases import day_name, option_label, value_text
 from calotype_app.core.widgets.basics import Button, IconButton, Label, clear, column, frame, row
 from calotype_app.session import Session
 

@@ -29,6 +29,7 @@ from PySide6.QtWidgets import (
 )
 
 from calotype.library import Sidecar, Wanted, family_title
+from calotype.system.units import file_size
 from calotype_app.core import phrases
 from calotype_app.core.messages import in_window_terms
 from calotype_app.core.widgets import dialogs, theme
@@ -235,7 +236,7 @@ class Browser(dialogs.Dialog):
 
 def _about(card: Card, sidecar: Sidecar) -> str:
     entry = card.entry
-    size = phrases.file_size(entry.size) if entry.size >= 1e6 else ""
+    size = file_size(entry.size) if entry.size >= 1e6 else ""
     paragraphs = [
         " · ".join(filter(None, (entry.summary, sidecar.version, size))),
         "" if entry.complete else "It takes its text encoder or VAE from other files.",

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from PySide6.QtWidgets import QWidget
 
 from calotype.library import Download
-from calotype_app.core import phrases
+from calotype.system.units import file_size
 from calotype_app.core.widgets.basics import Button, Label, column, row, show_if
 from calotype_app.models.downloads import Downloads, terms
 
@@ -37,7 +37,7 @@ class DownloadOffer(QWidget):
         if active and is_mine:
             self.button.setText(f"Cancel at {active.fraction:.0%}")
         elif offer:
-            self.button.setText(f"Download {phrases.file_size(offer.size)}")
+            self.button.setText(f"Download {file_size(offer.size)}")
 
     def _fetch(self) -> None:
         offer, then = self._offer, self._then

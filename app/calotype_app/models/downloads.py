@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from calotype import Cancelled, library
 from calotype.library import Download
+from calotype.system.units import file_size
 from calotype_app.core.messages import Action, Messages
-from calotype_app.core.phrases import file_size
 from calotype_app.core.watched import Watched
 from calotype_app.core.worker import SerialWorker
 from calotype_app.models.library import Library

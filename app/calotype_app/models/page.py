@@ -7,6 +7,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QFrame, QScrollArea, QWidget
 
 from calotype.events import DeviceInfo
+from calotype.system.units import file_size, memory_size
 from calotype_app.core import phrases
 from calotype_app.core.messages import in_window_terms
 from calotype_app.core.watched import watch_all
@@ -148,10 +149,10 @@ class StarterRow(QFrame):
         self.fit.say(*_fit(starter, device))
         self._progress.setVisible(mine is not None)
         self._terms.setVisible(mine is None)
-        size = phrases.file_size(starter.size)
+        size = file_size(starter.size)
         if mine:
             self.bar.display(mine.fraction)
-            amounts = " of ".join(map(phrases.file_size, (mine.done, mine.total)))
+            amounts = " of ".join(map(file_size, (mine.done, mine.total)))
             self.status.setText(amounts if mine.total else "Connecting…")
             text, tone = "Cancel", ""
         else:
@@ -250,7 +251,7 @@ class ModelsPage(QFrame):
 def _fit(starter: Starter, device: DeviceInfo | None) -> tuple[str, str]:
     if device is None:
         return "", ""
-    needed = phrases.memory(starter.offer.memory)
+    needed = memory_size(starter.offer.memory)
     fits = starter.offer.fit(device.total_bytes) == "fits"
     if device.kind == "cpu":
         return f"{'Fits in' if fits else 'Wants'} {needed} of RAM, but slow", "warning"
@@ -262,7 +263,7 @@ def _fit(starter: Starter, device: DeviceInfo | None) -> tuple[str, str]:
 def device_sentence(device: DeviceInfo | None) -> str:
     if device is None:
         return "Looking for a GPU…"
-    memory = phrases.memory(device.total_bytes)
+    memory = memory_size(device.total_bytes)
     if device.kind == "cpu":
         return (
             f"Pictures are made on the processor, with {memory} of RAM. "

@@ -6,7 +6,7 @@ from PySide6.QtWidgets import QAbstractButton, QFrame, QGridLayout, QWidget
 
 from calotype import StageEvent
 from calotype.events import Forecast, MemoryUse, StageForecast
-from calotype_app.core import phrases
+from calotype.system.units import memory_size
 from calotype_app.core.messages import in_window_terms
 from calotype_app.core.watched import watch_all
 from calotype_app.core.widgets import theme
@@ -48,7 +48,7 @@ class MemoryBar(QAbstractButton):
 
     def display(self, use: MemoryUse) -> None:
         self._use = use
-        lines = [f"{name}: {phrases.memory(size)}" for name, size, _ in shares(use)]
+        lines = [f"{name}: {memory_size(size)}" for name, size, _ in shares(use)]
         describe(self, "Memory in use", "\n".join(lines))
         self.update()
 
@@ -84,7 +84,7 @@ class FitBadge(Button):
         self.setEnabled(isinstance(forecast, Forecast))
         if isinstance(forecast, Forecast):
             verdict, tone = VERDICTS[forecast.verdict]
-            needed, budget = phrases.memory(forecast.peak_bytes), phrases.memory(forecast.budget)
+            needed, budget = memory_size(forecast.peak_bytes), memory_size(forecast.budget)
             self.setText(f"●  {verdict} · {needed} of {budget}")
         else:
             tone = "disclosure"
@@ -109,7 +109,7 @@ class MemoryDetails(QFrame):
             content.addWidget(rule())
             content.addWidget(Label("Forecast for these settings", "heading"))
             content.addLayout(stages)
-            pictures = f"The pictures take up to {phrases.memory(forecast.picture_bytes)} of RAM."
+            pictures = f"The pictures take up to {memory_size(forecast.picture_bytes)} of RAM."
             content.addWidget(Label(pictures, "muted"))
             if forecast.advice:
                 content.addWidget(Label(in_window_terms(forecast.advice), "warning", wrap=True))
@@ -132,7 +132,7 @@ class MemoryDetails(QFrame):
             swatch.setStyleSheet(f"color: {getattr(theme.colours(), role or 'text')}")
             grid.addWidget(swatch, line, 0)
             grid.addWidget(Label(name), line, 1)
-            grid.addWidget(Label(phrases.memory(size)), line, 2, Qt.AlignmentFlag.AlignRight)
+            grid.addWidget(Label(memory_size(size)), line, 2, Qt.AlignmentFlag.AlignRight)
         grid.setColumnStretch(1, 1)
 
     def _list_stages(self, grid: QGridLayout, forecast: Forecast) -> None:
@@ -140,8 +140,8 @@ class MemoryDetails(QFrame):
         table = [("Stage", "Weights", "Working", "Peak", "Last job")]
         for stage in forecast.stages:
             sizes = (stage.weights, stage.working + stage.staging, stage.peak)
-            measured = phrases.memory(peaks[stage.name]) if stage.name in peaks else "–"
-            weights, working, peak = map(phrases.memory, sizes)
+            measured = memory_size(peaks[stage.name]) if stage.name in peaks else "–"
+            weights, working, peak = map(memory_size, sizes)
             table.append((_stage_title(stage), weights, working, peak, measured))
         grid.setHorizontalSpacing(18)
         for line, cells in enumerate(table):
@@ -176,6 +176,6 @@ class MemoryGauge(QWidget):
         use, device = self._session.memory.use.value, self._session.memory.device.value
         self.device.setText(device.name[:40] if device else "")
         self.bar.display(use)
-        total = f" of {phrases.memory(use.device_total)}" if use.device_total else ""
-        self.amount.setText(f"{phrases.memory(use.device)}{total} · RAM {phrases.memory(use.ram)}")
+        total = f" of {memory_size(use.device_total)}" if use.device_total else ""
+        self.amount.setText(f"{memory_size(use.device)}{total} · RAM {memory_size(use.ram)}")
         self.unload.setEnabled(use.device > 0 and not self._session.runner.progress.value)

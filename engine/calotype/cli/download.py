@@ -9,6 +9,7 @@ from calotype import library
 from calotype.cli.terminal import show, tell
 from calotype.library.catalogue import offer_named
 from calotype.library.downloads import Progress, download
+from calotype.system.units import file_size
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -22,7 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     for offer in [offer_named(name) for name in args.names]:
-        terms = f" ({offer.size / 1e9:.2f} GB; licence: {offer.licence})" if offer.licence else ""
+        terms = f" ({file_size(offer.size)}; licence: {offer.licence})" if offer.licence else ""
         tell(f"{offer.title}{terms}")
         for restriction in offer.restrictions:
             tell(restriction)

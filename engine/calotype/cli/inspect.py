@@ -18,8 +18,8 @@ from calotype.models import FAMILIES, MissingPart, identify, open_model
 from calotype.models.loading.identity import Identity
 from calotype.request import OPTIONS
 from calotype.request.sampler_names import sampling_named, schedule_name
-from calotype.runtime.job import describe_size
 from calotype.system.files import expanded
+from calotype.system.units import memory_size
 
 Facts = dict[str, Any]
 
@@ -151,7 +151,7 @@ def _readable(name: str, value: Any) -> object:
             return [_readable(name, item) for item in value]
         case {"role": role, "file": file, "parameters": count, "bytes": size}:
             weights = f"{count / 1e6:,.1f}M weights in {' + '.join(value['encodings'])}"
-            return f"{role}: {weights}, {describe_size(size)}" + (f", from {file}" if file else "")
+            return f"{role}: {weights}, {memory_size(size)}" + (f", from {file}" if file else "")
         case {"name": title, "hash": digest, "strength": strength}:
             at = "" if strength is None else f" at {strength:g}"
             return title + at + f" [{digest}]" * bool(digest)

@@ -11,6 +11,7 @@ from calotype.errors import InputError
 from calotype.library import Contents, Entry, catalogue
 from calotype.library.catalogue import Download
 from calotype.runtime import list_devices
+from calotype.system.units import file_size
 
 _GROUPS = {
     "Models": ("checkpoint", "denoiser"),
@@ -111,17 +112,13 @@ def _file_row(file: dict[str, Any]) -> tuple[str, ...]:
     missing = file["missing"] and f"needs {' and '.join(file['missing'])}"
     if file["download"]:
         missing += f": calotype download {' '.join(file['download'])}"
-    return file["name"], file["summary"], _size(file["bytes"]), missing or ""
+    return file["name"], file["summary"], file_size(file["bytes"]), missing or ""
 
 
 def _offer_row(offer: dict[str, Any]) -> tuple[str, ...]:
     notes = "recommended" * offer["recommended"], _FITS[offer["fit"]]
     note = "you have it" if offer["present"] else ", ".join(filter(None, notes))
-    return offer["name"], offer["title"], _size(offer["bytes"]), offer["licence"], note
-
-
-def _size(count: int) -> str:
-    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{max(count / 1e6, 1):.0f} MB"
+    return offer["name"], offer["title"], file_size(offer["bytes"]), offer["licence"], note
 
 
 def _table(title: str, rows: Iterable[Sequence[str]]) -> None:

@@ -31,8 +31,8 @@ from calotype.events import (
 )
 from calotype.explore import Sheet
 from calotype.request_files import picture_paths
-from calotype.runtime.job import describe_size
 from calotype.system.files import expanded
+from calotype.system.units import memory_size
 
 _BAR = "{desc:<26}{percentage:3.0f}%|{bar}| {elapsed}{postfix}"
 
@@ -118,7 +118,7 @@ class _Batch:
         tell(
             f"{width}x{height}, {_spell_seeds(seeds)}, "
             f"{time.perf_counter() - self._started:.1f} s and "
-            f"{describe_size(memory.peak_bytes)} on {device}"
+            f"{memory_size(memory.peak_bytes)} on {device}"
         )
 
     def _take(self, event: Event, saver: ThreadPoolExecutor, before: int, count: int) -> None:
@@ -208,7 +208,7 @@ def dry_run(
             | {"device": device, "notices": told}
         )
     else:
-        peak, budget = describe_size(forecast.peak_bytes), describe_size(forecast.budget)
+        peak, budget = memory_size(forecast.peak_bytes), memory_size(forecast.budget)
         denoises = any("denoise" in stage.name for stage in forecast.stages) or not request.upscale
         show_fields(
             {
@@ -218,7 +218,7 @@ def dry_run(
                 "Tokens": model.tokens if denoises else None,
                 "Device": device,
                 **{stage.name: _stage_line(stage) for stage in forecast.stages},
-                "Picture RAM": describe_size(forecast.picture_bytes),
+                "Picture RAM": memory_size(forecast.picture_bytes),
                 "Verdict": f"{forecast.verdict.replace('-', ' ')}: at most {peak} of {budget}",
             }
         )
@@ -247,5 +247,5 @@ def _stage_line(stage: StageForecast) -> str:
     if stage.on_cpu:
         return "on the CPU"
     parts = {name: getattr(stage, name) for name in ("weights", "working", "staging", "streamed")}
-    details = [f"{describe_size(size)} {name}" for name, size in parts.items() if size]
-    return f"{describe_size(stage.peak)} ({', '.join(details + ['tiled'] * stage.tiled)})"
+    details = [f"{memory_size(size)} {name}" for name, size in parts.items() if size]
+    return f"{memory_size(stage.peak)} ({', '.join(details + ['tiled'] * stage.tiled)})"

@@ -19,7 +19,7 @@ from calotype.models.sizes import spell
 from calotype.request import LANCZOS, OPTIONS, Request
 from calotype.request.request import nth_picture, seeded
 from calotype.runtime import JobPlan, Runtime
-from calotype.runtime.job import describe_size
+from calotype.system.units import memory_size
 
 _HEEDED_BY_AN_UPSCALE = frozenset({"image", "upscaler", "fix_faces"}).union(
     name for name, option in OPTIONS.items() if option.group in ("upscale", "machine")
@@ -85,8 +85,8 @@ def _counting_pictures(plan: JobPlan, workflow: Workflow) -> JobPlan:
     if needed <= free:
         return plan
     advice = (
-        f"A picture of {spell(workflow.size)} needs {describe_size(needed)} of RAM and "
-        f"{describe_size(free)} is free. Choose a smaller picture or close other programs."
+        f"A picture of {spell(workflow.size)} needs {memory_size(needed)} of RAM and "
+        f"{memory_size(free)} is free. Choose a smaller picture or close other programs."
     )
     return replace(plan, forecast=replace(plan.forecast, verdict="cannot-run", advice=advice))
 

@@ -25,6 +25,7 @@ from calotype.models.family import GgufRules
 from calotype.models.loading.registry import gguf_rules
 from calotype.models.sections import CONFIG_KEY, CONFIG_VERSION, read_sections
 from calotype.system.arrays import Shape
+from calotype.system.units import file_size
 
 VERSION = 1  # of the choices made here, written as `calotype.conversion`
 
@@ -66,7 +67,7 @@ class Conversion:
             ).close()  # first, for a read-only disk also seems full
             if self.size > (free := shutil.disk_usage(folder).free):
                 raise InputError(
-                    f"{path} needs {self.size / 1e9:.1f} GB, but its disk has {free / 1e9:.1f} GB "
+                    f"{path} needs {file_size(self.size)}, but its disk has {file_size(free)} "
                     "free. Free some space, or write it elsewhere.",
                     file=path,
                 )

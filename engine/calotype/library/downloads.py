@@ -27,6 +27,7 @@ from calotype.library import hashes
 from calotype.library.catalogue import Download, RemoteFile
 from calotype.library.scanner import scan
 from calotype.system.files import cache_folder, move_over
+from calotype.system.units import file_size
 
 SPARE_BYTES = 200_000_000  # left free on the disk
 TIMEOUT_SECONDS = 15.0
@@ -162,7 +163,7 @@ def _require_room(offer: Download, transfers: list[_Transfer]) -> None:
         free = shutil.disk_usage(folder).free
     if needed > free:
         raise InputError(
-            f"{offer.title} needs {needed / 1e9:.1f} GB, but {folder} has {free / 1e9:.1f} GB "
+            f"{offer.title} needs {file_size(needed)}, but {folder} has {file_size(free)} "
             "free. Free some space, or choose another download folder."
         )
 

@@ -7,8 +7,8 @@ from importlib import metadata
 from calotype.errors import DeviceError
 from calotype.gpu.adapters import GpuAdapter
 from calotype.runtime.devices import gpu_troubles, list_devices, tried
-from calotype.runtime.job import describe_size
 from calotype.runtime.paths import gpus, paths
+from calotype.system.units import memory_size
 
 
 def report() -> str:
@@ -16,7 +16,7 @@ def report() -> str:
     versions = ", ".join(map(_version, ("calotype", "wgpu", "wgpudawn", "numpy")))
     lines = [f"{versions}; Python {platform.python_version()} on {platform.platform()}"]
     for device in list_devices():
-        memory = f"{describe_size(device.free_bytes)} free of {describe_size(device.total_bytes)}"
+        memory = f"{memory_size(device.free_bytes)} free of {memory_size(device.total_bytes)}"
         lines += [
             f"\n--device {'cpu' if device.index is None else device.index}: {device.name}",
             f"  {device.kind}, {device.backend}, {device.driver}; {memory}",

@@ -9,6 +9,7 @@ from calotype.compiler.shards import Shard
 from calotype.errors import Message, OptionName
 from calotype.events import Forecast, StageForecast
 from calotype.graph.tensor import Graph
+from calotype.system.units import memory_size
 
 
 @dataclass(frozen=True)
@@ -27,13 +28,6 @@ class JobPlan:
     stages: tuple[Stage, ...]
     plans: tuple[StagePlan, ...]
     forecast: Forecast
-
-
-def describe_size(nbytes: int) -> str:
-    for unit, size in (("GiB", 1 << 30), ("MiB", 1 << 20)):
-        if nbytes >= size:
-            return f"{nbytes / size:.1f} {unit}"
-    return f"{nbytes / 1024:.0f} KiB"
 
 
 def unwanted(resident: Iterable[Shard], plans: Sequence[StagePlan]) -> set[Shard]:
@@ -82,7 +76,7 @@ def forecast(
             return Forecast("cannot-run", budget, peak, tuple(rows), obstacle)
     if streamed := max((row.streamed for row in rows), default=0):
         advice = (
-            f"{describe_size(streamed)} of weights do not fit in {describe_size(budget)} and are "
+            f"{memory_size(streamed)} of weights do not fit in {memory_size(budget)} and are "
             "streamed, which is slower. A smaller quantisation or picture would stream less."
         )
         return Forecast("streams", budget, peak, tuple(rows), advice)
@@ -94,23 +88,23 @@ def _obstacle(stage: Stage, plan: StagePlan, budget: int, max_buffer: int, ram: 
     in_ram += plan.total if stage.on_cpu else 0
     if in_ram > ram:
         return (
-            f"The {stage.name} stage needs {describe_size(in_ram)} of RAM and "
-            f"{describe_size(ram)} is free. Choose a smaller picture or close other programs."
+            f"The {stage.name} stage needs {memory_size(in_ram)} of RAM and "
+            f"{memory_size(ram)} is free. Choose a smaller picture or close other programs."
         )
     if stage.on_cpu:
         return ""
     if plan.largest_buffer > max_buffer:
         return Message(
-            f"The {stage.name} stage needs a buffer of {describe_size(plan.largest_buffer)} and "
-            f"the limit is {describe_size(max_buffer)}. Raise ",
+            f"The {stage.name} stage needs a buffer of {memory_size(plan.largest_buffer)} and "
+            f"the limit is {memory_size(max_buffer)}. Raise ",
             OptionName("max_buffer"),
             " or choose a narrower picture.",
         )
     if plan.total > budget:
         change = "Turn VAE tiling on" if stage.tiling == "off" else "Choose a smaller picture"
         return Message(
-            f"The {stage.name} stage needs at least {describe_size(plan.total)} of memory and "
-            f"{describe_size(budget)} is available. {change}, raise ",
+            f"The {stage.name} stage needs at least {memory_size(plan.total)} of memory and "
+            f"{memory_size(budget)} is available. {change}, raise ",
             OptionName("memory"),
             " or close other programs.",
         )
