@@ -14,8 +14,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.files import heading, job, psnr, row, write_models
+from benchmarks.shapes import random_lora
 from calotype import Engine, Request
-from calotype.benchmark.subjects import SUBJECTS, random_lora
+from calotype.benchmark.subjects import SUBJECTS
 from calotype.errors import Cancelled
 from calotype.events import ImageEvent, MemoryEvent, StepEvent
 from calotype.formats.writers import write_safetensors

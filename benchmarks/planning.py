@@ -22,8 +22,9 @@ from pathlib import Path
 from unittest import mock
 
 from benchmarks.files import heading, row
+from benchmarks.shapes import random_lora
 from calotype import Engine, InputError, Lora, Request
-from calotype.benchmark.subjects import SUBJECTS, random_lora
+from calotype.benchmark.subjects import SUBJECTS
 from calotype.formats.tensors import StoredTensor
 from calotype.gpu.device import Device
 from calotype.gpu.executor import GpuExecutor

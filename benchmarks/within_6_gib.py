@@ -15,9 +15,9 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.files import PROMPT, heading, row, write_models
+from benchmarks.shapes import qwen3_vision_shapes, qwen25_vision_shapes
 from calotype import Engine, Request
 from calotype.benchmark.flow_shapes import flux1_shapes
-from calotype.benchmark.part_shapes import qwen3_vision_shapes, qwen25_vision_shapes
 from calotype.benchmark.subjects import SUBJECTS, random_tensors
 from calotype.events import ImageEvent, MemoryEvent, StepEvent
 from calotype.formats.writers import write_gguf

@@ -87,7 +87,8 @@ def make_collection(folder):
 
 def make_random_models(folder):
     from benchmarks.files import write_models
-    from calotype.benchmark.subjects import SUBJECTS, random_lora
+    from benchmarks.shapes import random_lora
+    from calotype.benchmark.subjects import SUBJECTS
     from calotype.formats.writers import write_safetensors
 
     write_models(folder, list(RANDOM_FAMILIES))

@@ -5,15 +5,10 @@ from dataclasses import dataclass
 
 import pytest
 
+from benchmarks.shapes import qwen3_vision_shapes, qwen25_vision_shapes
 from calotype.adapters.lora import open_lora
 from calotype.benchmark.flow_shapes import qwen_image21_shapes, qwen_image_shapes
-from calotype.benchmark.part_shapes import (
-    qwen3_shapes,
-    qwen3_vision_shapes,
-    qwen25_shapes,
-    qwen25_vision_shapes,
-    qwen_vae_shapes,
-)
+from calotype.benchmark.part_shapes import qwen3_shapes, qwen25_shapes, qwen_vae_shapes
 from calotype.benchmark.subjects import SUBJECTS, random_tensors
 from calotype.graph.tensor import placeholder
 from calotype.graph.weights import Weights

@@ -5,12 +5,12 @@ import re
 import numpy as np
 import pytest
 
+from benchmarks.shapes import sd2_shapes
 from calotype.benchmark.shapes import (
     clip_shapes,
     flux1_vae_shapes,
     flux2_vae_shapes,
     sd1_shapes,
-    sd2_shapes,
     sdxl_shapes,
     vae_shapes,
 )

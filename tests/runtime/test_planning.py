@@ -10,8 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.shapes import random_lora
 from calotype.adapters.lora import LoraStack, open_lora
-from calotype.benchmark.subjects import SUBJECTS, random_lora
+from calotype.benchmark.subjects import SUBJECTS
 from calotype.compiler import variants
 from calotype.compiler.layout import Target
 from calotype.compiler.placement import padded, share

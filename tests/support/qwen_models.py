@@ -11,14 +11,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from benchmarks.shapes import qwen3_vision_shapes, qwen25_vision_shapes
 from calotype import Engine
-from calotype.benchmark.part_shapes import (
-    qwen3_shapes,
-    qwen3_vision_shapes,
-    qwen25_shapes,
-    qwen25_vision_shapes,
-    qwen_vae_shapes,
-)
+from calotype.benchmark.part_shapes import qwen3_shapes, qwen25_shapes, qwen_vae_shapes
 from calotype.formats.writers import write_safetensors
 from calotype.models.families import qwen_image, qwen_image21
 from tests.support import flow_models, models, pictures, tiny_families

@@ -5,10 +5,8 @@ from itertools import pairwise
 
 from calotype.benchmark.shapes import TensorShapes, as_biases, as_weights, prefixed, repeated
 from calotype.models.autoencoders.qwen import LATENT_CHANNELS
-from calotype.models.text.qwen3_parts import VISION
 from calotype.models.text.qwen25_parts import WIDTH_OF_7B
 from calotype.networks import qwen3
-from calotype.networks.qwen_vision import MERGED
 
 
 def qwen3_shapes(
@@ -53,41 +51,6 @@ def qwen25_shapes(
     biased = ("q_proj.weight", "k_proj.weight", "v_proj.weight")
     projections = {n.removesuffix(".weight"): s for n, s in found.items() if n.endswith(biased)}
     return found | as_biases(projections) | {qwen3.EMBEDDINGS: (152064, width)}
-
-
-def qwen3_vision_shapes(
-    *, width: int = 1152, hidden: int = 4304, blocks: int = 27, outputs: int = 4096, side: int = 48
-) -> TensorShapes:
-    """Qwen3-VL-8B's, under transformers' names."""
-    block = _vision_attention(width) | {"norm1": (width,), "norm2": (width,)}
-    block |= {"mlp.linear_fc1": (hidden, width), "mlp.linear_fc2": (width, hidden)}
-    joined = MERGED * width
-    merger: TensorShapes = {"linear_fc1": (joined, joined), "linear_fc2": (outputs, joined)}
-    biased = {
-        "patch_embed.proj": (width, 3, 2, 16, 16),
-        **repeated("blocks", blocks, block),
-        **prefixed("merger.", merger | {"norm": (width,)}),
-        **repeated("deepstack_merger_list", 3, merger | {"norm": (joined,)}),
-    }
-    weights = as_weights(biased | {"pos_embed": (side**2, width)})
-    return prefixed(VISION, weights | as_biases(biased))
-
-
-def qwen25_vision_shapes(
-    *, width: int = 1280, hidden: int = 3420, blocks: int = 32, outputs: int = 3584
-) -> TensorShapes:
-    """Qwen2.5-VL-7B's, under transformers' names."""
-    block = _vision_attention(width) | {"mlp.down_proj": (width, hidden)}
-    block |= {"mlp.gate_proj": (hidden, width), "mlp.up_proj": (hidden, width)}
-    biased, joined = repeated("blocks", blocks, block), MERGED * width
-    biased |= {"merger.mlp.0": (joined, joined), "merger.mlp.2": (outputs, joined)}
-    bare = repeated("blocks", blocks, {"norm1": (width,), "norm2": (width,)})
-    bare |= {"merger.ln_q": (width,), "patch_embed.proj": (width, 3, 2, 14, 14)}
-    return prefixed(VISION, as_weights(biased | bare) | as_biases(biased))
-
-
-def _vision_attention(width: int) -> TensorShapes:
-    return {"attn.qkv": (3 * width, width), "attn.proj": (width, width)}
 
 
 def t5_shapes(

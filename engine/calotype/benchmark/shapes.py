@@ -199,14 +199,6 @@ def sd1_shapes() -> TensorShapes:
     )
 
 
-def sd2_shapes() -> TensorShapes:
-    return (
-        prefixed("model.diffusion_model.", unet_shapes(context=1024, linear=True))
-        | prefixed("first_stage_model.", vae_shapes())
-        | prefixed("cond_stage_model.model.", open_clip_shapes(1024, 24))
-    )
-
-
 def sdxl_shapes() -> TensorShapes:
     denoiser = unet_shapes((320, 640, 1280), (0, 2, 10), context=2048, linear=True, vector=2816)
     return (

@@ -148,17 +148,6 @@ SUBJECTS = {
 }
 
 
-def random_lora(model: Model, rank: int) -> dict[str, StoredTensor]:
-    """A LoRA on every linear layer of the denoiser."""
-    layout: dict[str, Shape] = {}
-    for name, tensor in model.parts["denoiser"].tensors.items():
-        if name.endswith(".weight") and len(tensor.shape) == 2:
-            layer = "diffusion_model." + name.removesuffix(".weight")
-            layout[f"{layer}.lora_A.weight"] = (rank, tensor.shape[1])
-            layout[f"{layer}.lora_B.weight"] = (tensor.shape[0], rank)
-    return random_tensors(f"rank {rank} LoRA for {model.family}", layout)
-
-
 @functools.lru_cache(maxsize=16)
 def _pattern(encoding: Encoding, deviation: float) -> Bytes:
     values = np.random.default_rng(0).standard_normal(_PATTERN, np.float32) * np.float32(deviation)
