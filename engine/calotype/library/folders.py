@@ -31,8 +31,8 @@ USUAL_FOLDERS: Mapping[Wanted, Collection[str]] = {
         *("diffusion_models", "diffusionmodels", "unet"),
     ),
     "part": (
-        *("vae", "vae_approx", "approxvae", "vae-taesd"),
-        *("text_encoders", "text_encoder", "textencoders", "clip"),
+        *("vae", "vae_approx", "approxvae", "vae-taesd", "taesd"),
+        *("text_encoders", "text_encoder", "text_encoder_2", "textencoders", "clip"),
     ),
     "lora": ("loras", "lora", "lycoris"),
     "embedding": ("embeddings", "textualinversion"),

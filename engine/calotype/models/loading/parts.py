@@ -15,13 +15,6 @@ from calotype.models.loading.registry import FAMILIES
 from calotype.models.sections import has_diffusers_name
 from calotype.models.text import clip_encoders
 
-# Lower-case names of the folders in which ComfyUI, Forge and A1111 keep each kind of part.
-_TEXT_FOLDERS = ("text_encoders", "text_encoder", "text_encoder_2", "clip")
-_PART_FOLDERS: dict[Role, tuple[str, ...]] = {
-    "vae": ("vae",),
-    "tiny_vae": ("vae_approx", "vae-taesd", "taesd", "vae"),
-}
-_LEVELS_UP = 3  # models/checkpoints/some/folder/model.safetensors still finds models/vae
 _MAX_TINY_BYTES = 32 << 20
 _MOST_REASONS = 2
 _PLACES = {"lora": "Add it as a LoRA", "embedding": "Name it in the prompt"}
@@ -71,20 +64,10 @@ class Search:
         return sorted(allowed, key=lambda f: (-ranks[f], f.suffix.lower() in TORCH_SUFFIXES))
 
     def _files(self, role: Role) -> Iterator[Path]:
-        for file in self._entries_near(_PART_FOLDERS.get(role, _TEXT_FOLDERS)):
+        for file in (*_entries(self._model.parent), *self._candidates):
             is_model_file = file.suffix.lower() in SUFFIXES and file != self._model
             if is_model_file and (role != "tiny_vae" or _size(file) <= _MAX_TINY_BYTES):
                 yield file
-
-    def _entries_near(self, folder_names: Sequence[str]) -> Iterator[Path]:
-        yield from _entries(self._model.parent)
-        for root in self._model.parents[: _LEVELS_UP + 1]:
-            for folder in _entries(root):
-                if folder.name.lower() in folder_names:
-                    for entry in _entries(folder):
-                        yield entry
-                        yield from _entries(entry)
-        yield from self._candidates
 
     def _identity(self, file: Path) -> Identity | InputError:
         if file not in self._seen:
@@ -150,8 +133,8 @@ def open_model(
     zero_terminal_snr: bool | None = None,
     candidates: Sequence[Path] = (),
 ) -> Model:
-    """Reads headers only. `parts` replace the model's own; `candidates` are files, such as a
-    library's, that may supply what is still missing once the model's folders are searched."""
+    """Reads headers only. `parts` replace the model's own; `candidates` are files that may
+    supply what is still missing and does not lie beside the model: see `library.spare_parts`."""
     identity = identify(path)
     if "denoiser" not in identity.parts:
         raise InputError(
