@@ -12,6 +12,7 @@ from calotype.cli import main
 from calotype.formats import open_tensors
 from calotype.formats.writers import write_safetensors
 from calotype.models import families
+from calotype.models.family import FAMILIES
 from calotype.models.loading import registry
 from tests.support import models
 from tests.support.pictures import psnr
@@ -24,7 +25,7 @@ def toy(monkeypatch):
             families, "__path__", [*families.__path__, str(Path(__file__).with_name("toy"))]
         )
         registry.discover()
-        yield registry.FAMILIES["toy"]
+        yield FAMILIES["toy"]
     registry.discover()
 
 

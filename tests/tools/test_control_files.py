@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 
 from calotype import demo, library
-from calotype.adapters.control import open_control, strength_at
+from calotype.adapters.controls import open_control
 from calotype.benchmark.subjects import SUBJECTS
 from calotype.errors import InputError
 from calotype.formats.tensors import pieces
 from calotype.formats.writers import write_safetensors
 from calotype.library import tools
 from calotype.models import Unsupported, identify, open_model
+from calotype.models.control import strength_at
 from calotype.models.families.flow import from_patches
 from calotype.models.tools.image_encoder import open_image_encoder
 from calotype.runtime import Runtime

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +12,7 @@ from PySide6.QtGui import QImage
 import calotype
 from calotype import ImageEvent, InputError, Request, images, library
 from calotype.library import Entry, family_title
+from calotype.library.tools import map_by_name
 from calotype.request import Control
 from calotype_app.core.inputs import InputFiles
 from calotype_app.core.messages import explain
@@ -24,8 +24,6 @@ from calotype_app.editor.forecaster import Forecaster
 from calotype_app.editor.model_status import Keep, ModelStatus, keep_of
 
 MapKey = tuple[object, str]  # the picture, and the kind of map
-
-_MAPS = {"depth": "depth", "canny|edge": "canny", "pose|scribble|tile|seg|normal|paint": "none"}
 
 
 class ControlChooser:
@@ -150,7 +148,6 @@ def _for_file(entry: Entry, old: Control | None = None) -> dict[str, Any]:
     """Only its name tells what a ControlNet follows. The row shows the guess, and the map."""
     if entry.kind == "ip-adapter":
         return {"file": entry.path, "map": "none", "type": "style"}
-    named = (kind for words, kind in _MAPS.items() if re.search(words, entry.name, re.IGNORECASE))
-    kind = next(named, old.map if old and old.map != "none" else "canny")
+    kind = map_by_name(entry.name) or (old.map if old and old.map != "none" else "canny")
     is_ready_made = old is not None and keep_of(old) == "map"
     return {"file": entry.path, "map": "none" if is_ready_made else kind, "type": None}

@@ -11,13 +11,11 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from calotype import InputError, Request, library
 from calotype.library import Download
+from calotype.library.tools import TOOL_KINDS
 from calotype.request import AS_REFERENCE, OPTIONS, Control
 
 if TYPE_CHECKING:
     from calotype import Description, Engine, LoraReport
-
-#: Parts that help a job, and are no part of its model.
-TOOL_KINDS = ("detector", "depth", "image-encoder")
 _FIRST_PASS_ONLY: dict[str, Any] = {
     name: option.default
     for name, option in OPTIONS.items()

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from PIL import Image
 
-from calotype.adapters.control import ControlStage, IpAdapter, Prepared, open_control
+from calotype.adapters.controls import IpAdapter, open_control
 from calotype.errors import InputError
 from calotype.events import Event
 from calotype.images import load_image
@@ -18,6 +18,7 @@ from calotype.jobs.context import JobContext, Preparation
 from calotype.jobs.inputs import open_source
 from calotype.library.tools import Tools
 from calotype.models.base import Model
+from calotype.models.control import ControlStage, Prepared
 from calotype.models.tools.maps import DepthStage, edge_map, open_depth
 from calotype.request import Control
 from calotype.runtime import Stage

@@ -12,7 +12,6 @@ from functools import cached_property
 import numpy as np
 from PIL import Image
 
-from calotype.adapters.control import ControlInputs, ControlStage, Prepared, strength_at
 from calotype.errors import Message
 from calotype.events import Event, NoticeEvent, PreviewEvent
 from calotype.graph.tensor import Graph
@@ -23,6 +22,7 @@ from calotype.jobs.controls import OpenControl
 from calotype.jobs.setup import Setup
 from calotype.jobs.text import Prompts
 from calotype.models.base import CodecStage, Denoise, DenoiseStage, ExtraConditioning, Model
+from calotype.models.control import ControlInputs, ControlStage, Prepared, strength_at
 from calotype.models.seamless import seamless
 from calotype.request import Request
 from calotype.request.request import MAX_SEED

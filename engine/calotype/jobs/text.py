@@ -150,7 +150,7 @@ class EncodeText(Preparation):
 
     def _at_steps(self, steps: int, steps_before: int) -> list[Prompts]:
         prompts = self._prepared.prompts[: 1 + self._request.uses_negative]
-        if self._request.old_prompt_rules or self._prepared.applied.model.prediction == "flow":
+        if self._request.old_prompt_rules or not self._prepared.applied.model.clip_syntax:
             return [prompts] * steps
         each = (prompt_at_steps(text, steps, steps_before=steps_before) for text in prompts)
         return list(zip(*each, strict=True))

@@ -27,7 +27,7 @@ class Mentions:
 
     def __init__(self, request: Request, model: Model, path: Path) -> None:
         self._model, self._path, self._old_rules = model, path, request.old_prompt_rules
-        self._takes_markup = model.prediction != "flow"
+        self._takes_markup = model.clip_syntax
         read = read_old_prompt if self._old_rules else read_prompt
         prompt, negative = read(request.prompt), read(request.negative)
         check_prompt(prompt.text)

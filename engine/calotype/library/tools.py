@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, TypeVar
 
 from calotype import demo
-from calotype.adapters.control import ControlFile, IpAdapter, open_control
+from calotype.adapters.controls import IpAdapter, open_control
 from calotype.errors import InputError, Message, OptionName, Remedy
 from calotype.formats.shards import display_name
 from calotype.library.catalogue import Download, joined, single_parts
@@ -17,6 +17,7 @@ from calotype.library.lookup import installed, resolve, resolve_model
 from calotype.library.walk import files_next_to
 from calotype.models import identify
 from calotype.models.base import Part
+from calotype.models.control import ControlFile
 from calotype.models.tools.image_encoder import USUAL_ENCODER, open_image_encoder
 from calotype.models.tools.upscalers import Upscaler, open_upscaler
 from calotype.request import AS_REFERENCE, LANCZOS, Request
@@ -29,6 +30,7 @@ _NAMES = {
     "edges": ("canny", "union", r"(?<!soft)(?<!soft[-_ ])edge|line[-_ ]?art|mistoline"),
     "depth": ("depth", "union"),
 }
+_READY_MADE = "pose|scribble|soft[-_ ]?edge|tile|seg|normal|paint"
 _MAPS: Mapping[Keep, Map] = {"edges": "canny", "depth": "depth", "style": "none"}
 _Opened = TypeVar("_Opened")
 TOOL_KINDS = ("detector", "depth", "image-encoder")
@@ -218,3 +220,11 @@ def _present(found: Path | Download, needer: str) -> Path:
     if isinstance(found, Path):
         return found
     raise InputError(f"{needer} needs {found.name}, which was not found.", Remedy.DOWNLOAD)
+
+
+def map_by_name(name: str) -> Map | None:
+    """The map that a ControlNet of this name follows. None where the name does not tell."""
+    for keep in ("depth", "edges"):
+        if any(re.search(words, name, re.I) for words in _NAMES[keep] if words != "union"):
+            return _MAPS[keep]
+    return "none" if re.search(_READY_MADE, name, re.IGNORECASE) else None

@@ -161,6 +161,7 @@ class Model(ABC):
     prediction: Prediction
     zero_terminal_snr: bool = False
     training_sigmas: Floats | None = None  # by timestep, rising; None for flow models
+    clip_syntax: bool = False  # reads weights, edits and embeddings in a prompt, as A1111 does
     size_multiple: int = 8
     token_side: int = 1  # of the latent cells that the denoiser takes as one token
     transparent: bool = False  # its pixels have alpha, on the way in and out

@@ -3,16 +3,15 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from calotype.errors import InputError
 from calotype.formats.tensors import Parameter
 from calotype.graph.tensor import require
 from calotype.graph.weights import MissingWeight
 from calotype.models.base import Model, Part, Prediction, Role
 from calotype.models.names import Alias, Table
 from calotype.models.sections import Section
+from calotype.models.tool import Tool
 
 #: Returns the section's network under its canonical names, or None if it is another kind.
 Recogniser = Callable[[Section], Part | None]
@@ -27,15 +26,6 @@ def require_whole_layers(tensors: Mapping[str, Parameter], layers: str) -> None:
             if (partner := f"{name.rpartition('.')[0]}.{partner}") not in tensors:
                 raise MissingWeight(partner)
         require(tensors[name].shape != (), f"{name} is a single number")
-
-
-class Unsupported(InputError):
-    """A file holds a network that Calotype knows by name but does not run."""
-
-    def __init__(self, path: Path, name: str, advice: str = "") -> None:
-        advice = advice or "Choose a model of another family."
-        super().__init__(f"{path} is {name}, which Calotype does not run. {advice}", file=path)
-        self.name = name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,3 +138,8 @@ class Family:
     build: Callable[[Mapping[Role, Part], Overrides], Model]
     lora: LoraRules
     gguf: GgufRules
+    controlnet: Callable[[Tool], object] | None = None  # makes the `ControlFile` of one for it
+
+
+#: By name. The registry fills it.
+FAMILIES: dict[str, Family] = {}

@@ -18,7 +18,6 @@ from calotype.formats.files import read_json
 from calotype.formats.limits import Unusable
 from calotype.formats.shards import model_files, shards_of
 from calotype.formats.tensors import StoredTensor
-from calotype.models.family import Unsupported
 
 #: Metadata key of a single file whose networks are not of the published sizes. It holds JSON:
 #: {"version": 1, slot: what a diffusers folder has in that network's config file, ...}.
@@ -278,3 +277,12 @@ def wrong(path: Path, config: Mapping[str, Any], key: str, expected: str) -> Inp
 
 def _blamed(path: Path, config: Mapping[str, Any]) -> Path:
     return config.path if isinstance(config, ConfigFile) else path
+
+
+class Unsupported(InputError):
+    """A file holds a network that Calotype knows by name but does not run."""
+
+    def __init__(self, path: Path, name: str, advice: str = "") -> None:
+        advice = advice or "Choose a model of another family."
+        super().__init__(f"{path} is {name}, which Calotype does not run. {advice}", file=path)
+        self.name = name

@@ -11,9 +11,9 @@ from calotype.models import sections
 from calotype.models.autoencoders.autoencoder import Codec
 from calotype.models.autoencoders.spaces import LatentSpace
 from calotype.models.base import Part
-from calotype.models.family import PartKind, Unsupported, require_whole_layers
+from calotype.models.family import PartKind, require_whole_layers
 from calotype.models.names import vae_from_diffusers
-from calotype.models.sections import Section
+from calotype.models.sections import Section, Unsupported
 from calotype.networks import vae
 from calotype.system.arrays import Floats
 

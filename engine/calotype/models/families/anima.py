@@ -22,16 +22,9 @@ from calotype.models.base import (
 )
 from calotype.models.families import flow
 from calotype.models.families.flow import FlowConfig, FlowModel, Inputs, Signature
-from calotype.models.family import (
-    Family,
-    GgufRules,
-    LoraRules,
-    LoraSignature,
-    PartRequirement,
-    Unsupported,
-)
+from calotype.models.family import Family, GgufRules, LoraRules, LoraSignature, PartRequirement
 from calotype.models.names import Alias, Table, aliases, canonical, whole_aliases, within
-from calotype.models.sections import Section, sibling
+from calotype.models.sections import Section, Unsupported, sibling
 from calotype.models.text import qwen3_encoder, qwen3_parts, t5_encoder
 from calotype.models.text.flow_text import (
     extended,

@@ -21,6 +21,7 @@ from calotype.models.base import (
 )
 from calotype.models.families import flow, flux_blocks
 from calotype.models.families.flow import FlowModel, Inputs, Signature
+from calotype.models.families.flux1_controlnet import Flux1ControlNet
 from calotype.models.families.flux_blocks import BLOCK, DOUBLE, QUERY, SINGLE
 from calotype.models.family import (
     ConversionMetadata,
@@ -29,9 +30,8 @@ from calotype.models.family import (
     LoraRules,
     LoraSignature,
     PartRequirement,
-    Unsupported,
 )
-from calotype.models.sections import Section
+from calotype.models.sections import Section, Unsupported
 from calotype.models.text import clip_encoders, t5_encoder
 from calotype.models.text.flow_text import text_key
 from calotype.networks import flux
@@ -231,4 +231,5 @@ FAMILY = Family(
     build=Flux1.build,
     lora=LoraRules("FLUX.1", partial(names.aliases, DIFFUSERS), _LORA_SIGNATURES),
     gguf=GgufRules("flux", flux_blocks.DELICATE, metadata=_metadata),
+    controlnet=Flux1ControlNet,
 )

@@ -19,9 +19,8 @@ from calotype.models.family import (
     LoraRules,
     LoraSignature,
     PartRequirement,
-    Unsupported,
 )
-from calotype.models.sections import Section
+from calotype.models.sections import Section, Unsupported
 from calotype.models.text import qwen3_encoder, qwen3_parts
 from calotype.models.text.flow_text import text_key
 from calotype.networks import flux, flux2

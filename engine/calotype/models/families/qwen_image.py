@@ -23,9 +23,8 @@ from calotype.models.family import (
     LoraRules,
     LoraSignature,
     PartRequirement,
-    Unsupported,
 )
-from calotype.models.sections import Section
+from calotype.models.sections import Section, Unsupported
 from calotype.models.text import qwen25_parts
 from calotype.models.text.flow_text import extended, hiding, text_key
 from calotype.models.text.qwen_vl_encoder import QwenVlEncoder, QwenVlEncoderConfig, counting

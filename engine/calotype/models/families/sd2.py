@@ -8,6 +8,7 @@ from calotype.models import autoencoders
 from calotype.models.base import Defaults, Part, Prediction, Role
 from calotype.models.families import unets
 from calotype.models.families.stable_diffusion import StableDiffusion
+from calotype.models.families.unet_controlnet import UNetControlNet
 from calotype.models.family import Family, LoraRules, LoraSignature, PartRequirement
 from calotype.models.text import clip_encoders
 from calotype.models.text.clip_encoders import ClipEncoderConfig
@@ -62,4 +63,5 @@ FAMILY = Family(
     build=SD2,
     lora=LoraRules("SD2", unets.aliases, _LORA_SIGNATURES),
     gguf=unets.gguf_rules("sd1"),
+    controlnet=UNetControlNet,
 )

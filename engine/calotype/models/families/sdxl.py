@@ -10,6 +10,7 @@ from calotype.models import autoencoders
 from calotype.models.base import Conditioning, Defaults, Part, Role
 from calotype.models.families import unets
 from calotype.models.families.stable_diffusion import StableDiffusion
+from calotype.models.families.unet_controlnet import UNetControlNet
 from calotype.models.family import Family, LoraRules, LoraSignature, PartRequirement
 from calotype.models.text import clip_encoders
 from calotype.models.text.clip_encoders import ClipEncoderConfig
@@ -86,4 +87,5 @@ FAMILY = Family(
     build=SDXL,
     lora=LoraRules("SDXL", unets.aliases, _LORA_SIGNATURES),
     gguf=unets.gguf_rules("sdxl"),
+    controlnet=UNetControlNet,
 )

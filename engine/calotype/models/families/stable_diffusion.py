@@ -41,6 +41,7 @@ _MIN_SIZE, _MAX_SIZE = 64, 2048  # of a default that a file suggests
 
 class StableDiffusion(LatentModel):
     training_sigmas: Floats
+    clip_syntax = True
 
     def __init__(self, parts: Mapping[Role, Part], overrides: Overrides) -> None:
         super().__init__(parts)

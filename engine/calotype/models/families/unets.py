@@ -11,15 +11,9 @@ from calotype.errors import InputError
 from calotype.formats.tensors import Parameter, StoredTensor
 from calotype.models import sections
 from calotype.models.base import Part, Prediction
-from calotype.models.family import (
-    ConversionMetadata,
-    GgufRules,
-    Overrides,
-    Unsupported,
-    require_whole_layers,
-)
+from calotype.models.family import ConversionMetadata, GgufRules, Overrides, require_whole_layers
 from calotype.models.names import Alias, unet_from_diffusers, unet_to_diffusers, whole_aliases
-from calotype.models.sections import Section
+from calotype.models.sections import Section, Unsupported
 from calotype.networks import unet
 from calotype.system.arrays import Floats
 

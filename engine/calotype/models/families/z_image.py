@@ -20,15 +20,9 @@ from calotype.models.base import (
 )
 from calotype.models.families import flow
 from calotype.models.families.flow import FlowModel, Inputs, Signature
-from calotype.models.family import (
-    Family,
-    GgufRules,
-    LoraRules,
-    LoraSignature,
-    PartRequirement,
-    Unsupported,
-)
-from calotype.models.sections import Section
+from calotype.models.families.z_image_controlnet import ZImageControlNet, image_tokens, padded
+from calotype.models.family import Family, GgufRules, LoraRules, LoraSignature, PartRequirement
+from calotype.models.sections import Section, Unsupported
 from calotype.models.text import qwen3_encoder, qwen3_parts
 from calotype.models.text.flow_text import extended, hiding, text_key
 from calotype.networks import z_image
@@ -42,8 +36,6 @@ _DEFAULTS = {
 }
 #: The flow shifts of the two published diffusers folders.
 _VARIANT_BY_SHIFT = {3.0: "Turbo", 6.0: "base"}
-#: The model was trained with its image and its caption each padded to a multiple of this.
-_TOKEN_MULTIPLE = 32
 _TEXT_DEPTH = 35
 #: The base model is published as plain "z_image", followed at most by its number format.
 _BASE_NAME = re.compile(
@@ -114,7 +106,7 @@ class ZImage(FlowModel):
     def network(self, signature: Signature) -> Tensor:
         length, latent = signature.length, signature.latent
         patches = flow.patch_count(latent)
-        tokens = _padded(patches)
+        tokens = padded(patches)
         image = z_image.Tokens(
             placeholder("image", (1, tokens, 4 * latent[0])),
             placeholder("image_present", (1, tokens, 1), fixed=True) if tokens > patches else None,
@@ -143,7 +135,7 @@ class ZImage(FlowModel):
         """The caption fills the graph's length, but what passes its own padding is hidden."""
         text, length, latent = conditioning[text_key(index)], signature.length, signature.latent
         patches, words = flow.patch_count(latent), text.shape[1]
-        tokens, caption = _padded(patches), _padded(words)
+        tokens, caption = padded(patches), padded(words)
         image = grid(caption + 1, range(latent[1] // 2), range(latent[2] // 2))
         inputs = self.rotary_inputs(extended(image, tokens), grid(range(1, length + 1), 0, 0))
         inputs["text"] = extended(text, length)
@@ -161,20 +153,6 @@ class ZImage(FlowModel):
         return -flow.from_patches(patches, latent, channels_last=True)
 
 
-def image_tokens(latent: Floats) -> Floats:
-    channels, height, width = latent.shape
-    patches = latent.reshape(channels, height // 2, 2, width // 2, 2).transpose(1, 3, 2, 4, 0)
-    return extended(patches.reshape(1, -1, 4 * channels), token_count(latent.shape))
-
-
-def token_count(latent: Shape) -> int:
-    return _padded(flow.patch_count(latent))
-
-
-def _padded(tokens: int) -> int:
-    return tokens + -tokens % _TOKEN_MULTIPLE
-
-
 FAMILY = Family(
     name=NAME,
     title="Z-Image",
@@ -183,4 +161,5 @@ FAMILY = Family(
     build=ZImage.build,
     lora=LoraRules("Z-Image", partial(names.aliases, DIFFUSERS), (_LORA_SIGNATURE,)),
     gguf=GgufRules("lumina2", _DELICATE),
+    controlnet=ZImageControlNet,
 )

@@ -8,10 +8,10 @@ from calotype.formats.tensors import StoredTensor
 from calotype.models import names
 from calotype.models.families import flux1, z_image
 from calotype.models.families.unets import FAMILY_BY_CONTEXT
-from calotype.models.family import Unsupported, require_whole_layers
-from calotype.models.loading.tool import Signatures, Tool, refuse_matching
+from calotype.models.family import require_whole_layers
 from calotype.models.names import unet_from_diffusers
-from calotype.models.sections import Section
+from calotype.models.sections import Section, Unsupported
+from calotype.models.tool import Signatures, Tool, refuse_matching
 
 _ADVICE = (
     "Choose a ControlNet for SD1, SD2, SDXL, FLUX.1 or Z-Image, or an IP-Adapter for SD1 or SDXL."

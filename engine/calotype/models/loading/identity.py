@@ -11,11 +11,11 @@ from calotype.errors import InputError
 from calotype.formats import TensorFile
 from calotype.graph.weights import MissingWeight
 from calotype.models.base import Part, Role
-from calotype.models.family import PartRequirement, Unsupported
+from calotype.models.family import FAMILIES, PartRequirement
 from calotype.models.loading import controls, upscalers, vision
-from calotype.models.loading.registry import FAMILIES, PART_RECOGNISERS
-from calotype.models.loading.tool import TOOL_TITLES, Tool, ToolKind
-from calotype.models.sections import Section, read_sections, split_file
+from calotype.models.loading.registry import PART_RECOGNISERS
+from calotype.models.sections import Section, Unsupported, read_sections, split_file
+from calotype.models.tool import TOOL_TITLES, Tool, ToolKind
 
 Kind = Literal["checkpoint", "denoiser", "vae", "text-encoder", "lora", "embedding"] | ToolKind
 _ADAPTER = re.compile(

@@ -9,9 +9,8 @@ from calotype.errors import InputError, Message, Remedy
 from calotype.formats.shards import SUFFIXES, TORCH_SUFFIXES
 from calotype.models.autoencoders import check_decoder
 from calotype.models.base import Model, Part, Prediction, Role
-from calotype.models.family import Family, Overrides, PartRequirement
+from calotype.models.family import FAMILIES, Family, Overrides, PartRequirement
 from calotype.models.loading.identity import Identity, identify
-from calotype.models.loading.registry import FAMILIES
 from calotype.models.sections import has_diffusers_name
 from calotype.models.text import clip_encoders
 

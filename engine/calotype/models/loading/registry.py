@@ -6,10 +6,9 @@ from collections.abc import Iterable
 
 from calotype.models import autoencoders, families, text
 from calotype.models.base import Part
-from calotype.models.family import Family, GgufRules, PartKind, Recogniser
+from calotype.models.family import FAMILIES, Family, GgufRules, PartKind, Recogniser
 from calotype.models.names import Alias
 
-FAMILIES: dict[str, Family] = {}
 PART_KINDS: dict[str, PartKind] = {}
 PART_RECOGNISERS: list[Recogniser] = []
 

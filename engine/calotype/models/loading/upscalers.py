@@ -6,9 +6,8 @@ from collections.abc import Mapping
 
 from calotype.formats.tensors import StoredTensor
 from calotype.graph.tensor import require
-from calotype.models.family import Unsupported
-from calotype.models.loading.tool import Signatures, Tool, refuse_matching
-from calotype.models.sections import Section
+from calotype.models.sections import Section, Unsupported
+from calotype.models.tool import Signatures, Tool, refuse_matching
 
 _ADVICE = "Choose an ESRGAN, Compact or SPAN upscaler."
 _SWIN = ("conv_first.", "layers.0.residual_group.")

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from calotype.models.family import Unsupported, require_whole_layers
-from calotype.models.loading.tool import Signatures, Tool, refuse_matching
-from calotype.models.sections import Section
+from calotype.models.family import require_whole_layers
+from calotype.models.sections import Section, Unsupported
+from calotype.models.tool import Signatures, Tool, refuse_matching
 
 _OTHER_DEPTH_MODELS: Signatures = (
     ("Depth Anything under its authors' own names", ("pretrained.blocks.", "depth_head.")),

@@ -1,8 +1,8 @@
 """Files of Qwen2.5-VL. Its attention has biases where Qwen3's has norms."""
 
 from calotype.models.base import Part
-from calotype.models.family import GgufRules, PartKind, PartRequirement, Unsupported
-from calotype.models.sections import Section
+from calotype.models.family import GgufRules, PartKind, PartRequirement
+from calotype.models.sections import Section, Unsupported
 from calotype.models.text import qwen3_parts
 from calotype.models.text.qwen3_parts import LLAMA_CPP, VISION, Qwen3Config
 from calotype.networks import qwen3

@@ -10,8 +10,8 @@ from calotype.graph.tensor import Graph, placeholder
 from calotype.graph.weights import Patch, Weights
 from calotype.models import names
 from calotype.models.base import Conditioning, Part, Run, TextStage
-from calotype.models.family import GgufRules, PartKind, PartRequirement, Unsupported
-from calotype.models.sections import Section
+from calotype.models.family import GgufRules, PartKind, PartRequirement
+from calotype.models.sections import Section, Unsupported
 from calotype.models.text.flow_text import look_up, padded_length, text_key, vocabulary
 from calotype.networks import t5
 from calotype.prompts import plain_text

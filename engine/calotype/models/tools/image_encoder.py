@@ -12,7 +12,7 @@ from calotype.graph.weights import Weights
 from calotype.images.pixels import CLIP_COLOURS, patches
 from calotype.models import sections
 from calotype.models.loading.identity import open_tool
-from calotype.models.loading.tool import Tool, kept_while_unchanged
+from calotype.models.tool import Tool, kept_while_unchanged
 from calotype.networks import clip, vision
 from calotype.system.arrays import Bytes, Floats
 

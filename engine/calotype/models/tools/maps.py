@@ -16,7 +16,7 @@ from calotype.images.pixels import patches
 from calotype.models import sections
 from calotype.models.base import Run
 from calotype.models.loading.identity import open_tool
-from calotype.models.loading.tool import Tool, kept_while_unchanged
+from calotype.models.tool import Tool, kept_while_unchanged
 from calotype.networks import depth_anything, vision
 from calotype.networks.depth_anything import GROWTH, LEVELS
 from calotype.system.arrays import Bytes, Floats, Shape

@@ -17,8 +17,8 @@ from calotype.graph.weights import Weights
 from calotype.images.pixels import to_bytes, to_floats
 from calotype.models.base import Run
 from calotype.models.loading.identity import open_tool
-from calotype.models.loading.tool import Tool, kept_while_unchanged
 from calotype.models.loading.upscalers import rrdb_scales
+from calotype.models.tool import Tool, kept_while_unchanged
 from calotype.networks import upscalers
 from calotype.system.arrays import Bytes, Floats
 

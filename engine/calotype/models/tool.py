@@ -12,8 +12,7 @@ from calotype.formats import TensorFile
 from calotype.formats.tensors import Parameter
 from calotype.graph.tensor import ShapeError
 from calotype.graph.weights import MissingWeight
-from calotype.models.family import Unsupported
-from calotype.models.sections import Section
+from calotype.models.sections import Section, Unsupported
 from calotype.system.files import Stamp, stamp_of
 
 ToolKind = Literal["upscaler", "controlnet", "ip-adapter", "image-encoder", "depth", "detector"]

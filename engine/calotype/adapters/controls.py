@@ -1,4 +1,4 @@
-"""IP-Adapters for Stable Diffusion: a picture as a second prompt."""
+"""Opens a control: its family's ControlNet, or an IP-Adapter, a picture as a second prompt."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,7 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from calotype.adapters.control.base import (
+from calotype.errors import InputError, Remedy
+from calotype.formats import TensorFile
+from calotype.graph.tensor import Graph, Tensor, placeholder
+from calotype.graph.weights import Weights
+from calotype.models.base import Model, Part, Run
+from calotype.models.control import (
     Branching,
     ControlFile,
     ControlPlaceholders,
@@ -14,11 +19,10 @@ from calotype.adapters.control.base import (
     Hole,
     Prepared,
 )
-from calotype.errors import InputError, Remedy
-from calotype.graph.tensor import Graph, Tensor, placeholder
-from calotype.graph.weights import Weights
-from calotype.models.base import Model, Part, Run
-from calotype.models.loading.tool import Tool
+from calotype.models.families.unets import UNET_FAMILIES
+from calotype.models.family import FAMILIES
+from calotype.models.loading.identity import open_tool
+from calotype.models.tool import Tool, kept_while_unchanged
 from calotype.models.tools.image_encoder import USUAL_ENCODER, ImageEncoder, open_image_encoder
 from calotype.networks import ip_adapter, unet
 from calotype.system.arrays import Bytes, Shape
@@ -31,6 +35,8 @@ _BY_WIDTH = {(False, 1280): "CLIP ViT-bigG", (True, 1664): "CLIP ViT-bigG"}
 
 
 class IpAdapter(ControlFile):
+    families = UNET_FAMILIES
+
     def __init__(self, tool: Tool) -> None:
         super().__init__(tool)
         w = Weights(tool.tensors) / "image_proj"
@@ -152,3 +158,14 @@ def _style_blocks(denoiser: Part) -> tuple[str, ...]:
             if "2.conv.weight" in block:
                 break
     return tuple(blocks[1:2] if denoiser.family == "sdxl" else blocks)
+
+
+@kept_while_unchanged
+def open_control(source: Path | TensorFile) -> ControlFile:
+    tool = open_tool(source, "controlnet", "ip-adapter")
+    # One that names no family is for a UNet of an unpublished size.
+    kind = IpAdapter if tool.kind == "ip-adapter" else FAMILIES[tool.family or "sd1"].controlnet
+    with tool.reporting_file_errors():
+        opened = kind and kind(tool)
+    assert isinstance(opened, ControlFile)
+    return opened

@@ -8,7 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from calotype.adapters.control.base import (
+from calotype.graph.tensor import Tensor, concat, require
+from calotype.graph.weights import Weights
+from calotype.images.pixels import to_floats
+from calotype.models.base import Model, Part, Run
+from calotype.models.control import (
     Branching,
     ControlFile,
     ControlPlaceholders,
@@ -17,12 +21,8 @@ from calotype.adapters.control.base import (
     Prepared,
     fully_read,
 )
-from calotype.graph.tensor import Tensor, concat, require
-from calotype.graph.weights import Weights
-from calotype.images.pixels import to_floats
-from calotype.models.base import Model, Part, Run
 from calotype.models.families import flow
-from calotype.models.loading.tool import Tool
+from calotype.models.tool import Tool
 from calotype.networks import flux
 from calotype.networks.host import derived
 from calotype.networks.positions import Rotary, time_features

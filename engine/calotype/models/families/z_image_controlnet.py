@@ -1,11 +1,17 @@
-"""Z-Image's Fun ControlNet: two chains of its own blocks, beside the refiners and the layers."""
+"""Z-Image's padded tokens, and its Fun ControlNet: two chains of blocks beside its own."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from calotype.adapters.control.base import (
+from calotype.formats.tensors import pieces
+from calotype.graph import ops
+from calotype.graph.tensor import Tensor, concat, require
+from calotype.graph.weights import Weights
+from calotype.images.pixels import to_floats
+from calotype.models.base import Model, Part, Run
+from calotype.models.control import (
     Branching,
     ControlFile,
     ControlPlaceholders,
@@ -14,21 +20,32 @@ from calotype.adapters.control.base import (
     Prepared,
     fully_read,
 )
-from calotype.formats.tensors import pieces
-from calotype.graph import ops
-from calotype.graph.tensor import Tensor, concat, require
-from calotype.graph.weights import Weights
-from calotype.images.pixels import to_floats
-from calotype.models import Unsupported
-from calotype.models.base import Model, Part, Run
-from calotype.models.families import z_image as family
-from calotype.models.loading.tool import Tool
+from calotype.models.families import flow
+from calotype.models.sections import Unsupported
+from calotype.models.text.flow_text import extended
+from calotype.models.tool import Tool
 from calotype.networks import z_image
 from calotype.networks.residuals import Residuals
-from calotype.system.arrays import Bytes, Shape
+from calotype.system.arrays import Bytes, Floats, Shape
 
+#: The model was trained with its image and its caption each padded to a multiple of this.
+TOKEN_MULTIPLE = 32
 _EMBEDDER = "x_embedder.weight"
 _GREY = np.float32(0.5)
+
+
+def image_tokens(latent: Floats) -> Floats:
+    channels, height, width = latent.shape
+    patches = latent.reshape(channels, height // 2, 2, width // 2, 2).transpose(1, 3, 2, 4, 0)
+    return extended(patches.reshape(1, -1, 4 * channels), token_count(latent.shape))
+
+
+def token_count(latent: Shape) -> int:
+    return padded(flow.patch_count(latent))
+
+
+def padded(tokens: int) -> int:
+    return tokens + -tokens % TOKEN_MULTIPLE
 
 
 class ZImageControlNet(ControlFile):
@@ -71,13 +88,13 @@ class ZImageControlNet(ControlFile):
             else:
                 latent = vae.apply(run, to_floats(pixels))
                 hint = np.pad(latent, ((0, channels - len(latent)), (0, 0), (0, 0)))
-            return {"hint": family.image_tokens(hint)}
+            return {"hint": image_tokens(hint)}
 
         notices = self._type_notices(type, "repaint")
         return ControlStage(Branching(self._branch), (vae.graph,), prepare, notices)
 
     def _branch(self, inputs: ControlPlaceholders, latent: Shape) -> z_image.ZImageBranch:
-        hint = inputs.prepared("hint", (1, family.token_count(latent), self._patch_width))
+        hint = inputs.prepared("hint", (1, token_count(latent), self._patch_width))
         return _Branch(self.tool, Weights(self.tool.tensors), inputs, hint)
 
 

@@ -1,7 +1,7 @@
 """What every kind of control offers a job, and how it is fed while the denoiser runs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 from calotype.errors import InputError, Message, OptionName
 from calotype.graph.tensor import Graph, Tensor, filled, placeholder
 from calotype.graph.weights import Weights
-from calotype.models import FAMILIES
 from calotype.models.base import Model, Part, Run, TracedControl, control_name
-from calotype.models.families.unets import UNET_FAMILIES
-from calotype.models.loading.tool import Tool
+from calotype.models.family import FAMILIES
+from calotype.models.tool import Tool
 from calotype.networks.residuals import Residuals
 from calotype.system.arrays import Bytes, Floats, Shape
 
@@ -56,6 +55,7 @@ class ControlPlaceholders:
 class ControlFile(ABC):
     #: The kinds of map that the file must be told apart, by their numbers in it.
     types: Mapping[str, int] = {}
+    families: Collection[str] = ()  # that it may steer, where the file names none
 
     def __init__(self, tool: Tool) -> None:
         self.path, self.kind, self.family = tool.path, tool.kind, tool.family
@@ -73,7 +73,7 @@ class ControlFile(ABC):
     def misfit(self, denoiser: Part) -> Message | None:
         """Why it cannot steer this model, or None if it can."""
         other = FAMILIES[str(denoiser.family)].title
-        if denoiser.family not in ([self.family] if self.family else UNET_FAMILIES):
+        if denoiser.family not in ([self.family] if self.family else self.families):
             own = FAMILIES[self.family].title if self.family else "Stable Diffusion"
             reason = f"for {own}, and {denoiser.path.name} is {other}. Choose one for {other}."
         elif not self._fits(denoiser):

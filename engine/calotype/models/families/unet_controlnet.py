@@ -7,7 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from calotype.adapters.control.base import (
+from calotype.formats.shards import display_name
+from calotype.graph.tensor import Graph, Tensor, placeholder, require
+from calotype.graph.weights import Weights
+from calotype.images.pixels import to_floats
+from calotype.models.base import Model, Part, Run
+from calotype.models.control import (
     Branching,
     ControlFile,
     ControlPlaceholders,
@@ -15,12 +20,8 @@ from calotype.adapters.control.base import (
     Hole,
     Prepared,
 )
-from calotype.formats.shards import display_name
-from calotype.graph.tensor import Graph, Tensor, placeholder, require
-from calotype.graph.weights import Weights
-from calotype.images.pixels import to_floats
-from calotype.models.base import Model, Part, Run
-from calotype.models.loading.tool import Tool
+from calotype.models.families.unets import UNET_FAMILIES
+from calotype.models.tool import Tool
 from calotype.networks import controlnet, unet
 from calotype.request.request import CONTROL_TYPES
 from calotype.system.arrays import Bytes, Floats, Shape
@@ -34,6 +35,8 @@ _KEPT_SIZES = 4
 
 
 class UNetControlNet(ControlFile):
+    families = UNET_FAMILIES
+
     def __init__(self, tool: Tool) -> None:
         super().__init__(tool)
         self._weights = w = Weights(tool.tensors)
