@@ -6,11 +6,12 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from PySide6.QtCore import QEventLoop, Qt, QTimer
+from PySide6.QtCore import QEventLoop, QObject, Qt, QTimer
+from PySide6.QtGui import QCursor
 from PySide6.QtWidgets import QApplication, QMessageBox
 
 from calotype.system import log
-from calotype_app.core.collector import Collector
+from calotype.system.collector import Freezer
 from calotype_app.core.settings import settings_store
 from calotype_app.instance import Instance
 from calotype_app.queue.unattended import Unattended
@@ -66,9 +67,9 @@ def open_window() -> MainWindow:
     session = Session()
     window = MainWindow(session)
     window.show()
-    collector = Collector(window)
-    session.draft.request.changed.connect(collector.note_activity)
-    session.viewer.browsed.connect(collector.note_activity)
+    pause = _collect_in_pauses(window)
+    session.draft.request.changed.connect(lambda *_: pause.start())
+    session.viewer.browsed.connect(lambda *_: pause.start())
     QTimer.singleShot(0, session.start)
     return window
 
@@ -98,3 +99,19 @@ def wait_for_settings() -> None:
 def _report(window: MainWindow, error: BaseException) -> None:
     sys.__excepthook__(type(error), error, error.__traceback__)
     window.session.messages.fail(error)
+
+
+def _collect_in_pauses(parent: QObject) -> QTimer:
+    """Leaves full collections until nobody is watching. Any activity restarts the timer."""
+    freezer, pointer = Freezer(), QCursor.pos()
+
+    def thaw_if_unwatched() -> None:
+        nonlocal pointer
+        before, pointer = pointer, QCursor.pos()
+        if before == pointer:
+            freezer.thaw()
+
+    pause = QTimer(parent, interval=5 * 60_000)
+    pause.timeout.connect(thaw_if_unwatched)
+    pause.start()
+    return pause

@@ -98,7 +98,7 @@ class Session:
         for worker in services.workers:
             worker.close()
         for worker in services.workers:
-            worker.join(1)
+            worker.flush(1)
 
     def _connect(self) -> None:
         self.page.changed.connect(lambda: self.preferences.update(welcomed=True))

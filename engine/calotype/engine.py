@@ -20,7 +20,8 @@ from calotype.library.model_cache import ModelCache
 from calotype.models.base import Conditioning
 from calotype.request import Request
 from calotype.runtime import Runtime, gpu_troubles, list_devices, try_gpus_again
-from calotype.system.tasks import Background, cancellable, check_cancelled, collector_paused
+from calotype.system.collector import collector_paused
+from calotype.system.tasks import Background, cancellable, check_cancelled
 
 _KEPT_ENCODINGS = 8
 

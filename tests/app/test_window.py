@@ -24,8 +24,9 @@ from PySide6.QtWidgets import (
 
 from calotype import demo
 from calotype.request import OPTIONS
+from calotype.system.collector import MANY_OBJECTS
 from calotype_app import application
-from calotype_app.core.collector import MAX_VISITED, Collector
+from calotype_app.application import _collect_in_pauses
 from calotype_app.core.settings import Preferences
 from calotype_app.core.widgets import theme
 from calotype_app.editor.section import OptionField
@@ -174,20 +175,20 @@ def test_a_large_plan_is_kept_from_the_collector_and_its_cycles_go_later(qapp):
         pass
 
     owner, threshold = QObject(), gc.get_threshold()
-    collector = Collector(owner)
+    _collect_in_pauses(owner)
     try:
         frozen = gc.get_freeze_count()
         gc.disable()
-        plan = [Node() for _ in range(2 * MAX_VISITED)]
+        plan = [Node() for _ in range(2 * MANY_OBJECTS)]
         plan[0].cycle, node = plan, weakref.ref(plan[0])
         gc.enable()
         del plan
         gc.collect()
-        assert gc.get_freeze_count() > frozen + MAX_VISITED and node()
+        assert gc.get_freeze_count() > frozen + MANY_OBJECTS and node()
         owner.findChild(QTimer).timeout.emit()
         assert node() is None
     finally:
-        gc.callbacks.remove(collector._freeze_survivors)
+        gc.callbacks.pop()
         gc.set_threshold(*threshold)
         gc.unfreeze()
 

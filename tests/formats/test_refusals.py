@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from calotype.errors import InputError
 from calotype.formats import limits, open_tensors
 from calotype.formats.writers import write_gguf, write_safetensors
-from calotype.system.tasks import collector_paused
+from calotype.system.collector import collector_paused
 from tests.fuzz.targets import model_file, model_seeds, torch_file, torch_seeds
 from tests.support.headers import array, entry, gguf, row, safetensors, string
 from tests.support.system import CAN_LINK

@@ -28,7 +28,8 @@ from calotype.gpu.launches import launches_by_step, with_prefetch
 from calotype.graph import ops
 from calotype.graph.tensor import Graph, placeholder, weight
 from calotype.runtime import Stage, job
-from calotype.system.tasks import cancellable, collector_paused
+from calotype.system.collector import collector_paused
+from calotype.system.tasks import cancellable
 from tests.support.gpus import pretend_tuning
 
 MIB, GIB = 1 << 20, 1 << 30

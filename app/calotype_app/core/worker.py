@@ -20,7 +20,10 @@ class _Task:
 
 
 class SerialWorker(QObject):
-    """Work runs in the order given. `failed` hears of errors that a task does not handle."""
+    """Work runs in the order given, on a thread that lives only while there is some.
+
+    `failed` hears of errors that a task does not handle.
+    """
 
     _posted = Signal(object)
 
@@ -34,8 +37,7 @@ class SerialWorker(QObject):
         self._unanswered = 0
         self._changed = threading.Condition()
         self._posted.connect(self._call, Qt.ConnectionType.QueuedConnection)
-        self._thread = threading.Thread(target=self._serve, name=name, daemon=True)
-        self._thread.start()
+        self._name, self._has_thread = name, False
 
     @property
     def busy(self) -> bool:
@@ -59,7 +61,9 @@ class SerialWorker(QObject):
                 self._newest[key] = task
             self._waiting.append(task)
             self._unanswered += 1
-            self._changed.notify_all()
+            if not self._has_thread:
+                self._has_thread = True
+                threading.Thread(target=self._serve, name=self._name, daemon=True).start()
 
     def forget(self, key: Hashable) -> None:
         """Drop the answer of the task with this key."""
@@ -86,9 +90,6 @@ class SerialWorker(QObject):
             self._waiting.clear()
             self._changed.notify_all()
 
-    def join(self, timeout: float) -> None:
-        self._thread.join(timeout)
-
     def _call(self, callback: Callable[[], object]) -> None:
         if not self.closed:
             callback()
@@ -102,10 +103,11 @@ class SerialWorker(QObject):
 
     def _next(self) -> _Task | None:
         with self._changed:
-            self._running = None
+            if self.closed:
+                self._waiting.clear()
+            self._running = self._waiting.popleft() if self._waiting else None
+            self._has_thread = self._running is not None
             self._changed.notify_all()
-            self._changed.wait_for(lambda: self._waiting or self.closed)
-            self._running = None if self.closed else self._waiting.popleft()
             return self._running
 
     def _answer(

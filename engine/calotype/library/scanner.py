@@ -20,8 +20,8 @@ from calotype.library.folders import browsing_folder, download_folder, folders, 
 from calotype.library.index import Contents, Entry
 from calotype.library.lora_tables import LoraTables
 from calotype.library.walk import Walk, files_of
+from calotype.system.collector import collector_paused
 from calotype.system.files import cache_folder, read_versioned, stamp_of, write_versioned
-from calotype.system.tasks import collector_paused
 
 #: By file: the sizes and times of all that was read, and the entry or why there is none.
 Findings = dict[Path, tuple[list[int], Entry | str]]

@@ -1,6 +1,5 @@
-"""Long work: cancelling it, waiting for it on a thread, and sparing it the garbage collector."""
+"""Long work: cancelling it midway, and waiting on a thread for what cannot be cancelled."""
 
-import gc
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
@@ -13,7 +12,6 @@ from calotype.errors import Cancelled
 _is_cancelled: ContextVar[Callable[[], bool] | None] = ContextVar("is_cancelled", default=None)
 Result = TypeVar("Result")
 _POLL_SECONDS = 0.02
-_MANY_OBJECTS = 100_000
 
 
 @contextmanager
@@ -53,24 +51,3 @@ class Background(Generic[Result]):
             self._future.set_result(work())
         except BaseException as error:  # a Rust library's panic is no Exception
             self._future.set_exception(error)
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """For planning and reading headers, which make very many objects and no cycles.
-
-    Left on, the collector walks them again and again, which adds a third to a plan's time and holds
-    up every other thread.
-    """
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        # Declares them all old, or the first collection would walk them after all. That also resets
-        # the counts, so done after every small job it would keep the collector from ever running.
-        if gc.get_count()[0] > _MANY_OBJECTS and not gc.get_freeze_count():
-            gc.freeze()
-            gc.unfreeze()
-        if was_on:
-            gc.enable()
