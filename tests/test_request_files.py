@@ -2,7 +2,6 @@ from pathlib import Path
 
 from calotype import Request
 from calotype.request.picture_data import PictureData
-from calotype.request_files import named_files, picture_paths, with_files
 
 
 def request_in(folder):
@@ -19,16 +18,16 @@ def request_in(folder):
 
 def test_every_file_is_listed_and_can_be_replaced():
     request = request_in("old")
-    names = [Path(each.file).name for each in named_files(request)]
+    names = [Path(each.file).name for each in request.files()]
     assert names == ["model", "vae", "ink", "start", "mask", "cat", "net", "edges", "pose"]
-    pictures = [path.name for path in picture_paths(request)]
+    pictures = [path.name for path in request.picture_paths()]
     assert pictures == ["start", "mask", "cat", "edges", "pose"]
-    assert with_files(request, lambda each: each.file.replace("old", "new")) == request_in("new")
+    assert request.with_files(lambda each: each.file.replace("old", "new")) == request_in("new")
 
 
 def test_built_in_names_and_carried_pictures_have_no_path():
     carried = PictureData(b"pixels")
     request = Request(image=carried, upscale=True, upscaler="lanczos")
-    assert list(named_files(request)) == [("image", carried)]
-    assert picture_paths(request) == []
-    assert with_files(request, lambda _: "a.png").upscaler == "lanczos"
+    assert list(request.files()) == [("image", "picture", carried)]
+    assert request.picture_paths() == []
+    assert request.with_files(lambda _: "a.png").upscaler == "lanczos"

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from calotype.errors import Notice
 from calotype.request import Request
-from calotype.request_files import picture_paths
 from calotype.system.files import expanded
 
 if TYPE_CHECKING:
@@ -202,7 +201,7 @@ class ImageEvent:
         path = expanded(target)
         is_file = path.suffix.lower() in images.FORMATS and not path.is_dir()
         where = images.Named(path) if is_file else images.Numbered(path, self.label)
-        inputs = picture_paths(self.request)
+        inputs = self.request.picture_paths()
         written = images.save_picture(self.photo, where, self.metadata, inputs=inputs)
         for notice in written.notices:
             warnings.warn(notice, Notice, stacklevel=2)

@@ -70,7 +70,7 @@ def test_a_grid_refuses_bad_values_and_gets_its_sheet_after_a_restart(app, launc
     app.settle()
     *cells, sheet = app.pictures()
     made = [provenance.read_settings(cell) for cell in cells]
-    assert [(each.cfg, each.request["lora_strengths"]) for each in made] == [
+    assert [(each.cfg, [lora["strength"] for lora in each.request["loras"]]) for each in made] == [
         (cfg, [strength]) for cfg in (2, 4) for strength in (0, 0.5, 1)
     ]
     assert len({each.seed for each in made}) == 1 and app.session.viewer.path == sheet

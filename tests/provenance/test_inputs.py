@@ -13,7 +13,6 @@ from PIL import Image
 from calotype import Engine, Request, demo
 from calotype.prompts.tags import without_folders
 from calotype.provenance import identity, inputs, known_files, read_settings, restore
-from calotype.request_files import picture_paths
 from calotype.system.files import data_folder, stamp_of
 from tests.cli.running import run
 from tests.support import models
@@ -102,7 +101,7 @@ def test_inputs_are_found_wherever_they_go(make, out, monkeypatch, change):
     made.save(out / "board" / "made.png")
     restored = restore(change(out, monkeypatch) / "board" / "made.png")
     assert restored.notices == ()
-    assert [path.read_bytes() for path in picture_paths(restored.request)] == contents
+    assert [path.read_bytes() for path in restored.request.picture_paths()] == contents
 
 
 def test_from_stops_at_a_changed_input_until_it_is_given_anew(make, out):

@@ -38,7 +38,7 @@ def option_label(name: str) -> str:
 def value_text(name: str, value: Any) -> str:
     option = OPTIONS[name]
     if value is None or value == ():
-        return "demo" if name == "model" else "none" if option.file else "default"
+        return "demo" if name == "model" else "none" if option.file_kinds else "default"
     if name == "size":
         return "{} × {}".format(*value)
     if isinstance(value, tuple | list):
@@ -51,7 +51,7 @@ def value_text(name: str, value: Any) -> str:
         return f"{PurePath(file).stem} {value.strength:g}"
     if isinstance(option.kind, Choice):
         return option.kind.labels.get(value, str(value))
-    return PurePath(str(value)).stem if option.file else str(value)
+    return PurePath(str(value)).stem if option.file_kinds else str(value)
 
 
 def differing(request: Request, others: Sequence[Request]) -> list[str]:

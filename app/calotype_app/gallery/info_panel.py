@@ -85,7 +85,7 @@ def _further_options(settings: Settings) -> dict[str, Fact]:
     """Any other option of Calotype's own that is not at its default."""
     facts = {}
     for name, option in OPTIONS.items():
-        if name in _TOLD_OTHERWISE or option.file:
+        if name in _TOLD_OTHERWISE or option.file_kinds:
             continue
         with suppress(InputError):  # anyone can write a picture's record
             given = (settings.request or {}).get(name)

@@ -9,7 +9,6 @@ from PySide6.QtCore import QTimer
 
 from calotype import DeviceError, InputError, Request, errors, provenance
 from calotype.provenance import Content
-from calotype.request_files import named_files
 from calotype.system.files import Stamp, stamp_of
 from calotype_app.core.messages import Action, Messages, explain, in_window_terms
 from calotype_app.core.services import Services
@@ -134,7 +133,7 @@ def _awaited(job: QueuedJob) -> Content | None:
 def _file_at_fault(request: Request, error: BaseException) -> Path | None:
     if not isinstance(error, InputError):
         return None
-    named = (each.file for each in named_files(request))
+    named = (each.file for each in request.files())
     paths = (Path(each) for each in named if isinstance(each, str) and Path(each).is_absolute())
     return next((path for path in paths if not os.path.lexists(path)), error.message.file)
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from calotype import InputError, Request, provenance
 from calotype.provenance import Content
-from calotype.request_files import picture_paths
 from calotype.system.files import data_folder
 from calotype_app.core.worker import SerialWorker
 from calotype_app.editor.draft import Draft
@@ -84,7 +83,7 @@ class InputTracker:
         for job in (job for job in jobs if job.inputs is None):
             if time.monotonic() > until:
                 return found, False
-            contents = {str(path): identify(path) for path in picture_paths(job.request)}
+            contents = {str(path): identify(path) for path in job.request.picture_paths()}
             found[job.id] = {name: content for name, content in contents.items() if content}
         return found, True
 
@@ -92,4 +91,4 @@ class InputTracker:
 def _own_files(request: Request) -> list[Path]:
     """Painted masks and pasted pictures stay where they are."""
     data = data_folder()
-    return [path for path in picture_paths(request) if not path.is_relative_to(data)]
+    return [path for path in request.picture_paths() if not path.is_relative_to(data)]

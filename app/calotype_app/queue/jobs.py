@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from calotype import InputError, Request
 from calotype.provenance import Content
+from calotype.request.options import Given, NamedFile
 from calotype.request.request import differences, nth_picture
-from calotype.request_files import Given, NamedFile, with_files
 from calotype.system.files import data_folder, expanded
 from calotype_app.core.messages import Action, Messages
 from calotype_app.core.phrases import counted
@@ -86,7 +86,7 @@ def with_moved_pictures(request: Request, moves: Mapping[str, str]) -> Request:
         is_path = each.is_picture and isinstance(each.file, str)
         return moves.get(str(expanded(str(each.file))), each.file) if is_path else each.file
 
-    return with_files(request, moved)
+    return request.with_files(moved)
 
 
 def queue_store() -> SqliteStore:

@@ -30,7 +30,6 @@ from calotype.events import (
     StepEvent,
 )
 from calotype.explore import Sheet
-from calotype.request_files import picture_paths
 from calotype.system.files import expanded
 from calotype.system.units import memory_size
 
@@ -44,7 +43,7 @@ def run_requests(
     notices: Notices,
     sheet: Sheet | None = None,
 ) -> None:
-    inputs = [file for request in requests for file in picture_paths(request)]
+    inputs = [file for request in requests for file in request.picture_paths()]
     if source := getattr(args, "source", None):
         inputs.append(expanded(source))
     destination.protect(inputs, has_sheet=sheet is not None)

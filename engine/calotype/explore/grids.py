@@ -48,7 +48,7 @@ class Axis:
         text = self.labels[index] if self.labels else str(self.values[index])
         if self.option.startswith(_LORA):
             return f"{PurePath(self.option.removeprefix(_LORA)).stem}: {text}"
-        if OPTIONS[self.option].file:  # a shared sheet should not show the user's folders
+        if OPTIONS[self.option].file_kinds:  # a shared sheet should not show the user's folders
             text = PurePath(text).name
         return f"{self.option.replace('_', ' ')}: {text}"
 

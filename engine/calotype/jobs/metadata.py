@@ -1,5 +1,6 @@
 """What a PNG says about how it was made."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -14,10 +15,11 @@ from calotype.jobs.workflows import Workflow
 from calotype.library.model_cache import PreparedModel
 from calotype.prompts.tags import without_folders
 from calotype.provenance import Resource, Settings, inputs, known_files, read_settings, text_fields
-from calotype.request import AS_REFERENCE, LANCZOS, OPTIONS, Lora, Request
+from calotype.request import OPTIONS, Request
+from calotype.request.options import Nested, Option
 from calotype.request.picture_data import located
+from calotype.request.request import FORMAT_VERSION
 from calotype.request.sampler_names import SAMPLERS, SCHEDULES
-from calotype.request_files import ROLES, named_files
 from calotype.system.files import expanded, stamp_of
 
 _HASHED_AT_ONCE = 32 << 20  # bytes; some hundredths of a second
@@ -118,21 +120,21 @@ class Record:
         """By role, and with no path, which would tell of the user's folders."""
         workflow, model = self._workflow, self._workflow.model
         request = workflow.request
-        control_files = (c.file.path for c in (workflow.setup.controls if workflow.setup else ()))
-        opened: dict[str, list[Path | str]] = {
+        opened: dict[str, Sequence[Path]] = {  # as the job found what the request may only name
             "model": [model.path] if model else [],
-            "parts": [*self._parts],
-            "loras": [Path(lora.file) for lora in self._loras],
-            "upscaler": [*workflow.files("upscaler")],
-            "controls": [
-                AS_REFERENCE if control.file == AS_REFERENCE else next(control_files)
-                for control in request.controls
-            ],
+            "parts": self._parts,
+            "loras": [Path(lora.file) for lora in model.loras][: len(request.loras)]
+            if model
+            else [],
+            "upscaler": workflow.files("upscaler"),
+            "controls": [c.file.path for c in (workflow.setup.controls if workflow.setup else ())],
         }
-        entries = {role: list(map(_entry, opened.get(role, ()))) for role in ROLES}
-        for each in named_files(request):
-            if each.is_picture:
-                entries[each.role].append(inputs.entry_for(located(each.file)))
+        entries = {role: list(map(_entry, paths)) for role, paths in opened.items()}
+        for role, holding, file in request.files():
+            if holding == "picture":
+                entries.setdefault(role, []).append(inputs.entry_for(located(file)))
+            elif role not in opened:
+                entries.setdefault(role, []).append(_entry(library.resolve(str(file), holding)))
         return entries
 
     @cached_property
@@ -144,31 +146,31 @@ class Record:
             return {}
         return shown | {"prompts_key": known_files.remember_prompts(typed)}
 
-    @property
-    def _loras(self) -> tuple[Lora, ...]:
-        """Without those of the prompt's tags."""
-        model = self._workflow.model
-        return model.loras[: len(self._workflow.request.loras)] if model else ()
-
     def _request_data(self, request: Request) -> dict[str, Any]:
         model = self._workflow.model
-        data = request.to_dict()
-        record = {
-            name: value
-            for name, value in data.items()
-            if name == "version" or (OPTIONS[name].of_picture and name not in ROLES)
+        recorded = (option for option in OPTIONS.values() if option.of_picture)
+        return {
+            "version": FORMAT_VERSION,
+            **{each.name: _without_files(each, getattr(request, each.name)) for each in recorded},
+            **self._prompts,
+            "files": self._files,
+            "family": model.applied.model.family if model else None,
         }
-        if request.upscaler == LANCZOS:
-            record["upscaler"] = LANCZOS
-        record["controls"] = [
-            {key: value for key, value in control.items() if key not in ("file", "picture")}
-            for control in data["controls"]
-        ]
-        record |= self._prompts
-        record["files"] = self._files
-        record["family"] = model.applied.model.family if model else None
-        record["lora_strengths"] = [lora.strength for lora in self._loras]
-        return record
+
+
+def _without_files(option: Option, value: Any) -> Any:
+    """Its files have entries of their own, in the same order."""
+    if not option.file_kinds:
+        return None if value is None else option.kind.to_data(value)
+    items = []
+    for item in option.items(value):
+        files = dict(option.files_of(item))
+        if isinstance(option.item, Nested):
+            members = (each for each in option.item.members.items() if each[0] not in files)
+            items.append({name: kind.to_data(getattr(item, name)) for name, kind in members})
+        elif not files:
+            items.append(item)
+    return option.from_items(items)
 
 
 def _resource(path: Path, digits: int, *, lora: bool = False) -> Resource:
@@ -211,7 +213,5 @@ def _outside_parts(model: PreparedModel, request: Request) -> dict[str, Path]:
     }
 
 
-def _entry(file: Path | str) -> dict[str, str]:
-    if isinstance(file, Path):
-        return {"name": file.absolute().name, "key": known_files.remember(file)}
-    return {"name": str(file), "key": ""}
+def _entry(file: Path) -> dict[str, str]:
+    return {"name": file.absolute().name, "key": known_files.remember(file)}

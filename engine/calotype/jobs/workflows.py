@@ -100,15 +100,10 @@ class Workflow:
 
 
 def workflow_for(request: Request, models: ModelCache) -> Workflow:
-    if request.upscale:
+    if request.kind == "upscale":
         return upscale(request, models)
-    if request.extend is not None:
-        return outpaint(set_up(request, models))
-    if request.mask is not None:
-        return inpaint(set_up(request, models))
-    if request.fix_faces and request.strength == 0 and request.hires is None:
-        return face_detail(set_up(request, models))
-    return text_to_image(set_up(request, models))
+    others = {"inpaint": inpaint, "outpaint": outpaint, "face-detail": face_detail}
+    return others.get(request.kind, text_to_image)(set_up(request, models))
 
 
 def text_to_image(setup: Setup) -> Workflow:
@@ -309,7 +304,7 @@ def upscale(request: Request, models: ModelCache) -> Workflow:
     repeats = start.repeats
 
     operations: list[Operation] = [Enlarge(upscaler, start.size, size, repeats=repeats)]
-    if not request.redraw and not request.fix_faces:
+    if not request.uses_model:
         return Workflow(
             request=request,
             start=partial(load_photo, start.file),

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
-from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +19,10 @@ from calotype.provenance import inputs, known_files
 from calotype.provenance.metadata import read_settings, settings_in_text
 from calotype.provenance.settings import Resource, Settings
 from calotype.request import AS_REFERENCE, LANCZOS, OPTIONS, Request
-from calotype.request.options import Several
+from calotype.request.options import Option
 from calotype.request.picture_data import PictureFile, located
 from calotype.request.request import MAX_LORAS, MAX_PARTS, differences, upgraded
 from calotype.request.sampler_names import sampling_named, schedule_name
-from calotype.request_files import CONTROL_PICTURES, ROLES
 from calotype.system.files import expanded
 
 _MOST_ENLARGEMENTS = 8
@@ -179,36 +177,24 @@ class _Draft:
         digests = {resource.name: resource.hash for resource in resources if resource}
         files = record["files"] if isinstance(record.get("files"), dict) else {}
 
-        def recorded(role: str) -> list[Any]:
+        def recorded(option: Option, member: str) -> Iterator[Any]:
+            role, holding = option.role(member), option.file_kinds[member].holding
             entries = [each if isinstance(each, dict) else {} for each in _listed(files.get(role))]
-            if ROLES[role] == "picture":
-                return [self._picture(entry, role) for entry in entries[:_MOST_PICTURES]]
-            return [self._model_file(entry, ROLES[role], digests) for entry in entries]
+            if holding == "picture":
+                return iter([self._picture(e, option, member) for e in entries[:_MOST_PICTURES]])
+            return iter([self._model_file(entry, holding, digests) for entry in entries])
 
-        if self._choose_model(next(iter(recorded("model")), None)):
-            self._values["parts"] = list(filter(None, recorded("parts")))
-        loras = zip_longest(recorded("loras"), _listed(record.get("lora_strengths")))
-        self._values["loras"] = [(file, strength) for file, strength in loras if file]
-        pairs = recorded("controls"), recorded(CONTROL_PICTURES)
-        self._values["controls"] = [
-            control | {"file": file, "picture": picture}
-            for control, file, picture in zip(_listed(record.get("controls")), *pairs, strict=False)
-            if isinstance(control, dict) and file and picture
-        ]
+        if self._choose_model(next(recorded(OPTIONS["model"], ""), None)):
+            del self._values["parts"]  # they are the record's
         for name, option in OPTIONS.items():
-            if name in self._values or not option.of_picture:
-                continue
-            if option.file is None or record.get(name) in option.file.built_in:
-                self._values[name] = record.get(name)
-            else:
-                found = list(filter(None, recorded(name)))
-                several = isinstance(option.kind, Several)
-                self._values[name] = found if several else next(iter(found), None)
+            if name not in self._values and option.of_picture:
+                found = {member: recorded(option, member) for member in option.file_kinds}
+                self._values[name] = _with_files(option, record.get(name), found)
 
     def from_other_program(self, settings: Settings) -> None:
         values = self._values
         for name in (each.name for each in fields(settings)):
-            if name in OPTIONS and OPTIONS[name].file is None:
+            if name in OPTIONS and not OPTIONS[name].file_kinds:
                 values[name] = getattr(settings, name)
         values |= settings.options
         values["seed"] = None if settings.seed == -1 else settings.seed
@@ -291,11 +277,12 @@ class _Draft:
             is_built_in = upscaler.name == LANCZOS
             self._values["upscaler"] = LANCZOS if is_built_in else self._find(upscaler, "upscaler")
 
-    def _picture(self, entry: Mapping[str, Any], role: str) -> PictureFile | None:
+    def _picture(self, entry: Mapping[str, Any], option: Option, member: str) -> PictureFile | None:
         if (picture := inputs.picture_of(entry, self._near)) is None:
-            notice = inputs.absence(_PICTURE_NOUNS.get(role, "control picture"), entry)
-            option = "controls" if role == CONTROL_PICTURES else role
-            self._missing[option] = (*self._missing.get(option, ()), notice)
+            name = option.name
+            noun = _PICTURE_NOUNS.get(name, f"{name.removesuffix('s')} {member}".strip())
+            notice = inputs.absence(noun, entry)
+            self._missing[name] = (*self._missing.get(name, ()), notice)
             self.notices.append(notice)
         return picture
 
@@ -326,6 +313,22 @@ class _Draft:
         elif found.doubt:
             self.notices.append(found.doubt)
         return found.path if found else None
+
+
+def _with_files(option: Option, data: Any, found: Mapping[str, Iterator[Any]]) -> Any:
+    """An item whose file is gone is left out. A path in the data itself is never taken."""
+    if not found:
+        return data
+    if "" in found:
+        is_built_in = data in option.file_kinds[""].built_in
+        return data if is_built_in else option.from_items(list(filter(None, found[""])))
+    items = []
+    for item in (each for each in _listed(data) or [data] if isinstance(each, dict)):
+        kinds = option.file_kinds.items()
+        lacking = (name for name, kind in kinds if item.get(name, "") not in (None, *kind.built_in))
+        files = {name: next(found[name], None) for name in lacking}
+        items += [item | files] * all(files.values())
+    return option.from_items(items)
 
 
 def _listed(value: object) -> list[Any]:

@@ -1,13 +1,14 @@
 """How an option is declared. Its checks, flag, label and place in records follow from that."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import pairwise
 from numbers import Integral, Real
 from os import PathLike, fspath
-from typing import Annotated, Any, Literal
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field, TypeAdapter, ValidationError
 
@@ -17,6 +18,10 @@ from calotype.request.picture_data import PictureData
 Group = Literal["model", "picture", "start", "finish", "upscale", "machine"]
 #: What a file is looked for as, when a picture's settings name it.
 FileKind = Literal["model", "part", "lora", "upscaler", "control", "picture"]
+#: What a value belongs to: one kind of model, a picture and all that is made from it, one job, or
+#: this computer.
+Scope = Literal["model", "picture", "job", "machine"]
+Given = str | Path | PictureData  # a path, a name in the library, or a picture with no file
 
 
 class Kind:
@@ -156,6 +161,34 @@ class PictureKind(File):
         return value.to_data() if isinstance(value, PictureData) else value
 
 
+class Nested(Kind):
+    """A frozen dataclass whose fields have kinds of their own. They may hold files."""
+
+    def __init__(self, holder: type[Any], wanted: str, **members: Kind) -> None:
+        self.holder, self.wanted, self.members = holder, wanted, members
+
+    def checked(self, subject: Message, value: Any) -> Any:
+        with suppress(TypeError):  # of fields that it lacks or does not have
+            if isinstance(value, Mapping):
+                value = self.holder(**value)
+            elif isinstance(value, tuple | list) and len(value) == 2:
+                value = self.holder(*value)
+        if not isinstance(value, self.holder):
+            raise self._refusal(subject, value)
+        self.settle(subject, value)
+        return value
+
+    def settle(self, subject: Message, value: Any) -> None:
+        """Brings its fields into their canonical form."""
+        for each in fields(value):
+            if (given := getattr(value, each.name)) is not each.default:
+                member = Message(f"The {each.name} of ", subject)
+                object.__setattr__(value, each.name, self.members[each.name].checked(member, given))
+
+    def to_data(self, value: Any) -> Any:
+        return {name: kind.to_data(getattr(value, name)) for name, kind in self.members.items()}
+
+
 class Row(Kind):
     """A fixed number of named values, such as a width and a height."""
 
@@ -201,14 +234,29 @@ class Sigmas(Kind):
         return levels
 
 
+class NamedFile(NamedTuple):
+    role: str  # an option, or a field inside one, such as "control_pictures"
+    holding: FileKind
+    file: Given
+
+    @property
+    def is_picture(self) -> bool:
+        return self.holding == "picture"
+
+
 @dataclass(frozen=True)
 class Option:
     name: str
     default: Any
     kind: Kind
+    group: Group  # where clients list it
     label: str  # as a sentence in the window names it
     help: str  # empty where there is no flag
-    group: Group
+    scope: Scope
+    needs: tuple[str, ...] = ()  # it is refused without one of these
+    excludes: tuple[str, ...] = ()  # it is refused beside these
+    reset_by: tuple[str, ...] = ()  # a change of these takes it back to its default
+    tunes: str = ""  # it has no effect without this one
 
     @property
     def of_picture(self) -> bool:
@@ -216,9 +264,43 @@ class Option:
         return self.group != "machine"
 
     @property
-    def file(self) -> File | None:
-        kind = self.kind.item if isinstance(self.kind, Several) else self.kind
-        return kind if isinstance(kind, File) else None
+    def item(self) -> Kind:
+        """The kind of one value, where it takes several."""
+        return self.kind.item if isinstance(self.kind, Several) else self.kind
+
+    @cached_property
+    def file_kinds(self) -> dict[str, File]:
+        """By the field of an item that holds a file, or by "" where the item is the file."""
+        kinds = self.item.members if isinstance(self.item, Nested) else {"": self.item}
+        return {name: kind for name, kind in kinds.items() if isinstance(kind, File)}
+
+    def role(self, member: str) -> str:
+        """What records call the files in that field."""
+        return self.name if member in ("", "file") else f"{self.name.removesuffix('s')}_{member}s"
+
+    def items(self, value: Any) -> tuple[Any, ...]:
+        return value if isinstance(self.kind, Several) else () if value is None else (value,)
+
+    def from_items(self, items: list[Any]) -> Any:
+        return items if isinstance(self.kind, Several) else next(iter(items), None)
+
+    def files_of(self, item: Any) -> Iterator[tuple[str, NamedFile]]:
+        """Each with its field. Built-in names such as "lanczos" are no files."""
+        for member, kind in self.file_kinds.items():
+            file = getattr(item, member) if member else item
+            if file is not None and file not in kind.built_in:
+                yield member, NamedFile(self.role(member), kind.holding, file)
+
+    def with_files(self, value: Any, change: Callable[[NamedFile], Given]) -> Any:
+        items = []
+        for item in self.items(value):
+            files = {member: change(named) for member, named in self.files_of(item)}
+            is_nested = isinstance(self.item, Nested)
+            items.append(replace(item, **files) if is_nested else files.get("", item))
+        return self.from_items(items)
+
+    def is_set(self, value: Any) -> bool:
+        return value is not False and value != self.default
 
     @property
     def limits(self) -> tuple[Any, Any]:
@@ -235,10 +317,11 @@ class Option:
         return Message(OptionName(self.name))
 
 
-def option(default: Any, kind: Kind, group: Group, label: str, help: str = "") -> Any:
-    """A dataclass field that carries its declaration."""
-    declaration = {"kind": kind, "group": group, "label": label, "help": help}
-    return field(default=default, metadata=declaration)
+def option(default: Any, kind: Kind, group: Group, label: str, help: str = "", **rules: Any) -> Any:
+    """A dataclass field that carries its declaration. `rules` are further fields of `Option`."""
+    usual = {"model": "picture", "picture": "model", "machine": "machine"}.get(group, "job")
+    declaration = {"kind": kind, "group": group, "label": label, "help": help, "scope": usual}
+    return field(default=default, metadata=declaration | rules)
 
 
 def declared(request_class: type[Any]) -> Mapping[str, Option]:

@@ -123,5 +123,4 @@ _SPELLINGS: dict[type[Kind] | str, Spelling] = {
 
 def spelling(option: Option) -> Spelling | None:
     """Of one item, where the option is a list. None if no single text can hold a value."""
-    kind = option.kind.item if isinstance(option.kind, options.Several) else option.kind
-    return _SPELLINGS.get(option.name) or _SPELLINGS.get(type(kind))
+    return _SPELLINGS.get(option.name) or _SPELLINGS.get(type(option.item))

@@ -1,7 +1,7 @@
 """Everything that decides a picture, checked as far as it can be without opening a file."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -12,7 +12,10 @@ from calotype.request.options import (
     Choice,
     DeviceChoice,
     File,
+    Given,
     Kind,
+    NamedFile,
+    Nested,
     Number,
     PictureKind,
     Row,
@@ -33,6 +36,7 @@ from calotype.request.sampler_names import (
     sampling_named,
     schedule_name,
 )
+from calotype.system.files import expanded
 
 MIN_SIDE = 16
 MAX_SIDE = 8192  # of what a model paints at once
@@ -46,6 +50,10 @@ MAX_CONTROLS = 8
 LANCZOS = "lanczos"  # in place of an upscaler
 AS_REFERENCE = "reference"  # in place of a control file, for models that edit by instruction
 FORMAT_VERSION = 3
+
+JobKind = Literal[
+    "text-to-image", "image-to-image", "inpaint", "outpaint", "face-detail", "upscale"
+]
 
 _SWITCH = Switch()
 _PROMPT = Text(MAX_PROMPT_CHARACTERS)
@@ -67,21 +75,19 @@ class Lora:
     strength: float = 1.0
 
     def __post_init__(self) -> None:
-        file = File("lora").checked(Message(OptionName("loras")), self.file)
-        strength = _LORA_STRENGTH.checked(Message(f"The strength of {file}"), self.strength)
-        object.__setattr__(self, "file", file)
-        object.__setattr__(self, "strength", strength)
+        _LORA.settle(Message(OptionName("loras")), self)
 
 
-class LoraKind(File):
+class LoraKind(Nested):
     def checked(self, subject: Message, value: Any) -> Any:
-        if isinstance(value, tuple | list) and len(value) == 2:
-            return Lora(*value)
-        return value if isinstance(value, Lora) else Lora(value)
+        is_nested = isinstance(value, Lora | tuple | list | Mapping)
+        return super().checked(subject, value) if is_nested else Lora(value)
 
     def to_data(self, value: Lora) -> list[Any]:
         return [value.file, value.strength]
 
+
+_LORA = LoraKind(Lora, "a list of Lora(file, strength)", file=File("lora"), strength=_LORA_STRENGTH)
 
 #: In the order of a Union ControlNet's type numbers. The last is for IP-Adapters.
 CONTROL_TYPES = (
@@ -91,7 +97,7 @@ CONTROL_TYPES = (
 _CONTROL_SPELLINGS = {"openpose": "pose", "softedge": "scribble", "lineart": "canny"} | {
     str(number): name for number, name in enumerate(CONTROL_TYPES[:-1])
 }
-_CONTROL_FIELDS = {
+_CONTROL_FIELDS: dict[str, Kind] = {
     "file": File("control", built_in=(AS_REFERENCE,)),
     "picture": _PICTURE,
     "map": Choice("none", "canny", "depth", respell=str.lower),
@@ -115,28 +121,12 @@ class Control:
     end: float = 1.0
 
     def __post_init__(self) -> None:
-        for name, kind in _CONTROL_FIELDS.items():
-            if (value := getattr(self, name)) is not None or name != "type":
-                subject = Message(f"The {name} of ", OptionName("controls"))
-                object.__setattr__(self, name, kind.checked(subject, value))
+        _CONTROL.settle(Message(OptionName("controls")), self)
         if self.start >= self.end:
             raise InputError("The start of ", OptionName("controls"), " must be below its end.")
 
 
-class ControlKind(Kind):
-    wanted = "a list of Control(file, picture)"
-
-    def checked(self, subject: Message, value: Any) -> Control:
-        if isinstance(value, Control):
-            return value
-        if isinstance(value, tuple | list) and len(value) == 2:
-            return Control(*value)
-        if isinstance(value, Mapping) and {"file", "picture"} <= set(value) <= set(_CONTROL_FIELDS):
-            return Control(**value)
-        raise self._refusal(subject, value)
-
-    def to_data(self, value: Control) -> dict[str, Any]:
-        return {name: kind.to_data(getattr(value, name)) for name, kind in _CONTROL_FIELDS.items()}
+_CONTROL = Nested(Control, "a list of Control(file, picture)", **_CONTROL_FIELDS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,22 +134,26 @@ class Request:
     """One job. Fields mirror the options of `calotype generate`; None means the model's default."""
 
     # fmt: off
-    prompt: str = option("", _PROMPT, "picture", "the prompt")
+    prompt: str = option("", _PROMPT, "picture", "the prompt", scope="picture")
     negative: str = option(
-        "", _PROMPT, "picture", "the negative prompt", "what to avoid; needs a CFG above 1")
+        "", _PROMPT, "picture", "the negative prompt", "what to avoid; needs a CFG above 1",
+        scope="picture")
 
     model: str | Path | None = option(
         None, File("model"), "model", "the model",
         "default: the built-in demo, which knows only landscapes")
     parts: tuple[str | Path, ...] = option(
-        (), Several(File("part"), MAX_PARTS), "model", "model parts", "a text encoder or VAE")
+        (), Several(File("part"), MAX_PARTS), "model", "model parts", "a text encoder or VAE",
+        reset_by=("model",))
     loras: tuple[Lora, ...] = option(
-        (), Several(LoraKind("lora"), MAX_LORAS), "model", "LoRAs",
+        (), Several(_LORA, MAX_LORAS), "model", "LoRAs",
         "or write <lora:name:0.8> in the prompt")
     prediction: Literal["epsilon", "v"] | None = option(
-        None, Choice("epsilon", "v"), "model", "the prediction type", "override what the file says")
+        None, Choice("epsilon", "v"), "model", "the prediction type", "override what the file says",
+        reset_by=("model",))
     zero_terminal_snr: bool | None = option(
-        None, _SWITCH, "model", "zero-terminal SNR", "override what the file says")
+        None, _SWITCH, "model", "zero-terminal SNR", "override what the file says",
+        reset_by=("model",))
     precision: Literal["auto", "exact", "fast"] = option(
         "auto", Choice("auto", "exact", "fast"), "model", "precision",
         "8-bit products: auto where the weights are that coarse, fast wherever they pay")
@@ -167,7 +161,8 @@ class Request:
     size: tuple[int, int] | None = option(
         None, Row("a width and a height", width=_SIDE, height=_SIDE), "picture", "the size",
         "such as 768x512")
-    steps: int | None = option(None, _STEPS, "picture", "steps", "denoising steps")
+    steps: int | None = option(
+        None, _STEPS, "picture", "steps", "denoising steps", reset_by=("sigmas",))
     cfg: float | None = option(
         None, Number(0, 100), "picture", "CFG", "how strongly to follow the prompt; 1 is off")
     guidance: float | None = option(
@@ -177,9 +172,10 @@ class Request:
         "the sampler", ", ".join(SAMPLERS))
     schedule: str | None = option(
         None, Choice(*SCHEDULES, labels=SCHEDULES, respell=schedule_name), "picture",
-        "the schedule", ", ".join(SCHEDULES))
+        "the schedule", ", ".join(SCHEDULES), reset_by=("sigmas",))
     sigmas: tuple[float, ...] | None = option(
-        None, Sigmas(), "picture", "the noise levels", "in place of the steps and the schedule")
+        None, Sigmas(), "picture", "the noise levels", "in place of the steps and the schedule",
+        reset_by=("steps", "schedule"))
     cfg_norm: bool | None = option(
         None, _SWITCH, "picture", "CFG norm", "keep guidance from lengthening each position's step")
     cfg_rescale: float = option(
@@ -189,20 +185,22 @@ class Request:
         "skip steps that would change little; 0 is off and 0.2 is usual")
     seed: int | None = option(
         None, _SEED, "picture", "the seed",
-        "default: random; each further picture adds 1")
+        "default: random; each further picture adds 1", scope="job")
     variation: tuple[int, float] | None = option(
         None, Row("a seed and an amount", seed=_SEED, amount=_SHARE), "picture", "the variation",
-        "mix in this much of another seed's noise")
+        "mix in this much of another seed's noise", scope="job")
     rng: Literal["cpu", "cuda"] = option(
         "cpu", Choice("cpu", "cuda"), "picture", "the noise source",
-        "cpu (default) draws as diffusers and ComfyUI do, cuda as A1111")
+        "cpu (default) draws as diffusers and ComfyUI do, cuda as A1111", scope="picture")
     clip_skip: int | None = option(
         None, Whole(1, 12), "picture", "clip skip", "2 uses CLIP's next-to-last layer")
     fast_decode: bool = option(
         False, _SWITCH, "picture", "fast decoding",
-        "decode with the tiny autoencoder: quicker and less exact")
+        "decode with the tiny autoencoder: quicker and less exact",
+        reset_by=("model",), scope="picture")
     seamless: bool = option(
-        False, _SWITCH, "picture", "seamless", "make a texture that repeats without a seam")
+        False, _SWITCH, "picture", "seamless", "make a texture that repeats without a seam",
+        excludes=("only_masked", "extend", "upscale"))
     old_prompt_rules: bool = option(
         False, _SWITCH, "picture", "the old prompt rules",
         "read prompts as for pictures of format 1: padded, and with no editing or comments")
@@ -210,50 +208,59 @@ class Request:
     image: str | Path | PictureData | None = option(
         None, _PICTURE, "start", "the start image", "the picture to redraw")
     strength: float | None = option(
-        None, _SHARE, "start", "strength", "0 keeps, 1 replaces; default 0.75 (inpainting: 1)")
+        None, _SHARE, "start", "strength", "0 keeps, 1 replaces; default 0.75 (inpainting: 1)",
+        needs=("image",))
     mask: str | Path | PictureData | None = option(
-        None, _PICTURE, "start", "the mask", "white is repainted, and black stays exact")
+        None, _PICTURE, "start", "the mask", "white is repainted, and black stays exact",
+        needs=("image",))
     only_masked: bool | None = option(
         None, _SWITCH, "start", "only the masked part",
-        "repaint just that part, at the model's own resolution; the default for a large picture")
+        "repaint just that part, at the model's own resolution; the default for a large picture",
+        needs=("mask", "extend"))
     mask_blur: int | None = option(
         None, Whole(0, 256), "start", "the soft edge",
-        "its width around the mask; default 8 for the masked part alone or a new edge, else 0")
+        "its width around the mask; default 8 for the masked part alone or a new edge, else 0",
+        needs=("mask", "extend"))
     extend: tuple[int, int, int, int] | None = option(
         None, Row("four margins", left=_MARGIN, top=_MARGIN, right=_MARGIN, bottom=_MARGIN),
-        "start", "extending", "add this many pixels at each edge, and paint them")
+        "start", "extending", "add this many pixels at each edge, and paint them", needs=("image",))
     references: tuple[str | Path | PictureData, ...] = option(
         (), Several(_PICTURE, 10), "start", "pictures to edit",
         "a picture for a model that edits by instruction")
     controls: tuple[Control, ...] = option(
-        (), Several(ControlKind(), MAX_CONTROLS), "start", "controls",
+        (), Several(_CONTROL, MAX_CONTROLS), "start", "controls",
         "a ControlNet or IP-Adapter and its picture, then any of map=none|canny|depth, type=T, "
         "strength=X, start=X and end=X")
 
     hires: float | None = option(
         None, Number(1, 8), "finish", "the high-resolution scale",
-        "enlarge, then add detail in a second pass")
+        "enlarge, then add detail in a second pass", excludes=("mask", "extend", "upscale"))
     hires_strength: float = option(
         0.5, _SHARE, "finish", "the second pass's strength",
-        "how much that pass redraws; default 0.5")
+        "how much that pass redraws; default 0.5", tunes="hires")
     hires_steps: int | None = option(
         None, _STEPS, "finish", "the second pass's steps",
-        "its steps, before the strength is applied")
+        "its steps, before the strength is applied", tunes="hires", scope="model")
     upscaler: str | Path | None = option(
         None, File("upscaler", built_in=(LANCZOS,)), "finish", "the upscaler",
-        f"what enlarges the picture: a file, a name or {LANCZOS}")
+        f"what enlarges the picture: a file, a name or {LANCZOS}", needs=("hires", "upscale"))
     fix_faces: bool = option(False, _SWITCH, "finish", "face repair", "redraw each face")
     face_strength: float = option(
-        0.4, _SHARE, "finish", "face repair's strength", "how much it redraws; default 0.4")
+        0.4, _SHARE, "finish", "face repair's strength", "how much it redraws; default 0.4",
+        tunes="fix_faces")
 
-    upscale: bool = option(False, _SWITCH, "upscale", "upscaling")
+    upscale: bool = option(
+        False, _SWITCH, "upscale", "upscaling",
+        needs=("image",), excludes=("mask", "extend", "strength", "size"))
     scale: float | None = option(
-        None, Number(0.1, 16), "upscale", "the scale", "default: the upscaler's own, or else 2")
+        None, Number(0.1, 16), "upscale", "the scale", "default: the upscaler's own, or else 2",
+        needs=("upscale",))
     redraw: float | None = option(
         None, _SHARE, "upscale", "redrawing",
-        "add detail with the model, tile by tile; 0.2 to 0.4 is usual")
+        "add detail with the model, tile by tile; 0.2 to 0.4 is usual", needs=("upscale",))
 
-    count: int = option(1, Whole(1, 10_000), "machine", "the count", "how many pictures")
+    count: int = option(
+        1, Whole(1, 10_000), "machine", "the count", "how many pictures", scope="job")
     device: Literal["auto", "cpu", "gpu"] | int = option(
         "auto", DeviceChoice(), "machine", "the device", "where the job runs")
     kernels: Literal["auto", "matrix", "portable"] = option(
@@ -277,7 +284,41 @@ class Request:
         self._split_sampler()
         for name, each in OPTIONS.items():
             object.__setattr__(self, name, each.checked(getattr(self, name)))
-        _refuse_contradictions(self)
+        for _, refusal in conflicts(vars(self)):
+            raise InputError(refusal)
+
+    @property
+    def kind(self) -> JobKind:
+        if self.upscale:
+            return "upscale"
+        if self.extend is not None:
+            return "outpaint"
+        if self.mask is not None:
+            return "inpaint"
+        if self.fix_faces and self.strength == 0 and self.hires is None:
+            return "face-detail"
+        return "text-to-image" if self.image is None else "image-to-image"
+
+    @property
+    def uses_model(self) -> bool:
+        """A picture that is only enlarged needs none."""
+        return not self.upscale or bool(self.redraw or self.fix_faces)
+
+    def files(self) -> Iterator[NamedFile]:
+        """Every file that it names, also inside its LoRAs and controls."""
+        for name, each in _WITH_FILES.items():
+            for item in each.items(getattr(self, name)):
+                yield from (named for _, named in each.files_of(item))
+
+    def with_files(self, change: Callable[[NamedFile], Given]) -> "Request":
+        """The inverse of `files`: each is replaced by what `change` gives for it."""
+        options = _WITH_FILES.items()
+        return replace(self, **{n: o.with_files(getattr(self, n), change) for n, o in options})
+
+    def picture_paths(self) -> list[Path]:
+        """The picture files that it reads."""
+        files = (each.file for each in self.files() if each.is_picture)
+        return [expanded(file) for file in files if not isinstance(file, PictureData)]
 
     def _split_sampler(self) -> None:
         """Names such as "DPM++ 2M Karras" give the schedule too."""
@@ -313,6 +354,7 @@ class Request:
 
 
 OPTIONS = declared(Request)
+_WITH_FILES = {name: each for name, each in OPTIONS.items() if each.file_kinds}
 
 
 def random_seed() -> int:
@@ -342,6 +384,8 @@ def upgraded(data: Mapping[str, Any], made: tuple[int, int] | None = None) -> di
     if data["version"] == 1:
         values = {"precision": "exact", "old_prompt_rules": True} | values
     if data["version"] in (1, 2):
+        if isinstance(strengths := data.get("lora_strengths"), list):  # of a PNG's record
+            values["loras"] = [{"strength": strength} for strength in strengths]
         given = _with_files(data)
         if given.get("mask") or given.get("extend"):
             values.setdefault("only_masked", False)
@@ -386,48 +430,22 @@ def _follows_a_picture(given: Mapping[str, Any]) -> bool:
     return bool(given.get("image") or given.get("controls")) and not (is_set or is_retouch)
 
 
-#: Each option, and those of which it needs one.
-_NEEDS = {
-    "only_masked": ("mask", "extend"),
-    "mask_blur": ("mask", "extend"),
-    "scale": ("upscale",),
-    "redraw": ("upscale",),
-    "upscaler": ("hires", "upscale"),
-}
-#: Each option, and those that cannot be part of the same job.
-_EXCLUDES = {
-    "hires": ("mask", "extend", "upscale"),
-    "upscale": ("mask", "extend", "strength", "size"),
-    "seamless": ("only_masked", "extend", "upscale"),
-}
-
-
-def _refuse_contradictions(request: Request) -> None:
-    def given(name: str) -> bool:
-        value = getattr(request, name)
-        return value is not OPTIONS[name].default and value is not False
-
-    for name in filter(given, ("mask", "strength", "extend", "upscale")):
-        if request.image is None:
-            raise InputError(OptionName(name), " needs a start picture.", Remedy.GIVE_IMAGE)
-    for name in filter(given, _NEEDS):
-        if not any(map(given, _NEEDS[name])):
-            first, *others = map(OptionName, _NEEDS[name])
-            alternatives = (part for other in others for part in (" or ", other))
-            raise InputError(OptionName(name), " needs ", first, *alternatives, ".")
-    for name in filter(given, _EXCLUDES):
-        for other in filter(given, _EXCLUDES[name]):
-            raise InputError(
-                OptionName(name),
-                " cannot be combined with ",
-                OptionName(other),
-                ". Leave one out, or run them as two jobs.",
+def conflicts(values: Mapping[str, Any]) -> Iterator[tuple[tuple[str, ...], Message]]:
+    """Each broken rule: the options of which one must give way, and the refusal if none can."""
+    given = [name for name, option in OPTIONS.items() if option.is_set(values[name])]
+    for name in given:
+        option, named = OPTIONS[name], OptionName(name)
+        if option.needs == ("image",) and "image" not in given:
+            yield (name,), Message(named, " needs a start picture.", Remedy.GIVE_IMAGE)
+        elif option.needs and not any(other in given for other in option.needs):
+            either = [part for other in option.needs for part in (" or ", OptionName(other))]
+            yield (name,), Message(named, " needs ", *either[1:], ".")
+        for other in (other for other in option.excludes if other in given):
+            advice = ". Leave one out, or run them as two jobs."
+            yield (
+                (name, other),
+                Message(named, " cannot be combined with ", OptionName(other), advice),
             )
-    if request.device == "cpu" and request.kernels == "matrix":
-        raise InputError(
-            "Matrix kernels need a GPU. Change ",
-            OptionName("kernels"),
-            " or ",
-            OptionName("device"),
-            ".",
-        )
+    if values["device"] == "cpu" and values["kernels"] == "matrix":
+        either = [OptionName("kernels"), " or ", OptionName("device")]
+        yield ("kernels", "device"), Message("Matrix kernels need a GPU. Change ", *either, ".")
