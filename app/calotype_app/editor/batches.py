@@ -24,7 +24,7 @@ from calotype_app.core.watched import Watched
 from calotype_app.editor.draft import Draft, documents
 from calotype_app.editor.forecaster import Forecaster
 from calotype_app.editor.prompt_text import has_wildcards
-from calotype_app.queue.jobs import Queue, QueuedJob
+from calotype_app.queue.jobs import JobNotes, Queue, QueuedJob
 from calotype_app.queue.runner import Runner
 from calotype_app.queue.timings import Workload
 
@@ -35,7 +35,7 @@ LORA = "lora:"
 _CHECKED_FILES = 32
 PLAN_DELAY_MS = 250
 KEPT_SHEETS = 20
-Enqueue = Callable[[list[Request], list[dict[str, Any]]], object]
+Enqueue = Callable[[list[Request], list[JobNotes]], object]
 
 
 @dataclass(frozen=True)
@@ -201,7 +201,7 @@ class Batches(QObject):
         self._worker.submit(work, self.estimate.set, self.refuse, key="plan")
 
     def _add(self, plan: Plan) -> None:
-        notes: list[dict[str, Any]] = []
+        notes: list[JobNotes] = []
         if plan.grid:
             sheet = self._sheets.begin(plan.grid)
             cells = enumerate(plan.titles())

@@ -6,24 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from calotype import InputError, Lora, Request, demo
-from calotype.errors import OptionName
-from calotype.request import OPTIONS, Control
+from calotype.request import Control, rules
 from calotype.request.request import MAX_SEED, random_seed
 from calotype_app.core.messages import Messages
 from calotype_app.core.settings import WindowSettings
 from calotype_app.core.watched import Watched
 from calotype_app.editor.prompt_text import has_wildcards
 
-#: What suits one kind of model and is wrong for another.
-MODEL_FIELDS = (
-    *("size", "steps", "cfg", "guidance", "sampler", "schedule", "sigmas", "clip_skip"),
-    *("cfg_norm", "cfg_rescale", "step_cache", "hires_steps", "seamless"),
-)
-#: What suits only the one file.
-FILE_FIELDS = ("parts", "prediction", "zero_terminal_snr", "fast_decode")
+MODEL_FIELDS, FILE_FIELDS = rules.in_scope("model"), rules.reset_by("model")
 REMEMBERED_MODELS = 500
 Margins = tuple[int, int, int, int]
-MACHINE_FIELDS = [name for name, each in OPTIONS.items() if not each.of_picture and name != "count"]
 
 
 class Draft:
@@ -31,7 +23,12 @@ class Draft:
 
     def __init__(self, settings: WindowSettings, messages: Messages) -> None:
         remembered = settings.remembered
-        self.request = remembered("request", Request(), _parse, Request.to_dict)
+        #: The user's, while that of a restored picture stands in for it. That one lasts as long
+        #: as the picture's model and seed do, and is never saved.
+        self._own_precision: Any = None
+        self.request = remembered(
+            "request", Request(), _parse, lambda each: self._preferred(each).to_dict()
+        )
         #: The files of LoRAs that are switched off, and the places of such controls.
         self.muted = remembered("muted_loras", frozenset[str](), _files, sorted)
         self.muted_controls = remembered("muted_controls", frozenset[int](), _places, sorted)
@@ -44,19 +41,18 @@ class Draft:
 
     def edit(self, **fields: Any) -> None:
         """Options that contradict these, or that lose what they need, go back to their defaults."""
-        if "prompt" in fields or "negative" in fields:
-            fields.setdefault("old_prompt_rules", False)
-        if "steps" in fields or "schedule" in fields:
-            fields.setdefault("sigmas", None)
+        if fields.keys() & {"model", "precision"} or fields.get("seed", 0) is None:
+            fields = {"precision": self._preferred(self.request.value).precision} | fields
+            self._own_precision = None
         try:
-            self.request.set(_edited(self.request.value, fields))
+            self.request.set(rules.edited(self.request.value, fields))
         except InputError as error:
             self._messages.fail(error, topic=self)
         else:
             self._messages.withdraw(self)
 
     def reset(self, *names: str) -> None:
-        self.edit(**_defaults(names))
+        self.edit(**rules.defaults(names))
 
     def snapshot(self) -> Callable[[], None]:
         """What brings the draft back to how it is now."""
@@ -75,15 +71,15 @@ class Draft:
         if model == self.request.value.model:
             return
         self._remember_model()
-        fields = _defaults(FILE_FIELDS if same_kind else (*FILE_FIELDS, *MODEL_FIELDS))
+        fields = rules.defaults(() if same_kind else MODEL_FIELDS)
         if data := self._by_model.value.get(model or demo.NAME):
             try:
-                fields = taken_from(Request.from_dict(data), (*FILE_FIELDS, *MODEL_FIELDS))
+                fields = rules.values_of(Request.from_dict(data), (*FILE_FIELDS, *MODEL_FIELDS))
             except InputError:
                 self._messages.tell("This model's saved settings cannot be read, so are left out.")
         if self.request.value.image:  # these would crop it, or drop its mask
             fields = {name: fields[name] for name in fields.keys() - {"size", "seamless"}}
-            fields |= {} if same_kind else _defaults(["size", "seamless"])
+            fields |= {} if same_kind else rules.defaults(["size", "seamless"])
         self.edit(model=model, **fields)
 
     def use_model_defaults(self) -> None:
@@ -111,17 +107,19 @@ class Draft:
         self.edit(variation=(seed, amount) if amount else None)
 
     def set_start_image(self, file: str | None) -> None:
-        self.edit(image=file, **_defaults(["mask", "only_masked", "extend", "size", "upscale"]))
+        self.edit(
+            image=file, **rules.defaults(["mask", "only_masked", "extend", "size", "upscale"])
+        )
 
     def set_mask(self, file: Path | None) -> None:
         if file and self.request.value.mask is None:
             self.edit(mask=file, only_masked=True, size=None)
         else:
-            self.edit(mask=file, **_defaults([] if file else ["only_masked"]))
+            self.edit(mask=file, **rules.defaults([] if file else ["only_masked"]))
 
     def set_margins(self, margins: Margins) -> None:
         is_first = self.request.value.extend is None and any(margins)
-        self.edit(extend=margins if any(margins) else None, **_defaults(["size"] * is_first))
+        self.edit(extend=margins if any(margins) else None, **rules.defaults(["size"] * is_first))
 
     def add_reference(self, file: str) -> None:
         if file not in self.request.value.references:
@@ -180,7 +178,8 @@ class Draft:
         self.muted_controls.set(frozenset())
         if has_wildcards(request):  # a picture records its prompt as the model read it
             self.wildcards.set(False)
-        self.request.set(on_this_machine(request, self.request.value))
+        self._own_precision = self._preferred(self.request.value).precision
+        self.request.set(rules.on_this_machine(request, self.request.value))
 
     def adopt(self, fields: Mapping[str, Any]) -> None:
         """As `edit`, for settings that come with their model and LoRAs."""
@@ -194,6 +193,9 @@ class Draft:
         self.last_seed.set(seed)
         return replace(request, seed=seed)
 
+    def _preferred(self, request: Request) -> Request:
+        return replace(request, precision=self._own_precision or request.precision)
+
     def _remember_model(self) -> None:
         request = self.request.value
         name, data = str(request.model or demo.NAME), request.to_dict()
@@ -202,30 +204,9 @@ class Draft:
         self._by_model.set(dict([*others[1 - REMEMBERED_MODELS :], (name, own)]))
 
 
-def taken_from(request: Request, names: Iterable[str]) -> dict[str, Any]:
-    return {name: getattr(request, name) for name in names}
-
-
 def documents(data: Any) -> dict[str, dict[str, Any]]:
     """Settings by name. Each is checked when it is used, so that many cost nothing at the start."""
     return {str(name): dict(each) for name, each in dict(data).items()}
-
-
-def _defaults(names: Iterable[str]) -> dict[str, Any]:
-    return {name: OPTIONS[name].default for name in names}
-
-
-def _edited(request: Request, fields: Mapping[str, Any]) -> Request:
-    """A refusal names the options at odds, so `Request` stays the one that knows the rules."""
-    try:
-        return replace(request, **fields)
-    except InputError as error:
-        named = [part.name for part in error.message.parts if isinstance(part, OptionName)]
-        older = (name for name in named if name in OPTIONS and name not in fields)
-        giving_way = _defaults(n for n in older if getattr(request, n) != OPTIONS[n].default)
-        if not giving_way:
-            raise
-        return _edited(request, {**fields, **giving_way})
 
 
 def _parse(data: Any) -> Request:
@@ -242,8 +223,3 @@ def _files(data: Iterable[object]) -> frozenset[str]:
 
 def _places(data: Iterable[int]) -> frozenset[int]:
     return frozenset(map(int, data))
-
-
-def on_this_machine(request: Request, draft: Request) -> Request:
-    """With the device, memory cap and the like that the controls have."""
-    return replace(request, **{name: getattr(draft, name) for name in MACHINE_FIELDS})

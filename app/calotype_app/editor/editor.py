@@ -1,6 +1,6 @@
 """All the state behind the next job: its settings, its files, its forecast, and Generate."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from calotype_app.editor.presets import History, Presets
 from calotype_app.editor.prompt_text import has_wildcards
 from calotype_app.models.downloads import Downloads
 from calotype_app.models.library import Library, ModelPreviews
-from calotype_app.queue.jobs import Queue
+from calotype_app.queue.jobs import JobNotes, Queue
 from calotype_app.queue.runner import Runner
 
 SAMPLE_PROMPT = "a lighthouse on a cliff at dawn, sea mist, 35 mm photograph"
@@ -88,7 +88,7 @@ class Editor:
         else:
             self.enqueue([request])
 
-    def enqueue(self, requests: list[Request], notes: Iterable[Mapping[str, Any]] = ()) -> None:
+    def enqueue(self, requests: list[Request], notes: Iterable[JobNotes] = ()) -> None:
         """Their pictures take the canvas."""
         self.masking.hand_over()
         self._viewer.follow()

@@ -7,21 +7,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from calotype import InputError, Request, library
 from calotype.library import Download
 from calotype.library.tools import TOOL_KINDS
-from calotype.request import AS_REFERENCE, OPTIONS, Control
+from calotype.request import AS_REFERENCE, Control, rules
 
 if TYPE_CHECKING:
     from calotype import Description, Engine, LoraReport
-_FIRST_PASS_ONLY: dict[str, Any] = {
-    name: option.default
-    for name, option in OPTIONS.items()
-    if option.group in ("finish", "upscale")
-    or name in ("mask", "only_masked", "mask_blur", "extend")
-}
 
 Keep = Literal["edges", "depth", "style", "map"]
 
@@ -63,15 +57,14 @@ class ModelStatus:
             return request
         cfg = self.description.defaults.cfg if request.cfg is None else request.cfg
         controls = tuple(each for each in request.controls if not self.control(each).refusal)
-        unguided: dict[str, Any] = {"negative": "", "cfg_norm": None, "cfg_rescale": 0.0}
         request = replace(
             request,
             loras=tuple(lora for lora in request.loras if not self.refusal(str(lora.file))),
             references=request.references if self.heeds("references") else (),
             controls=controls,
-            **({} if cfg > 1 else unguided),
+            **rules.defaults(() if cfg > 1 else rules.OF_CFG),
         )
-        return self._without_idle_tools(request)
+        return self._without_idle_tools(rules.without_idle(request))
 
     def lacking(self, request: Request) -> Download | None:
         """What must be downloaded before this can run."""
@@ -132,7 +125,7 @@ def read_status(engine: Engine, request: Request, switched_on: Request) -> Model
     facts = ModelStatus(request.model, description, None, None, loras, controls, tools, detector)
 
     whole = facts.at_hand(facts.usable(switched_on))
-    first = facts.at_hand(replace(whole, **_FIRST_PASS_ONLY))
+    first = facts.at_hand(rules.first_pass(whole))
     with suppress(InputError):
         facts = replace(facts, description=engine.describe(first))
         is_all = first == whole

@@ -4,16 +4,15 @@ from collections.abc import Iterable
 from typing import Any
 
 from calotype import InputError, Request
-from calotype.request import OPTIONS
+from calotype.request import OPTIONS, rules
 from calotype_app.core.services import Services
-from calotype_app.editor.draft import Draft, documents, taken_from
+from calotype_app.editor.draft import Draft, documents
 
 #: How a picture is made, without what it shows or starts from.
 PRESET_FIELDS = [
     name
     for name, option in OPTIONS.items()
-    if option.group in ("model", "picture", "finish")
-    and name not in ("prompt", "seed", "variation", "old_prompt_rules")
+    if name != "prompt" and (option.scope in ("model", "picture") or option.group == "finish")
 ]
 KEPT_PROMPTS = 500
 
@@ -46,7 +45,7 @@ class Presets:
             self._messages.fail(error)
             return
         undo = self._draft.snapshot()
-        self._draft.adopt(taken_from(request, PRESET_FIELDS))
+        self._draft.adopt(rules.values_of(request, PRESET_FIELDS))
         self._messages.offer_undo(f"The settings are those of {name}.", undo)
 
 

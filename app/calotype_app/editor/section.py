@@ -52,9 +52,7 @@ def in_effect(request: Request, facts: ModelStatus, field: str) -> Any:
 
 def without_folders(message: str, request: Request) -> str:
     """The pane is too narrow for whole paths."""
-    controls = (each for control in request.controls for each in (control.file, control.picture))
-    files = (request.model, request.image, request.mask, request.upscaler, *controls)
-    for file in filter(None, (*files, *request.parts, *request.references)):
+    for _, _, file in request.files():
         message = message.replace(str(file), Path(str(file)).name)
     return message
 

@@ -1,9 +1,8 @@
 """Copies of pictures for use elsewhere, some of them by way of the upscaler and so of the queue."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from calotype_app.core.services import Services
 from calotype_app.core.settings import from_plain
 from calotype_app.gallery.follow_ups import Finishing
 from calotype_app.gallery.picture_files import named, report_errors
-from calotype_app.queue.jobs import QueuedJob
+from calotype_app.queue.jobs import JobNotes, QueuedJob
 from calotype_app.queue.runner import Runner
 
 Size = tuple[int, int]
@@ -133,7 +132,7 @@ class Exporter:
             )
 
 
-def _notes(target: images.Target, options: ExportOptions) -> dict[str, Any]:
+def _notes(target: images.Target, options: ExportOptions) -> JobNotes:
     """What a queued export remembers: also which file, if any, the user agreed to replace."""
     agreed = stamp_of(target.path) if isinstance(target, images.Named) else None
     return {
@@ -144,7 +143,7 @@ def _notes(target: images.Target, options: ExportOptions) -> dict[str, Any]:
     }
 
 
-def _target(notes: Mapping[str, Any]) -> images.Target:
+def _target(notes: JobNotes) -> images.Target:
     """A file that has taken the name while the job waited is not replaced."""
     path = Path(notes["target"])
     if (there := stamp_of(path)) and list(there.lasting) == notes.get("replaces"):

@@ -1,33 +1,24 @@
 """Commands that carry on from a finished picture with its settings, as ordinary jobs."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from calotype import InputError, Request, explore, library, provenance
 from calotype.library import Download
-from calotype.request import LANCZOS, OPTIONS
+from calotype.request import LANCZOS, rules
 from calotype.request.request import random_seed
 from calotype_app.canvas.viewer import Viewer
 from calotype_app.core.messages import in_window_terms
 from calotype_app.core.services import Services
-from calotype_app.editor.draft import on_this_machine
 from calotype_app.editor.editor import Editor
-from calotype_app.queue.jobs import Queue, QueuedJob
+from calotype_app.queue.jobs import JobNotes, Queue, QueuedJob
 from calotype_app.queue.runner import Runner
 
 DETAIL_STRENGTH = 0.3
 #: For a picture that no seed can make again, such as a photograph.
 VARY_STRENGTHS = {"subtle": 0.35, "strong": 0.7}
-
-#: What made that one picture, and has no place in a job that starts from it.
-_ONE_OFF = {
-    name: option.default
-    for name, option in OPTIONS.items()
-    if option.group in ("start", "finish", "upscale")
-    or name in ("size", "variation", "seamless", "count")
-}
 Tool = Literal["upscaler", "detector"]
 NO_UPSCALER = "No upscaler is installed, so the picture is only resized. One adds sharpness."
 NO_DETECTOR = "Finding faces needs a small detector, which is not installed."
@@ -40,14 +31,14 @@ class FollowUp:
     source: Path
     request: Request
     notices: tuple[str, ...] = ()
-    notes: Mapping[str, Any] = field(default_factory=dict)
+    notes: JobNotes = field(default_factory=lambda: JobNotes())
 
 
 def vary(picture: Path, draft: Request, how: Literal["subtle", "strong"]) -> FollowUp:
     """As many as the controls' count."""
     title, own = f"Vary {picture.name}", _restored(picture)
     if own and _can_be_made_again(own):
-        request = on_this_machine(own.request, draft)
+        request = rules.on_this_machine(own.request, draft)
         return FollowUp(title, picture, explore.variations(request, how, draft.count))
     base, notices = _to_redraw(picture, draft)
     request = replace(base, strength=VARY_STRENGTHS[how], count=draft.count)
@@ -59,7 +50,7 @@ def upscale(picture: Path, draft: Request, scale: float | None = None) -> Follow
     # It only names the new file.
     prompt = provenance.without_folders(settings.prompt)[:200] if settings else ""
     request = Request(prompt=prompt, image=picture, upscale=True, scale=scale, seed=0)
-    return FollowUp(f"Upscale {picture.name}", picture, on_this_machine(request, draft))
+    return FollowUp(f"Upscale {picture.name}", picture, rules.on_this_machine(request, draft))
 
 
 def upscale_with_detail(picture: Path, draft: Request) -> FollowUp:
@@ -96,15 +87,14 @@ def _to_redraw(picture: Path, draft: Request) -> tuple[Request, tuple[str, ...]]
     """The model and prompt that made it, as far as they can be had, with it as the start image."""
     own = provenance.restore_original(picture)
     if own and own.request.model:
-        request, notices = on_this_machine(own.request, draft), tuple(own.notices)
-    elif own and own.request.prompt:
+        request, notices = rules.on_this_machine(own.request, draft), tuple(own.notices)
+    elif own:
         request = replace(draft, prompt=own.request.prompt, negative=own.request.negative)
         notices = (f"The model of {picture.name} was not found, so the chosen one is used.",)
     else:
         request = draft
         notices = (f"{picture.name} holds no settings, so the chosen model and prompt are used.",)
-    values: dict[str, Any] = _ONE_OFF | {"image": picture, "seed": random_seed()}
-    return replace(request, **values), notices
+    return rules.follow_up(request, picture, seed=random_seed(), precision=draft.precision), notices
 
 
 class Finishing:
@@ -124,7 +114,7 @@ class Finishing:
         make = upscale_with_detail if detail else upscale
         self._add(lambda draft: [make(picture, draft) for picture in pictures], "upscaler")
 
-    def upscale_for(self, exports: Iterable[tuple[Path, float, dict[str, Any]]]) -> None:
+    def upscale_for(self, exports: Iterable[tuple[Path, float, JobNotes]]) -> None:
         """Each picture by its own scale, with notes for whoever waits for it."""
 
         def make(draft: Request) -> list[FollowUp]:

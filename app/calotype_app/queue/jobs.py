@@ -6,8 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from itertools import count
 from operator import attrgetter
-from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict, cast
 
 from calotype import InputError, Request
 from calotype.provenance import Content
@@ -25,6 +24,19 @@ from calotype_app.queue.timings import Workload
 MAX_JOBS = 100_000
 
 
+class JobNotes(TypedDict, total=False):
+    """For whoever added a job and acts on its pictures. It is stored as JSON."""
+
+    title: str  # in the queue's list
+    before: str  # the picture to compare the result with
+    sheet: str  # the grid that it is a cell of
+    cell: int
+    export: dict[str, Any]  # the options of an export that waits for it
+    target: str
+    series: bool
+    replaces: list[int] | None  # the size and time of the file that the user agreed to replace
+
+
 class QueuedJob(NamedTuple):
     id: int
     position: int  # jobs run in its order
@@ -34,8 +46,7 @@ class QueuedJob(NamedTuple):
     failure: str = ""  # a failed job stays, passed over, until it is retried or removed
     awaited_file: str = ""  # it is retried when this changes
     lasting: bool = True  # or it is of no use after a restart, and is not saved
-    #: JSON data for whoever added the job and acts on its pictures. "title" names it in the list.
-    notes: Mapping[str, Any] = MappingProxyType({})
+    notes: JobNotes = JobNotes()
     #: What its input pictures held when it was queued, by path. None until they have been read.
     inputs: Mapping[str, Content] | None = None
 
@@ -51,7 +62,7 @@ class QueuedJob(NamedTuple):
         notes = {k: moves.get(v, v) if isinstance(v, str) else v for k, v in self.notes.items()}
         inputs = {moves.get(path, path): content for path, content in (self.inputs or {}).items()}
         request = with_moved_pictures(self.request, moves)
-        return self._replace(request=request, notes=notes, inputs=inputs)
+        return self._replace(request=request, notes=cast(JobNotes, notes), inputs=inputs)
 
     def to_data(self) -> dict[str, object]:
         plain = {name: getattr(self, name) for name in ("position", "made", "failure")}
@@ -76,7 +87,7 @@ class QueuedJob(NamedTuple):
             made=int(data["made"]),
             failure=str(data["failure"]),
             awaited_file=str(data.get("awaited_file", "")),
-            notes=dict(data.get("notes", {})),
+            notes=cast(JobNotes, dict(data.get("notes", {}))),
             inputs={path: content for path, content in contents.items() if content} or None,
         )
 
@@ -155,7 +166,7 @@ class Queue:
     def add(
         self,
         requests: Iterable[Request],
-        notes: Iterable[Mapping[str, Any]] = (),
+        notes: Iterable[JobNotes] = (),
         *,
         lasting: bool = True,
     ) -> list[QueuedJob]:
@@ -168,7 +179,7 @@ class Queue:
                 request,
                 Workload.of(request),
                 lasting=lasting,
-                notes=next(their_notes, {}),
+                notes=next(their_notes, JobNotes()),
             )
             for request, number in zip(requests, self._numbers, strict=False)
         ]

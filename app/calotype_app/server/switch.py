@@ -5,17 +5,18 @@ from dataclasses import asdict, dataclass
 from PySide6.QtCore import QObject, Signal
 
 from calotype import Event, ImageEvent, InputError, Request
+from calotype.request import rules
 from calotype.request.request import seeded
 from calotype.server import DEFAULT_PORT, LOOPBACK, Server, Ticket
 from calotype_app.core.services import Services
 from calotype_app.core.settings import from_plain
 from calotype_app.core.watched import Watched
-from calotype_app.editor.draft import MACHINE_FIELDS, Draft, taken_from
+from calotype_app.editor.draft import Draft
 from calotype_app.queue.jobs import Queue, QueuedJob
 from calotype_app.queue.runner import Runner
 
 #: What a client gets from the controls, where it says nothing else.
-_LENT = ["model", "parts", "prediction", "zero_terminal_snr", "precision", *MACHINE_FIELDS]
+_LENT = ["model", *rules.reset_by("model"), "precision", *rules.in_scope("machine")]
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Serving(QObject):
             self._server = None
 
     def _usual(self) -> Request:
-        return Request(**taken_from(self._draft.request.value, _LENT))
+        return Request(**rules.values_of(self._draft.request.value, _LENT))
 
     def _started(self, url: str) -> None:
         self.url.set(url)

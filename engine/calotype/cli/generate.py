@@ -6,17 +6,14 @@ from typing import Any
 
 from calotype import explore
 from calotype.cli.destination import Destination, add_output_options
-from calotype.cli.options import add_request_options, given_options, unheeded
+from calotype.cli.options import add_request_options, given_options, ignored_flags
 from calotype.cli.results import run_requests
 from calotype.cli.terminal import Notices
 from calotype.errors import InputError, Message, OptionName
 from calotype.provenance.metadata import settings_in_text
 from calotype.provenance.restoration import Restored, required_settings, restore_settings
-from calotype.request import OPTIONS, Request
-from calotype.request.rules import overridden
+from calotype.request import OPTIONS, Request, rules
 from calotype.system.files import expanded
-
-_NEEDED = ("image", "mask", "extend", "hires")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -58,7 +55,7 @@ def run(args: Namespace) -> int:
         requests, sheet = grid.requests, explore.Sheet(grid)
     if args.wildcards:
         requests = explore.with_wildcards(requests, folders)
-    for notice in unheeded(given, requests):
+    for notice in ignored_flags(given, requests):
         notices.tell(notice)
     several = sheet is not None or sum(request.count for request in requests) > 1
     run_requests(requests, args, Destination(args.output, several=several), notices, sheet)
@@ -84,7 +81,8 @@ def _request(
     for name in (name for name in varied if name in given and not isinstance(given[name], list)):
         notices.tell(Message(OptionName(name), " has no effect, since the grid varies it."))
     # Other options may need one that only the grid gives, as --strength needs an image.
-    given = given | {axis.option: axis.values[0] for axis in axes if axis.option in _NEEDED}
+    needed = {other for each in OPTIONS.values() for other in each.needs}
+    given = given | {axis.option: axis.values[0] for axis in axes if axis.option in needed}
     if settings is None:
         return Request(**given)
     # The model that is given also tells where to look for the LoRAs that the settings name.
@@ -99,7 +97,7 @@ def _request(
         raise InputError(f"{args.source} cannot be made again. ", *refusal)
     if restored.notices:
         notices.tell(restored.notice)
-    return overridden(restored.request, given, varied)
+    return rules.edited(restored.request, given, later=varied, tell=notices.tell)
 
 
 def _require_inputs(restored: Restored, given: set[str], source: str) -> None:

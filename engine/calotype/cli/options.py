@@ -1,12 +1,12 @@
 """The flags of a request, made from the declarations of its options."""
 
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from calotype.cli.terminal import flag
-from calotype.errors import InputError, Message, OptionName
-from calotype.request import OPTIONS, Control, Request, options, parse
+from calotype.errors import InputError, Message
+from calotype.request import OPTIONS, Control, Request, options, parse, rules
 from calotype.request.options import Group, Option
 
 _GROUPS: dict[Group, str] = {
@@ -17,13 +17,6 @@ _GROUPS: dict[Group, str] = {
     "finish": "finishing",
     "machine": "this run: device and memory",
 }
-#: Options that only tune another one.
-_TUNING = {"hires_strength": "hires", "hires_steps": "hires", "face_strength": "fix_faces"}
-#: Those that mean nothing to a picture that is only enlarged.
-MODEL_OPTIONS = [
-    *(name for name, each in OPTIONS.items() if each.group in ("model", "picture")),
-    "controls",
-]
 _LONGEST_CHOICES = 24
 _CONTROL_TEXTS, _CONTROL_AMOUNTS = ("map", "type"), ("strength", "start", "end")
 
@@ -44,18 +37,10 @@ def given_options(args: Namespace) -> dict[str, Any]:
     return given
 
 
-def unheeded(given: Collection[str], requests: Sequence[Request]) -> Iterator[Message]:
-    """Notices of flags that have no effect on any of the requests."""
-    for name in filter(_TUNING.__contains__, given):
-        if not any(getattr(request, _TUNING[name]) for request in requests):
-            yield Message(
-                OptionName(name), " has no effect without ", OptionName(_TUNING[name]), "."
-            )
-    if "schedule" in given and all(request.sigmas for request in requests):
-        yield Message(OptionName("schedule"), " has no effect beside ", OptionName("sigmas"), ".")
-    if all(each.upscale and not (each.redraw or each.fix_faces) for each in requests):
-        for name in (name for name in MODEL_OPTIONS if name in given):
-            yield Message(OptionName(name), " has no effect on a picture that is only enlarged.")
+def ignored_flags(given: Collection[str], requests: Sequence[Request]) -> list[Message]:
+    """Notices of the flags that have no effect on any of the requests."""
+    first, *others = (rules.ignored(request, given) for request in requests)
+    return [notice for name, notice in first.items() if all(name in each for each in others)]
 
 
 def _reading(option: Option) -> dict[str, Any]:

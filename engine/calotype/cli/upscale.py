@@ -5,22 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from calotype.cli.destination import Destination, add_output_options
-from calotype.cli.options import MODEL_OPTIONS, add_request_options, given_options, unheeded
+from calotype.cli.options import add_request_options, given_options, ignored_flags
 from calotype.cli.results import run_requests
 from calotype.cli.terminal import Notices
 from calotype.prompts.tags import without_lora_tags
 from calotype.provenance import restore_original
-from calotype.request import OPTIONS, Request
-from calotype.request.rules import overridden
+from calotype.request import Request, rules
 from calotype.system.files import expanded
 
 _OWN = ("upscaler", "scale", "redraw", "fix_faces", "face_strength")
-_MACHINE = [name for name, each in OPTIONS.items() if each.group == "machine" and name != "count"]
-_FROM_THE_PICTURE = [
-    *(name for name, each in OPTIONS.items() if each.group == "model"),
-    *("prompt", "negative", "old_prompt_rules", "clip_skip", "steps", "sampler", "schedule"),
-    *("sigmas", "cfg", "guidance", "cfg_norm", "cfg_rescale"),
-]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -28,7 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("pictures", nargs="+", metavar="PICTURE")
     add_output_options(parser)
     parser.add_argument("--prompt", metavar="TEXT", default=SUPPRESS, help="for --redraw")
-    names = {*_OWN, *_MACHINE, *MODEL_OPTIONS} - {"size", "seamless"}
+    names = {*_OWN, *rules.in_scope("machine"), *rules.MODEL_OPTIONS} - {"size", "seamless"}
     add_request_options(parser, names)
 
 
@@ -40,8 +33,8 @@ def run(args: Namespace) -> int:
     requests = []
     for picture in pictures:
         own = _own_settings(picture, given, notices) if uses_model else Request()
-        requests.append(overridden(own, given | {"image": picture, "upscale": True}))
-    for notice in unheeded(given, requests):
+        requests.append(rules.follow_up(own, picture, upscale=True, **given))
+    for notice in ignored_flags(given, requests):
         notices.tell(notice)
     run_requests(requests, args, destination, notices)
     return 0
@@ -60,4 +53,4 @@ def _own_settings(picture: Path, given: dict[str, Any], notices: Notices) -> Req
     notices.tell(f"{picture.name} is redrawn with its own model and settings, where none is given.")
     if restored.notices:
         notices.tell(restored.notice)
-    return Request(**{name: getattr(restored.request, name) for name in _FROM_THE_PICTURE})
+    return restored.request

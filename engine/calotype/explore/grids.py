@@ -11,10 +11,10 @@ from typing import Any, Self
 from calotype.errors import InputError, OptionName
 from calotype.explore.batches import one_by_one, refuse_too_many
 from calotype.prompts.tags import without_lora_tags
-from calotype.request import OPTIONS, Lora, Request, options
+from calotype.request import OPTIONS, Lora, Request, options, rules
 from calotype.request.parse import number, spelling
 from calotype.request.request import random_seed
-from calotype.request.rules import includes_schedule
+from calotype.request.sampler_names import sampling_named
 
 _LORA = "lora:"
 
@@ -94,6 +94,7 @@ def grid(requests: Sequence[Request], axes: Sequence[Axis]) -> Grid:
             rows.append("\n".join(labels if row is None else [down[0].label(row), *labels]))
             changes = {} if row is None else down[0].changes(base, row)
             made += (_cell(base, changes, across, column) for column in range(len(across.values)))
+    _refuse_equal_cells(made, [across, *down])
     return Grid(made, list(map(across.label, range(len(across.values)))), rows)
 
 
@@ -118,9 +119,20 @@ def _differences(requests: Sequence[Request]) -> list[list[str]]:
 def _cell(base: Request, of_row: dict[str, Any], across: Axis, column: int) -> Request:
     with_loras = replace(base, **{key: of_row[key] for key in {"loras", "prompt"} & set(of_row)})
     changes = of_row | across.changes(with_loras, column)
-    if includes_schedule(changes.get("sampler")):
+    named = sampling_named(str(changes.get("sampler")))
+    if named and named.schedule:
         changes.setdefault("schedule", None)
     return replace(base, **changes)
+
+
+def _refuse_equal_cells(cells: Sequence[Request], axes: Sequence[Axis]) -> None:
+    for axis in axes:
+        name = "loras" if axis.option.startswith(_LORA) else axis.option
+        reasons = [rules.ignored(cell, [name]).get(name) for cell in cells]
+        if reasons[0] and all(reasons):
+            raise InputError("The grid's cells would be equal: ", reasons[0])
+        if len(axis.values) > 1 and all(each == axis.values[0] for each in axis.values):
+            raise InputError("The grid's cells would be equal. Give each a value of its own.")
 
 
 def _option_name(typed: str) -> str:

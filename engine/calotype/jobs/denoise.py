@@ -20,10 +20,10 @@ from calotype.images.pixels import Size, to_bytes
 from calotype.jobs.context import Events, JobContext, NotFinite
 from calotype.jobs.controls import OpenControl
 from calotype.jobs.setup import Setup
-from calotype.jobs.text import Prompts
 from calotype.models.base import CodecStage, Denoise, DenoiseStage, ExtraConditioning, Model
 from calotype.models.control import ControlInputs, ControlStage, Prepared, strength_at
 from calotype.models.seamless import seamless
+from calotype.prompts.tags import Prompts
 from calotype.request import Request
 from calotype.request.request import MAX_SEED
 from calotype.runtime import Stage
@@ -168,6 +168,15 @@ class EncodeControls:
         pairs = zip(self._controls, self.traced, strict=True)
         graphs = [graph for each, stage in pairs if each.is_spatial for graph in stage.graphs]
         return [Stage(self._name, tuple(dict.fromkeys(graphs)))] if graphs else []
+
+    def idle_notices(self, steps: int) -> list[str]:
+        by_control = zip(*(self.strengths(step, steps) for step in range(steps)), strict=True)
+        return [
+            f"{each.file.path.name} steers no step: none of the {steps} lies wholly between its "
+            f"start, {each.control.start:g}, and its end, {each.control.end:g}."
+            for each, strengths in zip(self._controls, by_control, strict=False)
+            if not any(strengths)
+        ]
 
     def strengths(self, step: int, steps: int) -> list[float]:
         """`step` counts from 0."""

@@ -97,6 +97,7 @@ class RepaintMask(Operation):
     def __init__(
         self, paint: SamplingPass, box: Box, weights: Callable[[], Floats], *, match_colours: bool
     ) -> None:
+        self.notices = paint.notices
         self._paint, self._box, self._weights = paint, box, weights
         self._match = rim_matched if match_colours else None
 

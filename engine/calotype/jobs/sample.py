@@ -48,6 +48,8 @@ class SamplingPass(Operation):
         self._denoise = SamplerLoop(
             f"{prefix}denoise", setup, size, steps, strength, steps_before, self._controls
         )
+        if not prefix:  # a later pass may well be too short for a control
+            self.notices = self._controls.idle_notices(self.steps)
         self._decode = Decode(f"{prefix}decode", request, model, size)
         self._last_start: tuple[Hashable, Start] | None = None
 

@@ -17,7 +17,8 @@ from calotype.models.base import Model
 from calotype.models.presets import Preset
 from calotype.models.seamless import SEAMLESS_FAMILIES
 from calotype.models.sizes import at_own_area, is_small
-from calotype.request import AS_REFERENCE, OPTIONS, Request
+from calotype.prompts.tags import Prompts
+from calotype.request import AS_REFERENCE, OPTIONS, Request, rules
 
 
 @dataclass(frozen=True)
@@ -73,8 +74,10 @@ def set_up(asked: Request, models: ModelCache) -> Setup:
             each.map.steer(display_name(each.file.path))
     shown = [(control, made) for control, made in pairs if control.file == AS_REFERENCE]
     references = EncodeReferences(request, model, shown)
-    prompt, negative = prepared.prompts
-    asking = replace(prepared, prompts=(references.asking + prompt, negative))
+    negative = prepared.prompts.negative if request.uses_negative else None
+    asking = replace(
+        prepared, prompts=Prompts(references.asking + prepared.prompts.positive, negative)
+    )
     text = EncodeText(request, asking, references.pictures)
     return Setup(request, prepared, tools, maps, text, controls, references, preset, tuple(notices))
 
@@ -104,7 +107,7 @@ def with_defaults(request: Request, model: Model) -> Request:
 def effective_options(request: Request, model: Model) -> frozenset[str]:
     """The options that have an effect on this model, at this CFG."""
     conditions = {
-        **dict.fromkeys(("negative", "cfg_norm", "cfg_rescale"), request.uses_negative),
+        **dict.fromkeys(rules.OF_CFG, request.uses_negative),
         **dict.fromkeys(("prediction", "zero_terminal_snr"), model.prediction != "flow"),
         "guidance": model.defaults.guidance is not None,
         "clip_skip": model.defaults.clip_skip is not None,

@@ -17,6 +17,7 @@ from calotype.library.model_cache import PreparedModel
 from calotype.models.base import Conditioning, Model, TextStage, VisionConditioned
 from calotype.models.sizes import at_own_area, is_small, same_shape
 from calotype.prompts import prompt_at_steps
+from calotype.prompts.tags import Prompts
 from calotype.request import Control, Request
 from calotype.runtime import Stage
 from calotype.system.arrays import Bytes, Floats
@@ -24,7 +25,6 @@ from calotype.system.arrays import Bytes, Floats
 _REFERENCE_AREA = 1024 * 1024
 _MOST_STRETCH = 0.08  # half the widest step between a model's shapes
 _NOUNS = {"none": "composition", "canny": "edge map", "depth": "depth map"}
-Prompts = tuple[str, ...]  # the prompt, and the negative one if CFG is on
 MAX_TEXTS = 64
 
 
@@ -149,18 +149,21 @@ class EncodeText(Preparation):
         return tuple(map(max, zip(*counts, strict=True)))
 
     def _at_steps(self, steps: int, steps_before: int) -> list[Prompts]:
-        prompts = self._prepared.prompts[: 1 + self._request.uses_negative]
+        prompts = self._prepared.prompts
         if self._request.old_prompt_rules or not self._prepared.applied.model.clip_syntax:
             return [prompts] * steps
-        each = (prompt_at_steps(text, steps, steps_before=steps_before) for text in prompts)
-        return list(zip(*each, strict=True))
+        each = (prompt_at_steps(text, steps, steps_before=steps_before) for text in prompts.batch)
+        return [Prompts(*texts) for texts in zip(*each, strict=True)]
 
     def _text(self, prompts: Prompts) -> TextStage:
         model, embeddings = self._prepared.applied.model, tuple(self._prepared.embeddings.values())
         if isinstance(model, VisionConditioned):
-            return model.text_with(prompts, self._seen)
+            return model.text_with(prompts.batch, self._seen)
         return model.text(
-            prompts, self._request.clip_skip, embeddings, pad_prompts=self._request.old_prompt_rules
+            prompts.batch,
+            self._request.clip_skip,
+            embeddings,
+            pad_prompts=self._request.old_prompt_rules,
         )
 
     def stages(self) -> list[Stage]:

@@ -12,6 +12,7 @@ import numpy as np
 from calotype.errors import InputError, OptionName
 from calotype.images import Photo, load_photo
 from calotype.images.blend import Box, fill, softened
+from calotype.images.headers import reading
 from calotype.images.photo import blank
 from calotype.images.pixels import Size
 from calotype.jobs.context import Events, JobContext, Operation, Planned, Preparation
@@ -32,7 +33,7 @@ from calotype.models.sizes import (
     with_area,
     working_size,
 )
-from calotype.request import LANCZOS, Request
+from calotype.request import LANCZOS, Request, rules
 from calotype.request.request import MAX_RESULT_SIDE, MAX_SIDE
 from calotype.runtime import Stage
 from calotype.system.arrays import Floats
@@ -81,7 +82,7 @@ class Workflow:
 
     def all_notices(self) -> tuple[str, ...]:
         found = (*self.notices, *(notice for each in self.members for notice in each.notices))
-        return tuple(dict.fromkeys(found))
+        return tuple(dict.fromkeys([*found, *rules.ignored(self.request).values()]))
 
     def files(self, option: str) -> list[Path]:
         return list(dict.fromkeys(f for each in self.members for f in each.files.get(option, ())))
@@ -100,6 +101,9 @@ class Workflow:
 
 
 def workflow_for(request: Request, models: ModelCache) -> Workflow:
+    for path in request.picture_paths():
+        with reading(path):
+            path.stat()  # one that is away stops the job, whichever operation would read it
     if request.kind == "upscale":
         return upscale(request, models)
     others = {"inpaint": inpaint, "outpaint": outpaint, "face-detail": face_detail}

@@ -13,7 +13,7 @@ from calotype.library.scanner import known, scan
 from calotype.library.walk import files_near
 from calotype.models.base import Model
 from calotype.prompts import Embedding, LoraTag, check_prompt, mentioned, read_prompt
-from calotype.prompts.tags import read_old_prompt, unheeded_markup
+from calotype.prompts.tags import Prompts, read_old_prompt, unheeded_markup
 from calotype.request import Request
 from calotype.request.request import MAX_LORAS
 
@@ -45,14 +45,14 @@ class Mentions:
             self._ignored.append("LoRA tags in the negative prompt (use a negative strength)")
         self.loras = [(self._lora(tag), tag) for tag in prompt.loras]
         self.embeddings: dict[Path, Embedding] = {}
-        self.prompts = self._with_embeddings(prompt.text), self._with_embeddings(negative.text)
+        self.prompts = Prompts(*map(self._with_embeddings, (prompt.text, negative.text)))
 
     def notice(self, bundled: dict[str, Path]) -> str:
         """All that is ignored or guessed. `bundled` has the embeddings that lie inside LoRAs."""
         loaded = {embedding.name.lower() for embedding in self.embeddings.values()}
         unread = [name for name in bundled if name.lower() not in loaded]
         words = []
-        for text in self.prompts:
+        for text in self.prompts.batch:
             for name in mentioned(text, unread):
                 words.append(f"{name!r:.80} (an embedding inside {bundled[name].name})")
             words += unheeded_markup(text, takes_markup=self._takes_markup)

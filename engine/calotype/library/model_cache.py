@@ -15,6 +15,7 @@ from calotype.library.walk import files_of
 from calotype.models import open_model
 from calotype.models.base import Model
 from calotype.prompts import Embedding
+from calotype.prompts.tags import Prompts
 from calotype.request import Lora, Request
 from calotype.system.files import stamp_of
 
@@ -32,7 +33,7 @@ class PreparedModel:
     applied: Applied
     loras: tuple[Lora, ...]  # by path: the request's own, then those of its prompt's tags
     embeddings: Mapping[Path, Embedding]
-    prompts: tuple[str, str]  # without tags and comments; the second is the negative one
+    prompts: Prompts  # without tags and comments
     notices: tuple[str, ...]
 
 

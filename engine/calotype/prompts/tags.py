@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from calotype.errors import InputError
 from calotype.prompts.edits import edits_in
@@ -54,6 +55,16 @@ class Prompt:
     text: str  # for the text encoder
     loras: tuple[LoraTag, ...]
     ignored: tuple[str, ...] = ()  # each completes "Ignored in the prompt: ..."
+
+
+class Prompts(NamedTuple):
+    positive: str
+    negative: str | None = None  # None where CFG is off
+
+    @property
+    def batch(self) -> tuple[str, ...]:
+        """In the order that a model encodes them and a denoiser answers."""
+        return (self.positive,) if self.negative is None else (self.positive, self.negative)
 
 
 def read_prompt(prompt: str) -> Prompt:

@@ -17,15 +17,15 @@ from calotype.prompts import LoraTag
 from calotype.prompts.tags import without_lora_tags
 from calotype.provenance import inputs, known_files
 from calotype.provenance.metadata import read_settings, settings_in_text
-from calotype.provenance.settings import Resource, Settings
-from calotype.request import AS_REFERENCE, LANCZOS, OPTIONS, Request
+from calotype.provenance.settings import Resource, Settings, steps_before_strength
+from calotype.request import AS_REFERENCE, LANCZOS, OPTIONS, Request, rules
 from calotype.request.options import Option
 from calotype.request.picture_data import PictureFile, located
 from calotype.request.request import MAX_LORAS, MAX_PARTS, differences, upgraded
 from calotype.request.sampler_names import sampling_named, schedule_name
 from calotype.system.files import expanded
 
-_MOST_ENLARGEMENTS = 8
+_MOST_ANCESTORS = 64
 _ONCE_MATCHED_WHOLE = 1 << 20  # pixels; a larger part's colours are now matched at a smaller size
 _MOST_PICTURES = 10  # in one role; each may cost a search
 _PICTURE_NOUNS = {"image": "start picture", "mask": "mask", "references": "reference picture"}
@@ -64,19 +64,35 @@ def restore_text(pasted: str, onto: Request | None = None) -> Restored | None:
 
 
 def restore_original(path: Path) -> Restored | None:
-    """The settings that painted a picture, however often it was enlarged since. None if unknown."""
-    for _ in range(_MOST_ENLARGEMENTS):
+    """The settings that painted the whole of a picture, before it was enlarged or inpainted.
+
+    None if they are unknown. A patch's prompt is never taken for the picture's.
+    """
+    patch = None
+    for _ in range(_MOST_ANCESTORS):
         if (settings := read_settings(path)) is None:
-            return None
-        record, restored = settings.request or {}, restore_settings(settings, near=path.parent)
-        if not record.get("upscale") or record.get("family"):
-            return restored.without_missing()  # whoever redraws it has no use for its inputs
-        if restored.request.image is None:
             break
-        path = Path(str(restored.request.image))
-    assert settings
-    # An enlarged picture repeats the main settings of its original.
-    return restore_settings(replace(settings, request=None)) if settings.steps else None
+        restored = restore_settings(settings, near=path.parent)
+        record, image = settings.request or {}, restored.request.image
+        if _had_mask(record):
+            patch = patch or restored.without_missing()
+        elif not record.get("upscale") or record.get("family"):
+            return restored.without_missing()  # whoever redraws it has no use for its inputs
+        elif image is None and settings.steps and not patch:
+            # An enlarged picture repeats the main settings of its original.
+            return restore_settings(replace(settings, request=None))
+        if image is None:
+            break
+        path = Path(str(image))
+    if patch is None:
+        return None
+    unknown = "Its prompt describes only the part that was repainted, so it is left out."
+    return Restored(replace(patch.request, prompt="", controls=()), (*patch.notices, unknown))
+
+
+def _had_mask(record: Mapping[str, Any]) -> bool:
+    files = record.get("files")
+    return isinstance(files, dict) and bool(files.get("mask")) and not record.get("extend")
 
 
 def required_settings(path: str | Path) -> Settings:
@@ -152,10 +168,7 @@ class _Draft:
 
     def finished(self) -> Restored:
         """Takes one setting at a time, so that an unusable one costs only itself."""
-        machine = {
-            name: getattr(self._onto, name) for name, o in OPTIONS.items() if not o.of_picture
-        }
-        request = Request(**machine)
+        request = rules.on_this_machine(Request(count=self._onto.count), self._onto)
         waiting = {name: value for name, value in self._values.items() if value is not None}
         while True:
             errors: dict[str, Message] = {}
@@ -268,11 +281,8 @@ class _Draft:
     def _take_second_pass(self, settings: Settings) -> None:
         if settings.hires is None:
             return
-        steps, strength = settings.hires_steps or settings.steps, settings.hires_strength
-        strength = OPTIONS["hires_strength"].default if strength is None else strength
-        # Others count the steps that the second pass runs; we count them before its strength.
-        counted = math.ceil(steps / strength) if steps and strength > 0.01 else None
-        self._values["hires_steps"] = counted
+        steps = settings.hires_steps or settings.steps
+        self._values["hires_steps"] = steps_before_strength(steps, settings.hires_strength)
         if upscaler := settings.upscaler:
             is_built_in = upscaler.name == LANCZOS
             self._values["upscaler"] = LANCZOS if is_built_in else self._find(upscaler, "upscaler")

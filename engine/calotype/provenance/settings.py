@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from calotype.request import OPTIONS
+
 _MOST_LISTED = 40
 
 Source = Literal[
@@ -94,3 +96,9 @@ def listing(what: str, names: Iterable[str]) -> list[str]:
     unique = [(text(name) or "")[:60] for name in dict.fromkeys(names)]
     more = f" and {len(unique) - _MOST_LISTED} more" if unique[_MOST_LISTED:] else ""
     return [f"{what} {', '.join(unique[:_MOST_LISTED])}{more}"] if unique else []
+
+
+def steps_before_strength(steps: int | None, strength: float | None) -> int | None:
+    """A1111 counts the steps that a second pass runs, and we count them before its strength."""
+    strength = OPTIONS["hires_strength"].default if strength is None else strength
+    return math.ceil(steps / strength) if steps and strength > 0.01 else None

@@ -13,10 +13,10 @@ from calotype.errors import InputError
 from calotype.images import load_image
 from calotype.images.masks import read_mask
 from calotype.images.pixels import has_alpha
-from calotype.request import LANCZOS, Control, Request
+from calotype.provenance.settings import steps_before_strength
+from calotype.request import LANCZOS, Control, Request, rules
 from calotype.request.picture_data import PictureData
 from calotype.request.request import random_seed
-from calotype.request.rules import overridden
 from calotype.server.a1111_bodies import ControlUnit, Img2Img, Options, Txt2Img, Upscaling
 from calotype.server.bodies import from_base64
 from calotype.server.service import Remarks, Service
@@ -35,13 +35,12 @@ def generation(body: Txt2Img, options: Options, service: Service, remarks: Remar
     own = body.override_settings
     remarks.ignored += [*body.ignored(), *own.ignored("override_settings.")]
     name = own.sd_model_checkpoint
-    usual = service.request_for(service.require(name, "model", remarks) if name else None)
+    usual = service.request_for(service.require(name, "model", remarks) if name else None, remarks)
     clip_skip = body.clip_skip or own.CLIP_stop_at_last_layers or options.CLIP_stop_at_last_layers
     if clip_skip == 1:  # which means "as trained"
         usual = replace(usual, clip_skip=None)
     values: dict[str, Any] = {
         "prompt": body.prompt,
-        "old_prompt_rules": usual.old_prompt_rules,
         "negative": body.negative_prompt,
         "steps": body.steps,
         "cfg": body.cfg_scale,
@@ -66,7 +65,8 @@ def generation(body: Txt2Img, options: Options, service: Service, remarks: Remar
     elif body.enable_hr:
         values |= _second_pass(body, service, remarks)
     values["controls"] = list(_controls(body, values.get("image"), service, remarks)) or None
-    return overridden(usual, {name: value for name, value in values.items() if value is not None})
+    given = {name: value for name, value in values.items() if value is not None}
+    return rules.edited(usual, given, tell=remarks.notices.append)
 
 
 def upscaling(body: Upscaling, service: Service, remarks: Remarks) -> Request:
@@ -77,15 +77,9 @@ def upscaling(body: Upscaling, service: Service, remarks: Remarks) -> Request:
         scale = max(body.upscaling_resize_w / width, body.upscaling_resize_h / height)
         if not math.isclose(body.upscaling_resize_w * height, body.upscaling_resize_h * width):
             remarks.notices.append("The picture keeps its shape, so it covers the size asked for.")
-    return replace(
-        service.request_for(None),
-        image=picture,
-        upscale=True,
-        scale=scale,
-        upscaler=_upscaler(body.upscaler_1, "upscaler_1", service, remarks),
-        size=None,
-        seamless=False,
-    )
+    upscaler = _upscaler(body.upscaler_1, "upscaler_1", service, remarks)
+    usual = service.request_for(None)
+    return rules.follow_up(usual, picture, upscale=True, scale=scale, upscaler=upscaler)
 
 
 def _chosen(name: str) -> str | None:
@@ -132,8 +126,7 @@ def _second_pass(body: Txt2Img, service: Service, remarks: Remarks) -> dict[str,
     return {
         "hires": body.hr_scale,
         "hires_strength": strength,
-        # A1111 counts the steps that the pass runs, and we count them before its strength.
-        "hires_steps": math.ceil(steps / max(strength or 0.5, 0.01)) if steps else None,
+        "hires_steps": steps_before_strength(steps, strength),
         "upscaler": _upscaler(body.hr_upscaler, "hr_upscaler", service, remarks),
     }
 

@@ -12,7 +12,7 @@ from starlette.requests import Request as HttpRequest
 from calotype import demo, library
 from calotype.errors import CalotypeError, Cancelled, InputError
 from calotype.library import Wanted
-from calotype.request import Request
+from calotype.request import Request, rules
 from calotype.server import guards
 from calotype.server.guards import Refusal
 from calotype.server.queues import JobQueue, Ticket
@@ -39,14 +39,19 @@ class Service:
         self.chosen_model: Path | None = None  # by a client, in place of the usual one
         self.tickets: list[Ticket] = []  # unfinished, oldest first
 
-    def request_for(self, model: Path | None) -> Request:
-        """The usual settings. Those that belong to the usual model stay with it."""
+    def request_for(self, model: Path | None, remarks: Remarks | None = None) -> Request:
+        """The usual settings with that model. A client cannot switch off a LoRA that misfits."""
         usual, model = self._usual(), model or self.chosen_model
         if model is None or model == library.resolve_model(usual.model):
             return usual
-        return replace(
-            usual, model=model, parts=(), loras=(), prediction=None, zero_terminal_snr=None
-        )
+        family, loras = library.examine(model).family, []
+        for lora in usual.loras:
+            path = library.resolve(lora.file, "lora", near=library.resolve_model(usual.model))
+            if library.examine(path).family in (None, family):
+                loras.append(replace(lora, file=path))
+            elif remarks:
+                remarks.notices.append(f"{path.name} is for another model, and is left out.")
+        return rules.edited(usual, {"model": model, "loras": loras})
 
     def current_title(self) -> str:
         current = library.resolve_model(self.request_for(None).model)
