@@ -94,7 +94,7 @@ def test_refusals_name_the_option(fields, message):
 
 def test_settings_of_the_first_format_keep_their_meaning():
     old = Request.from_dict({"version": 1, "prompt": "a"})
-    assert old == Request(prompt="a", precision="exact", old_prompt_rules=True)
+    assert old == Request(prompt="a", precision="exact")
 
 
 def test_settings_of_the_second_format_keep_their_meaning():

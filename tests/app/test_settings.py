@@ -81,7 +81,7 @@ def test_no_option_of_a_picture_is_active_unseen(app, tmp_path):
     settings = [
         ({}, {"precision": "exact", "sigmas": (3, 0), "cfg_norm": True, "cfg_rescale": 0.7}),
         ({}, {"step_cache": 0.2, "variation": (1, 0.1), "rng": "cuda", "clip_skip": 2}),
-        ({}, {"seamless": True, "old_prompt_rules": True, "fix_faces": True, "hires": 2}),
+        ({}, {"seamless": True, "fix_faces": True, "hires": 2}),
         ({}, {"prediction": "v", "zero_terminal_snr": True, "parts": [models.vae()]}),
         ({}, {"controls": [control], "image": picture, "fast_decode": True}),
         (start, {"strength": 0.3, "mask": picture, "extend": (8, 0, 0, 0), "upscale": True}),

@@ -58,10 +58,10 @@ def test_the_first_releases_files_open_whole_and_only_once(launch, tmp_path):
             >= {
                 name: value
                 for name, value in Request.from_dict(settings["request"]).to_dict().items()
-                if name not in ("precision", "old_prompt_rules")
+                if name != "precision"
             }.items()
         )
-        assert jobs[0].request.old_prompt_rules and not app.request.old_prompt_rules
+        assert (jobs[0].request.precision, app.request.precision) == ("exact", "auto")
         assert app.session.draft.muted.value == {"neon"} and app.session.editor.advanced_open.value
         assert app.session.preferences.value == Preferences(
             True, "dark", str(tmp_path / "made"), "/pictures/sent", **layout_of(app)

@@ -147,10 +147,9 @@ def network_seeds():
 def prompt(data, scratch):
     text = data.decode(errors="surrogateescape")
     with suppress(InputError):
-        text, tags = prompts.extract_lora_tags(text)
-        assert all(tag.name and np.isfinite(tag.strength) for tag in tags)
-    with suppress(InputError):
-        prompts.read_prompt(text)
+        assert all(
+            tag.name and np.isfinite(tag.strength) for tag in prompts.read_prompt(text).loras
+        )
         prompts.prompt_at_steps(text, 3)
     try:
         prompts.check_prompt(text)

@@ -19,7 +19,6 @@ def test_edits_change_the_prompt_between_steps(engine, job):
     assert made("[cat:dog:0]") == made("dog")
     assert made("[cat:dog:0.5]") == made("[cat|dog]") == made("[cat:dog:1]")
     assert len({made("[cat|dog]"), made("[dog|cat]"), made("cat"), made("dog")}) == 4
-    assert made("[cat|dog]", old_prompt_rules=True) != made("[cat|dog]")
     assert made("[cat:dog:1.0]", hires=1) not in (made("cat", hires=1), made("dog", hires=1))
 
 

@@ -110,11 +110,6 @@ def test_one_notice_names_all_that_is_ignored(folder, prepare, root):
         assert name in prepared.notices[-1]
 
 
-def test_old_pictures_keep_their_reading_of_the_prompt(prepare):
-    prompt = "a <hypernet:snow> embedding:gone\n# b"
-    assert prepare(prompt, old_prompt_rules=True).prompts[0] == prompt
-
-
 def test_a_language_model_is_told_of_edits(prepare):
     (notice,) = prepare("black AND [white|red]", model=flow_models.model("flux2-klein")).notices[
         -1:

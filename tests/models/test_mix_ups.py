@@ -151,19 +151,16 @@ def test_sdxl_in_stable_diffusion_cpps_own_names(tmp_path):
     assert closeness(open_model(path), "sdxl") > 100
 
 
-def test_clip_reads_cleaned_text_except_for_old_pictures():
+def test_clip_reads_cleaned_text():
     fancy, plain = "“it’s” a cat，black &amp; white", '"it\'s" a cat,black & white'  # noqa: RUF001
     assert clip_tokenizer.built_in()(fancy) == clip_tokenizer.built_in()(plain)
-    for path in (models.checkpoint("sd1"), flow_models.model("flux1")):
-        model = open_model(path)
-        assert model.text((fancy,), pad_prompts=True).key != model.text((fancy,)).key
 
 
-def test_only_old_pictures_pad_the_shorter_prompt():
+def test_the_shorter_prompt_is_repeated_unless_breaks_pad_it():
     model, run, prompts = open_model(models.checkpoint("sd1")), Runtime("cpu").run, ("a " * 80, "b")
     alone, empty = (model.text((prompt,)).encode(run)["context"][0] for prompt in ("b", ""))
-    for old_rule, second_chunk in ((False, alone), (True, empty)):
-        negative = model.text(prompts, pad_prompts=old_rule).encode(run)["context"][1]
+    for padding, second_chunk in (("", alone), (" BREAK BREAK", empty)):
+        negative = model.text((prompts[0], "b" + padding)).encode(run)["context"][1]
         np.testing.assert_array_equal(negative, np.concatenate([alone, second_chunk]))
 
 

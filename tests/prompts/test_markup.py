@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from calotype.errors import InputError
 from calotype.prompts import LoraTag, prompt_at_steps, read_prompt
 from calotype.prompts.edits import MAX_EDITS, edits_in
-from calotype.prompts.tags import read_old_prompt, unheeded_markup
+from calotype.prompts.tags import unheeded_markup
 from calotype.request.request import MAX_PROMPT_CHARACTERS
 
 
@@ -67,11 +67,6 @@ def test_comments_and_tags(prompt, text, ignored):
 
 def test_a_tag_typed_with_full_width_colons():
     assert read_prompt("<lora\uff1a墨\uff1a0.5>").loras == (LoraTag("墨", 0.5),)
-
-
-def test_old_prompts_have_only_lora_tags():
-    read = read_old_prompt("cat <hypernet:a>\n# dog <lora:x:1>")
-    assert (read.text, read.loras) == ("cat <hypernet:a>\n# dog", (LoraTag("x"),))
 
 
 def test_what_stays_plain_words_is_named():

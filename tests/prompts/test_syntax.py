@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from calotype.errors import InputError
-from calotype.prompts import LoraTag, check_prompt, extract_lora_tags, parse, plain_text
+from calotype.prompts import LoraTag, check_prompt, parse, plain_text, read_prompt
 from calotype.prompts.syntax import MAX_NESTING, MAX_WEIGHT
 from calotype.request.request import MAX_PROMPT_CHARACTERS
 
@@ -82,7 +82,7 @@ def test_escaping_gives_the_text_back(text):
 @pytest.mark.parametrize("unit", [":", ": ", " ", "1", ":1", "(a)", '"', "<lora:", "BREAK "])
 def test_the_longest_prompt_is_accepted(unit):
     prompt = ("(a:" + unit * MAX_PROMPT_CHARACTERS)[:MAX_PROMPT_CHARACTERS]
-    assert parse(prompt)[0] and plain_text(prompt) and extract_lora_tags(prompt) == (prompt, ())
+    assert parse(prompt)[0] and plain_text(prompt) and not read_prompt(prompt).loras
 
 
 @pytest.mark.parametrize("read", [check_prompt, plain_text])
@@ -105,10 +105,11 @@ def test_limits(read):
     ],
 )
 def test_lora_tags(tag, expected):
-    assert extract_lora_tags(f"a <b> cat {tag}") == ("a <b> cat", (expected,))
+    read = read_prompt(f"a <b> cat {tag}")
+    assert (read.text, read.loras) == ("a <b> cat", (expected,))
 
 
 @pytest.mark.parametrize("tag", ["<lora:>", "<lora:a:0,8>", "<lora:a:nan>", "<lora:a:unet=x>"])
 def test_an_unreadable_tag_is_named(tag):
     with pytest.raises(InputError, match=tag):
-        extract_lora_tags(f"cat {tag}")
+        read_prompt(f"cat {tag}")

@@ -51,7 +51,7 @@ BENCH = "bench sd1 --side 16 --repeats 1 --device cpu --json"
 #: What the second release added. In order; each succeeds.
 COMMANDS_2 = (
     f"generate {_SMALL} -o first.png --seed 1 --cfg 3 --cfg-norm --cfg-rescale 0.7 --seamless "
-    "--step-cache 0.2 --precision exact --old-prompt-rules --sampler er-sde --json",
+    "--step-cache 0.2 --precision exact --sampler er-sde --json",
     "generate hills --size 32x32 --device cpu --sigmas 14,3,0.5 -o first.jpg",
     "generate --from first.png --steps 3 --device cpu -o first.webp",
     "generate lake --from first.jpg --variation 7:0.1 --count 2 --device cpu -o varied.png --json",

@@ -36,7 +36,6 @@ FIELDS = {
     "cfg_rescale": 0.7,
     "step_cache": 0.2,
     "variation": (7, 0.1),
-    "old_prompt_rules": True,
     "image": "day.jpg",
     "mask": "sky.png",
     "only_masked": True,

@@ -41,6 +41,8 @@ def closeness(engine, name, request):
 
 def test_old_pictures_are_made_again(path_options):
     restored = {name: restore(FILES / f"{name}.png") for name in PICTURES}
+    (notice,) = restored.pop("syntax").notices  # for its curly quotes
+    assert "may differ: CLIP now reads typographic marks as plain ones." in notice
     assert {name: each.notices for name, each in restored.items() if each.notices} == {}
     with Engine() as engine:
         scores = {

@@ -25,7 +25,7 @@ USUAL_VALUES = {
     "size": "512x512, 768x512",
     "strength": "0.3, 0.5, 0.7",
 }
-_NOT_VARIED = ("controls", "sigmas", "old_prompt_rules", "upscale")
+_NOT_VARIED = ("controls", "sigmas", "upscale")
 WILDCARDS_HINT = "Each picture takes one of {a|b}, and a line of the file name.txt for __name__"
 
 

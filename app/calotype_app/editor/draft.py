@@ -7,7 +7,7 @@ from typing import Any
 
 from calotype import InputError, Lora, Request, demo
 from calotype.request import Control, rules
-from calotype.request.request import MAX_SEED, random_seed
+from calotype.request.request import FORMAT_VERSION, MAX_SEED, random_seed
 from calotype_app.core.messages import Messages
 from calotype_app.core.settings import WindowSettings
 from calotype_app.core.watched import Watched
@@ -210,11 +210,9 @@ def documents(data: Any) -> dict[str, dict[str, Any]]:
 
 
 def _parse(data: Any) -> Request:
-    """The first release's ways are kept for its pictures and jobs, but not for new work."""
-    request = Request.from_dict(data)
-    if data["version"] == 1:
-        return replace(request, precision="auto", old_prompt_rules=False)
-    return request
+    """An earlier release's settings are for new work, so they take today's meaning."""
+    is_earlier = data["version"] in range(1, FORMAT_VERSION)
+    return Request.from_dict(data | {"version": FORMAT_VERSION} if is_earlier else data)
 
 
 def _files(data: Iterable[object]) -> frozenset[str]:

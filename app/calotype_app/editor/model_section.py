@@ -38,14 +38,12 @@ from calotype_app.session import Session
 WITHOUT_CONTROL = {
     "upscale": ("scale", "redraw", "upscaler"),
     "sigmas": (),
-    "old_prompt_rules": (),
     "kernels": (),
     "max_buffer": (),
 }
 _SENTENCES = {
     "upscale": "The start image is upscaled",
     "sigmas": "Listed noise levels replace the steps and the schedule",
-    "old_prompt_rules": "The prompt is read as the first Calotype read it, until you edit it",
 }
 
 

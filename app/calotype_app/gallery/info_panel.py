@@ -41,7 +41,7 @@ _PLAIN = {
     "Clip skip": "clip_skip",
 }
 _HIRES = ("hires", "hires_strength", "hires_steps")
-_TOLD_OTHERWISE = {"prompt", "negative", "old_prompt_rules", "strength", *_HIRES, *_PLAIN.values()}
+_TOLD_OTHERWISE = {"prompt", "negative", "strength", *_HIRES, *_PLAIN.values()}
 
 
 def facts_of(settings: Settings | None) -> dict[str, Fact]:

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, TypedDict, cast
 
 from calotype import InputError, Request
 from calotype.provenance import Content
+from calotype.provenance.migration import migrated
 from calotype.request.options import Given, NamedFile
-from calotype.request.request import differences, nth_picture
+from calotype.request.request import nth_picture
 from calotype.system.files import data_folder, expanded
 from calotype_app.core.messages import Action, Messages
 from calotype_app.core.phrases import counted
@@ -74,8 +75,7 @@ class QueuedJob(NamedTuple):
         }
 
     @classmethod
-    def from_data(cls, name: str, data: Mapping[str, Any]) -> "QueuedJob":
-        request = Request.from_dict(data["request"])
+    def from_data(cls, name: str, data: Mapping[str, Any], request: Request) -> "QueuedJob":
         contents = {
             str(path): Content.parse(at) for path, at in dict(data.get("inputs", {})).items()
         }
@@ -134,8 +134,9 @@ class Queue:
             jobs, changes = [], []
             for name, data in documents.items():
                 try:
-                    jobs.append(QueuedJob.from_data(name, data))
-                    changes += differences(data["request"])
+                    request, notices = migrated(data["request"])
+                    jobs.append(QueuedJob.from_data(name, data, request))
+                    changes += notices
                 except (InputError, ValueError, LookupError, TypeError):
                     continue  # it stays in the file
             return jobs, len(documents) - len(jobs), list(dict.fromkeys(changes))

@@ -150,7 +150,7 @@ class EncodeText(Preparation):
 
     def _at_steps(self, steps: int, steps_before: int) -> list[Prompts]:
         prompts = self._prepared.prompts
-        if self._request.old_prompt_rules or not self._prepared.applied.model.clip_syntax:
+        if not self._prepared.applied.model.clip_syntax:
             return [prompts] * steps
         each = (prompt_at_steps(text, steps, steps_before=steps_before) for text in prompts.batch)
         return [Prompts(*texts) for texts in zip(*each, strict=True)]
@@ -159,12 +159,7 @@ class EncodeText(Preparation):
         model, embeddings = self._prepared.applied.model, tuple(self._prepared.embeddings.values())
         if isinstance(model, VisionConditioned):
             return model.text_with(prompts.batch, self._seen)
-        return model.text(
-            prompts.batch,
-            self._request.clip_skip,
-            embeddings,
-            pad_prompts=self._request.old_prompt_rules,
-        )
+        return model.text(prompts.batch, self._request.clip_skip, embeddings)
 
     def stages(self) -> list[Stage]:
         graphs = dict.fromkeys(graph for text in self.texts.values() for graph in text.graphs)

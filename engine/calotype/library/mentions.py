@@ -6,14 +6,14 @@ from pathlib import Path
 
 from calotype.adapters.lora import open_embedding
 from calotype.errors import InputError, Remedy
-from calotype.formats.shards import TORCH_SUFFIXES, display_name
+from calotype.formats.shards import display_name
 from calotype.library.folders import USUAL_FOLDERS
 from calotype.library.lookup import find, left_out
 from calotype.library.scanner import known, scan
 from calotype.library.walk import files_near
 from calotype.models.base import Model
 from calotype.prompts import Embedding, LoraTag, check_prompt, mentioned, read_prompt
-from calotype.prompts.tags import Prompts, read_old_prompt, unheeded_markup
+from calotype.prompts.tags import Prompts, unheeded_markup
 from calotype.request import Request
 from calotype.request.request import MAX_LORAS
 
@@ -26,10 +26,9 @@ class Mentions:
     """Names in a prompt may come from a stranger's picture: they are compared, never opened."""
 
     def __init__(self, request: Request, model: Model, path: Path) -> None:
-        self._model, self._path, self._old_rules = model, path, request.old_prompt_rules
+        self._model, self._path = model, path
         self._takes_markup = model.clip_syntax
-        read = read_old_prompt if self._old_rules else read_prompt
-        prompt, negative = read(request.prompt), read(request.negative)
+        prompt, negative = read_prompt(request.prompt), read_prompt(request.negative)
         check_prompt(prompt.text)
         check_prompt(negative.text)
         if (count := len(request.loras) + len(prompt.loras)) > MAX_LORAS:
@@ -97,15 +96,14 @@ class Mentions:
         spaced = mentioned(text, [name for name in names if " " in name])
         text = self._replaced(text, explicit)
         for name in (*bare, *spaced):
-            if self._load(name) and not self._old_rules:  # InvokeAI's <name>
+            if self._load(name):  # InvokeAI's <name>
                 text = text.replace(f"<{name}>", name)
         return text
 
     def _replaced(self, text: str, replacement: Callable[[re.Match[str]], str]) -> str:
         if len(set(_EXPLICIT.findall(text))) > MAX_EMBEDDINGS:
             raise InputError(f"The prompt names more than {MAX_EMBEDDINGS} embeddings.")
-        replaced = _EXPLICIT.sub(replacement, text)
-        return text if self._old_rules else replaced
+        return _EXPLICIT.sub(replacement, text)
 
     def _without(self, match: re.Match[str], reason: str) -> str:
         self._ignored.append(f"the embedding {match[1]!r:.80} ({reason})")
@@ -124,8 +122,6 @@ class Mentions:
         if found is None:
             self._remarks += filter(None, [left_out(name, known())])
             return None
-        if self._old_rules and found.path.suffix.lower() in TORCH_SUFFIXES:
-            return None  # its name was a plain word then
         try:
             if found.path not in self.embeddings:
                 self.embeddings[found.path] = open_embedding(found.path, self._model)

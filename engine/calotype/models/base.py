@@ -198,14 +198,8 @@ class Model(ABC):
         prompts: tuple[str, ...],
         clip_skip: int | None = None,
         embeddings: tuple[Embedding, ...] = (),
-        *,
-        pad_prompts: bool = False,
     ) -> TextStage:
-        """`prompts` is the prompt, followed by the negative prompt when CFG is on.
-
-        `pad_prompts` reads them as the first release did, for its pictures: CLIP gets the text
-        uncleaned, and the shorter prompt is filled up with empty chunks.
-        """
+        """`prompts` is the prompt, followed by the negative prompt when CFG is on."""
 
     @abstractmethod
     def denoiser(

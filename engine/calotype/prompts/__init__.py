@@ -10,7 +10,7 @@ from calotype.prompts.chunks import (
 )
 from calotype.prompts.edits import prompt_at_steps
 from calotype.prompts.syntax import check_prompt, parse, plain_text
-from calotype.prompts.tags import LoraTag, Prompt, extract_lora_tags, read_prompt
+from calotype.prompts.tags import LoraTag, Prompt, read_prompt
 
 __all__ = [
     "CHUNK_LENGTH",
@@ -21,7 +21,6 @@ __all__ = [
     "check_prompt",
     "clip_chunks",
     "emphasise",
-    "extract_lora_tags",
     "mentioned",
     "parse",
     "plain_text",

@@ -12,7 +12,6 @@ from calotype.prompts.syntax import check_length
 
 _LORA_KINDS = ("lora", "lyco", "locon", "loha", "lokr", "lycoris")
 _EMBEDDING_KINDS = ("embed", "embedding", "ti")
-_OLD_TAG = re.compile(r"<(?:lora|lyco):([^<>]*+)>", re.IGNORECASE)
 _COLON = re.compile("[:\N{FULLWIDTH COLON}]")
 _BETWEEN_FIELDS = re.compile(rf"{_COLON.pattern}(?![\\/])")  # not the colon of C:\
 _TAG = rf"<[ ]?(?P<kind>[A-Za-z][\w-]{{1,20}}+)[ ]?{_COLON.pattern}(?!//)(?P<fields>[^<>]*+)>"
@@ -91,17 +90,6 @@ def read_prompt(prompt: str) -> Prompt:
 
     text = _MARKUP.sub(remains, prompt)
     return Prompt(prompt if text == prompt else text.strip(), tuple(loras), tuple(ignored))
-
-
-def read_old_prompt(prompt: str) -> Prompt:
-    """As version 1 of a request means it: with LoRA tags, and no other markup."""
-    return Prompt(*extract_lora_tags(prompt))
-
-
-def extract_lora_tags(prompt: str) -> tuple[str, tuple[LoraTag, ...]]:
-    check_length(prompt)
-    tags = tuple(_lora_tag(match[0], match[1]) for match in _OLD_TAG.finditer(prompt))
-    return (_OLD_TAG.sub("", prompt).strip() if tags else prompt), tags
 
 
 def without_lora_tags(prompt: str, take: Callable[[LoraTag], bool]) -> str:

@@ -1,6 +1,5 @@
 """From a picture's settings back to a request: ours exactly, and others' as near as can be."""
 
-import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
@@ -9,24 +8,21 @@ from typing import Any
 
 from calotype import library
 from calotype.errors import InputError, Message, Remedy
-from calotype.images import load_image, load_photo
-from calotype.images.content import examine
-from calotype.images.masks import read_mask
 from calotype.library.lookup import NOUNS
 from calotype.prompts import LoraTag
 from calotype.prompts.tags import without_lora_tags
 from calotype.provenance import inputs, known_files
 from calotype.provenance.metadata import read_settings, settings_in_text
+from calotype.provenance.migration import migrated_picture, upgraded
 from calotype.provenance.settings import Resource, Settings, steps_before_strength
 from calotype.request import AS_REFERENCE, LANCZOS, OPTIONS, Request, rules
 from calotype.request.options import Option
-from calotype.request.picture_data import PictureFile, located
-from calotype.request.request import MAX_LORAS, MAX_PARTS, differences, upgraded
+from calotype.request.picture_data import PictureFile
+from calotype.request.request import MAX_LORAS, MAX_PARTS
 from calotype.request.sampler_names import sampling_named, schedule_name
 from calotype.system.files import expanded
 
 _MOST_ANCESTORS = 64
-_ONCE_MATCHED_WHOLE = 1 << 20  # pixels; a larger part's colours are now matched at a smaller size
 _MOST_PICTURES = 10  # in one role; each may cost a search
 _PICTURE_NOUNS = {"image": "start picture", "mask": "mask", "references": "reference picture"}
 
@@ -126,35 +122,9 @@ def restore_settings(
         draft.from_other_program(settings)
         return draft.finished()
     draft.from_record(record | known_files.recall_prompts(record), settings)
-    restored, stored = draft.finished(), settings.request or {}
-    notices = differences(stored, settings.size)
-    with suppress(InputError):  # the job says what is wrong with a picture
-        if stored["version"] in (1, 2) and (causes := list(_changed_readings(restored.request))):
-            why = "; ".join(causes)
-            notices.append(f"It is from an earlier Calotype and will differ, since now {why}.")
-    return replace(restored, notices=(*restored.notices, *notices))
-
-
-def _changed_readings(request: Request) -> Iterator[str]:
-    """Why the pictures of a record of format 1 or 2 give another result today."""
-    for control in request.controls:
-        if load_image(control.picture, needed=(64, 64)).transparent and control.type != "style":
-            yield f"lines on transparency in {located(control.picture).name} are laid on black"
-    repaints = request.mask is not None or request.extend is not None
-    retouches = request.fix_faces and request.strength == 0
-    if request.image is None or not (repaints or retouches or request.upscale):
-        return
-    name, photo = located(request.image).name, load_photo(request.image)
-    if photo.traits.profile or photo.white != 255 or (request.upscale and photo.is_grey):
-        yield f"{name} keeps its own colours and depth"
-    if repaints and photo.has_alpha:
-        yield f"{name} keeps its transparency, and a hole in it is filled from around it"
-    if (repaints or request.fix_faces) and math.prod(photo.size) > _ONCE_MATCHED_WHOLE:
-        yield "a large part is blended by a slightly different rounding"
-    if request.upscale and examine(photo.srgb()).repeats:
-        yield f"{name} is enlarged without a seam"
-    if request.mask is not None and not read_mask(request.mask, request.image).is_plain:
-        yield f"the mask {located(request.mask).name} is read beside its picture"
+    restored = draft.finished()
+    request, notices = migrated_picture(restored.request, settings.request or {}, settings.size)
+    return replace(restored, request=request, notices=(*restored.notices, *notices))
 
 
 class _Draft:

@@ -1,12 +1,13 @@
 """Everything that decides a picture, checked as far as it can be without opening a file."""
 
 import secrets
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from calotype.errors import InputError, Message, OptionName, Remedy
+from calotype.errors import InputError, Message, Notice, OptionName, Remedy
 from calotype.request.options import (
     ByteCount,
     Choice,
@@ -201,9 +202,6 @@ class Request:
     seamless: bool = option(
         False, _SWITCH, "picture", "seamless", "make a texture that repeats without a seam",
         excludes=("only_masked", "extend", "upscale"))
-    old_prompt_rules: bool = option(
-        False, _SWITCH, "picture", "the old prompt rules",
-        "read prompts as for pictures of format 1: padded, and with no editing or comments")
 
     image: str | Path | PictureData | None = option(
         None, _PICTURE, "start", "the start image", "the picture to redraw")
@@ -349,8 +347,15 @@ class Request:
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Request":
-        values = upgraded(data)
-        return cls(**{name: values[name] for name in OPTIONS if name in values})
+        """Where an earlier release's data cannot keep its picture, it warns with a `Notice`."""
+        if isinstance(data, Mapping) and data.get("version") == FORMAT_VERSION:
+            return cls(**{name: data[name] for name in OPTIONS if name in data})
+        from calotype.provenance.migration import migrated  # which may have to open the model
+
+        request, notices = migrated(data)
+        for notice in notices:
+            warnings.warn(notice, Notice, stacklevel=2)
+        return request
 
 
 OPTIONS = declared(Request)
@@ -371,63 +376,6 @@ def nth_picture(request: Request, index: int) -> Request:
         seed, amount = request.variation
         return replace(request, variation=((seed + index) % (MAX_SEED + 1), amount), count=1)
     return replace(request, seed=((request.seed or 0) + index) % (MAX_SEED + 1), count=1)
-
-
-def upgraded(data: Mapping[str, Any], made: tuple[int, int] | None = None) -> dict[str, Any]:
-    """What `to_dict` gave in any release so far, with the meaning that it had then.
-
-    `made` is the size of the picture that came of it, if one did.
-    """
-    if not isinstance(data, Mapping) or data.get("version") not in (1, 2, FORMAT_VERSION):
-        raise InputError("These settings are damaged or come from a newer Calotype.")
-    values = dict(data)
-    if data["version"] == 1:
-        values = {"precision": "exact", "old_prompt_rules": True} | values
-    if data["version"] in (1, 2):
-        if isinstance(strengths := data.get("lora_strengths"), list):  # of a PNG's record
-            values["loras"] = [{"strength": strength} for strength in strengths]
-        given = _with_files(data)
-        if given.get("mask") or given.get("extend"):
-            values.setdefault("only_masked", False)
-        elif "files" in data:  # it was no choice, and should not bind a mask that is added
-            values["only_masked"] = None
-        side = _ONCE_KEPT_SIDES.get(str(data.get("family")), 1536)
-        if made and _follows_a_picture(given) and made[0] * made[1] <= side**2:
-            values["size"] = made
-    return values | {"version": FORMAT_VERSION}
-
-
-def differences(data: Mapping[str, Any], made: tuple[int, int] | None = None) -> list[str]:
-    """What `upgraded` cannot keep, since no option of today says it."""
-    if data.get("version") not in (1, 2):
-        return []
-    given, found = _with_files(data), []
-    if made is None and _follows_a_picture(given):
-        found.append(
-            "These settings are from an earlier Calotype, which took the size of a small start "
-            "picture or of a control's picture. Now the model paints at its own area, unless a "
-            "size is set."
-        )
-    if given.get("references") and data.get("family", "flux1") == "flux1":
-        found.append("FLUX.1 Kontext now sees a picture at about a megapixel, so its edits differ.")
-    return found
-
-
-#: By family, the side of the largest square that formats 1 and 2 always painted at its own size.
-_ONCE_KEPT_SIDES = {"sd1": 512, "sd2": 768}
-
-
-def _with_files(data: Mapping[str, Any]) -> dict[str, Any]:
-    """A PNG's record has its pictures apart from its other options."""
-    files = data.get("files")
-    return {**data, **(files if isinstance(files, Mapping) else {})}
-
-
-def _follows_a_picture(given: Mapping[str, Any]) -> bool:
-    """Whether the size that is painted at was left to a start picture or a control."""
-    is_set = any(map(given.get, ("size", "only_masked", "extend", "upscale")))
-    is_retouch = given.get("fix_faces") and given.get("strength") == 0 and not given.get("mask")
-    return bool(given.get("image") or given.get("controls")) and not (is_set or is_retouch)
 
 
 def conflicts(values: Mapping[str, Any]) -> Iterator[tuple[tuple[str, ...], Message]]:

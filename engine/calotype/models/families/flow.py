@@ -114,8 +114,6 @@ class FlowModel(LatentModel):
         prompts: tuple[str, ...],
         clip_skip: int | None = None,
         embeddings: tuple[Embedding, ...] = (),
-        *,
-        pad_prompts: bool = False,
     ) -> TextStage:
         return self.text_stage(prompts)
 

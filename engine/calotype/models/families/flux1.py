@@ -36,7 +36,6 @@ from calotype.models.text import clip_encoders, t5_encoder
 from calotype.models.text.flow_text import text_key
 from calotype.networks import flux
 from calotype.networks.positions import Rotary, grid, time_features
-from calotype.prompts import Embedding
 from calotype.system.arrays import Floats, Shape
 
 NAME = "flux1"
@@ -143,20 +142,10 @@ class Flux1(FlowModel):
             return 1.0
         return flow.shift_by_size(flow.patch_count(latent), (256, 0.5), (4096, 1.15))
 
-    def text(
-        self,
-        prompts: tuple[str, ...],
-        clip_skip: int | None = None,
-        embeddings: tuple[Embedding, ...] = (),
-        *,
-        pad_prompts: bool = False,
-    ) -> TextStage:
-        return self.text_stage(prompts, clean=not pad_prompts)
-
-    def text_stage(self, prompts: tuple[str, ...], *, clean: bool = True) -> TextStage:
+    def text_stage(self, prompts: tuple[str, ...]) -> TextStage:
         t5 = self._t5.stage(prompts, 256 if self._variant == "schnell" else 512)
         part, patch = self.parts["clip_l"], self.patches.get("clip_l")
-        clip = clip_encoders.pooled_stage(part, patch, prompts, clean=clean)
+        clip = clip_encoders.pooled_stage(part, patch, prompts)
 
         def encode(run: Run) -> Conditioning:
             return {**clip.encode(run), **t5.encode(run)}

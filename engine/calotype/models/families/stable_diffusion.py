@@ -85,17 +85,15 @@ class StableDiffusion(LatentModel):
         prompts: tuple[str, ...],
         clip_skip: int | None = None,
         embeddings: tuple[Embedding, ...] = (),
-        *,
-        pad_prompts: bool = False,
     ) -> TextStage:
         encoders = [
             clip_encoder(self.parts[role], self.patches.get(role), reading)
             for role, reading in self._readings(clip_skip or 1).items()
         ]
-        chunked = [encoders[0].chunks(text, embeddings, clean=not pad_prompts) for text in prompts]
+        chunked = [encoders[0].chunks(text, embeddings) for text in prompts]
         counts = tuple(sum(chunk.count for chunk in chunks) for chunks in chunked)
         longest = max(map(len, chunked))
-        padded = tuple(_evened(chunks, longest, pad_prompts) for chunks in chunked)
+        padded = tuple(_evened(chunks, longest) for chunks in chunked)
         silenced = self._silences_empty_negative() and counts[1:] == (0,)
 
         def encode(run: Run) -> Conditioning:
@@ -184,13 +182,11 @@ class StableDiffusion(LatentModel):
         return defaults
 
 
-def _evened(chunks: list[Chunk], longest: int, pad: bool) -> tuple[Chunk, ...]:
+def _evened(chunks: list[Chunk], longest: int) -> tuple[Chunk, ...]:
     """Both prompts go through the UNet as one batch, which is quickest if they are equally long.
 
     Repeating all of a prompt's chunks changes nothing. Empty chunks dilute it.
     """
-    if pad:
-        return (*chunks, *[Chunk()] * (longest - len(chunks)))
     return tuple(chunks * (1 if longest % len(chunks) else longest // len(chunks)))
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -153,14 +152,12 @@ class ClipEncoder:
         with part.reporting_file_errors():
             self.graph = self._trace(reading)
 
-    def chunks(
-        self, prompt: str, embeddings: Sequence[Embedding] = (), *, clean: bool = True
-    ) -> list[Chunk]:
-        return clip_chunks(prompt, partial(self._tokenizer, clean=clean), embeddings)
+    def chunks(self, prompt: str, embeddings: Sequence[Embedding] = ()) -> list[Chunk]:
+        return clip_chunks(prompt, self._tokenizer, embeddings)
 
-    def plain_chunk(self, prompt: str, *, clean: bool = True) -> Chunk:
+    def plain_chunk(self, prompt: str) -> Chunk:
         """The first 75 tokens, with no weights."""
-        tokens = tuple(self._tokenizer(plain_text(prompt), clean=clean)[: CHUNK_LENGTH - 2])
+        tokens = tuple(self._tokenizer(plain_text(prompt))[: CHUNK_LENGTH - 2])
         return Chunk(tokens, (1.0,) * len(tokens))
 
     def encode(self, run: Run, chunks: Sequence[Chunk]) -> Encoded:
@@ -202,12 +199,10 @@ def clip_encoder(part: Part, patch: Patch | None, reading: ClipEncoderConfig) ->
     return encoder
 
 
-def pooled_stage(
-    part: Part, patch: Patch | None, prompts: tuple[str, ...], *, clean: bool = True
-) -> TextStage:
+def pooled_stage(part: Part, patch: Patch | None, prompts: tuple[str, ...]) -> TextStage:
     """FLUX.1's use of CLIP-L: {"pooled": [prompts, width]}, unprojected, from the first chunk."""
     encoder = clip_encoder(part, patch, ClipEncoderConfig(normed=False, pooled=True))
-    chunks = tuple(encoder.plain_chunk(prompt, clean=clean) for prompt in prompts)
+    chunks = tuple(encoder.plain_chunk(prompt) for prompt in prompts)
 
     def encode(run: Run) -> Conditioning:
         return {"pooled": np.array([encoder.encode(run, [chunk]).pooled for chunk in chunks])}

@@ -39,13 +39,17 @@ class ClipTokenizer:
             ]
         )
 
-    def __call__(self, text: str, *, clean: bool = True) -> list[int]:
-        """CLIP learnt from cleaned text: plain quotes, narrow commas, no HTML entities."""
-        if clean and (not text.isascii() or "&" in text):
-            import ftfy  # slow to import, and most prompts have no need of it
+    def __call__(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(cleaned(text)).ids)
 
-            text = html.unescape(html.unescape(ftfy.fix_text(text)))
-        return list(self._tokenizer.encode(text).ids)
+
+def cleaned(text: str) -> str:
+    """As CLIP learnt from it: plain quotes, narrow commas, no HTML entities."""
+    if text.isascii() and "&" not in text:
+        return text
+    import ftfy  # slow to import, and most prompts have no need of it
+
+    return html.unescape(html.unescape(ftfy.fix_text(text)))
 
 
 @cache
