@@ -18,6 +18,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+PINS = "constraints.txt"
 LINUX = sys.platform == "linux"
 
 # Distributions' own lavapipe is often too old for Dawn, and lacks the matrix instructions.
@@ -64,12 +65,13 @@ def set_up(what: str, *command: str | Path) -> None:
 
 
 def pip_install(what: str, *requirements: str) -> None:
-    set_up(what, PYTHON, "-m", "pip", "install", "--quiet", *requirements)
+    set_up(what, PYTHON, "-m", "pip", "install", "--quiet", "-c", PINS, *requirements)
 
 
 def install(*extras: str) -> None:
     """Installs the checkout in place. A stamp for each extra makes later calls instant."""
-    wanted = f"{ROOT}\n{(ROOT / 'pyproject.toml').read_text(encoding='utf-8')}"
+    needs = ((ROOT / name).read_text("utf-8") for name in ("pyproject.toml", PINS))
+    wanted = "\n".join([str(ROOT), *needs])
     stamps = [VENV / f"installed-{name}" for name in ("calotype", *extras)]
     if PYTHON.exists() and all(s.exists() and s.read_text("utf-8") == wanted for s in stamps):
         return

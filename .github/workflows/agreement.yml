@@ -29,17 +29,17 @@ jobs:
       SIDE: ${{ inputs.side }}
       DEVICE: ${{ inputs.device }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
       - run: sudo apt-get update && sudo apt-get install --yes libvulkan1
-      - run: python -m pip install . cyllama-vulkan==0.7.0
+      - run: python -m pip install --constraint constraints.txt . cyllama-vulkan==0.7.0
       - run: python -m benchmarks.agreement "$SET" --side "$SIDE" --device "$DEVICE"
       - if: always()
         run: cat agreement/report.md >> "$GITHUB_STEP_SUMMARY"
       - if: always()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: agreement
           path: |

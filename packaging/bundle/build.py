@@ -36,7 +36,8 @@ def new_environment(work: Path) -> Path:
     venv.create(work / "venv", with_pip=True)
     python = work / "venv" / ("Scripts" if os.name == "nt" else "bin") / "python"
     shutil.rmtree(ROOT / "build" / "lib", ignore_errors=True)  # setuptools keeps deleted files
-    run(python, "-m", "pip", "install", "--quiet", "--no-compile", ROOT, PYINSTALLER)
+    pins = ("--constraint", ROOT / "constraints.txt")
+    run(python, "-m", "pip", "install", "--quiet", "--no-compile", *pins, ROOT, PYINSTALLER)
     return python
 
 

@@ -20,6 +20,7 @@ def script(tmp_path):
     script.ROOT, script.VENV = tmp_path, tmp_path / ".venv"
     script.PYTHON = script.VENV / "python"
     (tmp_path / "pyproject.toml").write_text("first")
+    (tmp_path / "constraints.txt").touch()
     script.commands = []
 
     def set_up(what, *command):

@@ -2,13 +2,14 @@
 
 import itertools
 import os
+import re
 import shutil
 import sys
 import time
 from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Generic, TypeVar
 
 from PySide6.QtCore import QFile
@@ -20,6 +21,8 @@ R = TypeVar("R")
 
 Move = tuple[Path, Path]  # from and to
 
+#: Windows keeps these for devices, whatever their suffix.
+_DEVICE_NAME = re.compile(r"(?i)(con(in\$|out\$)?|prn|aux|nul|(com|lpt)[1-9¹²³]) *(\..*)?")
 MAX_BOARD_CHARACTERS = 60
 HELD_SECONDS = 3  # that a reader is waited for
 _SHARING_VIOLATION = 32
@@ -51,7 +54,7 @@ def check_board_name(name: str) -> None:
             "A board is a folder, so its name cannot be empty, begin or end with a dot, "
             'or hold any of / \\ : * ? " < > |'
         )
-    if len(name) > MAX_BOARD_CHARACTERS or PureWindowsPath(name).is_reserved():
+    if len(name) > MAX_BOARD_CHARACTERS or _DEVICE_NAME.fullmatch(name):
         raise InputError(f"A folder cannot be called {name:.80}. Choose a short, plain name.")
 
 

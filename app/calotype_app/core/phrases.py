@@ -1,8 +1,8 @@
 """Amounts and options as people read them."""
 
-import os
 from collections.abc import Sequence
 from datetime import date
+from itertools import takewhile
 from pathlib import PurePath
 from typing import Any
 
@@ -70,8 +70,8 @@ def differing(request: Request, others: Sequence[Request]) -> list[str]:
 def distinct_part(prompt: str, others: Sequence[str]) -> str:
     """From the word at which it parts from the others, so that a narrow row still tells."""
     unlike = [other for other in others if other != prompt]
-    shared = os.path.commonprefix([prompt, *unlike]) if unlike else ""  # noqa: RUF071 (no path)
-    start = shared.rfind(" ") + 1
+    alike = takewhile(lambda letters: len(set(letters)) == 1, zip(prompt, *unlike, strict=False))
+    start = prompt.rfind(" ", 0, len(list(alike))) + 1 if unlike else 0
     return f"…{prompt[start:]}" if start >= _SHARED_OPENING else prompt
 
 
