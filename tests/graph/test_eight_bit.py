@@ -1,4 +1,4 @@
-"""8-bit products against a numpy model of the same arithmetic, and the choice of their layers."""
+"""8-bit matmuls against a numpy model of the same arithmetic, and the choice of their layers."""
 
 import itertools
 from contextlib import closing

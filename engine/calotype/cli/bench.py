@@ -24,7 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("families", nargs="*", metavar="FAMILY", help=f"{', '.join(SUBJECTS)}; default: all")
     add("--quant", choices=_ENCODINGS, default="Q4_0", help="of the transformers; default: Q4_0")
-    add("--precision", choices=get_args(Precision), default="auto", help="of the step's products")
+    add("--precision", choices=get_args(Precision), default="auto", help="of the step's matmuls")
     add("--side", type=parse.whole, metavar="PIXELS", help="default: the family's own")
     add("--repeats", type=parse.whole, default=5, metavar="N", help="timed runs; default: 5")
     add("--profile", action="store_true", help="also the time, TFLOP/s and GB/s of each kernel")
@@ -61,7 +61,7 @@ def _timings(runtime: Runtime, args: Namespace) -> Iterator[tuple[str, Timing]]:
         options["precision"] = args.precision
         timings = measure(runtime, subject.model(args.quant), side, cfg=subject.cfg, **options)
         manner = "with CFG" if subject.cfg else args.quant
-        manner += ", 8-bit products" if timings["step"].eight_bit else ""
+        manner += ", 8-bit matmuls" if timings["step"].eight_bit else ""
         yield f"{subject.title} {side}² step, {manner}", timings["step"]
         yield f"{subject.title} {side}² decode", timings["decode"]
 

@@ -116,7 +116,7 @@ def packing_check() -> Check:
 
 
 def rounding_check() -> Check:
-    """Of the kernel that makes the operands of 8-bit products."""
+    """Of the kernel that makes the operands of 8-bit matmuls."""
     operands = _Operands()
     x, xs = operands.add(operands.random.standard_normal((25, 768)))
     step = Assemble(Value(25, 768, DType.I8), [AssemblyPart(x.whole())], rotation=256)

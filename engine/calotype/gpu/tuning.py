@@ -97,7 +97,7 @@ def plainest(device: Device) -> Candidates:
 
 
 def assuming(tiles: Candidates, truncates: bool = False) -> Tuning:
-    """At the pace of a software GPU, with 8-bit products twice as fast."""
+    """At the pace of a software GPU, with 8-bit matmuls twice as fast."""
     products = tiles.floats + tiles.eight_bit
     speeds = tuple(speed_at(tile, _SOFTWARE_RATE * (1 + tile.eight_bit)) for tile in products)
     attention = {width: tuple(some) for width, some in tiles.attention.items()}

@@ -59,7 +59,7 @@ class Job:
         record = Record(workflow)
         yield from map(NoticeEvent, workflow.all_notices())
         if workflow.model and (workflow.request.precision, request.precision) == ("fast", "exact"):
-            yield NoticeEvent("8-bit products gain nothing here, so the exact ones are used.")
+            yield NoticeEvent("8-bit matmuls gain nothing here, so the exact ones are used.")
         if self.plan.forecast.verdict == "streams":
             yield NoticeEvent(self.plan.forecast.advice)
         yield job.memory()

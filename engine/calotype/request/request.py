@@ -157,7 +157,7 @@ class Request:
         reset_by=("model",))
     precision: Literal["auto", "exact", "fast"] = option(
         "auto", Choice("auto", "exact", "fast"), "model", "precision",
-        "8-bit products: auto where the weights are that coarse, fast wherever they pay")
+        "8-bit matmuls: auto where the weights are that coarse, fast wherever they pay")
 
     size: tuple[int, int] | None = option(
         None, Row("a width and a height", width=_SIDE, height=_SIDE), "picture", "the size",
