@@ -79,7 +79,7 @@ def test_samplers_as_other_programs_spell_them(spelling, name):
         ({"image": np.full((8, 8, 3), 255.0)}, "between 0 and 1"),
         ({"parts": "vae.safetensors"}, "a list"),
         ({"loras": ["a"] * 65}, "64"),
-        ({"loras": [("a", float("inf"))]}, "strength of a"),
+        ({"loras": [("a", float("inf"))]}, "strength of the LoRA 'a'"),
         ({"model": "a\0b"}, "--model"),
         ({"prompt": "a" * 20_001}, "20,000"),
         ({"negative": "\udcff"}, "UTF-8"),

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from calotype.errors import Notice
 from calotype.request import Request
@@ -16,6 +16,7 @@ from calotype.system.files import expanded
 if TYPE_CHECKING:
     from PIL import Image
 
+    from calotype.images import Photo
     from calotype.system.arrays import Bytes
 
 Verdict = Literal["fits", "streams", "cannot-run"]
@@ -155,24 +156,17 @@ class NoticeEvent:
 class ImageEvent:
     """A finished picture. Nothing is written until `save` is called."""
 
-    photo: Any  # a Photo, in the depth and colour space of the picture that it was made from
+    photo: Photo  # in the depth and colour space of the picture that it was made from
     index: int
     seed: int
     request: Request  # makes this one picture again; every default is filled in
     seconds: Mapping[str, float]  # for each stage, since the job began
     metadata: Mapping[str, str] = field(repr=False)  # the text fields of its PNG
 
-    def __post_init__(self) -> None:
-        from calotype.images import Photo
-
-        if not isinstance(self.photo, Photo):
-            object.__setattr__(self, "photo", Photo(self.photo))
-
     @cached_property
     def pixels(self) -> Bytes:
         """8-bit sRGB: [height, width, 3], or 4 with transparency."""
-        pixels: Bytes = self.photo.srgb()
-        return pixels
+        return self.photo.srgb()
 
     @property
     def image(self) -> Image.Image:

@@ -10,6 +10,7 @@ from PIL import Image
 
 from calotype import ImageEvent, Request
 from calotype.cli.destination import Destination
+from calotype.images import Photo
 from calotype.provenance import read_settings, restore
 from tests.cli.running import refusal, result
 from tests.support import models
@@ -73,7 +74,7 @@ def test_other_formats_keep_the_settings(quick, name, kind):
 
 
 def test_two_commands_that_number_one_name_lose_nothing():
-    made = ImageEvent(np.zeros((8, 8, 3), np.uint8), 0, 0, Request(), {}, {})
+    made = ImageEvent(Photo(np.zeros((8, 8, 3), np.uint8)), 0, 0, Request(), {}, {})
 
     destinations = [Destination("same/cat.png", several=True) for _ in range(2)]
     with ThreadPoolExecutor(2) as pool:

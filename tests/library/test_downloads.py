@@ -11,6 +11,7 @@ from calotype.cli import main
 from calotype.errors import Cancelled, InputError
 from calotype.library import catalogue, downloads, hashes
 from calotype.library.downloads import download
+from calotype.library.lookup import spare_parts
 from calotype.models import open_model
 from tests.support import flow_models, models
 from tests.support.hub import mock_hub
@@ -43,7 +44,8 @@ def test_a_starter_set_arrives_ready_to_use(hub, capsys):
     assert main(["download", offer.name]) == 0
     output = capsys.readouterr()
     assert "Apache-2.0" in output.err
-    model = open_model(library.resolve(output.err.split()[-1], "model"))
+    path = library.resolve(output.err.split()[-1], "model")
+    model = open_model(path, candidates=spare_parts(path))
     assert {str(part.path) for part in model.parts.values()} == set(output.out.splitlines())
     assert len(model.parts) == 4
 

@@ -234,7 +234,7 @@ def test_a_file_that_other_code_refused_is_looked_at_again(put, examined, monkey
     put("half.safetensors", LORA.read_bytes()[:500_000])
     library.scan()
     changed = Stamp(1, 2, 3, 4)
-    monkeypatch.setattr(scanner, "stamp", lambda source: changed)
+    monkeypatch.setattr(scanner, "stamp_of", lambda source: changed)
     monkeypatch.setattr(scanner, "_cache_version", scanner._cache_version.__wrapped__)
     library.scan()
     assert len(examined) == 2

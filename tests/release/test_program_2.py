@@ -154,7 +154,8 @@ def test_the_command_line():
         status, out, err = commands.run(command)
         assert status == 0, (command, err)
         if command in recorded:
-            assert set(recorded[command]) - commands.keys_of(json.loads(out)) == set(), command
+            lost = set(recorded[command]) - commands.keys_of(json.loads(out))
+            assert {key for key in lost if "old_prompt_rules" not in key} == set(), command
     assert [len(list(Path(each).iterdir())) for each in ("night", "large")] == [2, 2]
     assert Path("varied-2.png").exists() and Path("sheet.png").exists()
     with Image.open("wide.png") as wide:

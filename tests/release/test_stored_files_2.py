@@ -57,7 +57,7 @@ def assert_whole(request, stored):
             return list(map(plain, value))
         return Path(value).absolute() if str(value).endswith(".png") else value
 
-    found = request.to_dict()
+    found = request.to_dict() | {"old_prompt_rules": False}  # which none of them had on
     assert plain({name: found[name] for name in stored}) == plain(stored)
 
 

@@ -204,7 +204,7 @@ class EncodeControls:
 class Start:
     """What denoising begins with."""
 
-    guides: ExtraConditioning
+    extra: ExtraConditioning
     controls: Sequence[Prepared]
     latent: Floats | None = None
     mask: Floats | None = None  # [1, height, width]: the cells of `latent` that may change
@@ -275,12 +275,12 @@ class SamplerLoop:
         repainting = None
         if start.latent is not None and start.mask is not None and not self._setup.model.inpainting:
             repainting = Repainting(start.mask, start.latent, noise, self._levels, sigma)
-        guides = replace(start.guides, sigmas=tuple(self._sigmas))
+        extra = replace(start.extra, sigmas=tuple(self._sigmas))
         steering = ControlInputs(start.controls)
         run = steering.feeding(job.run)
         with job.timed():
             bound = {
-                prompts: denoiser.bind(run, self._setup.text.encoded[prompts], guides)
+                prompts: denoiser.bind(run, self._setup.text.encoded[prompts], extra)
                 for prompts, denoiser in self._denoisers.items()
             }
         if request.step_cache:

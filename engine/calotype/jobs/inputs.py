@@ -11,8 +11,8 @@ from PIL import Image
 
 from calotype.errors import InputError
 from calotype.images import Photo, fit, load_image, load_photo
+from calotype.images.appearance import Appearance, examine
 from calotype.images.blend import Box, bounds
-from calotype.images.content import Content, examine
 from calotype.images.headers import opened
 from calotype.images.masks import check_shape, read_mask
 from calotype.images.pixels import Size, size_of, to_floats
@@ -34,7 +34,7 @@ class InputPicture:
     transparent: bool
     bytes_a_pixel: int  # of `photo`
     is_plain: bool  # 8 bits, and no colour profile
-    content: Content
+    content: Appearance
     remarks: tuple[str, ...]  # of reading it: what was left out or converted
 
     def pixels(self, size: Size, *, keep_alpha: bool = False) -> Bytes:

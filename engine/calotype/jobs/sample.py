@@ -99,8 +99,8 @@ class SamplingPass(Operation):
         if self.steps:
             controls = yield from self._controls.run(job, patch.box, patch.frame, mask)
         references = tuple(self._setup.references.latents)
-        guides = ExtraConditioning(job.request.guidance, references, model_mask, masked_latent)
-        self._last_start = key, Start(guides, controls, latent, cells)
+        extra = ExtraConditioning(job.request.guidance, references, model_mask, masked_latent)
+        self._last_start = key, Start(extra, controls, latent, cells)
         return self._last_start[1]
 
     def _touched_cells(self, mask: Floats) -> Floats:

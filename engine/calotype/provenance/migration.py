@@ -14,7 +14,7 @@ from typing import Any
 from calotype.errors import InputError
 from calotype.formats.shards import TORCH_SUFFIXES
 from calotype.images import load_image, load_photo
-from calotype.images.content import examine
+from calotype.images.appearance import examine
 from calotype.images.masks import read_mask
 from calotype.library.model_cache import ModelCache
 from calotype.models.text import clip_tokenizer

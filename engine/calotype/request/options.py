@@ -300,7 +300,9 @@ class Option:
         return self.from_items(items)
 
     def is_set(self, value: Any) -> bool:
-        return value is not False and value != self.default
+        if self.default is None:  # then the value may be an array, which compares by element
+            return value is not None and value is not False
+        return bool(value != self.default)
 
     @property
     def limits(self) -> tuple[Any, Any]:

@@ -76,7 +76,7 @@ class Lora:
     strength: float = 1.0
 
     def __post_init__(self) -> None:
-        _LORA.settle(Message(OptionName("loras")), self)
+        _LORA.settle(Message(f"the LoRA {self.file!r:.80}"), self)
 
 
 class LoraKind(Nested):

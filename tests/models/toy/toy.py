@@ -81,10 +81,10 @@ class Toy(flow.FlowModel):
         )
         return w.linear("out", ops.silu(w.linear("mix", x)))
 
-    def prompt_inputs(self, conditioning, index, signature, guides):
+    def prompt_inputs(self, conditioning, index, signature, extra):
         return {"text": conditioning[str(index)]}
 
-    def step_inputs(self, latent, sigma, guides):
+    def step_inputs(self, latent, sigma, extra):
         return {"image": flow.to_patches(latent), "time": time_features(sigma, WIDTH)}
 
     def velocity(self, output, latent):

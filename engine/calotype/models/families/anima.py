@@ -9,7 +9,7 @@ import numpy as np
 
 from calotype.formats.tensors import Parameter
 from calotype.graph.tensor import Tensor, placeholder
-from calotype.graph.weights import Patch, Weights
+from calotype.graph.weights import Weights
 from calotype.models import autoencoders, sections
 from calotype.models.base import (
     Conditioning,
@@ -155,10 +155,7 @@ class Anima(FlowModel):
     family = NAME
     space = autoencoders.WAN_LATENTS
 
-    def __init__(
-        self, parts: Mapping[Role, Part], patches: Mapping[Role, Patch] | None = None
-    ) -> None:
-        super().__init__(parts, patches)
+    def set_up(self, parts: Mapping[Role, Part]) -> None:
         reading = replace(_READING, depths=(qwen3_parts.layer_count(parts["qwen3"]),))
         self._qwen3 = qwen3_encoder.Qwen3Encoder(parts["qwen3"], self.patches.get("qwen3"), reading)
         self._time_width = self.weights.shape("t_embedding_norm.weight")[-1]
@@ -214,11 +211,7 @@ class Anima(FlowModel):
         )
 
     def prompt_inputs(
-        self,
-        conditioning: Conditioning,
-        index: int,
-        signature: Signature,
-        guides: ExtraConditioning,
+        self, conditioning: Conditioning, index: int, signature: Signature, extra: ExtraConditioning
     ) -> Inputs:
         states, emphasis = conditioning[text_key(index)], conditioning[f"emphasis.{index}"]
         length, tokens = signature.length, emphasis.shape[1]
@@ -237,7 +230,7 @@ class Anima(FlowModel):
             inputs["text_bias"] = hiding(max(tokens, _TEXT_LENGTH), length)
         return inputs
 
-    def step_inputs(self, latent: Floats, sigma: float, guides: ExtraConditioning) -> Inputs:
+    def step_inputs(self, latent: Floats, sigma: float, extra: ExtraConditioning) -> Inputs:
         """The last channel would mark a video's padding. Time is not scaled up to 1,000."""
         image = flow.to_patches(np.concatenate([latent, np.zeros_like(latent[:1])]))
         return {"image": image, "time": time_features(sigma / 1000, self._time_width)}

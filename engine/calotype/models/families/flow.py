@@ -71,6 +71,7 @@ class FlowModel(LatentModel):
         self._graph = functools.lru_cache(_KEPT_GRAPHS)(self._trace)
         self.token_side = 1 if self.space.packed else 2
         self.size_multiple = self._autoencoder.size_multiple * self.token_side
+        self.set_up(parts)
 
     @classmethod
     def build(cls, parts: Mapping[Role, Part], overrides: Overrides) -> Self:
@@ -80,6 +81,9 @@ class FlowModel(LatentModel):
                 "zero-terminal SNR can be set only for Stable Diffusion. Leave them on automatic."
             )
         return cls(parts)
+
+    def set_up(self, parts: Mapping[Role, Part]) -> None:
+        """Where a family makes its text encoders and chooses its defaults."""
 
     @abstractmethod
     def usual_shift(self, latent: Shape, steps: int) -> float:
@@ -94,16 +98,12 @@ class FlowModel(LatentModel):
 
     @abstractmethod
     def prompt_inputs(
-        self,
-        conditioning: Conditioning,
-        index: int,
-        signature: Signature,
-        guides: ExtraConditioning,
+        self, conditioning: Conditioning, index: int, signature: Signature, extra: ExtraConditioning
     ) -> Inputs:
         """The inputs that stay the same on every step of one prompt."""
 
     @abstractmethod
-    def step_inputs(self, latent: Floats, sigma: float, guides: ExtraConditioning) -> Inputs: ...
+    def step_inputs(self, latent: Floats, sigma: float, extra: ExtraConditioning) -> Inputs: ...
 
     @abstractmethod
     def velocity(self, output: Floats, latent: Shape) -> Floats:
@@ -127,14 +127,14 @@ class FlowModel(LatentModel):
         signatures = [Signature(length, latent, references, controls) for length in text.lengths]
         graphs = [self._graph(signature) for signature in signatures]
 
-        def bind(run: Run, conditioning: Conditioning, guides: ExtraConditioning) -> Denoise:
+        def bind(run: Run, conditioning: Conditioning, extra: ExtraConditioning) -> Denoise:
             prompts = [
-                self.prompt_inputs(conditioning, index, signature, guides)
+                self.prompt_inputs(conditioning, index, signature, extra)
                 for index, signature in enumerate(signatures)
             ]
 
             def denoise(x: Floats, sigma: float) -> Floats:
-                step = self.step_inputs(x, sigma, guides)
+                step = self.step_inputs(x, sigma, extra)
                 velocities = [
                     self.velocity(run(graph, prompt | step)["output"], latent)
                     for graph, prompt in zip(graphs, prompts, strict=True)

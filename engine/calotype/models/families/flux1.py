@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from calotype.graph.tensor import Tensor, placeholder
-from calotype.graph.weights import Patch, Weights
+from calotype.graph.weights import Weights
 from calotype.models import autoencoders, names
 from calotype.models.base import (
     Conditioning,
@@ -126,10 +126,7 @@ class Flux1(FlowModel):
     family = NAME
     space = autoencoders.FLUX1_LATENTS
 
-    def __init__(
-        self, parts: Mapping[Role, Part], patches: Mapping[Role, Patch] | None = None
-    ) -> None:
-        super().__init__(parts, patches)
+    def set_up(self, parts: Mapping[Role, Part]) -> None:
         self._variant = parts["denoiser"].variant
         self._t5 = t5_encoder.T5Encoder(parts["t5"], self.patches.get("t5"))
         self._time_width = self.weights.shape("time_in.in_layer.weight")[-1]
@@ -169,11 +166,7 @@ class Flux1(FlowModel):
         return flux.flux(self.weights, given, flow.patch_count(latent), controls)
 
     def prompt_inputs(
-        self,
-        conditioning: Conditioning,
-        index: int,
-        signature: Signature,
-        guides: ExtraConditioning,
+        self, conditioning: Conditioning, index: int, signature: Signature, extra: ExtraConditioning
     ) -> Inputs:
         _, height, width = signature.latent
         inputs = self.rotary_inputs(
@@ -184,12 +177,12 @@ class Flux1(FlowModel):
         inputs["text"] = conditioning[text_key(index)]
         inputs["pooled"] = conditioning["pooled"][index : index + 1]
         if self.defaults.guidance is not None:
-            guidance = self.defaults.guidance if guides.guidance is None else guides.guidance
+            guidance = self.defaults.guidance if extra.guidance is None else extra.guidance
             inputs["guidance"] = time_features(guidance, self._time_width)
         return inputs
 
-    def step_inputs(self, latent: Floats, sigma: float, guides: ExtraConditioning) -> Inputs:
-        image = np.concatenate([flow.to_patches(x) for x in (latent, *guides.references)], axis=1)
+    def step_inputs(self, latent: Floats, sigma: float, extra: ExtraConditioning) -> Inputs:
+        image = np.concatenate([flow.to_patches(x) for x in (latent, *extra.references)], axis=1)
         return {"image": image, "time": time_features(sigma, self._time_width)}
 
     def velocity(self, output: Floats, latent: Shape) -> Floats:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from calotype.graph.tensor import Tensor, placeholder
-from calotype.graph.weights import Patch, Weights
+from calotype.graph.weights import Weights
 from calotype.models import autoencoders, names
 from calotype.models.base import Conditioning, Defaults, ExtraConditioning, Part, Role, TextStage
 from calotype.models.families import flow, flux_blocks
@@ -109,10 +109,7 @@ class Flux2Klein(FlowModel):
     space = autoencoders.FLUX2_LATENTS
     edits = True
 
-    def __init__(
-        self, parts: Mapping[Role, Part], patches: Mapping[Role, Patch] | None = None
-    ) -> None:
-        super().__init__(parts, patches)
+    def set_up(self, parts: Mapping[Role, Part]) -> None:
         reading = qwen3_encoder.Qwen3EncoderConfig(_TEXT_DEPTHS, _template, padding=_PADDING)
         self._qwen3 = qwen3_encoder.Qwen3Encoder(parts["qwen3"], self.patches.get("qwen3"), reading)
         self._time_width = self.weights.shape("time_in.in_layer.weight")[-1]
@@ -154,11 +151,7 @@ class Flux2Klein(FlowModel):
         )
 
     def prompt_inputs(
-        self,
-        conditioning: Conditioning,
-        index: int,
-        signature: Signature,
-        guides: ExtraConditioning,
+        self, conditioning: Conditioning, index: int, signature: Signature, extra: ExtraConditioning
     ) -> Inputs:
         image, *references = (
             grid(number * _REFERENCE_SPACING, range(height), range(width), 0)
@@ -168,13 +161,13 @@ class Flux2Klein(FlowModel):
         inputs = {"text": conditioning[text_key(index)]}
         if not (references and self._references_apart):
             return inputs | self.rotary_inputs(text, image, *references)
-        inputs["references"] = flow.to_tokens(*guides.references)
+        inputs["references"] = flow.to_tokens(*extra.references)
         inputs["zero_time"] = time_features(0, self._time_width)
         inputs |= self.rotary_inputs(*references, prefix="reference_")
         return inputs | self.rotary_inputs(text, image)
 
-    def step_inputs(self, latent: Floats, sigma: float, guides: ExtraConditioning) -> Inputs:
-        image = flow.to_tokens(latent, *(() if self._references_apart else guides.references))
+    def step_inputs(self, latent: Floats, sigma: float, extra: ExtraConditioning) -> Inputs:
+        image = flow.to_tokens(latent, *(() if self._references_apart else extra.references))
         return {"image": image, "time": time_features(sigma, self._time_width)}
 
     def velocity(self, output: Floats, latent: Shape) -> Floats:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from calotype.formats.tensors import Parameter
 from calotype.graph.tensor import Tensor, placeholder
-from calotype.graph.weights import Patch, Weights
+from calotype.graph.weights import Weights
 from calotype.models import autoencoders
 from calotype.models.base import Conditioning, Defaults, ExtraConditioning, Part, Role, TextStage
 from calotype.models.families import flow, flux_blocks
@@ -108,10 +108,7 @@ class Flux3Klein(FlowModel):
     space = autoencoders.FLUX2_LATENTS
     edits = True
 
-    def __init__(
-        self, parts: Mapping[Role, Part], patches: Mapping[Role, Patch] | None = None
-    ) -> None:
-        super().__init__(parts, patches)
+    def set_up(self, parts: Mapping[Role, Part]) -> None:
         encoder, patch = parts[qwen3_parts.VL], self.patches.get(qwen3_parts.VL)
         self._qwen3 = qwen3_encoder.Qwen3Encoder(encoder, patch, READING)
         self._text_width = len(READING.depths) * encoder.width
@@ -143,11 +140,7 @@ class Flux3Klein(FlowModel):
         )
 
     def prompt_inputs(
-        self,
-        conditioning: Conditioning,
-        index: int,
-        signature: Signature,
-        guides: ExtraConditioning,
+        self, conditioning: Conditioning, index: int, signature: Signature, extra: ExtraConditioning
     ) -> Inputs:
         pictures = [
             grid(0, range(height), range(width), -number) * (1, 0.5, 0.5, 1)
@@ -156,23 +149,23 @@ class Flux3Klein(FlowModel):
         inputs = self.rotary_inputs(grid(0, 0, 0, range(signature.length)), *pictures)
         inputs["text"] = conditioning[text_key(index)]
         inputs["zero_time"] = time_features(0, self._time_width)
-        if guides.references:
-            inputs["references"] = flow.to_tokens(*guides.references)
+        if extra.references:
+            inputs["references"] = flow.to_tokens(*extra.references)
         return inputs
 
-    def step_inputs(self, latent: Floats, sigma: float, guides: ExtraConditioning) -> Inputs:
+    def step_inputs(self, latent: Floats, sigma: float, extra: ExtraConditioning) -> Inputs:
         inputs = {"image": flow.to_tokens(latent), "time": time_features(sigma, self._time_width)}
         if self.config.distilled:
-            inputs["next_time"] = time_features(_next_level(sigma, guides), self._time_width)
+            inputs["next_time"] = time_features(_next_level(sigma, extra), self._time_width)
         return inputs
 
     def velocity(self, output: Floats, latent: Shape) -> Floats:
         return flow.from_tokens(output, latent)
 
 
-def _next_level(sigma: float, guides: ExtraConditioning) -> float:
+def _next_level(sigma: float, extra: ExtraConditioning) -> float:
     """The distilled model gives its mean velocity over the way there."""
-    return max((level for level in guides.sigmas if level < sigma), default=0.0)
+    return max((level for level in extra.sigmas if level < sigma), default=0.0)
 
 
 def _aliases(tensors: Mapping[str, Parameter]) -> Iterator[Alias]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from calotype.formats.tensors import pieces
 from calotype.graph.tensor import Tensor, placeholder
-from calotype.graph.weights import Patch, Weights
+from calotype.graph.weights import Weights
 from calotype.models import autoencoders, names
 from calotype.models.base import Conditioning, Defaults, ExtraConditioning, Part, Role, TextStage
 from calotype.models.families import flow
@@ -113,10 +113,7 @@ class Krea2(FlowModel):
     family = NAME
     space = autoencoders.WAN_LATENTS
 
-    def __init__(
-        self, parts: Mapping[Role, Part], patches: Mapping[Role, Patch] | None = None
-    ) -> None:
-        super().__init__(parts, patches)
+    def set_up(self, parts: Mapping[Role, Part]) -> None:
         encoder, patch = parts[qwen3_parts.VL], self.patches.get(qwen3_parts.VL)
         self._qwen3 = qwen3_encoder.Qwen3Encoder(encoder, patch, READING)
         self._token_shape = (len(READING.depths), encoder.width)
@@ -143,11 +140,7 @@ class Krea2(FlowModel):
         )
 
     def prompt_inputs(
-        self,
-        conditioning: Conditioning,
-        index: int,
-        signature: Signature,
-        guides: ExtraConditioning,
+        self, conditioning: Conditioning, index: int, signature: Signature, extra: ExtraConditioning
     ) -> Inputs:
         text, length = conditioning[text_key(index)], signature.length
         image = grid(0, range(signature.latent[1] // 2), range(signature.latent[2] // 2))
@@ -156,7 +149,7 @@ class Krea2(FlowModel):
         inputs["key_bias"] = np.pad(hiding(text.shape[1], length), (0, len(image)))
         return inputs
 
-    def step_inputs(self, latent: Floats, sigma: float, guides: ExtraConditioning) -> Inputs:
+    def step_inputs(self, latent: Floats, sigma: float, extra: ExtraConditioning) -> Inputs:
         return {"image": flow.to_patches(latent), "time": time_features(sigma, self._time_width)}
 
     def velocity(self, output: Floats, latent: Shape) -> Floats:

@@ -9,7 +9,7 @@ import numpy as np
 
 from calotype.errors import Message
 from calotype.graph.tensor import Tensor, placeholder
-from calotype.graph.weights import Patch, Weights
+from calotype.graph.weights import Weights
 from calotype.images.pixels import Size
 from calotype.models import autoencoders, names
 from calotype.models.base import Conditioning, Defaults, ExtraConditioning, Part, Role
@@ -112,10 +112,7 @@ class QwenImage(QwenModel):
     family = NAME
     space = autoencoders.WAN_LATENTS
 
-    def __init__(
-        self, parts: Mapping[Role, Part], patches: Mapping[Role, Patch] | None = None
-    ) -> None:
-        super().__init__(parts, patches)
+    def set_up(self, parts: Mapping[Role, Part]) -> None:
         self.edits = bool(parts["denoiser"].variant)
         self.defaults = replace(_DEFAULTS, steps=40) if self.edits else _DEFAULTS
         self._references_at_zero = parts["denoiser"].variant == EDIT_2511
@@ -142,11 +139,7 @@ class QwenImage(QwenModel):
         )
 
     def prompt_inputs(
-        self,
-        conditioning: Conditioning,
-        index: int,
-        signature: Signature,
-        guides: ExtraConditioning,
+        self, conditioning: Conditioning, index: int, signature: Signature, extra: ExtraConditioning
     ) -> Inputs:
         text, length = conditioning[text_key(index)], signature.length
         latents = signature.latent, *signature.references
@@ -157,8 +150,8 @@ class QwenImage(QwenModel):
         inputs["key_bias"] = np.pad(hiding(text.shape[1], length), (0, self.token_count(*latents)))
         return inputs
 
-    def step_inputs(self, latent: Floats, sigma: float, guides: ExtraConditioning) -> Inputs:
-        image = np.concatenate([flow.to_patches(x) for x in (latent, *guides.references)], axis=1)
+    def step_inputs(self, latent: Floats, sigma: float, extra: ExtraConditioning) -> Inputs:
+        image = np.concatenate([flow.to_patches(x) for x in (latent, *extra.references)], axis=1)
         times = np.concatenate([time_features(time, self.time_width) for time in (sigma, 0.0)])
         return {"image": image, "times": times}
 

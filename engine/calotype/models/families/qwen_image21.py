@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from calotype.graph.tensor import Tensor, placeholder
-from calotype.graph.weights import Patch, Weights
+from calotype.graph.weights import Weights
 from calotype.images.pixels import Size
 from calotype.models import autoencoders, names, sections
 from calotype.models.autoencoders import qwen
@@ -77,10 +77,7 @@ class QwenImage21(QwenModel):
     edits = True
     transparent = True
 
-    def __init__(
-        self, parts: Mapping[Role, Part], patches: Mapping[Role, Patch] | None = None
-    ) -> None:
-        super().__init__(parts, patches)
+    def set_up(self, parts: Mapping[Role, Part]) -> None:
         self._encoder = QwenVlEncoder(qwen3_parts.VL, parts, self.patches, READING)
         self.defaults = _TURBO if self.config.distilled else _BASE
         self.token_side = 1
@@ -118,11 +115,7 @@ class QwenImage21(QwenModel):
         )
 
     def prompt_inputs(
-        self,
-        conditioning: Conditioning,
-        index: int,
-        signature: Signature,
-        guides: ExtraConditioning,
+        self, conditioning: Conditioning, index: int, signature: Signature, extra: ExtraConditioning
     ) -> Inputs:
         text, (first, *later) = conditioning[text_key(index)], _runs(signature)
         positions, reached = [counting(0, first)], first
@@ -136,7 +129,7 @@ class QwenImage21(QwenModel):
         return {
             **self.rotary_inputs(picture),
             **{f"prefix.{name}": table for name, table in self.rotary_inputs(*positions).items()},
-            **{f"reference.{n}": flow.to_tokens(each) for n, each in enumerate(guides.references)},
+            **{f"reference.{n}": flow.to_tokens(each) for n, each in enumerate(extra.references)},
             **self._causal_biases(signature),
             "text": extended(text, signature.length),
             "prefix.time": time_features(0.0, self.time_width),
@@ -152,7 +145,7 @@ class QwenImage21(QwenModel):
             biases[f"causal.{number}"] = np.tile(hiding(keys, keys + run - 1), (heads, 1))
         return biases
 
-    def step_inputs(self, latent: Floats, sigma: float, guides: ExtraConditioning) -> Inputs:
+    def step_inputs(self, latent: Floats, sigma: float, extra: ExtraConditioning) -> Inputs:
         return {"image": flow.to_tokens(latent), "time": time_features(sigma, self.time_width)}
 
     def velocity(self, output: Floats, latent: Shape) -> Floats:

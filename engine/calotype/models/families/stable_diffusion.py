@@ -124,11 +124,11 @@ class StableDiffusion(LatentModel):
         graph = self._graph(text.lengths, tuple(latent), controls)
         time_width = self._unet.tensors["time_embed.0.weight"].shape[1]
 
-        def bind(run: Run, conditioning: Conditioning, guides: ExtraConditioning) -> Denoise:
+        def bind(run: Run, conditioning: Conditioning, extra: ExtraConditioning) -> Denoise:
             fixed = {"context": conditioning["context"]}
             if (vector := self._vector(conditioning, latent)) is not None:
                 fixed["vector"] = vector
-            extra_channels = self._inpainting_channels(guides)
+            extra_channels = self._inpainting_channels(extra)
 
             def denoise(noisy: Floats, sigma: float) -> Floats:
                 signal = 1 / math.sqrt(1 + sigma**2)
@@ -167,11 +167,11 @@ class StableDiffusion(LatentModel):
         unets.refuse_unread_layers(self._unet, w.used)
         return Graph("UNet", {"prediction": prediction})
 
-    def _inpainting_channels(self, guides: ExtraConditioning) -> list[Floats]:
+    def _inpainting_channels(self, extra: ExtraConditioning) -> list[Floats]:
         if not self.inpainting:
             return []
-        assert guides.mask is not None and guides.masked_latent is not None
-        return [guides.mask, guides.masked_latent]
+        assert extra.mask is not None and extra.masked_latent is not None
+        return [extra.mask, extra.masked_latent]
 
     def _adjusted(self, defaults: Defaults) -> Defaults:
         if size := self._stated.resolution or (self._stated.sample_size or 0) * self.size_multiple:

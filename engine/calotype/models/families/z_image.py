@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from calotype.graph.tensor import Tensor, placeholder
-from calotype.graph.weights import Patch, Weights
+from calotype.graph.weights import Weights
 from calotype.models import autoencoders, names
 from calotype.models.base import (
     Conditioning,
@@ -87,10 +87,7 @@ class ZImage(FlowModel):
     family = NAME
     space = autoencoders.FLUX1_LATENTS
 
-    def __init__(
-        self, parts: Mapping[Role, Part], patches: Mapping[Role, Patch] | None = None
-    ) -> None:
-        super().__init__(parts, patches)
+    def set_up(self, parts: Mapping[Role, Part]) -> None:
         reading = qwen3_encoder.Qwen3EncoderConfig((_TEXT_DEPTH,), qwen3_encoder.chat)
         self._qwen3 = qwen3_encoder.Qwen3Encoder(parts["qwen3"], self.patches.get("qwen3"), reading)
         self._time_width = self.weights.shape("t_embedder.mlp.0.weight")[-1]
@@ -126,11 +123,7 @@ class ZImage(FlowModel):
         )
 
     def prompt_inputs(
-        self,
-        conditioning: Conditioning,
-        index: int,
-        signature: Signature,
-        guides: ExtraConditioning,
+        self, conditioning: Conditioning, index: int, signature: Signature, extra: ExtraConditioning
     ) -> Inputs:
         """The caption fills the graph's length, but what passes its own padding is hidden."""
         text, length, latent = conditioning[text_key(index)], signature.length, signature.latent
@@ -145,7 +138,7 @@ class ZImage(FlowModel):
             inputs["image_present"] = extended(np.ones((1, patches, 1), np.float32), tokens)
         return inputs
 
-    def step_inputs(self, latent: Floats, sigma: float, guides: ExtraConditioning) -> Inputs:
+    def step_inputs(self, latent: Floats, sigma: float, extra: ExtraConditioning) -> Inputs:
         return {"image": image_tokens(latent), "time": time_features(1 - sigma, self._time_width)}
 
     def velocity(self, output: Floats, latent: Shape) -> Floats:

@@ -14,7 +14,7 @@ _DARK, _PALE, _COLOURED = 40, 200, 24  # of 255
 
 
 @dataclass(frozen=True)
-class Content:
+class Appearance:
     repeats: bool  # its opposite edges continue each other
     ink: Literal["pale", "dark"] | None  # if all that shows on a transparent ground is so
     is_drawing: bool  # lines on black or on white, as maps of edges and poses are
@@ -22,7 +22,7 @@ class Content:
     is_flat: bool  # patches of a few colours, as a map of segments is
 
 
-def examine(pixels: Bytes) -> Content:
+def examine(pixels: Bytes) -> Appearance:
     step = math.ceil(max(pixels.shape[:2]) / _SAMPLE_SIDE)
     sample = pixels[::step, ::step].reshape(-1, pixels.shape[2])
     shown = sample[:, 3] > 127 if has_alpha(pixels) else np.ones(len(sample), bool)
@@ -32,7 +32,7 @@ def examine(pixels: Bytes) -> Content:
     if not shown.all():
         ink = "pale" if pale.sum() >= 0.9 * len(pale) else "dark" if dark.all() else None
     ground = np.count_nonzero(~shown) + dark.sum() + pale.sum()
-    return Content(
+    return Appearance(
         repeats=_repeats(pixels),
         ink=ink,
         is_drawing=bool(ground > 0.7 * len(sample)),
