@@ -268,7 +268,8 @@ def test_a_failed_job_is_explained_inline_and_can_be_edited(app, tmp_path):
     app.click(app.window.error.copy)
     wait_until(QApplication.clipboard().text)
     report = QApplication.clipboard().text()
-    assert "Traceback" in report and "fleeting" in report and "something else" not in report
+    assert "InputError" in report and ".py, line" in report
+    assert "fleeting" not in report and "something else" not in report
 
     app.click(app.window.error.remedy)
     assert (app.request.prompt, app.session.queue.jobs.value) == ("my private words", ())

@@ -14,6 +14,7 @@ from calotype.formats import TensorFile, open_tensors
 from calotype.formats.encodings import ENCODINGS
 from calotype.formats.tensors import computed
 from calotype.formats.writers import write_gguf, write_safetensors
+from calotype.library.walk import files_near
 from calotype.models import FAMILIES, MissingPart, Unsupported, identify, names, open_model
 from calotype.models.base import ExtraConditioning
 from calotype.models.family import Overrides
@@ -138,7 +139,8 @@ def test_a_folder_of_fp16_shards_opens_by_its_index_file_too(tmp_path):
 
 def test_the_unet_file_of_a_folder_brings_the_rest_with_it():
     folder = models.folder("sdxl", v_prediction=True)
-    model = open_model(folder / "unet" / "diffusion_pytorch_model.safetensors")
+    unet = folder / "unet" / "diffusion_pytorch_model.safetensors"
+    model = open_model(unet, candidates=files_near(unet, "part"))
     assert np.array_equal(picture(model), picture(open_model(folder)))
 
 
@@ -173,7 +175,7 @@ def test_parts_are_found_beside_the_model(model, vae, clip, tiny, tmp_path):
     place(models.part("sd1", "text_encoder"), tmp_path / f"{clip}clip_l.safetensors")
     place(models.tiny_vae(), tmp_path / f"{tiny}taesd_decoder.safetensors")
     (tmp_path / f"{clip}a_broken_clip_l.safetensors").write_bytes(b"<html>")
-    found = open_model(path)
+    found = open_model(path, candidates=files_near(path, "part"))
     assert closeness(found) > 100
     assert found.parts["tiny_vae"].path.name == "taesd_decoder.safetensors"
 

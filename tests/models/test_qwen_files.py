@@ -67,7 +67,7 @@ def test_an_edit_at_full_size_is_planned_within_6_gib(family):
     text, latent = model.text_with(("a cat", ""), [Unread()]), model.latent_shape(1024, 1024)
     stages = [text.graphs, model.denoiser(text, latent, (latent,)).graphs]
     stages += [[model.encoder(1024, 1024).graph], [model.decoder(latent).graph]]
-    plans = [new_planner(carries_weights=True).plan(graphs, 6 * GIB) for graphs in stages]
+    plans = [new_planner(prefetches_weights=True).plan(graphs, 6 * GIB) for graphs in stages]
     assert all(plan.total <= 6 * GIB and not plan.tiled for plan in plans)
     if family == NEW:  # half of the steps are the prefix's, and they leave only keys and values
         schedule = plans[1].layouts[0].schedule

@@ -13,6 +13,7 @@ from PIL import Image
 
 from benchmarks.shapes import qwen3_vision_shapes, qwen25_vision_shapes
 from calotype import Engine
+from calotype.benchmark.flow_shapes import qwen_image21_shapes, qwen_image_shapes
 from calotype.benchmark.part_shapes import qwen3_shapes, qwen25_shapes, qwen_vae_shapes
 from calotype.formats.writers import write_safetensors
 from calotype.models.families import qwen_image, qwen_image21
@@ -81,8 +82,8 @@ def model_of(case):
 
 
 def denoiser(family, *, loud=False):
-    module = qwen_image21 if family == NEW else qwen_image
-    tensors = flow_models.seeded(module.layout(width=64, head=HEAD, blocks=2, text=TEXT_WIDTH))
+    shapes = qwen_image21_shapes if family == NEW else qwen_image_shapes
+    tensors = flow_models.seeded(shapes(width=64, head=HEAD, blocks=2, text=TEXT_WIDTH))
     if family == NEW:
         tensors["txt_in.text_norm.weight"] = tensors["txt_in.text_norm.weight"] - 1
     keener = {r"norm_q": 2.5, r"to_out": 6}
