@@ -14,6 +14,7 @@ from calotype.formats.encodings import ENCODINGS, F16
 from calotype.formats.tensors import computed
 from calotype.graph import ops
 from calotype.graph.tensor import Graph, concat, placeholder, variable, weight
+from calotype.networks.windows import Windows, relative_index
 from calotype.runtime import Runtime
 
 _names = itertools.count()
@@ -256,6 +257,53 @@ def test_cutting_and_joining(runtime, case):
     result = concat(joined.narrow(1, 20, 25).split([8, 40])[::-1])
     expected = np.roll(np.concatenate([first, second], 1)[:, 20:45] * 2, -8, axis=-1)
     case.check(runtime, result, expected)
+
+
+@pytest.mark.parametrize("channels", [3, 44])
+def test_taking_rows(runtime, case, channels):
+    x, xs = case.input(2, 90, channels)
+    index = case.random.integers(-1, 180, (3, 70))
+    index[0, 0] = -1
+    expected = xs.reshape(180, -1)[index] * (index >= 0)[..., None]
+    case.check(runtime, ops.take(x, index), expected)
+
+
+@pytest.mark.parametrize(("side", "border"), [(1, True), (3, False)])
+def test_sampling_between_pixels(runtime, case, side, border):
+    x, xs = case.input(1, 13, 11, 24)
+    places = case.random.uniform(-3, 15, (1, 50, 2))
+    (offsets, moves), (gains, factors) = (case.input(1, 50, n * side**2) for n in (2, 1))
+    taps = np.indices((side, side)).reshape(2, -1).T
+    at = places[0, :, None] + taps + moves.reshape(50, -1, 2)
+    at = at.clip(0, (12, 10)) if border else at
+    down, across = (
+        np.maximum(1 - np.abs(at[..., axis, None] - np.arange(xs.shape[1 + axis])), 0)
+        for axis in (0, 1)
+    )
+    expected = np.einsum("nty,ntx,yxc,nt->ntc", down, across, xs[0], factors[0]).reshape(1, 50, -1)
+    case.check(runtime, ops.sample(x, places, offsets, gains, side=side, border=border), expected)
+
+
+def test_the_mean(runtime, case):
+    x, xs = case.input(1, 20, 15, 24)
+    case.check(runtime, ops.mean(x + 1.0), xs.mean((1, 2))[None] + 1)
+
+
+@pytest.mark.parametrize("shift", [0, 1])
+def test_attention_within_windows(runtime, case, shift):
+    x, xs = case.input(1, 11, 13, 48)
+    table = case.random.standard_normal((25, 2)).astype("f4")
+    pairs = table.T[:, relative_index((3, 3))].reshape(18, 9)
+    windows = Windows(11, 13, (3, 3), (shift, shift))
+    biases = {"key_bias": windows.key_bias, "pair_bias": variable(pairs.copy())}
+    result = windows.join(ops.attention(*windows.split(x).split(3), 2, **biases))
+
+    padded = np.pad(xs, [(0, 0), (0, 1), (0, 2), (0, 0)]).reshape(1, 180, 48)
+    cells = np.indices((12, 15)).reshape(2, -1, 1)
+    window, (down, across) = (cells - shift) // 3, (cells - cells.swapaxes(1, 2) + 2).clip(0, 4)
+    bias = np.where((window == window.swapaxes(1, 2)).all(0), table.T[:, down * 5 + across], -1e9)
+    expected = attended(*np.split(padded, 3, -1), 2, bias).reshape(1, 12, 15, 16)
+    case.check(runtime, result, expected[:, :11, :13])
 
 
 def test_computed_weights(runtime, case):

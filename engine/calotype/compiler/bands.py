@@ -27,6 +27,7 @@ from calotype.compiler.steps import (
     Norm,
     Result,
     Rope,
+    Sample,
     Step,
     Value,
     View,
@@ -37,6 +38,7 @@ from calotype.graph.tensor import OCTET
 from calotype.system.tasks import check_cancelled
 
 _MOST_STEPS = 60_000  # FLUX.1 takes 1,400 whole
+_MANY_ITEMS = 8  # as of attention within windows, where a step for each would be too many
 
 
 def split(lowered: Lowered, *, limit: int, band: int) -> Lowered:
@@ -101,6 +103,8 @@ class _Splitter:
                 self._rope(step)
             case Kron():
                 self._kron(step)
+            case Sample():
+                self._sample(step)
             case _:
                 raise NotImplementedError(f"no rule splits {type(step).__name__}")
 
@@ -172,6 +176,30 @@ class _Splitter:
         left, right = map(self.gather, step.operands)
         for rows in self._bands(step, []):
             self._emit_band(step, rows, Kron(_band(step, rows), left, right, rows[0]))
+
+    def _sample(self, step: Sample) -> None:
+        """An image that fits no buffer is read part by part, and the readings are summed."""
+        parts = spans((), step.x.rows, self.limit // self.pieces.row_bytes(step.x))
+        by_row = step.places, step.offsets, step.gains
+        for rows in self._bands(step, list(filter(None, by_row))):
+            places, offsets, gains = (
+                view and self.gather(view.take_rows(*rows)) for view in by_row
+            )
+            assert places is not None
+            carry = None
+            for start, stop in parts:
+                reading = replace(
+                    step,
+                    output=_band(step, rows),
+                    x=self.gather(step.x.take_rows(start, stop)),
+                    places=places,
+                    offsets=offsets,
+                    gains=gains,
+                    first_row=start,
+                    carry=carry,
+                )
+                carry = self._emit(reading).whole()
+            self.pieces.add(step.output, rows[0], reading.output)
 
     def _assemble(self, step: Assemble) -> None:
         rows = step.output.rows
@@ -270,10 +298,16 @@ class _Splitter:
 
     def _attention(self, step: Attention) -> None:
         width, queries, keys = step.width, step.all_queries, step.keys.rows // step.items
+        if step.items > _MANY_ITEMS and self._attend_to_whole_items(step):
+            return
         sharing = step.queries.columns // step.keys.columns
         head_row = self.pieces.row_bytes(step.keys.take_columns(0, width))
         key_spans = spans((), keys, self.limit // head_row)
-        head_spans = spans((), step.keys.columns // width, self.limit // (head_row * keys))
+        bias_a_head = (
+            sharing * queries * self.pieces.row_bytes(step.pair_bias) if step.pair_bias else 0
+        )
+        most_heads = self.limit // max(head_row * keys, bias_a_head)
+        head_spans = spans((), step.keys.columns // width, most_heads)
         longest = queries
         if len(key_spans) > 1:
             # Partial results are f32 and carry their weights, so they take more room.
@@ -287,12 +321,41 @@ class _Splitter:
                 ]
                 self._join(step, rows, blocks)
 
+    def _attend_to_whole_items(self, step: Attention) -> bool:
+        """Several in each band. False if not even one fits."""
+        queries, keys = step.all_queries, step.keys.rows // step.items
+        size = max(queries * self._widest(step), keys * self.pieces.row_bytes(step.keys))
+        shared = [view for view in (step.offset_bias, step.pair_bias) if view]
+        room = self._room(step.output)
+        if size > room or any(v.rows * self.pieces.row_bytes(v) > self.limit for v in shared):
+            return False
+        for first, last in spans((), step.items, room // size):
+            rows = first * queries, last * queries
+            band = replace(
+                step,
+                output=_band(step, rows),
+                queries=self.gather(step.queries.take_rows(*rows)),
+                keys=self.gather(step.keys.take_rows(first * keys, last * keys)),
+                values=self.gather(step.values.take_rows(first * keys, last * keys)),
+                key_bias=self._key_bias(step, first, last),
+                offset_bias=step.offset_bias and self.gather(step.offset_bias),
+                pair_bias=step.pair_bias and self.gather(step.pair_bias),
+                items=last - first,
+            )
+            self._emit_band(step, rows, band)
+        return True
+
+    def _key_bias(self, step: Attention, first: int, last: int) -> View | None:
+        bias = step.key_bias
+        return bias and self.gather(bias.take_rows(first, last) if bias.rows > 1 else bias)
+
     def _attend(self, step: Attention, rows: Span, key_heads: Span, key_spans: list[Span]) -> Value:
         """One band of queries, for some heads, over every range of keys."""
         width, sharing = step.width, step.queries.columns // step.keys.columns
         first, last = (head * sharing for head in key_heads)
         key_columns = key_heads[0] * width, key_heads[1] * width
-        item, first_query = divmod(rows[0], step.all_queries)
+        queries_each = step.all_queries
+        item, first_query = divmod(rows[0], queries_each)
         above = item * key_spans[-1][1]
         finished = _band(step, rows, (last - first) * width)
         partial = len(key_spans) > 1
@@ -313,9 +376,13 @@ class _Splitter:
                 queries=self.gather(queries),
                 keys=within(step.keys, start, stop),
                 values=within(step.values, start, stop),
-                key_bias=step.key_bias and self.gather(step.key_bias),
+                key_bias=self._key_bias(step, item, item + 1),
                 offset_bias=step.offset_bias
                 and self.gather(step.offset_bias.take_rows(first, last)),
+                pair_bias=step.pair_bias
+                and self.gather(
+                    step.pair_bias.take_rows(first * queries_each, last * queries_each)
+                ),
                 items=1,
                 first_query=first_query,
                 first_key=start,

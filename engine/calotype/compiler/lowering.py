@@ -26,6 +26,7 @@ from calotype.compiler.steps import (
     Norm,
     Result,
     Rope,
+    Sample,
     Step,
     Value,
     View,
@@ -86,6 +87,7 @@ class _Lowering:
             Op.ATTENTION: self._attention,
             Op.ROPE: self._rope,
             Op.KRON: self._kron,
+            Op.SAMPLE: self._sample,
         }
         for tensor in self.tensors:
             check_cancelled()
@@ -253,6 +255,7 @@ class _Lowering:
             scale=given["scale"],
             causal=given["causal"],
             all_queries=tensor.shape[1],
+            pair_bias=biases.get("pair_bias"),
         )
         return self._emit(step)
 
@@ -269,6 +272,18 @@ class _Lowering:
     def _kron(self, tensor: Tensor) -> View:
         left, right = self._operands(tensor)
         return self._emit(Kron(self._value(tensor), left, right))
+
+    def _sample(self, tensor: Tensor) -> View:
+        (x, places, *others), given = self._operands(tensor), tensor.attributes
+        moves = dict(zip(given["moves"], others, strict=True))
+        output = self._value(tensor)
+        if given["side"] > 1:  # many times the image, and only a product reads it
+            output.largest_piece = _WORTH_CUTTING
+        _, height, width, _ = tensor.inputs[0].shape
+        settings = height, width, given["side"], given["border"], given["whole"]
+        return self._emit(
+            Sample(output, x, places, moves.get("offsets"), moves.get("gains"), *settings)
+        )
 
     def _multiply(self, tensor: Tensor) -> View:
         if self.target.gates_products and all(map(self._is_private, tensor.inputs)):

@@ -293,10 +293,12 @@ class Attention(Step):
     first_query: int = 0
     first_key: int = 0
     partial: bool = False  # the output ends in an octet a head: log2 of its total weight
+    pair_bias: View | None = None
 
     @property
     def operands(self) -> tuple[View, ...]:
-        return _given(self.queries, self.keys, self.values, self.key_bias, self.offset_bias)
+        biases = self.key_bias, self.offset_bias, self.pair_bias
+        return _given(self.queries, self.keys, self.values, *biases)
 
     @property
     def operations(self) -> float:
@@ -343,6 +345,27 @@ class Kron(Step):
     @property
     def operands(self) -> tuple[View, ...]:
         return self.left, self.right
+
+
+@dataclass(eq=False, slots=True)
+class Sample(Step):
+    """`ops.sample`, plus the carry. x may be only some rows of the image; the rest count as 0."""
+
+    x: View
+    places: View
+    offsets: View | None
+    gains: View | None
+    height: int
+    width: int
+    side: int
+    border: bool
+    whole: bool  # every tap lies on a pixel
+    first_row: int = 0
+    carry: View | None = None
+
+    @property
+    def operands(self) -> tuple[View, ...]:
+        return _given(self.x, self.places, self.offsets, self.gains, self.carry)
 
 
 #: The steps that end in an epilogue.

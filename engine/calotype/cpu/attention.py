@@ -1,4 +1,4 @@
-"""Attention in numpy, a few queries of one head at a time."""
+"""Attention in numpy, a few queries of one head at a time, or that head of many small items."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -31,27 +31,32 @@ def attention(step: Attention, operands: Operands, out: Floats) -> Iterator[Piec
     # A column of ones makes the product sum the weights too.
     values = np.pad(v, [(0, 0), (0, 0), (0, 0), (0, 1)], constant_values=1)
 
-    def attend(item: int, head: int, rows: slice) -> None:
-        shared = item, head * k.shape[1] // heads
-        scores = q[item, head, rows] @ scaled_keys[shared]
+    def attend(some: slice, head: int, rows: slice) -> None:
+        shared = some, head * k.shape[1] // heads
+        scores = q[some, head, rows] @ scaled_keys[shared]
         queries = np.arange(rows.start, rows.stop)[:, None] + step.first_query
         if step.key_bias:
-            scores += operands[step.key_bias][0, keys]
+            scores += operands[step.key_bias][
+                some if step.key_bias.rows > 1 else slice(1), None, keys
+            ]
+        if step.pair_bias:
+            scores += operands[step.pair_bias][head * step.all_queries + queries, keys]
         if step.offset_bias:
             scores += operands[step.offset_bias][head, keys - queries + step.all_queries - 1]
         if step.causal:
-            scores[keys > queries] = -1e30
-        top = scores.max(1, keepdims=True)
+            scores[:, keys > queries] = -1e30
+        top = scores.max(2, keepdims=True)
         scores -= top
         sums = np.exp(np.maximum(scores, lowest, out=scores), out=scores) @ values[shared]
-        total = sums[:, -1:]
-        result[item, head, rows] = sums[:, :-1] / total
+        total = sums[..., -1:]
+        result[some, head, rows] = sums[..., :-1] / total
         if step.partial:
             weight = (top + np.log(total)) / np.log(2)
-            out[rows, heads * width + head * OCTET :][:, :OCTET] = weight
+            out[rows, heads * width + head * OCTET :][:, :OCTET] = weight[0]
 
     blocks = ranges(q.shape[2], max(BLOCK // len(keys), _FEWEST_QUERIES))
-    for corner in product(range(items), range(heads), blocks):
+    together = ranges(items, max(BLOCK // (len(keys) * q.shape[2]), 1))
+    for corner in product(together, range(heads), blocks):
         yield partial(attend, *corner)
 
 

@@ -17,12 +17,14 @@ from calotype.compiler.steps import (
     Moments,
     Norm,
     Rope,
+    Sample,
     Step,
     round_up,
 )
 from calotype.cpu.attention import attention, merge
 from calotype.cpu.convolution import convolution
 from calotype.cpu.matmul import Operands, finish, linear
+from calotype.cpu.sampling import sample
 from calotype.cpu.workers import Piece, by_rows
 from calotype.graph.tensor import OCTET
 from calotype.system.arrays import Floats
@@ -140,4 +142,5 @@ KERNELS: Mapping[type[Step], Callable[[Any, Operands, Floats], Iterable[Piece] |
     Merge: merge,
     Rope: rope,
     Kron: kron,
+    Sample: sample,
 }

@@ -9,7 +9,7 @@ import numpy as np
 from calotype.compiler.steps import Epilogue, Matmul, View
 from calotype.cpu import workers
 from calotype.cpu.workers import BLOCK, Piece, ranges
-from calotype.graph.activations import Activation
+from calotype.graph.activations import RELU, Activation
 from calotype.system.arrays import Floats
 
 Operands = Mapping[View, Floats]
@@ -50,6 +50,9 @@ def _repeated(operand: Floats, out: Floats, rows: slice) -> Floats:
 
 
 def activate(function: Activation, x: Floats) -> None:
+    if function == RELU:
+        np.maximum(x, 0, out=x)
+        return
     t = np.clip(x, -function.reach, function.reach)
     if function.b:
         square = t * t

@@ -18,6 +18,7 @@ from calotype.compiler.steps import (
     Moments,
     Norm,
     Rope,
+    Sample,
     Step,
     Value,
     View,
@@ -75,6 +76,8 @@ def _dispatches(step: Step, tuning: Tuning, scratch: Value | None) -> list[Dispa
         case Kron():
             numbers = {"height": step.right.rows, "first_row": step.first_row}
             return [_by_octet("kron", step, {"x": step.left, "w": step.right}, **numbers)]
+        case Sample():
+            return [_sample(step)]
     raise NotImplementedError(f"no kernel computes {type(step).__name__}")
 
 
@@ -216,10 +219,16 @@ def attention(step: Attention, tile: AttentionTile) -> Dispatch:
         "first_key": step.first_key,
         "partial": step.partial,
     }
-    biases = {"key_bias": step.key_bias, "offset_bias": step.offset_bias}
+    biases = {
+        "key_bias": step.key_bias,
+        "offset_bias": step.offset_bias,
+        "pair_bias": step.pair_bias,
+    }
     operands = {"x": step.queries, "w": step.keys, "v": step.values}
     operands |= {name: bias for name, bias in biases.items() if bias}
     options = {"tile": tile, "causal": step.causal, **{name: name in operands for name in biases}}
+    if step.key_bias and step.key_bias.rows > 1:
+        options["by_item"] = True
     template = "attention_matrix" if isinstance(tile, MatrixAttention) else "attention_portable"
     groups = -(-rows // tile.queries) * -(-width // tile.values) * heads * items
     out, variant = step.output.whole(), kernel(template, **options)
@@ -244,6 +253,24 @@ def _rope(step: Rope) -> Dispatch:
     fours = out.rows * -(-out.columns // (4 * width))
     groups = -(-fours // (_THREADS // (width // OCTET)))
     return Dispatch(kernel("rope", interleaved=step.interleaved), groups, out, operands, numbers)
+
+
+def _sample(step: Sample) -> Dispatch:
+    out = step.output.whole()
+    operands = {"x": step.x, "w": step.places, "v": step.offsets}
+    numbers = {
+        "rows": out.rows,
+        "height": step.height,
+        "width": step.width,
+        "side": step.side,
+        "border": step.border,
+        "first_row": step.first_row,
+        "source_rows": step.x.rows,
+    }
+    variant = kernel("sample", whole=step.whole)
+    return Dispatch(
+        variant, _groups(out), out, {**operands, "gains": step.gains, "carry": step.carry}, numbers
+    )
 
 
 def _statistics(step: Norm | Affine) -> dict[str, float]:

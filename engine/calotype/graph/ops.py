@@ -1,9 +1,16 @@
 """The op set that networks are written in, besides +, *, narrow, split and concat."""
 
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
 from calotype.graph import activations
-from calotype.graph.tensor import FEW_ROWS, OCTET, Attributes, Op, Tensor, filled, require
+from calotype.graph.tensor import FEW_ROWS, OCTET, Attributes, Op, Tensor, filled, require, table
 
 _WIDEST_HEAD = 256 * OCTET  # that rope's workgroup holds
+_WHOLE_IN_F32 = 1 << 24
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -91,18 +98,23 @@ def attention(
     causal: bool = False,
     key_bias: Tensor | None = None,
     offset_bias: Tensor | None = None,
+    pair_bias: Tensor | None = None,
 ) -> Tensor:
     """Attention over [batch, tokens, heads·width]; k and v may have fewer heads than q.
 
-    `key_bias` [keys] is added to every query's scores: -1e30 hides a key. `offset_bias`
-    [heads, queries + keys - 1] adds entry (key - query + queries - 1), as T5 does.
+    `key_bias` [keys] is added to every query's scores: -1e30 hides a key. It may have a row for
+    each batch item. `offset_bias` [heads, queries + keys - 1] adds entry (key - query + queries
+    - 1), as T5 does. `pair_bias` is [heads·queries, keys].
     """
     width = q.channels // heads
     fits = len(q.shape) == 3 and k.shape == v.shape and k.shape[0] == q.shape[0]
     require(fits and q.channels % k.channels == 0, f"{q}, {k} and {v} do not agree")
     whole_heads = q.channels % heads == 0 and k.channels % width == 0
     require(whole_heads and width % OCTET == 0, f"a head must be a multiple of {OCTET} wide")
-    biases = {"key_bias": key_bias, "offset_bias": offset_bias}
+    require(key_bias is None or key_bias.rows in (1, q.shape[0]), f"{key_bias} does not fit {q}")
+    pairs = heads * q.shape[1], k.shape[1]
+    require(pair_bias is None or pair_bias.shape == pairs, f"{pair_bias} does not fit {q}")
+    biases = {"key_bias": key_bias, "offset_bias": offset_bias, "pair_bias": pair_bias}
     given = {name: bias for name, bias in biases.items() if bias is not None}
     scale = width**-0.5 if scale is None else scale
     attributes = Attributes(width=width, scale=scale, causal=causal, biases=tuple(given))
@@ -126,6 +138,47 @@ def kron(left: Tensor, right: Tensor) -> Tensor:
     """The Kronecker product of two matrices."""
     shape = (left.rows * right.rows, left.channels * right.channels)
     return Tensor(Op.KRON, shape, (left, right))
+
+
+def take(x: Tensor, index: NDArray[np.integer[Any]]) -> Tensor:
+    """The rows of x with those numbers, in the index's shape. -1 gives zeros."""
+    if np.array_equal(index.ravel(), np.arange(x.rows)):
+        return x.reshape(*index.shape, x.channels)
+    require(x.rows <= _WHOLE_IN_F32, f"{x} has too many rows to pick from")
+    return sample(x.reshape(1, 1, x.rows, x.channels), np.stack([0 * index, index], axis=-1))
+
+
+def sample(
+    x: Tensor,
+    places: NDArray[Any],
+    offsets: Tensor | None = None,
+    gains: Tensor | None = None,
+    *,
+    side: int = 1,
+    border: bool = False,
+) -> Tensor:
+    """One image, read bilinearly at `places` [..., y and x]. Outside it is 0, or its `border`.
+
+    Each place is the top left of `side` × `side` taps, whose channels come side by side. Each tap
+    is moved by its y and x in `offsets`, and multiplied by its number in `gains`.
+    """
+    taps, shape = side**2, places.shape[:-1]
+    require(len(x.shape) == 4 and x.shape[0] == 1, f"{x} is not one image")
+    require(taps == 1 or x.channels % OCTET == 0, f"channels are joined at {OCTET}s")
+    for each, numbers in ((offsets, 2 * taps), (gains, taps)):
+        require(each is None or each.shape == (*shape, numbers), f"{each} does not fit its places")
+    given = {name: each for name, each in (("offsets", offsets), ("gains", gains)) if each}
+    whole = offsets is None and np.array_equal(places, np.floor(places))
+    attributes = Attributes(side=side, border=border, whole=whole, moves=tuple(given))
+    inputs = x, table(places.reshape(-1, 2)), *given.values()
+    return Tensor(Op.SAMPLE, (*shape, taps * x.channels), inputs, attributes)
+
+
+def mean(x: Tensor) -> Tensor:
+    """[1, 1, channels] over all rows: what a query that prefers no key gets from attention."""
+    rows, query = x.reshape(1, x.rows, x.channels), filled(0.0, x.channels)
+    heads = x.channels // math.gcd(x.channels, 64)
+    return attention(query.reshape(1, 1, x.channels), rows, rows, heads)
 
 
 def silu(x: Tensor) -> Tensor:

@@ -6,14 +6,16 @@ Channels come last: images are [batch, height, width, channels] and token sequen
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
-from typing import NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
+from numpy.typing import NDArray
 
 from calotype.formats.tensors import Parameter, Stacked, StoredTensor, computed
 from calotype.graph.activations import Activation
@@ -45,6 +47,7 @@ class Op(StrEnum):
     ATTENTION = auto()
     ROPE = auto()
     KRON = auto()
+    SAMPLE = auto()
 
 
 class Attributes(TypedDict, total=False):
@@ -71,6 +74,10 @@ class Attributes(TypedDict, total=False):
     causal: bool
     biases: tuple[str, ...]
     interleaved: bool
+    side: int
+    border: bool
+    whole: bool
+    moves: tuple[str, ...]
 
 
 class LowRank(NamedTuple):
@@ -176,6 +183,17 @@ def weight(parameter: Parameter) -> Tensor:
     first, *rest = parameter.shape
     shape = (first, math.prod(rest)) if rest else (first,)
     return Tensor(Op.WEIGHT, shape, attributes={"stored": parameter.reshaped(shape)})
+
+
+def table(values: NDArray[Any]) -> Tensor:
+    """A matrix of constants that kernels read in f32. Its rows are padded to whole octets."""
+    matrix = np.ascontiguousarray(values, np.float32)
+    rows, columns = matrix.shape
+    shape = rows, columns + -columns % OCTET
+    identity = "table", matrix.shape, hashlib.sha256(matrix.data).digest()
+    return weight(
+        computed(identity, shape, lambda: np.pad(matrix, [(0, 0), (0, -columns % OCTET)]))
+    )
 
 
 def filled(value: float, channels: int) -> Tensor:

@@ -7,6 +7,7 @@ import numpy as np
 from calotype.formats.tensors import Parameter, StoredTensor, computed, pieces
 from calotype.graph import ops
 from calotype.graph.tensor import OCTET, Tensor, require, weight
+from calotype.graph.weights import Weights
 from calotype.system.arrays import Floats, Shape
 
 
@@ -16,6 +17,21 @@ def derived(
     """Computed when first needed. Equal `how` and `sources` must give equal numbers."""
     identities = tuple(piece.identity for source in sources for piece in pieces(source))
     return weight(computed((how, identities, shape), shape, compute))
+
+
+def batch_norm(w: Weights, x: Tensor, eps: float = 1e-5) -> Tensor:
+    """With its running statistics: a gain and a shift, which join the epilogue before them."""
+    parts = [w.stored(name) for name in ("weight", "bias", "running_mean", "running_var")]
+    gain, bias, mean, variance = parts
+    require(all(each.shape == (x.channels,) for each in parts), f"{x} does not fit {w.prefix}")
+
+    def scale() -> Floats:
+        return np.asarray(gain.array() / np.sqrt(variance.array() + eps), np.float32)
+
+    x *= derived(("scale", eps), parts, gain.shape, scale)
+    return x + derived(
+        ("shift", eps), parts, gain.shape, lambda: bias.array() - mean.array() * scale()
+    )
 
 
 def some_channels(x: Tensor, start: int, count: int) -> Tensor:

@@ -24,16 +24,24 @@ def project(w: Weights, names: Sequence[str], x: Tensor) -> list[Tensor]:
     return ops.linear(x, w.stack(matrices), bias).split(len(names))
 
 
-def attention(q: Tensor, k: Tensor, v: Tensor, heads: int, *, causal: bool = False) -> Tensor:
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    heads: int,
+    *,
+    causal: bool = False,
+    key_bias: Tensor | None = None,
+) -> Tensor:
     require(heads > 0 and q.channels % heads == 0, f"{q} does not make {heads} heads")
     width = q.channels // heads
     if width % OCTET == 0:
-        return ops.attention(q, k, v, heads, causal=causal)
+        return ops.attention(q, k, v, heads, causal=causal, key_bias=key_bias)
     padded = width + -width % OCTET
     narrow = tuple(range(q.channels))
     wide = tuple(channel // width * padded + channel % width for channel in narrow)
     q, k, v = (_moved(x, narrow, wide, heads * padded) for x in (q, k, v))
-    attended = ops.attention(q, k, v, heads, scale=width**-0.5, causal=causal)
+    attended = ops.attention(q, k, v, heads, scale=width**-0.5, causal=causal, key_bias=key_bias)
     return _moved(attended, wide, narrow, len(narrow))
 
 

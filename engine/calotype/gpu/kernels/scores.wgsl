@@ -16,11 +16,18 @@ struct Share {
     key_column: u32,
 }
 
+{% if by_item is defined %}
+var<private> bias_row: u32;
+
+{% endif %}
 fn share_of(group: u32) -> Share {
     let blocks = (p.rows + QUERIES - 1u) / QUERIES;
     let slices = (p.width + VALUES - 1u) / VALUES;
     let head = group / (blocks * slices) % p.heads;
     let item = group / (blocks * slices * p.heads);
+{% if by_item is defined %}
+    bias_row = item;
+{% endif %}
     return Share(
         group % blocks * QUERIES,
         head,
@@ -38,7 +45,7 @@ fn plus(a: f32, b: f32) -> f32 {
 // For keys key..key+7. It is always f32, so asking for it early makes nothing wait.
 fn bias_of_keys(key: u32) -> Octet {
 {% if key_bias %}
-    let at = index_key_bias(0u, p.first_key + select(0u, key, key < p.keys)) / 4u;
+    let at = index_key_bias({{ "bias_row" if by_item is defined else "0u" }}, p.first_key + select(0u, key, key < p.keys)) / 4u;
     return Octet(bitcast<vec4f>(key_bias[at]), bitcast<vec4f>(key_bias[at + 1u]));
 {% else %}
     return Octet();
@@ -56,6 +63,12 @@ fn biased(sums: Octet, of_keys: Octet, head: u32, query: u32, key: u32) -> Octet
     {% for n in range(8) %}
     let offset{{ n }} = p.first_key + min(key + {{ n }}u, p.keys - 1u) + p.queries - 1u - position;
     scores[{{ n // 4 }}][{{ n % 4 }}] += number_offset_bias(head, offset{{ n }}) * LOG2_E;
+    {% endfor %}
+{% endif %}
+{% if pair_bias %}
+    {% for n in range(8) %}
+    let pair{{ n }} = p.first_key + min(key + {{ n }}u, p.keys - 1u);
+    scores[{{ n // 4 }}][{{ n % 4 }}] += number_pair_bias(head * p.queries + position, pair{{ n }}) * LOG2_E;
     {% endfor %}
 {% endif %}
 {% if causal %}
