@@ -98,6 +98,10 @@ class InputError(CalotypeError):
     """A file or option cannot be used. The message names it, the cause and what to do."""
 
 
+class NotInstalled(InputError):
+    """A file is wanted by its name or its kind, and no model folder has it."""
+
+
 class DeviceError(CalotypeError):
     """The GPU failed, or computed something unusable."""
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from PySide6.QtCore import QTimer
 
-from calotype import DeviceError, InputError, Request, errors, provenance
+from calotype import DeviceError, InputError, Request, errors, library, provenance
 from calotype.provenance import Content
 from calotype.system.files import Stamp, stamp_of
 from calotype_app.core.messages import Action, Messages, explain, in_window_terms
@@ -19,7 +19,8 @@ from calotype_app.queue.runner import Runner
 
 POLL_MS = 2000
 SEARCH_SHARE = 0.05  # of the time, at most, goes to looking for pictures that are gone
-Stamps = dict[str, Stamp | None]
+Stamps = dict[str, Stamp | int | None]
+_ANY_FILE_FOR = "any file for:"  # and a model; awaited by a job that names no path
 MAX_DEATHS = 4  # the engine gives up one GPU path after another, down to the CPU
 
 
@@ -42,8 +43,10 @@ class Failures:
 
     def _examine(self, job: QueuedJob, error: BaseException) -> None:
         def find() -> Stamps:
-            file = _file_at_fault(job.request, error)
-            return {str(file): stamp_of(file)} if file else {}
+            file = str(_file_at_fault(job.request, error) or "")
+            if not file and isinstance(error, errors.NotInstalled):
+                file = f"{_ANY_FILE_FOR}{job.request.model or ''}"
+            return {file: _stamp(file)} if file else {}
 
         if job.lasting:  # the others are for programs, which are told instead
             self._worker.submit(find, lambda stamps: self._report(job, error, stamps))
@@ -77,7 +80,7 @@ class Failures:
     def _look_for_files(self) -> None:
         files = {job.awaited_file for job in self._queue.jobs.value if job.awaited_file}
         if files and not self._worker.busy:
-            self._worker.submit(lambda: {f: stamp_of(Path(f)) for f in files}, self._release)
+            self._worker.submit(lambda: {f: _stamp(f) for f in files}, self._release)
             if time.monotonic() >= self._next_search:
                 self._search()
 
@@ -124,6 +127,12 @@ class Failures:
         job = self._queue.find(self._shown)
         if job is None or not job.failure:
             self._messages.withdraw(self)
+
+
+def _stamp(awaited: str) -> Stamp | int | None:
+    if awaited.startswith(_ANY_FILE_FOR):
+        return library.holdings(awaited.removeprefix(_ANY_FILE_FOR) or None)
+    return stamp_of(Path(awaited))
 
 
 def _awaited(job: QueuedJob) -> Content | None:

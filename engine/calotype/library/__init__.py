@@ -17,7 +17,7 @@ from calotype.library.folders import (
 )
 from calotype.library.hashes import hash_if_ready, lora_hash, sha256
 from calotype.library.index import Contents, Entry, examine, family_title
-from calotype.library.lookup import find, installed, missing_parts, resolve, resolve_model
+from calotype.library.lookup import find, holdings, installed, missing_parts, resolve, resolve_model
 from calotype.library.scanner import known, scan
 from calotype.library.sidecars import Sidecar, read_sidecar
 from calotype.library.tools import (
@@ -56,6 +56,7 @@ __all__ = [
     "find",
     "folders",
     "hash_if_ready",
+    "holdings",
     "installed",
     "known",
     "lora_hash",

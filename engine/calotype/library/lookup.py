@@ -11,17 +11,17 @@ from pathlib import Path
 from typing import cast
 
 from calotype import demo
-from calotype.errors import InputError, Message, Remedy
+from calotype.errors import InputError, Message, NotInstalled, Remedy
 from calotype.formats.shards import TORCH_SUFFIXES, display_name
 from calotype.library import hashes
-from calotype.library.folders import Wanted
+from calotype.library.folders import USUAL_FOLDERS, Wanted
 from calotype.library.index import Contents, Entry, examine, kinds_of
 from calotype.library.scanner import known, scan
 from calotype.library.walk import files_near, files_next_to
 from calotype.models import MissingPart, open_model
 from calotype.models.family import PartRequirement
 from calotype.models.loading.identity import Kind
-from calotype.system.files import expanded
+from calotype.system.files import expanded, stamp_of
 
 NOUNS: dict[Wanted | None, str] = {
     "model": "model",
@@ -62,7 +62,7 @@ def resolve(
     if not matches:
         contents = scan()  # a file may have been completed in place
         if not (matches := _named([name], wanted, contents, near)):
-            raise InputError(_not_found(name, wanted, contents))
+            raise NotInstalled(_not_found(name, wanted, contents))
     if len(matches := _fittest(matches, family)) > 1:
         raise InputError(f"{name!r} could mean several files: {_paths(matches)}. Give its path.")
     return matches[0].path
@@ -124,6 +124,17 @@ def installed(wanted: Wanted, near: Path | None = None) -> list[Path]:
             if path not in paths and examine(path).kind in kinds_of(wanted):
                 paths.append(path)
     return paths
+
+
+def holdings(model: str | Path | None) -> int:
+    """A number that changes with the files that a job for this model could find by name."""
+    contents = known()
+    unsettled = set(contents.problems)  # such as a file that is still being copied
+    with suppress(InputError):
+        near = resolve_model(model)
+        unsettled.update(files_next_to(near), *(files_near(near, kind) for kind in USUAL_FOLDERS))
+    listed = frozenset(entry.path for entry in contents.entries)
+    return hash((listed, frozenset((path, stamp_of(path)) for path in unsettled)))
 
 
 def spare_parts(model: Path) -> tuple[Path, ...]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from calotype.adapters.lora import open_embedding
-from calotype.errors import InputError, Remedy
+from calotype.errors import InputError, NotInstalled, Remedy
 from calotype.formats.shards import display_name
 from calotype.library.folders import USUAL_FOLDERS
 from calotype.library.lookup import find, left_out
@@ -65,9 +65,9 @@ class Mentions:
             contents = scan()  # a file may have been completed in place
             found = find(tag.name, "lora", family=self._model.family, near=self._path)
             if found is None and (problem := left_out(tag.name, contents)):
-                raise InputError(problem)
+                raise NotInstalled(problem)
         if found is None:
-            raise InputError(
+            raise NotInstalled(
                 f"The prompt asks for the LoRA {tag.name!r:.120}, which is neither in your model "
                 "folders nor near the model.",
                 Remedy.GIVE_LORA,

@@ -9,7 +9,7 @@ from typing import Literal, TypeVar
 
 from calotype import demo
 from calotype.adapters.controls import IpAdapter, open_control
-from calotype.errors import InputError, Message, OptionName, Remedy
+from calotype.errors import InputError, Message, NotInstalled, OptionName, Remedy
 from calotype.formats.shards import display_name
 from calotype.library.catalogue import Download, joined, single_parts
 from calotype.library.index import Entry, examine
@@ -206,7 +206,7 @@ class Tools:
         if found := self._part("image-encoder") or image_encoder(adapter):
             return _present(found, adapter.path.name)
         lacking = f"{adapter.path.name} needs the image encoder {adapter.wanted_encoder}."
-        raise InputError(lacking, Remedy.GIVE_PART)
+        raise NotInstalled(lacking, Remedy.GIVE_PART)
 
     @property
     def _near(self) -> Path | None:
@@ -219,7 +219,7 @@ class Tools:
 def _present(found: Path | Download, needer: str) -> Path:
     if isinstance(found, Path):
         return found
-    raise InputError(f"{needer} needs {found.name}, which was not found.", Remedy.DOWNLOAD)
+    raise NotInstalled(f"{needer} needs {found.name}, which was not found.", Remedy.DOWNLOAD)
 
 
 def map_by_name(name: str) -> Map | None:

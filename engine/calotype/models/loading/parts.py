@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from calotype.errors import InputError, Message, Remedy
+from calotype.errors import InputError, Message, NotInstalled, Remedy
 from calotype.formats.shards import SUFFIXES, TORCH_SUFFIXES
 from calotype.models.autoencoders import check_decoder
 from calotype.models.base import Model, Part, Prediction, Role
@@ -102,7 +102,7 @@ def _telling_name(file: Path) -> str:
     return (file.parent.name if has_diffusers_name(file) else file.name).lower()
 
 
-class MissingPart(InputError):
+class MissingPart(NotInstalled):
     """A model lacks parts. `role` is the first of `needs`."""
 
     def __init__(
