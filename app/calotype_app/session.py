@@ -57,7 +57,7 @@ class Session:
         self.serving = Serving(services, self.draft, self.queue, self.runner)
         watcher = services.new_worker("file watcher")
         self._failures = Failures(self.runner, self.queue, self.draft, watcher, messages)
-        self._tracker = InputTracker(self.queue, self.draft, watcher, services.writer)
+        self._tracker = InputTracker(services, self.queue, self.draft, watcher)
         self._connect()
 
     @property
@@ -69,6 +69,7 @@ class Session:
     def start(self) -> None:
         self.recovery.start()
         self.editor.start()
+        self._tracker.follow_draft()
         self.memory.start()
         self.gallery.refresh()
         self.output.recover()

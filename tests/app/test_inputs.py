@@ -131,3 +131,37 @@ def test_the_controls_reuse_and_before_and_after_follow_a_picture(app):
     assert app.request.image is None and "The start picture" in app.notice
     app.command("Ctrl+K")
     assert original.name in app.error
+
+
+@pytest.mark.parametrize("named", ["tag", "loras", "upscaler"])
+def test_a_job_waits_for_a_file_that_it_knows_only_by_name(app, launch, tmp_path, named):
+    (folder := tmp_path / "models").mkdir()
+    app.session.editor.library.add_folder(folder)
+    source = cases.file("compact", "tools") if named == "upscaler" else demo.lora_paths()[0]
+    changes = {
+        "tag": {"prompt": "a lake <lora:mine:0.5>"},
+        "loras": {"loras": [("mine", 0.5)]},
+        "upscaler": {"hires": 2, "upscaler": "mine"},
+    }
+    app.session.queue.add([replace(QUICK, **changes[named])])
+    app.settle()
+    assert "'mine'" in app.error and "stays queued" in app.error
+    assert app.session.queue.jobs.value[0].awaited_file
+    if named == "tag":
+        app = launch()
+    shutil.copy(source, folder / "mine.safetensors")
+    wait_until(lambda: not app.queued())
+    assert len(app.pictures()) == 1
+
+
+def test_the_controls_follow_a_picture_that_moved_while_the_window_was_closed(
+    app, launch, tmp_path
+):
+    (tmp_path / "holiday" / "best").mkdir(parents=True)
+    app.session.draft.set_start_image(str(start := photo(tmp_path / "holiday" / "IMG 1.jpg")))
+    app.settle()
+    app.close()
+    moved = start.rename(start.parent / "best" / "lake.jpg")
+    app = launch()
+    assert app.request.image == str(moved)
+    assert provenance.restore(app.generate()).request.image == str(moved)

@@ -8,6 +8,7 @@ from pathlib import Path
 from calotype import InputError, Request, provenance
 from calotype.provenance import Content
 from calotype.system.files import data_folder
+from calotype_app.core.services import Services
 from calotype_app.core.worker import SerialWorker
 from calotype_app.editor.draft import Draft
 from calotype_app.queue.jobs import Queue, QueuedJob, with_moved_pictures
@@ -33,11 +34,14 @@ def moves_of(inputs: Contents) -> tuple[dict[str, str], InputError | None]:
 
 class InputTracker:
     def __init__(
-        self, queue: Queue, draft: Draft, worker: SerialWorker, writer: SerialWorker
+        self, services: Services, queue: Queue, draft: Draft, worker: SerialWorker
     ) -> None:
-        self._queue, self._draft, self._worker, self._writer = queue, draft, worker, writer
+        self._queue, self._draft, self._worker = queue, draft, worker
+        self._writer = services.writer
         self._draft_paths: list[Path] = []
-        self._draft_contents: dict[Path, Content] = {}  # only the worker touches it
+        #: Saved, since a picture may be moved while the window is closed.
+        self._saved = services.settings.remembered("input_contents", dict[str, str](), _texts, dict)
+        self._draft_contents = self._saved.value  # only the worker replaces it
         queue.arrivals.changed.connect(self._identify_jobs)
         draft.request.changed.connect(self._draft_changed)
 
@@ -45,22 +49,26 @@ class InputTracker:
         """For when files may have moved."""
         paths = self._draft_paths = _own_files(self._draft.request.value)
 
-        def look() -> dict[str, str]:
-            known, moves = self._draft_contents, {}
-            self._draft_contents = {}
+        def look() -> tuple[dict[str, str], dict[str, str]]:
+            contents, moves = {}, {}
             for path in paths:
-                if content := provenance.identify(path):
-                    self._draft_contents[path] = content
-                elif path in known and (found := provenance.locate(known[path])):
-                    self._draft_contents[found], moves[str(path)] = known[path], str(found)
-            return moves
+                content = provenance.identify(path)
+                if content is None:
+                    content = Content.parse(self._draft_contents.get(str(path)))
+                    if content and (found := provenance.locate(content)):
+                        contents[str(found)], moves[str(path)] = str(content), str(found)
+                if content:  # also of one that is away, which may yet turn up
+                    contents[str(path)] = str(content)
+            self._draft_contents = contents
+            return contents, moves
 
-        def follow(moves: dict[str, str]) -> None:
+        def follow(contents: dict[str, str], moves: dict[str, str]) -> None:
+            self._saved.set(contents)
             if moves:
                 self._draft.request.set(with_moved_pictures(self._draft.request.value, moves))
 
-        if paths:
-            self._worker.submit(look, follow)
+        if paths or self._saved.value:
+            self._worker.submit(look, lambda result: follow(*result), key="draft")
 
     def _draft_changed(self) -> None:
         if _own_files(self._draft.request.value) != self._draft_paths:
@@ -86,6 +94,10 @@ class InputTracker:
             contents = {str(path): identify(path) for path in job.request.picture_paths()}
             found[job.id] = {name: content for name, content in contents.items() if content}
         return found, True
+
+
+def _texts(data: Mapping[object, object]) -> dict[str, str]:
+    return {str(path): str(content) for path, content in dict(data).items()}
 
 
 def _own_files(request: Request) -> list[Path]:
