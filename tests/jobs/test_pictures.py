@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from calotype import InputError, MemoryEvent, NoticeEvent
 from tests.support import flow_models, models
@@ -44,12 +44,29 @@ def test_a_start_picture_gives_the_size_unless_it_is_far_too_large(engine, job, 
     assert "1600x400 becomes 128x32" in photo.notices[0]
 
 
-def test_cropping_and_the_colour_behind_a_cut_out_are_stated(engine, job, saved):
-    cut_out = saved(np.dstack([waves(64, 32), hole(64, 32)]), "cut-out.png")
-    assert engine.describe(job(image=cut_out, size=(32, 32))).notices == (
-        "The transparent parts of cut-out.png are laid on white.",
-        "cut-out.png (64x32) is cropped to fit 32x32.",
+def test_cropping_and_the_paper_behind_a_sketch_are_stated(engine, job, saved):
+    strokes = (np.eye(32, 64) + np.eye(32, 64, 1)).astype(np.uint8) * 255
+    request = job(image=saved(np.dstack([waves(64, 32), strokes]), "sketch.png"), size=(32, 32))
+    assert engine.describe(request).notices == (
+        "The transparent parts of sketch.png are laid on white.",
+        "sketch.png (64x32) is cropped to fit 32x32.",
     )
+    assert images(engine, request)[0].pixels.shape == (32, 32, 3)
+
+
+@pytest.mark.parametrize("changes", [{}, {"count": 2}, {"hires": 2}, {"size": (32, 32)}])
+def test_a_redrawn_cut_out_keeps_its_outline(engine, job, saved, changes):
+    alpha = hole(64, 32)
+    cut_outs = (
+        saved(
+            np.dstack([np.where(alpha[..., None], waves(64, 32), hidden), alpha]), f"{hidden}.png"
+        )
+        for hidden in (0, 255)
+    )
+    first, second = (images(engine, job(image=each, **changes))[-1].pixels for each in cut_outs)
+    wanted = ImageOps.fit(Image.fromarray(alpha), first.shape[1::-1], Image.Resampling.LANCZOS)
+    assert np.array_equal(first[..., 3], wanted)
+    assert np.array_equal(first, second), "hidden colours have no part in it"
 
 
 def test_a_sideways_photo_is_used_upright(engine, job, saved, tmp_path):

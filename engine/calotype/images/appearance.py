@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from calotype.images.pixels import has_alpha
 from calotype.system.arrays import Bytes
@@ -17,6 +18,7 @@ _DARK, _PALE, _COLOURED = 40, 200, 24  # of 255
 class Appearance:
     repeats: bool  # its opposite edges continue each other
     ink: Literal["pale", "dark"] | None  # if all that shows on a transparent ground is so
+    is_cut_out: bool  # solid shapes on a transparent ground, unlike the strokes of a sketch
     is_drawing: bool  # lines on black or on white, as maps of edges and poses are
     is_grey: bool  # as a depth map is
     is_flat: bool  # patches of a few colours, as a map of segments is
@@ -35,10 +37,19 @@ def examine(pixels: Bytes) -> Appearance:
     return Appearance(
         repeats=_repeats(pixels),
         ink=ink,
+        is_cut_out=has_alpha(pixels) and _is_solid(pixels[::step, ::step, 3]),
         is_drawing=bool(ground > 0.7 * len(sample)),
         is_grey=bool(np.sum(np.ptp(colours, axis=1) > _COLOURED) < 0.02 * len(sample)),
         is_flat=len(np.unique(colours, axis=0)) <= 64,
     )
+
+
+def _is_solid(alpha: Bytes) -> bool:
+    """Whether much of what shows lies well inside its outline."""
+    shown, reach = alpha > alpha.max() // 2, math.ceil(max(alpha.shape) / 64)
+    window = (2 * reach + 1,) * 2
+    inside = sliding_window_view(np.pad(shown, reach, "edge"), window).all(axis=(2, 3))
+    return bool(inside.sum() > shown.sum() / 3)
 
 
 def _repeats(pixels: Bytes) -> bool:

@@ -12,6 +12,7 @@ from calotype.images.blend import Box, blend, opaque, part_of, smooth_step, tint
 from calotype.images.pixels import Size
 from calotype.jobs.context import Events, JobContext, Operation
 from calotype.jobs.inpaint import repaint_box
+from calotype.jobs.inputs import InputPicture
 from calotype.jobs.sample import SamplingPass
 from calotype.jobs.setup import Setup
 from calotype.models.sizes import rounded, spell
@@ -36,6 +37,26 @@ class Resize(Operation):
     def run(self, job: JobContext, photo: Photo) -> Events[Photo]:
         yield from ()
         return _resized(photo, self._size, self._repeats)
+
+
+class KeepOutline(Operation):
+    """Gives a redrawn cut-out its transparency again, which the model has no channel for."""
+
+    def __init__(self, source: InputPicture, first: Size, size: Size) -> None:
+        self._source, self._first, self._size = source, first, size
+
+    def start(self) -> Photo:
+        """Its colours are spread over the ground, since white there would leave a halo."""
+        first, size = self._first, self._size
+        given = self._source.pixels(first, keep_alpha=True)
+        framed = size[0], max(round(size[0] * first[1] / first[0]), 1)  # cropped as `first` is
+        large = given if framed == first else self._source.pixels(framed, keep_alpha=True)
+        self._alpha = Photo(large[..., 3:]).resized(size).values
+        return opaque(Photo(given))
+
+    def run(self, job: JobContext, photo: Photo) -> Events[Photo]:
+        yield from ()
+        return photo.with_values(np.dstack([photo.values, self._alpha]))
 
 
 class Enlarge(Operation):

@@ -21,7 +21,7 @@ from calotype.jobs.inpaint import RepaintMask, RepairFaces
 from calotype.jobs.inputs import InputPicture, open_mask, open_source
 from calotype.jobs.sample import SamplingPass
 from calotype.jobs.setup import Setup, set_up
-from calotype.jobs.upscale import Enlarge, RedrawTiles, Resize
+from calotype.jobs.upscale import Enlarge, KeepOutline, RedrawTiles, Resize
 from calotype.library.model_cache import ModelCache, PreparedModel
 from calotype.library.tools import Tools
 from calotype.models.sizes import (
@@ -123,7 +123,7 @@ def text_to_image(setup: Setup) -> Workflow:
         notices.append(f"{spell(asked)} becomes {spell(first)}: {reason}.")
     strength = request.strength
     if start:
-        notices += start.notices(first, keep_alpha=model.transparent)
+        notices += start.notices(first, keep_alpha=model.transparent or start.content.is_cut_out)
         strength = DEFAULT_STRENGTH if strength is None else strength
 
     size, working = first, at_own_area(model, first) if is_enlarged else first
@@ -147,8 +147,13 @@ def text_to_image(setup: Setup) -> Workflow:
         )
     if is_enlarged:
         operations.append(Resize(size, repeats=request.seamless))
+    outline = None
+    if start and start.content.is_cut_out and not model.transparent:
+        operations.append(outline := KeepOutline(start, first, size))
 
     def photo() -> Photo:
+        if outline:
+            return outline.start()
         return Photo(start.pixels(first, keep_alpha=model.transparent)) if start else blank(first)
 
     # A size would have the picture painted at it.

@@ -181,9 +181,13 @@ def _changed_readings(request: Request) -> Iterator[str]:
             yield f"lines on transparency in {located(control.picture).name} are laid on black"
     repaints = request.mask is not None or request.extend is not None
     retouches = request.fix_faces and request.strength == 0
-    if request.image is None or not (repaints or retouches or request.upscale):
+    if request.image is None:
         return
     name, photo = located(request.image).name, load_photo(request.image)
+    if not (repaints or retouches or request.upscale):
+        if photo.has_alpha and examine(photo.srgb()).is_cut_out:
+            yield f"{name} keeps its transparency"
+        return
     if photo.traits.profile or photo.white != 255 or (request.upscale and photo.is_grey):
         yield f"{name} keeps its own colours and depth"
     if repaints and photo.has_alpha:
