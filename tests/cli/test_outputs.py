@@ -1,5 +1,6 @@
 """An output never takes the place of an input."""
 
+import shutil
 from pathlib import Path
 
 import imagecodecs
@@ -7,9 +8,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from calotype import Control, ImageEvent, InputError, Notice, Request
+from calotype import Control, ImageEvent, InputError, Notice, Request, demo
 from calotype.images import Named, Photo, Traits, load_photo, save_picture
 from tests.cli.running import refusal, result
+from tests.tools import cases
 
 
 @pytest.fixture(autouse=True)
@@ -75,3 +77,28 @@ def test_an_upscale_keeps_depth_profile_and_dpi_or_says_so(suffix):
     made = load_photo(f"b{suffix}")
     assert made.traits == traits and made.size == (16, 16) and (made.values == green[0, 0]).all()
     assert "16 bits" in result(*enlarge, "b.jpg")["notices"][0]
+
+
+@pytest.mark.parametrize(
+    ("flags", "instead"),
+    [
+        (["--lora", "mine.safetensors"], ["--no-lora"]),
+        (["--control", "mine.safetensors", "a.png"], ["--no-control"]),
+        (["--upscaler", "mine.safetensors", "--hires", "2"], ["--upscaler", "lanczos"]),
+        (["--model", "mine.safetensors"], ["--model", demo.NAME]),
+    ],
+)
+def test_a_picture_is_not_made_again_without_a_file_that_shaped_it(photo, flags, instead):
+    files = {"--lora": demo.lora_paths()[0], "--control": demo.control_path()}
+    files |= {"--upscaler": cases.file("compact", "tools"), "--model": demo.model_path()}
+    shutil.copy(files[flags[0]], "mine.safetensors")
+    quick = ["--size", "32x32", "--steps", "2", "--device", "cpu"]
+    result("generate", "a lake", *flags, *quick, "-o", "made.png")
+    Path("mine.safetensors").unlink()
+    commands = [["generate", "--from", "made.png"]]
+    if flags[0] in ("--lora", "--model"):
+        commands.append(["upscale", "made.png", "--redraw", "0.5"])
+    for command in commands:
+        said = refusal(*command, "--dry-run")
+        assert "'mine.safetensors' was not found" in said and instead[0] in said
+        result(*command, *instead, "--dry-run", "--device", "cpu")

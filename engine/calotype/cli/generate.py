@@ -6,12 +6,12 @@ from typing import Any
 
 from calotype import explore
 from calotype.cli.destination import Destination, add_output_options
-from calotype.cli.options import add_request_options, given_options, ignored_flags
+from calotype.cli.options import add_request_options, given_options, ignored_flags, require_files
 from calotype.cli.results import run_requests
 from calotype.cli.terminal import Notices
 from calotype.errors import InputError, Message, OptionName
 from calotype.provenance.metadata import settings_in_text
-from calotype.provenance.restoration import Restored, required_settings, restore_settings
+from calotype.provenance.restoration import required_settings, restore_settings
 from calotype.request import OPTIONS, Request, rules
 from calotype.system.files import expanded
 
@@ -89,22 +89,11 @@ def _request(
     pictures = {name: value for name, value in given.items() if name in ("image", "mask")}
     near = None if args.source is None else expanded(args.source).parent
     restored = restore_settings(settings, Request(model=given.get("model")), pictures, near=near)
-    _require_inputs(restored, {*given, *varied}, args.source)
+    absent = {**restored.missing}
+    for name, gone in restored.uninstalled.items():
+        absent[name] = (*gone, *absent.get(name, ()))
+    require_files(f"{args.source} cannot be made again.", absent, {*given, *varied})
     restored = restored.without_missing()
-    is_own = bool(settings.request and settings.request.get("family"))
-    if is_own and restored.request.model is None and "model" not in varied:
-        refusal = (restored.notice, " Put it back, or give ", OptionName("model"), ".")
-        raise InputError(f"{args.source} cannot be made again. ", *refusal)
     if restored.notices:
         notices.tell(restored.notice)
     return rules.edited(restored.request, given, later=varied, tell=notices.tell)
-
-
-def _require_inputs(restored: Restored, given: set[str], source: str) -> None:
-    """Without one of them, the picture would have nothing to do with its source."""
-    parts: list[str | OptionName] = []
-    for option, notices in restored.missing.items():
-        if option not in given:
-            parts += [" ", " ".join(notices), " Put it back, or give ", OptionName(option), "."]
-    if parts:
-        raise InputError(f"{source} cannot be made again.", *parts)

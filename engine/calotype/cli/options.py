@@ -1,11 +1,11 @@
 """The flags of a request, made from the declarations of its options."""
 
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from calotype.cli.terminal import flag
-from calotype.errors import InputError, Message
+from calotype.errors import InputError, Message, OptionName
 from calotype.request import OPTIONS, Control, Request, options, parse, rules
 from calotype.request.options import Group, Option
 
@@ -18,6 +18,7 @@ _GROUPS: dict[Group, str] = {
     "machine": "this run: device and memory",
 }
 _LONGEST_CHOICES = 24
+_MAY_BE_DROPPED = ("loras", "controls")
 _CONTROL_TEXTS, _CONTROL_AMOUNTS = ("map", "type"), ("strength", "start", "end")
 
 
@@ -28,6 +29,32 @@ def add_request_options(parser: ArgumentParser, names: Collection[str]) -> None:
         for each in filter(lambda each: each.help, chosen):
             how = {"help": each.help, **_reading(each)}
             group.add_argument(flag(each.name), dest=each.name, default=SUPPRESS, **how)
+            if each.name in _MAY_BE_DROPPED:
+                group.add_argument(
+                    _negated(each.name),
+                    dest=each.name,
+                    default=SUPPRESS,
+                    action="store_const",
+                    const=[],
+                    help="leave out those of a picture's settings",
+                )
+
+
+def require_files(
+    refusal: str, absent: Mapping[str, Sequence[str]], given: Collection[str]
+) -> None:
+    """`absent` has notices by option. Without those files, the result would be another picture."""
+    parts: list[str | OptionName] = []
+    for name in (name for name in absent if name not in given):
+        without = f" or {_negated(name)}" * (name in _MAY_BE_DROPPED)
+        parts += [" ", " ".join(absent[name]), " Put it back, or give ", OptionName(name)]
+        parts.append(f"{without}.")
+    if parts:
+        raise InputError(refusal, *parts)
+
+
+def _negated(name: str) -> str:
+    return flag(name).replace("--", "--no-")
 
 
 def given_options(args: Namespace) -> dict[str, Any]:

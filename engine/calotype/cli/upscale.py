@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from calotype.cli.destination import Destination, add_output_options
-from calotype.cli.options import add_request_options, given_options, ignored_flags
+from calotype.cli.options import add_request_options, given_options, ignored_flags, require_files
 from calotype.cli.results import run_requests
 from calotype.cli.terminal import Notices
 from calotype.prompts.tags import without_lora_tags
@@ -14,6 +14,7 @@ from calotype.request import Request, rules
 from calotype.system.files import expanded
 
 _OWN = ("upscaler", "scale", "redraw", "fix_faces", "face_strength")
+_REDRAWS_WITH = ("model", "loras")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -50,6 +51,8 @@ def _own_settings(picture: Path, given: dict[str, Any], notices: Notices) -> Req
         texts = (restored.request.prompt, restored.request.negative)
         prompt, negative = (without_lora_tags(text, lambda _: True) for text in texts)
         return Request(prompt=prompt, negative=negative)
+    absent = {name: gone for name, gone in restored.uninstalled.items() if name in _REDRAWS_WITH}
+    require_files(f"{picture.name} cannot be redrawn as it was made.", absent, given)
     notices.tell(f"{picture.name} is redrawn with its own model and settings, where none is given.")
     if restored.notices:
         notices.tell(restored.notice)

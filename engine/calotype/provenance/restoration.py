@@ -33,6 +33,8 @@ class Restored:
     notices: tuple[str, ...]  # what was left out, guessed or replaced
     #: Those of the notices that name an input picture which is gone, by its option.
     missing: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    #: The same for the model, LoRAs, ControlNets and upscaler of Calotype's own picture.
+    uninstalled: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def notice(self) -> Message:
@@ -42,7 +44,8 @@ class Restored:
     def without_missing(self) -> "Restored":
         """For a job that has other inputs."""
         gone = {notice for notices in self.missing.values() for notice in notices}
-        return Restored(self.request, tuple(each for each in self.notices if each not in gone))
+        notices = tuple(each for each in self.notices if each not in gone)
+        return replace(self, notices=notices, missing={})
 
 
 def restore(path: str | Path, onto: Request | None = None) -> Restored:
@@ -83,7 +86,8 @@ def restore_original(path: Path) -> Restored | None:
     if patch is None:
         return None
     unknown = "Its prompt describes only the part that was repainted, so it is left out."
-    return Restored(replace(patch.request, prompt="", controls=()), (*patch.notices, unknown))
+    request = replace(patch.request, prompt="", controls=())
+    return replace(patch, request=request, notices=(*patch.notices, unknown))
 
 
 def _had_mask(record: Mapping[str, Any]) -> bool:
@@ -131,6 +135,7 @@ class _Draft:
     def __init__(self, onto: Request, pictures: Mapping[str, Any], near: Path | None) -> None:
         self.notices: list[str] = []
         self._missing: dict[str, tuple[str, ...]] = {}
+        self._uninstalled: dict[str, tuple[str, ...]] = {}
         self._onto, self._near = onto, near
         self._values = dict(pictures)
         self._model: Path | None = None
@@ -153,7 +158,7 @@ class _Draft:
         # The start picture's absence has been told already.
         told = (error for error in errors.values() if error.remedy is not Remedy.GIVE_IMAGE)
         notices = (*self.notices, *(Message("Left out: ", error) for error in told))
-        return Restored(request, tuple(dict.fromkeys(notices)), self._missing)
+        return Restored(request, tuple(dict.fromkeys(notices)), self._missing, self._uninstalled)
 
     def from_record(self, record: Mapping[str, Any], settings: Settings) -> None:
         resources = (settings.model, settings.vae, *settings.loras)
@@ -165,7 +170,14 @@ class _Draft:
             entries = [each if isinstance(each, dict) else {} for each in _listed(files.get(role))]
             if holding == "picture":
                 return iter([self._picture(e, option, member) for e in entries[:_MOST_PICTURES]])
-            return iter([self._model_file(entry, holding, digests) for entry in entries])
+            found = []
+            for entry in entries:
+                found.append(self._model_file(entry, holding, digests))
+                # Another copy of a part may well serve, and the job stops if there is none.
+                if found[-1] is None and holding != "part":
+                    earlier = self._uninstalled.get(option.name, ())
+                    self._uninstalled[option.name] = (*earlier, self.notices[-1])
+            return iter(found)
 
         if self._choose_model(next(recorded(OPTIONS["model"], ""), None)):
             del self._values["parts"]  # they are the record's
