@@ -79,6 +79,7 @@ MASKS = {
     "JPEG": file(painted(BLACK, WHITE), "JPEG", quality=95),
     "white strokes": layer(WHITE, HOLE),
     "red strokes": layer(RED, HOLE),
+    "a red tint": layer(RED, HOLE * 0.4),
     "strokes of two colours": layer(painted(RED, BLUE, HOLE & (np.arange(192) > 99)), HOLE),
     "corrected strokes": layer(painted(BLACK, WHITE), HOLE | (np.arange(192) < 20)),
     "a hole in another picture": layer(blotches(seed=1), ~HOLE),
@@ -96,6 +97,10 @@ def test_an_erased_hole_is_the_mask(name):
     erased = layer(PICTURES[name], ~HOLE)
     assert np.array_equal(read(erased, PICTURES[name]), HOLE * 255)
     assert np.array_equal(read(erased, erased), HOLE * 255)
+
+
+def test_an_array_of_one_channel_is_a_mask():
+    assert np.array_equal(read(PictureData.of(HOLE[..., None] * 1.0), PHOTO), HOLE * 255)
 
 
 def test_a_hole_erased_in_a_cut_out_leaves_its_background():

@@ -131,6 +131,10 @@ def _from_transparency(pair: _Pair, alpha: Bytes) -> MaskReading:
     white, black = _dimmest(visible) > 255 - _NOISE, _brightest(visible) < _NOISE
     if black.all():
         raise pair.refusal("is only black and transparent, so either part could be the mask")
+    if is_flat and not white.all() and alpha.max() < 255:  # a tint, to see the picture through
+        return _without_specks(
+            _scaled(alpha, int(np.median(alpha[pair.grid][shown]))), is_plain=False
+        )
     if is_flat:
         return _without_specks(alpha, is_plain=True)
     if white.any() and (white | black).mean() > 0.9:  # strokes, corrected in black
@@ -223,8 +227,11 @@ def _from_colours(pair: _Pair, strength: Bytes) -> Bytes:
         return (strength > full // 2) * np.uint8(255)
     if len(np.unique(_packed(marked))) <= 4 * _FEW_COLOURS:  # labels, with no soft edge
         return (strength > _FAINT) * np.uint8(255)
-    levels = to_bytes(np.arange(256, dtype=np.float32) / np.float32(full))
-    return _without_specks(levels[strength], is_plain=False).amounts
+    return _without_specks(_scaled(strength, full), is_plain=False).amounts
+
+
+def _scaled(amounts: Bytes, full: int) -> Bytes:
+    return to_bytes(np.arange(256, dtype=np.float32) / np.float32(full))[amounts]
 
 
 def _from_labels(labels: Bytes) -> Bytes:

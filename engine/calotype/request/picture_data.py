@@ -29,6 +29,7 @@ class PictureData:
 
         if not isinstance(picture, Image.Image):
             array = np.asarray(picture)
+            array = array[..., 0] if array.shape[2:] == (1,) else array
             if array.dtype.kind in "fb":
                 if not ((array >= 0) & (array <= 1)).all():
                     raise ValueError("its numbers are not between 0 and 1")
