@@ -12,6 +12,7 @@ from PySide6.QtWidgets import (
     QMainWindow,
     QSplitter,
     QStackedWidget,
+    QWidget,
 )
 
 from calotype_app.canvas.comparing_view import ComparingView
@@ -20,7 +21,7 @@ from calotype_app.commands import Commands, EditorCommands
 from calotype_app.core.phrases import duration
 from calotype_app.core.watched import watch_all
 from calotype_app.core.widgets import theme
-from calotype_app.core.widgets.banner import Banner
+from calotype_app.core.widgets.banner import Banners
 from calotype_app.core.widgets.basics import (
     ElidedLabel,
     ProgressBar,
@@ -28,12 +29,15 @@ from calotype_app.core.widgets.basics import (
     column,
     frame,
     row,
+    set_tone,
 )
 from calotype_app.core.widgets.theme import application_icon
 from calotype_app.editor.drop_overlay import DropOverlay
 from calotype_app.editor.pane import ControlsPane
+from calotype_app.gallery.info_panel import InfoPanel
 from calotype_app.gallery.panel import GalleryPanel
 from calotype_app.models.page import ModelsPage
+from calotype_app.panes import Panes
 from calotype_app.queue.memory_gauge import MemoryGauge
 from calotype_app.queue.panel import QueuePanel
 from calotype_app.queue.runner import JobProgress
@@ -41,8 +45,8 @@ from calotype_app.session import Session
 
 FIRST_SIZE = QSize(1280, 800)
 FRAME = QMargins(8, 40, 8, 8)  # room for the title bar and edges that the desktop adds
-FIRST_PANES = [312, 700, 268]
-FIRST_LISTS = [450, 250]
+FIRST_PANES = [300, 736, 244]
+SHARES = {InfoPanel: 0.5, QueuePanel: 0.33}  # of the right pane's height, as each appears
 
 
 class MainWindow(QMainWindow):
@@ -67,23 +71,22 @@ class MainWindow(QMainWindow):
         self.gallery = GalleryPanel(session, self.commands)
         for widget in (self.canvas, self.gallery.thumbnails):
             self.commands.pictures.offer_menu(widget)
+        self.info = InfoPanel(session, self.commands)
         self.models = ModelsPage(session)
         self.status = StatusBar(session)
-        messages = session.messages
-        self.error = Banner(messages.error, self.commands.copy_diagnostics.trigger)
-        self.notice = Banner(messages.notice)
-        self._banners = frame(column(self.error, self.notice, spacing=6, margins=(0, 10, 0, 0)))
         self._arrange()
-        for banner in (self.error, self.notice):
-            banner.refresh()
+        self._banners = Banners(self, session.messages, self.commands.copy_diagnostics.trigger)
+        self.error, self.notice = self._banners.error, self._banners.notice
         self._add_commands()
+        self.composer.request_chips.opened.connect(self._show_option)
         for edit in self.findChildren(QLineEdit):
             edit.setAcceptDrops(False)  # or it would take a dropped file's address as text
 
         session.page.watch(self._turn_to)
-        watch_all(self._show_banners, messages.error, messages.notice)
         session.preferences.watch(lambda preferences: self._use_theme(preferences.theme))
         self._restore_layout()
+        self.queue.wanted.watch(partial(self._show_beside, self.queue))
+        session.preferences.watch(lambda each: self._show_beside(self.info, each.info_open))
         self.ensurePolished()  # the hidden page too, while no worker competes for the interpreter
 
     def open_files(self, files: list[Path]) -> None:
@@ -96,17 +99,15 @@ class MainWindow(QMainWindow):
             self.session.editor.opener.take(files)
 
     def _arrange(self) -> None:
-        # The queue comes and goes below the gallery, so that no thumbnail moves.
-        self._lists = QSplitter(Qt.Orientation.Vertical, handleWidth=1, childrenCollapsible=False)
-        self._lists.addWidget(self.gallery)
-        self._lists.addWidget(self.queue)
-        self._lists.setStretchFactor(0, 1)
-        self._lists.setSizes(FIRST_LISTS)
-        self.queue.wanted.watch(self._show_queue)
-        right = frame(column(self._lists), "panel")
-        right.setMinimumWidth(200)
+        # Details and the queue come and go below the gallery, so that no thumbnail moves.
+        self.side = QSplitter(Qt.Orientation.Vertical, handleWidth=1, childrenCollapsible=False)
+        for panel in (self.gallery, self.info, self.queue):
+            self.side.addWidget(panel)
+        self.side.setStretchFactor(0, 1)
+        self._right = frame(column(self.side), "panel")
+        self._right.setMinimumWidth(200)
         self._panes = QSplitter(handleWidth=1, childrenCollapsible=False)
-        for pane in (self.controls, self.stage, right):
+        for pane in (self.controls, self.stage, self._right):
             self._panes.addWidget(pane)
         self._panes.setStretchFactor(1, 1)
         self._pages = QStackedWidget()
@@ -114,20 +115,52 @@ class MainWindow(QMainWindow):
         self._pages.addWidget(self.models)
         self.setCentralWidget(frame(column(self._pages, self.status, spacing=0)))
 
-    def _show_queue(self, wanted: bool) -> None:
-        self.queue.setVisible(wanted)
-        room = self._lists.height()
-        # On a small screen, the pictures matter more.
-        if wanted and self.isVisible() and room < 0.8 * sum(FIRST_LISTS):
-            self._lists.setSizes([room * share // sum(FIRST_LISTS) for share in FIRST_LISTS])
+    def _show_beside(self, panel: QWidget, wanted: bool) -> None:
+        if wanted == panel.isHidden():
+            panel.setVisible(wanted)
+            if wanted and panel is self.info and self.isVisible():
+                self.panes.unfold("gallery_open")
+        elif self.isVisible():
+            return
+        shares = [
+            SHARES.get(type(each), 0) * each.isVisibleTo(self.side)
+            for each in (self.info, self.queue)
+        ]
+        sizes = [share / max(sum(shares) / 0.62, 1) for share in shares]
+        self.side.setSizes([round(self.side.height() * each) for each in (1 - sum(sizes), *sizes)])
 
     def _add_commands(self) -> None:
         add = partial(add_command, self.commands.focus_section)
-        add("Search the gallery", self.gallery.search.setFocus, "Ctrl+F")
+        add("Search the gallery", self._search, "Ctrl+F")
         add("Go to the next pane", self._focus_next_pane, "F6")
+        panes = {
+            "controls_open": self.controls,
+            "prompt_open": self.stage.prompt_pane,
+            "gallery_open": self._right,
+        }
+        self.panes = Panes(self, self.session, self.commands.focus_section, panes, self._show_alone)
+        self.status.add_tools(self.panes.toolbar())
+
+    def _search(self) -> None:
+        self.panes.unfold("gallery_open")
+        self.gallery.search.setFocus()
+
+    def _show_option(self, option: str) -> None:
+        self.panes.unfold("controls_open")
+        self.controls.reveal(option)
+
+    def _show_alone(self, alone: bool) -> None:
+        for bar in (self.menuBar(), self.status):
+            bar.setVisible(not alone)
+        set_tone(self.stage, "alone" if alone else "")
+        self.stage.show_alone(alone)
+        if alone:
+            self.canvas.setFocus()
+            self.session.messages.confirm("F11 or Esc brings the panes back.")
 
     def _focus_next_pane(self) -> None:
-        stops = (self.composer.prompt, self.canvas, self.gallery.thumbnails, self.queue.jobs)
+        lists = (self.gallery.thumbnails, self.queue.jobs, self.controls.model.chooser)
+        stops = (self.composer.prompt, self.canvas, *lists)
         shown = [widget for widget in stops if widget.isVisible()]
         if shown:
             place = next((n for n, widget in enumerate(shown, 1) if widget.hasFocus()), 0)
@@ -142,7 +175,6 @@ class MainWindow(QMainWindow):
             self.setGeometry(area)
         if not self._panes.restoreState(_from_text(preferences.panes)):
             self._panes.setSizes(FIRST_PANES)
-        self._lists.restoreState(_from_text(preferences.lists))
 
     def _use_theme(self, name: str) -> None:
         if name != self._theme:
@@ -155,14 +187,9 @@ class MainWindow(QMainWindow):
     def _turn_to(self, page: str) -> None:
         at_work = page == "studio"
         self._pages.setCurrentWidget(self._panes if at_work else self.models)
-        (self.stage if at_work else self.models).banners.addWidget(self._banners)
-        self._show_banners()
+        self._banners.float_over(self.stage if at_work else self.models)
         if at_work:
             self.composer.prompt.setFocus()
-
-    def _show_banners(self) -> None:
-        messages = self.session.messages
-        self._banners.setVisible(bool(messages.error.value or messages.notice.value))
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         self.overlay.enter(event)
@@ -180,7 +207,6 @@ class MainWindow(QMainWindow):
         self.session.preferences.update(
             geometry=_to_text(self.saveGeometry()),
             panes=_to_text(self._panes.saveState()),
-            lists=_to_text(self._lists.saveState()),
         )
         self.session.close()
 
@@ -202,7 +228,8 @@ class StatusBar(QFrame):
         self.bar.setFixedWidth(150)
         self.text = ElidedLabel(tone="muted")
         self.memory = MemoryGauge(session)
-        self.setLayout(row(self.bar, self.text, self.memory, spacing=10, margins=(14, 4, 14, 4)))
+        self._row = row(self.text, self.bar, self.memory, spacing=10, margins=(14, 1, 0, 1))
+        self.setLayout(self._row)
         runner = session.runner
         watch_all(
             self._display,
@@ -211,6 +238,9 @@ class StatusBar(QFrame):
             session.editor.downloads.active,
             session.serving.url,
         )
+
+    def add_tools(self, tools: QWidget) -> None:
+        self._row.addWidget(tools)
 
     def _display(self) -> None:
         runner, download = self._session.runner, self._session.editor.downloads.active.value

@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from calotype import Engine, ImageEvent, Lora, Request, demo
 from calotype.cli import main as command_line
+from calotype.system.files import asset
 
 SEED = 2
 SIDE, GAP, LABEL = 256, 8, 26
@@ -54,6 +55,16 @@ def lay_out(rows: list[list[Cell]]) -> Image.Image:
     return sheet
 
 
+def save_samples(sheet: Image.Image, folder: Path) -> None:
+    """The window's pictures of the demo's examples and LoRAs."""
+    cells = {f"example-{n}": (n, 0) for n in range(1, len(demo.EXAMPLE_PROMPTS))}
+    cells[demo.model_path().stem] = 0, 0
+    cells |= {path.stem: (3 * n + 2, 1) for n, path in enumerate(demo.lora_paths())}
+    for name, (x, y) in cells.items():
+        left, top = GAP + x * (SIDE + GAP), GAP + y * (SIDE + LABEL)
+        sheet.crop((left, top, left + SIDE, top + SIDE)).save(folder / f"{name}.jpg", quality=88)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path)
@@ -63,6 +74,7 @@ def main() -> None:
         quantised = list(quantised_cells(engine, prompts[0][1], Path(folder)))
         sheet = lay_out([prompts, list(lora_cells(engine)), quantised])
     sheet.save(output, quality=92, subsampling=0)
+    save_samples(sheet, asset("samples"))
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication, QFileDialog, QLineEdit
 
 from calotype import provenance
+from calotype_app.core.widgets.fold import Fold
 from calotype_app.session import Session
 from calotype_app.window import MainWindow
 
@@ -84,7 +85,18 @@ class Driver:
         wait_until(lambda: QApplication.processEvents() or not self.session.busy)
         QApplication.processEvents()
 
+    def unfold(self, widget):
+        """Opens whatever has folded it away."""
+        memory, composer = self.controls.model.memory, self.window.composer
+        folds = [(fold.body, fold.header) for fold in self.window.findChildren(Fold)]
+        for body, button in (*folds, (memory.body, memory.toggle)):
+            if body.isHidden() and body.isAncestorOf(widget):
+                self.click(button)
+        if widget is composer.negative and not widget.isVisible():
+            self.click(composer.avoid)
+
     def click(self, button):
+        self.unfold(button)
         assert button.isVisible() and button.isEnabled()
         QTest.mouseClick(button, LEFT, pos=QPoint(10, button.height() // 2))
 
@@ -99,6 +111,7 @@ class Driver:
 
     def fill(self, field, value):
         field = getattr(field, "box", field)
+        self.unfold(field)
         assert field.isVisible()
         self.activate()
         field.setFocus()
@@ -117,6 +130,7 @@ class Driver:
 
     def choose(self, choice, label):
         choice = getattr(choice, "control", choice)
+        self.unfold(choice)
         assert choice.isVisible()
         index = choice.findText(label, Qt.MatchFlag.MatchStartsWith)
         assert index >= 0, [choice.itemText(each) for each in range(choice.count())]

@@ -247,7 +247,7 @@ def test_the_context_menu_is_for_the_picture_clicked_and_holds_nothing_up(filled
 
 
 def test_the_details_reuse_one_setting_and_show_what_two_pictures_differ_in(filled):
-    app, info = filled, filled.window.stage.info
+    app, info = filled, filled.window.info
     before = app.request
     app.command("Ctrl+J")
     assert (info.values["Prompt"].text(), info.values["CFG"].text()) == ("富士山 in SNOW", "4.5")

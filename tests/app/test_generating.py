@@ -100,6 +100,8 @@ def test_a_number_still_being_typed_counts(app):
 
 def test_controls_follow_the_model(app):
     sampling, composer, advanced = app.controls.sampling, app.window.composer, app.open_advanced()
+    app.unfold(sampling.steps)
+    app.unfold(composer.negative)
     assert composer.negative.isVisible() and advanced.clip_skip.isVisible()
     assert not sampling.guidance.isVisible() and not app.controls.references.isVisible()
 
@@ -160,7 +162,7 @@ def test_a_size_is_never_rounded_in_silence(app):
 @pytest.mark.parametrize(("side", "multiple"), [(256, 8), (512, 8), (768, 8), (1024, 16)])
 def test_presets_keep_the_models_area(side, multiple):
     sizes = [preset_size(shape, side, multiple) for shape in SHAPES]
-    assert len(set(sizes)) == len(SHAPES) and sizes[0] == (side, side)
+    assert len(set(sizes)) == len(SHAPES) and (side, side) in sizes
     for (across, down), (width, height) in zip(SHAPES, sizes, strict=True):
         assert width % multiple == height % multiple == 0
         assert width * height == pytest.approx(side**2, rel=0.07)
@@ -183,9 +185,8 @@ def test_the_forecast_follows_the_settings(app):
     app.settle()
     assert forecast.value.peak_bytes > small and "Fits" in badge.text()
 
-    advanced = app.open_advanced()
-    app.choose(advanced.tiling, "Never")
-    app.fill(advanced.memory, 0.01)
+    app.choose(app.controls.model.memory.tiling, "Never")
+    app.fill(app.controls.model.memory.cap, 0.01)
     app.settle()
     assert "Too large" in badge.text()
     assert "memory cap" in app.controls.model.note.text()
@@ -210,7 +211,8 @@ def test_the_device_is_chosen_and_remembered(app, launch):
     app = launch()
     wait_until(lambda: app.session.memory.device.value)
     assert gpus[0].name.startswith(app.window.status.memory.device.text())
-    assert app.controls.advanced.text_on_cpu.isVisible()
+    app.unfold(switch := app.controls.model.memory.text_on_cpu)
+    assert switch.isVisible()
     app.generate()
     wait_until(lambda: app.session.memory.use.value.weights > 0)
 

@@ -70,7 +70,7 @@ def shown(app):
             elif isinstance(widget, QComboBox):
                 said.append(widget.currentText())
             elif isinstance(widget, QAbstractButton):
-                said.append((widget.text(), widget.isChecked()))
+                said.append((widget.text(), widget.isChecked(), getattr(widget, "summary", "")))
     return said
 
 

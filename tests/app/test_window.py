@@ -139,13 +139,13 @@ def test_the_window_opens_as_it_was_left(app, launch):
     app.drop(demo.lora_paths()[0], models.checkpoint("sdxl"))
     app.write("three\nlines\n夕焼け")
     app.fill(app.controls.sampling.seed, 77)
-    app.choose(app.open_advanced().tiling, "Always")
+    app.choose(app.controls.model.memory.tiling, "Always")
     app.window.commands.themes["dark"].trigger()
     left = app.request
 
     app = launch()
     assert app.request == left and app.window.composer.prompt.toPlainText() == left.prompt
-    assert app.controls.advanced.tiling.isVisible() and theme.colours() is theme.DARK
+    assert app.controls.model.memory.tiling.isVisible() and theme.colours() is theme.DARK
     app.window.commands.themes["light"].trigger()
     assert app.window.grab().toImage().pixelColor(2, 100) == QColor(theme.LIGHT.panel)
 
@@ -207,7 +207,7 @@ def test_a_declared_option_needs_one_line_for_its_control(app):
         assert getattr(app.request, name) == value
     app.generate()
     app.command("Ctrl+J")
-    assert app.window.stage.info.values["CFG rescale"].text() == "0.7"
+    assert app.window.info.values["CFG rescale"].text() == "0.7"
 
 
 def test_the_window_is_built_before_the_engine_is_imported(home):

@@ -1,4 +1,4 @@
-"""The middle of the window: messages, the canvas with its tools, and the prompt."""
+"""The middle of the window: the canvas with its tools, and the prompt."""
 
 from functools import partial
 
@@ -28,7 +28,7 @@ from calotype_app.core.widgets.dialogs import drag_files
 from calotype_app.core.widgets.picture_view import PictureView
 from calotype_app.core.widgets.theme import Logo
 from calotype_app.editor.composer import Composer
-from calotype_app.gallery.info_panel import InfoPanel, changes, facts_of
+from calotype_app.gallery.info_panel import changes, facts_of
 from calotype_app.session import Session
 
 ROOMY = QSize(600, 260)  # for all of the blank page
@@ -79,11 +79,7 @@ class CentrePane(QFrame):
         self.picture_tools = PictureTools(canvas, commands)
         canvas.stepped.connect(lambda places: session.picture_files.step(places))
         canvas.escaped.connect(session.viewer.stop_comparing)
-        self.info = InfoPanel(session, commands)
-        info = frame(row(self.info, margins=(0, 14, 14, 6)))
-        above = row(canvas, info, spacing=0)
-        above.setStretch(0, 1)
-        picture = column(above, row(self.picture_tools, margins=(14, 0, 14, 0)), spacing=0)
+        picture = column(canvas, row(self.picture_tools, margins=(14, 0, 14, 0)), spacing=0)
         picture.setStretch(0, 1)
         self._picture_page = frame(picture)
         self.mask_page = MaskPage(self._masking)
@@ -91,14 +87,15 @@ class CentrePane(QFrame):
         for page in (self.blank, self._picture_page, self.mask_page):
             self._pages.addWidget(page)
         self.composer = Composer(session, commands.generate.trigger)
-        self.banners = column(margins=(14, 0, 14, 0))
-        below = column(self.composer, margins=(14, 6, 14, 14))
-        layout = column(self.banners, self._pages, below, spacing=0)
-        layout.setStretch(1, 1)
+        self.prompt_pane = frame(column(self.composer, margins=(12, 2, 12, 10)))
+        layout = column(self._pages, self.prompt_pane, spacing=0)
+        layout.setStretch(0, 1)
         self.setLayout(layout)
-        session.preferences.watch(lambda preferences: info.setVisible(preferences.info_open))
         session.viewer.view.watch(self._display)
         watch_all(self._turn_page, session.viewer.view, self._masking.painting)
+
+    def show_alone(self, alone: bool) -> None:
+        self.picture_tools.setVisible(not alone)
 
     def _display(self, view: ViewState | None) -> None:
         self.canvas.display(view.image if view else QImage(), view.size if view else None)

@@ -113,9 +113,12 @@ class Messages:
     def undo(self) -> None:
         if self._undos:
             step = self._undos.pop()
-            self.tell(f"Undone: {step.label}.")
+            self.confirm(f"Undone: {step.label}.")
             step.run()
         self.undoable.set(self._undos[-1].label if self._undos else "")
+
+    def offers_undo(self, message: Notification) -> bool:
+        return message.topic is self._undos
 
     def withdraw(self, topic: object) -> None:
         for slot in (self.error, self.notice):

@@ -158,10 +158,13 @@ class Preferences:
     output_folder: str = ""  # empty is the default one
     export_folder: str = ""
     thumbnails: str = "medium"
+    stacks: bool = True  # in the gallery, of a picture's descendants
     info_open: bool = False
+    controls_open: bool = True
+    prompt_open: bool = True
+    gallery_open: bool = True
     geometry: str = ""  # Qt's own records, in base64
     panes: str = ""
-    lists: str = ""
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Preferences":

@@ -4,24 +4,21 @@ from functools import partial
 from pathlib import Path
 
 from calotype import Request
-from calotype_app.core.widgets import theme
 from calotype_app.core.widgets.basics import (
     Button,
     ElidedLabel,
     IconButton,
-    Label,
     clear,
     column,
-    frame,
     row,
 )
-from calotype_app.core.widgets.fields import ChoiceBox, NumberBox, SwitchBox, captioned
+from calotype_app.core.widgets.fields import ChoiceBox, captioned
+from calotype_app.core.widgets.fold import Fold
 from calotype_app.editor.model_section import changed, phrase
 from calotype_app.editor.model_status import ModelStatus
 from calotype_app.editor.section import OptionField, PaneSection
 from calotype_app.session import Session
 
-GIB = 2**30
 #: Those that change the picture. They are named while the section is closed, if they are set.
 SUMMED_UP = (
     *("clip_skip", "cfg_rescale", "cfg_norm", "step_cache", "precision", "prediction"),
@@ -39,14 +36,14 @@ class AdvancedSection(PaneSection):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._other_parts: list[str] = []
-        self.toggle = Button("Advanced", self._toggle, "disclosure")
-        self.summary = Label(tone="muted", wrap=True)
         self._build_picture_controls()
-        self._build_machine_controls()
+        self.device = ChoiceBox("Device", "Where the pictures are computed", self.setter("device"))
         self._prediction_row = captioned("Prediction", self.prediction)
         self._parts = column(spacing=2)
-        self.reset = Button("Back to the model's defaults", self.draft.use_model_defaults, "link")
-        self._body = frame(
+        self.reset = Button("Back to the model's defaults", self.draft.use_model_defaults)
+        self.fold = Fold(
+            "Advanced",
+            session.editor.advanced_open,
             column(
                 self.clip_skip,
                 self.cfg_rescale,
@@ -56,22 +53,19 @@ class AdvancedSection(PaneSection):
                 captioned("Noise", self.noise),
                 captioned("VAE", self.vae),
                 self._parts,
-                captioned("VAE tiling", self.tiling),
                 captioned("Device", self.device),
-                captioned("Memory cap", self.memory),
                 self.cfg_norm,
                 self.seamless,
                 self.fast_decode,
-                self.text_on_cpu,
-                self.vae_on_cpu,
                 row(self.reset, None),
                 spacing=6,
-            )
+            ),
         )
-        self.setLayout(column(self.toggle, self.summary, self._body, spacing=4))
+        self.toggle = self.fold.header
+        self.fold.opened.connect(lambda: self.grown.emit(self))
+        self.setLayout(column(self.fold))
         memory = session.memory
         self.follow(
-            session.editor.advanced_open,
             session.editor.library.listing,
             memory.devices,
             memory.device,
@@ -138,34 +132,10 @@ class AdvancedSection(PaneSection):
         hint = "Use the tiny autoencoder: quicker, and a little rougher"
         self.fast_decode = OptionField(self.session, "fast_decode", "Fast decoding", hint)
 
-    def _build_machine_controls(self) -> None:
-        self.tiling = ChoiceBox(
-            "VAE tiling",
-            "Tiles need less memory and give the same picture",
-            self.setter("vae_tiling"),
-            (("auto", "When needed"), ("on", "Always"), ("off", "Never")),
-        )
-        self.device = ChoiceBox("Device", "Where the pictures are computed", self.setter("device"))
-        self.memory = NumberBox(
-            "Memory cap",
-            "The most that Calotype may take on the device. 0 uses whatever is free.",
-            lambda gib: self.draft.edit(memory=round(gib * GIB) or None),
-            (0, 1024),
-            0.5,
-        )
-        self.memory.setSuffix(" GiB")
-        self.memory.setSpecialValueText("None")
-        hint = "Slower, but leaves more of the GPU's memory for the rest"
-        self.text_on_cpu = SwitchBox("Text encoder on the CPU", hint, self.setter("text_on_cpu"))
-        self.vae_on_cpu = SwitchBox("VAE on the CPU", hint, self.setter("vae_on_cpu"))
-
     def display(self, request: Request, facts: ModelStatus) -> None:
-        is_open = self.session.editor.advanced_open.value
-        self.toggle.setIcon(theme.grey_icon("down" if is_open else "right"))
-        self._body.setVisible(is_open)
         names = changed(request, tuple(filter(facts.heeds, SUMMED_UP)))
-        said = "" if is_open else ", ".join(phrase(request, each) for each in names)
-        self.summary.say(said[:1].upper() + said[1:])
+        said = ", ".join(phrase(request, each) for each in names)
+        self.toggle.state(said[:1].upper() + said[1:])
         self._prediction_row.setVisible(facts.heeds("prediction"))
         overridden = (request.prediction, bool(request.zero_terminal_snr))
         self.prediction.display(overridden if request.prediction else (None, None))
@@ -197,20 +167,6 @@ class AdvancedSection(PaneSection):
         devices.setdefault(request.device, str(request.device))
         self.device.offer(devices.items())
         self.device.display(request.device)
-        self.tiling.display(request.vae_tiling)
-        self.memory.display((request.memory or 0) / GIB)
-        on_gpu = memory.device.value is not None and memory.device.value.kind != "cpu"
-        for switch, on in (
-            (self.text_on_cpu, request.text_on_cpu),
-            (self.vae_on_cpu, request.vae_on_cpu),
-        ):
-            switch.setVisible(on_gpu)
-            switch.setChecked(on)
 
     def _choose_vae(self, file: str | None) -> None:
         self.draft.edit(parts=[*self._other_parts, *filter(None, [file])])
-
-    def _toggle(self) -> None:
-        is_open = self.session.editor.advanced_open
-        is_open.set(not is_open.value)
-        self.grown.emit(self)

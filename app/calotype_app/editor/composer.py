@@ -24,7 +24,9 @@ from calotype_app.core.widgets.basics import (
 )
 from calotype_app.core.widgets.fields import SwitchBox
 from calotype_app.editor.batch_dialog import WILDCARDS_HINT, BatchDialog
+from calotype_app.editor.chips import ChipBar
 from calotype_app.editor.prompt_text import has_wildcards, reweighted
+from calotype_app.editor.request_chips import RequestChips
 from calotype_app.session import Session
 
 LIST_LINES = 3  # a pasted text with this many may be meant as a list
@@ -140,25 +142,34 @@ class Composer(QFrame):
         self.many = IconButton(
             "stack", "Many pictures", self.show_batch, "A list of prompts, or a grid (Ctrl+G)"
         )
-        self.example = Button("Another example", session.draft.next_example, "link")
+        self.example = IconButton("dice", "Another example", session.draft.next_example)
+        self.avoid = IconButton(
+            "avoid", "Negative prompt", self._toggle_negative, "Negative prompt: say what to avoid"
+        )
+        self.avoid.setCheckable(True)
+        self.chips = ChipBar(session.editor.inputs.previews)
+        self.request_chips = RequestChips(session, self.chips)
         self.wildcards = SwitchBox("Wildcards", WILDCARDS_HINT, session.draft.wildcards.set)
         self.tokens = Label(tone="muted")
         self.negative_tokens = Label(tone="muted")
         self.generate = Button(
             "Generate", generate, "primary", "Add a job to the queue (Ctrl+Enter)"
         )
-        self.stop = Button("Stop", session.runner.stop, hint="Stop the running job (Esc)")
-        self.generate.setFixedSize(108, 34)
-        self.stop.setFixedWidth(108)
+        self.stop = IconButton("stop", "Stop", session.runner.stop, "Stop the running job (Esc)")
+        self.stop.setProperty("tone", "filled")
+        self.generate.setMinimumSize(116, 36)
+        self.stop.setFixedSize(36, 36)
 
         self._negative_row = frame(
             column(rule(), row(self.negative, self.negative_tokens), spacing=3)
         )
-        tools = row(self.example, self.wildcards, None, self.tokens, margins=(4, 0, 6, 0))
-        below = row(tools, self.history, self.many, spacing=0)
-        texts = column(self.prompt, below, self._negative_row, spacing=0)
-        buttons = column(self.generate, self.stop, None, spacing=6, margins=(0, 4, 0, 0))
-        self.setLayout(row(texts, buttons, spacing=12, margins=(8, 6, 10, 5)))
+        self._tools = row(self.example, self.avoid, self.history, self.many, spacing=0)
+        buttons = column(row(self.stop, self.generate, spacing=6), None, margins=(0, 2, 0, 0))
+        above = row(column(self.prompt, self._negative_row, spacing=0), buttons, spacing=12)
+        below = row(self.chips, self.wildcards, self.tokens, self._tools, margins=(2, 0, 0, 0))
+        for line in (above, below):
+            line.setStretch(0, 1)
+        self.setLayout(column(above, below, spacing=2, margins=(8, 6, 8, 7)))
         self.setSizePolicy(self.sizePolicy().horizontalPolicy(), self.sizePolicy().Policy.Fixed)
 
         for edit in (self.prompt, self.negative):
@@ -172,6 +183,10 @@ class Composer(QFrame):
             lambda progress: self.stop.setEnabled(bool(progress and not progress.stopping))
         )
 
+    def add_tool(self, button: QWidget) -> None:
+        """Among the small buttons below the prompt."""
+        self._tools.insertWidget(0, button)
+
     def show_history(self) -> None:
         HistoryDialog(self._session, self).open()
 
@@ -179,6 +194,13 @@ class Composer(QFrame):
         if not any(dialog.isVisible() for dialog in self.findChildren(BatchDialog)):
             self._session.page.set("studio")
             BatchDialog(self._session, self).open()
+
+    def _toggle_negative(self) -> None:
+        """One that holds words stays in sight, since it steers the job."""
+        wanted = self.avoid.isChecked() or bool(self.negative.toPlainText())
+        self.avoid.setChecked(wanted)
+        self._display()
+        (self.negative if wanted else self.prompt).setFocus()
 
     def _take_paste(self, text: str) -> bool:
         editor, before = self._session.editor, self._session.draft.request.value.prompt
@@ -214,8 +236,11 @@ class Composer(QFrame):
         self.example.setVisible(request.model is None and not is_own)
         self.wildcards.setVisible(has_wildcards(request))
         self.wildcards.setChecked(self._session.draft.wildcards.value)
+        if request.negative:
+            self.avoid.setChecked(True)
         if facts.description:
-            self._negative_row.setVisible(facts.heeds("negative"))
+            self.avoid.setVisible(facts.heeds("negative"))
+        self._negative_row.setVisible(self.avoid.isChecked() and not self.avoid.isHidden())
         description = facts.description
         for label, tokens in (
             (self.tokens, description and description.tokens),

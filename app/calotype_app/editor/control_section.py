@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QFrame
 
 from calotype import Request, demo
 from calotype.request import AS_REFERENCE, Control
-from calotype.request.request import MAX_CONTROLS
+from calotype.request.request import MAX_CONTROLS, MAX_THRESHOLD
 from calotype_app.core.messages import in_window_terms
 from calotype_app.core.widgets import dialogs
 from calotype_app.core.widgets.basics import (
@@ -83,6 +83,21 @@ class ControlRow(QFrame):
             box.setSuffix("%")
         steps = captioned("Steps", self.start, Label("to", "muted"), self.end)
         self._amounts = frame(column(self.strength, steps, spacing=6))
+        self.low, self.high = (
+            SliderField(
+                f"{name.title()} threshold",
+                hint,
+                partial(self._set_threshold, name),
+                usual=(0, 500),
+                limits=(0, MAX_THRESHOLD),
+                caption=f"Canny {name}",
+            )
+            for name, hint in (
+                ("low", "Lower follows each edge further into faint parts"),
+                ("high", "Lower finds more edges; higher keeps only the strongest"),
+            )
+        )
+        self._thresholds = frame(column(self.low, self.high, spacing=6))
         self.report = Label(wrap=True)
         self.refit = Button("Find one for this model", self._refit, "link")
         self.download = DownloadOffer(session.editor.downloads, "primary")
@@ -90,7 +105,8 @@ class ControlRow(QFrame):
             column(
                 row(self.switch, self.name, self.remove, spacing=0),
                 row(self.map, column(None, self.keep, self.file, None, spacing=6)),
-                *(self._type_row, self._amounts, self.report, self.refit, self.download),
+                *(self._type_row, self._amounts, self._thresholds),
+                *(self.report, self.refit, self.download),
                 spacing=6,
                 margins=(8, 4, 8, 8),
             )
@@ -111,13 +127,14 @@ class ControlRow(QFrame):
         self.strength.display(control.strength)
         self.start.display(control.start * 100)
         self.end.display(control.end * 100)
+        self._thresholds.setVisible(control.map == "canny" and not report.refusal)
+        self.low.display(control.low)
+        self.high.display(control.high)
         self.refit.setVisible(bool(report.refusal))
         lacking = None if report.refusal else report.lacking
         self.download.display(lacking, f"This needs {lacking.title}." if lacking else "")
 
-        made = self._session.editor.steering.maps.value.get(
-            (control.picture, control.map), QImage()
-        )
+        made = self._session.editor.steering.map_of(control)
         self.map.display(made if isinstance(made, QImage) else QImage())
         self.map.setEnabled(not self.map.image.isNull())
         is_spatial = self._keeps != "style" and control.file != AS_REFERENCE
@@ -161,6 +178,12 @@ class ControlRow(QFrame):
         self._change(field, percent / 100)
         control = self._session.draft.request.value.controls[self._place]
         getattr(self, field).display(getattr(control, field) * 100)  # it may have been refused
+
+    def _set_threshold(self, field: str, value: int) -> None:
+        """It pushes the other along."""
+        control = self._session.draft.request.value.controls[self._place]
+        both = {"low": min(control.low, value), "high": max(control.high, value), field: value}
+        self._session.draft.change_control(self._place, **both)
 
     def _choose_file(self, file: str) -> None:
         editor = self._session.editor

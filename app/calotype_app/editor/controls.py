@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from calotype import ImageEvent, InputError, Request, images, library
 from calotype.library import Entry, family_title
 from calotype.library.tools import map_by_name
 from calotype.request import Control
+from calotype.request.request import CANNY_THRESHOLDS
 from calotype_app.core.inputs import InputFiles
 from calotype_app.core.messages import explain
 from calotype_app.core.pictures import to_qimage
@@ -23,7 +24,7 @@ from calotype_app.editor.draft import Draft
 from calotype_app.editor.forecaster import Forecaster
 from calotype_app.editor.model_status import Keep, ModelStatus, keep_of
 
-MapKey = tuple[object, str]  # the picture, and the kind of map
+MapKey = tuple[object, str, int, int]  # the picture, the kind of map, and Canny's thresholds
 
 
 class ControlChooser:
@@ -39,6 +40,10 @@ class ControlChooser:
         self._chooser, self._mapper = services.new_worker("controls"), services.new_worker("maps")
         for source in (draft.request, forecaster.facts):
             source.changed.connect(self._make_maps)
+        inputs.previews.rewritten.connect(self._make_again)
+
+    def map_of(self, control: Control) -> QImage | str | None:
+        return self.maps.value.get(_key(control), QImage())
 
     def add(self, picture: Path) -> None:
         waiting = self.waiting.value
@@ -57,7 +62,7 @@ class ControlChooser:
         control = self._draft.request.value.controls[place]
         report = self._forecaster.facts.value.control(control)
         if keep == "map" and report.kind == "controlnet" and not report.refusal:
-            self._draft.change_control(place, map="none")
+            self._draft.change_control(place, map="none", **_thresholds("none"))
             return
 
         def change(fields: dict[str, Any]) -> None:
@@ -92,19 +97,28 @@ class ControlChooser:
             lambda error: self._messages.fail(error, topic=self),
         )
 
+    def _make_again(self, picture: Path) -> None:
+        maps = self.maps.value.items()
+        self.maps.set({key: made for key, made in maps if Path(str(key[0])) != picture})
+        self._make_maps()
+
     def _make_maps(self) -> None:
         request, facts, known = self._draft.request.value, self._forecaster.facts.value, self.maps
         wanted: dict[MapKey, Control] = {
-            (each.picture, each.map): each
+            _key(each): each
             for each in request.controls
             if each.map != "depth" or _has_depth_model(facts, each)
         }
         new = [key for key in wanted if key not in known.value]
-        known.set({key: known.value.get(key) for key in wanted})
+        # While a threshold is dragged, the last map stays until the next is made.
+        last = {key[:2]: made for key, made in known.value.items()}
+        known.set({key: known.value.get(key, last.get(key[:2])) for key in wanted})
         for key in new:
-            self._make_map(key, replace(request, controls=(wanted[key],)))
+            alike = [other for other in wanted if other[:2] == key[:2]]
+            task = key[:2], alike.index(key)  # which replaces that of the last thresholds
+            self._make_map(key, task, replace(request, controls=(wanted[key],)))
 
-    def _make_map(self, key: MapKey, request: Request) -> None:
+    def _make_map(self, key: MapKey, task: Hashable, request: Request) -> None:
         def make() -> QImage:
             self._inputs.wait()
             on_cpu = replace(request, device="cpu", kernels="auto", memory=None, previews=False)
@@ -116,7 +130,11 @@ class ControlChooser:
             if key in self.maps.value:
                 self.maps.set(self.maps.value | {key: made})
 
-        self._mapper.submit(make, keep, lambda error: keep(explain(error)), key=key)
+        self._mapper.submit(make, keep, lambda error: keep(explain(error)), key=task)
+
+
+def _key(control: Control) -> MapKey:
+    return control.picture, control.map, control.low, control.high
 
 
 def _has_depth_model(facts: ModelStatus, control: Control) -> bool:
@@ -141,13 +159,23 @@ def _chosen(model: calotype.Description, keep: Keep) -> dict[str, Any]:
         "map": "none" if keep == "map" else choice.map,
         "type": choice.type,
     }
-    return fields | ({"strength": 1.0, "start": 0.0, "end": 1.0} if edits else {})
+    return (
+        fields
+        | _thresholds(fields["map"])
+        | ({"strength": 1.0, "start": 0.0, "end": 1.0} if edits else {})
+    )
 
 
 def _for_file(entry: Entry, old: Control | None = None) -> dict[str, Any]:
     """Only its name tells what a ControlNet follows. The row shows the guess, and the map."""
     if entry.kind == "ip-adapter":
-        return {"file": entry.path, "map": "none", "type": "style"}
+        return {"file": entry.path, "map": "none", "type": "style"} | _thresholds("none")
     kind = map_by_name(entry.name) or (old.map if old and old.map != "none" else "canny")
     is_ready_made = old is not None and keep_of(old) == "map"
-    return {"file": entry.path, "map": "none" if is_ready_made else kind, "type": None}
+    made = "none" if is_ready_made else kind
+    return {"file": entry.path, "map": made, "type": None} | _thresholds(made)
+
+
+def _thresholds(kind: object) -> dict[str, Any]:
+    """Only edges have any."""
+    return {} if kind == "canny" else dict(zip(("low", "high"), CANNY_THRESHOLDS, strict=True))

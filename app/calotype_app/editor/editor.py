@@ -32,6 +32,8 @@ class Editor:
         self._queue, self._runner, self._viewer = queue, runner, viewer
         messages, settings, new_worker = services.messages, services.settings, services.new_worker
         self.advanced_open = settings.remembered("advanced_open", False, bool, bool)
+        self.sampling_open = settings.remembered("sampling_open", False, bool, bool)
+        self.memory_open = settings.remembered("memory_open", False, bool, bool)
         self.draft = draft = Draft(settings, messages)
         self.inputs = inputs = InputFiles(new_worker("inputs"), services.writer)
         self.masking = Masking(draft, inputs)
@@ -51,6 +53,8 @@ class Editor:
         self.forecaster.facts.watch(
             lambda facts: None if facts.problem else messages.withdraw(self)
         )
+        draft.request.watch(lambda request: inputs.previews.follow(request.picture_paths()))
+        inputs.previews.rewritten.connect(lambda _: self.forecaster.refresh())
         viewer.browsed.connect(self.masking.leave)
         viewer.view.watch(lambda view: draft.note_seed(view.seed if view else None))
 

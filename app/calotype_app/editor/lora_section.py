@@ -13,7 +13,6 @@ from calotype.library import Entry, display_name
 from calotype.request.request import MAX_LORA_STRENGTH
 from calotype_app.core.widgets.basics import (
     Button,
-    ElidedLabel,
     FlowLayout,
     IconButton,
     Label,
@@ -23,21 +22,23 @@ from calotype_app.core.widgets.basics import (
     tooltip,
 )
 from calotype_app.core.widgets.fields import SliderField, SwitchBox
-from calotype_app.editor.draft import Draft
+from calotype_app.core.widgets.tiles import NameLabel
 from calotype_app.editor.model_status import ModelStatus
 from calotype_app.editor.section import PaneSection
+from calotype_app.models.file_tile import FileTile
 from calotype_app.session import Session
 
 SHOWN_TRIGGERS = 8
 TRIGGER_LENGTH = 30
+TILE_SIDE = 52
 
 
 class LoraRow(QFrame):
     chips_changed = Signal()
 
-    def __init__(self, file: str, draft: Draft, insert: Callable[[str], object]) -> None:
+    def __init__(self, file: str, session: Session, insert: Callable[[str], object]) -> None:
         super().__init__()
-        self._file, self._insert = file, insert
+        self._file, self._insert, draft = file, insert, session.draft
         self._words: tuple[str, ...] = ()
         name = display_name(Path(file))
         self.setObjectName("row")
@@ -45,7 +46,9 @@ class LoraRow(QFrame):
             "", "Switch it on or off", lambda on: draft.switch_lora(file, on=on)
         )
         self.switch.setAccessibleName(f"Use {name}")
-        self.name = ElidedLabel(name, "heading")
+        self.switch.setFixedWidth(28)
+        self.name = NameLabel(name)
+        self.tile = FileTile(session, Path(file), TILE_SIDE)
         self.remove = IconButton("close", f"Remove {name}", partial(draft.remove_lora, file))
         self.strength = SliderField(
             f"Strength of {name}",
@@ -58,14 +61,14 @@ class LoraRow(QFrame):
         )
         self.report = Label(wrap=True)
         self.triggers = FlowLayout(4)
+        title = row(self.name, self.switch, self.remove, spacing=2)
         self.setLayout(
             column(
-                row(self.switch, self.name, self.remove, spacing=0),
-                self.strength,
+                row(column(self.tile, None), column(title, self.strength, spacing=2)),
                 self.report,
                 self.triggers,
                 spacing=4,
-                margins=(8, 4, 8, 8),
+                margins=(8, 8, 6, 8),
             )
         )
 
@@ -73,6 +76,7 @@ class LoraRow(QFrame):
         report, refusal = facts.loras.get(self._file), facts.refusal(self._file)
         self.switch.setChecked(not muted and not refusal)
         self.switch.setEnabled(not refusal)
+        self.tile.setEnabled(self.switch.isChecked())
         self.name.setEnabled(self.switch.isChecked())
         self.strength.setEnabled(self.switch.isChecked())
         self.strength.setVisible(not refusal)
@@ -83,7 +87,7 @@ class LoraRow(QFrame):
                 f"Not used. {refusal.replace(self._file, Path(self._file).name)}", "warning"
             )
         elif isinstance(report, LoraReport):
-            self.report.say(_summary(report), "warning" if report.unmatched else "muted")
+            self.report.say(_summary(report), "warning" if report.unmatched else "caption")
             self.report.setToolTip(tooltip(report.warning or report.summary))
             words = tuple((entry or report).trigger_words[:SHOWN_TRIGGERS])
         else:
@@ -130,7 +134,7 @@ class LoraSection(PaneSection):
             gone.deleteLater()
         for file, lora in loras.items():
             if file not in self.rows:
-                self.rows[file] = LoraRow(file, self.draft, self._insert)
+                self.rows[file] = LoraRow(file, self.session, self._insert)
                 self._list.addWidget(self.rows[file])
                 self.rows[file].chips_changed.connect(self.rearranged)
                 self.grown.emit(self.rows[file])

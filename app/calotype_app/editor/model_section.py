@@ -25,13 +25,13 @@ from calotype_app.core.widgets.basics import (
     show_if,
     without_mnemonics,
 )
-from calotype_app.core.widgets.fields import ChoiceBox
+from calotype_app.editor.memory_section import MemorySection
+from calotype_app.editor.model_chooser import ModelChooser
 from calotype_app.editor.model_status import ModelStatus
 from calotype_app.editor.presets import Presets
 from calotype_app.editor.section import PaneSection, without_folders
 from calotype_app.models.download_offer import DownloadOffer
 from calotype_app.models.library import DEMO_TITLE
-from calotype_app.queue.memory_gauge import FitBadge
 from calotype_app.session import Session
 
 #: Options with no control of their own, each with those that only it uses.
@@ -73,35 +73,35 @@ class PresetMenu(QMenu):
 class ModelSection(PaneSection):
     def __init__(self, session: Session, browse: Callable[[], object]) -> None:
         super().__init__(session)
-        self.chooser = ChoiceBox(
-            "Model",
-            "The models in your folders. You can also drop one.",
-            session.editor.opener.choose_model,
-        )
+        self.chooser = ModelChooser(session)
         self.get_models = Button(
-            "Get models…",
+            "Get models",
             lambda: session.page.set("models"),
-            "link",
+            "plain",
             "Download a model, or show Calotype where yours are",
         )
         self.browse = IconButton(
             "cells", "Browse the models", browse, "Browse the models (Ctrl+Shift+K)"
         )
         self.preset_menu = PresetMenu(session.editor.presets, self)
-        self.presets = Button("Presets", self._show_presets, "link", "Save settings under a name")
-        self.badge = FitBadge(session)
+        self.presets = IconButton(
+            "bookmark", "Presets", self._show_presets, "Presets: settings saved under a name"
+        )
+        self.memory = MemorySection(session)
+        self.badge = self.memory.badge
         self.note = Label(wrap=True)
         self.download = DownloadOffer(session.editor.downloads, "primary")
         self.locate = Button("I have the file…", self._locate)
+        tools = (self.get_models, self.browse, self.presets)
         self.setLayout(
             column(
-                row(Label("Model", "heading"), None, self.presets, self.get_models, spacing=12),
-                row(self.chooser, self.browse, spacing=4),
-                self.badge,
+                row(Label("Model", "heading"), None, *tools, spacing=0),
+                self.chooser,
+                self.memory,
                 self.note,
                 self.download,
                 row(self.locate, None),
-                spacing=6,
+                spacing=4,
             )
         )
         session.editor.library.listing.watch(lambda _: self._list_models())
@@ -159,7 +159,7 @@ class NotesSection(PaneSection):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._suggested: dict[str, Any] = {}
-        self.demo = Label(demo.NOTICE, "muted", wrap=True)
+        self.demo = Label(demo.NOTICE, "caption", wrap=True)
         self.suggestion = Label(wrap=True)
         self.accept = Button("Use these settings", self._accept, "link")
         self._offer = frame(

@@ -1,4 +1,4 @@
-"""The sections, one below the other."""
+"""The sections, one below the other: the present task first, and the rest folded."""
 
 from collections.abc import Callable, Iterator
 from itertools import pairwise
@@ -7,14 +7,18 @@ from PySide6.QtCore import QPoint, Qt, QTimer
 from PySide6.QtWidgets import QFrame, QLayout, QScrollArea, QWidget
 from shiboken6 import isValid
 
+from calotype import Request
 from calotype.library import Wanted
+from calotype_app.core.watched import watch_all
 from calotype_app.core.widgets.basics import column, rule
+from calotype_app.core.widgets.fold import Fold
 from calotype_app.editor.advanced_section import AdvancedSection
 from calotype_app.editor.control_section import ControlSection
 from calotype_app.editor.finish_section import FacesSection, HiresSection
 from calotype_app.editor.lora_section import LoraSection
 from calotype_app.editor.model_section import ModelSection, NotesSection
 from calotype_app.editor.sampling_section import SamplingSection, SizeSection
+from calotype_app.editor.section import OptionField, PaneSection
 from calotype_app.editor.source_section import ReferencesSection, StartImageSection
 from calotype_app.models.browser import Browser
 from calotype_app.session import Session
@@ -52,17 +56,19 @@ class ControlsPane(QFrame):
             self.faces,
         )
 
+        self._task, self._extras = column(spacing=4), column(*extras, spacing=4)
         self._content = QWidget()
         self._content.setLayout(
             column(
-                column(self.notes, self.sizes, self.sampling, spacing=6, margins=(0, 0, 0, 2)),
+                self._task,
+                column(self.notes, self.sizes, self.sampling, spacing=6, margins=(0, 0, 0, 4)),
                 rule(),
-                column(*extras, spacing=4),
+                self._extras,
                 rule(),
-                self.advanced,
+                column(self.sampling.fold, self.advanced, spacing=0),
                 None,
                 spacing=6,
-                margins=(14, 10, 4, 8),
+                margins=(14, 8, 4, 8),
             )
         )
         self.scroller = QScrollArea(widgetResizable=True)
@@ -73,15 +79,58 @@ class ControlsPane(QFrame):
         for section in (*extras, self.advanced):
             section.grown.connect(self._follow)
             section.rearranged.connect(self._mend_tab_order)
+        self.sampling.fold.opened.connect(lambda: self._follow(self.sampling.fold))
         self._grown: QWidget = self._content
         self._following = QTimer(self, singleShot=True, interval=FOLLOWING_MS)
         bar = self.scroller.verticalScrollBar()
         bar.rangeChanged.connect(self._reveal, Qt.ConnectionType.QueuedConnection)
         bar.actionTriggered.connect(self._following.stop)  # the user scrolls
         # The model and its forecast stay in sight, since every other setting bears on them.
-        top = column(self.model, margins=(14, 10, 14, 10))
+        top = column(self.model, margins=(14, 6, 14, 4))
         self.setLayout(column(top, rule(), self.scroller, spacing=0))
-        self._mend_tab_order()
+        self._sections = extras
+        self._first: list[PaneSection] | None = None
+        session.draft.request.watch(self._note_task)
+        watch_all(self._put_task_first, *(section.in_use for section in extras))
+
+    def reveal(self, option: str) -> None:
+        """Scroll to the option's controls, unfolding them, and give the first the keyboard."""
+        places: dict[str, QWidget] = {
+            "image": self.start_image,
+            "references": self.references,
+            "controls": self.steering,
+            "loras": self.loras,
+            "hires": self.hires,
+            "fix_faces": self.faces,
+            "upscale": self.notes,
+            "seed": self.sampling.seed,
+        }
+        fields = (each for each in self.findChildren(OptionField) if each.name == option)
+        place = places.get(option) or next(fields, self.advanced)
+        for fold in self.findChildren(Fold):
+            if fold.isAncestorOf(place) or fold.parent() is place:
+                fold.is_open.set(True)
+        self._follow(place)
+        inner = (each for each in _in_layout_order(place) if each.isVisible() and each.isEnabled())
+        next((each for each in inner if each.focusPolicy() & _TAB), place).setFocus()
+
+    def _note_task(self, request: Request) -> None:
+        self.references.in_use.set(bool(request.references))
+        self._put_task_first()
+
+    def _put_task_first(self) -> None:
+        has_image = self.start_image.draft.request.value.image is not None
+        first = [
+            s for s in self._sections if s.in_use.value or (s is self.start_image and has_image)
+        ]
+        if first != self._first:
+            self._first, rest = first, [each for each in self._sections if each not in first]
+            for layout, sections in ((self._task, first), (self._extras, rest)):
+                for section in sections:
+                    self._task.removeWidget(section)
+                    self._extras.removeWidget(section)
+                    layout.addWidget(section)
+            self._mend_tab_order()
 
     def _mend_tab_order(self) -> None:
         """Qt puts what is added later at the end of the whole window's order."""

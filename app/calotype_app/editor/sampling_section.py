@@ -1,17 +1,17 @@
 """The picture's size, steps, guidance, the sampler, the number of pictures and the seed."""
 
 import math
-from functools import partial
 
-from PySide6.QtCore import QRegularExpression
-from PySide6.QtGui import QRegularExpressionValidator
-from PySide6.QtWidgets import QLineEdit
+from PySide6.QtCore import QPointF, QRectF, QRegularExpression, Qt
+from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen, QRegularExpressionValidator
+from PySide6.QtWidgets import QAbstractButton, QLineEdit
 
 from calotype import Request
 from calotype.request import OPTIONS
 from calotype.request.request import MAX_SEED, MAX_SIDE, MIN_SIDE
+from calotype_app.core.phrases import value_text
+from calotype_app.core.widgets import theme
 from calotype_app.core.widgets.basics import (
-    Button,
     IconButton,
     Label,
     column,
@@ -21,18 +21,58 @@ from calotype_app.core.widgets.basics import (
     show_if,
 )
 from calotype_app.core.widgets.fields import NumberBox, SliderField, captioned
+from calotype_app.core.widgets.fold import Fold
+from calotype_app.core.widgets.tiles import rounded
 from calotype_app.editor.model_status import ModelStatus
 from calotype_app.editor.section import OptionField, PaneSection, in_effect
 from calotype_app.session import Session
 
-SHAPES = ((1, 1), (4, 3), (3, 2), (16, 9), (2, 3), (9, 16))
+SHAPES = ((9, 16), (2, 3), (3, 4), (4, 5), (1, 1), (4, 3), (3, 2), (16, 9))
+ICON_AREA = 200  # of a shape's outline, in square pixels
 
 
 def preset_size(shape: tuple[int, int], side: int, multiple: int) -> tuple[int, int]:
     """About the area that the model was trained at, in the steps that training buckets use."""
     step = max(multiple, 64 if side >= 1024 else side // 16 // multiple * multiple)
+    if shape == (4, 5):  # which those steps would make 3:4
+        step = max(multiple, step // 2)
+        unit = max(round(side / math.sqrt(20) / step), 1) * step
+        return 4 * unit, 5 * unit
     stretch = math.sqrt(shape[0] / shape[1])
     return round(side * stretch / step) * step, round(side / stretch / step) * step
+
+
+class ShapeButton(QAbstractButton):
+    """An aspect ratio, drawn as itself."""
+
+    def __init__(self, shape: tuple[int, int]) -> None:
+        super().__init__()
+        self._stretch = math.sqrt(shape[0] / shape[1])
+        self.setText("{}:{}".format(*shape))
+        self.setCheckable(True)
+        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        self.setCursor(Qt.CursorShape.PointingHandCursor)
+        self.setAttribute(Qt.WidgetAttribute.WA_Hover)
+        self.setMinimumSize(28, 30 + self.fontMetrics().height())
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        colours, side = theme.colours(), math.sqrt(ICON_AREA)
+        outline = QRectF(0, 0, round(side * self._stretch), round(side / self._stretch))
+        outline.moveCenter(QPointF(self.width() / 2, 16))
+        paper = colours.accent_wash if self.isChecked() else self.underMouse() and colours.hover
+        ink = colours.accent if self.isChecked() else colours.muted
+        with QPainter(self) as painter:
+            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+            whole = rounded(self.rect().toRectF().adjusted(0.5, 0.5, -0.5, -0.5), 7)
+            if paper:
+                painter.fillPath(whole, QColor(paper))
+            if self.hasFocus():
+                painter.strokePath(whole, QColor(colours.accent))
+            painter.setPen(QPen(QColor(ink if self.isEnabled() else colours.faint), 1.3))
+            painter.drawRoundedRect(outline, 2.5, 2.5)
+            painter.setFont(theme.small(self.font()))
+            label = self.rect().adjusted(0, 28, 0, -2)
+            painter.drawText(label, Qt.AlignmentFlag.AlignCenter, self.text())
 
 
 class SizeSection(PaneSection):
@@ -41,9 +81,8 @@ class SizeSection(PaneSection):
         self._presets: dict[tuple[int, int], tuple[int, int]] = {}
         self.shapes = {}
         for shape in SHAPES:
-            button = Button("{}:{}".format(*shape), partial(self._choose, shape), "choice")
-            button.setCheckable(True)
-            self.shapes[shape] = button
+            self.shapes[shape] = ShapeButton(shape)
+            self.shapes[shape].clicked.connect(lambda _, shape=shape: self._choose(shape))
         limits = (MIN_SIDE, MAX_SIDE)
         self.width_box = NumberBox("Width", "Width in pixels", self._typed, limits, 64)
         self.height_box = NumberBox("Height", "Height in pixels", self._typed, limits, 64)
@@ -51,9 +90,10 @@ class SizeSection(PaneSection):
         self.note = Label(tone="warning", wrap=True)
         self.setLayout(
             column(
-                row(*self.shapes.values(), spacing=4),
+                row(*self.shapes.values(), spacing=1),
                 captioned("Size", self.width_box, swap, self.height_box),
                 self.note,
+                spacing=6,
             )
         )
         self.follow()
@@ -74,15 +114,17 @@ class SizeSection(PaneSection):
         multiple = description.size_multiple
         for shape, button in self.shapes.items():
             self._presets[shape] = preset = preset_size(shape, description.defaults.size, multiple)
-            button.setChecked(math.isclose(size[0] / size[1], preset[0] / preset[1], rel_tol=0.03))
             describe(button, f"Shape {button.text()}", "{} × {}".format(*preset))
-        rounded = size != description.size and (size[0] % multiple or size[1] % multiple)
+        off = {shape: abs(size[0] * h / size[1] / w - 1) for shape, (w, h) in self._presets.items()}
+        for shape, button in self.shapes.items():
+            button.setChecked(off[shape] == min(off.values()) < 0.03)
+        is_rounded = size != description.size and (size[0] % multiple or size[1] % multiple)
         used = "{} × {}".format(*description.size)
         if paints_part:
             self.note.say("The model paints at this size. The picture keeps its own.", "muted")
         else:
             said = f"Becomes {used}: this model works in steps of {multiple}."
-            self.note.say(said if rounded else "", "warning")
+            self.note.say(said if is_rounded else "", "warning")
 
     def _choose(self, shape: tuple[int, int]) -> None:
         self.shapes[shape].setChecked(True)
@@ -157,8 +199,10 @@ class SamplingSection(PaneSection):
         )
         self.another = IconButton("dice", "Another variation", self._vary_anew)
         self._variation_row = frame(row(self.variation, self.another, spacing=6))
-        fields = (self.steps, self.cfg, self.guidance, self.sampler, self.schedule, self.count)
-        self.setLayout(column(*fields, seed, self._variation_row, spacing=6))
+        fields = (self.steps, self.cfg, self.guidance, self.sampler, self.schedule)
+        #: The pane puts it with the other folds.
+        self.fold = Fold("Sampling", session.editor.sampling_open, column(*fields, spacing=6))
+        self.setLayout(column(self.count, seed, self._variation_row, spacing=6))
         self.follow(self.draft.last_seed)
 
     def display(self, request: Request, facts: ModelStatus) -> None:
@@ -169,6 +213,7 @@ class SamplingSection(PaneSection):
                 field.display(value)
         self.guidance.setVisible(facts.heeds("guidance"))
         self.count.display(request.count)
+        self.fold.header.state(_summary(request, facts))
 
         locked, last = request.seed is not None, self.draft.last_seed.value
         if request.seed != _parsed(self.seed.text()):
@@ -191,6 +236,18 @@ class SamplingSection(PaneSection):
             self.seed.undo()
         else:
             self.draft.edit(seed=seed)
+
+
+def _summary(request: Request, facts: ModelStatus) -> str:
+    chief = "guidance" if facts.heeds("guidance") else "cfg"
+    forms = {"steps": "{} steps", chief: "CFG {}" if chief == "cfg" else "guidance {}"}
+    values = {name: in_effect(request, facts, name) for name in (*forms, "sampler", "schedule")}
+    said = (
+        forms.get(name, "{}").format(value_text(name, value))
+        for name, value in values.items()
+        if value is not None
+    )
+    return " · ".join(said)
 
 
 def _parsed(seed: str) -> int | None:

@@ -14,6 +14,7 @@ from calotype_app.core.watched import Watched, watch_all
 from calotype_app.core.widgets import theme
 from calotype_app.core.widgets.basics import describe, row, show_if
 from calotype_app.core.widgets.fields import ChoiceBox, SliderField, SwitchBox, captioned
+from calotype_app.core.widgets.tiles import within
 from calotype_app.editor.model_status import ModelStatus
 from calotype_app.session import Session
 
@@ -30,6 +31,7 @@ class PaneSection(QWidget):
         super().__init__()
         self.session = session
         self.draft = session.draft
+        self.in_use = Watched(False)  # it holds the present task, and so comes first
 
     def follow(self, *others: Watched[Any]) -> None:
         request, facts = self.draft.request, self.session.editor.forecaster.facts
@@ -77,7 +79,7 @@ class OptionField(PaneSection):
         An option that is set stays in sight, so that it can be unset, unless it then does nothing.
         """
         super().__init__(session)
-        self._when, self._stays_when_set = when, stays_when_set
+        self.name, self._when, self._stays_when_set = name, when, stays_when_set
         self._option = option = OPTIONS[name]
         kind, edited, hint = option.kind, self.setter(name), hint or option.help
         self.control: SwitchBox | ChoiceBox | SliderField
@@ -138,21 +140,15 @@ class Thumbnail(QAbstractButton):
             if self.image.isNull():
                 painter.fillRect(whole, QColor(colours.hover))
             else:
-                area = _within(whole, QSizeF(self.image.size()))
+                area = within(whole, QSizeF(self.image.size()))
                 painter.drawImage(area, self._reduced)
                 if self._crop:
                     lost = QPainterPath()
                     lost.addRect(area)
-                    lost.addRect(_within(area, QSizeF(*self._crop)))
+                    lost.addRect(within(area, QSizeF(*self._crop)))
                     veil = QColor(colours.field)
                     veil.setAlphaF(0.75)
                     painter.fillPath(lost, veil)
             if self.hasFocus():
                 painter.setPen(QColor(colours.accent))
                 painter.drawRect(self.rect().adjusted(0, 0, -1, -1))
-
-
-def _within(area: QRectF, shape: QSizeF) -> QRectF:
-    fitted = QRectF(area.topLeft(), shape.scaled(area.size(), _KEEP))
-    fitted.moveCenter(area.center())
-    return fitted

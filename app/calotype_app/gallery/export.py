@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from calotype import images
+from calotype.request import OPTIONS
 from calotype.system.files import stamp_of
 from calotype_app.core import moves
 from calotype_app.core.moves import Outcome
@@ -18,20 +19,56 @@ from calotype_app.queue.jobs import JobNotes, QueuedJob
 from calotype_app.queue.runner import Runner
 
 Size = tuple[int, int]
+PRINT_DPI = 300
+PER_INCH = {"in": 1.0, "cm": 2.54, "mm": 25.4}
 
 
 @dataclass(frozen=True)
 class ExportOptions:
     suffix: str = ".png"
+    sizing: str = "long side"  # or "pixels" or "print", which crop to their shape
     long_side: int = 0  # 0 keeps each picture's size
+    width: int = 1920
+    height: int = 1080
+    print_width: float = 6.0
+    print_height: float = 9.0
+    unit: str = "in"
+    crop_at: float = 0.5  # from the left or top, 0, to the right or bottom, 1
     use_upscaler: bool = True  # where that enlarges it
     quality: int = 92
     dpi: int = 0  # 0 keeps each picture's own
     keep_settings: bool = True  # and EXIF and XMP data
 
+    @property
+    def resolution(self) -> int:
+        return self.dpi or (PRINT_DPI if self.sizing == "print" else 0)
+
     def size_for(self, size: Size) -> Size:
+        if self.sizing == "pixels":
+            return self.width, self.height
+        if self.sizing == "print":
+            dots = self.resolution / PER_INCH.get(self.unit, 1)
+            return max(round(self.print_width * dots), 1), max(round(self.print_height * dots), 1)
         scale = self.long_side / max(size) if self.long_side else 1
         return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
+
+    def enlargement(self, size: Size) -> float:
+        wanted = self.size_for(size)
+        if self.sizing == "long side":
+            return max(wanted) / max(size)
+        return max(wanted[0] / size[0], wanted[1] / size[1])
+
+    def crop_for(self, size: Size) -> tuple[int, int, int, int]:
+        """The left, top, right and bottom of what is kept."""
+        if self.sizing == "long side":
+            return 0, 0, *size
+        scale = self.enlargement(size)
+        width, height = (max(round(side / scale), 1) for side in self.size_for(size))
+        left, top = (
+            round((size[0] - width) * self.crop_at),
+            round((size[1] - height) * self.crop_at),
+        )
+        return left, top, left + width, top + height
 
 
 @dataclass(frozen=True)
@@ -53,14 +90,16 @@ def export(
     photo, notices = images.load_photo_with_notices(enlarged or source)
     size = options.size_for(photo.size)
     images.format_of(target.path.suffix, size)
-    if options.use_upscaler and not enlarged and max(size) > max(photo.size):
-        return TooSmall(source, target, max(size) / max(photo.size))
-    traits = replace(photo.traits, dpi=(options.dpi,) * 2) if options.dpi else photo.traits
+    if options.use_upscaler and not enlarged and (scale := options.enlargement(photo.size)) > 1:
+        return TooSmall(source, target, min(scale, OPTIONS["scale"].limits[1]))
+    dpi = options.resolution
+    traits = replace(photo.traits, dpi=(dpi, dpi)) if dpi else photo.traits
     if not options.keep_settings:
-        traits = replace(traits, exif=b"", xmp=b"")
+        traits = images.Traits(traits.profile, traits.dpi)
         _wipe_hidden_settings(photo)
     fields = images.all_fields(source) if options.keep_settings else {}
-    photo = images.Photo(photo.values, traits).fitted(size)
+    left, top, right, bottom = options.crop_for(photo.size)
+    photo = images.Photo(photo.values[top:bottom, left:right], traits).fitted(size)
     written = images.save_picture(photo, target, fields, inputs=inputs, quality=options.quality)
     return replace(written, notices=notices + written.notices)
 

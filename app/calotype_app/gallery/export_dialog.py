@@ -1,108 +1,194 @@
-"""Asks for an export's format, size, quality and resolution, and then where it goes."""
+"""Asks for an export's format, size, crop, quality and resolution, and then where it goes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QDialog, QFileDialog, QWidget
+from PySide6.QtGui import QImage
+from PySide6.QtWidgets import QDialog, QFileDialog, QStackedWidget, QWidget
 
 from calotype.request.request import MAX_RESULT_SIDE
 from calotype_app.core.phrases import counted
 from calotype_app.core.widgets import dialogs
-from calotype_app.core.widgets.basics import Button, Label, column, row
-from calotype_app.core.widgets.fields import ChoiceBox, NumberBox, SliderField, SwitchBox, captioned
+from calotype_app.core.widgets.basics import Button, IconButton, Label, column, frame, row
+from calotype_app.core.widgets.fields import (
+    ChoiceBox,
+    NumberBox,
+    Segments,
+    SliderField,
+    SwitchBox,
+    captioned,
+)
+from calotype_app.gallery.crop_view import CropView
+from calotype_app.gallery.export import PER_INCH
 from calotype_app.session import Session
 
 FORMATS = {".png": "PNG", ".jpg": "JPEG", ".webp": "WebP", ".tif": "TIFF"}
-CENTIMETRES_AN_INCH = 2.54
+SIZINGS = {"long side": "Long side", "pixels": "Width × height", "print": "Print size"}
+PAPERS = {
+    (4.0, 6.0, "in"): "4 × 6 in, photo",
+    (5.0, 7.0, "in"): "5 × 7 in, photo",
+    (6.0, 9.0, "in"): "6 × 9 in, book",
+    (8.0, 10.0, "in"): "8 × 10 in",
+    (8.5, 11.0, "in"): "US Letter",
+    (14.8, 21.0, "cm"): "A5",
+    (21.0, 29.7, "cm"): "A4",
+    (29.7, 42.0, "cm"): "A3",
+}
 
 
 class ExportDialog(QDialog):
-    """For the chosen pictures. It opens as it was last left."""
+    """For the chosen pictures, or for `source`: a file and its looks. It opens as it was left."""
 
-    def __init__(self, parent: QWidget, session: Session, *, keep_settings: bool) -> None:
+    def __init__(
+        self,
+        parent: QWidget,
+        session: Session,
+        *,
+        keep_settings: bool,
+        source: tuple[Path, QImage] | None = None,
+    ) -> None:
         super().__init__(parent)
-        self._session, view = session, session.viewer.view.value
-        self._count, self._paths = session.picture_files.count(), session.picture_files.paths()
-        self._size = (view.image.width(), view.image.height()) if view else (0, 0)
+        self._session, view, files = session, session.viewer.view.value, session.picture_files
+        self._count = 1 if source else files.count()
+        self._paths: Iterable[Path] = [source[0]] if source else files.paths()
+        image = source[1] if source else view.image if view else QImage()
+        self._size = image.width(), image.height()
         self._options = replace(session.exporter.options.value, keep_settings=keep_settings)
         self.setWindowTitle(f"Export {counted(self._count, 'picture')}")
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
 
         edit = self._setter
+        self.crop = CropView(image, edit("crop_at"))
+        self.sizing = Segments("Size", edit("sizing"), SIZINGS.items())
+        self._sizes = self._build_sizes()
         self.format = ChoiceBox(
             "Format", "JPEG has no transparency", edit("suffix"), FORMATS.items()
         )
         self.quality = SliderField(
             "Quality", "Higher is truer, and a larger file", edit("quality"), usual=(1, 100)
         )
-        self.long_side = NumberBox(
-            "Long side",
-            "In pixels. 0 keeps the size.",
-            edit("long_side"),
-            (0, MAX_RESULT_SIDE),
-            256,
-        )
-        self.long_side.setSpecialValueText("As it is")
         self.dpi = NumberBox("DPI", "For printing. 0 keeps it.", edit("dpi"), (0, 2400), 50)
         self.dpi.setSpecialValueText("As it is")
         hint = "As a job in the queue. The enlarged picture also joins the gallery."
         self.upscaler = SwitchBox("Enlarge with the upscaler", hint, edit("use_upscaler"))
         hint = "The prompt and all else that makes it again, and a camera's data, such as the place"
         self.keep_settings = SwitchBox("Keep the settings in the file", hint, edit("keep_settings"))
-        self.outcome = Label(tone="muted")
+        self.outcome = Label(tone="muted", wrap=True)
         self.export = Button("Export…", self._export, "primary")
         self.export.setDefault(True)
         cancel = Button("Cancel", self.reject)
         cancel.setAutoDefault(False)
-        self.setLayout(
+        fields = frame(
             column(
-                captioned("Format", self.format),
-                self.quality,
-                captioned("Long side", self.long_side),
-                captioned("DPI", self.dpi),
-                self.upscaler,
-                self.keep_settings,
-                self.outcome,
-                row(None, cancel, self.export),
-                spacing=10,
-                margins=(18, 16, 18, 16),
+                *(self.sizing, self._sizes, captioned("DPI", self.dpi)),
+                *(captioned("Format", self.format), self.quality, self.upscaler),
+                *(self.keep_settings, None, self.outcome, row(None, cancel, self.export)),
             )
         )
-        self.setMinimumWidth(360)
+        fields.setFixedWidth(340)
+        self.setLayout(row(self.crop, fields, spacing=18, margins=(16, 16, 18, 16)))
         self._display()
 
-    def _setter(self, name: str) -> Callable[[object], None]:
-        def edit(value: object) -> None:
-            self._options = replace(self._options, **{name: value})  # type: ignore[arg-type]
-            self._display()
+    def _build_sizes(self) -> QStackedWidget:
+        edit, sides = self._setter, (1, MAX_RESULT_SIDE)
+        hint = "In pixels. 0 keeps the size."
+        self.long_side = NumberBox("Long side", hint, edit("long_side"), (0, sides[1]), 256)
+        self.long_side.setSpecialValueText("As it is")
+        self.width_box = NumberBox("Width", "Width in pixels", edit("width"), sides, 10)
+        self.height_box = NumberBox("Height", "Height in pixels", edit("height"), sides, 10)
+        self.paper = ChoiceBox("Paper", "Usual sizes", self._choose_paper, PAPERS.items())
+        self.paper.setPlaceholderText("Your own size")
+        self.print_width, self.print_height = (
+            NumberBox(f"Printed {side}", "", edit(f"print_{side}"), (0.1, 5000), 0.5)
+            for side in ("width", "height")
+        )
+        self.unit = ChoiceBox("Unit", "", self._choose_unit, ((each, each) for each in PER_INCH))
+        self.unit.setFixedWidth(66)
+        swaps = [IconButton("swap", "Swap width and height", self._swap) for _ in range(2)]
+        printed = captioned("Size", self.print_width, swaps[1], self.print_height, self.unit)
+        pages = QStackedWidget()
+        for rows in (
+            [captioned("Pixels", self.long_side)],
+            [captioned("Pixels", self.width_box, swaps[0], self.height_box)],
+            [captioned("Paper", self.paper), printed],
+        ):
+            pages.addWidget(frame(column(*rows, None)))
+        pages.setSizePolicy(pages.sizePolicy().Policy.Preferred, pages.sizePolicy().Policy.Fixed)
+        return pages
 
-        return edit
+    def _setter(self, name: str) -> Callable[[object], None]:
+        return lambda value: self._edit(**{name: value})
+
+    def _edit(self, **fields: Any) -> None:
+        self._options = replace(self._options, **fields)
+        self._display()
+
+    def _choose_paper(self, paper: tuple[float, float, str]) -> None:
+        """Turned as the picture is."""
+        width, height = sorted(paper[:2], reverse=self._size[0] > self._size[1])
+        self._edit(print_width=width, print_height=height, unit=paper[2])
+
+    def _choose_unit(self, unit: str) -> None:
+        old = self._options
+        factor = PER_INCH[unit] / PER_INCH.get(old.unit, 1)
+        width, height = (round(side * factor, 6) for side in (old.print_width, old.print_height))
+        self._edit(unit=unit, print_width=width, print_height=height)
+
+    def _swap(self) -> None:
+        old = self._options
+        if old.sizing == "print":
+            self._edit(print_width=old.print_height, print_height=old.print_width)
+        else:
+            self._edit(width=old.height, height=old.width)
 
     def _display(self) -> None:
         options = self._options
+        self.crop.display(options)
+        self.sizing.display(options.sizing)
+        self._sizes.setCurrentIndex(max(self.sizing.chosen_place(), 0))
         self.format.display(options.suffix)
         self.quality.display(options.quality)
         self.quality.setEnabled(options.suffix in (".jpg", ".webp"))
         self.long_side.display(options.long_side)
-        self.dpi.display(options.dpi)
+        self.width_box.display(options.width)
+        self.height_box.display(options.height)
+        self.print_width.display(options.print_width)
+        self.print_height.display(options.print_height)
+        self.unit.display(options.unit)
+        self.paper.display((*sorted((options.print_width, options.print_height)), options.unit))
+        self.dpi.display(options.resolution)
         self.upscaler.setChecked(options.use_upscaler)
-        smallest = max(self._size) if self._count == 1 else 0
-        self.upscaler.setEnabled(options.long_side > smallest)
         self.keep_settings.setChecked(options.keep_settings)
-        self.outcome.setText(self._outcome() if all(self._size) else "")
+        if all(self._size):
+            self.upscaler.setEnabled(self._count > 1 or options.enlargement(self._size) > 1)
+            fits = max(options.size_for(self._size)) <= max(MAX_RESULT_SIDE, *self._size)
+            self.export.setEnabled(fits)
+            limit = "" if fits else f". A side can have {MAX_RESULT_SIDE:,} at most."
+            self.outcome.say(self._outcome() + limit, "muted" if fits else "danger")
 
     def _outcome(self) -> str:
-        size, dpi = self._options.size_for(self._size), self._options.dpi
-        text = "{}{} × {} pixels".format("The one shown: " if self._count > 1 else "", *size)
-        if not dpi:
-            return text
-        return text + ", {:.1f} × {:.1f} cm".format(*(x / dpi * CENTIMETRES_AN_INCH for x in size))
+        options = self._options
+        size, dpi = options.size_for(self._size), options.resolution
+        said = ["{}{} × {} pixels".format("The one shown: " if self._count > 1 else "", *size)]
+        if dpi and options.sizing != "print":
+            said.append("{:.1f} × {:.1f} cm".format(*(x / dpi * PER_INCH["cm"] for x in size)))
+        left, top, right, bottom = options.crop_for(self._size)
+        if lost := round(
+            100 - 100 * (right - left) * (bottom - top) / self._size[0] / self._size[1]
+        ):
+            said.append(f"{lost}% cropped")
+        if (scale := options.enlargement(self._size)) > 1:
+            said.append(f"enlarged {scale:.3g}×")
+        return ", ".join(said)
 
     def _export(self) -> None:
-        for box in (self.long_side, self.dpi, self.quality.box):
+        for box in self.findChildren(NumberBox):
             box.interpretText()
+        if not self.export.isEnabled():
+            return
         session, options = self._session, self._options
         folder = Path(session.preferences.value.export_folder or Path.home())
         if self._count == 1:
@@ -117,7 +203,7 @@ class ExportDialog(QDialog):
             session.exporter.export_into(self._paths, folder := chosen, options)
         else:
             return
-        session.exporter.options.set(options)
+        session.exporter.options.set(replace(options, crop_at=0.5))
         session.preferences.update(export_folder=str(folder))
         self.accept()
 

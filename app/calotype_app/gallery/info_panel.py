@@ -18,7 +18,6 @@ from calotype_app.core.phrases import day_name, option_label, value_text
 from calotype_app.core.widgets.basics import Button, IconButton, Label, clear, column, frame, row
 from calotype_app.session import Session
 
-WIDTH = 250
 LABEL_WIDTH = 66
 ONE_LINE = 20  # characters of a value that fit beside its label
 MAX_CHARACTERS = 1500
@@ -104,19 +103,21 @@ class InfoPanel(QFrame):
         self._shown: ViewState | None = None
         self.values: dict[str, Label] = {}
         self.reuse: dict[str, IconButton] = {}
-        self.setObjectName("card")
-        self.setFixedWidth(WIDTH)
+        self.setMinimumHeight(110)
         self.title = Label(tone="heading")
         reuse_all = commands.pictures.reuse
-        self.reuse_all = Button("Reuse all", reuse_all.trigger, "link", "All its settings (Ctrl+R)")
-        self._rows = column(spacing=2)
+        self.reuse_all = Button(
+            "Reuse all", reuse_all.trigger, "plain", "All its settings (Ctrl+R)"
+        )
+        close = IconButton("close", "Close the details", commands.info.trigger)
+        self._rows = column(spacing=0)
         content = QWidget()
         content.setLayout(column(self._rows, None, margins=(12, 0, 2, 8)))
         scroller = QScrollArea(widgetResizable=True)
         scroller.setAccessibleName("Details of the picture")
         scroller.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         scroller.setWidget(content)
-        header = row(self.title, None, self.reuse_all, margins=(12, 9, 10, 0))
+        header = row(self.title, None, self.reuse_all, close, spacing=2, margins=(12, 6, 8, 0))
         self.setLayout(column(header, scroller, spacing=6))
         session.viewer.view.changed.connect(self._display)
 

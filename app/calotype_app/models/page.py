@@ -189,7 +189,6 @@ class ModelsPage(QFrame):
         self.starters: dict[str, StarterRow] = {}
         self._starter_list = column(spacing=0, margins=(16, 2, 16, 2))
         self.destination = Button("Download to another folder…", self._choose_destination, "link")
-        self.banners = column()
 
         header = row(Logo(60), column(self.title, self.device, spacing=0), self.back, spacing=14)
         header.setStretch(1, 1)
@@ -201,7 +200,6 @@ class ModelsPage(QFrame):
         content = frame(
             column(
                 header,
-                self.banners,
                 own,
                 column(downloads, frame(self._starter_list, "card")),
                 spacing=18,

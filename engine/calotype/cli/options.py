@@ -1,7 +1,7 @@
 """The flags of a request, made from the declarations of its options."""
 
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from calotype.cli.terminal import flag
@@ -19,7 +19,11 @@ _GROUPS: dict[Group, str] = {
 }
 _LONGEST_CHOICES = 24
 _MAY_BE_DROPPED = ("loras", "controls")
-_CONTROL_TEXTS, _CONTROL_AMOUNTS = ("map", "type"), ("strength", "start", "end")
+_CONTROL_KEYS: dict[str, Callable[[str], object]] = {
+    **dict.fromkeys(("map", "type"), str),
+    **dict.fromkeys(("strength", "start", "end"), parse.number),
+    **dict.fromkeys(("low", "high"), parse.whole),
+}
 
 
 def add_request_options(parser: ArgumentParser, names: Collection[str]) -> None:
@@ -88,7 +92,7 @@ def _reading(option: Option) -> dict[str, Any]:
 def _control(words: Sequence[str]) -> Control:
     if len(words) < 2:
         raise InputError("--control takes a file and then a picture.")
-    keys = _CONTROL_TEXTS + _CONTROL_AMOUNTS
+    keys = _CONTROL_KEYS
     settings: dict[str, Any] = {}
     for word in words[2:]:
         key, _, value = word.partition("=")
@@ -98,7 +102,7 @@ def _control(words: Sequence[str]) -> Control:
                 f"{', '.join(f'{key}=' for key in keys)} once. Put the prompt before it."
             )
         try:
-            settings[key] = value if key in _CONTROL_TEXTS else parse.number(value)
+            settings[key] = keys[key](value)
         except ArgumentTypeError as error:
             raise InputError(f"--control's {key}: {error}.") from None
     return Control(words[0], words[1], **settings)

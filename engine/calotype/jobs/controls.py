@@ -36,7 +36,7 @@ class MakeMap(Preparation):
 
     def __init__(self, control: Control, tools: Tools) -> None:
         self.source, self._kind = open_source(control.picture), control.map
-        self._type = control.type
+        self._type, self._thresholds = control.type, (control.low, control.high)
         self._on_black = self.source.content.ink == "pale" and control.type != "style"
         self.notices = self.source.notices(self.source.size, keep_alpha=self._on_black)
         self._depth_file = tools.depth_model() if control.map == "depth" else None
@@ -106,7 +106,7 @@ class MakeMap(Preparation):
 
     def _mapped(self, pixels: Bytes) -> Bytes:
         """Edges are found last, so that they are a pixel wide at any size, as in training."""
-        return edge_map(pixels) if self._kind == "canny" else pixels
+        return edge_map(pixels, self._thresholds) if self._kind == "canny" else pixels
 
 
 class OpenControl(Preparation):

@@ -48,6 +48,8 @@ MAX_LORAS = 64
 MAX_PARTS = 16
 MAX_LORA_STRENGTH = 100.0
 MAX_CONTROLS = 8
+CANNY_THRESHOLDS = (100, 200)
+MAX_THRESHOLD = 2040  # the steepest gradient that 8 bits can have
 LANCZOS = "lanczos"  # in place of an upscaler
 AS_REFERENCE = "reference"  # in place of a control file, for models that edit by instruction
 FORMAT_VERSION = 3
@@ -106,6 +108,8 @@ _CONTROL_FIELDS: dict[str, Kind] = {
     "strength": Number(-10, 10),
     "start": _SHARE,
     "end": _SHARE,
+    "low": Whole(0, MAX_THRESHOLD),
+    "high": Whole(0, MAX_THRESHOLD),
 }
 
 
@@ -120,11 +124,21 @@ class Control:
     strength: float = 1.0
     start: float = 0.0  # shares of the steps
     end: float = 1.0
+    low: int = CANNY_THRESHOLDS[0]  # an edge begins above `high`, and runs on while above `low`
+    high: int = CANNY_THRESHOLDS[1]
 
     def __post_init__(self) -> None:
         _CONTROL.settle(Message(OptionName("controls")), self)
         if self.start >= self.end:
             raise InputError("The start of ", OptionName("controls"), " must be below its end.")
+        if self.map != "canny" and (self.low, self.high) != CANNY_THRESHOLDS:
+            raise InputError("The thresholds of ", OptionName("controls"), " need map=canny.")
+        if self.low > self.high:
+            raise InputError(
+                "The low threshold of ",
+                OptionName("controls"),
+                f", {self.low}, is above the high one, {self.high}.",
+            )
 
 
 _CONTROL = Nested(Control, "a list of Control(file, picture)", **_CONTROL_FIELDS)
@@ -228,7 +242,7 @@ class Request:
     controls: tuple[Control, ...] = option(
         (), Several(_CONTROL, MAX_CONTROLS), "start", "controls",
         "a ControlNet or IP-Adapter and its picture, then any of map=none|canny|depth, type=T, "
-        "strength=X, start=X and end=X")
+        "strength=X, start=X, end=X, and Canny's thresholds low=100 and high=200")
 
     hires: float | None = option(
         None, Number(1, 8), "finish", "the high-resolution scale",

@@ -162,6 +162,9 @@ class IconButton(QToolButton):
         self._icon = (icon, role)
         self.setIcon(theme.icon(icon, role))
 
+    def show_role(self, role: str) -> None:
+        self.show_icon(self._icon[0], role)
+
     def changeEvent(self, event: QEvent) -> None:
         if event.type() == QEvent.Type.StyleChange:
             self.show_icon(*self._icon)

@@ -4,6 +4,7 @@ Each calls `edited` only when the user changes it, so that showing a value never
 """
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 from PySide6.QtCore import QSignalBlocker, Qt
@@ -12,6 +13,7 @@ from PySide6.QtWidgets import (
     QCheckBox,
     QComboBox,
     QDoubleSpinBox,
+    QFrame,
     QListView,
     QSizePolicy,
     QSlider,
@@ -20,7 +22,7 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from calotype_app.core.widgets.basics import Label, describe, row, without_mnemonics
+from calotype_app.core.widgets.basics import Button, Label, describe, row, without_mnemonics
 
 WIDEST_CAPTION = "Memory cap"
 
@@ -164,3 +166,30 @@ class SwitchBox(QCheckBox):
         describe(self, text, hint)
         self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
         self.clicked.connect(lambda: edited(self.isChecked()))
+
+
+class Segments(QFrame):
+    """A few choices side by side, of which one is lit."""
+
+    def __init__(
+        self, name: str, edited: Callable[[Any], object], options: Iterable[tuple[Any, str]]
+    ) -> None:
+        super().__init__()
+        self.setObjectName("segments")
+        self.setAccessibleName(name)
+        self.buttons = {
+            value: Button(label, partial(edited, value), "segment") for value, label in options
+        }
+        for button in self.buttons.values():
+            button.setCheckable(True)
+            button.setAutoExclusive(True)
+            button.setAutoDefault(False)
+        self.setLayout(row(*self.buttons.values(), spacing=2, margins=(2, 2, 2, 2)))
+
+    def display(self, value: object) -> None:
+        if value in self.buttons:
+            self.buttons[value].setChecked(True)
+
+    def chosen_place(self) -> int:
+        places = enumerate(self.buttons.values())
+        return next((place for place, button in places if button.isChecked()), -1)

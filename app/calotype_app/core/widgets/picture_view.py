@@ -17,10 +17,10 @@ from PySide6.QtGui import (
 )
 from PySide6.QtWidgets import QApplication, QWidget
 
-MARGIN = 16
+MARGIN = 10
 ZOOM_LIMITS = (0.02, 32.0)
 ZOOM_STEP = 1.25
-MAX_FITTED_ZOOM = 3.0
+MAX_FITTED_ZOOM = 4.0
 CRISP_FROM = 4.0  # beyond this zoom, people want to see the pixels
 CHECKER_SIDE = 8
 

@@ -21,6 +21,7 @@ ICON_SIZE = 16
 class Colours:
     backdrop: str  # behind the picture
     panel: str
+    raised: str  # cards, menus and whatever floats
     field: str
     hover: str
     border: str
@@ -38,37 +39,40 @@ class Colours:
     working: str  # working memory; weights take the accent
 
 
+# The greys are neutral, so that they cast no tint on the picture.
 LIGHT = Colours(
-    backdrop="#e9e7e3",
-    panel="#f7f6f3",
-    field="#ffffff",
-    hover="#ebe8e2",
-    border="#d6d2ca",
-    text="#25221e",
-    muted="#69645c",
-    faint="#aaa59c",
-    accent="#a94e1c",
-    accent_hover="#933f12",
-    accent_wash="#f6e7da",
+    backdrop="#dedede",
+    panel="#f6f6f6",
+    raised="#ffffff",
+    field="#eaeaea",
+    hover="#e0e0e0",
+    border="#d2d2d2",
+    text="#1e1e1e",
+    muted="#5e5e5e",
+    faint="#a8a8a8",
+    accent="#a64812",
+    accent_hover="#8f3a0a",
+    accent_wash="#f9e6d8",
     on_accent="#ffffff",
-    good="#28713f",
-    warning="#875e00",
+    good="#22703b",
+    warning="#825a00",
     danger="#b3261e",
     danger_wash="#fbe7e4",
     working="#33809a",
 )
 DARK = Colours(
-    backdrop="#151413",
-    panel="#1f1e1c",
-    field="#2a2826",
-    hover="#353330",
-    border="#3c3935",
-    text="#ece8e1",
-    muted="#a39d93",
-    faint="#69645d",
-    accent="#e8a55c",
-    accent_hover="#f2b875",
-    accent_wash="#3a2e21",
+    backdrop="#141414",
+    panel="#1e1e1e",
+    raised="#272727",
+    field="#303030",
+    hover="#393939",
+    border="#434343",
+    text="#ececec",
+    muted="#a2a2a2",
+    faint="#646464",
+    accent="#f0a95a",
+    accent_hover="#f8bd7a",
+    accent_wash="#3f3222",
     on_accent="#22170a",
     good="#7cc790",
     warning="#e6c260",
@@ -76,6 +80,8 @@ DARK = Colours(
     danger_wash="#3d2321",
     working="#6db4cc",
 )
+#: Behind the picture when it is shown alone: the middle grey of a photographer's card.
+NEUTRAL = "#767676"
 
 
 def colours() -> Colours:
@@ -96,7 +102,7 @@ def apply(name: str) -> None:
     application, chosen = _application(), _colours_of(name)
     files = sorted(Path(__file__).parent.rglob("*.qss"), key=lambda path: len(path.parts))
     template = Template("".join(path.read_text(encoding="utf-8") for path in files))
-    sheet = template.substitute(asdict(chosen), icons=ICONS.as_posix())
+    sheet = template.substitute(asdict(chosen), icons=ICONS.as_posix(), neutral=NEUTRAL)
     if sheet != application.styleSheet():
         application.setPalette(_palette(chosen))
         application.setStyleSheet(sheet)
@@ -105,6 +111,12 @@ def apply(name: str) -> None:
 def icon(name: str, role: str = "text") -> QIcon:
     """An icon from the icons folder, drawn in one of the theme's colours."""
     return _tinted(name, getattr(colours(), role), colours().faint)
+
+
+def small(font: QFont) -> QFont:
+    result = QFont(font)
+    result.setPointSizeF(font.pointSizeF() * 0.88)
+    return result
 
 
 def grey_icon(name: str) -> QIcon:

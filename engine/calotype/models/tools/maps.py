@@ -19,9 +19,9 @@ from calotype.models.loading.identity import open_tool
 from calotype.models.tool import Tool, kept_while_unchanged
 from calotype.networks import depth_anything, vision
 from calotype.networks.depth_anything import GROWTH, LEVELS
+from calotype.request.request import CANNY_THRESHOLDS
 from calotype.system.arrays import Bytes, Floats, Shape
 
-_CANNY_THRESHOLDS = (100, 200)
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _LONGEST = 3  # times the side that the network was trained at; a longer picture is seen smaller
 _TAPS_OF_LARGE = {24: [5, 12, 18, 24]}  # the other sizes tap each quarter's last layer
@@ -31,10 +31,10 @@ _POSITIONS = "backbone.embeddings.position_embeddings"
 _UNUSED = ("backbone.embeddings.mask_token", "neck.fusion_stage.layers.0.residual_layer1.")
 
 
-def edge_map(pixels: Bytes) -> Bytes:
+def edge_map(pixels: Bytes, thresholds: tuple[int, int] = CANNY_THRESHOLDS) -> Bytes:
     import cv2  # only now: it is large, and few jobs need it
 
-    edges = cv2.Canny(np.ascontiguousarray(pixels), *_CANNY_THRESHOLDS)
+    edges = cv2.Canny(np.ascontiguousarray(pixels), *thresholds)
     return np.asarray(edges, np.uint8)[..., None].repeat(3, axis=2)
 
 

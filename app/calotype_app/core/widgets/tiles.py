@@ -1,0 +1,127 @@
+"""Painting that thumbnails and cards share."""
+
+import zlib
+
+from PySide6.QtCore import QRect, QRectF, QSizeF, Qt
+from PySide6.QtGui import (
+    QColor,
+    QFont,
+    QImage,
+    QLinearGradient,
+    QPainter,
+    QPainterPath,
+    QPaintEvent,
+    QTextLayout,
+    QTextOption,
+)
+
+from calotype_app.core.widgets.basics import ElidedLabel
+from calotype_app.core.widgets.picture_view import checkerboard
+
+_BREAK = "\u200b"  # a space of no width
+
+
+def within(area: QRectF, shape: QSizeF) -> QRectF:
+    """The largest rectangle of that shape in the middle of `area`."""
+    fitted = QRectF(area.topLeft(), shape.scaled(area.size(), Qt.AspectRatioMode.KeepAspectRatio))
+    fitted.moveCenter(area.center())
+    return fitted
+
+
+def rounded(area: QRect | QRectF, radius: float) -> QPainterPath:
+    outline = QPainterPath()
+    outline.addRoundedRect(area, radius, radius)
+    return outline
+
+
+def paint_tile(painter: QPainter, area: QRect, image: QImage, radius: float) -> None:
+    """The middle of `image`, covering `area`. As a brush, so that the round corners are smooth."""
+    scale, outline = painter.device().devicePixelRatioF(), rounded(area, radius)
+    size = area.size() * scale
+    cover = Qt.AspectRatioMode.KeepAspectRatioByExpanding
+    fitted = image.scaled(size, cover, Qt.TransformationMode.SmoothTransformation)
+    spare = (fitted.size() - size) / 2
+    fitted = fitted.copy(spare.width(), spare.height(), size.width(), size.height())
+    fitted.setDevicePixelRatio(scale)
+    painter.save()
+    painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+    painter.setBrushOrigin(area.topLeft())
+    if image.hasAlphaChannel():
+        painter.fillPath(outline, checkerboard())
+    painter.fillPath(outline, fitted)
+    painter.restore()
+
+
+def paint_monogram(painter: QPainter, area: QRect, name: str, radius: float) -> None:
+    """For a file with no picture: its initials, on colours that its name decides."""
+    hue = zlib.crc32(name.encode(errors="replace")) % 360
+    wash = QLinearGradient(area.topLeft(), area.bottomRight())
+    wash.setColorAt(0, QColor.fromHsl(hue, 105, 125))
+    wash.setColorAt(1, QColor.fromHsl((hue + 40) % 360, 115, 62))
+    font = QFont(painter.font())
+    font.setPixelSize(max(area.height() // 3, 11))
+    font.setWeight(QFont.Weight.DemiBold)
+    painter.save()
+    painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+    painter.fillPath(rounded(area, radius), wash)
+    painter.setFont(font)
+    painter.setPen(QColor(255, 255, 255, 225))
+    initials = "".join(filter(str.isalnum, name))[:2].capitalize()
+    painter.drawText(area, Qt.AlignmentFlag.AlignCenter, initials)
+    painter.restore()
+
+
+def name_lines(name: str, font: QFont, width: int) -> list[str]:
+    """A file's name broken to that width, where it can be at an underscore or a capital."""
+    pairs = zip(name, f"{name[1:]} ", strict=False)
+    text = "".join(a + _BREAK * (a in "_." or (a.islower() and b.isupper())) for a, b in pairs)
+    for wrap in (
+        QTextOption.WrapMode.WrapAtWordBoundaryOrAnywhere,
+        QTextOption.WrapMode.WrapAnywhere,
+    ):
+        layout, option = QTextLayout(text, font), QTextOption()
+        option.setWrapMode(wrap)
+        layout.setTextOption(option)
+        units, lines = text.encode("utf-16-le", "replace"), []  # which Qt's positions count
+        layout.beginLayout()
+        while (line := layout.createLine()).isValid():
+            line.setLineWidth(width)
+            part = units[2 * line.textStart() : 2 * (line.textStart() + line.textLength())]
+            lines.append(part.decode("utf-16-le", "replace").replace(_BREAK, ""))
+        layout.endLayout()
+        if len(lines) <= 2:
+            break
+    return lines
+
+
+def paint_name(painter: QPainter, area: QRect, name: str) -> int:
+    """On two lines at most, from the top of `area`. Returns the height that it took."""
+    metrics, lines = painter.fontMetrics(), name_lines(name, painter.font(), area.width())
+    if len(lines) > 2:  # the end of a name holds its version
+        lines[1:] = [
+            metrics.elidedText("".join(lines[1:]), Qt.TextElideMode.ElideLeft, area.width())
+        ]
+    for place, line in enumerate(lines):
+        painter.drawText(
+            area.left(), area.top() + metrics.ascent() + place * metrics.height(), line
+        )
+    return len(lines) * metrics.height()
+
+
+class NameLabel(ElidedLabel):
+    """A file's name, on two lines if it needs them."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name, "heading")
+
+    def resizeEvent(self, event: object) -> None:
+        self.setMinimumHeight(self._height())
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        with QPainter(self) as painter:
+            top = (self.height() - self._height()) // 2
+            paint_name(painter, self.rect().adjusted(0, top, 0, 0), self.text())
+
+    def _height(self) -> int:
+        lines = name_lines(self.text(), self.font(), self.width())
+        return min(len(lines), 2) * self.fontMetrics().height()

@@ -1,0 +1,105 @@
+"""The chips for what the draft holds: its pictures, controls, LoRAs and later passes."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from PySide6.QtCore import QObject, Signal
+from PySide6.QtGui import QImage
+
+from calotype import Request
+from calotype.library import display_name
+from calotype_app.editor.chips import Chip, ChipBar
+from calotype_app.editor.model_status import ModelStatus, keep_of
+from calotype_app.models.file_tile import preview_of
+from calotype_app.session import Session
+
+
+class RequestChips(QObject):
+    opened = Signal(str)  # the option whose controls are wanted
+
+    def __init__(self, session: Session, bar: ChipBar) -> None:
+        super().__init__(bar)
+        self._session, self._draft = session, session.draft
+        draft, editor = session.draft, session.editor
+        watched = (draft.request, draft.muted, draft.muted_controls, editor.forecaster.facts)
+        bar.add_source(self._chips, *watched, editor.steering.maps, editor.library.listing)
+
+    def _chips(self) -> Iterator[Chip]:
+        request, facts = self._draft.request.value, self._session.editor.forecaster.facts.value
+        for part in (self._pictures, self._controls, self._loras, self._passes):
+            yield from part(request, facts)
+
+    def _opener(self, option: str) -> Callable[[], object]:
+        return partial(self.opened.emit, option)
+
+    def _undoable(self, what: str, remove: Callable[[], object]) -> Callable[[], object]:
+        def run() -> None:
+            undo = self._draft.snapshot()
+            remove()
+            self._session.messages.offer_undo(f"Removed {what}.", undo)
+
+        return run
+
+    def _pictures(self, request: Request, facts: ModelStatus) -> Iterator[Chip]:
+        draft, show = self._draft, self._opener("image")
+        if request.image:
+            file = Path(str(request.image))
+            remove = self._undoable("the start image", partial(draft.set_start_image, None))
+            yield Chip("Start image", file.name, "picture", file, remove, show)
+        if request.mask:
+            remove = self._undoable("the mask", partial(draft.set_mask, None))
+            yield Chip(
+                "Mask", "Only this part changes", "brush", Path(str(request.mask)), remove, show
+            )
+        if request.extend:
+            remove = self._undoable("the margins", partial(draft.reset, "extend"))
+            hint = "Left {}, top {}, right {}, bottom {}".format(*request.extend)
+            yield Chip("Extend", hint, "margins", None, remove, show)
+        for number, each in enumerate(request.references if facts.heeds("references") else (), 1):
+            remove = self._undoable("the picture", partial(draft.remove_reference, str(each)))
+            file, show = Path(str(each)), self._opener("references")
+            yield Chip(f"Image {number}", file.name, "picture", file, remove, show)
+
+    def _controls(self, request: Request, facts: ModelStatus) -> Iterator[Chip]:
+        for place, control in enumerate(request.controls):
+            if place not in self._draft.muted_controls.value:
+                report, file = facts.control(control), Path(str(control.picture))
+                made = self._session.editor.steering.map_of(control)
+                yield Chip(
+                    f"{keep_of(control, report.kind).capitalize()} {control.strength:g}",
+                    "Not used with this model" if report.refusal else file.name,
+                    picture=made if isinstance(made, QImage) else file,
+                    remove=self._undoable(
+                        "the control", partial(self._draft.remove_control, place)
+                    ),
+                    clicked=self._opener("controls"),
+                    warns=bool(report.refusal),
+                )
+
+    def _loras(self, request: Request, facts: ModelStatus) -> Iterator[Chip]:
+        for lora in request.loras:
+            if (file := str(lora.file)) not in self._draft.muted.value:
+                name, is_refused = display_name(Path(file)), bool(facts.refusal(file))
+                yield Chip(
+                    f"{name} {lora.strength:g}",
+                    "Not used with this model" if is_refused else "LoRA",
+                    "sparkle",
+                    preview_of(self._session, Path(file)),
+                    self._undoable("the LoRA", partial(self._draft.remove_lora, file)),
+                    self._opener("loras"),
+                    is_refused,
+                )
+
+    def _passes(self, request: Request, facts: ModelStatus) -> Iterator[Chip]:
+        for option, is_on, text, icon in (
+            ("hires", request.hires, f"Hires {request.hires or 0:g}×", "enlarge"),
+            ("upscale", request.upscale, "Upscale", "enlarge"),
+            ("fix_faces", request.fix_faces, "Face repair", "face"),
+            ("seamless", request.seamless, "Seamless", "repeat"),
+            ("seed", request.seed is not None, f"Seed {request.seed}", "locked"),
+        ):
+            if is_on:
+                names = ("seed", "variation") if option == "seed" else (option,)
+                remove = partial(self._draft.reset, *names)
+                yield Chip(text, icon=icon, remove=remove, clicked=self._opener(option))
