@@ -15,6 +15,7 @@ from calotype.compiler.steps import (
     Assemble,
     AssemblyPart,
     Attention,
+    CachedAttention,
     DType,
     Epilogue,
     Fusing,
@@ -99,6 +100,12 @@ class _Splitter:
                 self._affine(step)
             case Attention():
                 self._attention(step)
+            case CachedAttention():
+                raise InputError(
+                    f"Writing needs a buffer of {step.cache.value.nbytes:,} bytes. Raise ",
+                    OptionName("max_buffer"),
+                    ".",
+                )
             case Rope():
                 self._rope(step)
             case Kron():

@@ -14,6 +14,7 @@ from calotype.compiler.steps import (
     Assemble,
     AssemblyPart,
     Attention,
+    CachedAttention,
     DType,
     Epilogue,
     Feed,
@@ -31,6 +32,7 @@ from calotype.compiler.steps import (
     Value,
     View,
     Window,
+    needed,
     round_up,
 )
 from calotype.formats.encodings import F16, F32
@@ -85,6 +87,7 @@ class _Lowering:
             Op.NORM: self._norm,
             Op.GROUP_NORM: self._group_norm,
             Op.ATTENTION: self._attention,
+            Op.CACHED_ATTENTION: self._cached_attention,
             Op.ROPE: self._rope,
             Op.KRON: self._kron,
             Op.SAMPLE: self._sample,
@@ -93,7 +96,7 @@ class _Lowering:
             check_cancelled()
             self.views[tensor] = rules[tensor.op](tensor)
         results = [Result(name, self._result(t)) for name, t in self.graph.outputs.items()]
-        return Lowered(_needed(list(self.steps.values()), results), results, self.dtype)
+        return Lowered(needed(list(self.steps.values()), results), results, self.dtype)
 
     def _result(self, tensor: Tensor) -> Value:
         view = self.views[tensor]
@@ -259,6 +262,13 @@ class _Lowering:
         )
         return self._emit(step)
 
+    def _cached_attention(self, tensor: Tensor) -> View:
+        (x, cache, place, *gains), given = self._operands(tensor), tensor.attributes
+        operands = x, cache, place, tuple(gains)
+        return self._emit(
+            CachedAttention(self._value(tensor), *operands, given["width"], given["eps"])
+        )
+
     def _rope(self, tensor: Tensor) -> View:
         x, cos, sin = self._operands(tensor)
         step = Rope(self._value(tensor), x, cos, sin, tensor.attributes["interleaved"])
@@ -400,16 +410,6 @@ class _Lowering:
             output.headroom = 0
         self.steps[output] = step
         return output.whole()
-
-
-def _needed(steps: list[Step], results: list[Result]) -> list[Step]:
-    """Without those that were passed over."""
-    read, kept = {result.value for result in results}, []
-    for step in reversed(steps):
-        if step.output in read:
-            kept.append(step)
-            read.update(view.value for view in step.operands)
-    return kept[::-1]
 
 
 def _is_head_norm(norm: Norm, width: int) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from calotype.compiler.steps import Result, Step, Value
+from calotype.compiler.steps import CachedAttention, Result, Step, Value
 from calotype.system.tasks import check_cancelled
 
 
@@ -113,7 +113,7 @@ def schedule(order: Order, *, streamed: Collection[Value], room: int | None) -> 
         if not isinstance(instruction, Load):
             instructions.append(instruction)
         numbers = [present[value] for value in needed]
-        for _ in range(1 + (instruction in order.scratch)):
+        for _ in range(1 + (instruction in order.scratch or _changes_operand(instruction))):
             written = numbers.pop()
             ranges[written].partners += numbers
             for number in numbers:
@@ -132,6 +132,11 @@ def schedule(order: Order, *, streamed: Collection[Value], room: int | None) -> 
         if live.first < body <= live.last:
             live.last = len(instructions)  # the next run needs it too
     return Schedule(instructions, body, ranges, order.scratch)
+
+
+def _changes_operand(instruction: Instruction) -> bool:
+    """Its last one."""
+    return isinstance(instruction, CachedAttention)
 
 
 def _needs(instruction: Instruction, order: Order, streamed: Collection[Value]) -> list[Value]:

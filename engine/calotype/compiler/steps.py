@@ -232,6 +232,26 @@ class Matmul(Step):
 
 
 @dataclass(eq=False, slots=True)
+class Matvec(Step):
+    """One row times each weight, side by side. Only a GPU has it, and it is never cut."""
+
+    x: View
+    weights: list[View]
+    gain: View | None = None  # of an RMS norm that x is given first
+    eps: float = 0.0
+    gated: bool = False  # the first weight's sums are multiplied by the SiLU of the second's
+    residual: View | None = None
+
+    @property
+    def operands(self) -> tuple[View, ...]:
+        return _given(self.x, *self.weights, self.gain, self.residual)
+
+    @property
+    def operations(self) -> float:
+        return 2.0 * sum(weight.rows for weight in self.weights) * self.x.columns
+
+
+@dataclass(eq=False, slots=True)
 class Norm(Step):
     """A layer norm, or without `centre` an RMS norm, of each run of `width` columns."""
 
@@ -303,6 +323,22 @@ class Attention(Step):
     @property
     def operations(self) -> float:
         return 4.0 * self.queries.rows * self.queries.columns * self.keys.rows / self.items
+
+
+@dataclass(eq=False, slots=True)
+class CachedAttention(Step):
+    """See `ops.cached_attention`. It is the one step that changes an operand."""
+
+    x: View
+    cache: View
+    place: View
+    gains: tuple[View, ...]
+    width: int  # of a head
+    eps: float
+
+    @property
+    def operands(self) -> tuple[View, ...]:
+        return self.x, self.place, *self.gains, self.cache
 
 
 @dataclass(eq=False, slots=True)
@@ -386,6 +422,16 @@ class Lowered:
     steps: list[Step]
     results: list[Result]
     dtype: DType  # of the operands of its products
+
+
+def needed(steps: list[Step], results: list[Result]) -> list[Step]:
+    """Without those that were passed over."""
+    read, kept = {result.value for result in results}, []
+    for step in reversed(steps):
+        if step.output in read:
+            kept.append(step)
+            read.update(view.value for view in step.operands)
+    return kept[::-1]
 
 
 def _given(*views: View | None) -> tuple[View, ...]:

@@ -9,6 +9,7 @@ from calotype.compiler.bands import split
 from calotype.compiler.eight_bit import Precision
 from calotype.compiler.layout import MemoryLayout, Target, lay_out
 from calotype.compiler.lowering import lower
+from calotype.compiler.one_row import with_matvecs
 from calotype.compiler.order import order
 from calotype.compiler.prefetch import pack_chunks, page_size
 from calotype.compiler.residents import Use, use_of
@@ -54,7 +55,7 @@ class Variants:
         return self._tiled[room]
 
     def _order(self, band: int, *, hoist: bool) -> Order:
-        lowered = split(self._whole, limit=self._limit, band=band)
+        lowered = with_matvecs(split(self._whole, limit=self._limit, band=band))
         return order(lowered, hoist=hoist, scratch_for=self._target.scratch_for)
 
 

@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from calotype.compiler.steps import Attention, Merge
+from calotype.compiler.steps import Attention, CachedAttention, Merge
 from calotype.cpu.matmul import Operands
 from calotype.cpu.workers import BLOCK, Piece, ranges
 from calotype.graph.tensor import OCTET
@@ -58,6 +58,25 @@ def attention(step: Attention, operands: Operands, out: Floats) -> Iterator[Piec
     together = ranges(items, max(BLOCK // (len(keys) * q.shape[2]), 1))
     for corner in product(together, range(heads), blocks):
         yield partial(attend, *corner)
+
+
+def cached_attention(step: CachedAttention, operands: Operands, out: Floats) -> None:
+    width, cache, place = step.width, operands[step.cache], operands[step.place][0]
+    cos, sin, earlier = place[:width], place[width : 2 * width], int(place[2 * width])
+    heads, shared = out.shape[1] // width, cache.shape[1] // 2 // width
+    q, k, v = np.split(operands[step.x].reshape(-1, width), [heads, heads + shared])
+    if step.gains:
+        q, k = (
+            x / np.sqrt(np.mean(x * x, 1, keepdims=True) + step.eps) * operands[gain]
+            for x, gain in zip((q, k), step.gains, strict=True)
+        )
+    signs = np.repeat(np.array([-1, 1], np.float32), width // 2)
+    q, k = (x * cos + np.roll(x, width // 2, 1) * signs * sin for x in (q, k))
+    cache[earlier] = np.concatenate([k, v]).ravel()
+    keys, values = cache[: earlier + 1].reshape(-1, 2, shared, width).transpose(1, 2, 0, 3)
+    scores = q.reshape(shared, -1, width) @ keys.swapaxes(1, 2) * width**-0.5
+    weights = np.exp(np.maximum(scores - scores.max(2, keepdims=True), -60))
+    out[:] = (weights @ values / weights.sum(2, keepdims=True)).ravel()
 
 
 def merge(step: Merge, operands: Operands, out: Floats) -> None:

@@ -10,6 +10,7 @@ from calotype.compiler.steps import (
     Affine,
     Assemble,
     Attention,
+    CachedAttention,
     Kron,
     Map,
     Matmul,
@@ -21,7 +22,7 @@ from calotype.compiler.steps import (
     Step,
     round_up,
 )
-from calotype.cpu.attention import attention, merge
+from calotype.cpu.attention import attention, cached_attention, merge
 from calotype.cpu.convolution import convolution
 from calotype.cpu.matmul import Operands, finish, linear
 from calotype.cpu.sampling import sample
@@ -139,6 +140,7 @@ KERNELS: Mapping[type[Step], Callable[[Any, Operands, Floats], Iterable[Piece] |
     Moments: moments,
     Affine: affine,
     Attention: attention,
+    CachedAttention: cached_attention,
     Merge: merge,
     Rope: rope,
     Kron: kron,

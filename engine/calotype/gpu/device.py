@@ -89,7 +89,7 @@ class Device:
         self.borrows_ram = self.maps_storage and free_memory.has_small_carve_out(adapter)
         #: Bytes of RAM that may still be pinned. Buffers keeps it up to date.
         self.pinnable = free_memory.pinnable(adapter) if self.maps_host_memory else 0
-        self._layouts: dict[tuple[int, bool], Any] = {}
+        self._layouts: dict[tuple[int, bool, bool], Any] = {}
         self._pipelines: dict[Kernel, Future[Any]] = {}
         self._plain_pipelines: dict[str, Any] = {}
 
@@ -144,26 +144,31 @@ class Device:
             dawn_native.never_release(self.handle)
             self.handle.destroy()
 
-    def layout(self, operands: int, prefetches: bool = False) -> Any:
+    def layout(self, operands: int, prefetches: bool = False, changes_last: bool = False) -> Any:
         """Parameters, overflow flags, the output, the operands, and the two ends of a copy."""
-        if (operands, prefetches) not in self._layouts:
+        key = operands, prefetches, changes_last
+        if key not in self._layouts:
             kinds = ["uniform", "storage", "storage", *["read-only-storage"] * operands]
+            if changes_last:
+                kinds[-1] = "storage"
             kinds += ["read-only-storage", "storage"] * prefetches
             stage = self.api.ShaderStage.COMPUTE
-            self._layouts[operands, prefetches] = self.handle.create_bind_group_layout(
+            self._layouts[key] = self.handle.create_bind_group_layout(
                 entries=[
                     {"binding": number, "visibility": stage, "buffer": {"type": kind}}
                     for number, kind in enumerate(kinds)
                 ]
             )
-        return self._layouts[operands, prefetches]
+        return self._layouts[key]
 
     def request(self, dispatch: Dispatch) -> None:
         """Starts compiling its kernel in the background."""
         if dispatch.kernel not in self._pipelines:
             prefetches = "prefetch_groups" in dict(dispatch.kernel.options)
             layout = self.handle.create_pipeline_layout(
-                bind_group_layouts=[self.layout(len(dispatch.operands), prefetches)]
+                bind_group_layouts=[
+                    self.layout(len(dispatch.operands), prefetches, dispatch.changes_last)
+                ]
             )
             self._pipelines[dispatch.kernel] = _compilers.submit(self._compile, dispatch, layout)
 

@@ -9,11 +9,13 @@ from calotype.compiler.steps import (
     Affine,
     Assemble,
     Attention,
+    CachedAttention,
     DType,
     Epilogue,
     Kron,
     Map,
     Matmul,
+    Matvec,
     Merge,
     Moments,
     Norm,
@@ -26,6 +28,7 @@ from calotype.compiler.steps import (
 )
 from calotype.gpu.attention_tiles import AttentionTile, MatrixAttention
 from calotype.gpu.matmul_tiles import MatmulTile
+from calotype.gpu.one_row import cached_attention, matvec
 from calotype.gpu.shaders import Dispatch, kernel
 from calotype.gpu.tiles import TileChoice, Tuning, choose_attention, choose_matmul
 from calotype.graph.activations import Activation
@@ -59,6 +62,10 @@ def _dispatches(step: Step, tuning: Tuning, scratch: Value | None) -> list[Dispa
             return [product(parts, tile, scratch.rows // step.output.rows), _map(summed)]
         case Matmul():
             return [product(step, _choice(step, tuning).tile)]
+        case Matvec():
+            return [matvec(step)]
+        case CachedAttention():
+            return [cached_attention(step)]
         case Map():
             return [_map(step)]
         case Norm():

@@ -12,7 +12,7 @@ from calotype.compiler.layout import MemoryLayout
 from calotype.compiler.placement import ALIGNMENT, Place, padded
 from calotype.compiler.prefetch import PrefetchChunk
 from calotype.compiler.schedule import Load, Schedule, Store
-from calotype.compiler.steps import Step, Value, View, round_up
+from calotype.compiler.steps import DType, Step, Value, View, round_up
 from calotype.gpu.buffers import Buffers, HostBuffer, Region
 from calotype.gpu.launches import Launch, Launches, count_launches, with_prefetch
 from calotype.gpu.pixels import PixelBytes
@@ -77,6 +77,8 @@ class Program:
         self._parking: list[HostBuffer] = []
         self._headrooms: dict[Value, int] = {}
         self._parameters_are_current = False
+        outputs = (launch.dispatch.output.value for launch in self._launches)
+        self._can_overflow = any(value.dtype is not DType.F32 for value in outputs)
 
     def compile(self) -> None:
         for launch in self._launches:
@@ -137,7 +139,11 @@ class Program:
     def _bind_group(self, launch: Launch, regions: list[Region]) -> Any:
         device = self._stream.device
         return device.handle.create_bind_group(
-            layout=device.layout(len(launch.dispatch.operands), launch.prefetch is not None),
+            layout=device.layout(
+                len(launch.dispatch.operands),
+                launch.prefetch is not None,
+                launch.dispatch.changes_last,
+            ),
             entries=[{"binding": n, "resource": r._asdict()} for n, r in enumerate(regions)],
         )
 
@@ -176,8 +182,9 @@ class Program:
                     self._bind_prefetchers(command)
             self._stream.encoder().clear_buffer(self._flags)
             self._replay(self.commands[start:], inputs, results)
-            peaks = np.empty(len(self._launches), np.float32)
-            self._stream.download(peaks.view(np.uint8), self._flags)
+            peaks = np.zeros(len(self._launches), np.float32)
+            if self._can_overflow:  # or a token would wait for the GPU twice
+                self._stream.download(peaks.view(np.uint8), self._flags)
             if not peaks.any():
                 self.prologue.remember(inputs)
                 return

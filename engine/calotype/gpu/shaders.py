@@ -1,11 +1,12 @@
 """Kernels as WGSL text, and their parameters as bytes. One description makes both."""
 
 import functools
+import re
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jinja2
 
@@ -28,11 +29,17 @@ class Kernel(NamedTuple):
     options: tuple[tuple[str, object], ...] = ()
 
     def __str__(self) -> str:
-        shown = (name if value is True else str(value) for name, value in self.options if value)
+        shown = (_shown(name, value) for name, value in self.options if value)
         return " ".join([self.template, *filter(None, shown)])
 
     def with_options(self, **options: object) -> "Kernel":
         return Kernel(self.template, (*self.options, *options.items()))
+
+
+def _shown(name: str, value: object) -> str:
+    if type(value) is tuple:
+        return "+".join(map(str, value))
+    return name if value is True else str(value)
 
 
 def kernel(template: str, **options: object) -> Kernel:
@@ -59,10 +66,11 @@ class Dispatch:
     activations: Mapping[str, Activation | None] = field(default_factory=dict)
     operations: float = 0.0
     codes: tuple[str, ...] = ()  # those of "out" and the operands that it addresses by the byte
+    changes_last: bool = False  # of its operands
 
     @property
     def sizes(self) -> str:
-        views = [self.output, *filter(None, map(self.operands.get, "xw"))]
+        views = [self.output, *filter(None, map(self.operands.get, ("x", "w", "w0")))]
         return ", ".join(f"{view.rows}×{view.columns}" for view in views)
 
     def specialised(self) -> "Dispatch":
@@ -85,12 +93,30 @@ class Dispatch:
 
 @functools.cache
 def _templates() -> jinja2.Environment:
-    return jinja2.Environment(
+    environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(TEMPLATES),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.filters["for_weight"] = _for_weight
+    return environment
+
+
+def _for_weight(code: str, number: int) -> str:
+    """WGSL has no generics, so code that reads `w` is repeated for w0, w1..., under new names."""
+    declared = "|".join(re.findall(r"\b(?:fn|const) (\w+)", code))
+    code = re.sub(rf"(?<![\w.])({declared})\b", rf"\1_{number}", code)
+    return re.sub(r"(?:(?<![\w.])|(?<=\bp\.))w\b", f"w{number}", code)
+
+
+def _elements(options: Mapping[str, Any]) -> dict[str, str]:
+    """Of each weight's binding. Encodings narrower than f16 are read word by word."""
+    wide = ("F32", "F16", "BF16")
+    found = {"w": options["encoding"].name not in wide} if "encoding" in options else {}
+    for number, encoding in enumerate(options.get("encodings", ())):
+        found[f"w{number}"] = encoding.name not in (*wide, "Q4_K")
+    return {name: "u32" for name, by_word in found.items() if by_word}
 
 
 def source(dispatch: Dispatch) -> str:
@@ -102,10 +128,9 @@ def source(dispatch: Dispatch) -> str:
         ("overflow_slot", "u32"),
         *((name, "f32" if isinstance(n, float) else "u32") for name, n in dispatch.numbers.items()),
     ]
-    # Encodings narrower than f16 are read word by word.
-    encoding = options.get("encoding")
-    by_word = getattr(encoding, "name", "F16") not in ("F32", "F16", "BF16")
-    operands = [(n, "u32" if n == "w" and by_word else "vec4u") for n in dispatch.operands]
+    elements = _elements(options)
+    operands = [(name, elements.get(name, "vec4u")) for name in dispatch.operands]
+    options["changes_last"] = dispatch.changes_last
     template = _templates().get_template(f"{dispatch.kernel.template}.wgsl")
     known = options.get("known")
 

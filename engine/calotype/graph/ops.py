@@ -121,6 +121,27 @@ def attention(
     return Tensor(Op.ATTENTION, q.shape, (q, k, v, *given.values()), attributes)
 
 
+def cached_attention(
+    x: Tensor, cache: Tensor, place: Tensor, gains: tuple[Tensor, ...], eps: float
+) -> Tensor:
+    """Causal attention for one more token, whose queries, keys and values are side by side in x.
+
+    `place` [1, 2·width + 8] has the token's rotary cosines and sines, and then the number of tokens
+    before it. `gains` are those of the queries' and the keys' RMS norms, if there are any.
+
+    `cache` [tokens, keys and values] is a fixed input that gains the token's row on the device. It
+    keeps its rows while the same array is given and `Runtime.entries` stays the same, in a stage
+    that is not tiled.
+    """
+    width, queries = (place.channels - OCTET) // 2, x.channels - cache.channels
+    whole_heads = cache.channels % (2 * width) == 0 and 2 * queries % cache.channels == 0
+    require(x.rows == 1 and queries > 0 and whole_heads, f"{x} does not fit {cache}")
+    require(width % (2 * OCTET) == 0 and width <= 256, f"a head cannot be {width} wide")
+    require(all(gain.channels == width for gain in gains), f"{gains} are not {width} wide")
+    shape, attributes = (*x.shape[:-1], queries), Attributes(width=width, eps=eps)
+    return Tensor(Op.CACHED_ATTENTION, shape, (x, cache, place, *gains), attributes)
+
+
 def rope(x: Tensor, cos: Tensor, sin: Tensor, *, interleaved: bool) -> Tensor:
     """Rotate every head of [batch, tokens, heads·width]; cos and sin are [tokens, width].
 

@@ -45,6 +45,7 @@ class Op(StrEnum):
     NORM = auto()
     GROUP_NORM = auto()
     ATTENTION = auto()
+    CACHED_ATTENTION = auto()
     ROPE = auto()
     KRON = auto()
     SAMPLE = auto()

@@ -64,6 +64,7 @@ class Runtime:
         self._stop: Stop = lambda: False
         self._shapes: WeakKeyDictionary[Graph, dict[str, Shape]] = WeakKeyDictionary()
         self.stage_peaks: dict[str, int] = {}
+        self.entries = 0  # into stages; each loses what a graph had cached on the device
         self.incidents: list[str] = []  # for whoever runs the job to take and tell
 
     @property
@@ -258,6 +259,7 @@ class Runtime:
             self._entered.pop(stage.on_cpu, None)
             if isinstance(executor, GpuExecutor):
                 executor.catch_up(plans[:number], self._stop)
+            self.entries += 1
             executor.enter(plan, evict, self._stop)
             self._entered[stage.on_cpu] = plan
         self._executor.ledger.peak = self._executor.ledger.total

@@ -30,7 +30,7 @@ struct Parameters {
 @group(0) @binding(1) var<storage, read_write> overflows: array<atomic<u32>>;
 @group(0) @binding(2) var<storage, read_write> out: array<vec4u>;
 {% for name, element in operands %}
-@group(0) @binding({{ loop.index + 2 }}) var<storage, read> {{ name }}: array<{{ element }}>;
+@group(0) @binding({{ loop.index + 2 }}) var<storage, read{{ "_write" if loop.last and changes_last }}> {{ name }}: array<{{ element }}>;
 {% endfor %}
 
 fn splat(number: f32) -> Octet {

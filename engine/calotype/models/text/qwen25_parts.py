@@ -4,7 +4,7 @@ from calotype.models.base import Part
 from calotype.models.family import GgufRules, PartKind, PartRequirement
 from calotype.models.sections import Section, Unsupported
 from calotype.models.text import qwen3_parts
-from calotype.models.text.qwen3_parts import LLAMA_CPP, VISION, Qwen3Config
+from calotype.models.text.qwen3_parts import KEPT, LLAMA_CPP, Qwen3Config
 from calotype.networks import qwen3
 
 KIND = "qwen25_vl"  # and its role
@@ -38,7 +38,7 @@ def recognise(section: Section) -> Part | None:
     return Part(
         KIND,
         section.path,
-        {name: tensor for name, tensor in tensors.items() if name.startswith(("model.", VISION))},
+        {name: tensor for name, tensor in tensors.items() if name.startswith(KEPT)},
         Qwen3Config(_ROPE_BASE),
         width=width,
         kind=KIND,

@@ -18,6 +18,7 @@ from calotype.networks import qwen3
 #: Each is both a kind and a role.
 PLAIN, VL = "qwen3", "qwen3_vl"
 VISION = "visual."  # the prefix of a Qwen3-VL's vision tower, in its part
+KEPT = "model.", VISION, qwen3.HEAD  # the head only writes
 FULL_DEPTH = 36
 TOWER_LEFT_OUT = VISION, "Its vision tower is left out. To edit pictures, give it an mmproj file."
 
@@ -69,6 +70,8 @@ LLAMA_CPP: names.Table = {
 @dataclass(frozen=True)
 class Qwen3Config:
     rope_base: float
+    eps: float = qwen3.EPS
+    head_width: int | None = None  # where no tensor shows it
 
 
 def need(width: int, depth: int, *, kind: str = PLAIN, release: str = "") -> PartRequirement:
@@ -94,6 +97,10 @@ def need(width: int, depth: int, *, kind: str = PLAIN, release: str = "") -> Par
 
 def layer_count(part: Part) -> int:
     return len(Weights(part.tensors).numbered("model.layers"))
+
+
+def head_width(part: Part) -> int:
+    return part.config_as(Qwen3Config).head_width or qwen3.head_width(Weights(part.tensors))
 
 
 def depths_in(part: Part, depths: tuple[int, ...]) -> tuple[int, ...]:
@@ -122,7 +129,7 @@ def _recognise(kind: str, section: Section) -> Part | None:
     return Part(
         kind,
         section.path,
-        {name: tensor for name, tensor in tensors.items() if name.startswith(("model.", VISION))},
+        {name: tensor for name, tensor in tensors.items() if name.startswith(KEPT)},
         Qwen3Config(rope_base),
         variant="" if name is None else " ".join([_model_name(kind, width), *releases]),
         width=width,

@@ -13,7 +13,7 @@ from calotype.images.pixels import Size
 from calotype.models.base import Conditioning, Part, ReferencePicture, Role, Run, TextStage
 from calotype.models.text import qwen3_parts, qwen_tower
 from calotype.models.text.flow_text import extended, look_up, padded_length, text_key, tokenize
-from calotype.models.text.qwen3_encoder import PAD, TURN_END, TURN_START
+from calotype.models.text.qwen3_encoder import TURN_END, TURN_START
 from calotype.networks import qwen3
 from calotype.networks.positions import Rotary, grid
 from calotype.prompts import plain_text
@@ -88,8 +88,10 @@ class QwenVlEncoder:
             seen = [self._tower.encode(run, each.on_white(size)) for each, size in shown]
             encoded = {}
             for index, runs in enumerate(tokens):
-                ids, positions = _interleaved(runs, grids)
-                states = run(graph, self._inputs(ids, positions, seen, length))["text"]
+                ids, positions = interleaved(runs, grids)
+                states = run(graph, sequence_inputs(self._part, ids, positions, seen, length))[
+                    "text"
+                ]
                 kept = np.flatnonzero(reading.keeps_pictures | (np.array(ids) != PICTURE))
                 encoded[text_key(index)] = states[:, kept[reading.dropped :]]
             return encoded
@@ -112,31 +114,6 @@ class QwenVlEncoder:
             )
         return qwen_tower.Tower(part.kind, self._holder, self._holders_patch)
 
-    def _inputs(
-        self, ids: Sequence[int], positions: Floats, seen: Sequence[Floats], length: int
-    ) -> dict[str, Floats]:
-        inputs = self._rotary_tables(extended(positions, length))
-        inputs["tokens"] = look_up(self._weights.stored(qwen3.EMBEDDINGS), ids, length, PAD)
-        if seen:
-            places = np.flatnonzero(np.array(ids) == PICTURE)
-            inputs["tokens"][0, places], *early = np.concatenate(seen, axis=1)
-            for number, tokens in enumerate(early):
-                inputs[f"added.{number}"] = np.zeros_like(inputs["tokens"])
-                inputs[f"added.{number}"][0, places] = tokens
-        return inputs
-
-    def _rotary_tables(self, positions: Floats) -> dict[str, Floats]:
-        """Each frequency follows one axis. Of 64, Qwen3-VL deals the first 60 out in turn, and
-        Qwen2.5-VL gives them 16, 24 and 24 in a row."""
-        count = qwen3.head_width(self._weights) // 2
-        numbers = np.arange(count)
-        if self._part.kind == qwen3_parts.VL:
-            axes = numbers % 3 * (numbers < 3 * (count * 20 // 64))
-        else:
-            axes = np.digitize(numbers, (count * 16 // 64, count * 40 // 64))
-        angles = np.tile(positions[:, axes] * self._rope_base ** (-numbers / count), 2)
-        return {"cos": np.cos(angles).astype("f4"), "sin": np.sin(angles).astype("f4")}
-
     def _trace(self, length: int, early_outputs: int) -> Graph:
         w, shape = self._weights, (1, length, self._part.width)
         with self._part.reporting_file_errors():
@@ -148,7 +125,36 @@ class QwenVlEncoder:
             return Graph(self._part.role, {"text": states})
 
 
-def _interleaved(runs: Runs, grids: Sequence[tuple[int, int]]) -> tuple[list[int], Floats]:
+def sequence_inputs(
+    part: Part, ids: Sequence[int], positions: Floats, seen: Sequence[Floats], length: int
+) -> dict[str, Floats]:
+    """`seen` is what the tower made of each picture. Padding comes last, so it has no effect."""
+    inputs = angle_tables(part, extended(positions, length))
+    inputs["tokens"] = look_up(part.tensors[qwen3.EMBEDDINGS], ids, length, ids[-1])
+    if seen:
+        places = np.flatnonzero(np.array(ids) == PICTURE)
+        inputs["tokens"][0, places], *early = np.concatenate(seen, axis=1)
+        for number, tokens in enumerate(early):
+            inputs[f"added.{number}"] = np.zeros_like(inputs["tokens"])
+            inputs[f"added.{number}"][0, places] = tokens
+    return inputs
+
+
+def angle_tables(part: Part, positions: Floats) -> dict[str, Floats]:
+    """Each frequency follows one axis. Of 64, Qwen3-VL deals the first 60 out in turn, and
+    Qwen2.5-VL gives them 16, 24 and 24 in a row."""
+    count = qwen3_parts.head_width(part) // 2
+    numbers = np.arange(count)
+    if part.kind == qwen3_parts.VL:
+        axes = numbers % 3 * (numbers < 3 * (count * 20 // 64))
+    else:
+        axes = np.digitize(numbers, (count * 16 // 64, count * 40 // 64))
+    base = part.config_as(qwen3_parts.Qwen3Config).rope_base
+    angles = np.tile(positions[:, axes] * base ** (-numbers / count), 2)
+    return {"cos": np.cos(angles).astype("f4"), "sin": np.sin(angles).astype("f4")}
+
+
+def interleaved(runs: Runs, grids: Sequence[tuple[int, int]]) -> tuple[list[int], Floats]:
     """All tokens, with the pictures' places, and the three-axis position of each."""
     ids, positions = list(runs[0]), [counting(0, len(runs[0]))]
     for run, (rows, columns) in zip(runs[1:], grids, strict=True):

@@ -1,0 +1,81 @@
+"""Joins the steps of a language model's token into few, since a launch costs as much as its work.
+
+A layer's 12 steps become five: queries, keys and values; attention; its output; the gated layer;
+and its output. Whatever does not fit the kernel stays as it was.
+"""
+
+from collections import Counter
+from dataclasses import replace
+from typing import TypeGuard
+
+from calotype.compiler.steps import (
+    Assemble,
+    CachedAttention,
+    DType,
+    Epilogue,
+    Lowered,
+    Matmul,
+    Matvec,
+    Norm,
+    Step,
+    Value,
+    View,
+    needed,
+)
+from calotype.graph.activations import SILU
+from calotype.graph.tensor import OCTET
+
+_MOST_WEIGHTS = 3
+
+
+def with_matvecs(lowered: Lowered) -> Lowered:
+    if lowered.dtype is DType.F32 or not any(isinstance(s, CachedAttention) for s in lowered.steps):
+        return lowered
+    makers = {step.output: step for step in lowered.steps}
+    readers = Counter(view.value for step in lowered.steps for view in step.operands)
+
+    def product(view: View, epilogue: Epilogue) -> Matmul | None:
+        """What makes the view, if nothing else reads that."""
+        step = makers.get(view.value)
+        is_private = readers[view.value] == 1 and view == view.value.whole()
+        return step if is_private and _fits(step) and step.epilogue == epilogue else None
+
+    def joined(step: Step) -> Step:
+        if isinstance(step, Assemble) and not step.rotation and len(step.parts) <= _MOST_WEIGHTS:
+            parts = [each for part in step.parts if (each := product(part.view, Epilogue()))]
+            side_by_side = step.output.rows == 1 and step.output.dtype is DType.F32
+            if side_by_side and len(parts) == len(step.parts) and len({p.x for p in parts}) == 1:
+                return _normed(Matvec(step.output, parts[0].x, [p.weight for p in parts]), makers)
+        if not (isinstance(step, Matmul) and _fits(step)):
+            return step
+        added, gate = step.epilogue.bias, step.epilogue.gate
+        if step.epilogue == Epilogue(added):
+            return _normed(Matvec(step.output, step.x, [step.weight], residual=added), makers)
+        gates = gate and product(gate, Epilogue(first_activation=SILU))
+        if gates and gates.x == step.x and step.epilogue == Epilogue(gate=gate):
+            both = [step.weight, gates.weight]
+            return _normed(Matvec(step.output, step.x, both, gated=True), makers)
+        return step
+
+    return replace(lowered, steps=needed(list(map(joined, lowered.steps)), lowered.results))
+
+
+def _fits(step: Step | None) -> TypeGuard[Matmul]:
+    if not (isinstance(step, Matmul) and step.few_rows and step.output.rows == 1):
+        return False
+    weight, encoding = step.weight, step.weight.value.encoding
+    whole_blocks = (
+        weight.columns == weight.value.pitch and weight.columns % encoding.block_size == 0
+    )
+    in_f32 = step.x.value.encoding is step.output.encoding is DType.F32.encoding
+    return whole_blocks and in_f32 and not encoding.rotation and weight.rows % OCTET == 0
+
+
+def _normed(step: Matvec, makers: dict[Value, Step]) -> Matvec:
+    norm = makers.get(step.x.value)
+    if not isinstance(norm, Norm) or norm.centre or step.x != norm.output.whole():
+        return step
+    gain = norm.epilogue.gate
+    if not gain or norm.epilogue != Epilogue(gate=gain) or norm.width != step.x.columns:
+        return step
+    return replace(step, x=norm.x, gain=gain, eps=norm.eps)

@@ -1,0 +1,48 @@
+"""Draws a language model's next token from its logits."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calotype.system.arrays import Floats
+
+_BLOCK = 128
+
+
+@dataclass(frozen=True)
+class TokenSampler:
+    """In transformers' order. The defaults are those of ComfyUI's template for Krea 2."""
+
+    temperature: float = 0.7
+    top_k: int = 64
+    top_p: float = 0.95
+    min_p: float = 0.05
+    repetition_penalty: float = 1.05
+
+    def chances(self, logits: Floats, said: Collection[int]) -> tuple[NDArray[np.intp], Floats]:
+        """The tokens that may follow, likeliest first, and their chances. It changes `logits`."""
+        again = np.fromiter(said, np.intp, len(said))
+        penalty = self.repetition_penalty
+        logits[again] *= np.where(logits[again] > 0, 1 / penalty, penalty)
+        tokens = _highest(logits, self.top_k)
+        odds = np.exp((logits[tokens] - logits[tokens[0]]) / self.temperature)
+        before = (odds.cumsum() - odds) / odds.sum()
+        kept = (before < self.top_p) & (odds >= self.min_p)
+        return tokens[kept], odds[kept] / odds[kept].sum()
+
+    def draw(self, logits: Floats, said: Collection[int], rng: np.random.Generator) -> int:
+        tokens, chances = self.chances(logits, said)
+        return int(tokens[chances.cumsum()[:-1].searchsorted(rng.random(), "right")])
+
+
+GREEDY = TokenSampler(top_k=1, repetition_penalty=1.0)
+
+
+def _highest(logits: Floats, count: int) -> NDArray[np.intp]:
+    """The best blocks' peaks give a floor, which spares sorting 150,000 numbers for each token."""
+    peaks = np.maximum.reduceat(logits, np.arange(0, len(logits), _BLOCK))
+    floor = np.partition(peaks, -count)[-count] if count <= len(peaks) else -np.inf
+    tokens = np.flatnonzero(logits >= floor)
+    return tokens[np.argsort(-logits[tokens], kind="stable")[:count]]
