@@ -19,7 +19,8 @@ ENLARGED = ExportOptions(long_side=32, keep_settings=False)
 def source(tmp_path):
     exif = Image.Exif()
     exif[0x013B] = "secret artist"
-    traits = images.Traits(ADOBE, (240, 240), exif.tobytes(), b"<x>secret place</x>")
+    iptc = b"\x1c\2\x78\0\x0esecret caption"
+    traits = images.Traits(ADOBE, (240, 240), exif.tobytes(), b"<x>secret place</x>", iptc)
     photo = images.Photo(np.full((8, 12, 3), (1001, 65_000, 7), np.uint16), traits)
     fields = {"parameters": "secret cat\nSteps: 2", "workflow": '{"secret": 1}'}
     return images.save_picture(photo, images.Named(tmp_path / "source.png"), fields).path

@@ -8,7 +8,7 @@ import cv2
 import imagecodecs
 import numpy as np
 import pytest
-from PIL import Image, ImageCms, ImageOps, PngImagePlugin
+from PIL import Image, ImageCms, ImageOps, IptcImagePlugin, PngImagePlugin
 from PIL.ExifTags import IFD
 from PIL.ExifTags import Base as Tag
 
@@ -233,3 +233,39 @@ def test_a_persons_caption_is_kept_and_a_blank_comment_is_no_field(tmp_path):
     exif.update({Tag.ImageDescription: "Size: 30 by 40 cm", IFD.Exif: {Tag.UserComment: bytes(64)}})
     Image.new("RGB", (8, 8)).save(path := tmp_path / "a.jpg", exif=exif)
     assert b"30 by 40" in load_photo(path).traits.exif and all_fields(path) == {}
+
+
+def dataset(number, text):
+    return bytes([0x1C, 2, number]) + len(text).to_bytes(2) + text
+
+
+CREDITS = dataset(80, "José".encode()) + dataset(25, b"lake") + dataset(25, b"dawn")
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_captions_and_credits_stay_without_old_settings(tmp_path, suffix):
+    stored = CREDITS + dataset(120, b"a secret\nSteps: 20, Seed: 1") + dataset(202, b"preview")
+    body = b"Photoshop 3.0\08BIM\4\4\0\0" + len(stored).to_bytes(4) + stored
+    segment = b"\xff\xed" + (len(body) + 2).to_bytes(2) + body
+    Image.fromarray(noise(np.uint8)).save(tmp_path / "agency.jpg", extra=segment)
+    photo = load_photo(tmp_path / "agency.jpg")
+    assert photo.traits.iptc == CREDITS
+    written = save_picture(photo, Named(tmp_path / f"a{suffix}"), {})
+    if suffix == ".webp":
+        assert "IPTC" in written.notices[0]
+    else:
+        assert (load_photo(written.path).traits.iptc, written.notices) == (CREDITS, [])
+        assert all_fields(written.path) == {}
+    if suffix in (".jpg", ".tif"):
+        with Image.open(written.path) as image:
+            assert IptcImagePlugin.getiptcinfo(image)[2, 25] == [b"lake", b"dawn"]
+
+
+@pytest.mark.parametrize(("space", "index"), [(0xFFFF, "R03"), (1, "R98"), (0xFFFF, "R98")])
+def test_a_camera_names_adobe_rgb_without_a_profile(tmp_path, space, index):
+    exif = Image.Exif()
+    exif[IFD.Exif] = {Tag.ColorSpace: space, IFD.Interop: {Tag.InteropIndex: index}}
+    Image.new("RGB", (8, 8), (100, 160, 60)).save(tmp_path / "_DSC.jpg", exif=exif)
+    written = save_picture(load_photo(tmp_path / "_DSC.jpg"), Named(tmp_path / "a.png"), {})
+    wanted = (53, 161, 46) if index == "R03" else (100, 160, 60)  # by the standards' matrices
+    assert np.allclose(load_image(written.path).pixels[4, 4], wanted, atol=2)

@@ -12,7 +12,7 @@ from PIL.ExifTags import Base as Tag
 from PIL.TiffImagePlugin import ImageFileDirectory_v2
 
 from calotype.errors import InputError
-from calotype.images import png
+from calotype.images import iptc, png
 from calotype.images.fields import as_exif, as_segments, exif_text
 from calotype.images.photo import Photo, as_image
 from calotype.images.pixels import Size, on_white
@@ -27,7 +27,7 @@ QUALITY = 95
 Pieces = list[bytes | memoryview]
 
 _LONGEST_SIDES = {"JPEG": 65_500, "WebP": 16_383}
-_JPEG_EXIF_BYTES, _JPEG_XMP_BYTES = 65_533, 65_504
+_JPEG_EXIF_BYTES, _JPEG_XMP_BYTES, _JPEG_IPTC_BYTES = 65_533, 65_504, 65_506
 _TIFF_BYTES = 2**32 - 2**27  # its offsets have 32 bits, and the tags come first
 _TIFF_STRIP_BYTES = 1 << 20
 
@@ -50,6 +50,8 @@ def encoded(
     name = format_of(suffix, photo.size)
     try:
         if name == "PNG":
+            if photo.traits.iptc:
+                fields = {**fields, iptc.PNG_KEY: iptc.as_png_text(photo.traits.iptc)}
             is_float = photo.values.dtype.kind == "f"
             return png.encoded(photo.in_depth(np.uint16) if is_float else photo, fields)
         if name == "TIFF":
@@ -75,6 +77,10 @@ def losses(photo: Photo, suffix: str, fields: Mapping[str, str]) -> list[str]:
         lost.append("The EXIF data is too long for a JPEG, and is left out.")
     if name == "JPEG" and len(traits.xmp) > _JPEG_XMP_BYTES:
         lost.append("The XMP data is too long for a JPEG, and is left out.")
+    if name == "JPEG" and len(traits.iptc) > _JPEG_IPTC_BYTES:
+        lost.append("The IPTC data is too long for a JPEG, and is left out.")
+    if name == "WebP" and traits.iptc:
+        lost.append("WebP holds IPTC captions and credits only as far as the XMP data has them.")
     comment = exif_text(exif_of(traits).get(IFD.Exif, {}).get(Tag.UserComment, ""))
     if name != "PNG" and comment.strip("\0 ") and fields.get("parameters", comment) != comment:
         lost.append(f"In {name}, the settings take the place of the EXIF comment. PNG keeps both.")
@@ -103,8 +109,9 @@ def _jpeg(photo: Photo, fields: Mapping[str, str]) -> tuple[Image.Image, dict[st
         options["exif"] = exif.tobytes() if exif else b""
         if len(options["exif"]) <= _JPEG_EXIF_BYTES:
             break
-    if len(inside) < len(fields):
-        options["extra"] = as_segments(fields)
+    options["extra"] = as_segments(fields) if len(inside) < len(fields) else b""
+    if 0 < len(traits.iptc) <= _JPEG_IPTC_BYTES:
+        options["extra"] += iptc.as_segment(traits.iptc)
     return as_image(photo.values), options
 
 
@@ -118,6 +125,7 @@ def _tiff(photo: Photo, fields: Mapping[str, str]) -> Pieces:
     tags = ImageFileDirectory_v2()  # little-endian, as the values are
     tags.update(as_exif(fields, exif_of(traits)))
     optional = {Tag.InterColorProfile: traits.profile, Tag.XMLPacket: traits.xmp}
+    optional[Tag.IPTCNAA] = traits.iptc
     tags.update({tag: value for tag, value in optional.items() if value})
     if photo.has_alpha:
         tags[Tag.ExtraSamples] = 2  # straight

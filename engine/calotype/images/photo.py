@@ -29,6 +29,7 @@ class Traits:
     dpi: tuple[float, float] | None = None
     exif: bytes = field(default=b"", repr=False)
     xmp: bytes = field(default=b"", repr=False)
+    iptc: bytes = field(default=b"", repr=False)  # IIM datasets
 
 
 @dataclass(frozen=True, eq=False)

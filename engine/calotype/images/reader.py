@@ -88,7 +88,7 @@ def _decoded(file: PictureFile, needed: Size | None) -> _Decoded:
         least = 2 * max(needed) if needed and is_large else 0
         values = _deep_values(file, image)
         exif = Image.Image.getexif(image) if values is not None else image.getexif()
-        traits = traits_of(image.info, exif)  # before Pillow closes a TIFF
+        traits = traits_of(image, exif)  # before Pillow closes a TIFF
         if values is not None:
             orientation, stored = exif.get(Tag.Orientation), (values.shape[1], values.shape[0])
             values = np.ascontiguousarray(_upright(_thinned(values, least), orientation))

@@ -1,15 +1,18 @@
-"""The DPI, EXIF and XMP of a picture file, less what an edit would make untrue."""
+"""The profile, DPI, EXIF, XMP and IPTC of a picture file, less what an edit would make untrue."""
 
 import re
 import struct
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
+import imagecodecs
 from PIL import Image
 from PIL.ExifTags import IFD
 from PIL.ExifTags import Base as Tag
 
+from calotype.images import iptc
 from calotype.images.fields import exif_text, is_field, is_settings
 from calotype.images.photo import Traits
 
@@ -30,15 +33,19 @@ _UNITS_AN_INCH = {2: 1, 3: 2.54}  # by EXIF's number for the unit
 _DAMAGE = (ValueError, TypeError, SyntaxError, OSError, ZeroDivisionError, struct.error)
 
 
-def traits_of(info: Mapping[Any, Any], exif: Image.Exif) -> Traits:
+def traits_of(image: Image.Image, exif: Image.Exif) -> Traits:
     """From what Pillow read of a file."""
+    info = image.info
     profile = info.get("icc_profile") or exif.get(Tag.InterColorProfile)
+    if not profile and image.mode == "RGB" and _names_adobe_rgb(exif):
+        profile = _adobe_rgb()
     xmp = info.get("xmp") or exif.get(Tag.XMLPacket) or b""
     return Traits(
         profile if isinstance(profile, bytes) else None,
         _dpi(info, exif),
         _lasting_exif(exif),
         _lasting_xmp(xmp) if isinstance(xmp, bytes) else b"",
+        iptc.read(image),
     )
 
 
@@ -51,6 +58,19 @@ def exif_of(traits: Traits) -> Image.Exif:
         exif.update({Tag.XResolution: traits.dpi[0], Tag.YResolution: traits.dpi[1]})
         exif[Tag.ResolutionUnit] = 2
     return exif
+
+
+def _names_adobe_rgb(exif: Image.Exif) -> bool:
+    """A camera that is set to it embeds no profile. It marks the file as DCF's option file."""
+    with suppress(KeyError, *_DAMAGE):
+        is_srgb = exif.get_ifd(IFD.Exif).get(Tag.ColorSpace) == 1
+        return not is_srgb and exif.get_ifd(IFD.Interop).get(Tag.InteropIndex) == "R03"
+    return False
+
+
+@cache
+def _adobe_rgb() -> bytes:
+    return imagecodecs.cms_profile("adobergb")
 
 
 def _dpi(info: Mapping[Any, Any], exif: Image.Exif) -> tuple[float, float] | None:
