@@ -8,13 +8,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from calotype.prompts.syntax import parse
+from calotype.prompts.syntax import WeightedText, parse, parse_parentheses
+from calotype.request.conventions import OWN, Conventions
 from calotype.system.arrays import Floats
 
 CHUNK_TOKENS = 75
 CHUNK_LENGTH = CHUNK_TOKENS + 2  # with the start and end tokens
 
 _COMMA_REACH = 20
+_LONG_RUN = 8  # tokens; a shorter run of one weight is not cut
 _SOLID_MEAN = 0.05  # of the mean magnitude
 
 #: Text to token ids, without start and end tokens.
@@ -77,11 +79,13 @@ class Chunk:
 
 
 def clip_chunks(
-    prompt: str, tokenize: Tokenize, embeddings: Sequence[Embedding] = ()
+    prompt: str, tokenize: Tokenize, embeddings: Sequence[Embedding] = (), like: Conventions = OWN
 ) -> list[Chunk]:
     """At least one chunk. A full chunk ends at a comma among its last 20 tokens, as in A1111."""
     comma = tokenize(",")[0]
     by_name = {name.lower(): each for each in embeddings for name in (each.name, *each.aliases)}
+    if like.syntax == "parentheses":
+        return _filled_chunks(parse_parentheses(prompt), tokenize, by_name)
     chunks: list[Chunk] = []
     for section in parse(prompt):
         tokens: list[int | _Vector] = []
@@ -101,16 +105,37 @@ def clip_chunks(
 
 
 def emphasise(encoded: Floats, chunk: Chunk) -> Floats:
-    """Weight one encoder's [77, width] output, then restore its mean as A1111 does.
+    """Weight one encoder's [77, width] output, then restore its mean as A1111 does."""
+    return weighted(encoded, chunk.weights(), OWN, lambda: encoded)
+
+
+def weighted(
+    encoded: Floats, weights: Floats, like: Conventions, empty: Callable[[], Floats]
+) -> Floats:
+    """An encoding of [tokens, width] with a weight for each token. `empty` encodes no prompt.
 
     A mean near zero says nothing of the encoding's size and dividing by it would blow the
-    encoding up, so then the weights stand as they are.
+    encoding up, so by our own convention the weights then stand as they are.
     """
-    if all(weight == 1 for weight in chunk.token_weights):
+    if (weights == 1).all():
         return encoded
-    weighted = encoded * chunk.weights()[:, None]
-    before, after = _solid_mean(encoded), _solid_mean(weighted)
-    return weighted * np.float32(before / after) if before * after > 0 else weighted
+    if like.weighting == "from-empty":
+        return encoded + (weights[:, None] - 1) * (encoded - empty())
+    scaled = encoded * weights[:, None]
+    if like.weighting == "mean":
+        before, after = (float(each.mean(dtype=np.float64)) for each in (encoded, scaled))
+        is_sound = after != 0
+    else:
+        before, after = _solid_mean(encoded), _solid_mean(scaled)
+        is_sound = before * after > 0
+    return scaled * np.float32(before / after) if is_sound and like.weight_norm else scaled
+
+
+def weighted_runs(prompt: str, like: Conventions) -> list[WeightedText]:
+    """For an encoder that takes the whole prompt at once."""
+    if like.syntax == "parentheses":
+        return parse_parentheses(prompt)
+    return [span for section in parse(prompt) for span in section]
 
 
 def mentioned(prompt: str, names: Sequence[str]) -> list[str]:
@@ -139,6 +164,35 @@ def _units(
             yield [_Vector(embedding, row) for row in range(embedding.length)]
         else:
             yield from ([int(token)] for token in tokenize(piece))
+
+
+def _filled_chunks(
+    spans: list[WeightedText], tokenize: Tokenize, embeddings: Mapping[str, Embedding]
+) -> list[Chunk]:
+    """As ComfyUI cuts them: at 75 tokens, wherever that falls, unless a short run would be split."""
+    chunks: list[list[tuple[int | _Vector, float]]] = [[]]
+    for span in spans:
+        for run in _runs(span.text, tokenize, embeddings):
+            if len(run) < _LONG_RUN and len(chunks[-1]) + len(run) > CHUNK_TOKENS:
+                chunks.append([])
+            for token in run:
+                if len(chunks[-1]) == CHUNK_TOKENS:
+                    chunks.append([])
+                chunks[-1].append((token, span.weight))
+    return [Chunk(*zip(*chunk, strict=True)) for chunk in chunks]
+
+
+def _runs(
+    text: str, tokenize: Tokenize, embeddings: Mapping[str, Embedding]
+) -> Iterator[Sequence[int | _Vector]]:
+    """Each embedding, which must follow `embedding:`, and the text between them."""
+    place = 0
+    for match in _name_pattern(list(embeddings)).finditer(text) if embeddings else ():
+        if match[0] != match[1] and (embedding := embeddings.get(match[1].lower())):
+            yield tokenize(text[place : match.start()])
+            yield [_Vector(embedding, row) for row in range(embedding.length)]
+            place = match.end()
+    yield tokenize(text[place:])
 
 
 def _cut(tokens: list[int | _Vector], added: int, comma: int) -> int:

@@ -32,6 +32,12 @@ def cfg_norm(
     return still - scaled.reshape(latent.shape)
 
 
+def guess_norm(clean: Floats, positive: Floats) -> Floats:
+    """ComfyUI's CFG norm: no cell of the guided guess is longer than the prompt's own."""
+    length, wanted = (np.linalg.norm(each, axis=0) for each in (clean, positive))
+    return clean * np.minimum(_ratio(wanted, length), 1)
+
+
 def cfg_rescale(
     clean: Floats,
     positive: Floats,

@@ -26,6 +26,26 @@ class NoiseSchedule(ABC):
     @abstractmethod
     def at_log_snr(self, log_snr: float) -> float: ...
 
+    @abstractmethod
+    def passed(self, sigma: float) -> float:
+        """The share of all timesteps that lie above this sigma."""
+
+    @property
+    def table_length(self) -> int:
+        return LAST_TIMESTEP + 1
+
+    def entries(self, places: Doubles) -> Doubles:
+        """Sigma at places in its table, from 0."""
+        return self.at((places + 1) * (LAST_TIMESTEP + 1) / self.table_length - 1)
+
+    @property
+    def lowest(self) -> float:
+        return float(self.entries(np.array(0.0)))
+
+    @property
+    def highest(self) -> float:
+        return float(self.at(np.array(float(LAST_TIMESTEP))))
+
     def log_snr(self, sigma: float) -> float:
         signal = self.signal(sigma)
         if signal <= 0:
@@ -41,10 +61,17 @@ class DiscreteSchedule(NoiseSchedule):
     """The table of an epsilon or v model."""
 
     sigmas: Floats  # by timestep, so rising
+    logarithmic: bool = False  # between two timesteps, as k-diffusion has it
 
     def at(self, timesteps: Doubles) -> Doubles:
         table = np.linspace(0, LAST_TIMESTEP, len(self.sigmas))
+        if self.logarithmic:
+            return np.exp(np.interp(timesteps, table, np.log(self.sigmas, dtype=np.float64)))
         return np.asarray(np.interp(timesteps, table, self.sigmas))
+
+    def passed(self, sigma: float) -> float:
+        shares = np.linspace(1, 0, len(self.sigmas))
+        return float(np.interp(math.log(sigma), np.log(self.sigmas), shares))
 
     def signal(self, sigma: float) -> float:
         return 1.0
@@ -58,6 +85,14 @@ class FlowSchedule(NoiseSchedule):
     """A straight line from the clean latent at sigma 0 to pure noise at 1."""
 
     shift: float = 1.0
+    table: int | None = None  # its length, where a program's schedules read a table of levels
+
+    @property
+    def table_length(self) -> int:
+        return self.table or super().table_length
+
+    def passed(self, sigma: float) -> float:
+        return 1 - sigma / (sigma + self.shift * (1 - sigma))
 
     def at(self, timesteps: Doubles) -> Doubles:
         time = (timesteps + 1) / (LAST_TIMESTEP + 1)

@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
-from calotype.sampling.noise_levels import FlowSchedule, NoiseSchedule
+from calotype.sampling.noise_levels import DiscreteSchedule, FlowSchedule, NoiseSchedule
 from calotype.system.arrays import Floats
 
 # Averaging slopes multiplies the model's error by half of sigma / target. Steps steeper than this,
 # such as the last one and the first from zero terminal SNR, are plain Euler steps.
 _STEEPEST_HEUN_STEP = 40
+UNIPC_END = 0.001  # where `unipc3` ends in place of 0, which has no logarithm
 _ER_SDE_POINTS = 200  # of its integrals, as ComfyUI sums them
 
 
@@ -24,6 +25,14 @@ class Process:
     levels: NoiseSchedule
     denoise: Callable[[Floats, float], Floats]  # (latent, sigma) -> a guess at the clean latent
     noise: Callable[[], Floats]
+    path: Callable[[float, float], Floats] | None = None  # a Brownian tree, in place of `noise`
+
+    def noise_between(self, sigma: float, target: float) -> Floats:
+        return self.path(sigma, target) if self.path else self.noise()
+
+    def in_log_sigma(self) -> "Process":
+        """As k-diffusion's solvers see a flow: as if the signal never faded."""
+        return replace(self, levels=DiscreteSchedule(np.empty(0, np.float32)))
 
     def span(self, sigma: float, target: float) -> float:
         """A step's length in log signal-to-noise ratio; infinite from pure noise or to none."""
@@ -57,12 +66,27 @@ def euler_ancestral(process: Process, x: Floats, sigmas: Sequence[float]) -> Ite
         yield x
 
 
-def heun(process: Process, x: Floats, sigmas: Sequence[float]) -> Iterator[Floats]:
+def euler_ancestral_straight(
+    process: Process, x: Floats, sigmas: Sequence[float]
+) -> Iterator[Floats]:
+    """For a flow it steps down to target² / sigma, whatever the signal, and noises back up."""
+    signal = process.levels.signal
+    for sigma, target in pairwise(sigmas):
+        down = target**2 / sigma
+        clean, grown = process.denoise(x, sigma), signal(target) / signal(down)
+        x = np.float32(grown) * (clean + np.float32(down / sigma) * (x - clean))
+        x = x + np.float32(math.sqrt(max(target**2 - (down * grown) ** 2, 0))) * process.noise()
+        yield x
+
+
+def heun(
+    process: Process, x: Floats, sigmas: Sequence[float], steepest: float = _STEEPEST_HEUN_STEP
+) -> Iterator[Floats]:
     """Karras et al., "Elucidating the Design Space of Diffusion-Based Generative Models"."""
     for sigma, target in pairwise(sigmas):
         clean = process.denoise(x, sigma)
         trial = process.advance(x, clean, sigma, target)
-        if sigma < _STEEPEST_HEUN_STEP * target:
+        if target and sigma < steepest * target:
             slope = (x - clean) / sigma
             slope_there = (trial - process.denoise(trial, target)) / target
             trial = trial + (target - sigma) / 2 * (slope_there - slope)
@@ -81,7 +105,8 @@ def dpmpp_2m(
     for sigma, target in pairwise(sigmas):
         clean, span = process.denoise(x, sigma), process.span(sigma, target)
         midway = clean + _reach(span, previous_span) / 2 * (clean - previous)
-        x = process.advance(x, midway, sigma, target, process.noise() if stochastic else None)
+        noise = process.noise_between(sigma, target) if stochastic else None
+        x = process.advance(x, midway, sigma, target, noise)
         previous, previous_span = clean, span
         yield x
 
@@ -102,7 +127,7 @@ def dpmpp_3m_sde(process: Process, x: Floats, sigmas: Sequence[float]) -> Iterat
             bend = (slope - previous_slope) / (last_span + span_before)
             trend: Floats = phi2 * slope + (phi2 * last_span - phi3 * span) * bend
             held = clean + np.float32(span / phi1) * trend
-        x = process.advance(x, held, sigma, target, process.noise())
+        x = process.advance(x, held, sigma, target, process.noise_between(sigma, target))
         previous, previous_slope, span_before, last_span = clean, slope, last_span, span
         yield x
 
@@ -113,12 +138,16 @@ def dpmpp_sde(process: Process, x: Floats, sigmas: Sequence[float]) -> Iterator[
     for sigma, target in pairwise(sigmas):
         clean, span = process.denoise(x, sigma), process.span(sigma, target)
         if math.isinf(span):
-            x = process.advance(x, clean, sigma, target, process.noise())
+            x = process.advance(x, clean, sigma, target, process.noise_between(sigma, target))
         else:
-            middle, noise = levels.at_log_snr(levels.log_snr(sigma) + span / 2), process.noise()
+            middle = levels.at_log_snr(levels.log_snr(sigma) + span / 2)
+            noise = process.noise_between(sigma, middle)
             clean = process.denoise(process.advance(x, clean, sigma, middle, noise), middle)
-            x = process.advance(x, clean, sigma, middle, noise)
-            x = process.advance(x, clean, middle, target, process.noise())
+            if process.path:
+                x = process.advance(x, clean, sigma, target, process.path(sigma, target))
+            else:
+                x = process.advance(x, clean, sigma, middle, noise)
+                x = process.advance(x, clean, middle, target, process.noise())
         yield x
 
 
@@ -142,6 +171,30 @@ def unipc(process: Process, x: Floats, sigmas: Sequence[float]) -> Iterator[Floa
             corrected: Floats = clean + of_trend * trend + of_change * (landed - clean)
             x = process.advance(x, corrected, sigma, target)
             previous, clean, previous_span = clean, landed, span
+
+
+def unipc3(
+    process: Process, x: Floats, sigmas: Sequence[float], *, bh2: bool = False
+) -> Iterator[Floats]:
+    """UniPC as its authors' code has it: up to order 3, in log sigma, and ending above 0."""
+    process, steps = process.in_log_sigma(), len(sigmas) - 1
+    # Where a sigma was dropped to make room for the last, a short pass has one order less.
+    most = max(min(3, steps - (sigmas[-1] <= UNIPC_END)), 1)
+    known = [(sigmas[0], process.denoise(x, sigmas[0]))]  # the latest first
+    for step, (sigma, target) in enumerate(pairwise(sigmas), 1):
+        order, span = min(step, most, steps + 1 - step), process.span(sigma, target)
+        clean, earlier = known[0][1], known[1:order]
+        places = [process.span(sigma, level) / span for level, _ in earlier]
+        trends = [(guess - clean) / r for (_, guess), r in zip(earlier, places, strict=True)]
+        gain = -math.expm1(-span) if bh2 else span
+        predicting, correcting = _unipc_weights(span, places, gain)
+        plain = process.advance(x, clean, sigma, target)
+        x = plain + sum(w * trend for w, trend in zip(predicting, trends, strict=True))
+        if step < steps:
+            known = [(target, process.denoise(x, target)), *known[:2]]
+            trends.append(known[0][1] - clean)
+            x = plain + sum(w * trend for w, trend in zip(correcting, trends, strict=True))
+        yield x
 
 
 def res_multistep(process: Process, x: Floats, sigmas: Sequence[float]) -> Iterator[Floats]:
@@ -210,6 +263,19 @@ def _corrector_weights(span: float, reach: float) -> tuple[float, float]:
     return of_trend, phi2 / phi1 - of_trend
 
 
+def _unipc_weights(span: float, places: list[float], gain: float) -> list[list[float]]:
+    """The predictor's and the corrector's. One of a single term takes half of `gain`."""
+    order, phi, moments = len(places) + 1, math.expm1(-span), []
+    for power in range(1, order + 1):
+        phi = phi / -span - 1 / math.factorial(power)
+        moments.append(-phi * math.factorial(power))
+    powers = np.vander([*places, 1.0], increasing=True).T
+    return [
+        np.linalg.solve(powers[:n, :n], moments[:n]).tolist() if n > 1 else [gain / 2] * n
+        for n in (order - 1, order)
+    ]
+
+
 def _noise_to_signal(levels: NoiseSchedule, sigmas: Sequence[float]) -> list[float]:
     """A flow's pure noise has no finite ratio, so there it is taken at time 0.9999, or later."""
     ratios = [math.exp(-levels.log_snr(sigma)) for sigma in sigmas]
@@ -239,14 +305,24 @@ SAMPLERS: Mapping[str, Sampler] = {
     "dpmpp-3m-sde": dpmpp_3m_sde,
     "dpmpp-sde": dpmpp_sde,
     "unipc": unipc,
+    "unipc-bh2": unipc,  # ours is that variant, and other programs' is only by this name
     "res-multistep": res_multistep,
     "er-sde": er_sde,
     "lcm": lcm,
+}
+#: What other programs mean by some of those names: see `Conventions.samplers`.
+VARIANTS: Mapping[str, Sampler] = {
+    "euler-a-straight": euler_ancestral_straight,
+    "heun-throughout": partial(heun, steepest=math.inf),
+    "dpmpp-2m-log-sigma": lambda process, x, sigmas: dpmpp_2m(process.in_log_sigma(), x, sigmas),
+    "unipc3-bh1": unipc3,
+    "unipc3-bh2": partial(unipc3, bh2=True),
 }
 
 
 def pure_noise(sampler: str, levels: NoiseSchedule, noise: Floats, sigma: float) -> Floats:
     """The first latent of a picture made from nothing."""
-    # These three were published for a latent of unit variance, which the UNet's input scale undoes.
-    unit_variance = sampler in ("ddim", "unipc", "lcm") and not isinstance(levels, FlowSchedule)
+    # These were published for a latent of unit variance, which the UNet's input scale undoes.
+    published_so = ("ddim", "unipc", "unipc-bh2", "lcm")
+    unit_variance = sampler in published_so and not isinstance(levels, FlowSchedule)
     return noise * np.float32(math.hypot(1, sigma) if unit_variance else sigma)

@@ -7,17 +7,35 @@ from itertools import pairwise
 import numpy as np
 
 from calotype.errors import InputError, OptionName
-from calotype.sampling.noise_levels import LAST_TIMESTEP, Doubles, FlowSchedule, NoiseSchedule
+from calotype.sampling.noise_levels import LAST_TIMESTEP, DiscreteSchedule, Doubles, FlowSchedule, NoiseSchedule
 
 _TIMESTEPS = LAST_TIMESTEP + 1
 # Sabour, Fidler and Kreis, "Align Your Steps" (2024): the ends of ten optimised steps.
-_AYS_SD1 = (14.615, 6.475, 3.861, 2.697, 1.886, 1.396, 0.963, 0.652, 0.399, 0.152, 0.029)
+_AYS = {
+    "sd1": (14.615, 6.475, 3.861, 2.697, 1.886, 1.396, 0.963, 0.652, 0.399, 0.152, 0.029),
+    "sdxl": (14.615, 6.315, 3.771, 2.181, 1.342, 0.862, 0.555, 0.380, 0.234, 0.113, 0.029),
+}
+#: As the authors' code has them, which is not quite as their paper does.
+_AYS_UNROUNDED = {
+    "sd1": (
+        *(14.614641, 6.474576, 3.863675, 2.694615, 1.884192, 1.394381),
+        *(0.964258, 0.652369, 0.397746, 0.151523, 0.029167),
+    ),
+    "sdxl": (
+        *(14.614641, 6.318449, 3.768179, 2.181148, 1.340524, 0.862072),
+        *(0.555069, 0.379854, 0.233236, 0.111419, 0.029167),
+    ),
+}
 
 
-def sigmas(schedule: str, levels: NoiseSchedule, steps: int) -> list[float]:
-    """The level before each step, and a final 0."""
-    if schedule == "ays":
-        chosen = align_your_steps(levels, steps, _AYS_SD1)
+def sigmas(schedule: str, levels: NoiseSchedule, steps: int, family: str = "sd1") -> list[float]:
+    """The level before each step, and after the last. It takes `Conventions.schedules` too."""
+    if schedule == "kl-without-zero":
+        return list(map(float, kl_optimal(levels, steps + 1)))
+    if schedule.startswith("ays"):
+        tables = _AYS_UNROUNDED if schedule == "ays-unrounded" else _AYS
+        table = tables.get(family, tables["sd1"])
+        chosen = align_your_steps(levels, steps, table, to_the_end=schedule == "ays-to-the-end")
     else:
         chosen = _SCHEDULES[schedule](levels, steps)
     return [*map(float, chosen), 0.0]
@@ -49,27 +67,29 @@ def last_part(sigmas: list[float], strength: float, levels: NoiseSchedule) -> li
 
 
 def normal(levels: NoiseSchedule, steps: int) -> Doubles:
-    if isinstance(levels, FlowSchedule):  # a flow's timestep 0 is the clean picture itself
+    if _is_continuous(levels):  # a flow's timestep 0 is the clean picture itself
         return simple(levels, steps)
-    return levels.at(np.linspace(LAST_TIMESTEP, 0, steps))
+    return levels.at(np.linspace(LAST_TIMESTEP, _least_timestep(levels), steps))
 
 
 def simple(levels: NoiseSchedule, steps: int) -> Doubles:
-    passed = np.arange(steps) * _TIMESTEPS / steps
-    return levels.at(LAST_TIMESTEP - (passed if isinstance(levels, FlowSchedule) else passed // 1))
+    if _is_continuous(levels):
+        return levels.at(LAST_TIMESTEP - np.arange(steps) * _TIMESTEPS / steps)
+    length = levels.table_length
+    return levels.entries(length - 1 - np.arange(steps) * length / steps // 1)
 
 
 def sgm_uniform(levels: NoiseSchedule, steps: int) -> Doubles:
-    return levels.at(np.linspace(LAST_TIMESTEP, 0, steps, endpoint=False))
+    return levels.at(np.linspace(LAST_TIMESTEP, _least_timestep(levels), steps, endpoint=False))
 
 
 def karras(levels: NoiseSchedule, steps: int, rho: float = 7.0) -> Doubles:
-    highest, lowest = normal(levels, steps)[[0, -1]]
+    highest, lowest = _ends(levels, steps)
     return np.asarray(highest * np.linspace(1, (lowest / highest) ** (1 / rho), steps) ** rho)
 
 
 def exponential(levels: NoiseSchedule, steps: int) -> Doubles:
-    highest, lowest = normal(levels, steps)[[0, -1]]
+    highest, lowest = _ends(levels, steps)
     return np.asarray(np.geomspace(highest, lowest, steps))
 
 
@@ -78,13 +98,51 @@ def beta(levels: NoiseSchedule, steps: int) -> Doubles:
     return levels.at(LAST_TIMESTEP * _beta_quantiles(np.linspace(1, 0, steps, endpoint=False)))
 
 
-def align_your_steps(levels: NoiseSchedule, steps: int, table: tuple[float, ...]) -> Doubles:
-    positions = np.linspace(0, len(table) - 1, steps, endpoint=False)
+def beta_of_whole_timesteps(levels: NoiseSchedule, steps: int) -> Doubles:
+    """Steps that would share a timestep are one."""
+    quantiles = _beta_quantiles(np.linspace(1, 0, steps, endpoint=False))
+    return levels.entries(np.unique(np.rint((levels.table_length - 1) * quantiles))[::-1])
+
+
+def beta_of_sigmas(levels: NoiseSchedule, steps: int) -> Doubles:
+    quantiles = _beta_quantiles(np.linspace(1, 0, steps))
+    return levels.lowest + (levels.highest - levels.lowest) * quantiles
+
+
+def kl_optimal(levels: NoiseSchedule, steps: int) -> Doubles:
+    """Even in the arctangent of sigma, which "Align Your Steps" derives for Gaussian data."""
+    highest, lowest = np.arctan(_ends(levels, steps))
+    chosen: Doubles = np.tan(np.linspace(highest, lowest, steps))
+    chosen[0] = levels.highest
+    return chosen
+
+
+def align_your_steps(
+    levels: NoiseSchedule, steps: int, table: tuple[float, ...], *, to_the_end: bool = False
+) -> Doubles:
+    positions = np.linspace(0, len(table) - 1, steps, endpoint=to_the_end)
     chosen: Doubles = np.exp(np.interp(positions, np.arange(len(table)), np.log(table)))
     if isinstance(levels, FlowSchedule):
         chosen = levels.shift * chosen / (1 + levels.shift * chosen)
-    chosen[0] = normal(levels, 1)[0]
+    if not (isinstance(levels, DiscreteSchedule) and levels.logarithmic):  # which takes it as it is
+        chosen[0] = levels.highest
     return chosen
+
+
+def _is_continuous(levels: NoiseSchedule) -> bool:
+    return isinstance(levels, FlowSchedule) and levels.table is None
+
+
+def _least_timestep(levels: NoiseSchedule) -> float:
+    """A flow's table has sigmas for timesteps, so its least one is shifted a second time."""
+    is_table = isinstance(levels, FlowSchedule) and levels.table
+    return levels.lowest * _TIMESTEPS - 1 if is_table else 0
+
+
+def _ends(levels: NoiseSchedule, steps: int) -> Doubles:
+    if _is_continuous(levels):
+        return normal(levels, steps)[[0, -1]]
+    return np.array([levels.highest, levels.lowest])
 
 
 def _beta_quantiles(probabilities: Doubles, shape: float = 0.6) -> Doubles:
@@ -103,4 +161,7 @@ _SCHEDULES: Mapping[str, Callable[[NoiseSchedule, int], Doubles]] = {
     "exponential": exponential,
     "sgm-uniform": sgm_uniform,
     "beta": beta,
+    "kl-optimal": kl_optimal,
+    "beta-of-whole-timesteps": beta_of_whole_timesteps,
+    "beta-of-sigmas": beta_of_sigmas,
 }
