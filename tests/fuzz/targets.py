@@ -158,7 +158,7 @@ def prompt(data, scratch):
     prompts.plain_text(text).encode()
     for chunk in prompts.clip_chunks(text, _tokens):
         assert len(chunk.ids(0, 1, 1)) == prompts.CHUNK_LENGTH
-        assert np.isfinite(prompts.emphasise(np.ones((77, 2), np.float32), chunk)).all()
+        assert np.isfinite(prompts.emphasise(np.ones((77, 2), np.float32), chunk.weights())).all()
 
 
 def _tokens(text):

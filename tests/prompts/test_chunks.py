@@ -68,7 +68,7 @@ def test_an_embedding_is_cut_only_if_longer_than_a_chunk():
 def test_emphasis_restores_a_solid_mean():
     (chunk,) = clip_chunks("a (cat:1.3)", tokenize)
     encoded = np.random.default_rng(0).normal(-0.1, 1, (77, 768)).astype(np.float32)
-    result = emphasise(encoded, chunk)
+    result = emphasise(encoded, chunk.weights())
     assert result.mean() == pytest.approx(encoded.mean(), rel=1e-5)
     assert result[2] / encoded[2] == pytest.approx(1.3 * result[1] / encoded[1], rel=1e-5)
 
@@ -82,4 +82,4 @@ def test_emphasis_never_divides_by_a_mean_near_zero(zero_mean):
     encoded -= (
         encoded.mean() if zero_mean == "before" else (encoded * weights).mean() / weights.mean()
     )
-    assert np.array_equal(emphasise(encoded, chunk), encoded * weights)
+    assert np.array_equal(emphasise(encoded, chunk.weights()), encoded * weights)

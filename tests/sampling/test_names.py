@@ -9,7 +9,7 @@ from calotype.request.sampler_names import SAMPLERS, sampler_name, sampling_name
         ("DPM++ 2M Karras", "dpmpp-2m", "karras"),
         ("dpmpp_2m_sde_gpu", "dpmpp-2m-sde", None),
         ("dpmpp_3m_sde_gpu_sgm_uniform", "dpmpp-3m-sde", "sgm-uniform"),
-        ("uni_pc_bh2", "unipc", None),
+        ("uni_pc_bh2", "unipc-bh2", None),
         ("k_euler_a", "euler-a", None),
         ("Euler Ancestral Karras", "euler-a", "karras"),
         ("dpmpp_sde_k", "dpmpp-sde", "karras"),

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import count
 
 import numpy as np
 from PIL import Image
@@ -25,12 +26,11 @@ from calotype.models.control import ControlInputs, ControlStage, Prepared, stren
 from calotype.models.seamless import seamless
 from calotype.prompts.tags import Prompts
 from calotype.request import Request
-from calotype.request.request import MAX_SEED
 from calotype.runtime import Stage
 from calotype.sampling import guidance, schedules
-from calotype.sampling.noise import GENERATORS, Noise, varied
 from calotype.sampling.noise_levels import NoiseSchedule
-from calotype.sampling.samplers import SAMPLERS, Process, pure_noise
+from calotype.sampling.samplers import Process
+from calotype.sampling.trajectory import TWO_CALL_SAMPLERS, trajectory
 from calotype.system.arrays import Floats, Shape
 
 _FIRST_CALLS = 0.15  # of the steps always run, since they lay out the picture
@@ -45,15 +45,18 @@ class Repainting:
     original: Floats
     noise: Floats
     levels: NoiseSchedule
-    first_sigma: float
+    first_sigma: float | None  # at which the latent is shown as it is
 
     def shown(self, latent: Floats, sigma: float) -> Floats:
         if sigma == self.first_sigma:
             return latent
-        return np.where(self.mask, latent, self.levels.noised(self.original, self.noise, sigma))
+        return self._mixed(latent, self.levels.noised(self.original, self.noise, sigma))
 
     def kept(self, clean: Floats) -> Floats:
-        return np.where(self.mask, clean, self.original)
+        return self._mixed(clean, self.original)
+
+    def _mixed(self, inside: Floats, outside: Floats) -> Floats:
+        return inside * self.mask + outside * (1 - self.mask)
 
 
 @dataclass(eq=False)
@@ -76,8 +79,10 @@ class CfgDenoiser:
 
     def _guided(self, positive: Floats, negative: Floats, latent: Floats, sigma: float) -> Floats:
         request = self.request
-        clean = guidance.guided(positive, negative, request.cfg or 1.0)
-        if request.cfg_norm:
+        clean = guidance.guided(positive, negative, request.cfg or 0.0)
+        if request.cfg_norm and request.conventions.norms_the_guess:
+            clean = guidance.guess_norm(clean, positive)
+        elif request.cfg_norm:
             clean = guidance.cfg_norm(clean, positive, latent, sigma, self.levels, self.token_side)
         if amount := request.cfg_rescale:
             clean = guidance.cfg_rescale(clean, positive, latent, sigma, self.levels, amount)
@@ -169,8 +174,8 @@ class EncodeControls:
         graphs = [graph for each, stage in pairs if each.is_spatial for graph in stage.graphs]
         return [Stage(self._name, tuple(dict.fromkeys(graphs)))] if graphs else []
 
-    def idle_notices(self, steps: int) -> list[str]:
-        by_control = zip(*(self.strengths(step, steps) for step in range(steps)), strict=True)
+    def idle_notices(self, by_step: list[list[float]]) -> list[str]:
+        steps, by_control = len(by_step), zip(*by_step, strict=True)
         return [
             f"{each.file.path.name} steers no step: none of the {steps} lies wholly between its "
             f"start, {each.control.start:g}, and its end, {each.control.end:g}."
@@ -182,6 +187,11 @@ class EncodeControls:
         """`step` counts from 0."""
         controls = (each.control for each in self._controls)
         return [strength_at(c.strength, c.start, c.end, step, steps) for c in controls]
+
+    def strengths_at(self, passed: float) -> list[float]:
+        """Where that share of the model's timesteps has passed."""
+        controls = (each.control for each in self._controls)
+        return [c.strength * (c.start - 1e-6 <= passed <= c.end + 1e-6) for c in controls]
 
     def run(
         self, job: JobContext, box: Box, frame: Size, mask: Floats | None
@@ -220,21 +230,39 @@ class SamplerLoop:
         strength: float | None,
         steps_before: int,
         controls: EncodeControls,
+        is_second: bool = False,  # the hires fix's, which has options of its own
     ) -> None:
-        self._controls = controls
+        self._controls, self._is_second = controls, is_second
         self._name, self._setup, self._size, self._strength = name, setup, size, strength
-        model, request = setup.model, setup.request
+        model, request = setup.model, self._own(setup.request)
+        like = self._like = request.conventions
         self.shape = model.latent_shape(*size)
-        self._levels = model.levels(self.shape, steps)
-        if request.sigmas:
-            self._sigmas = schedules.fixed(request.sigmas, self._levels, steps)
-        else:
-            self._sigmas = model.sigmas(str(request.schedule), self.shape, steps)
-        if strength is not None:
-            self._sigmas = schedules.last_part(self._sigmas, strength, self._levels)
-        self.steps = len(self._sigmas) - 1
-        self._prompts = setup.text.for_pass(self.steps, steps_before)
+        levels = self._levels = model.levels(self.shape, steps, like, request.shift)
+
+        def schedule(steps: int) -> list[float]:
+            name = str(request.schedule)
+            if not (like.tabled or (request.shift and model.prediction == "flow")):
+                return model.sigmas(name, self.shape, steps)
+            return schedules.sigmas(like.schedules.get(name, name), levels, steps, model.family)
+
+        counting = like.hires_steps if is_second else like.img2img_steps
+        self._trajectory = trajectory(request, levels, schedule, steps, strength, counting)
+        self._sigmas, self.steps = self._trajectory.sigmas, self._trajectory.steps
+        #: As the prompts' edits count them.
+        self.edit_steps = self.steps
+        if like.edits_by_call and self.steps:
+            self.edit_steps = steps * (1 + (request.sampler in TWO_CALL_SAMPLERS))
+        self._prompts = setup.text.for_pass(self.edit_steps, steps_before, guided=request.is_guided)
         self._previews = Previews(request, model, self.shape)
+
+    def _own(self, request: Request) -> Request:
+        return request.second_pass() if self._is_second else request
+
+    def control_strengths(self, step: int, sigma: float | None = None) -> list[float]:
+        """`step` counts from 0, and `sigma` may lie within it."""
+        if self._like.controls_by_sigma:
+            return self._controls.strengths_at(self._levels.passed(sigma or self._sigmas[step]))
+        return self._controls.strengths(step, self.steps)
 
     @property
     def work(self) -> int:
@@ -262,20 +290,15 @@ class SamplerLoop:
     def run(self, job: JobContext, start: Start, part: int) -> Events[Floats]:
         """`part` tells apart the passes of one picture that must not share their noise."""
         yield from job.load(self.stage)
-        request, sampler, sigma = job.request, str(job.request.sampler), self._sigmas[0]
-        draw = self._noise(request, request.seed or 0, part)
-        noise = draw()
-        if request.variation:
-            other_seed, amount = request.variation
-            noise = varied(noise, self._noise(request, other_seed, part)(), amount)
-        if start.latent is None or (start.mask is not None and self._strength == 1):
-            latent = pure_noise(sampler, self._levels, noise, sigma)
-        else:
-            latent = self._levels.noised(start.latent, noise, sigma)
+        request, like = self._own(job.request), self._like
+        noise, draw = self._trajectory.noise(request, self.shape, part)
+        alone = start.mask is not None and self._strength == 1
+        latent = _channels_last(self._trajectory.start(request, noise, start.latent, alone=alone))
         repainting = None
         if start.latent is not None and start.mask is not None and not self._setup.model.inpainting:
-            repainting = Repainting(start.mask, start.latent, noise, self._levels, sigma)
-        extra = replace(start.extra, sigmas=tuple(self._sigmas))
+            first = self._sigmas[0] if like.noise_alone_in_mask else None
+            repainting = Repainting(start.mask, start.latent, noise, self._levels, first)
+        extra = replace(start.extra, sigmas=tuple(self._sigmas), whole_timesteps=like.tabled)
         steering = ControlInputs(start.controls)
         run = steering.feeding(job.run)
         with job.timed():
@@ -285,15 +308,18 @@ class SamplerLoop:
             }
         if request.step_cache:
             bound = {p: StepCache(d, request.step_cache, self._sigmas) for p, d in bound.items()}
-        guided = CfgDenoiser(
-            bound[self._prompts[0]], request, self._levels, repainting, self._setup.model.token_side
-        )
-        latent = _channels_last(latent)
-        steps = SAMPLERS[sampler](Process(self._levels, guided, draw), latent, self._sigmas)
+        calls = count()
 
-        for step, prompts in enumerate(self._prompts, 1):
-            guided.denoise = bound[prompts]
-            steering.set_strengths(self._controls.strengths(step - 1, self.steps))
+        def denoise(x: Floats, sigma: float) -> Floats:
+            """With the prompts and the controls of the step that the loop below has reached."""
+            index = max(next(calls) - 1, 0) if like.edits_by_call else step - 1
+            steering.set_strengths(self.control_strengths(step - 1, sigma))
+            return bound[self._prompts[min(index, len(self._prompts) - 1)]](x, sigma)
+
+        side = self._setup.model.token_side
+        guided = CfgDenoiser(denoise, request, self._levels, repainting, side)
+        steps = self._trajectory.walk(request, Process(self._levels, guided, draw), latent, part)
+        for step in range(1, self.steps + 1):
             with job.timed():
                 latent = job.finite(next(steps))
             yield job.step(step, self.steps, math.prod(self._size))
@@ -301,9 +327,6 @@ class SamplerLoop:
             if step in (1, self.steps):
                 yield job.memory()
         return latent
-
-    def _noise(self, request: Request, seed: int, part: int) -> Noise:
-        return GENERATORS[request.rng]((seed + part) % (MAX_SEED + 1), self.shape)
 
 
 def _channels_last(latent: Floats) -> Floats:

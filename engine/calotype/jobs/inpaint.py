@@ -59,6 +59,8 @@ def repaint_box(
     amounts = np.empty(weights.shape, np.uint8)
     for strip in Box(0, 0, *box.size).strips():
         amounts[strip.slices] = to_bytes(weights[strip.slices])
+    if is_new and job.request.decode_all:
+        amounts[:] = 255
     del weights  # four times as large, and the model is about to need its own memory
     original = np.ascontiguousarray(without_alpha(seen.srgb()))
     painted = yield from paint.repaint(job, Patch(original, mask, box, photo.size), part)

@@ -13,7 +13,9 @@ from calotype.jobs.context import Decode, Encode, Events, JobContext, Operation
 from calotype.jobs.denoise import EncodeControls, SamplerLoop, Start
 from calotype.jobs.setup import Setup
 from calotype.models.base import ExtraConditioning
+from calotype.request import LANCZOS
 from calotype.runtime import Stage
+from calotype.sampling.resize import resize
 from calotype.system.arrays import Bytes, Floats
 
 
@@ -38,18 +40,27 @@ class SamplingPass(Operation):
         prefix: str = "",
         *,
         steps: int | None = None,
-        steps_before: int = 0,  # of the pass that this one follows, for the prompts' edits
+        after: "SamplingPass | None" = None,  # the first pass, where this one is the hires fix
     ) -> None:
         request, model = setup.request, setup.model
         self.size, self._setup, self._strength = size, setup, strength
         self._encode = Encode(f"{prefix}encode", request, model, size)
         steps = steps or request.steps or model.defaults.steps
         self._controls = EncodeControls(f"{prefix}control", setup.controls, size)
-        self._denoise = SamplerLoop(
-            f"{prefix}denoise", setup, size, steps, strength, steps_before, self._controls
+        before = after._denoise.edit_steps if after else 0
+        self._denoise: SamplerLoop = SamplerLoop(
+            f"{prefix}denoise", setup, size, steps, strength, before, self._controls, bool(after)
         )
+        self._filter = request.hires_filter if after else None
+        self._latent_of = after if request.hires_latent else None
+        self._hands_on = False  # its latent, which it then does not decode
+        self._latent: Floats | None = None
+        if self._latent_of:
+            self._latent_of._hands_on = True
         if not prefix:  # a later pass may well be too short for a control
-            self.notices = self._controls.idle_notices(self.steps)
+            self.notices = self._controls.idle_notices(
+                list(map(self._denoise.control_strengths, range(self.steps)))
+            )
         self._decode = Decode(f"{prefix}decode", request, model, size)
         self._last_start: tuple[Hashable, Start] | None = None
 
@@ -62,10 +73,12 @@ class SamplingPass(Operation):
         return self._denoise.work
 
     def stages(self) -> list[Stage]:
-        encodes = self._strength is not None or self._setup.model.inpainting
+        encodes = (
+            self._strength is not None and not self._latent_of
+        ) or self._setup.model.inpainting
         stages = [self._encode.stage] if encodes else []
         stages += [*self._controls.stages(), self._denoise.stage] if self.steps else []
-        return [*stages, self._decode.stage]
+        return stages if self._hands_on else [*stages, self._decode.stage]
 
     def run(self, job: JobContext, photo: Photo) -> Events[Photo]:
         whole = Patch(photo.srgb(), None, Box(0, 0, *self.size), self.size)
@@ -77,6 +90,9 @@ class SamplingPass(Operation):
         latent = start.latent
         if self.steps or latent is None:
             latent = yield from self._denoise.run(job, start, number)
+        if self._hands_on:
+            self._latent = latent
+            return patch.pixels
         return (yield from self._decode.run(job, latent))
 
     def _start(self, job: JobContext, patch: Patch) -> Events[Start]:
@@ -84,12 +100,21 @@ class SamplingPass(Operation):
         given = patch.pixels if self._setup.model.transparent else on_white(patch.pixels)
         pixels, mask = resized(given, self.size), patch.mask
         key = pixels.tobytes(), None if mask is None else mask.tobytes(), patch.box
-        if self._last_start and self._last_start[0] == key:
+        if self._last_start and self._last_start[0] == key and not self._latent_of:
             return self._last_start[1]
         latent = cells = model_mask = masked_latent = None
-        if self._strength is not None:
+        cell_size = self._denoise.shape[2], self._denoise.shape[1]
+        if self._latent_of:
+            assert self._latent_of._latent is not None
+            latent = resize(self._latent_of._latent, cell_size, self._filter or "bilinear")
+        elif self._filter not in (None, LANCZOS):
+            planes = resize(to_floats(given).transpose(2, 0, 1), self.size, str(self._filter))
+            latent = yield from self._encode.run(job, planes.transpose(1, 2, 0))
+        elif self._strength is not None:
             latent = yield from self._encode.run(job, to_floats(pixels))
-        if mask is not None:
+        if mask is not None and job.request.decode_all:  # nothing will hide a hard edge
+            cells = resize(mask[None], cell_size, "bilinear")
+        elif mask is not None:
             cells = self._touched_cells(mask)
         if self._setup.model.inpainting:
             hole = np.ones(pixels.shape[:2], np.float32) if mask is None else mask

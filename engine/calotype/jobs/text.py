@@ -3,8 +3,10 @@
 import hashlib
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+
+import numpy as np
 
 from calotype.errors import InputError
 from calotype.events import Event
@@ -14,8 +16,9 @@ from calotype.jobs.context import Encode, JobContext, Preparation
 from calotype.jobs.controls import MakeMap
 from calotype.jobs.inputs import InputPicture, open_source
 from calotype.library.model_cache import PreparedModel
-from calotype.models.base import Conditioning, Model, TextStage, VisionConditioned
+from calotype.models.base import Conditioning, Model, Run, TextStage, VisionConditioned
 from calotype.models.sizes import at_own_area, is_small, same_shape
+from calotype.models.text.flow_text import text_key
 from calotype.prompts import prompt_at_steps
 from calotype.prompts.tags import Prompts
 from calotype.request import Control, Request
@@ -121,6 +124,19 @@ def _asking_for(control: Control, number: int) -> str:
     return f"Match the {_NOUNS.get(kind, kind)} in image {number}. "
 
 
+def _with_zero_negative(text: TextStage) -> TextStage:
+    def encode(run: Run) -> Conditioning:
+        encoded = dict(text.encode(run))
+        for name, values in encoded.items():
+            if name == text_key(1):
+                encoded[name] = np.zeros_like(values)
+            elif name in ("context", "pooled"):  # which have a row for each prompt
+                encoded[name] = np.stack([values[0], np.zeros_like(values[1])])
+        return encoded
+
+    return replace(text, key=(text.key, "zeroed"), encode=encode)
+
+
 class EncodeText(Preparation):
     """Edits such as `[a:b:0.5]` give a pass several texts. It encodes those asked for."""
 
@@ -129,12 +145,17 @@ class EncodeText(Preparation):
     ) -> None:
         self._request, self._prepared = request, prepared
         self._seen = references if isinstance(prepared.applied.model, VisionConditioned) else ()
+        self._like = request.conventions
+        if request.weight_norm is False:
+            self._like = replace(self._like, weight_norm=False)
         self.texts: dict[Prompts, TextStage] = {}
         self.encoded: dict[Prompts, Conditioning] = {}
 
-    def for_pass(self, steps: int, steps_before: int = 0) -> list[Prompts]:
-        """The prompts of each step."""
+    def for_pass(self, steps: int, steps_before: int = 0, *, guided: bool = True) -> list[Prompts]:
+        """The prompts of each step. A pass that is not `guided` has no negative one."""
         at_steps = self._at_steps(steps, steps_before)
+        if not guided:
+            at_steps = [prompts._replace(negative=None) for prompts in at_steps]
         wanted = dict.fromkeys([*self.texts, *at_steps])
         if len(wanted) > MAX_TEXTS:
             raise InputError(f"The edits in the prompts make over {MAX_TEXTS} texts. Use fewer.")
@@ -150,16 +171,20 @@ class EncodeText(Preparation):
 
     def _at_steps(self, steps: int, steps_before: int) -> list[Prompts]:
         prompts = self._prepared.prompts
-        if not self._prepared.applied.model.clip_syntax:
+        if not self._prepared.applied.model.clip_syntax or self._like.syntax != "a1111":
             return [prompts] * steps
         each = (prompt_at_steps(text, steps, steps_before=steps_before) for text in prompts.batch)
         return [Prompts(*texts) for texts in zip(*each, strict=True)]
 
     def _text(self, prompts: Prompts) -> TextStage:
         model, embeddings = self._prepared.applied.model, tuple(self._prepared.embeddings.values())
+        is_zeroed = self._request.zero_negative and prompts.negative is not None
+        batch = (prompts.positive,) * 2 if is_zeroed else prompts.batch  # so, zeros of its length
         if isinstance(model, VisionConditioned):
-            return model.text_with(prompts.batch, self._seen)
-        return model.text(prompts.batch, self._request.clip_skip, embeddings)
+            text = model.text_with(batch, self._seen, self._like)
+        else:
+            text = model.text(batch, self._request.clip_skip, embeddings, self._like)
+        return _with_zero_negative(text) if is_zeroed else text
 
     def stages(self) -> list[Stage]:
         graphs = dict.fromkeys(graph for text in self.texts.values() for graph in text.graphs)
@@ -168,7 +193,9 @@ class EncodeText(Preparation):
     def prepare(self, job: JobContext) -> Iterator[Event]:
         seen = tuple(hashlib.sha256(each.pixels.tobytes()).digest() for each in self._seen)
         for prompts, text in self.texts.items():
-            key = (text.key, seen, self._prepared.applied.text_key, self._request.text_on_cpu)
+            weighting = self._like.weighting, self._like.weight_norm
+            applied = self._prepared.applied.text_key
+            key = (text.key, weighting, seen, applied, self._request.text_on_cpu)
             if (conditioning := job.encodings.get(key)) is None:
                 yield from job.load(*self.stages())
                 with job.timed():

@@ -135,16 +135,19 @@ def text_to_image(setup: Setup) -> Workflow:
         exact = first[0] * request.hires, first[1] * request.hires
         refuse_growth_past_limit("hires", first, exact, MAX_SIDE)
         size = rounded(first, request.hires, model.size_multiple)
+        if request.conventions.hires_rounds_down:
+            cell = model.size_multiple
+            size = int(exact[0]) // cell * cell, int(exact[1]) // cell * cell
         if size != exact:
             multiple = model.size_multiple
             notices.append(f"The second pass makes {spell(size)}, in multiples of {multiple}.")
         second = max(size, working, key=math.prod) if is_enlarged else size
         if upscaler := setup.tools.upscaler():
-            operations.append(Enlarge(upscaler, working, second))
+            own = working[0] * upscaler.scale, working[1] * upscaler.scale
+            is_filtered = request.hires_filter not in (None, LANCZOS)  # which the pass does
+            operations.append(Enlarge(upscaler, working, own if is_filtered else second))
         steps, share = request.hires_steps, request.hires_strength
-        operations.append(
-            SamplingPass(setup, second, share, "hires-", steps=steps, steps_before=paint.steps)
-        )
+        operations.append(SamplingPass(setup, second, share, "hires-", steps=steps, after=paint))
     if is_enlarged:
         operations.append(Resize(size, repeats=request.seamless))
     outline = None
@@ -174,7 +177,8 @@ def inpaint(setup: Setup) -> Workflow:
     strength = usual_strength if request.strength is None else request.strength
     only_masked = request.only_masked
     if only_masked is None:
-        is_free = request.size is None and not request.seamless and mask.marked is not None
+        is_whole = request.seamless or request.decode_all
+        is_free = request.size is None and not is_whole and mask.marked is not None
         only_masked = is_free and is_large(model, start.size)
     usual_edge = SOFT_EDGE if only_masked else 0
     edge = usual_edge if request.mask_blur is None else request.mask_blur

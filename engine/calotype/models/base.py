@@ -22,6 +22,7 @@ from calotype.images.pixels import Size
 from calotype.models.presets import Preset, preset_for
 from calotype.models.sections import files_read
 from calotype.prompts import Embedding
+from calotype.request.conventions import OWN, Conventions, FlowTable
 from calotype.sampling import schedules
 from calotype.sampling.noise_levels import DiscreteSchedule, FlowSchedule, NoiseSchedule
 from calotype.system.arrays import Bytes, Floats, Shape
@@ -123,6 +124,7 @@ class ExtraConditioning:
     mask: Floats | None = None  # for inpainting models: [1, height, width], 1 repaints
     masked_latent: Floats | None = None
     sigmas: tuple[float, ...] = ()  # all that the sampler visits; some models are told the next one
+    whole_timesteps: bool = False  # a UNet is told the nearest one
 
 
 class TracedControl(Protocol):
@@ -198,6 +200,7 @@ class Model(ABC):
         prompts: tuple[str, ...],
         clip_skip: int | None = None,
         embeddings: tuple[Embedding, ...] = (),
+        like: Conventions = OWN,
     ) -> TextStage:
         """`prompts` is the prompt, followed by the negative prompt when CFG is on."""
 
@@ -224,14 +227,25 @@ class Model(ABC):
         """For flow models, s in sigma' = s·sigma / (1 + (s - 1)·sigma)."""
         return 1.0
 
-    def levels(self, latent: Shape, steps: int) -> NoiseSchedule:
-        if self.training_sigmas is None:
-            return FlowSchedule(self.flow_shift(latent, steps))
-        return DiscreteSchedule(self.training_sigmas)
+    @property
+    def kind(self) -> str:
+        """Its key in `Conventions.flows`."""
+        return self.family
+
+    def levels(
+        self, latent: Shape, steps: int, like: Conventions = OWN, shift: float | None = None
+    ) -> NoiseSchedule:
+        if self.training_sigmas is not None:
+            return DiscreteSchedule(self.training_sigmas, logarithmic=like.tabled)
+        if not like.tabled:
+            return FlowSchedule(shift or self.flow_shift(latent, steps))
+        table = like.flows.get(self.kind) or FlowTable(self.flow_shift(latent, steps))
+        length = table.length_when_shifted if shift else table.length
+        return FlowSchedule(shift or table.shift, length)
 
     def sigmas(self, schedule: str, latent: Shape, steps: int) -> list[float]:
         """The level before each step, and a final 0. A family may have schedules of its own."""
-        return schedules.sigmas(schedule, self.levels(latent, steps), steps)
+        return schedules.sigmas(schedule, self.levels(latent, steps), steps, self.family)
 
 
 def control_name(number: int) -> str:
@@ -265,6 +279,9 @@ class VisionConditioned(ABC):
 
     @abstractmethod
     def text_with(
-        self, prompts: tuple[str, ...], pictures: Sequence[ReferencePicture]
+        self,
+        prompts: tuple[str, ...],
+        pictures: Sequence[ReferencePicture],
+        like: Conventions = OWN,
     ) -> TextStage:
         """Its key covers the pictures' sizes, but not their pixels."""

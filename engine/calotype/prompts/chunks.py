@@ -104,13 +104,11 @@ def clip_chunks(
     return chunks
 
 
-def emphasise(encoded: Floats, chunk: Chunk) -> Floats:
-    """Weight one encoder's [77, width] output, then restore its mean as A1111 does."""
-    return weighted(encoded, chunk.weights(), OWN, lambda: encoded)
-
-
-def weighted(
-    encoded: Floats, weights: Floats, like: Conventions, empty: Callable[[], Floats]
+def emphasise(
+    encoded: Floats,
+    weights: Floats,
+    like: Conventions = OWN,
+    empty: Callable[[], Floats | float] = lambda: 0.0,
 ) -> Floats:
     """An encoding of [tokens, width] with a weight for each token. `empty` encodes no prompt.
 
@@ -169,7 +167,7 @@ def _units(
 def _filled_chunks(
     spans: list[WeightedText], tokenize: Tokenize, embeddings: Mapping[str, Embedding]
 ) -> list[Chunk]:
-    """As ComfyUI cuts them: at 75 tokens, wherever that falls, unless a short run would be split."""
+    """As ComfyUI cuts them: at 75 tokens, unless a short run would be split."""
     chunks: list[list[tuple[int | _Vector, float]]] = [[]]
     for span in spans:
         for run in _runs(span.text, tokenize, embeddings):

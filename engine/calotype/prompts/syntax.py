@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass
 
 from calotype.errors import InputError
+from calotype.request.conventions import OWN, Conventions
 from calotype.request.request import MAX_PROMPT_CHARACTERS
 
 MAX_NESTING = 1_000
@@ -22,6 +23,9 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE,
 )
+_PARENTHESIS = re.compile(r"(?<!\\)[()]")
+_LAST_NUMBER = re.compile(r":\s*([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)\s*\Z")
+_LONGEST_NUMBER = 64  # characters, with the spaces around it
 _BREAK = re.compile(r"\bBREAK\b")
 _SURROGATE = re.compile("[\ud800-\udfff]")  # stands for a byte that was not valid text
 _RATIO = re.compile(r"(?<=\d):\d+\)")
@@ -93,13 +97,62 @@ def parse(prompt: str) -> list[list[WeightedText]]:
     ]
 
 
-def plain_text(prompt: str) -> str:
+def parse_parentheses(prompt: str) -> list[WeightedText]:
+    """As ComfyUI reads weights: an inner number replaces the outer, and only ( ) are markup.
+
+    The runs are not joined, since each is tokenized by itself. From a bracket that is left open,
+    all is text.
+    """
+    prompt = _accepted(prompt)
+    closing: dict[int, int] = {}
+    marks = [mark.start() for mark in _PARENTHESIS.finditer(prompt)]
+    opened: list[int] = []
+    for place in marks:
+        if prompt[place] == "(":
+            opened.append(place)
+            _check_nesting(len(opened))
+        elif opened:
+            closing[opened.pop()] = place
+    spans: list[WeightedText] = []
+    groups = [(len(prompt), len(prompt), 1.0)]  # where the text and the group end, and its weight
+    start = depth = 0  # the depth counts brackets that close nothing
+
+    def flush(end: int) -> None:
+        if text := unescaped(prompt[start:end]):
+            spans.append(WeightedText(text, groups[-1][2]))
+
+    for place in marks:
+        if place == groups[-1][1]:
+            flush(groups[-1][0])
+            start = groups.pop()[1] + 1
+        elif prompt[place] == ")" or depth < 0:
+            depth += 1 if prompt[place] == "(" else -1
+        else:
+            flush(place)
+            start = place
+            if place not in closing:
+                break
+            end, weight, start = closing[place], groups[-1][2] * _STEP, place + 1
+            number = _LAST_NUMBER.search(prompt, max(start + 1, end - _LONGEST_NUMBER), end)
+            end, weight = (number.start(), float(number[1])) if number else (end, weight)
+            groups.append((end, closing[place], _limited(weight)))
+    flush(len(prompt))
+    return spans
+
+
+def unescaped(prompt: str) -> str:
+    return prompt.replace(r"\(", "(").replace(r"\)", ")")
+
+
+def plain_text(prompt: str, like: Conventions = OWN) -> str:
     """The prompt for a language model, which reads brackets as the punctuation they are.
 
     Only what is certainly markup goes: `(cat:1.3)` becomes `cat`, `\\(` becomes `(`, and BREAK
     is dropped. `(16:9)` is a ratio and stays.
     """
     prompt = _accepted(prompt)
+    if like.verbatim:
+        return unescaped(prompt)
     pieces: list[str] = []
     opened: list[int] = []
     for token in _TOKEN.finditer(prompt):

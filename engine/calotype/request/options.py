@@ -171,7 +171,7 @@ class Nested(Kind):
         with suppress(TypeError):  # of fields that it lacks or does not have
             if isinstance(value, Mapping):
                 value = self.holder(**value)
-            elif isinstance(value, tuple | list) and len(value) == 2:
+            elif isinstance(value, tuple | list) and len(value) in (2, len(self.members)):
                 value = self.holder(*value)
         if not isinstance(value, self.holder):
             raise self._refusal(subject, value)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from calotype.errors import InputError, Message, Notice, OptionName, Remedy
+from calotype.request.conventions import CONVENTIONS, Conventions
 from calotype.request.options import (
     ByteCount,
     Choice,
@@ -68,6 +69,23 @@ _STEPS = Whole(1, 1000)
 _SHARE = Number(0, 1)
 _BYTES = ByteCount(1, 2**50)
 _LORA_STRENGTH = Number(-MAX_LORA_STRENGTH, MAX_LORA_STRENGTH)
+_CFG = Number(0, 100)
+_RNG = Choice("cpu", "cuda")
+_SAMPLER = Choice(*SAMPLERS, labels=SAMPLERS, respell=sampler_name)
+_SCHEDULE = Choice(*SCHEDULES, labels=SCHEDULES, respell=schedule_name)
+_LIKE = Choice(
+    *CONVENTIONS,
+    labels={name: each.title for name, each in CONVENTIONS.items()},
+    respell=lambda name: {"forge": "a1111", "comfy": "comfyui"}.get(name.lower(), name.lower()),
+)
+_FILTERS = (
+    *(LANCZOS, "nearest", "nearest-exact", "bilinear", "bicubic", "bicubic-antialiased"),
+    *("area", "bislerp"),
+)
+
+
+class _Unchosen(str):
+    """A default that `like` may replace."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +94,7 @@ class Lora:
 
     file: str | Path
     strength: float = 1.0
+    text_strength: float | None = None  # on the text encoders, where it differs
 
     def __post_init__(self) -> None:
         _LORA.settle(Message(f"the LoRA {self.file!r:.80}"), self)
@@ -87,10 +106,17 @@ class LoraKind(Nested):
         return super().checked(subject, value) if is_nested else Lora(value)
 
     def to_data(self, value: Lora) -> list[Any]:
-        return [value.file, value.strength]
+        own = [] if value.text_strength is None else [value.text_strength]
+        return [value.file, value.strength, *own]
 
 
-_LORA = LoraKind(Lora, "a list of Lora(file, strength)", file=File("lora"), strength=_LORA_STRENGTH)
+_LORA = LoraKind(
+    Lora,
+    "a list of Lora(file, strength)",
+    file=File("lora"),
+    strength=_LORA_STRENGTH,
+    text_strength=_LORA_STRENGTH,
+)
 
 #: In the order of a Union ControlNet's type numbers. The last is for IP-Adapters.
 CONTROL_TYPES = (
@@ -179,18 +205,19 @@ class Request:
     steps: int | None = option(
         None, _STEPS, "picture", "steps", "denoising steps", reset_by=("sigmas",))
     cfg: float | None = option(
-        None, Number(0, 100), "picture", "CFG", "how strongly to follow the prompt; 1 is off")
+        None, _CFG, "picture", "CFG", "how strongly to follow the prompt; 1 is off")
     guidance: float | None = option(
         None, Number(0, 100), "picture", "guidance", "distilled guidance, for FLUX.1 dev")
     sampler: str | None = option(
-        None, Choice(*SAMPLERS, labels=SAMPLERS, respell=sampler_name), "picture",
-        "the sampler", ", ".join(SAMPLERS))
+        None, _SAMPLER, "picture", "the sampler", ", ".join(SAMPLERS))
     schedule: str | None = option(
-        None, Choice(*SCHEDULES, labels=SCHEDULES, respell=schedule_name), "picture",
-        "the schedule", ", ".join(SCHEDULES), reset_by=("sigmas",))
+        None, _SCHEDULE, "picture", "the schedule", ", ".join(SCHEDULES), reset_by=("sigmas",))
     sigmas: tuple[float, ...] | None = option(
         None, Sigmas(), "picture", "the noise levels", "in place of the steps and the schedule",
         reset_by=("steps", "schedule"))
+    shift: float | None = option(
+        None, Number(0.01, 1000), "picture", "the shift",
+        "of a flow model's schedule; a higher one lingers at high noise")
     cfg_norm: bool | None = option(
         None, _SWITCH, "picture", "CFG norm", "keep guidance from lengthening each position's step")
     cfg_rescale: float = option(
@@ -205,8 +232,29 @@ class Request:
         None, Row("a seed and an amount", seed=_SEED, amount=_SHARE), "picture", "the variation",
         "mix in this much of another seed's noise", scope="job")
     rng: Literal["cpu", "cuda"] = option(
-        "cpu", Choice("cpu", "cuda"), "picture", "the noise source",
-        "cpu (default) draws as diffusers and ComfyUI do, cuda as A1111", scope="picture")
+        _Unchosen("cpu"), _RNG, "picture", "the noise source",
+        "cpu (default) draws as diffusers and ComfyUI do, cuda as A1111",
+        reset_by=("like",), scope="picture")
+    like: Literal["calotype", "a1111", "comfyui"] = option(
+        "calotype", _LIKE, "picture", "the conventions",
+        "calotype, a1111 or comfyui: whose noise, weights and steps; --from sets it",
+        scope="picture")
+    step_rng: Literal["cpu", "cuda"] | None = option(
+        None, _RNG, "picture", "the steps' noise source",
+        "a new generator for the noise that a sampler adds", reset_by=("like",), scope="picture")
+    seed_delta: int = option(
+        0, Whole(0, MAX_SEED), "picture", "ENSD",
+        "added to the seed of the noise that a sampler adds", reset_by=("like",), scope="picture")
+    brownian: bool | None = option(
+        None, _SWITCH, "picture", "the Brownian tree",
+        "the DPM++ SDE samplers draw from one, as in ComfyUI and A1111",
+        reset_by=("like",), scope="picture")
+    weight_norm: bool | None = option(
+        None, _SWITCH, "picture", "the weights' norm",
+        "restore a weighted prompt's mean; on by default", reset_by=("like",), scope="picture")
+    zero_negative: bool = option(
+        False, _SWITCH, "picture", "the zeroed negative", "zeros in place of a negative prompt",
+        reset_by=("like", "negative"), scope="picture")
     clip_skip: int | None = option(
         None, Whole(1, 12), "picture", "clip skip", "2 uses CLIP's next-to-last layer")
     fast_decode: bool = option(
@@ -233,6 +281,10 @@ class Request:
         None, Whole(0, 256), "start", "the soft edge",
         "its width around the mask; default 8 for the masked part alone or a new edge, else 0",
         needs=("mask", "extend"))
+    decode_all: bool = option(
+        False, _SWITCH, "start", "decoding all of it",
+        "keep the decoder's pixels outside the mask too, as ComfyUI does",
+        needs=("mask",), excludes=("only_masked", "extend"), reset_by=("like",))
     extend: tuple[int, int, int, int] | None = option(
         None, Row("four margins", left=_MARGIN, top=_MARGIN, right=_MARGIN, bottom=_MARGIN),
         "start", "extending", "add this many pixels at each edge, and paint them", needs=("image",))
@@ -253,6 +305,24 @@ class Request:
     hires_steps: int | None = option(
         None, _STEPS, "finish", "the second pass's steps",
         "its steps, before the strength is applied", tunes="hires", scope="model")
+    hires_latent: bool = option(
+        False, _SWITCH, "finish", "enlarging the latent",
+        "enlarge the latent, not the pixels; needs a strength of 0.5 or more",
+        tunes="hires", excludes=("upscaler",))
+    hires_filter: str | None = option(
+        None, Choice(*_FILTERS), "finish", "the second pass's filter",
+        f"{', '.join(_FILTERS)}; default: lanczos, and bilinear for a latent", tunes="hires")
+    hires_seed: int | None = option(
+        None, _SEED, "finish", "the second pass's seed", "default: the first's", tunes="hires")
+    hires_sampler: str | None = option(
+        None, _SAMPLER, "finish", "the second pass's sampler", "default: the first's",
+        tunes="hires", scope="model")
+    hires_schedule: str | None = option(
+        None, _SCHEDULE, "finish", "the second pass's schedule", "default: the first's",
+        tunes="hires", scope="model")
+    hires_cfg: float | None = option(
+        None, _CFG, "finish", "the second pass's CFG", "default: the first's",
+        tunes="hires", scope="model")
     upscaler: str | Path | None = option(
         None, File("upscaler", built_in=(LANCZOS,)), "finish", "the upscaler",
         f"what enlarges the picture: a file, a name or {LANCZOS}", needs=("hires", "upscale"))
@@ -296,6 +366,8 @@ class Request:
         self._split_sampler()
         for name, each in OPTIONS.items():
             object.__setattr__(self, name, each.checked(getattr(self, name)))
+        if isinstance(self.rng, _Unchosen) and self.rng != self.conventions.rng:
+            object.__setattr__(self, "rng", self.conventions.rng)
         for _, refusal in conflicts(vars(self)):
             raise InputError(refusal)
 
@@ -348,8 +420,25 @@ class Request:
         object.__setattr__(self, "schedule", named.schedule)
 
     @property
+    def conventions(self) -> Conventions:
+        return CONVENTIONS[self.like]
+
+    @property
+    def is_guided(self) -> bool:
+        """Whether its first pass asks the model about the negative prompt."""
+        if self.cfg is None or self.cfg == 1:
+            return False
+        return self.cfg > 1 or self.conventions.cfg_below_one
+
+    @property
     def uses_negative(self) -> bool:
-        return self.cfg is not None and self.cfg > 1
+        return self.is_guided or (self.hires is not None and self.second_pass().is_guided)
+
+    def second_pass(self) -> "Request":
+        """With the hires fix's own seed, sampler, schedule and CFG in the first pass's places."""
+        own = {n: getattr(self, f"hires_{n}") for n in ("seed", "sampler", "schedule", "cfg")}
+        given = {name: value for name, value in own.items() if value is not None}
+        return replace(self, sigmas=None if self.hires_schedule else self.sigmas, **given)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data for JSON, which `from_dict` of any later release reads."""
@@ -389,6 +478,8 @@ def nth_picture(request: Request, index: int) -> Request:
     if request.variation and request.variation[1] > 0:
         seed, amount = request.variation
         return replace(request, variation=((seed + index) % (MAX_SEED + 1), amount), count=1)
+    if request.hires_seed is not None:
+        request = replace(request, hires_seed=(request.hires_seed + index) % (MAX_SEED + 1))
     return replace(request, seed=((request.seed or 0) + index) % (MAX_SEED + 1), count=1)
 
 

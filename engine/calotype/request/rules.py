@@ -99,6 +99,8 @@ def ignored(request: Request, given: Collection[str] = ()) -> dict[str, Message]
             yield "without ", OptionName(option.tunes)
         if name == "schedule" and name in given and request.sigmas:
             yield "beside ", OptionName("sigmas")
+        if name == "negative" and is_set and request.zero_negative:
+            yield "beside ", OptionName("zero_negative")
         if name in MODEL_OPTIONS and name in given and not request.uses_model:
             yield ("on a picture that is only enlarged",)
         if has_no_steps and (name in _OF_STEPS and is_set):

@@ -14,6 +14,7 @@ SAMPLERS: Mapping[str, str] = {
     "dpmpp-3m-sde": "DPM++ 3M SDE",
     "dpmpp-sde": "DPM++ SDE",
     "unipc": "UniPC",
+    "unipc-bh2": "UniPC BH2",
     "res-multistep": "Res Multistep",
     "er-sde": "ER SDE",
     "lcm": "LCM",
@@ -26,6 +27,7 @@ SCHEDULES: Mapping[str, str] = {
     "sgm-uniform": "SGM Uniform",
     "beta": "Beta",
     "ays": "Align Your Steps",
+    "kl-optimal": "KL Optimal",
 }
 
 
@@ -59,7 +61,7 @@ def _spellings(labels: Mapping[str, str], others: Mapping[str, str]) -> dict[str
     return own | {_squeezed(text): name for text, name in others.items()}
 
 
-_SAMPLER_SPELLINGS = _spellings(SAMPLERS, {"uni_pc_bh2": "unipc", "ddim_v3": "ddim"})
+_SAMPLER_SPELLINGS = _spellings(SAMPLERS, {"ddim_v3": "ddim"})
 _SCHEDULE_SPELLINGS = _spellings(
     SCHEDULES, {"uniform": "normal", "native": "normal", "discrete": "normal"}
 )

@@ -178,7 +178,7 @@ def unipc3(
 ) -> Iterator[Floats]:
     """UniPC as its authors' code has it: up to order 3, in log sigma, and ending above 0."""
     process, steps = process.in_log_sigma(), len(sigmas) - 1
-    # Where a sigma was dropped to make room for the last, a short pass has one order less.
+    # ComfyUI, whose passes end there, keeps the order below the number of steps.
     most = max(min(3, steps - (sigmas[-1] <= UNIPC_END)), 1)
     known = [(sigmas[0], process.denoise(x, sigmas[0]))]  # the latest first
     for step, (sigma, target) in enumerate(pairwise(sigmas), 1):

@@ -7,7 +7,13 @@ from itertools import pairwise
 import numpy as np
 
 from calotype.errors import InputError, OptionName
-from calotype.sampling.noise_levels import LAST_TIMESTEP, DiscreteSchedule, Doubles, FlowSchedule, NoiseSchedule
+from calotype.sampling.noise_levels import (
+    LAST_TIMESTEP,
+    DiscreteSchedule,
+    Doubles,
+    FlowSchedule,
+    NoiseSchedule,
+)
 
 _TIMESTEPS = LAST_TIMESTEP + 1
 # Sabour, Fidler and Kreis, "Align Your Steps" (2024): the ends of ten optimised steps.

@@ -121,12 +121,11 @@ def trajectory(
         return _by_timestep(levels, total, run, evenly=request.sampler != "ddim")
     elif request.sampler in like.drops_a_sigma:
         whole = schedule(total + 1)
-        del whole[-2 : -1 if whole[2:] else -2]
+        whole = [*(whole[:-2] or whole[:1]), whole[-1]]
     else:
         whole = schedule(total)
-    whole = list(dict.fromkeys(whole))  # a table may give a level twice, which is no step
-    if run is not None:
-        return Trajectory(levels, whole[-run - 1 :], whole)
+    if run is not None:  # a table may give a level twice, which is no step
+        return Trajectory(levels, list(dict.fromkeys(whole[-run - 1 :])), whole)
     part = whole if strength is None else schedules.last_part(whole, strength, levels)
     return Trajectory(levels, part, whole)
 

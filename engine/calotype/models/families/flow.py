@@ -30,6 +30,7 @@ from calotype.models.family import ConversionMetadata, Overrides
 from calotype.models.sections import Section
 from calotype.networks.positions import rotary_tables
 from calotype.prompts import Embedding
+from calotype.request.conventions import OWN, Conventions
 from calotype.system.arrays import Floats, Shape
 
 Inputs = dict[str, Floats]
@@ -114,6 +115,7 @@ class FlowModel(LatentModel):
         prompts: tuple[str, ...],
         clip_skip: int | None = None,
         embeddings: tuple[Embedding, ...] = (),
+        like: Conventions = OWN,
     ) -> TextStage:
         return self.text_stage(prompts)
 

@@ -16,6 +16,7 @@ from calotype.models.sections import Section
 from calotype.models.text import qwen_tower
 from calotype.models.text.qwen_vl_encoder import QwenVlEncoder
 from calotype.networks.positions import grid
+from calotype.request.conventions import OWN, Conventions
 from calotype.system.arrays import Floats, Shape
 
 #: The schedule that stands for the makers' own. `simple` stays what it is in other programs.
@@ -44,10 +45,13 @@ class QwenModel(FlowModel, VisionConditioned):
         return self.text_with(prompts, ())
 
     def text_with(
-        self, prompts: tuple[str, ...], pictures: Sequence[ReferencePicture]
+        self,
+        prompts: tuple[str, ...],
+        pictures: Sequence[ReferencePicture],
+        like: Conventions = OWN,
     ) -> TextStage:
         shown = [(picture, self.seen_size(picture.own_size)) for picture in pictures]
-        return self._encoder.stage(prompts, shown)
+        return self._encoder.stage(prompts, shown, like)
 
     def token_grid(self, latent: Shape) -> tuple[int, int]:
         return latent[1] // self.token_side, latent[2] // self.token_side

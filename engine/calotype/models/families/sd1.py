@@ -11,6 +11,7 @@ from calotype.models.families.unet_controlnet import UNetControlNet
 from calotype.models.family import Family, LoraRules, LoraSignature, PartRequirement
 from calotype.models.text import clip_encoders
 from calotype.models.text.clip_encoders import ClipEncoderConfig
+from calotype.request.conventions import Conventions
 
 
 class SD1(StableDiffusion):
@@ -20,7 +21,7 @@ class SD1(StableDiffusion):
     def _usual_defaults(self) -> Defaults:
         return Defaults(512, 20, 7.0, "dpmpp-2m", "karras", clip_skip=1)
 
-    def _readings(self, clip_skip: int) -> Mapping[Role, ClipEncoderConfig]:
+    def _readings(self, clip_skip: int, like: Conventions) -> Mapping[Role, ClipEncoderConfig]:
         return {"clip_l": ClipEncoderConfig(skip=clip_skip)}
 
 

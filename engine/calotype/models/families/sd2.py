@@ -13,6 +13,7 @@ from calotype.models.family import Family, LoraRules, LoraSignature, PartRequire
 from calotype.models.text import clip_encoders
 from calotype.models.text.clip_encoders import ClipEncoderConfig
 from calotype.networks import clip
+from calotype.request.conventions import Conventions
 
 _FULL_DEPTH = 24
 # No SD2 file is marked. ComfyUI found that this bias spreads wider in the v-prediction models.
@@ -34,12 +35,13 @@ class SD2(StableDiffusion):
             return "epsilon"
         return "v" if bias.array().std() > _V_SPREAD else "epsilon"
 
-    def _readings(self, clip_skip: int) -> Mapping[Role, ClipEncoderConfig]:
+    def _readings(self, clip_skip: int, like: Conventions) -> Mapping[Role, ClipEncoderConfig]:
         """SD2 never reads the last layer, and diffusers folders leave it out."""
         part = self.parts["clip_h"]
         open_clip = part.config_as(clip_encoders.ClipConfig).open_clip
         whole = open_clip or len(clip.layers(Weights(part.tensors))) == _FULL_DEPTH
-        return {"clip_h": ClipEncoderConfig(skip=max(clip_skip, 2) - (0 if whole else 1))}
+        skip = clip_skip if like.exact_clip_skip and whole else max(clip_skip, 2)
+        return {"clip_h": ClipEncoderConfig(skip=skip - (0 if whole else 1))}
 
 
 def _needs(parts: Mapping[Role, Part]) -> tuple[PartRequirement, ...]:

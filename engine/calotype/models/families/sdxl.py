@@ -15,29 +15,22 @@ from calotype.models.family import Family, LoraRules, LoraSignature, PartRequire
 from calotype.models.text import clip_encoders
 from calotype.models.text.clip_encoders import ClipEncoderConfig
 from calotype.networks import unet
-from calotype.sampling import schedules
+from calotype.request.conventions import Conventions
 from calotype.system.arrays import Floats, Shape
 
 _CLIP_L_WIDTH, _CLIP_G_WIDTH = 768, 1280
-# Sabour, Fidler and Kreis, "Align Your Steps" (2024): the ends of ten steps optimised for SDXL.
-_ALIGNED = (14.615, 6.315, 3.771, 2.181, 1.342, 0.862, 0.555, 0.380, 0.234, 0.113, 0.029)
 
 
 class SDXL(StableDiffusion):
     family = "sdxl"
     space = autoencoders.SDXL_LATENTS
 
-    def sigmas(self, schedule: str, latent: Shape, steps: int) -> list[float]:
-        if schedule != "ays":
-            return super().sigmas(schedule, latent, steps)
-        aligned = schedules.align_your_steps(self.levels(latent, steps), steps, _ALIGNED)
-        return [*map(float, aligned), 0.0]
-
     def _usual_defaults(self) -> Defaults:
         return Defaults(1024, 20, 7.0, "dpmpp-2m", "karras", clip_skip=2)
 
-    def _readings(self, clip_skip: int) -> Mapping[Role, ClipEncoderConfig]:
-        skip = max(clip_skip, 2)  # A1111 writes "Clip skip: 1" while reading the next-to-last layer
+    def _readings(self, clip_skip: int, like: Conventions) -> Mapping[Role, ClipEncoderConfig]:
+        # A1111 writes "Clip skip: 1" while reading the next-to-last layer.
+        skip = clip_skip if like.exact_clip_skip else max(clip_skip, 2)
         return {
             "clip_l": ClipEncoderConfig(skip, normed=False),
             "clip_g": ClipEncoderConfig(skip, normed=False, pooled=True, projected=True),

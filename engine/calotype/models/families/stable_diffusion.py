@@ -33,6 +33,7 @@ from calotype.models.family import Overrides
 from calotype.models.text.clip_encoders import ClipEncoderConfig, clip_encoder
 from calotype.networks import unet
 from calotype.prompts import CHUNK_LENGTH, Chunk, Embedding
+from calotype.request.conventions import OWN, Conventions
 from calotype.system.arrays import Floats, Shape
 
 _KEPT_GRAPHS = 8
@@ -61,7 +62,7 @@ class StableDiffusion(LatentModel):
     def _usual_defaults(self) -> Defaults: ...
 
     @abstractmethod
-    def _readings(self, clip_skip: int) -> Mapping[Role, ClipEncoderConfig]:
+    def _readings(self, clip_skip: int, like: Conventions) -> Mapping[Role, ClipEncoderConfig]:
         """The encoders whose hidden states, side by side, make the context."""
 
     def _usual_target(self) -> Prediction:
@@ -85,20 +86,24 @@ class StableDiffusion(LatentModel):
         prompts: tuple[str, ...],
         clip_skip: int | None = None,
         embeddings: tuple[Embedding, ...] = (),
+        like: Conventions = OWN,
     ) -> TextStage:
         encoders = [
             clip_encoder(self.parts[role], self.patches.get(role), reading)
-            for role, reading in self._readings(clip_skip or 1).items()
+            for role, reading in self._readings(clip_skip or 1, like).items()
         ]
-        chunked = [encoders[0].chunks(text, embeddings) for text in prompts]
+        chunked = [encoders[0].chunks(text, embeddings, like) for text in prompts]
         counts = tuple(sum(chunk.count for chunk in chunks) for chunks in chunked)
         longest = max(map(len, chunked))
         padded = tuple(_evened(chunks, longest) for chunks in chunked)
-        silenced = self._silences_empty_negative() and counts[1:] == (0,)
+        silenced = self._silences_empty_negative() and like.zeroes_empty_negative
+        silenced &= counts[1:] == (0,)
 
         def encode(run: Run) -> Conditioning:
             spoken = padded[:1] if silenced else padded
-            results = [[encoder.encode(run, chunks) for chunks in spoken] for encoder in encoders]
+            results = [
+                [encoder.encode(run, chunks, like) for chunks in spoken] for encoder in encoders
+            ]
             hidden = [
                 np.stack([_filled(each.hidden, longest) for each in result]) for result in results
             ]
@@ -133,7 +138,9 @@ class StableDiffusion(LatentModel):
             def denoise(noisy: Floats, sigma: float) -> Floats:
                 signal = 1 / math.sqrt(1 + sigma**2)
                 image = np.concatenate([noisy * signal, *extra_channels], dtype=np.float32)
-                timesteps = [timestep(self.training_sigmas, sigma)] * batch
+                timesteps = [
+                    timestep(self.training_sigmas, sigma, whole=extra.whole_timesteps)
+                ] * batch
                 inputs = {
                     "latent": np.stack([image.transpose(1, 2, 0)] * batch).copy(order="C"),
                     "time": unet.sinusoids(timesteps, time_width, self._config),

@@ -271,6 +271,8 @@ def sigma_table(
     return np.asarray(np.sqrt((1 - power) / power), np.float32)
 
 
-def timestep(sigmas: Floats, sigma: float) -> float:
+def timestep(sigmas: Floats, sigma: float, *, whole: bool = False) -> float:
     """The inverse of the straight lines that schedules draw between whole timesteps."""
+    if whole:
+        return float(np.abs(np.log(sigmas / sigma)).argmin())
     return float(np.interp(sigma, sigmas, np.arange(len(sigmas))))

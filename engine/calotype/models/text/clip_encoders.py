@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from calotype.models.text import clip_tokenizer
 from calotype.networks import clip
 from calotype.networks.host import token_vectors
 from calotype.prompts import CHUNK_LENGTH, Chunk, Embedding, clip_chunks, emphasise, plain_text
+from calotype.request.conventions import OWN, Conventions
 from calotype.system.arrays import Floats
 
 KIND = "clip"
@@ -152,18 +154,25 @@ class ClipEncoder:
         with part.reporting_file_errors():
             self.graph = self._trace(reading)
 
-    def chunks(self, prompt: str, embeddings: Sequence[Embedding] = ()) -> list[Chunk]:
-        return clip_chunks(prompt, self._tokenizer, embeddings)
+    def chunks(
+        self, prompt: str, embeddings: Sequence[Embedding] = (), like: Conventions = OWN
+    ) -> list[Chunk]:
+        return clip_chunks(prompt, self._tokenizer, embeddings, like)
 
     def plain_chunk(self, prompt: str) -> Chunk:
         """The first 75 tokens, with no weights."""
         tokens = tuple(self._tokenizer(plain_text(prompt))[: CHUNK_LENGTH - 2])
         return Chunk(tokens, (1.0,) * len(tokens))
 
-    def encode(self, run: Run, chunks: Sequence[Chunk]) -> Encoded:
-        outputs = {chunk: self._run(run, chunk) for chunk in dict.fromkeys(chunks)}
-        hidden = [emphasise(outputs[chunk]["hidden"][0], chunk) for chunk in chunks]
-        pooled = outputs[chunks[0]].get("pooled")
+    def encode(self, run: Run, chunks: Sequence[Chunk], like: Conventions = OWN) -> Encoded:
+        outputs = cache(lambda chunk: self._run(run, chunk))
+
+        def states(chunk: Chunk = Chunk()) -> Floats:  # noqa: B008 (frozen)
+            rows: Floats = outputs(chunk)["hidden"][0]
+            return rows
+
+        hidden = [emphasise(states(chunk), chunk.weights(), like, states) for chunk in chunks]
+        pooled = outputs(chunks[0]).get("pooled")
         return Encoded(np.concatenate(hidden), None if pooled is None else pooled[0, chunks[0].end])
 
     def _run(self, run: Run, chunk: Chunk) -> dict[str, Floats]:
@@ -199,10 +208,15 @@ def clip_encoder(part: Part, patch: Patch | None, reading: ClipEncoderConfig) ->
     return encoder
 
 
-def pooled_stage(part: Part, patch: Patch | None, prompts: tuple[str, ...]) -> TextStage:
+def pooled_stage(
+    part: Part, patch: Patch | None, prompts: tuple[str, ...], like: Conventions = OWN
+) -> TextStage:
     """FLUX.1's use of CLIP-L: {"pooled": [prompts, width]}, unprojected, from the first chunk."""
     encoder = clip_encoder(part, patch, ClipEncoderConfig(normed=False, pooled=True))
-    chunks = tuple(encoder.plain_chunk(prompt) for prompt in prompts)
+    chunks = tuple(
+        encoder.chunks(prompt, (), like)[0] if like.t5_weights else encoder.plain_chunk(prompt)
+        for prompt in prompts
+    )
 
     def encode(run: Run) -> Conditioning:
         return {"pooled": np.array([encoder.encode(run, [chunk]).pooled for chunk in chunks])}

@@ -17,6 +17,7 @@ from calotype.models.text.qwen3_encoder import TURN_END, TURN_START
 from calotype.networks import qwen3
 from calotype.networks.positions import Rotary, grid
 from calotype.prompts import plain_text
+from calotype.request.conventions import OWN, Conventions
 from calotype.system.arrays import Floats
 
 VISION_START, VISION_END, PICTURE = 151652, 151653, 151655
@@ -72,10 +73,13 @@ class QwenVlEncoder:
         self._graph = functools.lru_cache(_KEPT_GRAPHS)(self._trace)
 
     def stage(
-        self, prompts: tuple[str, ...], shown: Sequence[tuple[ReferencePicture, Size]]
+        self,
+        prompts: tuple[str, ...],
+        shown: Sequence[tuple[ReferencePicture, Size]],
+        like: Conventions = OWN,
     ) -> TextStage:
         """Each picture comes with the size to look at it in."""
-        reading, texts = self._reading, [plain_text(prompt) for prompt in prompts]
+        reading, texts = self._reading, [plain_text(prompt, like) for prompt in prompts]
         tokens = tuple(reading.runs(text, len(shown)) for text in texts)
         grids = tuple(self._tower.tokens(size) for _, size in shown)
         longest = max(sum(map(len, runs)) for runs in tokens)

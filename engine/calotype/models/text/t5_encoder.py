@@ -3,7 +3,9 @@
 import base64
 import functools
 import json
+from collections.abc import Sequence
 
+import numpy as np
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 from calotype.graph.tensor import Graph, placeholder
@@ -14,7 +16,11 @@ from calotype.models.family import GgufRules, PartKind, PartRequirement
 from calotype.models.sections import Section, Unsupported
 from calotype.models.text.flow_text import look_up, padded_length, text_key, vocabulary
 from calotype.networks import t5
-from calotype.prompts import plain_text
+from calotype.prompts import emphasise, plain_text
+from calotype.prompts.chunks import weighted_runs
+from calotype.prompts.syntax import WeightedText
+from calotype.request.conventions import OWN, Conventions
+from calotype.system.arrays import Floats
 from calotype.system.tasks import check_cancelled
 
 KIND = "t5"
@@ -86,6 +92,13 @@ def tokenize_with_ends(text: str) -> tuple[list[int], list[int]]:
     return list(encoding.ids), [end for _, end in encoding.offsets]
 
 
+def weighted_ids(runs: Sequence[WeightedText]) -> tuple[tuple[int, ...], tuple[float, ...]]:
+    """The tokens of each run and the end token, and the weight of each."""
+    pairs = [(token, run.weight) for run in runs for token in tokenize(run.text)]
+    ids, weights = zip(*pairs, (END, 1.0), strict=True)
+    return ids, weights
+
+
 @functools.cache
 def _tokenizer() -> Tokenizer:
     definition = json.loads(vocabulary("t5.json.xz"))
@@ -104,23 +117,39 @@ class T5Encoder:
         self._weights = Weights(part.tensors, patch)
         self.graph = functools.lru_cache(maxsize=8)(self._trace)
 
-    def stage(self, prompts: tuple[str, ...], least_length: int) -> TextStage:
-        tokens = tuple((*tokenize(plain_text(prompt)), END) for prompt in prompts)
-        lengths = tuple(padded_length(len(ids), least_length, _LENGTH_STEP) for ids in tokens)
+    def stage(
+        self, prompts: tuple[str, ...], least_length: int, like: Conventions = OWN
+    ) -> TextStage:
+        runs = (
+            weighted_runs(prompt, like)
+            if like.t5_weights
+            else [WeightedText(plain_text(prompt), 1)]
+            for prompt in prompts
+        )
+        tokens, weights = zip(*map(weighted_ids, runs), strict=True)
+        least, step = like.t5_length or least_length, 1 if like.exact_padding else _LENGTH_STEP
+        lengths = tuple(padded_length(len(ids), least, step) for ids in tokens)
         graphs = {length: self.graph(length) for length in lengths}
 
         def encode(run: Run) -> Conditioning:
-            encoded = {}
-            for index, (ids, length) in enumerate(zip(tokens, lengths, strict=True)):
+            @functools.cache
+            def states(ids: tuple[int, ...], length: int) -> Floats:
                 inputs = {
                     "tokens": look_up(self._weights.stored(t5.EMBEDDINGS), ids, length, PAD),
                     "offset_bias": t5.offset_biases(self._weights, length),
                 }
-                encoded[text_key(index)] = run(graphs[length], inputs)["text"]
+                rows: Floats = run(graphs[length], inputs)["text"][0]
+                return rows
+
+            encoded = {}
+            for index, (ids, length) in enumerate(zip(tokens, lengths, strict=True)):
+                each = np.array([*weights[index], *[1] * (length - len(ids))], np.float32)
+                empty = functools.partial(states, (END,), length)
+                encoded[text_key(index)] = emphasise(states(ids, length), each, like, empty)[None]
             return encoded
 
         counts = tuple(len(ids) - 1 for ids in tokens)
-        key = (self._part.identity, self._weights.patch, tokens, lengths)
+        key = (self._part.identity, self._weights.patch, tokens, weights, lengths)
         return TextStage(tuple(graphs.values()), counts, lengths, key, encode)
 
     def _trace(self, length: int) -> Graph:
