@@ -12,9 +12,12 @@ from calotype import library
 from calotype.engine import Engine
 from calotype.errors import InputError, Notice, OptionName
 from calotype.events import ImageEvent, NoticeEvent
+from calotype.jobs.select import DEVICE_OPTIONS, SelectJob
 from calotype.request import Request
+from calotype.request.marks import Marks
 
-_NARROWED = "A PIL image has 8 bits, and this picture more. An Engine's ImageEvent keeps them."
+_TOO_DEEP = "A PIL image has 8 bits, and this picture more."
+_NARROWED = f"{_TOO_DEEP} An Engine's ImageEvent keeps them."
 _one_at_a_time = threading.Lock()  # an engine's new job would stop the one before
 
 
@@ -26,6 +29,32 @@ def generate(prompt: str, **options: Any) -> Image.Image:
 def upscale(image: Any, **options: Any) -> Image.Image:
     """`image` is a file, a PIL image or an array. The options are Request's fields."""
     return _picture(Request(image=image, upscale=True, **options))
+
+
+def select(
+    image: Any,
+    *,
+    at: Any = (),
+    not_at: Any = (),
+    box: Any = None,
+    cut_out: bool = False,
+    part: Any = None,
+    **options: Any,
+) -> Image.Image:
+    """The mask of the object at those points or in that box, or with neither of the subject.
+
+    With `cut_out`, the picture with that mask as its alpha. The options choose the device.
+    """
+    for name in options.keys() - DEVICE_OPTIONS:
+        raise TypeError(f"select() got an unexpected keyword argument {name!r}")
+    request = Request(image=image, parts=() if part is None else (part,), **options)
+    if request.image is None:
+        raise InputError("Give the picture to select in.")
+    job = SelectJob(_engine().selector, request, Marks(at, not_at, box))
+    photo = job.run(cut=cut_out)
+    for notice in job.notices + [_TOO_DEEP] * (photo.values.itemsize > 1):
+        warnings.warn(notice, Notice, stacklevel=2)
+    return photo.image() if cut_out else Image.fromarray(photo.values[..., 0])
 
 
 def list_models(kind: library.Wanted = "model") -> tuple[library.Entry, ...]:

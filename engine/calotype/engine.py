@@ -15,6 +15,7 @@ from calotype.adapters.lora import LoraReport
 from calotype.errors import Cancelled, DeviceError, OptionName
 from calotype.events import DeviceInfo, Event, Forecast, MemoryUse, NoticeEvent, StageEvent
 from calotype.jobs.job import Description, Job, describe
+from calotype.jobs.select import Selector
 from calotype.jobs.workflows import Workflow, control_map, workflow_for
 from calotype.library.model_cache import ModelCache
 from calotype.models.base import Conditioning
@@ -41,6 +42,7 @@ class Engine:
         self._stop = threading.Event()
         self._running = threading.RLock()  # taken before _planning
         self._planning = threading.RLock()
+        self.selector = Selector(self._running, self._make_room)
 
     def generate(self, request: Request) -> Iterator[Event]:
         """The job's events; it advances as they are read. An unfinished earlier job is stopped."""
@@ -99,6 +101,7 @@ class Engine:
         with self._running, self._planning:
             if self._active:
                 self._active.unload()
+            self.selector.close()
             self._models.clear()
             self._encodings.clear()
 
@@ -143,6 +146,7 @@ class Engine:
         self, request: Request, workflow: Callable[[], Workflow], stop: threading.Event
     ) -> Iterator[Event]:
         yield StageEvent("plan")
+        self.selector.unload()
         started = time.perf_counter()
         job, notices = Background(lambda: self._take_up(request, workflow, stop)).result(stop)
         planning = time.perf_counter() - started
@@ -168,6 +172,10 @@ class Engine:
                 self._close_spare_runtimes()
                 self._encodings.clear()  # each device rounds in its own way
             return Job(made, runtime), list(runtime.notices) if is_new else []
+
+    def _make_room(self, allowed: int | None) -> None:
+        if self._active and allowed is not None and self._active.usage().device > allowed:
+            self._active.release()
 
     def _runtime(self, request: Request) -> Runtime:
         key = (request.device, request.kernels, request.memory, request.max_buffer)

@@ -57,9 +57,12 @@ class Destination:
         name = images.Series(self._path) if self._several else images.Named(self._path)
         return self._write(image.photo, name, image.label, dict(image.metadata))
 
+    def save_photo(self, photo: images.Photo, label: str) -> images.Written:
+        return self._write(photo, images.Named(self._path), label, {})
+
     def save_sheet(self, pixels: Bytes) -> Path:
         """It takes the name that was given, which its cells have with a number."""
-        return self._write(images.Photo(pixels), images.Named(self._path), "grid", {}).path
+        return self.save_photo(images.Photo(pixels), "grid").path
 
     def _write(
         self, photo: images.Photo, name: images.Target, label: str, fields: dict[str, str]

@@ -21,6 +21,7 @@ _GROUPS = {
     "ControlNets and IP-Adapters": ("controlnet", "ip-adapter"),
     "Upscalers": ("upscaler",),
     "Image encoders and detectors": ("image-encoder", "detector", "depth"),
+    "Selecting and cutting out": ("selector", "background-remover"),
 }
 _FITS = {"fits": "should fit your GPU", "streams": "slower: exceeds your GPU's memory", None: ""}
 

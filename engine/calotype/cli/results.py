@@ -207,24 +207,33 @@ def dry_run(
             | {"device": device, "notices": told}
         )
     else:
-        peak, budget = memory_size(forecast.peak_bytes), memory_size(forecast.budget)
         denoises = any("denoise" in stage.name for stage in forecast.stages) or not request.upscale
-        show_fields(
+        show_forecast(
             {
                 "Model": f"{model.name} ({model.family})" if denoises else None,
                 "Size": "{}x{}".format(*model.size),
                 "Pictures": pictures if pictures > 1 else None,
                 "Tokens": model.tokens if denoises else None,
                 "Device": device,
-                **{stage.name: _stage_line(stage) for stage in forecast.stages},
-                "Picture RAM": memory_size(forecast.picture_bytes),
-                "Verdict": f"{forecast.verdict.replace('-', ' ')}: at most {peak} of {budget}",
-            }
+            },
+            forecast,
         )
     if forecast.verdict == "cannot-run":
         raise InputError(forecast.advice)
     for notice in filter(None, (*remarks, forecast.advice)):
         notices.tell(notice)
+
+
+def show_forecast(facts: dict[str, object], forecast: Forecast) -> None:
+    peak, budget = memory_size(forecast.peak_bytes), memory_size(forecast.budget)
+    show_fields(
+        {
+            **facts,
+            **{stage.name: _stage_line(stage) for stage in forecast.stages},
+            "Picture RAM": memory_size(forecast.picture_bytes),
+            "Verdict": f"{forecast.verdict.replace('-', ' ')}: at most {peak} of {budget}",
+        }
+    )
 
 
 def forecast_fields(forecast: Forecast) -> dict[str, Any]:

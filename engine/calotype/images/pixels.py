@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from calotype.system.arrays import Bytes, Floats
+from calotype.system.arrays import Bytes, Floats, Shape
 
 Size = tuple[int, int]
 _STRIP_ROWS = 256
 
 #: The mean and the deviation of each colour.
 CLIP_COLOURS = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
+IMAGENET_COLOURS = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def size_of(pixels: Bytes | Floats) -> Size:
@@ -52,3 +53,22 @@ def patches(pixels: Bytes, side: int, mean: Sequence[float], deviation: Sequence
     values = (pixels / np.float32(255) - np.array(mean, "f4")) / np.array(deviation, "f4")
     cut = values.reshape(len(values) // side, side, -1, side, 3).transpose(0, 2, 4, 1, 3)
     return np.ascontiguousarray(cut, np.float32).reshape(1, -1, 3 * side**2)
+
+
+def corner_aligned(x: Floats, size: Shape) -> Floats:
+    """[1, height, width, channels] resized bilinearly, the corner pixels staying in the corners."""
+    for axis, length in zip((1, 2), size, strict=True):
+        places = np.linspace(0, x.shape[axis] - 1, length)
+        before = x.take(np.floor(places).astype(int), axis)
+        x = x.take(np.ceil(places).astype(int), axis) - before
+        x *= (places % 1).astype(np.float32).reshape(-1, *[1] * (3 - axis))
+        x += before
+    return x
+
+
+def cubic_resizing(old: int, new: int) -> Floats:
+    """The matrix [new, old] that resizes a line. OpenCV's cubic is PyTorch's; Pillow's is not."""
+    import cv2
+
+    matrix = cv2.resize(np.eye(old, dtype=np.float32), (old, new), interpolation=cv2.INTER_CUBIC)
+    return np.asarray(matrix, np.float32)

@@ -21,7 +21,7 @@ from calotype.system.files import (
 
 Wanted = Literal[
     "model", "part", "lora", "embedding",
-    "upscaler", "control", "image-encoder", "detector", "depth",
+    "upscaler", "control", "image-encoder", "detector", "depth", "selector", "background-remover",
 ]  # fmt: skip
 
 #: In lower case. Stability Matrix runs the words of a name together.
@@ -41,6 +41,8 @@ USUAL_FOLDERS: Mapping[Wanted, Collection[str]] = {
     "image-encoder": ("clip_vision", "clipvision"),
     "detector": ("detectors", "face_detection", "adetailer"),
     "depth": ("depth", "depthanything"),
+    "selector": ("sam2", "sams"),
+    "background-remover": ("background_removal", "birefnet"),
 }
 PATH_LISTS = ("extra_model_paths.yaml", "extra_models_config.yaml")  # ComfyUI's, and its desktop's
 MAX_LISTED_FOLDERS = 1000

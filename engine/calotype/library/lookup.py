@@ -33,6 +33,8 @@ NOUNS: dict[Wanted | None, str] = {
     "image-encoder": "image encoder",
     "detector": "face detector",
     "depth": "depth estimator",
+    "selector": "object selector",
+    "background-remover": "background remover",
     None: "model or LoRA",
 }
 _SHORTEST_HASH = 8

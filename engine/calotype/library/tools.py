@@ -74,6 +74,14 @@ def depth_model(near: Path | None = None) -> Path | Download:
     return next(iter(installed("depth", near)), None) or _offers("depth")[0]
 
 
+def selector() -> Path | Download:
+    return next(iter(installed("selector")), None) or _offers("selector")[0]
+
+
+def background_remover() -> Path | Download:
+    return next(iter(installed("background-remover")), None) or _offers("background-remover")[0]
+
+
 def image_encoder(adapter: IpAdapter | None) -> Path | Download | None:
     """For that adapter, or for one of the catalogue's. None if no known file would do."""
     (offer,) = _offers("image-encoder")
@@ -197,14 +205,14 @@ class Tools:
         return resolve(name, "control", near=self._near, family=family)
 
     def detector(self) -> Path:
-        return self._part("detector") or _present(detector(self._near), "Face repair")
+        return self._part("detector") or present(detector(self._near), "Face repair")
 
     def depth_model(self) -> Path:
-        return self._part("depth") or _present(depth_model(self._near), "A depth map")
+        return self._part("depth") or present(depth_model(self._near), "A depth map")
 
     def image_encoder(self, adapter: IpAdapter) -> Path:
         if found := self._part("image-encoder") or image_encoder(adapter):
-            return _present(found, adapter.path.name)
+            return present(found, adapter.path.name)
         lacking = f"{adapter.path.name} needs the image encoder {adapter.wanted_encoder}."
         raise NotInstalled(lacking, Remedy.GIVE_PART)
 
@@ -216,7 +224,7 @@ class Tools:
         return next((entry.path for entry in self._given.values() if entry.kind == kind), None)
 
 
-def _present(found: Path | Download, needer: str) -> Path:
+def present(found: Path | Download, needer: str) -> Path:
     if isinstance(found, Path):
         return found
     raise NotInstalled(f"{needer} needs {found.name}, which was not found.", Remedy.DOWNLOAD)

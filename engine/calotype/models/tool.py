@@ -15,7 +15,10 @@ from calotype.graph.weights import MissingWeight
 from calotype.models.sections import Section, Unsupported
 from calotype.system.files import Stamp, stamp_of
 
-ToolKind = Literal["upscaler", "controlnet", "ip-adapter", "image-encoder", "depth", "detector"]
+ToolKind = Literal[
+    "upscaler", "controlnet", "ip-adapter", "image-encoder", "depth", "detector",
+    "selector", "background-remover",
+]  # fmt: skip
 
 TOOL_TITLES: Mapping[ToolKind, str] = {
     "upscaler": "an upscaler",
@@ -24,6 +27,8 @@ TOOL_TITLES: Mapping[ToolKind, str] = {
     "image-encoder": "an image encoder",
     "depth": "a depth model",
     "detector": "a face detector",
+    "selector": "an object selector",
+    "background-remover": "a background remover",
 }
 
 #: Rows of a name for people and the beginnings of tensor names that must all occur.

@@ -182,6 +182,11 @@ class Runtime:
             timings.append(KernelTime(str(dispatch.kernel), dispatch.sizes, seconds, *amounts))
         return timings
 
+    def release(self) -> None:
+        """Frees the device's memory. A job that is under way loads again what it needs."""
+        self._executor.unload(list(self._executor.resident))
+        self._entered.clear()
+
     def unload(self) -> None:
         self._executor.unload(list(self._executor.resident))
         self._cpu.unload(())

@@ -12,7 +12,7 @@ from calotype.formats import TensorFile
 from calotype.graph.weights import MissingWeight
 from calotype.models.base import Part, Role
 from calotype.models.family import FAMILIES, PartRequirement
-from calotype.models.loading import controls, upscalers, vision
+from calotype.models.loading import controls, selectors, upscalers, vision
 from calotype.models.loading.registry import PART_RECOGNISERS
 from calotype.models.sections import Section, Unsupported, read_sections, split_file
 from calotype.models.tool import TOOL_TITLES, Tool, ToolKind
@@ -125,7 +125,7 @@ def _recognise_tool(section: Section) -> Tool | None:
     bare = {_TRAINER_PREFIX.sub("", name): tensor for name, tensor in section.tensors.items()}
     section = replace(section, tensors=bare)
     with _blamed(section):
-        found = (module.recognise(section) for module in (controls, upscalers, vision))
+        found = (module.recognise(section) for module in (controls, selectors, upscalers, vision))
         if tool := next(filter(None, found), None):
             _require_arrays(tool)
     return tool

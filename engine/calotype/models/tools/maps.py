@@ -12,7 +12,7 @@ from PIL import Image
 from calotype.formats import TensorFile
 from calotype.graph.tensor import Graph, Tensor, placeholder, require
 from calotype.graph.weights import Weights
-from calotype.images.pixels import patches
+from calotype.images.pixels import IMAGENET_COLOURS, corner_aligned, cubic_resizing, patches
 from calotype.models import sections
 from calotype.models.base import Run
 from calotype.models.loading.identity import open_tool
@@ -20,9 +20,8 @@ from calotype.models.tool import Tool, kept_while_unchanged
 from calotype.networks import depth_anything, vision
 from calotype.networks.depth_anything import GROWTH, LEVELS
 from calotype.request.request import CANNY_THRESHOLDS
-from calotype.system.arrays import Bytes, Floats, Shape
+from calotype.system.arrays import Bytes, Floats
 
-_MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _LONGEST = 3  # times the side that the network was trained at; a longer picture is seen smaller
 _TAPS_OF_LARGE = {24: [5, 12, 18, 24]}  # the other sizes tap each quarter's last layer
 _KEPT_SIZES = 4
@@ -88,18 +87,18 @@ class DepthModel:
         backbone, *fusions, narrowing, head = graphs
         rows, columns = (side // self._patch for side in pixels.shape[:2])
         inputs = {
-            "patches": patches(pixels, self._patch, _MEAN, _DEVIATION),
+            "patches": patches(pixels, self._patch, *IMAGENET_COLOURS),
             "positions": resized_positions(self._tool.tensors[_POSITIONS].array(), rows, columns),
         }
         levels = run(backbone, inputs)
         coarser: dict[str, Floats] = {}
         for level, graph in zip(reversed(range(LEVELS)), fusions, strict=True):
             features = _spread(levels[str(level)], GROWTH[level])
-            inputs = {name: _enlarged(x, features.shape[1:3]) for name, x in coarser.items()}
+            inputs = {name: corner_aligned(x, features.shape[1:3]) for name, x in coarser.items()}
             coarser = run(graph, inputs | {"features": features})
         doubled = [2 * side for side in features.shape[1:3]]
-        x = run(narrowing, {"x": _enlarged(coarser["coarser"], tuple(doubled))})["x"]
-        return run(head, {"x": _enlarged(x, pixels.shape[:2])})["x"][0, ..., 0]
+        x = run(narrowing, {"x": corner_aligned(coarser["coarser"], tuple(doubled))})["x"]
+        return run(head, {"x": corner_aligned(x, pixels.shape[:2])})["x"][0, ..., 0]
 
     def _trace(self, rows: int, columns: int) -> tuple[Graph, ...]:
         tensors = self._tool.tensors
@@ -142,14 +141,9 @@ def open_depth(source: Path | TensorFile) -> DepthModel:
 
 
 def resized_positions(table: Floats, rows: int, columns: int) -> Floats:
-    """DINOv2's square table for another grid. OpenCV's cubic is PyTorch's; Pillow's is not."""
-    import cv2
-
+    """DINOv2's square table for another grid."""
     across = math.isqrt(table.shape[1] - 1)
-    down, along = (
-        cv2.resize(np.eye(across, dtype=np.float32), (across, n), interpolation=cv2.INTER_CUBIC)
-        for n in (rows, columns)
-    )
+    down, along = (cubic_resizing(across, n) for n in (rows, columns))
     grid = table[0, 1:].reshape(across, across, -1)
     resized = np.einsum("ay,bx,yxc->abc", down, along, grid, optimize=True)
     return np.concatenate([table[:, :1], resized.reshape(1, rows * columns, -1)], axis=1)
@@ -159,14 +153,3 @@ def _spread(x: Floats, growth: int) -> Floats:
     _, height, width, _ = x.shape
     pixels = x.reshape(height, width, growth, growth, -1).swapaxes(1, 2)
     return pixels.reshape(1, height * growth, width * growth, -1)
-
-
-def _enlarged(x: Floats, size: Shape) -> Floats:
-    """Bilinear, with the corner pixels staying in the corners."""
-    for axis, length in zip((1, 2), size, strict=True):
-        places = np.linspace(0, x.shape[axis] - 1, length)
-        before = x.take(np.floor(places).astype(int), axis)
-        x = x.take(np.ceil(places).astype(int), axis) - before
-        x *= (places % 1).astype(np.float32).reshape(-1, *[1] * (3 - axis))
-        x += before
-    return x
