@@ -26,6 +26,7 @@ from calotype.compiler.steps import (
     Merge,
     Moments,
     Norm,
+    Pool,
     Result,
     Rope,
     Sample,
@@ -45,7 +46,7 @@ _MANY_ITEMS = 8  # as of attention within windows, where a step for each would b
 def split(lowered: Lowered, *, limit: int, band: int) -> Lowered:
     """Activations are cut to about `band` bytes, and weights and keys to `limit`.
 
-    A single row, or the three lines under a convolution, is never cut; the caller checks those.
+    A single row, or the lines under a convolution, is never cut; the caller checks those.
     """
     splitter = _Splitter(limit, min(band, limit), lowered.dtype)
     for step in lowered.steps:
@@ -83,7 +84,7 @@ class _Splitter:
             self.pieces.steps.append(step)
             return
         self._cut(step)
-        if fits and not isinstance(step, Moments):
+        if fits and not isinstance(step, Moments | Pool):
             self.pieces.rejoin(step.output)
 
     def _cut(self, step: Step) -> None:
@@ -112,6 +113,8 @@ class _Splitter:
                 self._kron(step)
             case Sample():
                 self._sample(step)
+            case Pool():
+                self._pool(step)
             case _:
                 raise NotImplementedError(f"no rule splits {type(step).__name__}")
 
@@ -208,6 +211,15 @@ class _Splitter:
                 carry = self._emit(reading).whole()
             self.pieces.add(step.output, rows[0], reading.output)
 
+    def _pool(self, step: Pool) -> None:
+        carry, cuts = None, [cut for view in step.operands for cut in self.pieces.cuts(view)]
+        for rows in spans(cuts, step.x.rows, step.x.rows):
+            x = self.gather(step.x.take_rows(*rows))
+            weights = step.weights and self.gather(step.weights.take_rows(*rows))
+            is_last = rows[1] == step.x.rows
+            output = step.output if is_last else step.output.resized(step.output.rows)
+            carry = self._emit(Pool(output, x, weights, step.scale, carry)).whole()
+
     def _assemble(self, step: Assemble) -> None:
         rows = step.output.rows
         longest = self._room(step.output) // self.pieces.row_bytes(step.output.whole())
@@ -256,8 +268,8 @@ class _Splitter:
         shift, width = int(window.upsampled), window.output_width
         widest = self._widest(step)
         line_bytes = self.pieces.row_bytes(x) * window.stored_width
-        # The two lines around a band may pass `band`, but never `limit`.
-        stored_lines = min(self.band // line_bytes, self.limit // line_bytes - 2)
+        # The lines around a band may pass `band`, but never `limit`.
+        stored_lines = min(self.band // line_bytes, self.limit // line_bytes + 1 - window.side)
         longest = min(self.band // (widest * width), (stored_lines << shift) // window.stride)
         for item in range(x.rows // (window.stored_lines * window.stored_width)):
             for start, stop in spans((), window.output_lines, longest):
@@ -407,7 +419,7 @@ def _lines_seen(window: Window, start: int, stop: int) -> Span:
     """The first and the last stored line under those output lines."""
     shift = int(window.upsampled)
     top = start * window.stride - window.padding
-    bottom = (stop - 1) * window.stride - window.padding + 2
+    bottom = (stop - 1) * window.stride - window.padding + window.side - 1
     if not window.wraps:
         return max(top, 0) >> shift, min(bottom, window.height - 1) >> shift
     return top >> shift, bottom >> shift if bottom < window.height else window.stored_lines

@@ -25,6 +25,7 @@ from calotype.compiler.steps import (
     Matmul,
     Moments,
     Norm,
+    Pool,
     Result,
     Rope,
     Sample,
@@ -48,6 +49,7 @@ HEADROOM = 7
 _ROWS_PER_CHUNK, _MOST_CHUNKS = 128, 256
 #: Above this size, a batch is computed item by item and a convolution's weights in parts.
 _WORTH_CUTTING = 30 << 20
+_LARGEST_BATCH = 8  # more items are windows or tokens of one picture
 
 
 def lower(graph: Graph, target: Target, precision: Precision = "exact") -> Lowered:
@@ -90,6 +92,8 @@ class _Lowering:
             Op.CACHED_ATTENTION: self._cached_attention,
             Op.ROPE: self._rope,
             Op.KRON: self._kron,
+            Op.DEPTHWISE: self._conv,
+            Op.POOL: self._pool,
             Op.SAMPLE: self._sample,
         }
         for tensor in self.tensors:
@@ -208,19 +212,24 @@ class _Lowering:
             output_width=tensor.shape[2],
             wraps=tensor.attributes["wrap"],
             whole_lines=image.shape[1],
+            side=tensor.attributes["side"],
         )
+        if tensor.op is Op.DEPTHWISE:
+            x, weight = self._operands(tensor)
+            return self._emit(Matmul(self._value(tensor), x, weight, window, depthwise=True))
         x = self._factor(self.views[image])
-        weight = self._taps_first(self.views[kernel])
+        weight = self._taps_first(self.views[kernel], window.side**2)
         return self._emit(Matmul(self._value(tensor), x, weight, window))
 
-    def _taps_first(self, kernel: View) -> View:
+    def _taps_first(self, kernel: View, taps: int) -> View:
         """A GPU is given f16 weights in that order. Any others are turned before each use."""
         stored = kernel.value.stored if kernel == kernel.value.whole() else None
-        if self.dtype is DType.F16 and stored and stored.file and self._is_factor(kernel):
+        is_usual = self.dtype is DType.F16 and taps == 9
+        if is_usual and stored and stored.file and self._is_factor(kernel):
             return self._leaf(taps_first(stored))
-        turned = Value(kernel.rows, 9 * round_up(kernel.columns // 9, OCTET), self.dtype)
+        turned = Value(kernel.rows, taps * round_up(kernel.columns // taps, OCTET), self.dtype)
         turned.largest_piece = _WORTH_CUTTING
-        return self._emit(Assemble(turned, [AssemblyPart(kernel)], taps=9))
+        return self._emit(Assemble(turned, [AssemblyPart(kernel)], taps=taps))
 
     def _norm(self, tensor: Tensor) -> View:
         (x,), given = self._operands(tensor), tensor.attributes
@@ -295,6 +304,11 @@ class _Lowering:
             Sample(output, x, places, moves.get("offsets"), moves.get("gains"), *settings)
         )
 
+    def _pool(self, tensor: Tensor) -> View:
+        x, *weights = self._operands(tensor)
+        output = Value(tensor.rows, tensor.channels)
+        return self._emit(Pool(output, x, weights[0] if weights else None, 1 / x.rows))
+
     def _multiply(self, tensor: Tensor) -> View:
         if self.target.gates_products and all(map(self._is_private, tensor.inputs)):
             gates, values = (self.steps.get(self.views[each].value) for each in tensor.inputs)
@@ -357,7 +371,7 @@ class _Lowering:
 
     def _value(self, tensor: Tensor, headroom: int = HEADROOM) -> Value:
         value = Value(tensor.rows, tensor.channels, self._dtype(tensor), headroom)
-        if len(tensor.shape) > 2 and tensor.shape[0] > 1:
+        if len(tensor.shape) > 2 and 1 < tensor.shape[0] <= _LARGEST_BATCH:
             value.largest_piece = max(value.nbytes // tensor.shape[0], _WORTH_CUTTING)
         return value
 

@@ -138,7 +138,7 @@ NO_EPILOGUE = Epilogue()
 
 @dataclass(frozen=True)
 class Window:
-    """How a 3×3 convolution sees x. A band of a larger image holds only some of its lines."""
+    """How a convolution sees x. A band of a larger image holds only some of its lines."""
 
     height: int  # of the whole image as the kernel sees it, after upsampling
     width: int
@@ -153,6 +153,7 @@ class Window:
     first_output_line: int = 0
     wraps: bool = False  # the padding is the opposite edge, and a band runs on across it
     whole_lines: int = 0  # stored lines of the whole image
+    side: int = 3  # of the kernel
 
 
 @dataclass(eq=False, slots=True)
@@ -185,7 +186,7 @@ class Assemble(Step):
     """Decodes, converts and places each part."""
 
     parts: list[AssemblyPart]
-    taps: int = 1  # with 9, rows of [input][tap] become [tap][input]
+    taps: int = 1  # with more, rows of [input][tap] become [tap][input]
     rotation: int = 0  # the output is to be rotated in runs of this many columns
 
     @property
@@ -217,6 +218,7 @@ class Matmul(Step):
     #: The weight and the bias have two halves. The first's sums are multiplied by the second's,
     #: which alone get the first activation. Only matrix units do this.
     gated: bool = False
+    depthwise: bool = False  # the weight is one row, as `ops.depthwise` takes it
 
     @property
     def eight_bit(self) -> bool:
@@ -402,6 +404,23 @@ class Sample(Step):
     @property
     def operands(self) -> tuple[View, ...]:
         return _given(self.x, self.places, self.offsets, self.gains, self.carry)
+
+
+@dataclass(eq=False, slots=True)
+class Pool(Step):
+    """The sum of x's rows times `scale`, plus the carry.
+
+    With `weights` there is such a sum for each of their columns, over the same head of x.
+    """
+
+    x: View
+    weights: View | None
+    scale: float
+    carry: View | None = None
+
+    @property
+    def operands(self) -> tuple[View, ...]:
+        return _given(self.x, self.weights, self.carry)
 
 
 #: The steps that end in an epilogue.

@@ -25,6 +25,7 @@ def attention(step: Attention, operands: Operands, out: Floats) -> Iterator[Piec
     q, k, v = (by_head(operands[view]) for view in (step.queries, step.keys, step.values))
     result = by_head(out[:, : heads * width])
     keys = np.arange(k.shape[2]) + step.first_key
+    seen = slice(step.first_key, step.first_key + len(keys))
     # Scores are clamped because subnormal weights would slow the product down many times.
     lowest = np.full(len(keys), -60, np.float32)
     scaled_keys = np.multiply(k.swapaxes(2, 3), np.float32(step.scale), order="C")
@@ -40,7 +41,7 @@ def attention(step: Attention, operands: Operands, out: Floats) -> Iterator[Piec
                 some if step.key_bias.rows > 1 else slice(1), None, keys
             ]
         if step.pair_bias:
-            scores += operands[step.pair_bias][head * step.all_queries + queries, keys]
+            scores += operands[step.pair_bias][head * step.all_queries + queries[:, 0], seen]
         if step.offset_bias:
             scores += operands[step.offset_bias][head, keys - queries + step.all_queries - 1]
         if step.causal:

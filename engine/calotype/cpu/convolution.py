@@ -1,4 +1,4 @@
-"""3×3 convolutions in numpy: Winograd's method where it pays, and unfolded patches elsewhere."""
+"""Convolutions in numpy: Winograd's method where it pays, and unfolded patches elsewhere."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from calotype.compiler.steps import Matmul, Window, round_up
 from calotype.cpu.matmul import Operands, finish, tile_size
-from calotype.cpu.workers import Piece, ranges
+from calotype.cpu.workers import BLOCK, Piece, ranges
 from calotype.system.arrays import Floats
 
 #: Pixels in a piece. With fewer, preparing the weights takes much of the time.
@@ -24,18 +24,18 @@ def convolution(step: Matmul, window: Window, operands: Operands, out: Floats) -
     images = x.reshape(-1, window.stored_lines, window.stored_width, x.shape[1])
     depth, pixels = w.shape[1], len(out) // len(images)
     by_winograd = (
-        window.stride == 1
+        (window.stride, window.side) == (1, 3)
         and len(out) >= _WINOGRAD_FROM_PIXELS
         and min(x.shape[1], len(w)) >= _WINOGRAD_FROM_CHANNELS
     )
     multiple = 4 if by_winograd else 1
 
     def piece(some: slice, lines: slice, columns: slice) -> None:
-        framed = _framed(window, images[some], lines, depth // 9, multiple)
+        framed = _framed(window, images[some], lines, depth // window.side**2, multiple)
         if by_winograd:
             sums = _winograd(framed, w[columns])
         else:
-            sums = _unfolded(framed, w[columns], window.stride)
+            sums = _unfolded(framed, w[columns], window.stride, window.side)
         sums = sums[:, : lines.stop - lines.start, : window.output_width]
         first = some.start * pixels + lines.start * window.output_width
         rows = slice(first, first + sums[..., 0].size)
@@ -50,13 +50,31 @@ def convolution(step: Matmul, window: Window, operands: Operands, out: Floats) -
         yield partial(piece, *corner)
 
 
+def depthwise(step: Matmul, window: Window, operands: Operands, out: Floats) -> Iterator[Piece]:
+    x, width, channels = operands[step.x], window.output_width, out.shape[1]
+    images = x.reshape(-1, 1, window.stored_lines, window.stored_width, channels)
+    taps = operands[step.weight].reshape(3, 3, -1)[..., :channels]
+
+    def piece(item: int, lines: slice) -> None:
+        framed = _framed(window, images[item], lines, channels, 1)[0]
+        above = item * window.output_lines
+        rows = slice((above + lines.start) * width, (above + lines.stop) * width)
+        patches = sliding_window_view(framed, (3, 3), axis=(0, 1))
+        np.einsum("hwcyx,yxc->hwc", patches, taps, out=out[rows].reshape(-1, width, channels))
+        finish(step.epilogue, operands, out, rows)
+
+    bands = ranges(window.output_lines, max(BLOCK // (width * channels), 4))
+    for corner in product(range(len(images)), bands):
+        yield partial(piece, *corner)
+
+
 def _framed(window: Window, images: Floats, lines: slice, channels: int, multiple: int) -> Floats:
     """What those output lines see, with zeros around it and up to a multiple of outputs."""
     stride, shift = window.stride, int(window.upsampled)
     outputs = lines.stop - lines.start, window.output_width
-    height, width = ((count - 1) * stride + 3 for count in outputs)
+    height, width = ((count - 1) * stride + window.side for count in outputs)
     top = (window.first_output_line + lines.start) * stride - window.padding
-    size = ((round_up(count, multiple) - 1) * stride + 3 for count in outputs)
+    size = ((round_up(count, multiple) - 1) * stride + window.side for count in outputs)
     framed = np.zeros((len(images), *size, channels), np.float32)
     if window.wraps:
         seen = np.arange(top, top + height) % window.height >> shift
@@ -73,8 +91,8 @@ def _framed(window: Window, images: Floats, lines: slice, channels: int, multipl
     return framed
 
 
-def _unfolded(framed: Floats, w: Floats, stride: int) -> Floats:
-    patches = sliding_window_view(framed, (3, 3), axis=(1, 2))[:, ::stride, ::stride]
+def _unfolded(framed: Floats, w: Floats, stride: int, side: int) -> Floats:
+    patches = sliding_window_view(framed, (side, side), axis=(1, 2))[:, ::stride, ::stride]
     sums: Floats = patches.transpose(0, 1, 2, 4, 5, 3).reshape(-1, w.shape[1]) @ w.T
     return sums.reshape(*patches.shape[:3], len(w))
 

@@ -17,13 +17,14 @@ from calotype.compiler.steps import (
     Merge,
     Moments,
     Norm,
+    Pool,
     Rope,
     Sample,
     Step,
     round_up,
 )
 from calotype.cpu.attention import attention, cached_attention, merge
-from calotype.cpu.convolution import convolution
+from calotype.cpu.convolution import convolution, depthwise
 from calotype.cpu.matmul import Operands, finish, linear
 from calotype.cpu.sampling import sample
 from calotype.cpu.workers import Piece, by_rows
@@ -37,9 +38,9 @@ def assemble(step: Assemble, operands: Operands, out: Floats) -> Iterator[Piece]
         if step.taps == 1:
             target[:, column : column + part.shape[1]] = part
             return
-        inputs = part.shape[1] // 9
-        taps = target.reshape(len(part), 9, -1)
-        taps[:, :, :inputs] = part.reshape(len(part), inputs, 9).transpose(0, 2, 1)
+        inputs = part.shape[1] // step.taps
+        taps = target.reshape(len(part), step.taps, -1)
+        taps[:, :, :inputs] = part.reshape(len(part), inputs, step.taps).transpose(0, 2, 1)
         taps[:, :, inputs:] = 0
 
     for view, row, column in step.parts:
@@ -57,7 +58,7 @@ def map_(step: Map, operands: Operands, out: Floats) -> Iterator[Piece]:
 
 def matmul(step: Matmul, operands: Operands, out: Floats) -> Iterator[Piece]:
     if step.window:
-        return convolution(step, step.window, operands, out)
+        return (depthwise if step.depthwise else convolution)(step, step.window, operands, out)
     return linear(step, operands, out)
 
 
@@ -131,6 +132,17 @@ def kron(step: Kron, operands: Operands, out: Floats) -> None:
     )
 
 
+def pool(step: Pool, operands: Operands, out: Floats) -> None:
+    x = operands[step.x]
+    if step.weights:
+        width, weights = out.shape[1], operands[step.weights]
+        heads = (slice(first, first + width) for first in range(0, len(out), width))
+        sums = np.concatenate([weights[:, head].T @ x[:, head] for head in heads])
+    else:
+        sums = x.sum(0, np.float64)
+    out[:] = sums * step.scale + (operands[step.carry] if step.carry else 0)
+
+
 #: The light ones do their work at once; the others give pieces for the workers.
 KERNELS: Mapping[type[Step], Callable[[Any, Operands, Floats], Iterable[Piece] | None]] = {
     Assemble: assemble,
@@ -144,5 +156,6 @@ KERNELS: Mapping[type[Step], Callable[[Any, Operands, Floats], Iterable[Piece] |
     Merge: merge,
     Rope: rope,
     Kron: kron,
+    Pool: pool,
     Sample: sample,
 }

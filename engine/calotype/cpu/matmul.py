@@ -9,7 +9,7 @@ import numpy as np
 from calotype.compiler.steps import Epilogue, Matmul, View
 from calotype.cpu import workers
 from calotype.cpu.workers import BLOCK, Piece, ranges
-from calotype.graph.activations import RELU, Activation
+from calotype.graph.activations import MISH, RELU, Activation
 from calotype.system.arrays import Floats
 
 Operands = Mapping[View, Floats]
@@ -54,6 +54,11 @@ def activate(function: Activation, x: Floats) -> None:
         np.maximum(x, 0, out=x)
         return
     t = np.clip(x, -function.reach, function.reach)
+    if function == MISH:
+        np.exp(t, out=t)
+        t *= t + 2
+        x *= t / (t + 2)
+        return
     if function.b:
         square = t * t
         t *= -(function.a + square * (function.b + square * (function.c + square * function.d)))

@@ -19,6 +19,7 @@ from calotype.compiler.steps import (
     Merge,
     Moments,
     Norm,
+    Pool,
     Rope,
     Sample,
     Step,
@@ -31,17 +32,23 @@ from calotype.gpu.matmul_tiles import MatmulTile
 from calotype.gpu.one_row import cached_attention, matvec
 from calotype.gpu.shaders import Dispatch, kernel
 from calotype.gpu.tiles import TileChoice, Tuning, choose_attention, choose_matmul
-from calotype.graph.activations import Activation
+from calotype.graph.activations import MISH, Activation
 from calotype.graph.tensor import OCTET
 
 _THREADS = 256
 _ROWS_A_THREAD = 4
 _ROTATED_A_THREAD = 64
+_POOLED_A_THREAD, _MOST_POOLS = 64, 512
 _ROUNDING_THREADS = (96, 128, 160, 192, 256)
 
 
 def dispatches(step: Step, tuning: Tuning, scratch: Value | None) -> list[Dispatch]:
-    found = _dispatches(step, tuning, scratch)
+    found = [
+        replace(each, kernel=each.kernel.with_options(mish=True))
+        if MISH in each.activations.values()
+        else each
+        for each in _dispatches(step, tuning, scratch)
+    ]
     if tuning.specialises:
         found = [each.specialised() for each in found]
     if tuning.truncates:
@@ -55,6 +62,8 @@ def _dispatches(step: Step, tuning: Tuning, scratch: Value | None) -> list[Dispa
             return list(assemble(step))
         case Matmul(few_rows=True):
             return [_few_rows(step)]
+        case Matmul(depthwise=True):
+            return [_depthwise(step)]
         case Matmul() if scratch:
             parts = replace(step, output=scratch, epilogue=NO_EPILOGUE)
             summed = Map(step.output, scratch.whole(), step.epilogue)
@@ -85,14 +94,20 @@ def _dispatches(step: Step, tuning: Tuning, scratch: Value | None) -> list[Dispa
             return [_by_octet("kron", step, {"x": step.left, "w": step.right}, **numbers)]
         case Sample():
             return [_sample(step)]
+        case Pool() if scratch:
+            summed = Map(step.output, scratch.whole(), Epilogue(residual=step.carry))
+            return [_pool(step, scratch), _map(summed)]
     raise NotImplementedError(f"no kernel computes {type(step).__name__}")
 
 
 def scratch_for(step: Step, tuning: Tuning, limit: int) -> Value | None:
     """Room for the parts of a sum, if splitting it pays."""
-    if not isinstance(step, Matmul) or step.few_rows:
-        return None
     out = step.output
+    if isinstance(step, Pool):
+        parts = min(step.x.rows // _POOLED_A_THREAD, _MOST_POOLS, limit // out.nbytes)
+        return out.resized(max(parts, 1) * out.rows)
+    if not isinstance(step, Matmul) or step.few_rows or step.depthwise:
+        return None
     parts = min(_choice(step, tuning).parts, limit // (out.rows * DType.F32.row_bytes(out.columns)))
     return Value(parts * out.rows, out.columns) if parts > 1 else None
 
@@ -146,7 +161,9 @@ def _rounded(step: Assemble) -> Iterator[Dispatch]:
 
 
 def _copy(out: View, part: View, taps: int) -> Dispatch:
-    ragged = part.value.pitch % OCTET != 0 or (taps > 1 and part.columns != out.columns)
+    ragged = part.value.pitch % OCTET != 0 or (
+        taps > 1 and (taps, part.columns) != (9, out.columns)
+    )
     transposed = taps > 1 and not ragged
     groups = _groups(out, 1 if ragged else _ROWS_A_THREAD)
     if transposed:
@@ -191,15 +208,35 @@ def _few_rows(step: Matmul) -> Dispatch:
     )
 
 
+def _depthwise(step: Matmul) -> Dispatch:
+    assert step.window
+    out, activations = step.output.whole(), _activations(step.epilogue)
+    operands = {"x": step.x, "w": step.weight, **_operands(step.epilogue)}
+    numbers = {"rows": out.rows, **vars(step.window)}
+    return Dispatch(kernel("depthwise"), _groups(out), out, operands, numbers, activations)
+
+
+def _pool(step: Pool, parts: Value) -> Dispatch:
+    operands = {"x": step.x, "w": step.weights} if step.weights else {"x": step.x}
+    numbers = {"rows": parts.rows, "pixels": step.x.rows, "scale": step.scale}
+    numbers["parts"] = parts.rows // step.output.rows
+    groups = _groups(parts.whole(), OCTET if step.weights else 1)
+    variant = kernel("pool", weighted=bool(step.weights))
+    return Dispatch(variant, groups, parts.whole(), operands, numbers)
+
+
 def product(step: Matmul, tile: MatmulTile, parts: int = 1) -> Dispatch:
     """The `parts` of a split sum are stacked in the output."""
     w, window, rows = step.weight, step.window, step.output.rows // parts
     numbers = {"rows": rows, "depth": round_up(-(-w.columns // parts), tile.depth)}
     if window:
         numbers |= vars(window)
-        numbers["tap_step"], numbers["channel_step"] = divmod(tile.depth, w.columns // 9)
+        numbers["tap_step"], numbers["channel_step"] = divmod(
+            tile.depth, w.columns // window.side**2
+        )
     template = "matmul_matrix" if tile.shape else "matmul_portable"
     options = {"convolution": bool(window), "wraps": bool(window and window.wraps)}
+    options["any_side"] = bool(window and window.side != 3)
     return Dispatch(
         kernel(template, tile=tile, gated=step.gated, **options),
         tile.count(rows, w.rows) * parts,

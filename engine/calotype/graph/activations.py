@@ -24,6 +24,8 @@ GELU = Activation(1.5944736, 0.074740614, -0.00093451067, 1.8882304e-05, reach=8
 RELU = Activation(6e8, reach=1e-7)
 TANH = Activation(2.0, reach=30.0, slope=0.0, height=2.0, floor=-0.5)
 SIGMOID = Activation(1.0, slope=0.0, height=1.0)
+#: x·tanh(softplus(x)), which no odd polynomial gives. Kernels know it by its lack of one.
+MISH = Activation(0.0, reach=30.0)
 
 
 def leaky_relu(leak: float) -> Activation:

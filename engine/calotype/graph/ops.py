@@ -1,6 +1,5 @@
 """The op set that networks are written in, besides +, *, narrow, split and concat."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -31,21 +30,38 @@ def conv(
     padding: tuple[int, int] = (1, 1),
     upsample_to: tuple[int, int] | None = None,
     wrap: bool = False,
+    side: int = 3,
 ) -> Tensor:
-    """A 3×3 convolution whose weight is PyTorch's, flattened to [outputs, inputs·9].
+    """A square convolution whose weight is PyTorch's, flattened to [outputs, inputs·side²].
 
     `padding` is the zeros before and after each spatial axis. `upsample_to` first repeats every
     pixel 2×2 and crops to that height and width, without storing the larger image. With `wrap`,
     the padding is taken from the opposite edge, so that the result tiles without a seam.
     """
-    require(len(x.shape) == 4 and weight.channels == x.channels * 9, f"{x} does not fit {weight}")
+    fits = len(x.shape) == 4 and weight.channels == x.channels * side**2
+    require(fits and side > 1 and (side == 3 or not wrap), f"{x} does not fit {weight}")
     seen = upsample_to or x.shape[1:3]
     if upsample_to:
-        require(tuple(-(-side // 2) for side in seen) == x.shape[1:3], f"{x} is not half {seen}")
-    height, width = ((side + sum(padding) - 3) // stride + 1 for side in seen)
-    attributes = Attributes(stride=stride, padding=padding[0], upsample_to=upsample_to, wrap=wrap)
+        require(
+            tuple(-(-length // 2) for length in seen) == x.shape[1:3], f"{x} is not half {seen}"
+        )
+    height, width = ((length + sum(padding) - side) // stride + 1 for length in seen)
+    attributes = Attributes(
+        stride=stride, padding=padding[0], upsample_to=upsample_to, wrap=wrap, side=side
+    )
     shape = (x.shape[0], height, width, weight.rows)
     return _affine(Tensor(Op.CONV, shape, (x, weight), attributes), None, bias)
+
+
+def depthwise(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """A 3×3 convolution of each channel by itself, padded with zeros.
+
+    The weight is one vector: each tap's channels in turn, padded to a multiple of eight.
+    """
+    fits = weight.shape == (9 * (x.channels + -x.channels % OCTET),)
+    require(fits and len(x.shape) == 4, f"{x} does not fit {weight}")
+    attributes = Attributes(stride=1, padding=1, upsample_to=None, wrap=False, side=3)
+    return _affine(Tensor(Op.DEPTHWISE, x.shape, (x, weight), attributes), None, bias)
 
 
 def residual(stream: Tensor, update: Tensor) -> Tensor:
@@ -196,10 +212,16 @@ def sample(
 
 
 def mean(x: Tensor) -> Tensor:
-    """[1, 1, channels] over all rows: what a query that prefers no key gets from attention."""
-    rows, query = x.reshape(1, x.rows, x.channels), filled(0.0, x.channels)
-    heads = x.channels // math.gcd(x.channels, 64)
-    return attention(query.reshape(1, 1, x.channels), rows, rows, heads)
+    """[1, 1, channels] over all rows."""
+    return Tensor(Op.POOL, (1, 1, x.channels), (x,))
+
+
+def mean_products(x: Tensor, y: Tensor, heads: int) -> Tensor:
+    """xᵀ·y over the number of rows, head by head: [heads·width of x, width of y]."""
+    fits = x.shape == y.shape and x.channels % (heads * OCTET) == 0
+    require(fits, f"{x} and {y} do not make {heads} heads")
+    width = x.channels // heads
+    return Tensor(Op.POOL, (x.channels, width), (y, x))
 
 
 def silu(x: Tensor) -> Tensor:
@@ -233,6 +255,10 @@ def tanh(x: Tensor) -> Tensor:
 
 def sigmoid(x: Tensor) -> Tensor:
     return _activate(activations.SIGMOID, x)
+
+
+def mish(x: Tensor) -> Tensor:
+    return _activate(activations.MISH, x)
 
 
 def _activate(function: activations.Activation, x: Tensor) -> Tensor:

@@ -48,6 +48,8 @@ class Op(StrEnum):
     CACHED_ATTENTION = auto()
     ROPE = auto()
     KRON = auto()
+    DEPTHWISE = auto()
+    POOL = auto()
     SAMPLE = auto()
 
 

@@ -8,6 +8,12 @@ alias Places = array<vec2u, {{ batch }}>;  // row, column
 
 fn activate(f: Activation, x: vec4f) -> vec4f {
     let t = clamp(x, vec4f(-f.reach), vec4f(f.reach));
+{% if mish is defined %}
+    if f.polynomial.x == 0.0 {
+        let n = exp(t) * (exp(t) + 2.0);
+        return x * (n / (n + 2.0));
+    }
+{% endif %}
     let s = t * t;
     let c = f.polynomial;
     let odds = exp(-t * (c.x + s * (c.y + s * (c.z + s * c.w))));

@@ -66,10 +66,7 @@ fn biased(sums: Octet, of_keys: Octet, head: u32, query: u32, key: u32) -> Octet
     {% endfor %}
 {% endif %}
 {% if pair_bias %}
-    {% for n in range(8) %}
-    let pair{{ n }} = p.first_key + min(key + {{ n }}u, p.keys - 1u);
-    scores[{{ n // 4 }}][{{ n % 4 }}] += number_pair_bias(head * p.queries + position, pair{{ n }}) * LOG2_E;
-    {% endfor %}
+    scores += load_pair_bias(head * p.queries + position, p.first_key + select(0u, key, key < p.keys)) * LOG2_E;
 {% endif %}
 {% if causal %}
     scores = first_of(scores, i32(position + 1u) - i32(p.first_key + key), -1e30);

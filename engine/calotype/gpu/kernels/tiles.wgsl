@@ -46,6 +46,8 @@ var<private> w_rows: array<u32, {{ w_loads | length }}>;
 var<private> x_next: array<vec4u, {{ x_loads | length }}>;
 var<private> w_next: array<vec4u, {{ w_loads | length }}>;
 {% if convolution %}
+{% set side = "p.side" if any_side else "3u" %}
+{% set taps = "(p.side * p.side)" if any_side else "9u" %}
 var<private> corners: array<vec2i, {{ x_loads | length }}>;  // of each row's patch
 var<private> tap: u32;
 var<private> channel: u32;
@@ -109,8 +111,8 @@ fn begin_fetching(tile: Tile, thread: u32) {
     }
 {% endfor %}
 {% if convolution %}
-    tap = k / (p.w.columns / 9u);
-    channel = k % (p.w.columns / 9u);
+    tap = k / (p.w.columns / {{ taps }});
+    channel = k % (p.w.columns / {{ taps }});
 {% endif %}
 }
 
@@ -118,7 +120,7 @@ fn begin_fetching(tile: Tile, thread: u32) {
 fn fetch(end: u32) {
     let inside = k < end;
 {% if convolution %}
-    let shift = vec2i(vec2u(tap % 3u, tap / 3u));
+    let shift = vec2i(vec2u(tap % {{ side }}, tap / {{ side }}));
 {% endif %}
 {% for n in range(x_loads | length) %}
     {% if convolution %}
@@ -138,8 +140,8 @@ fn fetch(end: u32) {
     k += DEPTH;
 {% if convolution %}
     channel += p.channel_step;
-    let next_tap = channel * 9u >= p.w.columns;
-    channel -= select(0u, p.w.columns / 9u, next_tap);
+    let next_tap = channel * {{ taps }} >= p.w.columns;
+    channel -= select(0u, p.w.columns / {{ taps }}, next_tap);
     tap += p.tap_step + u32(next_tap);
 {% endif %}
 }
