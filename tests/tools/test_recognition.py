@@ -54,8 +54,8 @@ def test_every_control_manifest_is_covered():
     [
         ("conv_first.weight layers.0.residual_group.blocks.0.norm1.weight", "SwinIR"),
         ("conv_first.weight layers.0.residual_group.overlap_attn.qkv.weight", "HAT"),
-        ("params_ema.conv_first.weight params_ema.before_RG.1.weight", "DAT"),
-        ("feats.0.weight feats.1.lk.conv.weight", "RealPLKSR"),
+        ("params_ema.conv_first.weight params_ema.norm_start.weight", "GRL"),
+        ("feats.0.weight feats.1.channe_mixer.0.weight", "PLKSR"),
         ("residual_layer.0.residual_layer.0.layer.0.fn.0.weight input.weight", "OmniSR"),
         ("model.0.weight model.1.sub.0.RDB1.conv1x1.weight", r"ESRGAN\+"),
         ("conv_first.weight stem.weight", "upscaler of another architecture"),

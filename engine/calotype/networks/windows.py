@@ -24,36 +24,42 @@ class Windows:
     width: int
     size: tuple[int, int]
     shift: tuple[int, int] = (0, 0)
+    multiple: int = 0  # that the image is padded to instead
 
     def split(self, x: Tensor) -> Tensor:
         """[1, height, width, channels] as [windows, cells, channels]."""
         return ops.take(x, self._pixels)
 
     def join(self, x: Tensor) -> Tensor:
+        return ops.take(x, self._places)
+
+    @cached_property
+    def _places(self) -> NDArray[np.intp]:
         cells = np.flatnonzero(self._pixels >= 0)
         places = np.empty_like(cells)
         places[self._pixels.ravel()[cells]] = cells
-        return ops.take(x, places.reshape(1, self.height, self.width))
+        return places.reshape(1, self.height, self.width)
 
-    @property
+    @cached_property
     def key_bias(self) -> Tensor | None:
         if not any(self.shift):
             return None
         y, x = self._cells
-        padded = [side + -side % size for side, size in zip(self._sides, self.size, strict=True)]
+        padded = self._padded
         outside = (y < 0) | (x < 0) | (y >= padded[0]) | (x >= padded[1])
         return table(outside * _HIDDEN)
 
     @property
-    def _sides(self) -> tuple[int, int]:
-        return self.height, self.width
+    def _padded(self) -> list[int]:
+        sides = zip((self.height, self.width), self.size, strict=True)
+        return [side + -side % (self.multiple or size) for side, size in sides]
 
     @cached_property
     def _cells(self) -> NDArray[np.intp]:
         """[y or x, window, cell]."""
         down, across = (
-            np.arange(shift and shift - size, side + -side % size, size)[:, None] + np.arange(size)
-            for side, size, shift in zip(self._sides, self.size, self.shift, strict=True)
+            np.arange(shift and shift - size, side, size)[:, None] + np.arange(size)
+            for side, size, shift in zip(self._padded, self.size, self.shift, strict=True)
         )
         grids = np.broadcast_arrays(down[:, None, :, None], across[None, :, None, :])
         return np.reshape(grids, (2, len(down) * len(across), -1))

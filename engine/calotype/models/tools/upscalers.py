@@ -19,12 +19,12 @@ from calotype.models.base import Run
 from calotype.models.loading.identity import open_tool
 from calotype.models.loading.upscalers import rrdb_scales
 from calotype.models.tool import Tool, kept_while_unchanged
-from calotype.networks import upscalers
+from calotype.networks import dat, plksr, upscalers
+from calotype.networks.host import derived
 from calotype.system.arrays import Bytes, Floats
 
-_BYTES_PER_PIXEL = 1500  # of a tile, in an RRDB with f16 activations. The others need less
 _KEPT_SIZES = 4
-_SPAN_MEAN = np.array([0.4488, 0.4371, 0.4040], np.float32)
+_MEAN_COLOUR = np.array([0.4488, 0.4371, 0.4040], np.float32)
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,13 @@ class Upscaler(ABC):
     tile_side: int = 640
     #: The network sees this many pixels each way as one.
     fold: int = 1
+    #: Of a tile, with f16 activations. This is RRDB's, and most others need less.
+    bytes_a_pixel: int = 1500
+    #: Where a network takes statistics of its whole tile, no overlap makes two tiles agree. So
+    #: each fades into the next, over this many pixels on either side of their border.
+    fade: int = 0
+    #: The side of a tile is a multiple of this, unless it is the picture's own.
+    multiple: int = 1
 
     def __init__(self, tool: Tool) -> None:
         self.path, self.variant, self._tool = tool.path, tool.variant, tool
@@ -69,11 +76,12 @@ class Upscaler(ABC):
         """
         seen = [-(-side // self.fold) for side in (height, width)]
         longest = self.tile_side
-        while longest**2 * _BYTES_PER_PIXEL > memory and longest > 1:
+        while longest**2 * self.bytes_a_pixel > memory and longest > 1:
             longest = longest * 5 // 7  # half the area
         if math.prod(seen) <= longest**2:
             longest = max(seen)
-        (tile_height, rows), (tile_width, columns) = (_cuts(n, longest, self.overlap) for n in seen)
+        cuts = (_cuts(length, longest, self.overlap, self.multiple) for length in seen)
+        (tile_height, rows), (tile_width, columns) = cuts
         graph = self._graph(tile_width, tile_height)
         fold, growth = self.fold, self.fold * self.scale
 
@@ -81,14 +89,19 @@ class Upscaler(ABC):
             margins = (0, -height % fold), (0, -width % fold), (0, 0)
             padded = np.pad(pixels, margins, "reflect")
             result = np.empty((len(padded) * self.scale, padded.shape[1] * self.scale, 3), np.uint8)
-            for row, column in itertools.product(rows, columns):
+            for row, column in itertools.product(
+                _widened(rows, self.fade), _widened(columns, self.fade)
+            ):
                 tile = padded[row.start * fold :, column.start * fold :]
                 tile = tile[: tile_height * fold, : tile_width * fold]
                 enlarged = self._enlarged(run, graph, to_floats(tile))
                 kept = enlarged[
                     _supplied(row, growth, row.start), _supplied(column, growth, column.start)
                 ]
-                _round_into(result[_supplied(row, growth), _supplied(column, growth)], kept)
+                target = result[_supplied(row, growth), _supplied(column, growth)]
+                fades = (2 * self.fade * growth * (cut.first > 0) for cut in (row, column))
+                _fade_in(kept, target, *fades)
+                _round_into(target, kept)
                 yield
             return result[: height * self.scale, : width * self.scale]
 
@@ -163,14 +176,53 @@ class _Span(Upscaler):
 
     def _enlarged(self, run: Run, graph: Graph, pixels: Floats) -> Floats:
         if "no_norm" not in self._tool.tensors:
-            pixels = (pixels - _SPAN_MEAN) * np.float32(255)
+            pixels = (pixels - _MEAN_COLOUR) * np.float32(255)
         return _shuffled(run(graph, {"pixels": pixels[None]})["output"][0], self.scale)
+
+
+class _RealPlksr(Upscaler):
+    tile_side, overlap, fade = 1056, 64, 32
+
+    def __init__(self, tool: Tool) -> None:
+        super().__init__(tool)
+        self.scale = _stated_scale(tool)
+        self.bytes_a_pixel = max(20 * tool.tensors["feats.0.weight"].shape[0], self.bytes_a_pixel)
+
+    def _network(self, w: Weights, x: Tensor) -> Mapping[str, Tensor]:
+        return {"output": plksr.real_plksr(w, x)}
+
+    def _enlarged(self, run: Run, graph: Graph, pixels: Floats) -> Floats:
+        return _shuffled(run(graph, {"pixels": pixels[None]})["output"][0], self.scale)
+
+
+class _Dat(Upscaler):
+    tile_side, overlap, fade, multiple = 544, 32, 16, 32
+
+    def __init__(self, tool: Tool) -> None:
+        super().__init__(tool)
+        self.scale = _stated_scale(tool)
+        width = tool.tensors["conv_first.weight"].shape[0]
+        self.bytes_a_pixel = max(36 * width, 200 * self.scale**2)
+
+    def _network(self, w: Weights, x: Tensor) -> Mapping[str, Tensor]:
+        mean = derived("mean", (), (3 * self.scale**2,), lambda: _MEAN_COLOUR.repeat(self.scale**2))
+        return {"output": dat.dat(w, x) + mean}
+
+    def _enlarged(self, run: Run, graph: Graph, pixels: Floats) -> Floats:
+        output = run(graph, {"pixels": pixels[None] - _MEAN_COLOUR})["output"]
+        return _shuffled(output[0], self.scale)
+
+
+def _stated_scale(tool: Tool) -> int:
+    return int(tool.variant.split()[-1].removesuffix("×"))
 
 
 _ARCHITECTURES: Mapping[str, Callable[[Tool], Upscaler]] = {
     "RRDB": _Rrdb,
     "Compact": _Compact,
     "SPAN": _Span,
+    "RealPLKSR": _RealPlksr,
+    "DAT": _Dat,
 }
 
 
@@ -186,14 +238,30 @@ def open_upscaler(source: Path | TensorFile) -> Upscaler:
     return upscaler
 
 
-def _cuts(length: int, longest: int, overlap: int) -> tuple[int, list[_Cut]]:
+def _cuts(length: int, longest: int, overlap: int, multiple: int = 1) -> tuple[int, list[_Cut]]:
     """The fewest equal tiles, and their length. Those at the ends overlap on one side only."""
     longest = max(longest, 3 * overlap)
     count = max(math.ceil((length - 2 * overlap) / (longest - 2 * overlap)), 1)
     size = math.ceil((length + 2 * overlap * (count - 1)) / count)
+    size = min(size + -size % multiple, length)
     starts = [min(number * (size - 2 * overlap), length - size) for number in range(count)]
     edges = [0, *(start + overlap for start in starts[1:]), length]
     return size, list(map(_Cut, starts, edges, edges[1:]))
+
+
+def _widened(cuts: list[_Cut], fade: int) -> list[_Cut]:
+    end = cuts[-1].stop
+    return [_Cut(at, first and first - fade, min(stop + fade, end)) for at, first, stop in cuts]
+
+
+def _fade_in(tile: Floats, earlier: Bytes, lines: int, columns: int) -> None:
+    """Changes that many of the tile's first lines and columns."""
+    for count, new, old in (
+        (columns, tile.swapaxes(0, 1), earlier.swapaxes(0, 1)),
+        (lines, tile, earlier),
+    ):
+        share = (np.arange(count, dtype=np.float32)[:, None, None] + 0.5) / max(count, 1)
+        new[:count] = new[:count].clip(0, 1) * share + to_floats(old[:count]) * (1 - share)
 
 
 def _supplied(cut: _Cut, scale: int, origin: int = 0) -> slice:
