@@ -10,6 +10,7 @@ import pytest
 from calotype.benchmark.flow_shapes import (
     anima_shapes,
     flux1_shapes,
+    flux2_dev_shapes,
     flux2_klein_shapes,
     flux3_klein_shapes,
     krea2_shapes,
@@ -187,11 +188,12 @@ DEV, KREA2 = flux1_shapes(guidance=True), krea2_shapes()
 REFUSED = {
     "Anima 3.8B": anima_shapes(blocks=52),
     "Cosmos": without(anima_shapes(), "llm_adapter"),
-    "FLUX.1 Fill": FLUX1 | {"img_in.weight": (3072, 384)},
+    "FLUX.1 variant with 196 input": DEV | {"img_in.weight": (3072, 196)},
     "FLUX.1 Canny or Depth": FLUX1 | {"img_in.weight": (3072, 128)},
     "FLUX.1 Redux": {"redux_up.weight": (12288, 1152), "redux_down.weight": (4096, 12288)},
     "Chroma": without(FLUX1, "vector_in") | {"distilled_guidance_layer.in_proj.bias": (5120,)},
-    "FLUX.2 dev": KLEIN | {"guidance_in.in_layer.weight": (6144, 256)},
+    "klein with a guidance embedder": KLEIN | {"guidance_in.in_layer.weight": (3072, 256)},
+    "dev without distilled guidance": without(flux2_dev_shapes(), "guidance_in"),
     "Lumina 2": without(Z_IMAGE, "pad_token"),
     "Z-Image Omni": Z_IMAGE | {"siglip_embedder.0.weight": (1152,)},
     "UMT5": t5_shapes() | {"shared.weight": (256384, 4096)},

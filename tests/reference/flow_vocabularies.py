@@ -1,5 +1,5 @@
-"""Makes the T5 and Qwen3 vocabularies from their makers' releases, and the token ids that the
-makers' own tokenizers give for some awkward texts.
+"""Makes the T5, Qwen3 and Mistral vocabularies from their makers' releases, and the token ids
+that the makers' own tokenizers give for some awkward texts.
 
     python -m tests.reference.flow_vocabularies [--check]
 """
@@ -7,11 +7,7 @@ makers' own tokenizers give for some awkward texts.
 import base64
 import json
 import lzma
-import subprocess
-import sys
-import tempfile
 import unicodedata
-import zipfile
 from pathlib import Path
 
 import tiktoken
@@ -20,6 +16,7 @@ from transformers.convert_slow_tokenizer import bytes_to_unicode
 from transformers.models.qwen2.tokenization_qwen2 import PRETOKENIZE_REGEX
 
 from tests.reference._options import only_checking
+from tests.reference._outputs import packaged
 
 ROOT = Path(__file__).parents[2]
 TOKEN_IDS = ROOT / "tests" / "models" / "data" / "flow_tokens.json"
@@ -41,13 +38,17 @@ TEXTS = [
 ]
 
 
+def tekken():
+    """Its pattern, and its tokens without the control tokens, from Mistral's own package."""
+    found = json.loads(packaged("mistral-common==1.13.1", "mistral_common/data/tekken_240911.json"))
+    config = found["config"]
+    rows = found["vocab"][: config["default_vocab_size"] - config["default_num_special_tokens"]]
+    return config["pattern"], [base64.b64decode(row["token_bytes"]) for row in rows]
+
+
 def qwen_ranks():
     """Token bytes -> id, from the Qwen team's own package."""
-    with tempfile.TemporaryDirectory() as folder:
-        pip = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "-d", folder]
-        subprocess.run([*pip, "qwen-agent==0.0.34"], check=True)
-        with zipfile.ZipFile(next(Path(folder).glob("*.whl"))) as wheel:
-            lines = wheel.read("qwen_agent/utils/qwen.tiktoken").splitlines()
+    lines = packaged("qwen-agent==0.0.34", "qwen_agent/utils/qwen.tiktoken").splitlines()
     return {base64.b64decode(token): int(rank) for token, rank in map(bytes.split, lines)}
 
 
@@ -81,17 +82,26 @@ def main():
     qwen = tiktoken.Encoding(
         "qwen", pat_str=PRETOKENIZE_REGEX, mergeable_ranks=ranks, special_tokens={}
     )
+    pattern, tokens = tekken()
+    numbered = {token: number for number, token in enumerate(tokens, 1000)}
+    mistral = tiktoken.Encoding(
+        "tekken", pat_str=pattern, mergeable_ranks=numbered, special_tokens={}
+    )
+    letters = bytes_to_unicode()
+    spelt = (token.decode("latin-1").translate(letters) + "\n" for token in tokens)
     ids = [
         {
             "text": text,
             "t5": t5(text, add_special_tokens=False).input_ids,
             "qwen3": qwen.encode(unicodedata.normalize("NFC", text)),
+            "mistral": mistral.encode(text),
         }
         for text in TEXTS
     ]
     vocabularies = {
         "t5.json.xz": t5_definition(t5).encode(),
         "qwen3-merges.txt.xz": "".join(qwen_merges(ranks)).encode(),
+        "tekken-tokens.txt.xz": "".join(spelt).encode(),
     }
     for name, content in vocabularies.items():
         path = ROOT / "assets" / "tokenizers" / name

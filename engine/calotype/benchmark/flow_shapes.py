@@ -51,6 +51,7 @@ def _flux_norms(head: int, doubles: int, singles: int) -> TensorShapes:
 def flux1_shapes(
     *,
     guidance: bool = False,
+    fill: bool = False,
     width: int = 3072,
     head: int = 128,
     doubles: int = 19,
@@ -58,10 +59,11 @@ def flux1_shapes(
     text: int = 4096,
     pooled: int = 768,
 ) -> TensorShapes:
-    """schnell, or with `guidance` dev, under BFL's names."""
+    """schnell, or with `guidance` dev, and with `fill` too Fill, under BFL's names."""
     embedders = {"time_in": TIME, "vector_in": pooled}
     embedders |= {"guidance_in": TIME} if guidance else {}
     layers = _flux_linears(width, doubles, singles, text, 64, embedders, hidden=4 * width, gates=1)
+    layers["img_in"] = width, 384 if fill else 64
     for name in ("img_mod.lin", "txt_mod.lin"):
         layers |= repeated("double_blocks", doubles, {name: (6 * width, width)})
     layers |= repeated("single_blocks", singles, {"modulation.lin": (3 * width, width)})
@@ -79,6 +81,17 @@ def flux2_klein_shapes(
     layers["double_stream_modulation_txt.lin"] = (6 * width, width)
     layers["single_stream_modulation.lin"] = (3 * width, width)
     return as_weights(layers) | _flux_norms(head, doubles, singles)
+
+
+def flux2_dev_shapes(
+    *, width: int = 6144, head: int = 128, doubles: int = 8, singles: int = 48, text: int = 15360
+) -> TensorShapes:
+    found = flux2_klein_shapes(width=width, head=head, doubles=doubles, singles=singles, text=text)
+    embedder: TensorShapes = {
+        "guidance_in.in_layer": (width, TIME),
+        "guidance_in.out_layer": (width, width),
+    }
+    return found | as_weights(embedder)
 
 
 def flux3_klein_shapes(

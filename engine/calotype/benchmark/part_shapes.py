@@ -3,8 +3,14 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
+import numpy as np
+
 from calotype.benchmark.shapes import TensorShapes, as_biases, as_weights, prefixed, repeated
+from calotype.formats.tensors import computed
 from calotype.models.autoencoders.qwen import LATENT_CHANNELS
+from calotype.models.names import aliases
+from calotype.models.text import mistral
+from calotype.models.text.qwen3_parts import LLAMA_CPP
 from calotype.models.text.qwen25_parts import WIDTH_OF_7B
 from calotype.networks import qwen3
 
@@ -51,6 +57,29 @@ def qwen25_shapes(
     biased = ("q_proj.weight", "k_proj.weight", "v_proj.weight")
     projections = {n.removesuffix(".weight"): s for n, s in found.items() if n.endswith(biased)}
     return found | as_biases(projections) | {qwen3.EMBEDDINGS: (152064, width)}
+
+
+def mistral_shapes(
+    *,
+    width: int = mistral.WIDTH,
+    hidden: int = mistral.HIDDEN,
+    heads: int = 32,
+    key_heads: int = 8,
+    layers: int = 30,
+) -> TensorShapes:
+    """Under transformers' names, with those of its 40 layers that FLUX.2 dev reads."""
+    found = qwen3_shapes(
+        width=width, hidden=hidden, heads=heads, key_heads=key_heads, layers=layers
+    )
+    found = {name: shape for name, shape in found.items() if "_norm." not in name}
+    return found | {qwen3.EMBEDDINGS: (mistral.VOCABULARY_SIZE, width)}
+
+
+def mistral_gguf_shapes(**sizes: int) -> TensorShapes:
+    """Under llama.cpp's names, which also say how the rows of its heads are ordered."""
+    shapes = mistral_shapes(**sizes)
+    blanks = {name: computed(name, shape, lambda: np.zeros(0)) for name, shape in shapes.items()}
+    return {alias.name: shapes[alias.target] for alias in aliases(LLAMA_CPP, blanks)}
 
 
 def t5_shapes(

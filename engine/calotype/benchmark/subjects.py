@@ -17,6 +17,7 @@ import numpy as np
 from calotype.benchmark.flow_shapes import (
     anima_shapes,
     flux1_shapes,
+    flux2_dev_shapes,
     flux2_klein_shapes,
     flux3_klein_shapes,
     krea2_shapes,
@@ -25,6 +26,7 @@ from calotype.benchmark.flow_shapes import (
     z_image_shapes,
 )
 from calotype.benchmark.part_shapes import (
+    mistral_gguf_shapes,
     qwen3_shapes,
     qwen25_shapes,
     qwen_vae_shapes,
@@ -50,7 +52,7 @@ from calotype.system.arrays import Bytes, Floats, Shape
 
 _PATTERN = 256 * 4099  # whole blocks, and prime to every width so that no two rows are alike
 _READ_AT_ONCE = 1 << 24
-_TABLES = ("token_embedding", "shared.", "embed_tokens", ".embed.", "relative_attention_bias")
+_TABLES = ("token_emb", "shared.", "embed_tokens", ".embed.", "relative_attention_bias")
 #: Vectors that are added to something, and norms that multiply by 1 + their weight.
 _NEAR_ZERO = re.compile(r"(bias|mean|\.lin|(qknorm\.\w+|prenorm|postnorm)\.scale)$")
 
@@ -103,6 +105,12 @@ SUBJECTS = {
         1024,
         False,
         {"flux1-schnell.gguf": flux1_shapes, **_FLUX1_TEXT, **_FLUX1_VAE},
+    ),
+    "flux2-dev": Benchmark(
+        "FLUX.2 dev",
+        1024,
+        False,
+        {"flux2-dev.gguf": flux2_dev_shapes, "mistral.gguf": mistral_gguf_shapes, **_FLUX2_VAE},
     ),
     "flux2-klein": Benchmark(
         "FLUX.2 klein 4B", 1024, False, {"klein.gguf": flux2_klein_shapes, **_QWEN3, **_FLUX2_VAE}

@@ -29,7 +29,11 @@ def taps_first(kernel: StoredTensor) -> StoredTensor:
     return replace(kernel, source=_TapsFirst(kernel))
 
 
-# Both keep the original's offset, so that weights are still loaded in the order of the file.
+def rows_in_order(matrix: StoredTensor, order: Sequence[int]) -> StoredTensor:
+    return replace(matrix, source=_Reordered(matrix, tuple(order)))
+
+
+# All keep the original's offset, so that weights are still loaded in the order of the file.
 
 
 class _Stack(DirectSource):
@@ -43,6 +47,20 @@ class _Stack(DirectSource):
             if wanted := part.span()[skipped : skipped + len(target)]:
                 wanted.copy_to(target)
             skipped, target = max(skipped - part.nbytes, 0), target[len(wanted) :]
+
+
+class _Reordered(DirectSource):
+    def __init__(self, matrix: StoredTensor, order: tuple[int, ...]) -> None:
+        self.identity, self.file = ("reordered", hash(order), matrix.identity), matrix.file
+        self._matrix, self._order = matrix, order
+
+    def read_into(self, offset: int, target: Bytes) -> None:
+        matrix = self._matrix
+        pitch = matrix.nbytes // matrix.shape[0]
+        first, skipped = divmod(offset - matrix.offset, pitch)
+        wanted = np.array(self._order[first : first + -(-(skipped + len(target)) // pitch)])
+        rows = matrix.rows(int(wanted.min()), int(wanted.max()) + 1).raw().reshape(-1, pitch)
+        target[:] = rows[wanted - wanted.min()].reshape(-1)[skipped:][: len(target)]
 
 
 class _TapsFirst(DirectSource):

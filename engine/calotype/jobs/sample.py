@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from calotype.images import Photo
@@ -117,9 +118,14 @@ class SamplingPass(Operation):
         elif mask is not None:
             cells = self._touched_cells(mask)
         if self._setup.model.inpainting:
-            hole = np.ones(pixels.shape[:2], np.float32) if mask is None else mask
-            masked_latent = yield from self._encode.run(job, self._with_hole(pixels, hole))
-            model_mask = self._touched_cells(hole)
+            weights = np.ones(pixels.shape[:2], np.float32) if mask is None else mask
+            hole = self._hole(weights)
+            grey = np.where(hole[..., None], np.float32(0.5), to_floats(pixels))  # as in training
+            masked_latent = yield from self._encode.run(job, grey)
+            sees_hole = self._setup.model.sees_hole
+            model_mask = (
+                hole[None].astype(np.float32) if sees_hole else self._touched_cells(weights)
+            )
         controls = []
         if self.steps:
             controls = yield from self._controls.run(job, patch.box, patch.frame, mask)
@@ -134,7 +140,9 @@ class SamplingPass(Operation):
         cells = Image.fromarray(mask).resize((width, height), Image.Resampling.BOX)
         return (np.asarray(cells) > 0).astype(np.float32)[None]
 
-    def _with_hole(self, pixels: Bytes, mask: Floats) -> Floats:
-        """The picture with a grey hole, as inpainting models were shown it."""
-        hole = np.asarray(Image.fromarray(mask).resize(self.size, Image.Resampling.BILINEAR)) >= 0.5
-        return np.where(hole[..., None], np.float32(0.5), to_floats(pixels))
+    def _hole(self, mask: Floats) -> NDArray[np.bool_]:
+        """What an inpainting model is not shown. One that knows only this must find it in a faint
+        or thin mask too."""
+        scaled = np.asarray(Image.fromarray(mask).resize(self.size, Image.Resampling.BILINEAR))
+        peak = float(scaled.max()) if self._setup.model.sees_hole else 1.0
+        return scaled >= (peak or 1.0) / 2

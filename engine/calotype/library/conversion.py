@@ -39,7 +39,7 @@ TYPES = (*GGUF_TYPES, INT8)
 # For rows that are whole blocks of 32 values but not of 256.
 _NARROWER = {"Q6_K": "Q8_0", "Q5_K": "Q5_1", "Q4_K": "Q5_0", "Q3_K": "Q4_0", "Q2_K": "Q4_0"}
 _DENOISER_PREFIX = "model.diffusion_model."
-_LARGE_ENCODER_PREFIX = re.compile(r"text_encoders\.(t5|llm|qwen)")
+_LARGE_ENCODER_PREFIX = re.compile(r"text_encoders\.(t5|llm|qwen|mistral)")
 _OTHER_NETWORKS = ("first_stage_model.", "vae.", "cond_stage_model.", "conditioner.", "text_enc")
 _KEPT_METADATA = re.compile(r"modelspec\.(?!hash_|thumbnail)")  # title, licence, resolution
 _SMALL = 1024  # values; smaller tensors stay F32
@@ -87,8 +87,8 @@ def plan_conversion(
     ruled = {role: rules for role, part in identity.parts.items() if (rules := gguf_rules(part))}
     if not ruled:
         raise InputError(
-            f"{path} holds no denoiser, T5 or Qwen3. VAEs, CLIP encoders and LoRAs are too small "
-            "to gain from quantising; use the file as it is."
+            f"{path} holds no denoiser, T5, Qwen or Mistral. VAEs, CLIP encoders and LoRAs are "
+            "too small to gain from quantising; use the file as it is."
         )
     role = "denoiser" if "denoiser" in ruled else next(iter(ruled))
     part, rules = identity.parts[role], ruled[role]
@@ -155,8 +155,9 @@ def _under_own_names(part: Part) -> Iterator[tuple[str, Parameter]]:
 
 
 def _named_for_gguf(part: Part, rules: GgufRules) -> Iterator[tuple[str, Parameter]]:
-    for alias in names.aliases(rules.names, part.tensors):
-        tensor = part.tensors[alias.target]
+    tensors = rules.tensors(part)
+    for alias in names.aliases(rules.names, tensors):
+        tensor = tensors[alias.target]
         left_out = rules.left_out and alias.target.startswith(rules.left_out[0])
         if not left_out and not names.is_marker(tensor):
             yield alias.name, names.rows_of(tensor, alias.start, alias.stop)
@@ -195,7 +196,7 @@ def _written(
 def _other_networks(
     path: Path, type_name: str, rules: Iterable[GgufRules]
 ) -> dict[str, StoredTensor]:
-    """Under the names that they have. Only T5 and Qwen3 are large enough to quantise."""
+    """Under the names that they have. Only T5, Qwen and Mistral are large enough to quantise."""
     tensors: dict[str, StoredTensor] = {}
     delicate = "|".join(each.delicate for each in rules)
     for name, tensor in open_tensors(path).tensors.items():

@@ -168,6 +168,7 @@ class Model(ABC):
     token_side: int = 1  # of the latent cells that the denoiser takes as one token
     transparent: bool = False  # its pixels have alpha, on the way in and out
     inpainting: bool = False  # takes ExtraConditioning.mask and ExtraConditioning.masked_latent
+    sees_hole: bool = False  # that mask has a value for each pixel, not for each latent cell
     edits: bool = False  # takes ExtraConditioning.references
     reference_sizes: tuple[tuple[int, int], ...] = ()  # where it was trained on only these
     notices: tuple[str, ...] = ()  # of opening it: a guessed variant, a part that stands in

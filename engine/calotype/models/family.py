@@ -86,6 +86,8 @@ class GgufRules:
     architecture: str  # as ComfyUI-GGUF or llama.cpp names it
     delicate: str  # matches the tensors whose rounding shows most; they are not quantised
     names: Table = field(default_factory=dict)  # where GGUF files use other names than ours
+    #: Gives a part's tensors as GGUF files order their rows.
+    tensors: Callable[[Part], Mapping[str, Parameter]] = lambda part: part.tensors
     foldable: bool = False  # it has convolutions
     left_out: tuple[str, str] | None = None  # a prefix that GGUF has no place for, and a notice
     metadata: Callable[[Part], ConversionMetadata] = lambda part: ConversionMetadata()

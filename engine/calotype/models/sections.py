@@ -27,7 +27,7 @@ _SLOT_PREFIXES = {
     "denoiser": r"model\.diffusion_model|diffusion_model",
     "vae": r"first_stage_model|vae",
     "text_encoder": r"(cond_stage_model|conditioner\.embedders\.0)\.(transformer|model)"
-    r"|text_encoders\.(clip_[lh]|llm|qwen\w+)(\.transformer)?",
+    r"|text_encoders\.(clip_[lh]|llm|(qwen|mistral)\w+)(\.transformer)?",
     "text_encoder_2": r"(cond_stage_model|conditioner\.embedders)\.1\.(transformer|model)"
     r"|text_encoders\.clip_g(\.transformer)?",
     "text_encoder_3": r"text_encoders\.t5\w*(\.transformer)?",

@@ -49,6 +49,7 @@ class Inputs:
     time: Tensor
     guidance: Tensor | None
     rotary: Rotary
+    surroundings: Tensor | None = None  # for Fill: more channels of each image token
 
 
 class FluxBranch:
@@ -63,7 +64,8 @@ def flux(w: Weights, given: Inputs, outputs: int, controls: Sequence[FluxBranch]
     doubles, singles = w.numbered("double_blocks"), w.numbered("single_blocks")
     residuals = [control.residuals(given, len(doubles), len(singles)) for control in controls]
 
-    text, image = w.linear("txt_in", given.text), w.linear("img_in", given.image)
+    image = concat([given.image, given.surroundings]) if given.surroundings else given.image
+    text, image = w.linear("txt_in", given.text), w.linear("img_in", image)
     for block in doubles:
         mods = [modulations(block / f"{name}_mod", condition) for name in STREAMS]
         text, image = double_block(block, [text, image], mods, rotary, gated=False)

@@ -28,9 +28,13 @@ def flux2(
     rotary: Rotary,
     outputs: int,
     apart: Apart | None = None,
+    guidance: Tensor | None = None,
 ) -> Tensor:
     """The velocity of the first `outputs` image tokens; the rest belong to reference pictures."""
-    condition = ops.silu(flux.embed(w / "time_in", time))
+    condition = flux.embed(w / "time_in", time)
+    if guidance is not None:
+        condition += flux.embed(w / "guidance_in", guidance)
+    condition = ops.silu(condition)
     streams = [w.linear("txt_in", text), w.linear("img_in", image)]
     x = _blocks(w, streams, condition, rotary, _joining(_remembered(w, apart)) if apart else None)
     return flux.final_layer(w / "final_layer", x.narrow(1, text.rows, outputs), condition)

@@ -7,7 +7,7 @@ from typing import Any
 
 from calotype.adapters.lora.layers import Layer
 from calotype.models import FAMILIES
-from calotype.models.families.flux_blocks import BLOCK, DOUBLE, QUERY
+from calotype.models.families.flux_blocks import DOUBLE
 from calotype.models.family import LoraSignature
 
 
@@ -32,7 +32,6 @@ _FOREIGN = {
     "Lumina 2": r"layers_\d+_att\w+ \d+x2304$",
     "Ideogram 4": r"layers_\d+_attention_\w+ \d+x4608$",
     "MOSS-Image": r"layers_\d+_proj_(?:qkv|[qkvo]|ffn_up_gate|ffn_down) ",
-    "FLUX.2 dev": rf"{BLOCK}{QUERY} \d+x6144$",
     "the SDXL refiner": r"\w+_attn2_to_[kv] (?:768|1536)x1280$",
 }
 

@@ -1,4 +1,4 @@
-"""FLUX.1 schnell, dev and Kontext. Kontext edits pictures that are given as references."""
+"""FLUX.1 schnell, dev, Kontext, which edits references, and Fill, which inpaints and outpaints."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -44,6 +44,7 @@ _DEFAULTS = {
     "schnell": replace(_DEV, steps=4, guidance=None),
     "dev": _DEV,
     "Kontext": replace(_DEV, guidance=2.5),
+    "Fill": replace(_DEV, guidance=30.0),
 }
 _KONTEXT_SIDES = (
     *(672, 688, 720, 752, 800, 832, 880, 944, 1024),
@@ -51,7 +52,9 @@ _KONTEXT_SIDES = (
 )
 _KONTEXT_SIZES = tuple(zip(_KONTEXT_SIDES, reversed(_KONTEXT_SIDES), strict=True))
 _KONTEXT_PIPELINE = "FluxKontextPipeline"
-_BY_INPUT_WIDTH = {128: "a FLUX.1 Canny or Depth model", 384: "a FLUX.1 Fill model"}
+_BY_INPUT_WIDTH = {128: "a FLUX.1 Canny or Depth model"}
+_CELL = 8  # pixels each way in a latent cell. Fill sees the mask of each
+_MASK_WIDTH = 4 * _CELL**2
 
 DIFFUSERS: names.Table = {
     **flux_blocks.DIFFUSERS,
@@ -97,11 +100,14 @@ def recognise(section: Section) -> Part | None:
         return None
     weights = Weights(tensors)
     inputs = weights.shape("img_in.weight")[-1]
-    if inputs != weights.shape("final_layer.linear.weight")[0]:
+    outputs = weights.shape("final_layer.linear.weight")[0]
+    guided = any(name.startswith("guidance_in.") for name in tensors)
+    fills = guided and inputs == 2 * outputs + _MASK_WIDTH
+    if inputs != outputs and not fills:
         name = _BY_INPUT_WIDTH.get(inputs, f"a FLUX.1 variant with {inputs} input channels")
-        raise Unsupported(section.path, name, "Choose FLUX.1 schnell, dev or Kontext.")
-    variant = "schnell"
-    if any(name.startswith("guidance_in.") for name in tensors):  # Kontext has dev's tensors
+        raise Unsupported(section.path, name, "Choose FLUX.1 schnell, dev, Kontext or Fill.")
+    variant = "Fill" if fills else "schnell"
+    if guided and not fills:  # Kontext has dev's tensors
         said = f"{flow.model_name(section)} {section.pipeline.get('_class_name')}"
         variant = "Kontext" if "kontext" in said.lower() else "dev"
     config = flow.flow_config(section, flux.head_width(weights), (16, 56, 56), 10_000.0)
@@ -111,9 +117,9 @@ def recognise(section: Section) -> Part | None:
 def needs(parts: Mapping[Role, Part]) -> tuple[PartRequirement, ...]:
     with parts["denoiser"].reporting_file_errors():
         weights = Weights(parts["denoiser"].tensors)
-        patch, text, pooled = (
-            weights.shape(f"{layer}.weight")[-1]
-            for layer in ("img_in", "txt_in", "vector_in.in_layer")
+        patch = weights.shape("final_layer.linear.weight")[0]
+        text, pooled = (
+            weights.shape(f"{layer}.weight")[-1] for layer in ("txt_in", "vector_in.in_layer")
         )
     return (
         clip_encoders.need("clip_l", pooled),
@@ -132,6 +138,7 @@ class Flux1(FlowModel):
         self._time_width = self.weights.shape("time_in.in_layer.weight")[-1]
         self.defaults = _DEFAULTS[self._variant]
         self.edits = self._variant == "Kontext"
+        self.inpainting = self.sees_hole = self._variant == "Fill"
         self.reference_sizes = _KONTEXT_SIZES if self.edits else ()
 
     def usual_shift(self, latent: Shape, steps: int) -> float:
@@ -154,6 +161,7 @@ class Flux1(FlowModel):
         tokens = sum(map(flow.patch_count, (latent, *signature.references)))
         time_shape = (1, self._time_width)
         guided = self.defaults.guidance is not None
+        around = 1, tokens, 4 * latent[0] + _MASK_WIDTH
         given = flux.Inputs(
             placeholder("image", (1, tokens, 4 * latent[0])),
             placeholder("text", (1, length, self.parts["t5"].width), fixed=True),
@@ -161,6 +169,7 @@ class Flux1(FlowModel):
             placeholder("time", time_shape),
             placeholder("guidance", time_shape, fixed=True) if guided else None,
             Rotary.inputs(length + tokens, flux.head_width(self.weights)),
+            placeholder("surroundings", around, fixed=True) if self.inpainting else None,
         )
         controls = branches(signature.controls, latent, flux.FluxBranch)
         return flux.flux(self.weights, given, flow.patch_count(latent), controls)
@@ -179,6 +188,8 @@ class Flux1(FlowModel):
         if self.defaults.guidance is not None:
             guidance = self.defaults.guidance if extra.guidance is None else extra.guidance
             inputs["guidance"] = time_features(guidance, self._time_width)
+        if self.inpainting:
+            inputs["surroundings"] = _surroundings(extra)
         return inputs
 
     def step_inputs(self, latent: Floats, sigma: float, extra: ExtraConditioning) -> Inputs:
@@ -187,6 +198,14 @@ class Flux1(FlowModel):
 
     def velocity(self, output: Floats, latent: Shape) -> Floats:
         return flow.from_patches(output, latent)
+
+
+def _surroundings(extra: ExtraConditioning) -> Floats:
+    """The latent of the picture with its hole, and the hole with each cell's pixels as channels."""
+    assert extra.mask is not None and extra.masked_latent is not None
+    _, height, width = extra.masked_latent.shape
+    cells = extra.mask.reshape(height, _CELL, width, _CELL).transpose(1, 3, 0, 2)
+    return flow.to_patches(np.concatenate([extra.masked_latent, cells.reshape(-1, height, width)]))
 
 
 def _reference_positions(references: tuple[Shape, ...]) -> list[Floats]:

@@ -46,7 +46,7 @@ class Flux1ControlNet(ControlFile):
             self.types = {name: number for name, number in _UNION_TYPES.items() if number < count}
 
     def _fits(self, denoiser: Part) -> bool:
-        return self._has_shapes_of(denoiser)
+        return self._has_shapes_of(denoiser, *["img_in.weight"] * (denoiser.variant == "Fill"))
 
     def _stage(
         self, model: Model, size: tuple[int, int], type: str | None, encoder: Path | None

@@ -1,4 +1,4 @@
-"""What the T5 and Qwen3 text encoders share, and Qwen3's tokenizer."""
+"""What the flow families' text encoders share, and Qwen3's tokenizer."""
 
 import functools
 import heapq
@@ -64,18 +64,21 @@ def tokenize(text: str) -> list[int]:
     """Text that looks like a control token stays text."""
     splitter, ids, merges = _vocabulary()
     words = splitter.pre_tokenize_str(normalizers.NFC().normalize_str(text))
-    return [ids[piece] for word, _ in words for piece in _merged(word, merges)]
+    return [ids[piece] for word, _ in words for piece in merged(word, merges)]
 
 
-def _merged(word: str, merges: dict[str, int]) -> list[str]:
-    """Byte-pair encoding. The library's would stop every thread for 0.3 s to take in the merges."""
+def merged(word: str, merges: dict[str, int], joint: str = " ") -> list[str]:
+    """Byte-pair encoding. The library's would stop every thread for 0.3 s to take in the merges.
+
+    `merges` gives the rank of two pieces with `joint` between them.
+    """
     pieces = list(word)  # each at the place where it begins; "" once it has been joined on
     previous = list(range(-1, len(word)))
     candidates: list[tuple[int, int]] = []
 
     def rank(place: int) -> int | None:
         after = place + len(pieces[place])
-        return merges.get(f"{pieces[place]} {pieces[after]}") if after < len(word) else None
+        return merges.get(pieces[place] + joint + pieces[after]) if after < len(word) else None
 
     def offer(place: int) -> None:
         if place >= 0 and (found := rank(place)) is not None:
@@ -94,6 +97,16 @@ def _merged(word: str, merges: dict[str, int]) -> list[str]:
     return [piece for piece in pieces if piece]
 
 
+def word_splitter(pattern: str) -> Any:
+    """Its words have a letter for each byte."""
+    return pre_tokenizers.Sequence(
+        [
+            pre_tokenizers.Split(Regex(pattern), "isolated"),
+            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        ]
+    )
+
+
 @functools.cache
 def _vocabulary() -> tuple[Any, dict[str, int], dict[str, int]]:
     """What splits text into words, each token's id, and each merge's rank."""
@@ -101,10 +114,5 @@ def _vocabulary() -> tuple[Any, dict[str, int], dict[str, int]]:
     lines = vocabulary("qwen3-merges.txt.xz").splitlines()
     tokens = sorted(pre_tokenizers.ByteLevel.alphabet()) + [line.replace(" ", "") for line in lines]
     check_cancelled()
-    splitter = pre_tokenizers.Sequence(
-        [
-            pre_tokenizers.Split(Regex(_WORDS), "isolated"),
-            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
-        ]
-    )
+    splitter = word_splitter(_WORDS)
     return splitter, {t: n for n, t in enumerate(tokens)}, {line: n for n, line in enumerate(lines)}

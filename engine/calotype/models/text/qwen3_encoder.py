@@ -1,4 +1,4 @@
-"""Feeds prompts to Qwen3 or Qwen3-VL, in the way that a family was trained with."""
+"""Feeds prompts to Qwen3, Qwen3-VL or Mistral, in the way that a family was trained with."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ from calotype.graph.tensor import Graph, placeholder
 from calotype.graph.weights import Patch, Weights
 from calotype.models.base import Conditioning, Part, Run, TextStage
 from calotype.models.text.flow_text import hiding, look_up, padded_length, text_key, tokenize
-from calotype.models.text.qwen3_parts import Qwen3Config, depths_in
+from calotype.models.text.qwen3_parts import Qwen3Config, depths_in, head_width
 from calotype.networks import qwen3
 from calotype.networks.positions import Rotary, grid, rotary_tables
 from calotype.prompts import plain_text
@@ -50,6 +50,9 @@ class Qwen3EncoderConfig:
     dropped: int = 0  # tokens at the start, which belong to the template
     normed: bool = False  # by the final norm
     padding: Padding | None = None
+    # Where the encoder is not a Qwen:
+    tokenize: Callable[[str], list[int]] = tokenize
+    pad: int = PAD
 
 
 class Qwen3Encoder:
@@ -82,17 +85,21 @@ class Qwen3Encoder:
                 encoded[text_key(index)] = states[:, reading.dropped : end]
             return encoded
 
-        counts = tuple(len(tokenize(text)) for text in texts)
+        counts = tuple(len(reading.tokenize(text)) for text in texts)
         key = (self._part.identity, self._weights.patch, self._rope_base, reading, tokens, lengths)
         return TextStage(tuple(graphs.values()), counts, lengths, key, encode)
+
+    @property
+    def _head(self) -> int:
+        return head_width(self._part)
 
     def _inputs(self, ids: Sequence[int], length: int) -> dict[str, Floats]:
         padding, positions = self._reading.padding, grid(range(length))
         if padding and padding.position is not None:
             positions[len(ids) :] = padding.position
-        width = qwen3.head_width(self._weights)
-        inputs = rotary_tables(positions, [width], self._rope_base, interleaved=False)
-        inputs["tokens"] = look_up(self._weights.stored(qwen3.EMBEDDINGS), ids, length, PAD)
+        table = self._weights.stored(qwen3.EMBEDDINGS)
+        inputs = rotary_tables(positions, [self._head], self._rope_base, interleaved=False)
+        inputs["tokens"] = look_up(table, ids, length, self._reading.pad)
         if padding:
             inputs["key_bias"] = hiding(len(ids), length)
         return inputs
@@ -100,9 +107,16 @@ class Qwen3Encoder:
     def _trace(self, length: int) -> Graph:
         with self._part.reporting_file_errors():
             tokens = placeholder("tokens", (1, length, self._part.width))
-            rotary = Rotary.inputs(length, qwen3.head_width(self._weights), interleaved=False)
+            rotary = Rotary.inputs(length, self._head, interleaved=False)
             key_bias = placeholder("key_bias", (length,)) if self._reading.padding else None
-            states = qwen3.qwen3(self._weights, tokens, rotary, key_bias, self._depths)
+            states = qwen3.qwen3(
+                self._weights,
+                tokens,
+                rotary,
+                key_bias,
+                self._depths,
+                eps=self._part.config_as(Qwen3Config).eps,
+            )
             if self._reading.normed:
                 states = qwen3.final_norm(self._weights, states)
             return Graph(self._part.role, {"text": states})
