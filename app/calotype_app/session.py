@@ -50,6 +50,7 @@ class Session:
         self.gallery = Gallery(services, self.output)
         self.thumbnails = Thumbnails(self.gallery, services.new_worker("thumbnails"))
         self.picture_files = PictureFiles(self.gallery, viewer, messages)
+        self.input_finder = services.new_worker("input finder")  # which may search whole folders
         self.reuse = Reuse(self.editor, reader, messages)
         self.finishing = Finishing(services, self.editor, self.queue, self.runner, viewer)
         self.exporter = Exporter(services, self.runner, self.finishing)
@@ -107,6 +108,10 @@ class Session:
         self.output.recovered.connect(self._show_recovered)
         self.memory.use.watch(lambda use: self.editor.forecaster.mind_memory(use.other_programs))
         self.gallery.found.watch(self._show_newest)
+        for source in (self.viewer.view, self.gallery.found):
+            source.changed.connect(lambda: self.gallery.uncover(self.viewer.path))
+        self.preferences.watch(lambda each: self.gallery.filter.update(stacks=each.stacks))
+        self.gallery.filter.watch(lambda each: self.queue.board.set(each.board or ""))
         self.gallery.found.changed.connect(self._tracker.follow_draft)
 
     def _show_recovered(self, path: Path) -> None:

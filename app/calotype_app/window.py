@@ -1,9 +1,10 @@
 """The main window: three panes or the models page, above a status bar."""
 
+import time
 from functools import partial
 from pathlib import Path
 
-from PySide6.QtCore import QByteArray, QMargins, QPoint, QRect, QSize, Qt
+from PySide6.QtCore import QByteArray, QMargins, QPoint, QRect, QSize, Qt, QTimer
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDragLeaveEvent, QDragMoveEvent, QDropEvent
 from PySide6.QtWidgets import (
     QApplication,
@@ -133,13 +134,20 @@ class MainWindow(QMainWindow):
         add = partial(add_command, self.commands.focus_section)
         add("Search the gallery", self._search, "Ctrl+F")
         add("Go to the next pane", self._focus_next_pane, "F6")
+        stacks = add_command(self.commands.thumbnail_menu, "Stack descendants", self._toggle_stacks)
+        stacks.setCheckable(True)
+        stacks.setChecked(self.session.preferences.value.stacks)
         panes = {
             "controls_open": self.controls,
             "prompt_open": self.stage.prompt_pane,
             "gallery_open": self._right,
         }
+        self.commands.focus_section.menu.insertSeparator(self.commands.focus_section.end)
         self.panes = Panes(self, self.session, self.commands.focus_section, panes, self._show_alone)
         self.status.add_tools(self.panes.toolbar())
+
+    def _toggle_stacks(self) -> None:
+        self.session.preferences.update(stacks=not self.session.preferences.value.stacks)
 
     def _search(self) -> None:
         self.panes.unfold("gallery_open")
@@ -230,6 +238,9 @@ class StatusBar(QFrame):
         self.memory = MemoryGauge(session)
         self._row = row(self.text, self.bar, self.memory, spacing=10, margins=(14, 1, 0, 1))
         self.setLayout(self._row)
+        self._stage, self._since = "", time.monotonic()
+        self._clock = QTimer(self, interval=1000)
+        self._clock.timeout.connect(self._display)
         runner = session.runner
         watch_all(
             self._display,
@@ -257,13 +268,22 @@ class StatusBar(QFrame):
             text += f" · serving on {url}"
         self.text.setText(text)
         self.bar.setVisible(fraction is not None)
-        self.bar.display(fraction or 0)
+        is_unmeasured = progress is not None and progress.step is None
+        self.bar.display(None if is_unmeasured else fraction or 0)
+        if is_unmeasured:
+            self._clock.start()
+        else:
+            self._stage = ""
+            self._clock.stop()
 
     def _progress_text(self, progress: JobProgress) -> str:
         if progress.stopping:
             return "Stopping…"
         if progress.step is None or progress.seconds_left is None:
-            return f"{progress.stage}…"
+            if progress.stage != self._stage:
+                self._stage, self._since = progress.stage, time.monotonic()
+            seconds = time.monotonic() - self._since  # an upscale can be one long step
+            return f"{progress.stage}…" + (f" {duration(seconds)} so far" if seconds > 2 else "")
         step, steps = progress.step
         left = self._session.runner.seconds_left()
         whose = " of this picture" if left is None else ""

@@ -15,7 +15,7 @@ from PySide6.QtGui import QContextMenuEvent, QDesktopServices, QDrag
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication, QInputDialog
 
-from calotype import InputError, Request, images, provenance
+from calotype import InputError, Request, provenance
 from calotype.provenance import Resource
 from calotype.system.files import cache_folder, output_folder
 from calotype_app.core import moves as moving
@@ -200,8 +200,10 @@ def test_a_name_in_an_old_encoding_opens_like_any_other(filled, folder):
 def test_only_thumbnails_in_sight_are_made(folder, launch, monkeypatch):
     for number in range(1000):
         (folder / f"copy-{number}.png").hardlink_to(folder / "00001.png")
-    made, fit = [], images.fit
-    monkeypatch.setattr(images, "fit", lambda *given: made.append(1) or fit(*given))
+    made, reduced = [], gallery.pictures.reduced
+    monkeypatch.setattr(
+        gallery.pictures, "reduced", lambda *a, **k: made.append(1) or reduced(*a, **k)
+    )
     prepare_home(Request(device="cpu"))
     app = launch()
     wait_until(lambda: len(made) >= 6)

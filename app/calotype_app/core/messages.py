@@ -118,7 +118,8 @@ class Messages:
         self.undoable.set(self._undos[-1].label if self._undos else "")
 
     def offers_undo(self, message: Notification) -> bool:
-        return message.topic is self._undos
+        """And says no more: a second sentence tells of something that was lost or changed."""
+        return message.topic is self._undos and ". " not in message.text
 
     def withdraw(self, topic: object) -> None:
         for slot in (self.error, self.notice):

@@ -59,9 +59,9 @@ def thumbnail(path: Path, side: int) -> QImage:
     return to_qimage(images.fit(picture.pixels, (side, side)))
 
 
-def reduced(path: Path, side: int) -> tuple[QImage, tuple[int, int]]:
+def reduced(path: Path, side: int, *, keep_alpha: bool = False) -> tuple[QImage, tuple[int, int]]:
     """The whole picture within that side, and its true size."""
-    picture = images.load_image(path, needed=(side, side))
+    picture = images.load_image(path, keep_alpha=keep_alpha, needed=(side, side))
     image = to_qimage(picture.pixels)
     if max(image.width(), image.height()) > side:
         image = image.scaled(

@@ -47,7 +47,7 @@ class ControlsPane(QFrame):
         self.hires = HiresSection(session)
         self.faces = FacesSection(session)
         self.advanced = AdvancedSection(session)
-        extras = (
+        extras: tuple[PaneSection, ...] = (
             self.loras,
             self.start_image,
             self.references,

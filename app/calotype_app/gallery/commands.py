@@ -10,8 +10,9 @@ from PySide6.QtWidgets import QApplication, QInputDialog, QMenu, QWidget
 
 from calotype_app.core.watched import watch_all
 from calotype_app.core.widgets.basics import add_command, without_mnemonics
-from calotype_app.core.widgets.dialogs import file_data, show_in_folder
+from calotype_app.core.widgets.dialogs import file_data, show_in_folder, show_tiled
 from calotype_app.gallery.export_dialog import ExportDialog
+from calotype_app.gallery.upscale_menu import add_upscale_menus
 from calotype_app.session import Session
 
 
@@ -35,6 +36,8 @@ class PictureCommands:
                 lambda: finishing.upscale(files.paths(), detail=True),
                 "Ctrl+Shift+D",
             ),
+            *add_upscale_menus(menu, session),
+            menu.addSeparator(),
             add("Fix faces", lambda: finishing.fix_faces(files.paths()), "Ctrl+Shift+F"),
         ]
         menu.addSeparator()
@@ -42,6 +45,8 @@ class PictureCommands:
         self.board_menu = menu.addMenu("Move to a board")
         self.board_menu.aboutToShow.connect(self._list_boards)
         self.new_board = add_command(self.board_menu, "New board…", self._ask_for_board, "Ctrl+B")
+        self.stack = add("Open or close its stack", files.toggle_stack, "Ctrl+Alt+B")
+        self.tiled = add("Show it tiled", self._show_tiled, "Ctrl+Alt+T")
         self.compare = add("Compare", self._compare, "Ctrl+K")
         self.slider = add("Compare with a slider", session.viewer.toggle_slider, "Ctrl+Shift+J")
         menu.addSeparator()
@@ -81,12 +86,14 @@ class PictureCommands:
         in_sight = session.page.value == "studio" and session.editor.masking.painting.value is None
         usable = in_sight and session.picture_files.count() > 0
         is_listed = bool(session.picture_files.listed())
+        shown, found = session.gallery.picture_at(session.viewer.path), session.gallery.found.value
         is_compared = bool(view and view.before)
         also_needed: dict[QAction, bool] = {
             self.reuse: bool(view and view.settings),
             self.star: is_listed,
             self.board_menu.menuAction(): is_listed,
             self.slider: is_compared,
+            self.stack: shown in found.stacks or shown in found.covers,
         }
         for action in self.menu.actions():
             action.setEnabled(usable and also_needed.get(action, True))
@@ -127,6 +134,10 @@ class PictureCommands:
             viewer.compare(older, newer, slider=False)
         elif viewer.path:
             session.finishing.show_before(viewer.path)
+
+    def _show_tiled(self) -> None:
+        if view := self._session.viewer.view.value:
+            show_tiled(self._window, view.image)
 
     def _copy(self, path: Path) -> None:
         data, view = file_data([path]), self._session.viewer.view.value

@@ -1,7 +1,7 @@
 """Commands that carry on from a finished picture with its settings, as ordinary jobs."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -12,17 +12,27 @@ from calotype.request.request import random_seed
 from calotype_app.canvas.viewer import Viewer
 from calotype_app.core.messages import in_window_terms
 from calotype_app.core.services import Services
+from calotype_app.core.settings import from_plain
 from calotype_app.editor.editor import Editor
 from calotype_app.queue.jobs import JobNotes, Queue, QueuedJob
 from calotype_app.queue.runner import Runner
 
-DETAIL_STRENGTH = 0.3
 #: For a picture that no seed can make again, such as a photograph.
 VARY_STRENGTHS = {"subtle": 0.35, "strong": 0.7}
 Tool = Literal["upscaler", "detector"]
 NO_UPSCALER = "No upscaler is installed, so the picture is only resized. One adds sharpness."
 NO_DETECTOR = "Finding faces needs a small detector, which is not installed."
 _FINDERS = {"upscaler": library.upscaler, "detector": library.detector}
+
+
+@dataclass(frozen=True)
+class UpscaleOptions:
+    file: str = ""  # empty is the best that is installed
+    scale: float = 0.0  # 0 is the upscaler's own, or 2 with detail
+    detail: float = 0.3  # the strength of Upscale with detail
+
+
+USUAL = UpscaleOptions()
 
 
 @dataclass(frozen=True)
@@ -53,9 +63,9 @@ def upscale(picture: Path, draft: Request, scale: float | None = None) -> Follow
     return FollowUp(f"Upscale {picture.name}", picture, rules.on_this_machine(request, draft))
 
 
-def upscale_with_detail(picture: Path, draft: Request) -> FollowUp:
+def upscale_with_detail(picture: Path, draft: Request, options: UpscaleOptions = USUAL) -> FollowUp:
     base, notices = _to_redraw(picture, draft)
-    request = replace(base, upscale=True, scale=2, redraw=DETAIL_STRENGTH)
+    request = replace(base, upscale=True, scale=options.scale or 2, redraw=options.detail)
     return FollowUp(f"Add detail to {picture.name}", picture, request, notices)
 
 
@@ -105,13 +115,22 @@ class Finishing:
     ) -> None:
         self._editor, self._queue, self._runner, self._viewer = editor, queue, runner, viewer
         self._messages, self._worker = services.messages, services.new_worker("finishing")
+        self.options = services.settings.remembered(
+            "upscale", USUAL, lambda data: from_plain(UpscaleOptions, data), asdict
+        )
         runner.saved.connect(self._compare)
+        editor.library.listing.changed.connect(self._mind_tools)
 
     def vary(self, picture: Path, how: Literal["subtle", "strong"]) -> None:
         self._add(lambda draft: [vary(picture, draft, how)])
 
     def upscale(self, pictures: Iterable[Path], *, detail: bool = False) -> None:
-        make = upscale_with_detail if detail else upscale
+        def make(picture: Path, draft: Request) -> FollowUp:
+            if detail:
+                return upscale_with_detail(picture, draft, options)
+            return upscale(picture, draft, options.scale or None)
+
+        options = self.options.value
         self._add(lambda draft: [make(picture, draft) for picture in pictures], "upscaler")
 
     def upscale_for(self, exports: Iterable[tuple[Path, float, JobNotes]]) -> None:
@@ -141,9 +160,9 @@ class Finishing:
 
     def _add(self, make: Callable[[Request], list[FollowUp]], tool: Tool | None = None) -> None:
         def work() -> tuple[list[FollowUp], Download | None]:
-            made, found = make(draft), _FINDERS[tool](near) if tool else None
+            made, found = make(draft), _FINDERS[tool](near) if tool and not chosen else None
             if tool == "upscaler":
-                file = found if isinstance(found, Path) else LANCZOS
+                file = chosen or (found if isinstance(found, Path) else LANCZOS)
                 made = [replace(x, request=replace(x.request, upscaler=file)) for x in made]
             return made, found if isinstance(found, Download) else None
 
@@ -153,10 +172,11 @@ class Finishing:
                 self._offer_detector(lacking, made)
                 return
             if lacking:
-                self._editor.downloads.offer(lacking, NO_UPSCALER)
+                self._editor.downloads.offer(lacking, NO_UPSCALER, topic=NO_UPSCALER)
             self._enqueue(made)
 
         draft = self._editor.forecaster.request()
+        chosen = self.options.value.file if tool == "upscaler" else ""
         near = Path(draft.model) if draft.model else None
         self._worker.submit(work, lambda result: done(*result))
 
@@ -174,7 +194,16 @@ class Finishing:
         def go_on() -> None:  # once the library knows of it
             self._worker.submit(library.scan, lambda _: self._enqueue(made))
 
-        self._editor.downloads.offer(offer, NO_DETECTOR, go_on)
+        self._editor.downloads.offer(offer, NO_DETECTOR, go_on, topic=NO_DETECTOR)
+
+    def _mind_tools(self) -> None:
+        """A notice of a missing tool goes when one is there."""
+        shown = self._messages.notice.value
+        if shown and shown.topic in (NO_UPSCALER, NO_DETECTOR):
+            tool = "upscaler" if shown.topic is NO_UPSCALER else "detector"
+            entries = self._editor.library.listing.value.entries.values()
+            if any(entry.kind == tool for entry in entries):
+                self._messages.withdraw(shown.topic)
 
     def _compare(self, job: QueuedJob, path: Path) -> None:
         def show(is_there: bool) -> None:

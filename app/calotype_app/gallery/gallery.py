@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from cachetools import LRUCache
@@ -15,6 +16,7 @@ from calotype_app.core import pictures
 from calotype_app.core.services import Services
 from calotype_app.core.watched import Watched
 from calotype_app.core.worker import SerialWorker
+from calotype_app.gallery import lineage
 from calotype_app.gallery.index import Filter, IndexedPicture, PictureIndex, SearchResult
 from calotype_app.queue.output import Output
 
@@ -40,6 +42,7 @@ class Gallery:
         self._worker = services.new_worker("index")
         self._index = PictureIndex(self.folder.value)
         self._listing_seconds = self._searched_at = 0.0
+        self._opened_to_show = ""
         self._watched: list[str] = []
         self._stamps: list[Stamp | None] = []  # of the polled boards
 
@@ -56,13 +59,42 @@ class Gallery:
         return self.folder.value / picture.name
 
     def row_of(self, path: Path | None) -> int | None:
-        if path is None or not path.is_relative_to(self.folder.value):
-            return None
-        return self.found.value.rows.get(path.relative_to(self.folder.value).as_posix())
+        picture = self.picture_at(path)
+        return self.found.value.rows.get(picture.name) if picture else None
 
     def picture_at(self, path: Path | None) -> IndexedPicture | None:
-        row = self.row_of(path)
-        return None if row is None else self.found.value.pictures[row]
+        """Also one that a search, a board or a closed stack keeps out of sight."""
+        if path is None or not path.is_relative_to(self.folder.value):
+            return None
+        return self.found.value.by_name.get(path.relative_to(self.folder.value).as_posix())
+
+    def toggle_stack(self, picture: IndexedPicture) -> None:
+        cover = self.found.value.covers.get(picture, picture)
+        if cover in self.found.value.stacks:
+            self._opened_to_show = ""
+            self.filter.update(opened=self.filter.value.opened ^ {cover.cache_key})
+
+    def uncover(self, path: Path | None) -> None:
+        """Open the stack that holds it, in place of the last that was opened so."""
+        picture, opened = self.picture_at(path), self.filter.value.opened
+        cover = self.found.value.covers.get(picture) if picture else None
+        if cover and cover.cache_key not in opened:
+            last, self._opened_to_show = self._opened_to_show, cover.cache_key
+            self.filter.update(opened=opened - {last} | {cover.cache_key})
+
+    def open_stacks(self) -> None:
+        """At once, for a command that follows."""
+        found = self.found.value
+        if len(found.pictures) < found.matches:
+            listed = lineage.stacked(found.pictures, found.stacks, found.stacks)
+            rows = {picture.name: row for row, picture in enumerate(listed)}
+            self.filter.update(opened=frozenset(root.cache_key for root in found.stacks))
+            self.found.set(replace(found, pictures=listed, rows=rows))
+
+    def under(self, picture: IndexedPicture) -> Sequence[IndexedPicture]:
+        """What its stack hides."""
+        is_open = picture.cache_key in self.filter.value.opened
+        return () if is_open else self.found.value.stacks.get(picture, ())
 
     def is_starred(self, picture: IndexedPicture) -> bool:
         return picture in self.found.value.stars
@@ -159,8 +191,7 @@ class Gallery:
     def _read_settings(self) -> None:
         def done(unread: int) -> None:
             is_due = not unread or time.monotonic() - self._searched_at > SEARCH_AGAIN_SECONDS
-            stars_moved = index.stars.spots is not self.found.value.stars
-            if (self.filter.value.query or stars_moved) and is_due:
+            if is_due:
                 self._search()
             if unread:
                 self._read_settings()
@@ -181,7 +212,7 @@ class Thumbnails(QObject):
         self._wanted: dict[Key, IndexedPicture] = {}
 
     def get(self, picture: IndexedPicture, side: int) -> QImage | None:
-        """At least `side` pixels. None until it is made; a null image if it cannot be."""
+        """At least `side` long. None until it is made; a null image if it cannot be."""
         key = picture.cache_key, -(-side // SIDE_STEP) * SIDE_STEP
         if key not in self._kept:
             self._wanted[key] = picture
@@ -197,7 +228,9 @@ class Thumbnails(QObject):
             key, picture = next(iter(self._wanted.items()))
             path = self._gallery.path(picture)
             self._worker.submit(
-                lambda: pictures.thumbnail(path, key[1]) if path.exists() else None,
+                lambda: (
+                    pictures.reduced(path, key[1], keep_alpha=True)[0] if path.exists() else None
+                ),
                 lambda image: self._keep(key, image),
                 lambda _: self._keep(key, QImage()),
             )

@@ -14,15 +14,17 @@ from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
-from calotype import InputError, images
+from calotype import InputError, images, provenance
 from calotype.system.files import cache_folder
 from calotype_app.core.pictures import settings_of
 from calotype_app.core.store import SqliteStore
+from calotype_app.gallery import lineage
 from calotype_app.gallery.stars import Spot, Stars
 
 MAX_DEPTH = 8
 READING_SECONDS = 0.1  # at a time, so that a search never waits for long
 CACHED_AT_A_TIME = 2000
+MAX_ALIKE = 32  # pictures of its parent's very size that are hashed to find a picture's parent
 
 _TERM = re.compile(r'(?:(lora|model|seed|date):)?(?:"([^"]*)"|(\S+))')
 
@@ -48,12 +50,19 @@ class IndexedPicture(NamedTuple):
 
 
 class Words(NamedTuple):
-    """In lower case, with a line for each LoRA."""
+    """The first four are searched. They are in lower case, with a line for each LoRA."""
 
     prompt: str = ""
     model: str = ""
     lora: str = ""
     seed: str = ""
+    deed: str = ""  # what was done, such as "Upscaled"
+    parent: str = ""  # the content of the picture that it was done to
+    content: str = ""  # its own, once another picture has looked for its parent here
+
+    @property
+    def searched(self) -> tuple[str, ...]:
+        return self[:4]
 
 
 @dataclass(frozen=True)
@@ -61,16 +70,23 @@ class Filter:
     query: str = ""
     board: str | None = None  # None is all of them, and "" the output folder itself
     starred: bool = False
+    stacks: bool = True  # except in a search, and among the starred
+    opened: frozenset[str] = frozenset()  # the cache keys of the open stacks' originals
 
 
 @dataclass(frozen=True, eq=False)
 class SearchResult:
-    pictures: Sequence[IndexedPicture] = ()  # newest first
+    pictures: Sequence[IndexedPicture] = ()  # newest first, without those in closed stacks
     rows: Mapping[str, int] = field(default_factory=dict)  # by name, in the same order
     total: int = 0
     boards: tuple[str, ...] = ()  # "" is the output folder itself
     stars: frozenset[Spot] = frozenset()
     unread: int = 0  # pictures whose settings a search cannot see yet
+    words: Mapping[IndexedPicture, Words] = field(default_factory=dict)
+    by_name: Mapping[str, IndexedPicture] = field(default_factory=dict)  # also those not found
+    stacks: Mapping[IndexedPicture, list[IndexedPicture]] = field(default_factory=dict)
+    covers: Mapping[IndexedPicture, IndexedPicture] = field(default_factory=dict)  # the reverse
+    matches: int = 0  # with those in closed stacks
 
 
 class PictureIndex:
@@ -85,6 +101,12 @@ class PictureIndex:
         self._boards: list[str] = []
         self._words: dict[IndexedPicture, Words] = {}
         self._unread: list[IndexedPicture] = []
+        self._by_name: dict[str, IndexedPicture] = {}
+        self._by_size: dict[int, list[IndexedPicture]] = {}
+        self._parents: dict[IndexedPicture, IndexedPicture] = {}
+        self._by_recipe: dict[tuple[str, ...], IndexedPicture] = {}  # those that were not varied
+        self._varied: list[IndexedPicture] = []
+        self._orphans: list[IndexedPicture] = []  # whose parent is yet to be looked for
         self._cache = SqliteStore(cache_folder() / "gallery.sqlite", reserve=False)
         self._cached: dict[str, list[str]] | None = None
         self._uncached: dict[str, Words] = {}
@@ -105,21 +127,35 @@ class PictureIndex:
         self.stars.follow(pictures)
         self._words = {each: self._words[each] for each in pictures if each in self._words}
         self._unread = [each for each in reversed(pictures) if each not in self._words]
-        self.latest = {}
+        self._by_name, self._by_size = {}, {}
+        for picture in pictures:
+            self._note_listed(picture)
+        self._parents = {
+            child: parent
+            for child, parent in self._parents.items()
+            if child in self._words and parent in self._words
+        }
+        self.latest, self._by_recipe, self._varied, self._orphans = {}, {}, [], []
         for picture, words in self._words.items():
-            self._note_latest(picture, words)
+            self._note(picture, words)
         return True
 
     def add(self, path: Path) -> bool:
         """A picture that was just saved, without listing all the others."""
-        if path.parent != self.folder or "" not in self._boards:
+        inside = path.is_relative_to(self.folder)
+        name = path.relative_to(self.folder).as_posix() if inside else ""
+        if not inside or name.rpartition("/")[0] not in self._boards:
             return self.relist()
         with suppress(OSError):
             status = path.stat()
-            picture = IndexedPicture(path.name, status.st_mtime_ns, status.st_size)
-            if picture not in self._pictures:
-                self._pictures = [picture, *self._pictures]
-                self._unread.append(picture)
+            picture = IndexedPicture(name, status.st_mtime_ns, status.st_size)
+            if name in self._by_name:
+                return self._by_name[name] == picture or self.relist()
+            self._pictures = [picture, *self._pictures]
+            self._note_listed(picture)
+            self._unread.append(picture)
+            if len(self._unread) == 1:  # so that it goes straight into its stack
+                self.read_some()
         return True
 
     def read_some(self) -> int:
@@ -130,15 +166,17 @@ class PictureIndex:
         while self._unread and time.monotonic() < until:
             picture = self._unread.pop()
             key = picture.cache_key
-            if known := self._cached.get(key):
+            if len(known := self._cached.get(key, ())) == len(Words._fields):
                 words = Words(*known)
             else:
                 words = self._uncached[key] = _read_words(self.folder / picture.name)
             self._words[picture] = words
-            self._note_latest(picture, words)
+            self._note(picture, words)
+        while self._orphans and not self._unread and time.monotonic() < until:
+            self._find_parent(self._orphans.pop())
         if len(self._uncached) >= CACHED_AT_A_TIME:
             self.save_cache()
-        return len(self._unread) + self.stars.hash_some()
+        return len(self._unread) + len(self._orphans) + self.stars.hash_some()
 
     def save_cache(self, *, prune: bool = False) -> None:
         if self._cached is None:
@@ -161,9 +199,40 @@ class PictureIndex:
         for kind, quoted, word in _TERM.findall(wanted.query.casefold()):
             matches = self._matcher(kind, quoted or word)
             pictures = [each for each in pictures if matches(each)]
-        rows = {picture.name: row for row, picture in enumerate(pictures)}
-        total, unread = len(self._pictures), len(self._unread)
-        return SearchResult(pictures, rows, total, tuple(self._boards), stars, unread)
+        count, is_flat = len(pictures), wanted.starred or wanted.query.strip() or not wanted.stacks
+        stacks = {} if is_flat else lineage.stacks_of(pictures, self._all_parents())
+        if stacks:
+            opened = {root for root in stacks if root.cache_key in wanted.opened}
+            pictures = lineage.stacked(pictures, stacks, opened)
+        return SearchResult(
+            pictures,
+            {picture.name: row for row, picture in enumerate(pictures)},
+            len(self._pictures),
+            tuple(self._boards),
+            stars,
+            len(self._unread),
+            self._words,
+            self._by_name,
+            stacks,
+            {each: root for root, members in stacks.items() for each in members},
+            count,
+        )
+
+    def _all_parents(self) -> dict[IndexedPicture, IndexedPicture]:
+        """A variation names no picture, but shares its prompt, model, LoRAs and seed."""
+        alike = ((each, self._by_recipe.get(self._words[each].searched)) for each in self._varied)
+        return self._parents | {each: original for each, original in alike if original}
+
+    def _find_parent(self, child: IndexedPicture) -> None:
+        wanted = provenance.Content.parse(self._words[child].parent)
+        for picture in self._by_size.get(wanted.size, [])[:MAX_ALIKE] if wanted else ():
+            words = self._words[picture]
+            if not words.content and (own := provenance.content_of(self.folder / picture.name)):
+                words = words._replace(content=str(own))
+                self._words[picture] = self._uncached[picture.cache_key] = words
+            if words.content == str(wanted):
+                self._parents[child] = picture
+                return
 
     def _matcher(self, kind: str, text: str) -> Callable[[IndexedPicture], bool]:
         nothing = Words()
@@ -176,7 +245,10 @@ class PictureIndex:
                 return words.seed == text
             if kind:
                 return text in getattr(words, kind)
-            return text in "\n".join(words) or text in picture.name.casefold().rpartition(".")[0]
+            return (
+                text in "\n".join(words.searched)
+                or text in picture.name.casefold().rpartition(".")[0]
+            )
 
         return matches
 
@@ -207,7 +279,17 @@ class PictureIndex:
             for each in sorted(inner, key=str.casefold):
                 self._walk(each, pictures, boards)
 
-    def _note_latest(self, picture: IndexedPicture, words: Words) -> None:
+    def _note_listed(self, picture: IndexedPicture) -> None:
+        self._by_name[picture.name] = picture
+        self._by_size.setdefault(picture.size, []).append(picture)
+
+    def _note(self, picture: IndexedPicture, words: Words) -> None:
+        if words.parent and picture not in self._parents:
+            self._orphans.append(picture)
+        if words.deed == lineage.VARIED:
+            self._varied.append(picture)
+        elif words.seed and words.deed != "Upscaled":  # which repeats its original's settings
+            self._by_recipe.setdefault(words.searched, picture)
         for name in filter(None, [words.model, *words.lora.split("\n")]):
             if self.latest.setdefault(name, picture).modified < picture.modified:
                 self.latest[name] = picture
@@ -220,4 +302,5 @@ def _read_words(path: Path) -> Words:
     model = settings.model.name if settings.model else ""
     loras = "\n".join(lora.name for lora in settings.loras)
     seed = "" if settings.seed is None else str(settings.seed)
-    return Words(settings.prompt.casefold(), model.casefold(), loras.casefold(), seed)
+    origin = lineage.deed_of(settings), str(lineage.parent_of(settings) or "")
+    return Words(settings.prompt.casefold(), model.casefold(), loras.casefold(), seed, *origin)

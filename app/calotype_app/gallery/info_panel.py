@@ -3,25 +3,41 @@
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
-from typing import NamedTuple
+from itertools import zip_longest
+from pathlib import Path, PurePath
+from typing import Any, NamedTuple
 
 from PySide6.QtCore import Qt
+from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QFrame, QScrollArea, QWidget
 
-from calotype import InputError
+from calotype import InputError, provenance
 from calotype.provenance import Resource, Settings
-from calotype.request import OPTIONS
+from calotype.request import OPTIONS, Control
 from calotype.system.units import file_size
 from calotype_app.canvas.viewer import ViewState
 from calotype_app.commands import Commands
-from calotype_app.core.phrases import day_name, option_label, value_text
-from calotype_app.core.widgets.basics import Button, IconButton, Label, clear, column, frame, row
+from calotype_app.core import pictures
+from calotype_app.core.phrases import counted, day_name, option_label, value_text
+from calotype_app.core.widgets.basics import (
+    Button,
+    FlowLayout,
+    IconButton,
+    Label,
+    clear,
+    column,
+    frame,
+    row,
+)
+from calotype_app.editor.section import Thumbnail
+from calotype_app.gallery.lineage import record_files
 from calotype_app.session import Session
 
 LABEL_WIDTH = 66
 ONE_LINE = 20  # characters of a value that fit beside its label
 MAX_CHARACTERS = 1500
 MAX_FACTS = 60
+INPUT_SIDE = 48
 
 
 class Fact(NamedTuple):
@@ -38,6 +54,11 @@ _PLAIN = {
     "Sampler": "sampler",
     "Schedule": "schedule",
     "Clip skip": "clip_skip",
+}
+INPUTS = {
+    "image": ("Start image", ("image", "strength")),
+    "mask": ("Mask", ("mask", "image", "strength")),
+    "references": ("References", ("references",)),
 }
 _HIRES = ("hires", "hires_strength", "hires_steps")
 _TOLD_OTHERWISE = {"prompt", "negative", "strength", *_HIRES, *_PLAIN.values()}
@@ -63,7 +84,7 @@ def facts_of(settings: Settings | None) -> dict[str, Fact]:
     parts = filter(None, [settings.vae, *settings.parts])
     facts["Parts"] = Fact(", ".join(part.name for part in parts))
     facts["Upscaler"] = Fact(settings.upscaler.name if settings.upscaler else "")
-    facts |= _further_options(settings)
+    facts |= _inputs(settings) | _further_options(settings)
     if settings.request is None:
         facts |= {key: Fact(text) for key, text in settings.others.items() if key not in facts}
     return {label: fact for label, fact in facts.items() if fact.text}
@@ -78,6 +99,53 @@ def changes(before: Settings | None, after: Settings | None) -> dict[str, tuple[
 
 def _with_strength(lora: Resource) -> str:
     return lora.name if lora.strength is None else f"{lora.name} {lora.strength:g}"
+
+
+def _inputs(settings: Settings) -> dict[str, Fact]:
+    """A record knows its pictures by their content, and so has no names for them."""
+    facts = {}
+    for role, (label, options) in INPUTS.items():
+        if count := len(record_files(settings, role)):
+            facts[label] = Fact(counted(count, "picture") if count > 1 else "Yes", options)
+    names = [str(each.get("name", "")) for each in record_files(settings, "controls")]
+    given = (settings.request or {}).get("controls")
+    controls = [each for each in given if isinstance(each, dict)] if isinstance(given, list) else []
+    if lines := [_control_text(*pair) for pair in zip_longest(controls, names) if pair[0]]:
+        facts["Controls"] = Fact("\n".join(lines), ("controls",))
+    return facts
+
+
+def _control_text(record: dict[str, Any], name: str | None) -> str:
+    try:
+        control = Control(**record | {"file": "file", "picture": "picture"})
+    except (InputError, TypeError):
+        return name or "unreadable"
+    said = [f"{PurePath(name or 'control').stem} {control.strength:g}"]
+    if control.map != "none":
+        said.append(
+            f"Canny {control.low}–{control.high}" if control.map == "canny" else control.map
+        )
+    if (control.start, control.end) != (0, 1):
+        said.append(f"steps {control.start:.0%}–{control.end:.0%}")
+    return ", ".join([*said, *filter(None, [control.type])])
+
+
+def _input_pictures(picture: Path) -> dict[str, list[tuple[Path, QImage]]]:
+    """Those that can still be found, by the labels of their facts."""
+    request = provenance.restore(picture).request
+    files = {
+        "Start image": [request.image],
+        "Mask": [request.mask],
+        "References": request.references,
+        "Controls": [control.picture for control in request.controls],
+    }
+    paths = {
+        key: [Path(x) for x in each if isinstance(x, str | Path)] for key, each in files.items()
+    }
+    return {
+        label: [(path, pictures.reduced(path, 2 * INPUT_SIDE)[0]) for path in each]
+        for label, each in paths.items()
+    }
 
 
 def _further_options(settings: Settings) -> dict[str, Fact]:
@@ -103,6 +171,7 @@ class InfoPanel(QFrame):
         self._shown: ViewState | None = None
         self.values: dict[str, Label] = {}
         self.reuse: dict[str, IconButton] = {}
+        self.inputs: dict[str, FlowLayout] = {}
         self.setMinimumHeight(110)
         self.title = Label(tone="heading")
         reuse_all = commands.pictures.reuse
@@ -130,12 +199,25 @@ class InfoPanel(QFrame):
             return
         if view.path is None and self._shown and self._shown.path is None:
             return  # one preview after another
-        self._shown, self.values, self.reuse = view, {}, {}
+        self._shown, self.values, self.reuse, self.inputs = view, {}, {}, {}
         self.title.setText("Differences" if view.before else "Details")
         self.reuse_all.setVisible(view.settings is not None and view.before is None)
         clear(self._rows)
         for label, fact in list(_lines(view).items())[:MAX_FACTS]:
             self._rows.addWidget(self._row(view, label, fact))
+        if self.inputs and view.path:
+            find, show = partial(_input_pictures, view.path), partial(self._show_inputs, view)
+            self._session.input_finder.submit(find, show, lambda _: None, key=self)
+
+    def _show_inputs(self, view: ViewState, found: dict[str, list[tuple[Path, QImage]]]) -> None:
+        for label, strip in self.inputs.items() if view is self._shown else ():
+            for path, image in found[label]:
+                show = partial(self._session.viewer.browse, path)
+                tile = Thumbnail(INPUT_SIDE, label, f"Show {path.name}", show)
+                tile.display(image)
+                strip.addWidget(tile)
+            if label != "Controls":
+                self.values[label].say("" if found[label] else "Not found")
 
     def _row(self, view: ViewState, label: str, fact: Fact) -> QWidget:
         cut = "…" if len(fact.text) > MAX_CHARACTERS else ""
@@ -148,6 +230,9 @@ class InfoPanel(QFrame):
             reuse = partial(self._session.reuse.take, view.path, fact.options, label)
             self.reuse[label] = IconButton("reuse", f"Reuse: {label}", reuse)
             buttons.append(self.reuse[label])
+        if fact.options[:1] and fact.options[0] in (*INPUTS, "controls"):
+            self.inputs[label] = strip = FlowLayout(4)
+            return frame(column(row(caption, None, *buttons), value, strip, spacing=2))
         if len(label) + len(fact.text) > ONE_LINE + 6 or "\n" in fact.text:
             value.setContentsMargins(0, 0, 8, 4)
             return frame(column(row(caption, None, *buttons), value, spacing=0))

@@ -45,7 +45,7 @@ class GalleryPanel(QWidget):
         super().__init__()
         self._gallery = gallery = session.gallery
         self.count = ElidedLabel(tone="muted")
-        self.day = Label(tone="muted")
+        self.day = Label(tone="caption")
         self.board = ChoiceBox(
             "Board",
             "The subfolders of the output folder",
@@ -92,7 +92,7 @@ class GalleryPanel(QWidget):
             margins=(GAP, 0, 10 + GAP, 0),
         )
         parts = (header, self.empty, self.thumbnails, self._tools)
-        self.setLayout(column(*parts, spacing=3, margins=(9, 8, 0, 0)))
+        self.setLayout(column(*parts, spacing=3, margins=(9, 6, 0, 0)))
         watch_all(self._display, gallery.found, gallery.filter)
         watch_all(self._display_selection, gallery.selected, gallery.found)
         self.thumbnails.verticalScrollBar().valueChanged.connect(self._display_day)
@@ -125,7 +125,7 @@ class GalleryPanel(QWidget):
         self._tools.setVisible(selected > 1)
         self.tools["compare"].setVisible(selected == 2)
         found = self._gallery.found.value
-        shown, is_reading = len(found.pictures), self._gallery.filter.value.query and found.unread
+        shown, is_reading = found.matches, self._gallery.filter.value.query and found.unread
         count = f"{shown:,} of {found.total:,}" if shown < found.total else f"{found.total:,}"
         if selected > 1:
             count = f"{selected:,} selected"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,7 @@ class PictureFiles(QObject):
         return [self._viewer.path] if self._viewer.path else []
 
     def listed(self) -> Sequence[IndexedPicture]:
-        """Those of them that the gallery lists. Only these take a star or a board."""
+        """Those of them that lie in the output folder. Only these take a star or a board."""
         shown = self._gallery.picture_at(self._viewer.path)
         return self._gallery.selected.value or ([shown] if shown else [])
 
@@ -59,6 +60,14 @@ class PictureFiles(QObject):
 
     def toggle_star(self) -> None:
         self._gallery.star(self.listed(), on=not self.are_starred())
+
+    def toggle_stack(self) -> None:
+        """A stack that closes over the picture shown turns to its original."""
+        gallery = self._gallery
+        if shown := gallery.picture_at(self._viewer.path):
+            if cover := gallery.found.value.covers.get(shown):
+                self._viewer.browse(gallery.path(cover))
+            gallery.toggle_stack(shown)
 
     def step(self, places: int) -> None:
         """Show the next picture of the gallery, or an earlier one."""
@@ -82,7 +91,9 @@ class PictureFiles(QObject):
             text = f"Moved {named(moves, moves[0][0])} {where}."
             self._messages.offer_undo(text, lambda: self._undo(moves, moving.move, tidy=is_new))
 
-        folder, paths = self._gallery.folder.value / board, self.paths()
+        gallery, listed = self._gallery, self.listed()
+        hidden = [each for cover in listed for each in gallery.under(cover)]  # a stack goes whole
+        folder, paths = gallery.folder.value / board, chain(self.paths(), map(gallery.path, hidden))
         is_new = board not in self._gallery.found.value.boards
         self._run(paths, lambda path: moving.move(path, folder / path.name), moved)
 

@@ -9,25 +9,38 @@ from PySide6.QtCore import (
     QModelIndex,
     QPersistentModelIndex,
     QPoint,
-    QRectF,
+    QRect,
     QSize,
+    QSizeF,
     QStringListModel,
     Qt,
 )
-from PySide6.QtGui import QColor, QHelpEvent, QPainter, QPainterPath, QPen, QResizeEvent
+from PySide6.QtGui import (
+    QColor,
+    QFontMetrics,
+    QHelpEvent,
+    QMouseEvent,
+    QPainter,
+    QPen,
+    QResizeEvent,
+)
 from PySide6.QtWidgets import QListView, QStyle, QStyledItemDelegate, QStyleOptionViewItem, QToolTip
 
 from calotype_app.core.phrases import day_name
 from calotype_app.core.widgets import theme
 from calotype_app.core.widgets.basics import tooltip
 from calotype_app.core.widgets.dialogs import drag_files
-from calotype_app.core.widgets.picture_view import checkerboard
+from calotype_app.core.widgets.tiles import paint_tile, rounded, within
 from calotype_app.gallery.index import IndexedPicture, SearchResult
 from calotype_app.session import Session
 
 #: The least width of a cell. Cells grow to fill their row.
 CELLS = {"small": 56, "medium": 92, "large": 180}
 GAP = 3
+RADIUS = 6
+BADGE = 18
+LEAF = 3  # how far each of a closed stack's two leaves stands out
+SHADE = QColor(0, 0, 0, 165)  # behind what is written on a picture
 MAX_DRAGGED = 1000
 
 Index = QModelIndex | QPersistentModelIndex
@@ -42,38 +55,64 @@ class _Cell(QStyledItemDelegate):
         return self._grid.gridSize()
 
     def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: Index) -> None:
-        colours, picture = theme.colours(), self._grid.found.pictures[index.row()]
-        area = QRectF(option.rect).adjusted(GAP, GAP, -GAP, -GAP)
-        outline = QPainterPath()
-        outline.addRoundedRect(area, 6, 6)
+        colours, found = theme.colours(), self._grid.found
+        picture, cell = found.pictures[index.row()], option.rect.adjusted(GAP, GAP, -GAP, -GAP)
+        hidden = self._session.gallery.under(picture)
+        is_selected = option.state & QStyle.StateFlag.State_Selected
         painter.save()
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-        painter.setBrushOrigin(area.topLeft())
-        scale = self._grid.devicePixelRatioF()
-        size = (area.size() * scale).toSize()
-        image = self._session.thumbnails.get(picture, size.width())
-        if image is None or image.isNull():
-            painter.fillPath(outline, QColor(colours.hover))
-        else:  # as a brush, so that the round corners are smooth
-            if image.hasAlphaChannel():
-                painter.fillPath(outline, checkerboard())
-            fitted = image.scaled(size, mode=Qt.TransformationMode.SmoothTransformation)
-            fitted.setDevicePixelRatio(scale)
-            painter.fillPath(outline, fitted)
-        if picture in self._grid.found.stars:
-            self._paint_star(painter, QRectF(area.right() - 22, area.top() + 3, 19, 19))
-        is_selected = option.state & QStyle.StateFlag.State_Selected
+        if not hidden and (picture in found.stacks or picture in found.covers):
+            painter.fillRect(option.rect, QColor(colours.hover))  # a band joins an open stack
+        painter.fillPath(rounded(cell, RADIUS), QColor(colours.raised))
+        side = round(cell.width() * self._grid.devicePixelRatioF())
+        image = self._session.thumbnails.get(picture, side)
+        if image is not None and not image.isNull():
+            room = cell.adjusted(0, 2 * LEAF * bool(hidden), 0, 0)
+            area = within(room.toRectF(), QSizeF(image.size())).toRect()
+            for depth, colour in ((2, colours.border), (1, colours.faint)) if hidden else ():
+                leaf = area.adjusted(5 * depth, -LEAF * depth, -5 * depth, -LEAF)
+                painter.fillPath(rounded(leaf, 4), QColor(colour))
+            paint_tile(painter, area, image, 4)
+        self._paint_badges(painter, cell, picture)
         if is_selected or option.state & QStyle.StateFlag.State_HasFocus:
             line = Qt.PenStyle.SolidLine if is_selected else Qt.PenStyle.DotLine
-            painter.setPen(QPen(QColor(colours.accent), 2, line))
-            painter.drawRoundedRect(area.adjusted(-2, -2, 2, 2), 8, 8)
+            ring = rounded(cell.adjusted(-2, -2, 2, 2), RADIUS + 2)
+            painter.strokePath(ring, QPen(QColor(colours.accent), 2, line))
         painter.restore()
 
-    def _paint_star(self, painter: QPainter, area: QRectF) -> None:
-        disc = QPainterPath()
-        disc.addEllipse(area)
-        painter.fillPath(disc, QColor(theme.colours().panel))
-        theme.icon("starred", "accent").paint(painter, area.adjusted(3, 3, -3, -3).toRect())
+    def _paint_badges(self, painter: QPainter, cell: QRect, picture: IndexedPicture) -> None:
+        found, words = self._grid.found, self._grid.found.words.get(picture)
+        painter.setFont(theme.small(self._grid.font()))
+        if picture in found.stars:
+            disc = QRect(cell.right() - BADGE - 2, cell.top() + 3, BADGE, BADGE)
+            painter.fillPath(rounded(disc, BADGE / 2), SHADE)
+            theme.icon_on_shade("starred", lit=True).paint(painter, disc.adjusted(3, 3, -3, -3))
+        if members := found.stacks.get(picture):
+            _paint_pill(
+                painter,
+                count_area(cell, painter.fontMetrics(), len(members)),
+                f"{len(members) + 1}",
+                "stack",
+            )
+        deed = "Document" if picture.name.lower().endswith(".ora") else words.deed if words else ""
+        width = painter.fontMetrics().horizontalAdvance(deed) + 12
+        if deed and width + 6 <= cell.width():
+            _paint_pill(
+                painter, QRect(cell.left() + 3, cell.bottom() - BADGE - 2, width, BADGE), deed
+            )
+
+
+def count_area(cell: QRect, metrics: QFontMetrics, descendants: int) -> QRect:
+    width = metrics.horizontalAdvance(f"{descendants + 1}") + BADGE + 8
+    return QRect(cell.left() + 3, cell.top() + 3, width, BADGE)
+
+
+def _paint_pill(painter: QPainter, area: QRect, text: str, icon: str = "") -> None:
+    painter.fillPath(rounded(area, 5), SHADE)
+    if icon:
+        theme.icon_on_shade(icon).paint(painter, QRect(area.left() + 4, area.top() + 3, 12, 12))
+    painter.setPen(QColor("white"))
+    painter.drawText(area.adjusted(14 * bool(icon), 0, 0, 0), Qt.AlignmentFlag.AlignCenter, text)
 
 
 class ThumbnailGrid(QListView):
@@ -117,6 +156,26 @@ class ThumbnailGrid(QListView):
         self._fit_cells()
         super().resizeEvent(event)
 
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        """A stack's count opens and closes it."""
+        place = event.position().toPoint()
+        index = self.indexAt(place)
+        picture = self.found.pictures[index.row()] if index.isValid() else None
+        members = self.found.stacks.get(picture, ()) if picture else ()
+        cell = self.visualRect(index).adjusted(GAP, GAP, -GAP, -GAP)
+        super().mousePressEvent(event)
+        if (
+            picture
+            and members
+            and count_area(cell, self.fontMetrics(), len(members)).contains(place)
+        ):
+            self._gallery.toggle_stack(picture)
+
+    def selectAll(self) -> None:
+        """All means all, so the stacks open first."""
+        self._gallery.open_stacks()
+        super().selectAll()
+
     def updateGeometries(self) -> None:
         super().updateGeometries()
         self.verticalScrollBar().setSingleStep(CELLS["medium"] // 3)
@@ -128,7 +187,10 @@ class ThumbnailGrid(QListView):
         if event.type() == QEvent.Type.ToolTip and isinstance(event, QHelpEvent):
             row, text = self.indexAt(event.pos()).row(), ""
             if row >= 0:
-                text = f"{self.found.pictures[row].name}\n{day_name(self.found.pictures[row].day)}"
+                picture = self.found.pictures[row]
+                words = self.found.words.get(picture)
+                facts = filter(None, [day_name(picture.day), words and words.deed])
+                text = f"{picture.name}\n{' · '.join(map(str, facts))}"
             QToolTip.showText(event.globalPos(), tooltip(text), self)
             return True
         return super().viewportEvent(event)

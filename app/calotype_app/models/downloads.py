@@ -41,9 +41,16 @@ class Downloads:
         self._then: Callable[[], object] | None = None
         self._report_due = 0.0
 
-    def offer(self, offer: Download, why: str, then: Callable[[], object] | None = None) -> None:
+    def offer(
+        self,
+        offer: Download,
+        why: str,
+        then: Callable[[], object] | None = None,
+        *,
+        topic: object = None,
+    ) -> None:
         action = Action(f"Download {file_size(offer.size)}", lambda: self.start(offer, then))
-        self._messages.tell(f"{why} {terms(offer)}", action)
+        self._messages.tell(f"{why} {terms(offer)}", action, topic=topic)
 
     def start(self, offer: Download, then: Callable[[], object] | None = None) -> None:
         """`then` is called once the files are there."""
@@ -76,7 +83,7 @@ class Downloads:
         library.download(offer, report, self._cancel.is_set)
 
     def _done(self, offer: Download) -> None:
-        self._messages.tell(f"{offer.title} has been downloaded.")
+        self._messages.confirm(f"{offer.title} has been downloaded.")
         self._rest()
         if self._then:
             self._then()

@@ -30,6 +30,7 @@ class JobNotes(TypedDict, total=False):
 
     title: str  # in the queue's list
     before: str  # the picture to compare the result with
+    board: str  # that was open when it was queued
     sheet: str  # the grid that it is a cell of
     cell: int
     export: dict[str, Any]  # the options of an export that waits for it
@@ -116,6 +117,7 @@ class Queue:
     def __init__(self, writer: SerialWorker, messages: Messages) -> None:
         self.jobs = Watched[tuple[QueuedJob, ...]](())
         self.paused = Watched(False)
+        self.board = Watched("")  # for the pictures of the jobs that are added now
         self.arrivals = Watched(0)  # counts the times that jobs have come
         self.work = Counter[Workload]()  # the pictures that wait, by what each takes to make
         self.differences: list[str] = []  # in the results of jobs that an earlier release left
@@ -173,6 +175,7 @@ class Queue:
     ) -> list[QueuedJob]:
         """Give each request its seed first, so that a resumed job makes the same pictures."""
         their_notes = iter(notes)
+        common = JobNotes(board=self.board.value) if self.board.value else JobNotes()
         jobs = [
             QueuedJob(
                 number,
@@ -180,7 +183,7 @@ class Queue:
                 request,
                 Workload.of(request),
                 lasting=lasting,
-                notes=next(their_notes, JobNotes()),
+                notes=common | next(their_notes, JobNotes()),
             )
             for request, number in zip(requests, self._numbers, strict=False)
         ]

@@ -42,7 +42,7 @@ class MemoryBar(QAbstractButton):
     def __init__(self) -> None:
         super().__init__()
         self._use = MemoryUse()
-        self.setFixedSize(150, 20)
+        self.setFixedSize(110, 20)
         self.setCursor(Qt.CursorShape.PointingHandCursor)
         self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
 
@@ -54,9 +54,9 @@ class MemoryBar(QAbstractButton):
 
     def paintEvent(self, event: QPaintEvent) -> None:
         colours = theme.colours()
-        area = QRectF(1, (self.height() - 8) / 2, self.width() - 2, 8)
+        area = QRectF(1, (self.height() - 6) / 2, self.width() - 2, 6)
         outline = QPainterPath()
-        outline.addRoundedRect(area, 4, 4)
+        outline.addRoundedRect(area, 3, 3)
         with QPainter(self) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
             painter.fillPath(outline, QColor(colours.border))
@@ -136,7 +136,8 @@ class MemoryDetails(QFrame):
         grid.setColumnStretch(1, 1)
 
     def _list_stages(self, grid: QGridLayout, forecast: Forecast) -> None:
-        peaks = self._session.runner.stage_peaks.value
+        runner, model = self._session.runner, self._session.draft.request.value.model
+        peaks = runner.stage_peaks.value if runner.measured_model == model else {}
         table = [("Stage", "Weights", "Working", "Peak", "Last job")]
         for stage in forecast.stages:
             sizes = (stage.weights, stage.working + stage.staging, stage.peak)
@@ -166,7 +167,7 @@ class MemoryGauge(QWidget):
         self.bar.clicked.connect(lambda: MemoryDetails(session, self.bar).pop_up())
         self.amount = ElidedLabel(tone="muted", keeps_width=True)
         self.unload = Button(
-            "Unload", session.memory.unload, "link", "Give the model's memory back (Ctrl+U)"
+            "Unload", session.memory.unload, "plain", "Give the model's memory back (Ctrl+U)"
         )
         self.setLayout(row(self.device, self.bar, self.amount, self.unload, spacing=10))
         memory = session.memory

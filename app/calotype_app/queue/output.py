@@ -104,7 +104,7 @@ class Output(QObject):
         action = Action("Choose a folder…", self.choice_wanted.emit)
         self._messages.fail(error, action, sequel, topic=self)
 
-    def save(self, picture: ImageEvent, done: Callable[[Saved], object]) -> None:
+    def save(self, picture: ImageEvent, done: Callable[[Saved], object], board: str = "") -> None:
         def answer(saved: Saved) -> None:
             if saved.error:
                 safe = f"in {self.unsaved}" if saved.path else "while Calotype stays open"
@@ -116,8 +116,13 @@ class Output(QObject):
                 self._messages.tell_also(notice)
             done(saved)
 
+        def folder() -> Path:
+            """A board that has been renamed or removed since is not made again."""
+            within = self.folder.value / board
+            return within if within.is_dir() else self.folder.value
+
         self._worker.submit(
-            lambda: save_picture(picture, self.folder.value, self.unsaved),
+            lambda: save_picture(picture, folder(), self.unsaved),
             answer,
             lambda error: answer(Saved(None, error)),
         )

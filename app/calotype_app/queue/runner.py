@@ -80,6 +80,7 @@ class Runner(QObject):
         self.working = Watched(False)  # from the first picture's start until the last is saved
         self.last_run = Watched[Run | None](None)
         self.stage_peaks = Watched[Mapping[str, int]]({})
+        self.measured_model: object = None  # whose peaks those are
         self.timings = Timings(services.settings)
         self._engine, self._writer = services.engine, services.writer
         self._messages = services.messages
@@ -207,6 +208,7 @@ class Runner(QObject):
                 image = to_qimage(event.pixels)
                 self._viewer.show_preview(image, QSize(*event.size) if event.size else image.size())
             case calotype.MemoryEvent():
+                self.measured_model = job.request.model
                 self.stage_peaks.set(dict(event.stage_peaks))
             # The demo's notice stands by the chooser.
             case calotype.NoticeEvent() if event.text not in {demo.NOTICE, *self._told}:
@@ -225,7 +227,7 @@ class Runner(QObject):
 
     def _save(self, made: _Made) -> None:
         self._saving.append(made)
-        self._output.save(made.picture, partial(self._saved, made))
+        self._output.save(made.picture, partial(self._saved, made), made.job.notes.get("board", ""))
 
     def _saved(self, made: _Made, saved: Saved) -> None:
         self._paused_for_output = saved.error is not None

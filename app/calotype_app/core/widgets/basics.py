@@ -176,8 +176,10 @@ class ProgressBar(QProgressBar):
         super().__init__(textVisible=False, maximum=1000)
         self.setAccessibleName(name)
 
-    def display(self, fraction: float) -> None:
-        self.setValue(round(fraction * self.maximum()))
+    def display(self, fraction: float | None) -> None:
+        """With None it shows only that work goes on."""
+        self.setMaximum(0 if fraction is None else 1000)
+        self.setValue(round((fraction or 0) * self.maximum()))
 
 
 def row(*items: Item, spacing: int = 8, margins: Margins = (0, 0, 0, 0)) -> QBoxLayout:

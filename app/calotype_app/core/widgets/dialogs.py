@@ -3,10 +3,11 @@
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
-from PySide6.QtCore import QMimeData, QProcess, QSize, Qt, QUrl
-from PySide6.QtGui import QDesktopServices, QDrag, QImage, QPixmap
+from PySide6.QtCore import QMimeData, QPoint, QProcess, QRectF, QSize, Qt, QUrl
+from PySide6.QtGui import QDesktopServices, QDrag, QImage, QPainter, QPixmap
 from PySide6.QtWidgets import QDialog, QFileDialog, QLineEdit, QPlainTextEdit, QWidget
 
 from calotype import images
@@ -17,6 +18,7 @@ PICTURES = "Pictures ({})".format(" ".join(f"*{suffix}" for suffix in images.SUF
 MODELS = "Model files (*.safetensors *.sft *.gguf *.ckpt *.pt *.pth *.bin *.onnx);;All files (*)"
 TEXTS = "Text files (*.txt);;All files (*)"
 DRAG_ICON_SIDE = 96
+REPEATS = 3
 
 
 def choose_picture(parent: QWidget, title: str) -> Path | None:
@@ -74,6 +76,22 @@ def show_picture(parent: QWidget, title: str, image: QImage) -> None:
     view = PictureView()
     view.display(image)
     _show(Dialog(parent, title, (760, 680)), view)
+
+
+class TiledView(PictureView):
+    """Three times each way, so that every seam and corner shows."""
+
+    def draw(self, painter: QPainter, area: QRectF) -> None:
+        size = (area.size() / REPEATS).toSize()  # whole pixels, or seams of our own would show
+        for across, down in product(range(REPEATS), repeat=2):
+            corner = area.topLeft().toPoint() + QPoint(across * size.width(), down * size.height())
+            self.draw_image(painter, QRectF(corner, size), self.image)
+
+
+def show_tiled(parent: QWidget, image: QImage) -> None:
+    view = TiledView()
+    view.display(image, image.size() * REPEATS)
+    _show(Dialog(parent, "The picture, tiled", (900, 900)), view)
 
 
 def _show(dialog: Dialog, view: QWidget) -> None:

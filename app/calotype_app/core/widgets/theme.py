@@ -113,6 +113,11 @@ def icon(name: str, role: str = "text") -> QIcon:
     return _tinted(name, getattr(colours(), role), colours().faint)
 
 
+def icon_on_shade(name: str, *, lit: bool = False) -> QIcon:
+    """For a dark badge on a picture, in either theme."""
+    return _tinted(name, DARK.accent if lit else DARK.text, DARK.faint)
+
+
 def small(font: QFont) -> QFont:
     result = QFont(font)
     result.setPointSizeF(font.pointSizeF() * 0.88)

@@ -1,0 +1,65 @@
+"""What was done to make a picture, and the stacks in which descendants lie under their original."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, TypeVar
+
+from calotype.provenance import Content, Settings
+
+T = TypeVar("T")
+VARIED = "Varied"
+
+
+def record_files(settings: Settings | None, role: str) -> list[Mapping[str, Any]]:
+    """The entries of Calotype's record for one kind of file. Anyone can write such a record."""
+    files = (settings.request or {}).get("files") if settings else None
+    entries = files.get(role) if isinstance(files, dict) else None
+    return [each for each in entries if isinstance(each, dict)] if isinstance(entries, list) else []
+
+
+def deed_of(settings: Settings) -> str:
+    """In a word, for a badge. A picture made from its prompt alone has none."""
+    record, has_start = settings.request or {}, bool(record_files(settings, "image"))
+    deeds = {
+        "Upscaled": record.get("upscale"),
+        "Extended": record.get("extend"),
+        "Repainted": record_files(settings, "mask"),
+        "Faces": has_start and record.get("fix_faces") and record.get("strength") == 0,
+        VARIED: record.get("variation"),
+        "Redrawn": has_start,
+        "Edited": record_files(settings, "references"),
+        "Seamless": record.get("seamless"),
+        "Hires": settings.hires,
+    }
+    return next(filter(deeds.get, deeds), "")
+
+
+def parent_of(settings: Settings) -> Content | None:
+    entries = record_files(settings, "image") or record_files(settings, "references")
+    return Content.parse(entries[0].get("content")) if entries else None
+
+
+def stacks_of(pictures: Sequence[T], parents: Mapping[T, T]) -> dict[T, list[T]]:
+    """The descendants of each original, in the order of `pictures`, which alone are counted."""
+    listed, roots = set(pictures) if parents else set(), dict[T, T]()
+    stacks: dict[T, list[T]] = {}
+    for picture in filter(parents.__contains__, pictures):
+        line, root = {picture}, picture
+        while root not in roots and (up := parents.get(root)) in listed and up not in line:
+            assert up is not None
+            line.add(root := up)
+        root = roots.get(root, root)
+        roots |= dict.fromkeys(line, root)
+        if root != picture:
+            stacks.setdefault(root, []).append(picture)
+    return stacks
+
+
+def stacked(pictures: Sequence[T], stacks: Mapping[T, list[T]], opened: Collection[T]) -> list[T]:
+    """Each stack stands where its newest picture would."""
+    covers = {each: root for root, members in stacks.items() for each in members}
+    rows: list[T] = []
+    for root in dict.fromkeys(covers.get(each, each) for each in pictures):
+        rows.append(root)
+        if root in opened:
+            rows += stacks.get(root, ())
+    return rows
