@@ -93,6 +93,7 @@ def test_a_newer_chunk_leaves_the_parameters_text(file):
         source="a1111",
         prompt="a cat <lora:ink:0.8> <lora:neon:-1>",
         loras=tuple(replace(lora, strength=None) for lora in FULL.loras),
+        options={"like": "calotype"},
         request=None,
     )
 
@@ -106,7 +107,8 @@ def test_old_a1111_text():
     assert (found.prompt, found.negative) == ("café,\nnight", "ugly,\nblurry")
     assert (found.sampler, found.schedule, found.rng) == ("DPM++ 2M SDE", "Karras", "cuda")
     assert (found.cfg, found.size, found.strength, found.hires) == (6.5, (640, 512), 0.6, None)
-    assert found.others == {"ENSD": "31337", "ADetailer prompt": 'a, "b": c'}
+    assert found.others == {"ADetailer prompt": 'a, "b": c'}
+    assert found.options == {"seed_delta": 31337, "like": "a1111"}
 
 
 def test_forge_text():
@@ -136,7 +138,9 @@ def sampler(latent, **inputs):
 
 
 TWO_PASSES = {
-    "second": sampler("first", seed=2, steps=5, denoise=0.5),
+    "second": sampler(
+        "first", seed=2, steps=5, denoise=0.5, cfg=8, sampler_name="dpmpp_2m", scheduler="karras"
+    ),
     "first": sampler(
         "empty", seed=["seed", 0], steps=25, cfg=8, sampler_name="dpmpp_2m", scheduler="karras"
     ),
@@ -145,7 +149,9 @@ TWO_PASSES = {
     "1": node("CLIPTextEncode", text="a fox", clip=["skip", 0]),
     "2": node("CLIPTextEncode", text="blurry", clip=["skip", 0]),
     "skip": node("CLIPSetLastLayer", stop_at_clip_layer=-2, clip=["lora", 1]),
-    "lora": node("LoraLoader", lora_name="ink.safetensors", strength_model=0.7, model=["m", 0]),
+    "lora": node(
+        "LoraLoader", lora_name="ink.safetensors", strength_model=0.7, model=["m", 0], clip=["m", 1]
+    ),
     "save": node("SaveImage", images=["second", 0]),
     "unused": node("LoraLoader", lora_name="other.safetensors"),
     "m": node("CheckpointLoaderSimple", ckpt_name="sd\\dream.safetensors"),
@@ -153,7 +159,7 @@ TWO_PASSES = {
 }
 
 
-def test_a_comfyui_workflow_gives_its_first_pass(file):
+def test_a_comfyui_workflow_of_two_passes(file):
     assert read_settings(save_as(PIXELS, file, {"prompt": json.dumps(TWO_PASSES)})) == Settings(
         source="comfyui",
         prompt="a fox",
@@ -168,7 +174,9 @@ def test_a_comfyui_workflow_gives_its_first_pass(file):
         clip_skip=2,
         model=Resource("sd\\dream.safetensors"),
         loras=(Resource("ink.safetensors", strength=0.7),),
-        lost=("the nodes KSampler, ControlNetApplyAdvanced",),
+        **{"hires": 1, "hires_strength": 0.5, "hires_steps": 5},
+        options={"like": "comfyui", "hires_seed": 2, "hires_latent": True},
+        lost=("the nodes ControlNetApplyAdvanced",),
     )
 
 

@@ -142,16 +142,16 @@ def test_settings_from_a1111(tmp_path, library):
     )
     request = restore(save_as(BLACK, tmp_path / "a.png", {"parameters": text})).request
     sampling = {"steps": 25, "sampler": "dpmpp-2m-sde", "schedule": "karras", "cfg": 5.5}
-    hires = {"hires": 1.5, "hires_strength": 0.4, "hires_steps": 25}
+    hires = {"hires": 1.5, "hires_strength": 0.4, "hires_steps": 10}
     texts = {"prompt": "a cat", "negative": "a dog", "loras": [(lora, 0.5)]}
-    noise = {"seed": 99, "rng": "cuda", "size": (832, 1216)}
+    noise = {"seed": 99, "like": "a1111", "size": (832, 1216)}
     assert request == Request(model=model, **texts, **sampling, **noise, **hires)
     assert request.clip_skip is None  # so SDXL keeps its next-to-last layer
 
 
 def test_settings_from_comfyui(tmp_path, library):
     lora = files.write_lora(library() / "loras" / "styles" / "ink.safetensors")
-    sampling = {"seed": 3, "steps": 8, "cfg": 2, "denoise": 1, "scheduler": "kl_optimal"}
+    sampling = {"seed": 3, "steps": 8, "cfg": 2, "denoise": 1, "scheduler": "ddim_uniform"}
     links = {"model": ["2", 0], "positive": ["3", 0], "latent_image": ["4", 0]}
     inputs = {
         "CheckpointLoaderSimple": {"ckpt_name": "../../elsewhere.safetensors"},
@@ -164,8 +164,9 @@ def test_settings_from_comfyui(tmp_path, library):
     graph = {n: {"class_type": k, "inputs": v} for n, (k, v) in enumerate(inputs.items(), 1)}
     restored = restore(save_as(BLACK, tmp_path / "c.png", {"prompt": json.dumps(graph)}))
     same = {"prompt": "a cat", "seed": 3, "steps": 8, "cfg": 2, "size": (64, 96)}
-    assert restored.request == Request(**same, sampler="dpmpp-2m-sde", loras=[Lora(lora, 0.7)])
-    assert "kl_optimal" in restored.notices[0]
+    same |= {"like": "comfyui", "step_rng": "cuda", "sampler": "dpmpp-2m-sde"}
+    assert restored.request == Request(**same, loras=[Lora(lora, 0.7, text_strength=0)])
+    assert "ddim_uniform" in restored.notices[0]
     assert "elsewhere" in restored.notices[1]
 
 

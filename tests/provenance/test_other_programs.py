@@ -200,7 +200,7 @@ def test_text_that_doubles_at_each_node_stays_small():
         assert len(comfyui.read(nodes).prompt) < 10_000_000
 
 
-CHALK = node("LoraLoaderModelOnly", lora_name="chalk", strength_model=0.7, model=["base", 0])
+CHALK = node("LoraLoader", lora_name="chalk", strength_model=0.7)
 
 
 @pytest.mark.parametrize(
@@ -294,10 +294,16 @@ def test_what_has_an_option_is_carried_over_and_the_rest_is_in_one_notice(png):
     assert restored.request == Request(
         **USUAL,
         **{"sampler": "euler-a", "schedule": "karras", "rng": "cuda", "variation": (7, 0.2)},
-        **{"hires": 2, "hires_strength": 0.4, "hires_steps": 30, "upscaler": "lanczos"},
+        **{
+            "hires": 2,
+            "hires_strength": 0.4,
+            "upscaler": "lanczos",
+            "like": "a1111",
+            "seed_delta": 31337,
+        },
         **{"seamless": True, "fix_faces": True, "face_strength": 0.3},
     )
-    for name in ("gone", "mossy", "ENSD", "ControlNet 0", "face_yolov8n"):
+    for name in ("gone", "mossy", "ControlNet 0", "face_yolov8n"):
         assert name in restored.notice
     assert "Version" not in restored.notice
 
@@ -307,11 +313,12 @@ def test_the_machines_options_and_a_model_that_the_picture_lacks_stay():
     text = TEXT.replace(PROMPT, "a <lora:sepia:0.5><lora:neon:0.1:0.9>\n# <lora:neon:1>")
     request = restore_text(text, onto).request
     assert replace(request, model=None, loras=()) == Request(
-        **USUAL | {"prompt": "a <lora:neon:0.1:0.9>\n# <lora:neon:1>"},
+        **USUAL | {"prompt": "a \n# <lora:neon:1>", "like": "a1111"},
         **{"sampler": "euler-a", "schedule": "karras", "rng": "cuda"},
         **{"vae_tiling": "on", "text_on_cpu": True, "count": 3},
     )
-    assert (request.model, request.loras) == (onto.model, (Lora(demo.lora_paths()[0], 0.5),))
+    sepia, neon = (next(p for p in demo.lora_paths() if p.stem == n) for n in ("sepia", "neon"))
+    assert (request.model, request.loras) == (onto.model, (Lora(sepia, 0.5), Lora(neon, 0.9, 0.1)))
 
 
 @pytest.mark.parametrize(

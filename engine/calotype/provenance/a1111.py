@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -17,7 +17,7 @@ from calotype.provenance.settings import (
     text,
     whole,
 )
-from calotype.request.sampler_names import SAMPLERS, SCHEDULES, sampling_named
+from calotype.request.sampler_names import SAMPLERS, SCHEDULES, sampling_named, schedule_name
 
 MAX_PAIRS = 500
 
@@ -46,12 +46,32 @@ _UPSCALERS = {
     "R-ESRGAN General 4xV3": "realesr-general-x4v3",
     "R-ESRGAN General WDN 4xV3": "realesr-general-wdn-x4v3",
 }
+#: Its upscalers that are no files, as our options.
+ENLARGERS: dict[str, dict[str, Any]] = {
+    "None": {},
+    "Nearest": {"hires_filter": "nearest-exact"},
+    "Latent": {"hires_latent": True},
+    "Latent (antialiased)": {"hires_latent": True},  # which is the same when enlarging
+    **{
+        f"Latent ({name})": {"hires_latent": True, "hires_filter": name.replace(" ", "-")}
+        for name in ("bicubic", "bicubic antialiased", "nearest", "nearest-exact")
+    },
+}
+#: Options that have a key to themselves, with how its value is read.
+PLAIN_KEYS: dict[str, tuple[str, Callable[[str], Any]]] = {
+    "shift": ("Shift", real),
+    "seed_delta": ("ENSD", whole),
+    "hires_seed": ("Hires seed", whole),
+    "hires_cfg": ("Hires CFG Scale", real),
+}
+#: Values that are what we do anyway.
+_USUAL = {"beta schedule alpha": "0.6", "beta schedule beta": "0.6", "emphasis": "original"}
 
 
 def write(settings: Settings) -> str:
     """Readers of this text guess at its structure, so a prompt is nudged where it would mislead."""
     tags = [
-        f"<lora:{_list_name(lora.name)}:{lora.strength:g}>"
+        f"<lora:{_list_name(lora.name)}:{_strengths(lora)}>"
         for lora in settings.loras
         if lora.strength is not None and f"<lora:{lora.name}:" not in settings.prompt
     ]
@@ -108,8 +128,13 @@ def read(parameters: str) -> Settings | None:
         sampler, schedule = SAMPLERS[named.sampler], SCHEDULES[named.schedule]
     width, _, height = take("Size").partition("x")
     cfg = real(take("CFG scale", "cfgScale"))
-    if real(pairs.peek("Hires CFG Scale")) == cfg:
-        take("Hires CFG Scale")
+    for key, usual in (("CFG Scale", cfg), ("Distilled CFG Scale", None)):
+        if real(pairs.peek(f"Hires {key}")) == (usual or real(pairs.peek(key))):
+            take(f"Hires {key}")
+    options = _options(pairs) | {"like": _like(pairs, by_comfyui=by_comfyui)}
+    if by_comfyui and sampler.endswith("_gpu"):
+        options["step_rng"] = "cuda"
+    rng = (take("RNG") or "CPU" * by_comfyui).upper()
     settings = Settings(
         source="a1111",
         prompt=prompt,
@@ -120,7 +145,8 @@ def read(parameters: str) -> Settings | None:
         cfg=cfg,
         guidance=real(take("Distilled CFG Scale", "Guidance")),
         seed=whole(take("Seed")),
-        rng="cpu" if (take("RNG") or "CPU" * by_comfyui).upper() == "CPU" else "cuda",
+        rng="cpu" if rng == "CPU" else "cuda",
+        imitated_noise=rng == "NV",
         size=size(width, height) or size(take("width"), take("height")),
         clip_skip=whole(take("Clip skip", "clipSkip")),
         model=pairs.resource("Model"),
@@ -128,14 +154,15 @@ def read(parameters: str) -> Settings | None:
         parts=tuple(Resource(take(key)) for key in pairs.rest() if key.startswith("Module ")),
         loras=_read_hashes(take("Lora hashes")),
         embeddings=_read_hashes(take("TI hashes")),
-        options=_options(pairs),
+        options=options,
     )
     settings = _with_civitais_resources(_with_second_pass(settings, pairs), pairs)
     others = pairs.rest()
     unknown = (
         f"{key} ({value:.30})"
         for key, value in others.items()
-        if not _HARMLESS.fullmatch(key.lower()) and value.lower() not in _UNSET
+        if not _HARMLESS.fullmatch(key.lower())
+        and value.lower() not in ([_USUAL[key.lower()]] if key.lower() in _USUAL else _UNSET)
     )
     return replace(settings, others=others, lost=(*listing("the settings", unknown),))
 
@@ -207,8 +234,21 @@ def _prompts(both: str) -> tuple[str, str]:
     )
 
 
+def _like(pairs: _Pairs, *, by_comfyui: bool) -> str:
+    """Others write this text too. SD.Next runs on diffusers, whose conventions are ours."""
+    if pairs.peek("Version").startswith("Calotype") or pairs.peek("App") == "SD.Next":
+        return pairs.take("Like") or "calotype"
+    return "comfyui" if by_comfyui else "a1111"
+
+
 def _options(pairs: _Pairs) -> dict[str, Any]:
     options: dict[str, Any] = {}
+    for name, (key, reader) in PLAIN_KEYS.items():
+        if (value := reader(pairs.peek(key))) is not None:
+            options[name] = value
+            pairs.take(key)
+    if pairs.peek("Emphasis") == "No norm":
+        options["weight_norm"] = not pairs.take("Emphasis")
     seed, amount = whole(pairs.take("Variation seed")), real(pairs.take("Variation seed strength"))
     if amount:
         options["variation"] = (seed, amount)
@@ -236,11 +276,19 @@ def _with_second_pass(settings: Settings, pairs: _Pairs) -> Settings:
     if scale is None:
         return replace(settings, strength=None if pairs.peek("Hires resize") else denoising)
     upscaler = pairs.peek("Hires upscaler")
-    is_file = upscaler not in ("", "None", "Nearest") and not upscaler.startswith("Latent")
-    if is_file:
+    is_file = upscaler not in ("", *ENLARGERS) and not upscaler.startswith("Latent")
+    if is_file or upscaler in ENLARGERS:
         pairs.take("Hires upscaler")
+    options = {**settings.options, **ENLARGERS.get(upscaler, {})}
+    if named := sampling_named(pairs.peek("Hires sampler")):
+        options |= {"hires_sampler": named.sampler, "hires_schedule": named.schedule}
+        pairs.take("Hires sampler")
+    if schedule := schedule_name(pairs.peek("Hires schedule type")):
+        options["hires_schedule"] = schedule
+        pairs.take("Hires schedule type")
     return replace(
         settings,
+        options=options,
         hires=scale,
         hires_strength=denoising,
         hires_steps=whole(pairs.take("Hires steps")) or None,
@@ -288,6 +336,11 @@ def _civitais_resource(entry: dict[str, Any], *, is_lora: bool) -> Resource:
 def _harmless(prompt: str) -> str:
     prompt = prompt.replace(_NEGATIVE, "Negative prompt :")
     return re.sub(r"(?m)^(Steps|Template|Negative Template): ", r"\1 : ", prompt)
+
+
+def _strengths(lora: Resource) -> str:
+    both = (each for each in (lora.text_strength, lora.strength) if each is not None)
+    return ":".join(f"{each:g}" for each in both)
 
 
 def _list_name(name: str) -> str:

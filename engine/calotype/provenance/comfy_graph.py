@@ -1,11 +1,13 @@
 """The graph that ComfyUI stores as `prompt`: which nodes ran, and what values reached them."""
 
+import math
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from calotype.images.fields import MAX_TEXT_BYTES
+from calotype.provenance.settings import real, whole
 
 MAX_DEPTH = 64  # of nodes that compute one value
 MAX_NODES = 5000
@@ -33,8 +35,9 @@ class ComfyGraph:
             for key, node in list(graph.items())[:MAX_NODES]
             if isinstance(node, dict) and isinstance(node.get("inputs"), dict)
         }
-        #: Nodes that only hand on a value, or that a reader has turned into settings.
-        self.understood: set[Node] = set()
+        self.passing: set[Node] = set()  # nodes that only hand on a value
+        self.understood: set[Node] = set()  # those that a reader has turned into settings
+        self.heeded: set[tuple[Node, str]] = set()  # each input whose value was asked for
         #: Those whose result was made at run time, so that a value is missing or a guess.
         self.computing: set[Node] = set()
         self._values: dict[tuple[Node, str], object] = {}
@@ -63,6 +66,7 @@ class ComfyGraph:
     def value(self, node: Node, key: str) -> object:
         """The number, text or switch at an input. None if the file does not hold it."""
         given = node.inputs.get(key)
+        self.heeded.add((node, key))
         if (source := self.linked(given)) is None:
             return None if isinstance(given, list | dict) else given
         if (source, key) not in self._values and self._depth < MAX_DEPTH:
@@ -82,21 +86,33 @@ class ComfyGraph:
             others = (key for pair in _BRANCHES if choice in pair for key in pair)
             return next(self.values([node], choice, *others), None)
         if (text := self._text(node)) is not None:
-            self.understood.add(node)
+            self.passing.add(node)
             return text
+        if node.kind == "ResolutionSelector" and (side := self._selected_side(node, wanted)):
+            self.passing.add(node)
+            return side
         names = {key.lower(): key for key in node.inputs}
         key = next((names[name] for name in (wanted, *_VALUE_KEYS) if name in names), None)
         plain = len(node.inputs) == 1 or key == "populated_text" or node.kind.startswith("ShowText")
         if len(node.inputs) == 1:
             key = next(iter(node.inputs))
         if key and (plain or (key == wanted and not isinstance(node.inputs[key], str | list))):
-            self.understood.add(node)
+            self.passing.add(node)
             return self.value(node, key)
         if key == wanted and wanted not in ("text", "prompt"):  # one of a bundle of settings
             return self.value(node, key)
         self.computing.add(node)
         guess = node.inputs.get(key or "")
         return None if isinstance(guess, list | dict) else guess
+
+    def _selected_side(self, node: Node, wanted: str) -> int | None:
+        shape = re.match(r"([1-9]\d?):([1-9]\d?)", str(self.value(node, "aspect_ratio")))
+        area, multiple = real(self.value(node, "megapixels")), whole(self.value(node, "multiple"))
+        if not (shape and area and 0 < area < 1000 and wanted in ("width", "height")):
+            return None
+        width, height, multiple = int(shape[1]), int(shape[2]), multiple or 8
+        unit = math.sqrt(area * 2**20 / (width * height))
+        return round((width if wanted == "width" else height) * unit / multiple) * multiple
 
     def _text(self, node: Node) -> str | None:
         """What a node that joins or replaces text gives."""
@@ -123,7 +139,7 @@ class ComfyGraph:
             self._choices[node] = None  # so that a cycle ends
             self._choices[node] = self._chosen_input(node)
             if self._choices[node]:
-                self.understood.add(node)
+                self.passing.add(node)
         return self._choices[node]
 
     def _chosen_input(self, node: Node) -> str | None:

@@ -12,7 +12,7 @@ from calotype.provenance.settings import Resource, Settings, parsed, real, size,
 from calotype.system.files import expanded
 
 _VERSION = 1
-_ONLY_IN_OTHERS_PICTURES = ("options", "lost")
+_ONLY_IN_OTHERS_PICTURES = ("options", "imitated_noise", "lost")
 _FEWEST_PASTED_PAIRS = 3  # as in A1111: fewer are a prompt that happens to hold a colon
 
 
@@ -89,7 +89,8 @@ def _from_own(data: dict[str, Any]) -> Settings:
         if not isinstance(entry, dict):
             return None
         name, digest = (text(entry.get(key)) or "" for key in ("name", "hash"))
-        return Resource(name, digest, real(entry.get("strength")))
+        strength, on_text = (real(entry.get(key)) for key in ("strength", "text_strength"))
+        return Resource(name, digest, strength, text_strength=on_text)
 
     def listed(key: str) -> list[Any]:
         return data[key] if isinstance(data.get(key), list) else []

@@ -16,14 +16,21 @@ from calotype.provenance.metadata import read_settings, settings_in_text
 from calotype.provenance.migration import migrated_picture, upgraded
 from calotype.provenance.settings import Resource, Settings, steps_before_strength
 from calotype.request import AS_REFERENCE, LANCZOS, OPTIONS, Request, rules
+from calotype.request.conventions import CONVENTIONS, OWN
 from calotype.request.options import Option
 from calotype.request.picture_data import PictureFile
 from calotype.request.request import MAX_LORAS, MAX_PARTS
 from calotype.request.sampler_names import sampling_named, schedule_name
+from calotype.sampling.trajectory import uses_card_noise
 from calotype.system.files import expanded
 
 _MOST_ANCESTORS = 64
 _MOST_PICTURES = 10  # in one role; each may cost a search
+_THREADS_OF_A_SMALL_CARD = 43_008  # an RTX 3060's: 28 multiprocessors of 1,536
+_LATENT_VALUES_A_PIXEL = {
+    **dict.fromkeys(("sd1", "sd2", "sdxl"), 1 / 16),
+    **dict.fromkeys(("flux2-klein", "flux2-dev", "flux3-klein"), 1 / 2),
+}
 _PICTURE_NOUNS = {"image": "start picture", "mask": "mask", "references": "reference picture"}
 
 
@@ -124,11 +131,28 @@ def restore_settings(
         if settings.request:
             draft.notices.append("It is from a newer Calotype, so only its main settings are read.")
         draft.from_other_program(settings)
-        return draft.finished()
+        restored = draft.finished()
+        doubts = _noise_doubts(restored.request, settings, draft.family)
+        return replace(restored, notices=(*restored.notices, *doubts))
     draft.from_record(record | known_files.recall_prompts(record), settings)
     restored = draft.finished()
     request, notices = migrated_picture(restored.request, settings.request or {}, settings.size)
     return replace(restored, request=request, notices=(*restored.notices, *notices))
+
+
+def _noise_doubts(request: Request, settings: Settings, family: str | None) -> Iterator[str]:
+    """PyTorch draws other noise for the values that a card has no threads left for."""
+    if request.size is None or request.conventions is OWN or settings.imitated_noise:
+        return
+    scales = [(request, 1.0), (request.second_pass(), request.hires or 0)]
+    scale = max((scale for each, scale in scales if uses_card_noise(each)), default=0)
+    per_pixel = _LATENT_VALUES_A_PIXEL.get(family or "sdxl", 1 / 4)
+    values = round(request.size[0] * request.size[1] * scale**2 * per_pixel)
+    if values > _THREADS_OF_A_SMALL_CARD:
+        yield (
+            "Its noise was drawn on a graphics card, and is the same here only if that was an "
+            f"NVIDIA card with {values:,} threads or more."
+        )
 
 
 class _Draft:
@@ -139,7 +163,7 @@ class _Draft:
         self._onto, self._near = onto, near
         self._values = dict(pictures)
         self._model: Path | None = None
-        self._family: str | None = None
+        self.family: str | None = None
 
     def finished(self) -> Restored:
         """Takes one setting at a time, so that an unusable one costs only itself."""
@@ -193,8 +217,11 @@ class _Draft:
                 values[name] = getattr(settings, name)
         values |= settings.options
         values["seed"] = None if settings.seed == -1 else settings.seed
-        # 1 means "as trained", which for SDXL is the next-to-last layer.
-        values["clip_skip"] = settings.clip_skip if (settings.clip_skip or 0) > 1 else None
+        like = CONVENTIONS.get(values.get("like", ""), OWN)
+        if (settings.clip_skip or 0) < (1 if like.exact_clip_skip else 2):
+            values["clip_skip"] = None  # as trained, which for SDXL is the next-to-last layer
+        if "mask" not in values and values.pop("decode_all", False):
+            self.notices.append("It was made with a mask, which it does not hold.")
         if "image" not in values and values.pop("strength") is not None:
             self.notices.append("It was made from a start picture, which it does not hold.")
         self._take_sampling(settings)
@@ -206,7 +233,7 @@ class _Draft:
         self._take_loras(settings)
         for embedding in settings.embeddings[:MAX_LORAS]:
             self._find(embedding, "embedding")  # the prompt names it, so this only tells
-        self._take_second_pass(settings)
+        self._take_second_pass(settings, counts_all=like.hires_steps == "all")
         if settings.lost:
             self.notices.append(f"Not carried over: {'; '.join(settings.lost)}.")
 
@@ -217,7 +244,7 @@ class _Draft:
         with suppress(InputError):  # the job says what is wrong with it
             if chosen := self._values["model"]:
                 self._model = library.resolve_model(chosen)
-                self._family = library.examine(self._model).family
+                self.family = library.examine(self._model).family
         return model is not None
 
     def _take_sampling(self, settings: Settings) -> None:
@@ -234,7 +261,7 @@ class _Draft:
     def _take_loras(self, settings: Settings) -> None:
         """Tags become rows, but for those that say more than a row can."""
         digests = {lora.name: lora.hash for lora in settings.loras}
-        rows: list[tuple[Path, float]] = []
+        rows: list[tuple[Path, float, float | None]] = []
         tagged: dict[str, Path | None] = {}
 
         def take(tag: LoraTag) -> bool:
@@ -243,9 +270,9 @@ class _Draft:
             tagged[tag.name] = path = self._find(
                 Resource(tag.name, digests.get(tag.name, "")), "lora"
             )
-            is_row = tag.text_strength is None and not tag.ignored
+            is_row = not tag.ignored
             if path and is_row:
-                rows.append((path, tag.strength))
+                rows.append((path, tag.strength, tag.text_strength))
             return is_row or path is None
 
         try:
@@ -257,14 +284,16 @@ class _Draft:
         for lora in listed[: MAX_LORAS + 1]:  # one too many is refused, and so told
             if lora.strength is not None:
                 path = self._find(lora, "lora")
-                rows += [(path, lora.strength)] if path and path not in tagged.values() else []
+                if path and path not in tagged.values():
+                    rows.append((path, lora.strength, lora.text_strength))
         self._values["loras"] = rows
 
-    def _take_second_pass(self, settings: Settings) -> None:
+    def _take_second_pass(self, settings: Settings, *, counts_all: bool) -> None:
         if settings.hires is None:
             return
-        steps = settings.hires_steps or settings.steps
-        self._values["hires_steps"] = steps_before_strength(steps, settings.hires_strength)
+        if not counts_all:
+            steps = settings.hires_steps or settings.steps
+            self._values["hires_steps"] = steps_before_strength(steps, settings.hires_strength)
         if upscaler := settings.upscaler:
             is_built_in = upscaler.name == LANCZOS
             self._values["upscaler"] = LANCZOS if is_built_in else self._find(upscaler, "upscaler")
@@ -297,7 +326,7 @@ class _Draft:
     def _find(self, resource: Resource, wanted: library.Wanted) -> Path | None:
         name, digest, number = resource.name, resource.hash, resource.version_id
         found = library.find(
-            name, wanted, digest, version_id=number, near=self._model, family=self._family
+            name, wanted, digest, version_id=number, near=self._model, family=self.family
         )
         if found is None:
             name = name or digest or f"Civitai's {number}"

@@ -23,6 +23,7 @@ class Resource:
     hash: str = ""
     strength: float | None = None  # a LoRA's; None where a tag in the prompt gives it
     version_id: str = ""  # Civitai's number for it
+    text_strength: float | None = None  # a LoRA's on the text encoders, where it differs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +53,7 @@ class Settings:
     embeddings: tuple[Resource, ...] = ()
     upscaler: Resource | None = None
     options: Mapping[str, Any] = field(default_factory=dict)  # further ones of a Request, by name
+    imitated_noise: bool = False  # its `cuda` noise was computed so, and not by a card
     lost: tuple[str, ...] = ()  # what went into another program's picture and has no place here
     others: Mapping[str, str] = field(default_factory=dict)  # A1111's further `Key: value` pairs
     request: Mapping[str, Any] | None = None  # Calotype's whole job as JSON data

@@ -40,6 +40,7 @@ class Conventions:
     # Steps
     img2img_steps: StepCount = "share"
     hires_steps: StepCount = "share"
+    enlarges_small: bool = True  # a small start picture is painted at the model's own area
     hires_rounds_down: bool = False
     controls_by_sigma: bool = False  # a control's start and end are noise levels, not steps
 
@@ -117,6 +118,7 @@ _COMFYUI = Conventions(
     tree_rng="cpu",
     unit_start="top",
     noise_alone_in_mask=False,
+    enlarges_small=False,
     img2img_steps="all",
     hires_steps="all",
     controls_by_sigma=True,
@@ -125,6 +127,7 @@ _COMFYUI = Conventions(
         "flux1": FlowTable(math.exp(1.15), 10_000, 10_000),
         "flux1-schnell": FlowTable(1.0),
         "flux2-klein": FlowTable(math.exp(2.02), 10_000),
+        "flux2-dev": FlowTable(math.exp(2.02), 10_000),
         "qwen-image": FlowTable(math.exp(1.15), 10_000),
         "qwen-image-2.1": FlowTable(math.exp(0.69), 10_000),
         "krea2": FlowTable(math.exp(1.15), 10_000),

@@ -100,6 +100,13 @@ def uses_tree(request: Request) -> bool:
     return wanted and request.sampler in SDE_SAMPLERS
 
 
+def uses_card_noise(request: Request) -> bool:
+    like = request.conventions
+    usual = like.tree_rng if uses_tree(request) else like.step_rng
+    on_steps = request.sampler in NOISY_SAMPLERS and (request.step_rng or usual) == "cuda"
+    return on_steps or request.rng == "cuda"
+
+
 def trajectory(
     request: Request,
     levels: NoiseSchedule,

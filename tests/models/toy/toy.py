@@ -55,7 +55,7 @@ class Toy(flow.FlowModel):
     def usual_shift(self, latent, steps):
         return 2.0
 
-    def text_stage(self, prompts):
+    def text_stage(self, prompts, like):
         """It counts each letter."""
         weights = Weights(self.parts["letters"].tensors)
         graph = Graph(

@@ -37,6 +37,8 @@ from calotype.models.text.flow_text import (
 from calotype.networks import anima
 from calotype.networks.positions import Rotary, grid, rotary_tables, time_features
 from calotype.prompts import parse
+from calotype.prompts.chunks import weighted_runs
+from calotype.request.conventions import Conventions
 from calotype.system.arrays import Floats, Shape
 
 NAME = "anima"
@@ -165,10 +167,16 @@ class Anima(FlowModel):
     def usual_shift(self, latent: Shape, steps: int) -> float:
         return _SHIFT
 
-    def text_stage(self, prompts: tuple[str, ...]) -> TextStage:
+    def text_stage(self, prompts: tuple[str, ...], like: Conventions) -> TextStage:
         """Each prompt gives Qwen3's states, and the vectors and weights of its T5 tokens."""
-        texts, tokens, emphases = zip(*map(weighted_tokens, prompts), strict=True)
-        qwen3 = self._qwen3.stage(texts)
+        if like.syntax == "parentheses":  # each run is tokenized by itself, for both encoders
+            runs = [weighted_runs(prompt, like) for prompt in prompts]
+            tokens, emphases = zip(*map(t5_encoder.weighted_ids, runs), strict=True)
+            words = tuple(tuple(n for run in each for n in tokenize(run.text)) for each in runs)
+            qwen3 = self._qwen3.stage_of(words, tuple(map(len, words)), like)
+        else:
+            texts, tokens, emphases = zip(*map(weighted_tokens, prompts), strict=True)
+            qwen3 = self._qwen3.stage(texts, like)
         lengths = tuple(
             padded_length(max(len(ids), count), _TEXT_LENGTH, _LENGTH_STEP)
             for ids, count in zip(tokens, qwen3.token_counts, strict=True)

@@ -91,7 +91,7 @@ class FlowModel(LatentModel):
         """The family's own flow shift."""
 
     @abstractmethod
-    def text_stage(self, prompts: tuple[str, ...]) -> TextStage: ...
+    def text_stage(self, prompts: tuple[str, ...], like: Conventions) -> TextStage: ...
 
     @abstractmethod
     def network(self, signature: Signature) -> Tensor:
@@ -117,7 +117,7 @@ class FlowModel(LatentModel):
         embeddings: tuple[Embedding, ...] = (),
         like: Conventions = OWN,
     ) -> TextStage:
-        return self.text_stage(prompts)
+        return self.text_stage(prompts, like)
 
     def denoiser(
         self,
@@ -184,11 +184,20 @@ def flow_config(
     )
 
 
-def shift_by_size(tokens: int, least: tuple[int, float], most: tuple[int, float]) -> float:
+def shift_by_size(tokens: float, least: tuple[int, float], most: tuple[int, float]) -> float:
     """Larger pictures linger longer at high noise: the shift's logarithm runs along the line
     through two (tokens, logarithm) points."""
     slope = (most[1] - least[1]) / (most[0] - least[0])
     return math.exp(least[1] + slope * (tokens - least[0]))
+
+
+def shift_by_steps(tokens: int, steps: int) -> float:
+    """FLUX.2's: BFL's fits of the log shift at 10 and 200 steps, with a straight line between."""
+    at_10 = 8.73809524e-05 * tokens + 1.89833333
+    at_200 = 0.00016927 * tokens + 0.45666666
+    if tokens > 4300:
+        return math.exp(at_200)
+    return math.exp(at_10 + (at_200 - at_10) * (steps - 10) / 190)
 
 
 def patch_count(latent: Shape) -> int:

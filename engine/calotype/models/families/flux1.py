@@ -36,6 +36,7 @@ from calotype.models.text import clip_encoders, t5_encoder
 from calotype.models.text.flow_text import text_key
 from calotype.networks import flux
 from calotype.networks.positions import Rotary, grid, time_features
+from calotype.request.conventions import Conventions
 from calotype.system.arrays import Floats, Shape
 
 NAME = "flux1"
@@ -141,15 +142,19 @@ class Flux1(FlowModel):
         self.inpainting = self.sees_hole = self._variant == "Fill"
         self.reference_sizes = _KONTEXT_SIZES if self.edits else ()
 
+    @property
+    def kind(self) -> str:
+        return f"{NAME}-schnell" if self._variant == "schnell" else NAME
+
     def usual_shift(self, latent: Shape, steps: int) -> float:
         if self._variant == "schnell":
             return 1.0
         return flow.shift_by_size(flow.patch_count(latent), (256, 0.5), (4096, 1.15))
 
-    def text_stage(self, prompts: tuple[str, ...]) -> TextStage:
-        t5 = self._t5.stage(prompts, 256 if self._variant == "schnell" else 512)
+    def text_stage(self, prompts: tuple[str, ...], like: Conventions) -> TextStage:
+        t5 = self._t5.stage(prompts, 256 if self._variant == "schnell" else 512, like)
         part, patch = self.parts["clip_l"], self.patches.get("clip_l")
-        clip = clip_encoders.pooled_stage(part, patch, prompts)
+        clip = clip_encoders.pooled_stage(part, patch, prompts, like)
 
         def encode(run: Run) -> Conditioning:
             return {**clip.encode(run), **t5.encode(run)}

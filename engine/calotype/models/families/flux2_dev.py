@@ -18,6 +18,7 @@ from calotype.models.text import mistral
 from calotype.models.text.flow_text import padded_length, text_key
 from calotype.models.text.qwen3_encoder import Qwen3Encoder, Qwen3EncoderConfig
 from calotype.prompts import plain_text
+from calotype.request.conventions import Conventions
 
 NAME = "flux2-dev"
 TITLE = "FLUX.2 dev"
@@ -65,12 +66,13 @@ class Flux2Dev(Flux2Model):
     def set_up(self, parts: Mapping[Role, Part]) -> None:
         self._mistral = Qwen3Encoder(parts[mistral.KIND], self.patches.get(mistral.KIND), READING)
 
-    def text_stage(self, prompts: tuple[str, ...]) -> TextStage:
+    def text_stage(self, prompts: tuple[str, ...], like: Conventions) -> TextStage:
         """It was trained with padding before the prompt. That comes out of the encoder as zeros,
         so only the prompt goes in."""
-        stage = self._mistral.stage(prompts)
-        counts = [len(READING.template(plain_text(prompt))) for prompt in prompts]
-        lengths = tuple(padded_length(count, _LEAST_LENGTH, _LENGTH_STEP) for count in counts)
+        stage = self._mistral.stage(prompts, like)
+        counts = [len(READING.template(plain_text(prompt, like))) for prompt in prompts]
+        step = 1 if like.exact_padding else _LENGTH_STEP
+        lengths = tuple(padded_length(count, _LEAST_LENGTH, step) for count in counts)
 
         def encode(run: Run) -> Conditioning:
             states = stage.encode(run)

@@ -27,6 +27,7 @@ from calotype.models.family import (
 )
 from calotype.models.sections import Section, Unsupported
 from calotype.models.text import qwen3_encoder, qwen3_parts
+from calotype.request.conventions import Conventions
 
 NAME = "flux2-klein"
 TITLE = "FLUX.2 klein"
@@ -38,7 +39,7 @@ _DISTILLED_NAME = re.compile(r"klein[-_. ]?[49]b|distil|turbo")
 _KV_NAME = re.compile(r"9b[-_. ]?kv(?![a-z])")
 _KV_PIPELINE = "Flux2KleinKVPipeline"
 _TEXT_DEPTHS = (9, 18, 27)
-_PADDING = qwen3_encoder.Padding(least=512, step=128)
+_PADDING = qwen3_encoder.Padding(least=512, step=128, is_spare=True)
 _LORA_SIGNATURES = (
     LoraSignature(rf"{BLOCK}{QUERY} \d+x4096$", f"{TITLE} 9B"),
     LoraSignature(
@@ -91,8 +92,8 @@ class Flux2Klein(Flux2Model):
         self.defaults = _DISTILLED if self.config.distilled else _BASE
         self.references_apart = parts["denoiser"].variant.endswith("KV")
 
-    def text_stage(self, prompts: tuple[str, ...]) -> TextStage:
-        return self._qwen3.stage(prompts)
+    def text_stage(self, prompts: tuple[str, ...], like: Conventions) -> TextStage:
+        return self._qwen3.stage(prompts, like)
 
 
 def _metadata(part: Part) -> ConversionMetadata:

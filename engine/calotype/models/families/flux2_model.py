@@ -1,7 +1,5 @@
 """What FLUX.2 klein and dev share: their names, steps and way of editing pictures."""
 
-import math
-
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Weights
 from calotype.models import autoencoders, names
@@ -62,13 +60,7 @@ class Flux2Model(FlowModel):
         return self.weights.shape("time_in.in_layer.weight")[-1]
 
     def usual_shift(self, latent: Shape, steps: int) -> float:
-        """BFL's fits of the log shift at 10 and 200 steps, with a straight line between them."""
-        tokens = _token_count(latent)
-        at_10 = 8.73809524e-05 * tokens + 1.89833333
-        at_200 = 0.00016927 * tokens + 0.45666666
-        if tokens > 4300:
-            return math.exp(at_200)
-        return math.exp(at_10 + (at_200 - at_10) * (steps - 10) / 190)
+        return flow.shift_by_steps(_token_count(latent), steps)
 
     def network(self, signature: Signature) -> Tensor:
         length, latent, head = signature.length, signature.latent, flux.head_width(self.weights)

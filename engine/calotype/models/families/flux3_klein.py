@@ -16,6 +16,7 @@ from calotype.models.text import qwen3_encoder, qwen3_parts
 from calotype.models.text.flow_text import text_key
 from calotype.networks import flux3
 from calotype.networks.positions import Rotary, grid, time_features
+from calotype.request.conventions import Conventions
 from calotype.system.arrays import Floats, Shape
 
 NAME = "flux3-klein"
@@ -118,8 +119,8 @@ class Flux3Klein(FlowModel):
     def usual_shift(self, latent: Shape, steps: int) -> float:
         return _SHIFT
 
-    def text_stage(self, prompts: tuple[str, ...]) -> TextStage:
-        return self._qwen3.stage(prompts)
+    def text_stage(self, prompts: tuple[str, ...], like: Conventions) -> TextStage:
+        return self._qwen3.stage(prompts, like)
 
     def network(self, signature: Signature) -> Tensor:
         channels, height, width = signature.latent

@@ -20,6 +20,7 @@ from calotype.models.text import qwen3_encoder, qwen3_parts
 from calotype.models.text.flow_text import extended, hiding, text_key
 from calotype.networks import krea2
 from calotype.networks.positions import Rotary, grid, time_features
+from calotype.request.conventions import Conventions
 from calotype.system.arrays import Floats, Shape
 
 NAME = "krea2"
@@ -125,8 +126,8 @@ class Krea2(FlowModel):
             return math.exp(1.15)
         return flow.shift_by_size(flow.patch_count(latent), (256, 0.5), (6400, 1.15))
 
-    def text_stage(self, prompts: tuple[str, ...]) -> TextStage:
-        return self._qwen3.stage(prompts)
+    def text_stage(self, prompts: tuple[str, ...], like: Conventions) -> TextStage:
+        return self._qwen3.stage(prompts, like)
 
     def network(self, signature: Signature) -> Tensor:
         length, patches = signature.length, flow.patch_count(signature.latent)

@@ -41,8 +41,8 @@ class QwenModel(FlowModel, VisionConditioned):
     def reference_size(self, size: Size) -> Size:
         return with_area_of(size, REFERENCE_SIDE)
 
-    def text_stage(self, prompts: tuple[str, ...]) -> TextStage:
-        return self.text_with(prompts, ())
+    def text_stage(self, prompts: tuple[str, ...], like: Conventions) -> TextStage:
+        return self.text_with(prompts, (), like)
 
     def text_with(
         self,

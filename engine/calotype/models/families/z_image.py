@@ -27,6 +27,7 @@ from calotype.models.text import qwen3_encoder, qwen3_parts
 from calotype.models.text.flow_text import extended, hiding, text_key
 from calotype.networks import z_image
 from calotype.networks.positions import Rotary, grid, time_features
+from calotype.request.conventions import Conventions
 from calotype.system.arrays import Floats, Shape
 
 NAME = "z-image"
@@ -97,8 +98,8 @@ class ZImage(FlowModel):
         """The same for both variants, so that renaming a file never changes its pictures."""
         return 3.0
 
-    def text_stage(self, prompts: tuple[str, ...]) -> TextStage:
-        return self._qwen3.stage(prompts)
+    def text_stage(self, prompts: tuple[str, ...], like: Conventions) -> TextStage:
+        return self._qwen3.stage(prompts, like)
 
     def network(self, signature: Signature) -> Tensor:
         length, latent = signature.length, signature.latent

@@ -12,6 +12,7 @@ from calotype.models.text.qwen3_parts import Qwen3Config, depths_in, head_width
 from calotype.networks import qwen3
 from calotype.networks.positions import Rotary, grid, rotary_tables
 from calotype.prompts import plain_text
+from calotype.request.conventions import OWN, Conventions
 from calotype.system.arrays import Floats
 
 PAD, TURN_START, TURN_END, THOUGHT_START, THOUGHT_END = 151643, 151644, 151645, 151667, 151668
@@ -39,6 +40,7 @@ class Padding:
     least: int
     step: int
     position: int | None = None  # of every pad, where they do not count on from the prompt
+    is_spare: bool = False  # the step only saves graphs, and the model was not trained on it
 
 
 @dataclass(frozen=True)
@@ -66,12 +68,20 @@ class Qwen3Encoder:
         self._rope_base = part.config_as(Qwen3Config).rope_base
         self.graph = functools.lru_cache(_KEPT_GRAPHS)(self._trace)
 
-    def stage(self, prompts: tuple[str, ...]) -> TextStage:
+    def stage(self, prompts: tuple[str, ...], like: Conventions = OWN) -> TextStage:
+        texts = [plain_text(prompt, like) for prompt in prompts]
+        counts = tuple(len(self._reading.tokenize(text)) for text in texts)
+        return self.stage_of(tuple(map(self._reading.template, texts)), counts, like)
+
+    def stage_of(
+        self, tokens: tuple[tuple[int, ...], ...], counts: tuple[int, ...], like: Conventions
+    ) -> TextStage:
         reading, padding = self._reading, self._reading.padding
-        texts = [plain_text(prompt) for prompt in prompts]
-        tokens = tuple(map(reading.template, texts))
+        if like.pads_empty:
+            tokens = tuple(ids or (reading.pad,) for ids in tokens)
         if padding:
-            lengths = tuple(padded_length(len(ids), padding.least, padding.step) for ids in tokens)
+            step = 1 if like.exact_padding and padding.is_spare else padding.step
+            lengths = tuple(padded_length(len(ids), padding.least, step) for ids in tokens)
         else:  # padding has no effect, so one graph serves every prompt
             longest = padded_length(max(map(len, tokens)), _LENGTH_STEP, _LENGTH_STEP)
             lengths = (longest,) * len(tokens)
@@ -85,7 +95,6 @@ class Qwen3Encoder:
                 encoded[text_key(index)] = states[:, reading.dropped : end]
             return encoded
 
-        counts = tuple(len(reading.tokenize(text)) for text in texts)
         key = (self._part.identity, self._weights.patch, self._rope_base, reading, tokens, lengths)
         return TextStage(tuple(graphs.values()), counts, lengths, key, encode)
 
