@@ -42,7 +42,7 @@ class Engine:
         self._stop = threading.Event()
         self._running = threading.RLock()  # taken before _planning
         self._planning = threading.RLock()
-        self.selector = Selector(self._running, self._make_room)
+        self._selector = Selector(self._running, self._make_room)
 
     def generate(self, request: Request) -> Iterator[Event]:
         """The job's events; it advances as they are read. An unfinished earlier job is stopped."""
@@ -52,6 +52,10 @@ class Engine:
         """As `generate`, for a job whose one picture is the map of that one of the controls."""
         request = replace(request, count=1)
         return self._start(request, partial(control_map, request, index))
+
+    def selector(self) -> Selector:
+        """It selects objects between two steps of any job, and `stop` leaves it alone."""
+        return self._selector
 
     def stop(self) -> None:
         """Makes the current job's generator raise Cancelled."""
@@ -101,7 +105,7 @@ class Engine:
         with self._running, self._planning:
             if self._active:
                 self._active.unload()
-            self.selector.close()
+            self._selector.close()
             self._models.clear()
             self._encodings.clear()
 
@@ -146,7 +150,7 @@ class Engine:
         self, request: Request, workflow: Callable[[], Workflow], stop: threading.Event
     ) -> Iterator[Event]:
         yield StageEvent("plan")
-        self.selector.unload()
+        self._selector.unload()
         started = time.perf_counter()
         job, notices = Background(lambda: self._take_up(request, workflow, stop)).result(stop)
         planning = time.perf_counter() - started

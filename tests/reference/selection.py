@@ -74,11 +74,11 @@ def check_trained_sam(name="facebook/sam2.1-hiera-tiny"):
     features = network.get_image_embeddings(seen(photo.srgb(), 1024))
     with Engine() as engine:
         file = Path(hf_hub_download(name, "model.safetensors"))
-        encoded = engine.selector.encode(machine, file, photo.srgb())
+        encoded = engine.selector().encode(machine, file, photo.srgb())
         for marks in (Marks([(width / 2, height / 8)]), Marks(box=(0, height / 2, width, height))):
             logits = sam_logits(network, features, marks, [1024 / width, 1024 / height])
             theirs = np.array(Image.fromarray(logits).resize(photo.size, Image.BILINEAR)) > 0
-            ours = engine.selector.objects(machine, encoded, marks)[0].mask(photo) > 127
+            ours = engine.selector().objects(machine, encoded, marks)[0].mask(photo) > 127
             overlap = (ours & theirs).sum() / (ours | theirs).sum()
             print(f"{name}: IoU {overlap:.4f}")
             assert overlap >= 0.98

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from calotype.images import Photo, Traits
-from calotype.images.selection import Selection, cut_out, grown, without_specks
+from calotype.images.selection import Selection, cut_out, grown
 
 RED, GREEN = np.array([220, 30, 40]), np.array([20, 200, 60])
 WIDTH, HEIGHT, RADIUS = 900, 600, 230
@@ -55,7 +55,8 @@ def test_specks_go_but_real_holes_and_marked_specks_stay():
     logits = depth(256, 256)
     logits[5, 5] = logits[5, 250] = 9
     logits[120, 120] = logits[140:150, 140:150] = -9
-    inside = without_specks(logits, np.array([[250, 5]])) > 0
+    selection = Selection(logits, points=((250.5 / 256, 5.5 / 256),))
+    inside = selection.mask(Photo(np.zeros((256, 256, 3), np.uint8))) > 127
     assert (inside[5, 5], inside[5, 250], inside[120, 120], inside[145, 145]) == (0, 1, 1, 0)
 
 

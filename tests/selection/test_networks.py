@@ -29,11 +29,6 @@ def engine():
         yield engine
 
 
-@pytest.fixture
-def raw_logits(monkeypatch):
-    monkeypatch.setattr(selectors, "without_specks", lambda logits, marked: logits)
-
-
 def agreement(logits, name):
     """Signal to noise, in dB."""
     expected = cases.stored()[name]
@@ -44,47 +39,47 @@ def least(machine):
     return 75 if machine.device == "cpu" else 50
 
 
-def test_objects_match_transformers(engine, path_options, raw_logits, record_property):
+def test_objects_match_transformers(engine, path_options, record_property):
     machine = Request(**path_options)
-    picture = engine.selector.encode(machine, cases.sam_file(), cases.photo())
-    found = {n: engine.selector.objects(machine, picture, m)[0] for n, m in cases.MARKS.items()}
+    picture = engine.selector().encode(machine, cases.sam_file(), cases.photo())
+    found = {n: engine.selector().objects(machine, picture, m)[0] for n, m in cases.MARKS.items()}
     refining = cases.MARKS["all"], found["point"]
-    found["refined"] = engine.selector.objects(machine, picture, *refining)[0]
+    found["refined"] = engine.selector().objects(machine, picture, *refining)[0]
     worst = min(agreement(each.logits, name) for name, each in found.items())
     record_property("snr", worst)
     assert worst >= least(machine)
     assert agreement(found["all"].logits, "refined") < 30
     assert agreement(found["box"].logits, "all") < 30
-    other = engine.selector.encode(machine, cases.sam_file(), cases.photo(1))
-    assert agreement(engine.selector.objects(machine, other, refining[0])[0].logits, "all") < 30
+    other = engine.selector().encode(machine, cases.sam_file(), cases.photo(1))
+    assert agreement(engine.selector().objects(machine, other, refining[0])[0].logits, "all") < 30
 
 
 def test_the_subject_matches_pytorch(engine, path_options, record_property):
     machine = Request(**path_options)
-    found = engine.selector.subject(machine, cases.birefnet_file(), cases.photo())
+    found = engine.selector().subject(machine, cases.birefnet_file(), cases.photo())
     record_property("snr", agreement(found.logits, "subject"))
     assert agreement(found.logits, "subject") >= least(machine)
-    assert engine.selector.peak_bytes == forecast_of(engine, machine).peak_bytes
+    assert engine.selector().peak_bytes == forecast_of(engine, machine).peak_bytes
 
 
 def forecast_of(engine, machine):
-    return engine.selector.forecast(machine, selectors.open_subject_model(cases.birefnet_file()))
+    return engine.selector().forecast(machine, selectors.open_subject_model(cases.birefnet_file()))
 
 
 def test_small_buffers_and_little_memory_give_the_same_subject(engine):
     cap = forecast_of(engine, CPU).peak_bytes * 2 // 3
     machine = Request(device="cpu", memory=cap, max_buffer=900_000)
-    found = engine.selector.subject(machine, cases.birefnet_file(), cases.photo())
+    found = engine.selector().subject(machine, cases.birefnet_file(), cases.photo())
     assert agreement(found.logits, "subject") >= 40
-    assert engine.selector.peak_bytes <= cap
-    other = engine.selector.subject(CPU, cases.birefnet_file(), cases.photo(1))
+    assert engine.selector().peak_bytes <= cap
+    other = engine.selector().subject(CPU, cases.birefnet_file(), cases.photo(1))
     assert agreement(other.logits, "subject") < 30
 
 
 def test_a_picture_is_encoded_once_and_stopping_loses_nothing(engine, monkeypatch):
     ran, run = [], Runtime.run
     monkeypatch.setattr(Runtime, "run", lambda r, g, i: ran.append(g.name) or run(r, g, i))
-    selector, marks, asked = engine.selector, cases.MARKS["point"], iter(range(999))
+    selector, marks, asked = engine.selector(), cases.MARKS["point"], iter(range(999))
     first = selector.objects(CPU, selector.encode(CPU, cases.sam_file(), cases.photo()), marks)
     picture = selector.encode(CPU, cases.sam_file(), cases.photo())
     with pytest.raises(Cancelled):
@@ -102,8 +97,8 @@ def test_selecting_in_mid_job_keeps_to_the_cap_and_spares_the_picture(path_optio
         expected = list(engine.generate(request))[-1].pixels
         for event in engine.generate(request):
             if getattr(event, "step", 0) == 1:
-                picture = engine.selector.encode(request, cases.sam_file(), cases.photo())
-                engine.selector.objects(request, picture, cases.MARKS["point"])
+                picture = engine.selector().encode(request, cases.sam_file(), cases.photo())
+                engine.selector().objects(request, picture, cases.MARKS["point"])
                 assert (engine.memory().weights == 0) == bool(cap)
         assert (event.pixels == expected).all()
 
@@ -154,12 +149,12 @@ def in_the_authors_names(tensors):
     return tensors | {"maskmem_tpos_enc": np.zeros((7, 1, 1, 8), "f4")}
 
 
-def test_sam_loads_under_its_authors_names(engine, tmp_path, raw_logits):
+def test_sam_loads_under_its_authors_names(engine, tmp_path):
     tensors = in_the_authors_names(cases.sam_tensors())
     file = cases.write(tmp_path / "sam2.safetensors", tensors, cases.SAM_CONFIG)
-    picture = engine.selector.encode(CPU, file, cases.photo())
+    picture = engine.selector().encode(CPU, file, cases.photo())
     assert (
-        agreement(engine.selector.objects(CPU, picture, cases.MARKS["all"])[0].logits, "all") > 40
+        agreement(engine.selector().objects(CPU, picture, cases.MARKS["all"])[0].logits, "all") > 40
     )
 
 

@@ -51,16 +51,16 @@ def run(args: Namespace) -> int:
     if args.cut_out and Path(args.output).suffix.lower() in (".jpg", ".jpeg"):
         raise InputError("A JPEG has no transparency. Give -o a .png, .webp or .tif.")
     with Engine() as engine:
-        job = SelectJob(engine.selector, request, marks)
+        job = SelectJob(engine.selector(), request, marks)
         destination.check_size(lambda: job.photo.size)
-        forecast, device = job.forecast(), engine.selector.device(request).name
+        forecast, device = job.forecast(), engine.selector().device(request).name
         files, size = [], "{}x{}".format(*job.photo.size)
         if not args.dry_run:
             label = f"{picture.stem} {'cut out' if args.cut_out else 'mask'}"
             written = destination.save_photo(job.run(cut=args.cut_out), label)
             files.append(written.path)
             job.notices += written.notices
-        peak = engine.selector.peak_bytes
+        peak = engine.selector().peak_bytes
     is_refused = forecast.verdict == "cannot-run"
     for notice in filter(None, [*job.notices, "" if is_refused else forecast.advice]):
         notices.tell(notice)

@@ -255,9 +255,12 @@ class Program:
         if isinstance(target, PixelBytes):
             target.fetch(self._stream, source, value, first_row)
             return
-        rows = np.empty((value.rows, value.pitch), np.float32)
+        place = target[first_row:][: value.rows]
+        is_padded = value.pitch > value.columns
+        rows = np.empty((value.rows, value.pitch), np.float32) if is_padded else place
         self._stream.download(rows.reshape(-1).view(np.uint8), source.buffer, source.offset)
-        target[first_row:][: value.rows] = rows[:, : value.columns]
+        if is_padded:
+            place[:] = rows[:, : value.columns]
 
     def _parked(self, value: Value) -> HostBuffer:
         buffer, offset = self.layout.parking[0][value]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,12 @@ _FAINT = 3  # of 255: a matte's haze, which would keep the whole background aliv
 class Selection:
     logits: Floats = field(repr=False)  # over the whole picture, and above 0 on the object
     is_matte: bool = False  # whether their sigmoid is the object's opacity
+    points: tuple[tuple[float, float], ...] = ()  # that the user gave, as shares of each side
+
+    @cached_property
+    def _tidy(self) -> Floats:
+        cells = np.reshape(self.points, (-1, 2)) * len(self.logits)
+        return _without_specks(self.logits, cells.astype(int))
 
     @property
     def is_empty(self) -> bool:
@@ -36,7 +43,7 @@ class Selection:
         import cv2
 
         side = 1024
-        inside = (cv2.resize(self.logits, (side, side)) > 0).view(np.uint8)
+        inside = (cv2.resize(self._tidy, (side, side)) > 0).view(np.uint8)
         lines, _ = cv2.findContours(inside, cv2.RETR_LIST, cv2.CHAIN_APPROX_TC89_L1)
         return [((line[:, 0] + 0.5) * size / side).astype(np.float32) for line in lines]
 
@@ -64,12 +71,12 @@ class Selection:
 
     def _doubt(self) -> float:
         """In cells, how far the colours may move the outline. A slight thing keeps its shape."""
-        inside = self.logits > 0
+        inside = self._tidy > 0
         outline = sum(np.count_nonzero(np.diff(inside, axis=axis)) for axis in (0, 1))
         return min(_MOST_RESHAPING * np.count_nonzero(inside) / max(outline, 1), 1.0)
 
     def _enlarged(self, size: Size, box: Box) -> Floats:
-        x = self.logits
+        x = self._tidy
         for axis, (part, length) in enumerate(zip(box.slices, size[::-1], strict=True)):
             count = x.shape[axis]
             places = (np.arange(part.start, part.stop) + 0.5) * count / length - 0.5
@@ -79,7 +86,7 @@ class Selection:
         return x
 
 
-def without_specks(logits: Floats, marked: NDArray[Any]) -> Floats:
+def _without_specks(logits: Floats, marked: NDArray[Any]) -> Floats:
     """Drops tiny islands and holes, but none at the `marked` x and y. Larger holes may be real."""
     import cv2
 

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from calotype.formats import TensorFile
@@ -14,7 +16,7 @@ from calotype.graph import ops
 from calotype.graph.tensor import OCTET, Graph, placeholder, require, table
 from calotype.graph.weights import Weights
 from calotype.images.pixels import IMAGENET_COLOURS, Size, corner_aligned, on_white
-from calotype.images.selection import Selection, without_specks
+from calotype.images.selection import Selection
 from calotype.models import sections
 from calotype.models.base import Run
 from calotype.models.loading.identity import open_tool
@@ -35,6 +37,7 @@ _HIERAS = {
 }
 _OUTPUT_TOKENS = ("obj_score_token", "iou_token", "mask_tokens")
 _FEWEST_TOKENS = 16
+_STRIPS = 8
 _SUREST = 32.0  # of the logits that are fed back
 _STABLE_WITHIN, _STABLE_SHARE = 0.05, 0.98
 _MEAN, _DEVIATION = (255 * np.array(each, np.float32) for each in IMAGENET_COLOURS)
@@ -44,8 +47,22 @@ def stretched(pixels: Bytes, side: int) -> Bytes:
     """Both networks see any picture as a square."""
     if pixels.shape == (side, side, 3):
         return pixels
-    image = Image.fromarray(on_white(pixels))
-    return np.asarray(image.resize((side, side), Image.Resampling.BILINEAR, reducing_gap=4))
+
+    def narrowed(rows: Bytes) -> Bytes:
+        return _bilinear(on_white(rows), (side, len(rows)))
+
+    def shortened(columns: Bytes) -> Bytes:
+        return _bilinear(columns, (columns.shape[1], side))
+
+    with ThreadPoolExecutor(_STRIPS) as pool:  # on one core this outlasts the network on a GPU
+        strips = np.array_split(pixels, min(_STRIPS, len(pixels)))
+        pixels = np.concatenate(list(pool.map(narrowed, strips)))
+        return np.hstack(list(pool.map(shortened, np.hsplit(pixels, _STRIPS))))
+
+
+def _bilinear(pixels: Bytes, size: Size) -> Bytes:
+    image = Image.fromarray(np.ascontiguousarray(pixels))
+    return np.asarray(image.resize(size, Image.Resampling.BILINEAR))
 
 
 class ObjectModel:
@@ -61,9 +78,7 @@ class ObjectModel:
         tool.refuse_unread(self._weights.used)
 
     def decoder(self, marks: Marks) -> Graph:
-        """Few sizes serve any number of marks, since spare tokens are hidden."""
-        count = 2 + sam2.MASKS + len(marks.at) + len(marks.not_at) + (3 if marks.box else 1)
-        return self._decoders(max(_FEWEST_TOKENS, 1 << (count - 1).bit_length()))
+        return self._decoders(_token_room(marks))
 
     def encode(self, run: Run, square: Bytes) -> dict[str, Floats]:
         count = self.side // sam2.PATCH
@@ -81,7 +96,7 @@ class ObjectModel:
     ) -> list[Selection]:
         """The likeliest object first, and then the network's other readings of the marks."""
         graph, tokens = self.decoder(marks), self._tokens(marks, size)
-        spare = max(_FEWEST_TOKENS, 1 << (len(tokens) - 1).bit_length()) - len(tokens)
+        spare = _token_room(marks) - len(tokens)
         inputs = {
             "tokens": np.pad(tokens, [(0, spare), (0, 0)])[None],
             "hidden": np.pad(np.zeros(len(tokens), np.float32), (0, spare), constant_values=-1e30),
@@ -95,11 +110,11 @@ class ObjectModel:
         order = (1 + np.argsort(-found["overlaps"].ravel()[1:], kind="stable")).tolist()
         if not marks.is_ambiguous and _is_stable(masks[0]):
             order.insert(0, 0)
-        cells = np.array([*marks.at, *marks.not_at]).reshape(-1, 2) * side // size
-        return [Selection(without_specks(masks[n], cells.astype(int))) for n in order]
+        points = tuple((x / size[0], y / size[1]) for x, y in (*marks.at, *marks.not_at))
+        return [Selection(masks[n], points=points) for n in order]
 
     @cached_property
-    def _rows(self) -> Any:
+    def _rows(self) -> NDArray[np.intp]:
         return np.argsort(sam2.plane_order(self.side // sam2.PATCH, 2)[0])
 
     @cached_property
@@ -176,7 +191,7 @@ class ObjectModel:
                 (np.indices((side, side))[::-1].reshape(2, -1).T + 0.5) / side, waves.array()
             )
 
-        hint = placeholder("hint", (1, cells, hidden + OCTET), fixed=False)
+        hint = placeholder("hint", (1, cells, hidden + OCTET))
         dense = ops.linear(hint, derived("of hint", sources, (width, hint.channels), of_hint))
         logits, overlaps = sam2.decode(
             w,
@@ -254,6 +269,12 @@ def open_subject_model(source: Path | TensorFile) -> SubjectModel:
     return SubjectModel(open_tool(source, "background-remover"))
 
 
+def _token_room(marks: Marks) -> int:
+    """Few graphs serve any number of marks, since spare tokens are hidden."""
+    count = 2 + sam2.MASKS + len(marks.at) + len(marks.not_at) + (3 if marks.box else 1)
+    return max(_FEWEST_TOKENS, 1 << (count - 1).bit_length())
+
+
 def _within(config: Mapping[str, Any], key: str) -> Mapping[str, Any]:
     inner = config.get(key)
     return inner if isinstance(inner, dict) else {}
@@ -261,8 +282,8 @@ def _within(config: Mapping[str, Any], key: str) -> Mapping[str, Any]:
 
 def _side(tool: Tool, config: Mapping[str, Any]) -> int:
     side = sections.positive(tool.path, config, "image_size", _SIDE)
-    if side % (64 if tool.kind == "background-remover" else 32) or side > _LONGEST_SIDE:
-        raise sections.wrong(tool.path, config, "image_size", "a multiple of 64 up to 4096")
+    if side % 32 or side > _LONGEST_SIDE:
+        raise sections.wrong(tool.path, config, "image_size", "a multiple of 32 up to 4096")
     return side
 
 
