@@ -79,6 +79,7 @@ class StageForecast:
     tiled: bool = False
     on_cpu: bool = False
     eight_bit: bool = False  # whether any of its products are
+    from_files: int = 0  # bytes of weights that numpy reads at every run, and does not hold
 
     @property
     def peak(self) -> int:

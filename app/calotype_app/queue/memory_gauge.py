@@ -84,7 +84,10 @@ class FitBadge(Button):
         self.setEnabled(isinstance(forecast, Forecast))
         if isinstance(forecast, Forecast):
             verdict, tone = VERDICTS[forecast.verdict]
-            needed, budget = memory_size(forecast.peak_bytes), memory_size(forecast.budget)
+            # The processor holds no weights, but is slow unless the system can cache their files.
+            peak = max((each.peak + each.from_files for each in forecast.stages), default=0)
+            needed = memory_size(max(peak, forecast.peak_bytes))
+            budget = memory_size(forecast.budget)
             self.setText(f"●  {verdict} · {needed} of {budget}")
         else:
             tone = "disclosure"
@@ -111,6 +114,9 @@ class MemoryDetails(QFrame):
             content.addLayout(stages)
             pictures = f"The pictures take up to {memory_size(forecast.picture_bytes)} of RAM."
             content.addWidget(Label(pictures, "muted"))
+            if any(stage.from_files and not stage.on_cpu for stage in forecast.stages):
+                cached = "The weights stay in the system's file cache, so no peak counts them."
+                content.addWidget(Label(cached, "muted"))
             if forecast.advice:
                 content.addWidget(Label(in_window_terms(forecast.advice), "warning", wrap=True))
         self.setLayout(content)
@@ -140,7 +146,7 @@ class MemoryDetails(QFrame):
         peaks = runner.stage_peaks.value if runner.measured_model == model else {}
         table = [("Stage", "Weights", "Working", "Peak", "Last job")]
         for stage in forecast.stages:
-            sizes = (stage.weights, stage.working + stage.staging, stage.peak)
+            sizes = (stage.weights or stage.from_files, stage.working + stage.staging, stage.peak)
             measured = memory_size(peaks[stage.name]) if stage.name in peaks else "–"
             weights, working, peak = map(memory_size, sizes)
             table.append((_stage_title(stage), weights, working, peak, measured))
@@ -178,5 +184,6 @@ class MemoryGauge(QWidget):
         self.device.setText(device.name[:40] if device else "")
         self.bar.display(use)
         total = f" of {memory_size(use.device_total)}" if use.device_total else ""
-        self.amount.setText(f"{memory_size(use.device)}{total} · RAM {memory_size(use.ram)}")
+        said = f"{memory_size(use.device)}{total} · RAM {memory_size(use.ram)}"
+        self.amount.setText(said if use.ram else "")
         self.unload.setEnabled(use.device > 0 and not self._session.runner.progress.value)

@@ -256,4 +256,7 @@ def _stage_line(stage: StageForecast) -> str:
         return "on the CPU"
     parts = {name: getattr(stage, name) for name in ("weights", "working", "staging", "streamed")}
     details = [f"{memory_size(size)} {name}" for name, size in parts.items() if size]
-    return f"{memory_size(stage.peak)} ({', '.join(details + ['tiled'] * stage.tiled)})"
+    read = f", and {memory_size(stage.from_files)} of weights from the file" * bool(
+        stage.from_files
+    )
+    return f"{memory_size(stage.peak)} ({', '.join(details + ['tiled'] * stage.tiled)}){read}"

@@ -75,6 +75,12 @@ class MemoryLayout:
             values += chunk.offsets if chunk.first >= self.schedule.body else ()
         return sum(value.nbytes for value in values)
 
+    @cached_property
+    def weights_per_run(self) -> int:
+        body = self.schedule.instructions[self.schedule.body :]
+        values = {view.value for step in body if isinstance(step, Step) for view in step.operands}
+        return sum(value.nbytes for value in values if value.stored)
+
     @property
     def operations_per_run(self) -> float:
         body = self.schedule.instructions[self.schedule.body :]

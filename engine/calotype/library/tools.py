@@ -31,6 +31,7 @@ _NAMES = {
     "depth": ("depth", "union"),
 }
 _READY_MADE = "pose|scribble|soft[-_ ]?edge|tile|seg|normal|paint"
+_FOR_DRAWINGS = re.compile(r"anim[ae]|manga|toon|comic|line[-_ ]?art|pixel[-_ ]?art", re.IGNORECASE)
 _MAPS: Mapping[Keep, Map] = {"edges": "canny", "depth": "depth", "style": "none"}
 _Opened = TypeVar("_Opened")
 TOOL_KINDS = ("detector", "depth", "image-encoder")
@@ -55,14 +56,17 @@ class ControlFacts:
 
 
 def upscaler(near: Path | None = None) -> Path | Download:
-    """The strongest architecture at the largest usual scale. One of 1× enlarges nothing."""
+    """One for any picture, of the strongest architecture, at the largest usual scale.
 
-    def merit(variant: str) -> tuple[bool, bool]:
-        return variant.startswith("RRDB"), variant.endswith(" 4×")
+    Only its name tells that one is for drawings, and would wipe out a photograph's texture.
+    """
+
+    def merit(name: str, variant: str) -> tuple[bool, bool, bool]:
+        return not _FOR_DRAWINGS.search(name), variant.startswith("RRDB"), variant.endswith(" 4×")
 
     found = _opened(identify, installed("upscaler", near))
     enlarging = [each for each in found if not each.variant.endswith(" 1×")]
-    best = max(enlarging, key=lambda each: merit(each.variant), default=None)
+    best = max(enlarging, key=lambda each: merit(each.path.name, each.variant), default=None)
     return best.path if best else _offers("upscaler")[0]
 
 

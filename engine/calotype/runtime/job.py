@@ -68,7 +68,7 @@ def forecast(
             held = (held - evictions(held, plans, number, budget)).union(plan.shards)
         working, staging = (0, 0) if stage.on_cpu else (plan.working, plan.staging)
         weights = sum(shard.nbytes for shard in held)
-        manner = plan.streamed, plan.tiled, stage.on_cpu, plan.eight_bit
+        manner = plan.streamed, plan.tiled, stage.on_cpu, plan.eight_bit, _from_files(plan)
         rows.append(StageForecast(stage.name, weights, working, staging, *manner))
     peak = max((row.peak for row in rows), default=0)
     for stage, plan in zip(stages, plans, strict=True):
@@ -80,7 +80,22 @@ def forecast(
             "streamed, which is slower. A smaller quantisation or picture would stream less."
         )
         return Forecast("streams", budget, peak, tuple(rows), advice)
+    for row in rows:
+        if "denoise" in row.name and row.from_files and row.from_files + row.peak > ram:
+            advice = (
+                f"{memory_size(row.from_files)} of weights do not fit in the {memory_size(ram)} "
+                "of free RAM, so every step reads them from the disk again, which is slower. "
+                "A smaller quantisation would fit."
+            )
+            return Forecast("streams", budget, peak, tuple(rows), advice)
     return Forecast("fits", budget, peak, tuple(rows))
+
+
+def _from_files(plan: StagePlan) -> int:
+    """The system keeps them in its file cache, as far as there is room."""
+    if plan.shards or plan.streamed:
+        return 0
+    return sum(layout.weights_per_run for layout in plan.layouts)
 
 
 def _obstacle(stage: Stage, plan: StagePlan, budget: int, max_buffer: int, ram: int) -> str:
