@@ -15,7 +15,9 @@ from calotype.formats.writers import write_safetensors
 from calotype.library import single_parts
 from calotype.models import identify
 from calotype.models.tools import selectors
+from calotype.request.marks import Marks
 from calotype.runtime import Runtime
+from calotype.system.tasks import cancellable
 from tests.conftest import only_portable
 from tests.selection import cases
 from tests.support import models
@@ -63,7 +65,7 @@ def test_the_subject_matches_pytorch(engine, path_options, record_property):
 
 
 def forecast_of(engine, machine):
-    return engine.selector().forecast(machine, selectors.open_subject_model(cases.birefnet_file()))
+    return engine.selector().forecast(machine, cases.birefnet_file(), Marks())
 
 
 def test_small_buffers_and_little_memory_give_the_same_subject(engine):
@@ -82,8 +84,8 @@ def test_a_picture_is_encoded_once_and_stopping_loses_nothing(engine, monkeypatc
     selector, marks, asked = engine.selector(), cases.MARKS["point"], iter(range(999))
     first = selector.objects(CPU, selector.encode(CPU, cases.sam_file(), cases.photo()), marks)
     picture = selector.encode(CPU, cases.sam_file(), cases.photo())
-    with pytest.raises(Cancelled):
-        selector.objects(CPU, picture, marks, cancelled=lambda: next(asked) > 20)
+    with pytest.raises(Cancelled), cancellable(lambda: next(asked) > 20):
+        selector.objects(CPU, picture, marks)
     assert (selector.objects(CPU, picture, marks)[0].logits == first[0].logits).all()
     assert ran == ["picture's features", "masks", "masks", "masks"]
 

@@ -13,7 +13,7 @@ from calotype.library import Entry, read_text
 from calotype.provenance import Restored, restore
 from calotype_app.canvas.viewer import Viewer
 from calotype_app.core.inputs import InputFiles
-from calotype_app.core.messages import in_window_terms
+from calotype_app.core.messages import Action, in_window_terms
 from calotype_app.core.services import Services
 from calotype_app.editor.batches import Batches
 from calotype_app.editor.controls import ControlChooser
@@ -181,6 +181,8 @@ class FileOpener:
             case "detector":
                 self._use_part(entry)
                 self._draft.edit(fix_faces=True)
+            case "selector" | "background-remover":
+                self._offer_folder(entry)
             case "embedding":
                 self._messages.tell(
                     f"{file.name} is an embedding. Keep it in one of your model folders, "
@@ -188,6 +190,13 @@ class FileOpener:
                 )
             case _:
                 self._use_part(entry)
+
+    def _offer_folder(self, entry: Entry) -> None:
+        """For a network that the canvas finds in the library, and that is no part of a request."""
+        folder = entry.path.parent
+        add = Action("Add its folder", lambda: self._library.add_folder(folder))
+        where = "The canvas uses it once it is in one of your model folders."
+        self._messages.tell(f"{entry.path.name} is {entry.variant}. {where}", add)
 
     def _use_upscaler(self, entry: Entry) -> None:
         request, undo = self._draft.request.value, self._draft.snapshot()

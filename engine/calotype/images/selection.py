@@ -53,8 +53,8 @@ class Selection:
 
         size = photo.size
         if self.is_matte:
-            opacity: Floats = 0.5 + 0.5 * np.tanh(self.logits / 2)
-            levels = to_bytes((opacity * 255 - _FAINT) / (255 - 2 * _FAINT))
+            opacity = 127.5 + 127.5 * np.tanh(self.logits / 2)
+            levels = to_bytes(np.asarray((opacity - _FAINT) / (255 - 2 * _FAINT), np.float32))
             shrinks = max(size) < len(levels)
             how = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
             return np.asarray(cv2.resize(levels, size, interpolation=how), np.uint8)

@@ -27,11 +27,10 @@ from calotype.request.marks import Marks
 from calotype.request.picture_data import located
 from calotype.runtime import JobPlan, Runtime, Stage
 from calotype.system.arrays import Bytes, Floats
-from calotype.system.tasks import cancellable, check_cancelled
+from calotype.system.tasks import cancellation, check_cancelled
 
 #: The options of a request that a selection heeds.
 DEVICE_OPTIONS = ("device", "kernels", "memory", "max_buffer")
-IsCancelled = Callable[[], bool] | None
 _ONE_POINT = Marks(at=((0, 0),))
 
 
@@ -48,7 +47,7 @@ class EncodedPicture:
 class Selector:
     """An engine's `selector`. `machine` is any request, of which the DEVICE_OPTIONS count.
 
-    Each method may be called from any thread, and raises Cancelled soon after `cancelled` holds.
+    Each method may be called from any thread, and is stopped through `cancellable`.
     """
 
     def __init__(
@@ -61,9 +60,8 @@ class Selector:
         self._plan: JobPlan | None = None
         self._last: EncodedPicture | None = None
 
-    def forecast(
-        self, machine: Request, model: ObjectModel | SubjectModel, marks: Marks = _ONE_POINT
-    ) -> Forecast:
+    def forecast(self, machine: Request, network: Path, marks: Marks) -> Forecast:
+        model = _opened(network, marks)
         with self._turn:
             return self._open(machine).plan(_stages(model, marks)).forecast
 
@@ -71,15 +69,13 @@ class Selector:
         with self._turn:
             return self._open(machine).info
 
-    def encode(
-        self, machine: Request, network: Path, pixels: Bytes, cancelled: IsCancelled = None
-    ) -> EncodedPicture:
+    def encode(self, machine: Request, network: Path, pixels: Bytes) -> EncodedPicture:
         """The slow part of selecting objects. The last picture is not encoded again."""
         model, last = open_object_model(network), self._last
         square = stretched(pixels, model.side)
         if last and last.model is model and np.array_equal(last.square, square):
             return replace(last, size=size_of(pixels))
-        with self._working(machine, _stages(model, _ONE_POINT), cancelled) as runtime:
+        with self._working(machine, _stages(model, _ONE_POINT)) as runtime:
             features = model.encode(runtime.run, square)
         self._last = EncodedPicture(model, size_of(pixels), square.copy(), features)
         return self._last
@@ -90,21 +86,18 @@ class Selector:
         picture: EncodedPicture,
         marks: Marks,
         previous: Selection | None = None,
-        cancelled: IsCancelled = None,
     ) -> list[Selection]:
         """The likeliest first. `previous` is what the marks refine."""
         marks.check_within(picture.size, "the picture")
-        with self._working(machine, _stages(picture.model, marks), cancelled) as runtime:
+        with self._working(machine, _stages(picture.model, marks)) as runtime:
             return picture.model.select(
                 runtime.run, picture.features, picture.size, marks, previous
             )
 
-    def subject(
-        self, machine: Request, network: Path, pixels: Bytes, cancelled: IsCancelled = None
-    ) -> Selection:
+    def subject(self, machine: Request, network: Path, pixels: Bytes) -> Selection:
         model = open_subject_model(network)
         square = stretched(pixels, model.side)
-        with self._working(machine, _stages(model, Marks()), cancelled) as runtime:
+        with self._working(machine, _stages(model, Marks())) as runtime:
             return model.select(runtime.run, square)
 
     def notices(self) -> list[str]:
@@ -138,22 +131,24 @@ class Selector:
         return self._runtime
 
     @contextmanager
-    def _working(
-        self, machine: Request, stages: tuple[Stage, ...], cancelled: IsCancelled
-    ) -> Iterator[Runtime]:
+    def _working(self, machine: Request, stages: tuple[Stage, ...]) -> Iterator[Runtime]:
         """The plan lasts from click to click, and with it the features on the device."""
-        with self._turn, cancellable(cancelled), np.errstate(all="ignore"):
+        with self._turn, np.errstate(all="ignore"):
             check_cancelled()
-            runtime, self._cancelled = self._open(machine), cancelled
+            runtime, self._cancelled = self._open(machine), cancellation()
             if self._plan is None or self._plan.stages != stages:
                 self._plan, plan = None, runtime.plan(stages)
                 if plan.forecast.verdict != "fits" or any(each.tiled for each in plan.plans):
                     self._make_room(0)
                     plan = runtime.plan(stages)
                 self._make_room(machine.memory and machine.memory - plan.forecast.peak_bytes)
-                runtime.begin(plan, lambda: bool(self._cancelled and self._cancelled()))
+                runtime.begin(plan, lambda: self._cancelled())
                 self._plan = plan
             yield runtime
+
+
+def _opened(network: Path, marks: Marks) -> ObjectModel | SubjectModel:
+    return open_object_model(network) if marks else open_subject_model(network)
 
 
 def _stages(model: ObjectModel | SubjectModel, marks: Marks) -> tuple[Stage, ...]:
@@ -171,7 +166,7 @@ class SelectJob:
         self._file = located(request.image)
         self.photo, self.notices = load_photo_with_notices(self._file)
         marks.check_within(self.photo.size, self._file.name)
-        self.model = (open_object_model if marks else open_subject_model)(self._network)
+        self.model = _opened(self._network, marks)
 
     @cached_property
     def _network(self) -> Path:
@@ -188,22 +183,21 @@ class SelectJob:
         return path
 
     def forecast(self) -> Forecast:
-        forecast = self._selector.forecast(self._request, self.model, self._marks)
+        forecast = self._selector.forecast(self._request, self._network, self._marks)
         values = self.photo.values  # it, its sRGB copy, the mask and the cut-out
         pictures = 2 * values.nbytes + values[..., 0].size * (5 + values.itemsize)
         return replace(forecast, picture_bytes=pictures)
 
-    def run(self, *, cut: bool, cancelled: IsCancelled = None) -> Photo:
+    def run(self, *, cut: bool) -> Photo:
         """The mask, or the picture with that as its alpha."""
         selector, request, pixels = self._selector, self._request, self.photo.srgb()
         if self._marks:
-            encoded = selector.encode(request, self._network, pixels, cancelled)
-            found = selector.objects(request, encoded, self._marks, cancelled=cancelled)[0]
+            encoded = selector.encode(request, self._network, pixels)
+            found = selector.objects(request, encoded, self._marks)[0]
         else:
-            found = selector.subject(request, self._network, pixels, cancelled)
+            found = selector.subject(request, self._network, pixels)
         self.notices += selector.notices()
         if found.is_empty:
             self.notices.append(f"Nothing was found to select in {self._file.name}.")
-        with cancellable(cancelled):
-            mask = found.mask(self.photo)
-            return cut_out(self.photo, mask) if cut else Photo(mask[..., None])
+        mask = found.mask(self.photo)
+        return cut_out(self.photo, mask) if cut else Photo(mask[..., None])

@@ -24,6 +24,11 @@ def cancellable(is_cancelled: Callable[[], bool] | None) -> Iterator[None]:
         _is_cancelled.reset(token)
 
 
+def cancellation() -> Callable[[], bool]:
+    """What `check_cancelled` asks here, for work that goes on elsewhere."""
+    return _is_cancelled.get() or (lambda: False)
+
+
 def check_cancelled() -> None:
     is_cancelled = _is_cancelled.get()
     if is_cancelled and is_cancelled():
