@@ -85,8 +85,12 @@ def test_no_option_of_a_picture_is_active_unseen(app, tmp_path):
         ({}, {"prediction": "v", "zero_terminal_snr": True, "parts": [models.vae()]}),
         ({}, {"controls": [control], "image": picture, "fast_decode": True}),
         (start, {"strength": 0.3, "mask": picture, "extend": (8, 0, 0, 0), "upscale": True}),
-        (masked, {"only_masked": True, "mask_blur": 3}),
+        (masked, {"only_masked": True, "mask_blur": 3, "decode_all": True}),
         (hires, {"hires_strength": 0.2, "hires_steps": 7, "upscaler": tmp_path / "4x.pth"}),
+        (hires, {"hires_latent": True, "hires_filter": "area", "hires_seed": 2**64 - 1}),
+        (hires, {"hires_sampler": "heun", "hires_schedule": "beta", "hires_cfg": 3}),
+        ({}, {"like": "comfyui", "shift": 3, "step_rng": "cuda", "seed_delta": 31337}),
+        ({}, {"brownian": True, "weight_norm": False, "zero_negative": True}),
         (upscale, {"scale": 3, "redraw": 0.3, "upscaler": tmp_path / "4x.pth"}),
         ({"fix_faces": True}, {"face_strength": 0.9}),
     ]

@@ -12,7 +12,7 @@ from calotype_app.core.widgets.basics import (
     column,
     row,
 )
-from calotype_app.core.widgets.fields import ChoiceBox, captioned
+from calotype_app.core.widgets.fields import ChoiceBox, SeedBox, SwitchBox, captioned
 from calotype_app.core.widgets.fold import Fold
 from calotype_app.editor.model_section import changed, phrase
 from calotype_app.editor.model_status import ModelStatus
@@ -23,6 +23,7 @@ from calotype_app.session import Session
 SUMMED_UP = (
     *("clip_skip", "cfg_rescale", "cfg_norm", "step_cache", "precision", "prediction"),
     *("zero_terminal_snr", "rng", "parts", "seamless", "fast_decode"),
+    *("step_rng", "seed_delta", "brownian", "weight_norm", "zero_negative"),
 )
 PREDICTIONS = (
     ((None, None), "As the file says"),
@@ -37,6 +38,7 @@ class AdvancedSection(PaneSection):
         super().__init__(session)
         self._other_parts: list[str] = []
         self._build_picture_controls()
+        self._build_conventions()
         self.device = ChoiceBox("Device", "Where the pictures are computed", self.setter("device"))
         self._prediction_row = captioned("Prediction", self.prediction)
         self._parts = column(spacing=2)
@@ -50,11 +52,16 @@ class AdvancedSection(PaneSection):
                 self.step_cache,
                 self.precision,
                 self._prediction_row,
+                self.like,
                 captioned("Noise", self.noise),
+                *self._of_noise.values(),
                 captioned("VAE", self.vae),
                 self._parts,
                 captioned("Device", self.device),
                 self.cfg_norm,
+                self.brownian,
+                self.weight_norm,
+                self.zero_negative,
                 self.seamless,
                 self.fast_decode,
                 row(self.reset, None),
@@ -124,13 +131,52 @@ class AdvancedSection(PaneSection):
         )
         self.noise = ChoiceBox(
             "Noise",
-            "Which program's pictures a seed reproduces",
+            "Which generator draws a seed's noise",
             self.setter("rng"),
             (("cpu", "As ComfyUI"), ("cuda", "As A1111")),
         )
         self.vae = ChoiceBox("VAE", "The part that turns the result into pixels", self._choose_vae)
         hint = "Use the tiny autoencoder: quicker, and a little rougher"
         self.fast_decode = OptionField(self.session, "fast_decode", "Fast decoding", hint)
+
+    def _build_conventions(self) -> None:
+        hint = "Whose noise, prompt weights and step counts to follow, to remake its pictures"
+        self.like = OptionField(self.session, "like", "Like", hint)
+        self.step_noise = ChoiceBox(
+            "Step noise",
+            "Which generator draws the noise that the sampler adds",
+            self.setter("step_rng"),
+            ((None, "Automatic"), ("cpu", "CPU"), ("cuda", "NVIDIA")),
+        )
+        self.seed_delta = SeedBox(
+            "ENSD",
+            "Added to the seed of the noise that the sampler adds",
+            lambda delta: self.draft.edit(seed_delta=delta or 0),
+        )
+        self.seed_delta.setPlaceholderText("0")
+        self._of_noise = {
+            "step_rng": captioned("Step noise", self.step_noise),
+            "seed_delta": captioned("ENSD", self.seed_delta),
+        }
+        hint = "Keeps a seed's picture alike at any number of steps"
+        self.brownian = SwitchBox("Brownian tree", hint, self.setter("brownian"))
+        self.weight_norm = SwitchBox(
+            "Normalise prompt weights",
+            "Off is A1111's No norm",
+            lambda on: self.draft.edit(weight_norm=None if on else False),
+        )
+        hint = "Zeros in place of a negative prompt, as ComfyUI's ConditioningZeroOut gives"
+        self.zero_negative = OptionField(self.session, "zero_negative", "Zeroed negative", hint)
+
+    def _display_conventions(self, request: Request, facts: ModelStatus) -> None:
+        shown = self._of_noise | {"brownian": self.brownian, "weight_norm": self.weight_norm}
+        for name, widget in shown.items():
+            widget.setVisible(facts.heeds(name) or bool(changed(request, (name,))))
+        self.step_noise.display(request.step_rng)
+        self.seed_delta.display(request.seed_delta or None)
+        usual = request.conventions.brownian
+        self.brownian.setChecked(usual if request.brownian is None else request.brownian)
+        self.weight_norm.setChecked(request.weight_norm is not False)
 
     def display(self, request: Request, facts: ModelStatus) -> None:
         names = changed(request, tuple(filter(facts.heeds, SUMMED_UP)))
@@ -140,6 +186,7 @@ class AdvancedSection(PaneSection):
         overridden = (request.prediction, bool(request.zero_terminal_snr))
         self.prediction.display(overridden if request.prediction else (None, None))
         self.noise.display(request.rng)
+        self._display_conventions(request, facts)
         self._display_parts(request)
         self._display_machine(request)
 

@@ -140,9 +140,11 @@ class Draft:
         self.edit(loras=[lora for lora in self.request.value.loras if lora.file != file])
         self.switch_lora(file, on=True)
 
-    def set_lora_strength(self, file: str, strength: float) -> None:
+    def change_lora(self, file: str, **strengths: Any) -> None:
         loras = self.request.value.loras
-        self.edit(loras=[Lora(file, strength) if lora.file == file else lora for lora in loras])
+        self.edit(
+            loras=[replace(lora, **strengths) if lora.file == file else lora for lora in loras]
+        )
 
     def switch_lora(self, file: str, *, on: bool) -> None:
         self.muted.set(self.muted.value - {file} if on else self.muted.value | {file})

@@ -5,14 +5,20 @@ from pathlib import Path
 
 from calotype import Request, library
 from calotype.library import Download
-from calotype.request import LANCZOS, OPTIONS
+from calotype.request import LANCZOS, OPTIONS, options
+from calotype_app.core.watched import Watched
 from calotype_app.core.widgets.basics import Label, column, frame, row, show_if
-from calotype_app.core.widgets.fields import ChoiceBox, SliderField, SwitchBox, captioned
+from calotype_app.core.widgets.fields import ChoiceBox, SeedBox, SliderField, SwitchBox, captioned
+from calotype_app.core.widgets.fold import Fold
+from calotype_app.editor.model_section import changed
 from calotype_app.editor.model_status import ModelStatus
 from calotype_app.editor.opener import USUAL_ENLARGEMENT
 from calotype_app.editor.section import OptionField, PaneSection, in_effect
 from calotype_app.models.download_offer import DownloadOffer
 from calotype_app.session import Session
+
+_LATENT = object()  # among the upscalers
+_AS_THE_FIRST = "As the first pass"
 
 
 def _header_switch(name: str, hint: str, edited: Callable[[bool], object]) -> SwitchBox:
@@ -44,21 +50,57 @@ class HiresSection(PaneSection):
         self.strength = OptionField(session, "hires_strength", "Strength", hint)
         self.steps = SliderField(
             "Steps of the second pass",
-            "Only the share of them that the strength gives is run",
+            "Only the strength's share of them is run, unless another program is followed",
             self.setter("hires_steps"),
             usual=(1, 50),
             limits=OPTIONS["hires_steps"].limits,
             caption="Steps",
         )
         self.upscaler = ChoiceBox(
-            "Upscaler", "What enlarges the picture before the second pass", self.setter("upscaler")
+            "Upscaler", "What enlarges the picture before the second pass", self._choose_upscaler
         )
         self.download = DownloadOffer(session.editor.downloads, then=self._use_download)
         fields = (self.scale, self.strength, self.steps, captioned("Upscaler", self.upscaler))
-        self._fields = frame(column(*fields, self.download, spacing=6, margins=(0, 0, 0, 4)))
+        self.own = self._own_settings()
+        self._fields = frame(
+            column(*fields, self.download, self.own, spacing=6, margins=(0, 0, 0, 4))
+        )
         header = row(Label("High resolution", "heading"), self.final_size, None, self.switch)
         self.setLayout(column(header, self._fields, spacing=4))
         self.follow(session.editor.library.listing)
+
+    def _own_settings(self) -> Fold:
+        self.choices: dict[str, ChoiceBox] = {}
+        rows = []
+        for name, caption, usual in (
+            ("hires_filter", "Filter", "Automatic"),
+            ("hires_sampler", "Sampler", _AS_THE_FIRST),
+            ("hires_schedule", "Schedule", _AS_THE_FIRST),
+        ):
+            kind, title = OPTIONS[name].kind, f"{caption} of the second pass"
+            assert isinstance(kind, options.Choice)
+            offered = [(None, usual), *kind.labels.items()]
+            self.choices[name] = ChoiceBox(title, title, self.setter(name), offered)
+            rows.append(captioned(caption, self.choices[name]))
+        self.cfg = SliderField(
+            "CFG of the second pass",
+            "At 0 it is the first pass's",
+            lambda cfg: self.draft.edit(hires_cfg=cfg or None),
+            usual=(0, 15),
+            limits=OPTIONS["hires_cfg"].limits,
+            step=0.5,
+            caption="CFG",
+        )
+        self.cfg.box.setSpecialValueText("Same")
+        hint = "Leave it empty for the first pass's"
+        self.seed = SeedBox("Seed of the second pass", hint, self.setter("hires_seed"))
+        self.seed.setPlaceholderText(_AS_THE_FIRST)
+        fields = column(*rows, self.cfg, captioned("Seed", self.seed), spacing=6)
+        return Fold("Its own settings", Watched(False), fields)
+
+    def _choose_upscaler(self, chosen: object) -> None:
+        is_latent = chosen is _LATENT
+        self.draft.edit(upscaler=None if is_latent else chosen, hires_latent=is_latent)
 
     def display(self, request: Request, facts: ModelStatus) -> None:
         # What lies outside a mask must stay as it is.
@@ -71,12 +113,20 @@ class HiresSection(PaneSection):
             self.scale.display(request.hires)
             self.steps.display(request.hires_steps or in_effect(request, facts, "steps") or 1)
             self._display_upscaler(None if request.upscaler == LANCZOS else request.upscaler)
+            if request.hires_latent:
+                self.upscaler.display(_LATENT)
+            for name, box in self.choices.items():
+                box.display(getattr(request, name))
+            self.cfg.display(request.hires_cfg or 0)
+            self.seed.display(request.hires_seed)
+            own = changed(request, (*self.choices, "hires_cfg", "hires_seed"))
+            self.own.header.state(", ".join(OPTIONS[name].label.split()[-1] for name in own))
 
     def _display_upscaler(self, chosen: str | Path | None) -> None:
         upscalers = dict(self.session.editor.library.listing.value.upscalers)
         if chosen:
             upscalers.setdefault(str(chosen), Path(chosen).stem)
-        self.upscaler.offer([(None, "Plain (Lanczos)"), *upscalers.items()])
+        self.upscaler.offer([(None, "Plain (Lanczos)"), (_LATENT, "Latent"), *upscalers.items()])
         self.upscaler.display(chosen)
         offers = (each for each in library.single_parts() if each.files[0].role == "upscaler")
         offer = None if upscalers else next(offers, None)

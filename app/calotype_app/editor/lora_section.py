@@ -53,18 +53,37 @@ class LoraRow(QFrame):
         self.strength = SliderField(
             f"Strength of {name}",
             "1 is as trained; below 0 it works in reverse",
-            partial(draft.set_lora_strength, file),
+            lambda strength: draft.change_lora(file, strength=strength),
             usual=(-1, 2),
             limits=(-MAX_LORA_STRENGTH, MAX_LORA_STRENGTH),
             step=0.05,
             caption="",
         )
+        self.text_strength = SliderField(
+            f"Text strength of {name}",
+            "Its strength on the text encoder",
+            lambda strength: draft.change_lora(file, text_strength=strength),
+            usual=(-1, 2),
+            limits=(-MAX_LORA_STRENGTH, MAX_LORA_STRENGTH),
+            step=0.05,
+            caption="Text",
+        )
+        self.apart = IconButton(
+            "sliders",
+            f"Two strengths for {name}",
+            lambda: draft.change_lora(
+                file, text_strength=self.strength.box.value() if self.apart.isChecked() else None
+            ),
+            "Give the text encoder a strength of its own",
+        )
+        self.apart.setCheckable(True)
         self.report = Label(wrap=True)
         self.triggers = FlowLayout(4)
-        title = row(self.name, self.switch, self.remove, spacing=2)
+        title = row(self.name, self.apart, self.switch, self.remove, spacing=2)
         self.setLayout(
             column(
                 row(column(self.tile, None), column(title, self.strength, spacing=2)),
+                self.text_strength,
                 self.report,
                 self.triggers,
                 spacing=4,
@@ -81,6 +100,10 @@ class LoraRow(QFrame):
         self.strength.setEnabled(self.switch.isChecked())
         self.strength.setVisible(not refusal)
         self.strength.display(lora.strength)
+        self.apart.setChecked(lora.text_strength is not None)
+        self.text_strength.setVisible(lora.text_strength is not None and not refusal)
+        self.text_strength.setEnabled(self.switch.isChecked())
+        self.text_strength.display(lora.text_strength or 0)
         words: tuple[str, ...] = ()
         if refusal:
             self.report.say(

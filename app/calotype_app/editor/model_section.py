@@ -38,10 +38,12 @@ from calotype_app.session import Session
 WITHOUT_CONTROL = {
     "upscale": ("scale", "redraw", "upscaler"),
     "sigmas": (),
+    "decode_all": (),
     "kernels": (),
     "max_buffer": (),
 }
 _SENTENCES = {
+    "decode_all": "The picture is decoded anew outside the mask too, as in ComfyUI",
     "upscale": "The start image is upscaled",
     "sigmas": "Listed noise levels replace the steps and the schedule",
 }

@@ -62,7 +62,7 @@ class ModelStatus:
             loras=tuple(lora for lora in request.loras if not self.refusal(str(lora.file))),
             references=request.references if self.heeds("references") else (),
             controls=controls,
-            **rules.defaults(() if cfg > 1 else rules.OF_CFG),
+            **rules.defaults(() if replace(request, cfg=cfg).uses_negative else rules.OF_CFG),
         )
         return self._without_idle_tools(rules.without_idle(request))
 

@@ -9,6 +9,7 @@ from PySide6.QtGui import QImage
 
 from calotype import Request
 from calotype.library import display_name
+from calotype.request.conventions import OWN
 from calotype_app.editor.chips import Chip, ChipBar
 from calotype_app.editor.model_status import ModelStatus, keep_of
 from calotype_app.models.file_tile import preview_of
@@ -27,7 +28,7 @@ class RequestChips(QObject):
 
     def _chips(self) -> Iterator[Chip]:
         request, facts = self._draft.request.value, self._session.editor.forecaster.facts.value
-        for part in (self._pictures, self._controls, self._loras, self._passes):
+        for part in (self._like, self._pictures, self._controls, self._loras, self._passes):
             yield from part(request, facts)
 
     def _opener(self, option: str) -> Callable[[], object]:
@@ -90,6 +91,16 @@ class RequestChips(QObject):
                     self._opener("loras"),
                     is_refused,
                 )
+
+    def _like(self, request: Request, facts: ModelStatus) -> Iterator[Chip]:
+        if (like := request.conventions) is not OWN:
+            yield Chip(
+                f"Like {like.title}",
+                f"Noise, prompt weights and steps work as in {like.title}",
+                "reuse",
+                remove=self._undoable("the conventions", partial(self._draft.reset, "like")),
+                clicked=self._opener("like"),
+            )
 
     def _passes(self, request: Request, facts: ModelStatus) -> Iterator[Chip]:
         for option, is_on, text, icon in (

@@ -2,13 +2,13 @@
 
 import math
 
-from PySide6.QtCore import QPointF, QRectF, QRegularExpression, Qt
-from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen, QRegularExpressionValidator
-from PySide6.QtWidgets import QAbstractButton, QLineEdit
+from PySide6.QtCore import QPointF, QRectF, Qt
+from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen
+from PySide6.QtWidgets import QAbstractButton
 
 from calotype import Request
 from calotype.request import OPTIONS
-from calotype.request.request import MAX_SEED, MAX_SIDE, MIN_SIDE
+from calotype.request.request import MAX_SIDE, MIN_SIDE
 from calotype_app.core.phrases import value_text
 from calotype_app.core.widgets import theme
 from calotype_app.core.widgets.basics import (
@@ -20,7 +20,7 @@ from calotype_app.core.widgets.basics import (
     row,
     show_if,
 )
-from calotype_app.core.widgets.fields import NumberBox, SliderField, captioned
+from calotype_app.core.widgets.fields import NumberBox, SeedBox, SliderField, captioned
 from calotype_app.core.widgets.fold import Fold
 from calotype_app.core.widgets.tiles import rounded
 from calotype_app.editor.model_status import ModelStatus
@@ -176,12 +176,17 @@ class SamplingSection(PaneSection):
             usual=(1, 16),
             limits=OPTIONS["count"].limits,
         )
-        self.seed = QLineEdit()
-        describe(self.seed, "Seed", "The same seed and settings give the same picture")
-        self.seed.setValidator(
-            QRegularExpressionValidator(QRegularExpression(r"\s*(-1?|\d{0,20})\s*"))
+        self.shift = SliderField(
+            "Shift",
+            "A higher one spends more steps on the layout. At 0 it is the model's own.",
+            lambda shift: self.draft.edit(shift=shift or None),
+            usual=(0, 10),
+            limits=(0, OPTIONS["shift"].limits[1]),
+            step=0.1,
         )
-        self.seed.textEdited.connect(self._seed_typed)
+        self.shift.box.setSpecialValueText("Auto")
+        hint = "The same seed and settings give the same picture"
+        self.seed = SeedBox("Seed", hint, self.setter("seed"))
         self.lock = IconButton(
             "unlocked",
             "Lock the seed",
@@ -199,7 +204,7 @@ class SamplingSection(PaneSection):
         )
         self.another = IconButton("dice", "Another variation", self._vary_anew)
         self._variation_row = frame(row(self.variation, self.another, spacing=6))
-        fields = (self.steps, self.cfg, self.guidance, self.sampler, self.schedule)
+        fields = (self.steps, self.cfg, self.guidance, self.sampler, self.schedule, self.shift)
         #: The pane puts it with the other folds.
         self.fold = Fold("Sampling", session.editor.sampling_open, column(*fields, spacing=6))
         self.setLayout(column(self.count, seed, self._variation_row, spacing=6))
@@ -212,12 +217,13 @@ class SamplingSection(PaneSection):
             if value is not None:
                 field.display(value)
         self.guidance.setVisible(facts.heeds("guidance"))
+        self.shift.setVisible(facts.heeds("shift") or request.shift is not None)
+        self.shift.display(request.shift or 0)
         self.count.display(request.count)
         self.fold.header.state(_summary(request, facts))
 
         locked, last = request.seed is not None, self.draft.last_seed.value
-        if request.seed != _parsed(self.seed.text()):
-            self.seed.setText(str(request.seed) if locked else "")
+        self.seed.display(request.seed)
         self.seed.setPlaceholderText("Random" if last is None else f"Random · {last}")
         self.lock.setChecked(locked)
         self.lock.show_icon(*(("locked", "accent") if locked else ("unlocked", "muted")))
@@ -230,26 +236,15 @@ class SamplingSection(PaneSection):
     def _vary_anew(self) -> None:
         self.draft.vary(self.variation.box.value(), anew=True)
 
-    def _seed_typed(self, text: str) -> None:
-        seed = _parsed(text)
-        if seed is not None and seed > MAX_SEED:
-            self.seed.undo()
-        else:
-            self.draft.edit(seed=seed)
-
 
 def _summary(request: Request, facts: ModelStatus) -> str:
     chief = "guidance" if facts.heeds("guidance") else "cfg"
     forms = {"steps": "{} steps", chief: "CFG {}" if chief == "cfg" else "guidance {}"}
     values = {name: in_effect(request, facts, name) for name in (*forms, "sampler", "schedule")}
+    forms["shift"], values["shift"] = "shift {}", request.shift
     said = (
         forms.get(name, "{}").format(value_text(name, value))
         for name, value in values.items()
         if value is not None
     )
     return " · ".join(said)
-
-
-def _parsed(seed: str) -> int | None:
-    """Nothing, and the -1 of other programs, mean a random seed."""
-    return int(seed) if seed.strip().isdecimal() else None

@@ -101,7 +101,7 @@ def parse_parentheses(prompt: str) -> list[WeightedText]:
     """As ComfyUI reads weights: an inner number replaces the outer, and only ( ) are markup.
 
     The runs are not joined, since each is tokenized by itself. From a bracket that is left open,
-    all is text.
+    all is text, unless it can take the one that closes at the very end.
     """
     prompt = _accepted(prompt)
     closing: dict[int, int] = {}
@@ -113,9 +113,10 @@ def parse_parentheses(prompt: str) -> list[WeightedText]:
             _check_nesting(len(opened))
         elif opened:
             closing[opened.pop()] = place
+    opening = {end: place for place, end in closing.items()}
     spans: list[WeightedText] = []
     groups = [(len(prompt), len(prompt), 1.0)]  # where the text and the group end, and its weight
-    start = depth = 0  # the depth counts brackets that close nothing
+    start = depth = 0  # below 0, brackets are text
 
     def flush(end: int) -> None:
         if text := unescaped(prompt[start:end]):
@@ -124,14 +125,17 @@ def parse_parentheses(prompt: str) -> list[WeightedText]:
     for place in marks:
         if place == groups[-1][1]:
             flush(groups[-1][0])
-            start = groups.pop()[1] + 1
+            start, depth = groups.pop()[1] + 1, 0
         elif prompt[place] == ")" or depth < 0:
             depth += 1 if prompt[place] == "(" else -1
         else:
             flush(place)
             start = place
             if place not in closing:
-                break
+                if (last := groups[-1][0] - 1) not in opening:
+                    depth = -len(prompt)
+                    continue
+                closing[place] = closing.pop(opening[last])
             end, weight, start = closing[place], groups[-1][2] * _STEP, place + 1
             number = _LAST_NUMBER.search(prompt, max(start + 1, end - _LONGEST_NUMBER), end)
             end, weight = (number.start(), float(number[1])) if number else (end, weight)

@@ -31,6 +31,11 @@ class NoiseSchedule(ABC):
         """The share of all timesteps that lie above this sigma."""
 
     @property
+    @abstractmethod
+    def is_tabled(self) -> bool:
+        """Whether it is read as `Conventions.tabled` says."""
+
+    @property
     def table_length(self) -> int:
         return LAST_TIMESTEP + 1
 
@@ -63,6 +68,10 @@ class DiscreteSchedule(NoiseSchedule):
     sigmas: Floats  # by timestep, so rising
     logarithmic: bool = False  # between two timesteps, as k-diffusion has it
 
+    @property
+    def is_tabled(self) -> bool:
+        return self.logarithmic
+
     def at(self, timesteps: Doubles) -> Doubles:
         table = np.linspace(0, LAST_TIMESTEP, len(self.sigmas))
         if self.logarithmic:
@@ -86,6 +95,10 @@ class FlowSchedule(NoiseSchedule):
 
     shift: float = 1.0
     table: int | None = None  # its length, where a program's schedules read a table of levels
+
+    @property
+    def is_tabled(self) -> bool:
+        return self.table is not None
 
     @property
     def table_length(self) -> int:

@@ -9,7 +9,6 @@ import numpy as np
 from calotype.errors import InputError, OptionName
 from calotype.sampling.noise_levels import (
     LAST_TIMESTEP,
-    DiscreteSchedule,
     Doubles,
     FlowSchedule,
     NoiseSchedule,
@@ -81,8 +80,10 @@ def normal(levels: NoiseSchedule, steps: int) -> Doubles:
 def simple(levels: NoiseSchedule, steps: int) -> Doubles:
     if _is_continuous(levels):
         return levels.at(LAST_TIMESTEP - np.arange(steps) * _TIMESTEPS / steps)
-    length = levels.table_length
-    return levels.entries(length - 1 - np.arange(steps) * length / steps // 1)
+    length, counted = levels.table_length, np.arange(steps)
+    # The other programs divide first, which now and then falls one entry short.
+    passed = counted * (length / steps) if levels.is_tabled else counted * length / steps
+    return levels.entries(length - 1 - passed // 1)
 
 
 def sgm_uniform(levels: NoiseSchedule, steps: int) -> Doubles:
@@ -107,7 +108,8 @@ def beta(levels: NoiseSchedule, steps: int) -> Doubles:
 def beta_of_whole_timesteps(levels: NoiseSchedule, steps: int) -> Doubles:
     """Steps that would share a timestep are one."""
     quantiles = _beta_quantiles(np.linspace(1, 0, steps, endpoint=False))
-    return levels.entries(np.unique(np.rint((levels.table_length - 1) * quantiles))[::-1])
+    places = np.rint((levels.table_length - 1) * quantiles + 1e-6)  # SciPy's median is a hair high
+    return levels.entries(np.unique(places)[::-1])
 
 
 def beta_of_sigmas(levels: NoiseSchedule, steps: int) -> Doubles:
@@ -130,18 +132,18 @@ def align_your_steps(
     chosen: Doubles = np.exp(np.interp(positions, np.arange(len(table)), np.log(table)))
     if isinstance(levels, FlowSchedule):
         chosen = levels.shift * chosen / (1 + levels.shift * chosen)
-    if not (isinstance(levels, DiscreteSchedule) and levels.logarithmic):  # which takes it as it is
+    if isinstance(levels, FlowSchedule) or not levels.is_tabled:  # the others take it as it is
         chosen[0] = levels.highest
     return chosen
 
 
 def _is_continuous(levels: NoiseSchedule) -> bool:
-    return isinstance(levels, FlowSchedule) and levels.table is None
+    return isinstance(levels, FlowSchedule) and not levels.is_tabled
 
 
 def _least_timestep(levels: NoiseSchedule) -> float:
     """A flow's table has sigmas for timesteps, so its least one is shifted a second time."""
-    is_table = isinstance(levels, FlowSchedule) and levels.table
+    is_table = isinstance(levels, FlowSchedule) and levels.is_tabled
     return levels.lowest * _TIMESTEPS - 1 if is_table else 0
 
 

@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from PySide6.QtCore import QSignalBlocker, Qt
-from PySide6.QtGui import QWheelEvent
+from PySide6.QtCore import QRegularExpression, QSignalBlocker, Qt
+from PySide6.QtGui import QRegularExpressionValidator, QWheelEvent
 from PySide6.QtWidgets import (
     QCheckBox,
     QComboBox,
     QDoubleSpinBox,
     QFrame,
+    QLineEdit,
     QListView,
     QSizePolicy,
     QSlider,
@@ -22,6 +23,7 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
+from calotype.request.request import MAX_SEED
 from calotype_app.core.widgets.basics import Button, Label, describe, row, without_mnemonics
 
 WIDEST_CAPTION = "Memory cap"
@@ -68,6 +70,25 @@ class NumberBox(QDoubleSpinBox):
 
     def wheelEvent(self, event: QWheelEvent) -> None:
         event.ignore()  # scrolling the pane must not change what passes under the pointer
+
+
+class SeedBox(QLineEdit):
+    """For a whole number too long for a NumberBox. Nothing, and other programs' -1, are None."""
+
+    def __init__(self, name: str, hint: str, edited: Callable[[int | None], object]) -> None:
+        super().__init__()
+        describe(self, name, hint)
+        self.setValidator(QRegularExpressionValidator(QRegularExpression(r"\s*(-1?|\d{0,20})\s*")))
+        self.textEdited.connect(
+            lambda: self.undo() if (self.value() or 0) > MAX_SEED else edited(self.value())
+        )
+
+    def value(self) -> int | None:
+        return int(self.text()) if self.text().strip().isdecimal() else None
+
+    def display(self, value: int | None) -> None:
+        if value != self.value():
+            self.setText("" if value is None else str(value))
 
 
 class _Slider(QSlider):
