@@ -39,7 +39,7 @@ MARGIN = 10.0
 
 _PEER_FLAGS = {"vae": "--vae", "clip_l": "--clip-l", "clip_g": "--clip-g", "t5": "--t5xxl"}
 #: For these families the peer's --flow-shift is the shift's logarithm.
-_LOGARITHMIC = ("flux1", "flux2-klein", "krea2")
+_LOGARITHMIC = ("flux1", "flux2-dev", "flux2-klein", "krea2")
 _PEER_READS = {*TYPES, "F32", "F8_E4M3", "F8_E5M2"}
 
 

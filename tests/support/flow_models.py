@@ -169,9 +169,7 @@ def folder(family, *, base=False, **options):
         networks(family, base=base, **options),
     )
     transformer = renamed(DIFFUSERS[family], tensors["denoiser"])
-    models.write_network(
-        root / "transformer", transformer, _transformer_config(family, transformer)
-    )
+    models.write_network(root / "transformer", transformer, transformer_config(family, transformer))
     counter = {"bn.num_batches_tracked": np.array(0)} if family == "flux2-klein" else {}
     vae = models.vae_in_diffusers_names(tensors["vae"]) | counter
     models.write_network(root / "vae", vae, vae_config(family))
@@ -220,7 +218,7 @@ QWEN3_CONFIG = {
 }
 
 
-def _transformer_config(family, tensors):
+def transformer_config(family, tensors):
     if family == "z-image":
         sizes = {"dim": 96, "n_heads": 3, "n_kv_heads": 3, "n_layers": 2, "n_refiner_layers": 1}
         return sizes | {"cap_feat_dim": TEXT_WIDTH, "axes_dims": [8, 12, 12]}

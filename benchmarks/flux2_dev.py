@@ -1,0 +1,70 @@
+"""FLUX.2 dev in Q4_0 beside stable-diffusion.cpp, and streamed within 8 GiB.
+
+    python -m benchmarks.flux2_dev FOLDER [--side N] [--cpu] [--peer-python PYTHON]
+
+The files have random weights and take 28 GB. benchmarks/peers.py says what the peer needs.
+"""
+
+import argparse
+import re
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from benchmarks.files import heading, job, psnr, row, write_models
+from benchmarks.limits import MIB, observe
+from benchmarks.peers import peer_command, run
+from calotype import Engine, Request
+from calotype.models.families.flux2_dev import NAME, READING
+
+_CAP = 8 << 30
+_STEPS = 5
+
+
+def unpadded(word: str) -> str:
+    """512 tokens. The peer pads a shorter prompt after it, where diffusers pads before it."""
+    return " ".join([word] * (513 - len(READING.template(word))))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="for the model files and the pictures")
+    parser.add_argument("--side", type=int, default=1024)
+    parser.add_argument("--cpu", action="store_true", help="both programs without a GPU")
+    parser.add_argument("--peer-python", default=sys.executable)
+    args = parser.parse_args()
+    write_models(args.folder, [NAME])
+    fields = job(args.folder, NAME) | {"prompt": unpadded("red"), "steps": _STEPS}
+    fields["guidance"] = 3.5  # the peer's command takes no other
+    request = Request(**fields | {"size": (args.side,) * 2, "device": "cpu" if args.cpu else "gpu"})
+
+    output = args.folder / "peer.png"
+    log = run([*peer_command(args, request, output), "-b", 2])
+    step = float(re.findall(r"sampling completed, taking ([\d.]+)", log)[-1]) / _STEPS
+    theirs = np.asarray(Image.open(min(args.folder.glob("peer*.png"))).convert("RGB"))
+    heading("FLUX.2 dev", "Step, ms", "sd.cpp ÷ it", "Forecast, MiB", "Ledger", "PSNR, dB")
+    row("sd.cpp", f"{step * 1e3:.0f}", 1, "", "", "")
+    variants = {
+        "auto": request,
+        "exact": replace(request, precision="exact"),
+        "exact, another prompt": replace(request, precision="exact", prompt=unpadded("grey")),
+        "auto, within 8 GiB": replace(request, memory=_CAP),
+        "exact, within 8 GiB": replace(request, precision="exact", memory=_CAP),
+    }
+    with Engine() as engine:
+        for name, variant in variants.items():
+            if variant.memory:
+                engine.unload()
+            ours = observe(engine, variant)
+            sizes = ours.memory.forecast.peak_bytes, ours.memory.peak_bytes
+            times = f"{ours.step * 1e3:.0f}", f"{step / ours.step:.2f}"
+            row(
+                name, *times, *(f"{n / MIB:.2f}" for n in sizes), f"{psnr(ours.pixels, theirs):.1f}"
+            )
+
+
+if __name__ == "__main__":
+    main()
