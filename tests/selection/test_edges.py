@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from calotype.images import Photo, Traits
-from calotype.images.selection import Selection, cut_out, grown
+from calotype.images.selection import Selection, cut_out
 
 RED, GREEN = np.array([220, 30, 40]), np.array([20, 200, 60])
 WIDTH, HEIGHT, RADIUS = 900, 600, 230
@@ -60,8 +60,6 @@ def test_specks_go_but_real_holes_and_marked_specks_stay():
     assert (inside[5, 5], inside[5, 250], inside[120, 120], inside[145, 145]) == (0, 1, 1, 0)
 
 
-def test_outlines_and_growing_follow_the_edge():
+def test_an_outline_follows_the_edge():
     (line,) = Selection(depth(256, 256)).outlines((WIDTH, HEIGHT))
     assert np.abs(np.hypot(*(line - (430, 310)).T) - RADIUS).max() < 1.5
-    wider = grown((depth(WIDTH, HEIGHT) > 0).view(np.uint8), 20)
-    assert np.sqrt(np.count_nonzero(wider) / np.pi) == pytest.approx(RADIUS + 20, abs=1)

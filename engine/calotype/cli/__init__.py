@@ -14,6 +14,7 @@ from calotype.system import log
 COMMANDS = {
     "generate": ("calotype.cli.generate", "make pictures from a prompt"),
     "upscale": ("calotype.cli.upscale", "enlarge pictures, and perhaps add detail"),
+    "select": ("calotype.cli.select", "mask or cut out an object, or remove the background"),
     "serve": ("calotype.cli.serve", "let other programs make pictures, over HTTP"),
     "inspect": ("calotype.cli.inspect", "say what a model, a LoRA or a picture holds"),
     "devices": ("calotype.cli.devices", "list the GPUs and test each"),

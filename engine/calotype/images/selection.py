@@ -1,26 +1,31 @@
 """A network's coarse idea of an object, made a mask of any size with a clean edge, and cut out."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from calotype.images.blend import Box, bounds, smooth_step
+from calotype.errors import Cancelled
+from calotype.images.blend import Box, smooth_step
 from calotype.images.photo import Photo
-from calotype.images.pixels import Size, on_white, size_of, to_bytes, to_floats
+from calotype.images.pixels import Size, on_white, to_bytes, to_floats
 from calotype.system.arrays import Bytes, Floats
-from calotype.system.tasks import check_cancelled
+from calotype.system.tasks import cancellation
 
 _TILE = 384  # a large picture is worked on in such squares, and only where the edge passes
+_THREADS = 6
 _LARGEST_SPECK, _SPECKS_SHARE = 16, 0.003  # of one in cells, and of all together in the mask
 _MOST_RESHAPING = 0.08  # of an object's area over its outline's length
-_SOFTNESS = 1.6  # pixels over which an edge fades, where the colours do not tell
+_SOFTNESS = 1.6  # the fewest pixels over which an edge fades, where the colours do not tell
 _WIDE_BLUR, _NARROW_BLUR = 91, 7
 _FAINT = 3  # of 255: a matte's haze, which would keep the whole background alive
+_Slices = tuple[slice, slice]
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,13 +65,16 @@ class Selection:
             return np.asarray(cv2.resize(levels, size, interpolation=how), np.uint8)
         mask = np.empty(size[::-1], np.uint8)
         reach = self._doubt() * math.sqrt(math.prod(size)) / len(self.logits)
-        for tile, around, inner in _tiles(size, math.ceil(5 * reach) + 4):
+
+        def work(tile: Box, around: Box, inner: _Slices) -> None:
             logits = self._enlarged(size, around)
             if logits.min() > 0 or logits.max() <= 0:
                 mask[tile.slices] = 255 * (logits[0, 0] > 0)
             else:
                 colours = to_floats(on_white(photo.srgb(around)))
                 mask[tile.slices] = to_bytes(_edge(logits, colours, reach)[inner])
+
+        _by_tile(size, math.ceil(5 * reach) + 4, work)
         return mask
 
     def _doubt(self) -> float:
@@ -117,16 +125,21 @@ def _edge(logits: Floats, colours: Floats, reach: float) -> Floats:
     # Near the outline the logits place it between pixels.
     slope = np.hypot(*(cv2.Sobel(logits, -1, *way, scale=1 / 8) for way in ((1, 0), (0, 1))))
     depth = (logits / (slope + 1e-6)).clip(depth - 0.5, depth + 0.5)
-    opacity = 0.5 + depth / _SOFTNESS
+    opacity = 0.5 + depth / max(_SOFTNESS, reach / 3)
 
     if not (near := np.abs(depth) < reach).any():
         return np.asarray(opacity, np.float32)
-    window = (2 * math.ceil(3 * reach) + 3,) * 2
-    powers = np.dstack([colours, np.einsum("yxc,yxc->yx", colours, colours)])
+    step = max(int(reach / 2), 1)  # the sides' colours are wide averages, and need no more pixels
+    window, cells = (
+        (2 * math.ceil(3 * reach / step) + 3,) * 2,
+        tuple(np.array(near.nonzero()) // step),
+    )
+    few, depths = colours[::step, ::step], depth[::step, ::step]
+    powers = np.dstack([few, np.einsum("yxc,yxc->yx", few, few)])
     means, spread, known = [], np.float32(0.002), np.True_
-    for sure in (depth > reach / 2, depth < -reach / 2):
-        share = cv2.blur(sure.astype(np.float32), window)[near]
-        sums = cv2.blur(powers * sure[..., None], window)[near] / (share[:, None] + 1e-6)
+    for sure in (depths > reach / 2, depths < -reach / 2):
+        share = cv2.blur(sure.astype(np.float32), window)[cells]
+        sums = cv2.blur(powers * sure[..., None], window)[cells] / (share[:, None] + 1e-6)
         means.append(sums[:, :3])
         spread = spread + (sums[:, 3] - (sums[:, :3] ** 2).sum(1)).clip(0)
         known = known * (share * 10).clip(0, 1)
@@ -149,10 +162,11 @@ def cut_out(photo: Photo, mask: Bytes) -> Photo:
     source, count = photo.values, photo.values.shape[2] - photo.has_alpha
     values = np.zeros((*mask.shape, count + 1), source.dtype)
     white, is_whole = np.float32(photo.white), source.dtype.kind != "f"
-    for tile, around, inner in _tiles(photo.size, _WIDE_BLUR // 2 + _NARROW_BLUR):
+
+    def work(tile: Box, around: Box, inner: _Slices) -> None:
         own, target = mask[tile.slices], values[tile.slices]
         if not own.any():
-            continue
+            return
         alpha = (
             own * (source[tile.slices][..., -1] if photo.has_alpha else white).astype("f4") / 255
         )
@@ -162,6 +176,8 @@ def cut_out(photo: Photo, mask: Bytes) -> Photo:
             seen = source[around.slices][..., :count].astype(np.float32)
             front = _foreground(seen, to_floats(mask[around.slices])[..., None])[inner][soft]
             target[soft, :-1] = np.rint(front.clip(0, white)) if is_whole else front.clip(0)
+
+    _by_tile(photo.size, _WIDE_BLUR // 2 + _NARROW_BLUR, work)
     return photo.with_values(values)
 
 
@@ -181,24 +197,17 @@ def _foreground(colours: Floats, alpha: Floats) -> Floats:
     return front
 
 
-def grown(mask: Bytes, width: int) -> Bytes:
-    """All within that many pixels of the mask's pixels."""
-    import cv2
+def _by_tile(size: Size, margin: int, work: Callable[[Box, Box, _Slices], None]) -> None:
+    """`work` gets each tile, the same with its margin, and where the first lies in the second."""
+    step, is_cancelled = max(_TILE, 4 * margin), cancellation()
 
-    result = np.zeros_like(mask)
-    if marked := bounds(mask):
-        part = marked.padded(width, size_of(mask)).slices
-        distance = cv2.distanceTransform((mask[part] == 0).view(np.uint8), cv2.DIST_L2, 5)
-        result[part][distance <= width] = 255
-    return result
+    def at(corner: tuple[int, int]) -> None:
+        if is_cancelled():
+            raise Cancelled
+        top, left = corner
+        tile = Box(left, top, min(left + step, size[0]), min(top + step, size[1]))
+        around = tile.padded(margin, size)
+        work(tile, around, tile.moved(-around.left, -around.top).slices)
 
-
-def _tiles(size: Size, margin: int) -> Iterator[tuple[Box, Box, tuple[slice, slice]]]:
-    """Each tile, the same with its margin, and where the first lies in the second."""
-    step = max(_TILE, 4 * margin)
-    for top in range(0, size[1], step):
-        for left in range(0, size[0], step):
-            check_cancelled()
-            tile = Box(left, top, min(left + step, size[0]), min(top + step, size[1]))
-            around = tile.padded(margin, size)
-            yield tile, around, tile.moved(-around.left, -around.top).slices
+    with ThreadPoolExecutor(_THREADS) as pool:
+        list(pool.map(at, product(range(0, size[1], step), range(0, size[0], step))))
