@@ -25,7 +25,7 @@ from calotype_app.core.widgets.basics import Label
 from calotype_app.editor.drop_overlay import Zone
 from calotype_app.editor.prompt_text import reweighted
 from calotype_app.editor.section import in_effect
-from calotype_app.models.browser import preview_of
+from calotype_app.models.file_tile import preview_of
 from calotype_app.models.library import make_listing
 from tests.app.driver import photo, wait_until
 from tests.support import models
@@ -252,15 +252,23 @@ def test_the_browser_finds_by_folder_and_reads_sidecars(app, tmp_path):
     assert titles() == ["ink"]
     app.settle()
     assert "<b>low</b> CFG" in browser.about.toPlainText()
-    assert preview_of(app.session, browser.cards.card) == preview
+    assert preview_of(app.session, browser.cards.card.entry.path) == preview
     QTest.keyClick(browser.search, Qt.Key.Key_Return)
     assert [(lora.file, lora.strength) for lora in app.request.loras] == [
         (f"{ink}.safetensors", 0.7)
     ]
+    QTest.keyClick(browser.folders, Qt.Key.Key_Home)
+    QTest.keySequence(browser.cards, "Ctrl+A")
+    for text, left in (("Add 2 LoRAs", 2), ("Remove 2 LoRAs", 0)):
+        assert browser.use.text() == text
+        app.click(browser.use)
+        assert len(app.request.loras) == left and browser.isVisible()
+    app.session.draft.add_lora(f"{ink}.safetensors")
+    browser.reject()
 
     app.click(app.controls.model.browse)
     browser = dialog()
-    assert preview_of(app.session, browser.cards.card) == made
+    assert preview_of(app.session, browser.cards.card.entry.path) == made
     QTest.keyClicks(browser.search, "demo\r")
     app.settle()
     (row,) = app.controls.loras.rows.values()

@@ -1,16 +1,16 @@
 """The sections, one below the other: the present task first, and the rest folded."""
 
-from collections.abc import Callable, Iterator
-from itertools import pairwise
+from collections.abc import Callable
 
 from PySide6.QtCore import QPoint, Qt, QTimer
-from PySide6.QtWidgets import QFrame, QLayout, QScrollArea, QWidget
+from PySide6.QtWidgets import QFrame, QScrollArea, QWidget
 from shiboken6 import isValid
 
 from calotype import Request
 from calotype.library import Wanted
 from calotype_app.core.watched import watch_all
 from calotype_app.core.widgets.basics import column, rule
+from calotype_app.core.widgets.focus import mend_tab_order, tab_stops
 from calotype_app.core.widgets.fold import Fold
 from calotype_app.editor.advanced_section import AdvancedSection
 from calotype_app.editor.control_section import ControlSection
@@ -24,7 +24,6 @@ from calotype_app.models.browser import Browser
 from calotype_app.session import Session
 
 FOLLOWING_MS = 1500
-_TAB = Qt.FocusPolicy.TabFocus
 
 
 class ControlsPane(QFrame):
@@ -111,8 +110,8 @@ class ControlsPane(QFrame):
             if fold.isAncestorOf(place) or fold.parent() is place:
                 fold.is_open.set(True)
         self._follow(place)
-        inner = (each for each in _in_layout_order(place) if each.isVisible() and each.isEnabled())
-        next((each for each in inner if each.focusPolicy() & _TAB), place).setFocus()
+        inner = (each for each in tab_stops(place) if each.isVisible() and each.isEnabled())
+        next(inner, place).setFocus()
 
     def _note_task(self, request: Request) -> None:
         self.references.in_use.set(bool(request.references))
@@ -133,10 +132,7 @@ class ControlsPane(QFrame):
             self._mend_tab_order()
 
     def _mend_tab_order(self) -> None:
-        """Qt puts what is added later at the end of the whole window's order."""
-        widgets = [each for each in _in_layout_order(self) if each.focusPolicy() & _TAB]
-        for before, after in pairwise(widgets):
-            QWidget.setTabOrder(before, after)
+        mend_tab_order(self)
 
     def _follow(self, grown: QWidget) -> None:
         """For a moment, since it may go on growing as its files are read."""
@@ -152,14 +148,3 @@ class ControlsPane(QFrame):
             lowest = top + self._grown.height() + 8 - self.scroller.viewport().height()
             bar = self.scroller.verticalScrollBar()
             bar.setValue(min(max(bar.value(), lowest), top))
-
-
-def _in_layout_order(holder: QWidget | QLayout) -> Iterator[QWidget]:
-    if isinstance(holder, QWidget):
-        yield holder
-        inner = holder.widget() if isinstance(holder, QScrollArea) else holder.layout()
-        yield from _in_layout_order(inner) if inner else ()
-        return
-    for item in filter(None, map(holder.itemAt, range(holder.count()))):
-        if (child := item.widget() or item.layout()) is not None:
-            yield from _in_layout_order(child)

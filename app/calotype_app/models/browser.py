@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from PySide6.QtCore import (
     QAbstractListModel,
+    QItemSelectionModel,
     QModelIndex,
     QPersistentModelIndex,
     QRect,
@@ -15,7 +15,7 @@ from PySide6.QtCore import (
     QSize,
     Qt,
 )
-from PySide6.QtGui import QColor, QKeyEvent, QPainter, QPainterPath, QPen, QResizeEvent
+from PySide6.QtGui import QColor, QKeyEvent, QPainter, QPen, QResizeEvent
 from PySide6.QtWidgets import (
     QLineEdit,
     QListView,
@@ -28,6 +28,7 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
+from calotype import demo
 from calotype.library import Sidecar, Wanted, family_title
 from calotype.system.units import file_size
 from calotype_app.core import phrases
@@ -43,7 +44,9 @@ from calotype_app.core.widgets.basics import (
     row,
     tooltip,
 )
-from calotype_app.core.widgets.fields import ChoiceBox
+from calotype_app.core.widgets.fields import ChoiceBox, Segments
+from calotype_app.core.widgets.tiles import paint_name, rounded
+from calotype_app.models.file_tile import paint_file
 from calotype_app.models.library import Card
 from calotype_app.session import Session
 
@@ -56,8 +59,7 @@ TABS: dict[Wanted, tuple[str, str, str]] = {
 FITTING, ANY = "fitting", "any"
 SHOWN_CHARACTERS = 20_000
 _FOLDER = Qt.ItemDataRole.UserRole
-LEAST_WIDTH = 124
-PREVIEW_SIDE = 160
+LEAST_WIDTH = 150
 GAP = 4
 Index = QModelIndex | QPersistentModelIndex
 
@@ -66,16 +68,12 @@ class Browser(dialogs.Dialog):
     def __init__(
         self, session: Session, parent: QWidget, kind: Wanted, insert: Callable[[str], object]
     ) -> None:
-        super().__init__(parent, "Models and LoRAs", (1040, 660))
+        super().__init__(parent, "Models and LoRAs", (1160, 700))
         self._session, self._library, self._insert = session, session.editor.library, insert
         self._kind, self._family, self._folder = kind, ANY, ""
         self._folders_shown: dict[str, int] = {}
         self._described: Card | None = None
-        self.tabs = {
-            each: Button(names[0], partial(self._turn_to, each)) for each, names in TABS.items()
-        }
-        for tab in self.tabs.values():
-            tab.setCheckable(True)
+        self.tabs = Segments("Kind", self._turn_to, ((k, names[0]) for k, names in TABS.items()))
         self.search = QLineEdit(placeholderText="Search names, folders and trigger words")
         self.search.setAccessibleName("Search")
         self.search.setClearButtonEnabled(True)
@@ -98,8 +96,8 @@ class Browser(dialogs.Dialog):
         details.setFixedWidth(230)
         middle = row(self.folders, self.cards, details)
         middle.setStretch(1, 1)
-        top = row(row(*self.tabs.values(), spacing=4), self.search, self.family, spacing=12)
-        bottom = row(self.count, self.open_file, Button("Close", self.reject), self.use)
+        top = row(self.tabs, self.search, self.family, spacing=12)
+        bottom = row(self.count, self.open_file, Button("Done", self.reject), self.use)
         self.setLayout(column(top, middle, bottom, spacing=10, margins=(14, 12, 14, 12)))
         self.use.setDefault(True)
 
@@ -107,6 +105,8 @@ class Browser(dialogs.Dialog):
         self.folders.currentItemChanged.connect(self._choose_folder)
         self.cards.doubleClicked.connect(self._use)
         self.cards.selectionModel().currentChanged.connect(self._describe)
+        self.cards.selectionModel().selectionChanged.connect(self._state_use)
+        session.draft.request.changed.connect(self._state_use)
         self._library.listing.changed.connect(self._follow_scan)
         self._library.scanning.changed.connect(self._follow_scan)
         self.finished.connect(session.editor.previews.drop_notes)
@@ -121,9 +121,11 @@ class Browser(dialogs.Dialog):
     def _turn_to(self, kind: Wanted) -> None:
         self._kind, self._folder = kind, ""
         self._family = ANY if kind == "model" else FITTING
-        for each, tab in self.tabs.items():
-            tab.setChecked(each == kind)
-        self.use.setText(TABS[kind][2])
+        self.tabs.display(kind)
+        modes = QListView.SelectionMode
+        self.cards.setSelectionMode(
+            modes.SingleSelection if kind == "model" else modes.ExtendedSelection
+        )
         model = self._session.editor.forecaster.facts.value.description
         self._list(current=model.path if model else None)
         self.search.setFocus()
@@ -201,7 +203,7 @@ class Browser(dialogs.Dialog):
 
     def _describe(self, *_: object) -> None:
         card = self.cards.card
-        self.use.setEnabled(card is not None)
+        self._state_use()
         self.title.setText(card.title[:200] if card else "Nothing here")
         if card is None:
             self.about.setPlainText(
@@ -216,17 +218,31 @@ class Browser(dialogs.Dialog):
         if (card := self.cards.card) and card.entry.path == file:
             self.about.setPlainText(_about(card, sidecar))
 
+    def _state_use(self, *_: object) -> None:
+        cards, text = self.cards.chosen(), TABS[self._kind][2]
+        if self._kind == "lora" and cards:
+            are_in_use = all(is_in_use(self._session, card) for card in cards)
+            what = "this LoRA" if len(cards) == 1 else f"{len(cards):,} LoRAs"
+            text = f"{'Remove' if are_in_use else 'Add'} {what}"
+        self.use.setText(text)
+        self.use.setEnabled(bool(cards))
+        self.cards.viewport().update()
+
     def _use(self, *_: object) -> None:
-        if (card := self.cards.card) is None:
-            return
-        entry = card.entry
-        if self._kind == "model":
-            self._session.editor.opener.choose_model(None if card.is_built_in else str(entry.path))
-        elif self._kind == "lora":
-            self._session.draft.add_lora(str(entry.path), entry.strength)
-        else:
-            self._insert(entry.name)
-        self.accept()
+        """Only a model closes the browser, since there can be only one."""
+        draft, cards = self._session.draft, self.cards.chosen()
+        are_in_use = all(is_in_use(self._session, card) for card in cards)
+        for card in cards:
+            file = str(card.entry.path)
+            if self._kind == "model":
+                self._session.editor.opener.choose_model(None if card.is_built_in else file)
+                self.accept()
+            elif self._kind == "embedding":
+                self._insert(card.entry.name)
+            elif are_in_use:
+                draft.remove_lora(file)
+            else:
+                draft.add_lora(file, card.entry.strength)
 
     def _open_file(self) -> None:
         if files := dialogs.choose_model_files(self, "Choose models or LoRAs"):
@@ -250,8 +266,10 @@ def _about(card: Card, sidecar: Sidecar) -> str:
     return "\n\n".join(filter(None, paragraphs))
 
 
-def preview_of(session: Session, card: Card) -> Path | None:
-    return card.entry.preview or session.gallery.latest_with(card.entry.name)
+def is_in_use(session: Session, card: Card) -> bool:
+    request = session.draft.request.value
+    files = (request.model or demo.model_path(), *(lora.file for lora in request.loras))
+    return card.entry.path in map(Path, files)
 
 
 class CardModel(QAbstractListModel):
@@ -298,15 +316,20 @@ class CardView(QListView):
         index = self.currentIndex()
         return self.list.cards[index.row()] if index.isValid() else None
 
+    def chosen(self) -> list[Card]:
+        rows = sorted(index.row() for index in self.selectedIndexes())
+        return [self.list.cards[row] for row in rows]
+
     def display(self, cards: Sequence[Card], current: Path | None) -> None:
         self.list.show(cards)
         places = (place for place, card in enumerate(cards) if card.entry.path == current)
-        self.setCurrentIndex(self.list.index(next(places, 0)))
+        flags = QItemSelectionModel.SelectionFlag.ClearAndSelect
+        self.selectionModel().setCurrentIndex(self.list.index(next(places, 0)), flags)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         room = self.viewport().width() - 1
         width = room // max(room // LEAST_WIDTH, 1)
-        self.setGridSize(QSize(width, width + 2 * self.fontMetrics().height() + 2 * GAP))
+        self.setGridSize(QSize(width, width + 3 * self.fontMetrics().height() + 2 * GAP))
         super().resizeEvent(event)
         self.verticalScrollBar().setSingleStep(24)
 
@@ -331,35 +354,25 @@ class _CardPainter(QStyledItemDelegate):
         is_current = bool(option.state & QStyle.StateFlag.State_Selected)
         area = option.rect.adjusted(GAP, GAP, -GAP, -GAP)
         picture = QRect(area.topLeft(), QSize(area.width(), area.width()))
-        outline = QPainterPath()
-        outline.addRoundedRect(area, 8, 8)
+        outline = rounded(area, 8)
         painter.save()
         painter.setRenderHints(
             QPainter.RenderHint.Antialiasing | QPainter.RenderHint.SmoothPixmapTransform
         )
-        painter.fillPath(outline, QColor(colours.accent_wash if is_current else colours.field))
+        painter.fillPath(outline, QColor(colours.accent_wash if is_current else colours.raised))
         painter.setClipPath(outline, Qt.ClipOperation.IntersectClip)
-        self._paint_preview(painter, picture, card)
-        metrics = option.fontMetrics
-        line = QRect(area.left() + 6, picture.bottom() + 3, area.width() - 12, metrics.height())
-        kind = "Built in" if card.is_built_in else family_title(card.entry.family)
-        for text, colour in ((card.title, colours.text), (kind, colours.muted)):
-            painter.setPen(QColor(colour))
-            painter.drawText(
-                line, metrics.elidedText(text, Qt.TextElideMode.ElideMiddle, line.width())
-            )
-            line.translate(0, metrics.height())
-        edge = QPen(QColor(colours.accent), 4) if is_current else QPen(QColor(colours.border), 2)
-        painter.strokePath(outline, edge)
+        paint_file(painter, picture, self._session, card.entry.path, 0)
+        if is_in_use(self._session, card):
+            disc = QRect(picture.right() - 26, picture.top() + 7, 20, 20)
+            painter.fillPath(rounded(disc, 10), QColor(colours.accent))
+            theme.icon("check", "on_accent").paint(painter, disc.adjusted(3, 3, -3, -3))
+        text = area.adjusted(8, picture.height() + 5, -6, 0)
+        painter.setFont(option.font)
+        painter.setPen(QColor(colours.text))
+        text.setTop(text.top() + paint_name(painter, text, card.title))
+        painter.setFont(theme.small(option.font))
+        painter.setPen(QColor(colours.muted))
+        painter.drawText(text, "Built in" if card.is_built_in else family_title(card.entry.family))
+        if is_current or option.state & QStyle.StateFlag.State_HasFocus:
+            painter.strokePath(outline, QPen(QColor(colours.accent), 4 if is_current else 2))
         painter.restore()
-
-    def _paint_preview(self, painter: QPainter, area: QRect, card: Card) -> None:
-        file, side = preview_of(self._session, card), PREVIEW_SIDE * self._view.devicePixelRatio()
-        image = self._session.editor.previews.get(file, round(side)) if file else None
-        painter.fillRect(area, QColor(theme.colours().hover))
-        if image and not image.isNull():
-            painter.drawImage(area, image)
-        else:
-            mark = QRect(0, 0, 32, 32)
-            mark.moveCenter(area.center())
-            theme.icon("picture", "faint").paint(painter, mark)

@@ -3,43 +3,50 @@
 from functools import partial
 from pathlib import Path
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QRect, Qt, QTimer
+from PySide6.QtGui import QPainter, QPaintEvent
 from PySide6.QtWidgets import QFrame, QScrollArea, QWidget
 
 from calotype.events import DeviceInfo
-from calotype.system.units import file_size, memory_size
+from calotype.system.files import asset
+from calotype.system.units import memory_size
 from calotype_app.core import phrases
 from calotype_app.core.messages import in_window_terms
-from calotype_app.core.watched import watch_all
+from calotype_app.core.watched import Watched, watch_all
 from calotype_app.core.widgets import dialogs, theme
 from calotype_app.core.widgets.basics import (
     Button,
     ElidedLabel,
     IconButton,
     Label,
-    ProgressBar,
     clear,
     column,
     frame,
     row,
-    rule,
-    set_tone,
     tooltip,
 )
+from calotype_app.core.widgets.focus import mend_tab_order
+from calotype_app.core.widgets.fold import Fold
 from calotype_app.core.widgets.theme import Logo
-from calotype_app.models.library import Starter
+from calotype_app.core.widgets.tiles import paint_tile
+from calotype_app.models.library import ModelPreviews
+from calotype_app.models.starter_card import StarterCard, recommended
 from calotype_app.session import Session
 
-WIDTH = 1060
+WIDTH = 1000
+GAP = 12
 PADDING = (16, 14, 16, 16)
+SAMPLES = ("calotype-demo", "example-1", "example-2", "neon", "example-3")
+SAMPLE_SIDE = 230
+REVEAL_MS = 50  # until the page has grown
 
 
 class DemoCard(QFrame):
     def __init__(self, session: Session) -> None:
         super().__init__()
         self.setObjectName("card")
-        self.start = Button("Try the demo", partial(session.editor.begin_with, None), "primary")
-        text = "A tiny built-in model that knows only landscapes. It needs no download."
+        self.start = Button("Try the demo", partial(session.editor.begin_with, None))
+        text = "The tiny built-in model that painted these landscapes. It needs no download."
         self.setLayout(
             column(
                 Label("See it work now", "subtitle"),
@@ -59,7 +66,7 @@ class FoldersCard(QFrame):
         self.add = Button("Use my model folder…", self._add)
         self.start = Button("Start", self._start, "primary")
         self.found = Label(tone="muted")
-        self.left_out = Button("", self._explain_left_out, "link")
+        self.left_out = Button("", self._explain_left_out, "warning")
         self._folders = column(spacing=0)
         self._listed: tuple[Path, ...] = ()
         text = "From ComfyUI, Forge, A1111 or anywhere else. Files are used where they are."
@@ -110,68 +117,26 @@ class FoldersCard(QFrame):
         self._session.editor.begin_with(str(chosen or readiest))
 
 
-class StarterRow(QFrame):
-    def __init__(self, session: Session, starter: Starter) -> None:
+class Samples(QWidget):
+    """A band of the demo's pictures, which are the only ones that can ship with Calotype."""
+
+    def __init__(self, previews: ModelPreviews) -> None:
         super().__init__()
-        self._session, self._starter = session, starter
-        self.fit = Label(wrap=True)
-        self.status = Label(tone="muted")
-        self.bar = ProgressBar(f"Download of {starter.offer.title}")
-        self.button = Button("", self._act)
-        self.button.setFixedWidth(160)
-        tags = [Label("Recommended", "tag")] if starter.offer.recommended else []
-        about = column(
-            row(Label(starter.offer.title, "heading"), *tags, None),
-            Label(starter.offer.summary, "muted", wrap=True),
-            *(Label(each, "warning", wrap=True) for each in starter.offer.restrictions),
-            spacing=2,
-        )
-        self._terms = frame(
-            column(
-                self.fit, Label(f"Licence: {starter.offer.licence}", "muted", wrap=True), spacing=2
-            )
-        )
-        self._progress = frame(column(None, self.status, self.bar, None, spacing=4))
-        for middle in (self._terms, self._progress):
-            middle.setFixedWidth(230)
-        layout = row(about, self._terms, self._progress, self.button, spacing=20)
-        layout.setContentsMargins(0, 10, 0, 10)
-        layout.setStretch(0, 1)
-        self.setLayout(layout)
+        self._previews = previews
+        self.setAccessibleName("Pictures made by the built-in demo")
+        self.setToolTip(tooltip(self.accessibleName()))
+        self.setFixedHeight(SAMPLE_SIDE)
+        previews.made.connect(self.update)
 
-    def display(self, starter: Starter) -> None:
-        self._starter = starter
-        active, device = (
-            self._session.editor.downloads.active.value,
-            self._session.memory.device.value,
-        )
-        mine = active if active and active.offer.name == starter.offer.name else None
-        self.fit.say(*_fit(starter, device))
-        self._progress.setVisible(mine is not None)
-        self._terms.setVisible(mine is None)
-        size = file_size(starter.size)
-        if mine:
-            self.bar.display(mine.fraction)
-            amounts = " of ".join(map(file_size, (mine.done, mine.total)))
-            self.status.setText(amounts if mine.total else "Connecting…")
-            text, tone = "Cancel", ""
-        else:
-            verb = "Resume" if starter.begun else "Download"
-            text = "Use this model" if starter.model else f"{verb} · {size}"
-            tone = "primary" if starter.offer.recommended or starter.model else ""
-        self.button.setText(text)
-        self.button.setAccessibleName(f"{text}: {starter.offer.title}")
-        self.button.setEnabled(bool(mine or starter.model or not active))
-        set_tone(self.button, tone)
-
-    def _act(self) -> None:
-        session, starter = self._session, self._starter
-        if starter.model:
-            session.editor.begin_with(starter.model)
-        elif session.editor.downloads.active.value:
-            session.editor.downloads.cancel()
-        else:
-            session.editor.downloads.start(starter.offer)
+    def paintEvent(self, event: QPaintEvent) -> None:
+        count = max(min(self.width() // (SAMPLE_SIDE - 40), len(SAMPLES)), 1)
+        pitch = (self.width() + GAP) / count
+        with QPainter(self) as painter:
+            for place, name in enumerate(SAMPLES[:count]):
+                area = QRect(round(place * pitch), 0, round(pitch) - GAP, self.height())
+                image = self._previews.get(asset("samples", f"{name}.jpg"), 256)
+                if image and not image.isNull():
+                    paint_tile(painter, area, image, 12)
 
 
 class ModelsPage(QFrame):
@@ -184,36 +149,34 @@ class ModelsPage(QFrame):
         self.back = Button("Back", lambda: session.page.set("studio"), hint="Back to your pictures")
         self.back.setIcon(theme.grey_icon("back"))
         self.back.setShortcut("Esc")
+        self.samples = Samples(session.editor.previews)
         self.demo = DemoCard(session)
         self.folders = FoldersCard(session)
-        self.starters: dict[str, StarterRow] = {}
-        self._starter_list = column(spacing=0, margins=(16, 2, 16, 2))
-        self.destination = Button("Download to another folder…", self._choose_destination, "link")
+        self.starters: dict[str, StarterCard] = {}
+        self._in_front: list[str] = []
+        self._front, self._behind = column(spacing=GAP), column(spacing=GAP)
+        self.destination = Button("Download to another folder…", self._choose_destination)
+        source = Label("From huggingface.co, each with every part that it needs", "muted")
+        rest = column(self._behind, row(source, None, self.destination), spacing=GAP)
+        self.more = Fold("More models", Watched(False), rest)
 
-        header = row(Logo(60), column(self.title, self.device, spacing=0), self.back, spacing=14)
+        header = row(Logo(56), column(self.title, self.device, spacing=0), self.back, spacing=14)
         header.setStretch(1, 1)
-        own = row(self.demo, self.folders, spacing=14)
+        own = row(self.demo, self.folders, spacing=GAP)
         own.setStretch(0, 1)
         own.setStretch(1, 1)
-        source = Label("From huggingface.co, with every part that it needs", "muted")
-        downloads = row(Label("Or download a model", "subtitle"), source, None, self.destination)
-        content = frame(
-            column(
-                header,
-                own,
-                column(downloads, frame(self._starter_list, "card")),
-                spacing=18,
-            )
-        )
+        content = frame(column(header, self.samples, self._front, own, self.more, spacing=GAP))
         content.setMaximumWidth(WIDTH)
         centred = row(None, content, None, margins=(24, 20, 24, 20))
         centred.setStretch(1, 100)
         page = QWidget()
-        page.setLayout(column(None, centred, None))
-        scroller = QScrollArea(widgetResizable=True)
+        page.setLayout(column(centred, None))
+        self._scroller = scroller = QScrollArea(widgetResizable=True)
         scroller.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        scroller.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOn)
         scroller.setWidget(page)
         self.setLayout(column(scroller))
+        self.more.opened.connect(lambda: QTimer.singleShot(REVEAL_MS, self, self._reveal_more))
 
         sources = (
             session.editor.library.listing,
@@ -222,6 +185,9 @@ class ModelsPage(QFrame):
         )
         watch_all(self._display, *sources)
         session.preferences.watch(lambda preferences: self._greet(preferences.welcomed))
+
+    def _reveal_more(self) -> None:
+        self._scroller.verticalScrollBar().setValue(self.more.y())
 
     def _choose_destination(self) -> None:
         if folder := dialogs.choose_folder(self, "Choose where downloads go"):
@@ -232,30 +198,32 @@ class ModelsPage(QFrame):
         self.back.setVisible(welcomed)
 
     def _display(self) -> None:
-        self.device.setText(device_sentence(self._session.memory.device.value))
-        listing = self._session.editor.library.listing.value
+        device, editor = self._session.memory.device.value, self._session.editor
+        listing = editor.library.listing.value
+        self.device.setText(device_sentence(device))
         self.destination.setToolTip(tooltip(f"Now {listing.download_folder}"))
-        self.destination.setEnabled(self._session.editor.downloads.active.value is None)
+        self.destination.setEnabled(editor.downloads.active.value is None)
+        best = recommended([each.offer for each in listing.starters], device).name
         for starter in listing.starters:
-            name = starter.offer.name
-            if name not in self.starters:
-                if self.starters:
-                    self._starter_list.addWidget(rule())
-                self.starters[name] = StarterRow(self._session, starter)
-                self._starter_list.addWidget(self.starters[name])
-            self.starters[name].display(starter)
+            if (name := starter.offer.name) not in self.starters:
+                self.starters[name] = StarterCard(self._session, starter)
+                self._behind.addWidget(self.starters[name])
+            self.starters[name].display(starter, is_best=name == best)
+        # Those that the user has or has begun join it, but never move while the list is open.
+        own = [each.offer.name for each in listing.starters if each.model or each.begun]
+        kept = self._in_front[1:] if self.more.is_open.value else own
+        if (front := list(dict.fromkeys([best, *kept]))) != self._in_front:
+            self._arrange(front)
 
-
-def _fit(starter: Starter, device: DeviceInfo | None) -> tuple[str, str]:
-    if device is None:
-        return "", ""
-    needed = memory_size(starter.offer.memory)
-    fits = starter.offer.fit(device.total_bytes) == "fits"
-    if device.kind == "cpu":
-        return f"{'Fits in' if fits else 'Wants'} {needed} of RAM, but slow", "warning"
-    if fits:
-        return f"Fits, in about {needed}", "good"
-    return "Runs by streaming, a little slower", "warning"
+    def _arrange(self, front: list[str]) -> None:
+        self._in_front, behind = front, [name for name in self.starters if name not in front]
+        for layout, names in ((self._front, front), (self._behind, behind)):
+            for card in map(self.starters.__getitem__, names):
+                self._front.removeWidget(card)
+                self._behind.removeWidget(card)
+                layout.addWidget(card)
+        self.more.header.state(", ".join(self.starters[name].title for name in behind))
+        mend_tab_order(self)
 
 
 def device_sentence(device: DeviceInfo | None) -> str:
