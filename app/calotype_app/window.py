@@ -132,6 +132,7 @@ class MainWindow(QMainWindow):
 
     def _add_commands(self) -> None:
         add = partial(add_command, self.commands.focus_section)
+        add("Go to the prompt", self._write, "Ctrl+T")
         add("Search the gallery", self._search, "Ctrl+F")
         add("Go to the next pane", self._focus_next_pane, "F6")
         stacks = add_command(self.commands.thumbnail_menu, "Stack descendants", self._toggle_stacks)
@@ -148,6 +149,10 @@ class MainWindow(QMainWindow):
 
     def _toggle_stacks(self) -> None:
         self.session.preferences.update(stacks=not self.session.preferences.value.stacks)
+
+    def _write(self) -> None:
+        self.panes.unfold("prompt_open")
+        self.composer.prompt.setFocus()
 
     def _search(self) -> None:
         self.panes.unfold("gallery_open")

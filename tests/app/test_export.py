@@ -4,10 +4,14 @@ import imagecodecs
 import numpy as np
 import pytest
 from PIL import Image
+from PySide6.QtCore import QPoint, Qt
+from PySide6.QtTest import QTest
 
 from calotype import InputError, Request, images, provenance
 from calotype_app.editor.batches import save_sheet
 from calotype_app.gallery.export import ExportOptions, export
+from calotype_app.gallery.export_dialog import ExportDialog
+from tests.app.driver import LEFT
 from tests.app.homes import prepare_home
 from tests.support.pictures import save_as
 
@@ -101,3 +105,39 @@ def test_a_grids_sheet_finds_a_cell_that_has_moved(home, tmp_path):
     cell.rename(tmp_path / "board" / "cell.png")
     sheet, blank = save_sheet(["a"], [""], {"0": str(cell)}, {"0": str(content)})
     assert blank == 0 and (np.asarray(Image.open(sheet)) == 77).sum() >= 16 * 16 * 3
+
+
+@pytest.mark.parametrize(("crop_at", "first"), [(0, 0), (0.5, 20), (1, 40)])
+def test_a_crop_at_the_pictures_own_scale_keeps_its_pixels(tmp_path, crop_at, first):
+    given = np.random.default_rng(0).integers(0, 256, (30, 60, 3), np.uint8)
+    options = ExportOptions(sizing="pixels", width=20, height=30, crop_at=crop_at)
+    made = export(save_as(given, tmp_path / "a.png", {}), images.Named(tmp_path / "b.png"), options)
+    assert (np.asarray(Image.open(made.path)) == given[:, first : first + 20]).all()
+
+
+def test_a_book_cover_is_six_by_nine_inches(paused, tmp_path):
+    halves = np.zeros((200, 400, 3), np.uint8)
+    halves[:, 200:] = 255
+    paused.session.viewer.browse(save_as(halves, tmp_path / "a.png", {}))
+    paused.settle()
+    paused.press("Ctrl+S")
+    dialog = paused.window.findChild(ExportDialog)
+    paused.click(dialog.sizing.buttons["print"])
+    paused.choose(dialog.format, "TIFF")
+    paused.choose(dialog.unit, "cm")
+    assert dialog.outcome.text() == "1800 × 2700 pixels, 67% cropped, enlarged 13.5×"
+    dialog.dpi.setValue(2400)
+    assert not dialog.export.isEnabled() and "16,384" in dialog.outcome.text()
+    dialog.dpi.setValue(300)
+    middle = dialog.crop.rect().center()
+    QTest.mousePress(dialog.crop, LEFT, pos=middle)
+    QTest.mouseMove(dialog.crop, middle + QPoint(170, 0))
+    QTest.mouseRelease(dialog.crop, LEFT)
+    QTest.keyClick(dialog.crop, Qt.Key.Key_Left)
+    paused.answer(tmp_path / "cover.tif")
+    paused.click(dialog.export)
+    paused.settle()
+    go_on(paused)
+    with Image.open(tmp_path / "cover.tif") as cover:
+        assert (cover.size, cover.info["dpi"]) == ((1800, 2700), (300, 300))
+        assert np.asarray(cover).min() == 255

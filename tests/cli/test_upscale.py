@@ -62,3 +62,15 @@ def test_a_control_with_its_settings():
     assert (used.map, used.strength) == ("canny", 0.5)
     assert "cannot take 'weight=1'" in refusal(*quick, *control, "weight=1")
     assert "a file and then a picture" in refusal(*quick, *control[:2])
+
+
+def test_cannys_thresholds_change_the_picture_and_are_recorded():
+    job = ["generate", "hills", "--device", "cpu", "--steps", 1, "--size", "48x32", "--seed", 1]
+    job += ["--control", demo.control_path(), "a.png"]
+    given = ((), ("low=2000", "high=2040"))
+    usual, blank = (result(*job, "map=canny", *each)["files"][0] for each in given)
+    assert not np.array_equal(Image.open(usual), Image.open(blank))
+    (again,) = result("generate", "--from", blank, "--device", "cpu")["files"]
+    assert np.array_equal(Image.open(again), Image.open(blank))
+    assert "above the high one, 200" in refusal(*job, "map=canny", "low=300")
+    assert "need map=canny" in refusal(*job, "low=50")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +14,13 @@ from calotype_app.core.inputs import InputPreviews
 from calotype_app.core.watched import Watched
 from calotype_app.core.widgets import theme
 from calotype_app.core.widgets.basics import Button, describe, open_below, without_mnemonics
-from calotype_app.core.widgets.tiles import paint_tile
+from calotype_app.core.widgets.tiles import paint_monogram, paint_tile
 
 HEIGHT = 30
 GAP = 5
 CROSS = 22
-WIDEST_TEXT = 150
+WIDEST_TEXT = 300
+NARROW = 150  # what a long chip shrinks to, before any loses its text
 MORE_WIDTH = 40
 
 
@@ -27,7 +28,7 @@ MORE_WIDTH = 40
 class Chip:
     text: str
     hint: str = ""
-    icon: str = "picture"  # until there is a picture
+    icon: str = "picture"  # until there is a picture; with none, the text's initials
     picture: QImage | Path | None = None
     remove: Callable[[], object] | None = None
     clicked: Callable[[], object] | None = None
@@ -80,7 +81,9 @@ class ChipButton(QAbstractButton):
             painter.setBrush(QColor(colours.border if self.underMouse() else colours.hover))
             painter.drawRoundedRect(self.rect().toRectF().adjusted(0.5, 0.5, -0.5, -0.5), 7, 7)
             mark = QRect(3, 3, HEIGHT - 6, HEIGHT - 6)
-            if self.image.isNull() or chip.warns:
+            if self.image.isNull() and not chip.icon and not chip.warns:
+                paint_monogram(painter, mark, chip.text.partition(" · ")[0], 5)
+            elif self.image.isNull() or chip.warns:
                 icon = theme.icon(*(("alert", "warning") if chip.warns else (chip.icon, "accent")))
                 icon.paint(painter, mark.adjusted(4, 4, -4, -4))
             else:
@@ -147,9 +150,9 @@ class ChipBar(QWidget):
 
     def _arrange(self) -> None:
         widths = [button.sizeHint().width() + GAP for button in self.buttons]
-        for place in reversed(range(len(widths))):
+        for limit, place in product((NARROW, HEIGHT), reversed(range(len(widths)))):
             if sum(widths) > self.width() + GAP:
-                widths[place] = HEIGHT + GAP
+                widths[place] = min(widths[place], limit + GAP)
         if sum(widths) > self.width() + GAP:
             del widths[max((self.width() - MORE_WIDTH) // (HEIGHT + GAP), 0) :]
         left = 0

@@ -99,7 +99,7 @@ class ControlRow(QFrame):
         )
         self._thresholds = frame(column(self.low, self.high, spacing=6))
         self.report = Label(wrap=True)
-        self.refit = Button("Find one for this model", self._refit, "link")
+        self.refit = Button("Find one for this model", self._refit)
         self.download = DownloadOffer(session.editor.downloads, "primary")
         self.setLayout(
             column(

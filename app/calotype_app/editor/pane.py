@@ -60,11 +60,12 @@ class ControlsPane(QFrame):
         self._content.setLayout(
             column(
                 self._task,
-                column(self.notes, self.sizes, self.sampling, spacing=6, margins=(0, 0, 0, 4)),
+                column(self.sizes, self.sampling, spacing=6, margins=(0, 0, 0, 4)),
                 rule(),
                 self._extras,
                 rule(),
                 column(self.sampling.fold, self.advanced, spacing=0),
+                self.notes,  # last, since they come and go while a slider is held
                 None,
                 spacing=6,
                 margins=(14, 8, 4, 8),
@@ -102,6 +103,7 @@ class ControlsPane(QFrame):
             "hires": self.hires,
             "fix_faces": self.faces,
             "upscale": self.notes,
+            "sigmas": self.notes,
             "seed": self.sampling.seed,
         }
         fields = (each for each in self.findChildren(OptionField) if each.name == option)

@@ -74,6 +74,7 @@ def facts_of(settings: Settings | None) -> dict[str, Fact]:
         "Model": Fact(settings.model.name if settings.model else "", ("model", "parts")),
         "LoRAs": Fact(", ".join(map(_with_strength, settings.loras)), ("loras",)),
     }
+    facts |= _inputs(settings)
     for label, name in _PLAIN.items():
         if (value := getattr(settings, name)) is not None:
             facts[label] = Fact(value_text(name, value), (name,))
@@ -84,7 +85,7 @@ def facts_of(settings: Settings | None) -> dict[str, Fact]:
     parts = filter(None, [settings.vae, *settings.parts])
     facts["Parts"] = Fact(", ".join(part.name for part in parts))
     facts["Upscaler"] = Fact(settings.upscaler.name if settings.upscaler else "")
-    facts |= _inputs(settings) | _further_options(settings)
+    facts |= _further_options(settings)
     if settings.request is None:
         facts |= {key: Fact(text) for key, text in settings.others.items() if key not in facts}
     return {label: fact for label, fact in facts.items() if fact.text}
@@ -229,6 +230,7 @@ class InfoPanel(QFrame):
         if fact.options and view.path:
             reuse = partial(self._session.reuse.take, view.path, fact.options, label)
             self.reuse[label] = IconButton("reuse", f"Reuse: {label}", reuse)
+            self.reuse[label].show_role("muted")
             buttons.append(self.reuse[label])
         if fact.options[:1] and fact.options[0] in (*INPUTS, "controls"):
             self.inputs[label] = strip = FlowLayout(4)

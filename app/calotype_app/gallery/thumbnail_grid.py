@@ -40,6 +40,7 @@ GAP = 3
 RADIUS = 6
 BADGE = 18
 LEAF = 3  # how far each of a closed stack's two leaves stands out
+MOUNT = QColor(128, 128, 128, 24)  # around a picture that is not square
 SHADE = QColor(0, 0, 0, 165)  # behind what is written on a picture
 MAX_DRAGGED = 1000
 
@@ -63,7 +64,7 @@ class _Cell(QStyledItemDelegate):
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
         if not hidden and (picture in found.stacks or picture in found.covers):
             painter.fillRect(option.rect, QColor(colours.hover))  # a band joins an open stack
-        painter.fillPath(rounded(cell, RADIUS), QColor(colours.raised))
+        painter.fillPath(rounded(cell, RADIUS), MOUNT)
         side = round(cell.width() * self._grid.devicePixelRatioF())
         image = self._session.thumbnails.get(picture, side)
         if image is not None and not image.isNull():

@@ -37,7 +37,7 @@ WIDTH = 1000
 GAP = 12
 PADDING = (16, 14, 16, 16)
 SAMPLES = ("calotype-demo", "example-1", "example-2", "neon", "example-3")
-SAMPLE_SIDE = 230
+SAMPLE_SIDE = 256
 REVEAL_MS = 50  # until the page has grown
 
 
@@ -46,7 +46,7 @@ class DemoCard(QFrame):
         super().__init__()
         self.setObjectName("card")
         self.start = Button("Try the demo", partial(session.editor.begin_with, None))
-        text = "The tiny built-in model that painted these landscapes. It needs no download."
+        text = "The tiny built-in model painted these. It needs no download."
         self.setLayout(
             column(
                 Label("See it work now", "subtitle"),
@@ -69,7 +69,7 @@ class FoldersCard(QFrame):
         self.left_out = Button("", self._explain_left_out, "warning")
         self._folders = column(spacing=0)
         self._listed: tuple[Path, ...] = ()
-        text = "From ComfyUI, Forge, A1111 or anywhere else. Files are used where they are."
+        text = "From ComfyUI, Forge or anywhere else, used where they lie."
         self.setLayout(
             column(
                 Label("Use the models you have", "subtitle"),
@@ -129,7 +129,7 @@ class Samples(QWidget):
         previews.made.connect(self.update)
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        count = max(min(self.width() // (SAMPLE_SIDE - 40), len(SAMPLES)), 1)
+        count = max(min(self.width() // (SAMPLE_SIDE * 3 // 4), len(SAMPLES)), 1)
         pitch = (self.width() + GAP) / count
         with QPainter(self) as painter:
             for place, name in enumerate(SAMPLES[:count]):

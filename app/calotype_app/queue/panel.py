@@ -81,7 +81,7 @@ class QueuePanel(QWidget):
         self.status = ElidedLabel(tone="muted")
         self.jobs = JobList()
         self.pause = IconButton("pause", "Pause the queue", session.toggle_pause)
-        self.clear = Button("Clear", runner.clear, "link", "Remove every job. It can be undone.")
+        self.clear = Button("Clear", runner.clear, "plain", "Remove every job. It can be undone.")
         self.earlier = IconButton("up", "Run earlier", lambda: self._shift(-1))
         self.later = IconButton("down", "Run later", lambda: self._shift(1))
         self.edit = IconButton(

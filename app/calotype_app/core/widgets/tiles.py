@@ -1,5 +1,6 @@
 """Painting that thumbnails and cards share."""
 
+import re
 import zlib
 
 from PySide6.QtCore import QRect, QRectF, QSizeF, Qt
@@ -56,8 +57,8 @@ def paint_monogram(painter: QPainter, area: QRect, name: str, radius: float) -> 
     """For a file with no picture: its initials, on colours that its name decides."""
     hue = zlib.crc32(name.encode(errors="replace")) % 360
     wash = QLinearGradient(area.topLeft(), area.bottomRight())
-    wash.setColorAt(0, QColor.fromHsl(hue, 105, 125))
-    wash.setColorAt(1, QColor.fromHsl((hue + 40) % 360, 115, 62))
+    wash.setColorAt(0, QColor.fromHsl(hue, 80, 122))
+    wash.setColorAt(1, QColor.fromHsl((hue + 40) % 360, 95, 64))
     font = QFont(painter.font())
     font.setPixelSize(max(area.height() // 3, 11))
     font.setWeight(QFont.Weight.DemiBold)
@@ -66,7 +67,8 @@ def paint_monogram(painter: QPainter, area: QRect, name: str, radius: float) -> 
     painter.fillPath(rounded(area, radius), wash)
     painter.setFont(font)
     painter.setPen(QColor(255, 255, 255, 225))
-    initials = "".join(filter(str.isalnum, name))[:2].capitalize()
+    words = re.findall(r"[^\W\d_]{2,}", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)) or [name]
+    initials = (words[0][0] + words[1][0]).upper() if words[1:] else words[0][:2].capitalize()
     painter.drawText(area, Qt.AlignmentFlag.AlignCenter, initials)
     painter.restore()
 
