@@ -224,7 +224,7 @@ def test_upscale_takes_the_menus_choices(app, tmp_path):
     app.command("Ctrl+Shift+B")
     made = app.pictures()[-1]
     assert pixels(made).shape == (48, 48, 3)
-    assert provenance.read_settings(made).upscaler.name == "4x-AnimeSharp"
+    assert provenance.restore(made).request.upscaler.endswith("4x-AnimeSharp.safetensors")
 
 
 def test_a_picture_is_shown_tiled(app, tmp_path):

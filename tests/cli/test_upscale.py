@@ -67,10 +67,10 @@ def test_a_control_with_its_settings():
 def test_cannys_thresholds_change_the_picture_and_are_recorded():
     job = ["generate", "hills", "--device", "cpu", "--steps", 1, "--size", "48x32", "--seed", 1]
     job += ["--control", demo.control_path(), "a.png"]
-    given = ((), ("low=2000", "high=2040"))
-    usual, blank = (result(*job, "map=canny", *each)["files"][0] for each in given)
-    assert not np.array_equal(Image.open(usual), Image.open(blank))
-    (again,) = result("generate", "--from", blank, "--device", "cpu")["files"]
-    assert np.array_equal(Image.open(again), Image.open(blank))
+    given = ((), ("low=1", "high=2"))
+    usual, busy = (result(*job, "map=canny", *each)["files"][0] for each in given)
+    assert not np.array_equal(Image.open(usual), Image.open(busy))
+    (again,) = result("generate", "--from", busy, "--device", "cpu")["files"]
+    assert np.array_equal(Image.open(again), Image.open(busy))
     assert "above the high one, 200" in refusal(*job, "map=canny", "low=300")
     assert "need map=canny" in refusal(*job, "low=50")
