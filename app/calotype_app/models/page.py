@@ -197,7 +197,12 @@ class ModelsPage(QFrame):
         self.title.setText("Models" if welcomed else "Welcome to Calotype")
         self.back.setVisible(welcomed)
 
+    def showEvent(self, event: object) -> None:
+        self._display()
+
     def _display(self) -> None:
+        if self.starters and not self.isVisible():  # which spares the busy first seconds
+            return
         device, editor = self._session.memory.device.value, self._session.editor
         listing = editor.library.listing.value
         self.device.setText(device_sentence(device))

@@ -6,15 +6,17 @@ from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 
-from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
+from tokenizers import Regex, normalizers, pre_tokenizers
 
 from calotype.errors import InputError
 from calotype.models.sections import read_config, tokenizer_folder
+from calotype.models.text.flow_text import merged
 from calotype.system.files import Stamp, asset, stamp_of
 from calotype.system.tasks import check_cancelled
 
 _START, _END = "<|startoftext|>", "<|endoftext|>"
 _WORD_END = "</w>"
+_MARK = "\0"  # the same as one letter, which is not among those that stand for bytes
 _WORDS = r"'s|'t|'re|'ve|'m|'ll|'d|\p{L}+|\p{N}|[^\s\p{L}\p{N}]+"
 _MAX_BYTES = 32 << 20
 
@@ -25,14 +27,14 @@ class ClipTokenizer:
     def __init__(self, vocabulary: Mapping[str, int], merges: Sequence[Sequence[str]]) -> None:
         self.vocabulary = vocabulary
         self.start, self.end = vocabulary[_START], vocabulary[_END]
-        pairs = [(first, second) for first, second in merges]
-        self._tokenizer = Tokenizer(
-            models.BPE(dict(vocabulary), pairs, unk_token=_END, end_of_word_suffix=_WORD_END)
-        )
-        self._tokenizer.normalizer = normalizers.Sequence(
-            [normalizers.NFC(), normalizers.Lowercase()]
-        )
-        self._tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+        if any(first + second not in vocabulary for first, second in merges):
+            raise ValueError("its merges make tokens that its vocabulary lacks")
+        # A word's end is joined to its last letter before all else.
+        self._ranks = {f"{letter} {_MARK}": -1 for letter in pre_tokenizers.ByteLevel.alphabet()}
+        for rank, (first, second) in enumerate(merges):
+            self._ranks[f"{first} {second.replace(_WORD_END, _MARK)}"] = rank
+        self._normalizer = normalizers.Sequence([normalizers.NFC(), normalizers.Lowercase()])
+        self._splitter = pre_tokenizers.Sequence(
             [
                 pre_tokenizers.Split(Regex(_WORDS), behavior="removed", invert=True),
                 pre_tokenizers.ByteLevel(add_prefix_space=False),
@@ -40,7 +42,9 @@ class ClipTokenizer:
         )
 
     def __call__(self, text: str) -> list[int]:
-        return list(self._tokenizer.encode(cleaned(text)).ids)
+        words = self._splitter.pre_tokenize_str(self._normalizer.normalize_str(cleaned(text)))
+        pieces = (piece for word, _ in words for piece in merged(word + _MARK, self._ranks))
+        return [self.vocabulary.get(each.replace(_MARK, _WORD_END), self.end) for each in pieces]
 
 
 def cleaned(text: str) -> str:
@@ -90,7 +94,7 @@ def _from_folder(folder: Path, stamps: tuple[Stamp, ...]) -> ClipTokenizer:
         return ClipTokenizer(vocabulary, [m.split() if isinstance(m, str) else m for m in lines])
     except InputError:
         raise
-    except Exception as error:  # the tokenizers package raises nothing narrower
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise InputError(
             f"{folder} is not a usable CLIP tokenizer ({error}). Download it again."
         ) from error
