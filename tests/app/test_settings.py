@@ -275,7 +275,7 @@ def test_the_browser_finds_by_folder_and_reads_sidecars(app, tmp_path):
     app.session.draft.edit(steps=1, size=(64, 64))
     made = app.generate()
     (card,) = (c for c in app.session.editor.library.listing.value.cards["model"] if c.is_built_in)
-    assert preview_of(app.session, card) == made
+    assert preview_of(app.session, card.entry.path) == made
     assert app.request.model is None and row.triggers.itemAt(0).widget().text() == "sumi-e"
 
 

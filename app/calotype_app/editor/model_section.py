@@ -157,15 +157,25 @@ def changed(request: Request, names: tuple[str, ...]) -> list[str]:
     return [name for name in names if getattr(request, name) != OPTIONS[name].default]
 
 
+def suggested_settings(facts: ModelStatus) -> dict[str, Any]:
+    """Those of a distilled model, where the present ones would spoil its pictures."""
+    if facts.description and (preset := facts.description.preset):
+        used, names = facts.description.request, ("steps", "cfg", "sampler", "schedule")
+        # Whoever has set few steps and a low CFG knows, and may differ in the rest.
+        if (used.steps or 0) > 2 * preset.steps or (used.cfg or 0) > 2 * (preset.cfg or 100):
+            return {n: getattr(preset, n) for n in names if getattr(preset, n) is not None}
+    return {}
+
+
 class NotesSection(PaneSection):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._suggested: dict[str, Any] = {}
         self.demo = Label(demo.NOTICE, "caption", wrap=True)
         self.suggestion = Label(wrap=True)
-        self.accept = Button("Use these settings", self._accept, "link")
+        self.accept = Button("Use these settings", self._accept)
         self._offer = frame(
-            column(self.suggestion, row(self.accept, None), spacing=2, margins=(8, 6, 8, 6)), "row"
+            column(self.suggestion, row(self.accept, None), margins=(10, 8, 10, 10)), "row"
         )
         self.texts = {name: Label(wrap=True) for name in WITHOUT_CONTROL}
         self.removers = {
@@ -179,7 +189,7 @@ class NotesSection(PaneSection):
             layout = row(text, self.removers[name], margins=(8, 4, 4, 4))
             layout.setStretch(0, 1)
             self._rows[name] = frame(layout, "row")
-        self.setLayout(column(self.demo, self._offer, *self._rows.values(), spacing=6))
+        self.setLayout(column(self._offer, *self._rows.values(), self.demo, spacing=6))
         self.follow()
 
     def display(self, request: Request, facts: ModelStatus) -> None:
@@ -195,16 +205,10 @@ class NotesSection(PaneSection):
         show_if(self, bool(brought or self._suggested or request.model is None))
 
     def _display_suggestion(self, facts: ModelStatus) -> None:
-        self._suggested = {}
-        if facts.description and (preset := facts.description.preset):
-            names = ("steps", "cfg", "sampler", "schedule")
-            values = {n: getattr(preset, n) for n in names if getattr(preset, n) is not None}
-            used = facts.description.request
-            # Whoever has set few steps and a low CFG knows, and may differ in the rest.
-            if (used.steps or 0) > 2 * preset.steps or (used.cfg or 0) > 2 * (preset.cfg or 100):
-                self._suggested = values
-                listed = ", ".join(phrase(Request(**values), name) for name in values)
-                self.suggestion.setText(f"By its name, this is {preset.title}. It wants {listed}.")
+        self._suggested = values = suggested_settings(facts)
+        if values and facts.description and (preset := facts.description.preset):
+            listed = ", ".join(phrase(Request(**values), name) for name in values)
+            self.suggestion.setText(f"By its name, this is {preset.title}. It wants {listed}.")
         self._offer.setVisible(bool(self._suggested))
 
     def _accept(self) -> None:

@@ -11,9 +11,14 @@ from calotype import Request
 from calotype.library import display_name
 from calotype.request.conventions import OWN
 from calotype_app.editor.chips import Chip, ChipBar
+from calotype_app.editor.model_section import suggested_settings
 from calotype_app.editor.model_status import ModelStatus, keep_of
 from calotype_app.models.file_tile import preview_of
 from calotype_app.session import Session
+
+
+def _weighted(name: str, strength: float) -> str:
+    return name if strength == 1 else f"{name} · {strength:g}"
 
 
 class RequestChips(QObject):
@@ -68,7 +73,7 @@ class RequestChips(QObject):
                 report, file = facts.control(control), Path(str(control.picture))
                 made = self._session.editor.steering.map_of(control)
                 yield Chip(
-                    f"{keep_of(control, report.kind).capitalize()} {control.strength:g}",
+                    _weighted(keep_of(control, report.kind).capitalize(), control.strength),
                     "Not used with this model" if report.refusal else file.name,
                     picture=made if isinstance(made, QImage) else file,
                     remove=self._undoable(
@@ -83,9 +88,9 @@ class RequestChips(QObject):
             if (file := str(lora.file)) not in self._draft.muted.value:
                 name, is_refused = display_name(Path(file)), bool(facts.refusal(file))
                 yield Chip(
-                    f"{name} {lora.strength:g}",
+                    _weighted(name, lora.strength),
                     "Not used with this model" if is_refused else "LoRA",
-                    "sparkle",
+                    "",
                     preview_of(self._session, Path(file)),
                     self._undoable("the LoRA", partial(self._draft.remove_lora, file)),
                     self._opener("loras"),
@@ -103,6 +108,9 @@ class RequestChips(QObject):
             )
 
     def _passes(self, request: Request, facts: ModelStatus) -> Iterator[Chip]:
+        if suggested_settings(facts):
+            hint = "By its name, the model or a LoRA wants other settings"
+            yield Chip("Check the steps", hint, clicked=self._opener("sigmas"), warns=True)
         for option, is_on, text, icon in (
             ("hires", request.hires, f"Hires {request.hires or 0:g}×", "enlarge"),
             ("upscale", request.upscale, "Upscale", "enlarge"),
