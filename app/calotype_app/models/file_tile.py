@@ -17,11 +17,11 @@ PREVIEW_SIDE = 160
 
 def preview_of(session: Session, file: Path) -> Path | None:
     """The picture beside the file, or else the newest that was made with it."""
-    if file in (demo.model_path(), *demo.lora_paths()):
-        return asset("samples") / f"{file.stem}.jpg"
     entry = session.editor.library.entry(file)
     beside = entry.preview if entry else None
-    return beside or session.gallery.latest_with(entry.name if entry else file.stem)
+    found = beside or session.gallery.latest_with(entry.name if entry else file.stem)
+    is_built_in = file in (demo.model_path(), *demo.lora_paths())
+    return found or (asset("samples", f"{file.stem}.jpg") if is_built_in else None)
 
 
 def paint_file(painter: QPainter, area: QRect, session: Session, file: Path, radius: int) -> None:
