@@ -156,6 +156,7 @@ class EditorCommands:
         self.open_model = add("Open a model or LoRA…", self._open_model, "Ctrl+Shift+O")
         add("Rescan the model folders", session.editor.library.scan, "F5")
         add = partial(add_command, commands.settings_section)
+        add("Go to the prompt", composer.prompt.setFocus, "Ctrl+T")
         add("Earlier prompts…", composer.show_history, "Ctrl+Shift+T")
         add("Many pictures: a list or a grid…", composer.show_batch, "Ctrl+G")
         self.lock_seed = add("Lock the seed", session.draft.toggle_seed_lock, "Ctrl+L")

@@ -132,7 +132,6 @@ class MainWindow(QMainWindow):
 
     def _add_commands(self) -> None:
         add = partial(add_command, self.commands.focus_section)
-        add("Go to the prompt", self._write, "Ctrl+T")
         add("Search the gallery", self._search, "Ctrl+F")
         add("Go to the next pane", self._focus_next_pane, "F6")
         stacks = add_command(self.commands.thumbnail_menu, "Stack descendants", self._toggle_stacks)

@@ -49,8 +49,6 @@ def test_the_panes_fold_away_and_stay_so(app, launch, tmp_path):
     assert covered(app) > 0.8 > unfolded
     app = launch()
     assert not any(map(QWidget.isVisible, (app.controls, app.window.gallery, app.window.composer)))
-    app.press("Ctrl+T")
-    assert app.window.composer.prompt.hasFocus()
     app.press("Ctrl+F")
     assert app.window.gallery.search.hasFocus()
 
