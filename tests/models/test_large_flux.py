@@ -1,5 +1,7 @@
 """FLUX.2 dev and FLUX.1 Fill: against diffusers, in every file layout, and in each kind of job."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,7 @@ from calotype.benchmark.part_shapes import mistral_gguf_shapes, mistral_shapes
 from calotype.benchmark.shapes import prefixed
 from calotype.formats import open_tensors
 from calotype.formats.writers import write_gguf, write_safetensors
+from calotype.library import catalogue
 from calotype.library.conversion import plan_conversion
 from calotype.models import identify
 from calotype.models.families import flux1
@@ -83,10 +86,17 @@ def test_which_encoders_the_published_model_takes(layout, misfit):
     assert need.misfit(identify(header(layout)).parts[mistral.KIND]) == misfit
 
 
-def test_the_published_sizes_are_known():
-    assert len(flux2_dev_shapes()) == 299
+def test_fill_is_known_by_its_shapes():
     fill = identify(header(flux1_shapes(guidance=True, fill=True)))
     assert (fill.variant, [need.width for need in fill.needs()][:3]) == ("Fill", [768, 4096, 16])
+
+
+def test_the_catalogue_has_its_parts_and_says_how_to_get_it():
+    offer, needs = catalogue.offer_named("flux2-dev"), identify(header(flux2_dev_shapes())).needs()
+    assert catalogue.supplying("flux2-dev", needs).files == offer.files[1:]
+    assert "https://huggingface.co/black-forest-labs/FLUX.2-dev" in offer.restrictions[0]
+    header_bytes = offer.files[0].size - 2 * sum(map(math.prod, flux2_dev_shapes().values()))
+    assert 0 < header_bytes < 40_000
 
 
 def test_control_tokens_in_a_prompt_stay_text():

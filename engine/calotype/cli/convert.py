@@ -1,4 +1,4 @@
-"""Quantise a checkpoint, a denoiser, T5 or Qwen3 into GGUF, or into int8 safetensors."""
+"""Quantise a checkpoint, a denoiser, T5, Qwen or Mistral into GGUF, or into int8 safetensors."""
 
 import re
 from argparse import ArgumentParser, Namespace
