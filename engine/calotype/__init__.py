@@ -13,7 +13,7 @@ from calotype.events import (
     StageEvent,
     StepEvent,
 )
-from calotype.request import Control, Lora, Request
+from calotype.request import Control, Lora, Region, Request
 
 if TYPE_CHECKING:
     from calotype.adapters.lora import LoraReport
@@ -39,6 +39,7 @@ __all__ = [
     "Notice",
     "NoticeEvent",
     "PreviewEvent",
+    "Region",
     "Request",
     "StageEvent",
     "StepEvent",

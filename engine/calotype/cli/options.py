@@ -6,7 +6,7 @@ from typing import Any
 
 from calotype.cli.terminal import flag
 from calotype.errors import InputError, Message, OptionName
-from calotype.request import OPTIONS, Control, Request, options, parse, rules
+from calotype.request import OPTIONS, Control, Region, Request, options, parse, rules
 from calotype.request.options import Group, Option
 
 _GROUPS: dict[Group, str] = {
@@ -18,7 +18,7 @@ _GROUPS: dict[Group, str] = {
     "machine": "this run: device and memory",
 }
 _LONGEST_CHOICES = 24
-_MAY_BE_DROPPED = ("loras", "controls")
+_MAY_BE_DROPPED = ("loras", "controls", "regions")
 _CONTROL_KEYS: dict[str, Callable[[str], object]] = {
     **dict.fromkeys(("map", "type"), str),
     **dict.fromkeys(("strength", "start", "end"), parse.number),
@@ -65,6 +65,8 @@ def given_options(args: Namespace) -> dict[str, Any]:
     given = {name: getattr(args, name) for name in OPTIONS if name in args}
     if "controls" in given:
         given["controls"] = list(map(_control, given["controls"]))
+    if "regions" in given:
+        given["regions"] = [Region(*words) for words in given["regions"]]
     return given
 
 
@@ -86,6 +88,8 @@ def _reading(option: Option) -> dict[str, Any]:
         how = {"action": "append", "help": f"{option.help}; may be repeated"}
     if spelling := parse.spelling(option):
         return {"metavar": spelling.pattern, "type": spelling.read, **how}
+    if option.name == "regions":
+        return {"metavar": ("MASK", "PROMPT"), "nargs": 2, **how}
     return {"metavar": ("FILE PICTURE", "KEY=VALUE"), "nargs": "+", **how}
 
 

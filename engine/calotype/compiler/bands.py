@@ -359,6 +359,7 @@ class _Splitter:
                 key_bias=self._key_bias(step, first, last),
                 offset_bias=step.offset_bias and self.gather(step.offset_bias),
                 pair_bias=step.pair_bias and self.gather(step.pair_bias),
+                bias_rows=step.bias_rows and self.gather(step.bias_rows),
                 items=last - first,
             )
             self._emit_band(step, rows, band)
@@ -366,7 +367,8 @@ class _Splitter:
 
     def _key_bias(self, step: Attention, first: int, last: int) -> View | None:
         bias = step.key_bias
-        return bias and self.gather(bias.take_rows(first, last) if bias.rows > 1 else bias)
+        is_by_item = bias and bias.rows > 1 and not step.bias_rows
+        return bias and self.gather(bias.take_rows(first, last) if is_by_item else bias)
 
     def _attend(self, step: Attention, rows: Span, key_heads: Span, key_spans: list[Span]) -> Value:
         """One band of queries, for some heads, over every range of keys."""
@@ -402,6 +404,7 @@ class _Splitter:
                 and self.gather(
                     step.pair_bias.take_rows(first * queries_each, last * queries_each)
                 ),
+                bias_rows=step.bias_rows and self.gather(step.bias_rows),
                 items=1,
                 first_query=first_query,
                 first_key=start,

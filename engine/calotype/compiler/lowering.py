@@ -268,6 +268,7 @@ class _Lowering:
             causal=given["causal"],
             all_queries=tensor.shape[1],
             pair_bias=biases.get("pair_bias"),
+            bias_rows=biases.get("bias_rows"),
         )
         return self._emit(step)
 

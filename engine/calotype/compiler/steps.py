@@ -316,10 +316,11 @@ class Attention(Step):
     first_key: int = 0
     partial: bool = False  # the output ends in an octet a head: log2 of its total weight
     pair_bias: View | None = None
+    bias_rows: View | None = None
 
     @property
     def operands(self) -> tuple[View, ...]:
-        biases = self.key_bias, self.offset_bias, self.pair_bias
+        biases = self.key_bias, self.offset_bias, self.pair_bias, self.bias_rows
         return _given(self.queries, self.keys, self.values, *biases)
 
     @property

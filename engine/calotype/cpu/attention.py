@@ -36,7 +36,10 @@ def attention(step: Attention, operands: Operands, out: Floats) -> Iterator[Piec
         shared = some, head * k.shape[1] // heads
         scores = q[some, head, rows] @ scaled_keys[shared]
         queries = np.arange(rows.start, rows.stop)[:, None] + step.first_query
-        if step.key_bias:
+        if step.key_bias and step.bias_rows:
+            chosen = operands[step.bias_rows][queries[:, 0], 0].astype(int)
+            scores += operands[step.key_bias][:, keys][chosen]
+        elif step.key_bias:
             scores += operands[step.key_bias][
                 some if step.key_bias.rows > 1 else slice(1), None, keys
             ]

@@ -271,7 +271,9 @@ def attention(step: Attention, tile: AttentionTile) -> Dispatch:
     operands = {"x": step.queries, "w": step.keys, "v": step.values}
     operands |= {name: bias for name, bias in biases.items() if bias}
     options = {"tile": tile, "causal": step.causal, **{name: name in operands for name in biases}}
-    if step.key_bias and step.key_bias.rows > 1:
+    if step.bias_rows:
+        operands["bias_rows"], options["by_query"] = step.bias_rows, True
+    elif step.key_bias and step.key_bias.rows > 1:
         options["by_item"] = True
     template = "attention_matrix" if isinstance(tile, MatrixAttention) else "attention_portable"
     groups = -(-rows // tile.queries) * -(-width // tile.values) * heads * items

@@ -115,11 +115,13 @@ def attention(
     key_bias: Tensor | None = None,
     offset_bias: Tensor | None = None,
     pair_bias: Tensor | None = None,
+    bias_rows: Tensor | None = None,
 ) -> Tensor:
     """Attention over [batch, tokens, heads·width]; k and v may have fewer heads than q.
 
     `key_bias` [keys] is added to every query's scores: -1e30 hides a key. It may have a row for
-    each batch item. `offset_bias` [heads, queries + keys - 1] adds entry (key - query + queries
+    each batch item, or several of which `bias_rows` [queries, 1] picks one for each query.
+    `offset_bias` [heads, queries + keys - 1] adds entry (key - query + queries
     - 1), as T5 does. `pair_bias` is [heads·queries, keys].
     """
     width = q.channels // heads
@@ -127,10 +129,14 @@ def attention(
     require(fits and q.channels % k.channels == 0, f"{q}, {k} and {v} do not agree")
     whole_heads = q.channels % heads == 0 and k.channels % width == 0
     require(whole_heads and width % OCTET == 0, f"a head must be a multiple of {OCTET} wide")
-    require(key_bias is None or key_bias.rows in (1, q.shape[0]), f"{key_bias} does not fit {q}")
+    if bias_rows is None:
+        require(not key_bias or key_bias.rows in (1, q.shape[0]), f"{key_bias} does not fit {q}")
+    else:
+        require(bool(key_bias) and bias_rows.rows == q.shape[1], f"{bias_rows} does not fit {q}")
     pairs = heads * q.shape[1], k.shape[1]
     require(pair_bias is None or pair_bias.shape == pairs, f"{pair_bias} does not fit {q}")
     biases = {"key_bias": key_bias, "offset_bias": offset_bias, "pair_bias": pair_bias}
+    biases["bias_rows"] = bias_rows
     given = {name: bias for name, bias in biases.items() if bias is not None}
     scale = width**-0.5 if scale is None else scale
     attributes = Attributes(width=width, scale=scale, causal=causal, biases=tuple(given))

@@ -67,6 +67,14 @@ class Box(NamedTuple):
         return self.resized((math.ceil(shape[0] * scale), math.ceil(shape[1] * scale)), within)
 
 
+def covering(size: Size, box: Box, frame: Size) -> tuple[float, float, float, float]:
+    """Where a box of the frame lies in a picture that is scaled and cropped to cover the frame."""
+    scale = min(size[0] / frame[0], size[1] / frame[1])
+    x, y = (size[0] - frame[0] * scale) / 2, (size[1] - frame[1] * scale) / 2
+    left, top, right, bottom = np.clip(np.array(box) * scale + (x, y, x, y), 0, size * 2).tolist()
+    return left, top, right, bottom
+
+
 def bounds(mask: Floats | Bytes) -> Box | None:
     rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
     if not len(rows):

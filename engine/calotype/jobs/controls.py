@@ -12,8 +12,8 @@ from calotype.adapters.controls import IpAdapter, open_control
 from calotype.errors import InputError
 from calotype.events import Event
 from calotype.images import load_image
-from calotype.images.blend import Box
-from calotype.images.pixels import Size, has_alpha, on_white, resized, size_of
+from calotype.images.blend import Box, covering
+from calotype.images.pixels import Size, has_alpha, on_white, resized
 from calotype.jobs.context import JobContext, Preparation
 from calotype.jobs.inputs import open_source
 from calotype.library.tools import Tools
@@ -86,13 +86,8 @@ class MakeMap(Preparation):
 
     def part(self, box: Box, frame: Size, size: Size) -> Bytes:
         """What lies in the box, at that size, when the map is cropped to cover the frame."""
-        width, height = size_of(self._pixels)
-        scale = min(width / frame[0], height / frame[1])
-        x, y = (width - frame[0] * scale) / 2, (height - frame[1] * scale) / 2
-        corners = np.array(box) * scale + (x, y, x, y)
-        left, top, right, bottom = np.clip(corners, 0, (width, height, width, height)).tolist()
         picture = Image.fromarray(self._pixels)
-        part = picture.resize(size, Image.Resampling.LANCZOS, (left, top, right, bottom))
+        part = picture.resize(size, Image.Resampling.LANCZOS, covering(picture.size, box, frame))
         return self._mapped(np.array(part))
 
     def _flattened(self, pixels: Bytes) -> Bytes:

@@ -21,7 +21,14 @@ from calotype.images.pixels import Size, to_bytes
 from calotype.jobs.context import Events, JobContext, NotFinite
 from calotype.jobs.controls import OpenControl
 from calotype.jobs.setup import Setup
-from calotype.models.base import CodecStage, Denoise, DenoiseStage, ExtraConditioning, Model
+from calotype.models.base import (
+    CodecStage,
+    Conditioning,
+    Denoise,
+    DenoiseStage,
+    ExtraConditioning,
+    Model,
+)
 from calotype.models.control import ControlInputs, ControlStage, Prepared, strength_at
 from calotype.models.seamless import seamless
 from calotype.prompts.tags import Prompts
@@ -218,6 +225,7 @@ class Start:
     controls: Sequence[Prepared]
     latent: Floats | None = None
     mask: Floats | None = None  # [1, height, width]: the cells of `latent` that may change
+    shares: Floats | None = None  # of the latent's cells, for each of `Prompts.regions`
 
 
 class SamplerLoop:
@@ -281,8 +289,9 @@ class SamplerLoop:
         setup, controls = self._setup, tuple(each.control for each in self._controls.traced)
 
         def traced(prompts: Prompts) -> DenoiseStage:
-            text, references = setup.text.texts[prompts], setup.references.shapes
-            denoiser = setup.model.denoiser(text, self.shape, references, controls)
+            text, *regions = (setup.text.texts[part] for part in prompts.parts)
+            references = setup.references.shapes
+            denoiser = setup.model.denoiser(text, self.shape, references, controls, tuple(regions))
             return seamless(denoiser) if setup.request.seamless else denoiser
 
         return {prompts: traced(prompts) for prompts in dict.fromkeys(self._prompts)}
@@ -303,7 +312,7 @@ class SamplerLoop:
         run = steering.feeding(job.run)
         with job.timed():
             bound = {
-                prompts: denoiser.bind(run, self._setup.text.encoded[prompts], extra)
+                prompts: denoiser.bind(run, *self._conditioning(prompts, extra, start.shares))
                 for prompts, denoiser in self._denoisers.items()
             }
         if request.step_cache:
@@ -327,6 +336,16 @@ class SamplerLoop:
             if step in (1, self.steps):
                 yield job.memory()
         return latent
+
+    def _conditioning(
+        self, prompts: Prompts, extra: ExtraConditioning, shares: Floats | None
+    ) -> tuple[Conditioning, ExtraConditioning]:
+        text, *regions = (self._setup.text.encoded[part] for part in prompts.parts)
+        if not regions or shares is None:
+            return text, extra
+        owned = ([each == part.positive for each in prompts.regions] for part in prompts.parts[1:])
+        merged = np.stack([shares[rows].sum(axis=0) for rows in owned])
+        return text, replace(extra, regions=tuple(regions), shares=merged)
 
 
 def _channels_last(latent: Floats) -> Floats:

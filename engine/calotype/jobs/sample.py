@@ -131,7 +131,9 @@ class SamplingPass(Operation):
             controls = yield from self._controls.run(job, patch.box, patch.frame, mask)
         references = tuple(self._setup.references.latents)
         extra = ExtraConditioning(job.request.guidance, references, model_mask, masked_latent)
-        self._last_start = key, Start(extra, controls, latent, cells)
+        regions = self._setup.regions
+        shares = regions.shares(patch.box, patch.frame, cell_size) if regions else None
+        self._last_start = key, Start(extra, controls, latent, cells, shares)
         return self._last_start[1]
 
     def _touched_cells(self, mask: Floats) -> Floats:

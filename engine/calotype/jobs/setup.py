@@ -9,6 +9,7 @@ from calotype.errors import InputError, Message, OptionName, Remedy
 from calotype.images.pixels import Size
 from calotype.jobs.context import Preparation
 from calotype.jobs.controls import MakeMap, OpenControl
+from calotype.jobs.regions import RegionMasks
 from calotype.jobs.text import EncodeReferences, EncodeText
 from calotype.library import display_name
 from calotype.library.model_cache import ModelCache, PreparedModel
@@ -30,6 +31,7 @@ class Setup:
     text: EncodeText
     controls: list[OpenControl]
     references: EncodeReferences
+    regions: RegionMasks | None
     preset: Preset | None
     notices: tuple[str, ...]
 
@@ -46,6 +48,8 @@ class Setup:
         """Of the first picture that the result should follow. A map gives only its shape."""
         sizes = [(each.size, each.map) for each in self.references.pictures]
         sizes += [(each.map.source.size, each.map) for each in self.controls if each.is_spatial]
+        if not sizes and self.regions:
+            return at_own_area(self.model, self.regions.shape)
         size, is_map = next(iter(sizes), (None, None))
         return at_own_area(self.model, size) if size and is_map else size
 
@@ -74,12 +78,18 @@ def set_up(asked: Request, models: ModelCache) -> Setup:
             each.map.steer(display_name(each.file.path))
     shown = [(control, made) for control, made in pairs if control.file == AS_REFERENCE]
     references = EncodeReferences(request, model, shown)
-    negative = prepared.prompts.negative if request.uses_negative else None
-    asking = replace(
-        prepared, prompts=Prompts(references.asking + prepared.prompts.positive, negative)
+    positive, negative, own = prepared.prompts
+    regions = RegionMasks(request) if request.regions else None
+    regional = regions.prompts(positive, own) if regions else ()
+    prompts = Prompts(
+        references.asking + positive,
+        negative if request.uses_negative else None,
+        tuple(references.asking + each for each in regional),
     )
-    text = EncodeText(request, asking, references.pictures)
-    return Setup(request, prepared, tools, maps, text, controls, references, preset, tuple(notices))
+    text = EncodeText(request, replace(prepared, prompts=prompts), references.pictures)
+    return Setup(
+        request, prepared, tools, maps, text, controls, references, regions, preset, tuple(notices)
+    )
 
 
 def with_defaults(request: Request, model: Model) -> Request:

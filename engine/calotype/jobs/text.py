@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -156,7 +156,7 @@ class EncodeText(Preparation):
         at_steps = self._at_steps(steps, steps_before)
         if not guided:
             at_steps = [prompts._replace(negative=None) for prompts in at_steps]
-        wanted = dict.fromkeys([*self.texts, *at_steps])
+        wanted = dict.fromkeys([*self.texts, *(part for each in at_steps for part in each.parts)])
         if len(wanted) > MAX_TEXTS:
             raise InputError(f"The edits in the prompts make over {MAX_TEXTS} texts. Use fewer.")
         self.texts = {prompts: self.texts.get(prompts) or self._text(prompts) for prompts in wanted}
@@ -166,15 +166,20 @@ class EncodeText(Preparation):
     def token_counts(self) -> tuple[int, ...]:
         """Of the longest text of each prompt."""
         variants = list(dict.fromkeys(self._at_steps(self._request.steps or 1, 0)))[:MAX_TEXTS]
-        counts = (self._text(prompts).token_counts for prompts in variants)
+        counts = (self._text(prompts.parts[0]).token_counts for prompts in variants)
         return tuple(map(max, zip(*counts, strict=True)))
 
     def _at_steps(self, steps: int, steps_before: int) -> list[Prompts]:
         prompts = self._prepared.prompts
         if not self._prepared.applied.model.clip_syntax or self._like.syntax != "a1111":
             return [prompts] * steps
-        each = (prompt_at_steps(text, steps, steps_before=steps_before) for text in prompts.batch)
-        return [Prompts(*texts) for texts in zip(*each, strict=True)]
+        at_steps = partial(prompt_at_steps, steps=steps, steps_before=steps_before)
+        plain = [Prompts(*texts) for texts in zip(*map(at_steps, prompts.batch), strict=True)]
+        regions = list(map(at_steps, prompts.regions))
+        return [
+            each._replace(regions=tuple(texts[step] for texts in regions))
+            for step, each in enumerate(plain)
+        ]
 
     def _text(self, prompts: Prompts) -> TextStage:
         model, embeddings = self._prepared.applied.model, tuple(self._prepared.embeddings.values())

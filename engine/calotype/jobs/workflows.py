@@ -374,6 +374,7 @@ def finished(
         operations = [*operations, RepairFaces(setup, setup.tools.detector(), size)]
     maps = (each.map.source for each in setup.controls if each.is_spatial)
     crops = [notice for each in maps for notice in each.notices(size, keep_alpha=True)]
+    crops += setup.regions.notices(size) if setup.regions else ()
     return Workflow(
         request=request,
         setup=setup,

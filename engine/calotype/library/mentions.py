@@ -29,14 +29,17 @@ class Mentions:
         self._model, self._path = model, path
         self._takes_markup = model.clip_syntax
         prompt, negative = read_prompt(request.prompt), read_prompt(request.negative)
-        check_prompt(prompt.text)
-        check_prompt(negative.text)
+        regions = [read_prompt(region.prompt) for region in request.regions]
+        for each in (prompt, negative, *regions):
+            check_prompt(each.text)
+        if any(each.loras for each in regions):
+            raise InputError("A LoRA acts on the whole picture. Move its tag out of the region.")
         if (count := len(request.loras) + len(prompt.loras)) > MAX_LORAS:
             raise InputError(
                 f"With the prompt's tags there are {count} LoRAs. Use {MAX_LORAS} at most."
             )
 
-        self._ignored = [*prompt.ignored, *negative.ignored]
+        self._ignored = [what for each in (prompt, negative, *regions) for what in each.ignored]
         self._remarks: list[str] = []
         if request.prompt.strip() and not (prompt.text or prompt.loras or prompt.ignored):
             self._remarks.append("The prompt is only a comment, so it is empty.")
@@ -44,14 +47,15 @@ class Mentions:
             self._ignored.append("LoRA tags in the negative prompt (use a negative strength)")
         self.loras = [(self._lora(tag), tag) for tag in prompt.loras]
         self.embeddings: dict[Path, Embedding] = {}
-        self.prompts = Prompts(*map(self._with_embeddings, (prompt.text, negative.text)))
+        texts = [self._with_embeddings(each.text) for each in (prompt, negative, *regions)]
+        self.prompts = Prompts(texts[0], texts[1], tuple(texts[2:]))
 
     def notice(self, bundled: dict[str, Path]) -> str:
         """All that is ignored or guessed. `bundled` has the embeddings that lie inside LoRAs."""
         loaded = {embedding.name.lower() for embedding in self.embeddings.values()}
         unread = [name for name in bundled if name.lower() not in loaded]
         words = []
-        for text in self.prompts.batch:
+        for text in (*self.prompts.batch, *self.prompts.regions):
             for name in mentioned(text, unread):
                 words.append(f"{name!r:.80} (an embedding inside {bundled[name].name})")
             words += unheeded_markup(text, takes_markup=self._takes_markup)

@@ -124,6 +124,8 @@ class ExtraConditioning:
     mask: Floats | None = None  # for inpainting models: [1, height, width], 1 repaints
     masked_latent: Floats | None = None
     sigmas: tuple[float, ...] = ()  # all that the sampler visits; some models are told the next one
+    regions: tuple[Conditioning, ...] = ()  # of each region's prompt
+    shares: Floats | None = None  # [regions, height, width] of the latent; they add up to 1
     whole_timesteps: bool = False  # a UNet is told the nearest one
 
 
@@ -212,7 +214,9 @@ class Model(ABC):
         latent: Shape,
         references: tuple[Shape, ...] = (),
         controls: tuple[TracedControl, ...] = (),
-    ) -> DenoiseStage: ...
+        regions: tuple[TextStage, ...] = (),
+    ) -> DenoiseStage:
+        """`regions` are none, or several that are attended to in place of the first prompt."""
 
     @abstractmethod
     def decoder(self, latent: Shape, *, tiny: bool = False) -> CodecStage: ...

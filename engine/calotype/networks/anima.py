@@ -9,6 +9,7 @@ from calotype.graph import ops
 from calotype.graph.tensor import Tensor, concat
 from calotype.graph.weights import Weights
 from calotype.networks.positions import Rotary
+from calotype.networks.regions import mixed
 
 EPS = 1e-6
 EMBEDDINGS = "llm_adapter.embed.weight"
@@ -20,8 +21,15 @@ class Sequence:
     key_bias: Tensor | None = None  # hides its padding
 
 
-def anima(w: Weights, image: Tensor, text: Sequence, time: Tensor, rotary: Rotary) -> Tensor:
-    """The velocity of each image token."""
+def anima(
+    w: Weights,
+    image: Tensor,
+    texts: list[Sequence],
+    shares: Tensor | None,
+    time: Tensor,
+    rotary: Rotary,
+) -> Tensor:
+    """The velocity of each image token. Several `texts` are regions', which have `shares`."""
     shared = w.linear("t_embedder.1.linear_2", ops.silu(w.linear("t_embedder.1.linear_1", time)))
     condition = ops.silu(w.rms_norm("t_embedding_norm", time, EPS))
 
@@ -40,7 +48,10 @@ def anima(w: Weights, image: Tensor, text: Sequence, time: Tensor, rotary: Rotar
         x = ops.residual(x, block.linear("self_attn.output_proj", attended) * gate)
 
         normed, (gate,) = modulated(block / "adaln_modulation_cross_attn", x)
-        attended = _cross_attention(block / "cross_attn", normed, text, None)
+        cross = block / "cross_attn"
+        q = cross.linear("q_proj", normed)
+        each = [_cross_attention(cross, q, text, None) for text in texts]
+        attended = mixed(each, shares) if shares else each[0]
         x = ops.residual(x, block.linear("cross_attn.output_proj", attended) * gate)
 
         normed, (gate,) = modulated(block / "adaln_modulation_mlp", x)
@@ -58,7 +69,7 @@ def adapter(weights: Weights, tokens: Sequence, states: Sequence, rotary: Rotary
         attended = _self_attention(block / "self_attn", normed, rotary)
         x = ops.residual(x, block.linear("self_attn.o_proj", attended))
 
-        queries = block.rms_norm("norm_cross_attn", x, EPS)
+        queries = block.linear("cross_attn.q_proj", block.rms_norm("norm_cross_attn", x, EPS))
         attended = _cross_attention(block / "cross_attn", queries, states, rotary)
         x = ops.residual(x, block.linear("cross_attn.o_proj", attended))
 
@@ -77,9 +88,9 @@ def _self_attention(w: Weights, x: Sequence, rotary: Rotary) -> Tensor:
     return _attend(w, q, k, v, x.key_bias, rotary)
 
 
-def _cross_attention(w: Weights, x: Tensor, source: Sequence, rotary: Rotary | None) -> Tensor:
+def _cross_attention(w: Weights, q: Tensor, source: Sequence, rotary: Rotary | None) -> Tensor:
     k, v = _projections(w, "kv", source.values)
-    return _attend(w, w.linear("q_proj", x), k, v, source.key_bias, rotary)
+    return _attend(w, q, k, v, source.key_bias, rotary)
 
 
 def _projections(w: Weights, letters: str, x: Tensor) -> list[Tensor]:

@@ -145,7 +145,7 @@ def _heads(norms: Weights, qkv: Tensor, rotary: Rotary) -> tuple[Tensor, Tensor,
 
 def _attention(q: Tensor, k: Tensor, v: Tensor, rotary: Rotary, keys: Keys | None) -> Tensor:
     k, v = keys(k, v) if keys else (k, v)
-    return ops.attention(q, k, v, q.channels // rotary.cos.channels)
+    return rotary.attention(q, k, v)
 
 
 def _activate(x: Tensor, gated: Tensor | None = None) -> Tensor:

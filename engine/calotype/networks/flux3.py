@@ -65,7 +65,7 @@ def _block(
     q, k, v = w.linear("qkv", x).split(3)
     q = rotary(ops.rms_norm(q, flux.EPS, w["norm.query_norm.scale"]))
     k = rotary(ops.rms_norm(k, flux.EPS, w["norm.key_norm.scale"]))
-    attended = w.linear("attn_out", ops.attention(q, k, v, q.channels // rotary.cos.channels))
+    attended = w.linear("attn_out", rotary.attention(q, k, v))
     gate, value = w.linears("mlp_in", x, 2)
     update = w.linear("mlp_out", ops.silu(gate) * value) + attended
     updates = update.split([stream.rows for stream in streams], axis=1)

@@ -9,8 +9,10 @@ import numpy as np
 from calotype.graph import ops
 from calotype.graph.tensor import Tensor, concat, weight
 from calotype.graph.weights import Weights
+from calotype.networks import ragged
 from calotype.networks.host import derived
 from calotype.networks.positions import Rotary
+from calotype.networks.regions import RegionMask
 
 EPS = 1e-5
 PROJECTOR = "txtfusion.projector.weight"
@@ -23,7 +25,10 @@ def krea2(
     time = w.linear("tmlp.2", ops.gelu_tanh(w.linear("tmlp.0", time)))
     shared_modulation = w.linear("tproj.1", ops.gelu_tanh(time))
 
-    text = _fused(w, text, key_bias.narrow(0, 0, text.shape[0]))
+    words = text.shape[0]
+    text = _fused(
+        w, text, key_bias.narrow(0, 0, words), rotary.mask and rotary.mask.among(0, words)
+    )
     text = w.linear("txtmlp.1", _norm(w / "txtmlp.0", text))
     text = w.linear("txtmlp.3", ops.gelu_tanh(text))
 
@@ -32,7 +37,9 @@ def krea2(
         modulation = shared_modulation + block["mod.lin"]
         scale1, shift1, gate1, scale2, shift2, gate2 = modulation.split(6)
         normed = _norm(block / "prenorm", x, scale1) + shift1
-        x = ops.residual(x, _attention(block / "attn", normed, key_bias, rotary) * gate1)
+        x = ops.residual(
+            x, _attention(block / "attn", normed, key_bias, rotary.mask, rotary) * gate1
+        )
         normed = _norm(block / "postnorm", x, scale2) + shift2
         x = ops.residual(x, _feed_forward(block / "mlp", normed) * gate2)
 
@@ -45,18 +52,18 @@ def head_width(w: Weights) -> int:
     return w.shape("blocks.0.attn.qknorm.qnorm.scale")[-1]
 
 
-def _fused(w: Weights, x: Tensor, key_bias: Tensor) -> Tensor:
+def _fused(w: Weights, x: Tensor, key_bias: Tensor, mask: RegionMask | None) -> Tensor:
     """Each token's layers attend to one another and are mixed; then the tokens attend."""
     tokens, layers, width = x.shape
     for block in w.numbered("txtfusion.layerwise_blocks"):
-        x = _plain_block(block, x, None)
+        x = _plain_block(block, x, None, None)
     shares = _layer_shares(w, layers, width).split(layers, axis=0)
     first, *others = (each * share for each, share in zip(x.split(layers, 1), shares, strict=True))
     for other in others:
         first = ops.residual(first, other)
     x = first.reshape(1, tokens, width)
     for block in w.numbered("txtfusion.refiner_blocks"):
-        x = _plain_block(block, x, key_bias)
+        x = _plain_block(block, x, key_bias, mask)
     return x
 
 
@@ -70,8 +77,8 @@ def _layer_shares(w: Weights, layers: int, width: int) -> Tensor:
     return ops.linear(ops.linear(identity, projector), ones)
 
 
-def _plain_block(w: Weights, x: Tensor, key_bias: Tensor | None) -> Tensor:
-    x = ops.residual(x, _attention(w / "attn", _norm(w / "prenorm", x), key_bias))
+def _plain_block(w: Weights, x: Tensor, key_bias: Tensor | None, mask: RegionMask | None) -> Tensor:
+    x = ops.residual(x, _attention(w / "attn", _norm(w / "prenorm", x), key_bias, mask))
     return ops.residual(x, _feed_forward(w / "mlp", _norm(w / "postnorm", x)))
 
 
@@ -81,7 +88,11 @@ def _norm(w: Weights, x: Tensor, scale: Tensor | None = None) -> Tensor:
 
 
 def _attention(
-    w: Weights, x: Tensor, key_bias: Tensor | None, rotary: Rotary | None = None
+    w: Weights,
+    x: Tensor,
+    key_bias: Tensor | None,
+    mask: RegionMask | None,
+    rotary: Rotary | None = None,
 ) -> Tensor:
     projections = [w[f"w{name}.weight"] for name in "qkv"]
     q, k, v = ops.linear(x, concat(projections, axis=0)).split([p.rows for p in projections])
@@ -89,7 +100,7 @@ def _attention(
     if rotary:
         q, k = rotary(q), rotary(k)
     heads = q.channels // w.shape("qknorm.qnorm.scale")[-1]
-    attended = ops.attention(q, k, v, heads, key_bias=key_bias)
+    attended = ragged.attention(q, k, v, heads, key_bias=key_bias, mask=mask)
     return w.linear("wo", ops.sigmoid(w.linear("gate", x)) * attended)
 
 

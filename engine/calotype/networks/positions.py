@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 
 from calotype.graph import ops
 from calotype.graph.tensor import Tensor, placeholder
+from calotype.networks import ragged
+from calotype.networks.regions import RegionMask
 from calotype.system.arrays import Floats
 
 
@@ -19,6 +22,7 @@ class Rotary:
     cos: Tensor
     sin: Tensor
     interleaved: bool = True
+    mask: RegionMask | None = None  # of the same tokens
 
     @classmethod
     def inputs(
@@ -35,7 +39,15 @@ class Rotary:
     def split(self, sizes: Sequence[int]) -> list[Rotary]:
         """The tables of consecutive runs of tokens."""
         parts = zip(self.cos.split(sizes, axis=0), self.sin.split(sizes, axis=0), strict=True)
-        return [Rotary(cos, sin, self.interleaved) for cos, sin in parts]
+        return [
+            Rotary(cos, sin, self.interleaved, self.mask and self.mask.among(start, cos.rows))
+            for (cos, sin), start in zip(parts, accumulate(sizes, initial=0), strict=False)
+        ]
+
+    def attention(self, q: Tensor, k: Tensor, v: Tensor, key_bias: Tensor | None = None) -> Tensor:
+        """Of these tokens, once they are turned."""
+        heads = q.channels // self.cos.channels
+        return ragged.attention(q, k, v, heads, key_bias=key_bias, mask=self.mask)
 
 
 def rotary_tables(

@@ -53,7 +53,7 @@ def qwen_image(
         projected = _projected(block, _TEXT, texts, text_mods, [text_turn])
         projected += _projected(block, _IMAGE, images, image_mods, image_turns)
         q, k, v = (concat(parts, axis=1) for parts in zip(*projected, strict=True))
-        attended = ops.attention(q, k, v, q.channels // rotary.cos.channels, key_bias=key_bias)
+        attended = rotary.attention(q, k, v, key_bias)
         of_text, *of_images = attended.split(lengths, axis=1)
         texts = _updated(block, _TEXT, texts, text_mods, [of_text])
         images = _updated(block, _IMAGE, images, image_mods, of_images)

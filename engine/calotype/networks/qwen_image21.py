@@ -38,18 +38,25 @@ class _Modulation:
 
 
 def qwen_image21(
-    w: Weights, prefix: Prefix, image: Tensor, time: Tensor, rotary: Rotary, key_bias: Tensor
+    w: Weights,
+    prefixes: Sequence[Prefix],
+    image: Tensor,
+    time: Tensor,
+    rotary: Rotary,
+    key_bias: Tensor,
 ) -> Tensor:
-    """The velocity of each image token. `key_bias` covers the prefix and then the picture."""
+    """The velocity of each image token. `key_bias` covers the prefix and then the picture.
+
+    Each region has a prefix of its own.
+    """
     condition = _condition(w, time)
     first, second = _modulations(w, condition)
     x = w.linear("img_in", image)
     blocks = w.numbered("transformer_blocks")
-    for block, (keys, values) in zip(blocks, _keys_and_values(w, prefix), strict=True):
+    for block, *before in zip(blocks, *(_keys_and_values(w, p) for p in prefixes), strict=True):
         q, k, v = _projected(block / "attn", first.norm(x), rotary)
-        k, v = concat([keys, k], axis=1), concat([values, v], axis=1)
-        attended = ops.attention(q, k, v, head_count(w), key_bias=key_bias)
-        x = _updated(block, x, attended, first, second)
+        k, v = (concat(parts, axis=1) for parts in zip(*before, (k, v), strict=True))
+        x = _updated(block, x, rotary.attention(q, k, v, key_bias), first, second)
     gain = 1 + w.linear("norm_out.linear", condition)
     return w.linear("proj_out", ops.layer_norm(x, EPS) * gain)
 

@@ -5,6 +5,7 @@ the channels are moved by multiplying with a matrix of zeros and ones.
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from calotype.formats.tensors import computed
 from calotype.graph import ops
 from calotype.graph.tensor import OCTET, Tensor, concat, require, weight
 from calotype.graph.weights import Weights
+from calotype.networks.regions import RegionMask
 
 
 def project(w: Weights, names: Sequence[str], x: Tensor) -> list[Tensor]:
@@ -32,17 +34,19 @@ def attention(
     *,
     causal: bool = False,
     key_bias: Tensor | None = None,
+    mask: RegionMask | None = None,
 ) -> Tensor:
     require(heads > 0 and q.channels % heads == 0, f"{q} does not make {heads} heads")
     width = q.channels // heads
+    key_bias, rows = (mask.table, mask.rows) if mask else (key_bias, None)
+    attend = partial(ops.attention, heads=heads, causal=causal, key_bias=key_bias, bias_rows=rows)
     if width % OCTET == 0:
-        return ops.attention(q, k, v, heads, causal=causal, key_bias=key_bias)
+        return attend(q, k, v)
     padded = width + -width % OCTET
     narrow = tuple(range(q.channels))
     wide = tuple(channel // width * padded + channel % width for channel in narrow)
     q, k, v = (_moved(x, narrow, wide, heads * padded) for x in (q, k, v))
-    attended = ops.attention(q, k, v, heads, scale=width**-0.5, causal=causal, key_bias=key_bias)
-    return _moved(attended, wide, narrow, len(narrow))
+    return _moved(attend(q, k, v, scale=width**-0.5), wide, narrow, len(narrow))
 
 
 def join(left: Tensor, right: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """The UNet of SD1, SD2 and SDXL, under ldm's names. Its layout is read from the names it has."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from calotype.graph import ops
 from calotype.graph.tensor import Tensor, concat, require
 from calotype.graph.weights import Weights
 from calotype.networks import ragged
+from calotype.networks.regions import RegionLevel, mixed
 from calotype.system.arrays import Floats
 
 _TRANSFORMER_GROUP_EPS = 1e-6
@@ -29,6 +30,14 @@ class UNetOptions:
 class Context:
     text: Tensor  # [prompts, tokens, width]
     lengths: tuple[int, ...]  # how many of the tokens each prompt has
+    regions: tuple[Tensor, ...] = ()  # texts that share the picture, in place of the first prompt
+    #: By height and width. Tracing adds those that it meets.
+    levels: dict[tuple[int, int], RegionLevel] = field(default_factory=dict)
+
+    def level(self, grid: tuple[int, int]) -> RegionLevel | None:
+        if not self.regions:
+            return None
+        return self.levels.setdefault(grid, RegionLevel.inputs(len(self.regions), grid))
 
 
 def sinusoids(values: list[float], width: int, config: UNetOptions) -> Floats:
@@ -119,17 +128,21 @@ class Blocks:
     def _transformer(self, w: Weights, image: Tensor) -> Tensor:
         heads = _heads(self._config, len(self._sizes_above), image)
         batch, height, width, channels = image.shape
+        level = self._context.level((height, width))
         image = image.reshape(batch, height * width, channels)
         normed = w.group_norm("norm", image, self._config.groups, _TRANSFORMER_GROUP_EPS)
         x = w.linear("proj_in", normed)
         for block in w.numbered("transformer_blocks"):
             normed = block.layer_norm("norm1", x, _LAYER_EPS)
             q, k, v = ragged.project(block / "attn1", ("to_q", "to_k", "to_v"), normed)
-            x = ops.residual(x, block.linear("attn1.to_out.0", ragged.attention(q, k, v, heads)))
+            attended = ragged.attention(q, k, v, heads, mask=level.mask if level else None)
+            x = ops.residual(x, block.linear("attn1.to_out.0", attended))
 
             k, v = ragged.project(block / "attn2", ("to_k", "to_v"), self._context.text)
             q = block.linear("attn2.to_q", block.layer_norm("norm2", x, _LAYER_EPS))
             attended = _attend_to_text(q, k, v, heads, self._context.lengths)
+            if level:
+                attended = self._by_region(block / "attn2", q, heads, attended, level)
             for control in self._controls:
                 attended = control.attended(attended, block.prefix, q, heads)
             x = ops.residual(x, block.linear("attn2.to_out.0", attended))
@@ -138,6 +151,14 @@ class Blocks:
             value, gate = block.linears("ff.net.0.proj", normed, 2)
             x = ops.residual(x, block.linear("ff.net.2", ops.gelu(gate) * value))
         return (w.linear("proj_out", x) + image).reshape(batch, height, width, channels)
+
+    def _by_region(
+        self, w: Weights, q: Tensor, heads: int, attended: Tensor, level: RegionLevel
+    ) -> Tensor:
+        texts = (ragged.project(w, ("to_k", "to_v"), text) for text in self._context.regions)
+        each = [ragged.attention(q.narrow(0, 0, 1), k, v, heads) for k, v in texts]
+        _, *negative = attended.split(attended.shape[0], axis=0)
+        return concat([mixed(each, level.shares), *negative], axis=0)
 
 
 def _blocks(w: Weights, name: str) -> list[list[Weights]]:

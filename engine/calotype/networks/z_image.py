@@ -105,8 +105,7 @@ def _attention(w: Weights, x: Tensor, rotary: Rotary, key_bias: Tensor | None) -
     q, k, v = w.linear("qkv", x).split(3)
     q = rotary(w.rms_norm("q_norm", q, EPS))
     k = rotary(w.rms_norm("k_norm", k, EPS))
-    heads = q.channels // rotary.cos.channels
-    return w.linear("out", ops.attention(q, k, v, heads, key_bias=key_bias))
+    return w.linear("out", rotary.attention(q, k, v, key_bias))
 
 
 def _feed_forward(w: Weights, x: Tensor) -> Tensor:

@@ -59,6 +59,15 @@ class Prompt:
 class Prompts(NamedTuple):
     positive: str
     negative: str | None = None  # None where CFG is off
+    regions: tuple[str, ...] = ()  # which share the picture among them
+
+    @property
+    def parts(self) -> "list[Prompts]":
+        """What is encoded: the plain prompts, then each different one of the regions'."""
+        distinct = list(dict.fromkeys(self.regions))
+        if len(distinct) == 1:
+            return [Prompts(distinct[0], self.negative)]
+        return [Prompts(self.positive, self.negative), *map(Prompts, distinct)]
 
     @property
     def batch(self) -> tuple[str, ...]:

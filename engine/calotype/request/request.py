@@ -49,6 +49,7 @@ MAX_LORAS = 64
 MAX_PARTS = 16
 MAX_LORA_STRENGTH = 100.0
 MAX_CONTROLS = 8
+MAX_REGIONS = 8
 CANNY_THRESHOLDS = (100, 200)
 MAX_THRESHOLD = 2040  # the steepest gradient that 8 bits can have
 LANCZOS = "lanczos"  # in place of an upscaler
@@ -168,6 +169,22 @@ class Control:
 
 
 _CONTROL = Nested(Control, "a list of Control(file, picture)", **_CONTROL_FIELDS)
+
+
+@dataclass(frozen=True)
+class Region:
+    """A part of the picture, white in the mask, with a prompt that is added to the plain one."""
+
+    mask: str | Path | PictureData
+    prompt: str
+
+    def __post_init__(self) -> None:
+        _REGION.settle(Message(OptionName("regions")), self)
+        if not self.prompt.strip():
+            raise InputError("Each of ", OptionName("regions"), " needs a prompt.")
+
+
+_REGION = Nested(Region, "a list of Region(mask, prompt)", mask=_PICTURE, prompt=_PROMPT)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -295,6 +312,9 @@ class Request:
         (), Several(_CONTROL, MAX_CONTROLS), "start", "controls",
         "a ControlNet or IP-Adapter and its picture, then any of map=none|canny|depth, type=T, "
         "strength=X, start=X, end=X, and Canny's thresholds low=100 and high=200")
+    regions: tuple[Region, ...] = option(
+        (), Several(_REGION, MAX_REGIONS), "start", "regions",
+        "a mask, white for an area, and that area's own prompt", scope="picture")
 
     hires: float | None = option(
         None, Number(1, 8), "finish", "the high-resolution scale",

@@ -14,7 +14,7 @@ MODEL_OPTIONS = (*(n for n, o in OPTIONS.items() if o.group in ("model", "pictur
 #: Those that act only at a CFG above 1.
 OF_CFG = ("negative", "cfg_norm", "cfg_rescale")
 #: Those that act only through a denoising step.
-_OF_STEPS = ("loras", "controls", "references")
+_OF_STEPS = ("loras", "controls", "references", "regions")
 
 
 def in_scope(*scopes: Scope) -> list[str]:

@@ -189,6 +189,9 @@ fn work(group: u32, thread: u32) {
     let query = share.first_query + row;
     let my_scores = score_cell(row, left);
     let my_weights = WEIGHT_AT + row * WEIGHT_PITCH + operand_cells(left);
+{% if by_query is defined %}
+    choose_bias_row(query);
+{% endif %}
 
     fetch_w(share, 0u, thread);
 {% for first in range(0, tile.key_width, tile.query_columns) %}

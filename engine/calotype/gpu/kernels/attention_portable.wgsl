@@ -79,8 +79,12 @@ fn score(share: Share, key: u32, thread: u32) {
         multiply_slice(thread, min(p.width - first, 16u) / 8u);
     }
     let my_key = key + across_of(thread) * 8u;
-    let bias = bias_of_keys(my_key);
+    var bias = bias_of_keys(my_key);
 {% for i in range(block) %}
+    {% if by_query is defined %}
+    choose_bias_row(share.first_query + down_of(thread) + {{ i }}u * DOWNS);
+    bias = bias_of_keys(my_key);
+    {% endif %}
     sums[{{ i }}] = biased(sums[{{ i }}], bias, share.head, share.first_query + down_of(thread) + {{ i }}u * DOWNS, my_key);
 {% endfor %}
     if key + KEYS > p.keys {

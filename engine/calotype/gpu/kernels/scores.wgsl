@@ -16,7 +16,7 @@ struct Share {
     key_column: u32,
 }
 
-{% if by_item is defined %}
+{% if by_item is defined or by_query is defined %}
 var<private> bias_row: u32;
 
 {% endif %}
@@ -38,6 +38,12 @@ fn share_of(group: u32) -> Share {
     );
 }
 
+{% if by_query is defined %}
+fn choose_bias_row(query: u32) {
+    bias_row = u32(round(number_bias_rows(min(query, p.rows - 1u) + p.first_query, 0u)));
+}
+
+{% endif %}
 fn plus(a: f32, b: f32) -> f32 {
     return a + b;
 }
@@ -45,7 +51,7 @@ fn plus(a: f32, b: f32) -> f32 {
 // For keys key..key+7. It is always f32, so asking for it early makes nothing wait.
 fn bias_of_keys(key: u32) -> Octet {
 {% if key_bias %}
-    let at = index_key_bias({{ "bias_row" if by_item is defined else "0u" }}, p.first_key + select(0u, key, key < p.keys)) / 4u;
+    let at = index_key_bias({{ "bias_row" if by_item is defined or by_query is defined else "0u" }}, p.first_key + select(0u, key, key < p.keys)) / 4u;
     return Octet(bitcast<vec4f>(key_bias[at]), bitcast<vec4f>(key_bias[at + 1u]));
 {% else %}
     return Octet();

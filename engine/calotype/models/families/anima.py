@@ -22,6 +22,7 @@ from calotype.models.base import (
 )
 from calotype.models.families import flow
 from calotype.models.families.flow import FlowConfig, FlowModel, Inputs, Signature
+from calotype.models.families.flow_regions import apart, scope
 from calotype.models.family import Family, GgufRules, LoraRules, LoraSignature, PartRequirement
 from calotype.models.names import Alias, Table, aliases, canonical, whole_aliases, within
 from calotype.models.sections import Section, Unsupported, sibling
@@ -36,6 +37,7 @@ from calotype.models.text.flow_text import (
 )
 from calotype.networks import anima
 from calotype.networks.positions import Rotary, grid, rotary_tables, time_features
+from calotype.networks.regions import shares_at
 from calotype.prompts import parse
 from calotype.prompts.chunks import weighted_runs
 from calotype.request.conventions import Conventions
@@ -194,29 +196,36 @@ class Anima(FlowModel):
         return replace(qwen3, lengths=lengths, key=key, encode=encode)
 
     def network(self, signature: Signature) -> Tensor:
-        length, patches = signature.length, flow.patch_count(signature.latent)
+        prompts, patches = len(signature.runs), flow.patch_count(signature.latent)
+        return anima.anima(
+            self.weights,
+            placeholder("image", (1, patches, 4 * (signature.latent[0] + 1))),
+            [self._adapted(scope(n), own.length) for n, own in enumerate(signature.alone)],
+            placeholder("shares", (prompts, patches, 1), fixed=True) if prompts else None,
+            placeholder("time", (1, self._time_width)),
+            Rotary.inputs(patches, anima.head_width(self.weights), interleaved=False),
+        )
+
+    def _adapted(self, prefix: str, length: int) -> anima.Sequence:
+        def fixed(name: str, *shape: int) -> Tensor:
+            return placeholder(prefix + name, shape, fixed=True)
 
         def sequence(name: str, width: int) -> anima.Sequence:
-            values = placeholder(name, (1, length, width), fixed=True)
-            return anima.Sequence(values, placeholder(f"{name}_bias", (length,), fixed=True))
+            return anima.Sequence(fixed(name, 1, length, width), fixed(f"{name}_bias", length))
 
         adapted = anima.adapter(
             self.weights,
             sequence("tokens", self.weights.shape(anima.EMBEDDINGS)[-1]),
             sequence("states", self.parts["qwen3"].width),
-            Rotary.inputs(length, self._adapter_head, interleaved=False, prefix="text_"),
+            Rotary.inputs(length, self._adapter_head, interleaved=False, prefix=f"{prefix}text_"),
         )
-        text = anima.Sequence(
-            adapted * placeholder("emphasis", (1, length, 1), fixed=True),
-            placeholder("text_bias", (length,), fixed=True) if length > _TEXT_LENGTH else None,
-        )
-        return anima.anima(
-            self.weights,
-            placeholder("image", (1, patches, 4 * (signature.latent[0] + 1))),
-            text,
-            placeholder("time", (1, self._time_width)),
-            Rotary.inputs(patches, anima.head_width(self.weights), interleaved=False),
-        )
+        bias = fixed("text_bias", length) if length > _TEXT_LENGTH else None
+        return anima.Sequence(adapted * fixed("emphasis", 1, length, 1), bias)
+
+    def regional_inputs(
+        self, plain: Inputs, parts: Sequence[Inputs], signature: Signature, shares: Floats
+    ) -> Inputs:
+        return apart(parts) | {"shares": shares_at(shares, *self.token_grid(signature.latent))}
 
     def prompt_inputs(
         self, conditioning: Conditioning, index: int, signature: Signature, extra: ExtraConditioning

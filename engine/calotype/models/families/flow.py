@@ -5,7 +5,7 @@ import math
 import re
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -26,9 +26,11 @@ from calotype.models.base import (
     TextStage,
     TracedControl,
 )
+from calotype.models.families.flow_regions import joined
 from calotype.models.family import ConversionMetadata, Overrides
 from calotype.models.sections import Section
-from calotype.networks.positions import rotary_tables
+from calotype.networks.positions import Rotary, rotary_tables
+from calotype.networks.regions import RegionMask, owners_at
 from calotype.prompts import Embedding
 from calotype.request.conventions import OWN, Conventions
 from calotype.system.arrays import Floats, Shape
@@ -57,10 +59,17 @@ class Signature:
     latent: Shape
     references: tuple[Shape, ...] = ()
     controls: tuple[TracedControl, ...] = ()
+    runs: tuple[int, ...] = ()  # the lengths of regions' prompts, which add up to `length`
+
+    @property
+    def alone(self) -> "list[Signature]":
+        """Of each prompt."""
+        return [replace(self, length=length, runs=()) for length in self.runs] or [self]
 
 
 class FlowModel(LatentModel):
     prediction = "flow"
+    text_last = False  # in its sequence
 
     def __init__(
         self, parts: Mapping[Role, Part], patches: Mapping[Role, Patch] | None = None
@@ -125,15 +134,22 @@ class FlowModel(LatentModel):
         latent: Shape,
         references: tuple[Shape, ...] = (),
         controls: tuple[TracedControl, ...] = (),
+        regions: tuple[TextStage, ...] = (),
     ) -> DenoiseStage:
         signatures = [Signature(length, latent, references, controls) for length in text.lengths]
-        graphs = [self._graph(signature) for signature in signatures]
+        runs = tuple(region.lengths[0] for region in regions)
+        first = replace(signatures[0], length=sum(runs), runs=runs) if runs else signatures[0]
+        graphs = [self._graph(signature) for signature in (first, *signatures[1:])]
 
         def bind(run: Run, conditioning: Conditioning, extra: ExtraConditioning) -> Denoise:
             prompts = [
                 self.prompt_inputs(conditioning, index, signature, extra)
                 for index, signature in enumerate(signatures)
             ]
+            if extra.shares is not None:
+                alone = zip(extra.regions, first.alone, strict=True)
+                parts = [self.prompt_inputs(text, 0, own, extra) for text, own in alone]
+                prompts[0] = self.regional_inputs(prompts[0], parts, first, extra.shares)
 
             def denoise(x: Floats, sigma: float) -> Floats:
                 step = self.step_inputs(x, sigma, extra)
@@ -154,6 +170,23 @@ class FlowModel(LatentModel):
         model = type(self)(self.parts, patches)
         model._autoencoder, model.notices = self._autoencoder, self.notices
         return model
+
+    def token_grid(self, latent: Shape) -> tuple[int, int]:
+        return latent[1] // self.token_side, latent[2] // self.token_side
+
+    def rotary(self, signature: Signature, tokens: int, head: int, more_keys: int = 0) -> Rotary:
+        """For the text and that many other tokens, with the mask of any regions."""
+        queries, start = signature.length + tokens, tokens * self.text_last
+        prompts, rotary = len(signature.runs), Rotary.inputs(queries, head)
+        mask = RegionMask.inputs(prompts, queries, queries + more_keys, start) if prompts else None
+        return replace(rotary, mask=mask)
+
+    def regional_inputs(
+        self, plain: Inputs, parts: Sequence[Inputs], signature: Signature, shares: Floats
+    ) -> Inputs:
+        """From the `prompt_inputs` of the plain prompt, and of each region's."""
+        owners = owners_at(shares, *self.token_grid(signature.latent))
+        return joined(plain, parts, signature.runs, owners, text_last=self.text_last)
 
     def rotary_inputs(self, *positions: Floats, prefix: str = "") -> Inputs:
         """The tables for consecutive runs of tokens, each [tokens, axes]."""

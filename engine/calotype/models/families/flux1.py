@@ -35,7 +35,7 @@ from calotype.models.sections import Section, Unsupported
 from calotype.models.text import clip_encoders, t5_encoder
 from calotype.models.text.flow_text import text_key
 from calotype.networks import flux
-from calotype.networks.positions import Rotary, grid, time_features
+from calotype.networks.positions import grid, time_features
 from calotype.request.conventions import Conventions
 from calotype.system.arrays import Floats, Shape
 
@@ -173,7 +173,7 @@ class Flux1(FlowModel):
             placeholder("pooled", (1, self.parts["clip_l"].width), fixed=True),
             placeholder("time", time_shape),
             placeholder("guidance", time_shape, fixed=True) if guided else None,
-            Rotary.inputs(length + tokens, flux.head_width(self.weights)),
+            self.rotary(signature, tokens, flux.head_width(self.weights)),
             placeholder("surroundings", around, fixed=True) if self.inpainting else None,
         )
         controls = branches(signature.controls, latent, flux.FluxBranch)

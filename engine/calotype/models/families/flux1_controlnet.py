@@ -104,7 +104,8 @@ class _Branch(flux.FluxBranch):
         if self.mode is not None:  # one more token of text, at the same position as the others
             text = concat([self.mode, text], axis=1)
             tables = [concat([table.narrow(0, 0, 1), table], axis=0) for table in tables]
-        rotary = Rotary(tables[0], tables[1])
+        mask = given.rotary.mask and given.rotary.mask.among(0, words + patches)
+        rotary = Rotary(tables[0], tables[1], mask=mask if self.mode is None else None)
 
         for number, block in enumerate(w.numbered("double_blocks")):
             mods = [flux.modulations(block / f"{name}_mod", condition) for name in flux.STREAMS]

@@ -79,7 +79,7 @@ class Flux2Model(FlowModel):
             placeholder("image", (1, joint, latent[0])),
             placeholder("text", (1, length, text_width), fixed=True),
             placeholder("time", time_shape),
-            Rotary.inputs(length + joint, head),
+            self.rotary(signature, joint, head, seen if apart else 0),
             tokens,
             apart,
             placeholder("guidance", time_shape, fixed=True) if self.defaults.guidance else None,

@@ -15,7 +15,7 @@ from calotype.models.sections import Section
 from calotype.models.text import qwen3_encoder, qwen3_parts
 from calotype.models.text.flow_text import text_key
 from calotype.networks import flux3
-from calotype.networks.positions import Rotary, grid, time_features
+from calotype.networks.positions import grid, time_features
 from calotype.request.conventions import Conventions
 from calotype.system.arrays import Floats, Shape
 
@@ -137,7 +137,7 @@ class Flux3Klein(FlowModel):
             placeholder("text", (1, signature.length, self._text_width), fixed=True),
             placeholder("references", (1, seen, channels), fixed=True) if seen else None,
             times,
-            Rotary.inputs(signature.length + height * width + seen, flux3.head_width(self.weights)),
+            self.rotary(signature, height * width + seen, flux3.head_width(self.weights)),
         )
 
     def prompt_inputs(

@@ -19,7 +19,7 @@ from calotype.models.sections import Section
 from calotype.models.text import qwen3_encoder, qwen3_parts
 from calotype.models.text.flow_text import extended, hiding, text_key
 from calotype.networks import krea2
-from calotype.networks.positions import Rotary, grid, time_features
+from calotype.networks.positions import grid, time_features
 from calotype.request.conventions import Conventions
 from calotype.system.arrays import Floats, Shape
 
@@ -136,7 +136,7 @@ class Krea2(FlowModel):
             placeholder("image", (1, patches, 4 * signature.latent[0])),
             placeholder("text", (length, *self._token_shape), fixed=True),
             placeholder("time", (1, self._time_width)),
-            Rotary.inputs(length + patches, krea2.head_width(self.weights)),
+            self.rotary(signature, patches, krea2.head_width(self.weights)),
             placeholder("key_bias", (length + patches,), fixed=True),
         )
 

@@ -29,7 +29,7 @@ from calotype.models.text import qwen25_parts
 from calotype.models.text.flow_text import extended, hiding, text_key
 from calotype.models.text.qwen_vl_encoder import QwenVlEncoder, QwenVlEncoderConfig, counting
 from calotype.networks import qwen_image
-from calotype.networks.positions import Rotary, time_features
+from calotype.networks.positions import time_features
 from calotype.system.arrays import Floats, Shape
 
 NAME = "qwen-image"
@@ -133,7 +133,7 @@ class QwenImage(QwenModel):
             placeholder("image", (1, sum(runs), 4 * latent[0])).split(runs, axis=1),
             placeholder("text", (1, length, text_width), fixed=True),
             placeholder("times", (2, self.time_width)).narrow(0, 0, len(runs)),
-            Rotary.inputs(length + sum(runs), sum(self.config.rope_axes)),
+            self.rotary(signature, sum(runs), sum(self.config.rope_axes)),
             placeholder("key_bias", (length + sum(runs),), fixed=True),
             outputs=self.token_count(latent),
         )

@@ -1,6 +1,7 @@
 """Qwen-Image 2.1 and its Turbo. They edit references, and their pictures may be transparent."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -13,6 +14,7 @@ from calotype.models.autoencoders import qwen
 from calotype.models.base import Conditioning, Defaults, ExtraConditioning, Part, Role
 from calotype.models.families import flow, qwen_model
 from calotype.models.families.flow import Inputs, Signature
+from calotype.models.families.flow_regions import apart, scope
 from calotype.models.families.qwen_model import OWN_SCHEDULE, QwenModel
 from calotype.models.family import Family, GgufRules, LoraRules, LoraSignature, PartRequirement
 from calotype.models.sections import Section
@@ -21,6 +23,7 @@ from calotype.models.text.flow_text import extended, hiding, text_key
 from calotype.models.text.qwen_vl_encoder import QwenVlEncoder, QwenVlEncoderConfig, counting
 from calotype.networks import qwen_image21
 from calotype.networks.positions import Rotary, time_features
+from calotype.networks.regions import RegionMask, mask_inputs, owners_at
 from calotype.sampling import schedules
 from calotype.system.arrays import Floats, Shape
 
@@ -91,28 +94,51 @@ class QwenImage21(QwenModel):
         return super().sigmas(schedule, latent, steps)
 
     def network(self, signature: Signature) -> Tensor:
-        fixed = partial(placeholder, fixed=True)
         channels, tokens = signature.latent[0], self.token_count(signature.latent)
-        head, text_width = qwen_image21.head_width(self.weights), self.parts[qwen3_parts.VL].width
-        before = signature.length + self.token_count(*signature.references)
-        prefix = qwen_image21.Prefix(
-            fixed("text", (1, signature.length, text_width)).split(_runs(signature), axis=1),
-            [
-                fixed(f"reference.{number}", (1, self.token_count(reference), channels))
-                for number, reference in enumerate(signature.references)
-            ],
-            [fixed(name, bias.shape) for name, bias in self._causal_biases(signature).items()],
-            fixed("prefix.time", (1, self.time_width)),
-            Rotary.inputs(before, head, prefix="prefix."),
-        )
+        prefixes = [self._prefix(scope(n), own) for n, own in enumerate(signature.alone)]
+        keys = sum(prefix.rotary.cos.rows for prefix in prefixes) + tokens
+        rotary = Rotary.inputs(tokens, qwen_image21.head_width(self.weights))
+        if signature.runs:
+            rotary = replace(rotary, mask=RegionMask.inputs(len(prefixes), tokens, keys))
         return qwen_image21.qwen_image21(
             self.weights,
-            prefix,
+            prefixes,
             placeholder("image", (1, tokens, channels)),
             placeholder("time", (1, self.time_width)),
-            Rotary.inputs(tokens, head),
-            fixed("key_bias", (before + tokens,)),
+            rotary,
+            placeholder("key_bias", (keys,), fixed=True),
         )
+
+    def _prefix(self, names: str, signature: Signature) -> qwen_image21.Prefix:
+        def fixed(name: str, *shape: int) -> Tensor:
+            return placeholder(names + name, shape, fixed=True)
+
+        head, text_width = qwen_image21.head_width(self.weights), self.parts[qwen3_parts.VL].width
+        before = signature.length + self.token_count(*signature.references)
+        return qwen_image21.Prefix(
+            fixed("text", 1, signature.length, text_width).split(_runs(signature), axis=1),
+            [
+                fixed(f"reference.{number}", 1, self.token_count(reference), signature.latent[0])
+                for number, reference in enumerate(signature.references)
+            ],
+            [fixed(name, *bias.shape) for name, bias in self._causal_biases(signature).items()],
+            fixed("prefix.time", 1, self.time_width),
+            Rotary.inputs(before, head, prefix=f"{names}prefix."),
+        )
+
+    def regional_inputs(
+        self, plain: Inputs, parts: Sequence[Inputs], signature: Signature, shares: Floats
+    ) -> Inputs:
+        owners = owners_at(shares, *self.token_grid(signature.latent))
+        biases = [part["key_bias"][: -len(owners)] for part in parts]
+        padding = np.pad(np.concatenate(biases), (0, len(owners)))
+        of_prefixes = np.repeat(np.arange(len(parts)), list(map(len, biases)))
+        is_text = np.arange(len(padding)) < len(of_prefixes)
+        picture = slice(len(of_prefixes), None)
+        mask = mask_inputs(np.concatenate([of_prefixes, owners]), is_text, padding, picture)
+        # The picture's positions follow those of the longest prompt.
+        longest = parts[int(np.argmax([(bias == 0).sum() for bias in biases]))]
+        return apart(parts) | mask | {"cos": longest["cos"], "sin": longest["sin"]}
 
     def prompt_inputs(
         self, conditioning: Conditioning, index: int, signature: Signature, extra: ExtraConditioning

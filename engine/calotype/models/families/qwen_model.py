@@ -53,9 +53,6 @@ class QwenModel(FlowModel, VisionConditioned):
         shown = [(picture, self.seen_size(picture.own_size)) for picture in pictures]
         return self._encoder.stage(prompts, shown, like)
 
-    def token_grid(self, latent: Shape) -> tuple[int, int]:
-        return latent[1] // self.token_side, latent[2] // self.token_side
-
     def token_count(self, *latents: Shape) -> int:
         return sum(math.prod(self.token_grid(latent)) for latent in latents)
 

@@ -32,6 +32,7 @@ from calotype.models.families.unets import timestep
 from calotype.models.family import Overrides
 from calotype.models.text.clip_encoders import ClipEncoderConfig, clip_encoder
 from calotype.networks import unet
+from calotype.networks.regions import level_inputs
 from calotype.prompts import CHUNK_LENGTH, Chunk, Embedding
 from calotype.request.conventions import OWN, Conventions
 from calotype.system.arrays import Floats, Shape
@@ -124,15 +125,21 @@ class StableDiffusion(LatentModel):
         latent: Shape,
         references: tuple[Shape, ...] = (),
         controls: tuple[TracedControl, ...] = (),
+        regions: tuple[TextStage, ...] = (),
     ) -> DenoiseStage:
         batch = len(text.lengths)
-        graph = self._graph(text.lengths, tuple(latent), controls)
+        runs = tuple(region.lengths[0] for region in regions)
+        graph, grids = self._graph(text.lengths, tuple(latent), controls, runs)
         time_width = self._unet.tensors["time_embed.0.weight"].shape[1]
 
         def bind(run: Run, conditioning: Conditioning, extra: ExtraConditioning) -> Denoise:
             fixed = {"context": conditioning["context"]}
             if (vector := self._vector(conditioning, latent)) is not None:
                 fixed["vector"] = vector
+            fixed |= {f"region{n}": region["context"] for n, region in enumerate(extra.regions)}
+            if (shares := extra.shares) is not None:
+                for grid in grids:
+                    fixed |= level_inputs(shares, grid)
             extra_channels = self._inpainting_channels(extra)
 
             def denoise(noisy: Floats, sigma: float) -> Floats:
@@ -155,8 +162,13 @@ class StableDiffusion(LatentModel):
         return DenoiseStage((graph,), bind)
 
     def _trace(
-        self, lengths: tuple[int, ...], latent: Shape, controls: tuple[TracedControl, ...]
-    ) -> Graph:
+        self,
+        lengths: tuple[int, ...],
+        latent: Shape,
+        controls: tuple[TracedControl, ...],
+        runs: tuple[int, ...],
+    ) -> tuple[Graph, list[tuple[int, int]]]:
+        """Also the grids at which it takes the shares of regions, whose lengths are `runs`."""
         batch = len(lengths)
         w = Weights(self._unet.tensors, self.patches.get("denoiser"))
         with self._unet.reporting_file_errors():
@@ -164,7 +176,10 @@ class StableDiffusion(LatentModel):
             time = placeholder("time", (batch, w.shape("time_embed.0.weight")[1]))
             width = unets.context_width(self._unet.tensors)
             text = placeholder("context", (batch, max(lengths), width), fixed=True)
-            context = unet.Context(text, lengths)
+            regions = (
+                placeholder(f"region{n}", (1, run, width), fixed=True) for n, run in enumerate(runs)
+            )
+            context = unet.Context(text, lengths, tuple(regions))
             vector = None
             if self.family == "sdxl":
                 width = w.shape("label_emb.0.0.weight")[1]
@@ -172,7 +187,7 @@ class StableDiffusion(LatentModel):
             conditions = unet.Conditions(time, context, vector, self._config)
             prediction = unet.unet(w, x, conditions, branches(controls, latent, unet.UNetBranch))
         unets.refuse_unread_layers(self._unet, w.used)
-        return Graph("UNet", {"prediction": prediction})
+        return Graph("UNet", {"prediction": prediction}), list(context.levels)
 
     def _inpainting_channels(self, extra: ExtraConditioning) -> list[Floats]:
         if not self.inpainting:

@@ -26,7 +26,7 @@ from calotype.models.sections import Section, Unsupported
 from calotype.models.text import qwen3_encoder, qwen3_parts
 from calotype.models.text.flow_text import extended, hiding, text_key
 from calotype.networks import z_image
-from calotype.networks.positions import Rotary, grid, time_features
+from calotype.networks.positions import grid, time_features
 from calotype.request.conventions import Conventions
 from calotype.system.arrays import Floats, Shape
 
@@ -86,6 +86,7 @@ def needs(parts: Mapping[Role, Part]) -> tuple[PartRequirement, ...]:
 
 class ZImage(FlowModel):
     family = NAME
+    text_last = True
     space = autoencoders.FLUX1_LATENTS
 
     def set_up(self, parts: Mapping[Role, Part]) -> None:
@@ -118,7 +119,7 @@ class ZImage(FlowModel):
             image,
             caption,
             placeholder("time", (1, self._time_width)),
-            Rotary.inputs(tokens + length, z_image.head_width(self.weights)),
+            self.rotary(signature, tokens, z_image.head_width(self.weights)),
             placeholder("key_bias", (tokens + length,), fixed=True),
             branches(signature.controls, latent, z_image.ZImageBranch),
         )
