@@ -84,13 +84,13 @@ def test_the_demo_paints_night_beside_noon_and_its_record_makes_it_again(tmp_pat
     for name, mask in (("left", columns(0, 32)), ("right", columns(32, 64))):
         Image.fromarray(mask).save(tmp_path / f"{name}.png")
     regions = "--region", tmp_path / "left.png", "night", "--region", tmp_path / "right.png", "noon"
-    quick = "--size", "256x256", "--steps", 6, "--seed", 1, "--device", "cpu"
+    quick = "--size", "256x256", "--steps", 10, "--seed", 1, "--device", "cpu"
     (file,) = result("generate", "hills", *regions, *quick, "-o", tmp_path / "a.png")["files"]
-    sky = np.asarray(Image.open(file).convert("L"), float)[:48].mean(axis=0)
+    sky = np.asarray(Image.open(file).convert("L"), float)[:96].mean(axis=0)
     assert sky[:64].mean() + 30 < sky[-64:].mean()
     assert np.abs(np.diff(sky)).max() < np.ptp(sky) / 8
 
-    (tmp_path / "left.png").unlink()
+    (tmp_path / "left.png").rename(tmp_path / "moved.png")
     again = result("generate", "--from", file, "--device", "cpu", "-o", tmp_path / "b.png")
     assert np.array_equal(Image.open(again["files"][0]), Image.open(file))
 

@@ -20,7 +20,7 @@ from calotype.system.arrays import Floats
 
 NOBODY = -1  # in place of a prompt's number: references and padding, which all prompts see
 _HIDDEN = np.float32(-1e30)
-_APART = 4.0  # taken from the score between places that have no prompt in common
+_APART = 3.0  # taken from the score between places that have no prompt in common
 _BLUR = 0.15  # of the picture's shorter side
 _GRADES, _MIXES = 8, 32  # steps of a share, and the most mixes of them that are told apart
 
