@@ -13,7 +13,7 @@ from calotype.events import (
     StageEvent,
     StepEvent,
 )
-from calotype.request import Control, Lora, Region, Request
+from calotype.request import Control, Lora, Region, Request, Style
 
 if TYPE_CHECKING:
     from calotype.adapters.lora import LoraReport
@@ -43,6 +43,7 @@ __all__ = [
     "Request",
     "StageEvent",
     "StepEvent",
+    "Style",
     "generate",
     "list_models",
     "read_settings",

@@ -120,3 +120,22 @@ def test_values_of_any_type_give_printable_text(model, table):
     for ending in ("json", "civitai.info", "cm-info.json"):
         model.with_suffix(f".{ending}").write_text(json.dumps(table))
     assert read_sidecar(model).notes.encode().isascii()
+
+
+def test_lora_managers(model, put):
+    table = {"model_name": "Ink wash", "base_model": "Pony", "notes": "mine", "civitai": CIVITAI}
+    put("Ink v1.5.metadata.json", json.dumps(table | {"usage_tips": '{"strength": 0.7}'}).encode())
+    sidecar = read_sidecar(model)
+    assert sidecar == Sidecar(
+        title="Ink wash",
+        version="v2",
+        version_id="22",
+        trigger_words=("ink", "paper", "brush"),
+        strength=0.7,
+        base_model="Pony",
+        notes="mine\n\nOne & two\nThree",
+    )
+    entry = library.Entry(model, "ink", "lora", 0, "sdxl", summary="SDXL LoRA, rank 4")
+    assert entry.with_sidecar(sidecar).made_for == "Pony"
+    assert entry.with_sidecar(sidecar).summary == "Pony LoRA, rank 4"
+    assert library.examine(model).with_sidecar(sidecar).made_for != "Pony"  # its header is SD1's

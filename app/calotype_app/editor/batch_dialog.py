@@ -5,13 +5,16 @@ from pathlib import Path
 
 from PySide6.QtWidgets import QLineEdit, QPlainTextEdit, QWidget
 
-from calotype import Request
+from calotype import LoraReport, Request, demo
 from calotype.request import OPTIONS, options
+from calotype.request.request import MAX_PROMPT_CHARACTERS
 from calotype_app.core.phrases import option_label
 from calotype_app.core.widgets import dialogs
 from calotype_app.core.widgets.basics import Button, Label, column, describe, frame, row
 from calotype_app.core.widgets.fields import ChoiceBox, SwitchBox, captioned
 from calotype_app.editor.batches import LORA, Estimate
+from calotype_app.editor.editor import SAMPLE_PROMPT
+from calotype_app.editor.prompt_text import list_template
 from calotype_app.session import Session
 
 #: The options that people compare most come first, each with values to begin from.
@@ -24,6 +27,7 @@ USUAL_VALUES = {
     "guidance": "2, 3.5, 5",
     "size": "512x512, 768x512",
     "strength": "0.3, 0.5, 0.7",
+    "styles": "none, Photograph, Ink, Watercolour",
 }
 _NOT_VARIED = ("controls", "sigmas", "upscale")
 WILDCARDS_HINT = "Each picture takes one of {a|b}, and a line of the file name.txt for __name__"
@@ -69,6 +73,13 @@ class BatchDialog(dialogs.Dialog):
         self.load = Button("Open a list…", self._load, "link")
         self.wildcards = SwitchBox("Wildcards", WILDCARDS_HINT, self._switch_wildcards)
         self.wildcards.setChecked(self._draft.wildcards.value)
+        hint = "One picture for each way to choose, in place of choices by chance"
+        self.combinations = SwitchBox("Every combination", hint, self._switch_combinations)
+        self.combinations.setChecked(batch.combinations)
+        self.combinations.setEnabled(self.wildcards.isChecked())
+        self.template = QLineEdit(_template(session), maxLength=MAX_PROMPT_CHARACTERS)
+        self.template.setPlaceholderText("Words that every line shares, such as a trigger word")
+        describe(self.template, "With each", "Each line follows these words, or stands at {prompt}")
         offered = _offered(forecaster.request(), forecaster.facts.value.heeds)
         self.across, self.down = (
             AxisRow(each, offered, self._edited) for each in ("Across", "Down")
@@ -80,19 +91,22 @@ class BatchDialog(dialogs.Dialog):
 
         bottom = row(self.summary, Button("Close", self.reject), self.start)
         bottom.setStretch(0, 1)
+        switches = self.wildcards, self.combinations
         layout = column(
-            row(Label("Prompts", "heading"), None, self.wildcards, self.load, spacing=14),
+            row(Label("Prompts", "heading"), None, *switches, self.load, spacing=14),
             frame(row(self.prompts, margins=(4, 4, 4, 4)), "row"),
+            captioned("With each", self.template),
             row(Label("Grid", "heading"), Label("The same seed at each value", "muted"), None),
             *(self.across, self.down, bottom),
             margins=(14, 12, 14, 12),
         )
         layout.setStretch(1, 1)
-        layout.insertSpacing(5, 6)
+        layout.insertSpacing(6, 6)
         self.setLayout(layout)
         self.start.setDefault(True)
         self.prompts.setFocus()
         self.prompts.textChanged.connect(self._edited)
+        self.template.textChanged.connect(self._edited)
         self._batches.batch.changed.connect(self._show_prompts)
         self._batches.estimate.changed.connect(self._show_estimate)
         self._edited()
@@ -100,11 +114,18 @@ class BatchDialog(dialogs.Dialog):
 
     def _edited(self) -> None:
         axes = self.across.axis, self.down.axis
-        self._batches.batch.update(prompts=self.prompts.toPlainText(), axes=axes)
+        prompts = self.prompts.toPlainText()
+        self.template.setEnabled(bool(prompts.strip()))
+        self._batches.batch.update(prompts=prompts, axes=axes, template=self.template.text())
         self._batches.refresh()
 
     def _switch_wildcards(self, on: bool) -> None:
         self._draft.wildcards.set(on)
+        self.combinations.setEnabled(on)
+        self._batches.refresh()
+
+    def _switch_combinations(self, on: bool) -> None:
+        self._batches.batch.update(combinations=on)
         self._batches.refresh()
 
     def _show_prompts(self) -> None:
@@ -126,6 +147,20 @@ class BatchDialog(dialogs.Dialog):
     def _start(self) -> None:
         self._batches.start()
         self.accept()
+
+
+def _template(session: Session) -> str:
+    editor, prompt = session.editor, session.draft.request.value.prompt
+    reports = editor.forecaster.facts.value.loras.values()
+    loras = (
+        *editor.library.listing.value.loras,
+        *(r for r in reports if isinstance(r, LoraReport)),
+    )
+    words = (
+        word for lora in loras for word in lora.trigger_words if word.lower() in prompt.lower()
+    )
+    is_finished = prompt in (SAMPLE_PROMPT, *demo.EXAMPLE_PROMPTS, *editor.history.prompts.value)
+    return list_template(prompt, words, is_finished=is_finished)
 
 
 def _offered(request: Request, heeds: Callable[[str], bool]) -> dict[str, str]:

@@ -23,7 +23,6 @@ from calotype_app.core.services import Services
 from calotype_app.core.watched import Watched
 from calotype_app.editor.draft import Draft, documents
 from calotype_app.editor.forecaster import Forecaster
-from calotype_app.editor.prompt_text import has_wildcards
 from calotype_app.queue.jobs import JobNotes, Queue, QueuedJob
 from calotype_app.queue.runner import Runner
 from calotype_app.queue.timings import Workload
@@ -32,6 +31,7 @@ if TYPE_CHECKING:
     from calotype import Engine
 
 LORA = "lora:"
+_TEXTS = ("prompt", "negative", "styles")
 _CHECKED_FILES = 32
 PLAN_DELAY_MS = 250
 KEPT_SHEETS = 20
@@ -45,6 +45,8 @@ class Batch:
     prompts: str = ""  # one a line; none stands for the draft's
     axes: tuple[tuple[str, str], ...] = (("", ""), ("", ""))  # an option or "", and its values
     folder: str = ""  # of the list's file, beside which its wildcards may be
+    template: str = ""  # each line follows it, or stands at its {prompt}
+    combinations: bool = False  # of the wildcards: all of them
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,20 +64,27 @@ class Plan:
 
 
 def plan_batch(request: Request, batch: Batch, *, wildcards: bool) -> Plan:
-    prompts = list(filter(None, map(str.strip, batch.prompts.split("\n"))))
+    prompts = explore.prompts_among(batch.prompts.split("\n"))
+    if batch.prompts.strip() and not prompts:
+        raise InputError("The list holds only comments.")
     axes = [_axis(option, values) for option, values in batch.axes if option]
     # The rows of a grid are compared, so they share a seed.
     base = seeded(request) if axes else request
-    requests = explore.from_prompts(base, prompts or [request.prompt])
-    if wildcards:
-        folders = [Path(batch.folder, "wildcards")] if batch.folder else []
+    requests = explore.from_prompts(base, prompts, batch.template) if prompts else [base]
+    folders = [Path(batch.folder, "wildcards")] if batch.folder else []
+    # A grid's own values may hold wildcards, which only its cells can expand.
+    in_cells = not batch.combinations and any(axis.option in _TEXTS for axis in axes)
+    if wildcards and not in_cells and any(map(explore.has_wildcards, requests)):
         if request.count > 1 and any(axis.option == "seed" for axis in axes):
             raise InputError("A grid of seeds would repeat itself. Set Pictures to 1.")
-        requests = explore.with_wildcards(requests, folders)
+        requests = explore.with_wildcards(requests, folders, combinations=batch.combinations)
     if not axes:
         return Plan(list(map(seeded, requests)), None)
     grid = explore.grid(requests, axes)
-    return Plan(list(map(seeded, grid.requests)), grid)
+    cells = grid.requests
+    if wildcards and in_cells and any(map(explore.has_wildcards, cells)):
+        cells = explore.with_wildcards(cells, folders)
+    return Plan(list(map(seeded, cells)), grid)
 
 
 def check(engine: Engine, requests: Sequence[Request]) -> None:
@@ -161,9 +170,6 @@ class Batches(QObject):
             failed,
         )
 
-    def has_wildcards(self) -> bool:
-        return has_wildcards(self._forecaster.request(), self.batch.value.prompts)
-
     def refresh(self) -> None:
         self._worker.forget("plan")
         self.estimate.set(None)
@@ -189,7 +195,7 @@ class Batches(QObject):
 
     def _plan(self) -> None:
         request, batch = self._forecaster.request(), self.batch.value
-        wildcards = self._draft.wildcards.value and self.has_wildcards()
+        wildcards = self._draft.wildcards.value
 
         def work() -> Estimate:
             plan, work = plan_batch(request, batch, wildcards=wildcards), Counter[Workload]()
@@ -264,4 +270,5 @@ class Sheets:
 
 def _parse(data: Any) -> Batch:
     across, down = ((str(option), str(values)) for option, values in data["axes"])
-    return Batch(str(data["prompts"]), (across, down), str(data["folder"]))
+    combinations = bool(data.get("combinations"))
+    return Batch(str(data["prompts"]), (across, down), str(data["folder"]), "", combinations)

@@ -1,12 +1,12 @@
-"""What the window knows of a prompt's syntax: where its weights and wildcards are."""
+"""What the window knows of a prompt's syntax: where its weights and trigger words are."""
 
 import re
+from collections.abc import Iterable
 
-from calotype import Request
+from calotype.explore import has_wildcards as has_wildcards
 
 WEIGHT_STEP = 0.1
 
-_WILDCARD = re.compile(r"\{[^{}]*(\||\$\$)|(?<![^\W_])__[^\s_{}|][^\n{}|]{0,200}?__")
 _NUMBER = r"[-+]?(?:\d{1,3}(?:\.\d*)?|\.\d+)"
 _WEIGHTED = re.compile(rf"(.*?)(?::\s*({_NUMBER})\s*)?", re.DOTALL)
 _LORA_TAG = re.compile(rf"<((?:lora|lyco):[^:<>]+)(?::({_NUMBER}))?((?::[^<>]*)?)>", re.IGNORECASE)
@@ -14,9 +14,23 @@ _BRACKET = re.compile(r"\\.|[()]")
 _WORD = re.compile(r"(?:\\.|[^\s,.:;|()\[\]{}<>\\])+")
 
 
-def has_wildcards(request: Request, listed: str = "") -> bool:
-    """`listed` prompts take the place of the request's."""
-    return any(map(_WILDCARD.search, (listed.strip() or request.prompt, request.negative)))
+def list_template(prompt: str, trigger_words: Iterable[str], *, is_finished: bool) -> str:
+    """What of the window's prompt goes with each line of a list.
+
+    One that is a picture of its own gives only its LoRAs' tags and trigger words.
+    """
+    if "{prompt}" in prompt:
+        return prompt
+    parts = [prompt.strip().rstrip(",")]
+    if is_finished:
+        parts = [word for word in dict.fromkeys(trigger_words) if _mentions(prompt, word)]
+        parts += [tag[0] for tag in _LORA_TAG.finditer(prompt)]
+    return ", ".join(filter(None, parts))
+
+
+def _mentions(prompt: str, word: str) -> bool:
+    words = _LORA_TAG.sub("", prompt)
+    return bool(re.search(rf"(?<!\w){re.escape(word)}(?!\w)", words, re.IGNORECASE))
 
 
 def reweighted(text: str, start: int, end: int, steps: int) -> tuple[str, int, int]:

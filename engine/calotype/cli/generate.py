@@ -26,9 +26,16 @@ def add_arguments(parser: ArgumentParser) -> None:
     many.add_argument(
         "--from", dest="source", metavar="PICTURE", help="its settings; other flags override them"
     )
-    many.add_argument("--prompts", metavar="FILE|-", help="one prompt a line")
+    many.add_argument(
+        "--prompts",
+        metavar="FILE|-",
+        help="one prompt a line, each after PROMPT or at its {prompt}",
+    )
     many.add_argument(
         "--wildcards", action="store_true", help="expand {a|b} and __name__, by the seed"
+    )
+    many.add_argument(
+        "--combinations", action="store_true", help="as --wildcards, but make every combination"
     )
     many.add_argument(
         "--grid",
@@ -44,16 +51,19 @@ def run(args: Namespace) -> int:
     notices = Notices()
     axes = list(map(explore.Axis.parse, args.grid))
     given = given_options(args)
-    requests = [_request(given, args, axes, notices)]
+    requests = explore.with_style_texts([_request(given, args, axes, notices)])
     folders = [Path("wildcards")]
     if args.prompts is not None:
-        requests = explore.from_prompts(requests[0], explore.read_prompts(args.prompts))
+        template = "" if settings_in_text(text := given.get("prompt", "")) else text
+        requests = explore.from_prompts(requests[0], explore.read_prompts(args.prompts), template)
         folders.insert(0, expanded(args.prompts).parent / "wildcards")
     sheet = None
+    if args.combinations:
+        requests = explore.with_wildcards(requests, folders, combinations=True)
     if axes:
         grid = explore.grid(requests, axes)
         requests, sheet = grid.requests, explore.Sheet(grid)
-    if args.wildcards:
+    if args.wildcards and not args.combinations:
         requests = explore.with_wildcards(requests, folders)
     for notice in ignored_flags(given, requests):
         notices.tell(notice)
@@ -66,8 +76,8 @@ def _request(
     given: dict[str, Any], args: Namespace, axes: list[explore.Axis], notices: Notices
 ) -> Request:
     varied = [axis.option for axis in axes] + ["prompt"] * (args.prompts is not None)
-    if "prompt" in given and "prompt" in varied:
-        raise InputError("Give only one of a prompt, --prompts and a grid of prompts.")
+    if "prompt" in given and any(axis.option == "prompt" for axis in axes):
+        raise InputError("Give only one of a prompt and a grid of prompts.")
     settings = settings_in_text(given.get("prompt", ""))
     if settings and args.source is not None:
         raise InputError("Give either a block of generation text or --from, not both.")
@@ -78,7 +88,7 @@ def _request(
         settings = required_settings(args.source)
     elif "prompt" not in (*given, *varied):
         raise InputError("Give a PROMPT, --prompts or --from. See `calotype generate -h`.")
-    for name in (name for name in varied if name in given and not isinstance(given[name], list)):
+    for name in (a.option for a in axes if not isinstance(given.get(a.option, []), list)):
         notices.tell(Message(OptionName(name), " has no effect, since the grid varies it."))
     # Other options may need one that only the grid gives, as --strength needs an image.
     needed = {other for each in OPTIONS.values() for other in each.needs}

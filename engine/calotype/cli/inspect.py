@@ -45,6 +45,8 @@ def run(args: Namespace) -> int:
         facts = _model(identity)
     if identity and (sidecar := library.read_sidecar(identity.path)) != library.Sidecar():
         facts["sidecar"] = asdict(sidecar)
+        if lineage := sidecar.lineage(facts["family"]):
+            facts["made_for"] = lineage
     if args.json:
         show_json(facts)
     else:

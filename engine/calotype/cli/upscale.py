@@ -9,6 +9,7 @@ from calotype.cli.options import add_request_options, given_options, ignored_fla
 from calotype.cli.results import run_requests
 from calotype.cli.terminal import Notices
 from calotype.prompts.tags import without_lora_tags
+from calotype.prompts.templates import styled
 from calotype.provenance import restore_original
 from calotype.request import Request, rules
 from calotype.system.files import expanded
@@ -48,7 +49,7 @@ def _own_settings(picture: Path, given: dict[str, Any], notices: Notices) -> Req
     if "model" in given:
         if not given.keys() >= {"prompt", "negative"}:
             notices.tell(f"{picture.name} is redrawn with its own prompts, where none is given.")
-        texts = (restored.request.prompt, restored.request.negative)
+        texts = styled(restored.request)
         prompt, negative = (without_lora_tags(text, lambda _: True) for text in texts)
         return Request(prompt=prompt, negative=negative)
     absent = {name: gone for name, gone in restored.uninstalled.items() if name in _REDRAWS_WITH}

@@ -3,14 +3,17 @@
 import re
 import sys
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 from calotype.errors import InputError, OptionName
+from calotype.explore.wildcard_syntax import without_comments
+from calotype.prompts.templates import apart_from_comments, inside
 from calotype.request import Request
 from calotype.request.request import MAX_PROMPT_CHARACTERS, nth_picture, random_seed, seeded
+from calotype.request.style import PLACEHOLDER
 from calotype.system.files import decoded, expanded
 
 MAX_PICTURES = 10_000
@@ -30,9 +33,12 @@ def one_by_one(requests: Sequence[Request]) -> list[Request]:
     return [nth_picture(each, n) for each in map(seeded, requests) for n in range(each.count)]
 
 
-def from_prompts(request: Request, prompts: Sequence[str]) -> list[Request]:
+def from_prompts(request: Request, prompts: Sequence[str], template: str = "") -> list[Request]:
+    """Each prompt takes the place of `{prompt}` in the template, or else follows it."""
     refuse_too_many(len(prompts) * request.count)
-    return [replace(request, prompt=prompt) for prompt in prompts]
+    if template.strip() and not PLACEHOLDER.search(template):
+        template = apart_from_comments(template.strip().rstrip(",")) + ", {prompt}"
+    return [replace(request, prompt=inside(prompt, [template])) for prompt in prompts]
 
 
 def variations(request: Request, how: Literal["subtle", "strong"], count: int = 4) -> Request:
@@ -43,10 +49,25 @@ def variations(request: Request, how: Literal["subtle", "strong"], count: int = 
 
 
 def read_prompts(file: str | Path) -> list[str]:
-    """One a line, without the blank ones. The name "-" is standard input."""
+    """One a line, without blank lines and comments. The name "-" is standard input."""
+    name = "Standard input" if file == "-" else str(expanded(file))
     if file == "-":
-        return _lines("Standard input", sys.stdin.buffer.read(MAX_FILE_BYTES + 1))
-    return read_lines(expanded(file))
+        lines = _lines(name, sys.stdin.buffer.read(MAX_FILE_BYTES + 1))
+    else:
+        lines = read_lines(expanded(file))
+    if not (prompts := prompts_among(lines)):
+        raise InputError(f"{name} is empty or all comments. Give it one prompt a line.")
+    return prompts
+
+
+def prompts_among(lines: Iterable[str]) -> list[str]:
+    """Without the lines that are blank or all comment."""
+    stripped = map(str.strip, lines)
+    return [line for line in stripped if line and (line[0] not in "#/" or without_comments(line))]
+
+
+def normalised(text: str) -> str:
+    return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def read_lines(path: Path) -> list[str]:
@@ -60,7 +81,7 @@ def read_lines(path: Path) -> list[str]:
 def _lines(name: str, data: bytes) -> list[str]:
     if len(data) > MAX_FILE_BYTES:
         raise InputError(f"{name} is larger than {MAX_FILE_BYTES >> 20} MiB. Split it.")
-    text = unicodedata.normalize("NFC", decoded(data, name)).replace("\N{NO-BREAK SPACE}", " ")
+    text = normalised(decoded(data, name))
     if "\0" in text:
         raise InputError(f"{name} is not a text file. Save it as UTF-8, with one entry a line.")
     lines = [line.strip() for line in text.split("\n")]
@@ -68,7 +89,4 @@ def _lines(name: str, data: bytes) -> list[str]:
         if len(line) > MAX_PROMPT_CHARACTERS:
             limit = f"{MAX_PROMPT_CHARACTERS:,}"
             raise InputError(f"Line {number} of {name} has over {limit} characters. Shorten it.")
-    entries = [line for line in lines if line and not _FENCE.fullmatch(line)]
-    if not entries:
-        raise InputError(f"{name} is empty. Give it one entry a line.")
-    return entries
+    return [line for line in lines if line and not _FENCE.fullmatch(line)]

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from calotype.errors import InputError, OptionName
 from calotype.explore.batches import one_by_one, refuse_too_many
+from calotype.library.styles import with_style_texts
 from calotype.prompts.tags import without_lora_tags
 from calotype.request import OPTIONS, Lora, Request, options, rules
 from calotype.request.parse import number, spelling
@@ -50,6 +51,8 @@ class Axis:
             return f"{PurePath(self.option.removeprefix(_LORA)).stem}: {text}"
         if OPTIONS[self.option].file_kinds:  # a shared sheet should not show the user's folders
             text = PurePath(text).name
+        if self.option == "styles":
+            return f"style: {text}"
         return f"{self.option.replace('_', ' ')}: {text}"
 
     def changes(self, request: Request, index: int) -> dict[str, Any]:
@@ -57,7 +60,7 @@ class Axis:
         if self.option.startswith(_LORA):
             return _with_strength(request, self.option.removeprefix(_LORA), value)
         if isinstance(OPTIONS[self.option].kind, options.Several):
-            value = (*getattr(request, self.option), value)
+            value = (*getattr(request, self.option), *[value] * (value is not None))
         return {self.option: value}
 
 
@@ -85,7 +88,7 @@ def grid(requests: Sequence[Request], axes: Sequence[Axis]) -> Grid:
     refuse_too_many(cells * sum(request.count for request in requests))
 
     across, *down = map(_settled, axes, names)
-    shared_seed = random_seed()
+    shared_seed, requests = random_seed(), with_style_texts(requests)
     bases = one_by_one([replace(r, seed=shared_seed) if r.seed is None else r for r in requests])
     made: list[Request] = []
     rows = []
@@ -102,6 +105,10 @@ def _settled(axis: Axis, name: str) -> Axis:
     """A random seed is drawn once, so that its cells share it and its label tells it."""
     if name == "seed":
         return Axis(name, [random_seed() if seed is None else seed for seed in axis.values])
+    if name == "styles":  # with their texts, in which a LoRA's tag may have to give way
+        chosen = with_style_texts(Request(styles=(value,)) for value in axis.values)
+        labels = axis.labels or list(map(str, axis.values))
+        return Axis(name, [next(iter(each.styles), None) for each in chosen], labels)
     return replace(axis, option=name)
 
 
@@ -109,6 +116,8 @@ def _differences(requests: Sequence[Request]) -> list[list[str]]:
     """For each, the labels that tell it from the others."""
     kinds = (
         [request.prompt for request in requests],
+        [", ".join(style.prompt for style in request.styles) for request in requests],
+        [request.negative for request in requests],
         [f"seed: {request.seed}" for request in requests],
         ["variation: {}:{:g}".format(*request.variation or (0, 0)) for request in requests],
     )
@@ -117,7 +126,9 @@ def _differences(requests: Sequence[Request]) -> list[list[str]]:
 
 
 def _cell(base: Request, of_row: dict[str, Any], across: Axis, column: int) -> Request:
-    with_loras = replace(base, **{key: of_row[key] for key in {"loras", "prompt"} & set(of_row)})
+    with_loras = replace(
+        base, **{key: of_row[key] for key in {"loras", "prompt", "styles"} & set(of_row)}
+    )
     changes = of_row | across.changes(with_loras, column)
     named = sampling_named(str(changes.get("sampler")))
     if named and named.schedule:
@@ -155,8 +166,17 @@ def _with_strength(request: Request, name: str, strength: float) -> dict[str, An
         path = PurePath(file)
         return name.casefold() in (text.casefold() for text in (str(path), path.name, path.stem))
 
-    prompt = without_lora_tags(request.prompt, lambda tag: is_meant(tag.name))
+    def untagged(text: str) -> str:
+        return without_lora_tags(text, lambda tag: is_meant(tag.name))
+
     loras = [Lora(each.file, strength) if is_meant(each.file) else each for each in request.loras]
     if not any(is_meant(each.file) for each in loras):
         loras.append(Lora(name, strength))
-    return {"loras": loras} | ({} if prompt == request.prompt else {"prompt": prompt})
+    styles = tuple(replace(style, prompt=untagged(style.prompt)) for style in request.styles)
+    texts = {
+        "prompt": untagged(request.prompt),
+        "styles": tuple(s for s in styles if not s.is_only_named),
+    }
+    return {"loras": loras} | {
+        key: new for key, new in texts.items() if new != getattr(request, key)
+    }

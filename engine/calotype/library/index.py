@@ -52,6 +52,12 @@ class Entry:
     version_id: str = ""
     preview: Path | None = None
     strength: float | None = None  # the preferred one
+    lineage: str = ""  # such as "Pony"
+
+    @property
+    def made_for(self) -> str:
+        """The family's title, or the lineage within it that a sidecar names."""
+        return self.lineage or family_title(self.family)
 
     @property
     def roles(self) -> tuple[Role, ...]:
@@ -59,8 +65,11 @@ class Entry:
 
     def with_sidecar(self, sidecar: Sidecar) -> "Entry":
         titles = (sidecar.title, f"{sidecar.title} {sidecar.version}") if sidecar.title else ()
+        lineage, family = sidecar.lineage(self.family), family_title(self.family)
         return replace(
             self,
+            lineage=lineage,
+            summary=self.summary.replace(family, lineage, 1) if lineage else self.summary,
             trigger_words=sidecar.trigger_words or self.trigger_words,
             aliases=tuple(dict.fromkeys([*self.aliases, *map(str.strip, titles)])),
             title=sidecar.title,

@@ -1,4 +1,4 @@
-"""The notes and previews that A1111, Forge, Civitai Helper and Stability Matrix keep by a model.
+"""The notes and previews that A1111, Forge and the model managers keep beside a model.
 
 Sidecars are found by the model's own name. No path or link inside one is ever followed.
 """
@@ -7,6 +7,7 @@ import json
 import math
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from html.parser import HTMLParser
 from pathlib import Path
@@ -32,6 +33,16 @@ _TABLES: Mapping[str, Mapping[str, tuple[str, ...]]] = {
         "base_model": ("sd version",),
         "notes": ("description", "notes"),
     },
+    ".metadata.json": {
+        "title": ("model_name", "civitai/model/name"),
+        "version": ("civitai/name",),
+        "version_id": ("civitai/id",),
+        "trigger_words": ("civitai/trainedwords",),
+        "strength": ("usage_tips/strength",),
+        "base_model": ("base_model", "civitai/basemodel"),
+        "notes": ("notes",),
+        "html": ("civitai/description", "modeldescription", "civitai/model/description"),
+    },
     ".cm-info.json": {
         "title": ("usertitle", "modelname"),
         "version": ("versionname",),
@@ -51,6 +62,8 @@ _TABLES: Mapping[str, Mapping[str, tuple[str, ...]]] = {
 }
 _ENDINGS = (*_PREVIEWS, *_TABLES, *_TEXTS)
 _UNSET = ("", "unknown")
+#: Retrained so far that they share few LoRAs with their family, though their headers are alike.
+_LINEAGES = {"sdxl": ("Pony", "Illustrious", "NoobAI")}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +80,11 @@ class Sidecar:
     base_model: str = ""
     notes: str = ""
     problems: tuple[str, ...] = ()
+
+    def lineage(self, family: str | None) -> str:
+        """Such as "Pony". Empty where the base model says no more than the family, or another."""
+        names = _LINEAGES.get(family or "", ())
+        return next((name for name in names if name.lower() in self.base_model.lower()), "")
 
 
 def read_sidecar(model: Path) -> Sidecar:
@@ -104,8 +122,9 @@ def read_files(files: Mapping[str, Path], *, notes: bool = True) -> Sidecar:
 
     strength = _strength(first("strength"))
     if strength is None and first("strength"):
+        file = files.get(".json") or files[".metadata.json"]
         problems.append(
-            f"The preferred weight in {files['.json']} must be a number such as 0.8, "
+            f"The preferred weight in {file} must be a number such as 0.8, "
             f"not {first('strength')!r:.40}."
         )
     words = (" ".join(word.split()) for text in texts("trigger_words") for word in _words(text))
@@ -131,10 +150,17 @@ def _facts(path: Path, keys: Mapping[str, tuple[str, ...]]) -> Iterable[tuple[st
         raise InputError(f"{path} is not valid JSON, so it is left out: {error}.") from None
     if not isinstance(table, dict):
         raise InputError(f"{path} is not a JSON object, so it is left out.")
-    values = {key.strip().lower(): value for key, value in table.items()}
-    if isinstance(model := values.get("model"), dict):
-        values |= {f"model/{key.lower()}": value for key, value in model.items()}
-    return [(fact, values.get(key)) for fact in keys for key in keys[fact]]
+    return [(fact, _at(table, key)) for fact in keys for key in keys[fact]]
+
+
+def _at(value: Any, place: str) -> Any:
+    for key in place.split("/"):
+        if isinstance(value, str):  # LoRA Manager keeps its usage tips as JSON within JSON
+            with suppress(ValueError, RecursionError):
+                value = json.loads(value)
+        pairs = value.items() if isinstance(value, dict) else ()
+        value = {name.strip().lower(): each for name, each in pairs}.get(key)
+    return value
 
 
 def _text(value: object) -> str:

@@ -38,6 +38,7 @@ from calotype.request.sampler_names import (
     sampling_named,
     schedule_name,
 )
+from calotype.request.style import MAX_STYLES, STYLE, Style
 from calotype.system.files import expanded
 
 MIN_SIDE = 16
@@ -196,6 +197,9 @@ class Request:
     negative: str = option(
         "", _PROMPT, "picture", "the negative prompt", "what to avoid; needs a CFG above 1",
         scope="picture")
+    styles: tuple[Style, ...] = option(
+        (), Several(STYLE, MAX_STYLES), "picture", "styles",
+        "one that `calotype styles` lists, none, or a template with {prompt}", scope="picture")
 
     model: str | Path | None = option(
         None, File("model"), "model", "the model",
