@@ -118,7 +118,8 @@ def _inputs(settings: Settings) -> dict[str, Fact]:
 
 def _control_text(record: dict[str, Any], name: str | None) -> str:
     try:
-        control = Control(**record | {"file": "file", "picture": "picture"})
+        fields: dict[str, Any] = record | {"file": "file", "picture": "picture"}
+        control = Control(**fields)
     except (InputError, TypeError):
         return name or "unreadable"
     said = [f"{PurePath(name or 'control').stem} {control.strength:g}"]
