@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from PySide6.QtCore import QEvent, QObject, Qt
+from PySide6.QtCore import QEvent, QObject, Qt, Signal
 from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QMainWindow, QWidget
 
@@ -27,6 +27,8 @@ PANES = {
 
 
 class Panes(QObject):
+    emptied = Signal()  # the pane that has the keyboard is folding
+
     def __init__(
         self,
         window: QMainWindow,
@@ -80,6 +82,8 @@ class Panes(QObject):
         alone = self.alone.value and at_work
         for name, pane in self._panes.items():
             is_open = getattr(self._session.preferences.value, name) and not alone
+            if not is_open and pane.isAncestorOf(self._window.focusWidget()):
+                self.emptied.emit()
             pane.setVisible(is_open)
             self.actions[name].setChecked(is_open)
         self.actions["alone"].setChecked(alone)

@@ -146,7 +146,9 @@ class ModelsPage(QFrame):
         self.setObjectName("models")
         self.title = Label(tone="title")
         self.device = Label(tone="muted", wrap=True)
-        self.back = Button("Back", lambda: session.page.set("studio"), hint="Back to your pictures")
+        self.back = Button(
+            "Back", lambda: session.page.set("studio"), "raised", hint="Back to your pictures"
+        )
         self.back.setIcon(theme.grey_icon("back"))
         self.back.setShortcut("Esc")
         self.samples = Samples(session.editor.previews)
@@ -155,7 +157,7 @@ class ModelsPage(QFrame):
         self.starters: dict[str, StarterCard] = {}
         self._in_front: list[str] = []
         self._front, self._behind = column(spacing=GAP), column(spacing=GAP)
-        self.destination = Button("Download to another folder…", self._choose_destination)
+        self.destination = Button("Download to another folder…", self._choose_destination, "raised")
         source = Label("From huggingface.co, each with every part that it needs", "muted")
         rest = column(self._behind, row(source, None, self.destination), spacing=GAP)
         self.more = Fold("More models", Watched(False), rest)

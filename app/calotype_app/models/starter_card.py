@@ -97,7 +97,7 @@ def _fit(offer: Download, device: DeviceInfo | None) -> tuple[str, str]:
     if device is None:
         return "", ""
     if device.kind == "cpu":
-        return "Runs on the processor, slowly", "warning"
+        return "Runs on the processor, slowly", "muted"
     if offer.fit(device.total_bytes) == "fits":
         return f"Fits your GPU, in about {memory_size(offer.memory)}", "good"
     return "Runs by streaming, a little slower", "warning"

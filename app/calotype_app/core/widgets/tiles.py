@@ -67,7 +67,7 @@ def paint_monogram(painter: QPainter, area: QRect, name: str, radius: float) -> 
     painter.fillPath(rounded(area, radius), wash)
     painter.setFont(font)
     painter.setPen(QColor(255, 255, 255, 225))
-    words = re.findall(r"[^\W\d_]{2,}", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)) or [name]
+    words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)) or [name]
     initials = (words[0][0] + words[1][0]).upper() if words[1:] else words[0][:2].capitalize()
     painter.drawText(area, Qt.AlignmentFlag.AlignCenter, initials)
     painter.restore()
