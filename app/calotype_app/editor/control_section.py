@@ -47,6 +47,7 @@ class ControlRow(QFrame):
             "", "Switch it on or off", lambda on: draft.switch_control(place, on=on)
         )
         self.switch.setAccessibleName(f"Use control {place + 1}")
+        self.switch.setFixedWidth(28)
         self.name = ElidedLabel(tone="heading")
         self.remove = IconButton(
             "close", "Remove this control", partial(draft.remove_control, place)
@@ -103,12 +104,12 @@ class ControlRow(QFrame):
         self.download = DownloadOffer(session.editor.downloads, "primary")
         self.setLayout(
             column(
-                row(self.switch, self.name, self.remove, spacing=0),
+                row(self.name, self.switch, self.remove, spacing=2),
                 row(self.map, column(None, self.keep, self.file, None, spacing=6)),
                 *(self._type_row, self._amounts, self._thresholds),
                 *(self.report, self.refit, self.download),
                 spacing=6,
-                margins=(8, 4, 8, 8),
+                margins=(8, 4, 6, 8),
             )
         )
 

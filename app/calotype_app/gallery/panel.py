@@ -22,6 +22,7 @@ from calotype_app.core.widgets.fields import ChoiceBox
 from calotype_app.gallery.thumbnail_grid import GAP, ThumbnailGrid
 from calotype_app.session import Session
 
+HEADER_HEIGHT = 28
 SEARCH_HINT = (
     "Words of the prompt, model, LoRAs, seed or file name (Ctrl+F).\n"
     'To be exact: "two words", lora:name, model:name, seed:123, date:2026-03'
@@ -44,13 +45,17 @@ class GalleryPanel(QWidget):
     def __init__(self, session: Session, commands: Commands) -> None:
         super().__init__()
         self._gallery = gallery = session.gallery
-        self.count = ElidedLabel(tone="muted")
+        self._title = ElidedLabel("Gallery", "heading")  # until there are boards to choose from
+        self.count = ElidedLabel(tone="caption")
+        self.count.setAlignment(Qt.AlignmentFlag.AlignRight)
         self.day = Label(tone="caption")
         self.board = ChoiceBox(
             "Board",
             "The subfolders of the output folder",
             lambda board: gallery.filter.update(board=board),
         )
+        self._title.setFixedHeight(HEADER_HEIGHT)
+        self.board.setFixedHeight(HEADER_HEIGHT)
         self.starred = IconButton("star", "Show only starred pictures", self._toggle_starred)
         self.starred.setCheckable(True)
         self.sizes = IconButton("cells", "Thumbnail size")
@@ -84,10 +89,9 @@ class GalleryPanel(QWidget):
         self._tools = frame(row(None, *order, None, spacing=6, margins=(GAP, 0, 10, 4)))
 
         header = column(
-            row(Label("Gallery", "heading"), self.count, self.starred, self.sizes, spacing=4),
-            self.board,
+            row(self._title, self.board, self.starred, self.sizes, spacing=2),
             self.search,
-            self.day,
+            row(self.day, self.count),
             spacing=5,
             margins=(GAP, 0, 10 + GAP, 0),
         )
@@ -108,6 +112,7 @@ class GalleryPanel(QWidget):
         self.board.offer([(None, "All boards"), *boards])
         self.board.display(wanted.board)
         self.board.setVisible(len(boards) > 1)
+        self._title.setVisible(len(boards) <= 1)
         if found.pictures:
             self.empty.say("")
         else:
@@ -118,7 +123,7 @@ class GalleryPanel(QWidget):
 
     def _display_day(self) -> None:
         top = self.thumbnails.top_picture()
-        self.day.say(day_name(top.day) if top else "")
+        self.day.setText(day_name(top.day) if top else "")
 
     def _display_selection(self) -> None:
         selected = len(self._gallery.selected.value)
@@ -129,4 +134,4 @@ class GalleryPanel(QWidget):
         count = f"{shown:,} of {found.total:,}" if shown < found.total else f"{found.total:,}"
         if selected > 1:
             count = f"{selected:,} selected"
-        self.count.setText(f"{count}, reading…" if is_reading else count)
+        self.count.setText(f"{count}, reading…" if is_reading else count if found.total else "")
