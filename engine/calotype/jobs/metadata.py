@@ -15,7 +15,9 @@ from calotype.jobs.workflows import Workflow
 from calotype.library.model_cache import PreparedModel
 from calotype.prompts.tags import without_folders
 from calotype.provenance import Resource, Settings, inputs, known_files, read_settings, text_fields
+from calotype.provenance.a1111 import ENLARGERS, PLAIN_KEYS
 from calotype.request import OPTIONS, Request
+from calotype.request.conventions import OWN
 from calotype.request.options import Nested, Option
 from calotype.request.picture_data import located
 from calotype.request.request import FORMAT_VERSION
@@ -94,7 +96,11 @@ class Record:
             vae=_resource(self._vae, 10) if self._vae else None,
             parts=tuple(Resource(library.display_name(p)) for p in self._parts if p != self._vae),
             loras=tuple(
-                replace(_resource(Path(lora.file), 12, lora=True), strength=lora.strength)
+                replace(
+                    _resource(Path(lora.file), 12, lora=True),
+                    strength=lora.strength,
+                    text_strength=lora.text_strength,
+                )
                 for lora in model.loras
             ),
             embeddings=tuple(_resource(path, 12) for path in model.embeddings),
@@ -103,11 +109,25 @@ class Record:
     def _finishing(self, request: Request) -> dict[str, str]:
         """Under A1111's keys, for the programs that read them."""
         upscaler = next(map(library.display_name, self._workflow.files("upscaler")), "Lanczos")
+        own = {name: getattr(request, name) for name in ("hires_latent", "hires_filter")}
+        own = {name: value for name, value in own.items() if value}
+        if own and not self._workflow.files("upscaler"):
+            usual = "Latent" if request.hires_latent else upscaler
+            upscaler = next((name for name, each in ENLARGERS.items() if each == own), usual)
         variation_seed, variation_amount = request.variation or (None, None)
         pairs = {
             "Variation seed": variation_seed,
             "Variation seed strength": variation_amount,
             "Hires upscaler": request.hires and upscaler,
+            "Hires sampler": SAMPLERS.get(request.hires_sampler or ""),
+            "Hires schedule type": SCHEDULES.get(request.hires_schedule or ""),
+            **{
+                key: getattr(request, name)
+                for name, (key, _) in PLAIN_KEYS.items()
+                if getattr(request, name) != OPTIONS[name].default
+            },
+            "Emphasis": "No norm" if request.weight_norm is False else None,
+            "Like": request.like if request.conventions is not OWN else None,
             "Postprocess upscale by": request.scale,
             "Postprocess upscaler": request.scale and upscaler,
             "Inpaint area": "Only masked" if request.only_masked else None,

@@ -62,7 +62,10 @@ class ModelCache:
         opened = self._model(request)
         mentions = Mentions(request, opened.model, opened.path)
         chosen = [
-            *((_lora_path(lora.file, opened), lora.strength, None) for lora in request.loras),
+            *(
+                (_lora_path(lora.file, opened), lora.strength, lora.text_strength)
+                for lora in request.loras
+            ),
             *((path, tag.strength, tag.text_strength) for path, tag in mentions.loras),
         ]
         files = {path: self._lora(path) for path, _, _ in chosen}
@@ -73,7 +76,7 @@ class ModelCache:
             path=opened.path,
             parts=opened.parts,
             applied=applied,
-            loras=tuple(Lora(path, strength) for path, strength, _ in chosen),
+            loras=tuple(Lora(*each) for each in chosen),
             embeddings=mentions.embeddings,
             prompts=mentions.prompts,
             notices=(

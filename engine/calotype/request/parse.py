@@ -3,6 +3,7 @@
 import re
 from argparse import ArgumentTypeError
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from calotype.request import options
@@ -84,7 +85,10 @@ def device(text: str) -> str | int:
 
 
 def lora(text: str) -> Lora:
-    """FILE or FILE:STRENGTH, where FILE may hold colons of its own."""
+    """FILE, FILE:STRENGTH or FILE:STRENGTH:te=X, where FILE may hold colons of its own."""
+    rest, mark, text_strength = text.rpartition(":te=")
+    if mark:
+        return replace(lora(rest), text_strength=number(text_strength))
     file, colon, strength = text.rpartition(":")
     if not colon:
         return Lora(text)
@@ -110,7 +114,7 @@ _SPELLINGS: dict[type[Kind] | str, Spelling] = {
     options.File: Spelling("FILE", str),
     options.PictureKind: Spelling("FILE", str),
     options.Sigmas: Spelling("A,B,...", numbers),
-    LoraKind: Spelling("FILE[:STRENGTH]", lora),
+    LoraKind: Spelling("FILE[:STRENGTH][:te=X]", lora),
     "model": Spelling("FILE|FOLDER|NAME", str),
     "upscaler": Spelling("FILE|NAME", str),
     "size": Spelling("WxH", size),
