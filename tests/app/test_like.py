@@ -7,7 +7,8 @@ from tests.app.driver import photo, pixels
 from tests.support.pictures import save_as
 
 TEXT = (
-    "a lake <lora:neon:0.25:0.5>\nSteps: 2, Model: calotype-demo, Sampler: Euler a, CFG scale: 1, Seed: 7, Size: 32x32, "
+    "a lake <lora:neon:0.25:0.5>\nSteps: 2, Model: calotype-demo, Sampler: Euler a, "
+    "CFG scale: 1, Seed: 7, Size: 32x32, "
     "ENSD: 31337, Denoising strength: 0.5, Hires upscale: 1.5, Hires upscaler: Latent"
 )
 

@@ -117,7 +117,6 @@ ENLARGED = node("LatentUpscaleBy", samples=["sample", 0], upscale_method="area",
         ({"sample": sampler(denoise=0.5)}, "denoise"),
         ({"base": node("UNETLoader", unet_name="a", weight_dtype="fp8_e4m3fn")}, "weight_dtype"),
         ({"yes": node("ConditioningZeroOut", conditioning=["no", 0])}, "zeroing"),
-        ({"yes": node("CLIPTextEncode", text="a <lora:b:1>")}, "read as words"),
         ({"yes": node("TextEncodeQwenImageEdit", prompt="a", image=["no", 0])}, "edits"),
         ({"yes": node("CLIPTextEncodeSDXL", text_g="a", width=4096, height=64)}, "settings width"),
         ({"base": node("CFGNorm", strength=0.5)}, "strength of CFGNorm"),
@@ -156,6 +155,24 @@ def test_nodes_that_become_options(changes, expected):
     settings = comfyui.read(graph(**changes))
     assert settings.lost == ()
     assert rules.values_of(restore_settings(settings).request, expected) == expected
+
+
+def test_a_tag_loads_its_lora_only_in_a_node_that_takes_tags(engine):
+    text, base = "a <lora:neon:0.5>", node("CheckpointLoaderSimple", ckpt_name="calotype-demo")
+    plain, taking = (
+        restore_settings(comfyui.read(graph(base=base, yes=encoder))).request
+        for encoder in (node("CLIPTextEncode", text=text), node("Power Prompt", prompt=text))
+    )
+    assert (plain.prompt, plain.loras, taking.prompt, len(taking.loras)) == (text, (), "a", 1)
+    assert "Read as plain words: '<lora:neon:0.5>'." in engine.describe(plain).notices
+
+
+@pytest.mark.parametrize(("made", "hires", "lost"), [(96, None, 0), (192, 2, 0), (500, 2, 1)])
+def test_its_size_tells_which_of_two_saved_pictures_it_is(made, hires, lost):
+    saves = {name * 2: node("SaveImage", images=[name, 0]) for name in ("sample", "b")}
+    nodes = graph(up=ENLARGED, b=sampler(latent_image=["up", 0]), **saves)
+    found = comfyui.read(nodes, lambda: (made, made * 2 // 3))
+    assert (found.hires, len(found.lost)) == (hires, lost)
 
 
 def test_the_scheduler_of_flux2_becomes_its_noise_levels():

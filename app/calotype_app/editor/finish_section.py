@@ -96,7 +96,7 @@ class HiresSection(PaneSection):
         self.seed = SeedBox("Seed of the second pass", hint, self.setter("hires_seed"))
         self.seed.setPlaceholderText(_AS_THE_FIRST)
         fields = column(*rows, self.cfg, captioned("Seed", self.seed), spacing=6)
-        return Fold("Its own settings", Watched(False), fields)
+        return Fold("Second pass", Watched(False), fields)
 
     def _choose_upscaler(self, chosen: object) -> None:
         is_latent = chosen is _LATENT

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from calotype.errors import InputError
 from calotype.prompts import read_prompt
+from calotype.prompts.tags import without_lora_tags
 from calotype.provenance.comfy_graph import ComfyGraph, Node
 from calotype.provenance.settings import Resource, real, text, whole
 
@@ -39,15 +40,33 @@ def loras(graph: ComfyGraph, sampler: Node, skip: tuple[str, ...]) -> Iterator[R
                 yield Resource(name, strength=strength, text_strength=own)
 
 
+def takes_tags(nodes: list[Node]) -> bool:
+    """Whether one of them loads the LoRAs that its text names. ComfyUI's own nodes do not."""
+    return any(_text_of_tags(node) for node in nodes)
+
+
+def without_tags(prompt: str) -> str:
+    with suppress(InputError):
+        return without_lora_tags(prompt, lambda _: True)
+    return prompt
+
+
+def _text_of_tags(node: Node) -> str | None:
+    """The input that holds them."""
+    is_taker = re.search("lora|power prompt|wildcardencode", node.kind.lower())
+    keys = (key for key in ("text", "populated_text", "prompt") if key in node.inputs)
+    return next(keys, None) if is_taker and "loras" not in node.inputs else None
+
+
 def _lora_rows(graph: ComfyGraph, node: Node) -> Iterator[tuple[object, object, object]]:
     """A name and two strengths from core's loaders, rgthree's, Comfyroll's and their like."""
 
     def setting(keys: tuple[str, ...], number: str) -> object:
         return next(graph.values([node], *(key.replace("#", number) for key in keys)), None)
 
-    if "lora" in node.kind.lower() and "loras" not in node.inputs:  # a loader that reads tags
+    if holder := _text_of_tags(node):
         with suppress(InputError):
-            for tag in read_prompt(text(graph.value(node, "text")) or "").loras:
+            for tag in read_prompt(text(graph.value(node, holder)) or "").loras:
                 yield tag.name, tag.strength, tag.text_strength
     for key, value in node.inputs.items():
         if key == "loras":  # LoRA Manager's

@@ -5,15 +5,13 @@ What is not turned into a setting is named as lost: each other node, and each ot
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from calotype.errors import InputError
 from calotype.models.families.flow import shift_by_size, shift_by_steps
-from calotype.prompts import read_prompt
 from calotype.provenance.comfy_graph import ComfyGraph, Node
-from calotype.provenance.comfy_loras import loras
+from calotype.provenance.comfy_loras import loras, takes_tags, without_tags
 from calotype.provenance.settings import Resource, Settings, listing, real, size, text, whole
 from calotype.request import LANCZOS, OPTIONS
 from calotype.request.request import MAX_SIDE
@@ -23,6 +21,7 @@ from calotype.sampling.noise_levels import FlowSchedule
 from calotype.sampling.trajectory import NOISY_SAMPLERS
 
 _MOST_SAMPLERS = 32
+_MOST_SAVES = 8
 _TEXT_KEYS = ("text", "t5xxl", "text_g", "populated_text", "prompt")
 _TEXT_ENCODER_KEYS = ("clip_name", "clip_name1", "clip_name2")
 _MODEL_LINKS = ("model", "clip", "opt_clip", "opt_model", "vae")
@@ -66,11 +65,30 @@ _SHARED = {
 }
 
 
-def read(data: object) -> Settings | None:
-    """None if nothing in it samples."""
-    graph = ComfyGraph(data if isinstance(data, dict) else {})
+def read(
+    data: object, made: Callable[[], tuple[int, int] | None] = lambda: None
+) -> Settings | None:
+    """None if nothing in it samples. The size that was `made` may tell which picture this is."""
+    nodes = data if isinstance(data, dict) else {}
+    saves = [key for key, node in ComfyGraph(nodes).nodes.items() if "Save" in node.kind]
+    if 1 < len(saves) <= _MOST_SAVES and (sides := made()):
+        each = (_read(ComfyGraph(nodes), key) for key in saves)
+        possible = [found for found in each if found and _may_be_of_size(found, sides)]
+        if possible and possible.count(possible[0]) == len(possible):
+            return possible[0]
+    return _read(ComfyGraph(nodes))
+
+
+def _may_be_of_size(settings: Settings, sides: tuple[int, int]) -> bool:
+    if settings.size is None or any(each.startswith("the nodes") for each in settings.lost):
+        return True
+    return abs(settings.size[0] * (settings.hires or 1) - sides[0]) < 16
+
+
+def _read(graph: ComfyGraph, save: str | None = None) -> Settings | None:
     everything = list(graph.nodes.values())
     outputs = _of_kind(everything, "Save|Export") or _of_kind(everything, "PreviewImage")
+    outputs = [graph.nodes[save]] if save else outputs
     ran = graph.upstream(*outputs)
     if not any(map(_samples, ran)):
         ran = everything
@@ -89,7 +107,9 @@ def read(data: object) -> Settings | None:
     vaes = _files(graph, ran, "vae_name")  # the nearest feeds the decoder
     lost += ["its other VAEs"] * (len(set(vaes)) > 1)
     lost += _unread(graph, ran)
-    return replace(settings, vae=next(iter(vaes), None), options=options, lost=tuple(lost))
+    return replace(
+        settings, vae=next(iter(vaes), None), options=options, lost=tuple(dict.fromkeys(lost))
+    )
 
 
 def _unread(graph: ComfyGraph, ran: list[Node]) -> Iterator[str]:
@@ -230,28 +250,17 @@ def _prompt(graph: ComfyGraph, sampler: Node, side: str, lost: list[str]) -> tup
             prompt = text(next(graph.values([node], *keys), None))
             if prompt is None:
                 break
-            if any(each != prompt for each in graph.values([node], "text_l", "clip_l")):
+            same = (prompt,) if node.kind.startswith("CLIPTextEncode") else (prompt, "")
+            if any(each not in same for each in graph.values([node], "text_l", "clip_l")):
                 lost.append(f"the {side} prompt's other text for CLIP-L")
             shown = (key for key in node.inputs if re.fullmatch(r"images?[._\w]*", key))
             if side == "positive" and any(graph.linked(node.inputs[key]) for key in shown):
                 lost.append("the pictures that it edits")
-            if not is_zeroed and _has_markup(prompt) and "lora" not in _kinds_of(graph, node):
-                lost.append(f"tags or comments in the {side} prompt, which ComfyUI read as words")
+            if takes_tags(graph.upstream(node, skip=_MODEL_LINKS)):
+                prompt = without_tags(prompt)
             return prompt, is_zeroed
     lost += [] if is_zeroed else [f"the {side} prompt"]
     return "", is_zeroed
-
-
-def _has_markup(prompt: str) -> bool:
-    try:
-        return read_prompt(prompt).text != prompt
-    except InputError:
-        return True
-
-
-def _kinds_of(graph: ComfyGraph, encoder: Node) -> str:
-    """Of the encoder and of what gives its text: one of them may be a loader that takes tags."""
-    return " ".join(node.kind.lower() for node in graph.upstream(encoder, skip=_MODEL_LINKS))
 
 
 def _size(graph: ComfyGraph, canvas: list[Node]) -> tuple[int, int] | None:

@@ -2,11 +2,15 @@
 
 import dataclasses
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from calotype.errors import InputError
 from calotype.images.fields import MAX_TEXT_BYTES, read_fields
+from calotype.images.headers import opened
 from calotype.provenance import a1111, comfyui, json_settings
 from calotype.provenance.settings import Resource, Settings, parsed, real, size, text, whole
 from calotype.system.files import expanded
@@ -33,7 +37,13 @@ def read_settings(path: str | Path) -> Settings | None:
     own = parsed(fields.get("calotype"))
     if isinstance(own, dict) and own.get("version") == _VERSION:
         return _from_own(own)
-    return _from_others(fields)
+    return _from_others(fields, partial(_size_of, expanded(path)))
+
+
+def _size_of(path: Path) -> tuple[int, int] | None:
+    with suppress(InputError), opened(path) as picture:
+        return picture.size
+    return None
 
 
 def settings_in_text(pasted: str) -> Settings | None:
@@ -45,7 +55,9 @@ def settings_in_text(pasted: str) -> Settings | None:
     return None
 
 
-def _from_others(fields: Mapping[str, str]) -> Settings | None:
+def _from_others(
+    fields: Mapping[str, str], made: Callable[[], tuple[int, int] | None] = lambda: None
+) -> Settings | None:
     """JPEG and WebP have one comment, which holds what a PNG would have in any of its fields."""
     parameters = fields.get("parameters", "")
     table = parsed(parameters)
@@ -59,7 +71,7 @@ def _from_others(fields: Mapping[str, str]) -> Settings | None:
     ):
         return settings
     graphs = map(parsed, (fields.get("prompt"), inside.get("prompt"), table))
-    from_graph = next(filter(None, map(comfyui.read, graphs)), None)
+    from_graph = next(filter(None, (comfyui.read(graph, made) for graph in graphs)), None)
     summary = (
         json_settings.read(parsed(inside.get("extraMetadata")), "civitai")
         or json_settings.read(parsed(fields.get("generation_data")))

@@ -276,7 +276,8 @@ class _Draft:
             return is_row or path is None
 
         try:
-            self._values["prompt"] = without_lora_tags(settings.prompt, take)
+            if settings.source != "comfyui":  # whose reader knows which nodes take tags
+                self._values["prompt"] = without_lora_tags(settings.prompt, take)
         except InputError as error:
             rows.clear()
             self.notices.append(error.message)

@@ -61,6 +61,7 @@ class Conventions:
     syntax: Literal["a1111", "parentheses"] = "a1111"  # the latter has no edits, [ ] or BREAK
     #: Multiply and restore a mean that is not near 0, or any mean; or move from the empty prompt.
     weighting: Literal["solid-mean", "mean", "from-empty"] = "solid-mean"
+    tags: bool = True  # <lora:…> and comments are markup, and not words
     edits_by_call: bool = False  # edits count the model's calls, and switch one later
     t5_weights: bool = False
     t5_length: int | None = None  # at least; None is the model's own
@@ -142,6 +143,7 @@ _COMFYUI = Conventions(
     norms_the_guess=True,
     syntax="parentheses",
     weighting="from-empty",
+    tags=False,
     t5_weights=True,
     t5_length=256,
     exact_padding=True,
