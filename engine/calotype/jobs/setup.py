@@ -20,6 +20,7 @@ from calotype.models.seamless import SEAMLESS_FAMILIES
 from calotype.models.sizes import at_own_area, is_small
 from calotype.prompts.tags import Prompts
 from calotype.request import AS_REFERENCE, OPTIONS, Request, rules
+from calotype.sampling.trajectory import NOISY_SAMPLERS, SDE_SAMPLERS, uses_tree
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,8 @@ class Setup:
 
     def is_enlarged(self, picture: Size) -> bool:
         """Whether a start picture is painted larger than it is, at the model's own area."""
-        return self.request.size is None and is_small(self.model, picture)
+        is_free = self.request.size is None and self.request.conventions.enlarges_small
+        return is_free and is_small(self.model, picture)
 
 
 def set_up(asked: Request, models: ModelCache) -> Setup:
@@ -65,7 +67,7 @@ def set_up(asked: Request, models: ModelCache) -> Setup:
     refuse_the_impossible(asked, model, prepared.path)
     request = with_defaults(asked, model)
     notices = [demo.NOTICE] if demo.is_demo(prepared.path) else []
-    notices += [*prepared.notices, *unheeded(asked, request)]
+    notices += [*prepared.notices, *unheeded(asked, request), *idle_conventions(request, model)]
     preset = model.preset(*(display_name(Path(lora.file)) for lora in prepared.loras))
     if preset and asked.steps is None and asked.cfg is None:
         notices.append(offer(preset))
@@ -101,13 +103,14 @@ def with_defaults(request: Request, model: Model) -> Request:
     defaults = model.defaults
     # LCM models were distilled on evenly spaced timesteps.
     schedule = "simple" if request.sampler == "lcm" else defaults.schedule
+    norms = defaults.cfg_norm and not request.conventions.norms_the_guess
     listed_steps = request.sigmas and sum(sigma > 0 for sigma in request.sigmas)
     return replace(
         request,
         steps=listed_steps or request.steps or defaults.steps,
         cfg=given(request.cfg, defaults.cfg),
         guidance=given(request.guidance, defaults.guidance),
-        cfg_norm=True if request.cfg_norm is None and defaults.cfg_norm else request.cfg_norm,
+        cfg_norm=True if request.cfg_norm is None and norms else request.cfg_norm,
         sampler=request.sampler or defaults.sampler,
         schedule=request.schedule or schedule,
         clip_skip=defaults.clip_skip and (request.clip_skip or defaults.clip_skip),
@@ -122,10 +125,33 @@ def effective_options(request: Request, model: Model) -> frozenset[str]:
         "guidance": model.defaults.guidance is not None,
         "clip_skip": model.defaults.clip_skip is not None,
         "references": model.edits,
+        **{name: holds for name, (holds, _) in _conditions_of_conventions(request, model).items()},
         "fast_decode": "tiny_vae" in model.parts,
         "seamless": model.family in SEAMLESS_FAMILIES,
     }
     return frozenset(name for name in OPTIONS if conditions.get(name, True))
+
+
+def _conditions_of_conventions(request: Request, model: Model) -> dict[str, tuple[bool, str]]:
+    """Whether each acts, and where it does not."""
+    like, passes = request.conventions, [request, *[request.second_pass()] * bool(request.hires)]
+    noisy = [each for each in passes if each.sampler in NOISY_SAMPLERS]
+    weighs = model.clip_syntax or (like.t5_weights and "t5" in model.parts)
+    sampler = "with this sampler"
+    return {
+        "shift": (model.prediction == "flow" and not request.sigmas, "on these noise levels"),
+        "step_rng": (bool(noisy), sampler),
+        "seed_delta": (not all(map(uses_tree, noisy)), sampler),
+        "brownian": (any(each.sampler in SDE_SAMPLERS for each in passes), sampler),
+        "weight_norm": (weighs and like.weighting != "from-empty", "on these weights"),
+        "zero_negative": (request.uses_negative, "unless CFG is above 1"),
+    }
+
+
+def idle_conventions(request: Request, model: Model) -> Iterator[Message]:
+    for name, (holds, where) in _conditions_of_conventions(request, model).items():
+        if not holds and getattr(request, name) != OPTIONS[name].default:
+            yield Message(OptionName(name), f" has no effect {where}.")
 
 
 def refuse_the_impossible(request: Request, model: Model, path: Path) -> None:

@@ -27,9 +27,11 @@ class Mentions:
 
     def __init__(self, request: Request, model: Model, path: Path) -> None:
         self._model, self._path = model, path
-        self._takes_markup = model.clip_syntax
-        prompt, negative = read_prompt(request.prompt), read_prompt(request.negative)
-        regions = [read_prompt(region.prompt) for region in request.regions]
+        self._takes_markup, self._like = model.clip_syntax, request.conventions
+        prompt, negative = (
+            read_prompt(text, self._like) for text in (request.prompt, request.negative)
+        )
+        regions = [read_prompt(region.prompt, self._like) for region in request.regions]
         for each in (prompt, negative, *regions):
             check_prompt(each.text)
         if any(each.loras for each in regions):
@@ -58,7 +60,7 @@ class Mentions:
         for text in (*self.prompts.batch, *self.prompts.regions):
             for name in mentioned(text, unread):
                 words.append(f"{name!r:.80} (an embedding inside {bundled[name].name})")
-            words += unheeded_markup(text, takes_markup=self._takes_markup)
+            words += unheeded_markup(text, takes_markup=self._takes_markup, like=self._like)
         lists = {"Ignored in the prompt": self._ignored, "Read as plain words": words}
         said = [f"{title}: {'; '.join(dict.fromkeys(of))}." for title, of in lists.items() if of]
         return " ".join(dict.fromkeys([*said, *self._remarks]))

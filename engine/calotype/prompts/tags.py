@@ -9,6 +9,7 @@ from typing import NamedTuple
 from calotype.errors import InputError
 from calotype.prompts.edits import edits_in
 from calotype.prompts.syntax import check_length
+from calotype.request.conventions import OWN, Conventions
 
 _LORA_KINDS = ("lora", "lyco", "locon", "loha", "lokr", "lycoris")
 _EMBEDDING_KINDS = ("embed", "embedding", "ti")
@@ -75,9 +76,11 @@ class Prompts(NamedTuple):
         return (self.positive,) if self.negative is None else (self.positive, self.negative)
 
 
-def read_prompt(prompt: str) -> Prompt:
+def read_prompt(prompt: str, like: Conventions = OWN) -> Prompt:
     """Takes out tags and comments. An embedding's tag becomes `embedding:name`."""
     check_length(prompt)
+    if not like.tags:
+        return Prompt(prompt, ())
     loras: list[LoraTag] = []
     ignored: list[str] = []
 
@@ -118,13 +121,15 @@ def without_folders(prompt: str) -> str:
     return _FOLDERS.sub(lambda match: match["tag"] or match["word"], prompt)
 
 
-def unheeded_markup(text: str, *, takes_markup: bool) -> list[str]:
+def unheeded_markup(text: str, *, takes_markup: bool, like: Conventions = OWN) -> list[str]:
     """What other programs would act on, and the model gets as plain words.
 
     `takes_markup` is for CLIP's families. To a language model, AND is simply a word.
     """
-    found = _UNCLOSED.findall(text) + _WILDCARD.findall(text)
-    found += _KEYWORD.findall(text) if takes_markup else edits_in(text)
+    tags = (match[0] for match in _MARKUP.finditer(text) if match["kind"])
+    found = (_UNCLOSED.findall(text) if like.tags else list(tags)) + _WILDCARD.findall(text)
+    found += _KEYWORD.findall(text) if takes_markup else []
+    found += edits_in(text) if not takes_markup or like.syntax != "a1111" else []
     return [_short(each) for each in dict.fromkeys(found)]
 
 
