@@ -36,6 +36,7 @@ class Commands:
         watch_all(
             self._enable,
             session.runner.working,
+            session.editor.writer.progress,
             session.queue.paused,
             session.editor.masking.painting,
             session.messages.undoable,
@@ -59,7 +60,7 @@ class Commands:
     def _fill_generate_menu(self, menu: QMenu) -> None:
         session, add = self._session, partial(add_command, menu)
         self.generate = add("Generate", self._generate, "Ctrl+Return", "Ctrl+Enter")
-        self.stop = add("Stop", session.runner.stop, "Esc")
+        self.stop = add("Stop", self._stop, "Esc")
         self.pause = add("Pause the queue", session.toggle_pause, "Ctrl+P")
         self.pause.setCheckable(True)
         add("Clear the queue", session.runner.clear)
@@ -105,7 +106,8 @@ class Commands:
         session = self._session
         at_work, is_running = session.page.value == "studio", session.runner.working.value
         self.generate.setEnabled(at_work)
-        self.stop.setEnabled(at_work and is_running)
+        is_writing = session.editor.writer.progress.value is not None
+        self.stop.setEnabled(at_work and (is_running or is_writing))
         self.unload.setEnabled(not is_running)
         self.pause.setChecked(session.queue.paused.value)
         self.info.setChecked(session.preferences.value.info_open)
@@ -113,6 +115,10 @@ class Commands:
         what = "" if is_painting else session.messages.undoable.value
         self.undo.setEnabled(bool(what))
         self.undo.setText(f"Undo: {shorten(what, 70)}".replace("&", "&&") if what else "Undo")
+
+    def _stop(self) -> None:
+        writer = self._session.editor.writer
+        (self._session.runner if writer.progress.value is None else writer).stop()
 
     def _generate(self) -> None:
         if commit := getattr(QApplication.focusWidget(), "interpretText", None):
@@ -158,6 +164,8 @@ class EditorCommands:
         add = partial(add_command, commands.settings_section)
         add("Go to the prompt", composer.prompt.setFocus, "Ctrl+T")
         add("Earlier prompts…", composer.show_history, "Ctrl+Shift+T")
+        add("Improve the prompt", session.editor.writer.improve, "Ctrl+Shift+P")
+        add("Describe the picture", composer.writing.describe_shown)
         add("Many pictures: a list or a grid…", composer.show_batch, "Ctrl+G")
         self.lock_seed = add("Lock the seed", session.draft.toggle_seed_lock, "Ctrl+L")
         self.lock_seed.setCheckable(True)

@@ -10,6 +10,7 @@ from calotype.events import (
     MemoryEvent,
     NoticeEvent,
     PreviewEvent,
+    PromptEvent,
     StageEvent,
     StepEvent,
 )
@@ -17,7 +18,7 @@ from calotype.request import Control, Lora, Region, Request, Style
 
 if TYPE_CHECKING:
     from calotype.adapters.lora import LoraReport
-    from calotype.api import generate, list_models, upscale
+    from calotype.api import generate, list_models, select, upscale, write_prompt
     from calotype.engine import Engine
     from calotype.jobs.job import Description
     from calotype.provenance import read_settings, restore
@@ -39,6 +40,7 @@ __all__ = [
     "Notice",
     "NoticeEvent",
     "PreviewEvent",
+    "PromptEvent",
     "Region",
     "Request",
     "StageEvent",
@@ -48,7 +50,9 @@ __all__ = [
     "list_models",
     "read_settings",
     "restore",
+    "select",
     "upscale",
+    "write_prompt",
 ]
 
 #: These bring numpy and the GPU libraries, which a window need not wait for.
@@ -56,7 +60,9 @@ _LOADED_ON_USE = {
     "Description": "calotype.jobs.job",
     "Engine": "calotype.engine",
     "LoraReport": "calotype.adapters.lora",
-    **dict.fromkeys(("generate", "list_models", "upscale"), "calotype.api"),
+    **dict.fromkeys(
+        ("generate", "list_models", "select", "upscale", "write_prompt"), "calotype.api"
+    ),
     **dict.fromkeys(("read_settings", "restore"), "calotype.provenance"),
 }
 

@@ -11,8 +11,9 @@ from PIL import Image
 from calotype import library
 from calotype.engine import Engine
 from calotype.errors import InputError, Notice, OptionName
-from calotype.events import ImageEvent, NoticeEvent
+from calotype.events import ImageEvent, NoticeEvent, PromptEvent
 from calotype.jobs.select import DEVICE_OPTIONS, SelectJob
+from calotype.jobs.writing import WRITING_OPTIONS
 from calotype.request import Request
 from calotype.request.marks import Marks
 
@@ -50,11 +51,27 @@ def select(
     request = Request(image=image, parts=() if part is None else (part,), **options)
     if request.image is None:
         raise InputError("Give the picture to select in.")
-    job = SelectJob(_engine().selector, request, Marks(at, not_at, box))
+    job = SelectJob(_engine().selector(), request, Marks(at, not_at, box))
     photo = job.run(cut=cut_out)
     for notice in job.notices + [_TOO_DEEP] * (photo.values.itemsize > 1):
         warnings.warn(notice, Notice, stacklevel=2)
     return photo.image() if cut_out else Image.fromarray(photo.values[..., 0])
+
+
+def write_prompt(idea: str = "", *, image: Any = None, part: Any = None, **options: Any) -> str:
+    """A full prompt for the idea, or a description of `image`. If the language model refuses, the
+    idea comes back with a Notice. The options are `model`, `seed` and those of the device."""
+    for name in options.keys() - WRITING_OPTIONS:
+        raise TypeError(f"write_prompt() got an unexpected keyword argument {name!r}")
+    parts = Request(parts=options.pop("parts", ())).parts + (() if part is None else (part,))
+    request = Request(prompt=idea, write_prompt=True, parts=parts, **options)
+    with _one_at_a_time:
+        for event in _engine().write_prompt(request, Request(image=image).image):
+            if isinstance(event, NoticeEvent):
+                warnings.warn(event.text, Notice, stacklevel=2)
+            elif isinstance(event, PromptEvent):
+                text = event.text
+    return text
 
 
 def list_models(kind: library.Wanted = "model") -> tuple[library.Entry, ...]:

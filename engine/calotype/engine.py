@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 import psutil
 from cachetools import LRUCache
@@ -14,17 +14,24 @@ from cachetools import LRUCache
 from calotype.adapters.lora import LoraReport
 from calotype.errors import Cancelled, DeviceError, OptionName
 from calotype.events import DeviceInfo, Event, Forecast, MemoryUse, NoticeEvent, StageEvent
+from calotype.jobs.context import Events
 from calotype.jobs.job import Description, Job, describe
 from calotype.jobs.select import Selector
 from calotype.jobs.workflows import Workflow, control_map, workflow_for
+from calotype.jobs.writing import Writers, Writing, WritingJob
+from calotype.jobs.written import WrittenPictures, as_typed, at_its_longest, joined
 from calotype.library.model_cache import ModelCache
 from calotype.models.base import Conditioning
 from calotype.request import Request
+from calotype.request.options import Given
+from calotype.request.request import seeded
 from calotype.runtime import Runtime, gpu_troubles, list_devices, try_gpus_again
 from calotype.system.collector import collector_paused
 from calotype.system.tasks import Background, cancellable, check_cancelled
 
 _KEPT_ENCODINGS = 8
+_Prepared = TypeVar("_Prepared")
+_Planned = TypeVar("_Planned")
 
 
 class Engine:
@@ -35,6 +42,7 @@ class Engine:
 
     def __init__(self) -> None:
         self._models = ModelCache()
+        self._writers = Writers(self._models)
         self._encodings: LRUCache[Hashable, Conditioning] = LRUCache(_KEPT_ENCODINGS)
         # The runtime that holds the weights, and at most one more that only forecasts.
         self._runtimes: dict[tuple[object, ...], Runtime] = {}
@@ -46,12 +54,34 @@ class Engine:
 
     def generate(self, request: Request) -> Iterator[Event]:
         """The job's events; it advances as they are read. An unfinished earlier job is stopped."""
-        return self._start(request, partial(workflow_for, request, self._models))
+        if not _writes(request):
+            return self._start(partial(self._pictures, request))
+
+        def written(stop: threading.Event) -> Iterator[Event]:
+            plan = partial(
+                self._planned, request, partial(self._writing, request), WritingJob, stop
+            )
+            return WrittenPictures(
+                request, plan, partial(self._pictures, stop=stop), stop.is_set
+            ).events()
+
+        return self._start(written)
+
+    def write_prompt(self, request: Request, image: Given | None = None) -> Iterator[Event]:
+        """As `generate`, for a job that ends in a PromptEvent: the request's prompt written out in
+        its model's manner, or a description of `image`."""
+
+        def events(stop: threading.Event) -> Iterator[Event]:
+            writing = partial(self._writers.prepare, request, image, draws=False)
+            job = yield from self._planned(request, writing, WritingJob, stop)
+            yield from job.events([seeded(request).seed or 0], stop.is_set)
+
+        return self._start(events)
 
     def control_map(self, request: Request, index: int = 0) -> Iterator[Event]:
         """As `generate`, for a job whose one picture is the map of that one of the controls."""
         request = replace(request, count=1)
-        return self._start(request, partial(control_map, request, index))
+        return self._start(partial(self._job, request, partial(control_map, request, index)))
 
     def selector(self) -> Selector:
         """It selects objects between two steps of any job, and `stop` leaves it alone."""
@@ -67,7 +97,18 @@ class Engine:
         Raises Cancelled soon after `cancelled` first returns true.
         """
         with self._planning, cancellable(cancelled), collector_paused():
-            return Job(workflow_for(request, self._models), self._runtime(request)).plan.forecast
+            runtime = self._runtime(request)
+            if not _writes(request):
+                return Job(workflow_for(request, self._models), runtime).plan.forecast
+            writing = WritingJob(self._writing(request), runtime)
+            picture = Job(workflow_for(at_its_longest(request, writing), self._models), runtime)
+            return joined(writing.plan.forecast, picture.plan.forecast)
+
+    def forecast_prompt(self, request: Request, image: Given | None = None) -> Forecast:
+        """The memory that `write_prompt` would use."""
+        with self._planning:
+            writing = self._writers.prepare(request, image, draws=False)
+            return WritingJob(writing, self._runtime(request)).plan.forecast
 
     def describe(self, request: Request) -> Description:
         with self._planning:
@@ -107,6 +148,7 @@ class Engine:
                 self._active.unload()
             self._selector.close()
             self._models.clear()
+            self._writers.clear()
             self._encodings.clear()
 
     def close(self) -> None:
@@ -123,10 +165,10 @@ class Engine:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _start(self, request: Request, workflow: Callable[[], Workflow]) -> Iterator[Event]:
+    def _start(self, events: Callable[[threading.Event], Iterator[Event]]) -> Iterator[Event]:
         self._stop.set()
         self._stop = stop = threading.Event()
-        return self._supervised(self._job(request, workflow, stop), stop)
+        return self._supervised(events(stop), stop)
 
     def _supervised(self, events: Iterator[Event], stop: threading.Event) -> Iterator[Event]:
         """The lock is held only while the job works, so an abandoned generator blocks nothing."""
@@ -149,24 +191,44 @@ class Engine:
     def _job(
         self, request: Request, workflow: Callable[[], Workflow], stop: threading.Event
     ) -> Iterator[Event]:
+        started = time.perf_counter()
+        job = yield from self._planned(request, workflow, Job, stop)
+        yield from job.events(self._encodings, stop.is_set, time.perf_counter() - started)
+
+    def _pictures(self, request: Request, stop: threading.Event) -> Iterator[Event]:
+        return self._job(request, partial(workflow_for, request, self._models), stop)
+
+    def _writing(self, request: Request) -> Writing:
+        workflow_for(as_typed(request), self._models)  # its mistakes should not wait for the words
+        return self._writers.prepare(request, draws=True)
+
+    def _planned(
+        self,
+        request: Request,
+        prepare: Callable[[], _Prepared],
+        plan: Callable[[_Prepared, Runtime], _Planned],
+        stop: threading.Event,
+    ) -> Events[_Planned]:
         yield StageEvent("plan")
         self._selector.unload()
-        started = time.perf_counter()
-        job, notices = Background(lambda: self._take_up(request, workflow, stop)).result(stop)
-        planning = time.perf_counter() - started
+        job, notices = Background(lambda: self._take_up(request, prepare, plan, stop)).result(stop)
         yield from map(NoticeEvent, notices)
-        yield from job.events(self._encodings, stop.is_set, planning)
+        return job
 
     def _take_up(
-        self, request: Request, workflow: Callable[[], Workflow], stop: threading.Event
-    ) -> tuple[Job, list[str]]:
+        self,
+        request: Request,
+        prepare: Callable[[], _Prepared],
+        plan: Callable[[_Prepared, Runtime], _Planned],
+        stop: threading.Event,
+    ) -> tuple[_Planned, list[str]]:
         """Plans the job, and makes its device the active one."""
         with self._planning, cancellable(stop.is_set), collector_paused():
             check_cancelled()  # a later job may be running by now
             # Opening a GPU is mostly waiting for its driver, so the files are read meanwhile.
             opening = Background(lambda: self._runtime(request))
             try:
-                made = workflow()
+                made = prepare()
             finally:
                 opening.wait()
             runtime = opening.result(stop)
@@ -175,7 +237,7 @@ class Engine:
                 self._active = runtime
                 self._close_spare_runtimes()
                 self._encodings.clear()  # each device rounds in its own way
-            return Job(made, runtime), list(runtime.notices) if is_new else []
+            return plan(made, runtime), list(runtime.notices) if is_new else []
 
     def _make_room(self, allowed: int | None) -> None:
         if self._active and allowed is not None and self._active.usage().device > allowed:
@@ -198,3 +260,7 @@ class Engine:
             if runtime is not self._active:
                 del self._runtimes[key]
                 runtime.close()
+
+
+def _writes(request: Request) -> bool:
+    return request.write_prompt and request.uses_model

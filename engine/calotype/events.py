@@ -24,6 +24,8 @@ _PASS = ("encode", "control", "denoise", "decode")
 STAGE_LABELS: Mapping[str, str] = {
     "plan": "Planning",
     "load": "Loading",
+    "read": "Reading the idea",
+    "write": "Writing the prompt",
     "text": "Encoding text",
     "map": "Making the control's map",
     "style": "Encoding the control's picture",
@@ -153,6 +155,18 @@ class NoticeEvent:
     text: str
 
 
+@dataclass(frozen=True)
+class PromptEvent:
+    """A prompt as far as it is written. Its last event is "written", or "kept" where the language
+    model refused or said nothing: `text` is then the user's own."""
+
+    text: str
+    index: int  # of the picture within the job
+    seed: int
+    tokens: int
+    state: Literal["writing", "written", "kept"] = "writing"
+
+
 @dataclass(frozen=True, eq=False)
 class ImageEvent:
     """A finished picture. Nothing is written until `save` is called."""
@@ -203,4 +217,4 @@ class ImageEvent:
         return written.path
 
 
-Event = StageEvent | StepEvent | PreviewEvent | MemoryEvent | NoticeEvent | ImageEvent
+Event = StageEvent | StepEvent | PreviewEvent | MemoryEvent | NoticeEvent | PromptEvent | ImageEvent

@@ -29,7 +29,7 @@ USUAL_VALUES = {
     "strength": "0.3, 0.5, 0.7",
     "styles": "none, Photograph, Ink, Watercolour",
 }
-_NOT_VARIED = ("controls", "sigmas", "upscale")
+_NOT_VARIED = ("idea", "writer", "controls", "sigmas", "upscale")
 WILDCARDS_HINT = "Each picture takes one of {a|b}, and a line of the file name.txt for __name__"
 
 

@@ -27,6 +27,7 @@ from calotype_app.editor.batch_dialog import WILDCARDS_HINT, BatchDialog
 from calotype_app.editor.chips import ChipBar
 from calotype_app.editor.prompt_text import has_wildcards, reweighted
 from calotype_app.editor.request_chips import RequestChips
+from calotype_app.editor.writing_tools import WritingTools
 from calotype_app.session import Session
 
 LIST_LINES = 3  # a pasted text with this many may be meant as a list
@@ -149,6 +150,8 @@ class Composer(QFrame):
         self.avoid.setCheckable(True)
         self.chips = ChipBar(session.editor.inputs.previews)
         self.request_chips = RequestChips(session, self.chips)
+        self.writing = WritingTools(session)
+        self.chips.add_source(self.writing.chips, session.draft.request)
         self.wildcards = SwitchBox("Wildcards", WILDCARDS_HINT, session.draft.wildcards.set)
         self.tokens = Label(tone="muted")
         self.negative_tokens = Label(tone="muted")
@@ -164,8 +167,12 @@ class Composer(QFrame):
             column(rule(), row(self.negative, self.negative_tokens), spacing=3)
         )
         self._tools = row(self.example, self.avoid, self.history, self.many, spacing=0)
+        self.add_tool(self.writing.more)
+        self.add_tool(self.writing.improve)
         buttons = column(row(self.stop, self.generate, spacing=6), None, margins=(0, 2, 0, 0))
-        above = row(column(self.prompt, self._negative_row, spacing=0), buttons, spacing=12)
+        above = row(
+            column(self.prompt, self.writing, self._negative_row, spacing=0), buttons, spacing=12
+        )
         below = row(self.chips, self.wildcards, self.tokens, self._tools, margins=(2, 0, 0, 0))
         for line in (above, below):
             line.setStretch(0, 1)

@@ -18,6 +18,7 @@ class Zone(Enum):
     START = ("Use as the start image", "Redraw it, or a part of it")
     REFERENCE = ("Edit by instruction", "Say in the prompt what to change")
     CONTROL = ("Use as a control", "Keep its edges, depth or style")
+    DESCRIBE = ("Describe it", "Write a prompt from it")
 
 
 def accept_drops(section: QWidget, zone: Zone) -> None:
@@ -35,7 +36,8 @@ class DropOverlay(QFrame):
         self.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
         self.zones = {zone: _panel(*zone.value) for zone in Zone}
         lower = row(
-            *(self.zones[z] for z in (Zone.START, Zone.CONTROL, Zone.REFERENCE)), spacing=12
+            *(self.zones[z] for z in (Zone.START, Zone.CONTROL, Zone.REFERENCE, Zone.DESCRIBE)),
+            spacing=12,
         )
         layout = column(self.zones[Zone.FILES], self.zones[Zone.SETTINGS], lower, spacing=12)
         layout.setContentsMargins(16, 16, 16, 16)
@@ -51,7 +53,7 @@ class DropOverlay(QFrame):
             return
         zones = {Zone.FILES}
         if all(map(is_picture, files)):
-            zones = {Zone.START, Zone.CONTROL}
+            zones = {Zone.START, Zone.CONTROL, Zone.DESCRIBE}
             if files and not isinstance(event.source(), PictureView):
                 zones.add(Zone.SETTINGS)
             if self._session.editor.forecaster.facts.value.heeds("references"):
@@ -80,6 +82,8 @@ class DropOverlay(QFrame):
         elif zone is Zone.REFERENCE:
             for file in files:
                 opener.refer_to(file)
+        elif zone is Zone.DESCRIBE and files:
+            self._session.editor.writer.describe(files[0])
         elif zone is Zone.CONTROL:
             for file in files:
                 self._session.editor.steering.add(file)

@@ -18,6 +18,7 @@ from calotype_app.editor.forecaster import Forecaster
 from calotype_app.editor.opener import FileOpener
 from calotype_app.editor.presets import History, Presets
 from calotype_app.editor.prompt_text import has_wildcards
+from calotype_app.editor.prompt_writer import PromptWriter
 from calotype_app.models.downloads import Downloads
 from calotype_app.models.library import Library, ModelPreviews
 from calotype_app.queue.jobs import JobNotes, Queue
@@ -39,6 +40,7 @@ class Editor:
         self.masking = Masking(draft, inputs)
         self.library = Library(new_worker("scanner"), messages)
         self.downloads = Downloads(self.library, new_worker("downloads"), messages)
+        self.writer = PromptWriter(services, draft, self.downloads, inputs)
         self.previews = ModelPreviews(new_worker("previews"))
         self.presets, self.history = Presets(services, draft), History(services)
         self.forecaster = Forecaster(services.engine, draft, new_worker("planner"), inputs.wait)
@@ -69,6 +71,7 @@ class Editor:
 
     def close(self) -> None:
         self.forecaster.stop()
+        self.writer.stop()
         self.downloads.cancel()
         self.library.stop()
 

@@ -15,6 +15,7 @@ COMMANDS = {
     "generate": ("calotype.cli.generate", "make pictures from a prompt"),
     "upscale": ("calotype.cli.upscale", "enlarge pictures, and perhaps add detail"),
     "select": ("calotype.cli.select", "mask or cut out an object, or remove the background"),
+    "prompt": ("calotype.cli.prompt", "write a full prompt from an idea, or describe a picture"),
     "serve": ("calotype.cli.serve", "let other programs make pictures, over HTTP"),
     "inspect": ("calotype.cli.inspect", "say what a model, a LoRA or a picture holds"),
     "devices": ("calotype.cli.devices", "list the GPUs and test each"),

@@ -25,6 +25,7 @@ from calotype.events import (
     ImageEvent,
     MemoryEvent,
     NoticeEvent,
+    PromptEvent,
     StageEvent,
     StageForecast,
     StepEvent,
@@ -78,6 +79,7 @@ class _Batch:
         self._started = time.perf_counter()
         self._files: list[Path] = []
         self._seeds: list[int] = []
+        self._prompts: list[str] = []
         self._seconds: Counter[str] = Counter()
         self._memory: list[MemoryEvent] = []  # the last of each request
         self._saving: Future[None] | None = None
@@ -85,7 +87,7 @@ class _Batch:
 
     def run(self, engine: Engine) -> None:
         """Each picture is saved while the next is made, and also after Ctrl+C."""
-        with self._bar, _stopping_on_interrupt(engine) as stopped, ThreadPoolExecutor(1) as saver:
+        with self._bar, stopping_on_interrupt(engine) as stopped, ThreadPoolExecutor(1) as saver:
             try:
                 for request in self._requests:
                     events, before = engine.generate(request), len(self._seeds)
@@ -106,6 +108,11 @@ class _Batch:
             files = [file.absolute() for file in self._files]
             show_json(
                 {"files": files, "seed": seeds[0], "seeds": seeds, "size": [width, height]}
+                | (
+                    {"prompts": self._prompts}
+                    if any(r.write_prompt for r in self._requests)
+                    else {}
+                )
                 | ({"sheet": sheet.absolute()} if sheet else {})
                 | forecast_fields(memory.forecast)
                 | {"peak_bytes": memory.peak_bytes, "stage_peaks": memory.stage_peaks}
@@ -132,6 +139,9 @@ class _Batch:
                 bar.n = (before + event.fraction * count) / self._total
                 left = tqdm.format_interval(event.seconds_left)
                 bar.set_postfix_str(f"step {event.step}/{event.steps}, {left} left")
+            case PromptEvent(state="written"):
+                with bar.external_write_mode(sys.stderr):
+                    tell(event.text)
             case MemoryEvent():
                 self._latest_memory = event
             case NoticeEvent():
@@ -141,6 +151,7 @@ class _Batch:
                 earlier, self._saving = self._saving, saver.submit(self._save, event)
                 self._last = event
                 self._seeds.append(event.seed)
+                self._prompts.append(event.request.prompt)
                 if earlier:
                     earlier.result()
 
@@ -168,7 +179,7 @@ def _spell_seeds(seeds: list[int]) -> str:
 
 
 @contextmanager
-def _stopping_on_interrupt(engine: Engine) -> Iterator[threading.Event]:
+def stopping_on_interrupt(engine: Engine) -> Iterator[threading.Event]:
     """The first Ctrl+C stops the job between two submissions; a second does not wait."""
     stopped = threading.Event()
     if threading.current_thread() is not threading.main_thread():

@@ -23,9 +23,8 @@ from calotype.compiler.steps import (
     needed,
 )
 from calotype.graph.activations import SILU
-from calotype.graph.tensor import OCTET
 
-_MOST_WEIGHTS = 3
+_MOST_WEIGHTS, _TALLEST_TILE = 3, 16
 
 
 def with_matvecs(lowered: Lowered) -> Lowered:
@@ -52,7 +51,8 @@ def with_matvecs(lowered: Lowered) -> Lowered:
         if step.epilogue == Epilogue(added):
             return _normed(Matvec(step.output, step.x, [step.weight], residual=added), makers)
         gates = gate and product(gate, Epilogue(first_activation=SILU))
-        if gates and gates.x == step.x and step.epilogue == Epilogue(gate=gate):
+        alike = gates and gates.weight.value.encoding == step.weight.value.encoding
+        if gates and alike and gates.x == step.x and step.epilogue == Epilogue(gate=gate):
             both = [step.weight, gates.weight]
             return _normed(Matvec(step.output, step.x, both, gated=True), makers)
         return step
@@ -68,7 +68,7 @@ def _fits(step: Step | None) -> TypeGuard[Matmul]:
         weight.columns == weight.value.pitch and weight.columns % encoding.block_size == 0
     )
     in_f32 = step.x.value.encoding is step.output.encoding is DType.F32.encoding
-    return whole_blocks and in_f32 and not encoding.rotation and weight.rows % OCTET == 0
+    return whole_blocks and in_f32 and not encoding.rotation and weight.rows % _TALLEST_TILE == 0
 
 
 def _normed(step: Matvec, makers: dict[Value, Step]) -> Matvec:

@@ -39,7 +39,7 @@ def answer(
             if replays == _MOST_REPLAYS:
                 raise DeviceError(f"{runtime.info.name} keeps failing.", Remedy.USE_CPU)
             first, entries = 0, runtime.entries
-        if not np.isfinite(found).all():
+        if not np.isfinite(found.max()):
             raise DeviceError(
                 "The language model gave numbers that are not finite. Its file may be damaged."
             )

@@ -28,6 +28,7 @@ from calotype.library.tools import (
     detector,
     upscaler,
 )
+from calotype.library.writers import NoWriter
 from calotype.models import MissingPart
 from calotype.system.files import read_text
 
@@ -41,6 +42,7 @@ __all__ = [
     "Download",
     "Entry",
     "MissingPart",
+    "NoWriter",
     "Progress",
     "Sidecar",
     "Wanted",

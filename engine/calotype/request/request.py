@@ -200,6 +200,15 @@ class Request:
     styles: tuple[Style, ...] = option(
         (), Several(STYLE, MAX_STYLES), "picture", "styles",
         "one that `calotype styles` lists, none, or a template with {prompt}", scope="picture")
+    write_prompt: bool = option(
+        False, _SWITCH, "picture", "prompt writing",
+        "have a language model turn the prompt into a full one, for each picture", scope="job")
+    writer: str | Path | None = option(
+        None, File("part"), "picture", "the writer",
+        "the language model; default: the model's own text encoder, or one from the library",
+        needs=("write_prompt",), scope="job")
+    idea: str = option(  # what the prompt was written from; only for the record
+        "", _PROMPT, "picture", "the idea", reset_by=("prompt",), scope="job")
 
     model: str | Path | None = option(
         None, File("model"), "model", "the model",

@@ -28,6 +28,7 @@ class JobPlan:
     stages: tuple[Stage, ...]
     plans: tuple[StagePlan, ...]
     forecast: Forecast
+    visiting: bool = False  # other weights stay, as far as there is room
 
 
 def unwanted(resident: Iterable[Shard], plans: Sequence[StagePlan]) -> set[Shard]:
@@ -59,9 +60,10 @@ def forecast(
     budget: int,
     max_buffer: int,
     ram: int,
+    visiting: bool = False,
 ) -> Forecast:
     """Plays the job through by the rules that the runtime follows."""
-    held = set(resident) - unwanted(resident, plans)
+    held = set(resident) - (set() if visiting else unwanted(resident, plans))
     rows = []
     for number, (stage, plan) in enumerate(zip(stages, plans, strict=True)):
         if not stage.on_cpu:

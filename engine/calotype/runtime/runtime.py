@@ -99,7 +99,8 @@ class Runtime:
             ram=psutil.Process().memory_info().rss,
         )
 
-    def plan(self, stages: Sequence[Stage]) -> JobPlan:
+    def plan(self, stages: Sequence[Stage], *, visiting: bool = False) -> JobPlan:
+        """A `visiting` job evicts no more of the last one's weights than it must."""
         budget, ram = self._budget(), psutil.virtual_memory().available
         with self._planning:
             plans = tuple(
@@ -116,12 +117,17 @@ class Runtime:
             budget=budget,
             max_buffer=self._executor.target.max_buffer,
             ram=ram,
+            visiting=visiting,
         )
         gpu = self._executor
-        if isinstance(gpu, GpuExecutor) and ready_stages.lasting(stages, plans, budget):
+        if (
+            isinstance(gpu, GpuExecutor)
+            and not visiting
+            and ready_stages.lasting(stages, plans, budget)
+        ):
             ready = set() if job.unwanted(resident, plans) else set(gpu.programs)
             forecast = ready_stages.counted(forecast, plans, ready)
-        return JobPlan(tuple(stages), plans, forecast)
+        return JobPlan(tuple(stages), plans, forecast, visiting)
 
     def begin(self, plan: JobPlan, cancelled: Stop = lambda: False) -> None:
         if plan.forecast.verdict == "cannot-run":
@@ -208,10 +214,11 @@ class Runtime:
         self._job = plan
         if isinstance(gpu := self._executor, GpuExecutor):
             lasting = ready_stages.lasting(plan.stages, plan.plans, plan.forecast.budget)
+            lasting = set() if plan.visiting else lasting
             if lasting or gpu.lasting:  # so that entering any stage frees what is not wanted
                 self._entered.pop(False, None)
             gpu.expect(plan.plans, lasting)
-        if stale := job.unwanted(self._executor.resident, plan.plans):
+        if not plan.visiting and (stale := job.unwanted(self._executor.resident, plan.plans)):
             self._executor.unload(stale)
             self._entered.pop(False, None)
 
@@ -259,14 +266,15 @@ class Runtime:
         if stage.on_cpu and False in self._entered:
             del self._entered[False]
             self._executor.unload(())
-        evict = job.evictions(executor.resident, plans, number, self._job.forecast.budget)
-        if evict or self._entered.get(stage.on_cpu) != plan:
+        entered, budget = self._entered.get(stage.on_cpu), self._job.forecast.budget
+        evict = () if entered is plan else job.evictions(executor.resident, plans, number, budget)
+        if evict or (entered is not plan and entered != plan):
             self._entered.pop(stage.on_cpu, None)
             if isinstance(executor, GpuExecutor):
                 executor.catch_up(plans[:number], self._stop)
             self.entries += 1
             executor.enter(plan, evict, self._stop)
-            self._entered[stage.on_cpu] = plan
+        self._entered[stage.on_cpu] = plan
         self._executor.ledger.peak = self._executor.ledger.total
         return executor, plan.layouts[list(stage.graphs).index(graph)]
 

@@ -2,6 +2,7 @@
 // The first head of those that share a key adds it to the cache, in a row that none of them reads.
 {% from "entry.wgsl" import entry %}
 {% include "prelude.wgsl" %}
+{% include "fours.wgsl" %}
 {% set lanes = width // 4 %}
 {% set teams = 256 // lanes %}
 
@@ -13,16 +14,6 @@ var<workgroup> sums: array<vec4f, 256>;
 var<workgroup> weights: array<vec2f, {{ teams }}>;  // each team's highest score and total weight
 var<workgroup> earlier: u32;
 
-{% for name in ("x", "place") + (("query_gain", "key_gain") if normed else ()) %}
-fn four_{{ name }}(column: u32) -> vec4f {
-    return load_{{ name }}(0u, column / 8u * 8u)[column / 4u % 2u];
-}
-
-{% endfor %}
-fn cached(row: u32, column: u32) -> vec4f {
-    return bitcast<vec4f>(cache[index_cache(row, column) / 4u]);
-}
-
 fn work(head: u32, thread: u32) {
     let values = p.cache.columns / 2u;
     let sharing = p.out.columns / values;
@@ -32,15 +23,15 @@ fn work(head: u32, thread: u32) {
     let within = lane * 4u;
     let partner = (within + {{ width // 2 }}u) % {{ width }}u;
 
-    var cos = Octet(four_place(within), four_place(within));
-    let signed = four_place({{ width }}u + within) * select(1.0, -1.0, within < partner);
+    var cos = Octet(four_place(0u, within), four_place(0u, within));
+    let signed = four_place(0u, {{ width }}u + within) * select(1.0, -1.0, within < partner);
     var sin = Octet(signed, signed);
-    let own = Octet(four_x(head * {{ width }}u + within), four_x(p.out.columns + left + within));
-    let turned = Octet(four_x(head * {{ width }}u + partner), four_x(p.out.columns + left + partner));
-    let value = four_x(p.out.columns + values + left + within);
+    let own = Octet(four_x(0u, head * {{ width }}u + within), four_x(0u, p.out.columns + left + within));
+    let turned = Octet(four_x(0u, head * {{ width }}u + partner), four_x(0u, p.out.columns + left + partner));
+    let value = four_x(0u, p.out.columns + values + left + within);
 {% if normed %}
-    cos = product(cos, Octet(four_query_gain(within), four_key_gain(within)));
-    sin = product(sin, Octet(four_query_gain(partner), four_key_gain(partner)));
+    cos = product(cos, Octet(four_query_gain(0u, within), four_key_gain(0u, within)));
+    sin = product(sin, Octet(four_query_gain(0u, partner), four_key_gain(0u, partner)));
 {% endif %}
     if team == 0u {
         squares[lane] = vec2f(dot(own[0], own[0]), dot(own[1], own[1]));
@@ -72,19 +63,26 @@ fn work(head: u32, thread: u32) {
     for (var first = 0u; first < count; first += 256u) {
         let keys = min(count - first, 256u);
         workgroupBarrier();
-        for (var at = thread; at < keys * 4u; at += 256u) {
-            var score = 0.0;
+        for (var at = thread; at < keys * 4u; at += {{ 256 * reach }}u) {
+            var scores = array<f32, {{ reach }}>();
 {% for n in range(0, lanes, 4) %}
-            score += dot(query[{{ n }}u + at % 4u], cached(first + at / 4u, left + ({{ n }}u + at % 4u) * 4u));
+    {% for m in range(reach) %}
+            scores[{{ m }}] += dot(
+                query[{{ n }}u + at % 4u],
+                four_cache(first + min(at / 4u + {{ 64 * m }}u, keys - 1u), left + ({{ n }}u + at % 4u) * 4u),
+            );
+    {% endfor %}
 {% endfor %}
-            quarters[at] = score;
+{% for m in range(reach) %}
+            quarters[at + {{ 256 * m }}u] = scores[{{ m }}];
+{% endfor %}
         }
         workgroupBarrier();
-        for (var at = team * 8u; at < keys && team < {{ teams }}u; at += {{ teams * 8 }}u) {
+        for (var at = team * {{ run }}u; at < keys && team < {{ teams }}u; at += {{ teams * run }}u) {
             var top = highest;
-{% for n in range(8) %}
+{% for n in range(run) %}
             let key{{ n }} = min(at + {{ n }}u, keys - 1u);
-            let value{{ n }} = cached(first + key{{ n }}, values + left + within);
+            let value{{ n }} = four_cache(first + key{{ n }}, values + left + within);
             let score{{ n }} = {% for m in range(4) %}{{ " + " if m }}quarters[key{{ n }} * 4u + {{ m }}u]{% endfor %};
             top = max(top, score{{ n }});
 {% endfor %}
@@ -92,7 +90,7 @@ fn work(head: u32, thread: u32) {
             weight *= fading;
             sum *= fading;
             highest = top;
-{% for n in range(8) %}
+{% for n in range(run) %}
             let share{{ n }} = select(0.0, exp(max(score{{ n }} - top, -80.0)), at + {{ n }}u < keys);
             weight += share{{ n }};
             sum += share{{ n }} * value{{ n }};

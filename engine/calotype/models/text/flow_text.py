@@ -3,11 +3,11 @@
 import functools
 import heapq
 import lzma
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from tokenizers import Regex, normalizers, pre_tokenizers
+from tokenizers import Regex, decoders, normalizers, pre_tokenizers
 
 from calotype.errors import InputError
 from calotype.formats.tensors import Parameter
@@ -65,6 +65,16 @@ def tokenize(text: str) -> list[int]:
     splitter, ids, merges = _vocabulary()
     words = splitter.pre_tokenize_str(normalizers.NFC().normalize_str(text))
     return [ids[piece] for word, _ in words for piece in merged(word, merges)]
+
+
+def detokenize(ids: Iterable[int]) -> str:
+    tokens = _tokens()
+    return str(decoders.ByteLevel().decode([tokens[each] for each in ids]))
+
+
+@functools.cache
+def _tokens() -> list[str]:
+    return list(_vocabulary()[1])
 
 
 def merged(word: str, merges: dict[str, int], joint: str = " ") -> list[str]:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from calotype.system.arrays import Floats
 
-_BLOCK = 128
+_COLUMNS = 2048  # and so the largest top-k
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,13 @@ GREEDY = TokenSampler(top_k=1, repetition_penalty=1.0)
 
 
 def _highest(logits: Floats, count: int) -> NDArray[np.intp]:
-    """The best blocks' peaks give a floor, which spares sorting 150,000 numbers for each token."""
-    peaks = np.maximum.reduceat(logits, np.arange(0, len(logits), _BLOCK))
-    floor = np.partition(peaks, -count)[-count] if count <= len(peaks) else -np.inf
-    tokens = np.flatnonzero(logits >= floor)
-    return tokens[np.argsort(-logits[tokens], kind="stable")[:count]]
+    """Only the columns with the highest peaks are sorted: a whole vocabulary takes too long."""
+    whole = len(logits) // _COLUMNS * _COLUMNS
+    peaks = logits[:whole].reshape(-1, _COLUMNS).max(0, initial=-np.inf)
+    columns = np.argpartition(peaks, -count)[-count:]
+    tokens = np.append(
+        np.arange(0, whole, _COLUMNS)[:, None] + columns, np.arange(whole, len(logits))
+    )
+    if len(tokens) > count:
+        tokens = tokens[np.argpartition(logits[tokens], -count)[-count:]]
+    return tokens[np.lexsort((tokens, -logits[tokens]))]
