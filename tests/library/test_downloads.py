@@ -1,15 +1,20 @@
 import hashlib
+import select
 import shutil
+import socket
+import socketserver
+import threading
 import time
 from dataclasses import replace
 from types import SimpleNamespace
 
+import huggingface_hub
 import pytest
 
 from calotype import library
 from calotype.cli import main
 from calotype.errors import Cancelled, InputError
-from calotype.library import catalogue, downloads, hashes
+from calotype.library import catalogue, downloads, hashes, network
 from calotype.library.downloads import download
 from calotype.library.lookup import spare_parts
 from calotype.models import open_model
@@ -19,6 +24,7 @@ from tests.support.hub import mock_hub
 OFFER = catalogue.offer_named("sd15")
 MODEL = OFFER.files[0]
 CONTENTS = models.checkpoint("sd1").read_bytes()
+RETRY_SECONDS = network.RETRY_SECONDS
 
 
 @pytest.fixture
@@ -77,7 +83,8 @@ def test_a_refusal_is_one_plain_message(hub, capsys, status, message):
     with pytest.raises(InputError, match=message):
         download(OFFER)
     assert main(["download", "sd15"]) == 2
-    assert len(capsys.readouterr().err.splitlines()) == 2  # the title, then the message
+    # The title, perhaps why it waits, and the message.
+    assert len(capsys.readouterr().err.splitlines()) == 2 + (status == 503)
 
 
 def test_a_hub_that_cannot_be_reached(hub):
@@ -102,7 +109,7 @@ def test_a_failed_download_resumes_next_time(hub):
 
 def test_a_stalled_connection_times_out(hub, monkeypatch):
     monkeypatch.setattr(downloads, "TIMEOUT_SECONDS", 0.5)
-    monkeypatch.setattr(downloads, "RETRY_SECONDS", ())
+    monkeypatch.setattr(network, "RETRY_SECONDS", ())
     hub.pause = 5
     with pytest.raises(InputError, match="connection failed"):
         download(OFFER)
@@ -222,3 +229,102 @@ def test_a_plain_link_is_checked_by_its_hash_and_gets_no_token(hub, monkeypatch)
             download(linked(digest))
     assert download(linked(hashlib.sha256(CONTENTS).hexdigest()))[0].read_bytes() == CONTENTS
     assert set(hub.tokens) == {None}
+
+
+def test_a_set_arrives_through_every_passing_trouble(hub, monkeypatch, capsys):
+    """The clock is the download's own, so that its real pauses take no time."""
+    now = [0.0]
+    clock = SimpleNamespace(
+        monotonic=lambda: now[0], sleep=lambda seconds: now.__setitem__(0, now[0] + seconds)
+    )
+    monkeypatch.setattr(downloads, "time", clock)
+    monkeypatch.setattr(network, "RETRY_SECONDS", RETRY_SECONDS)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_IMPLICIT_TOKEN", False)
+    monkeypatch.setenv("HF_TOKEN", "hf_stale")
+    files, offer = flow_models.files("flux2-klein"), catalogue.starter_sets()[0]
+    contents = [(files.get(f.role) or models.tiny_vae(32)).read_bytes() for f in offer.files]
+    for remote, each in zip(offer.files, contents, strict=True):
+        hub.publish(remote, each)
+    hub.refuses_tokens, hub.drops = True, [20_000]
+    hub.busy["HEAD"] = [(503, {}), (429, {"RateLimit": '"resolvers";r=0;t=280'})]
+    hub.is_down = lambda: hub.starts and now[0] < 281 + 65
+    seen, told = [], []
+    with pytest.raises(Cancelled):  # as if the program were closed
+        download(offer, seen.append, lambda: len(hub.starts) > 1, told.append)
+    assert 281 + 65 <= now[0] < 281 + 65 + 6
+    assert len(told) == 1 and "refused your access token" in told[0]
+    reasons = list(dict.fromkeys(progress.waiting for progress in seen if progress.waiting))
+    for words, reason in zip(("error 503", "281 s of rest", "lost"), reasons, strict=True):
+        assert words in reason
+
+    assert main(["download", offer.name]) == 0
+    assert [file.destination.read_bytes() for file in offer.files] == contents
+    assert hub.starts[2] >= 20_000 and set(hub.tokens) == {None}
+    assert "refused your access token" in capsys.readouterr().err
+
+
+def test_a_file_that_is_not_the_catalogues_is_never_used(hub, monkeypatch):
+    hub.files[MODEL.repo, MODEL.file] = CONTENTS[::-1]
+    with pytest.raises(InputError, match="has changed on the hub"):
+        download(OFFER)
+    assert hub.starts == []
+
+    facts = SimpleNamespace(size=len(CONTENTS), etag="a-mirrors-own-tag")
+    monkeypatch.setattr(downloads, "get_hf_file_metadata", lambda *_, **__: facts)
+    with pytest.raises(InputError, match="arrived damaged"):
+        download(OFFER)
+    assert not MODEL.destination.exists()
+
+
+@pytest.fixture
+def environment(hub, monkeypatch):
+    """Sets what a new session reads."""
+    for name in ("all", "http", "https", "no"):
+        monkeypatch.delenv(f"{name}_proxy", raising=False)
+        monkeypatch.delenv(f"{name.upper()}_PROXY", raising=False)
+    huggingface_hub.close_session()
+    yield monkeypatch.setenv
+    huggingface_hub.close_session()
+
+
+@pytest.mark.parametrize("scheme", ["socks", "socks5", "socks5h"])
+def test_a_socks_proxy(hub, environment, scheme):
+    class Relay(socketserver.BaseRequestHandler):
+        """To the mock hub, whatever is asked for."""
+
+        def handle(self):
+            for reply in (b"\5\0", b"\5\0\0\1" + bytes(6)):
+                asked.append(self.request.recv(300))
+                self.request.sendall(reply)
+            with socket.create_connection(hub.server_address) as far:
+                ends = {self.request: far, far: self.request}
+                while data := (ready := select.select(ends, [], [])[0][0]).recv(65536):
+                    ends[ready].sendall(data)
+
+    asked = []
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as proxy:
+        threading.Thread(target=proxy.serve_forever, args=(0.02,), daemon=True).start()
+        environment("ALL_PROXY", f"{scheme}://127.0.0.1:{proxy.server_address[1]}/")
+        try:
+            assert download(OFFER)[0].read_bytes() == CONTENTS
+        finally:
+            proxy.shutdown()
+    assert asked[1].endswith(hub.server_port.to_bytes(2))
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("ALL_PROXY", "socks4://me:secret@127.0.0.1:1", "proxy setting cannot be used"),
+        ("HTTP_PROXY", "http://me:secret@127.0.0.1:port", "proxy setting cannot be used"),
+        ("SSL_CERT_FILE", "gone.pem", "SSL_CERT_FILE"),
+        ("SSL_CERT_FILE", __file__, "SSL_CERT_FILE"),
+        ("HF_ENDPOINT", "127.0.0.1", "HF_ENDPOINT must begin"),
+    ],
+    ids=["socks4", "port", "no certificates", "other file", "endpoint"],
+)
+def test_a_wrong_setting_is_named(environment, name, value, message):
+    environment(name, value)
+    with pytest.raises(InputError, match=message) as refusal:
+        download(OFFER)
+    assert "secret" not in str(refusal.value)

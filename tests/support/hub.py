@@ -6,7 +6,7 @@ import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from calotype.library import downloads
+from calotype.library import network
 
 PIECE = 16384
 
@@ -14,21 +14,25 @@ PIECE = 16384
 class Hub(ThreadingHTTPServer):
     """Change its attributes to make it misbehave."""
 
-    def __init__(self):
+    def __init__(self, monkeypatch):
         super().__init__(("127.0.0.1", 0), _Handler)
+        self._monkeypatch = monkeypatch
         self.files = {}  # (repo, file) -> bytes
         self.status = None  # answers everything with this, such as 401
         self.drops = []  # for each coming GET, the bytes that it sends before it hangs up
         self.pause = 0  # seconds between pieces
         self.ignores_ranges = False
         self.corrupts = False
-        self.busy = {"HEAD": [], "GET": []}  # for each coming request, a Retry-After with a 429
+        self.busy = {"HEAD": [], "GET": []}  # for each coming request: Retry-After, or a reply
+        self.refuses_tokens = False
+        self.is_down = lambda: False  # whether it hangs up without a word
         self.storage_status = None  # the storage answers with this
         self.tokens = []  # the Authorization of each GET
         self.starts = []  # the offset that each GET asked for
 
     def publish(self, remote, contents):
-        """`remote` is a file of the catalogue."""
+        """`remote` is a file of the catalogue, which is given their hash."""
+        self._monkeypatch.setitem(vars(remote), "sha256", hashlib.sha256(contents).hexdigest())
         self.files[remote.repo, remote.file] = contents
 
     def handle_error(self, request, client_address):
@@ -62,8 +66,15 @@ class _Handler(BaseHTTPRequestHandler):
             time.sleep(hub.pause)
 
     def _contents(self):
+        if self.server.is_down():
+            return None
+        if self.server.refuses_tokens and "Authorization" in self.headers:
+            self._answer(401, 0, {"X-Error-Message": "Invalid credentials in Authorization header"})
+            return None
         if waits := self.server.busy[self.command]:
-            self._answer(429, 0, {"Retry-After": waits.pop(0)})
+            wait = waits.pop(0)
+            status, headers = (429, {"Retry-After": wait}) if isinstance(wait, str) else wait
+            self._answer(status, 0, headers)
             return None
         repo, _, rest = self.path.removesuffix("?stored")[1:].partition("/resolve/")
         contents = self.server.files.get((repo, rest.partition("/")[2]))
@@ -88,13 +99,13 @@ class _Handler(BaseHTTPRequestHandler):
 @contextmanager
 def mock_hub(monkeypatch):
     """While it runs, every download goes to it, with no token and with short pauses."""
-    with Hub() as hub:
+    with Hub(monkeypatch) as hub:
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{hub.server_port}")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
-        monkeypatch.setattr(downloads, "RETRY_SECONDS", (0.01, 0.01))
+        monkeypatch.setattr(network, "RETRY_SECONDS", (0.01, 0.01))
         threading.Thread(target=hub.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield hub

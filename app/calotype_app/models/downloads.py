@@ -21,6 +21,7 @@ class ActiveDownload:
     offer: Download
     done: int = 0
     total: int = 0  # 0 until the hub has answered
+    waiting: str = ""  # why nothing arrives just now
 
     @property
     def fraction(self) -> float:
@@ -76,11 +77,21 @@ class Downloads:
         def report(progress: "library.Progress") -> None:
             if time.monotonic() >= self._report_due:
                 self._report_due = time.monotonic() + REPORT_SECONDS
-                self._worker.post(
-                    self.active.set, ActiveDownload(offer, progress.done, progress.total)
-                )
+                active = ActiveDownload(offer, progress.done, progress.total, progress.waiting)
+                self._worker.post(self._follow, active)
 
-        library.download(offer, report, self._cancel.is_set)
+        def tell(notice: str) -> None:
+            self._worker.post(self._messages.tell, notice)
+
+        library.download(offer, report, self._cancel.is_set, tell)
+
+    def _follow(self, active: ActiveDownload | None) -> None:
+        was, now = (each.waiting if each else "" for each in (self.active.value, active))
+        if now != was:
+            self._messages.withdraw(self)
+        if active and now not in ("", was):
+            self._messages.tell(f"{active.offer.title}: {now}", topic=self)
+        self.active.set(active)
 
     def _done(self, offer: Download) -> None:
         self._messages.confirm(f"{offer.title} has been downloaded.")
@@ -94,5 +105,5 @@ class Downloads:
         self._rest()
 
     def _rest(self) -> None:
-        self.active.set(None)
+        self._follow(None)
         self._library.scan()

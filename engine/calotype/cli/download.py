@@ -1,5 +1,6 @@
 """Download a model with all its parts. Run it again to resume."""
 
+import sys
 from argparse import ArgumentParser, Namespace
 from typing import Never
 
@@ -28,7 +29,7 @@ def run(args: Namespace) -> int:
         for restriction in offer.restrictions:
             tell(restriction)
         with _Bar() as bar:
-            paths = download(offer, bar.follow)
+            paths = download(offer, bar.follow, tell=tell)
         for path in paths:
             show(str(path))
         for file in offer.lacking(library.known()):
@@ -42,6 +43,7 @@ class _Bar:
     """Appears with the first progress, so that resumed bytes do not count towards the speed."""
 
     _bar: "tqdm[Never] | None" = None
+    _waiting = ""
 
     def __enter__(self) -> "_Bar":
         return self
@@ -51,6 +53,13 @@ class _Bar:
             self._bar.close()
 
     def follow(self, progress: Progress) -> None:
+        if progress.waiting not in ("", self._waiting):
+            with tqdm.external_write_mode(sys.stderr):
+                tell(progress.waiting)
+        if progress.waiting or (self._bar is not None and progress.done != self._bar.n):
+            self._waiting = progress.waiting
+        if not progress.total:
+            return
         if self._bar is None:
             self._bar = tqdm(
                 total=progress.total, initial=progress.done, unit="B", unit_scale=True, disable=None

@@ -32,7 +32,7 @@ class RemoteFile:
     file: str = ""
     revision: str = "main"
     url: str = ""
-    sha256: str = ""  # required with a plain link, where nothing else vouches for the file
+    sha256: str = ""  # what must arrive; required with a plain link
     saved_as: str  # within the download folder
     title: str
     size: int = 0  # for showing; the hub's own figure decides

@@ -1,48 +1,52 @@
 """Fetches files from the Hugging Face hub or a plain link, so that an interruption loses nothing.
 
 `hf_hub_download` discards what it has when it is stopped, so the bytes are streamed here.
-Addresses, tokens, proxies and the HTTP session are huggingface_hub's.
+Addresses, tokens, proxies and rate limits are huggingface_hub's. Its own retries sleep where
+nothing can stop them or say why, so the waiting is ours.
 """
 
 import hashlib
-import math
 import os
 import re
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal, TypeVar
 
 import httpx2
-from filelock import FileLock, Timeout
-from huggingface_hub import get_hf_file_metadata, get_session, hf_hub_url
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError, OfflineModeIsEnabled
+from filelock import FileLock
+from huggingface_hub import get_hf_file_metadata, hf_hub_url
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from calotype.errors import Cancelled, InputError
-from calotype.library import hashes
+from calotype.library import hashes, network
 from calotype.library.catalogue import Download, RemoteFile
 from calotype.library.scanner import scan
+from calotype.system.awake import awake
 from calotype.system.files import cache_folder, move_over
 from calotype.system.units import file_size
 
 SPARE_BYTES = 200_000_000  # left free on the disk
 TIMEOUT_SECONDS = 15.0
-RETRY_SECONDS = (0.2, 1.0, 3.0)  # pauses between attempts that bring no new byte
-LONGEST_WAIT_SECONDS = 300  # that a busy server may ask for
 
-_TOO_MANY_REQUESTS = 429
 _SHA256 = re.compile(r"[0-9a-f]{64}")
+_STALE_TOKEN = (
+    "The hub refused your access token, so the download goes on without it. "
+    "Gated models need a new one in HF_TOKEN, or from `hf auth login`."
+)
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
 class Progress:
     title: str  # of the file now arriving
     done: int  # bytes of the whole offer, those of earlier attempts included
-    total: int
+    total: int  # 0 until the hub has answered
+    waiting: str = ""  # why nothing arrives just now
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ class _Transfer:
     file: RemoteFile
     url: str
     size: int
-    etag: str  # for a large file, its SHA-256
+    etag: str  # its SHA-256, wherever the catalogue or the hub gives one
 
     @property
     def partial(self) -> Path:
@@ -67,58 +71,105 @@ def download(
     offer: Download,
     progress: Callable[[Progress], object] = lambda progress: None,
     cancelled: Callable[[], bool] = lambda: False,
+    tell: Callable[[str], object] = lambda notice: None,
 ) -> tuple[Path, ...]:
     """Fetches what the library lacks of `offer`, and returns where its files are.
 
     After Cancelled or InputError, calling again resumes. An optional file that the hub does not
     give is left out.
     """
-    transfers = []
-    for file in offer.lacking(scan(cancelled)):
-        if cancelled():
-            raise Cancelled
-        if transfer := _prepare(file, file.optional and len(offer.files) > 1, cancelled):
-            transfers.append(transfer)
-    total, finished = sum(transfer.size for transfer in transfers), 0
-    if transfers:
-        _require_room(offer, transfers)
-    for transfer in transfers:
-        with _explained(transfer.file), _alone(transfer.file):
-            for arrived in _fetch(transfer):
-                if cancelled():
-                    raise Cancelled
-                progress(Progress(transfer.file.title, finished + arrived, total))
-        finished += transfer.size
+    if lacking := offer.lacking(scan(cancelled)):
+        network.session()
+        with awake("A model is being downloaded"):
+            _Downloader(offer, progress, cancelled, tell).fetch(lacking)
     contents = scan()
     return tuple(path for file in offer.files if (path := file.location(contents)))
 
 
-def _prepare(
-    file: RemoteFile, dispensable: bool, cancelled: Callable[[], bool]
-) -> _Transfer | None:
-    pauses = list(RETRY_SECONDS)
-    with suppress(InputError) if dispensable else nullcontext(), _explained(file):
+@dataclass
+class _Downloader:
+    offer: Download
+    progress: Callable[[Progress], object]
+    cancelled: Callable[[], bool]
+    tell: Callable[[str], object]
+    token: Literal[False] | None = None  # None is the user's, if there is one
+    latest: Progress = Progress("", 0, 0)
+
+    def fetch(self, files: tuple[RemoteFile, ...]) -> None:
+        transfers = [transfer for file in files if (transfer := self._prepare(file))]
+        total, finished = sum(transfer.size for transfer in transfers), 0
+        if transfers:
+            _require_room(self.offer, transfers)
+        for transfer in transfers:
+            with network.explained(transfer.file), _alone(transfer.file):
+                self._fetch(transfer, finished, total)
+            finished += transfer.size
+
+    def _prepare(self, file: RemoteFile) -> _Transfer | None:
+        if self.cancelled():
+            raise Cancelled
+        self.latest = Progress(file.title, 0, 0)
+        is_dispensable = file.optional and len(self.offer.files) > 1
+        with suppress(InputError) if is_dispensable else nullcontext(), network.explained(file):
+            return self._patiently(
+                lambda: _from_link(file) if file.url else _from_hub(file, self.token)
+            )
+        return None
+
+    def _fetch(self, transfer: _Transfer, finished: int, total: int) -> None:
+        def follow(counts: Iterator[int]) -> None:
+            for arrived in counts:
+                self._report(Progress(transfer.file.title, finished + arrived, total))
+
+        if transfer.file.destination.exists():  # another Calotype was quicker
+            return
+        transfer.file.destination.parent.mkdir(parents=True, exist_ok=True)
+        for other_version in set(transfer.file.partials) - {transfer.partial}:
+            other_version.unlink()
+        self._patiently(lambda: follow(_stream(transfer, self.token)), lambda: transfer.arrived)
+        follow(_verify_and_keep(transfer))
+
+    def _patiently(self, attempt: Callable[[], _T], arrived: Callable[[], int] = int) -> _T:
+        """Tries until the trouble has passed. Each new byte renews the patience."""
+        failures, furthest = 0, arrived()
         while True:
             try:
-                return _from_link(file) if file.url else _from_hub(file)
+                return attempt()
             except httpx2.HTTPError as error:
-                if _status(error) != _TOO_MANY_REQUESTS:
-                    raise
-                if any(cancelled() for _ in _waiting(error, pauses)):
-                    raise Cancelled from None
-    return None
+                if self.token is None and network.refused_the_token(error):
+                    self.token = False
+                    self.tell(_STALE_TOKEN)
+                    continue
+                if arrived() > furthest:
+                    failures, furthest = 0, arrived()
+                seconds, why = network.pause_after(error, failures)
+            failures, until = failures + 1, time.monotonic() + seconds
+            while time.monotonic() < until:
+                self._report(replace(self.latest, waiting=why))
+                time.sleep(0.05)
+
+    def _report(self, progress: Progress) -> None:
+        if self.cancelled():
+            raise Cancelled
+        self.latest = progress
+        self.progress(progress)
 
 
-def _from_hub(file: RemoteFile) -> _Transfer:
+def _from_hub(file: RemoteFile, token: Literal[False] | None) -> _Transfer:
     endpoint = os.environ.get("HF_ENDPOINT", "").rstrip("/") or None
     url = hf_hub_url(file.repo, file.file, revision=file.revision, endpoint=endpoint)
-    facts = get_hf_file_metadata(url, timeout=TIMEOUT_SECONDS, endpoint=endpoint)
+    facts = get_hf_file_metadata(url, token=token, timeout=TIMEOUT_SECONDS, endpoint=endpoint)
     if not facts.size or not facts.etag:
         raise InputError(
             f"The answer about {file.title} did not come from the hub. If this network "
             "has a sign-in page or a proxy, deal with that and try again."
         )
-    return _Transfer(file, url, facts.size, facts.etag)
+    if file.sha256 and _SHA256.fullmatch(facts.etag) and facts.etag != file.sha256:
+        raise InputError(
+            f"{file.title} has changed on the hub since this Calotype was made, so it is not "
+            f"downloaded. If you trust the new file, download {file.repo}/{file.file} by that name."
+        )
+    return _Transfer(file, url, facts.size, file.sha256 or facts.etag)
 
 
 def _from_link(file: RemoteFile) -> _Transfer:
@@ -126,38 +177,15 @@ def _from_link(file: RemoteFile) -> _Transfer:
     if not _SHA256.fullmatch(file.sha256):
         raise InputError(f"{file.title} has no SHA-256 in the catalogue, so it is not downloaded.")
     headers = {"Accept-Encoding": "identity"}
-    with get_session().stream(
+    with network.session().stream(
         "GET", file.url, headers=headers, timeout=TIMEOUT_SECONDS, follow_redirects=True
     ) as response:
         length = response.raise_for_status().headers.get("Content-Length", "")
     return _Transfer(file, file.url, int(length) if length.isdecimal() else file.size, file.sha256)
 
 
-def _waiting(error: httpx2.HTTPError, pauses: list[float]) -> Iterator[None]:
-    """Sits out the next pause, or what the server asks for. Raises if another try is no use."""
-    status, asked = _status(error) or 500, _asked_wait(error)
-    passing = status >= 500 or status == _TOO_MANY_REQUESTS
-    if not pauses or not passing or asked > LONGEST_WAIT_SECONDS:
-        raise error
-    until = time.monotonic() + max(pauses.pop(0), asked)
-    while time.monotonic() < until:
-        time.sleep(0.05)
-        yield
-
-
-def _asked_wait(error: Exception) -> float:
-    """`Retry-After` gives seconds or a date."""
-    response = _response(error)
-    asked = response.headers.get("Retry-After", "") if response else ""
-    with suppress(ValueError, OverflowError):
-        if asked.isdecimal():
-            return float(asked[:9])
-        return parsedate_to_datetime(asked).timestamp() - time.time()
-    return 0
-
-
 def _require_room(offer: Download, transfers: list[_Transfer]) -> None:
-    with _explained(transfers[0].file):
+    with network.explained(transfers[0].file):
         folder = next(p for p in transfers[0].file.destination.parents if p.exists())
         needed = sum(transfer.size - transfer.arrived for transfer in transfers) + SPARE_BYTES
         free = shutil.disk_usage(folder).free
@@ -168,34 +196,17 @@ def _require_room(offer: Download, transfers: list[_Transfer]) -> None:
         )
 
 
-def _fetch(transfer: _Transfer) -> Iterator[int]:
+def _stream(transfer: _Transfer, token: Literal[False] | None) -> Iterator[int]:
     """Yields how many bytes have arrived, often enough to be stopped promptly."""
-    destination, partial = transfer.file.destination, transfer.partial
-    if destination.exists():  # another Calotype was quicker
+    yield transfer.arrived
+    if transfer.arrived >= transfer.size:
         return
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    for other_version in set(transfer.file.partials) - {partial}:
-        other_version.unlink()
-    pauses, furthest = list(RETRY_SECONDS), transfer.arrived
-    yield furthest
-    while transfer.arrived < transfer.size:
-        try:
-            yield from _stream(transfer)
-        except httpx2.HTTPError as error:
-            if transfer.arrived > furthest:
-                pauses, furthest = list(RETRY_SECONDS), transfer.arrived
-            for _ in _waiting(error, pauses):
-                yield transfer.arrived
-    yield from _verify_and_keep(transfer)
-
-
-def _stream(transfer: _Transfer) -> Iterator[int]:
     headers = {"Accept-Encoding": "identity"}
     if not transfer.file.url:  # the user's token is for the hub alone
-        headers |= build_hf_headers(library_name="calotype")
+        headers |= build_hf_headers(token=token, library_name="calotype")
     if transfer.arrived:
         headers["Range"] = f"bytes={transfer.arrived}-"
-    with get_session().stream(
+    with network.session().stream(
         "GET", transfer.url, headers=headers, timeout=TIMEOUT_SECONDS, follow_redirects=True
     ) as response:
         response.raise_for_status()
@@ -227,60 +238,3 @@ def _verify_and_keep(transfer: _Transfer) -> Iterator[int]:
 def _alone(file: RemoteFile) -> FileLock:
     name = hashlib.sha256(os.fsencode(file.destination)).hexdigest()[:16]
     return FileLock(cache_folder() / "downloads" / f"{name}.lock", timeout=0)
-
-
-def _response(error: Exception) -> httpx2.Response | None:
-    return error.response if isinstance(error, HfHubHTTPError | httpx2.HTTPStatusError) else None
-
-
-def _status(error: Exception) -> int | None:
-    response = _response(error)
-    return response.status_code if response else None
-
-
-@contextmanager
-def _explained(file: RemoteFile) -> Iterator[None]:
-    try:
-        yield
-    except Timeout:
-        cause = "another Calotype is downloading it. Wait for that one."
-    except OfflineModeIsEnabled:
-        cause = "HF_HUB_OFFLINE is set. Unset it and try again."
-    except HFValidationError:
-        cause = f"{file.repo} is not the name of a repository. Check its spelling."
-    except httpx2.HTTPError as error:
-        cause = _trouble(file, error)
-    except OSError as error:
-        cause = (
-            f"{file.destination.parent} cannot be written ({error.strerror}). Free some space or "
-            "choose another download folder; what has arrived is kept."
-        )
-    else:
-        return
-    raise InputError(f"{file.title} cannot be downloaded: {cause}")
-
-
-def _trouble(file: RemoteFile, error: Exception) -> str:
-    again = "Try again when you are ready; it resumes where it stopped."
-    if (response := _response(error)) is None:
-        return f"the connection failed. {again}"
-    status = response.status_code
-    # The hub sends a large file's bytes from storage elsewhere, once it has granted access.
-    from_hub = not file.url and not response.history
-    server = "the hub" if from_hub else response.url.host
-    if status == _TOO_MANY_REQUESTS:
-        minutes = max(math.ceil(_asked_wait(error) / 60), 1)
-        return f"{server} has had too many requests, and asks for {minutes} min of rest. {again}"
-    if status in (401, 403) and from_hub:
-        return (
-            f"the hub refused access to {file.repo} ({status}). If it is gated, accept its terms "
-            f"at https://huggingface.co/{file.repo} and set HF_TOKEN to your access token."
-        )
-    if status in (401, 403):
-        return (
-            f"{server}, which stores it, refused ({status}). A firewall, a proxy or a wrong clock "
-            f"on this computer can cause that. {again}"
-        )
-    if status == 404 and from_hub:
-        return f"the hub has no {file.file} in {file.repo}. Check the name; it may have moved."
-    return f"{server} answered with error {status}. {again}"
