@@ -82,7 +82,7 @@ def test_on_a1111s_route_a_masks_alpha_is_the_mask():
 
     black_strokes = np.dstack([np.zeros((32, 32, 3), np.uint8), left_half()])
     body = Img2Img(init_images=[sent(waves(32, 32))], mask=sent(black_strokes))
-    values = _start(body, Remarks())
+    values = _start(body, None, Remarks())
     assert np.array_equal(read_mask(values["mask"], values["image"]).amounts, left_half())
 
 

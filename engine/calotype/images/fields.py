@@ -7,7 +7,6 @@ import struct
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import BinaryIO
 
 from PIL import Image
@@ -16,7 +15,8 @@ from PIL.ExifTags import Base as Tag
 
 from calotype.errors import InputError
 from calotype.images import png
-from calotype.images.headers import opened, reading
+from calotype.images.headers import opened, reading, stream
+from calotype.request.picture_data import PictureFile
 
 MAX_TEXT_BYTES = 2 * 2**20
 MAX_COPIED_BYTES = 64 * 2**20  # of all fields together
@@ -37,7 +37,7 @@ _OTHER_COMMENTS = (b"ASCII\0\0\0", bytes(8))
 _PNG_KEY = re.compile(r"[ -~\xa1-\xff]{1,79}")
 
 
-def read_fields(path: Path) -> dict[str, str]:
+def read_fields(path: PictureFile) -> dict[str, str]:
     """Those that may hold settings, by their keys in lower case."""
     fields = _read(path, everything=False)
     kept = {key.lower(): text for key, text in reversed(fields.items()) if key.lower() in _FIELDS}
@@ -46,7 +46,7 @@ def read_fields(path: Path) -> dict[str, str]:
     return kept
 
 
-def all_fields(path: Path) -> dict[str, str]:
+def all_fields(path: PictureFile) -> dict[str, str]:
     """Every program's, under their own keys, for a copy of the picture."""
     fields = _read(path, everything=True)
     if not fields.get("parameters", "x").strip("\0 "):  # the blank comment that cameras write
@@ -102,9 +102,9 @@ def exif_text(value: object) -> str:
     return str(from_bytes(value[8:], cp_isolation=orders, threshold=math.inf).best() or "")
 
 
-def _read(path: Path, *, everything: bool) -> dict[str, str]:
+def _read(path: PictureFile, *, everything: bool) -> dict[str, str]:
     limit = MAX_COPIED_BYTES if everything else MAX_TEXT_BYTES
-    with reading(path), path.open("rb") as file:
+    with reading(path), stream(path) as file:
         if file.read(len(png.SIGNATURE)) == png.SIGNATURE:
             return _png_fields(path, file, limit, everything=everything)
     with opened(path) as image:
@@ -116,7 +116,7 @@ def _read(path: Path, *, everything: bool) -> dict[str, str]:
     return fields
 
 
-def _exif_fields(path: Path, exif: Image.Exif, limit: int) -> dict[str, str]:
+def _exif_fields(path: PictureFile, exif: Image.Exif, limit: int) -> dict[str, str]:
     comment = {**exif, **exif.get_ifd(IFD.Exif)}.get(Tag.UserComment)
     tagged = (value.partition(":") for value in exif.values() if isinstance(value, str))
     stored: dict[str, str | bytes] = {k.lower(): v for k, _, v in tagged if k.lower() in _TAGGED}
@@ -143,7 +143,9 @@ def _mended(latin_1: str) -> str:
         return latin_1
 
 
-def _png_fields(path: Path, file: BinaryIO, limit: int, *, everything: bool) -> dict[str, str]:
+def _png_fields(
+    path: PictureFile, file: BinaryIO, limit: int, *, everything: bool
+) -> dict[str, str]:
     """Pillow reaches text that follows the pixels only by decoding them, so we skip along."""
     fields: dict[str, str] = {}
     room = limit
@@ -189,7 +191,7 @@ def _chunk_text(kind: bytes, body: bytes, limit: int) -> str | None:
     return body.decode(errors="replace") if kind == b"iTXt" else _mended(body.decode("latin-1"))
 
 
-def _too_much(path: Path, limit: int) -> InputError:
+def _too_much(path: PictureFile, limit: int) -> InputError:
     return InputError(
         f"{path} holds more than {limit >> 20} MiB of settings, which is more than "
         "Calotype reads. Type them in instead."

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from fastapi import APIRouter
@@ -9,11 +10,23 @@ from fastapi import Request as HttpRequest
 from fastapi.concurrency import run_in_threadpool
 
 from calotype import library
+from calotype.events import ImageEvent
+from calotype.images.fields import all_fields
+from calotype.images.pixels import Size
 from calotype.library import Wanted
 from calotype.request.sampler_names import SAMPLERS, SCHEDULES
 from calotype.server import a1111_requests
-from calotype.server.a1111_bodies import Img2Img, Options, Txt2Img, Upscaling
-from calotype.server.bodies import to_base64
+from calotype.server.a1111_bodies import (
+    BatchUpscaling,
+    Img2Img,
+    Options,
+    SingleUpscaling,
+    Txt2Img,
+    Upscaling,
+    WithPicture,
+    chosen,
+)
+from calotype.server.bodies import from_base64, to_base64
 from calotype.server.queues import Ticket
 from calotype.server.service import Remarks, Service
 
@@ -34,7 +47,7 @@ def router(service: Service) -> APIRouter:
 
     @routes.get("/controlnet/module_list")
     def control_modules() -> Json:
-        return {"module_list": ["none", "canny", "depth"]}
+        return {"module_list": ["none", "invert", "canny", "depth"]}
 
     return routes
 
@@ -58,13 +71,32 @@ def _jobs(service: Service) -> APIRouter:
     async def img2img(http: HttpRequest, body: Img2Img) -> Json:
         return await generate(http, body)
 
-    @routes.post("/extra-single-image")
-    async def upscale(http: HttpRequest, body: Upscaling) -> Json:
-        remarks = Remarks()
-        request = await run_in_threadpool(a1111_requests.upscaling, body, service, remarks)
+    async def upscaled(
+        http: HttpRequest, body: Upscaling, sent: str, remarks: Remarks
+    ) -> list[str]:
+        picture = await run_in_threadpool(from_base64, sent, "image")
+        request = await run_in_threadpool(a1111_requests.upscaling, body, picture, service, remarks)
         made = (await service.run(http, request, remarks)).pictures
-        picture = await run_in_threadpool(to_base64, made[0]) if made else ""
-        return {"image": picture, "html_info": ""} | remarks.to_data()
+        return await run_in_threadpool(_encoded, made, body.crop, remarks)
+
+    @routes.post("/extra-single-image")
+    async def upscale(http: HttpRequest, body: SingleUpscaling) -> Json:
+        made = await upscaled(http, body, body.image, remarks := Remarks())
+        return {"image": made[0] if made else "", "html_info": ""} | remarks.to_data()
+
+    @routes.post("/extra-batch-images")
+    async def upscale_several(http: HttpRequest, body: BatchUpscaling) -> Json:
+        remarks, made = Remarks(), list[str]()
+        for picture in body.pictures:
+            if not (more := await upscaled(http, body, picture.data, remarks)):
+                break  # it was stopped
+            made += more
+        return {"images": made, "html_info": ""} | remarks.to_data()
+
+    @routes.post("/png-info")
+    def png_info(body: WithPicture) -> Json:
+        items = all_fields(from_base64(body.image, "image"))
+        return {"info": items.pop("parameters", ""), "items": items, "parameters": {}}
 
     @routes.get("/progress")
     async def progress() -> Json:
@@ -100,10 +132,12 @@ def _jobs(service: Service) -> APIRouter:
     @routes.post("/options")
     def set_options(body: Options) -> Json:
         remarks = Remarks(list(body.ignored()))
-        if body.sd_vae.lower() not in ("", "none", "automatic"):
+        if chosen(body.sd_vae):
             service.require(body.sd_vae, "part", remarks)
         if body.sd_model_checkpoint:
             service.chosen_model = service.require(body.sd_model_checkpoint, "model", remarks)
+        if "send_seed" in body.model_fields_set:
+            options.send_seed = body.send_seed
         options.sd_vae = body.sd_vae or options.sd_vae
         if body.CLIP_stop_at_last_layers:
             options.CLIP_stop_at_last_layers = body.CLIP_stop_at_last_layers
@@ -130,6 +164,12 @@ def _lists(service: Service) -> APIRouter:
         "embeddings": lambda: {"loaded": {name: {} for name in titles("embedding")}, "skipped": {}},
         "sd-vae": lambda: [{"model_name": name} for name in vaes()],
         "upscalers": lambda: [{"name": name} for name in ("None", "Lanczos", *titles("upscaler"))],
+        "realesrgan-models": lambda: [
+            {"name": name, "path": None, "scale": None}
+            for name, stem in a1111_requests.UPSCALERS.items()
+            if name.startswith("R-ESRGAN") and library.find(stem, "upscaler")
+        ],
+        "cmd-flags": lambda: {"api": True},
         "samplers": lambda: [
             {"name": label, "aliases": [name], "options": {}} for name, label in SAMPLERS.items()
         ],
@@ -152,20 +192,43 @@ def _lists(service: Service) -> APIRouter:
     return routes
 
 
+def _encoded(made: list[ImageEvent], crop: Size | None, remarks: Remarks) -> list[str]:
+    if crop and made and made[0].photo.size != crop:
+        remarks.notices.append(
+            "The picture is cropped to {}x{}. Its settings make it uncropped.".format(*crop)
+        )
+        made = [replace(picture, photo=picture.photo.fitted(crop)) for picture in made]
+    return list(map(to_base64, made))
+
+
 def _reply(body: Txt2Img, ticket: Ticket, remarks: Remarks) -> Json:
-    made = ticket.pictures
-    request = made[0].request if made else ticket.request
+    made = [picture.request for picture in ticket.pictures]
+    request = made[0] if made else ticket.request
+    width, height = request.size or (ticket.pictures[0].photo.size if made else (None, None))
+    subseed, subseed_strength = request.variation or (-1, 0)
     info = {
         "prompt": request.prompt,
+        "all_prompts": [each.prompt for each in made],
         "negative_prompt": request.negative,
+        "all_negative_prompts": [each.negative for each in made],
         "seed": request.seed,
-        "all_seeds": [picture.seed for picture in made],
+        "all_seeds": [each.seed for each in made],
+        "subseed": subseed,
+        "all_subseeds": [(each.variation or (-1,))[0] for each in made],
+        "subseed_strength": subseed_strength,
+        "width": width,
+        "height": height,
+        "sampler_name": SAMPLERS.get(request.sampler or ""),
         "steps": request.steps,
         "cfg_scale": request.cfg,
-        "infotexts": [picture.metadata["parameters"] for picture in made],
+        "denoising_strength": request.hires_strength if request.hires else request.strength,
+        "batch_size": body.batch_size,
+        "clip_skip": request.clip_skip or 1,
+        "index_of_first_image": 0,
+        "infotexts": [picture.metadata["parameters"] for picture in ticket.pictures],
     }
     return {
-        "images": list(map(to_base64, made)) if body.send_images else [],
+        "images": _encoded(ticket.pictures, body.crop, remarks) if body.send_images else [],
         "parameters": body.model_dump(include=set(type(body).model_fields) - _NOT_ECHOED),
         "info": json.dumps(info | remarks.to_data()),
     } | remarks.to_data()

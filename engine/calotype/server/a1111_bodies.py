@@ -1,12 +1,14 @@
 """The requests of A1111's API: the fields that Calotype heeds, and how it names the others."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pydantic import Field
 
+from calotype.images.pixels import Size
 from calotype.request import OPTIONS
 from calotype.server.bodies import Body
+from calotype.server.guards import MAX_PICTURES
 
 #: Fields that Calotype has no use for, with the values at which nothing is lost. Any other field
 #: loses nothing when it is empty, false or 0.
@@ -14,10 +16,9 @@ _HARMLESS: Mapping[str, tuple[object, ...]] = {
     **dict.fromkeys(("eta", "s_noise", "initial_noise_multiplier", "inpainting_fill"), (1,)),
     **dict.fromkeys(("seed_resize_from_h", "seed_resize_from_w"), (0, -1)),
     **dict.fromkeys(("do_not_save_samples", "do_not_save_grid", "low_vram"), (True, False)),
-    **dict.fromkeys(("show_extras_results", "pixel_perfect", "upscaling_crop"), (True, False)),
+    **dict.fromkeys(("show_extras_results", "pixel_perfect"), (True, False)),
     "override_settings_restore_afterwards": (True,),
     "image_cfg_scale": (1.5,),
-    "resize_mode": (0, 1, "Just Resize", "Crop and Resize"),
     "upscaler_2": ("None",),
     "control_mode": (0, "Balanced"),
     "hr_option": ("Both",),
@@ -25,6 +26,12 @@ _HARMLESS: Mapping[str, tuple[object, ...]] = {
     "threshold_a": (-1, 100),
     "threshold_b": (-1, 200),
 }
+
+
+def chosen(name: str) -> str | None:
+    """None for each of the ways in which clients say that they chose nothing."""
+    unset = ("", "none", "automatic", "use same sampler", "use same scheduler")
+    return None if name.strip().lower() in unset else name
 
 
 class _Body(Body):
@@ -36,18 +43,36 @@ class Options(_Body):
     sd_model_checkpoint: str = ""
     sd_vae: str = ""
     CLIP_stop_at_last_layers: int = Field(default=0, ge=0, le=OPTIONS["clip_skip"].limits[1])
+    send_seed: bool = Field(default=True, description="Of A1111's own page; it is only kept.")
+
+
+class UnitPicture(_Body):
+    image: str = ""
 
 
 class ControlUnit(_Body):
     enabled: bool = True
-    image: str = ""
-    input_image: str = Field("", description="The older name of `image`.")
+    image: str | UnitPicture = ""
+    input_image: str | UnitPicture = Field("", description="The older name of `image`.")
+    resize_mode: int | str = "Crop and Resize"
     module: str = "none"
     model: str = "None"
     union_control_type: str = ""
     weight: float = 1.0
     guidance_start: float = 0.0
     guidance_end: float = 1.0
+
+    @property
+    def picture(self) -> str:
+        sent = self.image or self.input_image
+        return sent if isinstance(sent, str) else sent.image
+
+    def ignored(self, prefix: str = "") -> Iterator[str]:
+        yield from super().ignored(prefix)
+        if isinstance(self.image, UnitPicture):
+            yield from self.image.ignored(f"{prefix}image.")
+        if self.resize_mode not in (0, 1, "Just Resize", "Crop and Resize"):
+            yield f"{prefix}resize_mode"
 
 
 class Script(_Body):
@@ -78,6 +103,8 @@ class Txt2Img(_Body):
     denoising_strength: float | None = None
     enable_hr: bool = False
     hr_scale: float = 2.0
+    hr_resize_x: int = Field(0, ge=0, description="With `hr_resize_y`, in place of `hr_scale`.")
+    hr_resize_y: int = Field(0, ge=0)
     hr_upscaler: str = "None"
     hr_second_pass_steps: int = 0
     send_images: bool = True
@@ -85,9 +112,16 @@ class Txt2Img(_Body):
     alwayson_scripts: dict[str, Script] = Field({})
     controlnet_units: list[ControlUnit] = Field([])
 
+    @property
+    def crop(self) -> Size | None:
+        """The size to cut the result to."""
+        size = self.hr_resize_x, self.hr_resize_y
+        return size if self.enable_hr and all(size) and not isinstance(self, Img2Img) else None
+
 
 class Img2Img(Txt2Img):
     init_images: list[str] = Field(min_length=1)
+    resize_mode: int = Field(0, description="0 stretches to the size, and 1 crops.")
     mask: str = Field("", description="White is repainted.")
     mask_blur: int = Field(4, ge=0, le=128)
     inpaint_full_res: bool = True
@@ -95,9 +129,31 @@ class Img2Img(Txt2Img):
 
 
 class Upscaling(_Body):
-    image: str
     upscaler_1: str = "None"
     resize_mode: int = Field(0, description="1 asks for a size, and 0 for a scale.")
     upscaling_resize: float = 2.0
-    upscaling_resize_w: int = 512
-    upscaling_resize_h: int = 512
+    upscaling_resize_w: int = Field(512, ge=1)
+    upscaling_resize_h: int = Field(512, ge=1)
+    upscaling_crop: bool = True
+
+    @property
+    def crop(self) -> Size | None:
+        size = self.upscaling_resize_w, self.upscaling_resize_h
+        return size if self.resize_mode == 1 and self.upscaling_crop else None
+
+
+class WithPicture(_Body):
+    image: str
+
+
+class SingleUpscaling(Upscaling, WithPicture):
+    pass
+
+
+class NamedPicture(_Body):
+    data: str
+    name: str = ""
+
+
+class BatchUpscaling(Upscaling):
+    pictures: list[NamedPicture] = Field(alias="imageList", max_length=MAX_PICTURES)

@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from calotype.errors import CalotypeError, InputError
 from calotype.server import a1111, guards, openai
+from calotype.server.bodies import faults
 from calotype.server.guards import Refusal
 from calotype.server.service import Service
 from calotype.server.terms import in_client_terms
@@ -69,8 +70,7 @@ def _reply_to_error(http: HttpRequest, error: Exception) -> JSONResponse:
         case HTTPException():
             status, text = error.status_code, error.detail
         case RequestValidationError():
-            faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}." for e in error.errors()[:5])
-            status, text = 422, " ".join(faults)
+            status, text = 422, faults(error)
         case CalotypeError():
             status = 400 if isinstance(error, InputError) else 500
             text = in_client_terms(error.message)

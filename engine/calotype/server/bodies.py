@@ -4,11 +4,13 @@ import base64
 from collections.abc import Iterator
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from calotype import images
 from calotype.errors import InputError
 from calotype.events import ImageEvent
+from calotype.images.pixels import Size
 from calotype.request.picture_data import PictureData
 
 
@@ -29,6 +31,10 @@ class Body(BaseModel):
         return not value
 
 
+def faults(error: ValidationError | RequestValidationError) -> str:
+    return " ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}." for e in error.errors()[:5])
+
+
 def from_base64(text: str, field: str) -> PictureData:
     """Bare, or as a data URL. No other URL is ever fetched."""
     bare = text.partition(",")[2] if text.startswith("data:") else text
@@ -36,6 +42,14 @@ def from_base64(text: str, field: str) -> PictureData:
         return PictureData(base64.b64decode("".join(bare.split()), validate=True), field)
     except ValueError:
         raise InputError(f"{field} must be a picture in base64, not a path or a URL.") from None
+
+
+def stretched(picture: PictureData, size: Size) -> PictureData:
+    """To the shape of `size`, where the engine would crop it."""
+    photo = images.load_photo(picture)
+    if photo.size[0] * size[1] == photo.size[1] * size[0]:
+        return picture
+    return PictureData(b"".join(images.encoded(photo.resized(size), ".png", {})), picture.name)
 
 
 def to_base64(picture: ImageEvent, suffix: str = ".png", quality: int = images.QUALITY) -> str:

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 MAX_BODY_BYTES = 64 << 20
 MAX_WAITING_JOBS = 32
 MAX_PICTURES = 64  # of one request
+_CONTAINERS_HOST = "host.docker.internal"
 
 
 class Refusal(Exception):
@@ -30,8 +31,14 @@ def check_host(headers: Mapping[str, str], own_host: str) -> None:
     with suppress(ValueError):
         name = urlsplit(f"//{headers.get('host', '')}").hostname or ""
     machine = socket.gethostname().lower()
-    own_names = (own_host.lower(), machine, f"{machine}.local", "host.docker.internal")
+    own_names = (own_host.lower(), machine, f"{machine}.local", _CONTAINERS_HOST)
     is_ours = not is_loopback(own_host) and (name in own_names or _address(name))
+    if name == _CONTAINERS_HOST and not is_ours:
+        raise Refusal(
+            403,
+            "A container may call this server only if it listens on 0.0.0.0 with a key: "
+            "`calotype serve --host 0.0.0.0 --key SECRET`, or the same in the window.",
+        )
     if not (is_ours or is_loopback(name)):
         raise Refusal(403, "The Host header names another server. Use this one's address.")
 

@@ -6,11 +6,14 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 from starlette.requests import Request as HttpRequest
 
 from calotype import demo, library
-from calotype.errors import CalotypeError, Cancelled, InputError
+from calotype.engine import Engine
+from calotype.errors import CalotypeError, Cancelled, InputError, Message, OptionName
+from calotype.jobs.job import Description
 from calotype.library import Wanted
 from calotype.request import Request, rules
 from calotype.server import guards
@@ -19,6 +22,8 @@ from calotype.server.queues import JobQueue, Ticket
 from calotype.server.terms import in_client_terms
 
 _HASH = re.compile(r"\s*\[[0-9a-fA-F]{8,64}\]$")  # that A1111 puts after a title
+_MOST_DISTILLED_CFG = 2.5
+_FEW_STEPS = 16
 
 
 @dataclass
@@ -38,6 +43,7 @@ class Service:
         self._queue, self._usual = queue, usual
         self.chosen_model: Path | None = None  # by a client, in place of the usual one
         self.tickets: list[Ticket] = []  # unfinished, oldest first
+        self.describe: Callable[[Request], Description] = Engine().describe  # takes no device
 
     def request_for(self, model: Path | None, remarks: Remarks | None = None) -> Request:
         """The usual settings with that model. A client cannot switch off a LoRA that misfits."""
@@ -53,6 +59,27 @@ class Service:
                 remarks.notices.append(f"{path.name} is for another model, and is left out.")
         return rules.edited(usual, {"model": model, "loras": loras})
 
+    def suited(self, given: dict[str, Any], usual: Request, remarks: Remarks) -> dict[str, Any]:
+        """Without what would spoil a distilled model. Clients send CFG 7 and 20 steps to any."""
+        if given.get("cfg", 1) <= _MOST_DISTILLED_CFG and "steps" not in given:
+            return given
+        described = self.describe(rules.first_pass(usual))
+        own, steps = described.request, described.request.steps or 0
+        if own.cfg != 1:
+            return given
+        has_few_steps = described.defaults.cfg == 1 and described.defaults.steps <= _FEW_STEPS
+        spoils = {
+            "cfg": given.get("cfg", 1) > _MOST_DISTILLED_CFG,
+            "steps": (has_few_steps or described.preset)
+            and given.get("steps", 0) >= max(2 * steps, 12),
+        }
+        for name in filter(spoils.get, spoils):
+            why = (
+                f" is {getattr(own, name):g}, as this model was distilled for, not {given[name]:g}."
+            )
+            remarks.notices.append(Message(OptionName(name), why))
+        return {name: value for name, value in given.items() if not spoils.get(name)}
+
     def current_title(self) -> str:
         current = library.resolve_model(self.request_for(None).model)
         titles = (title for title, path in self.titles("model").items() if path == current)
@@ -63,6 +90,8 @@ class Service:
         paths = library.installed(wanted)
         if wanted == "model":
             paths = [library.resolve_model(self._usual().model), *paths, demo.model_path()]
+        elif wanted == "control":
+            paths = [*paths, demo.control_path()]
         names = {p: demo.NAME if demo.is_demo(p) else library.display_name(p) for p in paths}
         uses = Counter(names.values())
         return {(n if uses[n] == 1 else f"{p.parent.name}/{p.name}"): p for p, n in names.items()}
