@@ -166,6 +166,7 @@ class EditorCommands:
         add("Earlier prompts…", composer.show_history, "Ctrl+Shift+T")
         add("Improve the prompt", session.editor.writer.improve, "Ctrl+Shift+P")
         add("Describe the picture", composer.writing.describe_shown)
+        add("Styles…", composer.styles.show_dialog)
         add("Many pictures: a list or a grid…", composer.show_batch, "Ctrl+G")
         self.lock_seed = add("Lock the seed", session.draft.toggle_seed_lock, "Ctrl+L")
         self.lock_seed.setCheckable(True)

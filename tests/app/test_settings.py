@@ -95,7 +95,7 @@ def test_no_option_of_a_picture_is_active_unseen(app, tmp_path):
         ({"fix_faces": True}, {"face_strength": 0.9}),
     ]
     elsewhere = {"prompt", "negative", "model", "loras", "size", "steps", "cfg", "guidance"}
-    elsewhere |= {"sampler", "schedule", "seed", "references"}
+    elsewhere |= {"sampler", "schedule", "seed", "references", "styles"}
     tried = {name for _, values in settings for name in values}
     assert tried | elsewhere == {name for name, each in OPTIONS.items() if each.of_picture}
 

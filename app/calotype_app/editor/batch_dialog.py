@@ -152,13 +152,8 @@ class BatchDialog(dialogs.Dialog):
 def _template(session: Session) -> str:
     editor, prompt = session.editor, session.draft.request.value.prompt
     reports = editor.forecaster.facts.value.loras.values()
-    loras = (
-        *editor.library.listing.value.loras,
-        *(r for r in reports if isinstance(r, LoraReport)),
-    )
-    words = (
-        word for lora in loras for word in lora.trigger_words if word.lower() in prompt.lower()
-    )
+    words = [word for lora in editor.library.listing.value.loras for word in lora.trigger_words]
+    words += [w for each in reports if isinstance(each, LoraReport) for w in each.trigger_words]
     is_finished = prompt in (SAMPLE_PROMPT, *demo.EXAMPLE_PROMPTS, *editor.history.prompts.value)
     return list_template(prompt, words, is_finished=is_finished)
 

@@ -8,6 +8,7 @@ from PySide6.QtGui import QFocusEvent, QFontMetricsF, QKeyEvent, QTextCursor
 from PySide6.QtWidgets import QFrame, QLineEdit, QListWidget, QPlainTextEdit, QWidget
 
 from calotype import demo
+from calotype.explore import has_wildcards
 from calotype_app.core.messages import Action
 from calotype_app.core.phrases import counted
 from calotype_app.core.watched import watch_all
@@ -25,8 +26,9 @@ from calotype_app.core.widgets.basics import (
 from calotype_app.core.widgets.fields import SwitchBox
 from calotype_app.editor.batch_dialog import WILDCARDS_HINT, BatchDialog
 from calotype_app.editor.chips import ChipBar
-from calotype_app.editor.prompt_text import has_wildcards, reweighted
+from calotype_app.editor.prompt_text import reweighted
 from calotype_app.editor.request_chips import RequestChips
+from calotype_app.editor.style_dialog import StyleButton
 from calotype_app.editor.writing_tools import WritingTools
 from calotype_app.session import Session
 
@@ -167,6 +169,8 @@ class Composer(QFrame):
             column(rule(), row(self.negative, self.negative_tokens), spacing=3)
         )
         self._tools = row(self.example, self.avoid, self.history, self.many, spacing=0)
+        self.styles = StyleButton(session, self.chips)
+        self.add_tool(self.styles)
         self.add_tool(self.writing.more)
         self.add_tool(self.writing.improve)
         buttons = column(row(self.stop, self.generate, spacing=6), None, margins=(0, 2, 0, 0))

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from calotype import InputError, Request, demo, provenance
+from calotype.explore import has_wildcards
 from calotype_app.canvas.mask import Masking
 from calotype_app.canvas.viewer import Viewer
 from calotype_app.core.inputs import InputFiles
@@ -17,8 +18,8 @@ from calotype_app.editor.draft import Draft
 from calotype_app.editor.forecaster import Forecaster
 from calotype_app.editor.opener import FileOpener
 from calotype_app.editor.presets import History, Presets
-from calotype_app.editor.prompt_text import has_wildcards
 from calotype_app.editor.prompt_writer import PromptWriter
+from calotype_app.editor.styles import Styles
 from calotype_app.models.downloads import Downloads
 from calotype_app.models.library import Library, ModelPreviews
 from calotype_app.queue.jobs import JobNotes, Queue
@@ -43,6 +44,7 @@ class Editor:
         self.writer = PromptWriter(services, draft, self.downloads, inputs)
         self.previews = ModelPreviews(new_worker("previews"))
         self.presets, self.history = Presets(services, draft), History(services)
+        self.styles = Styles(services, draft)
         self.forecaster = Forecaster(services.engine, draft, new_worker("planner"), inputs.wait)
         self.steering = ControlChooser(services, draft, self.forecaster, inputs)
         sheets = Sheets(services, queue, runner, viewer)

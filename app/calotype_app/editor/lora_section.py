@@ -110,6 +110,8 @@ class LoraRow(QFrame):
                 f"Not used. {refusal.replace(self._file, Path(self._file).name)}", "warning"
             )
         elif isinstance(report, LoraReport):
+            if entry and entry.lineage:
+                report = replace(report, made_for=entry.lineage)
             self.report.say(_summary(report), "warning" if report.unmatched else "caption")
             self.report.setToolTip(tooltip(report.warning or report.summary))
             words = tuple((entry or report).trigger_words[:SHOWN_TRIGGERS])

@@ -29,6 +29,8 @@ def list_template(prompt: str, trigger_words: Iterable[str], *, is_finished: boo
 
 
 def _mentions(prompt: str, word: str) -> bool:
+    if word.lower() not in prompt.lower():  # spares a pattern for each word of a large library
+        return False
     words = _LORA_TAG.sub("", prompt)
     return bool(re.search(rf"(?<!\w){re.escape(word)}(?!\w)", words, re.IGNORECASE))
 

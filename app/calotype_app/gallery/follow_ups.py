@@ -99,7 +99,7 @@ def _to_redraw(picture: Path, draft: Request) -> tuple[Request, tuple[str, ...]]
     if own and own.request.model:
         request, notices = rules.on_this_machine(own.request, draft), tuple(own.notices)
     elif own:
-        request = replace(draft, prompt=own.request.prompt, negative=own.request.negative)
+        request = replace(draft, **rules.values_of(own.request, ("prompt", "negative", "styles")))
         notices = (f"The model of {picture.name} was not found, so the chosen one is used.",)
     else:
         request = draft

@@ -19,7 +19,6 @@ from calotype.library import (
     Entry,
     Sidecar,
     Wanted,
-    family_title,
     read_sidecar,
     starter_sets,
 )
@@ -126,7 +125,7 @@ def _labels(entries: Sequence[Entry]) -> dict[str, str]:
         name = entry.name
         if uses[name] > 1:
             name = f"{entry.path.parent.name}/{entry.path.name}"
-        labels[str(entry.path)] = " · ".join(filter(None, (name, family_title(entry.family))))
+        labels[str(entry.path)] = " · ".join(filter(None, (name, entry.made_for)))
     return labels
 
 

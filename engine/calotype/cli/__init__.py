@@ -20,6 +20,7 @@ COMMANDS = {
     "inspect": ("calotype.cli.inspect", "say what a model, a LoRA or a picture holds"),
     "devices": ("calotype.cli.devices", "list the GPUs and test each"),
     "models": ("calotype.cli.models", "list the models that you have and those you can download"),
+    "styles": ("calotype.cli.styles", "list, save and import prompt styles"),
     "download": ("calotype.cli.download", "download a model with all its parts"),
     "convert": ("calotype.cli.convert", "quantise a model into a GGUF file"),
     "bench": ("calotype.cli.bench", "measure speed at full size, with no model file"),

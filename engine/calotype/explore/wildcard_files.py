@@ -24,6 +24,7 @@ MAX_REPEATED = 100_000  # entries and names that YAML's aliases repeat, in one f
 _PLACES = ("wildcards", "extensions/sd-dynamic-prompts/wildcards")
 _STRUCTURED = (".yaml", ".yml", ".json")
 _NUMBER = re.compile(r"\d{1,9}(?:\.\d{0,20})?|\.\d{1,20}")
+_FENCE = re.compile(r"^```\w*$", re.MULTILINE)  # around what was copied from a chat
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
@@ -167,7 +168,7 @@ def _add(lists: _Lists, name: str, entries: list[str] | str) -> None:
 
 @lru_cache(maxsize=256)
 def _read_lists(path: Path, stamp: Stamp | None) -> _Lists:
-    text = normalised(read_text(path, MAX_FILE_BYTES))
+    text = _FENCE.sub("", normalised(read_text(path, MAX_FILE_BYTES)))
     lists: _Lists = {}
 
     def gather(name: str, value: _Value, depth: int) -> None:

@@ -14,6 +14,7 @@ from calotype.jobs.sample import SamplingPass
 from calotype.jobs.workflows import Workflow
 from calotype.library.model_cache import PreparedModel
 from calotype.prompts.tags import without_folders
+from calotype.prompts.templates import styled
 from calotype.provenance import Resource, Settings, inputs, known_files, read_settings, text_fields
 from calotype.provenance.a1111 import ENLARGERS, PLAIN_KEYS
 from calotype.request import OPTIONS, Request
@@ -76,9 +77,10 @@ class Record:
 
     def _model_settings(self, request: Request, model: PreparedModel) -> Settings:
         passes = [each for each in self._workflow.operations if isinstance(each, SamplingPass)]
+        prompt, negative = styled(request)  # other programs do not have the styles
         return Settings(
-            prompt=request.prompt,
-            negative=request.negative if request.uses_negative else "",
+            prompt=prompt,
+            negative=negative if request.uses_negative else "",
             steps=request.steps,
             sampler=SAMPLERS[str(request.sampler)],
             schedule=None if request.sigmas else SCHEDULES[str(request.schedule)],
@@ -173,6 +175,10 @@ class Record:
             "version": FORMAT_VERSION,
             **{each.name: _without_files(each, getattr(request, each.name)) for each in recorded},
             **self._prompts,
+            "styles": [
+                {name: without_folders(text) for name, text in vars(style).items()}
+                for style in request.styles
+            ],
             "files": self._files,
             "family": model.applied.model.family if model else None,
         }

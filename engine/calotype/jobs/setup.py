@@ -13,12 +13,14 @@ from calotype.jobs.regions import RegionMasks
 from calotype.jobs.text import EncodeReferences, EncodeText
 from calotype.library import display_name
 from calotype.library.model_cache import ModelCache, PreparedModel
+from calotype.library.styles import with_style_texts
 from calotype.library.tools import Tools
 from calotype.models.base import Model
 from calotype.models.presets import Preset
 from calotype.models.seamless import SEAMLESS_FAMILIES
 from calotype.models.sizes import at_own_area, is_small
 from calotype.prompts.tags import Prompts
+from calotype.prompts.templates import styled
 from calotype.request import AS_REFERENCE, OPTIONS, Request, rules
 from calotype.sampling.trajectory import NOISY_SAMPLERS, SDE_SAMPLERS, uses_tree
 
@@ -61,8 +63,10 @@ class Setup:
 
 
 def set_up(asked: Request, models: ModelCache) -> Setup:
+    (asked,) = with_style_texts([asked])
     tools = Tools(asked)
-    prepared = models.prepare(tools.for_the_model)
+    prompt, negative_prompt = styled(asked)
+    prepared = models.prepare(replace(tools.for_the_model, prompt=prompt, negative=negative_prompt))
     model = prepared.applied.model
     refuse_the_impossible(asked, model, prepared.path)
     request = with_defaults(asked, model)
@@ -181,6 +185,8 @@ def unheeded(asked: Request, request: Request) -> Iterator[str]:
     if not request.uses_negative:
         if asked.negative.strip():
             yield "The negative prompt has no effect unless CFG is above 1."
+        for style in (each for each in asked.styles if not each.prompt.strip()):
+            yield f"The style {style.name!r} is only a negative prompt, which needs a CFG above 1."
         for name in ("cfg_norm", "cfg_rescale"):
             if getattr(asked, name):
                 yield Message(OptionName(name), " has no effect unless CFG is above 1.")

@@ -117,6 +117,7 @@ _SPELLINGS: dict[type[Kind] | str, Spelling] = {
     LoraKind: Spelling("FILE[:STRENGTH][:te=X]", lora),
     "model": Spelling("FILE|FOLDER|NAME", str),
     "upscaler": Spelling("FILE|NAME", str),
+    "styles": Spelling("NAME", str),
     "size": Spelling("WxH", size),
     "variation": Spelling("SEED:AMOUNT", variation),
     "extend": Spelling("LEFT,TOP,RIGHT,BOTTOM", margins),
