@@ -138,7 +138,8 @@ class Engine:
 
     def memory(self) -> MemoryUse:
         runtime = self._active or next(iter(list(self._runtimes.values())), None)
-        return runtime.usage() if runtime else MemoryUse(ram=psutil.Process().memory_info().rss)
+        use = runtime.usage() if runtime else MemoryUse(ram=psutil.Process().memory_info().rss)
+        return self._selector.counted_in(use)
 
     def unload(self) -> None:
         """Stops any job, frees the device's memory and lets go of the model files."""

@@ -99,9 +99,11 @@ def test_selecting_in_mid_job_keeps_to_the_cap_and_spares_the_picture(path_optio
         expected = list(engine.generate(request))[-1].pixels
         for event in engine.generate(request):
             if getattr(event, "step", 0) == 1:
+                before = engine.memory().device
                 picture = engine.selector().encode(request, cases.sam_file(), cases.photo())
                 engine.selector().objects(request, picture, cases.MARKS["point"])
-                assert (engine.memory().weights == 0) == bool(cap)
+                beside = engine.memory().device - engine.selector().peak_bytes
+                assert beside == (0 if cap else before)
         assert (event.pixels == expected).all()
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from calotype.errors import InputError, OptionName
-from calotype.events import DeviceInfo, Forecast
+from calotype.events import DeviceInfo, Forecast, MemoryUse
 from calotype.images import Photo, load_photo_with_notices
 from calotype.images.pixels import Size, size_of
 from calotype.images.selection import Selection, cut_out
@@ -109,6 +109,19 @@ class Selector:
     @property
     def peak_bytes(self) -> int:
         return self._runtime.peak_bytes if self._runtime else 0
+
+    def counted_in(self, use: MemoryUse) -> MemoryUse:
+        """The engine's use, which takes the selector's for another program's."""
+        if (runtime := self._runtime) is None or self._plan is None:
+            return use
+        own = runtime.usage()
+        return replace(
+            own,
+            weights=own.weights + use.weights,
+            working=own.working + use.working,
+            staging=own.staging + use.staging,
+            other_programs=max(own.other_programs - use.device, 0),
+        )
 
     def unload(self) -> None:
         """Frees its memory on the device."""
