@@ -66,6 +66,7 @@ class Benchmark:
     cfg: bool
     files: Files  # the model first; the GGUF files are quantised
     steps: int = 4  # of a whole picture that is compared with another program's
+    by_default: bool = True  # False where it takes more RAM than most computers have
 
     def tensor_files(self, encoding: str = "Q4_0") -> list[TensorFile]:
         chosen = {name: encoding if name.endswith(".gguf") else "F16" for name in self.files}
@@ -111,6 +112,7 @@ SUBJECTS = {
         1024,
         False,
         {"flux2-dev.gguf": flux2_dev_shapes, "mistral.gguf": mistral_gguf_shapes, **_FLUX2_VAE},
+        by_default=False,
     ),
     "flux2-klein": Benchmark(
         "FLUX.2 klein 4B", 1024, False, {"klein.gguf": flux2_klein_shapes, **_QWEN3, **_FLUX2_VAE}

@@ -17,12 +17,18 @@ from calotype.request import parse
 from calotype.runtime import Runtime
 
 _ENCODINGS = ("Q4_0", "Q4_K", "Q5_K", "Q6_K", "Q8_0", "F8_E4M3", "BF16", "F16")
+_USUAL = [name for name, subject in SUBJECTS.items() if subject.by_default]
 _HEADING = "| Work | ms | TFLOP/s | Weights, MB | Streamed, MB | Working, MB |\n" + "|---" * 6 + "|"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("families", nargs="*", metavar="FAMILY", help=f"{', '.join(SUBJECTS)}; default: all")
+    add(
+        "families",
+        nargs="*",
+        metavar="FAMILY",
+        help=f"{', '.join(SUBJECTS)}; default: all but flux2-dev",
+    )
     add("--quant", choices=_ENCODINGS, default="Q4_0", help="of the transformers; default: Q4_0")
     add("--precision", choices=get_args(Precision), default="auto", help="of the step's matmuls")
     add("--side", type=parse.whole, metavar="PIXELS", help="default: the family's own")
@@ -54,7 +60,7 @@ def run(args: Namespace) -> int:
 
 
 def _timings(runtime: Runtime, args: Namespace) -> Iterator[tuple[str, Timing]]:
-    for name in args.families or SUBJECTS:
+    for name in args.families or _USUAL:
         subject = SUBJECTS[name]
         side = args.side or subject.side
         options = {"repeats": args.repeats, "tiling": args.vae_tiling, "profile": args.profile}
