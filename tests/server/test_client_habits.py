@@ -144,3 +144,23 @@ def test_openais_streams_and_edits_as_json(serve):
     assert np.array_equal(decoded(same["b64_json"]), decoded(edit.b64_json))
     refusal = requests.post(f"{url}/images/edits", json=body | {"images": [{"file_id": "f"}]})
     assert "image_url" in json.loads(refusal.text)["error"]["message"]
+
+
+def test_what_the_engine_has_gained_is_offered_under_a1111s_names(serve, usual):
+    api = f"{serve().url}/sdapi/v1"
+    style = requests.get(f"{api}/prompt-styles").json()[0]
+    latent = requests.get(f"{api}/latent-upscale-modes").json()[2]["name"]
+    second = {"enable_hr": True, "hr_upscaler": latent, "hr_sampler_name": "Euler", "hr_cfg": 3}
+    second |= {"hr_scheduler": "Karras", "hr_second_pass_steps": 4, "denoising_strength": 0.5}
+    settings = {"eta_noise_seed_delta": 31337, "randn_source": "CPU", "emphasis": "No norm"}
+    fields = {"styles": [style["name"], "None"], "override_settings": settings, **second}
+    unit = UNIT | {"module": "canny", "threshold_a": 30, "threshold_b": 90}
+    request, said = with_units(usual, unit, like="a1111", **fields)
+    wanted = {"hires_latent": True, "hires_filter": "bicubic", "hires_sampler": "euler"}
+    wanted |= {"hires_schedule": "karras", "hires_cfg": 3, "hires_steps": 4, "like": "a1111"}
+    wanted |= {"seed_delta": 31337, "rng": "cpu", "weight_norm": False}
+    assert {name: getattr(request, name) for name in wanted} == wanted
+    assert [each.prompt for each in request.styles] == [style["prompt"]]
+    assert (request.controls[0].low, request.controls[0].high, said["ignored"]) == (30, 90, [])
+    assert read(usual, **fields)[0].hires_steps == 8
+    assert requests.post(f"{api}/txt2img", json=fields).ok

@@ -57,10 +57,10 @@ def test_webuiapi(serve, expected):
     assert np.array_equal(made.image, expected(**same))
     assert "Seed: 5" in made.image.info["parameters"]
 
-    made = client.txt2img(**sent, enable_hr=True, hr_scale=1.5, styles=["noir"], s_churn=0.5)
+    made = client.txt2img(**sent, enable_hr=True, hr_scale=1.5, s_churn=0.5)
     assert (made.image.size, made.info["ignored"]) == (
         (48, 48),
-        ["hr_upscaler", "s_churn", "styles"],
+        ["s_churn"],
     )
 
     start, mask = waves(32, 32), Image.fromarray(left_half())

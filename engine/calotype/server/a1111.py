@@ -14,6 +14,8 @@ from calotype.events import ImageEvent
 from calotype.images.fields import all_fields
 from calotype.images.pixels import Size
 from calotype.library import Wanted
+from calotype.library.styles import list_styles
+from calotype.provenance.a1111 import ENLARGERS
 from calotype.request.sampler_names import SAMPLERS, SCHEDULES
 from calotype.server import a1111_requests
 from calotype.server.a1111_bodies import (
@@ -33,7 +35,8 @@ from calotype.server.service import Remarks, Service
 Json = dict[str, Any]
 
 _NOT_ECHOED = {"init_images", "mask", "alwayson_scripts", "controlnet_units"}
-_EMPTY_LISTS = ("latent-upscale-modes", "prompt-styles", "hypernetworks", "face-restorers")
+_KEPT_AS_SENT = {"eta_noise_seed_delta", "randn_source", "emphasis", "send_seed"}
+_EMPTY_LISTS = ("hypernetworks", "face-restorers")
 
 
 def router(service: Service) -> APIRouter:
@@ -136,8 +139,8 @@ def _jobs(service: Service) -> APIRouter:
             service.require(body.sd_vae, "part", remarks)
         if body.sd_model_checkpoint:
             service.chosen_model = service.require(body.sd_model_checkpoint, "model", remarks)
-        if "send_seed" in body.model_fields_set:
-            options.send_seed = body.send_seed
+        for name in body.model_fields_set & _KEPT_AS_SENT:
+            setattr(options, name, getattr(body, name))
         options.sd_vae = body.sd_vae or options.sd_vae
         if body.CLIP_stop_at_last_layers:
             options.CLIP_stop_at_last_layers = body.CLIP_stop_at_last_layers
@@ -168,6 +171,11 @@ def _lists(service: Service) -> APIRouter:
             {"name": name, "path": None, "scale": None}
             for name, stem in a1111_requests.UPSCALERS.items()
             if name.startswith("R-ESRGAN") and library.find(stem, "upscaler")
+        ],
+        "latent-upscale-modes": lambda: [{"name": n} for n in ENLARGERS if n.startswith("Latent")],
+        "prompt-styles": lambda: [
+            {"name": style.name, "prompt": style.prompt, "negative_prompt": style.negative}
+            for style in list_styles()
         ],
         "cmd-flags": lambda: {"api": True},
         "samplers": lambda: [
@@ -211,6 +219,7 @@ def _reply(body: Txt2Img, ticket: Ticket, remarks: Remarks) -> Json:
         "all_prompts": [each.prompt for each in made],
         "negative_prompt": request.negative,
         "all_negative_prompts": [each.negative for each in made],
+        "styles": [style.name for style in request.styles],
         "seed": request.seed,
         "all_seeds": [each.seed for each in made],
         "subseed": subseed,

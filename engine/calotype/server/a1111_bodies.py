@@ -1,7 +1,7 @@
 """The requests of A1111's API: the fields that Calotype heeds, and how it names the others."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -23,8 +23,6 @@ _HARMLESS: Mapping[str, tuple[object, ...]] = {
     "control_mode": (0, "Balanced"),
     "hr_option": ("Both",),
     "processor_res": (-1, 512),
-    "threshold_a": (-1, 100),
-    "threshold_b": (-1, 200),
 }
 
 
@@ -43,6 +41,9 @@ class Options(_Body):
     sd_model_checkpoint: str = ""
     sd_vae: str = ""
     CLIP_stop_at_last_layers: int = Field(default=0, ge=0, le=OPTIONS["clip_skip"].limits[1])
+    eta_noise_seed_delta: int | None = Field(default=None, ge=0)
+    randn_source: Literal["CPU", "GPU", "NV"] | None = None
+    emphasis: str | None = None
     send_seed: bool = Field(default=True, description="Of A1111's own page; it is only kept.")
 
 
@@ -58,6 +59,8 @@ class ControlUnit(_Body):
     module: str = "none"
     model: str = "None"
     union_control_type: str = ""
+    threshold_a: float = Field(-1, description="With `threshold_b`, Canny's thresholds.")
+    threshold_b: float = -1
     weight: float = 1.0
     guidance_start: float = 0.0
     guidance_end: float = 1.0
@@ -84,6 +87,7 @@ class Txt2Img(_Body):
 
     prompt: str = ""
     negative_prompt: str | None = None
+    styles: list[str] = Field([])
     width: int | None = None
     height: int | None = None
     steps: int | None = None
@@ -107,6 +111,11 @@ class Txt2Img(_Body):
     hr_resize_y: int = Field(0, ge=0)
     hr_upscaler: str = "None"
     hr_second_pass_steps: int = 0
+    hr_sampler_name: str = ""
+    hr_scheduler: str = ""
+    hr_cfg: float | None = None
+    like: str | None = Field(None, description="Calotype's own: whose conventions to follow.")
+    write_prompt: bool = Field(False, description="Calotype's own: write the prompt out first.")
     send_images: bool = True
     override_settings: Options = Options()
     alwayson_scripts: dict[str, Script] = Field({})

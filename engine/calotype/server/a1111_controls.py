@@ -89,4 +89,7 @@ def _control(
         "start": unit.guidance_start,
         "end": unit.guidance_end,
     }
+    if kind == "canny":
+        given = {"low": unit.threshold_a, "high": unit.threshold_b}
+        fields |= {name: round(value) for name, value in given.items() if value >= 0}
     return Control(file, picture, kind, **fields)

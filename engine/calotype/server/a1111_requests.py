@@ -9,6 +9,8 @@ from calotype import library
 from calotype.images import load_image
 from calotype.images.masks import read_mask
 from calotype.images.pixels import Size, has_alpha
+from calotype.library.styles import find_style
+from calotype.provenance.a1111 import ENLARGERS
 from calotype.provenance.settings import steps_before_strength
 from calotype.request import LANCZOS, Request, rules
 from calotype.request.picture_data import PictureData
@@ -53,6 +55,10 @@ def generation(body: Txt2Img, options: Options, service: Service, remarks: Remar
         "clip_skip": clip_skip if clip_skip > 1 else None,
         "seamless": body.tiling or None,
         "fix_faces": body.restore_faces or None,
+        "styles": [find_style(name) for name in body.styles if chosen(name)] or None,
+        "like": body.like,
+        "write_prompt": body.write_prompt or None,
+        **_compatibility(options.model_copy(update=own.model_dump(exclude_unset=True)), remarks),
     }
     if body.width is not None or body.height is not None:
         values["size"] = _size(body, usual, remarks)
@@ -65,7 +71,9 @@ def generation(body: Txt2Img, options: Options, service: Service, remarks: Remar
     if isinstance(body, Img2Img):
         values |= _start(body, size, remarks)
     elif body.enable_hr:
-        values |= _second_pass(body, replace(usual, size=size), service, remarks)
+        values |= _second_pass(
+            body, replace(usual, size=size, like=body.like or usual.like), service, remarks
+        )
     values["controls"] = list(controls(body, values.get("image"), size, service, remarks)) or None
     given = {name: value for name, value in values.items() if value is not None}
     given = service.suited(given, usual, remarks)
@@ -81,6 +89,15 @@ def upscaling(body: Upscaling, picture: PictureData, service: Service, remarks: 
     upscaler = _upscaler(body.upscaler_1, "upscaler_1", service, remarks)
     usual = service.request_for(None)
     return rules.follow_up(usual, picture, upscale=True, scale=scale, upscaler=upscaler)
+
+
+def _compatibility(options: Options, remarks: Remarks) -> dict[str, Any]:
+    remarks.ignored += ["emphasis"] * (options.emphasis not in (None, "Original", "No norm"))
+    return {
+        "seed_delta": options.eta_noise_seed_delta,
+        "rng": options.randn_source and ("cpu" if options.randn_source == "CPU" else "cuda"),
+        "weight_norm": False if options.emphasis == "No norm" else None,
+    }
 
 
 def _size(body: Txt2Img, usual: Request, remarks: Remarks) -> tuple[int | None, int | None]:
@@ -133,8 +150,16 @@ def _second_pass(
     return {
         "hires": scale,
         "hires_strength": strength,
-        "hires_steps": steps_before_strength(steps, strength),
-        "upscaler": _upscaler(body.hr_upscaler, "hr_upscaler", service, remarks),
+        "hires_steps": (steps or None)
+        if first.like == "a1111"
+        else steps_before_strength(steps, strength),
+        "hires_sampler": chosen(body.hr_sampler_name),
+        "hires_schedule": chosen(body.hr_scheduler),
+        "hires_cfg": body.hr_cfg,
+        **(
+            ENLARGERS.get(body.hr_upscaler)
+            or {"upscaler": _upscaler(body.hr_upscaler, "hr_upscaler", service, remarks)}
+        ),
     }
 
 
