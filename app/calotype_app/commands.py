@@ -30,6 +30,7 @@ class Commands:
         bar = window.menuBar()
         self._fill_file_menu(bar.addMenu("&File"))
         self.pictures = PictureCommands(window, session, bar.addMenu("&Picture"))
+        self.canvas_menu = bar.addMenu("&Canvas")  # which the canvas fills
         self._fill_generate_menu(bar.addMenu("&Generate"))
         self._fill_view_menu(bar.addMenu("&View"))
         self._fill_help_menu(bar.addMenu("&Help"))
@@ -38,7 +39,7 @@ class Commands:
             session.runner.working,
             session.editor.writer.progress,
             session.queue.paused,
-            session.editor.masking.painting,
+            session.bench.document,
             session.messages.undoable,
             session.preferences,
             session.page,
@@ -111,7 +112,7 @@ class Commands:
         self.unload.setEnabled(not is_running)
         self.pause.setChecked(session.queue.paused.value)
         self.info.setChecked(session.preferences.value.info_open)
-        is_painting = session.editor.masking.painting.value is not None  # the brush has its own
+        is_painting = session.bench.document.value is not None  # which has its own history
         what = "" if is_painting else session.messages.undoable.value
         self.undo.setEnabled(bool(what))
         self.undo.setText(f"Undo: {shorten(what, 70)}".replace("&", "&&") if what else "Undo")
@@ -170,15 +171,10 @@ class EditorCommands:
         add("Many pictures: a list or a grid…", composer.show_batch, "Ctrl+G")
         self.lock_seed = add("Lock the seed", session.draft.toggle_seed_lock, "Ctrl+L")
         self.lock_seed.setCheckable(True)
-        self.paint_mask = add("Paint a mask", session.editor.masking.paint_mask, "Ctrl+M")
-        self.extend = add("Extend the canvas", session.editor.masking.extend, "Ctrl+Shift+E")
-        watch_all(self._enable, session.draft.request, session.page)
+        watch_all(self._enable, session.draft.request)
 
     def _enable(self) -> None:
-        request, at_work = self._session.draft.request.value, self._session.page.value == "studio"
-        for action in (self.paint_mask, self.extend):
-            action.setEnabled(at_work and request.image is not None)
-        self.lock_seed.setChecked(request.seed is not None)
+        self.lock_seed.setChecked(self._session.draft.request.value.seed is not None)
 
     def _browse(self, kind: Wanted) -> None:
         self._session.page.set("studio")

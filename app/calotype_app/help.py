@@ -31,6 +31,9 @@ OTHER_KEYS = {
     "Del": "Remove a job, in the queue",
     "Ctrl+Up, Down": "A word's weight, in the prompt",
     "[, ]": "Brush size",
+    "Space": "Hold to pan a document",
+    "Enter": "Keep a candidate",
+    "\\": "Hold to see below a candidate",
     "Tab": "The next control",
 }
 

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
+from calotype_app.canvas.candidates import Candidates
 from calotype_app.canvas.viewer import Viewer
+from calotype_app.canvas.workbench import Workbench
 from calotype_app.core.diagnostics import diagnostics
 from calotype_app.core.services import Services
 from calotype_app.core.settings import Preferences
@@ -44,7 +46,9 @@ class Session:
         self.viewer = viewer = Viewer(reader, messages)
         self.queue = Queue(services.writer, messages)
         self.runner = Runner(services, self.queue, self.output, viewer)
-        self.editor = Editor(services, self.queue, self.runner, viewer)
+        self.bench = Workbench(services, viewer, self.queue, self.output.folder)
+        self.editor = Editor(services, self.queue, self.runner, viewer, self.bench)
+        self.candidates = Candidates(services, self.bench, self.editor, self.queue, self.runner)
         self.draft = self.editor.draft
         self.memory = MemoryMonitor(services, self.draft, self._monitor)
         self.gallery = Gallery(services, self.output)
@@ -65,7 +69,7 @@ class Session:
     def busy(self) -> bool:
         """Whether anything but the memory gauge is still at work in the background."""
         workers = (each for each in self._services.workers if each is not self._monitor)
-        return self.editor.busy or any(worker.busy for worker in workers)
+        return self.editor.busy or self.bench.pending or any(worker.busy for worker in workers)
 
     def start(self) -> None:
         self.recovery.start()
@@ -74,6 +78,7 @@ class Session:
         self.memory.start()
         self.gallery.refresh()
         self.output.recover()
+        self.bench.start()
         self.serving.start()
 
     def toggle_pause(self) -> None:
@@ -92,6 +97,8 @@ class Session:
         self.editor.close()
         self.serving.close()
         self.runner.shut_down(CLOSING_SECONDS)
+        self.candidates.close(CLOSING_SECONDS)
+        self.bench.close(CLOSING_SECONDS)
         self._saver.finish(CLOSING_SECONDS)
         self.recovery.close()
         self.gallery.close()
@@ -105,6 +112,7 @@ class Session:
     def _connect(self) -> None:
         self.page.changed.connect(lambda: self.preferences.update(welcomed=True))
         self.runner.saved.connect(lambda _, path: self.gallery.add(path))
+        self.bench.saved.connect(lambda _: self.gallery.refresh())
         self.output.recovered.connect(self._show_recovered)
         self.memory.use.watch(lambda use: self.editor.forecaster.mind_memory(use.other_programs))
         self.gallery.found.watch(self._show_newest)

@@ -16,8 +16,9 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from calotype_app.canvas.comparing_view import ComparingView
+from calotype_app.canvas.layers_panel import LayersPanel
 from calotype_app.canvas.stage import CentrePane
+from calotype_app.canvas.view import CanvasView
 from calotype_app.commands import Commands, EditorCommands
 from calotype_app.core.phrases import duration
 from calotype_app.core.watched import watch_all
@@ -47,7 +48,11 @@ from calotype_app.session import Session
 FIRST_SIZE = QSize(1280, 800)
 FRAME = QMargins(8, 40, 8, 8)  # room for the title bar and edges that the desktop adds
 FIRST_PANES = [300, 736, 244]
-SHARES = {InfoPanel: 0.5, QueuePanel: 0.33}  # of the right pane's height, as each appears
+SHARES = {
+    LayersPanel: 0.42,
+    InfoPanel: 0.5,
+    QueuePanel: 0.33,
+}  # of the right pane's height, as each appears
 
 
 class MainWindow(QMainWindow):
@@ -61,7 +66,7 @@ class MainWindow(QMainWindow):
         self.setWindowIcon(application_icon())
         self.setAcceptDrops(True)
 
-        self.canvas = ComparingView()
+        self.canvas = CanvasView(session)
         self.commands = Commands(self, session, self.canvas)
         self.stage = CentrePane(session, self.canvas, self.commands)
         self.composer = self.stage.composer
@@ -86,6 +91,8 @@ class MainWindow(QMainWindow):
         session.page.watch(self._turn_to)
         session.preferences.watch(lambda preferences: self._use_theme(preferences.theme))
         self._restore_layout()
+        session.bench.document.watch(lambda each: self._show_beside(self.stage.layers, bool(each)))
+        self.stage.commands.layers.triggered.connect(self._go_to_layers)
         self.queue.wanted.watch(partial(self._show_beside, self.queue))
         session.preferences.watch(lambda each: self._show_beside(self.info, each.info_open))
         self.ensurePolished()  # the hidden page too, while no worker competes for the interpreter
@@ -100,9 +107,9 @@ class MainWindow(QMainWindow):
             self.session.editor.opener.take(files)
 
     def _arrange(self) -> None:
-        # Details and the queue come and go below the gallery, so that no thumbnail moves.
+        # Layers, details and the queue come and go below the gallery, so that no thumbnail moves.
         self.side = QSplitter(Qt.Orientation.Vertical, handleWidth=1, childrenCollapsible=False)
-        for panel in (self.gallery, self.info, self.queue):
+        for panel in (self.gallery, self.stage.layers, self.info, self.queue):
             self.side.addWidget(panel)
         self.side.setStretchFactor(0, 1)
         self._right = frame(column(self.side), "panel")
@@ -125,7 +132,7 @@ class MainWindow(QMainWindow):
             return
         shares = [
             SHARES.get(type(each), 0) * each.isVisibleTo(self.side)
-            for each in (self.info, self.queue)
+            for each in (self.stage.layers, self.info, self.queue)
         ]
         sizes = [share / max(sum(shares) / 0.62, 1) for share in shares]
         self.side.setSizes([round(self.side.height() * each) for each in (1 - sum(sizes), *sizes)])
@@ -156,6 +163,10 @@ class MainWindow(QMainWindow):
     def _search(self) -> None:
         self.panes.unfold("gallery_open")
         self.gallery.search.setFocus()
+
+    def _go_to_layers(self) -> None:
+        self.panes.unfold("gallery_open")
+        self.stage.layers.take_focus()
 
     def _show_option(self, option: str) -> None:
         self.panes.unfold("controls_open")

@@ -168,7 +168,7 @@ def test_descendants_stack_under_their_original(app, launch):
     found = app.session.gallery.found.value
     assert [found.words[each].deed for each in found.pictures] == ["", "", "Redrawn", "Redrawn"]
     app.pick(2)
-    app.command("Ctrl+Alt+B")
+    app.command("Ctrl+Shift+G")
     assert app.session.viewer.path == original and len(app.listed()) == 2
     app.session.picture_files.move_to_new_board("kept")
     app.settle()
@@ -231,7 +231,7 @@ def test_a_picture_is_shown_tiled(app, tmp_path):
     Image.fromarray(halves).save(tmp_path / "a.png")
     app.session.viewer.browse(tmp_path / "a.png")
     app.settle()
-    app.command("Ctrl+Alt+T")
+    app.command("Ctrl+Shift+R")
     view = QApplication.activeModalWidget().findChild(TiledView)
     area, shown = view.picture_rect(), view.grab().toImage()
     across = (round(area.left() + area.width() * (n + 0.5) / 6) for n in range(6))

@@ -7,8 +7,7 @@ from PySide6.QtCore import QMimeData, QPoint, QUrl
 from calotype import provenance
 from calotype.library import catalogue
 from calotype_app.editor.drop_overlay import Zone
-from tests.app.driver import photo, pixels, send_drop, wait_until
-from tests.app.test_canvas import drag
+from tests.app.driver import pixels, send_drop, wait_until
 from tests.support import flow_models, models
 from tests.support.hub import mock_hub
 from tests.tools import cases
@@ -99,26 +98,3 @@ def test_an_editing_model_is_shown_the_map(app, tmp_path):
     assert row.file.currentText() == "As a reference" and not row.strength.isVisible()
     app.session.draft.edit(size=(64, 64))
     assert pixels(app.generate()).shape == (64, 64, 3) and "edge map" in app.notice
-
-
-def test_the_canvas_is_extended_by_a_shape_or_a_drag(app, tmp_path):
-    start = photo(tmp_path / "start.png", (64, 64))
-    app.drop(start, zone=Zone.START)
-    app.click(app.controls.sizes.shapes[16, 9])
-    app.settle()
-    assert app.controls.start_image.note.text().startswith("Cropped")
-    app.command("Ctrl+Shift+E")
-    view = app.window.stage.mask_page.extending
-    app.click(view.shapes[3, 2])
-    assert app.request.extend == (16, 0, 16, 0)
-
-    whole, pixel = view.canvas.canvas_rect(), view.canvas.picture_rect().width() / 64
-    corner = whole.bottomRight().toPoint()
-    drag(view.canvas, corner, corner + QPoint(round(-30 * pixel), round(9 * pixel)))
-    assert app.request.extend == (16, 0, 0, 8) and view.result.text() == "80 × 72"
-    app.fill(view.boxes[1], 24)
-    app.press("Esc")
-    assert not view.isVisible()
-    made = pixels(app.generate())
-    assert made.shape == (96, 80, 3)
-    assert np.array_equal(made[24 + 9 : 24 + 55, 16 + 9 :], pixels(start)[9:55, 9:])

@@ -3,12 +3,15 @@
 from functools import partial
 
 from PySide6.QtCore import QSize
-from PySide6.QtGui import QAction, QImage, QResizeEvent
-from PySide6.QtWidgets import QFrame, QMenu, QStackedWidget, QWidget
+from PySide6.QtGui import QAction, QResizeEvent
+from PySide6.QtWidgets import QFrame, QMenu, QSizePolicy, QStackedWidget, QWidget
 
 from calotype import demo
-from calotype_app.canvas.comparing_view import ComparingView
-from calotype_app.canvas.mask_page import MaskPage
+from calotype_app.canvas.commands import CanvasCommands
+from calotype_app.canvas.layers_panel import LayersPanel
+from calotype_app.canvas.painting_tools import deselect
+from calotype_app.canvas.rail import TOOLS, DocumentBar, Rail, Strip
+from calotype_app.canvas.view import CanvasView
 from calotype_app.canvas.viewer import ViewState
 from calotype_app.commands import Commands
 from calotype_app.core.watched import watch_all
@@ -27,12 +30,14 @@ from calotype_app.core.widgets.basics import (
 from calotype_app.core.widgets.dialogs import drag_files
 from calotype_app.core.widgets.picture_view import PictureView
 from calotype_app.core.widgets.theme import Logo
+from calotype_app.editor.chips import Chip
 from calotype_app.editor.composer import Composer
 from calotype_app.gallery.info_panel import changes, facts_of
 from calotype_app.session import Session
 
 ROOMY = QSize(600, 260)  # for all of the blank page
 ROOMY_WIDTH = 520
+BAR_HEIGHT = 38
 
 
 class Blank(QWidget):
@@ -68,50 +73,73 @@ class Blank(QWidget):
 
 
 class CentrePane(QFrame):
-    def __init__(self, session: Session, canvas: ComparingView, commands: Commands) -> None:
+    """The bar under the picture keeps its height, whichever of the three it is."""
+
+    def __init__(self, session: Session, canvas: CanvasView, commands: Commands) -> None:
         super().__init__()
-        self._viewer, self._masking = session.viewer, session.editor.masking
+        self._viewer, self._bench, self._candidates = (
+            session.viewer,
+            session.bench,
+            session.candidates,
+        )
         self.setObjectName("stage")
         self.setMinimumWidth(420)
         self.canvas = canvas
+        canvas.tools = {kind.name: kind(canvas, session) for group in TOOLS for kind in group}
+        self.commands = CanvasCommands(self, session, commands.canvas_menu, canvas)
         canvas.dragged_out.connect(self._drag_out)
+        canvas.stepped.connect(lambda places: session.picture_files.step(places))
+        canvas.cleared.connect(self.commands.clear.trigger)
+        self.rail = Rail(session, self.commands)
+        self.layers = LayersPanel(session, self.commands)  # for the window to place
         self.blank = Blank(session)
         self.picture_tools = PictureTools(canvas, commands)
-        canvas.stepped.connect(lambda places: session.picture_files.step(places))
-        canvas.escaped.connect(session.viewer.stop_comparing)
-        picture = column(canvas, row(self.picture_tools, margins=(14, 0, 14, 0)), spacing=0)
-        picture.setStretch(0, 1)
-        self._picture_page = frame(picture)
-        self.mask_page = MaskPage(self._masking)
-        self._pages = QStackedWidget()
-        for page in (self.blank, self._picture_page, self.mask_page):
+        self.document_bar = DocumentBar(session, canvas, self.commands, commands.pictures)
+        self.strip = Strip(session)
+        self._bars, self._pages = QStackedWidget(), QStackedWidget()
+        for bar in (self.picture_tools, self.document_bar, self.strip):
+            self._bars.addWidget(bar)
+        self._bars.setFixedHeight(BAR_HEIGHT)
+        self._bars.setContentsMargins(14, 0, 14, 0)
+        self._bars.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+        for page in (self.blank, canvas):
             self._pages.addWidget(page)
+        self._side = frame(column(None, self.rail, None, spacing=0, margins=(8, 0, 0, 0)))
+        self._side.setSizePolicy(QSizePolicy.Policy.Fixed, QSizePolicy.Policy.Ignored)
         self.composer = Composer(session, commands.generate.trigger)
         self.prompt_pane = frame(column(self.composer, margins=(12, 2, 12, 10)))
-        layout = column(self._pages, self.prompt_pane, spacing=0)
+        layout = column(
+            row(self._side, self._pages, spacing=0), self._bars, self.prompt_pane, spacing=0
+        )
         layout.setStretch(0, 1)
         self.setLayout(layout)
-        session.viewer.view.watch(self._display)
-        watch_all(self._turn_page, session.viewer.view, self._masking.painting)
+        self._is_alone = False
+        candidates = self._candidates
+        watch_all(self._display, session.viewer.view, self._bench.document, candidates.offered)
+        candidates.verb.watch(self.composer.generate.setText)
+        candidates.asked.connect(canvas.setFocus)
+        self.composer.chips.add_source(self._chips, self._bench.committed)
 
     def show_alone(self, alone: bool) -> None:
-        self.picture_tools.setVisible(not alone)
+        self._is_alone = alone
+        self._display()
 
-    def _display(self, view: ViewState | None) -> None:
-        self.canvas.display(view.image if view else QImage(), view.size if view else None)
-        before = view.before.image if view and view.before else None
-        self.canvas.compare_with(before, slider=bool(view and view.slider))
-        if view:
+    def _display(self) -> None:
+        view, document = self._viewer.view.value, self._bench.document.value
+        bar = self.strip if self._candidates.offered.value else self.document_bar
+        self._bars.setCurrentWidget(bar if document else self.picture_tools)
+        self._pages.setCurrentWidget(self.canvas if view or document else self.blank)
+        self._bars.setVisible(bool(view or document) and not self._is_alone)
+        self._side.setVisible(not self._is_alone)
+        if view and not document:
             self.picture_tools.display(view)
 
-    def _turn_page(self) -> None:
-        if not self._masking.painting.value:
-            self._pages.setCurrentWidget(
-                self._picture_page if self._viewer.view.value else self.blank
-            )
-        elif self._pages.currentWidget() is not self.mask_page:
-            self._pages.setCurrentWidget(self.mask_page)
-            self.mask_page.setFocus()
+    def _chips(self) -> list[Chip]:
+        state = self._bench.committed.value
+        if not (state and state.selection):
+            return []
+        hint = "Only this part changes"
+        return [Chip("Selection", hint, "marquee", remove=partial(deselect, self._bench))]
 
     def _drag_out(self) -> None:
         if path := self._viewer.path:

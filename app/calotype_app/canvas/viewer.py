@@ -24,6 +24,7 @@ class ViewState:
     size: QSize | None = None  # a preview's, when it is finished
     before: "ViewState | None" = None  # the picture that it is compared with
     slider: bool = False  # one over the other, or else side by side
+    labels: tuple[str, str] = ("Before", "After")
 
     @classmethod
     def of(cls, opened: pictures.Opened) -> "ViewState":
@@ -61,10 +62,16 @@ class Viewer(QObject):
     def compare(self, before: Path, after: Path, *, slider: bool) -> None:
         def load() -> ViewState:
             old, new = (ViewState.of(pictures.open_picture(path)) for path in (before, after))
-            return replace(new, before=old, slider=slider)
+            labels = ViewState.labels if slider else (before.stem, after.stem)
+            return replace(new, before=old, slider=slider, labels=labels)
 
         self._last_file = after
         self._load(after, load)
+
+    def present(self, view: ViewState | None) -> None:
+        """One that has been read already."""
+        self._last_file = view.path if view else None
+        self._replace(view)
 
     def stop_comparing(self) -> None:
         self.view.update(before=None)

@@ -11,7 +11,6 @@ from PySide6.QtGui import QImage
 
 from calotype.system.files import Stamp, data_folder, stamp_of
 from calotype_app.core import pictures
-from calotype_app.core.moves import once_free
 from calotype_app.core.worker import SerialWorker
 
 T = TypeVar("T")
@@ -31,9 +30,6 @@ class InputFiles:
         path = data_folder() / "inputs" / f"{purpose}-{uuid.uuid4().hex[:12]}.png"
         self._writer.submit(lambda: pictures.write(image, path))
         return path
-
-    def discard(self, path: Path) -> None:
-        self._writer.submit(lambda: once_free(path, lambda: path.unlink(missing_ok=True)))
 
     def wait(self) -> None:
         """From another thread: block until everything that was kept is on disk."""

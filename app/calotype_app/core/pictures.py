@@ -12,8 +12,6 @@ from PySide6.QtGui import QImage
 from calotype import InputError, images, provenance
 from calotype.system.files import write_whole
 
-MAX_SHOWN_SIDE = 4096  # of a start image on the canvas
-
 
 @dataclass(frozen=True)
 class Opened:
@@ -70,13 +68,6 @@ def reduced(path: Path, side: int, *, keep_alpha: bool = False) -> tuple[QImage,
             Qt.TransformationMode.SmoothTransformation,
         )
     return image, picture.size
-
-
-def open_mask(mask: Path | None, picture: Path) -> QImage | None:
-    if mask is None or not mask.exists():
-        return None
-    grey = images.read_mask(mask, picture).amounts
-    return to_qimage(grey[..., None].repeat(3, axis=2))
 
 
 def write(image: QImage, path: Path) -> None:

@@ -15,7 +15,6 @@ from calotype_app.editor.prompt_text import has_wildcards
 
 MODEL_FIELDS, FILE_FIELDS = rules.in_scope("model"), rules.reset_by("model")
 REMEMBERED_MODELS = 500
-Margins = tuple[int, int, int, int]
 
 
 class Draft:
@@ -34,8 +33,6 @@ class Draft:
         self.muted_controls = remembered("muted_controls", frozenset[int](), _places, sorted)
         self.wildcards = remembered("wildcards", True, bool, bool)
         self.last_seed = Watched[int | None](None)
-        #: The masks that a snapshot may bring back, whose files must stay.
-        self.earlier_masks: set[object] = set()
         self._by_model = remembered("model_settings", dict[str, Any](), documents, dict)
         self._messages = messages
 
@@ -58,7 +55,6 @@ class Draft:
         """What brings the draft back to how it is now."""
         parts: list[Watched[Any]] = [self.muted, self.muted_controls, self.wildcards, self.request]
         values = [part.value for part in parts]
-        self.earlier_masks.add(self.request.value.mask)
 
         def bring_back() -> None:
             for part, value in zip(parts, values, strict=True):
@@ -116,10 +112,6 @@ class Draft:
             self.edit(mask=file, only_masked=True, size=None)
         else:
             self.edit(mask=file, **rules.defaults([] if file else ["only_masked"]))
-
-    def set_margins(self, margins: Margins) -> None:
-        is_first = self.request.value.extend is None and any(margins)
-        self.edit(extend=margins if any(margins) else None, **rules.defaults(["size"] * is_first))
 
     def add_reference(self, file: str) -> None:
         if file not in self.request.value.references:

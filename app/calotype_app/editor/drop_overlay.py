@@ -15,6 +15,7 @@ from calotype_app.session import Session
 class Zone(Enum):
     FILES = ("Drop to use", "Models and their parts, LoRAs, controls, upscalers, folders and lists")
     SETTINGS = ("Restore its settings", "From Calotype, Civitai, A1111, Forge, ComfyUI and others")
+    CANVAS = ("Put it on the canvas", "As a layer, or as a new document")
     START = ("Use as the start image", "Redraw it, or a part of it")
     REFERENCE = ("Edit by instruction", "Say in the prompt what to change")
     CONTROL = ("Use as a control", "Keep its edges, depth or style")
@@ -39,7 +40,8 @@ class DropOverlay(QFrame):
             *(self.zones[z] for z in (Zone.START, Zone.CONTROL, Zone.REFERENCE, Zone.DESCRIBE)),
             spacing=12,
         )
-        layout = column(self.zones[Zone.FILES], self.zones[Zone.SETTINGS], lower, spacing=12)
+        upper = row(self.zones[Zone.SETTINGS], self.zones[Zone.CANVAS], spacing=12)
+        layout = column(self.zones[Zone.FILES], upper, lower, spacing=12)
         layout.setContentsMargins(16, 16, 16, 16)
         for position, share in enumerate((1, 2, 1)):
             layout.setStretch(position, share)
@@ -53,11 +55,13 @@ class DropOverlay(QFrame):
             return
         zones = {Zone.FILES}
         if all(map(is_picture, files)):
-            zones = {Zone.START, Zone.CONTROL, Zone.DESCRIBE}
+            zones = {Zone.CANVAS, Zone.START, Zone.CONTROL, Zone.DESCRIBE}
             if files and not isinstance(event.source(), PictureView):
                 zones.add(Zone.SETTINGS)
             if self._session.editor.forecaster.facts.value.heeds("references"):
                 zones.add(Zone.REFERENCE)
+            if self._session.bench.document.value:  # these two would leave it
+                zones -= {Zone.SETTINGS, Zone.START}
         self._offer(zones)
         self.hover(event)
 
@@ -77,7 +81,9 @@ class DropOverlay(QFrame):
         files = opener.files_of(event.mimeData())
         if not any(file.is_dir() for file in files):  # a folder shows up on the models page
             self._session.page.set("studio")
-        if zone is Zone.START:
+        if zone is Zone.CANVAS:
+            opener.put_on_canvas(files)
+        elif zone is Zone.START:
             opener.start_from_first(files)
         elif zone is Zone.REFERENCE:
             for file in files:

@@ -1,13 +1,14 @@
 """All the state behind the next job: its settings, its files, its forecast, and Generate."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from calotype import InputError, Request, demo, provenance
 from calotype.explore import has_wildcards
-from calotype_app.canvas.mask import Masking
 from calotype_app.canvas.viewer import Viewer
+from calotype_app.canvas.workbench import Workbench
 from calotype_app.core.inputs import InputFiles
 from calotype_app.core.messages import Action, Messages
 from calotype_app.core.services import Services
@@ -25,11 +26,14 @@ from calotype_app.models.library import Library, ModelPreviews
 from calotype_app.queue.jobs import JobNotes, Queue
 from calotype_app.queue.runner import Runner
 
+BLANK_SIDE = 1024  # of a new canvas, while no model says
 SAMPLE_PROMPT = "a lighthouse on a cliff at dawn, sea mist, 35 mm photograph"
 
 
 class Editor:
-    def __init__(self, services: Services, queue: Queue, runner: Runner, viewer: Viewer) -> None:
+    def __init__(
+        self, services: Services, queue: Queue, runner: Runner, viewer: Viewer, bench: Workbench
+    ) -> None:
         self._messages, self._page = services.messages, services.page
         self._queue, self._runner, self._viewer = queue, runner, viewer
         messages, settings, new_worker = services.messages, services.settings, services.new_worker
@@ -38,7 +42,8 @@ class Editor:
         self.memory_open = settings.remembered("memory_open", False, bool, bool)
         self.draft = draft = Draft(settings, messages)
         self.inputs = inputs = InputFiles(new_worker("inputs"), services.writer)
-        self.masking = Masking(draft, inputs)
+        #: While a document is open, this makes its jobs out of the ordinary ones.
+        self.on_canvas: Callable[[list[Request]], object] | None = None
         self.library = Library(new_worker("scanner"), messages)
         self.downloads = Downloads(self.library, new_worker("downloads"), messages)
         self.writer = PromptWriter(services, draft, self.downloads, inputs)
@@ -50,7 +55,7 @@ class Editor:
         sheets = Sheets(services, queue, runner, viewer)
         self.batches = Batches(services, draft, self.forecaster, sheets, runner, self.enqueue)
         self.opener = FileOpener(
-            services, draft, self.library, inputs, viewer, self.steering, self.batches
+            services, draft, self.library, inputs, viewer, self.steering, self.batches, bench
         )
         self.library.scanning.changed.connect(self.forecaster.mind_files)
         self.library.scanning.changed.connect(self.previews.forget_all)
@@ -59,7 +64,7 @@ class Editor:
         )
         draft.request.watch(lambda request: inputs.previews.follow(request.picture_paths()))
         inputs.previews.rewritten.connect(lambda _: self.forecaster.refresh())
-        viewer.browsed.connect(self.masking.leave)
+        bench.blank_size = self._next_size
         viewer.view.watch(lambda view: draft.note_seed(view.seed if view else None))
 
     @property
@@ -77,7 +82,8 @@ class Editor:
         self.downloads.cancel()
         self.library.stop()
 
-    def generate(self) -> None:
+    def generate(self, *, anew: bool = False) -> None:
+        """`anew` draws a seed even if one is locked."""
         self._messages.clear()
         facts, request = self.forecaster.facts.value, self.forecaster.request()
         if facts.problem and facts.model == request.model and not self.forecaster.pending:
@@ -89,20 +95,29 @@ class Editor:
             self.downloads.offer(offer, f"These settings need {offer.title} first.")
             return
         self.history.note(request.prompt)
-        request = self.draft.seeded(request)
+        request = self.draft.seeded(replace(request, seed=None) if anew else request)
         if self.draft.wildcards.value and has_wildcards(request):
             self.batches.expand(request)
-        elif request.mask and request.only_masked is not False and not request.extend:
+        elif request.mask and not (
+            request.only_masked is False or request.extend or self.on_canvas
+        ):
             self.enqueue([request], [{"before": str(request.image)}])
         else:
             self.enqueue([request])
 
     def enqueue(self, requests: list[Request], notes: Iterable[JobNotes] = ()) -> None:
-        """Their pictures take the canvas."""
-        self.masking.hand_over()
-        self._viewer.follow()
+        """Their pictures take the canvas: as candidates, unless `notes` give them another use."""
         self._runner.repeat_notices()
-        self._queue.add(requests, notes)
+        if self.on_canvas and not notes:
+            self.on_canvas(requests)
+        else:
+            self._viewer.follow()
+            self._queue.add(requests, notes)
+
+    def _next_size(self) -> tuple[int, int]:
+        model = self.forecaster.facts.value.description
+        side = model.defaults.size if model else BLANK_SIDE
+        return self.draft.request.value.size or (side, side)
 
     def begin_with(self, model: str | None) -> None:
         """Leave the models page with this model chosen, and a prompt that suits it."""

@@ -16,7 +16,7 @@ from calotype_app.core.messages import explain
 from calotype_app.core.watched import Watched
 from calotype_app.core.worker import SerialWorker
 from calotype_app.editor.draft import Draft
-from calotype_app.editor.model_status import ModelStatus, forget_files, read_status
+from calotype_app.editor.model_status import Adapter, ModelStatus, forget_files, read_status
 
 if TYPE_CHECKING:
     from calotype import Engine
@@ -40,6 +40,7 @@ class Forecaster:
         self._engine, self._draft, self._worker = engine, draft, worker
         self._wait_for_disk = wait_for_disk
         self._their_bytes = 0
+        self._adapter: Adapter = lambda request, facts: request
         self._outdated = threading.Event()
         self._delay = QTimer(singleShot=True, interval=FORECAST_DELAY_MS)
         self._delay.timeout.connect(self._plan)
@@ -54,6 +55,11 @@ class Forecaster:
         """The draft without what the controls show as hidden, switched off or refused."""
         return self.facts.value.usable(self._draft.switched_on())
 
+    def adapt(self, adapter: Adapter) -> None:
+        """For the canvas, whose job is not the draft's own. It is called in the background."""
+        self._adapter = adapter
+        self.refresh()
+
     def stop(self) -> None:
         """Drop the forecast that is being made, if there is one."""
         self._outdated.set()
@@ -63,7 +69,9 @@ class Forecaster:
     def refresh(self) -> None:
         self.stop()
         request = self._draft.request.value
-        read = partial(read_status, self._engine, switched_on=self._draft.switched_on())
+        read = partial(
+            read_status, self._engine, switched_on=self._draft.switched_on(), adapter=self._adapter
+        )
         self._worker.submit(
             lambda: self._ask(read, request),
             self._learn,
@@ -93,9 +101,11 @@ class Forecaster:
             request = replace(self.facts.value.at_hand(self.request()), previews=True, count=1)
             self.stop()
             self._outdated = threading.Event()
-            is_outdated = self._outdated.is_set
+            is_outdated, adapter, facts = self._outdated.is_set, self._adapter, self.facts.value
             self._worker.submit(
-                lambda: self._ask(lambda each: self._engine.forecast(each, is_outdated), request),
+                lambda: self._ask(
+                    lambda each: self._engine.forecast(adapter(each, facts), is_outdated), request
+                ),
                 self.forecast.set,
                 lambda error: self.forecast.set(explain(error)),
                 key="forecast",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -83,13 +83,18 @@ class ModelStatus:
         return replace(request, parts=tuple(p for p in request.parts if p not in self.tools))
 
 
+Adapter = Callable[[Request, ModelStatus], Request]
+
+
 def keep_of(control: Control, kind: str = "") -> Keep:
     if control.map != "none":
         return "edges" if control.map == "canny" else "depth"
     return "style" if control.type == "style" or kind == "ip-adapter" else "map"
 
 
-def read_status(engine: Engine, request: Request, switched_on: Request) -> ModelStatus:
+def read_status(
+    engine: Engine, request: Request, switched_on: Request, adapter: Adapter
+) -> ModelStatus:
     """The controls need the model's facts even when some setting is wrong.
 
     So each setting is tried on its own, and it is left to the forecast to say what is wrong.
@@ -124,9 +129,9 @@ def read_status(engine: Engine, request: Request, switched_on: Request) -> Model
     detector = found if isinstance(found, Download) else None
     facts = ModelStatus(request.model, description, None, None, loras, controls, tools, detector)
 
-    whole = facts.at_hand(facts.usable(switched_on))
-    first = facts.at_hand(rules.first_pass(whole))
     with suppress(InputError):
+        whole = adapter(facts.at_hand(facts.usable(switched_on)), facts)
+        first = facts.at_hand(rules.first_pass(whole))
         facts = replace(facts, description=engine.describe(first))
         is_all = first == whole
         facts = replace(facts, final=facts.description if is_all else engine.describe(whole))

@@ -12,6 +12,7 @@ from calotype import demo, images, provenance
 from calotype.library import Entry, read_text
 from calotype.provenance import Restored, restore
 from calotype_app.canvas.viewer import Viewer
+from calotype_app.canvas.workbench import Workbench, is_document
 from calotype_app.core.inputs import InputFiles
 from calotype_app.core.messages import Action, in_window_terms
 from calotype_app.core.services import Services
@@ -45,8 +46,9 @@ class FileOpener:
         viewer: Viewer,
         steering: ControlChooser,
         batches: Batches,
+        bench: Workbench,
     ) -> None:
-        self._draft, self._library, self._viewer = draft, library, viewer
+        self._draft, self._library, self._viewer, self._bench = draft, library, viewer, bench
         self._worker, self._messages = services.new_worker("opener"), services.messages
         self._inputs, self._steering, self._batches = inputs, steering, batches
 
@@ -75,7 +77,7 @@ class FileOpener:
         return True
 
     def take(self, files: Sequence[Path]) -> None:
-        """A picture gives its settings, or is the start image if it has none."""
+        """A picture gives its settings, or is the start image if it has none, or else a layer."""
         self._messages.clear()
         for file in files:
             if file.suffix.lower() == ".txt":
@@ -103,6 +105,13 @@ class FileOpener:
             self.start_from(pictures[0])
             self._tell_of_unused(pictures)
 
+    def put_on_canvas(self, pictures: Sequence[Path]) -> None:
+        """As layers. The first begins a document if none is open, or if it is one."""
+        if self._bench.document.value and not any(map(is_document, pictures[:1])):
+            self._bench.add_pictures(pictures)
+        elif pictures:
+            self._bench.open(pictures[0], then=lambda: self._bench.add_pictures(pictures[1:]))
+
     def refer_to(self, picture: Path) -> None:
         self._worker.submit(
             lambda: self._check(picture), lambda _: self._draft.add_reference(str(picture))
@@ -121,6 +130,8 @@ class FileOpener:
         if self._steering.waiting.value:
             self._steering.add(pictures[0])
             self._tell_of_unused(pictures)
+        elif self._bench.document.value or is_document(pictures[0]):
+            self.put_on_canvas(pictures)
         else:
             self._worker.submit(lambda: self._has_settings(pictures[0]), use)
 

@@ -9,6 +9,7 @@ from PySide6.QtGui import QImage
 
 from calotype import Request
 from calotype.library import display_name
+from calotype.request import rules
 from calotype.request.conventions import OWN
 from calotype_app.editor.chips import Chip, ChipBar
 from calotype_app.editor.model_section import suggested_settings
@@ -29,7 +30,13 @@ class RequestChips(QObject):
         self._session, self._draft = session, session.draft
         draft, editor = session.draft, session.editor
         watched = (draft.request, draft.muted, draft.muted_controls, editor.forecaster.facts)
-        bar.add_source(self._chips, *watched, editor.steering.maps, editor.library.listing)
+        bar.add_source(
+            self._chips,
+            *watched,
+            session.bench.document,
+            editor.steering.maps,
+            editor.library.listing,
+        )
 
     def _chips(self) -> Iterator[Chip]:
         request, facts = self._draft.request.value, self._session.editor.forecaster.facts.value
@@ -49,6 +56,8 @@ class RequestChips(QObject):
 
     def _pictures(self, request: Request, facts: ModelStatus) -> Iterator[Chip]:
         draft, show = self._draft, self._opener("image")
+        if self._session.bench.document.value:  # the canvas takes their place
+            request = rules.edited(request, {"image": None})
         if request.image:
             file = Path(str(request.image))
             remove = self._undoable("the start image", partial(draft.set_start_image, None))

@@ -10,6 +10,7 @@ from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QFrame, QLayout
 
 from calotype import Request
+from calotype_app.canvas.generating import WIDEST_EDGE, Task
 from calotype_app.core.watched import Watched
 from calotype_app.core.widgets import dialogs
 from calotype_app.core.widgets.basics import (
@@ -23,12 +24,22 @@ from calotype_app.core.widgets.basics import (
     row,
     show_if,
 )
+from calotype_app.core.widgets.fields import SliderField
 from calotype_app.editor.drop_overlay import Zone, accept_drops
 from calotype_app.editor.model_status import ModelStatus
 from calotype_app.editor.section import OptionField, PaneSection, Thumbnail
 from calotype_app.session import Session
 
 THUMBNAIL_SIDE = 56
+_STRENGTH = "How much is redrawn: 0 keeps the picture and 1 replaces it"
+_SOFT_EDGE = "Over how many pixels the new part fades into the old"
+_INSTRUCTION = "Say in the prompt what to change."
+_TASKS = {
+    Task.GENERATE: "The canvas is empty, so all is new.",
+    Task.REFINE: "The whole picture is redrawn.",
+    Task.REPAINT: "Only the selection changes.",
+    Task.FILL: "Only the empty part is painted.",
+}
 
 
 class SourceRow(QFrame):
@@ -43,39 +54,67 @@ class SourceRow(QFrame):
         self.remove = IconButton("close", "Remove this picture", remove)
         texts = column(None, row(self.name, self.remove), *below, None, spacing=0)
         self.setLayout(row(self.thumbnail, texts))
+        session.editor.inputs.previews.changed.connect(self._refresh)
 
     def display(self, file: str) -> None:
         if file != self._file:
             self._file = file
             self.name.setText(Path(file).name)
-            self.thumbnail.display(QImage())
-            self.true_size.set(None)
-            self._session.editor.inputs.thumbnail(
-                Path(file), 2 * THUMBNAIL_SIDE, partial(self._set, file)
-            )
+            self._refresh()
 
-    def retire(self) -> None:
-        self._file = ""
-
-    def _set(self, file: str, image: QImage, size: tuple[int, int]) -> None:
-        if file == self._file:
-            self.thumbnail.display(image)
-            self.true_size.set(size)
+    def _refresh(self) -> None:
+        preview = self._session.editor.inputs.previews.get(Path(self._file)) if self._file else None
+        image, size = preview or (QImage(), None)
+        self.thumbnail.display(image)
+        self.true_size.set(size)
 
     def _show_large(self) -> None:
         self._session.viewer.browse(Path(self._file))
 
 
+class CanvasCard(QFrame):
+    """What the job on a document needs, in place of the start image."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self.setObjectName("row")
+        self._candidates = candidates = session.candidates
+        self.task = Label(tone="muted", wrap=True)
+        self.strength = SliderField(
+            "Strength", _STRENGTH, candidates.set_strength, usual=(0, 1), step=0.05
+        )
+        self.soft_edge = SliderField(
+            "Soft edge",
+            _SOFT_EDGE,
+            lambda pixels: candidates.soft_edge.set(round(pixels)),
+            usual=(0, 64),
+            limits=(0, WIDEST_EDGE),
+        )
+        fields = (self.task, self.strength, self.soft_edge)
+        self.setLayout(column(*fields, spacing=6, margins=(10, 8, 8, 8)))
+
+    def display(self, facts: ModelStatus) -> None:
+        if scope := self._candidates.scope.value:
+            job, described = self._candidates.job(scope, facts), facts.final or facts.description
+            usual = described.request.strength if described else None
+            self.task.setText(_INSTRUCTION if job.is_instructed else _TASKS[scope.task])
+            self.strength.setEnabled(scope.task is not Task.GENERATE)
+            self.strength.display((usual or 1) if job.strength is None else job.strength)
+            self.soft_edge.setEnabled(bool(scope.mask))
+            self.soft_edge.display(job.soft_edge)
+
+
 class StartImageSection(PaneSection):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        masking = session.editor.masking
         self.add = IconButton(
             "add", "Choose a start image", self._choose, "Redraw a picture, or a part of it"
         )
-        self.paint = Button("", masking.paint_mask, "link", "Repaint only a part (Ctrl+M)")
-        self.unmask = Button("Remove", masking.remove_mask, "link", "Remove the mask")
-        self.extend = Button("", masking.extend, "link", "Paint beyond its edges (Ctrl+Shift+E)")
+        self.paint = Button("", partial(self._open, "select-brush"), "link", "On the canvas")
+        self.unmask = Button(
+            "Remove", partial(self.draft.set_mask, None), "link", "Remove the mask"
+        )
+        self.extend = Button("", partial(self._open, "crop"), "link", "On the canvas")
         self.unextend = Button("Remove", self._unextend, "link", "Remove the margins")
         self.source = SourceRow(
             session,
@@ -88,7 +127,7 @@ class StartImageSection(PaneSection):
             session,
             "strength",
             "Strength",
-            "How much is redrawn: 0 keeps the picture and 1 replaces it",
+            _STRENGTH,
             when=lambda request: not request.upscale,
         )
         self.only_masked = OptionField(
@@ -103,25 +142,42 @@ class StartImageSection(PaneSection):
             session,
             "mask_blur",
             "Soft edge",
-            "Over how many pixels the new part fades into the old",
+            _SOFT_EDGE,
             usual=(0, 64),
             when=lambda request: bool(request.mask or request.extend),
         )
         fields = (self.source, self.note, self.strength, self.mask_blur, self.only_masked)
         self._card = frame(column(*fields, spacing=6, margins=(8, 8, 8, 8)), "row")
-        header = row(Label("Start image", "heading"), None, self.add)
-        self.setLayout(column(header, self._card, spacing=4))
+        self.canvas, self._title = CanvasCard(session), Label(tone="heading")
+        header = row(self._title, None, self.add)
+        self.setLayout(column(header, self._card, self.canvas, spacing=4))
         accept_drops(self, Zone.START)
-        self.follow(self.source.true_size)
+        candidates = session.candidates
+        canvas = (
+            session.bench.document,
+            candidates.scope,
+            candidates.strengths,
+            candidates.soft_edge,
+        )
+        self.follow(self.source.true_size, *canvas)
 
     def display(self, request: Request, facts: ModelStatus) -> None:
+        on_canvas = self.session.bench.document.value is not None
+        self.in_use.set(on_canvas)
+        self._title.setText("Canvas" if on_canvas else "Start image")
+        self.add.setEnabled(not on_canvas)
+        self.canvas.setVisible(on_canvas)
+        if on_canvas:
+            self._card.hide()
+            self.canvas.display(facts)
+            return
         if request.image is not None and self._card.isHidden():
             self.grown.emit(self)
         self._card.setVisible(request.image is not None)
         if request.image is None:
             return
         self.source.display(str(request.image))
-        self.paint.setText("Edit mask" if request.mask else "Paint a mask")
+        self.paint.setText("Edit mask" if request.mask else "Repaint a part")
         self.unmask.setVisible(request.mask is not None)
         self.extend.setText("Edit margins" if request.extend else "Extend the canvas")
         self.unextend.setVisible(request.extend is not None)
@@ -135,6 +191,10 @@ class StartImageSection(PaneSection):
             self.note.say("Cropped to the shape of {} × {}.".format(*made))
         else:
             self.note.say("Becomes {} × {}.".format(*made) if made and request.extend else "")
+
+    def _open(self, tool: str) -> None:
+        request = self.draft.request.value
+        self.session.bench.open(Path(str(request.image)), tool, request)
 
     def _unextend(self) -> None:
         self.draft.reset("extend")
@@ -166,8 +226,6 @@ class ReferencesSection(PaneSection):
         files = [str(file) for file in request.references]
         self._card.setVisible(bool(files))
         if files != list(self.rows):
-            for old in self.rows.values():
-                old.retire()
             clear(self._list)
             self.rows = {file: self._add_row(file) for file in files}
             self.grown.emit(self)

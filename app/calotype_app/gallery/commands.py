@@ -20,7 +20,10 @@ class PictureCommands:
     def __init__(self, window: QWidget, session: Session, menu: QMenu) -> None:
         self._window, self._session, self.menu = window, session, menu
         opener, finishing, files = session.editor.opener, session.finishing, session.picture_files
-        add, on_one = partial(add_command, menu), self._on_one
+        on_one = self._on_one
+
+        def add(text: str, run: Callable[[], object], *keys: str) -> QAction:
+            return add_command(menu, text, partial(session.bench.once_saved, run), *keys)
 
         self.reuse = add("Reuse its settings", on_one(opener.restore), "Ctrl+R")
         self.start_from = add("Use as the start image", on_one(opener.start_from), "Ctrl+I")
@@ -45,8 +48,8 @@ class PictureCommands:
         self.board_menu = menu.addMenu("Move to a board")
         self.board_menu.aboutToShow.connect(self._list_boards)
         self.new_board = add_command(self.board_menu, "New board…", self._ask_for_board, "Ctrl+B")
-        self.stack = add("Open or close its stack", files.toggle_stack, "Ctrl+Alt+B")
-        self.tiled = add("Show it tiled", self._show_tiled, "Ctrl+Alt+T")
+        self.stack = add("Open or close its stack", files.toggle_stack, "Ctrl+Shift+G")
+        self.tiled = add("Show it tiled", self._show_tiled, "Ctrl+Shift+R")
         self.compare = add("Compare", self._compare, "Ctrl+K")
         self.slider = add("Compare with a slider", session.viewer.toggle_slider, "Ctrl+Shift+J")
         menu.addSeparator()
@@ -65,7 +68,7 @@ class PictureCommands:
 
         gallery = session.gallery
         sources = (session.viewer.view, gallery.selected, gallery.found, session.page)
-        watch_all(self._enable, *sources, session.editor.masking.painting)
+        watch_all(self._enable, *sources)
 
     def offer_menu(self, widget: QWidget) -> None:
         """Qt's ready-made context menus wait in a loop that would keep the workers from running."""
@@ -83,7 +86,7 @@ class PictureCommands:
 
     def _enable(self) -> None:
         session, view = self._session, self._session.viewer.view.value
-        in_sight = session.page.value == "studio" and session.editor.masking.painting.value is None
+        in_sight = session.page.value == "studio"
         usable = in_sight and session.picture_files.count() > 0
         is_listed = bool(session.picture_files.listed())
         shown, found = session.gallery.picture_at(session.viewer.path), session.gallery.found.value

@@ -31,6 +31,8 @@ class JobNotes(TypedDict, total=False):
     title: str  # in the queue's list
     before: str  # the picture to compare the result with
     board: str  # that was open when it was queued
+    document: str  # the id of the one that its pictures are candidates for
+    box: list[int]  # where in that
     sheet: str  # the grid that it is a cell of
     cell: int
     export: dict[str, Any]  # the options of an export that waits for it

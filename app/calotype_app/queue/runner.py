@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -81,6 +81,8 @@ class Runner(QObject):
         self.last_run = Watched[Run | None](None)
         self.stage_peaks = Watched[Mapping[str, int]]({})
         self.measured_model: object = None  # whose peaks those are
+        #: Says whether it has taken a picture, which then stays out of the output folder.
+        self.keeps: Callable[[QueuedJob, ImageEvent], bool] = lambda job, picture: False
         self.timings = Timings(services.settings)
         self._engine, self._writer = services.engine, services.writer
         self._messages = services.messages
@@ -204,7 +206,7 @@ class Runner(QObject):
                     fraction=event.fraction,
                     seconds_left=event.seconds_left,
                 )
-            case calotype.PreviewEvent():
+            case calotype.PreviewEvent() if "document" not in job.notes:
                 image = to_qimage(event.pixels)
                 self._viewer.show_preview(image, QSize(*event.size) if event.size else image.size())
             case calotype.MemoryEvent():
@@ -221,8 +223,12 @@ class Runner(QObject):
         self.timings.learn(made.job.request, made.picture.request, max(seconds - one_off, 0))
         logger.info("Made a picture in %.1f s", seconds)
         self.heard.emit(made.job, made.picture)
-        self._viewer.show_result(made.image)
-        self._save(made)
+        if self.keeps(made.job, made.picture):
+            self._run = replace(self._run, pictures=self._run.pictures + 1)
+            self._queue.picture_made(made.job.id)
+        else:
+            self._viewer.show_result(made.image)
+            self._save(made)
         self._rest()
 
     def _save(self, made: _Made) -> None:

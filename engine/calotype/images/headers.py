@@ -14,6 +14,7 @@ from typing import BinaryIO
 from PIL import Image, TiffImagePlugin, UnidentifiedImageError
 
 from calotype.errors import InputError
+from calotype.images import openraster
 from calotype.request.picture_data import PictureFile
 
 # One library in two builds. The first only decodes, so bundles are free of x265's GPL, but it has
@@ -27,7 +28,7 @@ MAX_PIXELS = 16_384**2  # the largest that a job makes
 MAX_SIDE = 32_768
 SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jfif", ".webp", ".avif", ".heic", ".heif"),
-    *(".tif", ".tiff", ".bmp", ".gif"),
+    *(".tif", ".tiff", ".bmp", ".gif", openraster.SUFFIX),
 )
 
 _FORMATS = ("PNG", "JPEG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF")
@@ -51,7 +52,13 @@ class TiffHeader(TiffImagePlugin.TiffImageFile):
 
 
 def stream(file: PictureFile) -> BinaryIO:
-    return file.open("rb") if isinstance(file, Path) else io.BytesIO(file.data)
+    """Of a document, its flattened picture."""
+    source: BinaryIO = file.open("rb") if isinstance(file, Path) else io.BytesIO(file.data)
+    if source.read(len(openraster.ZIP_SIGNATURE)) == openraster.ZIP_SIGNATURE:
+        source.close()
+        return openraster.merged(file)
+    source.seek(0)
+    return source
 
 
 def deep_heif(file: PictureFile) -> object:
@@ -69,7 +76,7 @@ def reading(path: PictureFile) -> Iterator[None]:
         raise _too_large(path) from None
     except UnidentifiedImageError:
         raise InputError(f"{path} is not a readable picture. Save it as PNG or JPEG.") from None
-    except (OSError, *_DAMAGE) as error:
+    except (OSError, *_DAMAGE, *openraster.ZIP_DAMAGE) as error:
         if isinstance(error, OSError) and error.strerror:
             raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
         raise InputError(f"{path} is damaged ({error}). Copy or save it again.") from None

@@ -1,0 +1,226 @@
+"""Generate on a document: its jobs, and their pictures, which are tried in place."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from PySide6.QtCore import QObject, Signal
+from PySide6.QtGui import QImage
+
+import calotype
+from calotype import ImageEvent, Request
+from calotype.errors import Message
+from calotype.images.blend import Box
+from calotype.system.arrays import Bytes
+from calotype_app.canvas import generating
+from calotype_app.canvas.document import Document, Layer
+from calotype_app.canvas.generating import SOFT_EDGE, Job, Scope, Task
+from calotype_app.canvas.raster import Raster
+from calotype_app.canvas.workbench import Workbench
+from calotype_app.core.messages import in_window_terms
+from calotype_app.core.pictures import to_qimage
+from calotype_app.core.services import Services
+from calotype_app.core.watched import Watched, watch_all
+from calotype_app.editor.editor import Editor
+from calotype_app.editor.model_status import ModelStatus
+from calotype_app.queue.jobs import JobNotes, Queue, QueuedJob
+from calotype_app.queue.runner import Runner
+
+
+@dataclass(frozen=True, eq=False)
+class Preview:
+    image: QImage
+    box: Box
+
+
+class Candidates(QObject):
+    """Those that are `offered` stand in the strip. All stay with their document."""
+
+    asked = Signal()
+
+    def __init__(
+        self, services: Services, bench: Workbench, editor: Editor, queue: Queue, runner: Runner
+    ) -> None:
+        super().__init__()
+        self.scope = Watched[Scope | None](None)  # it follows the document a moment later
+        self.verb = Watched(Task.GENERATE.value)
+        self.strengths = Watched[dict[Task, float]]({})  # those that the user has set
+        self.soft_edge = services.settings.remembered("soft_edge", SOFT_EDGE, _edge, int)
+        self.offered = Watched[tuple[Layer, ...]](())
+        self.shown = Watched[Layer | None](None)
+        self.preview = Watched[Preview | None](None)
+        self.peeking = Watched(False)  # at what lies below
+        self.awaited = Watched(0)  # pictures that are still to come for this document
+        self._bench, self._editor, self._queue, self._runner = bench, editor, queue, runner
+        self._messages, self._worker = services.messages, services.new_worker("candidates")
+        self._document: Document | None = None
+        self._masks: dict[int, Bytes | None] = {}  # by job, for its previews
+        self._follows = True  # each new one is shown, until the user turns to another
+        runner.keeps = self._keep_picture
+        runner.heard.connect(self._heard)
+        runner.progress.changed.connect(self._drop_preview)
+        queue.jobs.changed.connect(self._count)
+        bench.document.changed.connect(self._turn)
+        bench.committed.changed.connect(self._examine)
+        for source in (self.scope, self.strengths, self.soft_edge):
+            source.changed.connect(self._adapt_forecast)
+        watch_all(self._name_the_job, self.scope, editor.forecaster.facts)
+
+    def close(self, timeout: float) -> None:
+        self._worker.finish(timeout)
+
+    def job(self, scope: Scope, facts: ModelStatus) -> Job:
+        return Job(scope, facts, self.strengths.value.get(scope.task), self.soft_edge.value)
+
+    def set_strength(self, strength: float) -> None:
+        if scope := self.scope.value:
+            self.strengths.set(self.strengths.value | {scope.task: strength})
+
+    def generate(self, drafts: list[Request]) -> None:
+        def prepare() -> tuple[Job, list[Request], Bytes | None]:
+            self._editor.inputs.wait()
+            job = self.job(Scope.of(state), facts)
+            return job, *job.requests(state, drafts, notices.append)
+
+        def add(job: Job, requests: list[Request], mask: Bytes | None) -> None:
+            for notice in dict.fromkeys(notices):
+                self._messages.tell_also(in_window_terms(notice))
+            notes = JobNotes(document=document.id, box=list(job.box))
+            titles = (f"{job.verb}: {each.prompt}".removesuffix(": ") for each in requests)
+            jobs = self._queue.add(requests, (notes | {"title": title} for title in titles))
+            self._masks |= {each.id: mask for each in jobs}
+
+        assert self._document
+        document, state, facts = (
+            self._document,
+            self._document.state,
+            self._editor.forecaster.facts.value,
+        )
+        notices: list[Message] = []
+        self._follows = True
+        self._worker.submit(prepare, lambda found: add(*found))
+        self.asked.emit()
+
+    def again(self) -> None:
+        self._editor.generate(anew=True)
+
+    def show(self, candidate: Layer) -> None:
+        self._follows = False
+        self.preview.set(None)
+        self.shown.set(candidate)
+
+    def step(self, places: int) -> None:
+        if (offered := self.offered.value) and self.shown.value:
+            self.show(offered[(offered.index(self.shown.value) + places) % len(offered)])
+
+    def keep(self) -> None:
+        """As a layer. The rest are put away, and no more are made."""
+        if (chosen := self.shown.value) and self._document:
+            self._bench.apply(
+                f"Keep “{chosen.name}”",
+                lambda state: replace(
+                    state.with_layer(generating.kept(chosen)), selection=Raster()
+                ),
+            )
+            self.dismiss()
+
+    def reject(self) -> None:
+        """The one that is shown leaves the strip."""
+        if chosen := self.shown.value:
+            place = self.offered.value.index(chosen)
+            rest = tuple(each for each in self.offered.value if each is not chosen)
+            self._offer(rest, rest[min(place, len(rest) - 1)] if rest else None)
+
+    def dismiss(self) -> None:
+        self._runner.cancel({job.id for job in self._jobs()})
+        self.put_away()
+
+    def put_away(self) -> None:
+        self._offer((), None)
+
+    def offer_earlier(self) -> None:
+        if self._document and (known := self._document.candidates):
+            self._offer(known, known[-1])
+
+    def _offer(self, offered: tuple[Layer, ...], shown: Layer | None) -> None:
+        gone = [each for each in self.offered.value if each not in offered]
+        self.preview.set(None)
+        self.shown.set(None)
+        self.offered.set(offered)
+        self.shown.set(shown)
+        if self._document and gone:
+            self._document.retired.emit([t for each in gone for t in each.raster.tiles.values()])
+
+    def _jobs(self) -> list[QueuedJob]:
+        if self._document is None:
+            return []
+        own = self._document.id
+        return [job for job in self._queue.jobs.value if job.notes.get("document") == own]
+
+    def _count(self) -> None:
+        self._masks = {job: mask for job, mask in self._masks.items() if self._queue.find(job)}
+        self.awaited.set(sum(job.request.count for job in self._jobs() if not job.failure))
+
+    def _turn(self) -> None:
+        self.put_away()
+        self._document = self._bench.document.value
+        self._editor.on_canvas = self.generate if self._document else None
+        self._count()
+
+    def _examine(self) -> None:
+        if state := self._bench.committed.value:
+            self._worker.submit(partial(Scope.of, state), self.scope.set, key="scope")
+        else:
+            self._worker.forget("scope")
+            self.scope.set(None)
+
+    def _name_the_job(self) -> None:
+        scope, facts = self.scope.value, self._editor.forecaster.facts.value
+        self.verb.set(self.job(scope, facts).verb if scope else Task.GENERATE.value)
+
+    def _adapt_forecast(self) -> None:
+        scope = self.scope.value
+        self._editor.forecaster.adapt(
+            lambda draft, facts: self.job(scope, facts).stand_in(draft) if scope else draft
+        )
+
+    def _heard(self, job: QueuedJob, event: calotype.Event) -> None:
+        is_own = self._document is not None and job.notes.get("document") == self._document.id
+        is_wanted = is_own and self._follows and not self.shown.value and self._queue.find(job.id)
+        if is_wanted and isinstance(event, calotype.PreviewEvent):
+            pixels = event.pixels[..., :3]
+            if (mask := self._masks.get(job.id)) is not None:
+                pixels = np.dstack([pixels, generating.resized_mask(mask, pixels.shape[1::-1])])
+            self.preview.set(Preview(to_qimage(pixels), Box(*job.notes["box"])))
+
+    def _drop_preview(self) -> None:
+        if self._runner.progress.value is None:  # after a picture that is on its way, if any
+            shown = self.preview.value
+            self._worker.submit(
+                lambda: None,
+                lambda _: self.preview.set(None) if self.preview.value is shown else None,
+            )
+
+    def _keep_picture(self, job: QueuedJob, picture: ImageEvent) -> bool:
+        """If its document is not open, as after a restart, it goes to the gallery."""
+
+        def add(document: Document, candidate: Layer) -> None:
+            document.set_candidates((*document.candidates, candidate))
+            if document is self._document and is_wanted:
+                offered = tuple(
+                    x for x in (*self.offered.value, candidate) if x in document.candidates
+                )
+                stays = self.shown.value in offered and not self._follows
+                self._offer(offered, self.shown.value if stays else candidate)
+                self._follows = False
+
+        is_wanted = self._queue.find(job.id) is not None
+        if (document := self._bench.find(job.notes.get("document"))) is None:
+            return False
+        make = partial(generating.candidate, picture, Box(*job.notes["box"]), document.state.space)
+        self._worker.submit(make, partial(add, document))
+        return True
+
+
+def _edge(data: int) -> int:
+    return min(max(int(data), 0), generating.WIDEST_EDGE)

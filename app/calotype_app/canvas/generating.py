@@ -1,0 +1,213 @@
+"""The job that a canvas implies, as an ordinary request, and its picture as a layer."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from enum import Enum
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from calotype import ImageEvent, Request, images
+from calotype.errors import Message
+from calotype.images import Photo, Traits
+from calotype.images.blend import Box, opaque, softened
+from calotype.images.pixels import Size, to_bytes, to_floats
+from calotype.request import Control, rules
+from calotype.request.picture_data import PictureData, located
+from calotype.request.request import MAX_SIDE, MIN_SIDE
+from calotype.system.arrays import Bytes
+from calotype_app.canvas import edits
+from calotype_app.canvas.document import Layer, Space, State, new_id
+from calotype_app.canvas.raster import Raster, grown
+from calotype_app.editor.model_status import ModelStatus, keep_of
+
+LEAST_CONTEXT = 32  # pixels around the selection that the model sees too
+CONTEXT_SHARE = 0.25  # of the selection's longer side
+MOST_GIVEN = 2048**2  # pixels; no model paints more unless it is told to
+SOFT_EDGE, WIDEST_EDGE = 8, 256
+#: The engine has faded the new part in already, so a layer fades only where little is left of it.
+_ALPHA_GAIN = 4
+_NAME_CHARACTERS = 40
+
+
+class Task(Enum):
+    GENERATE = "Generate"
+    REFINE = "Refine"
+    REPAINT = "Repaint the selection"
+    FILL = "Fill the empty part"
+
+
+_STRENGTHS = {Task.REFINE: 0.5, Task.FILL: 0.9}  # a fill keeps a trace of the colours around it
+_INSTRUCTED = {Task.REFINE: "Edit by instruction", Task.REPAINT: "Edit the selection"}
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What a job would do, and where."""
+
+    task: Task
+    mask: Raster  # empty for the whole picture
+    frame: Box
+    is_blank: bool = False
+
+    @classmethod
+    def of(cls, state: State) -> Scope:
+        frame = state.frame
+        selected, holes = edits.clipped(state.selection, frame), state.holes()
+        is_blank = not edits.inverted(holes, frame)
+        if selected:
+            return cls(Task.REPAINT, selected, frame, is_blank)
+        if is_blank:
+            return cls(Task.GENERATE, Raster(), frame, is_blank)
+        return cls(Task.FILL if holes else Task.REFINE, holes, frame)
+
+
+@dataclass(frozen=True)
+class Job:
+    scope: Scope
+    facts: ModelStatus
+    strength: float | None = None  # None is what suits the task
+    soft_edge: int = SOFT_EDGE
+
+    @property
+    def is_instructed(self) -> bool:
+        can_edit = self.facts.heeds("references")
+        return can_edit and self.scope.task in _INSTRUCTED and not self.scope.is_blank
+
+    @property
+    def verb(self) -> str:
+        return _INSTRUCTED[self.scope.task] if self.is_instructed else self.scope.task.value
+
+    @property
+    def box(self) -> Box:
+        """What the model sees: the mask and its surroundings, as square as the frame allows."""
+        marked, frame = self.scope.mask.bounds, self.scope.frame
+        if marked is None:
+            return frame
+        marked = grown(marked, self.soft_edge).moved(-frame.left, -frame.top)
+        context = max(LEAST_CONTEXT, round(CONTEXT_SHARE * max(marked.size)))
+        square = marked.padded(context, frame.size).grown_to_shape((1, 1), frame.size)
+        return square.moved(frame.left, frame.top)
+
+    def stand_in(self, draft: Request) -> Request:
+        """With blank pictures of the right size, which is all that a forecast needs."""
+        blank = _white(self._given_size(draft))
+        return self._request(draft, blank, blank, lambda notice: None)
+
+    def requests(
+        self, state: State, drafts: list[Request], tell: Callable[[Message], object]
+    ) -> tuple[list[Request], Bytes | None]:
+        """Also the mask, with its soft edge, which may be smaller than the box."""
+        box, size, mask = self.box, self._given_size(drafts[0]), None
+        photo = Photo(state.flattened(box).values, Traits(state.space.traits.profile)).resized(size)
+        if self.scope.mask:
+            mask = resized_mask(self.scope.mask.read(box)[..., 0], size)
+        elif self.scope.task is Task.REFINE:
+            photo = opaque(photo)
+        picture = _data(photo, "the canvas")
+        marked = None if mask is None else _data(Photo(mask[..., None]), "the selection")
+        parts = {each: self._part_of(each) for draft in drafts for each in draft.controls}
+        drafts = [
+            replace(each, controls=tuple(map(parts.__getitem__, each.controls))) for each in drafts
+        ]
+        requests = [self._request(each, picture, marked, tell) for each in drafts]
+        if mask is not None:
+            mask = to_bytes(softened(to_floats(mask), self._edge(size)))
+        return requests, mask
+
+    def _request(
+        self,
+        draft: Request,
+        picture: PictureData,
+        mask: PictureData | None,
+        tell: Callable[[Message], object],
+    ) -> Request:
+        task, size = self.scope.task, self._working_size(draft)
+        plain = rules.edited(draft, rules.defaults(["image"]))  # and all that needs one
+        changes: dict[str, Any] = {"size": size}
+        if task is not Task.GENERATE:
+            usual = 1.0 if self.is_instructed or self.scope.is_blank else _STRENGTHS.get(task)
+            strength = usual if self.strength is None else self.strength
+            changes |= {"image": picture, "strength": strength}
+        if self.scope.mask:
+            edge = self._edge(self._given_size(draft))
+            changes |= {"mask": mask, "only_masked": True, "mask_blur": edge}
+        if self.is_instructed:
+            changes["references"] = (picture, *draft.references)
+        return rules.edited(plain, changes, tell=tell)
+
+    def _working_size(self, draft: Request) -> Size | None:
+        """The chosen size's area, or else the model's own, in the shape of the box."""
+        if (model := self.facts.description) is None:
+            return draft.size
+        own, multiple = model.defaults.size**2, model.size_multiple
+        area, shape = math.prod(draft.size) if draft.size else own, self.box.size
+        if not (draft.size or self.scope.mask) and 0.75 * own <= math.prod(shape) <= 2.25 * own:
+            area = math.prod(shape)
+        scale, least = math.sqrt(area / math.prod(shape)), max(MIN_SIDE, multiple)
+        width, height = (round(side * scale / multiple) * multiple for side in shape)
+        return min(max(width, least), MAX_SIDE), min(max(height, least), MAX_SIDE)
+
+    def _given_size(self, draft: Request) -> Size:
+        width, height = self.box.size
+        if not self.scope.mask and (size := self._working_size(draft)):
+            return size  # or the engine would crop it to that shape
+        most = max(MOST_GIVEN, math.prod(draft.size or (1,)))
+        scale = min(math.sqrt(most / (width * height)), 1)
+        return max(round(width * scale), 1), max(round(height * scale), 1)
+
+    def _edge(self, given: Size) -> int:
+        return math.ceil(self.soft_edge * given[0] / self.box.size[0])
+
+    def _part_of(self, control: Control) -> Control:
+        """A control's picture lies over the whole canvas, of which the model sees the box."""
+        frame, box = self.scope.frame, self.box
+        if box == frame or keep_of(control, self.facts.control(control).kind) == "style":
+            return control
+        photo = images.load_photo(located(control.picture))
+        scale = min(photo.size[0] / frame.size[0], photo.size[1] / frame.size[1])
+        spare = np.tile(np.array(photo.size) - np.array(frame.size) * scale, 2) / 2
+        edges = np.array(box.moved(-frame.left, -frame.top)) * scale + spare
+        part = Box(*map(math.floor, edges[:2]), *map(math.ceil, edges[2:])).padded(0, photo.size)
+        cut = Photo(photo.values[part.slices], Traits(photo.traits.profile))
+        return replace(control, picture=_data(cut, "the control's picture"))
+
+
+def candidate(picture: ImageEvent, box: Box, space: Space) -> Layer:
+    """Transparent wherever the job's mask and its soft edge did not reach."""
+    request, photo = picture.request, picture.photo
+    values = np.array(space.values_of(photo.resized(box.size)))
+    if request.mask is not None:
+        mask = images.load_photo(located(request.mask)).values[..., 0]
+        soft = softened(to_floats(mask), request.mask_blur or 0)
+        alpha = resized_mask(to_bytes(soft * _ALPHA_GAIN), box.size)
+        values[..., -1] = np.minimum(values[..., -1], space.stored(to_floats(alpha)))
+        values *= values[..., -1:] > 0
+    name = " ".join(request.prompt.split())[:_NAME_CHARACTERS] or f"Seed {picture.seed}"
+    return Layer(name, Raster.of(values, box.left, box.top), fields=dict(picture.metadata))
+
+
+def kept(candidate: Layer) -> Layer:
+    """With an id of its own, since the candidate stays one."""
+    return replace(candidate, id=new_id())
+
+
+def resized_mask(mask: Bytes, size: tuple[int, ...]) -> Bytes:
+    import cv2
+
+    how = cv2.INTER_AREA if size[0] < mask.shape[1] else cv2.INTER_LINEAR
+    return np.asarray(cv2.resize(mask, size, interpolation=how), np.uint8)
+
+
+def _data(photo: Photo, name: str) -> PictureData:
+    suffix = ".tif" if photo.values.dtype.kind == "f" else ".png"
+    return PictureData(b"".join(images.encoded(photo, suffix, {})), name)
+
+
+@lru_cache(4)
+def _white(size: Size) -> PictureData:
+    return _data(Photo(np.full((size[1], size[0], 1), 255, np.uint8)), "the canvas")

@@ -1,0 +1,227 @@
+"""Saving as the user works: changed tiles go to a journal at once, and the file follows in pauses.
+
+The journal holds the latest of every tile that has changed since the document was opened. So it can
+be laid over any version of the file that was written since.
+"""
+
+import json
+import sqlite3
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from itertools import chain, count
+from pathlib import Path
+
+from PySide6.QtCore import QObject, QTimer, Signal
+
+from calotype import InputError
+from calotype.images.openraster import SUFFIX
+from calotype.system.files import Stamp, data_folder, replacing, stamp_of
+from calotype_app.canvas import openraster
+from calotype_app.canvas.document import Document, Snapshot, Space, new_id
+from calotype_app.canvas.raster import Raster, Shelf, Tile
+from calotype_app.core.messages import Messages
+from calotype_app.core.worker import SerialWorker
+
+JOURNAL_MS = 300
+PAUSE_MS = 1500
+WRITING_SHARE = 0.2  # of the time, at most, goes to writing a large file again and again
+_NAME_CHARACTERS = 56
+_TABLES = """
+    CREATE TABLE IF NOT EXISTS head (one PRIMARY KEY, json);
+    CREATE TABLE IF NOT EXISTS tiles (raster, x, y, data, PRIMARY KEY (raster, x, y));
+"""
+
+
+def journal_folder() -> Path:
+    return data_folder() / "documents"
+
+
+def free_path(folder: Path, name: str) -> Path:
+    stem = name[:_NAME_CHARACTERS]
+    names = chain([stem], (f"{stem}-{number}" for number in count(2)))
+    return next(path for name in names if not (path := folder / f"{name}{SUFFIX}").exists())
+
+
+class Journal:
+    """For one thread."""
+
+    def __init__(self, base: Snapshot | None) -> None:
+        """`base` is what the document's file holds, if it has one."""
+        self.path = journal_folder() / f"{new_id()}.sqlite"
+        self._last, self._is_whole = base, base is None
+
+    def note(self, snapshot: Snapshot, file: Path) -> None:
+        old, new = self._last.rasters() if self._last else {}, snapshot.rasters()
+        pairs = ((name, old.get(name, Raster()), new.get(name, Raster())) for name in old | new)
+        rows = (
+            (name, *cell, tile.packed() if (tile := now.tiles.get(cell)) else None)
+            for name, before, now in pairs
+            for cell in now.differences(before)
+        )
+        head = openraster.manifest_of(snapshot) | {"file": str(file), "whole": self._is_whole}
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with closing(sqlite3.connect(self.path)) as database:
+            database.executescript(_TABLES)
+            with database:
+                database.executemany("REPLACE INTO tiles VALUES (?, ?, ?, ?)", rows)
+                database.execute("REPLACE INTO head VALUES (1, ?)", [json.dumps(head)])
+        self._last = snapshot
+
+    def forget(self, saved: Snapshot, *, has_file: bool) -> None:
+        """Unless it has gone further than what is saved."""
+        if saved == self._last:
+            self.path.unlink(missing_ok=True)
+            self._last, self._is_whole = saved if has_file else None, not has_file
+
+
+def recover(journal: Path, folder: Path) -> Path | None:
+    """Writes the document that a journal was left from. None if nothing had reached it."""
+
+    def raster(name: str, space: Space) -> Raster:
+        rows = database.execute("SELECT x, y, data FROM tiles WHERE raster = ?", [name])
+        form = space.dtype, space.channels
+        tiles = {(x, y): data and Tile.unpacked(data, *form) for x, y, data in rows}
+        return known.get(name, Raster()).changed(tiles)
+
+    file = None
+    try:
+        with closing(sqlite3.connect(journal)) as database:
+            database.executescript(_TABLES)
+            for (text,) in database.execute("SELECT json FROM head").fetchall():
+                head = json.loads(text)
+                last = Path(head["file"])
+                places = chain([last], folder.rglob(f"*{SUFFIX}"))
+                file = next((at for at in places if openraster.id_of(at) == head["id"]), None)
+                if file is None and not head["whole"]:
+                    raise InputError(f"{last} is gone or has changed.")
+                known = openraster.read(file)[0].rasters() if file and not head["whole"] else {}
+                file = file or free_path(folder, last.stem)
+                with replacing(file) as output:
+                    openraster.write(openraster.from_manifest(head, raster), output)
+    except (InputError, OSError, sqlite3.Error, ValueError, LookupError, RuntimeError) as error:
+        raise InputError(
+            f"The last changes to a document cannot be recovered, and stay in {journal}. {error}"
+        ) from None
+    journal.unlink()
+    return file
+
+
+class Autosave(QObject):
+    """A document gets its file with its first change. One that another program changes is kept."""
+
+    written = Signal()
+
+    def __init__(
+        self,
+        document: Document,
+        file: Path | None,
+        folder: Callable[[], Path],
+        workers: tuple[SerialWorker, SerialWorker],
+        messages: Messages,
+        is_held: Callable[[Path], bool],
+    ) -> None:
+        """While `is_held`, a job needs the file as it is, and only the journal is written."""
+        super().__init__()
+        self.file = file
+        self._document, self._folder, self._is_held = document, folder, is_held
+        (self._quick, self._slow), self._messages = workers, messages
+        self._noted = self._saved = document.snapshot()
+        self._journal = Journal(self._saved if file else None)
+        self._aim = file or free_path(folder(), document.name)
+        #: Only the slow worker changes these two.
+        self._on_disk = (file, self._saved) if file else None
+        self._stamp: Stamp | None = stamp_of(file) if file else None
+        self._shelf: Shelf | None = None
+        self._seconds, self._writes = 0.0, 0
+        self._soon = QTimer(self, singleShot=True, interval=JOURNAL_MS)
+        self._soon.timeout.connect(self._note)
+        self._pause = QTimer(self, singleShot=True)
+        self._pause.timeout.connect(self._paused)
+        document.changed.connect(self._changed)
+        document.retired.connect(self.shelve)
+
+    @property
+    def pending(self) -> bool:
+        return self._soon.isActive()
+
+    @property
+    def is_saved(self) -> bool:
+        return self._document.snapshot() == self._saved
+
+    @property
+    def is_current(self) -> bool:
+        """Whether its file is still the one that it read or wrote."""
+        return self.file is not None and (self._writes > 0 or stamp_of(self.file) == self._stamp)
+
+    def save(self, done: Callable[[], object] = lambda: None) -> None:
+        def write() -> Path:
+            self._quick.flush()  # the journal must never be behind the file
+            return self._write(snapshot)
+
+        def finish(file: Path | None) -> None:
+            is_new = file is not None and (file, snapshot) != (self.file, self._saved)
+            self.file, self._saved = file, snapshot
+            self._messages.withdraw(self)
+            self._quick.submit(lambda: self._journal.forget(snapshot, has_file=file is not None))
+            if is_new:
+                self.written.emit()
+            done()
+
+        self._pause.stop()
+        self._note()
+        snapshot = self._document.snapshot()
+        if self.is_saved and not self._writes:
+            finish(self.file)
+        else:
+            self._writes += 1
+            self._slow.submit(write, finish, self._failed)
+            self._slow.submit(lambda: None, self._count_down)
+
+    def _count_down(self, _: None) -> None:
+        self._writes -= 1
+
+    def shelve(self, tiles: list[Tile]) -> None:
+        def work() -> None:
+            with suppress(OSError):  # then they stay in memory
+                self._shelf = self._shelf or Shelf()
+                for tile in tiles:
+                    tile.shelve(self._shelf)
+
+        self._quick.submit(work)
+
+    def _changed(self) -> None:
+        if not self._soon.isActive():
+            self._soon.start()
+        self._pause.start(max(PAUSE_MS, round(1000 * self._seconds / WRITING_SHARE)))
+
+    def _note(self) -> None:
+        self._soon.stop()
+        if (snapshot := self._document.snapshot()) != self._noted:
+            self._noted = snapshot
+            self._quick.submit(
+                lambda: self._journal.note(snapshot, self._aim), failed=self._failed, key=self
+            )
+
+    def _paused(self) -> None:
+        if self._writes or (self.file and self._is_held(self.file)):
+            self._pause.start()
+        else:
+            self.save()
+
+    def _write(self, snapshot: Snapshot) -> Path:
+        began, file, earlier = time.monotonic(), self._aim, self._on_disk
+        stamp = stamp_of(file)
+        if stamp != self._stamp or stamp is None:
+            folder = file.parent if stamp and earlier else self._folder()
+            file, earlier = free_path(folder, file.stem), None
+        if earlier is None or earlier[1] != snapshot:
+            with replacing(file) as output:
+                openraster.write(snapshot, output, earlier)
+            self._seconds = time.monotonic() - began
+        self._aim, self._stamp, self._on_disk = file, stamp_of(file), (file, snapshot)
+        return file
+
+    def _failed(self, error: BaseException) -> None:
+        sequel = "The document is not saved, and the next change tries again."
+        self._messages.fail(error, sequel=sequel, topic=self)

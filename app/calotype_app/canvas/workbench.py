@@ -1,0 +1,324 @@
+"""Which document is on the canvas, how one begins and ends, and the way to change it."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from PySide6.QtCore import QObject, Signal
+from PySide6.QtGui import QImage
+
+from calotype import InputError, Request, images, provenance
+from calotype.images import Photo
+from calotype.images.blend import Box
+from calotype.images.openraster import SUFFIX
+from calotype.request.picture_data import located
+from calotype_app.canvas import openraster, saving
+from calotype_app.canvas.document import Document, Layer, Snapshot, Space, State
+from calotype_app.canvas.raster import Raster
+from calotype_app.canvas.saving import Autosave
+from calotype_app.canvas.viewer import Viewer, ViewState
+from calotype_app.core import pictures
+from calotype_app.core.services import Services
+from calotype_app.core.watched import Watched
+from calotype_app.queue.jobs import Queue
+
+LOOK = "hand"  # the tool that changes nothing
+PASTED_SHARE = 0.8  # of the canvas, at most
+Edit = Callable[[State], State]
+_Loaded = tuple[Snapshot, bool, list[str]]  # as `openraster.read` gives it
+
+
+class Workbench(QObject):
+    """The document that was left last keeps its history, as do those that wait for a job."""
+
+    saved = Signal(object)  # a document's Path
+
+    def __init__(
+        self, services: Services, viewer: Viewer, queue: Queue, folder: Watched[Path]
+    ) -> None:
+        super().__init__()
+        self.document = Watched[Document | None](None)
+        self.committed = Watched[State | None](None)  # that document's, after each step
+        self.tool = Watched(LOOK)
+        self.colour = Watched((250, 204, 21))  # of the brush, in sRGB
+        self.working = Watched(False)  # an edit is being computed, and the pointer must wait
+        self.blank_size: Callable[[], tuple[int, int]] = lambda: (1024, 1024)
+        self._messages, self._writer = services.messages, services.writer
+        self._viewer, self._queue, self._folder = viewer, queue, folder
+        self._worker = services.new_worker("canvas")
+        self._savers = services.new_worker("journal"), services.new_worker("documents")
+        self._open: dict[Document, Autosave] = {}
+        self._edits: deque[tuple[Document, str, Edit, bool]] = deque()
+        viewer.view.changed.connect(self._leave_if_replaced)
+        viewer.browsed.connect(self._leave_if_replaced)
+        viewer.browsed.connect(lambda: self._worker.forget("open"))
+
+    @property
+    def pending(self) -> bool:
+        return any(each.pending for each in self._open.values())
+
+    @property
+    def file(self) -> Path | None:
+        return self._open[self.document.value].file if self.document.value else None
+
+    def find(self, document_id: str | None) -> Document | None:
+        return next((each for each in reversed(self._open) if each.id == document_id), None)
+
+    def start(self) -> None:
+        """Finishes the saving that a crash cut short, and goes on with that document."""
+
+        def recover(journal: Path) -> None:
+            self._savers[1].submit(lambda: saving.recover(journal, self._folder.value), recovered)
+
+        def recovered(file: Path | None) -> None:
+            if file:
+                self.saved.emit(file)
+                self._messages.tell_also(f"The last changes to {file.name} are recovered.")
+                if self.document.value is None:
+                    self.open(file)
+
+        for journal in sorted(saving.journal_folder().glob("*.sqlite"), key=_modified):
+            recover(journal)
+
+    def close(self, timeout: float) -> None:
+        """What takes longer is in the journal."""
+        self._worker.finish(timeout)
+        for autosave in self._open.values():
+            autosave.save()
+        for worker in (*self._savers, self._savers[0]):
+            worker.finish(timeout)
+
+    def take(self, tool: str) -> None:
+        """Begins a document from the picture that is shown, or a blank one."""
+        view = self._viewer.view.value
+        if self.document.value or tool == LOOK:
+            self.tool.set(tool)
+        elif self._viewer.path:
+            self.open(self._viewer.path, tool)
+        elif view:
+            self._messages.confirm("The picture is not finished yet.")
+        else:
+            self.begin_blank(tool=tool)
+
+    def begin_blank(self, tool: str = "brush") -> None:
+        self._worker.forget("open")
+        frame = Box(0, 0, *self.blank_size())
+        self._begin((Snapshot(State(Space(), frame)), False, []), None, tool)
+
+    def open(
+        self,
+        path: Path,
+        tool: str = "move",
+        marked: Request | None = None,
+        then: Callable[[], object] = lambda: None,
+    ) -> None:
+        """The mask and the margins of `marked` become its selection and its frame."""
+
+        def begin(loaded: _Loaded) -> None:
+            self._begin(loaded, path, tool)
+            then()
+
+        def load() -> _Loaded:
+            self._writer.flush()  # a picture that was pasted just now
+            return openraster.read(path) if is_document(path) else _from_picture(path, marked)
+
+        kept = (each for each, at in self._open.items() if at.file == path and at.is_current)
+        if document := next(kept, None):
+            self._show(document, tool)
+            then()
+        else:
+            self._worker.submit(load, begin, key="open")
+
+    def add_pictures(self, paths: Sequence[Path]) -> None:
+        """Each as a layer, in the middle."""
+
+        def add(path: Path) -> None:
+            def edit(state: State) -> State:
+                self._writer.flush()
+                photo, notices = images.load_photo_with_notices(path)
+                for notice in notices:
+                    self._worker.post(self._messages.tell_also, notice)
+                name = "Pasted" if path.stem.startswith("pasted-") else path.stem
+                raster = _centred(photo, state)
+                return state.with_layer(Layer(name, raster, fields=images.all_fields(path)))
+
+            self.compute("Add a picture", edit)
+
+        for path in paths:
+            add(path)
+            self.tool.set("move")
+
+    def leave(self) -> None:
+        """Back to looking at the picture."""
+        self.once_saved(lambda: self._show(None, LOOK))
+
+    def once_saved(self, run: Callable[[], object]) -> None:
+        """For what acts on the picture's file. The viewer then holds that file as it is now."""
+
+        def read() -> None:
+            if file := autosave.file:
+                self._worker.submit(lambda: ViewState.of(pictures.open_picture(file)), present)
+            else:
+                run()
+
+        def present(view: ViewState) -> None:
+            if self.document.value is document:
+                self._viewer.present(view)
+                run()
+
+        if document := self.document.value:
+            autosave = self._open[document]
+            autosave.save(read)
+        else:
+            run()
+
+    def apply(self, name: str, edit: Edit, *, merges: bool = False) -> None:
+        """One step of history, for an edit that takes no time."""
+        if self.working.value:
+            self.compute(name, edit, merges=merges)
+        elif document := self.document.value:
+            self._commit(document, name, edit(document.state), merges)
+
+    def compute(self, name: str, edit: Edit, *, merges: bool = False) -> None:
+        """As `apply`, in the background. Edits take effect in the order in which they came."""
+        if document := self.document.value:
+            self._edits.append((document, name, edit, merges))
+            if not self.working.value:
+                self._compute_next()
+
+    def _compute_next(self) -> None:
+        def done(new: State) -> None:
+            if document.committed is start:  # or else it is done again, on what Undo has left
+                self._edits.popleft()
+                self._commit(document, name, new, merges)
+            self._compute_next()
+
+        def failed(error: BaseException) -> None:
+            self._edits.popleft()
+            self._messages.fail(error, topic=self)
+            self._compute_next()
+
+        self.working.set(bool(self._edits))
+        if self._edits:
+            document, name, edit, merges = self._edits[0]
+            start = document.committed
+            self._worker.submit(lambda: edit(start), done, failed)
+
+    def _commit(self, document: Document, name: str, state: State, merges: bool) -> None:
+        try:
+            document.commit(name, state, merges=merges)
+        except InputError as error:
+            self._messages.fail(error, topic=self)
+        else:
+            self._messages.withdraw(self)
+
+    def _begin(self, loaded: _Loaded, path: Path | None, tool: str) -> None:
+        snapshot, is_own, notices = loaded
+        document = Document(snapshot, path.stem if path else "canvas", path)
+        autosave = self._open[document] = Autosave(
+            document,
+            path if is_own else None,
+            lambda: self._folder.value,
+            self._savers,
+            self._messages,
+            lambda file: any(job.request.image == str(file) for job in self._queue.jobs.value),
+        )
+        document.stepped.connect(self._note_state)
+        autosave.written.connect(lambda: self._written(document))
+        self._show(document, tool)
+        for notice in notices:
+            self._messages.tell_also(notice)
+
+    def _show(self, document: Document | None, tool: str) -> None:
+        left = self.document.value
+        if left and left is not document:
+            self._open[left].save(self._drop_idle)
+            self._open[left] = self._open.pop(left)  # the latest is last
+        self.document.set(None)
+        self._note_state()
+        if document:
+            self._viewer.following = False
+            self._name_in_viewer(self._open[document].file or document.source)
+        self.document.set(document)
+        self.tool.set(tool)
+        self._note_state()
+
+    def _note_state(self) -> None:
+        self.committed.set(self.document.value.committed if self.document.value else None)
+
+    def _drop_idle(self) -> None:
+        awaited = {job.notes.get("document") for job in self._queue.jobs.value}
+        for each in [each for each in self._open if each is not self.document.value][:-1]:
+            if self._open[each].is_saved and each.id not in awaited:
+                self._open.pop(each).deleteLater()
+                each.deleteLater()
+
+    def _written(self, document: Document) -> None:
+        if autosave := self._open.get(document):
+            if document is self.document.value:
+                self._name_in_viewer(autosave.file)
+            elif autosave.file == self._viewer.path:
+                self._viewer.open(autosave.file)
+            self.saved.emit(autosave.file)
+
+    def _name_in_viewer(self, path: Path | None) -> None:
+        """So that the gallery and the commands know which picture this is."""
+        view = self._viewer.view.value
+        if path is None:
+            self._viewer.present(None)
+        else:
+            self._viewer.present(
+                replace(view or ViewState(QImage()), path=path, before=None, size=None)
+            )
+
+    def _leave_if_replaced(self) -> None:
+        if document := self.document.value:
+            view = self._viewer.view.value
+            is_other = view is not None and (view.path is None or view.before is not None)
+            if is_other or self._viewer.path != (self.file or document.source):
+                self._show(None, LOOK)
+
+
+def is_document(path: Path) -> bool:
+    return path.suffix.lower() == SUFFIX
+
+
+def _modified(path: Path) -> float:
+    return path.stat().st_mtime
+
+
+def _from_picture(path: Path, marked: Request | None) -> _Loaded:
+    photo, notices = images.load_photo_with_notices(path)
+    space, fields = Space.of(photo), images.all_fields(path)
+    layer = Layer("Picture", space.raster_of(photo), fields=fields)
+    left, top, right, bottom = (marked and marked.extend) or (0, 0, 0, 0)
+    frame = Box(-left, -top, photo.size[0] + right, photo.size[1] + bottom)
+    state = State(space, frame).with_layer(layer)
+    if marked and marked.mask:
+        amounts = images.read_mask(located(marked.mask), path).amounts
+        state = replace(
+            state, selection=Raster.of(Photo(amounts[..., None]).fitted(photo.size).values)
+        )
+    try:
+        state.check()
+    except InputError as error:
+        raise InputError(f"{path} is too large to work on. {error}") from None
+    settings = pictures.settings_of(path)
+    if settings and settings.request:  # no seed makes the picture again once it is worked on
+        record = {**settings.request, "seed": None}
+        fields = fields | provenance.text_fields(replace(settings, seed=None, request=record))
+    return Snapshot(state, fields=fields), False, notices
+
+
+def _centred(photo: Photo, state: State) -> Raster:
+    """Reduced if it would not fit, unless it has the canvas's own size."""
+    frame = state.frame
+    scale = min(frame.size[0] / photo.size[0], frame.size[1] / photo.size[1])
+    if scale < 1:
+        width, height = (max(round(side * scale * PASTED_SHARE), 1) for side in photo.size)
+        photo = photo.resized((width, height))
+    left, top = (
+        (a + b - side) // 2 for a, b, side in zip(frame[:2], frame[2:], photo.size, strict=True)
+    )
+    return state.space.raster_of(photo, left, top)
