@@ -163,7 +163,6 @@ class EditorCommands:
         self.open_model = add("Open a model or LoRA…", self._open_model, "Ctrl+Shift+O")
         add("Rescan the model folders", session.editor.library.scan, "F5")
         add = partial(add_command, commands.settings_section)
-        add("Go to the prompt", composer.prompt.setFocus, "Ctrl+T")
         add("Earlier prompts…", composer.show_history, "Ctrl+Shift+T")
         add("Improve the prompt", session.editor.writer.improve, "Ctrl+Shift+P")
         add("Describe the picture", composer.writing.describe_shown)

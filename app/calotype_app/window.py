@@ -139,6 +139,7 @@ class MainWindow(QMainWindow):
 
     def _add_commands(self) -> None:
         add = partial(add_command, self.commands.focus_section)
+        add("Go to the prompt", self._write, "Ctrl+T")
         add("Search the gallery", self._search, "Ctrl+F")
         add("Go to the next pane", self._focus_next_pane, "F6")
         stacks = add_command(self.commands.thumbnail_menu, "Stack descendants", self._toggle_stacks)
@@ -151,6 +152,7 @@ class MainWindow(QMainWindow):
         }
         self.commands.focus_section.menu.insertSeparator(self.commands.focus_section.end)
         self.panes = Panes(self, self.session, self.commands.focus_section, panes, self._show_alone)
+        self.panes.emptied.connect(self.canvas.setFocus)
         self.status.add_tools(self.panes.toolbar())
 
     def _toggle_stacks(self) -> None:

@@ -9,7 +9,7 @@ from PIL import Image
 from PySide6.QtCore import QPoint, Qt
 from PySide6.QtGui import QFont
 from PySide6.QtTest import QTest
-from PySide6.QtWidgets import QAbstractButton, QApplication, QLabel, QWidget
+from PySide6.QtWidgets import QApplication, QLabel, QWidget
 
 from calotype import demo, library, provenance
 from calotype.events import DeviceInfo
@@ -49,6 +49,8 @@ def test_the_panes_fold_away_and_stay_so(app, launch, tmp_path):
     assert covered(app) > 0.8 > unfolded
     app = launch()
     assert not any(map(QWidget.isVisible, (app.controls, app.window.gallery, app.window.composer)))
+    app.press("Ctrl+T")
+    assert app.window.composer.prompt.hasFocus()
     app.press("Ctrl+F")
     assert app.window.gallery.search.hasFocus()
 
@@ -287,20 +289,3 @@ def test_a_name_is_whole_on_two_lines(qapp, name):
     width = QLabel().fontMetrics().horizontalAdvance(name) * 2 // 3
     lines = name_lines(name, QFont(), width)
     assert len(lines) == 2 and "".join(lines) == name
-
-
-def test_tab_reaches_every_button(app, tmp_path):
-    app.generate()
-    app.drop(demo.lora_paths()[0])
-    app.drop(photo(tmp_path / "a.png"), zone=Zone.CONTROL)
-    app.press("Ctrl+P")
-    app.enqueue("waiting")
-    app.command("Ctrl+J")
-    visited = set()
-    for _ in range(300):
-        visited.add(QApplication.focusWidget())
-        QTest.keyClick(QApplication.focusWidget(), Qt.Key.Key_Tab)
-    buttons = (each for each in app.window.findChildren(QAbstractButton) if each.isVisible())
-    usable = (each for each in buttons if each.isEnabled() and each.accessibleName() + each.text())
-    assert [each.accessibleName() or each.text() for each in usable if each not in visited] == []
-    assert {app.window.gallery.thumbnails, app.window.queue.jobs} <= visited

@@ -58,6 +58,8 @@ def assert_whole(request, stored):
         return Path(value).absolute() if str(value).endswith(".png") else value
 
     found = request.to_dict() | {"old_prompt_rules": False}  # which none of them had on
+    for control in found["controls"]:  # the thresholds that it then always had
+        assert (control.pop("low"), control.pop("high")) == (100, 200)
     assert plain({name: found[name] for name in stored}) == plain(stored)
 
 
@@ -107,7 +109,7 @@ def test_the_windows_settings_queue_and_stars_open_whole(launch):  # noqa: F811
             assert (job.made, bool(job.failure)) == (stored["made"], bool(stored["failure"]))
             assert job.notes.get("title") == stored["notes"].get("title")
 
-        listed = session.gallery.found.value.pictures
+        listed = session.gallery.found.value.by_name.values()
         starred = {each.name for each in listed if session.gallery.is_starred(each)}
         assert (len(listed), starred) == (len(PICTURES), {"plain.png", "Best/redrawn.png"})
     editor.presets.apply("Café 猫")

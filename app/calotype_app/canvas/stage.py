@@ -2,11 +2,10 @@
 
 from functools import partial
 
-from PySide6.QtCore import QSize
 from PySide6.QtGui import QAction, QResizeEvent
 from PySide6.QtWidgets import QFrame, QMenu, QSizePolicy, QStackedWidget, QWidget
 
-from calotype import demo
+from calotype_app.canvas.blank import Blank
 from calotype_app.canvas.commands import CanvasCommands
 from calotype_app.canvas.layers_panel import LayersPanel
 from calotype_app.canvas.painting_tools import deselect
@@ -19,7 +18,6 @@ from calotype_app.core.widgets.basics import (
     Button,
     ElidedLabel,
     IconButton,
-    Label,
     column,
     describe,
     frame,
@@ -29,47 +27,13 @@ from calotype_app.core.widgets.basics import (
 )
 from calotype_app.core.widgets.dialogs import drag_files
 from calotype_app.core.widgets.picture_view import PictureView
-from calotype_app.core.widgets.theme import Logo
 from calotype_app.editor.chips import Chip
 from calotype_app.editor.composer import Composer
 from calotype_app.gallery.info_panel import changes, facts_of
 from calotype_app.session import Session
 
-ROOMY = QSize(600, 260)  # for all of the blank page
 ROOMY_WIDTH = 520
 BAR_HEIGHT = 38
-
-
-class Blank(QWidget):
-    """Stands in for the canvas until there is a picture."""
-
-    def __init__(self, session: Session) -> None:
-        super().__init__()
-        self.examples = [
-            Button(prompt, partial(self._try, session, prompt), "chip")
-            for prompt in demo.EXAMPLE_PROMPTS[:4]
-        ]
-        lines = (row(None, *self.examples[n : n + 2], None, spacing=6) for n in (0, 2))
-        examples = frame(column(*lines, spacing=6, margins=(0, 12, 0, 0)))
-        self._logo = Logo(56)
-        title = Label("Describe a picture, then press Generate", "subtitle")
-        hint = Label("Or drop a picture, a model or a LoRA on this window.", "muted")
-        centred = (row(None, each, None) for each in (self._logo, title, hint))
-        self.setLayout(column(None, *centred, examples, None))
-        self.setMinimumSize(1, 1)
-        session.editor.forecaster.facts.watch(
-            lambda facts: examples.setVisible(bool(facts.description and facts.description.is_demo))
-        )
-
-    def resizeEvent(self, event: QResizeEvent) -> None:
-        self._logo.setVisible(self.height() >= ROOMY.height())
-        for example in self.examples[1::2]:
-            example.setVisible(self.width() >= ROOMY.width())
-
-    @staticmethod
-    def _try(session: Session, prompt: str) -> None:
-        session.draft.edit(prompt=prompt)
-        session.editor.generate()
 
 
 class CentrePane(QFrame):

@@ -174,7 +174,7 @@ class InfoPanel(QFrame):
         self.values: dict[str, Label] = {}
         self.reuse: dict[str, IconButton] = {}
         self.inputs: dict[str, FlowLayout] = {}
-        self.setMinimumHeight(110)
+        self.setMinimumHeight(64)
         self.title = Label(tone="heading")
         reuse_all = commands.pictures.reuse
         self.reuse_all = Button(

@@ -372,7 +372,7 @@ class _CardPainter(QStyledItemDelegate):
         text.setTop(text.top() + paint_name(painter, text, card.title))
         painter.setFont(theme.small(option.font))
         painter.setPen(QColor(colours.muted))
-        painter.drawText(text, "Built in" if card.is_built_in else family_title(card.entry.family))
+        painter.drawText(text, "Built in" if card.is_built_in else card.entry.made_for)
         if is_current or option.state & QStyle.StateFlag.State_HasFocus:
             painter.strokePath(outline, QPen(QColor(colours.accent), 4 if is_current else 2))
         painter.restore()
