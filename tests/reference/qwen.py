@@ -100,7 +100,7 @@ def generate(case, tokenizer):
     pipe.set_progress_bar_config(disable=True)
     job = {
         "prompt": case.prompt,
-        "negative_prompt": case.negative,
+        "negative_prompt": case.negative or " ",  # as its makers have it
         "true_cfg_scale": case.cfg,
         "width": case.size[0],
         "height": case.size[1],

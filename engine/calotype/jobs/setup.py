@@ -22,6 +22,7 @@ from calotype.models.sizes import at_own_area, is_small
 from calotype.prompts.tags import Prompts
 from calotype.prompts.templates import styled
 from calotype.request import AS_REFERENCE, OPTIONS, Request, rules
+from calotype.request.request import Control, UsualStrength
 from calotype.sampling.trajectory import NOISY_SAMPLERS, SDE_SAMPLERS, uses_tree
 
 
@@ -85,6 +86,7 @@ def set_up(asked: Request, models: ModelCache) -> Setup:
     shown = [(control, made) for control, made in pairs if control.file == AS_REFERENCE]
     references = EncodeReferences(request, model, shown)
     positive, negative, own = prepared.prompts
+    negative = negative or (model.empty_negative if request.like == "calotype" else "")
     regions = RegionMasks(request) if request.regions else None
     regional = regions.prompts(positive, own) if regions else ()
     prompts = Prompts(
@@ -104,6 +106,10 @@ def with_defaults(request: Request, model: Model) -> Request:
     def given(value: float | None, default: float | None) -> float | None:
         return default if value is None or default is None else value
 
+    def with_strength(control: Control) -> Control:
+        is_open = isinstance(control.strength, UsualStrength) and control.file != AS_REFERENCE
+        return replace(control, strength=defaults.control_strength) if is_open else control
+
     defaults = model.defaults
     # LCM models were distilled on evenly spaced timesteps.
     schedule = "simple" if request.sampler == "lcm" else defaults.schedule
@@ -115,6 +121,7 @@ def with_defaults(request: Request, model: Model) -> Request:
         cfg=given(request.cfg, defaults.cfg),
         guidance=given(request.guidance, defaults.guidance),
         cfg_norm=True if request.cfg_norm is None and norms else request.cfg_norm,
+        controls=tuple(map(with_strength, request.controls)),
         sampler=request.sampler or defaults.sampler,
         schedule=request.schedule or schedule,
         clip_skip=defaults.clip_skip and (request.clip_skip or defaults.clip_skip),

@@ -26,6 +26,7 @@ from calotype.runtime import Stage
 from calotype.system.arrays import Bytes, Floats
 
 _REFERENCE_AREA = 1024 * 1024
+_LONGEST_LONE_SIDE = 4096
 _MOST_STRETCH = 0.08  # half the widest step between a model's shapes
 _NOUNS = {"none": "composition", "canny": "edge map", "depth": "depth map"}
 MAX_TEXTS = 64
@@ -40,6 +41,7 @@ class Reference:
     model: Model
     map: MakeMap | None = None  # where the model is shown the picture's map
     sizes: Sequence[Size] = ()  # those that the model was trained on, if only some
+    is_lone: bool = False
 
     @property
     def own_size(self) -> Size:
@@ -60,10 +62,10 @@ class Reference:
             if same_shape(nearest, self.own_size, _MOST_STRETCH):
                 return nearest
             return at_own_area(self.model, self.own_size)
-        scale, least = (
-            min(1, math.sqrt(_REFERENCE_AREA / math.prod(self.own_size))),
-            self.model.size_multiple,
-        )
+        pixels, least = math.prod(self.own_size), self.model.size_multiple
+        scale = min(1, math.sqrt(_REFERENCE_AREA / pixels))
+        if self.is_lone and (area := self.model.lone_reference_side**2) > _REFERENCE_AREA:
+            scale = min(1, math.sqrt(area / pixels), _LONGEST_LONE_SIDE / max(self.own_size))
         width, height = (max(int(side * scale), least) for side in self.own_size)
         return width, height
 
@@ -92,10 +94,11 @@ class EncodeReferences(Preparation):
         sources = list(map(open_source, request.references))
         is_small_job = request.size is not None and is_small(model, request.size)
         sizes = () if is_small_job else model.reference_sizes
-        self.pictures = [Reference(source, model, None, sizes) for source in sources]
+        is_lone = len(sources) == 1 and not shown
+        self.pictures = [Reference(source, model, None, sizes, is_lone) for source in sources]
         self.pictures += [Reference(made.source, model, made, sizes) for _, made in shown]
-        numbered = enumerate((control for control, _ in shown), len(sources) + 1)
-        self.asking = "".join(_asking_for(control, number) for number, control in numbered)
+        numbered = enumerate((control for control, _ in shown), len(sources))
+        self.asking = "".join(_asking_for(control, model, index) for index, control in numbered)
         self.shapes = tuple(model.latent_shape(*each.size) for each in self.pictures)
         self.notices = [
             notice
@@ -119,9 +122,10 @@ class EncodeReferences(Preparation):
             self.latents.append((yield from encoder.run(job, to_floats(picture.pixels))))
 
 
-def _asking_for(control: Control, number: int) -> str:
+def _asking_for(control: Control, model: Model, index: int) -> str:
     kind = control.type or control.map
-    return f"Match the {_NOUNS.get(kind, kind)} in image {number}. "
+    name = model.reference_name.format(index=index, number=index + 1)
+    return f"Match the {_NOUNS.get(kind, kind)} in {name}. "
 
 
 def _with_zero_negative(text: TextStage) -> TextStage:

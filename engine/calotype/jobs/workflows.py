@@ -114,7 +114,9 @@ def text_to_image(setup: Setup) -> Workflow:
     request, model = setup.request, setup.model
     start = None if request.image is None else open_source(request.image)
     shape = start.size if start else setup.guiding_size
-    first, reason = working_size(model, request.size, shape)
+    # An edit lies on its reference token for token, also on one above the model's usual size.
+    is_edit = start is None and any(each.is_lone for each in setup.references.pictures)
+    first, reason = working_size(model, request.size or (shape if is_edit else None), shape)
     notices = []
     is_enlarged = start is not None and setup.is_enlarged(start.size)
     if start and is_enlarged:

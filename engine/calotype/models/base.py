@@ -104,6 +104,7 @@ class Defaults:
     guidance: float | None = None  # None where the model takes no distilled guidance
     clip_skip: int | None = None  # None where it has no effect
     cfg_norm: bool = False  # whether guidance keeps the length of each token's velocity
+    control_strength: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -166,12 +167,15 @@ class Model(ABC):
     zero_terminal_snr: bool = False
     training_sigmas: Floats | None = None  # by timestep, rising; None for flow models
     clip_syntax: bool = False  # reads weights, edits and embeddings in a prompt, as A1111 does
+    empty_negative: str = ""  # what its makers give it for none
     size_multiple: int = 8
     token_side: int = 1  # of the latent cells that the denoiser takes as one token
     transparent: bool = False  # its pixels have alpha, on the way in and out
     inpainting: bool = False  # takes ExtraConditioning.mask and ExtraConditioning.masked_latent
     sees_hole: bool = False  # that mask has a value for each pixel, not for each latent cell
     edits: bool = False  # takes ExtraConditioning.references
+    reference_name: str = "image {number}"  # in a prompt; {index} would count from 0
+    lone_reference_side: int = 1024  # of a square with the most pixels of an only reference
     reference_sizes: tuple[tuple[int, int], ...] = ()  # where it was trained on only these
     notices: tuple[str, ...] = ()  # of opening it: a guessed variant, a part that stands in
 

@@ -22,9 +22,10 @@ from calotype.prompts import CHUNK_LENGTH, clip_chunks, parse, plain_text, read_
 from calotype.prompts.edits import edits_in
 from calotype.request import Request
 from calotype.request.picture_data import located
-from calotype.request.request import FORMAT_VERSION
+from calotype.request.request import AS_REFERENCE, FORMAT_VERSION
 
 _ONCE_MATCHED_WHOLE = 1 << 20  # pixels; a larger part's colours are now matched at a smaller size
+_NEW_DEFAULTS = re.compile(r"(qwen(?!.*2[._]1)|flux[-_. ]?3)[^/\\]*$", re.IGNORECASE)
 
 
 def upgraded(data: Mapping[str, Any], made: tuple[int, int] | None = None) -> dict[str, Any]:
@@ -48,6 +49,8 @@ def upgraded(data: Mapping[str, Any], made: tuple[int, int] | None = None) -> di
         side = _ONCE_KEPT_SIDES.get(str(data.get("family")), 1536)
         if made and _follows_a_picture(given) and made[0] * made[1] <= side**2:
             values["size"] = made
+        if data.get("family") == "qwen-image" and not data.get("negative") and data.get("cfg") != 1:
+            values["negative"] = "(:1)"  # which reads as nothing; an empty one is now a space
     return values | {"version": FORMAT_VERSION}
 
 
@@ -64,6 +67,17 @@ def differences(data: Mapping[str, Any], made: tuple[int, int] | None = None) ->
         )
     if given.get("references") and data.get("family", "flux1") == "flux1":
         found.append("FLUX.1 Kontext now sees a picture at about a megapixel, so its edits differ.")
+    if data.get("family") == "qwen-image" and _works_at_the_models_size(given, made):
+        found.append(
+            "Qwen-Image 1.x and 2512 now work at 1328x1328 and not at 1024x1024, so what they "
+            "repainted may differ."
+        )
+    # A request names no family, and opening the model of every queued job would take too long.
+    if "family" not in data and _NEW_DEFAULTS.search(str(data.get("model"))):
+        found.append(
+            "These settings are from an earlier Calotype. Qwen-Image and FLUX.3 klein now have "
+            "their makers' sizes and prompts, so the picture may differ."
+        )
     return found
 
 
@@ -75,6 +89,13 @@ def _with_files(data: Mapping[str, Any]) -> dict[str, Any]:
     """A PNG's record has its pictures apart from its other options."""
     files = data.get("files")
     return {**data, **(files if isinstance(files, Mapping) else {})}
+
+
+def _works_at_the_models_size(given: Mapping[str, Any], made: tuple[int, int] | None) -> bool:
+    if given.get("fix_faces") or given.get("redraw"):
+        return True
+    is_kept = made and _follows_a_picture(given) and math.prod(made) <= 1536**2
+    return not (given.get("size") or is_kept)
 
 
 def _follows_a_picture(given: Mapping[str, Any]) -> bool:
@@ -103,7 +124,9 @@ def migrated_picture(
     """As `migrated`, for the request of an upgraded record whose files have been found."""
     request, notices = _with_todays_prompts(request, record, made)
     with suppress(InputError):  # the job says what is wrong with a picture
-        if record["version"] in (1, 2) and (causes := list(_changed_readings(request))):
+        if record["version"] in (1, 2) and (
+            causes := [*_changed_readings(request), *_changed_references(request, record)]
+        ):
             notices += [f"It is from an earlier Calotype and will differ: now {'; '.join(causes)}."]
     return request, notices
 
@@ -172,6 +195,17 @@ def _without_loras(prompt: str) -> str:
 
 def _is_cleaned(text: str) -> bool:
     return clip_tokenizer.cleaned(text) != unicodedata.normalize("NFC", text)
+
+
+def _changed_references(request: Request, record: Mapping[str, Any]) -> Iterator[str]:
+    if record.get("family") != "flux3-klein":
+        return
+    if any(control.file == AS_REFERENCE for control in request.controls):
+        yield "FLUX.3 klein is told of a map as <ref_image_0> and not as image 1"
+    elif len(request.references) == 1:
+        (reference,) = request.references
+        if math.prod(load_image(reference, needed=(64, 64)).size) > 1 << 20:
+            yield f"FLUX.3 klein sees {located(reference).name} at up to four megapixels"
 
 
 def _changed_readings(request: Request) -> Iterator[str]:

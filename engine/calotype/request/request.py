@@ -128,12 +128,32 @@ CONTROL_TYPES = (
 _CONTROL_SPELLINGS = {"openpose": "pose", "softedge": "scribble", "lineart": "canny"} | {
     str(number): name for number, name in enumerate(CONTROL_TYPES[:-1])
 }
+
+
+class UsualStrength(float):
+    """Of a control for which none was given: 1, until a job knows its model's own."""
+
+
+_USUAL_STRENGTH = UsualStrength(1)
+
+
+class _Strength(Number):
+    """As data, the usual one is None."""
+
+    def checked(self, subject: Message, value: Any) -> Any:
+        is_usual = value is None or isinstance(value, UsualStrength)
+        return _USUAL_STRENGTH if is_usual else super().checked(subject, value)
+
+    def to_data(self, value: float) -> float | None:
+        return None if isinstance(value, UsualStrength) else value
+
+
 _CONTROL_FIELDS: dict[str, Kind] = {
     "file": File("control", built_in=(AS_REFERENCE,)),
     "picture": _PICTURE,
     "map": Choice("none", "canny", "depth", respell=str.lower),
     "type": Choice(*CONTROL_TYPES, respell=lambda t: _CONTROL_SPELLINGS.get(t.lower(), t.lower())),
-    "strength": Number(-10, 10),
+    "strength": _Strength(-10, 10),
     "start": _SHARE,
     "end": _SHARE,
     "low": Whole(0, MAX_THRESHOLD),
@@ -149,7 +169,7 @@ class Control:
     picture: str | Path | PictureData
     map: Literal["none", "canny", "depth"] = "none"  # none: the picture is the map
     type: str | None = None  # one of CONTROL_TYPES; None follows `map`
-    strength: float = 1.0
+    strength: float = _USUAL_STRENGTH
     start: float = 0.0  # shares of the steps
     end: float = 1.0
     low: int = CANNY_THRESHOLDS[0]  # an edge begins above `high`, and runs on while above `low`

@@ -108,6 +108,8 @@ class Flux3Klein(FlowModel):
     family = NAME
     space = autoencoders.FLUX2_LATENTS
     edits = True
+    reference_name = "<ref_image_{index}>"
+    lone_reference_side = 2048
 
     def set_up(self, parts: Mapping[Role, Part]) -> None:
         encoder, patch = parts[qwen3_parts.VL], self.patches.get(qwen3_parts.VL)

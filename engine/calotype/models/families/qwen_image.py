@@ -39,7 +39,7 @@ MARKER = "__index_timestep_zero__"  # of Edit 2511, whose references are modulat
 SEEN_SIDE = 384  # of a square with the area at which the text encoder sees a reference
 _EDIT_NAME = re.compile(r"(?<!cr)edit(?!ion)")
 _EDIT_PIPELINE = "QwenImageEditPlusPipeline"
-_DEFAULTS = Defaults(1024, 50, 4.0, "euler", OWN_SCHEDULE, cfg_norm=True)
+_DEFAULTS = Defaults(1328, 50, 4.0, "euler", OWN_SCHEDULE, cfg_norm=True)
 READING = QwenVlEncoderConfig(
     system="Describe the image by detailing the color, shape, size, texture, quantity, text, "
     "spatial relationships of the objects and background:",
@@ -111,10 +111,11 @@ def needs(parts: Mapping[Role, Part]) -> tuple[PartRequirement, ...]:
 class QwenImage(QwenModel):
     family = NAME
     space = autoencoders.WAN_LATENTS
+    empty_negative = " "
 
     def set_up(self, parts: Mapping[Role, Part]) -> None:
         self.edits = bool(parts["denoiser"].variant)
-        self.defaults = replace(_DEFAULTS, steps=40) if self.edits else _DEFAULTS
+        self.defaults = replace(_DEFAULTS, size=1024, steps=40) if self.edits else _DEFAULTS
         self._references_at_zero = parts["denoiser"].variant == EDIT_2511
         reading = EDIT_READING if self.edits else READING
         self._encoder = QwenVlEncoder(qwen25_parts.KIND, parts, self.patches, reading)

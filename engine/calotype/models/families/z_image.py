@@ -32,8 +32,8 @@ from calotype.system.arrays import Floats, Shape
 
 NAME = "z-image"
 _DEFAULTS = {
-    "Turbo": Defaults(1024, steps=8, cfg=1.0, sampler="euler", schedule="simple"),
-    "base": Defaults(1024, steps=28, cfg=4.0, sampler="euler", schedule="simple"),
+    "Turbo": Defaults(1024, 8, 1.0, "euler", "simple", control_strength=0.75),
+    "base": Defaults(1024, 28, 4.0, "euler", "simple", control_strength=0.75),
 }
 #: The flow shifts of the two published diffusers folders.
 _VARIANT_BY_SHIFT = {3.0: "Turbo", 6.0: "base"}
