@@ -30,6 +30,7 @@ from calotype_app.editor.prompt_text import reweighted
 from calotype_app.editor.request_chips import RequestChips
 from calotype_app.editor.style_dialog import StyleButton
 from calotype_app.editor.writing_tools import WritingTools
+from calotype_app.queue.runner import JobProgress
 from calotype_app.session import Session
 
 LIST_LINES = 3  # a pasted text with this many may be meant as a list
@@ -164,11 +165,16 @@ class Composer(QFrame):
         self.stop.setProperty("tone", "filled")
         self.generate.setMinimumSize(116, 36)
         self.stop.setFixedSize(36, 36)
+        keeps_room = self.stop.sizePolicy()
+        keeps_room.setRetainSizeWhenHidden(True)
+        self.stop.setSizePolicy(keeps_room)
 
         self._negative_row = frame(
             column(rule(), row(self.negative, self.negative_tokens), spacing=3)
         )
-        self._tools = row(self.example, self.avoid, self.history, self.many, spacing=0)
+        self._tools = row(spacing=0)
+        for tool in (self.many, self.history, self.avoid, self.example):
+            self.add_tool(tool)
         self.styles = StyleButton(session, self.chips)
         self.add_tool(self.styles)
         self.add_tool(self.writing.more)
@@ -190,12 +196,11 @@ class Composer(QFrame):
         watch_all(self._display, draft.request, draft.wildcards, session.editor.forecaster.facts)
         session.editor.history.prompts.watch(lambda known: self.history.setEnabled(bool(known)))
         session.editor.batches.wanted.connect(self.show_batch)
-        session.runner.progress.watch(
-            lambda progress: self.stop.setEnabled(bool(progress and not progress.stopping))
-        )
+        session.runner.progress.watch(self._display_stop)
 
-    def add_tool(self, button: QWidget) -> None:
+    def add_tool(self, button: IconButton) -> None:
         """Among the small buttons below the prompt."""
+        button.show_role("muted")
         self._tools.insertWidget(0, button)
 
     def show_history(self) -> None:
@@ -205,6 +210,10 @@ class Composer(QFrame):
         if not any(dialog.isVisible() for dialog in self.findChildren(BatchDialog)):
             self._session.page.set("studio")
             BatchDialog(self._session, self).open()
+
+    def _display_stop(self, progress: JobProgress | None) -> None:
+        self.stop.setEnabled(bool(progress and not progress.stopping))
+        self.stop.setVisible(progress is not None)
 
     def _toggle_negative(self) -> None:
         """One that holds words stays in sight, since it steers the job."""

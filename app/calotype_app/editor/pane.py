@@ -60,7 +60,7 @@ class ControlsPane(QFrame):
         self._content.setLayout(
             column(
                 self._task,
-                column(self.sizes, self.sampling, spacing=6, margins=(0, 0, 0, 4)),
+                column(self.sizes, self.sampling, spacing=6, margins=(0, 2, 0, 4)),
                 rule(),
                 self._extras,
                 rule(),

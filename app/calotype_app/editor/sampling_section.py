@@ -19,6 +19,7 @@ from calotype_app.core.widgets.basics import (
     frame,
     row,
     show_if,
+    tooltip,
 )
 from calotype_app.core.widgets.fields import NumberBox, SeedBox, SliderField, captioned
 from calotype_app.core.widgets.fold import Fold
@@ -87,11 +88,13 @@ class SizeSection(PaneSection):
         self.width_box = NumberBox("Width", "Width in pixels", self._typed, limits, 64)
         self.height_box = NumberBox("Height", "Height in pixels", self._typed, limits, 64)
         swap = IconButton("swap", "Swap width and height", self._swap)
+        boxes = captioned("Size", self.width_box, swap, self.height_box)
+        (self.caption,) = boxes.findChildren(Label)
         self.note = Label(tone="warning", wrap=True)
         self.setLayout(
             column(
                 row(*self.shapes.values(), spacing=1),
-                captioned("Size", self.width_box, swap, self.height_box),
+                boxes,
                 self.note,
                 spacing=6,
             )
@@ -120,8 +123,12 @@ class SizeSection(PaneSection):
             button.setChecked(off[shape] == min(off.values()) < 0.03)
         is_rounded = size != description.size and (size[0] % multiple or size[1] % multiple)
         used = "{} × {}".format(*description.size)
+        # In the caption, since a line that came and went with each selection would move the rows.
+        self.caption.setText("Paints at" if paints_part else "Size")
+        hint = "The model paints at this size. The picture keeps its own."
+        self.caption.setToolTip(tooltip(hint if paints_part else ""))
         if paints_part:
-            self.note.say("The model paints at this size. The picture keeps its own.", "muted")
+            self.note.hide()
         else:
             said = f"Becomes {used}: this model works in steps of {multiple}."
             self.note.say(said if is_rounded else "", "warning")

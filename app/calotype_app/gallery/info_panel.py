@@ -95,7 +95,8 @@ def changes(before: Settings | None, after: Settings | None) -> dict[str, tuple[
     old, new, absent = facts_of(before), facts_of(after), Fact("–")
     labels = new | old if "Steps" in new else new  # a plain upscaling has no settings to compare
     pairs = {key: (old.get(key, absent).text, new.get(key, absent).text) for key in labels}
-    return {label: pair for label, pair in pairs.items() if pair[0] != pair[1]}
+    inputs = {label for label, _ in INPUTS.values()}  # which have no words to compare
+    return {key: pair for key, pair in pairs.items() if pair[0] != pair[1] and key not in inputs}
 
 
 def _with_strength(lora: Resource) -> str:
