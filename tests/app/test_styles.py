@@ -63,6 +63,10 @@ def test_importing_says_what_is_left_out(app, tmp_path):
     assert item(dialog, "Mine") and "Added 1 style" in dialog.note.text()
     assert "Line 3" in dialog.note.text()
     dialog.accept()
+    (tmp_path / "more.csv").write_text("name,prompt\nMore,a")
+    app.drop(tmp_path / "more.csv")
+    app.settle()
+    assert [style.name for style in explore.all_styles().own] == ["Mine", "More"]
 
 
 def test_a_list_keeps_the_prompts_words(app, monkeypatch):

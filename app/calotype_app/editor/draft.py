@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from calotype import InputError, Lora, Request, demo
+from calotype.explore import has_wildcards
 from calotype.request import Control, rules
 from calotype.request.request import FORMAT_VERSION, MAX_SEED, random_seed
 from calotype_app.core.messages import Messages
 from calotype_app.core.settings import WindowSettings
 from calotype_app.core.watched import Watched
-from calotype_app.editor.prompt_text import has_wildcards
 
 MODEL_FIELDS, FILE_FIELDS = rules.in_scope("model"), rules.reset_by("model")
 REMEMBERED_MODELS = 500

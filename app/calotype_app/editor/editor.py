@@ -55,7 +55,15 @@ class Editor:
         sheets = Sheets(services, queue, runner, viewer)
         self.batches = Batches(services, draft, self.forecaster, sheets, runner, self.enqueue)
         self.opener = FileOpener(
-            services, draft, self.library, inputs, viewer, self.steering, self.batches, bench
+            services,
+            draft,
+            self.library,
+            inputs,
+            viewer,
+            self.steering,
+            self.batches,
+            self.styles,
+            bench,
         )
         self.library.scanning.changed.connect(self.forecaster.mind_files)
         self.library.scanning.changed.connect(self.previews.forget_all)

@@ -19,6 +19,7 @@ from calotype_app.core.services import Services
 from calotype_app.editor.batches import Batches
 from calotype_app.editor.controls import ControlChooser
 from calotype_app.editor.draft import Draft
+from calotype_app.editor.styles import Styles
 from calotype_app.models.library import Library, examine
 
 PICTURE_SUFFIXES = (*images.SUFFIXES, ".heic", ".heif")  # these two get a message of their own
@@ -46,11 +47,13 @@ class FileOpener:
         viewer: Viewer,
         steering: ControlChooser,
         batches: Batches,
+        styles: Styles,
         bench: Workbench,
     ) -> None:
         self._draft, self._library, self._viewer, self._bench = draft, library, viewer, bench
         self._worker, self._messages = services.new_worker("opener"), services.messages
         self._inputs, self._steering, self._batches = inputs, steering, batches
+        self._styles = styles
 
     def files_of(self, data: QMimeData) -> list[Path]:
         """A picture that comes without a file, as from a browser, is given one."""
@@ -82,6 +85,8 @@ class FileOpener:
         for file in files:
             if file.suffix.lower() == ".txt":
                 self._take_text_file(file)
+            elif file.suffix.lower() == ".csv":
+                self._styles.import_file(file)
             elif not is_picture(file):
                 self._take_model_file(file)
         if pictures := list(filter(is_picture, files)):

@@ -3,8 +3,6 @@
 import re
 from collections.abc import Iterable
 
-from calotype.explore import has_wildcards as has_wildcards
-
 WEIGHT_STEP = 0.1
 
 _NUMBER = r"[-+]?(?:\d{1,3}(?:\.\d*)?|\.\d+)"

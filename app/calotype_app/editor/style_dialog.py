@@ -188,7 +188,7 @@ class StyleDialog(dialogs.Dialog):
         cut = "…" * (len(result) > SHOWN_CHARACTERS)
         lines = [f"With your prompt: {' '.join(result[:SHOWN_CHARACTERS].split())}{cut}"]
         if saved and saved != shown:
-            lines.append("This is an earlier text. Untick and tick it to use the saved one.")
+            lines.append("This is an earlier text. Switch it off and on to use the saved one.")
         self.preview.say("\n".join([*lines, *known.problems[:2]]), "muted")
 
     def _show_message(self) -> None:
