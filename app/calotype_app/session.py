@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from calotype_app.canvas.candidates import Candidates
+from calotype_app.canvas.objects import Objects
 from calotype_app.canvas.viewer import Viewer
 from calotype_app.canvas.workbench import Workbench
 from calotype_app.core.diagnostics import diagnostics
@@ -49,6 +50,7 @@ class Session:
         self.bench = Workbench(services, viewer, self.queue, self.output.folder)
         self.editor = Editor(services, self.queue, self.runner, viewer, self.bench)
         self.candidates = Candidates(services, self.bench, self.editor, self.queue, self.runner)
+        self.objects = Objects(services, self.bench, self.editor, self.runner, viewer)
         self.draft = self.editor.draft
         self.memory = MemoryMonitor(services, self.draft, self._monitor)
         self.gallery = Gallery(services, self.output)
@@ -95,6 +97,7 @@ class Session:
         if services.writer.closed:
             return
         self.editor.close()
+        self.objects.stop()
         self.serving.close()
         self.runner.shut_down(CLOSING_SECONDS)
         self.candidates.close(CLOSING_SECONDS)

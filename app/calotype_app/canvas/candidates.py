@@ -15,6 +15,7 @@ from calotype.system.arrays import Bytes
 from calotype_app.canvas import generating
 from calotype_app.canvas.document import Document, Layer
 from calotype_app.canvas.generating import SOFT_EDGE, Job, Scope, Task
+from calotype_app.canvas.intents import Intent
 from calotype_app.canvas.raster import Raster
 from calotype_app.canvas.workbench import Workbench
 from calotype_app.core.messages import in_window_terms
@@ -55,6 +56,7 @@ class Candidates(QObject):
         self._messages, self._worker = services.messages, services.new_worker("candidates")
         self._document: Document | None = None
         self._masks: dict[int, Bytes | None] = {}  # by job, for its previews
+        self._intent: Intent | None = None  # of the last job, which Again repeats
         self._follows = True  # each new one is shown, until the user turns to another
         runner.keeps = self._keep_picture
         runner.heard.connect(self._heard)
@@ -76,17 +78,29 @@ class Candidates(QObject):
         if scope := self.scope.value:
             self.strengths.set(self.strengths.value | {scope.task: strength})
 
-    def generate(self, drafts: list[Request]) -> None:
+    def ask(self, intent: Intent | None, *, anew: bool = False) -> None:
+        self._runner.repeat_notices()
+        self._editor.generate(anew=anew, send=intent and partial(self.generate, intent=intent))
+
+    def generate(self, drafts: list[Request], intent: Intent | None = None) -> None:
         def prepare() -> tuple[Job, list[Request], Bytes | None]:
             self._editor.inputs.wait()
             job = self.job(Scope.of(state), facts)
-            return job, *job.requests(state, drafts, notices.append)
+            if intent is None:
+                return job, *job.requests(state, drafts, notices.append)
+            seen = intent.state_for(state, is_instructed=job.is_instructed)
+            job = replace(job, scope=Scope.of(seen), strength=intent.strength_for(job))
+            own = [intent.draft_for(each, is_instructed=job.is_instructed) for each in drafts]
+            return job, *job.requests(seen, own, notices.append)
 
         def add(job: Job, requests: list[Request], mask: Bytes | None) -> None:
             for notice in dict.fromkeys(notices):
                 self._messages.tell_also(in_window_terms(notice))
             notes = JobNotes(document=document.id, box=list(job.box))
-            titles = (f"{job.verb}: {each.prompt}".removesuffix(": ") for each in requests)
+            titles = (
+                f"{intent.value if intent else job.verb}: {each.prompt}".removesuffix(": ")
+                for each in requests
+            )
             jobs = self._queue.add(requests, (notes | {"title": title} for title in titles))
             self._masks |= {each.id: mask for each in jobs}
 
@@ -97,12 +111,12 @@ class Candidates(QObject):
             self._editor.forecaster.facts.value,
         )
         notices: list[Message] = []
-        self._follows = True
+        self._follows, self._intent = True, intent
         self._worker.submit(prepare, lambda found: add(*found))
         self.asked.emit()
 
     def again(self) -> None:
-        self._editor.generate(anew=True)
+        self.ask(self._intent, anew=True)
 
     def show(self, candidate: Layer) -> None:
         self._follows = False

@@ -16,6 +16,7 @@ from PySide6.QtWidgets import (
 from calotype_app.canvas.commands import CanvasCommands
 from calotype_app.canvas.document import Layer
 from calotype_app.canvas.framing_tools import Crop, Move
+from calotype_app.canvas.object_tool import ObjectTool
 from calotype_app.canvas.painting_tools import Brush, Eraser, Lasso, Marquee, Picker, SelectionBrush
 from calotype_app.canvas.projection import glimpse
 from calotype_app.canvas.tool import Tool
@@ -39,7 +40,7 @@ from calotype_app.session import Session
 #: In the rail's groups.
 TOOLS: tuple[tuple[type[Tool], ...], ...] = (
     (Move,),
-    (SelectionBrush, Lasso, Marquee),
+    (ObjectTool, SelectionBrush, Lasso, Marquee),
     (Brush, Picker, Eraser),
     (Crop,),
 )

@@ -10,6 +10,7 @@ from calotype_app.canvas.commands import CanvasCommands
 from calotype_app.canvas.layers_panel import LayersPanel
 from calotype_app.canvas.painting_tools import deselect
 from calotype_app.canvas.rail import TOOLS, DocumentBar, Rail, Strip
+from calotype_app.canvas.selection_bar import SelectionBar
 from calotype_app.canvas.view import CanvasView
 from calotype_app.canvas.viewer import ViewState
 from calotype_app.commands import Commands
@@ -54,6 +55,7 @@ class CentrePane(QFrame):
         canvas.dragged_out.connect(self._drag_out)
         canvas.stepped.connect(lambda places: session.picture_files.step(places))
         canvas.cleared.connect(self.commands.clear.trigger)
+        self.selection_bar = SelectionBar(session, canvas, self.commands.select_menu)
         self.rail = Rail(session, self.commands)
         self.layers = LayersPanel(session, self.commands)  # for the window to place
         self.blank = Blank(session)
@@ -119,7 +121,9 @@ class PictureTools(QWidget):
         describe(self.zoom, "Zoom", "Switch between the whole picture and its true size")
         canvas.zoomed.connect(lambda: self.zoom.setText(f"{canvas.zoom:.0%}"))
         self.vary = self._menu_button("Vary", "Pictures like this one", pictures.variations)
-        self.enhance = self._menu_button("Enhance", "Upscale, or fix faces", pictures.enhancements)
+        self.enhance = self._menu_button(
+            "Enhance", "Upscale, fix faces, or remove the background", pictures.enhancements
+        )
         self.slider = Button("", pictures.slider.trigger, "plain")
         self.done = Button("Done", pictures.compare.trigger, "plain", "Stop comparing (Ctrl+K)")
         self.buttons = {

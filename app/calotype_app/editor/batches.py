@@ -189,9 +189,9 @@ class Batches(QObject):
             self.estimate.set(None)
             self._add(estimate.plan)
 
-    def expand(self, request: Request) -> None:
-        """Queue a request whose prompt has wildcards."""
-        self._worker.submit(lambda: plan_batch(request, Batch(), wildcards=True), self._add)
+    def expand(self, request: Request, send: Callable[[list[Request]], object]) -> None:
+        """Sends on the requests that a prompt with wildcards stands for."""
+        self._worker.submit(lambda: plan_batch(request, Batch(), wildcards=True).requests, send)
 
     def _plan(self) -> None:
         request, batch = self._forecaster.request(), self.batch.value

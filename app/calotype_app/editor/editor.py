@@ -90,8 +90,10 @@ class Editor:
         self.downloads.cancel()
         self.library.stop()
 
-    def generate(self, *, anew: bool = False) -> None:
-        """`anew` draws a seed even if one is locked."""
+    def generate(
+        self, *, anew: bool = False, send: Callable[[list[Request]], object] | None = None
+    ) -> None:
+        """`anew` draws a seed even if one is locked. `send` stands in for `enqueue`."""
         self._messages.clear()
         facts, request = self.forecaster.facts.value, self.forecaster.request()
         if facts.problem and facts.model == request.model and not self.forecaster.pending:
@@ -105,13 +107,13 @@ class Editor:
         self.history.note(request.prompt)
         request = self.draft.seeded(replace(request, seed=None) if anew else request)
         if self.draft.wildcards.value and has_wildcards(request):
-            self.batches.expand(request)
+            self.batches.expand(request, send or self.enqueue)
         elif request.mask and not (
             request.only_masked is False or request.extend or self.on_canvas
         ):
             self.enqueue([request], [{"before": str(request.image)}])
         else:
-            self.enqueue([request])
+            (send or self.enqueue)([request])
 
     def enqueue(self, requests: list[Request], notes: Iterable[JobNotes] = ()) -> None:
         """Their pictures take the canvas: as candidates, unless `notes` give them another use."""

@@ -42,6 +42,9 @@ class PictureCommands:
             *add_upscale_menus(menu, session),
             menu.addSeparator(),
             add("Fix faces", lambda: finishing.fix_faces(files.paths()), "Ctrl+Shift+F"),
+            add_command(
+                menu, "Remove the background", session.objects.remove_background, "Shift+F4"
+            ),
         ]
         menu.addSeparator()
         self.star = add("Star", files.toggle_star, "Ctrl+D")
