@@ -114,7 +114,9 @@ class Txt2Img(_Body):
     hr_sampler_name: str = ""
     hr_scheduler: str = ""
     hr_cfg: float | None = None
-    like: str | None = Field(None, description="Calotype's own: whose conventions to follow.")
+    like: Literal["calotype", "a1111", "comfyui"] | None = Field(
+        None, description="Calotype's own: whose conventions to follow."
+    )
     write_prompt: bool = Field(False, description="Calotype's own: write the prompt out first.")
     send_images: bool = True
     override_settings: Options = Options()
