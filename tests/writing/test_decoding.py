@@ -10,17 +10,19 @@ from calotype.benchmark.part_shapes import qwen3_shapes
 from calotype.benchmark.subjects import random_tensors
 from calotype.compiler.executor import OutOfMemory
 from calotype.compiler.steps import Step
+from calotype.gpu import one_row
 from calotype.graph import ops
 from calotype.graph.tensor import Graph, placeholder
 from calotype.graph.weights import Weights
 from calotype.jobs.tokens import answer, chat_stages
+from calotype.models.text.language_model import Chat
 from calotype.models.text.qwen3_parts import PLAIN, VL
 from calotype.models.text.qwen_vl_encoder import counting, sequence_inputs
 from calotype.models.text.token_sampler import GREEDY, TokenSampler
 from calotype.networks import qwen3
 from calotype.networks.positions import Rotary
 from calotype.runtime import Runtime
-from tests.conftest import on_a_gpu, only_portable
+from tests.conftest import only_portable
 from tests.support.language_models import OUTPUTS, RUNS, begun, model_of, pictures, seeded
 
 SHORT = (RUNS[PLAIN][0][:5],)
@@ -72,8 +74,10 @@ def test_cached_and_uncached_logits_agree(runtime):
     assert error < (1e-4 if runtime.path == "cpu" else 0.02)
 
 
-@on_a_gpu
-def test_packed_weights_of_several_kinds_take_five_steps_a_layer(runtime):
+@only_portable
+@pytest.mark.parametrize("tall_from", [8, 8192])
+def test_packed_weights_of_several_kinds_take_five_steps_a_layer(runtime, tall_from, monkeypatch):
+    monkeypatch.setattr(one_row, "_MANY_ROWS", tall_from)
     layout = qwen3_shapes(width=256, hidden=768, head=128, heads=2, key_heads=1, layers=1)
     layout[qwen3.EMBEDDINGS] = 512, 256
     tensors = random_tensors("mixed", layout, "Q4_K")
@@ -125,3 +129,15 @@ def test_the_sampler_keeps_what_its_rules_say():
     sampler, rng = TokenSampler(temperature=1, top_k=2), np.random.default_rng(0)
     draws = [sampler.draw(logits, (), rng) for _ in range(1000)]
     assert draws.count(7) / 1000 == pytest.approx(50 / 80, abs=0.04)
+
+
+@only_portable
+def test_a_visit_leaves_other_weights_on_the_device_and_counts_them(runtime):
+    other = model_of({name: values * 2 for name, values in seeded(PLAIN).items()})
+    begun(runtime, other, SHORT)
+    before = set(runtime._executor.resident)
+    chat = Chat(model_of(seeded(PLAIN)), SHORT, (), 2)
+    runtime.begin(plan := runtime.plan(chat_stages(chat), visiting=True))
+    list(answer(runtime, chat, chat.read(runtime.run), GREEDY, 0))
+    assert before and before < set(runtime._executor.resident)
+    assert runtime.stage_peaks == {stage.name: stage.peak for stage in plan.forecast.stages}

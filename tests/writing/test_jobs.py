@@ -22,6 +22,7 @@ from calotype.library.writers import NoWriter
 from tests.support.language_models import saying
 
 LONG, OTHER, REFUSAL = "Snowy peaks glow at dawn", "Green hills under rain", "I cannot help you"
+pytestmark = pytest.mark.filterwarnings("ignore:This is the built-in demo")
 SMALL = {"size": (64, 64), "steps": 1, "device": "cpu"}
 
 
@@ -113,3 +114,16 @@ def test_a_picture_is_described(tmp_path, capsys):
     assert capsys.readouterr().out == f"{LONG}\n"
     assert main([*command, str(saying(REFUSAL))]) == 2
     assert "cannot see pictures" in capsys.readouterr().err
+
+
+def test_the_idea_is_recorded_without_the_users_folders():
+    idea = "hills <lora:/home/someone/neon.safetensors>"
+    picture = calotype.generate("green hills", idea=idea, **SMALL)
+    assert "hills <lora:neon.safetensors>" in picture.info["calotype"]
+    assert "someone" not in str(picture.info)
+
+
+def test_a_style_wraps_the_written_prompt():
+    options = {"writer": saying(LONG, OTHER), "styles": ["a sketch of {prompt}"], "seed": 1}
+    picture = calotype.generate("hills", write_prompt=True, **options, **SMALL)
+    assert picture.info["parameters"].startswith((f"a sketch of {LONG}", f"a sketch of {OTHER}"))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from calotype import Cancelled, NoticeEvent, PromptEvent, Request, StageEvent, demo
 from calotype.library import NoWriter
-from calotype.prompts.writing import split_markup
+from calotype.prompts.tags import split_markup
 from calotype_app.core.inputs import InputFiles
 from calotype_app.core.messages import Action, in_window_terms
 from calotype_app.core.services import Services

@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 from functools import partial
 
-from PySide6.QtWidgets import QFrame, QMenu
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QTextCursor
+from PySide6.QtWidgets import QFrame, QMenu, QPlainTextEdit
 
 from calotype_app.core.widgets import dialogs
-from calotype_app.core.widgets.basics import IconButton, Label, column, open_below, row, rule
+from calotype_app.core.widgets.basics import IconButton, column, open_below, row, rule
 from calotype_app.editor.chips import Chip
 from calotype_app.session import Session
 
-SHOWN_LETTERS = 420
+SHOWN_LINES = 3
 
 
 class WritingTools(QFrame):
@@ -23,10 +25,13 @@ class WritingTools(QFrame):
         self.improve = IconButton("improve", "Improve", self._writer.improve, hint)
         hint = "Describe a picture, or improve the prompt for each picture"
         self.more = IconButton("caption", "Describe", self._open_menu, hint)
-        self.words = Label(tone="muted", wrap=True)
+        self.words = QPlainTextEdit(readOnly=True)
+        self.words.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.words.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.words.setFixedHeight(SHOWN_LINES * self.fontMetrics().lineSpacing() + 14)
         self.words.setAccessibleName("The prompt as it is written")
         self.stop = IconButton("stop", "Stop writing", self._writer.stop, "Stop writing (Esc)")
-        line = row(self.words, self.stop, margins=(4, 0, 0, 2))
+        line = row(self.words, self.stop, margins=(0, 0, 0, 2))
         line.setStretch(0, 1)
         self.setLayout(column(rule(), line, spacing=3))
 
@@ -66,4 +71,5 @@ class WritingTools(QFrame):
         text = self._writer.progress.value
         self.setVisible(text is not None)
         if text:
-            self.words.setText(text if len(text) <= SHOWN_LETTERS else f"…{text[-SHOWN_LETTERS:]}")
+            self.words.setPlainText(text)
+            self.words.moveCursor(QTextCursor.MoveOperation.End)

@@ -24,7 +24,7 @@ from calotype.compiler.steps import (
 )
 from calotype.graph.activations import SILU
 
-_MOST_WEIGHTS, _TALLEST_TILE = 3, 16
+_MOST_WEIGHTS, _TALLEST_TILE = 3, 8
 
 
 def with_matvecs(lowered: Lowered) -> Lowered:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Collection, Mapping
+from functools import partial
 
 import numpy as np
 
@@ -11,10 +12,10 @@ from calotype.compiler.placement import Place
 from calotype.compiler.planner import StagePlan
 from calotype.compiler.schedule import Load, Store
 from calotype.compiler.shards import Shard
-from calotype.compiler.steps import Value, View
+from calotype.compiler.steps import Matmul, Step, Value, View
 from calotype.cpu import workers
 from calotype.cpu.kernels import KERNELS
-from calotype.formats.tensors import StoredTensor
+from calotype.cpu.matmul import few_rows
 from calotype.system.arrays import Floats
 
 _CACHE_LINE = 64
@@ -87,14 +88,21 @@ class _Program:
                 else:
                     parked[instruction.value] = matrix.copy()
             else:
-                views = instruction.operands
-                operands = {view: self._read(view, where, spread) for view in views}
-                out = self._matrix(instruction.output, where)
-                spread(KERNELS[type(instruction)](instruction, operands, out) or ())
-                for view in views:
+                self._compute(instruction, where, spread)
+                for view in instruction.operands:
                     if last_use.get(view.value) == position:
                         parked.pop(view.value, None)
         self.prologue.remember(inputs)
+
+    def _compute(self, step: Step, where: Mapping[Value, Place], spread: workers.Spread) -> None:
+        out = self._matrix(step.output, where)
+        if isinstance(step, Matmul) and step.few_rows and step.weight.value.stored:
+            others = step.x, *step.epilogue.operands
+            operands = {view: self._read(view, where, spread) for view in others}
+            spread(few_rows(step, operands, out, partial(_rows, step.weight)))
+        else:
+            operands = {view: self._read(view, where, spread) for view in step.operands}
+            spread(KERNELS[type(step)](step, operands, out) or ())
 
     def _matrix(self, value: Value, where: Mapping[Value, Place]) -> Floats:
         buffer, offset = where[value]
@@ -103,21 +111,22 @@ class _Program:
 
     def _read(self, view: View, where: Mapping[Value, Place], spread: workers.Spread) -> Floats:
         if view.value.stored:
-            rows = _decoded(view.value.stored, view, spread)
-        else:
-            rows = self._matrix(view.value, where)[view.row : view.row + view.rows]
+            return _decoded(view, spread)
+        rows = self._matrix(view.value, where)[view.row : view.row + view.rows]
         return rows[:, view.column : view.column + view.columns]
 
 
-def _decoded(stored: StoredTensor, view: View, spread: workers.Spread) -> Floats:
-    columns = view.value.columns
+def _rows(view: View, rows: slice) -> Floats:
+    """Of a stored weight."""
+    stored, columns = view.value.stored, view.value.columns
+    assert stored is not None
+    first, last = ((view.row + row) * columns for row in (rows.start, rows.stop))
+    return stored.values(first, last).reshape(-1, columns)[:, view.column :][:, : view.columns]
 
-    def read(rows: slice) -> Floats:
-        first, last = ((view.row + row) * columns for row in (rows.start, rows.stop))
-        return stored.values(first, last).reshape(-1, columns)
 
-    if view.rows * columns <= workers.BLOCK:
-        return read(slice(0, view.rows))
-    values = np.empty((view.rows, columns), np.float32)
-    spread(workers.by_rows(lambda rows: np.copyto(values[rows], read(rows)), *values.shape))
+def _decoded(view: View, spread: workers.Spread) -> Floats:
+    if view.rows * view.value.columns <= workers.BLOCK:
+        return _rows(view, slice(0, view.rows))
+    values = np.empty((view.rows, view.columns), np.float32)
+    spread(workers.by_rows(lambda rows: np.copyto(values[rows], _rows(view, rows)), *values.shape))
     return values

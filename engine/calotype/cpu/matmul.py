@@ -1,6 +1,6 @@
 """Matrix multiplication in numpy, a tile of the output at a time, and the epilogue of any step."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import product
 
@@ -82,6 +82,18 @@ def linear(step: Matmul, operands: Operands, out: Floats) -> Iterator[Piece]:
     height, width = tile_size(len(x), len(w), w.shape[1], most_rows=len(x))
     for corner in product(ranges(len(x), height), ranges(len(w), width)):
         yield partial(tile, *corner)
+
+
+def few_rows(
+    step: Matmul, operands: Operands, out: Floats, decode: Callable[[slice], Floats]
+) -> Iterator[Piece]:
+    """The weight is decoded a few rows at a time, which stay in the cache."""
+
+    def work(columns: slice) -> None:
+        np.matmul(operands[step.x], decode(columns).T, out=out[:, columns])
+        finish(step.epilogue, operands, out, slice(0, len(out)), columns)
+
+    return workers.by_rows(work, step.weight.rows, step.weight.columns)
 
 
 def tile_size(

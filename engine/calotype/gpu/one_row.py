@@ -5,30 +5,27 @@ from typing import NamedTuple
 
 from calotype.compiler.steps import CachedAttention, Matvec
 from calotype.gpu.shaders import Dispatch, kernel
+from calotype.graph.tensor import OCTET
 
 
 class MatvecTile(NamedTuple):
-    height: int = 4
-    unrolled: int = 4
-    threads: int = 160
-    wide: bool = False
-    convert: str = "plain"
+    height: int  # rows of a weight
+    most_threads: int
+    wide: bool  # a thread takes 32 numbers of Q4_K or Q6_K at a time, and not 16
 
 
-TILES: dict[object, MatvecTile] = {}
-DEFAULT = MatvecTile()
-ATTENTION = {"reach": 1, "run": 8}
+#: The fastest on an H200. Only a weight with many rows fills the GPU with the taller one.
+_LOW, _TALL = MatvecTile(4, 256, wide=False), MatvecTile(8, 160, wide=True)
+_MANY_ROWS = 8192
 
 
 def matvec(step: Matvec) -> Dispatch:
     encodings = tuple(weight.value.encoding.for_kernels for weight in step.weights)
-    tile = TILES.get((step.output.columns, step.x.columns, encodings[-1].name), DEFAULT)
-    units = step.x.columns // (
-        (32 if tile.wide else 16) if encodings[0].name in ("Q4_K", "Q6_K") else 8
-    )
+    height, most_threads, wide = _TALL if step.output.columns >= _MANY_ROWS else _LOW
+    unit = (32 if wide else 16) if encodings[0].name in ("Q4_K", "Q6_K") else OCTET
+    units = step.x.columns // unit
     # The fewest turns of the loop, and then the fewest idle threads.
-    threads = min(range(32, tile.threads + 1, 32), key=lambda count: (-(-units // count), count))
-    height = tile.height
+    threads = min(range(32, most_threads + 1, 32), key=lambda count: (-(-units // count), count))
     given = {"x": step.x, "gain": step.gain, "residual": step.residual}
     operands = {name: view for name, view in given.items() if view}
     operands |= {f"w{number}": weight for number, weight in enumerate(step.weights)}
@@ -40,9 +37,7 @@ def matvec(step: Matvec) -> Dispatch:
         encodings=encodings,
         threads=threads,
         height=height,
-        convert=tile.convert,
-        wide=tile.wide,
-        unrolled=tile.unrolled,
+        wide=wide,
         normed=step.gain is not None,
         adds=step.residual is not None,
         gated=step.gated,
@@ -54,7 +49,7 @@ def matvec(step: Matvec) -> Dispatch:
 def cached_attention(step: CachedAttention) -> Dispatch:
     gains = dict(zip(("query_gain", "key_gain"), step.gains, strict=False))
     operands = {"x": step.x, "place": step.place, **gains, "cache": step.cache}
-    variant = kernel("cached_attention", width=step.width, normed=bool(gains), **ATTENTION)
+    variant = kernel("cached_attention", width=step.width, normed=bool(gains))
     out = step.output.whole()
     numbers = {"rows": 1, "eps": float(step.eps)}
     return Dispatch(variant, out.columns // step.width, out, operands, numbers, changes_last=True)

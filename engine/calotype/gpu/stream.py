@@ -5,9 +5,9 @@ Short submissions keep a driver's watchdog quiet and bound the time that Stop ta
 
 import os
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,7 @@ SUBMISSION_SECONDS = 0.04
 _IN_FLIGHT_SECONDS = 2 * SUBMISSION_SECONDS
 #: The GPU should start while Python is still recording, so submissions grow from a few.
 _FIRST_DISPATCHES, _MOST_DISPATCHES = 16, 128
+_FIRST_RECORDED = 12
 _COPY_RATE = 10e9
 _SCRATCH_SHARE = 4  # it is taken from the downward piece
 
@@ -54,6 +55,13 @@ def _copy(source: Bytes | Span, target: Bytes) -> None:
         source.copy_to(target)
     else:
         target[: len(source)] = source
+
+
+class Recording(NamedTuple):
+    """Dispatches that can be submitted once."""
+
+    commands: Any
+    seconds: float
 
 
 class Stream:
@@ -99,6 +107,30 @@ class Stream:
         self._pass.dispatch_workgroups(groups)
         self._seconds += seconds
         self._dispatches += 1
+
+    def record(self, dispatches: Iterable[tuple[Any, Any, int, float]]) -> list[Recording]:
+        """For later. Each has the arguments of `dispatch`. Submitting takes time too, so the GPU
+        is given a few to start on."""
+        batches: list[list[tuple[Any, Any, int, float]]] = []
+        seconds: list[float] = []
+        for each in dispatches:
+            is_full = batches and len(batches[-1]) == _FIRST_RECORDED << 2 * len(batches) - 2
+            if not batches or is_full or seconds[-1] + each[-1] > SUBMISSION_SECONDS:
+                batches.append([])
+                seconds.append(0.0)
+            batches[-1].append(each)
+            seconds[-1] += each[-1]
+        return list(map(Recording, map(self._recorded, batches), seconds))
+
+    def _recorded(self, dispatches: list[tuple[Any, Any, int, float]]) -> Any:
+        encoder = self.device.handle.create_command_encoder()
+        recorded = encoder.begin_compute_pass()
+        for pipeline, bindings, groups, _ in dispatches:
+            recorded.set_pipeline(pipeline)
+            recorded.set_bind_group(0, bindings)
+            recorded.dispatch_workgroups(groups)
+        recorded.end()
+        return encoder.finish()
 
     def encoder(self) -> Any:
         """The open encoder, outside any pass."""
@@ -161,19 +193,21 @@ class Stream:
         """Until no thread writes into the device's memory. It raises if a file has gone."""
         await_copies(self._copies)
 
-    def submit(self) -> None:
-        if self._encoder is None:
+    def submit(self, *recordings: Recording) -> None:
+        """What has been given so far, and then the recordings."""
+        if self._encoder is None and not recordings:
             return
         self.await_uploads()
-        commands = self.encoder().finish()
-        seconds = self._seconds
+        commands = [] if self._encoder is None else [self.encoder().finish()]
+        commands += [each.commands for each in recordings]
+        seconds = self._seconds + sum(each.seconds for each in recordings)
         self._reset()
         # The last submission may go on, so that the GPU never idles.
         self.wait(
             max(_IN_FLIGHT_SECONDS - seconds, self._in_flight[-1][0] if self._in_flight else 0)
         )
         queue = self.device.handle.queue
-        queue.submit([commands])
+        queue.submit(commands)
         self._in_flight.append((seconds, queue.on_submitted_work_done_async()))
 
     def wait(self, leaving: float = -1.0) -> None:

@@ -175,6 +175,7 @@ class Record:
             "version": FORMAT_VERSION,
             **{each.name: _without_files(each, getattr(request, each.name)) for each in recorded},
             **self._prompts,
+            "idea": without_folders(request.idea),
             "styles": [
                 {name: without_folders(text) for name, text in vars(style).items()}
                 for style in request.styles

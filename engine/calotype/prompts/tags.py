@@ -27,6 +27,7 @@ _MARKUP = re.compile(
     """,
     re.VERBOSE | re.MULTILINE,
 )
+_EMBEDDING = re.compile(r"\(embedding:[^()]*+\)|\bembedding:[^\s,()]*[^\s,().]", re.IGNORECASE)
 _UNCLOSED = re.compile(r"<(?:lora|lyco):[^<>\s]*+", re.IGNORECASE)
 _ABSOLUTE = r"(?:[A-Za-z]:|~[\w.-]*+|\.\.)?(?=[\\/])"
 _FOLDERS = re.compile(
@@ -102,6 +103,21 @@ def read_prompt(prompt: str, like: Conventions = OWN) -> Prompt:
 
     text = _MARKUP.sub(remains, prompt)
     return Prompt(prompt if text == prompt else text.strip(), tuple(loras), tuple(ignored))
+
+
+def split_markup(prompt: str) -> tuple[str, list[str], list[str]]:
+    """Its words, its tags and embeddings, and its comments, all as they were typed."""
+    tags: list[str] = []
+    comments: list[str] = []
+
+    def remains(match: re.Match[str]) -> str:
+        if match["kind"] or match["comment"] or match["remark"]:
+            (tags if match["kind"] else comments).append(match[0].strip())
+            return ""
+        return match[0]
+
+    text = _MARKUP.sub(remains, prompt)
+    return _EMBEDDING.sub("", text), tags + _EMBEDDING.findall(text), comments
 
 
 def without_lora_tags(prompt: str, take: Callable[[LoraTag], bool]) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from calotype.prompts.tags import _MARKUP
+from calotype.prompts.tags import split_markup
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,6 @@ _DESCRIBE = (
 )
 _ONLY = "Answer in English with the prompt alone: no title, no list and no remarks."
 
-_EMBEDDING = re.compile(r"\(embedding:[^()]*+\)|\bembedding:[^\s,()]*[^\s,().]", re.IGNORECASE)
 _BRACES = r"\{(?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+\}"
 _HIDDEN = re.compile(
     rf"""
@@ -140,21 +139,6 @@ class Brief:
             said.add(seen := known.get(piece) or known.get(piece.strip("\"“”'"), ""))
             pieces[place] = self._originals.get(seen, seen)
         return "".join(pieces), said
-
-
-def split_markup(prompt: str) -> tuple[str, list[str], list[str]]:
-    """Its words, its tags and embeddings, and its comments, all as they were typed."""
-    tags: list[str] = []
-    comments: list[str] = []
-
-    def remains(match: re.Match[str]) -> str:
-        if match["kind"] or match["comment"] or match["remark"]:
-            (tags if match["kind"] else comments).append(match[0].strip())
-            return ""
-        return match[0]
-
-    text = _MARKUP.sub(remains, prompt)
-    return _EMBEDDING.sub("", text), tags + _EMBEDDING.findall(text), comments
 
 
 def _whole(phrase: str) -> str:

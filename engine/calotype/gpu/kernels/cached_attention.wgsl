@@ -63,24 +63,17 @@ fn work(head: u32, thread: u32) {
     for (var first = 0u; first < count; first += 256u) {
         let keys = min(count - first, 256u);
         workgroupBarrier();
-        for (var at = thread; at < keys * 4u; at += {{ 256 * reach }}u) {
-            var scores = array<f32, {{ reach }}>();
+        for (var at = thread; at < keys * 4u; at += 256u) {
+            var score = 0.0;
 {% for n in range(0, lanes, 4) %}
-    {% for m in range(reach) %}
-            scores[{{ m }}] += dot(
-                query[{{ n }}u + at % 4u],
-                four_cache(first + min(at / 4u + {{ 64 * m }}u, keys - 1u), left + ({{ n }}u + at % 4u) * 4u),
-            );
-    {% endfor %}
+            score += dot(query[{{ n }}u + at % 4u], four_cache(first + at / 4u, left + ({{ n }}u + at % 4u) * 4u));
 {% endfor %}
-{% for m in range(reach) %}
-            quarters[at + {{ 256 * m }}u] = scores[{{ m }}];
-{% endfor %}
+            quarters[at] = score;
         }
         workgroupBarrier();
-        for (var at = team * {{ run }}u; at < keys && team < {{ teams }}u; at += {{ teams * run }}u) {
+        for (var at = team * 8u; at < keys && team < {{ teams }}u; at += {{ teams * 8 }}u) {
             var top = highest;
-{% for n in range(run) %}
+{% for n in range(8) %}
             let key{{ n }} = min(at + {{ n }}u, keys - 1u);
             let value{{ n }} = four_cache(first + key{{ n }}, values + left + within);
             let score{{ n }} = {% for m in range(4) %}{{ " + " if m }}quarters[key{{ n }} * 4u + {{ m }}u]{% endfor %};
@@ -90,7 +83,7 @@ fn work(head: u32, thread: u32) {
             weight *= fading;
             sum *= fading;
             highest = top;
-{% for n in range(run) %}
+{% for n in range(8) %}
             let share{{ n }} = select(0.0, exp(max(score{{ n }} - top, -80.0)), at + {{ n }}u < keys);
             weight += share{{ n }};
             sum += share{{ n }} * value{{ n }};

@@ -1,8 +1,9 @@
 // One row of x times up to three weights, which are decoded on the way. A thread holds a unit of x
-// in registers, and takes it through `height` rows of a weight, `unrolled` at a time.
+// in registers, and takes it through `height` rows of a weight, four at a time.
 {% from "entry.wgsl" import entry %}
 {% include "prelude.wgsl" %}
 {% include "fours.wgsl" %}
+{% set unrolled = 4 %}
 {% set kept = height * (2 if gated else 1) + 1 %}
 {% set pitch = threads + 8 %}
 
@@ -14,21 +15,13 @@ fn four(bytes: u32) -> vec4f {
     return vec4f((vec4u(bytes) >> vec4u(0u, 8u, 16u, 24u)) & vec4u(255u));
 }
 
-{% if convert == "plain" %}
-const LOW = vec4f();
-const HIGH = vec4f();
-const SIX = vec4f();
-fn lows(word: u32) -> vec4f { return four(word & 0x0f0f0f0fu); }
-fn highs(word: u32) -> vec4f { return four((word >> 4u) & 0x0f0f0f0fu); }
-fn sixes(word: u32) -> vec4f { return four(word); }
-{% else %}
-// Converting integers would take most of the time. So a code becomes part of a float's mantissa,
-// which adds a power of two to it: LOW, HIGH or SIX. The sums are corrected for that afterwards.
+// Converting integers is slow on NVIDIA's GPUs. So a code becomes part of a float's mantissa, which
+// adds a power of two to it: LOW, HIGH or SIX. The sums are corrected for that afterwards.
 const LOW = vec4f(4096.0, 16.0, 128.0, 256.0);
 const HIGH = vec4f(256.0, 2048.0, 4096.0, 16.0);
 const SIX = vec4f(0.0, 0.0, 128.0, 128.0);
 
-// `p.zero` keeps the exponents in registers, which makes the two bit operations one.
+// `p.zero` keeps the exponents in registers, so that the two bit operations can be one.
 fn in_mantissas(words: vec4u, mask: u32, added: vec4f) -> vec4f {
     let masks = mask * vec4u(8388608.0 / added);
     return bitcast<vec4f>((words & masks) | (bitcast<vec4u>(added) + p.zero));
@@ -45,8 +38,8 @@ fn highs(word: u32) -> vec4f {
 fn sixes(word: u32) -> vec4f {
     return vec4f(four(word).xy, in_mantissas(vec2u(word, word >> 8u).xyxy, 63u, SIX.zwzw).xy);
 }
-{% endif %}
 
+// Units of x, with the sums that a block's minimums and the added powers are multiplied by.
 struct WideFour { a: array<vec4f, 8>, totals: vec2f, added: vec2f }
 struct WideSix { a: array<vec4f, 8>, added: vec4f }
 struct Narrow { a: mat4x4f, totals: vec4f, added: vec4f }
