@@ -73,6 +73,7 @@ def _checks(device: Device) -> Iterator[tuple[str, list[Check]]]:
             some.sort(key=lambda tile: -tile.sums_a_thread)
         yield f"Product, {path}", [checks.product_check(tile) for tile in floats]
         yield f"Convolution, {path}", [checks.convolution_check(tile) for tile in floats]
+        yield f"f16 product, {path}", [checks.convolution_check(tile) for tile in tiles.half]
         yield f"8-bit product, {path}", [checks.product_check(tile) for tile in eight_bit]
         for width in _WIDTHS:
             on_matrices = [t for t in tiles.attention[width] if isinstance(t, MatrixAttention)]

@@ -45,9 +45,7 @@ def test_every_layer_gets_a_kernel_that_fits(gpu):
         for width in range(8, 1160, 8):
             chosen.append(tile := choose_attention(tuning, width))
             assert not isinstance(tile, MatrixAttention) or tile.can_be_built
-        for tile in itertools.chain(
-            chosen, tiles.floats, tiles.eight_bit, *tiles.attention.values()
-        ):
+        for tile in itertools.chain(chosen, tiles.products, *tiles.attention.values()):
             assert tile.workgroup_bytes <= kibibytes << 10
             assert tile.threads <= MOST_THREADS
 

@@ -15,7 +15,7 @@ from calotype.gpu import trials as trials_module
 from calotype.gpu.attention_tiles import PortableAttention
 from calotype.gpu.device import Device
 from calotype.gpu.executor import GpuExecutor
-from calotype.gpu.matmul_tiles import PORTABLE, PORTABLE_EIGHT_BIT, MatmulTile
+from calotype.gpu.matmul_tiles import PORTABLE, PORTABLE_EIGHT_BIT, PORTABLE_HALF, MatmulTile
 from calotype.gpu.stopwatch import Stopwatch
 from calotype.gpu.tiles import Speed, Tuning, choose_attention, choose_matmul, speed_at
 from calotype.gpu.trials import Trials
@@ -39,8 +39,9 @@ def test_every_portable_tile_is_checked_and_timed(device, monkeypatch):
     for name, value in smaller.items():
         monkeypatch.setattr(clock, name, value)
     monkeypatch.setattr(tuning, "_WORTH_KEEPING", 0)
+    half = PORTABLE_HALF * device.on_dawn
     measured = tuning.Tuner(device).measure()
-    assert [speed.tile for speed in measured.speeds] == [*PORTABLE, *PORTABLE_EIGHT_BIT]
+    assert [speed.tile for speed in measured.speeds] == [*PORTABLE, *PORTABLE_EIGHT_BIT, *half]
     assert all(0 < speed.seconds[0] <= speed.seconds[-1] for speed in measured.speeds)
     assert all(len(ranked) == 3 for ranked in measured.attention.values())
     stored = json.loads(json.dumps(tuning.encoded(measured)))

@@ -77,6 +77,7 @@ def error(result, expected):
     [
         (768, 256, "Q4_0", None),
         (192, 64, "Q4_0", None),
+        (18432, 256, "Q4_0", None),
         (96, 16, "Q4_0", None),
         (768, 64, row_encoding("I8", 768, rotation=64), None),
         (768, 256, row_encoding("I8", 768, rotation=256), 1 << 15),

@@ -166,10 +166,10 @@ def steps_of(stage):
     return [each for each in layout.schedule.instructions if isinstance(each, Step)]
 
 
-def test_a_unet_copies_no_weight_but_that_of_its_first_convolution():
+def test_a_unet_copies_no_weight_but_its_first_and_a_folded_one():
     (_, denoise, _), _ = plan("sdxl")
     copies = [step for step in steps_of(denoise) if step.output.from_weights]
-    assert [step.output.rows for step in copies] == [320]
+    assert [step.output.rows for step in copies] == [320, 640]
 
 
 def test_a_lora_leaves_a_unets_joined_weights_where_they_are():
@@ -184,7 +184,7 @@ def test_a_lora_leaves_a_unets_joined_weights_where_they_are():
 
 
 def test_gated_layers_are_one_product_for_each_batch_item_at_most():
-    stage = new_planner(gates_products=True).plan(sdxl_with_cfg(), 64 * GIB)
+    stage = new_planner(gates_products=lambda eight_bit: True).plan(sdxl_with_cfg(), 64 * GIB)
     products = (step for step in steps_of(stage) if isinstance(step, Matmul))
     assert Counter(step.output.rows for step in products if step.gated) == {2048: 60, 4096: 20}
 

@@ -46,7 +46,7 @@ def measure(
     denoiser, decoder = model.denoiser(text, shape), model.decoder(shape)
     stages = [
         Stage("text", text.graphs),
-        Stage("step", denoiser.graphs, precision=precision),
+        Stage("step", denoiser.graphs, precision=precision, repeats=True),
         Stage("decode", [decoder.graph], tiling=tiling),
     ]
     plan = runtime.plan(stages)

@@ -29,6 +29,7 @@ from calotype.compiler.steps import (
     Pool,
     Result,
     Rope,
+    RoundedSum,
     Sample,
     Step,
     Value,
@@ -109,6 +110,8 @@ class _Splitter:
                 )
             case Rope():
                 self._rope(step)
+            case RoundedSum():
+                self._rounded_sum(step)
             case Kron():
                 self._kron(step)
             case Sample():
@@ -180,6 +183,12 @@ class _Splitter:
             )
             x = self.gather(step.x.take_rows(*rows))
             band = replace(step, output=_band(step, rows), x=x, cos=cos, sin=sin)
+            self._emit_band(step, rows, band)
+
+    def _rounded_sum(self, step: RoundedSum) -> None:
+        for rows in self._bands(step, [step.weight, step.up]):
+            weight, up = (self.gather(view.take_rows(*rows)) for view in (step.weight, step.up))
+            band = replace(step, output=_band(step, rows), weight=weight, up=up)
             self._emit_band(step, rows, band)
 
     def _kron(self, step: Kron) -> None:

@@ -19,13 +19,13 @@ Precision = Literal["auto", "exact", "fast"]
 Pays = Callable[[int, int, int], bool]
 
 #: One workgroup holds a whole row while it finds the row's scale.
-WIDEST_ROW = 16384
+WIDEST_ROW = 24576
 #: Weights of this many bits have lost so much more that the rounding adds next to nothing.
 _FEW_BITS = 6
 
 
 class _Layer(NamedTuple):
-    """A weight as base + Σ up·down. Rounding the sum could erase a LoRA, so it is never made."""
+    """A weight as base + Σ up·down, where only the base is rounded."""
 
     base: Tensor
     stored: list[StoredTensor]
@@ -76,25 +76,44 @@ def _rewritten(
 
 
 def _layer(weight: Tensor) -> _Layer | None:
-    """None for a weight that is computed in any other way, such as by a LoKr or a DoRA."""
+    """Our own rotation leaves numbers anywhere between two codes, so on average even a faint LoRA
+    survives their rounding. A file's rotated numbers lie on codes already, where it would vanish.
+
+    None for such a file's weight if it is changed in another way, such as by a LoKr or a DoRA.
+    """
+    stored = _stored_in(weight)
+    if not stored:
+        return None
+    if weight.op is Op.WEIGHT or not any(each.encoding.rotation for each in stored):
+        return _Layer(weight, stored, [])
     if weight.low_rank:
         base, up, down = weight.low_rank
         inner = _layer(base)
         return inner and inner._replace(loras=[*inner.loras, (up, down)])
-    if weight.op is Op.WEIGHT:
-        return _Layer(weight, [weight.attributes["stored"]], [])
-    if weight.op not in (Op.NARROW, Op.CONCAT) or weight.attributes["axis"] != 0:
+    if weight.op is Op.ADD:
         return None
     parts = [part for each in weight.inputs if (part := _layer(each))]
     if len(parts) < len(weight.inputs):
         return None
     if not any(part.loras for part in parts):
-        return _Layer(weight, [stored for part in parts for stored in part.stored], [])
+        return _Layer(weight, stored, [])
     if weight.op is Op.CONCAT:
         return None
     (whole,), rows = parts, (0, weight.attributes["start"], weight.rows)
     loras = [(up.narrow(*rows), down) for up, down in whole.loras]
     return _Layer(whole.base.narrow(*rows), whole.stored, loras)
+
+
+def _stored_in(weight: Tensor) -> list[StoredTensor]:
+    """The matrices whose rows it takes, perhaps with something added; none for other weights."""
+    if weight.op is Op.WEIGHT:
+        return [weight.attributes["stored"]]
+    if weight.op is Op.ADD:
+        return _stored_in(weight.inputs[0])
+    if weight.op not in (Op.NARROW, Op.CONCAT) or weight.attributes["axis"] != 0:
+        return []
+    parts = list(map(_stored_in, weight.inputs))
+    return [stored for part in parts for stored in part] if all(parts) else []
 
 
 def is_int8(encoding: Encoding) -> bool:

@@ -79,8 +79,9 @@ def fed(value: Value, inputs: Arrays) -> Floats:
 class Prologue:
     """Remembers the fixed inputs and variables that the work before a layout's body last saw."""
 
-    def __init__(self, layout: MemoryLayout) -> None:
-        before = layout.schedule.instructions[: layout.schedule.body]
+    def __init__(self, layout: MemoryLayout, *, of_kept_weights: bool = False) -> None:
+        schedule = layout.schedule
+        before = schedule.instructions[: schedule.prologue if of_kept_weights else schedule.body]
         self._feeds = [i.value.feed for i in before if isinstance(i, Load) and i.value.feed]
         self._seen: list[Floats | bytes] | None = None
 

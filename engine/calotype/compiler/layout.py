@@ -25,7 +25,10 @@ class Target:
     scratch_for: Callable[[Step], Value | None] = lambda step: None
     control_bytes: Callable[[Schedule], int] = lambda schedule: 0
     prefetches_weights: bool = False  # its kernels can copy from pinned RAM while they compute
-    gates_products: bool = False  # see Matmul.gated
+    keeps_weights: bool = False  # as its kernels read them, where its own memory is spare
+    sums_in_half: bool = False  # see Matmul.half_sums
+    #: Whether a product, in 8 bits or not, can be `Matmul.gated`.
+    gates_products: Callable[[bool], bool] = lambda eight_bit: False
     #: Whether a product of (rows, columns, depth) is faster in 8 bits.
     eight_bit_pays: Callable[[int, int, int], bool] = lambda rows, columns, depth: False
 
@@ -91,6 +94,11 @@ class MemoryLayout:
         steps = self.schedule.instructions
         return any(isinstance(step, Matmul) and step.eight_bit for step in steps)
 
+    @cached_property
+    def half_sums(self) -> bool:
+        steps = self.schedule.instructions
+        return any(isinstance(step, Matmul) and step.half_sums for step in steps)
+
     def page_of(self, chunk: PrefetchChunk) -> int:
         """The number of its buffer."""
         return len(self.buffers) - min(len(self.chunks), PAGES) + chunk.page
@@ -129,5 +137,5 @@ class MemoryLayout:
 
 
 def lay_out(schedule: Schedule, staging: int) -> MemoryLayout:
-    places, buffers = share(schedule.ranges, schedule.body)
+    places, buffers = share(schedule.ranges, schedule.body, schedule.prologue)
     return MemoryLayout(schedule, buffers, places, staging)

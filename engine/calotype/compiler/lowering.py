@@ -3,12 +3,13 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from calotype.compiler.eight_bit import Precision, is_int8, with_eight_bit_products
 from calotype.compiler.layout import Target
-from calotype.compiler.patterns import carries_stream, gated
+from calotype.compiler.patterns import can_fold, can_sum_in_half, carries_stream, gated, rounded
 from calotype.compiler.steps import (
     Affine,
     Assemble,
@@ -38,7 +39,6 @@ from calotype.compiler.steps import (
 )
 from calotype.formats.encodings import F16, F32
 from calotype.formats.kernel_order import taps_first
-from calotype.formats.rotation import GROUPS
 from calotype.formats.tensors import StoredTensor, computed
 from calotype.graph.tensor import FEW_ROWS, OCTET, Graph, Op, Tensor
 from calotype.system.arrays import Floats
@@ -55,7 +55,12 @@ _LARGEST_BATCH = 8  # more items are windows or tokens of one picture
 def lower(graph: Graph, target: Target, precision: Precision = "exact") -> Lowered:
     """Everything but sums, outputs and residual streams is stored in the target's dtype."""
     graph = with_eight_bit_products(graph, precision, target.eight_bit_pays)
-    return _Lowering(graph, target).run()
+    lowered = _Lowering(graph, target).run()
+    if target.sums_in_half and precision != "exact":
+        for step in lowered.steps:
+            if isinstance(step, Matmul):
+                step.half_sums = can_sum_in_half(step)
+    return lowered
 
 
 class _Lowering:
@@ -218,7 +223,14 @@ class _Lowering:
             x, weight = self._operands(tensor)
             return self._emit(Matmul(self._value(tensor), x, weight, window, depthwise=True))
         x = self._factor(self.views[image])
-        weight = self._taps_first(self.views[kernel], window.side**2)
+        if self.dtype is DType.F16 and can_fold(
+            window, self.views[kernel], tensor.rows, self.target.largest_value
+        ):
+            sums = Value(kernel.rows, 16 * x.columns, self.dtype)
+            weight = self._emit(Assemble(sums, [AssemblyPart(self.views[kernel])], 9, folded=True))
+            window = replace(window, folded=True)
+        else:
+            weight = self._taps_first(self.views[kernel], window.side**2)
         return self._emit(Matmul(self._value(tensor), x, weight, window))
 
     def _taps_first(self, kernel: View, taps: int) -> View:
@@ -311,10 +323,13 @@ class _Lowering:
         return self._emit(Pool(output, x, weights[0] if weights else None, 1 / x.rows))
 
     def _multiply(self, tensor: Tensor) -> View:
-        if self.target.gates_products and all(map(self._is_private, tensor.inputs)):
+        if all(map(self._is_private, tensor.inputs)):
             gates, values = (self.steps.get(self.views[each].value) for each in tensor.inputs)
-            step = gated(values, gates)
-            if step and step.weight.value.nbytes <= self.target.largest_value:  # so is never cut
+            step, stack = gated(values, gates, self.steps) or (None, None)
+            is_whole = step and step.weight.value.nbytes <= self.target.largest_value
+            if step and is_whole and self.target.gates_products(step.eight_bit):
+                if stack:
+                    self._emit(stack)
                 step.output = self._value(tensor)
                 return self._emit(step)
         return self._elementwise(tensor)
@@ -395,18 +410,23 @@ class _Lowering:
 
     def _codes(self, weight: View, rotation: int) -> View:
         """A weight as an 8-bit product can read it: straight from the file, if that is int8."""
-        value = weight.value
-        if not (value.stored and value.encoding.rotation and is_int8(value.encoding)):
-            return self._rotated(weight, rotation, DType.I8)
-        value.set_dtype(DType.I8)
-        return weight
+        value, maker = weight.value, self.steps.get(weight.value)
+        if value.stored and value.encoding.rotation and is_int8(value.encoding):
+            value.set_dtype(DType.I8)
+            return weight
+        parts = maker.parts if isinstance(maker, Assemble) and weight == value.whole() else []
+        if any(isinstance(self.steps.get(part.view.value), Matmul) for part in parts):  # LoRAs
+            codes = [p._replace(view=self._rotated(p.view, rotation, DType.I8)) for p in parts]
+            return self._emit(Assemble(Value(value.rows, value.columns, DType.I8), codes))
+        return self._rotated(weight, rotation, DType.I8)
 
     def _rotated(self, view: View, rotation: int, dtype: DType) -> View:
         if (view, rotation, dtype) not in self.rotated:
-            parts, maker = [AssemblyPart(view)], self.steps.get(view.value)
-            if isinstance(maker, Assemble) and view == view.value.whole() and dtype is DType.I8:
-                parts = maker.parts if _can_be_rounded_in_parts(maker) else parts
-            step = Assemble(Value(view.rows, view.columns, dtype), parts, rotation=rotation)
+            if dtype is DType.I8:
+                step = rounded(view, rotation, self.steps, self.target.largest_value)
+            else:
+                output = Value(view.rows, view.columns, dtype)
+                step = Assemble(output, [AssemblyPart(view)], rotation=rotation)
             self.rotated[view, rotation, dtype] = self._emit(step)
         return self.rotated[view, rotation, dtype]
 
@@ -432,16 +452,6 @@ def _is_head_norm(norm: Norm, width: int) -> bool:
     only_a_gain = gain is not None and norm.epilogue == Epilogue(gate=gain)
     sizes = gain and (gain.rows, gain.columns)
     return only_a_gain and sizes == (1, width) and norm.width == width and not norm.centre
-
-
-def _can_be_rounded_in_parts(step: Assemble) -> bool:
-    """Whether it only puts whole rows one below another, or two activations side by side."""
-    views = [part.view for part in step.parts]
-    if all(view.columns == step.output.columns for view in views):
-        return True
-    return len(views) == 2 and all(
-        view.value.stored is None and view.columns % min(GROUPS) == 0 for view in views
-    )
 
 
 def _is_plain(stored: StoredTensor) -> bool:

@@ -19,6 +19,17 @@ def unchanging(reads: Reads) -> list[Value]:
     return [value for values in changing for value in values if value in steady]
 
 
+def worth_keeping(reads: Reads) -> list[Value]:
+    """Values that are computed from weights alone, and that the changing work reads."""
+    steady, computed = _steady(reads), {step.output for step in reads if step.output.from_weights}
+    changing = (
+        values
+        for step, values in reads.items()
+        if not (step.output in steady or step.output.from_weights)
+    )
+    return list(dict.fromkeys(v for values in changing for v in values if v in computed))
+
+
 def with_weights_apart(reads: Reads) -> Reads:
     """Gives the unchanging work its own copy of each weight that the changing work reads too.
 
@@ -72,13 +83,22 @@ def _with_twins(step: Step, twins: dict[Value, Value]) -> Step:
     return twin
 
 
-def order(lowered: Lowered, *, hoist: bool, scratch_for: Callable[[Step], Value | None]) -> Order:
-    """Each value is computed only when needed, so a band passes through many layers at once."""
+def order(
+    lowered: Lowered,
+    *,
+    hoist: bool,
+    scratch_for: Callable[[Step], Value | None],
+    keep: bool = False,
+) -> Order:
+    """Each value is computed only when needed, so a band passes through many layers at once.
+
+    With `keep`, weights are instead decoded, merged and rounded before all else, and stay so.
+    """
     reads: Reads = {}
     for step in lowered.steps:
         check_cancelled()
         reads[step] = list(dict.fromkeys(map(_VALUE, step.operands)))
-    if hoist:
+    if hoist and not keep:
         reads = with_weights_apart(reads)
     check_cancelled()
     scratch = {step: value for step in reads if (value := scratch_for(step))}
@@ -103,9 +123,17 @@ def order(lowered: Lowered, *, hoist: bool, scratch_for: Callable[[Step], Value 
                 check_cancelled()
                 instructions.append(undone.pop(pending.pop()))
 
-    body = 0
+    prologue = body = 0
+    if keep:
+        compute(worth_keeping(reads))
+        steps = [each for each in instructions if isinstance(each, Step)]
+        variables = dict.fromkeys(value for step in steps for value in reads[step] if value.feed)
+        instructions[:0] = map(Load, variables)
+        prologue = len(instructions)
     if hoist:
-        feeds = {value: value.feed for values in reads.values() for value in values if value.feed}
+        loaded = {each.value for each in instructions if isinstance(each, Load)}
+        read = (value for values in reads.values() for value in values if value not in loaded)
+        feeds = {value: value.feed for value in read if value.feed}
         instructions += [Load(value) for value, feed in feeds.items() if feed.fixed]
         compute(unchanging(reads))
         body = len(instructions)
@@ -113,4 +141,4 @@ def order(lowered: Lowered, *, hoist: bool, scratch_for: Callable[[Step], Value 
     for result in lowered.results:
         compute([result.value])
         instructions.append(Store(result.value, result))
-    return Order(instructions, body, reads, scratch)
+    return Order(instructions, body, reads, scratch, prologue)

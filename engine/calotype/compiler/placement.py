@@ -28,13 +28,16 @@ def padded(nbytes: int) -> int:
     return round_up(nbytes + 32, ALIGNMENT)
 
 
-def share(ranges: Sequence[LiveRange], body: int = 0) -> tuple[list[Place], list[int]]:
+def share(
+    ranges: Sequence[LiveRange], body: int = 0, prologue: int = 0
+) -> tuple[list[Place], list[int]]:
     """Where each range goes, and the sizes of the buffers.
 
     The largest go first. Among equals, neither the longest first nor the earliest first is always
     the better order. They differ by a few percent, so both are tried only where that is quick.
     """
-    numbers = range(len(ranges))
+    kept = [n for n, live in enumerate(ranges) if live.first < prologue <= live.last]
+    numbers = sorted(set(range(len(ranges))).difference(kept))
     needs = [padded(live.value.nbytes) for live in ranges]
     by_start = sorted(numbers, key=lambda n: -ranges[n].value.nbytes)
     by_length = sorted(
@@ -43,7 +46,26 @@ def share(ranges: Sequence[LiveRange], body: int = 0) -> tuple[list[Place], list
     orders = [by_start, by_length] if len(ranges) <= _MOST_TRIED_TWICE else [by_length]
     tried = (_place(ranges, needs, turns, body) for turns in orders)
     addresses, sizes = min(tried, key=lambda placed: sum(placed[1]))
+    _append(ranges, needs, kept, addresses, sizes)
     return [Place(*divmod(address, _STRIDE)) for address in addresses], sizes
+
+
+def _append(
+    ranges: Sequence[LiveRange],
+    needs: list[int],
+    kept: list[int],
+    addresses: list[int],
+    sizes: list[int],
+) -> None:
+    """Kept weights share with nothing, so they fill new buffers, none larger than the largest."""
+    first, largest = len(sizes), max(needs, default=0)
+    for number in kept:
+        barred = {addresses[partner] // _STRIDE for partner in ranges[number].partners}
+        last = len(sizes) - 1
+        if last < first or last in barred or sizes[last] + needs[number] > largest:
+            sizes.append(0)
+        addresses[number] = (len(sizes) - 1) * _STRIDE + sizes[-1]
+        sizes[-1] += needs[number]
 
 
 def _place(

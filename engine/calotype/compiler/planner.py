@@ -4,7 +4,7 @@ It reads headers only, and the executor allocates exactly what it lists.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Literal
 from weakref import WeakKeyDictionary
@@ -59,6 +59,10 @@ class StagePlan:
         return any(layout.eight_bit for layout in self.layouts)
 
     @property
+    def is_exact(self) -> bool:
+        return not any(layout.eight_bit or layout.half_sums for layout in self.layouts)
+
+    @property
     def largest_buffer(self) -> int:
         sizes = [size for layout in self.layouts for size in layout.buffers]
         return max(sizes + [shard.nbytes for shard in self.shards], default=0)
@@ -91,6 +95,9 @@ class _Candidate:
         fixed += sum(variant.staging for variant in self.variants)
         yield fixed + self.alive()
         yield fixed + sum(variant.layout(loads).working for variant in self.variants)
+
+    def fits(self, budget: int) -> bool:
+        return all(bound <= budget for bound in self.bounds())
 
     def alive(self) -> int:
         return sum(variant.schedule(self.supply is _Supply.LOADS).peak for variant in self.variants)
@@ -130,12 +137,24 @@ class Planner:
         limit, leanest = self.target.max_buffer, []
         for candidates in self._candidates(graphs, budget, tiling, precision):
             for candidate in candidates:
-                if all(bound <= budget for bound in candidate.bounds()):
+                if candidate.fits(budget):
                     plan = candidate.plan(budget)
                     if candidate.supply is not _Supply.PREFETCH or plan.largest_buffer <= limit:
                         return plan
             leanest.append(candidates[-1])
         return min(leanest, key=_Candidate.alive).plan(budget)
+
+    def with_kept_weights(
+        self, graphs: Sequence[Graph], budget: int, precision: Precision
+    ) -> StagePlan | None:
+        """A plan whose runs no longer decode, merge or round any weight, if there is room."""
+        known = [self._variants(graph, precision) for graph in graphs]
+        kept = sum(each.kept_bytes for each in known)
+        resident, *_ = next(self._candidates(graphs, budget, "off", precision))
+        if not (self.target.keeps_weights and kept) or next(resident.bounds()) + kept > budget:
+            return None
+        candidate = replace(resident, variants=[each.with_kept_weights for each in known])
+        return candidate.plan(budget) if candidate.fits(budget) else None
 
     def _candidates(
         self, graphs: Sequence[Graph], budget: int, tiling: Tiling, precision: Precision

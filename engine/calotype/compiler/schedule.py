@@ -37,6 +37,7 @@ class Order:
     body: int  # where the work begins that changes from run to run
     reads: Reads  # each value once
     scratch: dict[Step, Value]
+    prologue: int = 0  # where the work on kept weights ends
 
     @cached_property
     def repeated(self) -> set[Value]:
@@ -62,6 +63,7 @@ class Schedule:
     body: int  # where the work begins that changes from run to run
     ranges: list[LiveRange]
     scratch: dict[Step, Value]
+    prologue: int = 0  # where the work on kept weights ends
 
     @cached_property
     def peak(self) -> int:
@@ -86,9 +88,11 @@ def schedule(order: Order, *, streamed: Collection[Value], room: int | None) -> 
     present: dict[Value, int] = {}  # the number of its range
     next_use: dict[Value, int] = {}  # of those that are present
     parked: set[Value] = set()
-    alive = body = 0
+    alive = prologue = body = 0
     for position, (instruction, needed) in enumerate(zip(order.instructions, needs, strict=True)):
         check_cancelled()
+        if position == order.prologue:
+            prologue = len(instructions)
         if position == order.body:
             body = len(instructions)
         absent = [value for value in needed if value not in present]
@@ -129,9 +133,9 @@ def schedule(order: Order, *, streamed: Collection[Value], room: int | None) -> 
                 next_use.pop(value, None)
                 alive -= value.nbytes
     for live in ranges:
-        if live.first < body <= live.last:
+        if live.first < body <= live.last or live.first < prologue <= live.last:
             live.last = len(instructions)  # the next run needs it too
-    return Schedule(instructions, body, ranges, order.scratch)
+    return Schedule(instructions, body, ranges, order.scratch, prologue)
 
 
 def _changes_operand(instruction: Instruction) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum
@@ -154,6 +155,9 @@ class Window:
     wraps: bool = False  # the padding is the opposite edge, and a band runs on across it
     whole_lines: int = 0  # stored lines of the whole image
     side: int = 3  # of the kernel
+    #: After upsampling, nine taps see only four stored pixels. The weight is then their sums: a 2×2
+    #: kernel for each corner of the output's 2×2 squares. Only a GPU has it.
+    folded: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -188,6 +192,7 @@ class Assemble(Step):
     parts: list[AssemblyPart]
     taps: int = 1  # with more, rows of [input][tap] become [tap][input]
     rotation: int = 0  # the output is to be rotated in runs of this many columns
+    folded: bool = False  # see Window.folded
 
     @property
     def operands(self) -> tuple[View, ...]:
@@ -215,9 +220,10 @@ class Matmul(Step):
     window: Window | None = None
     few_rows: bool = False  # the weight is read as stored, and x in any dtype
     epilogue: Epilogue = NO_EPILOGUE
-    #: The weight and the bias have two halves. The first's sums are multiplied by the second's,
+    #: The weight and any bias have two halves. The first's sums are multiplied by the second's,
     #: which alone get the first activation. Only matrix units do this.
     gated: bool = False
+    half_sums: bool = False  # short runs of its terms may be summed in f16
     depthwise: bool = False  # the weight is one row, as `ops.depthwise` takes it
 
     @property
@@ -229,8 +235,29 @@ class Matmul(Step):
         return self.x, self.weight, *self.epilogue.operands
 
     @property
+    def sizes(self) -> tuple[int, int, int]:
+        """The rows and columns of its sums, and their depth."""
+        corners = 4 if self.window and self.window.folded else 1
+        return self.output.rows, self.weight.rows, self.weight.columns // corners
+
+    @property
     def operations(self) -> float:
-        return 2.0 * self.output.rows * self.weight.rows * self.weight.columns
+        return 2.0 * math.prod(self.sizes)
+
+
+@dataclass(eq=False, slots=True)
+class RoundedSum(Step):
+    """The 8-bit codes of weight + up · turnedᵀ × strength, which is never stored whole."""
+
+    weight: View
+    up: View
+    turned: View
+    strength: View | None
+    rotation: int
+
+    @property
+    def operands(self) -> tuple[View, ...]:
+        return _given(self.weight, self.up, self.turned, self.strength)
 
 
 @dataclass(eq=False, slots=True)
@@ -262,6 +289,7 @@ class Norm(Step):
     eps: float
     centre: bool
     epilogue: Epilogue = NO_EPILOGUE
+    rotation: int = 0  # of an output in 8-bit codes
 
     @property
     def operands(self) -> tuple[View, ...]:

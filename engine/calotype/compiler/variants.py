@@ -10,12 +10,12 @@ from calotype.compiler.eight_bit import Precision
 from calotype.compiler.layout import MemoryLayout, Target, lay_out
 from calotype.compiler.lowering import lower
 from calotype.compiler.one_row import with_matvecs
-from calotype.compiler.order import order
+from calotype.compiler.order import order, worth_keeping
 from calotype.compiler.prefetch import pack_chunks, page_size
 from calotype.compiler.residents import Use, use_of
 from calotype.compiler.schedule import Order, Schedule, schedule
 from calotype.compiler.shards import Shard, pack
-from calotype.compiler.steps import Value
+from calotype.compiler.steps import Lowered, Value
 from calotype.graph.tensor import Graph
 from calotype.system.tasks import check_cancelled
 
@@ -34,13 +34,26 @@ class Variants:
         sizes = [step.output.nbytes for step in self._whole.steps]
         self._largest, self._narrowest_band = max(sizes), sum(sizes) // _MOST_BANDS
         self.least_room = _FEWEST_BANDS * self._narrowest_band
-        untiled = self._order(self._limit, hoist=True)
+        self._within_limit = self._cut(self._limit)
+        untiled = order(self._within_limit, hoist=True, scratch_for=target.scratch_for)
+        self._reads = untiled.reads
         # Weights are cut alike in every variant.
         self.shards = pack(untiled, target.max_buffer) if target.holds_weights else []
         self.largest_transfer = max([self._largest, *(shard.nbytes for shard in self.shards)])
         self._untiled = Variant(untiled, target, self.shards, None)
         self._tiled: LRUCache[int, Variant] = LRUCache(_KEPT_TILINGS)
         self._orders: LRUCache[int, Order] = LRUCache(_KEPT_TILINGS)  # rooms may share a band
+
+    @cached_property
+    def kept_bytes(self) -> int:
+        return sum(value.nbytes for value in worth_keeping(self._reads))
+
+    @cached_property
+    def with_kept_weights(self) -> "Variant":
+        """Untiled, and with the same steps."""
+        scratch_for = self._target.scratch_for
+        kept = order(self._within_limit, hoist=True, scratch_for=scratch_for, keep=True)
+        return Variant(kept, self._target, self.shards, None)
 
     def within(self, room: int | None) -> "Variant":
         """Tiled to about that much working memory, or with None untiled."""
@@ -50,13 +63,13 @@ class Variants:
             band = min(room // _BANDS_IN_ROOM, self._largest // _FEWEST_BANDS)
             band = min(max(band, self._narrowest_band), self._limit)
             if band not in self._orders:
-                self._orders[band] = self._order(band, hoist=False)
+                scratch_for = self._target.scratch_for
+                self._orders[band] = order(self._cut(band), hoist=False, scratch_for=scratch_for)
             self._tiled[room] = Variant(self._orders[band], self._target, self.shards, room)
         return self._tiled[room]
 
-    def _order(self, band: int, *, hoist: bool) -> Order:
-        lowered = with_matvecs(split(self._whole, limit=self._limit, band=band))
-        return order(lowered, hoist=hoist, scratch_for=self._target.scratch_for)
+    def _cut(self, band: int) -> Lowered:
+        return with_matvecs(split(self._whole, limit=self._limit, band=band))
 
 
 class Variant:

@@ -64,12 +64,17 @@ def product_check(tile: MatmulTile) -> Check:
     operands, dtype = _Operands(), DType.I8 if tile.eight_bit else DType.F16
     normal = operands.random.standard_normal
     rows, columns, depth = tile.rows + 19, tile.columns + 24, 2 * tile.depth + 16
-    x, xs = operands.add(normal((rows, depth)) * normal((rows, 1)), dtype)
+    sizes = normal((rows, 1))
+    if tile.half:  # the last tiles overflow, and must begin again
+        sizes[tile.rows :] *= 200
+    x, xs = operands.add(normal((rows, depth)) * sizes, dtype)
     w, ws = operands.add(normal((columns, depth)) * normal((columns, 1)), dtype)
     bias, biases = operands.add(normal((1, columns)))
     out = Value(rows, columns, DType.F16)
     step = Matmul(out, x.whole(), w.whole(), epilogue=Epilogue(bias.whole()))
-    return Check(dispatches.product(step, tile), operands.inputs, xs @ ws.T + biases, 1e-3)
+    return Check(
+        dispatches.product(step, tile), operands.inputs, xs @ ws.T + biases, _tolerance(tile)
+    )
 
 
 def convolution_check(tile: MatmulTile) -> Check:
@@ -83,7 +88,11 @@ def convolution_check(tile: MatmulTile) -> Check:
     expected = np.concatenate(taps, axis=-1).reshape(x.rows, -1) @ ws.T
     window = Window(height, width, False, 1, 1, height, width, height, width)
     step = Matmul(Value(x.rows, outputs, DType.F16), x.whole(), w.whole(), window)
-    return Check(dispatches.product(step, tile), operands.inputs, expected, 1e-3)
+    return Check(dispatches.product(step, tile), operands.inputs, expected, _tolerance(tile))
+
+
+def _tolerance(tile: MatmulTile) -> float:
+    return 4e-3 if tile.half else 1e-3
 
 
 def attention_check(tile: AttentionTile, width: int) -> Check:

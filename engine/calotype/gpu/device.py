@@ -26,6 +26,7 @@ from calotype.gpu.shaders import Dispatch, Kernel, source
 #: Larger buffers gain nothing, and some drivers fail on them below their stated limit.
 _LARGEST_BUFFER = 1 << 30
 _USEFUL_FEATURES = {
+    "shader-f16",
     "timestamp-query",
     "host-mapped-pointer",
     "implicit-device-synchronization",
@@ -69,7 +70,6 @@ class Device:
         self.shapes = adapter.shapes if matrix else ()
         self.lost = False
         self.handle: Any = None
-        # The portable kernels ask for no f16: they unpack it, which every adapter can.
         wanted = _USEFUL_FEATURES | (MATRIX_FEATURES if matrix else set())
         if adapter.kind != "discrete":
             wanted |= _SHARED_MEMORY_FEATURES
@@ -81,6 +81,9 @@ class Device:
             )
         limits = self.handle.limits
         self.workgroup_bytes: int = limits["max-compute-workgroup-storage-size"]
+        self.most_threads: int = min(
+            limits["max-compute-invocations-per-workgroup"], limits["max-compute-workgroup-size-x"]
+        )
         self.most_storage_bindings: int = limits["max-storage-buffers-per-shader-stage"]
         self.max_buffer: int = min(
             limits["max-buffer-size"], limits["max-storage-buffer-binding-size"], _LARGEST_BUFFER

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise
 
 from calotype.compiler.steps import (
     NO_EPILOGUE,
@@ -21,6 +20,7 @@ from calotype.compiler.steps import (
     Norm,
     Pool,
     Rope,
+    RoundedSum,
     Sample,
     Step,
     Value,
@@ -30,6 +30,7 @@ from calotype.compiler.steps import (
 from calotype.gpu.attention_tiles import AttentionTile, MatrixAttention
 from calotype.gpu.matmul_tiles import MatmulTile
 from calotype.gpu.one_row import cached_attention, matvec
+from calotype.gpu.rotation import rotate, rounded, rounded_norm
 from calotype.gpu.shaders import Dispatch, kernel
 from calotype.gpu.tiles import TileChoice, Tuning, choose_attention, choose_matmul
 from calotype.graph.activations import MISH, Activation
@@ -37,9 +38,8 @@ from calotype.graph.tensor import OCTET
 
 _THREADS = 256
 _ROWS_A_THREAD = 4
-_ROTATED_A_THREAD = 64
 _POOLED_A_THREAD, _MOST_POOLS = 64, 512
-_ROUNDING_THREADS = (96, 128, 160, 192, 256)
+_LARGEST_CHANGE = 24 << 20  # bytes of a weight's change at a time, so that it stays in the cache
 
 
 def dispatches(step: Step, tuning: Tuning, scratch: Value | None) -> list[Dispatch]:
@@ -78,7 +78,9 @@ def _dispatches(step: Step, tuning: Tuning, scratch: Value | None) -> list[Dispa
         case Map():
             return [_map(step)]
         case Norm():
-            return [_norm(step)]
+            return [rounded_norm(step) if step.rotation else _norm(step)]
+        case RoundedSum() if scratch:
+            return list(_rounded_sum(step, scratch, tuning))
         case Attention():
             return [attention(step, choose_attention(tuning, step.width))]
         case Moments():
@@ -106,6 +108,9 @@ def scratch_for(step: Step, tuning: Tuning, limit: int) -> Value | None:
     if isinstance(step, Pool):
         parts = min(step.x.rows // _POOLED_A_THREAD, _MOST_POOLS, limit // out.nbytes)
         return out.resized(max(parts, 1) * out.rows)
+    if isinstance(step, RoundedSum):
+        most = max(min(_LARGEST_CHANGE, limit) // DType.F16.row_bytes(out.columns), 1)
+        return Value(-(-out.rows // -(-out.rows // most)), out.columns, DType.F16)
     if not isinstance(step, Matmul) or step.few_rows or step.depthwise:
         return None
     parts = min(_choice(step, tuning).parts, limit // (out.rows * DType.F32.row_bytes(out.columns)))
@@ -113,8 +118,8 @@ def scratch_for(step: Step, tuning: Tuning, limit: int) -> Value | None:
 
 
 def _choice(step: Matmul, tuning: Tuning) -> TileChoice:
-    sizes = step.output.rows, step.weight.rows, step.weight.columns
-    return choose_matmul(tuning, *sizes, eight_bit=step.eight_bit, gated=step.gated)
+    manner = {"eight_bit": step.eight_bit, "gated": step.gated, "half": step.half_sums}
+    return choose_matmul(tuning, *step.sizes, **manner)
 
 
 def _groups(view: View, rows_a_thread: int = 1) -> int:
@@ -134,7 +139,7 @@ def _activations(epilogue: Epilogue) -> dict[str, Activation | None]:
 
 def assemble(step: Assemble) -> Iterator[Dispatch]:
     if step.output.dtype is DType.I8:
-        yield from _rounded(step)
+        yield from rounded(step)
         return
     for part, row, column in step.parts:
         columns = step.output.columns if step.taps > 1 else part.columns
@@ -142,52 +147,33 @@ def assemble(step: Assemble) -> Iterator[Dispatch]:
         stored = part.value.encoding.rotation
         whole_runs = stored and step.taps == 1 and part.column % stored == columns % stored == 0
         if step.rotation or whole_runs:
-            yield _rotate(out, part, step.rotation)
+            yield rotate(out, part, step.rotation)
         else:
-            yield _copy(out, part, step.taps)
+            yield _copy(out, part, step.taps, step.folded)
 
 
-def _rounded(step: Assemble) -> Iterator[Dispatch]:
-    """A row has one scale, so parts that stand side by side are taken together."""
-    edges = sorted({step.output.rows, *(part.row for part in step.parts)})
-    for start, stop in pairwise(edges):
-        across = [
-            view.take_rows(start - row, stop - row)
-            for view, row, _ in step.parts
-            if row <= start < row + view.rows
-        ]
-        out = step.output.whole().take_rows(start, stop)
-        yield _rotate(out, across[0], step.rotation, *across[1:])
-
-
-def _copy(out: View, part: View, taps: int) -> Dispatch:
-    ragged = part.value.pitch % OCTET != 0 or (
-        taps > 1 and (taps, part.columns) != (9, out.columns)
-    )
-    transposed = taps > 1 and not ragged
+def _copy(out: View, part: View, taps: int, folded: bool) -> Dispatch:
+    transposed = folded or (taps, part.columns) == (9, out.columns)
+    ragged = part.value.pitch % OCTET != 0 or (taps > 1 and not transposed)
+    transposed &= not ragged
     groups = _groups(out, 1 if ragged else _ROWS_A_THREAD)
     if transposed:
-        groups = _groups(out.take_columns(0, out.columns // taps))
-    encoding = part.value.encoding.for_kernels
-    variant = kernel("assemble", encoding=encoding, ragged=ragged, transposed=transposed)
+        groups = _groups(part.take_columns(0, part.columns // taps))
+    options = {"ragged": ragged, "transposed": transposed, "folded": folded}
+    variant = kernel("assemble", encoding=part.value.encoding.for_kernels, **options)
     return Dispatch(variant, groups, out, {"w": part}, {"rows": part.rows, "taps": taps})
 
 
-def _rotate(out: View, part: View, rotation: int, rest: View | None = None) -> Dispatch:
-    """R is its own inverse: what is stored rotated is either wanted so, or turned back."""
-    encoding, rounded = part.value.encoding, out.value.dtype is DType.I8
-    turn = 0 if rotation == encoding.rotation else rotation or encoding.rotation
-    keeps_codes = rounded and not turn
-    lanes = -(-out.columns // _ROTATED_A_THREAD)
-    threads, groups = _THREADS, -(-out.rows * lanes // _THREADS)
-    if rounded:  # whole rows, in the workgroup that leaves the fewest threads idle
-        threads = min((n for n in _ROUNDING_THREADS if n >= lanes), key=lambda n: n % lanes / n)
-        groups = -(-out.rows // (threads // lanes))
-    options = {"rounded": rounded, "keeps_codes": keeps_codes, "joined": rest is not None}
-    variant = kernel("rotate", encoding=encoding.for_kernels, threads=threads, **options)
-    numbers = {"rows": out.rows, "rotation": turn}
-    operands = {"w": part, "x": rest} if rest else {"w": part}
-    return Dispatch(variant, groups, out, operands, numbers, codes=("out",) * rounded)
+def _rounded_sum(step: RoundedSum, scratch: Value, tuning: Tuning) -> Iterator[Dispatch]:
+    """The LoRAs' change passes through the scratch, some rows at a time."""
+    for start in range(0, step.output.rows, scratch.rows):
+        rows = start, min(start + scratch.rows, step.output.rows)
+        up, epilogue = step.up.take_rows(*rows), Epilogue(gate=step.strength)
+        lora = Matmul(scratch.resized(up.rows), up, step.turned, epilogue=epilogue)
+        change = scratch.whole().take_rows(0, up.rows)
+        yield replace(product(lora, _choice(lora, tuning).tile), output=change)
+        out, weight = step.output.whole().take_rows(*rows), step.weight.take_rows(*rows)
+        yield rotate(out, weight, step.rotation, added=change)
 
 
 def _map(step: Map) -> Dispatch:
@@ -227,21 +213,26 @@ def _pool(step: Pool, parts: Value) -> Dispatch:
 
 def product(step: Matmul, tile: MatmulTile, parts: int = 1) -> Dispatch:
     """The `parts` of a split sum are stacked in the output."""
-    w, window, rows = step.weight, step.window, step.output.rows // parts
-    numbers = {"rows": rows, "depth": round_up(-(-w.columns // parts), tile.depth)}
+    window, (rows, columns, depth) = step.window, step.sizes
+    rows, folded = rows // parts, bool(window and window.folded)
+    numbers = {"rows": rows, "depth": round_up(-(-depth // parts), tile.depth)}
+    groups = tile.count(rows, columns)
     if window:
         numbers |= vars(window)
         numbers["tap_step"], numbers["channel_step"] = divmod(
-            tile.depth, w.columns // window.side**2
+            tile.depth, depth // (4 if folded else window.side**2)
         )
+    if window and folded:
+        numbers["squares"] = round_up(rows, 2 * window.output_width) // 4
+        groups = 4 * tile.count(numbers["squares"], columns)
     template = "matmul_matrix" if tile.shape else "matmul_portable"
     options = {"convolution": bool(window), "wraps": bool(window and window.wraps)}
-    options["any_side"] = bool(window and window.side != 3)
+    options |= {"any_side": bool(window and window.side != 3), "folded": folded}
     return Dispatch(
         kernel(template, tile=tile, gated=step.gated, **options),
-        tile.count(rows, w.rows) * parts,
+        groups * parts,
         step.output.whole(),
-        {"x": step.x, "w": w, **_operands(step.epilogue)},
+        {"x": step.x, "w": step.weight.take_columns(0, depth), **_operands(step.epilogue)},
         numbers,
         _activations(step.epilogue),
         step.operations / parts,

@@ -16,6 +16,7 @@ from calotype.gpu.device import Device
 from calotype.gpu.dispatches import scratch_for
 from calotype.gpu.launches import Launches, launches_by_step
 from calotype.gpu.program import Program, Results, program_bytes
+from calotype.gpu.rotation import widest_row
 from calotype.gpu.stream import Stream
 from calotype.gpu.tiles import Tuning
 from calotype.gpu.weights import WeightStore
@@ -27,13 +28,18 @@ class GpuExecutor:
     def __init__(self, device: Device, tuning: Tuning, max_buffer: int | None = None) -> None:
         self.device, self.tuning = device, tuning
         limit = min(device.max_buffer, max_buffer or device.max_buffer)
+        widest = widest_row(device.most_threads, device.workgroup_bytes)
         self.target = Target(
             half=True,
             max_buffer=limit,
             holds_weights=True,
-            eight_bit_pays=tuning.eight_bit_pays,
+            eight_bit_pays=lambda rows, columns, depth: (
+                depth <= widest and tuning.eight_bit_pays(rows, columns, depth)
+            ),
             scratch_for=lambda step: scratch_for(step, tuning, limit - 2 * ALIGNMENT),
             control_bytes=lambda schedule: program_bytes(schedule, tuning),
+            sums_in_half=tuning.half_sums_pay,
+            keeps_weights=not device.maps_storage,
             gates_products=tuning.prefers_matrices,
             prefetches_weights=(
                 device.maps_host_memory

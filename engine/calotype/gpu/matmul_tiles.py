@@ -24,9 +24,11 @@ class MatmulTile:
     lanes: int = 0  # that the portable kernel pins its subgroups to, if any
     layers: int = 1  # subgroups that share a block, each summing its part of every slice
     abreast: int = 1  # rows of a slice that share a line of workgroup memory, and its spare cell
+    half: bool = False  # the portable kernel multiplies in f16, and keeps short sums so
 
     def __str__(self) -> str:
-        manner = self.shape or ("by packed dot products" if self.eight_bit else "in f32")
+        floats = "in f16" if self.half else "in f32"
+        manner = self.shape or ("by packed dot products" if self.eight_bit else floats)
         manner = f"{manner}, {self.lanes} lanes" if self.lanes else manner
         block = f"{self.block_rows}×{self.block_columns}"
         block += f" by {self.layers}" if self.layers > 1 else ""
@@ -93,19 +95,24 @@ class MatmulTile:
     @property
     def cells(self) -> int:
         if not self.shape:
-            return self.plane * self.words * (1 if self.eight_bit else 2)
+            return self.plane * self.words * (1 if self.eight_bit or self.half else 2)
         strips = self.threads // self.shape.lanes * self.shape.rows * self.strip_pitch
         return max((self.rows + self.columns) // self.abreast * self.pitch, strips)
 
     @property
     def workgroup_bytes(self) -> int:
-        scales = 4 * self.columns if self.eight_bit else 0
-        return self.cells * (self.shape.cell_bytes if self.shape else WORD_BYTES) + scales
+        others = 4 * self.columns * self.eight_bit + WORD_BYTES * self.half
+        return self.cells * (self.shape.cell_bytes if self.shape else WORD_BYTES) + others
 
 
 #: The largest first. The last fits the 64 registers that a thread has on Intel's GPUs.
 PORTABLE = (MatmulTile(128, 64, 8), MatmulTile(64, 64, 4), MatmulTile(64, 64, 2))
 PORTABLE_EIGHT_BIT = tuple(replace(tile, eight_bit=True) for tile in PORTABLE)
+PORTABLE_HALF = (
+    MatmulTile(128, 64, 8, words=4, half=True),
+    MatmulTile(64, 64, 4, words=4, half=True),
+    MatmulTile(32, 64, 2, words=4, half=True),
+)
 
 #: The largest first. Eight words are a whole cache line. NVIDIA's driver gives all the workgroups
 #: of a multiprocessor 48 KiB together, so only the tiles of fewer words run two or three to one.

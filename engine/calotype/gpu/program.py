@@ -66,7 +66,8 @@ class Program:
     ) -> None:
         self.layout, self.prologue = layout, Prologue(layout)
         self.commands: list[Command] = []
-        self.body = 0
+        self._kept_weights = Prologue(layout, of_kept_weights=True)
+        self._after_kept_weights = self.body = 0
         self._stream, self._weights = stream, weights
         self._buffers = Buffers(stream.device, ledger)
         self._planned = with_prefetch(planned, layout)
@@ -110,6 +111,8 @@ class Program:
         }
         offset = 0
         for position, (instruction, where) in enumerate(self.layout.walk()):
+            if position == schedule.prologue:
+                self._after_kept_weights = len(self.commands)
             if position == schedule.body:
                 self.body = len(self.commands)
             if chunk := due.get(position):
@@ -168,6 +171,7 @@ class Program:
     def start_job(self) -> None:
         self.prologue.forget()
         if self._headrooms:
+            self._kept_weights.forget()
             self._headrooms, self._parameters_are_current = {}, False
 
     def run(self, inputs: Arrays, results: Results) -> None:
@@ -175,8 +179,10 @@ class Program:
         for _ in range(_MOST_REPEATS):
             if not self._parameters_are_current:
                 self.write_parameters()
-            start = self.body if self.prologue.is_current(inputs) else 0
+            start = self._after_kept_weights if self._kept_weights.is_current(inputs) else 0
+            start = self.body if self.prologue.is_current(inputs) else start
             self.prologue.forget()
+            self._kept_weights.forget()
             for command in self.commands[start:] if self.layout.chunks else ():
                 if isinstance(command, Arrival):
                     self._bind_prefetchers(command)
@@ -187,6 +193,7 @@ class Program:
                 self._stream.download(peaks.view(np.uint8), self._flags)
             if not peaks.any():
                 self.prologue.remember(inputs)
+                self._kept_weights.remember(inputs)
                 return
             if not np.isfinite(peaks).all():
                 break

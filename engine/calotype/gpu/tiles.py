@@ -15,6 +15,7 @@ TIMED_DEPTH, TIMED_WAVES = 1024, 8
 
 _LAUNCH_SECONDS = 6e-6
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24)
+_WORTH_ROUNDING = 1.05
 _LEAST_DEPTH = 256  # of a part
 _MOST_SUMS = 4 << 20  # a larger output fills any GPU by itself
 
@@ -59,25 +60,27 @@ class Tuning:
 
     @functools.cached_property
     def rate(self) -> float:
-        """Of the fastest float product."""
-        return max(speed.rate for speed in self.speeds if not speed.tile.eight_bit)
+        """Of the fastest product with f32 sums."""
+        return max(s.rate for s in self.speeds if not (s.tile.eight_bit or s.tile.half))
+
+    @property
+    def half_sums_pay(self) -> bool:
+        return any(s.tile.half and s.rate > _WORTH_ROUNDING * self.rate for s in self.speeds)
 
     @property
     def uses_matrices(self) -> bool:
         return any(speed.tile.shape for speed in self.speeds)
 
-    @property
-    def prefers_matrices(self) -> bool:
-        """For float products."""
-        floats = [speed for speed in self.speeds if not speed.tile.eight_bit]
-        return max(floats, key=lambda speed: speed.rate).tile.shape is not None
+    def prefers_matrices(self, eight_bit: bool) -> bool:
+        speeds = [speed for speed in self.speeds if speed.tile.eight_bit == eight_bit]
+        return max(speeds, key=lambda speed: speed.rate).tile.shape is not None
 
     def eight_bit_pays(self, rows: int, columns: int, depth: int) -> bool:
         """Rounding reads and writes x once more, and the weight takes about a byte more each."""
         if not any(speed.tile.eight_bit for speed in self.speeds):
             return False
         rounding = _LAUNCH_SECONDS + (3 * rows + columns) * depth / self.bandwidth
-        in_floats = choose_matmul(self, rows, columns, depth, eight_bit=False)
+        in_floats = choose_matmul(self, rows, columns, depth, half=self.half_sums_pay)
         in_eight_bits = choose_matmul(self, rows, columns, depth, eight_bit=True)
         return in_eight_bits.seconds + rounding < in_floats.seconds
 
@@ -97,7 +100,10 @@ def choose_matmul(
     *,
     eight_bit: bool = False,
     gated: bool = False,
+    half: bool = False,
 ) -> TileChoice:
+    """With `half`, the tiles that sum in f16 compete too."""
+
     def choice(speed: Speed, parts: int) -> TileChoice:
         seconds = speed.seconds_for(speed.tile.count(rows, columns) * parts, depth / parts)
         adding = _LAUNCH_SECONDS + 2 * parts * rows * columns * 4 / tuning.bandwidth
@@ -109,6 +115,7 @@ def choose_matmul(
         if parts == 1 or (depth >= parts * _LEAST_DEPTH and parts * rows * columns <= _MOST_SUMS)
     ]
     speeds = [speed for speed in tuning.speeds if speed.tile.eight_bit == eight_bit]
+    speeds = [speed for speed in speeds if half or not speed.tile.half]
     if gated:
         speeds, splits = [speed for speed in speeds if speed.tile.shape], [1]
     choices = (choice(speed, parts) for speed in speeds for parts in splits)

@@ -18,7 +18,13 @@ from calotype.gpu.attention_tiles import (
 )
 from calotype.gpu.clock import Clock
 from calotype.gpu.device import Device
-from calotype.gpu.matmul_tiles import PORTABLE, PORTABLE_EIGHT_BIT, MatmulTile, matrix_tiles
+from calotype.gpu.matmul_tiles import (
+    PORTABLE,
+    PORTABLE_EIGHT_BIT,
+    PORTABLE_HALF,
+    MatmulTile,
+    matrix_tiles,
+)
 from calotype.gpu.tiles import TIMED_WIDTHS, Speed, Tuning, speed_at
 from calotype.gpu.trials import Trials
 from calotype.gpu.units import MatrixShape
@@ -37,6 +43,11 @@ class Candidates:
     floats: list[MatmulTile]
     eight_bit: list[MatmulTile]
     attention: dict[int, list[AttentionTile]]
+    half: list[MatmulTile]
+
+    @property
+    def products(self) -> list[MatmulTile]:
+        return self.floats + self.eight_bit + self.half
 
 
 def candidates(
@@ -66,7 +77,9 @@ def candidates(
         portable = portable_attention(width)
         return [*joined(tiles, portable), *(replace(portable[-1], lanes=n) for n in pinned)]
 
-    return Candidates(product(False), product(True), {n: attention(n) for n in TIMED_WIDTHS})
+    half = [] if floats else joined([], PORTABLE_HALF)
+    half += [replace(half[0], lanes=n) for n in pinned] if half else []
+    return Candidates(product(False), product(True), {n: attention(n) for n in TIMED_WIDTHS}, half)
 
 
 def lanes_to_pin(device: Device) -> tuple[int, ...]:
@@ -93,13 +106,16 @@ def plainest(device: Device) -> Candidates:
                 return [tile, portable]
         return [portable]
 
-    return Candidates([product(False)], [product(True)], {n: attention(n) for n in TIMED_WIDTHS})
+    attentions = {n: attention(n) for n in TIMED_WIDTHS}
+    return Candidates([product(False)], [product(True)], attentions, [])
 
 
 def assuming(tiles: Candidates, truncates: bool = False) -> Tuning:
-    """At the pace of a software GPU, with 8-bit matmuls twice as fast."""
-    products = tiles.floats + tiles.eight_bit
-    speeds = tuple(speed_at(tile, _SOFTWARE_RATE * (1 + tile.eight_bit)) for tile in products)
+    """At the pace of a software GPU, with 8-bit matmuls twice as fast, and f16 between."""
+    speeds = tuple(
+        speed_at(tile, _SOFTWARE_RATE * (1 + tile.eight_bit + tile.half / 2))
+        for tile in tiles.products
+    )
     attention = {width: tuple(some) for width, some in tiles.attention.items()}
     return Tuning(speeds, attention, _SOFTWARE_BANDWIDTH, truncates)
 
@@ -121,8 +137,10 @@ class Tuner:
         # Software GPUs serve only tests, where timings would make one run differ from the next.
         self._timing = device.adapter.kind != "software"
         everything = candidates(device.shapes, device.workgroup_bytes, lanes_to_pin(device))
+        if not (device.on_dawn and "shader-f16" in device.features):  # wgpu cannot reinterpret f16
+            everything = replace(everything, half=[])
         self._tiles = tiles = everything if self._timing else plainest(device)
-        self._products = {t: checks.product_check(t) for t in tiles.floats + tiles.eight_bit}
+        self._products = {t: checks.product_check(t) for t in tiles.products}
         self._attentions = {
             (width, tile): checks.attention_check(tile, width if self._timing else 32)
             for width, some in tiles.attention.items()
@@ -146,8 +164,8 @@ class Tuner:
             if not self._timing:
                 return assuming(passed, truncates)
             clock = Clock(trials)
-            speeds = clock.speeds(passed.floats + passed.eight_bit)
-            rate = max(speed.rate for speed in speeds if not speed.tile.eight_bit)
+            speeds = clock.speeds(passed.products)
+            rate = max(speed.rate for speed in speeds if speed.tile in passed.floats)
             attention = {n: clock.ranked(some, n, rate) for n, some in passed.attention.items()}
             kept, bandwidth = _worth_keeping(speeds), clock.bandwidth()
             return Tuning(kept, attention, bandwidth, truncates, specialises=True)
@@ -169,11 +187,16 @@ class Tuner:
         any_width = any(isinstance(t, PortableAttention) for t in attention[TIMED_WIDTHS[-1]])
         if not (all(attention.values()) and any_width):
             raise DeviceError("their attention is wrong.")
-        return Candidates(floats, eight_bit if self._rounding.passes(trials) else [], attention)
+        eight_bit = eight_bit if self._rounding.passes(trials) else []
+        half = [tile for tile in self._tiles.half if tile not in wrong]
+        return Candidates(floats, eight_bit, attention, half)
 
 
 def _worth_keeping(speeds: Sequence[Speed]) -> tuple[Speed, ...]:
-    def best(eight_bit: bool) -> float:
-        return max(speed.rate for speed in speeds if speed.tile.eight_bit == eight_bit)
+    def best(like: MatmulTile) -> float:
+        kind = like.eight_bit, like.half
+        return max(
+            speed.rate for speed in speeds if (speed.tile.eight_bit, speed.tile.half) == kind
+        )
 
-    return tuple(each for each in speeds if each.rate >= _WORTH_KEEPING * best(each.tile.eight_bit))
+    return tuple(each for each in speeds if each.rate >= _WORTH_KEEPING * best(each.tile))

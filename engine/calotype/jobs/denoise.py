@@ -281,7 +281,10 @@ class SamplerLoop:
         graphs = [graph for denoiser in self._denoisers.values() for graph in denoiser.graphs]
         graphs += self._previews.graphs
         return Stage(
-            self._name, tuple(dict.fromkeys(graphs)), precision=self._setup.request.precision
+            self._name,
+            tuple(dict.fromkeys(graphs)),
+            precision=self._setup.request.precision,
+            repeats=True,
         )
 
     @cached_property

@@ -40,7 +40,7 @@ class Job:
     ) -> Iterator[Event]:
         """`planning` is the seconds that went before."""
         workflow, request = self._workflow, seeded(self._workflow.request)
-        if not any(plan.eight_bit for plan in self.plan.plans):
+        if all(plan.is_exact for plan in self.plan.plans):
             request = replace(request, precision="exact")  # a picture records what was used
         self._runtime.begin(self.plan, cancelled=is_stopped)
         progress = WorkMeter(request.count * sum(each.work for each in workflow.operations))

@@ -21,6 +21,7 @@ class Stage:
     on_cpu: bool = False
     tiling: Tiling = "auto"
     precision: Precision = "exact"
+    repeats: bool = False  # its graphs run many times, so spare memory is spent on them
 
 
 @dataclass(frozen=True)

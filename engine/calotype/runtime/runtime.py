@@ -103,11 +103,8 @@ class Runtime:
         """A `visiting` job evicts no more of the last one's weights than it must."""
         budget, ram = self._budget(), psutil.virtual_memory().available
         with self._planning:
-            plans = tuple(
-                self._cpu_planner.plan(stage.graphs, ram, stage.tiling)
-                if stage.on_cpu
-                else self._planner.plan(stage.graphs, budget, stage.tiling, stage.precision)
-                for stage in stages
+            plans = self._with_kept_weights(stages, budget, ram) or tuple(
+                self._usual_plan(stage, budget, ram) for stage in stages
             )
         resident = list(self._executor.resident)
         forecast = job.forecast(
@@ -128,6 +125,27 @@ class Runtime:
             ready = set() if job.unwanted(resident, plans) else set(gpu.programs)
             forecast = ready_stages.counted(forecast, plans, ready)
         return JobPlan(tuple(stages), plans, forecast, visiting)
+
+    def _usual_plan(self, stage: Stage, budget: int, ram: int) -> StagePlan:
+        if stage.on_cpu:
+            return self._cpu_planner.plan(stage.graphs, ram, stage.tiling)
+        return self._planner.plan(stage.graphs, budget, stage.tiling, stage.precision)
+
+    def _with_kept_weights(
+        self, stages: Sequence[Stage], budget: int, ram: int
+    ) -> tuple[StagePlan, ...]:
+        """None unless the whole job then still stays on the device at once."""
+        plans = []
+        for stage in stages if any(stage.repeats for stage in stages) else ():
+            plan = (
+                self._planner.with_kept_weights(stage.graphs, budget, stage.precision)
+                if stage.repeats
+                else self._usual_plan(stage, budget, ram)
+            )
+            if plan is None:
+                return ()
+            plans.append(plan)
+        return tuple(plans) if ready_stages.lasting(stages, plans, budget) else ()
 
     def begin(self, plan: JobPlan, cancelled: Stop = lambda: False) -> None:
         if plan.forecast.verdict == "cannot-run":

@@ -1,4 +1,5 @@
 // Copies w into the output, decoding it. With nine taps, [input][tap] becomes [tap][input].
+// If `folded`, it becomes [corner][tap][input] instead: see Window.folded.
 {% from "entry.wgsl" import entry %}
 {% include "prelude.wgsl" %}
 {% include "decode.wgsl" %}
@@ -38,12 +39,23 @@ fn work(group: u32, thread: u32) {
     let a{{ n }} = decode(p.w.offset + row * p.w.pitch + input * 9u + {{ n * 8 }}u) * p.w.scale;
     {% endfor %}
     {% for tap in range(9) %}
-    store(row, {{ tap }}u * inputs + input, Octet(
+    let tap{{ tap }} = Octet(
         {% for at in range(tap, 72, 9) %}
         a{{ at // 8 }}[{{ at % 8 // 4 }}][{{ at % 4 }}],
         {% endfor %}
-    ));
+    );
     {% endfor %}
+    {% if folded %}
+        {% set joined = (((0,), (1, 2)), ((0, 1), (2,))) %}{# taps on one stored pixel, by parity #}
+        {% for n in range(16) %}
+    store(row, {{ n }}u * inputs + input, Octet()
+            {% for y in joined[n // 8][n // 2 % 2] %}{% for x in joined[n // 4 % 2][n % 2] %} + tap{{ 3 * y + x }}{% endfor %}{% endfor %});
+        {% endfor %}
+    {% else %}
+        {% for tap in range(9) %}
+    store(row, {{ tap }}u * inputs + input, tap{{ tap }});
+        {% endfor %}
+    {% endif %}
 }
 {% else %}
 fn work(group: u32, thread: u32) {

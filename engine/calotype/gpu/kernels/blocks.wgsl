@@ -8,11 +8,10 @@ const LEFT_ROWS = DOWNS * {{ block }}u;
 const PLANE = {{ tile.plane }}u;
 const PLANES_A_WORD = {{ 1 if eight_bit else 2 }}u;
 
+var<workgroup> staged: array<{{ "vec4u" if eight_bit or in_halves is defined else "vec4f" }}, {{ tile.cells }}>;
 {% if eight_bit %}
-var<workgroup> staged: array<vec4u, {{ tile.cells }}>;
 var<private> sums: array<array<vec4i, 2>, {{ block }}>;
 {% else %}
-var<workgroup> staged: array<vec4f, {{ tile.cells }}>;
 var<private> sums: array<Octet, {{ block }}>;
 {% endif %}
 
@@ -25,6 +24,13 @@ fn across_of(thread: u32) -> u32 {
     return thread / 4u % (ACROSSES / 2u) * 2u + thread % 2u;
 }
 
+// The smallest blocks are for GPUs with few registers, whose compilers must not load everything at
+// once. They cannot know that there are rows, so they neither unroll this nor look across it.
+fn not_unrolled(count: u32) -> u32 {
+    return count * min(p.rows, 1u);
+}
+
+{% if in_halves is not defined %}
 // A thread stages word `thread % 2` of row `above + thread / 2`, if there is such a row.
 fn stage_left(thread: u32, above: u32, word: vec4u) {
     let row = above + thread / 2u;
@@ -87,12 +93,6 @@ fn multiply_plane(thread: u32, plane: u32) {
 {% endfor %}
 }
 
-// The smallest blocks are for GPUs with few registers, whose compilers must not load everything at
-// once. They cannot know that there are rows, so they neither unroll this nor look across it.
-fn not_unrolled(count: u32) -> u32 {
-    return count * min(p.rows, 1u);
-}
-
 fn multiply_slice(thread: u32, words: u32) {
 {% if block > 2 %}
     for (var word = 0u; word < words; word++) {
@@ -106,3 +106,4 @@ fn multiply_slice(thread: u32, words: u32) {
     }
 {% endif %}
 }
+{% endif %}

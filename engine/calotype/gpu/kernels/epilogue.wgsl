@@ -68,9 +68,13 @@ fn activate(f: Activation, x: vec4f) -> vec4f {
 // The first two stages, for a gated product. `finish` does the rest.
 fn through_gates(values: Octet, gates: Octet, wanted: u32) -> Octet {
     let column = select(0u, wanted, wanted < p.out.columns);
-    let a = gates + load_bias(0u, p.out.columns + column);
-    let opened = Octet(activate(p.first_activation, a[0]), activate(p.first_activation, a[1]));
-    return product(values + load_bias(0u, column), opened);
+    var a = gates;
+    var b = values;
+    if {{ has("bias") }} {
+        a += load_bias(0u, p.out.columns + column);
+        b += load_bias(0u, column);
+    }
+    return product(b, Octet(activate(p.first_activation, a[0]), activate(p.first_activation, a[1])));
 }
 
 {% endif %}

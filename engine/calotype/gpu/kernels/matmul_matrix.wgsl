@@ -149,12 +149,12 @@ fn work(group: u32, thread: u32) {
             let item = min(thread % LANES + ({{ n }}u * LAYERS + layer) * LANES, MATRIX_ROWS * OCTETS - 1u);
             let row = item / OCTETS;
             let octet = item % OCTETS;
-            let place = vec2u(top + strip + row, left / TOGETHER + octet * 8u);
+            let place = vec2u(top + strip + row, left + octet * TOGETHER * 8u);
             let at = block * STRIP + row * STRIP_PITCH + octet * TOGETHER * OCTET_CELLS;
-            places[{{ n }}] = vec2u(tile.top, tile.left) + place;
+            places[{{ n }}] = vec2u(row_at(tile, place.x), tile.left + place.y / TOGETHER);
             numbers[{{ n }}] = rescaled(sums_of_layers(at), tile, place);
     {% if gated %}
-            let gates = rescaled(sums_of_layers(at + OCTET_CELLS), tile, place);
+            let gates = rescaled(sums_of_layers(at + OCTET_CELLS), tile, place + vec2u(0u, 8u));
             numbers[{{ n }}] = through_gates(numbers[{{ n }}], gates, places[{{ n }}].y);
     {% endif %}
         }

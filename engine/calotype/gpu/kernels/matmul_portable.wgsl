@@ -1,7 +1,11 @@
-// x · wᵀ without matrix units: in f32, or by dot products of four 8-bit codes.
+// x · wᵀ without matrix units: in f32, in f16, or by dot products of four 8-bit codes.
 {% from "entry.wgsl" import entry with context %}
 {% set block, eight_bit = tile.block_rows, tile.eight_bit %}
 {% set batch = 2 if block > 2 else 1 %}
+{% if tile.half %}
+{% set in_halves = true %}
+enable f16;
+{% endif %}
 {% if tile.lanes %}
 enable subgroups;
 enable subgroup_size_control;
@@ -11,6 +15,9 @@ enable subgroup_size_control;
 {% include "tiles.wgsl" %}
 {% include "blocks.wgsl" %}
 
+{% if tile.half %}
+{% include "halves.wgsl" %}
+{% else %}
 fn stage(thread: u32) {
 {% for side, name, count in (("left", "x", tile.rows), ("right", "w", tile.columns)) %}
     {% for above in range(0, count, tile.rows_at_once) %}
@@ -19,8 +26,7 @@ fn stage(thread: u32) {
 {% endfor %}
 }
 
-fn work(group: u32, thread: u32) {
-    let tile = tile_of(group);
+fn sum_tile(tile: Tile, thread: u32) {
     begin_fetching(tile, thread);
     fetch(tile.end);
     stage_scales(tile, thread);
@@ -38,7 +44,12 @@ fn work(group: u32, thread: u32) {
         workgroupBarrier();
         stage(thread);
     }
+}
+{% endif %}
 
+fn work(group: u32, thread: u32) {
+    let tile = tile_of(group);
+    sum_tile(tile, thread);
     for (var i = 0u; i < {{ block }}u; i += {{ batch }}u) {
         // Constant indices keep the sums in registers.
         var numbers = Batch();
@@ -51,7 +62,7 @@ fn work(group: u32, thread: u32) {
 {% for n in range(batch) %}
         let place{{ n }} = vec2u(down_of(thread) + (i + {{ n }}u) * DOWNS, across_of(thread) * 8u);
         numbers[{{ n }}] = rescaled(numbers[{{ n }}], tile, place{{ n }});
-        places[{{ n }}] = vec2u(tile.top, tile.left) + place{{ n }};
+        places[{{ n }}] = vec2u(row_at(tile, place{{ n }}.x), tile.left + place{{ n }}.y);
 {% endfor %}
         finish(numbers, places, tile.part * p.rows);
     }

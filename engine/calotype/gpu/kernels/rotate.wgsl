@@ -1,6 +1,7 @@
 // Copies the rows of w as they are stored, multiplied by R in runs of `rotation` numbers.
 // With `rounded`, each row becomes 8-bit codes and a scale. With `keeps_codes`, it already is.
-// With `joined`, each row of w goes on in x.
+// With `joined`, each row of w goes on in x, and with `added`, x is added to it.
+// With `normed`, it is first given a norm, times `gate` and plus `residual`.
 //
 // R is a Kronecker power of one 4×4 matrix, so it is one step for each base-4 digit of a number's
 // place in its run. A thread holds 64 numbers, which differ in three digits. For runs of 256, four
@@ -56,21 +57,103 @@ fn trade(thread: u32) {
 {% endfor %}
 }
 
-fn read_piece(row: u32, wanted: u32) -> mat4x4f {
-    // Past the row's end, a copy of its last piece does no harm: it is no larger, and not stored.
-    let column = min(wanted, p.out.columns - 16u);
-{% if joined %}
-    if column >= p.w.columns {
-        let low = load_x(row, column - p.w.columns);
-        let high = load_x(row, column - p.w.columns + 8u);
-        return mat4x4f(low[0], low[1], high[0], high[1]) * (1.0 / p.w.scale);
-    }
-{% endif %}
+{% for name in ("x", "gate", "residual") if (name, "vec4u") in operands %}
+fn piece_of_{{ name }}(row: u32, column: u32) -> mat4x4f {
+    let low = load_{{ name }}(row, column);
+    let high = load_{{ name }}(row, column + 8u);
+    return mat4x4f(low[0], low[1], high[0], high[1]);
+}
+
+{% endfor %}
+fn piece_of_w(row: u32, column: u32) -> mat4x4f {
     let at = p.w.offset + row * p.w.pitch + column;
     let low = decode_as_stored(at);
     let high = decode_as_stored(at + 8u);
     return mat4x4f(low[0], low[1], high[0], high[1]);
 }
+
+// No branch parts a thread's four loads, which would then wait for one another.
+fn read_pieces(row: u32, columns: vec4u) {
+{% if joined %}
+    if columns.x < p.w.columns {
+    {% for piece in range(4) %}
+        held[{{ piece }}] = piece_of_w(row, min(columns[{{ piece }}], p.w.columns - 16u));
+    {% endfor %}
+    }
+    if columns.w >= p.w.columns {
+    {% for piece in range(4) %}
+        let rest{{ piece }} = piece_of_x(row, max(columns[{{ piece }}], p.w.columns) - p.w.columns) * (1.0 / p.w.scale);
+    {% endfor %}
+    {% for piece in range(4) %}{% for quad in range(4) %}
+        held[{{ piece }}][{{ quad }}] = select(held[{{ piece }}][{{ quad }}], rest{{ piece }}[{{ quad }}], columns[{{ piece }}] >= p.w.columns);
+    {% endfor %}{% endfor %}
+    }
+{% else %}
+    {% for piece in range(4) %}
+    held[{{ piece }}] = piece_of_w(row, columns[{{ piece }}]){{ " + piece_of_x(row, columns[%d]) * (1.0 / p.w.scale)" % piece if added }};
+    {% endfor %}
+{% endif %}
+}
+
+{% if normed %}
+fn traded_sums(cell: u32) -> vec2f {
+    return bitcast<vec2f>(traded[cell].xy);
+}
+
+// Over this thread's row, whose `lanes` threads begin at `first`.
+fn sums_of_row(mine: vec2f, thread: u32, first: u32, lanes: u32) -> vec2f {
+    let end = min(first + lanes, THREADS);
+    var sums = mine;
+    traded[thread] = bitcast<vec2u>(sums).xyxy;
+    workgroupBarrier();
+    if thread - first < 8u {
+        for (var other = thread + 8u; other < end; other += 8u) {
+            sums += traded_sums(other);
+        }
+        traded[THREADS + thread] = bitcast<vec2u>(sums).xyxy;
+    }
+    workgroupBarrier();
+    sums = vec2f();
+    {% for n in range(8) %}
+    sums += select(vec2f(), traded_sums(THREADS + first + {{ n }}u), first + {{ n }}u < end);
+    {% endfor %}
+    workgroupBarrier();
+    return sums;
+}
+
+// The thread's pieces begin at `columns`. They stay in units of w's scale.
+fn normalise(row: u32, columns: vec4u, thread: u32, lanes: u32) {
+    // Measured from the first number, the sums do not cancel when the mean is large.
+    let origin = decode_as_stored(p.w.offset + row * p.w.pitch)[0].x * p.centre;
+    var sums = vec2f();
+    {% for piece in range(4) %}
+        {% for quad in range(4) %}
+    held[{{ piece }}][{{ quad }}] -= origin;
+        {% endfor %}
+    if columns[{{ piece }}] < p.out.columns {
+        let a = held[{{ piece }}];
+        sums += vec2f(dot(a[0] + a[1] + a[2] + a[3], vec4f(1.0)), dot(a[0], a[0]) + dot(a[1], a[1]) + dot(a[2], a[2]) + dot(a[3], a[3]));
+    }
+    {% endfor %}
+    let means = sums_of_row(sums, thread, thread - thread % lanes, lanes) / f32(p.out.columns);
+    let mean = means.x * p.centre;
+    let scale = inverseSqrt(abs(means.y - mean * mean) * p.w.scale * p.w.scale + p.eps);
+    {% for piece in range(4) %}
+    {
+        let column = min(columns[{{ piece }}], p.out.columns - 16u);
+        var a = mat4x4f({% for quad in range(4) %}(held[{{ piece }}][{{ quad }}] - mean) * scale, {% endfor %});
+        if {{ has("gate") }} {
+            let gains = piece_of_gate(0u, column);
+            a = mat4x4f({% for quad in range(4) %}a[{{ quad }}] * gains[{{ quad }}], {% endfor %});
+        }
+        if {{ has("residual") }} {
+            a += piece_of_residual(0u, column) * (1.0 / p.w.scale);
+        }
+        held[{{ piece }}] = a;
+    }
+    {% endfor %}
+}
+{% endif %}
 
 {% if rounded %}
 // As bits, sizes keep their order, and what is not finite is the largest of all.
@@ -125,11 +208,14 @@ fn work(group: u32, thread: u32) {
 {% endif %}
     let first = select(lane * 64u, lane / 4u * 256u + lane % 4u * 16u, p.rotation == 256u);
     let apart = select(16u, 64u, p.rotation == 256u);
+    // Past the row's end, a copy of its last piece does no harm: it is no larger, and not stored.
+    let columns = first + vec4u(0u, 1u, 2u, 3u) * apart;
     if wanted {
-{% for piece in range(4) %}
-        held[{{ piece }}] = read_piece(row, first + {{ piece }}u * apart);
-{% endfor %}
+        read_pieces(row, min(columns, vec4u(p.out.columns - 16u)));
     }
+{% if normed %}
+    normalise(min(row, p.rows - 1u), columns, thread, lanes);
+{% endif %}
     if p.rotation >= 16u {
 {% for piece in range(4) %}
         held[{{ piece }}] = turn_piece(held[{{ piece }}]);

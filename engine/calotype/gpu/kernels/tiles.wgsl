@@ -1,6 +1,7 @@
 // What both matrix products share: which tile a workgroup computes, and where its operands are.
 // Each thread copies one column of 16-byte words from several rows. A convolution is the same
-// product with x unfolded on the fly, so its patches are never stored.
+// product with x unfolded on the fly, so its patches are never stored. A `folded` one gives each
+// tile the pixels of one corner of the 2×2 squares.
 {% set x_loads = range(0, tile.rows, tile.rows_at_once) %}
 {% set w_loads = range(0, tile.columns, tile.rows_at_once) %}
 
@@ -13,6 +14,7 @@ const WORD = DEPTH / WORDS;  // numbers
 const ROWS_AT_ONCE = {{ tile.rows_at_once }}u;
 const ABREAST = {{ tile.abreast }}u;
 const STRIPE = 8u;  // tiles
+const CORNERS = {{ 4 if folded else 1 }}u;
 
 struct Tile {
     top: u32,
@@ -20,11 +22,16 @@ struct Tile {
     part: u32,   // of a split sum
     first: u32,  // this part's range of the inner dimension
     end: u32,
+    corner: u32,  // of the 2×2 squares, in a folded convolution
 }
 
 // Workgroups that run together cover a compact block, so they share operands in the cache.
 fn tile_of(group: u32) -> Tile {
+{% if folded %}
+    let down = (p.squares + ROWS - 1u) / ROWS * CORNERS;
+{% else %}
     let down = (p.rows + ROWS - 1u) / ROWS;
+{% endif %}
     let across = (p.out.columns + OUT_COLUMNS - 1u) / OUT_COLUMNS;
     let part = group / (down * across);
     let number = group % (down * across);
@@ -32,12 +39,23 @@ fn tile_of(group: u32) -> Tile {
     let height = min(down - stripe, STRIPE);
     let within = number - stripe * across;
     return Tile(
-        (stripe + within % height) * ROWS,
+        (stripe + within % height) / CORNERS * ROWS,
         within / height * OUT_COLUMNS,
         part,
         part * p.depth,
         min((part + 1u) * p.depth, p.w.columns),
+        (stripe + within % height) % CORNERS,
     );
+}
+
+// The output's row for one of the tile's.
+fn row_at(tile: Tile, row: u32) -> u32 {
+{% if folded %}
+    let square = tile.top + row;
+    return 2u * square + (square / (p.output_width / 2u) + tile.corner / 2u) * p.output_width + tile.corner % 2u;
+{% else %}
+    return tile.top + row;
+{% endif %}
 }
 
 var<private> k: u32;  // this thread's place in the inner dimension
@@ -46,8 +64,8 @@ var<private> w_rows: array<u32, {{ w_loads | length }}>;
 var<private> x_next: array<vec4u, {{ x_loads | length }}>;
 var<private> w_next: array<vec4u, {{ w_loads | length }}>;
 {% if convolution %}
-{% set side = "p.side" if any_side else "3u" %}
-{% set taps = "(p.side * p.side)" if any_side else "9u" %}
+{% set side = "2u" if folded else "p.side" if any_side else "3u" %}
+{% set taps = "(%s * %s)" % (side, side) %}
 var<private> corners: array<vec2i, {{ x_loads | length }}>;  // of each row's patch
 var<private> tap: u32;
 var<private> channel: u32;
@@ -81,24 +99,30 @@ fn row_of(thread: u32, above: u32, count: u32) -> u32 {
 {% endif %}
 }
 
-fn row_of_w(tile: Tile, column: u32) -> u32 {
+// Where the weights of one of the tile's columns begin.
+fn start_of_w(tile: Tile, column: u32) -> u32 {
 {% if gated %}
     // Each octet of values is followed by its gates.
     let value = min(tile.left + column / 16u * 8u + column % 8u, p.out.columns - 1u);
-    return value + column / 8u % 2u * p.out.columns;
+    return index_w(value + column / 8u % 2u * p.out.columns, 0u);
 {% else %}
-    return min(tile.left + column, p.out.columns - 1u);
+    let first = {{ "(tile.corner ^ (p.first_output_line % 2u * 2u)) * p.w.columns" if folded else "0u" }};
+    return index_w(min(tile.left + column, p.out.columns - 1u), first);
 {% endif %}
 }
 
 fn begin_fetching(tile: Tile, thread: u32) {
     k = tile.first + thread % WORDS * WORD;
 {% for above in w_loads %}
-    w_rows[{{ loop.index0 }}] = index_w(row_of_w(tile, row_of(thread, {{ above }}u, COLUMNS)), 0u) / WORD;
+    {% if tile.half %}{# a thread fetches neighbours, to stage them in pairs #}
+    w_rows[{{ loop.index0 }}] = start_of_w(tile, 2u * row_of(thread, {{ loop.index0 // 2 }}u * ROWS_AT_ONCE, COLUMNS) + {{ loop.index0 % 2 }}u) / WORD;
+    {% else %}
+    w_rows[{{ loop.index0 }}] = start_of_w(tile, row_of(thread, {{ above }}u, COLUMNS)) / WORD;
+    {% endif %}
 {% endfor %}
 {% for above in x_loads %}
     {
-        let row = min(tile.top + row_of(thread, {{ above }}u, ROWS), p.rows - 1u);
+        let row = min(row_at(tile, row_of(thread, {{ above }}u, ROWS)), p.rows - 1u);
     {% if convolution %}
         let line = row / p.output_width;
         let image = line / p.output_lines;
@@ -120,7 +144,7 @@ fn begin_fetching(tile: Tile, thread: u32) {
 fn fetch(end: u32) {
     let inside = k < end;
 {% if convolution %}
-    let shift = vec2i(vec2u(tap % {{ side }}, tap / {{ side }}));
+    let shift = vec2i(vec2u(tap % {{ side }}, tap / {{ side }})){{ " * 2" if folded }};
 {% endif %}
 {% for n in range(x_loads | length) %}
     {% if convolution %}
@@ -152,7 +176,7 @@ var<workgroup> scales: array<f32, COLUMNS>;  // of the tile's rows of w
 // The word after a row's codes begins with its scale.
 fn stage_scales(tile: Tile, thread: u32) {
     for (var row = thread; row < COLUMNS; row += {{ tile.threads }}u) {
-        let tail = index_w(row_of_w(tile, row), p.w.columns);
+        let tail = start_of_w(tile, row) + p.w.columns;
         scales[row] = bitcast<f32>(w[tail / WORD].x);
     }
 }

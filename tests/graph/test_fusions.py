@@ -1,0 +1,110 @@
+"""Steps that take over from their neighbours: that they do, and that they compute the same."""
+
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from calotype.compiler.steps import Assemble, Matmul, Norm, RoundedSum
+from calotype.formats.tensors import computed
+from calotype.graph import ops
+from calotype.graph.tensor import Graph, LowRank, concat, variable, weight
+from calotype.runtime import Runtime, Stage
+from tests.conftest import on_a_gpu, only_matrix, only_portable
+from tests.graph.test_eight_bit import activations, eight_bit_product, error, stored
+from tests.graph.test_ops import convolved, normalised, sigmoid
+
+
+def run(options, tensor, xs, precision="fast", **limits):
+    """The result, and the steps that made it."""
+    graph = Graph("test", {"out": tensor})
+    with closing(Runtime(**options, **limits)) as runtime:
+        plan = runtime.plan([Stage("test", [graph], precision=precision)])
+        runtime.begin(plan)
+        result = runtime.run(graph, {"x": xs})["out"]
+        assert runtime.peak_bytes == plan.forecast.peak_bytes
+        return result, plan.plans[0].layouts[0].schedule.instructions
+
+
+def of_kind(steps, kind):
+    return [step for step in steps if isinstance(step, kind)]
+
+
+def with_lora(base, strength, deviation=1.0):
+    """As a LoRA patches it, and the change at strength 1."""
+    up, ups = stored(base.rows, 8, "F16", deviation)
+    down, downs = stored(8, base.channels, "F16", deviation)
+    turned = weight(computed(object(), downs.T.shape, lambda: downs.T.copy()))
+    row = variable(strength)
+    patched = base + ops.linear(up, turned) * row
+    return replace(patched, low_rank=LowRank(base, up, down * row)), ups @ downs
+
+
+@only_portable
+@pytest.mark.parametrize(("depth", "group"), [(768, 256), (192, 64), (48, 16)])
+def test_a_norm_rounds_its_own_output(path_options, depth, group):
+    (x, xs), (w, ws) = activations(1, 70, depth), stored(40, depth, "F16")
+    xs += 100  # a large mean must not cancel the variance
+    (gain, gains), (shift, shifts) = stored(1, depth, "F32", 30), stored(1, depth, "F32", 9)
+    both = ops.linear(ops.layer_norm(x, 1e-5) * gain + shift, w) + ops.linear(
+        ops.rms_norm(x - 100, 1e-5), w
+    )
+    result, steps = run(path_options, both, xs)
+    rms = (xs - 100) / np.sqrt(np.mean((xs - 100) ** 2, -1, keepdims=True))
+    normed = normalised(xs, -1) * gains + shifts, rms
+    assert [step.rotation for step in of_kind(steps, Norm)] == [group, group]
+    assert error(result, sum(eight_bit_product(each, ws, group) for each in normed)) < 3e-3
+
+
+@only_matrix
+@pytest.mark.parametrize("precision", ["exact", "fast"])
+def test_two_weights_make_one_gated_product(path_options, precision):
+    x, xs = activations(1, 150, 64)
+    (first, firsts), (second, seconds) = stored(72, 64, "Q4_0"), stored(72, 64, "Q8_0", 0.1)
+    gated = ops.silu(ops.linear(x, second)) * ops.linear(x, first)
+    result, steps = run(path_options, gated, xs, precision)
+    values, gates = (
+        eight_bit_product(xs, each, 64) if precision == "fast" else xs @ each.T
+        for each in (firsts, seconds)
+    )
+    assert [step.gated for step in of_kind(steps, Matmul)] == [True]
+    assert error(result, values * gates * sigmoid(gates)) < 3e-3
+
+
+@only_portable
+@pytest.mark.parametrize("max_buffer", [None, 1 << 14])
+def test_a_lora_is_added_as_its_weight_is_rounded(path_options, max_buffer):
+    x, xs = activations(1, 20, 256)
+    (w, ws), (plain, plains) = stored(120, 256, "Q4_0"), stored(24, 256, "Q4_0")
+    patched, change = with_lora(w, np.full(256, 0.5, "f4"))
+    layers = patched.narrow(0, 16, 96), concat([plain, patched], axis=0)
+    both = concat([ops.linear(x, each) for each in layers])
+    result, steps = run(path_options, both, xs, max_buffer=max_buffer)
+    merged = ws + 0.5 * change
+    expected = eight_bit_product(xs, np.vstack([merged[16:112], plains, merged]), 256)
+    assert of_kind(steps, RoundedSum) and all(each.eight_bit for each in of_kind(steps, Matmul))
+    assert error(result, expected) < 3e-3
+
+
+@only_portable
+def test_a_faint_lora_survives_rounding_on_average(path_options):
+    (x, xs), (w, _) = activations(1, 256, 256), stored(1024, 256, "Q4_0")
+    xs[..., 3] /= 30
+    patched, change = with_lora(w, np.ones(256, "f4"), deviation=0.045)
+    assert change.std() < 0.1 * 3 / 16 / 127  # a tenth of a code
+    (plain, _), (result, _) = (run(path_options, ops.linear(x, each), xs) for each in (w, patched))
+    effect = xs @ change.T
+    assert np.vdot(result - plain, effect) / np.vdot(effect, effect) == pytest.approx(1, abs=0.05)
+
+
+@on_a_gpu
+@pytest.mark.parametrize(("wrap", "max_buffer"), [(False, None), (True, 4608), (False, 9216)])
+def test_a_convolution_after_upsampling_has_four_taps(path_options, wrap, max_buffer):
+    (x, xs), (w, ws) = activations(2, 5, 35, 16), stored(8, 16 * 9, "F16")
+    enlarged = ops.conv(x, w, upsample_to=(10, 70), wrap=wrap)
+    result, steps = run(path_options, enlarged, xs, "exact", max_buffer=max_buffer)
+    expected = convolved(xs.repeat(2, 1).repeat(2, 2), ws.reshape(8, 16, 3, 3), wrap=wrap)
+    assert any(step.folded for step in of_kind(steps, Assemble))
+    assert sum(step.operations for step in of_kind(steps, Matmul)) == 2 * result.size * 4 * 16
+    assert error(result, expected) < 1e-3
