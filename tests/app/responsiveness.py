@@ -3,6 +3,7 @@
     python -m tests.app.responsiveness                      # the demo model, and a large collection
     python -m tests.app.responsiveness --only jobs --model FILE LORA [--model FILE LORA]...
     python -m tests.app.responsiveness --only jobs --random FOLDER    # full-size klein and SDXL
+    python -m tests.app.responsiveness --only canvas    # painting on large documents during a job
 
 Run it on an idle machine. Without a desktop, put this before it:
 QT_QPA_PLATFORM=xcb xvfb-run -a -s "-screen 0 1440x900x24 -noreset"
@@ -26,6 +27,7 @@ START_LIMIT_MS, STALL_LIMIT_MS, SCAN_LIMIT_SECONDS = 1500, 100, 20
 TICK_MS = 5
 STARTS = REPEATS = 5
 MODEL_FILES, PICTURES, JOBS = 2000, 50_000, 10_000
+STROKE_LIMIT_MS, HISTORY_LIMIT_MB, LAYERS, STROKES, MOVES = 20, 500, 20, 200, 8
 RANDOM_FAMILIES = ("flux2-klein", "sdxl")
 
 # The installed command, which leaves as soon as its window has been painted.
@@ -120,10 +122,10 @@ class Meter:
         self.application.processEvents()
         print(f"{'Longest stall, in ms':<56}  clock  own work  collector")
 
-    def measure(self, title, begin=lambda: None, meanwhile=lambda: None):
+    def measure(self, title, begin=lambda: None, meanwhile=lambda: None, every=10):
         """Until all background work has ended. Returns how many seconds that took.
 
-        `begin` may return a further condition. `meanwhile` is the user, 20 times a second.
+        `begin` may return a further condition. `meanwhile` is the user, at `every` so many ticks.
         "Own work" and "collector" are processor times, which other programs do not inflate.
         """
         from PySide6.QtCore import QEventLoop, Qt, QTimer
@@ -137,7 +139,7 @@ class Meter:
         def tick():
             ticks.append((time.perf_counter(), time.thread_time()))
             watch()
-            if len(ticks) % 10 == 0 and not finished():
+            if len(ticks) % every == 0 and not finished():
                 meanwhile()
             if len(ticks) > 40 and finished() and not self.session.busy:
                 loop.quit()
@@ -246,6 +248,94 @@ def measure_jobs(meter, model, lora, options):
     job("another, while typing", lambda: meter.window.composer.prompt.insertPlainText("s"))
 
 
+def make_document(path, side):
+    """Noise, which no step of history can compress: a ground, and patches of 2048² over it."""
+    import numpy as np
+
+    from calotype.images.blend import Box
+    from calotype_app.canvas import openraster
+    from calotype_app.canvas.document import Layer, Snapshot, Space, State
+    from calotype_app.canvas.raster import Raster
+
+    random, state = np.random.default_rng(0), State(Space(), Box(0, 0, side, side))
+    for number in range(LAYERS):
+        size = 2048 if number else side
+        left, top = ((side - size) * (0.25 + random.random(2) / 2)).astype(int).tolist()
+        noise = random.integers(0, 256, (size, size, 3), np.uint8)
+        raster = Raster.of(noise, left, top, opaque=True)
+        state = state.with_layer(Layer("Noise", raster, 0.5 if number else 1.0, takes_paint=True))
+    with path.open("wb") as file:
+        openraster.write(Snapshot(state), file)
+
+
+def measure_canvas(meter, folder, side, options):
+    """Strokes of a 100 px brush, 800 px long, in the middle, where all the layers lie."""
+    import numpy as np
+    import psutil
+    from PySide6.QtCore import QPointF, Qt
+    from PySide6.QtTest import QTest
+
+    session, view, left = meter.session, meter.window.canvas, Qt.MouseButton.LeftButton
+    random, delays, process = np.random.default_rng(1), [], psutil.Process()
+
+    def opened():
+        session.bench.open(path, "brush")
+        return lambda: view.document and view.document.source == path and view.is_drawn
+
+    def moves():
+        for _ in range(STROKES):
+            start, angle = side / 2 + random.uniform(-600, 600, 2), random.uniform(0, 2 * np.pi)
+            for number in range(MOVES + 1):
+                at = start + 100 * number * np.array([np.cos(angle), np.sin(angle)])
+                place = view.to_widget().map(QPointF(*at)).toPoint()
+                began = time.perf_counter(), time.thread_time()
+                if number:
+                    QTest.mouseMove(view, place)
+                else:
+                    QTest.mousePress(view, left, pos=place)
+                meter.application.sendPostedEvents()  # which paints
+                while not view.is_drawn:
+                    view.repaint()
+                delays.append((time.perf_counter() - began[0], time.thread_time() - began[1]))
+                yield
+            QTest.mouseRelease(view, left, pos=place)
+        assert session.runner.working.value, "the job ended before the strokes did"
+        session.runner.clear()
+
+    def paint():
+        session.candidates.again()
+        return lambda: view.document.history.count() == STROKES
+
+    def undo_all():
+        history = view.document.history
+        return lambda: not history.canUndo() and view.is_drawn
+
+    in_own_process(make_document, path := folder / f"{side}.ora", side)
+    session.page.set("studio")
+    session.draft.edit(prompt="hills", count=1000, device=options.device, steps=1000)
+    meter.measure(f"{side}², {LAYERS} layers: opening", opened)
+    view.tool.size.box.setValue(100)
+    session.bench.apply("Select", lambda x: replace(x, selection=middle(side)))
+    view.document.history.clear()
+    before, steps = process.memory_info().rss, moves()
+    meter.measure(f"{side}²: {STROKES} strokes during a job", paint, lambda: next(steps, None), 2)
+    grown = (process.memory_info().rss - before) / 1e6
+    for name, each in zip(("clock", "own work"), 1000 * np.array(delays).T, strict=True):
+        median, most, longest = np.quantile(each, (0.5, 0.99, 1))
+        print(f"    move to paint, {name}: {median:.1f} ms, 99% {most:.1f}, most {longest:.1f}")
+    print(f"    the process grew by {grown:.0f} MB, the job included")
+    is_quick = np.quantile(np.array(delays)[:, 0], 0.99) <= STROKE_LIMIT_MS / 1000
+    meter.within_limits &= bool(is_quick) and grown <= HISTORY_LIMIT_MB
+    meter.measure(f"{side}²: undoing them", undo_all, view.document.history.undo, 2)
+
+
+def middle(side):
+    from calotype.images.blend import Box
+    from calotype_app.canvas.edits import rectangle
+
+    return rectangle(Box(-1500, -1500, 1500, 1500).moved(side // 2, side // 2))
+
+
 def models_to_run(options):
     from calotype import demo
 
@@ -261,7 +351,7 @@ def models_to_run(options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--only", choices=("jobs", "collection"))
+    parser.add_argument("--only", choices=("jobs", "collection", "canvas"))
     parser.add_argument("--model", nargs=2, action="append", metavar=("FILE", "LORA"))
     parser.add_argument("--random", type=Path, metavar="FOLDER", help="writes the files it lacks")
     parser.add_argument("--device", default="auto", choices=("auto", "cpu", "gpu"))
@@ -272,20 +362,22 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         os.environ["CALOTYPE_HOME"] = str(folder / "home")
-        models = [] if options.only == "collection" else models_to_run(options)
-        if options.only != "jobs":
+        models = [] if options.only in ("collection", "canvas") else models_to_run(options)
+        if options.only in (None, "collection"):
             in_own_process(make_collection, folder)
         starts = [time_to_first_paint() for _ in range(STARTS)]
         start, own = map(statistics.median, zip(*starts, strict=True))
         print(f"Start to first paint, median of {STARTS}: {start:.0f} ms ({own:.0f} of own work)")
 
         meter = Meter(options.explain)
-        if options.only == "jobs":
+        if options.only in ("jobs", "canvas"):
             meter.measure("starting up in the background")
         else:
             measure_collection(meter, folder)
         for model, lora in models:
             measure_jobs(meter, Path(model).absolute(), Path(lora).absolute(), options)
+        for side in (4096, 8192) if options.only in (None, "canvas") else ():
+            measure_canvas(meter, folder, side, options)
         meter.window.close()
     return 0 if meter.within_limits and start <= START_LIMIT_MS else 1
 

@@ -11,7 +11,7 @@ import math
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 from xml.etree import ElementTree
@@ -44,6 +44,7 @@ THUMBNAIL_SIDE = 256
 MAX_XML_BYTES, MAX_JSON_BYTES = 4 << 20, 256 << 20
 MAX_GROUP_DEPTH = 32
 FARTHEST = 2**24  # from the origin; Qt draws with 32 bits
+_BLOBS = [each.name for each in fields(Traits) if each.name != "dpi"]
 _LAYER_FACTS = {"name": str, "opacity": float, "visible": bool, "blend": str, "takes_paint": bool}
 
 
@@ -54,7 +55,7 @@ def manifest_of(snapshot: Snapshot) -> dict[str, Any]:
         return {name: getattr(layer, name) for name in (*_LAYER_FACTS, "id", "fields")}
 
     state, traits = snapshot.state, snapshot.state.space.traits
-    blobs = {"profile": traits.profile or b"", "exif": traits.exif, "xmp": traits.xmp}
+    blobs = {name: getattr(traits, name) or b"" for name in _BLOBS}
     return {
         "version": VERSION,
         "id": snapshot.id,
@@ -73,8 +74,8 @@ def manifest_of(snapshot: Snapshot) -> dict[str, Any]:
 def from_manifest(data: Mapping[str, Any], raster: Callable[[str, Space], Raster]) -> Snapshot:
     """`raster` gives the pixels that have an id."""
 
-    def texts(fields: Any) -> dict[str, str]:
-        return {str(key): str(text) for key, text in dict(fields).items()}
+    def texts(given: Any) -> dict[str, str]:
+        return {str(key): str(text) for key, text in dict(given).items()}
 
     def layer(facts: Any) -> Layer:
         plain = {name: kind(facts[name]) for name, kind in _LAYER_FACTS.items()}
@@ -91,9 +92,11 @@ def from_manifest(data: Mapping[str, Any], raster: Callable[[str, Space], Raster
         raise InputError(
             f"A document has at most {MAX_LAYERS} layers, {MAX_CANDIDATES} candidates."
         )
-    profile, exif, xmp = (base64.b64decode(data[name]) for name in ("profile", "exif", "xmp"))
+    blobs: dict[str, Any] = {
+        name: base64.b64decode(data[name]) for name in _BLOBS if data.get(name)
+    }
     dpi = data["dpi"] and (float(data["dpi"][0]), float(data["dpi"][1]))
-    space = Space(data["dtype"], data["channels"], Traits(profile or None, dpi, exif, xmp))
+    space = Space(data["dtype"], data["channels"], Traits(dpi=dpi, **blobs))
     frame = _box(*data["frame"])
     check_limits(frame.size, [])
     layers, candidates = (tuple(map(layer, data[name])) for name in ("layers", "candidates"))
@@ -171,8 +174,8 @@ def _exact_suffix(space: Space) -> str:
     return ".tif" if space.dtype == "float32" else ".png"
 
 
-def _encoded(photo: Photo, suffix: str, fields: Mapping[str, str] | None = None) -> bytes:
-    return b"".join(images.encoded(photo, suffix, fields or {}))
+def _encoded(photo: Photo, suffix: str, texts: Mapping[str, str] | None = None) -> bytes:
+    return b"".join(images.encoded(photo, suffix, texts or {}))
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from calotype import InputError, provenance
+from calotype.images.openraster import SUFFIX
 from calotype.system.files import write_whole
 
 FILE_NAME = ".calotype-stars.json"
@@ -73,6 +74,11 @@ class Stars:
         """Begins to look among these, which are all there are, for those that have moved."""
         self._pictures, self._lost, self._waiting = pictures, {}, []
         lost = set(self._stars).difference(pictures) if self._stars else set()
+        if documents := {spot[0]: spot for spot in lost if spot[0].lower().endswith(SUFFIX)}:
+            for spot in (spot for spot in pictures if spot[0] in documents):  # worked on since
+                lost.remove(documents[spot[0]])
+                del self._stars[documents[spot[0]]]
+                self._stars[spot] = ""
         sizes = {size for _, _, size in lost}
         alike = [spot for spot in pictures if spot[2] in sizes] if sizes else []
         self._place_unhashed([spot for spot in lost if not self._stars[spot]], alike)
