@@ -245,12 +245,13 @@ def test_candidates_are_tried_in_place_and_keep_their_own_rectangle(editing):
     app.session.draft.edit(seed=1)
     app.command("M")
     stroke(app, (60, 20), (80, 40))
-    start, seen = flat(app), on_screen(app, 70, 30)
+    start = flat(app)
     app.press("Ctrl+P")
     app.command("Ctrl+Return")
     app.command("C")
     stroke(app, (0, 32), (30, 32))  # while the job waits
     app.command("H")
+    seen = on_screen(app, 70, 30)
     app.command("Ctrl+P")
     (first,) = candidates.offered.value
     assert first.raster.bounds == (52, 12, 88, 48) and np.array_equal(flat(app), start[:, 30:])

@@ -100,6 +100,8 @@ class FileOpener:
 
     def start_from(self, picture: Path) -> None:
         def start(_: object) -> None:
+            if self._bench.document.value:  # which would stand in for it
+                self._bench.leave()
             self._draft.set_start_image(str(picture))
             self._viewer.open(picture)
 

@@ -119,7 +119,7 @@ class Failures:
             self._queue.put_back(removed)
 
         bring_back_draft = self._draft.snapshot()
-        self._draft.restore(job.request)
+        self._draft.restore(job.settings)
         removed = self._queue.remove([job.id])
         self._messages.offer_undo("The job has left the queue for the controls.", undo)
 

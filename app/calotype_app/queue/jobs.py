@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypedDict, cast
 from calotype import InputError, Request
 from calotype.provenance import Content
 from calotype.provenance.migration import migrated
+from calotype.request import rules
 from calotype.request.options import Given, NamedFile
 from calotype.request.request import nth_picture
 from calotype.system.files import data_folder, expanded
@@ -57,6 +58,16 @@ class QueuedJob(NamedTuple):
     @property
     def total(self) -> int:
         return self.made + self.request.count
+
+    @property
+    def settings(self) -> Request:
+        """For the controls, which have no use for the pictures that a canvas has cut for it."""
+        if "document" not in self.notes:
+            return self.request
+        references = [each for each in self.request.references if isinstance(each, str)]
+        controls = [each for each in self.request.controls if isinstance(each.picture, str)]
+        own = {"image": None, "size": None, "references": references, "controls": controls}
+        return rules.edited(self.request, own)
 
     def request_after(self, pictures: int) -> Request:
         return replace(nth_picture(self.request, pictures), count=self.request.count - pictures)

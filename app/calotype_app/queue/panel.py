@@ -123,7 +123,7 @@ class QueuePanel(QWidget):
 
     def _copy_settings(self, job: QueuedJob) -> None:
         undo = self._session.draft.snapshot()
-        self._session.draft.restore(job.request)
+        self._session.draft.restore(job.settings)
         self._session.messages.offer_undo("The settings are those of the job.", undo)
 
     def _watch(self, job: QueuedJob) -> None:
