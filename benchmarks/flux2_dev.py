@@ -1,6 +1,6 @@
 """FLUX.2 dev in Q4_0 beside stable-diffusion.cpp, and streamed within 8 GiB.
 
-    python -m benchmarks.flux2_dev FOLDER [--side N] [--cpu] [--peer-python PYTHON]
+    python -m benchmarks.flux2_dev FOLDER [--quick] [--side N] [--cpu] [--peer-python PYTHON]
 
 The files have random weights and take 28 GB. benchmarks/peers.py says what the peer needs.
 """
@@ -32,6 +32,7 @@ def unpadded(word: str) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for the model files and the pictures")
+    parser.add_argument("--quick", action="store_true", help="only the default precision")
     parser.add_argument("--side", type=int, default=1024)
     parser.add_argument("--cpu", action="store_true", help="both programs without a GPU")
     parser.add_argument("--peer-python", default=sys.executable)
@@ -56,6 +57,8 @@ def main() -> None:
     }
     with Engine() as engine:
         for name, variant in variants.items():
+            if args.quick and variant.precision == "exact":
+                continue
             if variant.memory:
                 engine.unload()
             ours = observe(engine, variant)
