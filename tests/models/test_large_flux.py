@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from calotype import Control, Engine
+from calotype import Control, Engine, Request
 from calotype.benchmark.flow_shapes import flux1_shapes, flux2_dev_shapes
 from calotype.benchmark.part_shapes import mistral_gguf_shapes, mistral_shapes
 from calotype.benchmark.shapes import prefixed
@@ -141,6 +141,12 @@ def test_fill_sees_only_the_masked_part_enlarged(shown):
     pixels = filled(image=given, mask=mask, size=(192, 192), only_masked=True, mask_blur=0)
     assert shown[0].mean() == pytest.approx(1 / 9, abs=0.01)
     assert np.array_equal(pixels[mask == 0], given[mask == 0])
+
+
+def test_fill_says_that_it_inpaints_and_starts_from_pure_noise():
+    with Engine() as engine:
+        description = engine.describe(Request(**fields(CASES["fill"])))
+    assert (description.inpainting, description.request.strength) == (True, 1)
 
 
 def test_fill_without_a_mask_paints_everything(shown):

@@ -107,6 +107,7 @@ class Description:
     tokens: int
     negative_tokens: int | None  # None where the negative prompt has no effect
     notices: tuple[str, ...]
+    inpainting: bool = False  # it sees around a mask, so it paints one best from pure noise
 
 
 def describe(workflow: Workflow) -> Description:
@@ -128,6 +129,7 @@ def describe(workflow: Workflow) -> Description:
         tokens=counts[0],
         negative_tokens=counts[1] if len(counts) > 1 else None,
         notices=workflow.all_notices(),
+        inpainting=model.inpainting,
     )
 
 
