@@ -127,6 +127,8 @@ def test_a_missing_network_is_offered_and_the_work_goes_on(shown, monkeypatch):
     monkeypatch.setattr(library, "download", download, raising=False)
     app.command("W")
     assert "not installed" in app.notice and not click(app, 40, 60).any()
+    app.session.objects.prepare(WHOLE)  # offers it again, which must not lose the click
+    app.settle()
     app.click(app.window.notice.remedy)
     app.settle()
     assert (selection(app) == expected(at=(40, 60))).all()

@@ -91,6 +91,7 @@ class Objects(QObject):
         self._encoded: tuple[tuple[Layer, ...], Box, EncodedPicture] | None = None
         self._picks: deque[tuple[Raster, _Pick]] = deque(maxlen=_KEPT_PICKS)
         self._answered: tuple[State, Gesture, _Pick] | None = None
+        self._waiting: dict[str, Callable[[], object]] = {}  # for a download
         self._hovering: Gesture | None = None
         self._is_answering = self._is_halted = False
         self._stops = 0
@@ -109,7 +110,7 @@ class Objects(QObject):
             state, machine = document.committed, self._editor.draft.request.value
             work = self._guarded(
                 lambda: self._encode(machine, state, self._area(state, visible)),
-                partial(self.prepare, visible),
+                self._offer,
             )
             self._worker.submit(work, failed=self._halt, key="prepare")
 
@@ -196,6 +197,7 @@ class Objects(QObject):
         self._put_down()
         self._encoded = self._answered = None
         self._picks.clear()
+        self._waiting.clear()
 
     def _show(self, outlines: list[Floats]) -> None:
         if outlines or self.outlines:
@@ -232,15 +234,19 @@ class Objects(QObject):
         self, name: str, edit: Callable[[Request, State], State], again: Callable[[], object]
     ) -> None:
         machine, stops = self._editor.draft.request.value, self._stops
+        offer = partial(self._offer, again=again)
         self._bench.compute(
             name,
-            lambda state: self._guarded(partial(edit, machine, state), again, stops)() or state,
+            lambda state: self._guarded(partial(edit, machine, state), offer, stops)() or state,
         )
 
     def _guarded(
-        self, work: Callable[[], T], again: Callable[[], object] | None, stops: int | None = None
+        self,
+        work: Callable[[], T],
+        lacks: Callable[[_Lacking], object] | None,
+        stops: int | None = None,
     ) -> Callable[[], T | None]:
-        """It gives None after Stop, or when it offers a download and then does that `again`."""
+        """It gives None after Stop, or where it `lacks` its network."""
         stops = self._stops if stops is None else stops
 
         def guarded() -> T | None:
@@ -250,20 +256,24 @@ class Objects(QObject):
             except Cancelled:
                 return None
             except _Lacking as lack:
-                if again:
-                    self._worker.post(self._offer, lack, again)
+                if lacks:
+                    self._worker.post(lacks, lack)
                 return None
 
         return guarded
 
-    def _offer(self, lack: _Lacking, again: Callable[[], object]) -> None:
-        def go_on() -> None:  # once the library knows of it
-            if self._bench.document.value is document:
-                self._worker.submit(library.scan, lambda _: again())
+    def _offer(self, lack: _Lacking, again: Callable[[], object] | None = None) -> None:
+        """What the user asked for last is done once the network is there."""
 
-        document, downloads = self._bench.document.value, self._editor.downloads
+        def go_on(_: object) -> None:
+            self._waiting.pop(lack.why, lambda: None)()
+
+        downloads = self._editor.downloads
+        if again:
+            self._waiting[lack.why] = again
         if not (active := downloads.active.value) or active.offer != lack.offer:
-            downloads.offer(lack.offer, lack.why, go_on, topic=lack.why)
+            once_known = partial(self._worker.submit, library.scan, go_on)
+            downloads.offer(lack.offer, lack.why, once_known, topic=lack.why)
 
     # On a worker
 
