@@ -11,11 +11,16 @@ from calotype.benchmark.part_shapes import mistral_gguf_shapes, mistral_shapes
 from calotype.benchmark.shapes import prefixed
 from calotype.formats import open_tensors
 from calotype.formats.writers import write_gguf, write_safetensors
+from calotype.images.blend import Box
 from calotype.library import catalogue
 from calotype.library.conversion import plan_conversion
 from calotype.models import identify
 from calotype.models.families import flux1
 from calotype.models.text import mistral, qwen3_parts
+from calotype_app.canvas.generating import Job, Scope, Task
+from calotype_app.canvas.intents import Intent
+from calotype_app.canvas.raster import Raster
+from calotype_app.editor.model_status import ModelStatus
 from tests.models.comparisons import comparisons
 from tests.models.test_flow_files import header
 from tests.support import flow_models, large_flux, pictures
@@ -157,3 +162,15 @@ def test_fill_without_a_mask_paints_everything(shown):
 def test_fill_takes_a_controlnet_of_dev():
     control = Control(tools.file("flux1-pro-2", "controls"), picture(*SIZE))
     assert psnr(filled(controls=[control]), filled()) < 35
+
+
+@pytest.mark.parametrize("task", [Task.FILL, Task.REPAINT])
+def test_the_canvas_lets_fill_start_from_pure_noise(task):
+    model, *parts = large_flux.fill_files().values()
+    draft = Request(model=model, parts=parts)
+    with Engine() as engine:
+        facts = ModelStatus(description=engine.describe(draft))
+    selection = Raster.of(np.full((16, 16, 1), 255, np.uint8), 8, 8)
+    job = Job(Scope(task, selection, Box(0, 0, 64, 64)), facts)
+    assert job.stand_in(draft).strength == 1
+    assert Intent.REMOVE.strength_for(job) is None

@@ -79,6 +79,13 @@ class Job:
         return can_edit and self.scope.task in _INSTRUCTED and not self.scope.is_blank
 
     @property
+    def starts_from_noise(self) -> bool:
+        """Where there is nothing to keep, or the model is shown the picture in another way."""
+        model = self.facts.description
+        inpaints = bool(self.scope.mask and model and model.inpainting)
+        return inpaints or self.is_instructed or self.scope.is_blank
+
+    @property
     def verb(self) -> str:
         return _INSTRUCTED[self.scope.task] if self.is_instructed else self.scope.task.value
 
@@ -130,7 +137,7 @@ class Job:
         plain = rules.edited(draft, rules.defaults(["image"]))  # and all that needs one
         changes: dict[str, Any] = {"size": size}
         if task is not Task.GENERATE:
-            usual = 1.0 if self.is_instructed or self.scope.is_blank else _STRENGTHS.get(task)
+            usual = 1.0 if self.starts_from_noise else _STRENGTHS.get(task)
             strength = usual if self.strength is None else self.strength
             changes |= {"image": picture, "strength": strength}
         if self.scope.mask:

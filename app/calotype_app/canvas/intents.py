@@ -26,7 +26,7 @@ class Intent(Enum):
 
     def strength_for(self, job: Job) -> float | None:
         """The user's own, or else one that keeps a trace of the colours in the gap."""
-        if job.is_instructed or job.strength is not None:
+        if job.starts_from_noise or job.strength is not None:
             return job.strength
         return 0.8 if self is Intent.REMOVE else 0.95
 
