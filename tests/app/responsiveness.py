@@ -326,6 +326,7 @@ def measure_canvas(meter, folder, side, options):
     print(f"    the process grew by {grown:.0f} MB, the job included")
     is_quick = np.quantile(np.array(delays)[:, 0], 0.99) <= STROKE_LIMIT_MS / 1000
     meter.within_limits &= bool(is_quick) and grown <= HISTORY_LIMIT_MB
+    meter.measure(f"{side}²: writing its file", lambda: session.bench.once_saved(lambda: None))
     meter.measure(f"{side}²: undoing them", undo_all, view.document.history.undo, 2)
 
 

@@ -38,6 +38,7 @@ _Cursor = Qt.CursorShape
 
 class BoxTool(Tool):
     cursor = _Cursor.ArrowCursor
+    waits = True
     keeps_shape = False  # at a corner, unless Shift is down
 
     def __init__(self, view: CanvasView, session: Session) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from PySide6.QtCore import QSignalBlocker, QSize, Qt
+from PySide6.QtCore import QSignalBlocker, QSize, Qt, QTimer
 from PySide6.QtGui import QIcon, QPainter, QPixmap
 from PySide6.QtWidgets import QListWidget, QListWidgetItem, QStackedWidget, QUndoView, QWidget
 
@@ -28,6 +28,8 @@ class LayersPanel(QWidget):
         super().__init__()
         self._bench, self._layers = session.bench, list[Layer]()
         self._icons: dict[Raster, QIcon] = {}
+        self._drawing = QTimer(self, singleShot=True, interval=1)
+        self._drawing.timeout.connect(self._draw_an_icon)
         self.list = QListWidget()
         self.list.setObjectName("layers")
         self.list.setAccessibleName("Layers")
@@ -88,15 +90,25 @@ class LayersPanel(QWidget):
                 item.setFlags(item.flags() | _Flag.ItemIsEditable | _Flag.ItemIsUserCheckable)
                 item.setText(layer.name)
                 item.setCheckState(_Check.Checked if layer.visible else _Check.Unchecked)
-                icon = known.get(layer.raster) or _icon(layer.raster, state.space)
-                self._icons[layer.raster] = icon
-                item.setIcon(icon)
+                if icon := known.get(layer.raster):
+                    self._icons[layer.raster] = icon
+                    item.setIcon(icon)
                 if layer is state.layer:
                     self.list.setCurrentRow(place)
                     self.opacity.display(round(100 * layer.opacity))
                     self.blend.display(layer.blend)
         for control in (self.opacity, self.blend):
             control.setEnabled(bool(state and state.layer))
+        self._drawing.start()
+
+    def _draw_an_icon(self) -> None:
+        """One at a time, since a document may have hundreds."""
+        state = self._bench.committed.value
+        for layer in self._layers:
+            if state and layer.raster not in self._icons:
+                self._icons[layer.raster] = _icon(layer.raster, state.space)
+                self._display(state)
+                return
 
     def _activate(self, place: int) -> None:
         if place >= 0 and (document := self._bench.document.value):

@@ -63,6 +63,7 @@ class RoundTool(Tool):
 
     share = 1 / 24  # of the canvas's longer side
     softness = 0.0
+    waits = True
 
     def __init__(self, view: CanvasView, session: Session) -> None:
         super().__init__(view, session)

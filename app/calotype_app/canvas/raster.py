@@ -82,19 +82,21 @@ class Shelf:
 
 
 class Tile:
-    __slots__ = ("_place", "_values", "channels", "dtype", "is_solid", "key")
+    __slots__ = ("_place", "_values", "bounds", "channels", "dtype", "is_solid", "key")
 
     def __init__(self, values: Values) -> None:
         values.flags.writeable = False
         self.key, self.dtype, self.channels = next(_keys), values.dtype, values.shape[2]
-        self.is_solid = bool(values[..., -1].min() >= Photo(values).white)
+        alpha = np.ascontiguousarray(values[..., -1])
+        self.is_solid = bool(alpha.min() >= Photo(values).white)
+        self.bounds = Box(0, 0, SIDE, SIDE) if self.is_solid else bounds(alpha)  # of what shows
         self._values: Values | None = values
         self._place: tuple[Shelf, int, int] | None = None
 
     @classmethod
     def of(cls, values: Values) -> "Tile | None":
         """None if nothing of it shows."""
-        return cls(values) if values[..., -1].any() else None
+        return tile if (tile := cls(values)).bounds else None
 
     @classmethod
     def unpacked(cls, data: bytes, dtype: DTypeLike, channels: int) -> "Tile":
@@ -174,7 +176,7 @@ class Raster:
 
     @cached_property
     def extent(self) -> Box | None:
-        """Of its tiles, which takes no look at their pixels."""
+        """Of its tiles."""
         if not self.tiles:
             return None
         columns, rows = zip(*self.tiles, strict=True)
@@ -183,10 +185,5 @@ class Raster:
     @cached_property
     def bounds(self) -> Box | None:
         """Of what shows."""
-        boxes = []
-        for cell, tile in self.tiles.items():
-            own = box_of(cell)
-            is_outermost = any(a == b for a, b in zip(own, self.extent or own, strict=True))
-            if is_outermost and (marked := bounds(tile.values[..., -1])):
-                boxes.append(marked.moved(own.left, own.top))
-        return around(boxes)
+        shown = ((tile.bounds, cell) for cell, tile in self.tiles.items())
+        return around([box.moved(SIDE * x, SIDE * y) for box, (x, y) in shown if box])

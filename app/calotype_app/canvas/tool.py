@@ -53,6 +53,7 @@ class Tool:
     hint: ClassVar[str]
     cursor = Qt.CursorShape.CrossCursor
     selects = False  # then the selection is tinted
+    waits = False  # for edits that are being computed, since it starts from their pixels
     lifted = ""  # the id of a layer that the tool draws itself for now
 
     def __init__(self, view: CanvasView, session: Session) -> None:

@@ -324,9 +324,10 @@ class CanvasView(PictureView):
         return Touch(self.to_widget().inverted()[0].map(place), modifiers, pressure)
 
     def _press(self, touch: Touch, tool: Tool | None = None) -> None:
-        if self.tool and not self._held and not self.bench.working.value:
+        tool = tool or self.tool
+        if tool and not self._held and not (tool.waits and self.bench.working.value):
             self._candidates.put_away()
-            self._held, self._last = tool or self.tool, touch
+            self._held, self._last = tool, touch
             self._held.display(self._held.document.state)  # a pen's eraser has not been taken
             self._held.press(touch)
             self.update()
