@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from calotype.benchmark.part_shapes import qwen3_shapes
+from calotype.benchmark.part_shapes import qwen3_shapes, qwen25_shapes
 from calotype.benchmark.subjects import random_tensors
 from calotype.compiler.executor import OutOfMemory
 from calotype.compiler.steps import Step
@@ -23,6 +23,7 @@ from calotype.networks import qwen3
 from calotype.networks.positions import Rotary
 from calotype.runtime import Runtime
 from tests.conftest import only_portable
+from tests.support import flow_models
 from tests.support.language_models import OUTPUTS, RUNS, begun, model_of, pictures, seeded
 
 SHORT = (RUNS[PLAIN][0][:5],)
@@ -72,6 +73,13 @@ def test_another_picture_gives_other_tokens():
 def test_cached_and_uncached_logits_agree(runtime):
     error = error_of_the_cache(runtime, model_of(seeded(PLAIN)), list(range(20)))
     assert error < (1e-4 if runtime.path == "cpu" else 0.02)
+
+
+@only_portable
+def test_a_model_with_biases_and_rows_that_no_tile_fits(runtime):
+    layout = qwen25_shapes(width=48, hidden=36, head=16, keys=1, layers=2)
+    tensors = flow_models.seeded(layout | {qwen3.EMBEDDINGS: (515, 48)})
+    assert error_of_the_cache(runtime, model_of(tensors), [3, 1, 4]) < 0.02
 
 
 @only_portable

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from calotype.gpu.buffers import Buffers, HostBuffer, Region
 from calotype.gpu.launches import Launch, Launches, count_launches, with_prefetch
 from calotype.gpu.pixels import PixelBytes
 from calotype.gpu.shaders import PARAMETER_BYTES, parameters
-from calotype.gpu.stream import Stream
+from calotype.gpu.stream import Recording, Stream
 from calotype.gpu.tiles import Tuning
 from calotype.gpu.weights import WeightStore
 from calotype.system.arrays import Floats
@@ -76,6 +77,7 @@ class Program:
         self._prefetchers: dict[PrefetchChunk, list[tuple[int, list[Region]]]] = defaultdict(list)
         self._pinned: dict[PrefetchChunk, Any] = {}  # the buffer that they are bound to, or None
         self._parking: list[HostBuffer] = []
+        self._ahead: list[Recording] = []  # the next token's launches
         self._headrooms: dict[Value, int] = {}
         self._parameters_are_current = False
         outputs = (launch.dispatch.output.value for launch in self._launches)
@@ -187,7 +189,9 @@ class Program:
                 if isinstance(command, Arrival):
                     self._bind_prefetchers(command)
             self._stream.encoder().clear_buffer(self._flags)
-            self._replay(self.commands[start:], inputs, results)
+            is_token = start == self.body and self._token_launches
+            replay = self._replay_token if is_token else self._replay
+            replay(self.commands[start:], inputs, results)
             peaks = np.zeros(len(self._launches), np.float32)
             if self._can_overflow:  # or a token would wait for the GPU twice
                 self._stream.download(peaks.view(np.uint8), self._flags)
@@ -231,6 +235,26 @@ class Program:
                 self._load(command.instruction.value, command.region, inputs)
             else:
                 self._store(command.instruction, command.region, results)
+
+    @cached_property
+    def _token_launches(self) -> list[tuple[Any, Any, int, float]]:
+        """Of a language model's body, if nothing crosses to the device between them."""
+        body = self.commands[self.body :]
+        launches = [each for each in body if isinstance(each, Launch)]
+        unbroken = all(isinstance(each, Launch) for each in body[-1 - len(launches) : -1])
+        if not (unbroken and any(each.dispatch.changes_last for each in launches)):
+            return []
+        return [(each.pipeline, each.bindings, each.groups, each.seconds) for each in launches]
+
+    def _replay_token(self, commands: list[Command], inputs: Arrays, results: Results) -> None:
+        """Recording a token takes half as long as computing it, so it is done during the last."""
+        stream, launches = self._stream, self._token_launches
+        recordings, self._ahead = self._ahead or stream.record(launches), []
+        self._replay(commands[: -1 - len(launches)], inputs, results)
+        for recording in recordings:
+            stream.submit(recording)
+        self._ahead = stream.record(launches)
+        self._replay(commands[-1:], inputs, results)
 
     def _complete(self, arrival: Arrival) -> None:
         chunk, page, fetched = arrival
