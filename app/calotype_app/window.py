@@ -20,6 +20,7 @@ from calotype_app.canvas.layers_panel import LayersPanel
 from calotype_app.canvas.stage import CentrePane
 from calotype_app.canvas.view import CanvasView
 from calotype_app.commands import Commands, EditorCommands
+from calotype_app.core.messages import Notification
 from calotype_app.core.phrases import duration
 from calotype_app.core.watched import watch_all
 from calotype_app.core.widgets import theme
@@ -45,14 +46,12 @@ from calotype_app.queue.panel import QueuePanel
 from calotype_app.queue.runner import JobProgress
 from calotype_app.session import Session
 
+WAY_BACK = Notification("F11 or Esc brings the panes back.", fleeting=True)
 FIRST_SIZE = QSize(1280, 800)
 FRAME = QMargins(8, 40, 8, 8)  # room for the title bar and edges that the desktop adds
 FIRST_PANES = [300, 736, 244]
-SHARES = {
-    LayersPanel: 0.42,
-    InfoPanel: 0.5,
-    QueuePanel: 0.33,
-}  # of the right pane's height, as each appears
+#: Of the right pane's height, as each appears, and the most that they take together.
+SHARES, ALL_SHARES = {LayersPanel: 0.42, InfoPanel: 0.5, QueuePanel: 0.33}, 0.62
 
 
 class MainWindow(QMainWindow):
@@ -134,7 +133,7 @@ class MainWindow(QMainWindow):
             SHARES.get(type(each), 0) * each.isVisibleTo(self.side)
             for each in (self.stage.layers, self.info, self.queue)
         ]
-        sizes = [share / max(sum(shares) / 0.62, 1) for share in shares]
+        sizes = [share / max(sum(shares) / ALL_SHARES, 1) for share in shares]
         self.side.setSizes([round(self.side.height() * each) for each in (1 - sum(sizes), *sizes)])
 
     def _add_commands(self) -> None:
@@ -181,7 +180,9 @@ class MainWindow(QMainWindow):
         self.stage.show_alone(alone)
         if alone:
             self.canvas.setFocus()
-            self.session.messages.confirm("F11 or Esc brings the panes back.")
+            self.session.messages.notice.set(WAY_BACK)
+        elif self.session.messages.notice.value is WAY_BACK:
+            self.session.messages.notice.set(None)
 
     def _focus_next_pane(self) -> None:
         lists = (self.gallery.thumbnails, self.queue.jobs, self.controls.model.chooser)

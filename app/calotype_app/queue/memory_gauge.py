@@ -116,7 +116,7 @@ class MemoryDetails(QFrame):
             content.addWidget(Label(pictures, "muted"))
             if any(stage.from_files and not stage.on_cpu for stage in forecast.stages):
                 cached = "The weights stay in the system's file cache, so no peak counts them."
-                content.addWidget(Label(cached, "muted"))
+                content.addWidget(Label(cached, "muted", wrap=True))
             if forecast.advice:
                 content.addWidget(Label(in_window_terms(forecast.advice), "warning", wrap=True))
         self.setLayout(content)
