@@ -13,9 +13,18 @@ from cachetools import LRUCache
 
 from calotype.adapters.lora import LoraReport
 from calotype.errors import Cancelled, DeviceError, OptionName
-from calotype.events import DeviceInfo, Event, Forecast, MemoryUse, NoticeEvent, StageEvent
+from calotype.events import (
+    DeviceInfo,
+    Event,
+    Forecast,
+    ImageEvent,
+    MemoryUse,
+    NoticeEvent,
+    StageEvent,
+)
 from calotype.jobs.context import Events
 from calotype.jobs.job import Description, Job, describe
+from calotype.jobs.metadata import Record
 from calotype.jobs.select import Selector
 from calotype.jobs.workflows import Workflow, control_map, workflow_for
 from calotype.jobs.writing import Writers, Writing, WritingJob
@@ -66,6 +75,22 @@ class Engine:
             ).events()
 
         return self._start(written)
+
+    def frame(self, request: Request, stop: threading.Event) -> Iterator[Event]:
+        """As `generate`, but the picture has no metadata, so nothing is hashed or written.
+
+        Setting `stop` ends this job, and no later one.
+        """
+
+        def workflow() -> Workflow:
+            return replace(workflow_for(request, self._models), is_recorded=False)
+
+        return self._start(partial(self._job, request, workflow), stop)
+
+    def record(self, request: Request, picture: ImageEvent) -> dict[str, str]:
+        """The metadata of a picture that `frame` has made for that request."""
+        with self._planning:
+            return Record(workflow_for(request, self._models)).metadata(picture.request)
 
     def write_prompt(self, request: Request, image: Given | None = None) -> Iterator[Event]:
         """As `generate`, for a job that ends in a PromptEvent: the request's prompt written out in
@@ -166,9 +191,13 @@ class Engine:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _start(self, events: Callable[[threading.Event], Iterator[Event]]) -> Iterator[Event]:
+    def _start(
+        self,
+        events: Callable[[threading.Event], Iterator[Event]],
+        stop: threading.Event | None = None,
+    ) -> Iterator[Event]:
         self._stop.set()
-        self._stop = stop = threading.Event()
+        self._stop = stop = stop or threading.Event()
         return self._supervised(events(stop), stop)
 
     def _supervised(self, events: Iterator[Event], stop: threading.Event) -> Iterator[Event]:

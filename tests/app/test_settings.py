@@ -18,7 +18,7 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from calotype import Control, demo, provenance
+from calotype import Control, Region, demo, provenance
 from calotype.library import Contents, Entry, catalogue
 from calotype.request import OPTIONS
 from calotype_app.core.widgets.basics import Label
@@ -84,6 +84,7 @@ def test_no_option_of_a_picture_is_active_unseen(app, tmp_path):
         ({}, {"seamless": True, "fix_faces": True, "hires": 2}),
         ({}, {"prediction": "v", "zero_terminal_snr": True, "parts": [models.vae()]}),
         ({}, {"controls": [control], "image": picture, "fast_decode": True}),
+        ({}, {"fast_encode": True, "write_prompt": True, "regions": [Region(picture, "night")]}),
         (start, {"strength": 0.3, "mask": picture, "extend": (8, 0, 0, 0), "upscale": True}),
         (masked, {"only_masked": True, "mask_blur": 3, "decode_all": True}),
         (hires, {"hires_strength": 0.2, "hires_steps": 7, "upscaler": tmp_path / "4x.pth"}),
@@ -95,7 +96,7 @@ def test_no_option_of_a_picture_is_active_unseen(app, tmp_path):
         ({"fix_faces": True}, {"face_strength": 0.9}),
     ]
     elsewhere = {"prompt", "negative", "model", "loras", "size", "steps", "cfg", "guidance"}
-    elsewhere |= {"sampler", "schedule", "seed", "references", "styles"}
+    elsewhere |= {"sampler", "schedule", "seed", "references", "styles", "idea", "writer"}
     tried = {name for _, values in settings for name in values}
     assert tried | elsewhere == {name for name, each in OPTIONS.items() if each.of_picture}
 

@@ -150,6 +150,14 @@ def test_the_tiny_autoencoder_previews_and_decodes_fast(engine, job):
         images(engine, job(fast_decode=True))
 
 
+def test_the_tiny_autoencoder_encodes_fast(engine, job):
+    start = {"image": np.full((64, 64, 3), 90, np.uint8), "strength": 0.5}
+    tiny = {"parts": [models.tiny_vae()], **start}
+    assert not np.array_equal(*(pixels(engine, job(fast_encode=x, **tiny)) for x in (False, True)))
+    with pytest.raises(InputError, match="`fast_encode` needs the tiny autoencoder"):
+        images(engine, job(fast_encode=True, **start))
+
+
 @pytest.mark.parametrize(
     ("tensor", "value", "stage"),
     [

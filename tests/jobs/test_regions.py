@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from calotype import Engine, InputError, Region, Request
+from calotype import Engine, InputError, Region, Request, images, provenance
 from calotype.graph import ops
 from calotype.graph.tensor import Graph, placeholder
 from calotype.images.blend import Box
@@ -93,6 +93,15 @@ def test_the_demo_paints_night_beside_noon_and_its_record_makes_it_again(tmp_pat
     (tmp_path / "left.png").rename(tmp_path / "moved.png")
     again = result("generate", "--from", file, "--device", "cpu", "-o", tmp_path / "b.png")
     assert np.array_equal(Image.open(again["files"][0]), Image.open(file))
+
+
+def test_a_regions_paths_stay_out_of_the_record(engine, tmp_path):
+    typed = f"night # <embed:{tmp_path}/private/moon.pt>"
+    job = {"model": MODELS["sd1"](), "size": (64, 64), "steps": 1, "device": "cpu"}
+    *_, made = engine.generate(Request(regions=[Region(columns(0, 32), typed)], **job))
+    assert "moon.pt" in made.metadata["calotype"] and "private" not in str(made.metadata)
+    (tmp_path / "a.png").write_bytes(b"".join(images.encoded(made.photo, ".png", made.metadata)))
+    assert provenance.restore(tmp_path / "a.png").request.regions[0].prompt == typed
 
 
 def test_shares_follow_crops_margins_and_layers():

@@ -22,7 +22,7 @@ from calotype_app.session import Session
 #: Those that change the picture. They are named while the section is closed, if they are set.
 SUMMED_UP = (
     *("clip_skip", "cfg_rescale", "cfg_norm", "step_cache", "precision", "prediction"),
-    *("zero_terminal_snr", "rng", "parts", "seamless", "fast_decode"),
+    *("zero_terminal_snr", "rng", "parts", "seamless", "fast_decode", "fast_encode"),
     *("step_rng", "seed_delta", "brownian", "weight_norm", "zero_negative"),
 )
 PREDICTIONS = (
@@ -64,6 +64,7 @@ class AdvancedSection(PaneSection):
                 self.zero_negative,
                 self.seamless,
                 self.fast_decode,
+                self.fast_encode,
                 row(self.reset, None),
                 spacing=6,
             ),
@@ -138,6 +139,7 @@ class AdvancedSection(PaneSection):
         self.vae = ChoiceBox("VAE", "The part that turns the result into pixels", self._choose_vae)
         hint = "Use the tiny autoencoder: quicker, and a little rougher"
         self.fast_decode = OptionField(self.session, "fast_decode", "Fast decoding", hint)
+        self.fast_encode = OptionField(self.session, "fast_encode", "Fast encoding", hint)
 
     def _build_conventions(self) -> None:
         hint = "Whose noise, prompt weights and step counts to follow, to remake its pictures"

@@ -40,7 +40,8 @@ class RequestChips(QObject):
 
     def _chips(self) -> Iterator[Chip]:
         request, facts = self._draft.request.value, self._session.editor.forecaster.facts.value
-        for part in (self._like, self._pictures, self._controls, self._loras, self._passes):
+        parts = self._like, self._pictures, self._regions, self._controls, self._loras, self._passes
+        for part in parts:
             yield from part(request, facts)
 
     def _opener(self, option: str) -> Callable[[], object]:
@@ -75,6 +76,13 @@ class RequestChips(QObject):
             remove = self._undoable("the picture", partial(draft.remove_reference, str(each)))
             file, show = Path(str(each)), self._opener("references")
             yield Chip(f"Image {number}", file.name, "picture", file, remove, show)
+
+    def _regions(self, request: Request, facts: ModelStatus) -> Iterator[Chip]:
+        for place, region in enumerate(request.regions):
+            others = request.regions[:place] + request.regions[place + 1 :]
+            remove = self._undoable("the region", partial(self._draft.edit, regions=others))
+            file = Path(region.mask) if isinstance(region.mask, str | Path) else None
+            yield Chip(" ".join(region.prompt.split()), "A region's prompt", "region", file, remove)
 
     def _controls(self, request: Request, facts: ModelStatus) -> Iterator[Chip]:
         for place, control in enumerate(request.controls):

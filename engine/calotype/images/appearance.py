@@ -40,7 +40,7 @@ def examine(pixels: Bytes) -> Appearance:
         is_cut_out=has_alpha(pixels) and _is_solid(pixels[::step, ::step, 3]),
         is_drawing=bool(ground > 0.7 * len(sample)),
         is_grey=bool(np.sum(np.ptp(colours, axis=1) > _COLOURED) < 0.02 * len(sample)),
-        is_flat=len(np.unique(colours, axis=0)) <= 64,
+        is_flat=len(np.unique(colours @ (1 << 16, 1 << 8, 1))) <= 64,
     )
 
 

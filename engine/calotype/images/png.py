@@ -49,7 +49,9 @@ def exif(file: BinaryIO) -> bytes:
     return file.read(min(next(found, 0), _MAX_EXIF_BYTES))
 
 
-def encoded(photo: Photo, fields: Mapping[str, str]) -> list[bytes | memoryview]:
+def encoded(
+    photo: Photo, fields: Mapping[str, str], *, compressed: bool = True
+) -> list[bytes | memoryview]:
     """The file in pieces, which joining would copy."""
     values, traits, info = packed_rows(photo.values), photo.traits, PngInfo()
     if traits.profile:
@@ -73,9 +75,9 @@ def encoded(photo: Photo, fields: Mapping[str, str]) -> list[bytes | memoryview]
     packed = memoryview(
         imagecodecs.png_encode(
             values,
-            1,
+            int(compressed),
             strategy=how.STRATEGY.RLE,
-            filter=how.FILTER.PAETH,
+            filter=how.FILTER.PAETH if compressed else how.FILTER.NONE,
             out=room,  # type: ignore[arg-type]
         )
     )

@@ -187,7 +187,7 @@ class Encode:
 
     @cached_property
     def _encoder(self) -> CodecStage:
-        encoder = self._model.encoder(*self._size)
+        encoder = self._model.encoder(*self._size, tiny=self._request.fast_encode)
         return seamless(encoder) if self._request.seamless else encoder
 
     @property

@@ -41,7 +41,7 @@ class Record:
             self._vae = outside.get("vae")
             self._parts = (*model.parts, *outside.values())
         self._parts = tuple(dict.fromkeys((*self._parts, *workflow.files("parts"))))
-        if model:  # which begins the hashing
+        if model and workflow.is_recorded:  # which begins the hashing
             self._model_settings(workflow.request, model)
         # Now, since a file may be moved or changed before the job ends.
         self._files = self._file_entries() if workflow.is_recorded else {}
@@ -160,10 +160,12 @@ class Record:
         return entries
 
     @cached_property
-    def _prompts(self) -> dict[str, str]:
+    def _prompts(self) -> dict[str, Any]:
         """What takes the place of prompts that hold paths."""
-        typed = {name: getattr(self._workflow.request, name) for name in ("prompt", "negative")}
-        shown = {name: without_folders(text) for name, text in typed.items()}
+        request = self._workflow.request
+        typed = {name: getattr(request, name) for name in ("prompt", "negative")}
+        typed["regions"] = [{"prompt": region.prompt} for region in request.regions]
+        shown = {name: known_files.as_shown(value) for name, value in typed.items()}
         if shown == typed:
             return {}
         return shown | {"prompts_key": known_files.remember_prompts(typed)}
@@ -236,7 +238,7 @@ def _outside_parts(model: PreparedModel, request: Request) -> dict[str, Path]:
         for role, part in parts.items()
         if not part.path.absolute().is_relative_to(model.path.absolute())
         and part.path != parts["denoiser"].path
-        and (role != "tiny_vae" or request.fast_decode)
+        and (role != "tiny_vae" or request.fast_decode or request.fast_encode)
     }
 
 

@@ -137,10 +137,16 @@ def effective_options(request: Request, model: Model) -> frozenset[str]:
         "clip_skip": model.defaults.clip_skip is not None,
         "references": model.edits,
         **{name: holds for name, (holds, _) in _conditions_of_conventions(request, model).items()},
-        "fast_decode": "tiny_vae" in model.parts,
+        **_tiny_halves(model),
         "seamless": model.family in SEAMLESS_FAMILIES,
     }
     return frozenset(name for name in OPTIONS if conditions.get(name, True))
+
+
+def _tiny_halves(model: Model) -> dict[str, bool]:
+    """Whether it has the half of a tiny autoencoder that each option needs."""
+    tiny = model.parts.get("tiny_vae")
+    return {"fast_decode": bool(tiny), "fast_encode": bool(tiny and tiny.variant != "decoder")}
 
 
 def _conditions_of_conventions(request: Request, model: Model) -> dict[str, tuple[bool, str]]:
@@ -175,12 +181,14 @@ def refuse_the_impossible(request: Request, model: Model, path: Path) -> None:
             OptionName("image"),
             ".",
         )
-    if request.fast_decode and "tiny_vae" not in model.parts:
-        raise InputError(
-            OptionName("fast_decode"),
-            f" needs the tiny autoencoder for {path.name}, and none was found.",
-            Remedy.DOWNLOAD,
-        )
+    for name, is_there in _tiny_halves(model).items():
+        if getattr(request, name) and not is_there:
+            found = "only its decoder" if "tiny_vae" in model.parts else "none"
+            raise InputError(
+                OptionName(name),
+                f" needs the tiny autoencoder for {path.name}, and {found} was found.",
+                Remedy.DOWNLOAD,
+            )
     if request.seamless and model.family not in SEAMLESS_FAMILIES:
         raise InputError(
             OptionName("seamless"),

@@ -56,19 +56,28 @@ def recall(key: str) -> Path | None:
     return None
 
 
-def remember_prompts(prompts: Mapping[str, str]) -> str:
+def as_shown(typed: Any) -> Any:
+    """A prompt without its folders, or a list of regions with such prompts."""
+    if isinstance(typed, list):
+        return [
+            {"prompt": as_shown(each.get("prompt"))} for each in typed if isinstance(each, dict)
+        ]
+    return without_folders(typed) if isinstance(typed, str) else None
+
+
+def remember_prompts(prompts: Mapping[str, Any]) -> str:
     """The key of prompts that hold paths. It is random, so that it confirms no guess at them."""
     note(key := secrets.token_hex(12), prompts=dict(prompts))
     return key
 
 
-def recall_prompts(record: Mapping[str, Any]) -> dict[str, str]:
+def recall_prompts(record: Mapping[str, Any]) -> dict[str, Any]:
     """The record's prompts as they were typed, by option, if that was on this computer."""
     typed = noted(str(record.get("prompts_key"))).get("prompts")
     return {
         name: text
         for name, text in (typed.items() if isinstance(typed, dict) else ())
-        if isinstance(text, str) and without_folders(text) == record.get(name)
+        if (shown := as_shown(text)) is not None and shown == record.get(name)
     }
 
 

@@ -311,6 +311,9 @@ class Request:
         False, _SWITCH, "picture", "fast decoding",
         "decode with the tiny autoencoder: quicker and less exact",
         reset_by=("model",), scope="picture")
+    fast_encode: bool = option(
+        False, _SWITCH, "picture", "fast encoding",
+        "encode given pictures with the tiny autoencoder", reset_by=("model",), scope="picture")
     seamless: bool = option(
         False, _SWITCH, "picture", "seamless", "make a texture that repeats without a seam",
         excludes=("only_masked", "extend", "upscale"))

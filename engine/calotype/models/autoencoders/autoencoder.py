@@ -66,8 +66,8 @@ class Autoencoder:
     def decoder(self, latent: Shape, *, tiny: bool = False) -> CodecStage:
         return self._decoder(self._choose(tiny), tuple(latent))
 
-    def encoder(self, width: int, height: int) -> CodecStage:
-        return self._encoder(self._main, width, height)
+    def encoder(self, width: int, height: int, *, tiny: bool = False) -> CodecStage:
+        return self._encoder(self._choose(tiny), width, height)
 
     def preview(self, latent: Floats) -> Floats:
         image, rows = self._unpacked(latent), self._preview_rows
@@ -148,8 +148,8 @@ class LatentModel(Model):
     def decoder(self, latent: Shape, *, tiny: bool = False) -> CodecStage:
         return self._autoencoder.decoder(latent, tiny=tiny)
 
-    def encoder(self, width: int, height: int) -> CodecStage:
-        return self._autoencoder.encoder(width, height)
+    def encoder(self, width: int, height: int, *, tiny: bool = False) -> CodecStage:
+        return self._autoencoder.encoder(width, height, tiny=tiny)
 
     def preview(self, latent: Floats) -> Floats:
         return self._autoencoder.preview(latent)
