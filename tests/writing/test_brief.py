@@ -67,6 +67,7 @@ def test_an_answer_that_ran_out_of_room_ends_with_a_sentence():
             "Here is the prompt:",
         ),
         "I'm sorry, but that is not possible.",
+        "Sorry, no.",
         "I can’t help with that.",
         '"I cannot create that picture."',
         "Unfortunately, I am unable to do so.",
@@ -82,7 +83,8 @@ def test_a_refusal_or_nothing_is_no_prompt(answer):
 
 
 def test_a_picture_may_be_of_an_apology():
-    assert Brief("a sorry dog", PARAGRAPH).prompt("A sorry dog sits.") == "A sorry dog sits."
+    for answer in ("A sorry dog sits.", "A World War I ambulance.", "A dog makes its apology."):
+        assert Brief("an apology", PARAGRAPH).prompt(answer) == answer
     assert Brief("card", PARAGRAPH).prompt('A card reads "I am sorry".')
 
 
