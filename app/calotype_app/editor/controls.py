@@ -53,7 +53,7 @@ class ControlChooser:
             self._inputs.wait()
             images.load_image(picture, needed=(64, 64))
             fields = _for_file(waiting) if waiting else _chosen(model, "edges")
-            usual = {"strength": model.defaults.control_strength}
+            usual: dict[str, Any] = {"strength": model.defaults.control_strength}
             return Control(picture=picture, **usual | fields)
 
         self._with_model(work, self._draft.add_control)
