@@ -64,7 +64,8 @@ _FORMATTING = re.compile(r"(?m)^\s*(?:\#+|[-•>]+|//)\s|[*`]|<[^<>]*>")
 _REFUSAL = re.compile(
     r"""
       \bI(?:['’]m|\ am\b|\ (?:can|could|will|would|do|must|have\ to|won|don)(?:not|n?['’]t)?\b)
-    | \bsorry[,.!] | \Asorry\b | \b(?:apolog\w+|as\ an\ AI|language\ model|(?:this|that|your)\ request)\b
+    | \bsorry[,.!] | \Asorry\b
+    | \b(?:apolog\w+|as\ an\ AI|language\ model|(?:this|that|your)\ request)\b
     | \b(?:content|safety|usage)\ (?:polic\w+|guidelines) | \bplease\ (?:provide|give|tell|clarify)
     | \b(?:unable\ to|cannot|can['’]t)\ (?:assist|help|comply|fulfil|generate|create|provide)
     | \A(?:no|none|n/a)\W*\Z | 抱歉 | 对不起 | 我?无法(?:提供|生成|满足|完成) | 我不能
