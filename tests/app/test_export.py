@@ -11,7 +11,7 @@ from calotype import InputError, Request, images, provenance
 from calotype_app.editor.batches import save_sheet
 from calotype_app.gallery.export import ExportOptions, export
 from calotype_app.gallery.export_dialog import ExportDialog
-from tests.app.driver import LEFT
+from tests.app.driver import LEFT, wait_until
 from tests.app.homes import prepare_home
 from tests.support.pictures import save_as
 
@@ -122,7 +122,10 @@ def test_a_book_cover_is_six_by_nine_inches(paused, tmp_path):
     paused.settle()
     paused.press("Ctrl+S")
     dialog = paused.window.findChild(ExportDialog)
-    paused.click(dialog.sizing.buttons["print"])
+    dialog.activateWindow()
+    wait_until(dialog.isActiveWindow)
+    for key in (Qt.Key.Key_Tab,) * 3 + (Qt.Key.Key_Space,):  # from the crop to Print size
+        QTest.keyClick(dialog.focusWidget(), key)
     paused.choose(dialog.format, "TIFF")
     paused.choose(dialog.unit, "cm")
     assert dialog.outcome.text() == "1800 × 2700 pixels, 67% cropped, enlarged 13.5×"

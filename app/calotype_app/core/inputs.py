@@ -47,12 +47,6 @@ class InputFiles:
 
         self._reader.submit(once_written, done, failed)
 
-    def thumbnail(
-        self, path: Path, side: int, done: Callable[[QImage, tuple[int, int]], object]
-    ) -> None:
-        """`done` also hears the true size. The forecast says what is wrong with a file."""
-        self.read(lambda: pictures.reduced(path, side), lambda x: done(*x), lambda _: None)
-
 
 class InputPreviews(QObject):
     """Small copies of input pictures, which are made again when another program saves over one.

@@ -196,20 +196,26 @@ class Segments(QFrame):
         self, name: str, edited: Callable[[Any], object], options: Iterable[tuple[Any, str]]
     ) -> None:
         super().__init__()
+        self._edited = edited
         self.setObjectName("segments")
         self.setAccessibleName(name)
         self.buttons = {
-            value: Button(label, partial(edited, value), "segment") for value, label in options
+            value: Button(label, partial(self._choose, value), "segment")
+            for value, label in options
         }
         for button in self.buttons.values():
             button.setCheckable(True)
-            button.setAutoExclusive(True)
             button.setAutoDefault(False)
         self.setLayout(row(*self.buttons.values(), spacing=2, margins=(2, 2, 2, 2)))
 
     def display(self, value: object) -> None:
-        if value in self.buttons:
-            self.buttons[value].setChecked(True)
+        """By hand, since Tab would reach only one of a group that Qt keeps exclusive."""
+        for each, button in self.buttons.items():
+            button.setChecked(each == value)
+
+    def _choose(self, value: object) -> None:
+        self.display(value)
+        self._edited(value)
 
     def chosen_place(self) -> int:
         places = enumerate(self.buttons.values())
