@@ -162,7 +162,7 @@ def main(model, folder):
     settle, app.settle = app.settle, settle_and_pause
     app.session.bench.committed.changed.connect(report)
     list(make_cover(app, Path(folder)))
-    sys.stdin.read()  # until it is killed
+    time.sleep(10)  # it is about to be killed
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 """Documents on disk: what they keep, other programs' files, damaged ones, and kills."""
 
 import json
-import os
 import random
+import shutil
 import subprocess
 import sys
 import time
@@ -10,6 +10,7 @@ import zipfile
 
 import imagecodecs
 import numpy as np
+import psutil
 import pyora
 import pytest
 from PIL import Image
@@ -23,10 +24,10 @@ from calotype_app.canvas.document import BLENDS, Layer, Snapshot, Space, State
 from calotype_app.canvas.raster import Raster
 from calotype_app.editor.drop_overlay import Zone
 from tests.app.cover import ask, fingerprint, flat, state, stroke
-from tests.app.driver import photo
+from tests.app.driver import photo, wait_until
 from tests.support import models
 
-KILLS = int(os.environ.get("CALOTYPE_KILLS", 1))
+KILLS = 20
 ADOBE = imagecodecs.cms_profile("adobergb")
 
 
@@ -211,25 +212,47 @@ def test_a_journal_suits_any_version_of_its_file(home, tmp_path):
         assert fingerprint(openraster.read(path)[0].state) == fingerprint(states[-1])
 
 
-@pytest.mark.parametrize("seed", range(KILLS))
-def test_a_kill_loses_two_seconds_at_most(home, launch, tmp_path, seed):
-    """CALOTYPE_KILLS says how many moments are tried."""
-    chance = random.Random(seed)
+def test_a_kill_loses_two_seconds_at_most(home, launch, tmp_path):
+    """One run serves for all moments: a frozen process has the files that a kill would leave."""
+
+    def copy_files(source, target):
+        for folder in ("pictures", "data/documents"):
+            shutil.rmtree(target / folder, ignore_errors=True)
+            if (source / folder).exists():
+                shutil.copytree(source / folder, target / folder)
+
+    def seconds_lost(moment):
+        (file,) = list((home / "pictures").glob("*.ora")) or [None]
+        found = fingerprint(openraster.read(file)[0].state) if file else reports[0][1]
+        past = [(float(at), each) for at, each in reports if float(at) <= moment]
+        last = max(number for number, (_, each) in enumerate(past) if each == found)
+        return moment - past[last + 1][0] if past[last + 1 :] else 0
+
+    chance, lines, moments, losses = random.Random(0), [], [], []
     command = [sys.executable, "-m", "tests.app.cover", models.checkpoint("sd1"), tmp_path]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as run:
+    with psutil.Popen(command, stdout=subprocess.PIPE) as run:
         try:
-            lines = [run.stdout.readline() for _ in range(chance.randint(2, 21) if seed else 4)]
-            time.sleep(chance.uniform(0, 2.5))
+            for number in range(KILLS):
+                lines.append(run.stdout.readline())
+                time.sleep(chance.uniform(0, 0.8))
+                run.suspend()
+                wait_until(lambda: run.status() == psutil.STATUS_STOPPED)
+                moments.append(time.time())
+                copy_files(home, tmp_path / str(number))
+                run.resume()
         finally:
             run.kill()
         killed = time.time()
         reports = [line.decode().split() for line in lines + run.stdout.readlines()]
 
     app = launch()
-    files = list(app.session.output.folder.value.glob("*.ora"))
-    found = fingerprint(openraster.read(files[0])[0].state) if files else reports[0][1]
-    last = max(number for number, (_, each) in enumerate(reports) if each == found)
-    lost = killed - float(reports[last + 1][0]) if reports[last + 1 :] else 0
-    print(f"After {len(reports)} steps, {lost:.2f} s were lost.")
-    assert lost <= 2 and len(files) <= 1 and app.error == ""
-    assert not list(saving.journal_folder().glob("*.sqlite"))
+    losses.append(seconds_lost(killed))
+    assert app.error == "" and not list(saving.journal_folder().glob("*.sqlite"))
+    app.close()
+    for number, moment in enumerate(moments):
+        copy_files(tmp_path / str(number), home)
+        for journal in saving.journal_folder().glob("*.sqlite"):
+            saving.recover(journal, home / "pictures")
+        losses.append(seconds_lost(moment))
+    print(f"Over {len(reports)} steps, seconds lost:", *(f"{each:.2f}" for each in losses))
+    assert len(reports) >= KILLS and max(losses) <= 2

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from PySide6.QtCore import QSignalBlocker, QSize, Qt, QTimer
-from PySide6.QtGui import QIcon, QPainter, QPixmap
+from PySide6.QtGui import QIcon, QPainter, QPixmap, QResizeEvent
 from PySide6.QtWidgets import QListWidget, QListWidgetItem, QStackedWidget, QUndoView, QWidget
 
 from calotype_app.canvas.commands import CanvasCommands
@@ -18,6 +18,7 @@ from calotype_app.core.widgets.tiles import rounded, within
 from calotype_app.session import Session
 
 SIDE = 28
+ROOMY_WIDTH = 240
 _Flag, _Check = Qt.ItemFlag, Qt.CheckState
 
 
@@ -65,12 +66,16 @@ class LayersPanel(QWidget):
         self.tabs.display(0)
         self.more = IconButton("more", "All commands for the layer")
         self.more.clicked.connect(lambda: open_below(commands.layer_menu, self.more))
-        buttons = map(
-            IconButton.for_action, ("add", "trash"), (commands.new_layer, commands.delete)
-        )
-        header = row(self.tabs, None, *buttons, self.more, spacing=0)
+        actions = {"add": commands.new_layer, "trash": commands.delete}
+        self._buttons = [IconButton.for_action(*each) for each in actions.items()]
+        header = row(self.tabs, None, *self._buttons, self.more, spacing=0)
         self.setLayout(column(header, self._pages, spacing=6, margins=(10, 8, 8, 4)))
         self._bench.committed.watch(self._display)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        """The menu has every command."""
+        for button in self._buttons:
+            button.setVisible(self.width() >= ROOMY_WIDTH)
 
     def take_focus(self) -> None:
         (self.history if self._pages.currentIndex() else self.list).setFocus()
