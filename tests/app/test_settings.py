@@ -90,8 +90,8 @@ def test_no_option_of_a_picture_is_active_unseen(app, tmp_path):
         (hires, {"hires_strength": 0.2, "hires_steps": 7, "upscaler": tmp_path / "4x.pth"}),
         (hires, {"hires_latent": True, "hires_filter": "area", "hires_seed": 2**64 - 1}),
         (hires, {"hires_sampler": "heun", "hires_schedule": "beta", "hires_cfg": 3}),
-        ({}, {"like": "comfyui", "shift": 3, "step_rng": "cuda", "seed_delta": 31337}),
-        ({}, {"brownian": True, "weight_norm": False, "zero_negative": True}),
+        ({}, {"like": "comfyui", "shift": 3, "weight_norm": False, "zero_negative": True}),
+        ({"sampler": "dpmpp-sde"}, {"step_rng": "cuda", "seed_delta": 31337, "brownian": True}),
         (upscale, {"scale": 3, "redraw": 0.3, "upscaler": tmp_path / "4x.pth"}),
         ({"fix_faces": True}, {"face_strength": 0.9}),
     ]
