@@ -76,6 +76,16 @@ class Engine:
 
         return self._start(written)
 
+    def first_batch(self, request: Request) -> Iterator[Event]:
+        """As `generate`, but only the first picture and those that are denoised with it."""
+        if request.count == 1 or _writes(request):
+            return self.generate(replace(request, count=1))
+
+        def workflow() -> Workflow:
+            return workflow_for(request, self._models).first_batch()
+
+        return self._start(partial(self._job, request, workflow))
+
     def frame(self, request: Request, stop: threading.Event) -> Iterator[Event]:
         """As `generate`, but the picture has no metadata, so nothing is hashed or written.
 

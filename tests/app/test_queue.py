@@ -8,6 +8,7 @@ from calotype import provenance
 from calotype_app.core.store import SqliteStore
 from calotype_app.queue.jobs import queue_store
 from tests.app.driver import LEFT, send_drop, wait_until
+from tests.support.models import checkpoint
 
 
 def select(app, position):
@@ -69,6 +70,19 @@ def test_pausing_holds_a_job_between_its_pictures(app):
     app.click(app.window.queue.pause)
     app.settle()
     assert [provenance.read_settings(path).seed for path in app.pictures()] == [7, 8, 9]
+
+
+def test_pictures_that_are_denoised_together_are_all_saved(app, monkeypatch):
+    monkeypatch.setattr("calotype.runtime.runtime._BATCHING_RATE", 0)
+    steps = []
+    app.session.runner.heard.connect(lambda _, event: steps.append(getattr(event, "step", None)))
+    app.session.draft.edit(model=checkpoint("sd1"), device="gpu", size=(64, 64), steps=2)
+    app.session.draft.edit(count=3, seed=7)
+    app.settle()
+    app.enqueue("many")
+    app.settle()
+    assert [provenance.read_settings(path).seed for path in app.pictures()] == [7, 8, 9]
+    assert (list(filter(None, steps)), app.queued()) == ([1, 2], [])
 
 
 def test_stopping_one_job_lets_the_next_run(app):

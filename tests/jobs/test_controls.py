@@ -7,6 +7,7 @@ import pytest
 
 from calotype import Control, InputError
 from calotype.jobs.controls import MakeMap
+from calotype.jobs.denoisers import Denoisers
 from calotype.models.tools.maps import edge_map
 from calotype.provenance import restore
 from tests.jobs import files
@@ -91,3 +92,36 @@ def test_a_model_that_edits_takes_the_map_as_a_reference(engine, job, controlnet
         engine.describe(job(controls=steered.controls))
     with pytest.raises(InputError, match="is a ControlNet for"):
         engine.describe(job(model=klein, controls=[(controlnet, picture)]))
+
+
+def reads(graph, name):
+    return any(t.attributes.get("name") == f"{name}.strength" for t in graph.tensors())
+
+
+def test_a_step_computes_only_the_controls_that_steer_it(
+    engine, job, controlnet, path_options, runs, monkeypatch
+):
+    picture = cases.picture(32, 32)
+    controls = [Control(controlnet, picture, start=0.25, end=0.75)]
+    controls.append(Control(controlnet, 255 - picture, strength=0.5, start=0.5, end=0.75))
+    request = job(controls=controls, steps=4, **path_options)
+    forecast = engine.forecast(request)
+    *_, memory, image = engine.generate(request)
+    steps = [graph for graph in runs if graph.name == "UNet"]
+    assert [reads(each, "control0") + reads(each, "control1") for each in steps] == [0, 1, 2, 0]
+    assert memory.peak_bytes == pytest.approx(forecast.peak_bytes, rel=0.02)
+    monkeypatch.setattr(Denoisers, "shortcuts", ())
+    assert np.abs(pixels(engine, request).astype(int) - image.pixels).max() <= 1
+
+
+def test_a_range_makes_no_job_stream_or_fail(engine, job, controlnet, path_options):
+    def forecast(memory, **span):
+        controls = [Control(controlnet, cases.picture(64, 64), **span)]
+        return engine.forecast(job(controls=controls, size=(64, 64), memory=memory, **path_options))
+
+    memory = forecast(None).peak_bytes
+    assert forecast(None, end=0.5).peak_bytes > memory
+    for share in (1, 0.8, 0.5, 0.2):
+        whole, half = (forecast(int(memory * share), end=end) for end in (1, 0.5))
+        assert half.verdict == whole.verdict
+        assert [s.tiled for s in half.stages] == [s.tiled for s in whole.stages]

@@ -26,19 +26,25 @@ class Saved:
     notices: Sequence[str] = ()  # of what a PNG could not hold
 
 
-def make_picture(
+def make_pictures(
     engine: "calotype.Engine",
     request: Request,
     report: Callable[[Event], object],
     stop: threading.Event,
-) -> ImageEvent:
-    for event in engine.generate(replace(request, count=1, previews=True)):
-        if isinstance(event, ImageEvent):
-            return event
-        if stop.is_set():  # it came before the engine could hear it
-            break
-        report(event)
-    raise Cancelled
+) -> list[ImageEvent]:
+    """The request's first picture, and those that are denoised with it."""
+    pictures: list[ImageEvent] = []
+    with suppress(Cancelled):  # which loses none that is done
+        for event in engine.first_batch(replace(request, previews=True)):
+            if isinstance(event, ImageEvent):
+                pictures.append(event)
+            elif stop.is_set():  # it came before the engine could hear it
+                break
+            else:
+                report(event)
+    if not pictures:
+        raise Cancelled
+    return pictures
 
 
 def save_picture(picture: ImageEvent, folder: Path, unsaved: Path) -> Saved:

@@ -1,4 +1,4 @@
-"""Feeds the queue to the engine, one picture at a time."""
+"""Feeds the queue to the engine, one picture or one small batch at a time."""
 
 import logging
 import threading
@@ -22,7 +22,7 @@ from calotype_app.core.services import Services
 from calotype_app.core.watched import Watched
 from calotype_app.queue.job_inputs import moves_of
 from calotype_app.queue.jobs import Queue, QueuedJob, with_moved_pictures
-from calotype_app.queue.output import Output, Saved, make_picture
+from calotype_app.queue.output import Output, Saved, make_pictures
 from calotype_app.queue.timings import Timings
 
 _ONE_OFF_STAGES = ("plan", "load")  # which the next picture does not go through again
@@ -173,7 +173,7 @@ class Runner(QObject):
                 return
 
     def _begin(self, job: QueuedJob, request: calotype.Request) -> None:
-        def make() -> _Made:
+        def make() -> list[_Made]:
             self._writer.flush()  # the job's own record, and a mask just painted
             current, wanted = job, request
             moves, absence = moves_of(job.inputs or {})
@@ -183,8 +183,8 @@ class Runner(QObject):
             if absence:
                 raise absence
             report = partial(self._worker.post, self._heard, current)
-            picture = make_picture(self._engine, wanted, report, self._stop)
-            return _Made(current, picture, to_qimage(picture.pixels))
+            pictures = make_pictures(self._engine, wanted, report, self._stop)
+            return [_Made(current, each, to_qimage(each.pixels)) for each in pictures]
 
         self._stop.clear()
         self._began = time.monotonic()
@@ -217,18 +217,20 @@ class Runner(QObject):
                 self._told.add(event.text)
                 self._messages.tell_also(in_window_terms(event.text))
 
-    def _made(self, made: _Made) -> None:
-        seconds = time.monotonic() - self._began
-        one_off = sum(made.picture.seconds.get(stage, 0) for stage in _ONE_OFF_STAGES)
-        self.timings.learn(made.job.request, made.picture.request, max(seconds - one_off, 0))
-        logger.info("Made a picture in %.1f s", seconds)
-        self.heard.emit(made.job, made.picture)
-        if self.keeps(made.job, made.picture):
-            self._run = replace(self._run, pictures=self._run.pictures + 1)
-            self._queue.picture_made(made.job.id)
-        else:
-            self._viewer.show_result(made.image)
-            self._save(made)
+    def _made(self, batch: list[_Made]) -> None:
+        seconds, last = time.monotonic() - self._began, batch[-1]
+        one_off = sum(last.picture.seconds.get(stage, 0) for stage in _ONE_OFF_STAGES)
+        each = max(seconds - one_off, 0) / len(batch)
+        self.timings.learn(last.job.request, last.picture.request, each)
+        logger.info("Made %s in %.1f s", counted(len(batch), "picture"), seconds)
+        for made in batch:
+            self.heard.emit(made.job, made.picture)
+            if self.keeps(made.job, made.picture):
+                self._run = replace(self._run, pictures=self._run.pictures + 1)
+                self._queue.picture_made(made.job.id)
+            else:
+                self._viewer.show_result(made.image)
+                self._save(made)
         self._rest()
 
     def _save(self, made: _Made) -> None:

@@ -69,7 +69,7 @@ class JobContext:
         encodings: Encodings,
     ) -> None:
         self.request = request  # of the picture being made, with its own seed
-        self.index = 0
+        self.index, self.count = 0, request.count
         self.size = size  # of the finished picture
         self.progress = progress
         self.encodings = encodings  # of text, kept from job to job
@@ -108,6 +108,9 @@ class JobContext:
     def run(self, graph: Graph, inputs: Mapping[str, Floats]) -> dict[str, Floats]:
         outputs = self._runtime.run(graph, inputs)
         return {name: self.finite(values) for name, values in outputs.items()}
+
+    def holds(self, graph: Graph) -> bool:
+        return self._runtime.holds(graph)
 
     def decode(self, decoder: CodecStage, latent: Floats) -> Bytes:
         """The pixels are made bytes on the device, where the decoder allows that."""
@@ -176,6 +179,15 @@ class Operation(Planned, ABC):
     def work(self) -> float:
         """For one picture, as Progress counts it."""
         return 0
+
+    @property
+    def may_batch(self) -> bool:
+        """Whether, given the memory, it works on several of a job's pictures at once."""
+        return False
+
+    def together(self, job: JobContext) -> int:
+        """On how many it does."""
+        return 1
 
     @abstractmethod
     def run(self, job: JobContext, photo: Photo) -> Events[Photo]: ...

@@ -5,7 +5,7 @@ The step cache follows Zhou et al., "EasyCache" (2025).
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count
@@ -20,19 +20,12 @@ from calotype.images.blend import Box
 from calotype.images.pixels import Size, to_bytes
 from calotype.jobs.context import Events, JobContext, NotFinite
 from calotype.jobs.controls import OpenControl
+from calotype.jobs.denoisers import Denoisers, group_sizes
 from calotype.jobs.setup import Setup
-from calotype.models.base import (
-    CodecStage,
-    Conditioning,
-    Denoise,
-    DenoiseStage,
-    ExtraConditioning,
-    Model,
-)
-from calotype.models.control import ControlInputs, ControlStage, Prepared, strength_at
-from calotype.models.seamless import seamless
-from calotype.prompts.tags import Prompts
+from calotype.models.base import CodecStage, Denoise, ExtraConditioning, Model
+from calotype.models.control import ControlStage, Prepared, strength_at
 from calotype.request import Request
+from calotype.request.request import nth_picture
 from calotype.runtime import Stage
 from calotype.sampling import guidance, schedules
 from calotype.sampling.noise_levels import NoiseSchedule
@@ -86,6 +79,9 @@ class CfgDenoiser:
 
     def _guided(self, positive: Floats, negative: Floats, latent: Floats, sigma: float) -> Floats:
         request = self.request
+        if latent.ndim > 3:  # several pictures
+            pictures = zip(positive, negative, latent, strict=True)
+            return np.stack([self._guided(*each, sigma) for each in pictures])
         clean = guidance.guided(positive, negative, request.cfg or 0.0)
         if request.cfg_norm and request.conventions.norms_the_guess:
             clean = guidance.guess_norm(clean, positive)
@@ -243,6 +239,7 @@ class SamplerLoop:
         self._controls, self._is_second = controls, is_second
         self._name, self._setup, self._size, self._strength = name, setup, size, strength
         model, request = setup.model, self._own(setup.request)
+        self._request = request
         like = self._like = request.conventions
         self.shape = model.latent_shape(*size)
         levels = self._levels = model.levels(self.shape, steps, like, request.shift)
@@ -262,6 +259,9 @@ class SamplerLoop:
             self.edit_steps = steps * (1 + (request.sampler in TWO_CALL_SAMPLERS))
         self._prompts = setup.text.for_pass(self.edit_steps, steps_before, guided=request.is_guided)
         self._previews = Previews(request, model, self.shape)
+        #: Only the pass that begins a picture has the same start for all of them.
+        self.groups = group_sizes(setup, size) if name == "denoise" and self.steps else []
+        self._ahead: dict[int, Floats] = {}  # by picture, the latents that are finished early
 
     def _own(self, request: Request) -> Request:
         return request.second_pass() if self._is_second else request
@@ -278,46 +278,69 @@ class SamplerLoop:
 
     @property
     def stage(self) -> Stage:
-        graphs = [graph for denoiser in self._denoisers.values() for graph in denoiser.graphs]
-        graphs += self._previews.graphs
         return Stage(
             self._name,
-            tuple(dict.fromkeys(graphs)),
+            tuple(dict.fromkeys([*self._denoisers.graphs, *self._previews.graphs])),
             precision=self._setup.request.precision,
             repeats=True,
+            shortcuts=self._denoisers.shortcuts,
         )
 
     @cached_property
-    def _denoisers(self) -> dict[Prompts, DenoiseStage]:
-        setup, controls = self._setup, tuple(each.control for each in self._controls.traced)
+    def _denoisers(self) -> Denoisers:
+        controls = [each.control for each in self._controls.traced]
+        calls = 1 + (self._like.edits_by_call and self._request.sampler in TWO_CALL_SAMPLERS)
+        last_step, last_prompts = self.steps - 1, len(self._prompts) - 1
+        steps = (
+            (
+                self._prompts[min(n, last_prompts)],
+                self.control_strengths(min(n // calls, last_step)),
+            )
+            for n in range(max(self.steps * calls, len(self._prompts)))
+        )
+        return Denoisers(self._setup, self.shape, controls, steps, self.groups)
 
-        def traced(prompts: Prompts) -> DenoiseStage:
-            text, *regions = (setup.text.texts[part] for part in prompts.parts)
-            references = setup.references.shapes
-            denoiser = setup.model.denoiser(text, self.shape, references, controls, tuple(regions))
-            return seamless(denoiser) if setup.request.seamless else denoiser
-
-        return {prompts: traced(prompts) for prompts in dict.fromkeys(self._prompts)}
+    def together(self, job: JobContext) -> int:
+        return self._denoisers.together(job) if self.groups else 1
 
     def run(self, job: JobContext, start: Start, part: int) -> Events[Floats]:
         """`part` tells apart the passes of one picture that must not share their noise."""
-        yield from job.load(self.stage)
-        request, like = self._own(job.request), self._like
-        noise, draw = self._trajectory.noise(request, self.shape, part)
+        if job.index not in self._ahead:
+            yield from job.load(self.stage)
+            pictures = min(self.together(job), job.count - job.index)
+            later = (nth_picture(job.request, number) for number in range(1, pictures))
+            latents = yield from self._walk(job, start, part, [self._own(job.request), *later])
+            self._ahead = dict(enumerate(latents, job.index))
+        return self._ahead.pop(job.index)
+
+    def _walk(
+        self, job: JobContext, start: Start, part: int, requests: list[Request]
+    ) -> Events[list[Floats]]:
+        """Samplers treat each number alike, so one of them takes a whole stack of latents."""
+        request, like, is_stack = requests[0], self._like, len(requests) > 1
+
+        def stacked(latents: Iterable[Floats]) -> Floats:
+            return np.stack(list(latents)) if is_stack else next(iter(latents))
+
+        sources = [self._trajectory.noise(each, self.shape, part) for each in requests]
         alone = start.mask is not None and self._strength == 1
-        latent = _channels_last(self._trajectory.start(request, noise, start.latent, alone=alone))
+        latent = stacked(
+            _channels_last(self._trajectory.start(request, noise, start.latent, alone=alone))
+            for noise, _ in sources
+        )
         repainting = None
         if start.latent is not None and start.mask is not None and not self._setup.model.inpainting:
             first = self._sigmas[0] if like.noise_alone_in_mask else None
-            repainting = Repainting(start.mask, start.latent, noise, self._levels, first)
+            repainting = Repainting(start.mask, start.latent, sources[0][0], self._levels, first)
         extra = replace(start.extra, sigmas=tuple(self._sigmas), whole_timesteps=like.tabled)
-        steering = ControlInputs(start.controls)
-        run = steering.feeding(job.run)
-        with job.timed():
-            bound = {
-                prompts: denoiser.bind(run, *self._conditioning(prompts, extra, start.shares))
-                for prompts, denoiser in self._denoisers.items()
-            }
+
+        def strengths(sigma: float) -> list[float]:
+            return self.control_strengths(step - 1, sigma)
+
+        bound = {
+            each: self._denoisers.bind(job, each, start.controls, extra, start.shares, strengths)
+            for each in dict.fromkeys(self._prompts)
+        }
         if request.step_cache:
             bound = {p: StepCache(d, request.step_cache, self._sigmas) for p, d in bound.items()}
         calls = count()
@@ -325,30 +348,20 @@ class SamplerLoop:
         def denoise(x: Floats, sigma: float) -> Floats:
             """With the prompts and the controls of the step that the loop below has reached."""
             index = max(next(calls) - 1, 0) if like.edits_by_call else step - 1
-            steering.set_strengths(self.control_strengths(step - 1, sigma))
             return bound[self._prompts[min(index, len(self._prompts) - 1)]](x, sigma)
 
         side = self._setup.model.token_side
         guided = CfgDenoiser(denoise, request, self._levels, repainting, side)
-        steps = self._trajectory.walk(request, Process(self._levels, guided, draw), latent, part)
+        process = Process(self._levels, guided, lambda: stacked(draw() for _, draw in sources))
+        steps = self._trajectory.walk(request, process, latent, part)
         for step in range(1, self.steps + 1):
             with job.timed():
                 latent = job.finite(next(steps))
-            yield job.step(step, self.steps, math.prod(self._size))
-            yield from self._previews.show(job, guided.latest)
+            yield job.step(step, self.steps, len(requests) * math.prod(self._size))
+            yield from self._previews.show(job, guided.latest[0] if is_stack else guided.latest)
             if step in (1, self.steps):
                 yield job.memory()
-        return latent
-
-    def _conditioning(
-        self, prompts: Prompts, extra: ExtraConditioning, shares: Floats | None
-    ) -> tuple[Conditioning, ExtraConditioning]:
-        text, *regions = (self._setup.text.encoded[part] for part in prompts.parts)
-        if not regions or shares is None:
-            return text, extra
-        owned = ([each == part.positive for each in prompts.regions] for part in prompts.parts[1:])
-        merged = np.stack([shares[rows].sum(axis=0) for rows in owned])
-        return text, replace(extra, regions=tuple(regions), shares=merged)
+        return list(latent) if is_stack else [latent]
 
 
 def _channels_last(latent: Floats) -> Floats:

@@ -43,9 +43,11 @@ class Job:
         if all(plan.is_exact for plan in self.plan.plans):
             request = replace(request, precision="exact")  # a picture records what was used
         self._runtime.begin(self.plan, cancelled=is_stopped)
-        progress = WorkMeter(request.count * sum(each.work for each in workflow.operations))
         forecast = self.plan.forecast
-        job = JobContext(request, workflow.size, self._runtime, forecast, progress, encodings)
+        job = JobContext(request, workflow.size, self._runtime, forecast, WorkMeter(0), encodings)
+        if workflow.is_one_batch:
+            job.count = max(each.together(job) for each in workflow.operations)
+        job.progress.expect(job.count * sum(each.work for each in workflow.operations))
         job.seconds["plan"] = planning
         for event in self._events(job, request):
             while self._runtime.incidents:
@@ -66,11 +68,11 @@ class Job:
         start = [workflow.start()]
         for preparation in workflow.preparations:
             yield from preparation.prepare(job)
-        for index in range(request.count):
+        for index in range(job.count):
             own = nth_picture(request, index)
             job.index, job.request = index, own
             # Operations work in place. The last picture takes the start itself, and lets go of it.
-            is_last = index == request.count - 1
+            is_last = index == job.count - 1
             photo = start.pop() if is_last else start[0].with_values(start[0].values.copy())
             for operation in workflow.operations:
                 photo = yield from operation.run(job, photo)

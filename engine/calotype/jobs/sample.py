@@ -73,6 +73,13 @@ class SamplingPass(Operation):
     def work(self) -> float:
         return self._denoise.work
 
+    @property
+    def may_batch(self) -> bool:
+        return bool(self._denoise.groups)
+
+    def together(self, job: JobContext) -> int:
+        return self._denoise.together(job)
+
     def stages(self) -> list[Stage]:
         encodes = (
             self._strength is not None and not self._latent_of

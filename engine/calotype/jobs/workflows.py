@@ -60,6 +60,7 @@ class Workflow:
     size: Size  # of the finished picture
     notices: Sequence[str] = ()
     is_recorded: bool = True  # False where the request would make another picture
+    is_one_batch: bool = False  # it ends with the pictures that are denoised with the first
 
     @property
     def model(self) -> PreparedModel | None:
@@ -79,6 +80,11 @@ class Workflow:
         beside = max([result, *(each.ram(depth) for each in self.operations)])
         batch = 2 * result if self.request.count > 1 else 0  # the start, and the last picture
         return round(max(reading, result + beside + batch))
+
+    def first_batch(self) -> "Workflow":
+        if any(each.may_batch for each in self.operations):
+            return replace(self, is_one_batch=True)
+        return replace(self, request=replace(self.request, count=1))
 
     def all_notices(self) -> tuple[str, ...]:
         found = (*self.notices, *(notice for each in self.members for notice in each.notices))

@@ -173,6 +173,7 @@ class Model(ABC):
     transparent: bool = False  # its pixels have alpha, on the way in and out
     inpainting: bool = False  # takes ExtraConditioning.mask and ExtraConditioning.masked_latent
     sees_hole: bool = False  # that mask has a value for each pixel, not for each latent cell
+    batches: bool = False  # its denoiser also takes a stack of latents, [pictures, *latent]
     edits: bool = False  # takes ExtraConditioning.references
     reference_name: str = "image {number}"  # in a prompt; {index} would count from 0
     lone_reference_side: int = 1024  # of a square with the most pixels of an only reference

@@ -71,6 +71,7 @@ class UNetBranch:
 def unet(
     w: Weights, x: Tensor, conditions: Conditions, controls: Sequence[UNetBranch] = ()
 ) -> Tensor:
+    """x has all the pictures for the first prompt, then all for the next."""
     blocks, config = Blocks(time_embedding(w, conditions), conditions, controls), conditions.config
     skips = blocks.descend(w, w.conv("input_blocks.0.0", x))
     for control in controls:
@@ -140,12 +141,13 @@ class Blocks:
 
             k, v = ragged.project(block / "attn2", ("to_k", "to_v"), self._context.text)
             q = block.linear("attn2.to_q", block.layer_norm("norm2", x, _LAYER_EPS))
+            q = _by_prompt(q, len(self._context.lengths))
             attended = _attend_to_text(q, k, v, heads, self._context.lengths)
             if level:
                 attended = self._by_region(block / "attn2", q, heads, attended, level)
             for control in self._controls:
                 attended = control.attended(attended, block.prefix, q, heads)
-            x = ops.residual(x, block.linear("attn2.to_out.0", attended))
+            x = ops.residual(x, block.linear("attn2.to_out.0", _shaped(attended, x)))
 
             normed = block.layer_norm("norm3", x, _LAYER_EPS)
             value, gate = block.linears("ff.net.0.proj", normed, 2)
@@ -179,9 +181,19 @@ def _residual(w: Weights, x: Tensor, embedding: Tensor, config: UNetOptions) -> 
     skip = w.linear("skip_connection", x) if "skip_connection.weight" in w else x
     shift = w.linear("emb_layers.1", embedding)
     x = ops.silu(w.group_norm("in_layers.0", x, config.groups, config.eps))
-    x = w.conv("in_layers.2", x) + shift
+    x = w.conv("in_layers.2", x)
+    x = _shaped(_by_prompt(x, shift.rows) + shift, x)
     x = ops.silu(w.group_norm("out_layers.0", x, config.groups, config.eps))
     return w.conv("out_layers.3", x) + skip
+
+
+def _by_prompt(x: Tensor, prompts: int) -> Tensor:
+    """The pictures of each prompt as one item, since they share its text and its embedding."""
+    return x if x.shape[0] == prompts else x.reshape(prompts, x.rows // prompts, x.channels)
+
+
+def _shaped(x: Tensor, like: Tensor) -> Tensor:
+    return x if x.shape == like.shape else x.reshape(*like.shape)
 
 
 def _attend_to_text(

@@ -1,7 +1,7 @@
 """A job's stages planned together: who stays on the device, and who takes turns."""
 
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 
 from calotype.compiler.eight_bit import Precision
 from calotype.compiler.planner import StagePlan, Tiling
@@ -10,6 +10,18 @@ from calotype.errors import Message, OptionName
 from calotype.events import Forecast, StageForecast
 from calotype.graph.tensor import Graph
 from calotype.system.units import memory_size
+
+
+@dataclass(frozen=True)
+class Shortcut:
+    """Further graphs that make a stage quicker, and that it can do without."""
+
+    graphs: Callable[[], Sequence[Graph]]  # which traces them
+    batches: bool = False  # they take several pictures, which must come out as they do alone
+
+
+class ShortcutLost(Exception):
+    """Memory ran short, and the job was planned again without that graph."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +34,15 @@ class Stage:
     tiling: Tiling = "auto"
     precision: Precision = "exact"
     repeats: bool = False  # its graphs run many times, so spare memory is spent on them
+    shortcuts: Sequence[Shortcut] = ()  # the best first; a plan takes one at most
+    needed: Sequence[Graph] = ()  # where it has taken one, the graphs without it
+
+    def taking(self, shortcut: Shortcut) -> "Stage":
+        graphs = tuple(dict.fromkeys([*self.graphs, *shortcut.graphs()]))
+        return replace(self, graphs=graphs, needed=self.graphs)
+
+    def without_shortcut(self) -> "Stage":
+        return replace(self, graphs=self.needed or self.graphs, needed=())
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from calotype.graph.tensor import Graph, Op
 from calotype.images.pixels import to_bytes
 from calotype.runtime import job, ready_stages, records
 from calotype.runtime.devices import Kernels, OpenDevice, open_device
-from calotype.runtime.job import JobPlan, Stage
+from calotype.runtime.job import JobPlan, Shortcut, ShortcutLost, Stage
 from calotype.runtime.paths import GpuPath
 from calotype.system.arrays import Bytes, Floats, Shape
 from calotype.system.tasks import cancellable
@@ -36,6 +36,7 @@ _MOST_RESETS = 3  # in a row, before the path is given up
 _SHRINK = 0.8  # of what a plan took, after one of its allocations failed
 _LEAST_HEADROOM, _HEADROOM_SHARE = 384 << 20, 0.04
 _BUDGET_GRAIN = 128 << 20  # free memory drifts, and plans should not follow it
+_BATCHING_RATE = 30e12  # operations a second; one small picture keeps a slower GPU busy
 
 _log = logging.getLogger(__name__)
 
@@ -102,10 +103,15 @@ class Runtime:
     def plan(self, stages: Sequence[Stage], *, visiting: bool = False) -> JobPlan:
         """A `visiting` job evicts no more of the last one's weights than it must."""
         budget, ram = self._budget(), psutil.virtual_memory().available
+        stages = [stage.without_shortcut() for stage in stages]
         with self._planning:
-            plans = self._with_kept_weights(stages, budget, ram) or tuple(
-                self._usual_plan(stage, budget, ram) for stage in stages
-            )
+            kept = self._with_kept_weights(stages, budget, ram)
+            plans = kept or tuple(self._usual_plan(stage, budget, ram) for stage in stages)
+            for number, stage in enumerate(list(stages)):
+                for shortcut in stage.shortcuts:
+                    if wider := self._taking(shortcut, number, stages, plans, budget, bool(kept)):
+                        stages[number], plans = stage.taking(shortcut), wider
+                        break
         resident = list(self._executor.resident)
         forecast = job.forecast(
             stages,
@@ -125,6 +131,36 @@ class Runtime:
             ready = set() if job.unwanted(resident, plans) else set(gpu.programs)
             forecast = ready_stages.counted(forecast, plans, ready)
         return JobPlan(tuple(stages), plans, forecast, visiting)
+
+    def _taking(
+        self,
+        shortcut: Shortcut,
+        number: int,
+        stages: Sequence[Stage],
+        plans: tuple[StagePlan, ...],
+        budget: int,
+        keeps_weights: bool,
+    ) -> tuple[StagePlan, ...]:
+        """The plans if stage `number` takes it. None where the job would run in a slower way."""
+        gpu, before = self._executor, plans[number]
+        if before.tiled or before.total > budget:
+            return ()
+        is_fast = isinstance(gpu, GpuExecutor) and gpu.tuning.rate >= _BATCHING_RATE
+        if shortcut.batches and not (is_fast and before.is_exact and not before.streamed):
+            return ()
+        stage = stages[number].taking(shortcut)
+        plan = (
+            self._planner.with_kept_weights(stage.graphs, budget, stage.precision)
+            if keeps_weights
+            else self._planner.plan(stage.graphs, budget, "off", stage.precision)
+        )
+        if plan is None or plan.total > budget or plan.largest_buffer > gpu.target.max_buffer:
+            return ()
+        if (plan.streamed and not before.streamed) or (shortcut.batches and not plan.is_exact):
+            return ()
+        wider = (*plans[:number], plan, *plans[number + 1 :])
+        lasted, lasts = (ready_stages.lasting(stages, each, budget) for each in (plans, wider))
+        return () if (keeps_weights or shortcut.batches) and lasted and not lasts else wider
 
     def _usual_plan(self, stage: Stage, budget: int, ram: int) -> StagePlan:
         if stage.on_cpu:
@@ -158,6 +194,10 @@ class Runtime:
     def select(self, stage_name: str) -> None:
         """Says which stage is meant, where a graph stands in several."""
         self._selected = stage_name
+
+    def holds(self, graph: Graph) -> bool:
+        """Whether the job is planned with it."""
+        return any(graph in stage.graphs for stage in (self._job.stages if self._job else ()))
 
     def prepare(self, graph: Graph) -> None:
         self._retrying(graph, lambda executor, layout: None)
@@ -260,6 +300,8 @@ class Runtime:
                 if path and resets[path] == _MOST_RESETS:
                     records.avoid(path.subject, f"the driver reset {_MOST_RESETS} times in a row.")
                 self._recover(error, stages, number)
+                if not self.holds(graph):
+                    raise ShortcutLost from error
             else:
                 name = stages[number].name
                 peak = self._executor.ledger.peak

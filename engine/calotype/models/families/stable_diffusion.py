@@ -43,7 +43,7 @@ _MIN_SIZE, _MAX_SIZE = 64, 2048  # of a default that a file suggests
 
 class StableDiffusion(LatentModel):
     training_sigmas: Floats
-    clip_syntax = True
+    clip_syntax = batches = True
 
     def __init__(self, parts: Mapping[Role, Part], overrides: Overrides) -> None:
         super().__init__(parts)
@@ -134,25 +134,30 @@ class StableDiffusion(LatentModel):
 
         def bind(run: Run, conditioning: Conditioning, extra: ExtraConditioning) -> Denoise:
             fixed = {"context": conditioning["context"]}
-            if (vector := self._vector(conditioning, latent)) is not None:
+            if (vector := self._vector(conditioning, latent[-3:])) is not None:
                 fixed["vector"] = vector
             fixed |= {f"region{n}": region["context"] for n, region in enumerate(extra.regions)}
             if (shares := extra.shares) is not None:
                 for grid in grids:
                     fixed |= level_inputs(shares, grid)
-            extra_channels = self._inpainting_channels(extra)
+            extra_channels = [
+                np.broadcast_to(each, (*latent[:-3], *each.shape))
+                for each in self._inpainting_channels(extra)
+            ]
 
             def denoise(noisy: Floats, sigma: float) -> Floats:
                 signal = 1 / math.sqrt(1 + sigma**2)
-                image = np.concatenate([noisy * signal, *extra_channels], dtype=np.float32)
+                image = np.concatenate([noisy * signal, *extra_channels], -3, dtype=np.float32)
+                images = np.stack([np.moveaxis(image, -3, -1)] * batch).copy(order="C")
                 timesteps = [
                     timestep(self.training_sigmas, sigma, whole=extra.whole_timesteps)
                 ] * batch
                 inputs = {
-                    "latent": np.stack([image.transpose(1, 2, 0)] * batch).copy(order="C"),
+                    "latent": images.reshape(-1, *images.shape[-3:]),
                     "time": unet.sinusoids(timesteps, time_width, self._config),
                 }
-                output = run(graph, inputs | fixed)["prediction"].transpose(0, 3, 1, 2)
+                output = run(graph, inputs | fixed)["prediction"]
+                output = np.moveaxis(output.reshape(*images.shape[:-1], -1), -1, -3)
                 if self.prediction == "v":
                     return np.float32(signal**2) * noisy - np.float32(sigma * signal) * output
                 return noisy - np.float32(sigma) * output
@@ -169,10 +174,11 @@ class StableDiffusion(LatentModel):
         runs: tuple[int, ...],
     ) -> tuple[Graph, list[tuple[int, int]]]:
         """Also the grids at which it takes the shares of regions, whose lengths are `runs`."""
-        batch = len(lengths)
+        batch, pictures, latent = len(lengths), math.prod(latent[:-3]), latent[-3:]
         w = Weights(self._unet.tensors, self.patches.get("denoiser"))
         with self._unet.reporting_file_errors():
-            x = placeholder("latent", (batch, *latent[1:], w.shape("input_blocks.0.0.weight")[1]))
+            channels = w.shape("input_blocks.0.0.weight")[1]
+            x = placeholder("latent", (batch * pictures, *latent[1:], channels))
             time = placeholder("time", (batch, w.shape("time_embed.0.weight")[1]))
             width = unets.context_width(self._unet.tensors)
             text = placeholder("context", (batch, max(lengths), width), fixed=True)
