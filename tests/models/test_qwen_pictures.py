@@ -16,7 +16,7 @@ from calotype.jobs.text import Reference
 from calotype.models import identify, open_model
 from calotype.models.families import qwen_image, qwen_image21, qwen_model
 from calotype.models.text.flow_text import text_key
-from calotype.models.text.qwen_vl_encoder import PICTURE
+from calotype.models.text.qwen3_encoder import PICTURE
 from tests.models.comparisons import comparisons
 from tests.support import models, pictures, qwen_models
 from tests.support.flow_cases import CAN_FAIL, PASS_MARK, picture

@@ -13,14 +13,15 @@ from calotype.jobs.tokens import answer, chat_stages
 from calotype.models.base import Part
 from calotype.models.text.flow_text import tokenize
 from calotype.models.text.language_model import Chat, LanguageModel
-from calotype.models.text.qwen3_encoder import TURN_END
+from calotype.models.text.qwen3_encoder import TURN_END, VISION_END, VISION_START
 from calotype.models.text.qwen3_parts import PLAIN, VL, Qwen3Config
-from calotype.models.text.qwen_vl_encoder import VISION_END, VISION_START
-from calotype.models.text.token_sampler import GREEDY
+from calotype.models.text.token_sampler import TokenSampler
 from calotype.networks.qwen3 import EMBEDDINGS, HEAD
 from calotype.runtime import Runtime
 from tests.support import flow_models, models
 from tests.support.flow_cases import picture
+
+GREEDY = TokenSampler(top_k=1, repetition_penalty=1.0)
 
 OUTPUTS = Path(__file__).parents[1] / "writing" / "greedy.npz"
 TOKENS, VOCABULARY = 64, 512  # a software GPU is slow over the real 151,936

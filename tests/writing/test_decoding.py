@@ -18,13 +18,13 @@ from calotype.jobs.tokens import answer, chat_stages
 from calotype.models.text.language_model import Chat
 from calotype.models.text.qwen3_parts import PLAIN, VL
 from calotype.models.text.qwen_vl_encoder import counting, sequence_inputs
-from calotype.models.text.token_sampler import GREEDY, TokenSampler
+from calotype.models.text.token_sampler import TokenSampler
 from calotype.networks import qwen3
 from calotype.networks.positions import Rotary
 from calotype.runtime import Runtime
 from tests.conftest import only_portable
 from tests.support import flow_models
-from tests.support.language_models import OUTPUTS, RUNS, begun, model_of, pictures, seeded
+from tests.support.language_models import GREEDY, OUTPUTS, RUNS, begun, model_of, pictures, seeded
 
 SHORT = (RUNS[PLAIN][0][:5],)
 

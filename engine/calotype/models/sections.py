@@ -211,6 +211,12 @@ def _weights_in(folder: Path) -> Path:
     return files[0]
 
 
+def within(config: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    """A nested configuration, which is empty where there is none."""
+    inner = config.get(key)
+    return inner if isinstance(inner, Mapping) else {}
+
+
 def positive(path: Path, config: Mapping[str, Any], key: str, default: Number) -> Number:
     value = number(path, config, key, default)
     if value <= 0:

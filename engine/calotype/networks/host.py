@@ -19,19 +19,17 @@ def derived(
     return weight(computed((how, identities, shape), shape, compute))
 
 
-def batch_norm(w: Weights, x: Tensor, eps: float = 1e-5) -> Tensor:
+def batch_norm(w: Weights, x: Tensor) -> Tensor:
     """With its running statistics: a gain and a shift, which join the epilogue before them."""
     parts = [w.stored(name) for name in ("weight", "bias", "running_mean", "running_var")]
     gain, bias, mean, variance = parts
     require(all(each.shape == (x.channels,) for each in parts), f"{x} does not fit {w.prefix}")
 
     def scale() -> Floats:
-        return np.asarray(gain.array() / np.sqrt(variance.array() + eps), np.float32)
+        return np.asarray(gain.array() / np.sqrt(variance.array() + 1e-5), np.float32)
 
-    x *= derived(("scale", eps), parts, gain.shape, scale)
-    return x + derived(
-        ("shift", eps), parts, gain.shape, lambda: bias.array() - mean.array() * scale()
-    )
+    x *= derived("scale", parts, gain.shape, scale)
+    return x + derived("shift", parts, gain.shape, lambda: bias.array() - mean.array() * scale())
 
 
 def some_channels(x: Tensor, start: int, count: int) -> Tensor:

@@ -18,7 +18,6 @@ from calotype.models.family import (
     PartKind,
     PartRequirement,
 )
-from calotype.networks.positions import time_features
 
 WIDTH = 64
 OTHER_NAMES = {"toy.mix": ("plaything.stir",)}
@@ -49,6 +48,7 @@ class ToyCodec(autoencoders.Codec):
 
 class Toy(flow.FlowModel):
     family = "toy"
+    time_layer = "toy.mix"
     space = LATENTS
     defaults = Defaults(64, steps=2, cfg=1.0, sampler="euler", schedule="simple")
 
@@ -83,12 +83,6 @@ class Toy(flow.FlowModel):
 
     def prompt_inputs(self, conditioning, index, signature, extra):
         return {"text": conditioning[str(index)]}
-
-    def step_inputs(self, latent, sigma, extra):
-        return {"image": flow.to_patches(latent), "time": time_features(sigma, WIDTH)}
-
-    def velocity(self, output, latent):
-        return flow.from_patches(output, latent)
 
 
 def recogniser(prefix, role, config, **facts):

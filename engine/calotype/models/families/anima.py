@@ -157,12 +157,12 @@ def needs(parts: Mapping[Role, Part]) -> tuple[PartRequirement, ...]:
 
 class Anima(FlowModel):
     family = NAME
+    time_layer = "t_embedding_norm"
     space = autoencoders.WAN_LATENTS
 
     def set_up(self, parts: Mapping[Role, Part]) -> None:
         reading = replace(_READING, depths=(qwen3_parts.layer_count(parts["qwen3"]),))
-        self._qwen3 = qwen3_encoder.Qwen3Encoder(parts["qwen3"], self.patches.get("qwen3"), reading)
-        self._time_width = self.weights.shape("t_embedding_norm.weight")[-1]
+        self.qwen3 = qwen3_encoder.Qwen3Encoder(parts["qwen3"], self.patches.get("qwen3"), reading)
         self._adapter_head = anima.head_width(self.weights / "llm_adapter")
         self.defaults = _TURBO if self.config.distilled else _BASE
 
@@ -175,10 +175,10 @@ class Anima(FlowModel):
             runs = [weighted_runs(prompt, like) for prompt in prompts]
             tokens, emphases = zip(*map(t5_encoder.weighted_ids, runs), strict=True)
             words = tuple(tuple(n for run in each for n in tokenize(run.text)) for each in runs)
-            qwen3 = self._qwen3.stage_of(words, tuple(map(len, words)), like)
+            qwen3 = self.qwen3.stage_of(words, tuple(map(len, words)), like)
         else:
             texts, tokens, emphases = zip(*map(weighted_tokens, prompts), strict=True)
-            qwen3 = self._qwen3.stage(texts, like)
+            qwen3 = self.qwen3.stage(texts, like)
         lengths = tuple(
             padded_length(max(len(ids), count), _TEXT_LENGTH, _LENGTH_STEP)
             for ids, count in zip(tokens, qwen3.token_counts, strict=True)
@@ -202,7 +202,7 @@ class Anima(FlowModel):
             placeholder("image", (1, patches, 4 * (signature.latent[0] + 1))),
             [self._adapted(scope(n), own.length) for n, own in enumerate(signature.alone)],
             placeholder("shares", (prompts, patches, 1), fixed=True) if prompts else None,
-            placeholder("time", (1, self._time_width)),
+            placeholder("time", (1, self.time_width)),
             Rotary.inputs(patches, anima.head_width(self.weights), interleaved=False),
         )
 
@@ -250,7 +250,7 @@ class Anima(FlowModel):
     def step_inputs(self, latent: Floats, sigma: float, extra: ExtraConditioning) -> Inputs:
         """The last channel would mark a video's padding. Time is not scaled up to 1,000."""
         image = flow.to_patches(np.concatenate([latent, np.zeros_like(latent[:1])]))
-        return {"image": image, "time": time_features(sigma / 1000, self._time_width)}
+        return {"image": image, "time": time_features(sigma / 1000, self.time_width)}
 
     def velocity(self, output: Floats, latent: Shape) -> Floats:
         return flow.from_patches(output, latent, channels_last=True)

@@ -29,7 +29,8 @@ from calotype.models.base import (
 from calotype.models.families.flow_regions import joined
 from calotype.models.family import ConversionMetadata, Overrides
 from calotype.models.sections import Section
-from calotype.networks.positions import Rotary, rotary_tables
+from calotype.models.text.qwen3_encoder import Qwen3Encoder
+from calotype.networks.positions import Rotary, rotary_tables, time_features
 from calotype.networks.regions import RegionMask, owners_at
 from calotype.prompts import Embedding
 from calotype.request.conventions import OWN, Conventions
@@ -70,6 +71,9 @@ class Signature:
 class FlowModel(LatentModel):
     prediction = "flow"
     text_last = False  # in its sequence
+    references_apart = False  # they are not fed with the picture at each step
+    time_layer = "time_in.in_layer"  # the one that takes the time's features
+    qwen3: Qwen3Encoder  # where the family has no `text_stage` of its own
 
     def __init__(
         self, parts: Mapping[Role, Part], patches: Mapping[Role, Patch] | None = None
@@ -82,6 +86,7 @@ class FlowModel(LatentModel):
         self.token_side = 1 if self.space.packed else 2
         self.size_multiple = self._autoencoder.size_multiple * self.token_side
         self.set_up(parts)
+        self.time_width = self.weights.shape(f"{self.time_layer}.weight")[-1]
 
     @classmethod
     def build(cls, parts: Mapping[Role, Part], overrides: Overrides) -> Self:
@@ -99,8 +104,8 @@ class FlowModel(LatentModel):
     def usual_shift(self, latent: Shape, steps: int) -> float:
         """The family's own flow shift."""
 
-    @abstractmethod
-    def text_stage(self, prompts: tuple[str, ...], like: Conventions) -> TextStage: ...
+    def text_stage(self, prompts: tuple[str, ...], like: Conventions) -> TextStage:
+        return self.qwen3.stage(prompts, like)
 
     @abstractmethod
     def network(self, signature: Signature) -> Tensor:
@@ -112,12 +117,15 @@ class FlowModel(LatentModel):
     ) -> Inputs:
         """The inputs that stay the same on every step of one prompt."""
 
-    @abstractmethod
-    def step_inputs(self, latent: Floats, sigma: float, extra: ExtraConditioning) -> Inputs: ...
+    def step_inputs(self, latent: Floats, sigma: float, extra: ExtraConditioning) -> Inputs:
+        image = self.tokens(latent, *(() if self.references_apart else extra.references))
+        return {"image": image, "time": time_features(sigma, self.time_width)}
 
-    @abstractmethod
     def velocity(self, output: Floats, latent: Shape) -> Floats:
         """The transformer's output as noise minus the clean latent, in the latent's shape."""
+        if self.token_side == 1:
+            return output.reshape(-1, latent[0]).T.reshape(latent)
+        return from_patches(output, latent)
 
     def text(
         self,
@@ -174,6 +182,23 @@ class FlowModel(LatentModel):
     def token_grid(self, latent: Shape) -> tuple[int, int]:
         return latent[1] // self.token_side, latent[2] // self.token_side
 
+    def token_count(self, *latents: Shape) -> int:
+        return sum(math.prod(self.token_grid(latent)) for latent in latents)
+
+    def tokens(self, *latents: Floats) -> Floats:
+        """[1, tokens, channels], one latent after another."""
+        if self.token_side == 2:
+            return np.concatenate(list(map(to_patches, latents)), axis=1)
+        pixels = np.concatenate([x.reshape(len(x), -1).T for x in latents])
+        return np.ascontiguousarray(pixels)[None]
+
+    def guidance_inputs(self, extra: ExtraConditioning) -> Inputs:
+        """Empty for a model without distilled guidance."""
+        if self.defaults.guidance is None:
+            return {}
+        guidance = self.defaults.guidance if extra.guidance is None else extra.guidance
+        return {"guidance": time_features(guidance, self.time_width)}
+
     def rotary(self, signature: Signature, tokens: int, head: int, more_keys: int = 0) -> Rotary:
         """For the text and that many other tokens, with the mask of any regions."""
         queries, start = signature.length + tokens, tokens * self.text_last
@@ -196,6 +221,13 @@ class FlowModel(LatentModel):
     def _trace(self, signature: Signature) -> Graph:
         with self.parts["denoiser"].reporting_file_errors():
             return Graph(self.family, {"output": self.network(signature)})
+
+
+def input_widths(parts: Mapping[Role, Part], *layers: str) -> list[int]:
+    """Of those layers of the denoiser, which tell what parts it needs."""
+    with parts["denoiser"].reporting_file_errors():
+        weights = Weights(parts["denoiser"].tensors)
+        return [weights.shape(f"{layer}.weight")[-1] for layer in layers]
 
 
 def flow_config(
@@ -251,15 +283,6 @@ def from_patches(patches: Floats, latent: Shape, *, channels_last: bool = False)
     else:
         spread = patches.reshape(height // 2, width // 2, channels, 2, 2).transpose(2, 0, 3, 1, 4)
     return spread.reshape(latent)
-
-
-def to_tokens(*latents: Floats) -> Floats:
-    """[1, tokens, channels]: each token is one pixel."""
-    return np.ascontiguousarray(np.concatenate([x.reshape(len(x), -1).T for x in latents]))[None]
-
-
-def from_tokens(tokens: Floats, latent: Shape) -> Floats:
-    return tokens.reshape(-1, latent[0]).T.reshape(latent)
 
 
 def model_name(section: Section) -> str:

@@ -35,7 +35,7 @@ from calotype.models.sections import Section, Unsupported
 from calotype.models.text import clip_encoders, t5_encoder
 from calotype.models.text.flow_text import text_key
 from calotype.networks import flux
-from calotype.networks.positions import grid, time_features
+from calotype.networks.positions import grid
 from calotype.request.conventions import Conventions
 from calotype.system.arrays import Floats, Shape
 
@@ -136,7 +136,6 @@ class Flux1(FlowModel):
     def set_up(self, parts: Mapping[Role, Part]) -> None:
         self._variant = parts["denoiser"].variant
         self._t5 = t5_encoder.T5Encoder(parts["t5"], self.patches.get("t5"))
-        self._time_width = self.weights.shape("time_in.in_layer.weight")[-1]
         self.defaults = _DEFAULTS[self._variant]
         self.edits = self._variant == "Kontext"
         self.inpainting = self.sees_hole = self._variant == "Fill"
@@ -163,8 +162,8 @@ class Flux1(FlowModel):
 
     def network(self, signature: Signature) -> Tensor:
         length, latent = signature.length, signature.latent
-        tokens = sum(map(flow.patch_count, (latent, *signature.references)))
-        time_shape = (1, self._time_width)
+        tokens = self.token_count(latent, *signature.references)
+        time_shape = (1, self.time_width)
         guided = self.defaults.guidance is not None
         around = 1, tokens, 4 * latent[0] + _MASK_WIDTH
         given = flux.Inputs(
@@ -190,19 +189,10 @@ class Flux1(FlowModel):
         )
         inputs["text"] = conditioning[text_key(index)]
         inputs["pooled"] = conditioning["pooled"][index : index + 1]
-        if self.defaults.guidance is not None:
-            guidance = self.defaults.guidance if extra.guidance is None else extra.guidance
-            inputs["guidance"] = time_features(guidance, self._time_width)
+        inputs |= self.guidance_inputs(extra)
         if self.inpainting:
             inputs["surroundings"] = _surroundings(extra)
         return inputs
-
-    def step_inputs(self, latent: Floats, sigma: float, extra: ExtraConditioning) -> Inputs:
-        image = np.concatenate([flow.to_patches(x) for x in (latent, *extra.references)], axis=1)
-        return {"image": image, "time": time_features(sigma, self._time_width)}
-
-    def velocity(self, output: Floats, latent: Shape) -> Floats:
-        return flow.from_patches(output, latent)
 
 
 def _surroundings(extra: ExtraConditioning) -> Floats:

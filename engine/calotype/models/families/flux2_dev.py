@@ -9,7 +9,7 @@ import numpy as np
 from calotype.graph.weights import Weights
 from calotype.models import autoencoders, names
 from calotype.models.base import Conditioning, Defaults, Part, Role, Run, TextStage
-from calotype.models.families import flux2_model, flux_blocks
+from calotype.models.families import flow, flux2_model, flux_blocks
 from calotype.models.families.flux2_model import DIFFUSERS, GUIDANCE, OWN_LAYER, Flux2Model
 from calotype.models.families.flux_blocks import BLOCK, QUERY
 from calotype.models.family import Family, GgufRules, LoraRules, LoraSignature, PartRequirement
@@ -50,9 +50,7 @@ def recognise(section: Section) -> Part | None:
 
 
 def needs(parts: Mapping[Role, Part]) -> tuple[PartRequirement, ...]:
-    with parts["denoiser"].reporting_file_errors():
-        weights = Weights(parts["denoiser"].tensors)
-        patch, text = (weights.shape(f"{layer}.weight")[-1] for layer in ("img_in", "txt_in"))
+    patch, text = flow.input_widths(parts, "img_in", "txt_in")
     return (
         mistral.need(text // len(READING.depths), max(READING.depths)),
         *autoencoders.needs(Flux2Dev.space, patch // 4),

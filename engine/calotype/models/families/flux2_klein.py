@@ -6,7 +6,7 @@ from functools import partial
 
 from calotype.graph.weights import Weights
 from calotype.models import autoencoders, names
-from calotype.models.base import Defaults, Part, Role, TextStage
+from calotype.models.base import Defaults, Part, Role
 from calotype.models.families import flow, flux_blocks
 from calotype.models.families.flux2_model import (
     DIFFUSERS,
@@ -27,7 +27,6 @@ from calotype.models.family import (
 )
 from calotype.models.sections import Section, Unsupported
 from calotype.models.text import qwen3_encoder, qwen3_parts
-from calotype.request.conventions import Conventions
 
 NAME = "flux2-klein"
 TITLE = "FLUX.2 klein"
@@ -74,9 +73,7 @@ def recognise(section: Section) -> Part | None:
 
 
 def needs(parts: Mapping[Role, Part]) -> tuple[PartRequirement, ...]:
-    with parts["denoiser"].reporting_file_errors():
-        weights = Weights(parts["denoiser"].tensors)
-        patch, text = (weights.shape(f"{layer}.weight")[-1] for layer in ("img_in", "txt_in"))
+    patch, text = flow.input_widths(parts, "img_in", "txt_in")
     return (
         qwen3_parts.need(text // len(_TEXT_DEPTHS), max(_TEXT_DEPTHS)),
         *autoencoders.needs(Flux2Klein.space, patch // 4),
@@ -88,12 +85,9 @@ class Flux2Klein(Flux2Model):
 
     def set_up(self, parts: Mapping[Role, Part]) -> None:
         reading = qwen3_encoder.Qwen3EncoderConfig(_TEXT_DEPTHS, _template, padding=_PADDING)
-        self._qwen3 = qwen3_encoder.Qwen3Encoder(parts["qwen3"], self.patches.get("qwen3"), reading)
+        self.qwen3 = qwen3_encoder.Qwen3Encoder(parts["qwen3"], self.patches.get("qwen3"), reading)
         self.defaults = _DISTILLED if self.config.distilled else _BASE
         self.references_apart = parts["denoiser"].variant.endswith("KV")
-
-    def text_stage(self, prompts: tuple[str, ...], like: Conventions) -> TextStage:
-        return self._qwen3.stage(prompts, like)
 
 
 def _metadata(part: Part) -> ConversionMetadata:

@@ -10,7 +10,7 @@ from calotype.models.sections import Section
 from calotype.models.text.flow_text import text_key
 from calotype.networks import flux, flux2
 from calotype.networks.positions import Rotary, grid, time_features
-from calotype.system.arrays import Floats, Shape
+from calotype.system.arrays import Shape
 
 GUIDANCE = "guidance_in.in_layer.weight"
 #: By the width of the text's encoding, whether it is dev's.
@@ -53,19 +53,14 @@ def flow_config(section: Section, weights: Weights, *, distilled: bool = False) 
 class Flux2Model(FlowModel):
     space = autoencoders.FLUX2_LATENTS
     edits = True
-    references_apart = False  # see `flux2.Apart`
-
-    @property
-    def _time_width(self) -> int:
-        return self.weights.shape("time_in.in_layer.weight")[-1]
 
     def usual_shift(self, latent: Shape, steps: int) -> float:
-        return flow.shift_by_steps(_token_count(latent), steps)
+        return flow.shift_by_steps(self.token_count(latent), steps)
 
     def network(self, signature: Signature) -> Tensor:
         length, latent, head = signature.length, signature.latent, flux.head_width(self.weights)
-        tokens, seen = _token_count(latent), sum(map(_token_count, signature.references))
-        time_shape, apart = (1, self._time_width), None
+        tokens, seen = self.token_count(latent), self.token_count(*signature.references)
+        time_shape, apart = (1, self.time_width), None
         if seen and self.references_apart:
             apart = flux2.Apart(
                 placeholder("references", (1, seen, latent[0]), fixed=True),
@@ -93,24 +88,10 @@ class Flux2Model(FlowModel):
             for number, (_, height, width) in enumerate((signature.latent, *signature.references))
         )
         text = grid(0, 0, 0, range(signature.length))
-        inputs = {"text": conditioning[text_key(index)]}
-        if self.defaults.guidance:
-            guidance = self.defaults.guidance if extra.guidance is None else extra.guidance
-            inputs["guidance"] = time_features(guidance, self._time_width)
+        inputs = {"text": conditioning[text_key(index)], **self.guidance_inputs(extra)}
         if not (references and self.references_apart):
             return inputs | self.rotary_inputs(text, image, *references)
-        inputs["references"] = flow.to_tokens(*extra.references)
-        inputs["zero_time"] = time_features(0, self._time_width)
+        inputs["references"] = self.tokens(*extra.references)
+        inputs["zero_time"] = time_features(0, self.time_width)
         inputs |= self.rotary_inputs(*references, prefix="reference_")
         return inputs | self.rotary_inputs(text, image)
-
-    def step_inputs(self, latent: Floats, sigma: float, extra: ExtraConditioning) -> Inputs:
-        image = flow.to_tokens(latent, *(() if self.references_apart else extra.references))
-        return {"image": image, "time": time_features(sigma, self._time_width)}
-
-    def velocity(self, output: Floats, latent: Shape) -> Floats:
-        return flow.from_tokens(output, latent)
-
-
-def _token_count(latent: Shape) -> int:
-    return latent[1] * latent[2]

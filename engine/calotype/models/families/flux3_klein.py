@@ -6,7 +6,7 @@ from calotype.formats.tensors import Parameter
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Weights
 from calotype.models import autoencoders
-from calotype.models.base import Conditioning, Defaults, ExtraConditioning, Part, Role, TextStage
+from calotype.models.base import Conditioning, Defaults, ExtraConditioning, Part, Role
 from calotype.models.families import flow, flux_blocks
 from calotype.models.families.flow import FlowModel, Inputs, Signature
 from calotype.models.family import Family, GgufRules, LoraRules, LoraSignature, PartRequirement
@@ -16,7 +16,6 @@ from calotype.models.text import qwen3_encoder, qwen3_parts
 from calotype.models.text.flow_text import text_key
 from calotype.networks import flux3
 from calotype.networks.positions import grid, time_features
-from calotype.request.conventions import Conventions
 from calotype.system.arrays import Floats, Shape
 
 NAME = "flux3-klein"
@@ -95,9 +94,7 @@ def recognise(section: Section) -> Part | None:
 
 
 def needs(parts: Mapping[Role, Part]) -> tuple[PartRequirement, ...]:
-    with parts["denoiser"].reporting_file_errors():
-        weights = Weights(parts["denoiser"].tensors)
-        patch, text = (weights.shape(f"{layer}.weight")[-1] for layer in ("emb_in.image", "txt_in"))
+    patch, text = flow.input_widths(parts, "emb_in.image", "txt_in")
     return (
         qwen3_parts.need(text // len(READING.depths), max(READING.depths), kind=qwen3_parts.VL),
         *autoencoders.needs(Flux3Klein.space, patch // 4),
@@ -107,27 +104,23 @@ def needs(parts: Mapping[Role, Part]) -> tuple[PartRequirement, ...]:
 class Flux3Klein(FlowModel):
     family = NAME
     space = autoencoders.FLUX2_LATENTS
-    edits = True
+    edits = references_apart = True
     reference_name = "<ref_image_{index}>"
     lone_reference_side = 2048
 
     def set_up(self, parts: Mapping[Role, Part]) -> None:
         encoder, patch = parts[qwen3_parts.VL], self.patches.get(qwen3_parts.VL)
-        self._qwen3 = qwen3_encoder.Qwen3Encoder(encoder, patch, READING)
+        self.qwen3 = qwen3_encoder.Qwen3Encoder(encoder, patch, READING)
         self._text_width = len(READING.depths) * encoder.width
-        self._time_width = self.weights.shape("time_in.in_layer.weight")[-1]
         self.defaults = _DISTILLED if self.config.distilled else _BASE
 
     def usual_shift(self, latent: Shape, steps: int) -> float:
         return _SHIFT
 
-    def text_stage(self, prompts: tuple[str, ...], like: Conventions) -> TextStage:
-        return self._qwen3.stage(prompts, like)
-
     def network(self, signature: Signature) -> Tensor:
         channels, height, width = signature.latent
-        seen = sum(rows * columns for _, rows, columns in signature.references)
-        time_shape = (1, self._time_width)
+        seen = self.token_count(*signature.references)
+        time_shape = (1, self.time_width)
         times = flux3.Times(
             placeholder("time", time_shape),
             placeholder("zero_time", time_shape, fixed=True),
@@ -151,19 +144,16 @@ class Flux3Klein(FlowModel):
         ]
         inputs = self.rotary_inputs(grid(0, 0, 0, range(signature.length)), *pictures)
         inputs["text"] = conditioning[text_key(index)]
-        inputs["zero_time"] = time_features(0, self._time_width)
+        inputs["zero_time"] = time_features(0, self.time_width)
         if extra.references:
-            inputs["references"] = flow.to_tokens(*extra.references)
+            inputs["references"] = self.tokens(*extra.references)
         return inputs
 
     def step_inputs(self, latent: Floats, sigma: float, extra: ExtraConditioning) -> Inputs:
-        inputs = {"image": flow.to_tokens(latent), "time": time_features(sigma, self._time_width)}
+        inputs = super().step_inputs(latent, sigma, extra)
         if self.config.distilled:
-            inputs["next_time"] = time_features(_next_level(sigma, extra), self._time_width)
+            inputs["next_time"] = time_features(_next_level(sigma, extra), self.time_width)
         return inputs
-
-    def velocity(self, output: Floats, latent: Shape) -> Floats:
-        return flow.from_tokens(output, latent)
 
 
 def _next_level(sigma: float, extra: ExtraConditioning) -> float:

@@ -11,7 +11,7 @@ from calotype.formats.tensors import pieces
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Weights
 from calotype.models import autoencoders, names
-from calotype.models.base import Conditioning, Defaults, ExtraConditioning, Part, Role, TextStage
+from calotype.models.base import Conditioning, Defaults, ExtraConditioning, Part, Role
 from calotype.models.families import flow
 from calotype.models.families.flow import FlowModel, Inputs, Signature
 from calotype.models.family import Family, GgufRules, LoraRules, LoraSignature, PartRequirement
@@ -19,9 +19,8 @@ from calotype.models.sections import Section
 from calotype.models.text import qwen3_encoder, qwen3_parts
 from calotype.models.text.flow_text import extended, hiding, text_key
 from calotype.networks import krea2
-from calotype.networks.positions import grid, time_features
-from calotype.request.conventions import Conventions
-from calotype.system.arrays import Floats, Shape
+from calotype.networks.positions import grid
+from calotype.system.arrays import Shape
 
 NAME = "krea2"
 _TURBO = Defaults(1024, steps=8, cfg=1.0, sampler="euler", schedule="simple")
@@ -101,9 +100,7 @@ def recognise(section: Section) -> Part | None:
 
 
 def needs(parts: Mapping[Role, Part]) -> tuple[PartRequirement, ...]:
-    with parts["denoiser"].reporting_file_errors():
-        weights = Weights(parts["denoiser"].tensors)
-        patch, text = (weights.shape(f"{layer}.weight")[-1] for layer in ("first", "txtmlp.1"))
+    patch, text = flow.input_widths(parts, "first", "txtmlp.1")
     return (
         qwen3_parts.need(text, max(READING.depths), kind=qwen3_parts.VL),
         *autoencoders.needs(Krea2.space, patch // 4),
@@ -112,13 +109,13 @@ def needs(parts: Mapping[Role, Part]) -> tuple[PartRequirement, ...]:
 
 class Krea2(FlowModel):
     family = NAME
+    time_layer = "tmlp.0"
     space = autoencoders.WAN_LATENTS
 
     def set_up(self, parts: Mapping[Role, Part]) -> None:
         encoder, patch = parts[qwen3_parts.VL], self.patches.get(qwen3_parts.VL)
-        self._qwen3 = qwen3_encoder.Qwen3Encoder(encoder, patch, READING)
+        self.qwen3 = qwen3_encoder.Qwen3Encoder(encoder, patch, READING)
         self._token_shape = (len(READING.depths), encoder.width)
-        self._time_width = self.weights.shape("tmlp.0.weight")[-1]
         self.defaults = _TURBO if self.config.distilled else _RAW
 
     def usual_shift(self, latent: Shape, steps: int) -> float:
@@ -126,16 +123,13 @@ class Krea2(FlowModel):
             return math.exp(1.15)
         return flow.shift_by_size(flow.patch_count(latent), (256, 0.5), (6400, 1.15))
 
-    def text_stage(self, prompts: tuple[str, ...], like: Conventions) -> TextStage:
-        return self._qwen3.stage(prompts, like)
-
     def network(self, signature: Signature) -> Tensor:
         length, patches = signature.length, flow.patch_count(signature.latent)
         return krea2.krea2(
             self.weights,
             placeholder("image", (1, patches, 4 * signature.latent[0])),
             placeholder("text", (length, *self._token_shape), fixed=True),
-            placeholder("time", (1, self._time_width)),
+            placeholder("time", (1, self.time_width)),
             self.rotary(signature, patches, krea2.head_width(self.weights)),
             placeholder("key_bias", (length + patches,), fixed=True),
         )
@@ -149,12 +143,6 @@ class Krea2(FlowModel):
         inputs["text"] = extended(text, length).reshape(length, *self._token_shape)
         inputs["key_bias"] = np.pad(hiding(text.shape[1], length), (0, len(image)))
         return inputs
-
-    def step_inputs(self, latent: Floats, sigma: float, extra: ExtraConditioning) -> Inputs:
-        return {"image": flow.to_patches(latent), "time": time_features(sigma, self._time_width)}
-
-    def velocity(self, output: Floats, latent: Shape) -> Floats:
-        return flow.from_patches(output, latent)
 
 
 FAMILY = Family(

@@ -30,7 +30,7 @@ from calotype.models.text.flow_text import extended, hiding, text_key
 from calotype.models.text.qwen_vl_encoder import QwenVlEncoder, QwenVlEncoderConfig, counting
 from calotype.networks import qwen_image
 from calotype.networks.positions import time_features
-from calotype.system.arrays import Floats, Shape
+from calotype.system.arrays import Floats
 
 NAME = "qwen-image"
 TITLE = "Qwen-Image"
@@ -100,9 +100,7 @@ def _metadata(part: Part) -> ConversionMetadata:
 
 
 def needs(parts: Mapping[Role, Part]) -> tuple[PartRequirement, ...]:
-    with parts["denoiser"].reporting_file_errors():
-        weights = Weights(parts["denoiser"].tensors)
-        patch, text = (weights.shape(f"{layer}.weight")[-1] for layer in ("img_in", "txt_in"))
+    patch, text = flow.input_widths(parts, "img_in", "txt_in")
     encoder = qwen25_parts.need(text)
     tower = qwen_model.tower_needs(encoder, parts) if parts["denoiser"].variant else ()
     return encoder, *tower, *autoencoders.needs(QwenImage.space, patch // 4)
@@ -152,12 +150,8 @@ class QwenImage(QwenModel):
         return inputs
 
     def step_inputs(self, latent: Floats, sigma: float, extra: ExtraConditioning) -> Inputs:
-        image = np.concatenate([flow.to_patches(x) for x in (latent, *extra.references)], axis=1)
         times = np.concatenate([time_features(time, self.time_width) for time in (sigma, 0.0)])
-        return {"image": image, "times": times}
-
-    def velocity(self, output: Floats, latent: Shape) -> Floats:
-        return flow.from_patches(output, latent)
+        return {"image": self.tokens(latent, *extra.references), "times": times}
 
 
 FAMILY = Family(

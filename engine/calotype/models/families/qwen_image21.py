@@ -66,9 +66,7 @@ def recognise(section: Section) -> Part | None:
 
 
 def needs(parts: Mapping[Role, Part]) -> tuple[PartRequirement, ...]:
-    with parts["denoiser"].reporting_file_errors():
-        weights = Weights(parts["denoiser"].tensors)
-        latent, text = (weights.shape(f"{n}.weight")[-1] for n in ("img_in", "txt_in.in_layer"))
+    latent, text = flow.input_widths(parts, "img_in", "txt_in.in_layer")
     encoder = qwen3_parts.need(text, qwen3_parts.FULL_DEPTH, kind=qwen3_parts.VL)
     vae = autoencoders.needs(QwenImage21.space, latent)
     return encoder, *qwen_model.tower_needs(encoder, parts), *vae
@@ -77,7 +75,7 @@ def needs(parts: Mapping[Role, Part]) -> tuple[PartRequirement, ...]:
 class QwenImage21(QwenModel):
     family = NAME
     space = qwen.LATENTS
-    edits = True
+    edits = references_apart = True
     transparent = True
 
     def set_up(self, parts: Mapping[Role, Part]) -> None:
@@ -155,7 +153,7 @@ class QwenImage21(QwenModel):
         return {
             **self.rotary_inputs(picture),
             **{f"prefix.{name}": table for name, table in self.rotary_inputs(*positions).items()},
-            **{f"reference.{n}": flow.to_tokens(each) for n, each in enumerate(extra.references)},
+            **{f"reference.{n}": self.tokens(each) for n, each in enumerate(extra.references)},
             **self._causal_biases(signature),
             "text": extended(text, signature.length),
             "prefix.time": time_features(0.0, self.time_width),
@@ -170,12 +168,6 @@ class QwenImage21(QwenModel):
             keys += self.token_count(reference) + run
             biases[f"causal.{number}"] = np.tile(hiding(keys, keys + run - 1), (heads, 1))
         return biases
-
-    def step_inputs(self, latent: Floats, sigma: float, extra: ExtraConditioning) -> Inputs:
-        return {"image": flow.to_tokens(latent), "time": time_features(sigma, self.time_width)}
-
-    def velocity(self, output: Floats, latent: Shape) -> Floats:
-        return flow.from_tokens(output, latent)
 
 
 def _runs(signature: Signature) -> list[int]:

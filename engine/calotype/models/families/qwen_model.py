@@ -28,15 +28,12 @@ _MULTIPLE = 32
 
 
 class QwenModel(FlowModel, VisionConditioned):
+    time_layer = f"{TIME_EMBEDDER}.linear_1"
     _encoder: QwenVlEncoder
 
     @abstractmethod
     def seen_size(self, size: Size) -> Size:
         """At which the text encoder is shown a picture of this size."""
-
-    @property
-    def time_width(self) -> int:
-        return self.weights.shape(f"{TIME_EMBEDDER}.linear_1.weight")[-1]
 
     def reference_size(self, size: Size) -> Size:
         return with_area_of(size, REFERENCE_SIDE)
@@ -52,9 +49,6 @@ class QwenModel(FlowModel, VisionConditioned):
     ) -> TextStage:
         shown = [(picture, self.seen_size(picture.own_size)) for picture in pictures]
         return self._encoder.stage(prompts, shown, like)
-
-    def token_count(self, *latents: Shape) -> int:
-        return sum(math.prod(self.token_grid(latent)) for latent in latents)
 
     def centred(self, first_axis: int, latent: Shape) -> Floats:
         """A picture's positions, which count from its middle."""

@@ -5,11 +5,11 @@ from functools import partial
 
 from calotype.graph.weights import Weights
 from calotype.models import autoencoders
-from calotype.models.base import Defaults, Part, Prediction, Role
+from calotype.models.base import Defaults, Prediction, Role
 from calotype.models.families import unets
 from calotype.models.families.stable_diffusion import StableDiffusion
 from calotype.models.families.unet_controlnet import UNetControlNet
-from calotype.models.family import Family, LoraRules, LoraSignature, PartRequirement
+from calotype.models.family import Family, LoraRules, LoraSignature
 from calotype.models.text import clip_encoders
 from calotype.models.text.clip_encoders import ClipEncoderConfig
 from calotype.networks import clip
@@ -44,14 +44,6 @@ class SD2(StableDiffusion):
         return {"clip_h": ClipEncoderConfig(skip=skip - (0 if whole else 1))}
 
 
-def _needs(parts: Mapping[Role, Part]) -> tuple[PartRequirement, ...]:
-    unet = parts["denoiser"].tensors
-    return (
-        clip_encoders.need("clip_h", unets.context_width(unet)),
-        *autoencoders.needs(SD2.space, unets.latent_channels(unet)),
-    )
-
-
 _LORA_SIGNATURES = (
     LoraSignature(r"\w+_attn2_to_[kv] (?:320|640|1280)x1024$|encoder_layers_\w+ 1024x1024$"),
     LoraSignature(unets.LORA_BLOCK, claim=r"sd_v2|diffusion-v2"),
@@ -61,7 +53,7 @@ FAMILY = Family(
     name="sd2",
     title="Stable Diffusion 2",
     recognise=partial(unets.recognise, family="sd2"),
-    needs=_needs,
+    needs=partial(unets.needs, "clip_h", SD2.space),
     build=SD2,
     lora=LoraRules("SD2", unets.aliases, _LORA_SIGNATURES),
     gguf=unets.gguf_rules("sd1"),

@@ -9,11 +9,18 @@ import numpy as np
 
 from calotype.errors import InputError
 from calotype.formats.tensors import Parameter, StoredTensor
-from calotype.models import sections
-from calotype.models.base import Part, Prediction
-from calotype.models.family import ConversionMetadata, GgufRules, Overrides, require_whole_layers
+from calotype.models import autoencoders, sections
+from calotype.models.base import Part, Prediction, Role
+from calotype.models.family import (
+    ConversionMetadata,
+    GgufRules,
+    Overrides,
+    PartRequirement,
+    require_whole_layers,
+)
 from calotype.models.names import Alias, unet_from_diffusers, unet_to_diffusers, whole_aliases
 from calotype.models.sections import Section, Unsupported
+from calotype.models.text import clip_encoders
 from calotype.networks import unet
 from calotype.system.arrays import Floats
 
@@ -104,6 +111,15 @@ def context_width(tensors: Mapping[str, Parameter]) -> int:
 
 def latent_channels(tensors: Mapping[str, Parameter]) -> int:
     return tensors["out.2.weight"].shape[0]
+
+
+def needs(
+    encoder: Role, space: autoencoders.LatentSpace, parts: Mapping[Role, Part]
+) -> tuple[PartRequirement, ...]:
+    """Of a UNet that has one text encoder."""
+    tensors = parts["denoiser"].tensors
+    vae = autoencoders.needs(space, latent_channels(tensors))
+    return clip_encoders.need(encoder, context_width(tensors)), *vae
 
 
 def is_inpainting(part: Part) -> bool:

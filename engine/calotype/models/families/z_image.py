@@ -15,7 +15,6 @@ from calotype.models.base import (
     ExtraConditioning,
     Part,
     Role,
-    TextStage,
     branches,
 )
 from calotype.models.families import flow
@@ -27,7 +26,6 @@ from calotype.models.text import qwen3_encoder, qwen3_parts
 from calotype.models.text.flow_text import extended, hiding, text_key
 from calotype.networks import z_image
 from calotype.networks.positions import grid, time_features
-from calotype.request.conventions import Conventions
 from calotype.system.arrays import Floats, Shape
 
 NAME = "z-image"
@@ -78,29 +76,24 @@ def recognise(section: Section) -> Part | None:
 
 
 def needs(parts: Mapping[Role, Part]) -> tuple[PartRequirement, ...]:
-    with parts["denoiser"].reporting_file_errors():
-        weights = Weights(parts["denoiser"].tensors)
-        patch, text = (weights.shape(f"{n}.weight")[-1] for n in ("x_embedder", "cap_embedder.1"))
+    patch, text = flow.input_widths(parts, "x_embedder", "cap_embedder.1")
     return (qwen3_parts.need(text, _TEXT_DEPTH), *autoencoders.needs(ZImage.space, patch // 4))
 
 
 class ZImage(FlowModel):
     family = NAME
+    time_layer = "t_embedder.mlp.0"
     text_last = True
     space = autoencoders.FLUX1_LATENTS
 
     def set_up(self, parts: Mapping[Role, Part]) -> None:
         reading = qwen3_encoder.Qwen3EncoderConfig((_TEXT_DEPTH,), qwen3_encoder.chat)
-        self._qwen3 = qwen3_encoder.Qwen3Encoder(parts["qwen3"], self.patches.get("qwen3"), reading)
-        self._time_width = self.weights.shape("t_embedder.mlp.0.weight")[-1]
+        self.qwen3 = qwen3_encoder.Qwen3Encoder(parts["qwen3"], self.patches.get("qwen3"), reading)
         self.defaults = _DEFAULTS[parts["denoiser"].variant]
 
     def usual_shift(self, latent: Shape, steps: int) -> float:
         """The same for both variants, so that renaming a file never changes its pictures."""
         return 3.0
-
-    def text_stage(self, prompts: tuple[str, ...], like: Conventions) -> TextStage:
-        return self._qwen3.stage(prompts, like)
 
     def network(self, signature: Signature) -> Tensor:
         length, latent = signature.length, signature.latent
@@ -118,7 +111,7 @@ class ZImage(FlowModel):
             self.weights,
             image,
             caption,
-            placeholder("time", (1, self._time_width)),
+            placeholder("time", (1, self.time_width)),
             self.rotary(signature, tokens, z_image.head_width(self.weights)),
             placeholder("key_bias", (tokens + length,), fixed=True),
             branches(signature.controls, latent, z_image.ZImageBranch),
@@ -141,7 +134,7 @@ class ZImage(FlowModel):
         return inputs
 
     def step_inputs(self, latent: Floats, sigma: float, extra: ExtraConditioning) -> Inputs:
-        return {"image": image_tokens(latent), "time": time_features(1 - sigma, self._time_width)}
+        return {"image": image_tokens(latent), "time": time_features(1 - sigma, self.time_width)}
 
     def velocity(self, output: Floats, latent: Shape) -> Floats:
         patches = output[0, : flow.patch_count(latent)]

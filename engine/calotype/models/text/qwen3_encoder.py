@@ -16,21 +16,37 @@ from calotype.request.conventions import OWN, Conventions
 from calotype.system.arrays import Floats
 
 PAD, TURN_START, TURN_END, THOUGHT_START, THOUGHT_END = 151643, 151644, 151645, 151667, 151668
+VISION_START, VISION_END, PICTURE = 151652, 151653, 151655
 _LENGTH_STEP = 128
 _KEPT_GRAPHS = 8
 
+Runs = tuple[tuple[int, ...], ...]  # of tokens, with a picture between each two
 
-def chat(prompt: str, *, system: str = "", empty_thought: bool = False) -> tuple[int, ...]:
-    """The prompt as a user's turn, followed by the opening of the answer."""
-    ids = _turn("system", system) if system else []
-    ids += [*_turn("user", prompt), TURN_START, *tokenize("assistant\n")]
+
+def chat(prompt: str, *, system: str | None = None, empty_thought: bool = False) -> tuple[int, ...]:
+    return chat_runs(system, [prompt], empty_thought=empty_thought)[0]
+
+
+def chat_runs(
+    system: str | None,
+    texts: Sequence[str],
+    *,
+    empty_thought: bool = False,
+    tokenize: Callable[[str], list[int]] = tokenize,
+    start: int = TURN_START,
+    end: int = TURN_END,
+) -> Runs:
+    """In ChatML: a user's turn, with a picture between each two texts, and the answer's opening."""
+    between_turns = [end, *tokenize("\n"), start]
+    runs = [[start] if system is None else [start, *tokenize(f"system\n{system}"), *between_turns]]
+    runs[0] += tokenize(f"user\n{texts[0]}")
+    for text in texts[1:]:
+        runs[-1].append(VISION_START)
+        runs.append([VISION_END, *tokenize(text)])
+    runs[-1] += [*between_turns, *tokenize("assistant\n")]
     if empty_thought:
-        ids += [THOUGHT_START, *tokenize("\n\n"), THOUGHT_END, *tokenize("\n\n")]
-    return tuple(ids)
-
-
-def _turn(speaker: str, text: str) -> list[int]:
-    return [TURN_START, *tokenize(f"{speaker}\n{text}"), TURN_END, *tokenize("\n")]
+        runs[-1] += [THOUGHT_START, *tokenize("\n\n"), THOUGHT_END, *tokenize("\n\n")]
+    return tuple(map(tuple, runs))
 
 
 @dataclass(frozen=True)
@@ -58,7 +74,7 @@ class Qwen3EncoderConfig:
 
 
 class Qwen3Encoder:
-    """Without `Reading.padding` an encoding is as long as its prompt, within the stage's length."""
+    """Without padding an encoding is as long as its prompt, within the stage's length."""
 
     def __init__(self, part: Part, patch: Patch | None, reading: Qwen3EncoderConfig) -> None:
         self._part = part
@@ -98,16 +114,14 @@ class Qwen3Encoder:
         key = (self._part.identity, self._weights.patch, self._rope_base, reading, tokens, lengths)
         return TextStage(tuple(graphs.values()), counts, lengths, key, encode)
 
-    @property
-    def _head(self) -> int:
-        return head_width(self._part)
-
     def _inputs(self, ids: Sequence[int], length: int) -> dict[str, Floats]:
         padding, positions = self._reading.padding, grid(range(length))
         if padding and padding.position is not None:
             positions[len(ids) :] = padding.position
         table = self._weights.stored(qwen3.EMBEDDINGS)
-        inputs = rotary_tables(positions, [self._head], self._rope_base, interleaved=False)
+        inputs = rotary_tables(
+            positions, [head_width(self._part)], self._rope_base, interleaved=False
+        )
         inputs["tokens"] = look_up(table, ids, length, self._reading.pad)
         if padding:
             inputs["key_bias"] = hiding(len(ids), length)
@@ -116,7 +130,7 @@ class Qwen3Encoder:
     def _trace(self, length: int) -> Graph:
         with self._part.reporting_file_errors():
             tokens = placeholder("tokens", (1, length, self._part.width))
-            rotary = Rotary.inputs(length, self._head, interleaved=False)
+            rotary = Rotary.inputs(length, head_width(self._part), interleaved=False)
             key_bias = placeholder("key_bias", (length,)) if self._reading.padding else None
             states = qwen3.qwen3(
                 self._weights,

@@ -1,10 +1,8 @@
 """Files of Qwen3 and Qwen3-VL. For text alone, the second is the first with another rotary base."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from calotype.formats.shards import display_name
 from calotype.formats.tensors import Parameter
@@ -169,15 +167,11 @@ def _own_name(section: Section) -> str | None:
 
 
 def _rope_base(section: Section, kind: str, usual: float) -> float:
-    config = _mapping(section.config.get("text_config")) or section.config
-    for stated in (_mapping(config.get("rope_parameters")), config):
+    config = sections.within(section.config, "text_config") or section.config
+    for stated in (sections.within(config, "rope_parameters"), config):
         if "rope_theta" in stated:
             return sections.positive(section.path, stated, "rope_theta", usual)
     return sections.positive(section.path, section.metadata, _rope_key(kind), usual)
-
-
-def _mapping(value: object) -> Mapping[str, Any]:
-    return value if isinstance(value, Mapping) else {}
 
 
 def _rope_key(kind: str) -> str:

@@ -13,18 +13,15 @@ from calotype.images.pixels import Size
 from calotype.models.base import Conditioning, Part, ReferencePicture, Role, Run, TextStage
 from calotype.models.text import qwen3_parts, qwen_tower
 from calotype.models.text.flow_text import extended, look_up, padded_length, text_key, tokenize
-from calotype.models.text.qwen3_encoder import TURN_END, TURN_START
+from calotype.models.text.qwen3_encoder import PICTURE, Runs, chat_runs
 from calotype.networks import qwen3
 from calotype.networks.positions import Rotary, grid
 from calotype.prompts import plain_text
 from calotype.request.conventions import OWN, Conventions
 from calotype.system.arrays import Floats
 
-VISION_START, VISION_END, PICTURE = 151652, 151653, 151655
 _LENGTH_STEP = 128
 _KEPT_GRAPHS = 8
-
-Runs = tuple[tuple[int, ...], ...]  # of tokens, with a picture between each two
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,15 +36,8 @@ class QwenVlEncoderConfig:
     empty: str = ""  # in place of an empty prompt
 
     def runs(self, prompt: str, pictures: int) -> Runs:
-        first, *others = *map(self.label, range(1, pictures + 1)), prompt or self.empty
-        between_turns = [TURN_END, *tokenize("\n"), TURN_START]
-        runs = [[TURN_START, *tokenize(f"system\n{self.system}"), *between_turns]]
-        runs[0] += tokenize(f"user\n{first}")
-        for text in others:
-            runs[-1].append(VISION_START)
-            runs.append([VISION_END, *tokenize(text)])
-        runs[-1] += [*between_turns, *tokenize("assistant\n")]
-        return tuple(map(tuple, runs))
+        labels = map(self.label, range(1, pictures + 1))
+        return chat_runs(self.system, [*labels, prompt or self.empty])
 
 
 def counting(start: int, count: int) -> Floats:
@@ -93,9 +83,8 @@ class QwenVlEncoder:
             encoded = {}
             for index, runs in enumerate(tokens):
                 ids, positions = interleaved(runs, grids)
-                states = run(graph, sequence_inputs(self._part, ids, positions, seen, length))[
-                    "text"
-                ]
+                inputs = sequence_inputs(self._part, ids, positions, seen, length)
+                states = run(graph, inputs)["text"]
                 kept = np.flatnonzero(reading.keeps_pictures | (np.array(ids) != PICTURE))
                 encoded[text_key(index)] = states[:, kept[reading.dropped :]]
             return encoded

@@ -37,9 +37,6 @@ class TokenSampler:
         return int(tokens[chances.cumsum()[:-1].searchsorted(rng.random(), "right")])
 
 
-GREEDY = TokenSampler(top_k=1, repetition_penalty=1.0)
-
-
 def _highest(logits: Floats, count: int) -> NDArray[np.intp]:
     """Only the columns with the highest peaks are sorted: a whole vocabulary takes too long."""
     whole = len(logits) // _COLUMNS * _COLUMNS

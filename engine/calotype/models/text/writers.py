@@ -14,9 +14,16 @@ from calotype.models.base import Part
 from calotype.models.text import qwen3_parts, qwen25_parts, qwen_tower
 from calotype.models.text.flow_text import detokenize, tokenize
 from calotype.models.text.language_model import LanguageModel
-from calotype.models.text.qwen3_encoder import PAD, THOUGHT_END, THOUGHT_START, TURN_END, TURN_START
+from calotype.models.text.qwen3_encoder import (
+    PAD,
+    THOUGHT_END,
+    THOUGHT_START,
+    TURN_END,
+    TURN_START,
+    Runs,
+    chat_runs,
+)
 from calotype.models.text.qwen3_parts import PLAIN, VL, Qwen3Config
-from calotype.models.text.qwen_vl_encoder import VISION_END, VISION_START, Runs
 from calotype.networks import qwen3
 
 SEEING = VL, qwen25_parts.KIND
@@ -93,20 +100,14 @@ class Writer:
 
     def runs(self, system: str, user: str, *, pictures: int) -> Runs:
         words, part = self.vocabulary, self.model.part
-        between = [words.turn_end, *words.tokens("\n"), words.turn_start]
-        runs = [[words.turn_start, *words.tokens(f"system\n{system}"), *between]]
-        runs[0] += words.tokens("user\n" if pictures else f"user\n{user}")
-        for _ in range(pictures):
-            runs[-1].append(VISION_START)
-            runs.append([VISION_END])
-        runs[-1] += [
-            *words.tokens(user if pictures else ""),
-            *between,
-            *words.tokens("assistant\n"),
-        ]
-        if part.kind == PLAIN and "2507" not in part.variant:  # or it would think aloud first
-            runs[-1] += [THOUGHT_START, *words.tokens("\n\n"), THOUGHT_END, *words.tokens("\n\n")]
-        return tuple(map(tuple, runs))
+        return chat_runs(
+            system,
+            [*[""] * pictures, user],
+            empty_thought=part.kind == PLAIN and "2507" not in part.variant,  # or it thinks aloud
+            tokenize=words.tokens,
+            start=words.turn_start,
+            end=words.turn_end,
+        )
 
 
 def objection(part: Part) -> str | None:

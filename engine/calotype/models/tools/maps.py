@@ -48,8 +48,7 @@ class DepthModel:
     def __init__(self, tool: Tool) -> None:
         self.path, self._tool = tool.path, tool
         self._graphs = lru_cache(_KEPT_SIZES)(self._trace)
-        w, config = Weights(tool.tensors), tool.config.get("backbone_config")
-        config = config if isinstance(config, dict) else {}
+        w, config = Weights(tool.tensors), sections.within(tool.config, "backbone_config")
         with tool.reporting_file_errors():
             kernel = w.shape("backbone.embeddings.patch_embeddings.projection.weight")
             require(len(kernel) == 4, "its patches have another shape")

@@ -69,8 +69,8 @@ class ObjectModel:
     def __init__(self, tool: Tool) -> None:
         self.tool, self._weights = tool, Weights(tool.tensors)
         self._decoders = lru_cache(None)(self._trace_decoder)
-        self.side = _side(tool, _within(tool.config, "prompt_encoder_config"))
-        decoder = _within(tool.config, "mask_decoder_config")
+        self.side = _side(tool, sections.within(tool.config, "prompt_encoder_config"))
+        decoder = sections.within(tool.config, "mask_decoder_config")
         self._heads = sections.positive(tool.path, decoder, "num_attention_heads", 8)
         with tool.reporting_file_errors():
             self.encoder = self._trace_encoder()
@@ -155,7 +155,8 @@ class ObjectModel:
 
     def _trace_encoder(self) -> Graph:
         w, path = self._weights, self.tool.path
-        given = _within(_within(self.tool.config, "vision_config"), "backbone_config")
+        vision = sections.within(self.tool.config, "vision_config")
+        given = sections.within(vision, "backbone_config")
         blocks = len(w.numbered("vision_encoder.backbone.blocks"))
         require(blocks in _HIERAS or bool(given), f"no published size has {blocks} blocks")
         usual = _HIERAS.get(blocks, _HIERAS[12])
@@ -273,11 +274,6 @@ def _token_room(marks: Marks) -> int:
     """Few graphs serve any number of marks, since spare tokens are hidden."""
     count = 2 + sam2.MASKS + len(marks.at) + len(marks.not_at) + (3 if marks.box else 1)
     return max(_FEWEST_TOKENS, 1 << (count - 1).bit_length())
-
-
-def _within(config: Mapping[str, Any], key: str) -> Mapping[str, Any]:
-    inner = config.get(key)
-    return inner if isinstance(inner, dict) else {}
 
 
 def _side(tool: Tool, config: Mapping[str, Any]) -> int:

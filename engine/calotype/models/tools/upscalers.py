@@ -66,8 +66,9 @@ class Upscaler(ABC):
     @abstractmethod
     def _network(self, w: Weights, x: Tensor) -> Mapping[str, Tensor]: ...
 
-    @abstractmethod
-    def _enlarged(self, run: Run, graph: Graph, pixels: Floats) -> Floats: ...
+    def _enlarged(self, run: Run, graph: Graph, pixels: Floats) -> Floats:
+        """For a network whose output has, for each pixel, the pixels that replace it."""
+        return _shuffled(run(graph, {"pixels": pixels[None]})["output"][0], self.scale)
 
     def stage(self, width: int, height: int, memory: float = math.inf) -> UpscaleStage:
         """With less `memory`, in bytes, tiles are smaller.
@@ -177,7 +178,7 @@ class _Span(Upscaler):
     def _enlarged(self, run: Run, graph: Graph, pixels: Floats) -> Floats:
         if "no_norm" not in self._tool.tensors:
             pixels = (pixels - _MEAN_COLOUR) * np.float32(255)
-        return _shuffled(run(graph, {"pixels": pixels[None]})["output"][0], self.scale)
+        return super()._enlarged(run, graph, pixels)
 
 
 class _RealPlksr(Upscaler):
@@ -190,9 +191,6 @@ class _RealPlksr(Upscaler):
 
     def _network(self, w: Weights, x: Tensor) -> Mapping[str, Tensor]:
         return {"output": plksr.real_plksr(w, x)}
-
-    def _enlarged(self, run: Run, graph: Graph, pixels: Floats) -> Floats:
-        return _shuffled(run(graph, {"pixels": pixels[None]})["output"][0], self.scale)
 
 
 class _Dat(Upscaler):
@@ -209,8 +207,7 @@ class _Dat(Upscaler):
         return {"output": dat.dat(w, x) + mean}
 
     def _enlarged(self, run: Run, graph: Graph, pixels: Floats) -> Floats:
-        output = run(graph, {"pixels": pixels[None] - _MEAN_COLOUR})["output"]
-        return _shuffled(output[0], self.scale)
+        return super()._enlarged(run, graph, pixels - _MEAN_COLOUR)
 
 
 def _stated_scale(tool: Tool) -> int:
