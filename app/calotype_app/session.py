@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from calotype_app.canvas.candidates import Candidates
+from calotype_app.canvas.live import Live
 from calotype_app.canvas.objects import Objects
 from calotype_app.canvas.viewer import Viewer
 from calotype_app.canvas.workbench import Workbench
@@ -50,6 +51,7 @@ class Session:
         self.bench = Workbench(services, viewer, self.queue, self.output.folder)
         self.editor = Editor(services, self.queue, self.runner, viewer, self.bench)
         self.candidates = Candidates(services, self.bench, self.editor, self.queue, self.runner)
+        self.live = Live(services, self.bench, self.editor, self.runner, self.candidates.soft_edge)
         self.objects = Objects(services, self.bench, self.editor, self.runner, viewer)
         self.draft = self.editor.draft
         self.memory = MemoryMonitor(services, self.draft, self._monitor)
@@ -98,6 +100,7 @@ class Session:
             return
         self.editor.close()
         self.objects.stop()
+        self.live.switch(on=False)
         self.serving.close()
         self.runner.shut_down(CLOSING_SECONDS)
         self.candidates.close(CLOSING_SECONDS)

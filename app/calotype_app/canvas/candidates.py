@@ -12,8 +12,8 @@ from calotype import ImageEvent, Request
 from calotype.errors import Message
 from calotype.images.blend import Box
 from calotype.system.arrays import Bytes
-from calotype_app.canvas import generating
-from calotype_app.canvas.document import Document, Layer
+from calotype_app.canvas import generating, regions
+from calotype_app.canvas.document import Document, Layer, State
 from calotype_app.canvas.generating import SOFT_EDGE, Job, Scope, Task
 from calotype_app.canvas.intents import Intent
 from calotype_app.canvas.raster import Raster
@@ -57,6 +57,7 @@ class Candidates(QObject):
         self._document: Document | None = None
         self._masks: dict[int, Bytes | None] = {}  # by job, for its previews
         self._intent: Intent | None = None  # of the last job, which Again repeats
+        self._forecast_for: object = None
         self._follows = True  # each new one is shown, until the user turns to another
         runner.keeps = self._keep_picture
         runner.heard.connect(self._heard)
@@ -87,11 +88,17 @@ class Candidates(QObject):
             self._editor.inputs.wait()
             job = self.job(Scope.of(state), facts)
             if intent is None:
-                return job, *job.requests(state, drafts, notices.append)
+                return asked(job, state, drafts)
             seen = intent.state_for(state, is_instructed=job.is_instructed)
             job = replace(job, scope=Scope.of(seen), strength=intent.strength_for(job))
             own = [intent.draft_for(each, is_instructed=job.is_instructed) for each in drafts]
-            return job, *job.requests(seen, own, notices.append)
+            return asked(job, seen, own)
+
+        def asked(
+            job: Job, seen: State, own: list[Request]
+        ) -> tuple[Job, list[Request], Bytes | None]:
+            requests, mask = job.requests(seen, own, notices.append)
+            return job, regions.expanded(requests) if expands else requests, mask
 
         def add(job: Job, requests: list[Request], mask: Bytes | None) -> None:
             for notice in dict.fromkeys(notices):
@@ -111,6 +118,7 @@ class Candidates(QObject):
             self._editor.forecaster.facts.value,
         )
         notices: list[Message] = []
+        expands = self._editor.draft.wildcards.value
         self._follows, self._intent = True, intent
         self._worker.submit(prepare, lambda found: add(*found))
         self.asked.emit()
@@ -193,10 +201,14 @@ class Candidates(QObject):
         self.verb.set(self.job(scope, facts).verb if scope else Task.GENERATE.value)
 
     def _adapt_forecast(self) -> None:
+        """Not after every stroke, when it would hold up live painting."""
         scope = self.scope.value
-        self._editor.forecaster.adapt(
-            lambda draft, facts: self.job(scope, facts).stand_in(draft) if scope else draft
-        )
+        gist = scope and scope.gist, self.strengths.value, self.soft_edge.value
+        if gist != self._forecast_for:
+            self._forecast_for = gist
+            self._editor.forecaster.adapt(
+                lambda draft, facts: self.job(scope, facts).stand_in(draft) if scope else draft
+            )
 
     def _heard(self, job: QueuedJob, event: calotype.Event) -> None:
         is_own = self._document is not None and job.notes.get("document") == self._document.id

@@ -34,6 +34,13 @@ class CanvasCommands:
             )
             for each in view.tools.values()
         }
+        live = session.live
+        self.live = add("Live painting", lambda: live.switch(on=not live.on.value), "Ctrl+Alt+L")
+        self.live.setCheckable(True)
+        live.on.watch(self.live.setChecked)
+        self.keep_frame = add("Keep the live picture", live.keep, "Ctrl+Alt+K")
+        self.keep_frame.setEnabled(False)
+        live.frame.changed.connect(lambda: self.keep_frame.setEnabled(bool(live.frame.value)))
         menu.addSeparator()
         self.undo = add("Undo", partial(self._step, QUndoStack.undo))
         self.redo = add("Redo", partial(self._step, QUndoStack.redo), "Ctrl+Shift+Z", "Ctrl+Y")
@@ -77,7 +84,7 @@ class CanvasCommands:
     def _enable(self) -> None:
         at_work, document = self._session.page.value == "studio", self._bench.document.value
         state = document.committed if document and at_work else None
-        for action in (*self.tools.values(), self.new):
+        for action in (*self.tools.values(), self.new, self.live):
             action.setEnabled(at_work)
         inner = (*self.select_menu.actions(), *self.layer_menu.actions())
         for action in (*inner, self.add_picture, self.done, self.layers):

@@ -16,7 +16,7 @@ from calotype.images import Photo, Traits
 from calotype.images.blend import Box
 from calotype.images.headers import MAX_PIXELS, MAX_SIDE
 from calotype.images.photo import Values
-from calotype.request.request import MAX_RESULT_SIDE
+from calotype.request.request import MAX_REGIONS, MAX_RESULT_SIDE
 from calotype_app.canvas.raster import SIDE, Cell, Raster, Tile, overlaps
 
 MAX_LAYERS = 256
@@ -113,6 +113,15 @@ class Layer:
 
 
 @dataclass(frozen=True, eq=False)
+class PaintedRegion:
+    """An area with a prompt of its own."""
+
+    prompt: str = ""
+    raster: Raster = field(default_factory=Raster)  # a mask
+    id: str = field(default_factory=new_id)
+
+
+@dataclass(frozen=True, eq=False)
 class State:
     """All that Undo brings back. It never changes, so any thread may read it."""
 
@@ -121,13 +130,30 @@ class State:
     layers: tuple[Layer, ...] = ()  # from the bottom
     active: str = ""  # a layer's id
     selection: Raster = field(default_factory=Raster)
+    regions: tuple[PaintedRegion, ...] = ()  # a later one lies over an earlier one
+    active_region: str = ""  # its id; with none, the next stroke begins one
 
     @property
     def layer(self) -> Layer | None:
         return next((each for each in self.layers if each.id == self.active), None)
 
+    @property
+    def region(self) -> PaintedRegion | None:
+        return next((each for each in self.regions if each.id == self.active_region), None)
+
+    def masks(self) -> dict[str, Raster]:
+        return {each.id: each.raster for each in self.regions} | {SELECTION: self.selection}
+
     def rasters(self) -> dict[str, Raster]:
-        return {each.id: each.raster for each in self.layers} | {SELECTION: self.selection}
+        return {each.id: each.raster for each in self.layers} | self.masks()
+
+    def with_region(self, **changes: Any) -> "State":
+        """Changes the active one, or else begins one."""
+        new = replace(self.region or PaintedRegion(), **changes)
+        regions = tuple(new if each is self.region else each for each in self.regions)
+        return replace(
+            self, regions=regions if self.region else (*regions, new), active_region=new.id
+        )
 
     def with_layer(self, layer: Layer) -> "State":
         """In place of the one with its id, or else on top. It becomes the active one."""
@@ -187,6 +213,8 @@ class State:
 
     def check(self) -> None:
         """InputError if it is past a limit."""
+        if len(self.regions) > MAX_REGIONS:
+            raise InputError(f"A document has at most {MAX_REGIONS} regions.")
         extents = [each.raster.extent for each in self.layers]
         check_limits(self.frame.size, [each.size if each else (0, 0) for each in extents], SIDE)
 
@@ -278,6 +306,10 @@ class Document(QObject):
         self.settle(replace(self.committed, active=layer.id))
         self.stepped.emit()
 
+    def activate_region(self, region: PaintedRegion | None) -> None:
+        self.settle(replace(self.committed, active_region=region.id if region else ""))
+        self.stepped.emit()
+
     def settle(self, state: State) -> None:
         old, self.committed = self.committed, state
         self.preview(state)
@@ -313,7 +345,8 @@ class _Step(QUndoCommand):
 
     def mergeWith(self, other: QUndoCommand) -> bool:
         assert isinstance(other, _Step)
-        is_alike = (other.text(), other.after.active) == (self.text(), self.after.active)
+        marks = {(x.text(), x.after.active, x.after.active_region) for x in (self, other)}
+        is_alike = len(marks) == 1
         if is_alike:
             self.after = other.after
         return is_alike

@@ -11,17 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from calotype import ImageEvent, Request, images
+from calotype import ImageEvent, InputError, Region, Request, images
 from calotype.errors import Message
 from calotype.images import Photo, Traits
 from calotype.images.blend import Box, opaque, softened
 from calotype.images.pixels import Size, to_bytes, to_floats
 from calotype.request import Control, rules
+from calotype.request.options import Given
 from calotype.request.picture_data import PictureData, located
 from calotype.request.request import MAX_SIDE, MIN_SIDE
 from calotype.system.arrays import Bytes
-from calotype_app.canvas import edits
-from calotype_app.canvas.document import Layer, Space, State, new_id
+from calotype_app.canvas import edits, regions
+from calotype_app.canvas.document import Layer, PaintedRegion, Space, State, new_id
 from calotype_app.canvas.raster import Raster, grown
 from calotype_app.editor.model_status import ModelStatus, keep_of
 
@@ -53,17 +54,23 @@ class Scope:
     mask: Raster  # empty for the whole picture
     frame: Box
     is_blank: bool = False
+    regions: tuple[PaintedRegion, ...] = ()
 
     @classmethod
     def of(cls, state: State) -> Scope:
-        frame = state.frame
+        frame, areas = state.frame, state.regions
         selected, holes = edits.clipped(state.selection, frame), state.holes()
         is_blank = not edits.inverted(holes, frame)
         if selected:
-            return cls(Task.REPAINT, selected, frame, is_blank)
+            return cls(Task.REPAINT, selected, frame, is_blank, areas)
         if is_blank:
-            return cls(Task.GENERATE, Raster(), frame, is_blank)
-        return cls(Task.FILL if holes else Task.REFINE, holes, frame)
+            return cls(Task.GENERATE, Raster(), frame, is_blank, areas)
+        return cls(Task.FILL if holes else Task.REFINE, holes, frame, False, areas)
+
+    @property
+    def gist(self) -> tuple[object, ...]:
+        """All that a forecast depends on."""
+        return self.task, self.mask.bounds, self.frame, self.is_blank, self.regions
 
 
 @dataclass(frozen=True)
@@ -72,10 +79,11 @@ class Job:
     facts: ModelStatus
     strength: float | None = None  # None is what suits the task
     soft_edge: int = SOFT_EDGE
+    instructs: bool = True  # a model that can edit; or else it only starts from the picture
 
     @property
     def is_instructed(self) -> bool:
-        can_edit = self.facts.heeds("references")
+        can_edit = self.instructs and self.facts.heeds("references")
         return can_edit and self.scope.task in _INSTRUCTED and not self.scope.is_blank
 
     @property
@@ -102,14 +110,16 @@ class Job:
 
     def stand_in(self, draft: Request) -> Request:
         """With blank pictures of the right size, which is all that a forecast needs."""
-        blank = _white(self._given_size(draft))
-        return self._request(draft, blank, blank, lambda notice: None)
+        blank = _white(self.given_size(draft))
+        return self.request(draft, blank, blank, lambda notice: None)
 
     def requests(
         self, state: State, drafts: list[Request], tell: Callable[[Message], object]
     ) -> tuple[list[Request], Bytes | None]:
         """Also the mask, with its soft edge, which may be smaller than the box."""
-        box, size, mask = self.box, self._given_size(drafts[0]), None
+        if fault := regions.fault(state):
+            raise InputError(fault)
+        box, size, mask = self.box, self.given_size(drafts[0]), None
         photo = Photo(state.flattened(box).values, Traits(state.space.traits.profile)).resized(size)
         if self.scope.mask:
             mask = resized_mask(self.scope.mask.read(box)[..., 0], size)
@@ -118,15 +128,22 @@ class Job:
         picture = _data(photo, "the canvas")
         marked = None if mask is None else _data(Photo(mask[..., None]), "the selection")
         parts = {each: self._part_of(each) for draft in drafts for each in draft.controls}
+        masks = {each.mask for draft in drafts for each in draft.regions}
+        cut = {each: self._region_part(each) for each in masks}
         drafts = [
-            replace(each, controls=tuple(map(parts.__getitem__, each.controls))) for each in drafts
+            replace(
+                draft,
+                controls=tuple(map(parts.__getitem__, draft.controls)),
+                regions=tuple(Region(at, x.prompt) for x in draft.regions if (at := cut[x.mask])),
+            )
+            for draft in drafts
         ]
-        requests = [self._request(each, picture, marked, tell) for each in drafts]
+        requests = [self.request(each, picture, marked, tell) for each in drafts]
         if mask is not None:
             mask = to_bytes(softened(to_floats(mask), self._edge(size)))
         return requests, mask
 
-    def _request(
+    def request(
         self,
         draft: Request,
         picture: PictureData,
@@ -136,12 +153,14 @@ class Job:
         task, size = self.scope.task, self._working_size(draft)
         plain = rules.edited(draft, rules.defaults(["image"]))  # and all that needs one
         changes: dict[str, Any] = {"size": size}
+        if painted := regions.within(self.scope.regions, self.box, self.given_size(draft)):
+            changes["regions"] = (*draft.regions, *painted)
         if task is not Task.GENERATE:
             usual = 1.0 if self.starts_from_noise else _STRENGTHS.get(task)
             strength = usual if self.strength is None else self.strength
             changes |= {"image": picture, "strength": strength}
         if self.scope.mask:
-            edge = self._edge(self._given_size(draft))
+            edge = self._edge(self.given_size(draft))
             changes |= {"mask": mask, "only_masked": True, "mask_blur": edge}
         if self.is_instructed:
             changes["references"] = (picture, *draft.references)
@@ -159,7 +178,7 @@ class Job:
         width, height = (round(side * scale / multiple) * multiple for side in shape)
         return min(max(width, least), MAX_SIDE), min(max(height, least), MAX_SIDE)
 
-    def _given_size(self, draft: Request) -> Size:
+    def given_size(self, draft: Request) -> Size:
         width, height = self.box.size
         if not self.scope.mask and (size := self._working_size(draft)):
             return size  # or the engine would crop it to that shape
@@ -171,17 +190,28 @@ class Job:
         return math.ceil(self.soft_edge * given[0] / self.box.size[0])
 
     def _part_of(self, control: Control) -> Control:
-        """A control's picture lies over the whole canvas, of which the model sees the box."""
-        frame, box = self.scope.frame, self.box
-        if box == frame or keep_of(control, self.facts.control(control).kind) == "style":
+        is_style = keep_of(control, self.facts.control(control).kind) == "style"
+        if self.box == self.scope.frame or is_style:
             return control
-        photo = images.load_photo(located(control.picture))
+        cut = self._cut(images.load_photo(located(control.picture)))
+        return replace(control, picture=_data(cut, "the control's picture"))
+
+    def _region_part(self, mask: Given) -> Given | None:
+        """Of a region that came with the settings. None if the model sees nothing of it."""
+        if self.box == self.scope.frame:
+            return mask
+        cut = self._cut(images.load_photo(located(mask)))
+        marks = cut.values[..., -1] if cut.has_alpha else cut.values
+        return _data(cut, "the region") if marks.any() else None
+
+    def _cut(self, photo: Photo) -> Photo:
+        """It lies over the whole canvas, of which the model sees the box."""
+        frame, box = self.scope.frame, self.box
         scale = min(photo.size[0] / frame.size[0], photo.size[1] / frame.size[1])
         spare = np.tile(np.array(photo.size) - np.array(frame.size) * scale, 2) / 2
         edges = np.array(box.moved(-frame.left, -frame.top)) * scale + spare
         part = Box(*map(math.floor, edges[:2]), *map(math.ceil, edges[2:])).padded(0, photo.size)
-        cut = Photo(photo.values[part.slices], Traits(photo.traits.profile))
-        return replace(control, picture=_data(cut, "the control's picture"))
+        return Photo(photo.values[part.slices], Traits(photo.traits.profile))
 
 
 def candidate(picture: ImageEvent, box: Box, space: Space) -> Layer:

@@ -36,7 +36,9 @@ class Intent(Enum):
             return state
         margin = max(_LEAST_MARGIN, round(_MARGIN_SHARE * math.sqrt(math.prod(marked.size))))
         state = replace(state, selection=edits.widened(state.selection, margin, state.frame))
-        if is_instructed and self is Intent.REPLACE:
+        if self is Intent.REMOVE:
+            state = replace(state, regions=())
+        elif is_instructed:
             return state
         box = grown(marked, 3 * margin).within(state.frame) or state.frame
         photo = state.flattened(box)

@@ -23,6 +23,7 @@ from calotype.images import Photo, Traits, openraster
 from calotype.images.blend import Box
 from calotype.images.headers import opened, reading
 from calotype.request.picture_data import PictureData
+from calotype.request.request import MAX_REGIONS
 from calotype_app.canvas.document import (
     BLENDS,
     MAX_CANDIDATES,
@@ -30,6 +31,7 @@ from calotype_app.canvas.document import (
     NORMAL,
     SELECTION,
     Layer,
+    PaintedRegion,
     Snapshot,
     Space,
     State,
@@ -68,6 +70,8 @@ def manifest_of(snapshot: Snapshot) -> dict[str, Any]:
         "fields": snapshot.fields,
         "layers": list(map(facts, state.layers)),
         "candidates": list(map(facts, snapshot.candidates)),
+        "regions": [{"id": each.id, "prompt": each.prompt} for each in state.regions],
+        "active_region": state.active_region,
     }
 
 
@@ -92,6 +96,8 @@ def from_manifest(data: Mapping[str, Any], raster: Callable[[str, Space], Raster
         raise InputError(
             f"A document has at most {MAX_LAYERS} layers, {MAX_CANDIDATES} candidates."
         )
+    if len(marked := data.get("regions", [])) > MAX_REGIONS:
+        raise InputError(f"A document has at most {MAX_REGIONS} regions.")
     blobs: dict[str, Any] = {
         name: base64.b64decode(data[name]) for name in _BLOBS if data.get(name)
     }
@@ -101,6 +107,11 @@ def from_manifest(data: Mapping[str, Any], raster: Callable[[str, Space], Raster
     check_limits(frame.size, [])
     layers, candidates = (tuple(map(layer, data[name])) for name in ("layers", "candidates"))
     state = State(space, frame, layers, str(data["active"]), raster(SELECTION, MASK))
+    regions = tuple(
+        PaintedRegion(str(each["prompt"]), raster(str(each["id"]), MASK), str(each["id"]))
+        for each in marked
+    )
+    state = replace(state, regions=regions, active_region=str(data.get("active_region", "")))
     return Snapshot(state, candidates, texts(data["fields"]), str(data["id"]))
 
 
@@ -111,7 +122,7 @@ def write(snapshot: Snapshot, file: BinaryIO, earlier: tuple[Path, Snapshot] | N
     with zipfile.ZipFile(file, "w") as archive, _members(earlier and earlier[0]) as copy:
         archive.writestr("mimetype", openraster.MIMETYPE)
         for name, raster in snapshot.rasters().items():
-            space = MASK if name == SELECTION else state.space
+            space = MASK if name in state.masks() else state.space
             box = raster.bounds or Box(0, 0, 1, 1).moved(*state.frame[:2])
             places[name] = box[:2]
             for suffix in {".png", _exact_suffix(space)}:
@@ -157,8 +168,8 @@ def read(path: Path) -> tuple[Snapshot, bool, list[str]]:
 
         with _limits(path):
             from_manifest(own, lambda name, space: Raster())  # all that is quick to refuse
-        for kind in ("layers", "candidates"):
-            members = [f"data/{each['id']}.png" for each in own[kind]]
+        for kind in ("layers", "candidates", "regions"):
+            members = [f"data/{each['id']}.png" for each in own.get(kind, [])]
             _check_sizes(path, archive, (1, 1), members)
         return from_manifest(own, raster), True, []
 

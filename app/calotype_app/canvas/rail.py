@@ -19,6 +19,7 @@ from calotype_app.canvas.framing_tools import Crop, Move
 from calotype_app.canvas.object_tool import ObjectTool
 from calotype_app.canvas.painting_tools import Brush, Eraser, Lasso, Marquee, Picker, SelectionBrush
 from calotype_app.canvas.projection import glimpse
+from calotype_app.canvas.region_tool import RegionTool
 from calotype_app.canvas.tool import Tool
 from calotype_app.canvas.view import CanvasView
 from calotype_app.canvas.workbench import LOOK
@@ -42,6 +43,7 @@ TOOLS: tuple[tuple[type[Tool], ...], ...] = (
     (Move,),
     (ObjectTool, SelectionBrush, Lasso, Marquee),
     (Brush, Picker, Eraser),
+    (RegionTool,),
     (Crop,),
 )
 ICON_SIDE = 18
@@ -58,6 +60,11 @@ class Rail(QFrame):
             layout.addWidget(rule() if number else self._button(LOOK, commands, "Look and pan"))
             for kind in group:
                 layout.addWidget(self._button(kind.name, commands, kind.hint))
+        layout.addWidget(rule())
+        self.live = IconButton.for_action("live", commands.live)
+        self.live.setIconSize(QSize(ICON_SIDE, ICON_SIDE))
+        self.live.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        layout.addWidget(self.live)
         self.setLayout(layout)
         self._tool = session.bench.tool
         self._tool.watch(lambda _: self._display())

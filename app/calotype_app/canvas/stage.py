@@ -8,8 +8,10 @@ from PySide6.QtWidgets import QFrame, QMenu, QSizePolicy, QStackedWidget, QWidge
 from calotype_app.canvas.blank import Blank
 from calotype_app.canvas.commands import CanvasCommands
 from calotype_app.canvas.layers_panel import LayersPanel
+from calotype_app.canvas.live_pane import LivePane
 from calotype_app.canvas.painting_tools import deselect
 from calotype_app.canvas.rail import TOOLS, DocumentBar, Rail, Strip
+from calotype_app.canvas.region_tool import region_chips
 from calotype_app.canvas.selection_bar import SelectionBar
 from calotype_app.canvas.view import CanvasView
 from calotype_app.canvas.viewer import ViewState
@@ -74,9 +76,11 @@ class CentrePane(QFrame):
         self._side.setSizePolicy(QSizePolicy.Policy.Fixed, QSizePolicy.Policy.Ignored)
         self.composer = Composer(session, commands.generate.trigger)
         self.prompt_pane = frame(column(self.composer, margins=(12, 2, 12, 10)))
-        layout = column(
-            row(self._side, self._pages, spacing=0), self._bars, self.prompt_pane, spacing=0
-        )
+        self.live = LivePane(session, self.commands.keep_frame)
+        pictures = row(self._side, self._pages, self.live, spacing=0)
+        for place in (1, 2):
+            pictures.setStretch(place, 1)
+        layout = column(pictures, self._bars, self.prompt_pane, spacing=0)
         layout.setStretch(0, 1)
         self.setLayout(layout)
         self._is_alone = False
@@ -84,7 +88,8 @@ class CentrePane(QFrame):
         watch_all(self._display, session.viewer.view, self._bench.document, candidates.offered)
         candidates.verb.watch(self.composer.generate.setText)
         candidates.asked.connect(canvas.setFocus)
-        self.composer.chips.add_source(self._chips, self._bench.committed)
+        for chips in (self._chips, partial(region_chips, self._bench, canvas)):
+            self.composer.chips.add_source(chips, self._bench.committed)
 
     def show_alone(self, alone: bool) -> None:
         self._is_alone = alone

@@ -109,6 +109,11 @@ def _inputs(settings: Settings) -> dict[str, Fact]:
     for role, (label, options) in INPUTS.items():
         if count := len(record_files(settings, role)):
             facts[label] = Fact(counted(count, "picture") if count > 1 else "Yes", options)
+    areas = (settings.request or {}).get("regions")
+    prompts = (
+        [x.get("prompt") for x in areas if isinstance(x, dict)] if isinstance(areas, list) else []
+    )
+    facts["Regions"] = Fact("\n".join(map(str, prompts)), ("regions",))
     names = [str(each.get("name", "")) for each in record_files(settings, "controls")]
     given = (settings.request or {}).get("controls")
     controls = [each for each in given if isinstance(each, dict)] if isinstance(given, list) else []
@@ -141,6 +146,7 @@ def _input_pictures(picture: Path) -> dict[str, list[tuple[Path, QImage]]]:
         "Mask": [request.mask],
         "References": request.references,
         "Controls": [control.picture for control in request.controls],
+        "Regions": [region.mask for region in request.regions],
     }
     paths = {
         key: [Path(x) for x in each if isinstance(x, str | Path)] for key, each in files.items()
