@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from calotype import Request
 from calotype.errors import Message
@@ -19,7 +20,7 @@ from calotype.system.arrays import Bytes
 from calotype_app.canvas import edits
 from calotype_app.canvas.document import State
 from calotype_app.canvas.generating import Job, Scope, Task
-from calotype_app.canvas.raster import SIDE, Cell, Raster, box_of, cells_in, inside
+from calotype_app.canvas.raster import Cell, Raster, box_of, cells_in, inside
 from calotype_app.editor.model_status import ModelStatus
 
 FEW_STEPS, FEW_UNDISTILLED_STEPS, SMALL_SIDE = 4, 10, 512
@@ -116,10 +117,8 @@ class Sketch:
 
 
 def _on_paper(state: State, cell: Cell, level: int) -> Bytes:
-    import cv2
-
     pixels = on_white(state.flattened(box_of(cell)).srgb())
-    return np.asarray(cv2.resize(pixels, (SIDE >> level,) * 2, interpolation=cv2.INTER_AREA))
+    return np.asarray(Image.fromarray(pixels).reduce(2**level))
 
 
 def _with_a_trace(draft: Request, job: Job) -> tuple[Request, Job]:

@@ -3,7 +3,7 @@
 from functools import partial
 
 from PySide6.QtCore import QSize, Qt
-from PySide6.QtGui import QIcon, QPixmap
+from PySide6.QtGui import QIcon, QPixmap, QResizeEvent
 from PySide6.QtWidgets import (
     QFrame,
     QListWidget,
@@ -48,6 +48,7 @@ TOOLS: tuple[tuple[type[Tool], ...], ...] = (
 )
 ICON_SIDE = 18
 THUMBNAIL_SIDE = 32
+ROOMY_WIDTH = 600
 
 
 class Rail(QFrame):
@@ -113,6 +114,11 @@ class DocumentBar(QWidget):
         layout.setStretch(0, 1)
         self.setLayout(layout)
         watch_all(self._display, self._bench.tool, self._bench.committed)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        """The options keep their room. The menus have every command."""
+        for button in (self.undo, self.redo, self.earlier, self.export):
+            button.setVisible(self.width() >= ROOMY_WIDTH)
 
     def _display(self) -> None:
         if (state := self._bench.committed.value) is None:

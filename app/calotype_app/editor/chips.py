@@ -6,7 +6,7 @@ from itertools import pairwise, product
 from pathlib import Path
 from typing import Any
 
-from PySide6.QtCore import QRect, QSize, Qt
+from PySide6.QtCore import QEvent, QRect, QSize, Qt
 from PySide6.QtGui import QColor, QImage, QKeyEvent, QMouseEvent, QPainter, QPaintEvent
 from PySide6.QtWidgets import QAbstractButton, QMenu, QSizePolicy, QWidget
 
@@ -22,6 +22,7 @@ CROSS = 22
 WIDEST_TEXT = 300
 NARROW = 150  # what a long chip shrinks to, before any loses its text
 MORE_WIDTH = 40
+_DELETE = (Qt.Key.Key_Delete, Qt.Key.Key_Backspace)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,8 +68,15 @@ class ChipButton(QAbstractButton):
         else:
             super().mouseReleaseEvent(event)
 
+    def event(self, event: QEvent) -> bool:
+        is_offer = event.type() == QEvent.Type.ShortcutOverride
+        if is_offer and isinstance(event, QKeyEvent) and event.key() in _DELETE:
+            event.accept()  # or the window would move the picture to the trash
+            return True
+        return super().event(event)
+
     def keyPressEvent(self, event: QKeyEvent) -> None:
-        if self.chip.remove and event.key() in (Qt.Key.Key_Delete, Qt.Key.Key_Backspace):
+        if self.chip.remove and event.key() in _DELETE:
             self.chip.remove()
         else:
             super().keyPressEvent(event)

@@ -28,8 +28,10 @@ def examine(pixels: Bytes) -> Appearance:
     step = math.ceil(max(pixels.shape[:2]) / _SAMPLE_SIDE)
     sample = pixels[::step, ::step].reshape(-1, pixels.shape[2])
     shown = sample[:, 3] > 127 if has_alpha(pixels) else np.ones(len(sample), bool)
-    colours = sample[shown, :3]
-    dark, pale = colours.max(axis=1) < _DARK, colours.min(axis=1) > _PALE
+    colours = np.ascontiguousarray(sample[shown, :3].T)  # numpy is slow along a short axis
+    brightest, dimmest = colours.max(axis=0), colours.min(axis=0)
+    dark, pale = brightest < _DARK, dimmest > _PALE
+    codes = np.sort(np.dot((1 << 16, 1 << 8, 1), colours))
     ink: Literal["pale", "dark"] | None = None
     if not shown.all():
         ink = "pale" if pale.sum() >= 0.9 * len(pale) else "dark" if dark.all() else None
@@ -39,8 +41,8 @@ def examine(pixels: Bytes) -> Appearance:
         ink=ink,
         is_cut_out=has_alpha(pixels) and _is_solid(pixels[::step, ::step, 3]),
         is_drawing=bool(ground > 0.7 * len(sample)),
-        is_grey=bool(np.sum(np.ptp(colours, axis=1) > _COLOURED) < 0.02 * len(sample)),
-        is_flat=len(np.unique(colours @ (1 << 16, 1 << 8, 1))) <= 64,
+        is_grey=bool(np.sum(brightest - dimmest > _COLOURED) < 0.02 * len(sample)),
+        is_flat=bool(np.count_nonzero(np.diff(codes)) < 64),
     )
 
 

@@ -2,9 +2,10 @@
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from PIL import Image
@@ -18,7 +19,7 @@ from calotype.images.masks import check_shape, read_mask
 from calotype.images.pixels import Size, size_of, to_floats
 from calotype.models.sizes import same_shape, spell
 from calotype.provenance import read_settings
-from calotype.request.picture_data import PictureFile, located
+from calotype.request.picture_data import PictureData, PictureFile, located
 from calotype.system.arrays import Bytes, Floats
 from calotype.system.files import Stamp, stamp_of
 
@@ -130,11 +131,16 @@ class Mask:
         return np.asarray(scaled)
 
 
+_of_data = WeakKeyDictionary[PictureData, InputPicture]()
+
+
 def open_source(picture: str | PictureFile) -> InputPicture:
     file = located(picture)
-    return (
-        _remembered_source(file, stamp_of(file)) if isinstance(file, Path) else _read_source(file)
-    )
+    if isinstance(file, Path):
+        return _remembered_source(file, stamp_of(file))
+    if (known := _of_data.get(file)) is None:  # kept without its data, which may then go
+        known = _of_data[file] = replace(_read_source(file), file=Path())
+    return replace(known, file=file)
 
 
 def open_mask(given: str | PictureFile, picture: InputPicture) -> Mask:
