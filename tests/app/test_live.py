@@ -14,6 +14,7 @@ from calotype.jobs.job import Job
 from calotype.request.picture_data import located
 from calotype.system.files import data_folder
 from calotype_app.canvas import live
+from calotype_app.canvas.raster import Raster
 from calotype_app.editor.drop_overlay import Zone
 from tests.app.cover import flat, place, state, stroke
 from tests.app.driver import LEFT, photo, wait_until
@@ -153,21 +154,22 @@ def test_a_selection_confines_it_and_an_editing_model_is_told_at_full_strength(a
     assert changed[30, 30] and not changed[:, 52:].any()
 
 
-def test_memory_is_level_over_a_thousand_frames(painting, jobs):
-    app, frames = painting, painting.session.live
-    app.session.draft.edit(size=(16, 16))
-    stroke(app, (10, 10), (50, 50))
+def test_memory_is_level_from_frame_to_frame(painting, jobs):
+    """`benchmarks.live --frames 1000` watches longer."""
+    app = painting
+    app.window.hide()  # drawing it would double the time
+    app.session.draft.edit(size=(16, 16), cfg=1)
+    app.settle()
+    document, plain = app.session.bench.document.value, state(app).for_paint()
 
     def held_after(count):
-        for _ in range(count):
-            last = shown(app)
-            frames._seed.set(frames._seed.value + 1)
+        for number in range(count):
+            last, paint = shown(app), np.full((64, 64, 4), 1 + number % 255, np.uint8)
+            document.preview(plain.with_active(raster=Raster.of(paint)))
             wait_until(lambda last=last: shown(app) is not last)
         jobs.clear()
         gc.collect()
         return len(gc.get_objects()), psutil.Process().memory_info().rss
 
-    app.session.draft.edit(seed=None)
-    app.settle()
-    (objects, resident), (more_objects, more_resident) = held_after(50), held_after(1000)
-    assert more_objects - objects < 500 and more_resident - resident < 8 << 20
+    (objects, resident), (more_objects, more_resident) = held_after(40), held_after(200)
+    assert more_objects - objects < 150 and more_resident - resident < 4 << 20

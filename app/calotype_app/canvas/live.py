@@ -67,7 +67,7 @@ class Live(QObject):
         self._draft: Request | None = None  # None until the model is known
         self._asked: Wish | None = None
         self._stop: threading.Event | None = None  # of the frame that is being made
-        self._sketch = Sketch()
+        self._sketch, self._outcome = Sketch(), ""
         self._told: set[object] = set()
         self._recent: deque[float] = deque(maxlen=2)  # a first frame also pays for warming up
         draft = editor.draft
@@ -84,7 +84,7 @@ class Live(QObject):
         self._recent.clear()
         self._messages.withdraw(self)
         self.frame.set(None)
-        self.status.set("Starting…" if on else "")
+        self._report("Starting…")
         self._interrupt()
         self.on.set(on)
         if on and self._bench.tool.value == LOOK:
@@ -132,7 +132,7 @@ class Live(QObject):
                 self._tell(f"Live painting goes without what needs {offer.title}.")
         elif facts.problem:
             self._asked = None
-            self.status.set(explain(facts.problem))
+            self._report(explain(facts.problem))
         self._advance()
 
     def _interrupt(self) -> None:
@@ -150,8 +150,7 @@ class Live(QObject):
                 self._asked, self._stop = wish, threading.Event()
                 make = partial(self._make, wish, self._sketch, self._stop)
                 self._worker.submit(make, self._made, self._failed)
-            elif (frame := self.frame.value) and frame.wish == wish:
-                self._show_status(frame)
+            self.status.set(self._outcome)
 
     def _wish(self, document: Document, draft: Request) -> Wish:
         """Each size needs a plan, so a selection or a crop counts only once it is let go of."""
@@ -185,7 +184,7 @@ class Live(QObject):
             self._advance()
             return
         self.frame.set(frame)
-        self._show_status(frame)
+        self._report(frame.fault or f"{frame.seconds:.2f} s a frame")
         self._recent.append(frame.seconds)
         if len(self._recent) > 1:
             self._mind_speed(min(self._recent))
@@ -198,11 +197,12 @@ class Live(QObject):
             self._asked = None
         elif self.on.value:
             self.frame.set(None)
-            self.status.set(explain(error))
+            self._report(explain(error))
         self._advance()
 
-    def _show_status(self, frame: LiveFrame) -> None:
-        self.status.set(frame.fault or f"{frame.seconds:.2f} s a frame")
+    def _report(self, outcome: str) -> None:
+        self._outcome = outcome
+        self.status.set(outcome)
 
     def _tell(self, notice: str) -> None:
         if self.on.value and notice not in self._told:
@@ -221,7 +221,7 @@ class Live(QObject):
         if quicker := live_frames.quicker_settings(used, facts):
             said = (f"{option_label(name)} {value_text(name, x)}" for name, x in quicker.items())
             text += f" It is quicker with {', '.join(said)}."
-        if used.is_guided and not facts.description.preset:
+        if used.is_guided and not (facts.description.preset or facts.description.is_demo):
             text += " A Lightning, Turbo or LCM model or LoRA needs only four steps."
         action = Action("Use these settings", partial(self._hasten, quicker)) if quicker else None
         self._messages.tell(text, action, topic=self)

@@ -1,10 +1,11 @@
 """The result of live painting, beside the canvas."""
 
+from PySide6.QtCore import Qt
 from PySide6.QtGui import QAction, QImage
 from PySide6.QtWidgets import QSizePolicy, QWidget
 
 from calotype_app.core.watched import watch_all
-from calotype_app.core.widgets.basics import Button, IconButton, Label, column, row, show_if
+from calotype_app.core.widgets.basics import Button, IconButton, Label, column, frame, row, show_if
 from calotype_app.core.widgets.fields import SliderField
 from calotype_app.core.widgets.picture_view import PictureView
 from calotype_app.session import Session
@@ -25,17 +26,17 @@ class LivePane(QWidget):
         self.reseed = IconButton("dice", "Another seed", live.new_seed)
         self.keep = Button("Keep", keep.trigger, "primary", "Keep it as a layer (Ctrl+Alt+K)")
         bar = row(Label("Strength", "muted"), self.strength, self.reseed, self.keep, spacing=6)
-        below = column(self.status, bar, spacing=2, margins=(10, 0, 14, 0))
-        layout = column(self.view, below, spacing=0)
-        layout.setStretch(0, 1)
-        self.setLayout(layout)
+        floating = frame(column(self.status, bar, spacing=2, margins=(10, 5, 6, 6)), "floating")
+        floating.setAttribute(Qt.WidgetAttribute.WA_NoMousePropagation)
+        self.view.setLayout(column(None, floating, margins=(10, 0, 10, 4)))
+        self.setLayout(column(self.view))
         self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
         live.strength.watch(self.strength.display)
         live.status.watch(self.status.setText)
         watch_all(self._display, live.on, live.frame, bench.document)
 
     def _display(self) -> None:
-        frame = self._live.frame.value
+        shown = self._live.frame.value
         show_if(self, bool(self._live.on.value and self._bench.document.value))
-        self.view.display(frame.image if frame else QImage())
-        self.keep.setEnabled(frame is not None)
+        self.view.display(shown.image if shown else QImage())
+        self.keep.setEnabled(shown is not None)

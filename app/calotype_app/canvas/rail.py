@@ -42,8 +42,7 @@ from calotype_app.session import Session
 TOOLS: tuple[tuple[type[Tool], ...], ...] = (
     (Move,),
     (ObjectTool, SelectionBrush, Lasso, Marquee),
-    (Brush, Picker, Eraser),
-    (RegionTool,),
+    (Brush, Picker, Eraser, RegionTool),
     (Crop,),
 )
 ICON_SIDE = 18
@@ -61,10 +60,11 @@ class Rail(QFrame):
             layout.addWidget(rule() if number else self._button(LOOK, commands, "Look and pan"))
             for kind in group:
                 layout.addWidget(self._button(kind.name, commands, kind.hint))
-        layout.addWidget(rule())
         self.live = IconButton.for_action("live", commands.live)
         self.live.setIconSize(QSize(ICON_SIDE, ICON_SIDE))
         self.live.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        self.live.setCheckable(True)
+        session.live.on.watch(self.live.setChecked)
         layout.addWidget(self.live)
         self.setLayout(layout)
         self._tool = session.bench.tool
