@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QApplication, QMainWindow, QMenu, QWidget
 from calotype.library import Wanted
 from calotype_app.core.watched import watch_all
 from calotype_app.core.widgets import dialogs
-from calotype_app.core.widgets.basics import MenuSection, add_command
+from calotype_app.core.widgets.basics import MenuSection, add_command, add_switch
 from calotype_app.core.widgets.dialogs import open_folder
 from calotype_app.core.widgets.picture_view import PictureView
 from calotype_app.editor.composer import Composer
@@ -62,8 +62,7 @@ class Commands:
         session, add = self._session, partial(add_command, menu)
         self.generate = add("Generate", self._generate, "Ctrl+Return", "Ctrl+Enter")
         self.stop = add("Stop", self._stop, "Esc")
-        self.pause = add("Pause the queue", session.toggle_pause, "Ctrl+P")
-        self.pause.setCheckable(True)
+        self.pause = add_switch(menu, "Pause the queue", session.toggle_pause, "Ctrl+P")
         add("Clear the queue", session.runner.clear)
         menu.addSeparator()
         self.settings_section = MenuSection(menu)
@@ -72,8 +71,10 @@ class Commands:
 
     def _fill_view_menu(self, menu: QMenu) -> None:
         canvas, session, add = self._canvas, self._session, partial(add_command, menu)
-        self.info = add("Details of the picture", self._toggle_info, "Ctrl+J")
-        self.info.setCheckable(True)
+        toggle, usual = session.preferences.toggle, session.preferences.value
+        self.info = add_switch(
+            menu, "Details of the picture", partial(toggle, "info_open"), "Ctrl+J"
+        )
         add("Newer picture", partial(session.picture_files.step, -1), "Alt+Left")
         add("Older picture", partial(session.picture_files.step, 1), "Alt+Right")
         self.focus_section = MenuSection(menu)
@@ -84,6 +85,9 @@ class Commands:
         menu.addSeparator()
         self.thumbnail_menu = menu.addMenu("Thumbnails")
         self.thumbnails = self._offer(self.thumbnail_menu, "thumbnails", THUMBNAILS)
+        add_switch(
+            self.thumbnail_menu, "Stack descendants", partial(toggle, "stacks"), on=usual.stacks
+        )
         self.themes = self._offer(menu.addMenu("Theme"), "theme", THEMES)
 
     def _fill_help_menu(self, menu: QMenu) -> None:
@@ -97,9 +101,10 @@ class Commands:
     def _offer(self, menu: QMenu, preference: str, texts: Mapping[str, str]) -> dict[str, QAction]:
         preferences, group, actions = self._session.preferences, QActionGroup(menu), {}
         for value, text in texts.items():
-            action = add_command(menu, text, partial(preferences.update, **{preference: value}))
-            action.setCheckable(True)
-            action.setChecked(value == getattr(preferences.value, preference))
+            choose = partial(preferences.update, **{preference: value})
+            action = add_switch(
+                menu, text, choose, on=value == getattr(preferences.value, preference)
+            )
             actions[value] = group.addAction(action)
         return actions
 
@@ -129,10 +134,6 @@ class Commands:
     def _open_server_dialog(self) -> None:
         ServerDialog(self._window, self._session.serving).open()
 
-    def _toggle_info(self) -> None:
-        preferences = self._session.preferences
-        preferences.update(info_open=not preferences.value.info_open)
-
     def _choose_output(self) -> None:
         output = self._session.output
         title = "Choose the output folder"
@@ -154,7 +155,7 @@ class EditorCommands:
         self._window, self._session, self._opener = window, session, session.editor.opener
         self._insert = composer.prompt.insert_phrase
         add = partial(add_command, commands.open_section)
-        self.open_settings = add("Open a picture's settings…", self._open_settings, "Ctrl+O")
+        add("Open a picture's settings…", self._open_settings, "Ctrl+O")
         self.paste = add("Paste a picture or settings", self._paste, "Ctrl+V", "Ctrl+Shift+V")
         add = partial(add_command, commands.models_section)
         self.models = add("Get models", lambda: session.page.set("models"), "Ctrl+Shift+M")
@@ -170,10 +171,7 @@ class EditorCommands:
         add("Many pictures: a list or a grid…", composer.show_batch, "Ctrl+G")
         self.lock_seed = add("Lock the seed", session.draft.toggle_seed_lock, "Ctrl+L")
         self.lock_seed.setCheckable(True)
-        watch_all(self._enable, session.draft.request)
-
-    def _enable(self) -> None:
-        self.lock_seed.setChecked(self._session.draft.request.value.seed is not None)
+        session.draft.request.watch(lambda each: self.lock_seed.setChecked(each.seed is not None))
 
     def _browse(self, kind: Wanted) -> None:
         self._session.page.set("studio")

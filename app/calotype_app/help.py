@@ -6,7 +6,6 @@ from pathlib import Path
 from PySide6.QtCore import Qt, QUrl, qVersion
 from PySide6.QtGui import QImage, QKeySequence
 from PySide6.QtWidgets import (
-    QDialog,
     QGridLayout,
     QMainWindow,
     QMenu,
@@ -16,6 +15,7 @@ from PySide6.QtWidgets import (
 )
 
 from calotype.system.files import asset
+from calotype_app.core.widgets import dialogs
 from calotype_app.core.widgets.basics import Button, Label, column, frame, row
 from calotype_app.core.widgets.theme import Logo
 
@@ -103,9 +103,7 @@ def _shortcuts(menu: QMenu) -> dict[str, str]:
 
 
 def _show(parent: QWidget, title: str, content: QWidget, *buttons: Button) -> None:
-    dialog = QDialog(parent)
-    dialog.setWindowTitle(title)
-    dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+    dialog = dialogs.Dialog(parent, title)
     below = row(*buttons, None, Button("Close", dialog.accept))
     dialog.setLayout(column(content, below, margins=(16, 12, 16, 16)))
     room = parent.screen().availableSize()
@@ -114,9 +112,7 @@ def _show(parent: QWidget, title: str, content: QWidget, *buttons: Button) -> No
 
 
 def show_about(parent: QWidget) -> None:
-    dialog = QDialog(parent)
-    dialog.setWindowTitle("About Calotype")
-    dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+    dialog = dialogs.Dialog(parent, "About Calotype")
     texts = column(
         Label(f"Calotype {version('calotype')}", "subtitle"),
         Label("Pictures made on your own computer, from the model files you already own."),

@@ -45,12 +45,12 @@ class Panes(QObject):
             name: add_command(menu, text, partial(self._toggle, name), key)
             for name, (text, key, _) in PANES.items()
         }
-        self.actions["alone"] = add_command(menu, "The picture alone", self._toggle_alone, "F11")
+        self.actions["alone"] = add_command(menu, "The picture alone", self.alone.toggle, "F11")
         icons = [*(icon for _, _, icon in PANES.values()), "alone"]
         self.buttons = list(map(IconButton.for_action, icons, self.actions.values()))
         for action in self.actions.values():
             action.setCheckable(True)
-        self._corner = frame(row(*self.buttons, spacing=0, margins=(0, 0, 8, 0)))
+        self.toolbar = frame(row(*self.buttons, spacing=0, margins=(0, 0, 8, 0)))
         # A hidden menu bar answers no shortcuts.
         for each in window.menuBar().findChildren(QAction):
             if each.shortcutContext() == Qt.ShortcutContext.WindowShortcut and each.shortcuts():
@@ -58,24 +58,18 @@ class Panes(QObject):
         window.installEventFilter(self)
         watch_all(self._display, session.preferences, session.page, self.alone)
 
-    def toolbar(self) -> QWidget:
-        return self._corner
-
     def unfold(self, name: str) -> None:
         self.alone.set(False)
         self._session.preferences.update(**{name: True})
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
-        return self.alone.value and takes_escape(event, self._toggle_alone)
+        return self.alone.value and takes_escape(event, self.alone.toggle)
 
     def _toggle(self, name: str) -> None:
         if self._panes[name].isHidden():
             self.unfold(name)
         else:
             self._session.preferences.update(**{name: False})
-
-    def _toggle_alone(self) -> None:
-        self.alone.set(not self.alone.value)
 
     def _display(self) -> None:
         at_work = self._session.page.value == "studio"

@@ -141,9 +141,6 @@ class MainWindow(QMainWindow):
         add("Go to the prompt", self._write, "Ctrl+T")
         add("Search the gallery", self._search, "Ctrl+F")
         add("Go to the next pane", self._focus_next_pane, "F6")
-        stacks = add_command(self.commands.thumbnail_menu, "Stack descendants", self._toggle_stacks)
-        stacks.setCheckable(True)
-        stacks.setChecked(self.session.preferences.value.stacks)
         panes = {
             "controls_open": self.controls,
             "prompt_open": self.stage.prompt_pane,
@@ -152,10 +149,7 @@ class MainWindow(QMainWindow):
         self.commands.focus_section.menu.insertSeparator(self.commands.focus_section.end)
         self.panes = Panes(self, self.session, self.commands.focus_section, panes, self._show_alone)
         self.panes.emptied.connect(self.canvas.setFocus)
-        self.status.add_tools(self.panes.toolbar())
-
-    def _toggle_stacks(self) -> None:
-        self.session.preferences.update(stacks=not self.session.preferences.value.stacks)
+        self.status.add_tools(self.panes.toolbar)
 
     def _write(self) -> None:
         self.panes.unfold("prompt_open")

@@ -6,7 +6,7 @@ import re
 import shutil
 import sys
 import time
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -58,10 +58,10 @@ def check_board_name(name: str) -> None:
         raise InputError(f"A folder cannot be called {name:.80}. Choose a short, plain name.")
 
 
-def free_name(path: Path, promised: Container[Path] = ()) -> Path:
+def free_name(path: Path) -> Path:
     numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
     names = itertools.chain([path], numbered)
-    return next(each for each in names if each not in promised and not os.path.lexists(each))
+    return next(each for each in names if not os.path.lexists(each))
 
 
 def once_free(path: Path, work: Callable[[], R]) -> R:

@@ -26,6 +26,10 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def clipped(text: str, most: int) -> str:
+    return f"{text[:most]}…" if len(text) > most else text
+
+
 def day_name(day: date) -> str:
     recent = {0: "Today", 1: "Yesterday"}
     return recent.get((date.today() - day).days, f"{day.day} {day:%B %Y}")

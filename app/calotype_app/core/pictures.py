@@ -1,16 +1,20 @@
 """Reading and writing picture files for the window."""
 
 import os
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from cachetools import LRUCache
 from numpy.typing import NDArray
-from PySide6.QtCore import QBuffer, QSize, Qt
+from PySide6.QtCore import QBuffer, QObject, QSize, Qt, Signal
 from PySide6.QtGui import QImage
 
 from calotype import InputError, images, provenance
 from calotype.system.files import write_whole
+from calotype_app.core.worker import SerialWorker
 
 
 @dataclass(frozen=True)
@@ -78,3 +82,39 @@ def write(image: QImage, path: Path) -> None:
         write_whole(path, bytes(buffer.data().data()))
     except OSError as error:
         raise InputError(f"{path} cannot be written: {error.strerror}.") from None
+
+
+class LazyImages(QObject):
+    """Pictures that are made one at a time, and only when they come into sight."""
+
+    made = Signal()
+
+    def __init__(self, worker: SerialWorker, kept: LRUCache[Hashable, QImage]) -> None:
+        super().__init__()
+        self._worker, self._kept = worker, kept
+        self._wanted: dict[Hashable, Callable[[], QImage | None]] = {}
+        self._making = False
+
+    def forget_wanted(self) -> None:
+        """Those that have scrolled away are not worth making."""
+        self._wanted.clear()
+
+    def _get(self, key: Hashable, make: Callable[[], QImage | None]) -> QImage | None:
+        """None until it is made; a null image if it cannot be. A None from `make` is not kept."""
+        if key not in self._kept:
+            self._wanted[key] = make
+            self._make_next()
+        return self._kept.get(key)
+
+    def _make_next(self) -> None:
+        if self._wanted and not self._making:
+            (key, make), self._making = next(iter(self._wanted.items())), True
+            self._worker.submit(make, partial(self._keep, key), lambda _: self._keep(key, QImage()))
+
+    def _keep(self, key: Hashable, image: QImage | None) -> None:
+        self._making = False
+        self._wanted.pop(key, None)
+        self._make_next()
+        if image is not None:
+            self._kept[key] = image
+            self.made.emit()

@@ -5,6 +5,7 @@ import logging
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any, TypeVar
 
 from PySide6.QtCore import QTimer
@@ -60,6 +61,10 @@ class WindowSettings:
 
         value.changed.connect(save_soon)
         return value
+
+    def plain(self, name: str, default: T) -> Watched[T]:
+        """`remembered`, for a dataclass of plain values: see `from_plain`."""
+        return self.remembered(name, default, partial(from_plain, type(default)), vars)
 
     def _keep_unreadable(self, name: str) -> None:
         """The next change would be saved over it."""

@@ -27,6 +27,13 @@ class Watched(QObject, Generic[T]):
         """Replace some fields of a dataclass value."""
         self.set(replace(self.value, **fields))
 
+    def toggle(self: "Watched[Any]", field: str = "") -> None:
+        """Invert the value, or that field of it."""
+        if field:
+            self.update(**{field: not getattr(self.value, field)})
+        else:
+            self.set(not self.value)
+
     def watch(self, slot: Callable[[T], object]) -> None:
         """Call `slot` with the value, now and after every change."""
         watch_all(lambda: slot(self.value), self)

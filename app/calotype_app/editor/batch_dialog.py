@@ -141,7 +141,7 @@ class BatchDialog(dialogs.Dialog):
             self.summary.say(estimate or "Counting…", "danger" if estimate else "muted")
 
     def _load(self) -> None:
-        if file := dialogs.choose_text(self, "Open a list of prompts"):
+        if file := dialogs.choose_file(self, "Open a list of prompts", dialogs.TEXTS):
             self._batches.open_file(file, self._batches.refuse)
 
     def _start(self) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from PySide6.QtCore import QMimeData, QSignalBlocker, Qt, Signal
 from PySide6.QtGui import QFocusEvent, QFontMetricsF, QKeyEvent, QTextCursor
-from PySide6.QtWidgets import QFrame, QLineEdit, QListWidget, QPlainTextEdit, QWidget
+from PySide6.QtWidgets import QFrame, QLineEdit, QPlainTextEdit, QWidget
 
 from calotype import demo
 from calotype.explore import has_wildcards
@@ -17,6 +17,7 @@ from calotype_app.core.widgets.basics import (
     Button,
     IconButton,
     Label,
+    NameList,
     column,
     frame,
     row,
@@ -172,18 +173,17 @@ class Composer(QFrame):
         self._negative_row = frame(
             column(rule(), row(self.negative, self.negative_tokens), spacing=3)
         )
-        self._tools = row(spacing=0)
-        for tool in (self.many, self.history, self.avoid, self.example):
-            self.add_tool(tool)
         self.styles = StyleButton(session, self.chips)
-        self.add_tool(self.styles)
-        self.add_tool(self.writing.more)
-        self.add_tool(self.writing.improve)
+        tools = [self.writing.improve, self.writing.more, self.styles]
+        tools += [self.example, self.avoid, self.history, self.many]
+        for tool in tools:
+            tool.show_role("muted")
         buttons = column(row(self.stop, self.generate, spacing=6), None, margins=(0, 2, 0, 0))
         above = row(
             column(self.prompt, self.writing, self._negative_row, spacing=0), buttons, spacing=12
         )
-        below = row(self.chips, self.wildcards, self.tokens, self._tools, margins=(2, 0, 0, 0))
+        small = row(*tools, spacing=0)
+        below = row(self.chips, self.wildcards, self.tokens, small, margins=(2, 0, 0, 0))
         for line in (above, below):
             line.setStretch(0, 1)
         self.setLayout(column(above, below, spacing=2, margins=(8, 6, 8, 7)))
@@ -197,11 +197,6 @@ class Composer(QFrame):
         session.editor.history.prompts.watch(lambda known: self.history.setEnabled(bool(known)))
         session.editor.batches.wanted.connect(self.show_batch)
         session.runner.progress.watch(self._display_stop)
-
-    def add_tool(self, button: IconButton) -> None:
-        """Among the small buttons below the prompt."""
-        button.show_role("muted")
-        self._tools.insertWidget(0, button)
 
     def show_history(self) -> None:
         HistoryDialog(self._session, self).open()
@@ -241,10 +236,8 @@ class Composer(QFrame):
         self._display()  # text that was refused as too long goes again
 
     def _display(self) -> None:
-        request, facts = (
-            self._session.draft.request.value,
-            self._session.editor.forecaster.facts.value,
-        )
+        request = self._session.draft.request.value
+        facts = self._session.editor.forecaster.facts.value
         self.prompt.display(request.prompt)
         self.negative.display(request.negative)
         self.prompt.setPlaceholderText(
@@ -276,10 +269,7 @@ class HistoryDialog(dialogs.Dialog):
         self._found: list[str] = []
         self.search = QLineEdit(placeholderText="Search your earlier prompts")
         self.search.setAccessibleName("Search")
-        self.prompts = QListWidget()
-        self.prompts.setAccessibleName("Earlier prompts")
-        self.prompts.setUniformItemSizes(True)
-        self.prompts.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.prompts = NameList("Earlier prompts")
         self.note = Label(tone="muted")
         self.use = Button("Use this prompt", self._use, "primary")
         self.clear = Button("Clear the history", self._clear)

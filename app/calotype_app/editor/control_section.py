@@ -20,7 +20,13 @@ from calotype_app.core.widgets.basics import (
     frame,
     row,
 )
-from calotype_app.core.widgets.fields import ChoiceBox, NumberBox, SliderField, SwitchBox, captioned
+from calotype_app.core.widgets.fields import (
+    BareSwitch,
+    ChoiceBox,
+    NumberBox,
+    SliderField,
+    captioned,
+)
 from calotype_app.editor.drop_overlay import Zone, accept_drops
 from calotype_app.editor.model_status import ControlReport, Keep, ModelStatus, keep_of
 from calotype_app.editor.section import PaneSection, Thumbnail, without_folders
@@ -43,11 +49,11 @@ class ControlRow(QFrame):
         self._keeps: Keep = "edges"
         draft = session.draft
         self.setObjectName("row")
-        self.switch = SwitchBox(
-            "", "Switch it on or off", lambda on: draft.switch_control(place, on=on)
+        self.switch = BareSwitch(
+            f"Use control {place + 1}",
+            "Switch it on or off",
+            lambda on: draft.switch_control(place, on=on),
         )
-        self.switch.setAccessibleName(f"Use control {place + 1}")
-        self.switch.setFixedWidth(28)
         self.name = ElidedLabel(tone="heading")
         self.remove = IconButton(
             "close", "Remove this control", partial(draft.remove_control, place)

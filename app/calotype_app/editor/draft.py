@@ -62,6 +62,12 @@ class Draft:
 
         return bring_back
 
+    def undoably(self, said: str, change: Callable[[], object]) -> None:
+        """Makes the change, and tells of it with an offer to take it back."""
+        undo = self.snapshot()
+        change()
+        self._messages.offer_undo(said, undo)
+
     def choose_model(self, model: str | None, *, same_kind: bool) -> None:
         """With the settings that it last had. A new one takes over those of one like it."""
         if model == self.request.value.model:

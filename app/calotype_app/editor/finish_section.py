@@ -1,6 +1,5 @@
 """What follows the first pass: the high-resolution pass, and face repair."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 from calotype import Request, library
@@ -8,7 +7,7 @@ from calotype.library import Download
 from calotype.request import LANCZOS, OPTIONS, options
 from calotype_app.core.watched import Watched
 from calotype_app.core.widgets.basics import Label, column, frame, row, show_if
-from calotype_app.core.widgets.fields import ChoiceBox, SeedBox, SliderField, SwitchBox, captioned
+from calotype_app.core.widgets.fields import BareSwitch, ChoiceBox, SeedBox, SliderField, captioned
 from calotype_app.core.widgets.fold import Fold
 from calotype_app.editor.model_section import changed
 from calotype_app.editor.model_status import ModelStatus
@@ -17,25 +16,20 @@ from calotype_app.editor.section import OptionField, PaneSection, in_effect
 from calotype_app.models.download_offer import DownloadOffer
 from calotype_app.session import Session
 
+HEADER_HEIGHT = 26
 _LATENT = object()  # among the upscalers
 _AS_THE_FIRST = "As the first pass"
-
-
-def _header_switch(name: str, hint: str, edited: Callable[[bool], object]) -> SwitchBox:
-    switch = SwitchBox("", hint, edited)
-    switch.setAccessibleName(name)
-    switch.setFixedSize(28, 26)
-    return switch
 
 
 class HiresSection(PaneSection):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self.switch = _header_switch(
+        self.switch = BareSwitch(
             "High-resolution pass",
             "Enlarge the finished picture and draw over it again, for more detail",
             self._switch,
         )
+        self.switch.setFixedHeight(HEADER_HEIGHT)
         self.final_size = Label(tone="muted")
         self.scale = SliderField(
             "Enlargement",
@@ -48,12 +42,11 @@ class HiresSection(PaneSection):
         )
         hint = "Low keeps the picture as it is; high invents more"
         self.strength = OptionField(session, "hires_strength", "Strength", hint)
-        self.steps = SliderField(
+        self.steps = self.slider(
+            "hires_steps",
             "Steps of the second pass",
             "Only the strength's share of them is run, unless another program is followed",
-            self.setter("hires_steps"),
             usual=(1, 50),
-            limits=OPTIONS["hires_steps"].limits,
             caption="Steps",
         )
         self.upscaler = ChoiceBox(
@@ -145,9 +138,10 @@ class HiresSection(PaneSection):
 class FacesSection(PaneSection):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self.switch = _header_switch(
+        self.switch = BareSwitch(
             "Face repair", "Find each face and redraw it in full detail", self._switch
         )
+        self.switch.setFixedHeight(HEADER_HEIGHT)
         self.strength = OptionField(
             session,
             "face_strength",

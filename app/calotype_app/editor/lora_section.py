@@ -11,6 +11,7 @@ from PySide6.QtWidgets import QFrame
 from calotype import Lora, LoraReport, Request
 from calotype.library import Entry, display_name
 from calotype.request.request import MAX_LORA_STRENGTH
+from calotype_app.core.phrases import clipped
 from calotype_app.core.widgets.basics import (
     Button,
     FlowLayout,
@@ -21,7 +22,7 @@ from calotype_app.core.widgets.basics import (
     row,
     tooltip,
 )
-from calotype_app.core.widgets.fields import SliderField, SwitchBox
+from calotype_app.core.widgets.fields import BareSwitch, SliderField
 from calotype_app.core.widgets.tiles import NameLabel
 from calotype_app.editor.model_status import ModelStatus
 from calotype_app.editor.section import PaneSection
@@ -42,11 +43,9 @@ class LoraRow(QFrame):
         self._words: tuple[str, ...] = ()
         name = display_name(Path(file))
         self.setObjectName("row")
-        self.switch = SwitchBox(
-            "", "Switch it on or off", lambda on: draft.switch_lora(file, on=on)
+        self.switch = BareSwitch(
+            f"Use {name}", "Switch it on or off", lambda on: draft.switch_lora(file, on=on)
         )
-        self.switch.setAccessibleName(f"Use {name}")
-        self.switch.setFixedWidth(28)
         self.name = NameLabel(name)
         self.tile = FileTile(session, Path(file), TILE_SIDE)
         self.remove = IconButton("close", f"Remove {name}", partial(draft.remove_lora, file))
@@ -95,14 +94,12 @@ class LoraRow(QFrame):
         report, refusal = facts.loras.get(self._file), facts.refusal(self._file)
         self.switch.setChecked(not muted and not refusal)
         self.switch.setEnabled(not refusal)
-        self.tile.setEnabled(self.switch.isChecked())
-        self.name.setEnabled(self.switch.isChecked())
-        self.strength.setEnabled(self.switch.isChecked())
+        for widget in (self.tile, self.name, self.strength, self.text_strength):
+            widget.setEnabled(self.switch.isChecked())
         self.strength.setVisible(not refusal)
         self.strength.display(lora.strength)
         self.apart.setChecked(lora.text_strength is not None)
         self.text_strength.setVisible(lora.text_strength is not None and not refusal)
-        self.text_strength.setEnabled(self.switch.isChecked())
         self.text_strength.display(lora.text_strength or 0)
         words: tuple[str, ...] = ()
         if refusal:
@@ -125,7 +122,7 @@ class LoraRow(QFrame):
             self.chips_changed.emit()
 
     def _chip(self, word: str) -> Button:
-        text = word if len(word) <= TRIGGER_LENGTH else f"{word[:TRIGGER_LENGTH]}…"
+        text = clipped(word, TRIGGER_LENGTH)
         return Button(text, partial(self._insert, word), "chip", f"Add to the prompt: {word}")
 
 

@@ -19,7 +19,7 @@ class MemorySection(PaneSection):
         self.toggle = IconButton(
             "sliders",
             "Memory settings",
-            lambda: is_open.set(not is_open.value),
+            is_open.toggle,
             "VAE tiling, a memory cap, and what runs on the CPU",
         )
         self.toggle.setCheckable(True)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from PySide6.QtCore import QRect, Qt
-from PySide6.QtGui import QColor, QFont, QPainter, QPaintEvent
+from PySide6.QtGui import QColor, QPainter, QPaintEvent
 
 from calotype import demo
 from calotype.library import family_title
@@ -49,8 +49,7 @@ class ModelChooser(ChoiceBox):
                 painter.strokePath(outline, QColor(colours.accent))
             tile = QRect(PADDING, PADDING, side, side)
             paint_file(painter, tile, self._session, Path(model or demo.model_path()), 6)
-            bold = QFont(self.font())
-            bold.setWeight(QFont.Weight.DemiBold)
+            bold = theme.bold(self.font())
             lines = min(len(name_lines(name, bold, text.width())), 2) + bool(kind)
             text.setTop((self.height() - lines * self.fontMetrics().height()) // 2)
             painter.setFont(bold)

@@ -6,7 +6,6 @@ from PySide6.QtCore import QPoint, Qt, QTimer
 from PySide6.QtWidgets import QFrame, QScrollArea, QWidget
 from shiboken6 import isValid
 
-from calotype import Request
 from calotype.library import Wanted
 from calotype_app.core.watched import watch_all
 from calotype_app.core.widgets.basics import column, rule
@@ -78,7 +77,7 @@ class ControlsPane(QFrame):
         self.scroller.setWidget(self._content)
         for section in (*extras, self.advanced):
             section.grown.connect(self._follow)
-            section.rearranged.connect(self._mend_tab_order)
+            section.rearranged.connect(lambda: mend_tab_order(self))
         self.sampling.fold.opened.connect(lambda: self._follow(self.sampling.fold))
         self._grown: QWidget = self._content
         self._following = QTimer(self, singleShot=True, interval=FOLLOWING_MS)
@@ -89,8 +88,6 @@ class ControlsPane(QFrame):
         top = column(self.model, margins=(14, 6, 14, 4))
         self.setLayout(column(top, rule(), self.scroller, spacing=0))
         self._sections = extras
-        self._first: list[PaneSection] | None = None
-        session.draft.request.watch(self._note_task)
         watch_all(self._put_task_first, *(section.in_use for section in extras))
 
     def reveal(self, option: str) -> None:
@@ -115,30 +112,16 @@ class ControlsPane(QFrame):
         inner = (each for each in tab_stops(place) if each.isVisible() and each.isEnabled())
         next(inner, place).setFocus()
 
-    def _note_task(self, request: Request) -> None:
-        self.references.in_use.set(bool(request.references))
-        self._put_task_first()
-
     def _put_task_first(self) -> None:
-        has_image = self.start_image.draft.request.value.image is not None
-        first = [
-            s for s in self._sections if s.in_use.value or (s is self.start_image and has_image)
-        ]
-        if first != self._first:
-            self._first, rest = first, [each for each in self._sections if each not in first]
-            for layout, sections in ((self._task, first), (self._extras, rest)):
-                for section in sections:
-                    self._task.removeWidget(section)
-                    self._extras.removeWidget(section)
-                    layout.addWidget(section)
-            self._mend_tab_order()
-
-    def _mend_tab_order(self) -> None:
+        for section in self._sections:
+            self._task.removeWidget(section)
+            self._extras.removeWidget(section)
+            (self._task if section.in_use.value else self._extras).addWidget(section)
         mend_tab_order(self)
 
     def _follow(self, grown: QWidget) -> None:
         """For a moment, since it may go on growing as its files are read."""
-        self._mend_tab_order()
+        mend_tab_order(self)
         self._grown = grown
         self._following.start()
         QTimer.singleShot(0, self, self._reveal)

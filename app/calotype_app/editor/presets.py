@@ -1,6 +1,7 @@
 """Named settings, and the prompts that have been used."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from calotype import InputError, Request
@@ -44,9 +45,8 @@ class Presets:
         except InputError as error:
             self._messages.fail(error)
             return
-        undo = self._draft.snapshot()
-        self._draft.adopt(rules.values_of(request, PRESET_FIELDS))
-        self._messages.offer_undo(f"The settings are those of {name}.", undo)
+        adopt = partial(self._draft.adopt, rules.values_of(request, PRESET_FIELDS))
+        self._draft.undoably(f"The settings are those of {name}.", adopt)
 
 
 class History:

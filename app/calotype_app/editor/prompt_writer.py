@@ -112,10 +112,9 @@ class PromptWriter:
         written, notices = answer
 
         def use() -> None:
-            undo = self._draft.snapshot()
-            self._draft.edit(prompt=written.text, idea=idea, write_prompt=False)
+            edit = partial(self._draft.edit, prompt=written.text, idea=idea, write_prompt=False)
             done = "Improved the prompt." if idea else "Described the picture."
-            self._messages.offer_undo(" ".join([done, *notices]), undo)
+            self._draft.undoably(" ".join([done, *notices]), edit)
 
         self.progress.set(None)
         if written.state == "kept":

@@ -48,12 +48,7 @@ class RequestChips(QObject):
         return partial(self.opened.emit, option)
 
     def _undoable(self, what: str, remove: Callable[[], object]) -> Callable[[], object]:
-        def run() -> None:
-            undo = self._draft.snapshot()
-            remove()
-            self._session.messages.offer_undo(f"Removed {what}.", undo)
-
-        return run
+        return partial(self._draft.undoably, f"Removed {what}.", remove)
 
     def _pictures(self, request: Request, facts: ModelStatus) -> Iterator[Chip]:
         draft, show = self._draft, self._opener("image")
@@ -89,13 +84,12 @@ class RequestChips(QObject):
             if place not in self._draft.muted_controls.value:
                 report, file = facts.control(control), Path(str(control.picture))
                 made = self._session.editor.steering.map_of(control)
+                remove = partial(self._draft.remove_control, place)
                 yield Chip(
                     _weighted(keep_of(control, report.kind).capitalize(), control.strength),
                     "Not used with this model" if report.refusal else file.name,
                     picture=made if isinstance(made, QImage) else file,
-                    remove=self._undoable(
-                        "the control", partial(self._draft.remove_control, place)
-                    ),
+                    remove=self._undoable("the control", remove),
                     clicked=self._opener("controls"),
                     warns=bool(report.refusal),
                 )

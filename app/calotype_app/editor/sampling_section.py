@@ -4,7 +4,6 @@ import math
 
 from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen
-from PySide6.QtWidgets import QAbstractButton
 
 from calotype import Request
 from calotype.request import OPTIONS
@@ -14,6 +13,7 @@ from calotype_app.core.widgets import theme
 from calotype_app.core.widgets.basics import (
     IconButton,
     Label,
+    PaintedButton,
     column,
     describe,
     frame,
@@ -43,7 +43,7 @@ def preset_size(shape: tuple[int, int], side: int, multiple: int) -> tuple[int, 
     return round(side * stretch / step) * step, round(side / stretch / step) * step
 
 
-class ShapeButton(QAbstractButton):
+class ShapeButton(PaintedButton):
     """An aspect ratio, drawn as itself."""
 
     def __init__(self, shape: tuple[int, int]) -> None:
@@ -51,9 +51,6 @@ class ShapeButton(QAbstractButton):
         self._stretch = math.sqrt(shape[0] / shape[1])
         self.setText("{}:{}".format(*shape))
         self.setCheckable(True)
-        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
-        self.setCursor(Qt.CursorShape.PointingHandCursor)
-        self.setAttribute(Qt.WidgetAttribute.WA_Hover)
         self.setMinimumSize(28, 30 + self.fontMetrics().height())
 
     def paintEvent(self, event: QPaintEvent) -> None:
@@ -91,14 +88,7 @@ class SizeSection(PaneSection):
         boxes = captioned("Size", self.width_box, swap, self.height_box)
         (self.caption,) = boxes.findChildren(Label)
         self.note = Label(tone="warning", wrap=True)
-        self.setLayout(
-            column(
-                row(*self.shapes.values(), spacing=1),
-                boxes,
-                self.note,
-                spacing=6,
-            )
-        )
+        self.setLayout(column(row(*self.shapes.values(), spacing=1), boxes, self.note, spacing=6))
         self.follow()
 
     def display(self, request: Request, facts: ModelStatus) -> None:
@@ -150,38 +140,34 @@ class SizeSection(PaneSection):
 class SamplingSection(PaneSection):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self.steps = SliderField(
+        self.steps = self.slider(
+            "steps",
             "Steps",
             "More steps take longer and, up to a point, add detail",
-            self.setter("steps"),
             usual=(1, 50),
-            limits=OPTIONS["steps"].limits,
         )
-        self.cfg = SliderField(
+        self.cfg = self.slider(
+            "cfg",
             "CFG",
             "How strictly the prompt is followed. At 1 a step takes half as long, "
             "and the negative prompt has no effect.",
-            self.setter("cfg"),
             usual=(1, 15),
-            limits=OPTIONS["cfg"].limits,
             step=0.5,
         )
-        self.guidance = SliderField(
+        self.guidance = self.slider(
+            "guidance",
             "Guidance",
             "How strictly the prompt is followed, at no cost in time",
-            self.setter("guidance"),
             usual=(1, 10),
-            limits=OPTIONS["guidance"].limits,
             step=0.1,
         )
         self.sampler = OptionField(session, "sampler", "Sampler", "How the noise is removed")
         self.schedule = OptionField(session, "schedule", "Schedule", "How the steps are spaced")
-        self.count = SliderField(
+        self.count = self.slider(
+            "count",
             "Pictures",
             "How many pictures a job makes, each with the next seed",
-            self.setter("count"),
             usual=(1, 16),
-            limits=OPTIONS["count"].limits,
         )
         self.shift = SliderField(
             "Shift",

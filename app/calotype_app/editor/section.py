@@ -6,13 +6,13 @@ from typing import Any
 
 from PySide6.QtCore import QRectF, QSizeF, Qt, Signal
 from PySide6.QtGui import QColor, QImage, QPainter, QPainterPath, QPaintEvent
-from PySide6.QtWidgets import QAbstractButton, QWidget
+from PySide6.QtWidgets import QWidget
 
 from calotype import Request
 from calotype.request import OPTIONS, options
 from calotype_app.core.watched import Watched, watch_all
 from calotype_app.core.widgets import theme
-from calotype_app.core.widgets.basics import describe, row, show_if
+from calotype_app.core.widgets.basics import PaintedButton, describe, row, show_if
 from calotype_app.core.widgets.fields import ChoiceBox, SliderField, SwitchBox, captioned
 from calotype_app.core.widgets.tiles import within
 from calotype_app.editor.model_status import ModelStatus
@@ -43,6 +43,10 @@ class PaneSection(QWidget):
     def setter(self, field: str) -> Callable[[object], None]:
         return lambda value: self.draft.edit(**{field: value})
 
+    def slider(self, option: str, name: str, hint: str, **looks: Any) -> SliderField:
+        """For an option, within its limits."""
+        return SliderField(name, hint, self.setter(option), limits=OPTIONS[option].limits, **looks)
+
 
 def in_effect(request: Request, facts: ModelStatus, field: str) -> Any:
     """The user's value, or else the model's; None while neither is known."""
@@ -70,7 +74,6 @@ class OptionField(PaneSection):
         hint: str = "",
         *,
         usual: tuple[float, float] | None = None,
-        step: float = 0.05,
         when: Callable[[Request], bool] = lambda request: True,
         stays_when_set: bool = True,
     ) -> None:
@@ -90,15 +93,14 @@ class OptionField(PaneSection):
             self.control = ChoiceBox(caption, hint, edited, kind.labels.items())
             shown = captioned(caption, self.control)
         else:
-            step = 1 if isinstance(kind, options.Whole) else step
-            self.control = shown = SliderField(
-                caption, hint, edited, usual=usual or option.limits, limits=option.limits, step=step
-            )
+            step = 1 if isinstance(kind, options.Whole) else 0.05
+            usual = usual or option.limits
+            self.control = shown = self.slider(name, caption, hint, usual=usual, step=step)
         self.setLayout(row(shown))
         self.follow()
 
     def display(self, request: Request, facts: ModelStatus) -> None:
-        name = self._option.name
+        name = self.name
         stays = self._stays_when_set and getattr(request, name) != self._option.default
         show_if(self, stays or (facts.heeds(name) and self._when(request)))
         value = in_effect(request, facts, name)
@@ -110,13 +112,11 @@ class OptionField(PaneSection):
             self.control.display(self._option.limits[0] if value is None else value)
 
 
-class Thumbnail(QAbstractButton):
+class Thumbnail(PaintedButton):
     def __init__(self, side: int, name: str, hint: str, clicked: Callable[[], object]) -> None:
         super().__init__()
         describe(self, name, hint)
         self.setFixedSize(side, side)
-        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
-        self.setCursor(Qt.CursorShape.PointingHandCursor)
         self.clicked.connect(lambda: clicked())
         self.image = self._reduced = QImage()
         self._crop: tuple[int, int] | None = None

@@ -115,7 +115,8 @@ class StartImageSection(PaneSection):
             "Remove", partial(self.draft.set_mask, None), "link", "Remove the mask"
         )
         self.extend = Button("", partial(self._open, "crop"), "link", "On the canvas")
-        self.unextend = Button("Remove", self._unextend, "link", "Remove the margins")
+        unextend = partial(self.draft.reset, "extend")
+        self.unextend = Button("Remove", unextend, "link", "Remove the margins")
         self.source = SourceRow(
             session,
             lambda: self.draft.set_start_image(None),
@@ -163,7 +164,7 @@ class StartImageSection(PaneSection):
 
     def display(self, request: Request, facts: ModelStatus) -> None:
         on_canvas = self.session.bench.document.value is not None
-        self.in_use.set(on_canvas)
+        self.in_use.set(on_canvas or request.image is not None)
         self._title.setText("Canvas" if on_canvas else "Start image")
         self.add.setEnabled(not on_canvas)
         self.canvas.setVisible(on_canvas)
@@ -196,9 +197,6 @@ class StartImageSection(PaneSection):
         request = self.draft.request.value
         self.session.bench.open(Path(str(request.image)), tool, request)
 
-    def _unextend(self) -> None:
-        self.draft.reset("extend")
-
     def _choose(self) -> None:
         if file := dialogs.choose_picture(self, "Choose a start image"):
             self.session.editor.opener.start_from(file)
@@ -225,6 +223,7 @@ class ReferencesSection(PaneSection):
         show_if(self, facts.heeds("references"))
         files = [str(file) for file in request.references]
         self._card.setVisible(bool(files))
+        self.in_use.set(bool(files))
         if files != list(self.rows):
             clear(self._list)
             self.rows = {file: self._add_row(file) for file in files}

@@ -3,13 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from PySide6.QtCore import QSignalBlocker, Qt
 from PySide6.QtWidgets import (
-    QFileDialog,
     QLineEdit,
-    QListWidget,
     QListWidgetItem,
     QPlainTextEdit,
     QWidget,
@@ -18,7 +15,7 @@ from PySide6.QtWidgets import (
 from calotype import InputError, Style, explore
 from calotype_app.core.messages import explain
 from calotype_app.core.widgets import dialogs
-from calotype_app.core.widgets.basics import Button, IconButton, Label, column, frame, row
+from calotype_app.core.widgets.basics import Button, IconButton, Label, NameList, column, frame, row
 from calotype_app.editor.chips import Chip, ChipBar
 from calotype_app.session import Session
 
@@ -45,9 +42,8 @@ class StyleButton(IconButton):
             yield Chip(style.name, hint, "palette", remove=remove, clicked=show)
 
     def _remove(self, style: Style) -> None:
-        undo = self._session.draft.snapshot()
-        self._session.editor.styles.switch(style, on=False)
-        self._session.messages.offer_undo(f"Removed the style {style.name}.", undo)
+        switch_off = partial(self._session.editor.styles.switch, style, on=False)
+        self._session.draft.undoably(f"Removed the style {style.name}.", switch_off)
 
 
 class StyleDialog(dialogs.Dialog):
@@ -64,10 +60,7 @@ class StyleDialog(dialogs.Dialog):
 
         self.search = QLineEdit(placeholderText="Search the styles")
         self.search.setAccessibleName("Search")
-        self.names = QListWidget()
-        self.names.setAccessibleName("Styles")
-        self.names.setUniformItemSizes(True)
-        self.names.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.names = NameList("Styles")
         self.name = QLineEdit(placeholderText="Its name", maxLength=200)
         self.name.setAccessibleName("Name")
         self.prompt, self.negative = (QPlainTextEdit(tabChangesFocus=True) for _ in range(2))
@@ -236,6 +229,6 @@ class StyleDialog(dialogs.Dialog):
             self._display(None)
 
     def _import(self) -> None:
-        if file := QFileDialog.getOpenFileName(self, "Import styles", "", STYLE_FILES)[0]:
+        if file := dialogs.choose_file(self, "Import styles", STYLE_FILES):
             self._messages.clear()
-            self._styles.import_file(Path(file))
+            self._styles.import_file(file)

@@ -59,7 +59,7 @@ class PictureCommands:
         self.copy = add("Copy", on_one(self._copy), "Ctrl+C", "Ctrl+Shift+C")
         self.export = add("Export…", partial(self._export, keep_settings=True), "Ctrl+S")
         bare = partial(self._export, keep_settings=False)
-        self.export_bare = add("Export without metadata…", bare, "Ctrl+Shift+S")
+        add("Export without metadata…", bare, "Ctrl+Shift+S")
         self.reveal = add("Show in folder", on_one(show_in_folder), "Ctrl+E")
         menu.addSeparator()
         self.trash = add("Move to trash", files.trash, "Del")
@@ -112,15 +112,14 @@ class PictureCommands:
         for action in self.board_menu.actions()[1:]:
             self.board_menu.removeAction(action)
             action.deleteLater()
-        boards, move_to = (
-            self._session.gallery.found.value.boards,
-            self._session.picture_files.move_to,
-        )
+        boards = self._session.gallery.found.value.boards
         if len(boards) > 1:
             self.board_menu.addSeparator()
             for board in boards:
                 text = without_mnemonics(board) or "No board"
-                add_command(self.board_menu, text, partial(move_to, board))
+                add_command(
+                    self.board_menu, text, partial(self._session.picture_files.move_to, board)
+                )
 
     def _ask_for_board(self) -> None:
         dialog = QInputDialog(self._window)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from calotype import images
+from calotype.images.pixels import Size
 from calotype.request import OPTIONS
 from calotype.system.files import stamp_of
 from calotype_app.core import moves
@@ -18,7 +19,6 @@ from calotype_app.gallery.picture_files import named, report_errors
 from calotype_app.queue.jobs import JobNotes, QueuedJob
 from calotype_app.queue.runner import Runner
 
-Size = tuple[int, int]
 PRINT_DPI = 300
 PER_INCH = {"in": 1.0, "cm": 2.54, "mm": 25.4}
 
@@ -119,9 +119,7 @@ Result = images.Written | TooSmall
 
 class Exporter:
     def __init__(self, services: Services, runner: Runner, finishing: Finishing) -> None:
-        self.options = services.settings.remembered(
-            "export", ExportOptions(), lambda data: from_plain(ExportOptions, data), asdict
-        )
+        self.options = services.settings.plain("export", ExportOptions())
         self._messages, self._finishing = services.messages, finishing
         self._worker = services.new_worker("exporter")
         runner.saved.connect(self._export_enlarged)

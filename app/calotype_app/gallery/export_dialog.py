@@ -1,13 +1,12 @@
 """Asks for an export's format, size, crop, quality and resolution, and then where it goes."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from PySide6.QtCore import Qt
 from PySide6.QtGui import QImage
-from PySide6.QtWidgets import QDialog, QFileDialog, QStackedWidget, QWidget
+from PySide6.QtWidgets import QFileDialog, QStackedWidget, QWidget
 
 from calotype.request.request import MAX_RESULT_SIDE
 from calotype_app.core.phrases import counted
@@ -39,26 +38,16 @@ PAPERS = {
 }
 
 
-class ExportDialog(QDialog):
-    """For the chosen pictures, or for `source`: a file and its looks. It opens as it was left."""
+class ExportDialog(dialogs.Dialog):
+    """For the chosen pictures. It opens as it was left."""
 
-    def __init__(
-        self,
-        parent: QWidget,
-        session: Session,
-        *,
-        keep_settings: bool,
-        source: tuple[Path, QImage] | None = None,
-    ) -> None:
-        super().__init__(parent)
-        self._session, view, files = session, session.viewer.view.value, session.picture_files
-        self._count = 1 if source else files.count()
-        self._paths: Iterable[Path] = [source[0]] if source else files.paths()
-        image = source[1] if source else view.image if view else QImage()
+    def __init__(self, parent: QWidget, session: Session, *, keep_settings: bool) -> None:
+        view, files = session.viewer.view.value, session.picture_files
+        super().__init__(parent, f"Export {counted(files.count(), 'picture')}")
+        self._session, self._count, self._paths = session, files.count(), files.paths()
+        image = view.image if view else QImage()
         self._size = image.width(), image.height()
         self._options = replace(session.exporter.options.value, keep_settings=keep_settings)
-        self.setWindowTitle(f"Export {counted(self._count, 'picture')}")
-        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
 
         edit = self._setter
         self.crop = CropView(image, edit("crop_at"))
@@ -176,9 +165,8 @@ class ExportDialog(QDialog):
         if dpi and options.sizing != "print":
             said.append("{:.1f} × {:.1f} cm".format(*(x / dpi * PER_INCH["cm"] for x in size)))
         left, top, right, bottom = options.crop_for(self._size)
-        if lost := round(
-            100 - 100 * (right - left) * (bottom - top) / self._size[0] / self._size[1]
-        ):
+        kept = (right - left) * (bottom - top)
+        if lost := round(100 - 100 * kept / self._size[0] / self._size[1]):
             said.append(f"{lost}% cropped")
         if (scale := options.enlargement(self._size)) > 1:
             said.append(f"enlarged {scale:.3g}×")

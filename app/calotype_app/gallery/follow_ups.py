@@ -1,7 +1,7 @@
 """Commands that carry on from a finished picture with its settings, as ordinary jobs."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -12,7 +12,6 @@ from calotype.request.request import random_seed
 from calotype_app.canvas.viewer import Viewer
 from calotype_app.core.messages import in_window_terms
 from calotype_app.core.services import Services
-from calotype_app.core.settings import from_plain
 from calotype_app.editor.editor import Editor
 from calotype_app.queue.jobs import JobNotes, Queue, QueuedJob
 from calotype_app.queue.runner import Runner
@@ -22,7 +21,6 @@ VARY_STRENGTHS = {"subtle": 0.35, "strong": 0.7}
 Tool = Literal["upscaler", "detector"]
 NO_UPSCALER = "No upscaler is installed, so the picture is only resized. One adds sharpness."
 NO_DETECTOR = "Finding faces needs a small detector, which is not installed."
-_FINDERS = {"upscaler": library.upscaler, "detector": library.detector}
 
 
 @dataclass(frozen=True)
@@ -115,9 +113,7 @@ class Finishing:
     ) -> None:
         self._editor, self._queue, self._runner, self._viewer = editor, queue, runner, viewer
         self._messages, self._worker = services.messages, services.new_worker("finishing")
-        self.options = services.settings.remembered(
-            "upscale", USUAL, lambda data: from_plain(UpscaleOptions, data), asdict
-        )
+        self.options = services.settings.plain("upscale", USUAL)
         runner.saved.connect(self._compare)
         editor.library.listing.changed.connect(self._mind_tools)
 
@@ -160,7 +156,8 @@ class Finishing:
 
     def _add(self, make: Callable[[Request], list[FollowUp]], tool: Tool | None = None) -> None:
         def work() -> tuple[list[FollowUp], Download | None]:
-            made, found = make(draft), _FINDERS[tool](near) if tool and not chosen else None
+            find = library.upscaler if tool == "upscaler" else library.detector
+            made, found = make(draft), find(near) if tool and not chosen else None
             if tool == "upscaler":
                 file = chosen or (found if isinstance(found, Path) else LANCZOS)
                 made = [replace(x, request=replace(x.request, upscaler=file)) for x in made]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cachetools import LRUCache
-from PySide6.QtCore import QFileSystemWatcher, QObject, QTimer, Signal
+from PySide6.QtCore import QFileSystemWatcher, QTimer
 from PySide6.QtGui import QImage
 
 from calotype import provenance
@@ -29,7 +29,6 @@ POLL_MS = 1000
 SEARCH_AGAIN_SECONDS = 1  # while the settings of many pictures are being read
 KEPT_BYTES = 100 * 2**20
 SIDE_STEP = 128  # so that dragging the pane's edge seldom makes them again
-Key = tuple[str, int]  # the same on any board
 
 
 class Gallery:
@@ -202,43 +201,18 @@ class Gallery:
         self._worker.submit(index.read_some, done, key="settings")
 
 
-class Thumbnails(QObject):
-    made = Signal()
-
+class Thumbnails(pictures.LazyImages):
     def __init__(self, gallery: Gallery, worker: SerialWorker) -> None:
-        super().__init__()
-        self._gallery, self._worker = gallery, worker
-        self._kept: LRUCache[Key, QImage] = LRUCache(KEPT_BYTES, lambda x: x.sizeInBytes() + 1024)
-        self._wanted: dict[Key, IndexedPicture] = {}
+        super().__init__(worker, LRUCache(KEPT_BYTES, lambda x: x.sizeInBytes() + 1024))
+        self._gallery = gallery
 
     def get(self, picture: IndexedPicture, side: int) -> QImage | None:
-        """At least `side` long. None until it is made; a null image if it cannot be."""
-        key = picture.cache_key, -(-side // SIDE_STEP) * SIDE_STEP
-        if key not in self._kept:
-            self._wanted[key] = picture
-            self._make_next()
-        return self._kept.get(key)
+        """At least `side` long, and the same on any board."""
 
-    def forget_wanted(self) -> None:
-        """Those that have scrolled away are not worth making."""
-        self._wanted.clear()
-
-    def _make_next(self) -> None:
-        if self._wanted and not self._worker.busy:
-            key, picture = next(iter(self._wanted.items()))
+        def make() -> QImage | None:
+            """None for a file that has just been moved, and will be listed at its new place."""
             path = self._gallery.path(picture)
-            self._worker.submit(
-                lambda: (
-                    pictures.reduced(path, key[1], keep_alpha=True)[0] if path.exists() else None
-                ),
-                lambda image: self._keep(key, image),
-                lambda _: self._keep(key, QImage()),
-            )
+            return pictures.reduced(path, side, keep_alpha=True)[0] if path.exists() else None
 
-    def _keep(self, key: Key, image: QImage | None) -> None:
-        """None is a file that has just been moved, and will be listed at its new place."""
-        self._wanted.pop(key, None)
-        self._make_next()
-        if image is not None:
-            self._kept[key] = image
-            self.made.emit()
+        side += -side % SIDE_STEP
+        return self._get((picture.cache_key, side), make)

@@ -94,9 +94,8 @@ class PictureIndex:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.stars = folder, Stars(folder)
-        self.latest: dict[
-            str, IndexedPicture
-        ] = {}  # by the name of each model and LoRA, in lower case
+        #: By the name of each model and LoRA, in lower case.
+        self.latest: dict[str, IndexedPicture] = {}
         self._pictures: list[IndexedPicture] = []
         self._boards: list[str] = []
         self._words: dict[IndexedPicture, Words] = {}

@@ -1,5 +1,7 @@
 """The gallery: its boards, search box and thumbnails, and the tools for a selection."""
 
+from functools import partial
+
 from PySide6.QtCore import QEvent, Qt
 from PySide6.QtWidgets import QLineEdit, QWidget
 
@@ -56,7 +58,8 @@ class GalleryPanel(QWidget):
         )
         self._title.setFixedHeight(HEADER_HEIGHT)
         self.board.setFixedHeight(HEADER_HEIGHT)
-        self.starred = IconButton("star", "Show only starred pictures", self._toggle_starred)
+        toggle = partial(gallery.filter.toggle, "starred")
+        self.starred = IconButton("star", "Show only starred pictures", toggle)
         self.starred.setCheckable(True)
         self.sizes = IconButton("cells", "Thumbnail size")
         self.sizes.clicked.connect(lambda: open_below(commands.thumbnail_menu, self.sizes))
@@ -70,23 +73,17 @@ class GalleryPanel(QWidget):
         self.search.returnPressed.connect(self.thumbnails.setFocus)
 
         pictures = commands.pictures
+        board = IconButton("board", "Move to a board", hint="Move to a board (Ctrl+B)")
+        board.clicked.connect(lambda: open_below(pictures.board_menu, board))
         self.tools = {
-            icon: IconButton.for_action(icon, action)
-            for icon, action in (
-                ("compare", pictures.compare),
-                ("star", pictures.star),
-                ("export", pictures.export),
-                ("trash", pictures.trash),
-            )
+            "compare": IconButton.for_action("compare", pictures.compare),
+            "star": IconButton.for_action("star", pictures.star),
+            "board": board,
+            "export": IconButton.for_action("export", pictures.export),
+            "trash": IconButton.for_action("trash", pictures.trash),
         }
-        self.tools["board"] = IconButton(
-            "board", "Move to a board", hint="Move to a board (Ctrl+B)"
-        )
-        self.tools["board"].clicked.connect(
-            lambda: open_below(pictures.board_menu, self.tools["board"])
-        )
-        order = map(self.tools.__getitem__, ("compare", "star", "board", "export", "trash"))
-        self._tools = frame(row(None, *order, None, spacing=6, margins=(GAP, 0, 10, 4)))
+        tools = self.tools.values()
+        self._tools = frame(row(None, *tools, None, spacing=6, margins=(GAP, 0, 10, 4)))
 
         header = column(
             row(self._title, self.board, self.starred, self.sizes, spacing=2),
@@ -101,9 +98,6 @@ class GalleryPanel(QWidget):
         watch_all(self._display_selection, gallery.selected, gallery.found)
         self.thumbnails.verticalScrollBar().valueChanged.connect(self._display_day)
 
-    def _toggle_starred(self) -> None:
-        self._gallery.filter.update(starred=not self._gallery.filter.value.starred)
-
     def _display(self) -> None:
         found, wanted = self._gallery.found.value, self._gallery.filter.value
         self.starred.setChecked(wanted.starred)
@@ -113,12 +107,8 @@ class GalleryPanel(QWidget):
         self.board.display(wanted.board)
         self.board.setVisible(len(boards) > 1)
         self._title.setVisible(len(boards) <= 1)
-        if found.pictures:
-            self.empty.say("")
-        else:
-            self.empty.say(
-                "No picture matches." if found.total else "Your pictures will appear here."
-            )
+        why = "No picture matches." if found.total else "Your pictures will appear here."
+        self.empty.say("" if found.pictures else why)
         self._display_day()
 
     def _display_day(self) -> None:

@@ -9,7 +9,7 @@ from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QMenu
 
 from calotype.request import LANCZOS
-from calotype_app.core.widgets.basics import add_command, without_mnemonics
+from calotype_app.core.widgets.basics import add_switch, without_mnemonics
 from calotype_app.session import Session
 
 SCALES = {0.0: "Automatic"} | {each: f"{each:g}×" for each in (1.5, 2.0, 3.0, 4.0, 8.0)}
@@ -46,9 +46,8 @@ class ChoiceMenu(QMenu):
         self.clear()
         chosen, labels = self._labels()
         for value, label in labels.items():
-            action = add_command(self, label, partial(self._options.update, **{self._field: value}))
-            action.setCheckable(True)
-            action.setChecked(value == chosen)
+            choose = partial(self._options.update, **{self._field: value})
+            add_switch(self, label, choose, on=value == chosen)
 
 
 def add_upscale_menus(menu: QMenu, session: Session) -> list[QAction]:

@@ -19,7 +19,6 @@ from PySide6.QtGui import QColor, QKeyEvent, QPainter, QPen, QResizeEvent
 from PySide6.QtWidgets import (
     QLineEdit,
     QListView,
-    QListWidget,
     QListWidgetItem,
     QPlainTextEdit,
     QStyle,
@@ -38,6 +37,7 @@ from calotype_app.core.widgets.basics import (
     Button,
     ElidedLabel,
     Label,
+    NameList,
     column,
     describe,
     frame,
@@ -79,10 +79,9 @@ class Browser(dialogs.Dialog):
         self.search.setClearButtonEnabled(True)
         self.family = ChoiceBox("Show", "Which files are shown", self._choose_family)
         self.family.setFixedWidth(200)
-        self.folders = QListWidget()
+        self.folders = NameList("Folders")
         describe(self.folders, "Folders")
         self.folders.setFixedWidth(170)
-        self.folders.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.cards = CardView(session)
         self.title = Label(tone="subtitle", wrap=True)
         self.about = QPlainTextEdit(readOnly=True, tabChangesFocus=True)
@@ -259,7 +258,7 @@ def _about(card: Card, sidecar: Sidecar) -> str:
         f"Preferred strength: {entry.strength:g}" if entry.strength else "",
         f"Trigger words: {', '.join(entry.trigger_words)}" if entry.trigger_words else "",
         f"For the negative prompt: {sidecar.negative}" if sidecar.negative else "",
-        sidecar.notes[:SHOWN_CHARACTERS] + "…" * (len(sidecar.notes) > SHOWN_CHARACTERS),
+        phrases.clipped(sidecar.notes, SHOWN_CHARACTERS),
         *map(in_window_terms, sidecar.problems),
         "" if card.is_built_in else str(entry.path),
     ]

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from cachetools import LRUCache
-from PySide6.QtCore import QObject, Signal
 from PySide6.QtGui import QImage
 
 from calotype import InputError, demo, library
@@ -211,28 +210,12 @@ class Library:
         self._messages.fail(error)
 
 
-class ModelPreviews(QObject):
-    """Pictures are made only when they come into sight."""
-
-    made = Signal()
-
+class ModelPreviews(pictures.LazyImages):
     def __init__(self, worker: SerialWorker) -> None:
-        super().__init__()
-        self._worker = worker
-        self._kept: LRUCache[tuple[Path, int], QImage] = LRUCache(KEPT_PREVIEWS)
-        self._wanted: dict[tuple[Path, int], None] = {}
-        self._making = False
+        super().__init__(worker, LRUCache(KEPT_PREVIEWS))
 
     def get(self, file: Path, side: int) -> QImage | None:
-        """None until it is made; a null image if it cannot be."""
-        if (file, side) not in self._kept:
-            self._wanted[file, side] = None
-            self._make_next()
-        return self._kept.get((file, side))
-
-    def forget_wanted(self) -> None:
-        """Those that have scrolled away are not worth making."""
-        self._wanted.clear()
+        return self._get((file, side), lambda: pictures.thumbnail(file, side))
 
     def forget_all(self) -> None:
         self._kept.clear()
@@ -242,18 +225,3 @@ class ModelPreviews(QObject):
 
     def drop_notes(self) -> None:
         self._worker.forget("notes")
-
-    def _make_next(self) -> None:
-        if self._wanted and not self._making:
-            key, self._making = next(iter(self._wanted)), True
-            self._worker.submit(
-                lambda: pictures.thumbnail(*key),
-                lambda image: self._keep(key, image),
-                lambda _: self._keep(key, QImage()),
-            )
-
-    def _keep(self, key: tuple[Path, int], image: QImage) -> None:
-        self._kept[key], self._making = image, False
-        self._wanted.pop(key, None)
-        self._make_next()
-        self.made.emit()

@@ -2,7 +2,7 @@
 
 from PySide6.QtCore import QPoint, QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPainterPath, QPaintEvent
-from PySide6.QtWidgets import QAbstractButton, QFrame, QGridLayout, QWidget
+from PySide6.QtWidgets import QFrame, QGridLayout, QWidget
 
 from calotype import StageEvent
 from calotype.events import Forecast, MemoryUse, StageForecast
@@ -14,12 +14,14 @@ from calotype_app.core.widgets.basics import (
     Button,
     ElidedLabel,
     Label,
+    PaintedButton,
     column,
     describe,
     row,
     rule,
     set_tone,
 )
+from calotype_app.core.widgets.tiles import rounded
 from calotype_app.session import Session
 
 VERDICTS = {
@@ -38,13 +40,11 @@ def shares(use: MemoryUse) -> list[tuple[str, int, str]]:
     ]
 
 
-class MemoryBar(QAbstractButton):
+class MemoryBar(PaintedButton):
     def __init__(self) -> None:
         super().__init__()
         self._use = MemoryUse()
         self.setFixedSize(110, 20)
-        self.setCursor(Qt.CursorShape.PointingHandCursor)
-        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
 
     def display(self, use: MemoryUse) -> None:
         self._use = use
@@ -55,8 +55,7 @@ class MemoryBar(QAbstractButton):
     def paintEvent(self, event: QPaintEvent) -> None:
         colours = theme.colours()
         area = QRectF(1, (self.height() - 6) / 2, self.width() - 2, 6)
-        outline = QPainterPath()
-        outline.addRoundedRect(area, 3, 3)
+        outline = rounded(area, 3)
         with QPainter(self) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
             painter.fillPath(outline, QColor(colours.border))

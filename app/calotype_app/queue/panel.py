@@ -122,9 +122,8 @@ class QueuePanel(QWidget):
         self._move(self.jobs.currentIndex().row() + places)
 
     def _copy_settings(self, job: QueuedJob) -> None:
-        undo = self._session.draft.snapshot()
-        self._session.draft.restore(job.settings)
-        self._session.messages.offer_undo("The settings are those of the job.", undo)
+        draft = self._session.draft
+        draft.undoably("The settings are those of the job.", lambda: draft.restore(job.settings))
 
     def _watch(self, job: QueuedJob) -> None:
         if job.id == self._running.value:

@@ -1,10 +1,11 @@
 """Switches the server on and off."""
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QDialog, QLineEdit, QWidget
+from PySide6.QtWidgets import QLineEdit, QWidget
 
 from calotype_app.core.messages import explain
 from calotype_app.core.watched import watch_all
+from calotype_app.core.widgets import dialogs
 from calotype_app.core.widgets.basics import Button, Label, column, describe, row
 from calotype_app.core.widgets.fields import NumberBox, SwitchBox, captioned
 from calotype_app.server.switch import Serving
@@ -15,12 +16,10 @@ ABOUT = (
 )
 
 
-class ServerDialog(QDialog):
+class ServerDialog(dialogs.Dialog):
     def __init__(self, parent: QWidget, serving: Serving) -> None:
-        super().__init__(parent)
+        super().__init__(parent, "Serve other programs")
         self._serving, options = serving, serving.options.value
-        self.setWindowTitle("Serve other programs")
-        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self.switch = SwitchBox("Serve other programs", ABOUT, self._switch)
         self.host = QLineEdit(options.host)
         describe(self.host, "Address", "127.0.0.1 is this computer alone. Another needs a key.")

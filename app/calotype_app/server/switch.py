@@ -1,6 +1,6 @@
 """The switch that lets other programs make pictures. Their jobs join the window's queue."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from PySide6.QtCore import QObject, Signal
 
@@ -9,7 +9,6 @@ from calotype.request import rules
 from calotype.request.request import seeded
 from calotype.server import DEFAULT_PORT, LOOPBACK, Server, Ticket
 from calotype_app.core.services import Services
-from calotype_app.core.settings import from_plain
 from calotype_app.core.watched import Watched
 from calotype_app.editor.draft import Draft
 from calotype_app.queue.jobs import Queue, QueuedJob
@@ -33,9 +32,7 @@ class Serving(QObject):
 
     def __init__(self, services: Services, draft: Draft, queue: Queue, runner: Runner) -> None:
         super().__init__()
-        self.options = services.settings.remembered(
-            "server", ServerOptions(), lambda data: from_plain(ServerOptions, data), asdict
-        )
+        self.options = services.settings.plain("server", ServerOptions())
         self.url = Watched("")  # while it listens
         self.problem = Watched[BaseException | None](None)  # why it does not
         self._draft, self._queue, self._runner = draft, queue, runner

@@ -7,6 +7,7 @@ from PySide6.QtGui import QAccessible, QAccessibleEvent
 from PySide6.QtWidgets import QFrame, QWidget
 
 from calotype_app.core.messages import Messages, Notification
+from calotype_app.core.phrases import clipped
 from calotype_app.core.watched import Watched
 from calotype_app.core.widgets import dialogs, theme
 from calotype_app.core.widgets.basics import Button, IconButton, Label, column, row, set_tone
@@ -69,9 +70,8 @@ class Banner(QFrame):
             if self._message is self._messages.error:
                 mark = ("alert", "danger")
             self.mark.setPixmap(theme.icon(*mark).pixmap(theme.ICON_SIZE))
-            cut = "…" if len(message.text) > MAX_CHARACTERS else ""
-            self.text.setText(message.text[:MAX_CHARACTERS] + cut)
-            self.more.setVisible(bool(cut))
+            self.text.setText(clipped(message.text, MAX_CHARACTERS))
+            self.more.setVisible(len(message.text) > MAX_CHARACTERS)
             self.remedy.setText(message.action.label if message.action else "")
             self.remedy.setVisible(message.action is not None)
         self.setVisible(message is not None)

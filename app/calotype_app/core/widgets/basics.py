@@ -6,12 +6,14 @@ from collections.abc import Callable
 from PySide6.QtCore import QEvent, QPoint, QRect, QSize, Qt
 from PySide6.QtGui import QAction, QKeyEvent, QKeySequence, QPainter, QPaintEvent
 from PySide6.QtWidgets import (
+    QAbstractButton,
     QBoxLayout,
     QFrame,
     QHBoxLayout,
     QLabel,
     QLayout,
     QLayoutItem,
+    QListWidget,
     QMenu,
     QProgressBar,
     QPushButton,
@@ -21,6 +23,7 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
+from calotype_app.core.phrases import clipped
 from calotype_app.core.widgets import theme
 
 TOOLTIP_LENGTH = 700
@@ -32,8 +35,7 @@ Margins = tuple[int, int, int, int]
 
 def tooltip(text: str) -> str:
     """Qt guesses whether a tooltip is markup, so make it markup that shows `text` as it is."""
-    if len(text) > TOOLTIP_LENGTH:
-        text = text[:TOOLTIP_LENGTH] + "…"
+    text = clipped(text, TOOLTIP_LENGTH)
     wrap = "pre" if len(text) < 60 else "pre-wrap"
     return f'<p style="white-space: {wrap}">{html.escape(text)}</p>' if text else ""
 
@@ -133,6 +135,16 @@ class Button(QPushButton):
         self.clicked.connect(lambda: clicked())
 
 
+class PaintedButton(QAbstractButton):
+    """For one that paints itself, also as the pointer comes and goes."""
+
+    def __init__(self, parent: QWidget | None = None) -> None:
+        super().__init__(parent)
+        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        self.setCursor(Qt.CursorShape.PointingHandCursor)
+        self.setAttribute(Qt.WidgetAttribute.WA_Hover)
+
+
 class IconButton(QToolButton):
     def __init__(
         self, icon: str, name: str, clicked: Callable[[], object] | None = None, hint: str = ""
@@ -169,6 +181,14 @@ class IconButton(QToolButton):
         if event.type() == QEvent.Type.StyleChange:
             self.show_icon(*self._icon)
         super().changeEvent(event)
+
+
+class NameList(QListWidget):
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.setAccessibleName(name)
+        self.setUniformItemSizes(True)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
 
 
 class ProgressBar(QProgressBar):
@@ -290,4 +310,14 @@ def add_command(
         menu.insertAction(place.end, action)
     else:
         menu.addAction(action)
+    return action
+
+
+def add_switch(
+    place: QMenu | MenuSection, text: str, run: Callable[[], object], *keys: str, on: bool = False
+) -> QAction:
+    """A command with a tick."""
+    action = add_command(place, text, run, *keys)
+    action.setCheckable(True)
+    action.setChecked(on)
     return action

@@ -21,9 +21,13 @@ DRAG_ICON_SIDE = 96
 REPEATS = 3
 
 
-def choose_picture(parent: QWidget, title: str) -> Path | None:
-    name = QFileDialog.getOpenFileName(parent, title, "", PICTURES)[0]
+def choose_file(parent: QWidget, title: str, kinds: str) -> Path | None:
+    name = QFileDialog.getOpenFileName(parent, title, "", kinds)[0]
     return Path(name) if name else None
+
+
+def choose_picture(parent: QWidget, title: str) -> Path | None:
+    return choose_file(parent, title, PICTURES)
 
 
 def choose_pictures(parent: QWidget, title: str) -> list[Path]:
@@ -39,19 +43,15 @@ def choose_folder(parent: QWidget, title: str, start: Path | None = None) -> Pat
     return Path(name) if name else None
 
 
-def choose_text(parent: QWidget, title: str) -> Path | None:
-    name = QFileDialog.getOpenFileName(parent, title, "", TEXTS)[0]
-    return Path(name) if name else None
-
-
 class Dialog(QDialog):
-    """No larger than the window that it opens over, and deleted when it closes."""
+    """Deleted when it closes. `size` is kept within the window that it opens over."""
 
-    def __init__(self, parent: QWidget, title: str, size: tuple[int, int]) -> None:
+    def __init__(self, parent: QWidget, title: str, size: tuple[int, int] | None = None) -> None:
         super().__init__(parent)
         self.setWindowTitle(title)
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        self.resize(QSize(*size).boundedTo(parent.window().size() - QSize(40, 40)))
+        if size:
+            self.resize(QSize(*size).boundedTo(parent.window().size() - QSize(40, 40)))
 
 
 def ask_name(parent: QWidget, title: str, hint: str, answered: Callable[[str], object]) -> None:

@@ -189,6 +189,15 @@ class SwitchBox(QCheckBox):
         self.clicked.connect(lambda: edited(self.isChecked()))
 
 
+class BareSwitch(SwitchBox):
+    """In a heading, which says what it switches."""
+
+    def __init__(self, name: str, hint: str, edited: Callable[[bool], object]) -> None:
+        super().__init__("", hint, edited)
+        self.setAccessibleName(name)
+        self.setFixedWidth(28)
+
+
 class Segments(QFrame):
     """A few choices side by side, of which one is lit."""
 

@@ -1,25 +1,22 @@
 """Controls that fold into one line, which states their values."""
 
 from PySide6.QtCore import QRect, QSize, Qt, Signal
-from PySide6.QtGui import QColor, QFont, QPainter, QPaintEvent
-from PySide6.QtWidgets import QAbstractButton, QLayout, QWidget
+from PySide6.QtGui import QColor, QPainter, QPaintEvent
+from PySide6.QtWidgets import QLayout, QWidget
 
 from calotype_app.core.watched import Watched
 from calotype_app.core.widgets import theme
-from calotype_app.core.widgets.basics import column, frame, tooltip
+from calotype_app.core.widgets.basics import PaintedButton, column, frame, tooltip
 
 PADDING = 7
 
 
-class FoldHeader(QAbstractButton):
+class FoldHeader(PaintedButton):
     def __init__(self, title: str) -> None:
         super().__init__()
         self.summary = ""
         self.setText(title)
         self.setCheckable(True)
-        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
-        self.setCursor(Qt.CursorShape.PointingHandCursor)
-        self.setAttribute(Qt.WidgetAttribute.WA_Hover)
 
     def state(self, summary: str) -> None:
         self.summary = summary
@@ -36,9 +33,7 @@ class FoldHeader(QAbstractButton):
         colours = theme.colours()
         line = QRect(0, PADDING, self.width() - 24, self.fontMetrics().height())
         with QPainter(self) as painter:
-            bold = QFont(self.font())
-            bold.setWeight(QFont.Weight.DemiBold)
-            painter.setFont(bold)
+            painter.setFont(theme.bold(self.font()))
             painter.setPen(QColor(colours.accent if self.hasFocus() else colours.text))
             painter.drawText(line, self.text())
             painter.setFont(theme.small(self.font()))
@@ -65,7 +60,7 @@ class Fold(QWidget):
         is_open.watch(self._display)
 
     def _toggle(self) -> None:
-        self.is_open.set(not self.is_open.value)
+        self.is_open.toggle()
         if self.is_open.value:
             self.opened.emit()
 

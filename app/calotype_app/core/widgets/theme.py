@@ -124,6 +124,12 @@ def small(font: QFont) -> QFont:
     return result
 
 
+def bold(font: QFont) -> QFont:
+    result = QFont(font)
+    result.setWeight(QFont.Weight.DemiBold)
+    return result
+
+
 def grey_icon(name: str) -> QIcon:
     """An icon in the files' own grey, which suits both themes and so needs no updating."""
     return QIcon(str(ICONS / f"{name}.svg"))

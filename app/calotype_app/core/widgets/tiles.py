@@ -16,6 +16,7 @@ from PySide6.QtGui import (
     QTextOption,
 )
 
+from calotype_app.core.widgets import theme
 from calotype_app.core.widgets.basics import ElidedLabel
 from calotype_app.core.widgets.picture_view import checkerboard
 
@@ -59,9 +60,8 @@ def paint_monogram(painter: QPainter, area: QRect, name: str, radius: float) -> 
     wash = QLinearGradient(area.topLeft(), area.bottomRight())
     wash.setColorAt(0, QColor.fromHsl(hue, 80, 122))
     wash.setColorAt(1, QColor.fromHsl((hue + 40) % 360, 95, 64))
-    font = QFont(painter.font())
+    font = theme.bold(painter.font())
     font.setPixelSize(max(area.height() // 3, 11))
-    font.setWeight(QFont.Weight.DemiBold)
     painter.save()
     painter.setRenderHint(QPainter.RenderHint.Antialiasing)
     painter.fillPath(rounded(area, radius), wash)
