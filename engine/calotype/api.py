@@ -12,9 +12,9 @@ from calotype import library
 from calotype.engine import Engine
 from calotype.errors import InputError, Notice, OptionName
 from calotype.events import ImageEvent, NoticeEvent, PromptEvent
-from calotype.jobs.select import DEVICE_OPTIONS, SelectJob
+from calotype.jobs.select import SelectJob
 from calotype.jobs.writing import WRITING_OPTIONS
-from calotype.request import Request
+from calotype.request import Request, rules
 from calotype.request.marks import Marks
 
 _TOO_DEEP = "A PIL image has 8 bits, and this picture more."
@@ -46,7 +46,7 @@ def select(
 
     With `cut_out`, the picture with that mask as its alpha. The options choose the device.
     """
-    for name in options.keys() - DEVICE_OPTIONS:
+    for name in options.keys() - rules.OF_DEVICE:
         raise TypeError(f"select() got an unexpected keyword argument {name!r}")
     request = Request(image=image, parts=() if part is None else (part,), **options)
     if request.image is None:

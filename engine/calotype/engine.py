@@ -31,7 +31,7 @@ from calotype.jobs.writing import Writers, Writing, WritingJob
 from calotype.jobs.written import WrittenPictures, as_typed, at_its_longest, joined
 from calotype.library.model_cache import ModelCache
 from calotype.models.base import Conditioning
-from calotype.request import Request
+from calotype.request import Request, rules
 from calotype.request.options import Given
 from calotype.request.request import seeded
 from calotype.runtime import Runtime, gpu_troubles, list_devices, try_gpus_again
@@ -284,15 +284,11 @@ class Engine:
             self._active.release()
 
     def _runtime(self, request: Request) -> Runtime:
-        key = (request.device, request.kernels, request.memory, request.max_buffer)
+        options = rules.values_of(request, rules.OF_DEVICE)
+        key = tuple(options.values())
         if key not in self._runtimes:
             self._close_spare_runtimes()
-            self._runtimes[key] = Runtime(
-                device=request.device,
-                kernels=request.kernels,
-                memory=request.memory,
-                max_buffer=request.max_buffer,
-            )
+            self._runtimes[key] = Runtime(**options)
         return self._runtimes[key]
 
     def _close_spare_runtimes(self) -> None:

@@ -20,7 +20,7 @@ def small_layout():
 
 @pytest.fixture(autouse=True)
 def small_subject(monkeypatch):
-    subject = subjects.Benchmark("Small", 32, True, {"small.safetensors": small_layout})
+    subject = subjects.Benchmark("Small", {"small.safetensors": small_layout}, 32, cfg=True)
     monkeypatch.setitem(subjects.SUBJECTS, "sd1", subject)
     monkeypatch.setattr(measure, "_WARM_SECONDS", 0)
 

@@ -5,7 +5,14 @@ from itertools import pairwise
 
 import numpy as np
 
-from calotype.benchmark.shapes import TensorShapes, as_biases, as_weights, prefixed, repeated
+from calotype.benchmark.shapes import (
+    TensorShapes,
+    as_biases,
+    as_weights,
+    biased,
+    prefixed,
+    repeated,
+)
 from calotype.formats.tensors import computed
 from calotype.models.autoencoders.qwen import LATENT_CHANNELS
 from calotype.models.names import aliases
@@ -105,7 +112,7 @@ def t5_shapes(
 def wan_vae_shapes(widths: Sequence[int] = (96, 192, 384, 384), blocks: int = 2) -> TensorShapes:
     """Qwen-Image's, under Wan's names."""
     deepest = widths[-1]
-    found = _wan_layer("conv1", 32, 32, 1, 1, 1) | _wan_layer("conv2", 16, 16, 1, 1, 1)
+    found = biased("conv1", 32, 32, 1, 1, 1) | biased("conv2", 16, 16, 1, 1, 1)
     found |= prefixed("encoder.", _wan_ends(3, widths[0], deepest, deepest, 32))
     found |= prefixed("decoder.", _wan_ends(16, deepest, deepest, widths[0], 3))
     falling: list[TensorShapes] = []
@@ -114,14 +121,14 @@ def wan_vae_shapes(widths: Sequence[int] = (96, 192, 384, 384), blocks: int = 2)
         falling += [_wan_residual(width, after), *[_wan_residual(after, after)] * (blocks - 1)]
         width = after
         if level < len(widths) - 1:
-            in_time = _wan_layer("time_conv", width, width, 3, 1, 1) if level else {}
-            falling.append(_wan_layer("resample.1", width, width, 3, 3) | in_time)
+            in_time = biased("time_conv", width, width, 3, 1, 1) if level else {}
+            falling.append(biased("resample.1", width, width, 3, 3) | in_time)
     rising: list[TensorShapes] = []
     for level, after in reversed(list(enumerate(widths))):
         rising += [_wan_residual(width, after), *[_wan_residual(after, after)] * blocks]
         if level:
-            in_time = _wan_layer("time_conv", 2 * after, after, 3, 1, 1) if level > 1 else {}
-            rising.append(_wan_layer("resample.1", width := after // 2, after, 3, 3) | in_time)
+            in_time = biased("time_conv", 2 * after, after, 3, 1, 1) if level > 1 else {}
+            rising.append(biased("resample.1", width := after // 2, after, 3, 3) | in_time)
     for name, layers in (("encoder.downsamples", falling), ("decoder.upsamples", rising)):
         for number, layer in enumerate(layers):
             found |= prefixed(f"{name}.{number}.", layer)
@@ -132,27 +139,23 @@ def _wan_ends(
     inputs: int, first: int, deepest: int, last: int, outputs: int, frames: int = 3
 ) -> TensorShapes:
     return (
-        _wan_layer("conv1", first, inputs, frames, 3, 3)
+        biased("conv1", first, inputs, frames, 3, 3)
         | prefixed("middle.0.", _wan_residual(deepest, deepest, frames))
         | {"middle.1.norm.gamma": (deepest, 1, 1), "head.0.gamma": (last, 1, 1, 1)}
-        | _wan_layer("middle.1.to_qkv", 3 * deepest, deepest, 1, 1)
-        | _wan_layer("middle.1.proj", deepest, deepest, 1, 1)
+        | biased("middle.1.to_qkv", 3 * deepest, deepest, 1, 1)
+        | biased("middle.1.proj", deepest, deepest, 1, 1)
         | prefixed("middle.2.", _wan_residual(deepest, deepest, frames))
-        | _wan_layer("head.2", outputs, last, frames, 3, 3)
+        | biased("head.2", outputs, last, frames, 3, 3)
     )
 
 
 def _wan_residual(before: int, after: int, frames: int = 3) -> TensorShapes:
     return (
-        _wan_layer("residual.2", after, before, frames, 3, 3)
-        | _wan_layer("residual.6", after, after, frames, 3, 3)
+        biased("residual.2", after, before, frames, 3, 3)
+        | biased("residual.6", after, after, frames, 3, 3)
         | {"residual.0.gamma": (before, 1, 1, 1), "residual.3.gamma": (after, 1, 1, 1)}
-        | (_wan_layer("shortcut", after, before, 1, 1, 1) if before != after else {})
+        | (biased("shortcut", after, before, 1, 1, 1) if before != after else {})
     )
-
-
-def _wan_layer(name: str, *shape: int) -> TensorShapes:
-    return {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
 
 
 def qwen_vae_shapes(
@@ -161,7 +164,7 @@ def qwen_vae_shapes(
     blocks: int = 2,
 ) -> TensorShapes:
     """Under Wan's names, given the width that each stage ends with."""
-    found = _wan_layer("conv1", 128, 128, 1, 1, 1) | _wan_layer("conv2", 64, 64, 1, 1, 1)
+    found = biased("conv1", 128, 128, 1, 1, 1) | biased("conv2", 64, 64, 1, 1, 1)
     found |= prefixed("encoder.", _qwen_vae_half("down", 4, encoder, blocks, 2 * LATENT_CHANNELS))
     return found | prefixed(
         "decoder.", _qwen_vae_half("up", LATENT_CHANNELS, decoder, blocks + 1, 4)
@@ -177,9 +180,9 @@ def _qwen_vae_half(
         taken = (before, *[after] * (blocks - 1))
         layers = [_wan_residual(width, after, frames=1) for width in taken]
         if stage < last:
-            layers.append(_wan_layer("resample.1", after, after, 3, 3))
+            layers.append(biased("resample.1", after, after, 3, 3))
             if stage != (last - 1 if way == "up" else 0):
-                layers[-1] |= _wan_layer("time_conv", after * (1 + (way == "up")), after, 1, 1, 1)
+                layers[-1] |= biased("time_conv", after * (1 + (way == "up")), after, 1, 1, 1)
         for number, layer in enumerate(layers):
             found |= prefixed(f"{way}samples.{stage}.{way}samples.{number}.", layer)
     return found

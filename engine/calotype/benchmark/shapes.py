@@ -32,6 +32,10 @@ def as_biases(layers: TensorShapes) -> TensorShapes:
     return {f"{name}.bias": shape[:1] for name, shape in layers.items()}
 
 
+def biased(name: str, *shape: int) -> TensorShapes:
+    return {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
+
+
 def flux1_vae_shapes(widths: Sequence[int] = (128, 256, 512, 512), blocks: int = 2) -> TensorShapes:
     return vae_shapes(widths, blocks, latent=16, quant_convs=False)
 
@@ -57,20 +61,20 @@ def unet_shapes(
 ) -> TensorShapes:
     """`depths` are the transformer blocks at each level; `linear` projections are SD2's."""
     width, time = widths[0], 4 * widths[0]
-    layout = _layer("time_embed.0", time, width) | _layer("time_embed.2", time, time)
+    layout = biased("time_embed.0", time, width) | biased("time_embed.2", time, time)
     if vector:
-        layout |= _layer("label_emb.0.0", time, vector) | _layer("label_emb.0.2", time, time)
+        layout |= biased("label_emb.0.0", time, vector) | biased("label_emb.0.2", time, time)
 
     def stage(name: str, before: int, after: int, depth: int) -> TensorShapes:
         attention = _transformer(after, context, depth, linear) if depth else {}
         residual = _unet_residual(before, after, time)
         return prefixed(f"{name}.0.", residual) | prefixed(f"{name}.1.", attention)
 
-    layout |= _layer("input_blocks.0.0", width, inputs, 3, 3)
+    layout |= biased("input_blocks.0.0", width, inputs, 3, 3)
     skips = [width]
     for level, (after, depth) in enumerate(zip(widths, depths, strict=True)):
         if level:
-            layout |= _layer(f"input_blocks.{len(skips)}.0.op", width, width, 3, 3)
+            layout |= biased(f"input_blocks.{len(skips)}.0.op", width, width, 3, 3)
             skips.append(width)
         for _ in range(blocks):
             layout |= stage(f"input_blocks.{len(skips)}", width, after, depth)
@@ -83,8 +87,8 @@ def unet_shapes(
         layout |= stage(name, width + skip, widths[level], depths[level])
         width = widths[level]
         if level and index == blocks:
-            layout |= _layer(f"{name}.{2 if depths[level] else 1}.conv", width, width, 3, 3)
-    return layout | _layer("out.0", width) | _layer("out.2", 4, width, 3, 3)
+            layout |= biased(f"{name}.{2 if depths[level] else 1}.conv", width, width, 3, 3)
+    return layout | biased("out.0", width) | biased("out.2", 4, width, 3, 3)
 
 
 def vae_shapes(
@@ -100,76 +104,66 @@ def vae_shapes(
     decoder = _vae_half(latent, 3, "up", rising, blocks + 1)
     layout = prefixed("encoder.", encoder) | prefixed("decoder.", decoder)
     if quant_convs:
-        layout |= _layer("quant_conv", 2 * latent, 2 * latent, 1, 1)
-        layout |= _layer("post_quant_conv", latent, latent, 1, 1)
+        layout |= biased("quant_conv", 2 * latent, 2 * latent, 1, 1)
+        layout |= biased("post_quant_conv", latent, latent, 1, 1)
     return layout
 
 
 def clip_shapes(width: int = 768, layers: int = 12) -> TensorShapes:
     """In transformers' names."""
-    layer = _layer("layer_norm1", width) | _layer("layer_norm2", width)
-    layer |= _layer("mlp.fc1", 4 * width, width) | _layer("mlp.fc2", width, 4 * width)
+    layer = biased("layer_norm1", width) | biased("layer_norm2", width)
+    layer |= biased("mlp.fc1", 4 * width, width) | biased("mlp.fc2", width, 4 * width)
     for name in ("q", "k", "v", "out"):
-        layer |= _layer(f"self_attn.{name}_proj", width, width)
-    layout = _layer("final_layer_norm", width)
+        layer |= biased(f"self_attn.{name}_proj", width, width)
+    layout = biased("final_layer_norm", width)
     layout["embeddings.token_embedding.weight"] = (_VOCABULARY, width)
     layout["embeddings.position_embedding.weight"] = (_POSITIONS, width)
-    for number in range(layers):
-        layout |= prefixed(f"encoder.layers.{number}.", layer)
-    return prefixed("text_model.", layout)
+    return prefixed("text_model.", layout | repeated("encoder.layers", layers, layer))
 
 
 def open_clip_shapes(width: int = 1280, layers: int = 32) -> TensorShapes:
-    layer = _layer("ln_1", width) | _layer("ln_2", width) | _layer("attn.out_proj", width, width)
+    layer = biased("ln_1", width) | biased("ln_2", width) | biased("attn.out_proj", width, width)
     layer |= {"attn.in_proj_weight": (3 * width, width), "attn.in_proj_bias": (3 * width,)}
-    layer |= _layer("mlp.c_fc", 4 * width, width) | _layer("mlp.c_proj", width, 4 * width)
-    layout = _layer("ln_final", width)
+    layer |= biased("mlp.c_fc", 4 * width, width) | biased("mlp.c_proj", width, 4 * width)
+    layout = biased("ln_final", width)
     layout["token_embedding.weight"] = (_VOCABULARY, width)
     layout["positional_embedding"] = (_POSITIONS, width)
     layout["text_projection"] = (width, width)
-    for number in range(layers):
-        layout |= prefixed(f"transformer.resblocks.{number}.", layer)
-    return layout
-
-
-def _layer(name: str, *shape: int) -> TensorShapes:
-    return {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
+    return layout | repeated("transformer.resblocks", layers, layer)
 
 
 def _unet_residual(before: int, after: int, time: int) -> TensorShapes:
     return (
-        _layer("in_layers.0", before)
-        | _layer("in_layers.2", after, before, 3, 3)
-        | _layer("emb_layers.1", after, time)
-        | _layer("out_layers.0", after)
-        | _layer("out_layers.3", after, after, 3, 3)
-        | (_layer("skip_connection", after, before, 1, 1) if before != after else {})
+        biased("in_layers.0", before)
+        | biased("in_layers.2", after, before, 3, 3)
+        | biased("emb_layers.1", after, time)
+        | biased("out_layers.0", after)
+        | biased("out_layers.3", after, after, 3, 3)
+        | (biased("skip_connection", after, before, 1, 1) if before != after else {})
     )
 
 
 def _transformer(width: int, context: int, depth: int, linear: bool) -> TensorShapes:
-    block = _layer("ff.net.0.proj", 8 * width, width) | _layer("ff.net.2", width, 4 * width)
-    block |= _layer("norm1", width) | _layer("norm2", width) | _layer("norm3", width)
+    block = biased("ff.net.0.proj", 8 * width, width) | biased("ff.net.2", width, 4 * width)
+    block |= biased("norm1", width) | biased("norm2", width) | biased("norm3", width)
     for name, source in (("attn1", width), ("attn2", context)):
         block[f"{name}.to_q.weight"] = (width, width)
         block[f"{name}.to_k.weight"] = block[f"{name}.to_v.weight"] = (width, source)
-        block |= _layer(f"{name}.to_out.0", width, width)
+        block |= biased(f"{name}.to_out.0", width, width)
     projection = (width, width) if linear else (width, width, 1, 1)
     layout = (
-        _layer("norm", width) | _layer("proj_in", *projection) | _layer("proj_out", *projection)
+        biased("norm", width) | biased("proj_in", *projection) | biased("proj_out", *projection)
     )
-    for number in range(depth):
-        layout |= prefixed(f"transformer_blocks.{number}.", block)
-    return layout
+    return layout | repeated("transformer_blocks", depth, block)
 
 
 def _vae_half(
     inputs: int, outputs: int, way: str, levels: list[tuple[int, int]], blocks: int
 ) -> TensorShapes:
     width, deepest = levels[0][1], max(levels)[1]
-    layout = _layer("conv_in", width, inputs, 3, 3) | _layer("mid.attn_1.norm", deepest)
+    layout = biased("conv_in", width, inputs, 3, 3) | biased("mid.attn_1.norm", deepest)
     for name in ("q", "k", "v", "proj_out"):
-        layout |= _layer(f"mid.attn_1.{name}", deepest, deepest, 1, 1)
+        layout |= biased(f"mid.attn_1.{name}", deepest, deepest, 1, 1)
     for name in ("mid.block_1.", "mid.block_2."):
         layout |= prefixed(name, _vae_residual(deepest, deepest))
     for level, after in levels:
@@ -177,17 +171,17 @@ def _vae_half(
             layout |= prefixed(f"{way}.{level}.block.{number}.", _vae_residual(width, after))
             width = after
         if level != levels[-1][0]:
-            layout |= _layer(f"{way}.{level}.{way}sample.conv", width, width, 3, 3)
-    return layout | _layer("norm_out", width) | _layer("conv_out", outputs, width, 3, 3)
+            layout |= biased(f"{way}.{level}.{way}sample.conv", width, width, 3, 3)
+    return layout | biased("norm_out", width) | biased("conv_out", outputs, width, 3, 3)
 
 
 def _vae_residual(before: int, after: int) -> TensorShapes:
     return (
-        _layer("norm1", before)
-        | _layer("conv1", after, before, 3, 3)
-        | _layer("norm2", after)
-        | _layer("conv2", after, after, 3, 3)
-        | (_layer("nin_shortcut", after, before, 1, 1) if before != after else {})
+        biased("norm1", before)
+        | biased("conv1", after, before, 3, 3)
+        | biased("norm2", after)
+        | biased("conv2", after, after, 3, 3)
+        | (biased("nin_shortcut", after, before, 1, 1) if before != after else {})
     )
 
 

@@ -62,9 +62,9 @@ class Benchmark:
     """A model of the published size, which `bench` fills with random weights."""
 
     title: str
-    side: int
-    cfg: bool
     files: Files  # the model first; the GGUF files are quantised
+    side: int = 1024
+    cfg: bool = False
     steps: int = 4  # of a whole picture that is compared with another program's
     by_default: bool = True  # False where it takes more RAM than most computers have
 
@@ -91,69 +91,41 @@ _FLUX1_TEXT: Files = {"t5xxl.gguf": t5_shapes, "clip_l.safetensors": clip_shapes
 _FLUX1_VAE = {"ae.safetensors": flux1_vae_shapes}
 _FLUX2_VAE = {"flux2-vae.safetensors": flux2_vae_shapes}
 _WAN_VAE = {"qwen_image_vae.safetensors": wan_vae_shapes}
+_RGBA_VAE = {"qwen_image_2.1_vae.safetensors": qwen_vae_shapes}
 
 #: By family.
 SUBJECTS = {
     "anima": Benchmark(
-        "Anima 2B Turbo",
-        1024,
-        False,
-        {"anima-turbo.gguf": anima_shapes, **_QWEN3_SMALL, **_WAN_VAE},
-        steps=10,
+        "Anima 2B Turbo", {"anima-turbo.gguf": anima_shapes, **_QWEN3_SMALL, **_WAN_VAE}, steps=10
     ),
     "flux1": Benchmark(
-        "FLUX.1 schnell",
-        1024,
-        False,
-        {"flux1-schnell.gguf": flux1_shapes, **_FLUX1_TEXT, **_FLUX1_VAE},
+        "FLUX.1 schnell", {"flux1-schnell.gguf": flux1_shapes, **_FLUX1_TEXT, **_FLUX1_VAE}
     ),
     "flux2-dev": Benchmark(
         "FLUX.2 dev",
-        1024,
-        False,
         {"flux2-dev.gguf": flux2_dev_shapes, "mistral.gguf": mistral_gguf_shapes, **_FLUX2_VAE},
         by_default=False,
     ),
     "flux2-klein": Benchmark(
-        "FLUX.2 klein 4B", 1024, False, {"klein.gguf": flux2_klein_shapes, **_QWEN3, **_FLUX2_VAE}
+        "FLUX.2 klein 4B", {"klein.gguf": flux2_klein_shapes, **_QWEN3, **_FLUX2_VAE}
     ),
     "flux3-klein": Benchmark(
-        "FLUX.3 klein",
-        1024,
-        False,
-        {"flux3-klein.gguf": flux3_klein_shapes, **_QWEN3_VL, **_FLUX2_VAE},
+        "FLUX.3 klein", {"flux3-klein.gguf": flux3_klein_shapes, **_QWEN3_VL, **_FLUX2_VAE}
     ),
     "krea2": Benchmark(
-        "Krea 2 Turbo",
-        1024,
-        False,
-        {"krea2-turbo.gguf": krea2_shapes, **_QWEN3_VL, **_WAN_VAE},
-        steps=8,
+        "Krea 2 Turbo", {"krea2-turbo.gguf": krea2_shapes, **_QWEN3_VL, **_WAN_VAE}, steps=8
     ),
     "qwen-image": Benchmark(
         "Qwen-Image",
-        1024,
-        False,
         {"qwen-image.gguf": qwen_image_shapes, "qwen2.5vl-7b.gguf": qwen25_shapes, **_WAN_VAE},
     ),
     "qwen-image-2.1": Benchmark(
-        "Qwen-Image 2.1",
-        1024,
-        False,
-        {
-            "qwen-image-2.1.gguf": qwen_image21_shapes,
-            **_QWEN3_8B,
-            "qwen_image_2.1_vae.safetensors": qwen_vae_shapes,
-        },
+        "Qwen-Image 2.1", {"qwen-image-2.1.gguf": qwen_image21_shapes, **_QWEN3_8B, **_RGBA_VAE}
     ),
-    "sd1": Benchmark("SD1.5", 512, True, {"sd15.safetensors": sd1_shapes}, steps=10),
-    "sdxl": Benchmark("SDXL", 1024, True, {"sdxl.safetensors": sdxl_shapes}, steps=10),
+    "sd1": Benchmark("SD1.5", {"sd15.safetensors": sd1_shapes}, 512, cfg=True, steps=10),
+    "sdxl": Benchmark("SDXL", {"sdxl.safetensors": sdxl_shapes}, cfg=True, steps=10),
     "z-image": Benchmark(
-        "Z-Image Turbo",
-        1024,
-        False,
-        {"z-image-turbo.gguf": z_image_shapes, **_QWEN3, **_FLUX1_VAE},
-        steps=8,
+        "Z-Image Turbo", {"z-image-turbo.gguf": z_image_shapes, **_QWEN3, **_FLUX1_VAE}, steps=8
     ),
 }
 

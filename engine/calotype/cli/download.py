@@ -2,6 +2,7 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
+from contextlib import closing
 from typing import Never
 
 from tqdm import tqdm
@@ -28,7 +29,7 @@ def run(args: Namespace) -> int:
         tell(f"{offer.title}{terms}")
         for restriction in offer.restrictions:
             tell(restriction)
-        with _Bar() as bar:
+        with closing(_Bar()) as bar:
             paths = download(offer, bar.follow, tell=tell)
         for path in paths:
             show(str(path))
@@ -45,10 +46,7 @@ class _Bar:
     _bar: "tqdm[Never] | None" = None
     _waiting = ""
 
-    def __enter__(self) -> "_Bar":
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
 

@@ -98,7 +98,8 @@ class _Batch:
                     self._seconds.update(self._last.seconds)
                     self._memory.append(self._latest_memory)
             finally:
-                self._finish_saving()
+                if self._saving:
+                    self._saving.result()
 
     def report(self, device: str, *, as_json: bool) -> None:
         sheet = self._destination.save_sheet(self._sheet.pixels()) if self._sheet else None
@@ -106,13 +107,10 @@ class _Batch:
         seeds, (width, height) = self._seeds, self._last.photo.size
         if as_json:
             files = [file.absolute() for file in self._files]
+            are_written = any(request.write_prompt for request in self._requests)
             show_json(
                 {"files": files, "seed": seeds[0], "seeds": seeds, "size": [width, height]}
-                | (
-                    {"prompts": self._prompts}
-                    if any(r.write_prompt for r in self._requests)
-                    else {}
-                )
+                | ({"prompts": self._prompts} if are_written else {})
                 | ({"sheet": sheet.absolute()} if sheet else {})
                 | forecast_fields(memory.forecast)
                 | {"peak_bytes": memory.peak_bytes, "stage_peaks": memory.stage_peaks}
@@ -165,10 +163,6 @@ class _Batch:
                 self._notices.tell(notice)
             if not self._quiet:
                 show(str(written.path))
-
-    def _finish_saving(self) -> None:
-        if self._saving:
-            self._saving.result()
 
 
 def _spell_seeds(seeds: list[int]) -> str:

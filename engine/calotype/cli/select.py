@@ -12,8 +12,8 @@ from calotype.cli.options import add_request_options, given_options
 from calotype.cli.results import forecast_fields, show_forecast
 from calotype.cli.terminal import Notices, show, show_json, tell
 from calotype.errors import InputError
-from calotype.jobs.select import DEVICE_OPTIONS, SelectJob
-from calotype.request import Request, parse
+from calotype.jobs.select import SelectJob
+from calotype.request import Request, parse, rules
 from calotype.request.marks import Marks
 from calotype.system.files import expanded
 from calotype.system.units import memory_size
@@ -36,7 +36,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--part", metavar="FILE", action="append", dest="parts", default=[], help=network
     )
     add_output_options(parser)
-    add_request_options(parser, DEVICE_OPTIONS)
+    add_request_options(parser, rules.OF_DEVICE)
 
 
 def run(args: Namespace) -> int:

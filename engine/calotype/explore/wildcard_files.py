@@ -15,7 +15,7 @@ import yaml
 from calotype import library
 from calotype.errors import InputError
 from calotype.explore.batches import MAX_FILE_BYTES, normalised, read_lines
-from calotype.explore.wildcard_syntax import Pool
+from calotype.explore.wildcard_syntax import TextPool
 from calotype.system.files import Stamp, data_folder, read_text, stamp_of
 
 MAX_NESTING = 20
@@ -58,10 +58,10 @@ class WildcardFiles:
 
     def __init__(self, folders: Sequence[Path]) -> None:
         self._folders = list(dict.fromkeys(folder.absolute() for folder in folders))
-        self._pools: dict[str, Pool | None] = {}
+        self._pools: dict[str, TextPool | None] = {}
         self._unread: dict[str, str] = {}  # why, by the file's name
 
-    def pool(self, name: str) -> Pool | None:
+    def pool(self, name: str) -> TextPool | None:
         key = _key(name).removesuffix(".txt")
         if key not in self._pools:
             names = self._matching(key)
@@ -69,7 +69,7 @@ class WildcardFiles:
             if names and not entries:
                 raise InputError(f"The wildcard __{name}__ is empty or all comments. Add an entry.")
             self._pools[key] = (
-                Pool(dict.fromkeys(entries) if names[1:] else entries) if names else None
+                TextPool(dict.fromkeys(entries) if names[1:] else entries) if names else None
             )
         return self._pools[key]
 

@@ -44,7 +44,7 @@ _JSON = re.compile(r'\s*+"[^"\n]*+"\s*+:')
 _PLAIN_NAME = re.compile(r"[\w/*.-]+")
 
 
-class Pool:
+class TextPool:
     """Texts to choose from, each perhaps with a weight such as `3::`. A weight of 0 is left out."""
 
     def __init__(self, entries: Iterable[str]) -> None:
@@ -63,10 +63,10 @@ class Pool:
 
 
 @dataclass(frozen=True)
-class Variant:
+class Alternatives:
     """`{a|b}`, or `{@1-2$$ and $$a|b}`"""
 
-    options: Pool
+    options: TextPool
     method: str  # ~ for random, @ for in turn; otherwise that of what surrounds it
     least: int
     most: int | None  # None: all
@@ -120,7 +120,7 @@ class Group:
     keeps_braces: bool
 
 
-Node = str | Variant | Wildcard | Variable | Assignment | Wrap | Group
+Node = str | Alternatives | Wildcard | Variable | Assignment | Wrap | Group
 
 
 def without_comments(text: str, *, keep_remarks: bool = False) -> str:
@@ -259,7 +259,7 @@ class _Parser:
             least, most = sorted((least, most))
         separator = ", " if head["separator"] is None else head["separator"]
         method, has_count = head["method"] or "", bool(head["count"])
-        return Variant(Pool(options), method, least, most, separator, has_count)
+        return Alternatives(TextPool(options), method, least, most, separator, has_count)
 
     def _wildcard(self, start: int, done: int, *, is_in_tag: bool) -> tuple[Wildcard, int] | None:
         """With the place after it. None where the underscores are only text."""

@@ -14,7 +14,7 @@ from calotype.errors import InputError
 from calotype.explore import wildcard_syntax as syntax
 from calotype.explore.batches import MAX_PICTURES, one_by_one
 from calotype.explore.wildcard_files import WildcardFiles, wildcard_folders
-from calotype.explore.wildcard_syntax import Pool
+from calotype.explore.wildcard_syntax import TextPool
 from calotype.library.styles import with_style_texts
 from calotype.request import Request, Style
 from calotype.request.request import MAX_PROMPT_CHARACTERS
@@ -187,7 +187,7 @@ class _Expansion:
 
     def _of_node(self, node: syntax.Node, context: _Context) -> str:
         match node:
-            case syntax.Variant():
+            case syntax.Alternatives():
                 return self._variant(node, context.choosing(node.method))
             case syntax.Wildcard():
                 pool, inner = self._open(node, context)
@@ -218,7 +218,7 @@ class _Expansion:
             context = context._replace(variables=dict(value.variables))
         return self._of(value.text, context)
 
-    def _open(self, node: syntax.Wildcard, context: _Context) -> tuple[Pool | None, _Context]:
+    def _open(self, node: syntax.Wildcard, context: _Context) -> tuple[TextPool | None, _Context]:
         """Its entries and their context. None where it is only part of a word."""
         context = context.choosing(node.method)
         name = _finished(self._of(node.name, context)) if "{" in node.name else node.name
@@ -229,7 +229,7 @@ class _Expansion:
         given = {key: _Value(text, variables=context.variables) for key, text in node.arguments}
         return pool, context._replace(variables=context.variables | given)
 
-    def _variant(self, node: syntax.Variant, context: _Context) -> str:
+    def _variant(self, node: syntax.Alternatives, context: _Context) -> str:
         pool, is_file = node.options, False
         only = (
             syntax.parse(pool.texts[0].strip()) if node.has_count and len(pool.texts) == 1 else ()
@@ -253,7 +253,7 @@ class _Expansion:
 
     def _join(
         self,
-        pool: Pool,
+        pool: TextPool,
         wanted: int,
         separator: str | None,
         context: _Context,
@@ -288,7 +288,7 @@ class _Expansion:
             _refuse_long(length := length + len(text) + len(separator or ""))
         return (separator or "").join(chosen)
 
-    def _drawn(self, pool: Pool, wanted: int) -> Iterator[int]:
+    def _drawn(self, pool: TextPool, wanted: int) -> Iterator[int]:
         if pool.is_even:
             yield from _different(len(pool.texts), wanted, lambda size: int(self._random() * size))
             return

@@ -143,9 +143,7 @@ class JobContext:
         return StepEvent(step, steps, seconds, *self.progress.advance(work, seconds))
 
     def memory(self) -> MemoryEvent:
-        runtime = self._runtime
-        peaks = dict(runtime.stage_peaks)
-        return MemoryEvent(runtime.usage(), self._forecast, runtime.peak_bytes, peaks)
+        return self._runtime.memory_event(self._forecast)
 
 
 class Planned:

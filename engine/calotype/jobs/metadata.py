@@ -141,13 +141,11 @@ class Record:
     def _file_entries(self) -> dict[str, list[dict[str, str]]]:
         """By role, and with no path, which would tell of the user's folders."""
         workflow, model = self._workflow, self._workflow.model
-        request = workflow.request
+        request, loras = workflow.request, model.loras if model else ()
         opened: dict[str, Sequence[Path]] = {  # as the job found what the request may only name
             "model": [model.path] if model else [],
             "parts": self._parts,
-            "loras": [Path(lora.file) for lora in model.loras][: len(request.loras)]
-            if model
-            else [],
+            "loras": [Path(lora.file) for lora in loras[: len(request.loras)]],
             "upscaler": workflow.files("upscaler"),
             "controls": [c.file.path for c in (workflow.setup.controls if workflow.setup else ())],
         }

@@ -22,15 +22,13 @@ from calotype.models.tools.selectors import (
     open_subject_model,
     stretched,
 )
-from calotype.request import Request
+from calotype.request import Request, rules
 from calotype.request.marks import Marks
 from calotype.request.picture_data import located
 from calotype.runtime import JobPlan, Runtime, Stage
 from calotype.system.arrays import Bytes, Floats
 from calotype.system.tasks import cancellation, check_cancelled
 
-#: The options of a request that a selection heeds.
-DEVICE_OPTIONS = ("device", "kernels", "memory", "max_buffer")
 _ONE_POINT = Marks(at=((0, 0),))
 
 
@@ -45,7 +43,7 @@ class EncodedPicture:
 
 
 class Selector:
-    """An engine's `selector`. `machine` is any request, of which the DEVICE_OPTIONS count.
+    """An engine's `selector`. `machine` is any request, of which `rules.OF_DEVICE` count.
 
     Each method may be called from any thread, and is stopped through `cancellable`.
     """
@@ -137,7 +135,7 @@ class Selector:
             self._runtime = self._plan = self._last = None
 
     def _open(self, machine: Request) -> Runtime:
-        options = {name: getattr(machine, name) for name in DEVICE_OPTIONS}
+        options = rules.values_of(machine, rules.OF_DEVICE)
         if self._runtime is None or options != self._options:
             self.close()
             self._runtime, self._options = Runtime(**options), options

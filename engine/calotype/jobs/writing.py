@@ -26,23 +26,13 @@ from calotype.models.text.token_sampler import TokenSampler
 from calotype.models.text.writers import Writer
 from calotype.prompts import read_prompt
 from calotype.prompts.writing import INSTRUCTION, PARAGRAPH, PHRASES, Brief, NoAnswer
-from calotype.request import Request
+from calotype.request import Request, rules
 from calotype.request.options import Given
 from calotype.request.request import MAX_PROMPT_CHARACTERS
 from calotype.runtime import Runtime
 
 #: Those of a request that matter to a prompt that is written by itself.
-WRITING_OPTIONS = (
-    "model",
-    "parts",
-    "loras",
-    "writer",
-    "seed",
-    "device",
-    "kernels",
-    "memory",
-    "max_buffer",
-)
+WRITING_OPTIONS = ("model", "parts", "loras", "writer", "seed", *rules.OF_DEVICE)
 _SEEN_AREA, _SEEN_MULTIPLE = 640 * 640, 32
 _SHOWN_EVERY = 0.04  # seconds
 _SLOW_ON_A_CPU = 1000  # channels
@@ -170,9 +160,7 @@ class WritingJob:
         return prompts
 
     def memory(self) -> MemoryEvent:
-        runtime = self._runtime
-        peaks = dict(runtime.stage_peaks)
-        return MemoryEvent(runtime.usage(), self.plan.forecast, runtime.peak_bytes, peaks)
+        return self._runtime.memory_event(self.plan.forecast)
 
     def _slowness(self) -> Iterator[str]:
         if self.plan.forecast.verdict == "streams":

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -12,6 +13,7 @@ from calotype.adapters.controls import IpAdapter, open_control
 from calotype.errors import InputError, Message, NotInstalled, OptionName, Remedy
 from calotype.formats.shards import display_name
 from calotype.library.catalogue import Download, joined, single_parts
+from calotype.library.folders import Wanted
 from calotype.library.index import Entry, examine
 from calotype.library.lookup import installed, resolve, resolve_model
 from calotype.library.walk import files_next_to
@@ -70,20 +72,14 @@ def upscaler(near: Path | None = None) -> Path | Download:
     return best.path if best else _offers("upscaler")[0]
 
 
-def detector(near: Path | None = None) -> Path | Download:
-    return next(iter(installed("detector", near)), None) or _offers("detector")[0]
+def _first(kind: Wanted, near: Path | None = None) -> Path | Download:
+    return next(iter(installed(kind, near)), None) or _offers(kind)[0]
 
 
-def depth_model(near: Path | None = None) -> Path | Download:
-    return next(iter(installed("depth", near)), None) or _offers("depth")[0]
-
-
-def selector() -> Path | Download:
-    return next(iter(installed("selector")), None) or _offers("selector")[0]
-
-
-def background_remover() -> Path | Download:
-    return next(iter(installed("background-remover")), None) or _offers("background-remover")[0]
+detector = partial(_first, "detector")
+depth_model = partial(_first, "depth")
+selector = partial(_first, "selector")
+background_remover = partial(_first, "background-remover")
 
 
 def image_encoder(adapter: IpAdapter | None) -> Path | Download | None:

@@ -11,6 +11,8 @@ from calotype.request.sampler_names import sampling_named
 
 #: Those that mean nothing to a picture that is only enlarged.
 MODEL_OPTIONS = (*(n for n, o in OPTIONS.items() if o.group in ("model", "picture")), "controls")
+#: Those that choose a device and its limits, and so a `Runtime`.
+OF_DEVICE = ("device", "kernels", "memory", "max_buffer")
 #: Those that act only at a CFG above 1.
 OF_CFG = ("negative", "cfg_norm", "cfg_rescale")
 #: Those that act only through a denoising step.

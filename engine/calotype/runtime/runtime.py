@@ -16,7 +16,7 @@ from calotype.compiler.layout import MemoryLayout
 from calotype.compiler.planner import Planner, StagePlan
 from calotype.cpu.executor import CpuExecutor
 from calotype.errors import DeviceError, InputError, Message, Remedy
-from calotype.events import DeviceInfo, KernelTime, MemoryUse
+from calotype.events import DeviceInfo, Forecast, KernelTime, MemoryEvent, MemoryUse
 from calotype.gpu.executor import GpuExecutor
 from calotype.gpu.pixels import PixelBytes
 from calotype.gpu.profiler import timed_launches
@@ -99,6 +99,9 @@ class Runtime:
             device_total=total,
             ram=psutil.Process().memory_info().rss,
         )
+
+    def memory_event(self, forecast: Forecast) -> MemoryEvent:
+        return MemoryEvent(self.usage(), forecast, self.peak_bytes, dict(self.stage_peaks))
 
     def plan(self, stages: Sequence[Stage], *, visiting: bool = False) -> JobPlan:
         """A `visiting` job evicts no more of the last one's weights than it must."""

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from calotype.adapters.lora.layers import Layer, read_layers
+from calotype.adapters.lora.layers import LoraLayer, read_layers
 from calotype.adapters.lora.matching import Base, LoraReport, Match, match_layers
 from calotype.adapters.lora.origin import Origin, origin_of
 from calotype.formats import TensorFile, limits, open_tensors
@@ -57,7 +57,7 @@ class LoraFile:
         self.identity: Hashable = sources, json.dumps(self._config)
 
     @cached_property
-    def layers(self) -> list[Layer]:
+    def layers(self) -> list[LoraLayer]:
         with blamed_on(self.path):
             return read_layers(self._file.tensors, self._config, self.identity)
 

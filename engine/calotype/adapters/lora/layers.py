@@ -89,7 +89,7 @@ def flatten(layer: str) -> str:
 
 
 @dataclass(frozen=True)
-class Layer:
+class LoraLayer:
     name: str  # as the file has it
     scope: Scope
     flat_name: str
@@ -98,7 +98,7 @@ class Layer:
 
 def read_layers(
     tensors: Mapping[str, StoredTensor], config: Mapping[str, Any], identity: Hashable
-) -> list[Layer]:
+) -> list[LoraLayer]:
     """Every tensor ends up in some layer, so that none goes unreported."""
     grouped: dict[str, dict[str, StoredTensor]] = defaultdict(dict)
     for name in sorted(tensors):
@@ -117,7 +117,7 @@ def read_layers(
         except Malformed:
             adapters = []
         named = (replace(each, identity=(identity, name, n)) for n, each in enumerate(adapters))
-        layers.append(Layer(name, *locate(name), tuple(named)))
+        layers.append(LoraLayer(name, *locate(name), tuple(named)))
     return layers
 
 

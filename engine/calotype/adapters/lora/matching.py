@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from calotype.adapters.lora.adapters import Adapter, Full
-from calotype.adapters.lora.layers import Layer, Scope
+from calotype.adapters.lora.layers import LoraLayer, Scope
 from calotype.adapters.lora.targets import LoraTarget, Rows, targets_of
 from calotype.models import FAMILIES
 from calotype.models.base import Part, Role
@@ -40,11 +40,11 @@ class WeightEdit:
 @dataclass
 class Match:
     edits: dict[Role, list[WeightEdit]] = field(default_factory=dict)
-    unmatched: list[Layer] = field(default_factory=list)
+    unmatched: list[LoraLayer] = field(default_factory=list)
     misfit: str | None = None  # the first layer that the model has in another size
 
 
-def match_layers(layers: Sequence[Layer], base: Base) -> Match:
+def match_layers(layers: Sequence[LoraLayer], base: Base) -> Match:
     roles = {scope: _roles(scope, base) for scope in {layer.scope for layer in layers}}
     wanted = {role for each in roles.values() for role in each}
     targets = {role: targets_of(base.parts[role]) for role in wanted}
@@ -83,7 +83,7 @@ def _roles(scope: Scope, base: Base) -> list[Role]:
     return [role for role in base.parts if role not in _NOT_FOR[scope]]
 
 
-def _moved(layers: Sequence[Layer], base: Base) -> Mapping[str, str]:
+def _moved(layers: Sequence[LoraLayer], base: Base) -> Mapping[str, str]:
     if base.family not in FAMILIES or "denoiser" not in base.parts:
         return {}
     names = [layer.flat_name for layer in layers if layer.scope == "denoiser"]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from calotype.adapters.lora.layers import Layer
+from calotype.adapters.lora.layers import LoraLayer
 from calotype.models import FAMILIES
 from calotype.models.families.flux_blocks import DOUBLE
 from calotype.models.family import LoraSignature
@@ -36,7 +36,7 @@ _FOREIGN = {
 }
 
 
-def origin_of(layers: Iterable[Layer], metadata: Mapping[str, Any]) -> Origin | None:
+def origin_of(layers: Iterable[LoraLayer], metadata: Mapping[str, Any]) -> Origin | None:
     """None where nothing in the file is conclusive."""
     listing = "\n".join(
         f"{layer.flat_name[:120]} {'x'.join(map(str, adapter.delta.shape))}"
