@@ -416,7 +416,7 @@ def test_an_evening_with_forty_pictures(app, launch, tmp_path):
     app.click(app.window.gallery.tools["star"])
     app.pick(3, 10)
     app.command("Ctrl+K")
-    assert "idea 29 | idea 36" in app.window.stage.picture_tools.caption.text()
+    assert "a cat, idea 29 | a cat, idea 36" in app.window.stage.picture_tools.caption.text()
     app.pick(3)
     app.command("Ctrl+N")
     app.command("Ctrl+Shift+B")
