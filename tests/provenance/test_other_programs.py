@@ -308,6 +308,11 @@ def test_what_has_an_option_is_carried_over_and_the_rest_is_in_one_notice(png):
     assert "Version" not in restored.notice
 
 
+def test_a1111s_name_of_an_upscaler_gives_the_file_that_it_downloads(png):
+    more = ", Denoising strength: 0.4, Hires upscale: 2, Hires upscaler: DAT x4"
+    assert read_settings(png(parameters=TEXT + more)).upscaler.name == "DAT_x4"
+
+
 def test_the_machines_options_and_a_model_that_the_picture_lacks_stay():
     onto = Request(model=demo.model_path(), vae_tiling="on", text_on_cpu=True, hires=2, count=3)
     text = TEXT.replace(PROMPT, "a <lora:sepia:0.5><lora:neon:0.1:0.9>\n# <lora:neon:1>")

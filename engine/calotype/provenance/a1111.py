@@ -36,7 +36,7 @@ _HARMLESS = re.compile(
 )
 _UNSET = ("", "none", "false", "undefined", "automatic", "original", "[]", "use same choices")
 #: The files that A1111 lists under other names.
-_UPSCALERS = {
+UPSCALERS = {
     "Lanczos": "lanczos",
     "ESRGAN_4x": "ESRGAN",
     "R-ESRGAN 4x+": "RealESRGAN_x4plus",
@@ -45,6 +45,7 @@ _UPSCALERS = {
     "R-ESRGAN AnimeVideo": "realesr-animevideov3",
     "R-ESRGAN General 4xV3": "realesr-general-x4v3",
     "R-ESRGAN General WDN 4xV3": "realesr-general-wdn-x4v3",
+    **{f"DAT x{scale}": f"DAT_x{scale}" for scale in (2, 3, 4)},
 }
 #: Its upscalers that are no files, as our options.
 ENLARGERS: dict[str, dict[str, Any]] = {
@@ -292,7 +293,7 @@ def _with_second_pass(settings: Settings, pairs: _Pairs) -> Settings:
         hires=scale,
         hires_strength=denoising,
         hires_steps=whole(pairs.take("Hires steps")) or None,
-        upscaler=Resource(_UPSCALERS.get(upscaler, upscaler)) if is_file else None,
+        upscaler=Resource(UPSCALERS.get(upscaler, upscaler)) if is_file else None,
     )
 
 

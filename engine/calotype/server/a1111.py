@@ -15,7 +15,7 @@ from calotype.images.fields import all_fields
 from calotype.images.pixels import Size
 from calotype.library import Wanted
 from calotype.library.styles import list_styles
-from calotype.provenance.a1111 import ENLARGERS
+from calotype.provenance.a1111 import ENLARGERS, UPSCALERS
 from calotype.request.sampler_names import SAMPLERS, SCHEDULES
 from calotype.server import a1111_requests
 from calotype.server.a1111_bodies import (
@@ -169,7 +169,7 @@ def _lists(service: Service) -> APIRouter:
         "upscalers": lambda: [{"name": name} for name in ("None", "Lanczos", *titles("upscaler"))],
         "realesrgan-models": lambda: [
             {"name": name, "path": None, "scale": None}
-            for name, stem in a1111_requests.UPSCALERS.items()
+            for name, stem in UPSCALERS.items()
             if name.startswith("R-ESRGAN") and library.find(stem, "upscaler")
         ],
         "latent-upscale-modes": lambda: [{"name": n} for n in ENLARGERS if n.startswith("Latent")],

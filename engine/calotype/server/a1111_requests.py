@@ -10,7 +10,7 @@ from calotype.images import load_image
 from calotype.images.masks import read_mask
 from calotype.images.pixels import Size, has_alpha
 from calotype.library.styles import find_style
-from calotype.provenance.a1111 import ENLARGERS
+from calotype.provenance.a1111 import ENLARGERS, UPSCALERS
 from calotype.provenance.settings import steps_before_strength
 from calotype.request import LANCZOS, Request, rules
 from calotype.request.picture_data import PictureData
@@ -20,16 +20,6 @@ from calotype.server.a1111_controls import controls
 from calotype.server.bodies import from_base64, stretched
 from calotype.server.service import Remarks, Service
 
-#: A1111's own names for the files that it downloads.
-UPSCALERS = {
-    "R-ESRGAN General 4xV3": "realesr-general-x4v3",
-    "R-ESRGAN General WDN 4xV3": "realesr-general-wdn-x4v3",
-    "R-ESRGAN AnimeVideo": "realesr-animevideov3",
-    "R-ESRGAN 4x+": "RealESRGAN_x4plus",
-    "R-ESRGAN 4x+ Anime6B": "RealESRGAN_x4plus_anime_6B",
-    "R-ESRGAN 2x+": "RealESRGAN_x2plus",
-    **{f"DAT x{scale}": f"DAT_x{scale}" for scale in (2, 3, 4)},
-}
 _STRETCH, _CROP, _STRETCH_LATENT = 0, 1, 3  # values of `resize_mode`
 
 
