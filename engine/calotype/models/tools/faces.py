@@ -43,8 +43,8 @@ def find_faces(detector_path: Path, pixels: Bytes) -> list[Box]:
     found = [face for look in looks for face in _look(detector, picture, *look)]
     faces: list[Box] = []
     for _, box in sorted(found, reverse=True):
-        shared = (_area(_common(box, face)) / min(_area(box), _area(face)) for face in faces)
-        if _area(box) and max(shared, default=0) < _SAME_FACE:
+        shared = (_area(box.within(face)) / min(_area(box), _area(face)) for face in faces)
+        if max(shared, default=0) < _SAME_FACE:
             faces.append(box)
     return sorted(faces, key=_area, reverse=True)
 
@@ -65,15 +65,12 @@ def _look(
                 continue
             edges = (left + x, top + y, left + x + across, top + y + down)
             box = Box(*(round(edge / scale) for edge in edges))
-            yield float(score), _common(box, Box(0, 0, *picture.size))
+            if inside := box.within(Box(0, 0, *picture.size)):
+                yield float(score), inside
 
 
-def _common(a: Box, b: Box) -> Box:
-    return Box(*map(max, a[:2], b[:2]), *map(min, a[2:], b[2:]))
-
-
-def _area(box: Box) -> int:
-    return math.prod(max(side, 0) for side in box.size)
+def _area(box: Box | None) -> int:
+    return math.prod(box.size) if box else 0
 
 
 def _window_starts(length: int) -> list[int]:
