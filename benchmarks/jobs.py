@@ -1,0 +1,201 @@
+"""Whole jobs, from the request to the saved PNG, through each client: first and again.
+
+    python -m benchmarks.jobs FOLDER [--models sdxl flux2-klein sd1] [--through python window ...]
+                                     [--only WORD ...] [--toy] [--write]
+
+The files have the published sizes and random weights. A model's jobs follow one another in one
+client, so "first" shows what a job adds to those before it. `--toy` rehearses on a tiny model.
+Without a desktop, set QT_QPA_PLATFORM=offscreen.
+"""
+
+import argparse
+import os
+import statistics
+import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from benchmarks.clients import CLIENTS, Client, Fields, python
+from benchmarks.files import heading, job, row, write_models
+from benchmarks.shapes import random_lora
+from benchmarks.tools import controlnet_layout
+from calotype import Control, ImageEvent
+from calotype.benchmark.subjects import SUBJECTS, random_tensors
+from calotype.formats.writers import write_safetensors
+from calotype.images import Photo
+from calotype.system.files import models_folder
+
+_STEPS = {"sdxl": 20, "flux2-klein": 4, "sd1": 20}
+_TOY_SCALE = 16
+_CONTROLNET = "sdxl-controlnet.safetensors"
+_PICTURES = {"small.png": (512, 512), "square.png": (1024, 1024), "photo.jpg": (6000, 4000)}
+_MASKED = (2500, 1500, 3300, 2300)
+
+
+def write_pictures(folder: Path, scale: int) -> None:
+    """Smooth, with a camera's grain."""
+    folder.mkdir(parents=True, exist_ok=True)
+    random = np.random.default_rng(0)
+    for name, (width, height) in _PICTURES.items():
+        coarse = Photo(random.integers(0, 245, (20, 30, 3), np.uint8))
+        values = coarse.resized((width // scale, height // scale)).values.clip(0, 245)
+        values += random.integers(0, 6, values.shape, np.uint8)
+        Image.fromarray(values).save(folder / name, quality=95)
+    mask = Image.new("L", values.shape[1::-1])
+    mask.paste(255, tuple(edge // scale for edge in _MASKED))  # type: ignore[arg-type]
+    mask.save(folder / "mask.png")
+
+
+def _write_lora(path: Path, family: str) -> None:
+    write_safetensors(path, random_lora(SUBJECTS[family].model(), 32))
+
+
+def _write_controlnet(path: Path) -> None:
+    write_safetensors(path, random_tensors(path.name, controlnet_layout()))
+
+
+def write_files(folder: Path, families: list[str]) -> None:
+    """Those that are not there yet."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with ProcessPoolExecutor() as pool:
+        tasks = [
+            pool.submit(_write_lora, path, family)
+            for family in families
+            for path in _loras(folder, family)
+            if not path.exists()
+        ]
+        if "sdxl" in families and not (folder / _CONTROLNET).exists():
+            tasks.append(pool.submit(_write_controlnet, folder / _CONTROLNET))
+        if not (folder / "pictures" / "mask.png").exists():
+            tasks.append(pool.submit(write_pictures, folder / "pictures", 1))
+        write_models(folder, families)
+        for task in tasks:
+            task.result()
+
+
+def _loras(folder: Path, family: str) -> list[Path]:
+    return [folder / f"{family}-lora-{number}.safetensors" for number in range(4)]
+
+
+def jobs(folder: Path, family: str, *, toy: bool) -> Iterator[tuple[str, Fields]]:
+    plain = job(folder, family) | {"steps": _STEPS[family]}
+    scale, pictures, loras = 1, folder / "pictures", _loras(folder, family)
+    controlnet = folder / _CONTROLNET
+    if toy:
+        from tests.jobs.files import write_lora
+        from tests.support.models import checkpoint
+        from tests.tools.cases import file
+
+        scale, pictures = _TOY_SCALE, folder / "toy"
+        write_pictures(pictures, scale)
+        plain |= {"model": checkpoint("sd1"), "parts": (), "steps": 2, "size": (64, 64)}
+        loras = [write_lora(pictures / each.name) for each in loras]
+        controlnet = file("controlnet-sd1", "controls")
+
+    def size(width: int, height: int) -> dict[str, Any]:
+        return {"size": (width // scale // 8 * 8, height // scale // 8 * 8)}
+
+    small, square, photo, mask = (pictures / name for name in (*_PICTURES, "mask.png"))
+    found: dict[str, dict[str, Any]] = {
+        "plain": {},
+        "a new size, 832×1216": size(832, 1216),
+        "a new size, 1136×912": size(1136, 912),
+        "one LoRA": {"loras": loras[:1]},
+        "another LoRA": {"loras": loras[1:2]},
+        "three LoRAs": {"loras": loras[1:]},
+        "one of 512²": size(512, 512),
+        "eight of 512²": size(512, 512) | {"count": 8},
+        "a part of 24 MP": {"image": photo, "mask": mask, "size": None},
+        "image-to-image, 512²": size(512, 512) | {"image": small, "strength": 0.5},
+        "extend by 512": {"image": square, "extend": (0, 0, 512 // scale, 0), "size": None},
+        "hires fix, 1.5×": {"hires": 1.5},
+        "large, 2000×1504": size(2000, 1504),
+        "upscale 2× and redraw": {"image": square, "size": None, "upscale": True}
+        | {"scale": 2, "upscaler": "lanczos", "redraw": 0.3},
+    }
+    if family == "flux2-klein" and not toy:
+        found["edit"] = {"references": [square]}
+    if family == "sdxl":
+        link = models_folder() / controlnet.name  # for clients of the server
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.unlink(missing_ok=True)
+        link.symlink_to(controlnet)
+        for share, end in (("all", 1.0), ("half", 0.5), ("a tenth", 0.1)):
+            found[f"control on {share} of the steps"] = {
+                "controls": [Control(controlnet, square, end=end)]
+            }
+    return ((name, plain | fields) for name, fields in found.items())
+
+
+def timed(client: Client, fields: Fields) -> float | None:
+    started = time.perf_counter()
+    files = client(fields)
+    seconds = time.perf_counter() - started
+    assert files is None or len(files) == fields.get("count", 1), files
+    return None if files is None else seconds
+
+
+def furthest_from_alone(client: Client, fields: Fields) -> int:
+    """Of 255, between the pictures of one job and those made singly."""
+
+    def pixels(fields: Fields) -> list[np.ndarray]:
+        return [np.asarray(Image.open(file), np.int16) for file in client(fields) or ()]
+
+    alone = (fields | {"count": 1, "seed": fields["seed"] + n} for n in range(fields["count"]))
+    pairs = zip(pixels(fields), alone, strict=True)
+    return max(int(np.abs(picture - pixels(own)[0]).max()) for picture, own in pairs)
+
+
+def measure(args: argparse.Namespace, family: str, through: str, output: Path) -> None:
+    made: list[ImageEvent] = []
+
+    def stages() -> str:
+        spent = made[-1].seconds.items() if made else ()
+        return ", ".join(f"{name} {seconds:.2f}" for name, seconds in spent if seconds >= 0.005)
+
+    title = f"{SUBJECTS[family].title}, {through}"
+    heading(title, "First, s", "Again", "Stages, first", "Stages, again")
+    opened = python(output, made.append) if through == "python" else CLIENTS[through](output)
+    with opened as client:
+        for name, fields in jobs(args.folder, family, toy=args.toy):
+            if not any(word in name for word in args.only):
+                continue
+            if (first := timed(client, fields)) is None:
+                continue
+            at_first = stages()
+            again = [timed(client, fields) or 0 for _ in range(args.repeats)]
+            median = f"{statistics.median(again):.2f}" if again else ""
+            row(name, f"{first:.2f}", median, at_first, stages())
+            if through == "python" and "count" in fields:
+                row("  beside single ones", f"{furthest_from_alone(client, fields)}/255", *[""] * 3)
+            made.clear()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="for the model files and the pictures")
+    parser.add_argument("--models", nargs="+", default=list(_STEPS), choices=_STEPS)
+    parser.add_argument("--through", nargs="+", default=list(CLIENTS), choices=CLIENTS)
+    parser.add_argument("--only", nargs="+", default=[""], help="jobs whose names hold a word")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--toy", action="store_true")
+    parser.add_argument("--write", action="store_true", help="only write the files")
+    args = parser.parse_args()
+    args.folder = args.folder.absolute()
+    os.environ["CALOTYPE_HOME"] = str(args.folder / "home")  # the user's own queue is left alone
+    if not args.toy:
+        write_files(args.folder, args.models)
+    for through in () if args.write else args.through:
+        for family in args.models:
+            with TemporaryDirectory() as output:
+                measure(args, family, through, Path(output))
+
+
+if __name__ == "__main__":
+    main()
