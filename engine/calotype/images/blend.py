@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calotype.images.photo import Photo
-from calotype.images.pixels import Size, has_alpha, size_of, to_bytes, to_floats
+from calotype.images.pixels import Size, has_alpha, size_of, to_floats
 from calotype.system.arrays import Bytes, Floats
 
 Values = NDArray[Any]
@@ -213,11 +213,12 @@ def _rounded(values: Floats, like: Photo) -> NDArray[Any]:
 
 def _corrected(painted: Bytes, original: Bytes, trusted: Floats, across: int) -> Bytes:
     size = size_of(painted)
-    difference = (original.astype(np.float32) - painted) * trusted[..., None]
+    difference = np.subtract(original, painted, dtype=np.float32)
+    difference *= trusted[..., None]
     means, share = _known_means(difference, trusted, _cells(size, across))
-    drift = filled(means, np.minimum(4 * share, 1))
-    shift: Floats = _interpolated(drift, size)
-    return to_bytes((painted + shift) / np.float32(255))
+    shifted: Floats = _interpolated(filled(means, np.minimum(4 * share, 1)), size)
+    shifted += painted
+    return np.rint(shifted.clip(0, 255, out=shifted), out=shifted).astype(np.uint8)
 
 
 def _cells(size: Size, across: int) -> Size:

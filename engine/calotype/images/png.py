@@ -1,22 +1,26 @@
-"""A PNG's chunks. libpng packs the pixels, and Pillow cannot write them at 16 bits."""
+"""A PNG's chunks. Pillow cannot write 16 bits, and neither it nor libpng uses several cores."""
 
 import io
 import struct
 import zlib
 from collections.abc import Iterator, Mapping
-from typing import BinaryIO
+from functools import partial
+from typing import BinaryIO, NamedTuple
 
 import imagecodecs
-import numpy as np
 from PIL.PngImagePlugin import PngInfo, putchunk
 
-from calotype.images.photo import Photo, packed_rows
+from calotype.images.photo import Photo, Values, packed_rows, strips
+from calotype.system.tasks import in_parallel
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 XMP_KEY = "XML:com.adobe.xmp"
 MAX_CHUNKS = 100_000
 
-_DEPTH_AT, _HEADER_END = 24, 33
+_DEPTH_AT = 24
+_COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by channels
+_ZLIB_HEADER, _ADLER_MODULUS = b"\x78\x01", 65521
+_STRIP_PIXELS, _MOST_THREADS = 1 << 17, 16
 _MAX_EXIF_BYTES = 4 * 2**20
 _METRES_AN_INCH = 0.0254
 
@@ -53,7 +57,7 @@ def encoded(
     photo: Photo, fields: Mapping[str, str], *, compressed: bool = True
 ) -> list[bytes | memoryview]:
     """The file in pieces, which joining would copy."""
-    values, traits, info = packed_rows(photo.values), photo.traits, PngInfo()
+    values, traits, info = photo.values, photo.traits, PngInfo()
     if traits.profile:
         info.add(b"iCCP", b"ICC profile\0\0" + zlib.compress(traits.profile))
     if traits.dpi:
@@ -65,20 +69,45 @@ def encoded(
         info.add(b"eXIf", traits.exif.removeprefix(b"Exif\0\0"))
     if traits.xmp:
         info.add(b"iTXt", XMP_KEY.encode() + bytes(5) + traits.xmp)
-    ours = io.BytesIO()
-    for kind, data, _ in info.chunks:
-        putchunk(ours, kind, data)
-    # Only the pages that are written take memory. On photographs, looking only for runs packs as
-    # well as any strategy.
-    room = np.empty(values.nbytes * 9 // 8 + 2 * len(values) + 4096, np.uint8).data
-    how = imagecodecs.PNG
-    packed = memoryview(
-        imagecodecs.png_encode(
-            values,
-            int(compressed),
-            strategy=how.STRATEGY.RLE,
-            filter=how.FILTER.PAETH if compressed else how.FILTER.NONE,
-            out=room,  # type: ignore[arg-type]
-        )
+    height, width, channels = values.shape
+    form = width, height, 8 * values.itemsize, _COLOUR_TYPES[channels]
+    pieces: list[bytes | memoryview] = [SIGNATURE, _chunk(b"IHDR", struct.pack(">IIBB3x", *form))]
+    pieces += [_chunk(kind, data) for kind, data, _ in info.chunks]
+    pack = partial(_packed, values, int(compressed))
+    low, high = 1, 0  # of the Adler-32 of all the strips
+    for strip in in_parallel(pack, strips(values, _STRIP_PIXELS), most=_MOST_THREADS):
+        pieces.append(strip.chunk)
+        high = (high + (strip.adler >> 16) + strip.length * (low - 1)) % _ADLER_MODULUS
+        low = (low + (strip.adler & 0xFFFF) - 1) % _ADLER_MODULUS
+    return [*pieces, _chunk(b"IDAT", struct.pack(">HH", high, low)), _chunk(b"IEND", b"")]
+
+
+class _Strip(NamedTuple):
+    chunk: bytes
+    adler: int  # of its filtered rows
+    length: int
+
+
+def _packed(values: Values, level: int, rows: slice) -> _Strip:
+    """Its part of the one deflate stream, which ends on a whole byte so that the next can follow.
+
+    On photographs, looking only for runs packs as well as any strategy.
+    """
+    above = min(rows.start, 1)  # the row that its first is predicted from
+    part, filters = packed_rows(values[rows.start - above : rows.stop]), imagecodecs.PNG.FILTER
+    room = part.nbytes * 9 // 8 + 2 * len(part) + 4096
+    file = io.BytesIO(
+        imagecodecs.png_encode(part, 0, filter=filters.PAETH if level else filters.NONE, out=room)
     )
-    return [packed[:_HEADER_END], ours.getvalue(), packed[_HEADER_END:]]
+    stored = b"".join(file.read(length) for kind, length in chunks(file) if kind == b"IDAT")
+    row = 1 + part[0].nbytes
+    filtered = memoryview(zlib.decompress(stored, bufsize=len(part) * row))[above * row :]
+    packer = zlib.compressobj(level, wbits=-zlib.MAX_WBITS, memLevel=9, strategy=zlib.Z_RLE)
+    data = _ZLIB_HEADER * (not above) + packer.compress(filtered)
+    data += packer.flush(zlib.Z_FINISH if rows.stop == len(values) else zlib.Z_SYNC_FLUSH)
+    return _Strip(_chunk(b"IDAT", data), zlib.adler32(filtered), len(filtered))
+
+
+def _chunk(kind: bytes, data: bytes) -> bytes:
+    putchunk(file := io.BytesIO(), kind, data)
+    return file.getvalue()

@@ -17,6 +17,7 @@ from calotype.images.pixels import Size, on_white
 from calotype.images.traits import traits_of
 from calotype.request.picture_data import PictureFile, located
 from calotype.system.arrays import Bytes
+from calotype.system.tasks import in_parallel
 
 _LARGE_PIXELS = 40_000_000
 _SIDEWAYS = (5, 6, 7, 8)
@@ -162,12 +163,16 @@ def _values(image: Image.Image, orientation: object) -> Values:
     width, height = image.size[::-1] if orientation in _SIDEWAYS else image.size
     values = np.empty((height, width, len(mode)), dtype)
     stored = _upright(values, 8 if orientation == 6 else 6 if orientation == 8 else orientation)
-    for rows in strips(stored):
+
+    def copy(rows: slice) -> None:
         strip = image.crop((0, rows.start, image.width, rows.stop))
         if dtype == np.uint8:
             stored[rows] = as_values(strip if strip.mode == mode else strip.convert(mode))
         else:
             stored[rows] = _in_own_depth(as_values(strip))
+
+    image.load()
+    in_parallel(copy, strips(stored))
     return values
 
 

@@ -25,6 +25,7 @@ from calotype.jobs.setup import Setup
 from calotype.models.tools.faces import find_faces, open_detector
 from calotype.runtime import Stage
 from calotype.system.arrays import Bytes, Floats
+from calotype.system.tasks import in_parallel
 
 #: (painted, original, weights) -> painted, in colours that suit the original.
 Matching = Callable[[Bytes, Bytes, Floats], Bytes]
@@ -68,17 +69,20 @@ def repaint_box(
         painted = resized(on_white(painted), seen.size)
         if match:
             painted = match(painted, original, mask)
-        for strip in Box(0, 0, *box.size).strips():
+
+        def mix(strip: Box) -> None:
             if amounts[strip.slices].any():
                 new = _strip_of(painted, strip, box.size[1])
                 into = part_of(crop, strip)
                 blend(into, new, amounts[strip.slices], as_detail=not is_new, covers=is_new)
 
+        in_parallel(mix, Box(0, 0, *box.size).strips())
+
 
 def _reduced(photo: Photo, size: Size) -> Photo:
     """Narrowed strip by strip first, so that it is never copied whole."""
     strips = (part_of(photo, strip) for strip in Box(0, 0, *photo.size).strips())
-    narrow = [each.resized((size[0], each.size[1])).values for each in strips]
+    narrow = in_parallel(lambda each: each.resized((size[0], each.size[1])).values, strips)
     return photo.with_values(np.concatenate(narrow)).resized(size)
 
 

@@ -1,7 +1,8 @@
-"""Long work: cancelling it midway, and waiting on a thread for what cannot be cancelled."""
+"""Long work: cancelling it, sharing it among cores, and waiting for what cannot be cancelled."""
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, wait
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from threading import Event, Thread
@@ -10,6 +11,7 @@ from typing import Generic, TypeVar
 from calotype.errors import Cancelled
 
 _is_cancelled: ContextVar[Callable[[], bool] | None] = ContextVar("is_cancelled", default=None)
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 _POLL_SECONDS = 0.02
 
@@ -33,6 +35,18 @@ def check_cancelled() -> None:
     is_cancelled = _is_cancelled.get()
     if is_cancelled and is_cancelled():
         raise Cancelled
+
+
+def in_parallel(
+    work: Callable[[Item], Result], items: Iterable[Item], *, most: int = 4
+) -> list[Result]:
+    """For work that lets go of the interpreter's lock. `most` threads bound its memory."""
+    listed = list(items)
+    threads = min(os.cpu_count() or 1, most, len(listed))
+    if threads < 2:
+        return list(map(work, listed))
+    with ThreadPoolExecutor(threads, "parts") as pool:
+        return list(pool.map(work, listed))
 
 
 class Background(Generic[Result]):
