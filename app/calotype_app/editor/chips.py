@@ -8,12 +8,18 @@ from typing import Any
 
 from PySide6.QtCore import QEvent, QRect, QSize, Qt
 from PySide6.QtGui import QColor, QImage, QKeyEvent, QMouseEvent, QPainter, QPaintEvent
-from PySide6.QtWidgets import QAbstractButton, QMenu, QSizePolicy, QWidget
+from PySide6.QtWidgets import QMenu, QSizePolicy, QWidget
 
 from calotype_app.core.inputs import InputPreviews
 from calotype_app.core.watched import Watched
 from calotype_app.core.widgets import theme
-from calotype_app.core.widgets.basics import Button, describe, open_below, without_mnemonics
+from calotype_app.core.widgets.basics import (
+    Button,
+    PaintedButton,
+    describe,
+    open_below,
+    without_mnemonics,
+)
 from calotype_app.core.widgets.tiles import paint_monogram, paint_tile
 
 HEIGHT = 30
@@ -36,15 +42,12 @@ class Chip:
     warns: bool = False  # it is set, but cannot be used
 
 
-class ChipButton(QAbstractButton):
+class ChipButton(PaintedButton):
     """Space opens what it stands for, and Delete or its cross removes that."""
 
     def __init__(self, bar: QWidget) -> None:
         super().__init__(bar)
         self.chip, self.image = Chip(""), QImage()
-        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
-        self.setCursor(Qt.CursorShape.PointingHandCursor)
-        self.setAttribute(Qt.WidgetAttribute.WA_Hover)
         self.clicked.connect(self._open)
 
     def display(self, chip: Chip, image: QImage) -> None:

@@ -160,10 +160,10 @@ def changed(request: Request, names: tuple[str, ...]) -> list[str]:
 def suggested_settings(facts: ModelStatus) -> dict[str, Any]:
     """Those of a distilled model, where the present ones would spoil its pictures."""
     if facts.description and (preset := facts.description.preset):
-        used, names = facts.description.request, ("steps", "cfg", "sampler", "schedule")
+        used = facts.description.request
         # Whoever has set few steps and a low CFG knows, and may differ in the rest.
         if (used.steps or 0) > 2 * preset.steps or (used.cfg or 0) > 2 * (preset.cfg or 100):
-            return {n: getattr(preset, n) for n in names if getattr(preset, n) is not None}
+            return preset.settings
     return {}
 
 

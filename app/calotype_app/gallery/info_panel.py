@@ -18,7 +18,7 @@ from calotype.system.units import file_size
 from calotype_app.canvas.viewer import ViewState
 from calotype_app.commands import Commands
 from calotype_app.core import pictures
-from calotype_app.core.phrases import counted, day_name, option_label, value_text
+from calotype_app.core.phrases import clipped, counted, day_name, option_label, value_text
 from calotype_app.core.widgets.basics import (
     Button,
     FlowLayout,
@@ -229,8 +229,7 @@ class InfoPanel(QFrame):
                 self.values[label].say("" if found[label] else "Not found")
 
     def _row(self, view: ViewState, label: str, fact: Fact) -> QWidget:
-        cut = "…" if len(fact.text) > MAX_CHARACTERS else ""
-        self.values[label] = value = Label(fact.text[:MAX_CHARACTERS] + cut, wrap=True)
+        self.values[label] = value = Label(clipped(fact.text, MAX_CHARACTERS), wrap=True)
         value.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         caption = Label(label[:30], "muted")
         caption.setMinimumSize(LABEL_WIDTH, 26)

@@ -215,7 +215,6 @@ def unheeded(asked: Request, request: Request) -> Iterator[str]:
 
 def offer(preset: Preset) -> Message:
     parts: list[str | OptionName] = []
-    for name in ("steps", "cfg", "sampler", "schedule"):
-        if (value := getattr(preset, name)) is not None:
-            parts += [", " if parts else "", OptionName(name), f" {value}"]
+    for name, value in preset.settings.items():
+        parts += [", " if parts else "", OptionName(name), f" {value}"]
     return Message(f"By its name this is a {preset.title} model or LoRA. Try ", *parts, ".")

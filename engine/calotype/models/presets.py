@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from typing import Any
 
 _STEPS = re.compile(r"\b(\d{1,2}) ?steps?\b")
 _WORD_BREAKS = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z\d])|(?<=[A-Z])(?=[A-Z][a-z]|\d)|(?<=\d)(?=\D)")
@@ -16,6 +17,11 @@ class Preset:
     cfg: float | None
     sampler: str | None
     schedule: str | None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Those that it sets, by option."""
+        return {name: x for name, x in vars(self).items() if name != "title" and x is not None}
 
 
 #: By a word of the name; the first that fits.
