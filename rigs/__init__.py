@@ -1,1 +1,1 @@
-"""Stand-ins for the GPUs, drivers and systems that users own. docs/gpus.md lists them."""
+"""Stand-ins for the GPUs, drivers and systems that users own. CONTRIBUTING.md lists them."""

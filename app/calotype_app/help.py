@@ -1,10 +1,11 @@
 """The manual, the list of shortcuts and the About box."""
 
+import re
 from importlib.metadata import version
 from pathlib import Path
 
 from PySide6.QtCore import Qt, QUrl, qVersion
-from PySide6.QtGui import QImage, QKeySequence
+from PySide6.QtGui import QImage, QKeySequence, QTextDocument
 from PySide6.QtWidgets import (
     QGridLayout,
     QMainWindow,
@@ -38,7 +39,27 @@ OTHER_KEYS = {
 }
 
 
+def anchor_of(heading: str) -> str:
+    """As links to a Markdown heading spell it."""
+    return re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-")
+
+
 class _Pages(QTextBrowser):
+    def doSetSource(
+        self,
+        name: QUrl | str,
+        kind: QTextDocument.ResourceType = QTextDocument.ResourceType.UnknownResource,
+    ) -> None:
+        """Qt gives Markdown's headings no anchors."""
+        super().doSetSource(name, kind)
+        document, anchor = self.document(), QUrl(name).fragment()
+        for block in map(document.findBlockByNumber, range(document.blockCount())):
+            if block.blockFormat().headingLevel() and anchor_of(block.text()) == anchor:
+                document.size()  # finishes the layout, and so the scroll bar's range
+                top = document.documentLayout().blockBoundingRect(block).top()
+                self.verticalScrollBar().setValue(round(top) - MARGIN)
+                return
+
     def loadResource(self, kind: int, name: QUrl | str) -> object:
         if kind != self.document().ResourceType.ImageResource:
             return super().loadResource(kind, name)
@@ -64,8 +85,9 @@ def show_manual(parent: QWidget) -> None:
     back = Button("Back", pages.backward)
     back.setEnabled(False)
     pages.backwardAvailable.connect(back.setEnabled)
-    _show(parent, "Manual", pages, back)
-    pages.setSource(QUrl.fromLocalFile(manual_folder() / "app.md"))
+    contents = Button("Contents", pages.home)
+    _show(parent, "Manual", pages, back, contents)
+    pages.setSource(QUrl.fromLocalFile(manual_folder() / "index.md"))
 
 
 def show_shortcuts(window: QMainWindow) -> None:

@@ -1,4 +1,4 @@
-"""Trains the demo model, its LoRAs and its ControlNet. docs/demo.md gives the commands."""
+"""Trains the demo model, its LoRAs and its ControlNet. CONTRIBUTING.md gives the commands."""
 
 import argparse
 import dataclasses

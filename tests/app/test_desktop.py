@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from PySide6.QtCore import Qt, QUrl
+from PySide6.QtCore import QPoint, Qt, QUrl
 from PySide6.QtWidgets import QAbstractButton, QApplication, QLabel, QSystemTrayIcon, QTextBrowser
 
 from calotype.system.files import data_folder
@@ -80,9 +80,16 @@ def test_the_computer_stays_awake_for_the_queue_and_then_says_so(app, tmp_path, 
 def test_help_has_the_manual_and_every_shortcut(app):
     app.press("F1")
     manual = app.window.findChild(QTextBrowser)
-    assert "The gallery" in manual.toPlainText()
-    manual.setSource(QUrl("command-line.md"))
-    assert "calotype generate" in manual.toPlainText()
+    assert manual.toPlainText().startswith("What do you want to do?")
+    for link, heading in (
+        ("command-line.md#samplers-and-schedules", "Samplers and schedules"),
+        ("#where-pictures-go", "Where pictures go"),
+    ):
+        manual.setSource(QUrl(link))
+        QApplication.processEvents()
+        assert manual.cursorForPosition(QPoint(30, 28)).block().text() == heading
+    manual.home()
+    assert manual.toPlainText().startswith("What do you want to do?")
     manual.window().close()
     app.press("Ctrl+/")
     texts = {label.text() for label in QApplication.activeWindow().findChildren(QLabel)}

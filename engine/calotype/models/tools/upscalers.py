@@ -125,7 +125,7 @@ class _Rrdb(Upscaler):
         super().__init__(tool)
         self.fold, growth = rrdb_scales(tool.tensors, tool.tensors["conv_first.weight"].shape[1])
         self.scale = growth // self.fold
-        # Each block reaches 15 pixels, but influence fades long before that: see docs/control.md.
+        # Each block reaches 15 pixels, but influence fades long before that: see CONTRIBUTING.md.
         blocks = len(Weights(tool.tensors).numbered("body"))
         self.overlap = min(15 * blocks + 4, round(27 * math.sqrt(blocks)))
 
