@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from calotype.compiler.steps import Assemble, Matmul, Norm, RoundedSum
+from calotype.compiler import wide_heads
+from calotype.compiler.steps import Assemble, Matmul, Norm, RoundedSum, Softmax
 from calotype.formats.tensors import computed
 from calotype.graph import ops
 from calotype.graph.tensor import Graph, LowRank, concat, variable, weight
@@ -108,3 +109,22 @@ def test_a_convolution_after_upsampling_has_four_taps(path_options, wrap, max_bu
     assert any(step.folded for step in of_kind(steps, Assemble))
     assert sum(step.operations for step in of_kind(steps, Matmul)) == 2 * result.size * 4 * 16
     assert error(result, expected) < 1e-3
+
+
+@only_portable
+@pytest.mark.parametrize("max_buffer", [None, 1 << 16])
+def test_a_wide_head_is_two_matmuls(path_options, monkeypatch, max_buffer):
+    monkeypatch.setattr(wide_heads, "_NARROWEST", 16)
+    x, xs = activations(1, 2051, 16)
+    result, steps = run(
+        path_options,
+        ops.attention(x.narrow(1, 0, 20), x, x, 1),
+        xs / 4,
+        "exact",
+        max_buffer=max_buffer,
+    )
+    keys = (xs[0] / 4).astype("f2").astype("f8")
+    scores = keys[:20] @ keys.T / 4
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    assert of_kind(steps, Softmax) and scores.max() > 88  # too much for exp in f32
+    assert error(result, weights / weights.sum(-1, keepdims=True) @ keys) < 1e-3

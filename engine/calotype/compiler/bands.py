@@ -31,6 +31,7 @@ from calotype.compiler.steps import (
     Rope,
     RoundedSum,
     Sample,
+    Softmax,
     Step,
     Value,
     View,
@@ -112,6 +113,8 @@ class _Splitter:
                 self._rope(step)
             case RoundedSum():
                 self._rounded_sum(step)
+            case Softmax():
+                self._softmax(step)
             case Kron():
                 self._kron(step)
             case Sample():
@@ -190,6 +193,11 @@ class _Splitter:
             weight, up = (self.gather(view.take_rows(*rows)) for view in (step.weight, step.up))
             band = replace(step, output=_band(step, rows), weight=weight, up=up)
             self._emit_band(step, rows, band)
+
+    def _softmax(self, step: Softmax) -> None:
+        for rows in self._bands(step, [step.x]):
+            x = self.gather(step.x.take_rows(*rows))
+            self._emit_band(step, rows, Softmax(_band(step, rows), x, step.scale))
 
     def _kron(self, step: Kron) -> None:
         left, right = map(self.gather, step.operands)

@@ -37,6 +37,7 @@ from calotype.compiler.steps import (
     needed,
     round_up,
 )
+from calotype.compiler.wide_heads import as_matmuls
 from calotype.formats.encodings import F16, F32
 from calotype.formats.kernel_order import taps_first
 from calotype.formats.tensors import StoredTensor, computed
@@ -282,7 +283,8 @@ class _Lowering:
             pair_bias=biases.get("pair_bias"),
             bias_rows=biases.get("bias_rows"),
         )
-        return self._emit(step)
+        steps = as_matmuls(step) if self.dtype is DType.F16 else [step]
+        return [self._emit(each) for each in steps][-1]
 
     def _cached_attention(self, tensor: Tensor) -> View:
         (x, cache, place, *gains), given = self._operands(tensor), tensor.attributes

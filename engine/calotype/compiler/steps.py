@@ -357,6 +357,18 @@ class Attention(Step):
 
 
 @dataclass(eq=False, slots=True)
+class Softmax(Step):
+    """Of each row of x × scale. Only a GPU has it."""
+
+    x: View
+    scale: float
+
+    @property
+    def operands(self) -> tuple[View, ...]:
+        return (self.x,)
+
+
+@dataclass(eq=False, slots=True)
 class CachedAttention(Step):
     """See `ops.cached_attention`. It is the one step that changes an operand."""
 

@@ -22,6 +22,7 @@ from calotype.compiler.steps import (
 from calotype.formats.quantise import encode
 from calotype.formats.rotation import rotated
 from calotype.gpu import dispatches
+from calotype.gpu.attention import attention
 from calotype.gpu.attention_tiles import AttentionTile
 from calotype.gpu.matmul_tiles import MatmulTile
 from calotype.gpu.shaders import Dispatch
@@ -107,7 +108,7 @@ def attention_check(tile: AttentionTile, width: int) -> Check:
     weights = np.exp(scores - scores.max(axis=1, keepdims=True))
     expected = weights / weights.sum(axis=1, keepdims=True) @ vs
     step = plain_attention(q, k, v, width)
-    return Check(dispatches.attention(step, tile.for_width(width)), operands.inputs, expected, 3e-3)
+    return Check(attention(step, tile.for_width(width)), operands.inputs, expected, 3e-3)
 
 
 def plain_attention(queries: Value, keys: Value, values: Value, width: int) -> Attention:

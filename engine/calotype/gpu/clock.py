@@ -8,6 +8,7 @@ import numpy as np
 
 from calotype.compiler.steps import Assemble, AssemblyPart, DType, Epilogue, Matmul, Value
 from calotype.gpu import checks, dispatches
+from calotype.gpu.attention import attention
 from calotype.gpu.attention_tiles import AttentionTile
 from calotype.gpu.matmul_tiles import MatmulTile
 from calotype.gpu.shaders import Dispatch
@@ -64,7 +65,7 @@ class Clock:
         queries, keys = (Value(count, heads * width, DType.F16) for count in rows)
         step = checks.plain_attention(queries, keys, keys, width)
         timed = min(max(int(LONG_ENOUGH * rate / step.operations * heads), 1), heads)
-        trials = [self._trial(dispatches.attention(step, tile)) for tile in tiles]
+        trials = [self._trial(attention(step, tile)) for tile in tiles]
         seconds = _in_turns(trials, lambda trial: trial.dispatch.groups // heads * timed)
         return tuple(tiles[number] for number in np.argsort(seconds))
 

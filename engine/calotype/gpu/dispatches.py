@@ -22,17 +22,18 @@ from calotype.compiler.steps import (
     Rope,
     RoundedSum,
     Sample,
+    Softmax,
     Step,
     Value,
     View,
     round_up,
 )
-from calotype.gpu.attention_tiles import AttentionTile, MatrixAttention
+from calotype.gpu.attention import attention_dispatches, attention_scratch, merge, softmax
 from calotype.gpu.matmul_tiles import MatmulTile
 from calotype.gpu.one_row import cached_attention, matvec
 from calotype.gpu.rotation import rotate, rounded, rounded_norm
 from calotype.gpu.shaders import Dispatch, kernel
-from calotype.gpu.tiles import TileChoice, Tuning, choose_attention, choose_matmul
+from calotype.gpu.tiles import TileChoice, Tuning, choose_matmul
 from calotype.graph.activations import MISH, Activation
 from calotype.graph.tensor import OCTET
 
@@ -82,18 +83,19 @@ def _dispatches(step: Step, tuning: Tuning, scratch: Value | None) -> list[Dispa
         case RoundedSum() if scratch:
             return list(_rounded_sum(step, scratch, tuning))
         case Attention():
-            return [attention(step, choose_attention(tuning, step.width))]
+            return attention_dispatches(step, tuning, scratch)
+        case Softmax():
+            return [softmax(step)]
         case Moments():
             return [_moments(step)]
         case Affine():
             return [_affine(step)]
         case Merge():
-            return [_by_octet("merge", step, {"x": step.first, "w": step.second}, width=step.width)]
+            return [merge(step.output.whole(), step.width, step.first, step.second)]
         case Rope():
             return [_rope(step)]
         case Kron():
-            numbers = {"height": step.right.rows, "first_row": step.first_row}
-            return [_by_octet("kron", step, {"x": step.left, "w": step.right}, **numbers)]
+            return [_kron(step)]
         case Sample():
             return [_sample(step)]
         case Pool() if scratch:
@@ -111,6 +113,8 @@ def scratch_for(step: Step, tuning: Tuning, limit: int) -> Value | None:
     if isinstance(step, RoundedSum):
         most = max(min(_LARGEST_CHANGE, limit) // DType.F16.row_bytes(out.columns), 1)
         return Value(-(-out.rows // -(-out.rows // most)), out.columns, DType.F16)
+    if isinstance(step, Attention):
+        return attention_scratch(step, tuning, limit)
     if not isinstance(step, Matmul) or step.few_rows or step.depthwise:
         return None
     parts = min(_choice(step, tuning).parts, limit // (out.rows * DType.F32.row_bytes(out.columns)))
@@ -240,38 +244,6 @@ def product(step: Matmul, tile: MatmulTile, parts: int = 1) -> Dispatch:
     )
 
 
-def attention(step: Attention, tile: AttentionTile) -> Dispatch:
-    items, width = step.items, step.width
-    rows, heads = step.queries.rows // items, step.queries.columns // width
-    numbers = {
-        "rows": rows,
-        "keys": step.keys.rows // items,
-        "heads": heads,
-        "width": width,
-        "scale": float(step.scale),
-        "queries": step.all_queries,
-        "first_query": step.first_query,
-        "first_key": step.first_key,
-        "partial": step.partial,
-    }
-    biases = {
-        "key_bias": step.key_bias,
-        "offset_bias": step.offset_bias,
-        "pair_bias": step.pair_bias,
-    }
-    operands = {"x": step.queries, "w": step.keys, "v": step.values}
-    operands |= {name: bias for name, bias in biases.items() if bias}
-    options = {"tile": tile, "causal": step.causal, **{name: name in operands for name in biases}}
-    if step.bias_rows:
-        operands["bias_rows"], options["by_query"] = step.bias_rows, True
-    elif step.key_bias and step.key_bias.rows > 1:
-        options["by_item"] = True
-    template = "attention_matrix" if isinstance(tile, MatrixAttention) else "attention_portable"
-    groups = -(-rows // tile.queries) * -(-width // tile.values) * heads * items
-    out, variant = step.output.whole(), kernel(template, **options)
-    return Dispatch(variant, groups, out, operands, numbers, {}, step.operations)
-
-
 def _norm(step: Norm) -> Dispatch:
     out, width = step.output.whole(), step.width
     runs = out.rows * out.columns // width
@@ -290,6 +262,12 @@ def _rope(step: Rope) -> Dispatch:
     fours = out.rows * -(-out.columns // (4 * width))
     groups = -(-fours // (_THREADS // (width // OCTET)))
     return Dispatch(kernel("rope", interleaved=step.interleaved), groups, out, operands, numbers)
+
+
+def _kron(step: Kron) -> Dispatch:
+    out = step.output.whole()
+    numbers = {"rows": out.rows, "height": step.right.rows, "first_row": step.first_row}
+    return Dispatch(kernel("kron"), _groups(out), out, {"x": step.left, "w": step.right}, numbers)
 
 
 def _sample(step: Sample) -> Dispatch:
@@ -333,8 +311,3 @@ def _affine(step: Affine) -> Dispatch:
     operands = {"x": step.moments, "w": step.weight, "v": step.bias}
     groups = out.rows * out.columns // (2 * OCTET)
     return Dispatch(kernel("affine"), groups, out, operands, numbers)
-
-
-def _by_octet(template: str, step: Step, operands: dict[str, View], **numbers: int) -> Dispatch:
-    out = step.output.whole()
-    return Dispatch(kernel(template), _groups(out), out, operands, {"rows": out.rows, **numbers})

@@ -49,7 +49,7 @@ Command = Launch | Transfer | Arrival
 def program_bytes(schedule: Schedule, tuning: Tuning) -> int:
     """What a program allocates besides its values."""
     count = count_launches(schedule, tuning)
-    return count * PARAMETER_BYTES + _flag_bytes(count) + ALIGNMENT
+    return count * PARAMETER_BYTES + 2 * _flag_bytes(count) + ALIGNMENT
 
 
 def _flag_bytes(launch_count: int) -> int:
@@ -93,6 +93,7 @@ class Program:
         count = len(self._launches)
         self._parameters = create("staging", count * PARAMETER_BYTES, "UNIFORM|COPY_DST")
         self._flags = create("staging", _flag_bytes(count), "STORAGE|COPY_SRC|COPY_DST")
+        self._readable_flags = create("staging", _flag_bytes(count), "MAP_READ|COPY_DST")
         self._nothing = Region(create("staging", ALIGNMENT, "STORAGE"), 0, ALIGNMENT)
         usage = "STORAGE|COPY_SRC|COPY_DST"
         working = [create("working", size, usage) for size in self.layout.buffers]
@@ -193,8 +194,8 @@ class Program:
             replay = self._replay_token if is_token else self._replay
             replay(self.commands[start:], inputs, results)
             peaks = np.zeros(len(self._launches), np.float32)
-            if self._can_overflow:  # or a token would wait for the GPU twice
-                self._stream.download(peaks.view(np.uint8), self._flags)
+            if self._can_overflow:
+                self._stream.read(peaks.view(np.uint8), self._readable_flags)
             if not peaks.any():
                 self.prologue.remember(inputs)
                 self._kept_weights.remember(inputs)
@@ -282,6 +283,9 @@ class Program:
         if store.result is None:
             self._stream.to_host(source, self._parked(value))
             return
+        if self._can_overflow and store is self.layout.schedule.instructions[-1]:
+            # They come down with the last result, so that the GPU is waited for only once.
+            self._stream.copy(self._flags, 0, self._readable_flags, 0, self._flags.size)
         target, first_row = results[store.result.name], store.result.first_row
         if isinstance(target, PixelBytes):
             target.fetch(self._stream, source, value, first_row)

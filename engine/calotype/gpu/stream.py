@@ -18,7 +18,7 @@ from calotype.gpu.buffers import Buffers, HostBuffer, Region
 from calotype.gpu.device import Device
 from calotype.system.arrays import Bytes
 
-_PART = 2 << 20
+_PART, _FEWEST_PARTS = 2 << 20, 4
 _WORTH_A_THREAD = 256 << 10
 _threads = ThreadPoolExecutor(min(os.cpu_count() or 1, 8), thread_name_prefix="copying")
 SUBMISSION_SECONDS = 0.04
@@ -35,8 +35,9 @@ def start_copy(source: Bytes | Span, target: Bytes) -> list[Future[None]]:
     if len(source) < _WORTH_A_THREAD:
         _copy(source, target)
         return []
-    starts = range(0, len(source), _PART)
-    return [_threads.submit(_copy, source[at : at + _PART], target[at:]) for at in starts]
+    part = min(max(len(source) // _FEWEST_PARTS, _WORTH_A_THREAD), _PART)
+    starts = range(0, len(source), part)
+    return [_threads.submit(_copy, source[at : at + part], target[at:]) for at in starts]
 
 
 def await_copies(copies: Collection[Future[None]]) -> None:
@@ -184,10 +185,14 @@ class Stream:
             self.copy(source, offset + start, self._down, 0, len(part))
             self.submit()
             self.wait()
-            self.device.wait(self._down.map_async("READ_NOSYNC"))
-            size = round_up(len(part), 4)
-            part[:] = np.frombuffer(self._down.read_mapped(0, size, copy=False), "u1")[: len(part)]
-            self._down.unmap()
+            self.read(part, self._down)
+
+    def read(self, into: Bytes, readable: Any) -> None:
+        """From the start of a buffer that can be mapped, and that the GPU has finished writing."""
+        self.device.wait(readable.map_async("READ_NOSYNC"))
+        size = round_up(len(into), 4)
+        into[:] = np.frombuffer(readable.read_mapped(0, size, copy=False), "u1")[: len(into)]
+        readable.unmap()
 
     def await_uploads(self) -> None:
         """Until no thread writes into the device's memory. It raises if a file has gone."""

@@ -13,7 +13,7 @@ TIMED_WIDTHS = (40, 64, 128, 512)
 #: Matmul tiles are timed at this depth, for one to this many waves of workgroups.
 TIMED_DEPTH, TIMED_WAVES = 1024, 8
 
-_LAUNCH_SECONDS = 6e-6
+LAUNCH_SECONDS = 6e-6
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24)
 _WORTH_ROUNDING = 1.05
 _LEAST_DEPTH = 256  # of a part
@@ -35,6 +35,10 @@ class Speed:
         staged = -(-depth // self.tile.depth) * self.tile.depth
         share = (staged + self.overhead) / (TIMED_DEPTH + self.overhead)
         return self.seconds[timed - 1] * waves / timed * share
+
+    @property
+    def knows_waves(self) -> bool:
+        return len(self.seconds) > 1
 
     @property
     def rate(self) -> float:
@@ -79,7 +83,7 @@ class Tuning:
         """Rounding reads and writes x once more, and the weight takes about a byte more each."""
         if not any(speed.tile.eight_bit for speed in self.speeds):
             return False
-        rounding = _LAUNCH_SECONDS + (3 * rows + columns) * depth / self.bandwidth
+        rounding = LAUNCH_SECONDS + (3 * rows + columns) * depth / self.bandwidth
         in_floats = choose_matmul(self, rows, columns, depth, half=self.half_sums_pay)
         in_eight_bits = choose_matmul(self, rows, columns, depth, eight_bit=True)
         return in_eight_bits.seconds + rounding < in_floats.seconds
@@ -106,7 +110,7 @@ def choose_matmul(
 
     def choice(speed: Speed, parts: int) -> TileChoice:
         seconds = speed.seconds_for(speed.tile.count(rows, columns) * parts, depth / parts)
-        adding = _LAUNCH_SECONDS + 2 * parts * rows * columns * 4 / tuning.bandwidth
+        adding = LAUNCH_SECONDS + 2 * parts * rows * columns * 4 / tuning.bandwidth
         return TileChoice(speed.tile, parts, seconds + (adding if parts > 1 else 0))
 
     splits = [

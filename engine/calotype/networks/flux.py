@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from calotype.graph import ops
-from calotype.graph.tensor import Tensor, concat
+from calotype.graph.tensor import Tensor, concat, filled
 from calotype.graph.weights import Weights
 from calotype.networks.positions import Rotary
 from calotype.networks.residuals import Residuals, steered
@@ -37,8 +37,10 @@ class Modulation:
 def modulations(w: Weights, condition: Tensor) -> list[Modulation]:
     """One for each sublayer that the weights serve."""
     values = w.linear("lin", condition)
-    triples = [part.split(3) for part in values.split(values.channels // (3 * condition.channels))]
-    return [Modulation(shift, 1 + scale, gate) for shift, scale, gate in triples]
+    count = values.channels // (3 * condition.channels)
+    # Each gain is 1 + its scale. Added to all the values at once, the ones cost no launch.
+    values += concat([filled(one, condition.channels) for one in (0.0, 1.0, 0.0) * count])
+    return [Modulation(*part.split(3)) for part in values.split(count)]
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,16 @@ fn work(group: u32, thread: u32) {
     let channel = min(column + thread / 32u, p.w.columns - 1u);
     let first = channel / p.group_size * p.group_size;
     var sums = vec2f();
-    for (var n = thread % 32u; n < p.chunks * p.group_size; n += 32u) {
-        let at = index_x(item * p.chunks + n / p.group_size, first + n % p.group_size);
-        sums += bitcast<vec2f>(vec2u(x[at / 4u][at % 4u], x[(at + padded) / 4u][at % 4u]));
+    let count = p.chunks * p.group_size;
+    for (var done = thread % 32u; done < count; done += 256u) {
+{% for ahead in range(0, 256, 32) %}{# sixteen loads in flight #}
+        let n{{ ahead }} = min(done + {{ ahead }}u, count - 1u);
+        let at{{ ahead }} = index_x(item * p.chunks + n{{ ahead }} / p.group_size, first + n{{ ahead }} % p.group_size);
+        let bits{{ ahead }} = vec2u(x[at{{ ahead }} / 4u][at{{ ahead }} % 4u], x[(at{{ ahead }} + padded) / 4u][at{{ ahead }} % 4u]);
+{% endfor %}
+{% for ahead in range(0, 256, 32) %}
+        sums += select(vec2f(), bitcast<vec2f>(bits{{ ahead }}), done + {{ ahead }}u < count);
+{% endfor %}
     }
     partial[thread] = sums;
     workgroupBarrier();

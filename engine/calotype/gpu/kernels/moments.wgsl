@@ -13,10 +13,15 @@ fn work(group: u32, thread: u32) {
     var sums = Octet();
     var squares = Octet();
     if column < p.x.columns {
-        for (var pixel = first + thread / 8u; pixel < min(first + length, p.pixels); pixel += 32u) {
-            let a = load_x(chunk / p.chunks * p.pixels + pixel, column);
-            sums += a;
-            squares += product(a, a);
+        let end = min(first + length, p.pixels);
+        for (var pixel = first + thread / 8u; pixel < end; pixel += 128u) {
+{% for n in range(0, 128, 32) %}{# four loads in flight #}
+            let a{{ n }} = load_x(chunk / p.chunks * p.pixels + min(pixel + {{ n }}u, end - 1u), column) * f32(pixel + {{ n }}u < end);
+{% endfor %}
+{% for n in range(0, 128, 32) %}
+            sums += a{{ n }};
+            squares += product(a{{ n }}, a{{ n }});
+{% endfor %}
         }
     }
     partial[thread] = sums;

@@ -12,12 +12,18 @@ struct Share {
     head: u32,
     first_value: u32,  // a wide head's values are shared among several workgroups
     query_row: u32,    // where the batch item begins
+    output_row: u32,
     key_row: u32,
     key_column: u32,
+    keys: u32,
 }
 
 {% if by_item is defined or by_query is defined %}
 var<private> bias_row: u32;
+
+{% endif %}
+{% if keys_in_parts is defined %}
+var<private> keys_before: u32;  // each range of the keys takes the place of a batch item
 
 {% endif %}
 fn share_of(group: u32) -> Share {
@@ -28,13 +34,18 @@ fn share_of(group: u32) -> Share {
 {% if by_item is defined %}
     bias_row = item;
 {% endif %}
+{% if keys_in_parts is defined %}
+    keys_before = item * p.keys_a_part;
+{% endif %}
     return Share(
         group % blocks * QUERIES,
         head,
         group / blocks % slices * VALUES,
+        {{ "0u" if keys_in_parts is defined else "item * p.rows" }},
         item * p.rows,
-        item * p.keys,
+        item * {{ "p.keys_a_part" if keys_in_parts is defined else "p.keys" }},
         head / (p.x.columns / p.w.columns) * p.width,
+        {{ "min(p.keys_a_part, p.keys - item * p.keys_a_part)" if keys_in_parts is defined else "p.keys" }},
     );
 }
 
@@ -51,7 +62,8 @@ fn plus(a: f32, b: f32) -> f32 {
 // For keys key..key+7. It is always f32, so asking for it early makes nothing wait.
 fn bias_of_keys(key: u32) -> Octet {
 {% if key_bias %}
-    let at = index_key_bias({{ "bias_row" if by_item is defined or by_query is defined else "0u" }}, p.first_key + select(0u, key, key < p.keys)) / 4u;
+    let among = key{{ " + keys_before" if keys_in_parts is defined }};
+    let at = index_key_bias({{ "bias_row" if by_item is defined or by_query is defined else "0u" }}, p.first_key + select(0u, among, among < p.keys)) / 4u;
     return Octet(bitcast<vec4f>(key_bias[at]), bitcast<vec4f>(key_bias[at + 1u]));
 {% else %}
     return Octet();
@@ -83,7 +95,7 @@ fn biased(sums: Octet, of_keys: Octet, head: u32, query: u32, key: u32) -> Octet
 fn store_attended(share: Share, query: u32, value: u32, sums: Octet, top: f32, total: f32) {
     let column = share.first_value + value;
     if query < p.rows && column < p.width {
-        let row = share.query_row + query;
+        let row = share.output_row + query;
         store(row, share.head * p.width + column, sums * (p.v.scale / total));
         if p.partial != 0u && column == 0u {
             store(row, p.x.columns + share.head * 8u, splat(top + log2(total)));

@@ -1,0 +1,65 @@
+"""A last wave of attention that would be nearly empty is cut finer, with the same result."""
+
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from calotype.gpu import tails
+from calotype.gpu.executor import GpuExecutor
+from calotype.gpu.tiles import choose_attention
+from calotype.graph import ops
+from calotype.graph.tensor import Graph, placeholder
+from calotype.runtime import Runtime, devices
+from tests.conftest import only_matrix
+from tests.graph.test_eight_bit import error
+from tests.support.gpus import pretend_tuning, untuned
+
+
+def in_waves(tuning, wave):
+    speeds = [
+        replace(each, wave=wave, seconds=(seconds, 2 * seconds))
+        for each in tuning.speeds
+        for seconds in [each.seconds[0] * wave / each.wave]
+    ]
+    return replace(tuning, speeds=tuple(speeds))
+
+
+@pytest.fixture
+def run(path_options, monkeypatch):
+    """On a GPU whose waves are 8 workgroups. Gives the result, and the kernels that made it."""
+
+    def executor(device, _, max_buffer):
+        return GpuExecutor(device, replace(in_waves(untuned(device), 8), bandwidth=1e12))
+
+    def run(tensor, **inputs):
+        graph = Graph("test", {"out": tensor})
+        result = runtime.run(graph, inputs)["out"]
+        return result, [each.kernel.split()[0] for each in runtime.profile(graph)]
+
+    monkeypatch.setattr(devices, "GpuExecutor", executor)
+    with closing(Runtime(**path_options)) as runtime:
+        yield run
+
+
+@only_matrix
+def test_attention_with_a_tail(run, monkeypatch):
+    monkeypatch.setattr(tails, "MOST_THREADS", 32)
+    monkeypatch.setattr(tails, "_OVERHEAD_KEYS", 0)
+    shapes = {"q": (1, 30, 18 * 16), "k": (1, 101, 9 * 16), "v": (1, 101, 9 * 16), "bias": (101,)}
+    random = np.random.default_rng(0)
+    inputs = {name: random.standard_normal(shape, "f4") for name, shape in shapes.items()}
+    inputs["bias"][:30], inputs["bias"][60:] = 0, -1e30  # the last part is all hidden
+    q, k, v, bias = (placeholder(*each) for each in shapes.items())
+    attended = ops.attention(q, k, v, 18, key_bias=bias)
+    result, kernels = run(attended, **inputs)
+    assert kernels[-3:] == ["attention_matrix", "attention_matrix", "merge"]
+    assert error(result, Runtime("cpu").run(Graph("test", {"out": attended}), inputs)["out"]) < 2e-3
+
+
+def test_only_a_nearly_empty_wave_is_cut():
+    tuning = in_waves(pretend_tuning(300e12, 2.5e12), 132)
+    tile = choose_attention(tuning, 128)
+    assert tails.cut_attention(tuning, tile, 4352, 4352, 24, 1).heads == 23  # 6.2 waves
+    assert tails.cut_attention(tuning, tile, 4224, 4224, 24, 1) is None  # exactly 6
