@@ -1,22 +1,35 @@
-"""A denoising step in diffusers: eager PyTorch on CUDA, in 16 bits, on random weights.
+"""Calotype beside diffusers on CUDA, eager and compiled, in 16 bits and on random weights.
 
-    python -m benchmarks.diffusers_steps [FAMILY ...]
+    python -m benchmarks.diffusers_steps [FAMILY ...] [decode]
 
-The sizes are those of `calotype bench`. A UNet's step includes both halves of CFG.
+The sizes are those of `calotype bench`. A UNet's step includes both halves of CFG. Denoisers are
+compiled by `compile_repeated_blocks`, and SDXL's decoder whole. They compile side by side, which
+takes 60 GB on the GPU for all of them, and are then timed one at a time.
 """
 
+import multiprocessing
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
+from threading import Barrier, Lock
+from typing import NamedTuple
 
 import diffusers
 import torch
 
 from benchmarks.files import heading, row
+from benchmarks.steps import our_times
 from calotype.benchmark.subjects import SUBJECTS
+from calotype.runtime import Runtime
 
-Step = Callable[[], object]
+
+class Step(NamedTuple):
+    run: Callable[[], object]
+    compile: Callable[[], object]
+
 
 _IMAGE_TOKENS = 4096
 _SDXL = {
@@ -48,7 +61,9 @@ def _unet(side: int, text_width: int, config: dict[str, object]) -> Step:
     shapes = (2, 4, side // 8, side // 8), (2, 77, text_width), (2, 1280), (2, 6)
     latent, text, pooled, sizes = (torch.randn(shape).half() for shape in shapes)
     extras = {"text_embeds": pooled, "time_ids": sizes}
-    return lambda: unet(latent, 500, text, added_cond_kwargs=extras)
+    return Step(
+        lambda: unet(latent, 500, text, added_cond_kwargs=extras), unet.compile_repeated_blocks
+    )
 
 
 def _flux(model: torch.nn.Module, text: torch.Tensor, axes: int, **more: torch.Tensor) -> Step:
@@ -60,13 +75,25 @@ def _flux(model: torch.nn.Module, text: torch.Tensor, axes: int, **more: torch.T
         "txt_ids": torch.zeros(text.shape[1], axes),
     }
     model.to(torch.bfloat16)
-    return lambda: model(**inputs, **more)
+    return Step(lambda: model(**inputs, **more), model.compile_repeated_blocks)
 
 
 def _z_image() -> Step:
     model = diffusers.ZImageTransformer2DModel().to(torch.bfloat16)
     latent, time, caption = _noise(16, 1, 128, 128), torch.full((1,), 0.3), _noise(32, 2560)
-    return lambda: model([latent], time, [caption])
+    return Step(lambda: model([latent], time, [caption]), model.compile_repeated_blocks)
+
+
+def _decode() -> Step:
+    blocks = {
+        "down_block_types": ("DownEncoderBlock2D",) * 4,
+        "up_block_types": ("UpDecoderBlock2D",) * 4,
+    }
+    vae = diffusers.AutoencoderKL(
+        block_out_channels=(128, 256, 512, 512), layers_per_block=2, **blocks
+    )
+    vae, latent = vae.to(torch.bfloat16), _noise(1, 4, 128, 128)
+    return Step(lambda: vae.decode(latent), vae.decoder.compile)
 
 
 _STEPS: dict[str, Callable[[], Step]] = {
@@ -82,28 +109,57 @@ _STEPS: dict[str, Callable[[], Step]] = {
         axes=3,
         pooled_projections=_noise(1, 768),
     ),
+    "decode": _decode,
 }
 
 
-@torch.inference_mode()
-def step_seconds(family: str) -> float:
-    with torch.device("cuda"):
-        step = _STEPS[family]()
-    seconds = []
-    for _ in range(15):
+def _seconds(step: Step) -> float:
+    """The median of the last five runs in most of a second."""
+    seconds: list[float] = []
+    while sum(seconds[1:]) < 0.7 or len(seconds) < 7:
         start = time.perf_counter()
-        step()
+        step.run()
         torch.cuda.synchronize()
         seconds.append(time.perf_counter() - start)
-    return statistics.median(seconds[8:])
+    return statistics.median(seconds[-5:])
 
 
-def report(families: Iterable[str]) -> None:
-    heading("diffusers", "Step, ms")
-    for family in filter(_STEPS.__contains__, families):
-        row(SUBJECTS[family].title, f"{step_seconds(family) * 1e3:.1f}")
-        torch.cuda.empty_cache()
+@torch.inference_mode()
+def _eager_and_compiled(work: str, compiled: Barrier, turn: Lock) -> tuple[float, float]:
+    torch.set_default_dtype(torch.bfloat16)  # or the models would first be made in f32
+    try:
+        with torch.device("cuda"):
+            step = _STEPS[work]()
+        step.run()
+        step.compile()
+        step.run()
+    finally:
+        compiled.wait()
+    with turn:
+        with torch.compiler.set_stance("force_eager"):
+            eager = _seconds(step)
+        return eager, _seconds(step)
+
+
+def their_times(works: Sequence[str]) -> dict[str, tuple[float, float]]:
+    context = multiprocessing.get_context("spawn")
+    with context.Manager() as manager, ProcessPoolExecutor(len(works), context) as pool:
+        shared = manager.Barrier(len(works)), manager.Lock()
+        futures = {work: pool.submit(_eager_and_compiled, work, *shared) for work in works}
+        return {work: future.result() for work, future in futures.items()}
+
+
+def report(works: Sequence[str]) -> None:
+    theirs = their_times(works)
+    print(f"diffusers {diffusers.__version__}, PyTorch {torch.__version__}")
+    heading("ms", "Calotype", "diffusers, eager", "compiled")
+    with closing(Runtime("gpu")) as runtime:
+        for work in works:
+            family, kind = ("sdxl", work) if work == "decode" else (work, "step")
+            ours = our_times(runtime, family, works=[kind])[kind].seconds
+            times = (f"{seconds * 1e3:.1f}" for seconds in (ours, *theirs[work]))
+            row(f"{SUBJECTS[family].title} {kind}", *times)
 
 
 if __name__ == "__main__":
-    report(sys.argv[1:] or _STEPS)
+    report(sys.argv[1:] or list(_STEPS))

@@ -27,6 +27,16 @@ def write_models(folder: Path, families: list[str]) -> None:
         list(pool.map(_write, missing, missing.values()))
 
 
+def write_in(folder: Path, family: str, encoding: str) -> Path:
+    """The family's model, in that encoding if it is a quantised one."""
+    name = next(iter(SUBJECTS[family].files))
+    if encoding == "Q4_0" or not name.endswith(".gguf"):
+        return folder / name
+    if not (path := folder / f"{encoding}-{name}").exists():
+        write_gguf(path, random_tensors(name, SUBJECTS[family].files[name](), encoding))
+    return path
+
+
 def _write(path: Path, family: str) -> None:
     quantised, layout = path.suffix == ".gguf", SUBJECTS[family].files[path.name]()
     tensors: dict[str, Any] = random_tensors(path.name, layout, "Q4_0" if quantised else "F16")

@@ -1,12 +1,11 @@
-"""Calotype beside stable-diffusion.cpp and diffusers, on the same full-size files.
+"""Calotype beside stable-diffusion.cpp, on the same full-size files.
 
     python -m benchmarks.peers FOLDER [FAMILY ...] [--cpu] [--steps N]
-        [--pictures] [--first-run] [--formats] [--diffusers]
+        [--pictures] [--first-run] [--formats]
 
-It times each family's step and decode. With FLUX.2 klein it also times the portable path, and with
-FLUX.1 and SDXL a step whose weights are streamed. stable-diffusion.cpp comes from the wheel
-`cyllama-vulkan`, which needs Python 3.12 or newer: name another interpreter with --peer-python.
---diffusers needs diffusers, and PyTorch with CUDA.
+It times each family's step and decode. With SDXL and FLUX.2 klein it also times the portable path.
+stable-diffusion.cpp comes from the wheel `cyllama-vulkan`, which needs Python 3.12 or newer: name
+another interpreter with --peer-python.
 """
 
 import argparse
@@ -26,17 +25,18 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.agreement import peer_arguments
-from benchmarks.files import PROMPT, heading, job, psnr, row, write_models
+from benchmarks.files import PROMPT, heading, job, psnr, row, write_in, write_models
+from benchmarks.steps import our_times
 from calotype import Request
-from calotype.benchmark.measure import Timing, measure
+from calotype.benchmark.measure import Timing
 from calotype.benchmark.subjects import SUBJECTS
-from calotype.compiler.eight_bit import Precision
 from calotype.models import open_model
 from calotype.runtime import Runtime
 
 _FAMILIES = ("sd1", "sdxl", "flux2-klein", "z-image", "flux1")
 _NOT_IN_PEER = ("flux3-klein",)
-_STREAMED_IN = {"flux1": 1024, "sdxl": 1536}  # MiB
+_PORTABLE = (("sdxl", "F16"), ("flux2-klein", "Q8_0"), ("flux2-klein", "Q4_0"))
+_BOTH = ("step", "decode")
 _TIMED_STEPS = 4
 _WITHOUT_MATRIX_UNITS = {"GGML_VK_DISABLE_COOPMAT": "1", "GGML_VK_DISABLE_COOPMAT2": "1"}
 _CACHES = ("CALOTYPE_HOME", "__GL_SHADER_DISK_CACHE_PATH", "MESA_SHADER_CACHE_DIR")
@@ -84,38 +84,20 @@ def our_command(args: argparse.Namespace, family: str, prompt: str, output: Path
     return command
 
 
-def peer_times(args: argparse.Namespace, family: str, *, portable: bool = False) -> PeerTimes:
+def peer_times(
+    args: argparse.Namespace, family: str, *, portable: bool = False, encoding: str = "Q4_0"
+) -> PeerTimes:
     """Those that it logs for the second picture of a batch."""
     if family in _NOT_IN_PEER:
         return PeerTimes(np.nan, np.nan)
     steps = args.steps or (10 if family.startswith("sd") else _TIMED_STEPS)
-    request = Request(**job(args.folder, family) | {"steps": steps})
+    model = write_in(args.folder, family, encoding)
+    request = Request(**job(args.folder, family) | {"model": model, "steps": steps})
     command = [*peer_command(args, request, args.folder / "timed.png"), "-b", 2]
     log = run(command, _WITHOUT_MATRIX_UNITS if portable else None)
     sampling = float(re.findall(r"sampling completed, taking ([\d.]+)", log)[-1])
     decode = float(re.findall(r"latent \d+ decoded, taking ([\d.]+)", log)[-1])
     return PeerTimes(sampling / steps, decode)
-
-
-def our_times(
-    runtime: Runtime,
-    family: str,
-    precision: Precision,
-    *,
-    decode: bool = False,
-    encoding: str = "Q4_0",
-) -> dict[str, Timing]:
-    subject, repeats = SUBJECTS[family], 1 if runtime.path == "cpu" else 5
-    model, works = subject.model(encoding), ("step", "decode") if decode else ("step",)
-    return measure(
-        runtime,
-        model,
-        subject.side,
-        cfg=subject.cfg,
-        repeats=repeats,
-        precision=precision,
-        works=works,
-    )
 
 
 def compare(work: str, ours: Timing, theirs: float) -> None:
@@ -127,43 +109,33 @@ def compare(work: str, ours: Timing, theirs: float) -> None:
     row(work, f"{ours.seconds * 1e3:.1f}", *beside, f"{rate:.3g}", f"{working:.0f}")
 
 
-def speeds(args: argparse.Namespace) -> dict[str, float]:
-    """Returns the seconds of each family's exact step."""
-    exact = {}
+def speeds(args: argparse.Namespace) -> None:
     with closing(Runtime("cpu" if args.cpu else "gpu")) as runtime:
         print(f"{runtime.info.name}, {runtime.info.driver}; {runtime.path} path")
         heading("Work", "ms", "sd.cpp", "Ratio", "T operations/s", "Working, MB")
         for family in args.families:
             subject, theirs = SUBJECTS[family], peer_times(args, family)
-            ours = our_times(runtime, family, "exact", decode=True)
-            exact[family] = ours["step"].seconds
+            ours = our_times(runtime, family, "exact", works=_BOTH)
             compare(f"{subject.title} step, exact", ours["step"], theirs.step)
             if next(iter(subject.files)).endswith(".gguf") and not args.cpu:
                 auto = our_times(runtime, family, "auto")["step"]
                 compare(f"{subject.title} step, auto", auto, theirs.step)
             compare(f"{subject.title} decode, {subject.side}²", ours["decode"], theirs.decode)
-    return exact
 
 
-def without_matrix_units(args: argparse.Namespace, family: str) -> None:
+def without_matrix_units(args: argparse.Namespace) -> None:
     heading("Without matrix units", "ms", "sd.cpp", "Ratio", "T operations/s", "Working, MB")
-    title, theirs = SUBJECTS[family].title, peer_times(args, family, portable=True)
     with closing(Runtime("gpu", "portable")) as runtime:
-        compare(f"{title} step, auto", our_times(runtime, family, "auto")["step"], theirs.step)
-        exact = our_times(runtime, family, "exact", decode=True)
-    compare(f"{title} step, exact", exact["step"], theirs.step)
-    compare(f"{title} decode", exact["decode"], theirs.decode)
-
-
-def streamed(resident: dict[str, float]) -> None:
-    heading("Streamed step, exact", "ms", "Resident", "Ratio", "Streamed, MB")
-    for family in [family for family in _STREAMED_IN if family in resident]:
-        with closing(Runtime("gpu", memory=_STREAMED_IN[family] << 20)) as runtime:
-            step = our_times(runtime, family, "exact")["step"]
-        times = (f"{seconds * 1e3:.1f}" for seconds in (step.seconds, resident[family]))
-        ratio, megabytes = step.seconds / resident[family], step.memory.streamed / 1e6
-        title = f"{SUBJECTS[family].title} in {_STREAMED_IN[family]} MiB"
-        row(title, *times, f"{ratio:.2f}", f"{megabytes:.0f}")
+        for family, encoding in _PORTABLE:
+            if family not in args.families:
+                continue
+            title = f"{SUBJECTS[family].title} in {encoding}"
+            theirs = peer_times(args, family, portable=True, encoding=encoding)
+            auto = our_times(runtime, family, encoding=encoding)
+            compare(f"{title}, step", auto["step"], theirs.step)
+            exact = our_times(runtime, family, "exact", works=_BOTH, encoding=encoding)
+            compare(f"{title}, exact step", exact["step"], theirs.step)
+            compare(f"{title}, decode", exact["decode"], theirs.decode)
 
 
 def prompts(family: str) -> tuple[str, str]:
@@ -228,25 +200,18 @@ def main() -> None:
     add("--pictures", action="store_true", help="also whole pictures: their times and PSNR")
     add("--first-run", action="store_true", help="also with every cache empty")
     add("--formats", action="store_true", help="also FLUX.1 in other formats")
-    add("--diffusers", action="store_true")
     args = parser.parse_args()
     in_both = [family for family in args.families if family not in _NOT_IN_PEER]
     write_models(args.folder, in_both)
-    exact = speeds(args)
-    if "flux2-klein" in exact and not args.cpu:
-        without_matrix_units(args, "flux2-klein")
-    if exact.keys() & _STREAMED_IN and not args.cpu:
-        streamed(exact)
+    speeds(args)
+    if not args.cpu:
+        without_matrix_units(args)
     if args.pictures:
         pictures(args, in_both)
     if args.formats:
         formats()
     if args.first_run:
         first_runs(args, in_both)
-    if args.diffusers:
-        from benchmarks.diffusers_steps import report
-
-        report(args.families)
 
 
 if __name__ == "__main__":

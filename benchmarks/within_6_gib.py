@@ -25,7 +25,7 @@ from calotype.models import names
 from calotype.models.text import qwen3_parts, qwen25_parts, qwen_tower
 from calotype.networks.qwen_vision import PATCH_KERNEL
 
-MIB, CAP, SIDE, STEPS = 1 << 20, 6 << 30, 1024, 3
+MIB, CAP, SIDE, STEPS = 1 << 20, 6 << 30, 1024, 4
 _FAMILIES = ("anima", "krea2", "flux3-klein", "flux1", "qwen-image-2.1", "qwen-image")
 
 
@@ -83,7 +83,8 @@ def measure(engine: Engine, title: str, request: Request) -> None:
         elif isinstance(event, ImageEvent):
             cfg = event.request.cfg
     peaks = (f"{peak / MIB:,.1f}" for peak in (memory.forecast.peak_bytes, memory.peak_bytes))
-    times = f"{steps[0]:.2f}", f"{statistics.median(steps[1:]):.2f}"
+    # The second step pins the streamed weights.
+    times = (f"{seconds:.2f}" for seconds in (*steps[:2], statistics.median(steps[2:])))
     row(title, len(request.references), f"{cfg:g}", memory.forecast.verdict, *peaks, *times)
 
 
@@ -99,7 +100,7 @@ def main() -> None:
     noise = np.random.default_rng(0).integers(0, 256, (16, 16, 3), np.uint8)
     Image.fromarray(noise).resize((SIDE, SIDE)).save(reference)
     peaks = "Forecast, MiB", "Ledger, MiB"
-    heading("Model", "References", "CFG", "Verdict", *peaks, "First step, s", "Later steps, s")
+    heading("Model", "References", "CFG", "Verdict", *peaks, "First step, s", "Second", "Later")
     with Engine() as engine:
         for family in args.families:
             for title, request in jobs(args.folder, family, reference):

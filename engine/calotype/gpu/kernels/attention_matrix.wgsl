@@ -14,7 +14,6 @@
 {% set depths = range(tile.key_width // shape.depth) %}
 {% set outputs = range(tile.values // tile.team // shape.columns) %}
 {% set sources = (("w", "KEY", tile.key_width // 8), ("v", "VALUE", tile.values // 8)) %}
-{% set seeks_bias = key_bias and by_query is not defined %}
 {% include "matrix_units.wgsl" %}
 {% include "prelude.wgsl" %}
 {% include "cells.wgsl" %}
@@ -107,27 +106,6 @@ fn biases(key: u32) -> Scores {
     return Scores({% for n in mine %}bias_of_keys(key + {{ n }}u * 8u), {% endfor %});
 }
 
-{% if seeks_bias %}
-var<workgroup> biased_range: array<atomic<u32>, 2>;
-
-// The first key that has a bias, and the one after the last. Mostly only some padding has.
-fn range_of_bias(share: Share, thread: u32) -> vec2u {
-    if thread == 0u {
-        atomicStore(&biased_range[0], share.keys);
-        atomicStore(&biased_range[1], 0u);
-    }
-    workgroupBarrier();
-    for (var key = thread * 8u; key < share.keys; key += THREADS * 8u) {
-        if peak_of(bias_of_keys(key)) != 0.0 {
-            atomicMin(&biased_range[0], key);
-            atomicMax(&biased_range[1], key + 8u);
-        }
-    }
-    workgroupBarrier();
-    return vec2u(atomicLoad(&biased_range[0]), atomicLoad(&biased_range[1]));
-}
-
-{% endif %}
 fn scores_at(cell: u32, bias: Scores, head: u32, query: u32, key: u32) -> Scores {
     return Scores(
 {% for n in mine %}
@@ -216,9 +194,6 @@ fn work(group: u32, thread: u32) {
 {% endif %}
 
     fetch_w(share, 0u, thread);
-{% if seeks_bias %}
-    let with_bias = range_of_bias(share, thread);
-{% endif %}
 {% for first in range(0, tile.key_width, tile.query_columns) %}
     stage_queries(share, {{ first }}u, thread);
     {% if loop.first %}
@@ -252,14 +227,7 @@ fn work(group: u32, thread: u32) {
         loop {
             fetch_v(share, key, thread);
             fetch_w(share, key + KEYS, thread);
-{% if seeks_bias %}
-            var bias = Scores();
-            if key + KEYS > with_bias.x && key < with_bias.y {
-                bias = biases(key + left);
-            }
-{% else %}
             let bias = biases(key + left);
-{% endif %}
 {{ add_values() }}
 {{ score_keys() }}
             workgroupBarrier();
