@@ -124,7 +124,7 @@ class FlowModel(LatentModel):
     def velocity(self, output: Floats, latent: Shape) -> Floats:
         """The transformer's output as noise minus the clean latent, in the latent's shape."""
         if self.token_side == 1:
-            return output.reshape(-1, latent[0]).T.reshape(latent)
+            return _transposed(output.reshape(-1, latent[0]), 64).reshape(latent)
         return from_patches(output, latent)
 
     def text(
@@ -165,7 +165,10 @@ class FlowModel(LatentModel):
                     self.velocity(run(graph, prompt | step)["output"], latent)
                     for graph, prompt in zip(graphs, prompts, strict=True)
                 ]
-                return x - np.float32(sigma) * np.stack(velocities)
+                guesses = np.stack(velocities)
+                guesses *= np.float32(-sigma)
+                guesses += x
+                return guesses
 
             return denoise
 
@@ -189,8 +192,8 @@ class FlowModel(LatentModel):
         """[1, tokens, channels], one latent after another."""
         if self.token_side == 2:
             return np.concatenate(list(map(to_patches, latents)), axis=1)
-        pixels = np.concatenate([x.reshape(len(x), -1).T for x in latents])
-        return np.ascontiguousarray(pixels)[None]
+        pixels = [_transposed(x.reshape(len(x), -1), 16) for x in latents]
+        return (np.concatenate(pixels) if pixels[1:] else pixels[0])[None]
 
     def guidance_inputs(self, extra: ExtraConditioning) -> Inputs:
         """Empty for a model without distilled guidance."""
@@ -283,6 +286,14 @@ def from_patches(patches: Floats, latent: Shape, *, channels_last: bool = False)
     else:
         spread = patches.reshape(height // 2, width // 2, channels, 2, 2).transpose(2, 0, 3, 1, 4)
     return spread.reshape(latent)
+
+
+def _transposed(matrix: Floats, rows: int) -> Floats:
+    """So many rows at a time. In one go, rows a power of two apart would evict one another."""
+    result = np.empty(matrix.shape[::-1], matrix.dtype)
+    for start in range(0, len(matrix), rows):
+        result[:, start : start + rows] = matrix[start : start + rows].T
+    return result
 
 
 def model_name(section: Section) -> str:
