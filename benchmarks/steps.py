@@ -19,7 +19,11 @@ from calotype.runtime import Runtime
 _RANKS = (32, 16, 24)
 #: MiB in which each family stays resident, but has no room to keep its merged weights.
 _TIGHT = {"sdxl": 8192, "flux2-klein": 5120}
-_STREAMED_IN = {"krea2": 6144, "flux1": 1024, "sdxl": 1536}  # MiB
+_STREAMED: list[tuple[str, Precision, int]] = [  # in that many MiB
+    ("krea2", "auto", 6144),
+    ("flux1", "exact", 1024),
+    ("sdxl", "exact", 1536),
+]
 
 
 def our_times(
@@ -54,14 +58,15 @@ def with_loras() -> None:
 
 def streamed() -> None:
     heading("Streamed step", "ms", "With all memory", "Ratio", "Streamed, MB")
-    for family, mebibytes in _STREAMED_IN.items():
+    for family, precision, mebibytes in _STREAMED:
         steps = []
         for memory in (mebibytes << 20, None):
             with closing(Runtime("gpu", memory=memory)) as runtime:
-                steps.append(our_times(runtime, family)["step"])
+                steps.append(our_times(runtime, family, precision)["step"])
         times = (f"{step.seconds * 1e3:.1f}" for step in steps)
         ratio, megabytes = steps[0].seconds / steps[1].seconds, steps[0].memory.streamed // 10**6
-        row(f"{SUBJECTS[family].title} in {mebibytes} MiB", *times, f"{ratio:.2f}", megabytes)
+        title = f"{SUBJECTS[family].title}, {precision}, in {mebibytes} MiB"
+        row(title, *times, f"{ratio:.2f}", megabytes)
 
 
 if __name__ == "__main__":

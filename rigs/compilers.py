@@ -19,11 +19,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from calotype.compiler.steps import DType, Epilogue, Norm, Softmax, Value
 from calotype.gpu import checks
 from calotype.gpu.adapters import adapters
+from calotype.gpu.attention import softmax
 from calotype.gpu.attention_tiles import MatrixAttention
 from calotype.gpu.checks import Check
 from calotype.gpu.device import Device
+from calotype.gpu.rotation import rotate, rounded_norm
+from calotype.gpu.shaders import Dispatch
 from calotype.gpu.trials import Trials
 from calotype.gpu.tuning import candidates, lanes_to_pin
 from rigs import debian
@@ -82,13 +86,24 @@ def _checks(device: Device) -> Iterator[tuple[str, list[Check]]]:
             yield f"Attention {width}, {path}", [checks.attention_check(t, width) for t in chosen]
 
 
+def _row_kernels() -> Iterator[tuple[str, list[Dispatch]]]:
+    """They are the same on both paths, and have one candidate each."""
+    x, half, codes = (Value(64, 3072, dtype) for dtype in (DType.F32, DType.F16, DType.I8))
+    row = Value(1, x.columns).whole()
+    norm = Norm(codes, x.whole(), x.columns, 1e-6, True, Epilogue(gate=row, residual=row), 256)
+    yield "Rounding", [rotate(codes.whole(), half.whole(), 256)]
+    yield "Rounding with a LoRA", [rotate(codes.whole(), half.whole(), 256, added=half.whole())]
+    yield "Rounding with a norm", [rounded_norm(norm)]
+    yield "Softmax", [softmax(Softmax(half, x.whole(), 1.0))]
+
+
 def _compile_here(everything: bool) -> None:
     """In the process that has the driver, which prints its statistics after each mark."""
     (adapter,) = adapters("wgpudawn")
     trials = Trials(Device(adapter, matrix=bool(adapter.shapes)))
-    for op, some in _checks(trials.device):
-        for check in reversed(some):
-            dispatch = check.dispatch.specialised()
+    tiled = ((op, [check.dispatch for check in some]) for op, some in _checks(trials.device))
+    for op, some in (*tiled, *_row_kernels()):
+        for dispatch in map(Dispatch.specialised, reversed(some)):
             print(_MARK + json.dumps([op, str(dispatch.kernel)]), file=sys.stderr, flush=True)
             if trials.compiles(dispatch) and not everything:  # Battlemage refuses 8 lanes
                 break

@@ -272,3 +272,12 @@ def test_ranges_that_overlap_never_share_bytes_nor_partners_a_buffer(drawn, body
             assert a not in ranges[b].partners
             in_turn = ranges[a].last < ranges[b].first or ranges[b].last < ranges[a].first
             assert in_turn or ends[a] <= places[b].offset or ends[b] <= places[a].offset
+
+
+def test_stacked_gates_do_not_raise_the_least_memory():
+    klein = model("flux2-klein")
+    graphs = klein.denoiser(klein.text(("a cat",)), klein.latent_shape(1024, 1024)).graphs
+    fusing = new_planner(gates_products=lambda eight_bit: True, eight_bit_pays=FAST.eight_bit_pays)
+    roomy, tight = (fusing.plan(graphs, size, precision="auto") for size in (64 * GIB, 128 * MIB))
+    assert any(getattr(step, "gated", False) for step in roomy.layouts[0].schedule.instructions)
+    assert tight.total <= 128 * MIB

@@ -53,10 +53,15 @@ _WORTH_CUTTING = 30 << 20
 _LARGEST_BATCH = 8  # more items are windows or tokens of one picture
 
 
-def lower(graph: Graph, target: Target, precision: Precision = "exact") -> Lowered:
-    """Everything but sums, outputs and residual streams is stored in the target's dtype."""
+def lower(
+    graph: Graph, target: Target, precision: Precision = "exact", *, stacks: bool = True
+) -> Lowered:
+    """Everything but sums, outputs and residual streams is stored in the target's dtype.
+
+    With `stacks`, a gated layer's two weights may be decoded into one value.
+    """
     graph = with_eight_bit_products(graph, precision, target.eight_bit_pays)
-    lowered = _Lowering(graph, target).run()
+    lowered = _Lowering(graph, target, stacks).run()
     if target.sums_in_half and precision != "exact":
         for step in lowered.steps:
             if isinstance(step, Matmul):
@@ -65,8 +70,9 @@ def lower(graph: Graph, target: Target, precision: Precision = "exact") -> Lower
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, target: Target) -> None:
+    def __init__(self, graph: Graph, target: Target, stacks: bool) -> None:
         self.graph, self.target, self.dtype = graph, target, target.dtype
+        self.stacks = stacks
         self.tensors = graph.tensors()
         self.outputs = set(graph.outputs.values())
         self.users: dict[Tensor, list[Tensor]] = defaultdict(list)
@@ -329,7 +335,8 @@ class _Lowering:
             gates, values = (self.steps.get(self.views[each].value) for each in tensor.inputs)
             step, stack = gated(values, gates, self.steps) or (None, None)
             is_whole = step and step.weight.value.nbytes <= self.target.largest_value
-            if step and is_whole and self.target.gates_products(step.eight_bit):
+            is_wanted = step and self.target.gates_products(step.eight_bit)
+            if step and is_whole and is_wanted and (self.stacks or not stack):
                 if stack:
                     self._emit(stack)
                 step.output = self._value(tensor)

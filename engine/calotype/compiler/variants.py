@@ -1,7 +1,8 @@
 """The ways of running one graph. Each part of the work is done when first asked for, and kept."""
 
 from collections.abc import Collection
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 
 from cachetools import LRUCache
 
@@ -15,7 +16,7 @@ from calotype.compiler.prefetch import pack_chunks, page_size
 from calotype.compiler.residents import Use, use_of
 from calotype.compiler.schedule import Order, Schedule, schedule
 from calotype.compiler.shards import Shard, pack
-from calotype.compiler.steps import Lowered, Value
+from calotype.compiler.steps import Assemble, Lowered, Matmul, Value
 from calotype.graph.tensor import Graph
 from calotype.system.tasks import check_cancelled
 
@@ -31,10 +32,12 @@ class Variants:
         self._limit = target.largest_value
         check_cancelled()
         self._whole = lower(graph, target, precision)
+        # The planner's cache is keyed weakly by the graph, so only a copy may be kept.
+        self._unstacked = partial(lower, replace(graph), target, precision, stacks=False)
         sizes = [step.output.nbytes for step in self._whole.steps]
         self._largest, self._narrowest_band = max(sizes), sum(sizes) // _MOST_BANDS
         self.least_room = _FEWEST_BANDS * self._narrowest_band
-        self._within_limit = self._cut(self._limit)
+        self._within_limit = self._cut(self._whole, self._limit)
         untiled = order(self._within_limit, hoist=True, scratch_for=target.scratch_for)
         self._reads = untiled.reads
         # Weights are cut alike in every variant.
@@ -64,12 +67,21 @@ class Variants:
             band = min(max(band, self._narrowest_band), self._limit)
             if band not in self._orders:
                 scratch_for = self._target.scratch_for
-                self._orders[band] = order(self._cut(band), hoist=False, scratch_for=scratch_for)
+                lowered = self._cut(self._for_tiling, band)
+                self._orders[band] = order(lowered, hoist=False, scratch_for=scratch_for)
             self._tiled[room] = Variant(self._orders[band], self._target, self.shards, room)
         return self._tiled[room]
 
-    def _cut(self, band: int) -> Lowered:
-        return with_matvecs(split(self._whole, limit=self._limit, band=band))
+    @cached_property
+    def _for_tiling(self) -> Lowered:
+        """Stacked weights spare a whole activation, but only take room beside its bands."""
+        steps = self._whole.steps
+        joined = {step.output for step in steps if isinstance(step, Assemble) and step.parts[1:]}
+        stacks = (isinstance(s, Matmul) and s.gated and s.weight.value in joined for s in steps)
+        return self._unstacked() if any(stacks) else self._whole
+
+    def _cut(self, lowered: Lowered, band: int) -> Lowered:
+        return with_matvecs(split(lowered, limit=self._limit, band=band))
 
 
 class Variant:

@@ -78,7 +78,7 @@ def candidates(
         return [*joined(tiles, portable), *(replace(portable[-1], lanes=n) for n in pinned)]
 
     half = [] if floats else joined([], PORTABLE_HALF)
-    half += [replace(half[0], lanes=n) for n in pinned] if half else []
+    half += [replace(half[-1], lanes=n) for n in pinned] if half else []
     return Candidates(product(False), product(True), {n: attention(n) for n in TIMED_WIDTHS}, half)
 
 

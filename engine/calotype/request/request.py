@@ -247,7 +247,7 @@ class Request:
         reset_by=("model",))
     precision: Literal["auto", "exact", "fast"] = option(
         "auto", Choice("auto", "exact", "fast"), "model", "precision",
-        "8-bit matmuls: auto where the weights are that coarse, fast wherever they pay")
+        "auto allows f16 sums, and 8-bit matmuls for coarse weights; fast, for all weights")
 
     size: tuple[int, int] | None = option(
         None, Row("a width and a height", width=_SIDE, height=_SIDE), "picture", "the size",

@@ -44,11 +44,13 @@ fn multiply_word(thread: u32, word: u32) {
     let a{{ i }} = staged[word * PLANE + down_of(thread) + {{ i }}u * DOWNS];
 {% endfor %}
 {% for cell in range(8) %}
-    let b{{ cell }} = staged[right + {{ cell }}u * (ACROSSES + 1u)];
+    {{ "if not_unrolled(%du) == %du " % (cell + 1, cell + 1) if block <= 2 }}{
+        let b = staged[right + {{ cell }}u * (ACROSSES + 1u)];
     {% for n in range(4) %}{% for i in range(block) %}
         {% set depth, sum = cell % 2 * 4 + n, "halves[%d][%d]" % (i, cell // 2) %}
-    {{ sum }} = fma(bitcast<vec2h>(a{{ i }}[{{ depth // 2 }}]).{{ "xy"[depth % 2] * 2 }}, bitcast<vec2h>(b{{ cell }}[{{ n }}]), {{ sum }});
+        {{ sum }} = fma(bitcast<vec2h>(a{{ i }}[{{ depth // 2 }}]).{{ "xy"[depth % 2] * 2 }}, bitcast<vec2h>(b[{{ n }}]), {{ sum }});
     {% endfor %}{% endfor %}
+    }
 {% endfor %}
 }
 
