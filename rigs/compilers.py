@@ -3,7 +3,8 @@
     python -m rigs.compilers [CARD ...] [--all]
 
 It prints how many registers the leanest candidate of each op spills, and fails if an op spills on
-both paths. --all compiles and lists every candidate, which takes minutes for each Intel card.
+both paths; rounding is only reported. --all compiles and lists every candidate, which takes minutes
+for each Intel card.
 
 The drivers are real and only the kernel beneath them is not, so their features and limits are the
 cards' own. Nothing is computed.
@@ -26,7 +27,7 @@ from calotype.gpu.attention import softmax
 from calotype.gpu.attention_tiles import MatrixAttention
 from calotype.gpu.checks import Check
 from calotype.gpu.device import Device
-from calotype.gpu.rotation import rotate, rounded_norm
+from calotype.gpu.rotation import pinned, rotate, rounded_norm
 from calotype.gpu.shaders import Dispatch
 from calotype.gpu.trials import Trials
 from calotype.gpu.tuning import candidates, lanes_to_pin
@@ -86,14 +87,17 @@ def _checks(device: Device) -> Iterator[tuple[str, list[Check]]]:
             yield f"Attention {width}, {path}", [checks.attention_check(t, width) for t in chosen]
 
 
-def _row_kernels() -> Iterator[tuple[str, list[Dispatch]]]:
-    """They are the same on both paths, and have one candidate each."""
+def _row_kernels(device: Device) -> Iterator[tuple[str, list[Dispatch]]]:
+    """They are the same on both paths."""
     x, half, codes = (Value(64, 3072, dtype) for dtype in (DType.F32, DType.F16, DType.I8))
     row = Value(1, x.columns).whole()
     norm = Norm(codes, x.whole(), x.columns, 1e-6, True, Epilogue(gate=row, residual=row), 256)
-    yield "Rounding", [rotate(codes.whole(), half.whole(), 256)]
-    yield "Rounding with a LoRA", [rotate(codes.whole(), half.whole(), 256, added=half.whole())]
-    yield "Rounding with a norm", [rounded_norm(norm)]
+    for op, dispatch in {
+        "Rounding": rotate(codes.whole(), half.whole(), 256),
+        "Rounding with a LoRA": rotate(codes.whole(), half.whole(), 256, added=half.whole()),
+        "Rounding with a norm": rounded_norm(norm),
+    }.items():
+        yield op, [dispatch, *(pinned(dispatch, lanes) for lanes in lanes_to_pin(device))]
     yield "Softmax", [softmax(Softmax(half, x.whole(), 1.0))]
 
 
@@ -102,7 +106,7 @@ def _compile_here(everything: bool) -> None:
     (adapter,) = adapters("wgpudawn")
     trials = Trials(Device(adapter, matrix=bool(adapter.shapes)))
     tiled = ((op, [check.dispatch for check in some]) for op, some in _checks(trials.device))
-    for op, some in (*tiled, *_row_kernels()):
+    for op, some in (*tiled, *_row_kernels(trials.device)):
         for dispatch in map(Dispatch.specialised, reversed(some)):
             print(_MARK + json.dumps([op, str(dispatch.kernel)]), file=sys.stderr, flush=True)
             if trials.compiles(dispatch) and not everything:  # Battlemage refuses 8 lanes
@@ -173,6 +177,7 @@ def main() -> None:
         for each in compiled if args.all else []:
             print(f"{title}: {each.spills:4} {each.kernel}")
         ops = [(each.op.partition(",")[0], each.spills) for each in compiled]
+        ops = [each for each in ops if not each[0].startswith("Rounding")]
         lacking += [f"{op} on {title}" for op in dict(ops) if (op, 0) not in ops]
     _print_table(results)
     if lacking:

@@ -16,6 +16,7 @@ from calotype.gpu.attention_tiles import PortableAttention
 from calotype.gpu.device import Device
 from calotype.gpu.executor import GpuExecutor
 from calotype.gpu.matmul_tiles import PORTABLE, PORTABLE_EIGHT_BIT, PORTABLE_HALF, MatmulTile
+from calotype.gpu.rotation import pinned
 from calotype.gpu.stopwatch import Stopwatch
 from calotype.gpu.tiles import Speed, Tuning, choose_attention, choose_matmul, speed_at
 from calotype.gpu.trials import Trials
@@ -121,3 +122,10 @@ def test_tiles_follow_the_measurements():
 def test_eight_bits_are_used_only_where_they_are_faster(rate, columns, pays):
     speeds = speed_at(PORTABLE[0], 100e12), speed_at(PORTABLE_EIGHT_BIT[0], rate)
     assert Tuning(speeds, {}, 1e12).eight_bit_pays(4096, columns, 4096) == pays
+
+
+@only_matrix
+def test_rounding_with_pinned_lanes(device):
+    check, (shape, *_) = checks.rounding_check(), device.shapes
+    with closing(Trials(device)) as trials:
+        assert check._replace(dispatch=pinned(check.dispatch, shape.lanes)).passes(trials)

@@ -31,7 +31,7 @@ from calotype.compiler.steps import (
 from calotype.gpu.attention import attention_dispatches, attention_scratch, merge, softmax
 from calotype.gpu.matmul_tiles import MatmulTile
 from calotype.gpu.one_row import cached_attention, matvec
-from calotype.gpu.rotation import rotate, rounded, rounded_norm
+from calotype.gpu.rotation import pinned, rotate, rounded, rounded_norm
 from calotype.gpu.shaders import Dispatch, kernel
 from calotype.gpu.tiles import TileChoice, Tuning, choose_matmul
 from calotype.graph.activations import MISH, Activation
@@ -50,6 +50,8 @@ def dispatches(step: Step, tuning: Tuning, scratch: Value | None) -> list[Dispat
         else each
         for each in _dispatches(step, tuning, scratch)
     ]
+    if tuning.fewest_lanes:
+        found = [pinned(each, tuning.fewest_lanes) for each in found]
     if tuning.specialises:
         found = [each.specialised() for each in found]
     if tuning.truncates:

@@ -1,6 +1,7 @@
 """The dispatches that rotate rows, and round them to 8-bit codes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import pairwise
 
 from calotype.compiler.steps import Assemble, DType, Norm, View, round_up
@@ -15,6 +16,13 @@ def widest_row(most_threads: int, workgroup_bytes: int) -> int:
     """That a device can round."""
     threads = min(most_threads, workgroup_bytes // _BYTES_A_THREAD)
     return threads // 32 * 32 * _NUMBERS_A_THREAD
+
+
+def pinned(dispatch: Dispatch, lanes: int) -> Dispatch:
+    """A thread holds so many numbers that Intel's GPUs need their fewest lanes for it."""
+    if dispatch.kernel.template != "rotate":
+        return dispatch
+    return replace(dispatch, kernel=dispatch.kernel.with_options(pinned=lanes))
 
 
 def rounded(step: Assemble) -> Iterator[Dispatch]:

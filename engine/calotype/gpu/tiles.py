@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from calotype.gpu.attention_tiles import AttentionTile, MatrixAttention
+from calotype.gpu.attention_tiles import AttentionTile, MatrixAttention, PortableAttention
 from calotype.gpu.matmul_tiles import MatmulTile
 
 #: Attention is timed at these head widths. Wider heads get the last one's portable tile.
@@ -66,6 +66,14 @@ class Tuning:
     def rate(self) -> float:
         """Of the fastest product with f32 sums."""
         return max(s.rate for s in self.speeds if not (s.tile.eight_bit or s.tile.half))
+
+    @functools.cached_property
+    def fewest_lanes(self) -> int:
+        """That a portable kernel could be pinned to, or 0."""
+        tiles = (tile for some in self.attention.values() for tile in some)
+        return min(
+            (t.lanes for t in tiles if isinstance(t, PortableAttention) and t.lanes), default=0
+        )
 
     @property
     def half_sums_pay(self) -> bool:

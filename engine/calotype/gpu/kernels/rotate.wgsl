@@ -7,6 +7,10 @@
 // place in its run. A thread holds 64 numbers, which differ in three digits. For runs of 256, four
 // threads then trade numbers, to reach the fourth.
 {% from "entry.wgsl" import entry %}
+{% if pinned is defined %}
+enable subgroups;
+enable subgroup_size_control;
+{% endif %}
 {% include "prelude.wgsl" %}
 {% include "decode.wgsl" %}
 
@@ -254,4 +258,4 @@ fn work(group: u32, thread: u32) {
 {% endfor %}
 }
 
-{{ entry(threads) }}
+{{ entry(threads, {"pinned": true, "lanes": pinned} if pinned is defined else none) }}
