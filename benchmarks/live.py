@@ -8,6 +8,7 @@ moves 120 times a second, and each move waits for the frame before its own too.
 
 import argparse
 import os
+import shutil
 import statistics
 import tempfile
 import time
@@ -21,6 +22,7 @@ from PySide6.QtTest import QTest
 from benchmarks.files import heading, job, row, write_models
 from calotype import Request
 from calotype.formats.writers import write_safetensors
+from calotype.system.files import cache_folder
 from calotype_app.application import create_application
 from calotype_app.canvas.document import State
 from tests.app.cover import place, state
@@ -152,7 +154,10 @@ def main() -> None:
     write_models(args.folder, [FAMILY])
     create_application()
     with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as apart:
+        tried = cache_folder() / "gpus"  # or the GPU would be checked and tuned again
         os.environ["CALOTYPE_HOME"] = home
+        if tried.is_dir():
+            shutil.copytree(tried, cache_folder() / "gpus")
         tiny = write_safetensors(Path(apart, "taef2.safetensors"), tiny_vae_tensors(32, 64))
         request = Request(**job(args.folder, FAMILY) | {"size": (512, 512)})
         measure(request, tiny, args.dabs, args.frames)

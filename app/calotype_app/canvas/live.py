@@ -132,6 +132,7 @@ class Live(QObject):
                 self._tell(f"Live painting goes without what needs {offer.title}.")
         elif facts.problem:
             self._asked = None
+            self._interrupt()
             self._report(explain(facts.problem))
         self._advance()
 
@@ -180,7 +181,7 @@ class Live(QObject):
 
     def _made(self, frame: LiveFrame) -> None:
         stop, self._stop = self._stop, None
-        if stop and stop.is_set() and self._asked is None:  # it was switched off meanwhile
+        if stop and stop.is_set() and self._asked is None:  # as when it was switched off
             self._advance()
             return
         self.frame.set(frame)
@@ -217,7 +218,7 @@ class Live(QObject):
             return
         self._told.add(settings)
         used = facts.description.request
-        text = f"A frame takes {seconds:.1f} s, which is too slow to follow the brush."
+        text = f"A frame takes {seconds:.1f} s or more, which is too slow to follow the brush."
         if quicker := live_frames.quicker_settings(used, facts):
             said = (f"{option_label(name)} {value_text(name, x)}" for name, x in quicker.items())
             text += f" It is quicker with {', '.join(said)}."
