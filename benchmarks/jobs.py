@@ -133,23 +133,21 @@ def jobs(folder: Path, family: str, *, toy: bool) -> Iterator[tuple[str, Fields]
     return ((name, plain | fields) for name, fields in found.items())
 
 
-def timed(client: Client, fields: Fields) -> float | None:
+def timed(client: Client, fields: Fields) -> tuple[float, list[Path] | None]:
     started = time.perf_counter()
     files = client(fields)
-    seconds = time.perf_counter() - started
     assert files is None or len(files) == fields.get("count", 1), files
-    return None if files is None else seconds
+    return time.perf_counter() - started, files
 
 
-def furthest_from_alone(client: Client, fields: Fields) -> int:
-    """Of 255, between the pictures of one job and those made singly."""
-
-    def pixels(fields: Fields) -> list[np.ndarray]:
-        return [np.asarray(Image.open(file), np.int16) for file in client(fields) or ()]
-
-    alone = (fields | {"count": 1, "seed": fields["seed"] + n} for n in range(fields["count"]))
-    pairs = zip(pixels(fields), alone, strict=True)
-    return max(int(np.abs(picture - pixels(own)[0]).max()) for picture, own in pairs)
+def beside_single_ones(client: Client, fields: Fields, files: list[Path]) -> tuple[float, int]:
+    """Their seconds, and the largest difference of 255 between them and the job's pictures."""
+    seconds, furthest = 0.0, 0
+    for number, file in enumerate(files):
+        taken, alone = timed(client, {**fields, "count": 1, "seed": fields["seed"] + number})
+        first, second = (np.asarray(Image.open(each), np.int16) for each in (file, *(alone or ())))
+        seconds, furthest = seconds + taken, max(furthest, int(np.abs(first - second).max()))
+    return seconds, furthest
 
 
 def measure(args: argparse.Namespace, family: str, through: str, output: Path) -> None:
@@ -166,14 +164,16 @@ def measure(args: argparse.Namespace, family: str, through: str, output: Path) -
         for name, fields in jobs(args.folder, family, toy=args.toy):
             if not any(word in name for word in args.only):
                 continue
-            if (first := timed(client, fields)) is None:
+            first, files = timed(client, fields)
+            if files is None:
                 continue
             at_first = stages()
-            again = [timed(client, fields) or 0 for _ in range(args.repeats)]
+            again = [timed(client, fields)[0] for _ in range(args.repeats)]
             median = f"{statistics.median(again):.2f}" if again else ""
             row(name, f"{first:.2f}", median, at_first, stages())
-            if through == "python" and "count" in fields:
-                row("  beside single ones", f"{furthest_from_alone(client, fields)}/255", *[""] * 3)
+            if through == "python" and len(files) > 1:
+                seconds, furthest = beside_single_ones(client, fields, files)
+                row(f"singly, within {furthest}/255", f"{seconds:.2f}", "", "", "")
             made.clear()
 
 
