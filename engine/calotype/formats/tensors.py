@@ -145,6 +145,8 @@ class StoredTensor:
         return replace(self, offset=offset, shape=(stop - start, *self.shape[1:]))
 
     def reshaped(self, shape: Shape) -> StoredTensor:
+        if shape == self.shape:
+            return self
         if math.prod(shape) != self.size:
             raise ValueError(f"cannot view {self.shape} as {shape}")
         if self.encoding.by_rows and len(shape) > 1 and shape[0] != self.shape[0]:

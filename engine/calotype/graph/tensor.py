@@ -130,16 +130,14 @@ class Tensor:
 
     def reshape(self, *shape: int) -> Tensor:
         """Regroup the leading dimensions. Free; the channels stay as they are."""
-        require(
-            shape[-1] == self.channels and math.prod(shape[:-1]) == self.rows,
-            f"cannot view {self} as {shape}",
-        )
+        fits = shape[-1] == self.channels and math.prod(shape[:-1]) == self.rows
+        require(fits, "cannot view {} as {}", self, shape)
         return Tensor(Op.RESHAPE, shape, (self,))
 
     def narrow(self, axis: int, start: int, length: int) -> Tensor:
         """`length` entries of one axis, from `start`."""
         axis %= len(self.shape)
-        require(0 <= start < start + length <= self.shape[axis], f"{self} has no such range")
+        require(0 <= start < start + length <= self.shape[axis], "{} has no such range", self)
         if length == self.shape[axis]:
             return self
         if self.op is Op.CONCAT and self.attributes["axis"] == axis:
@@ -152,7 +150,7 @@ class Tensor:
     def split(self, sizes: int | Sequence[int], axis: int = -1) -> list[Tensor]:
         """That many equal parts, or parts of the given sizes."""
         lengths = [self.shape[axis] // sizes] * sizes if isinstance(sizes, int) else sizes
-        require(sum(lengths) == self.shape[axis], f"cannot split {self} into {sizes}")
+        require(sum(lengths) == self.shape[axis], "cannot split {} into {}", self, sizes)
         starts = itertools.accumulate(lengths, initial=0)
         return [self.narrow(axis, *part) for part in zip(starts, lengths, strict=False)]
 
@@ -161,9 +159,10 @@ class ShapeError(ValueError):
     """The sizes of an op's operands do not agree."""
 
 
-def require(condition: bool, problem: str) -> None:
+def require(condition: bool, problem: str, *values: object) -> None:
+    """`values` fill the problem's braces. Spelling them at every op would slow tracing."""
     if not condition:
-        raise ShapeError(problem)
+        raise ShapeError(problem.format(*values) if values else problem)
 
 
 def placeholder(name: str, shape: Shape, *, fixed: bool = False) -> Tensor:
@@ -213,7 +212,7 @@ def concat(parts: Sequence[Tensor], axis: int = -1) -> Tensor:
     if len(parts) == 1:
         return parts[0]
     others = {part.shape[:axis] + part.shape[axis + 1 :] for part in parts}
-    require(len(others) == 1, f"cannot join {parts} on axis {axis}")
+    require(len(others) == 1, "cannot join {} on axis {}", parts, axis)
     if axis == len(first) - 1:
         require(not any(p.channels % OCTET for p in parts), f"channels are joined at {OCTET}s")
     shape = (*first[:axis], sum(part.shape[axis] for part in parts), *first[axis + 1 :])
@@ -239,7 +238,7 @@ def _combine(op: Op, left: Tensor, right: Tensor | float) -> Tensor:
     if right.channels == 1 < left.channels and right.rows == left.rows:
         right = Tensor(Op.LINEAR, left.shape, (right, _constant(1.0, (left.channels, 1))))
     fits = right.channels == left.channels and right.rows in (1, left.shape[0], left.rows)
-    require(fits, f"cannot {op} {left} and {right}")
+    require(fits, "cannot {} {} and {}", op, left, right)
     return Tensor(op, left.shape, (left, right))
 
 

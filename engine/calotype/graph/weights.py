@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from calotype.formats.kernel_order import stacked
 from calotype.formats.tensors import Parameter, StoredTensor
@@ -30,7 +30,7 @@ class Weights:
     used: set[str] = field(default_factory=set)
 
     def __truediv__(self, name: str | int) -> Weights:
-        return replace(self, prefix=f"{self.prefix}{name}.")
+        return Weights(self.parameters, self.patch, f"{self.prefix}{name}.", self.used)
 
     def __contains__(self, name: str) -> bool:
         return self.prefix + name in self.parameters
