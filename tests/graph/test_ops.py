@@ -224,6 +224,16 @@ def test_attention(runtime, case, queries, keys, heads, key_heads, width):
     case.check(runtime, ops.attention(q, k, v, heads), attended(q16, k16, vs, heads))
 
 
+@pytest.mark.parametrize("loudest", [60, 120, 400])
+def test_attention_whose_scores_would_overflow(runtime, case, loudest):
+    (q, _), (k, _), (v, vs) = (case.input(1, count, 16) for count in (4, 600, 600))
+    qs, ks = np.zeros((1, 4, 16)), np.zeros((1, 600, 16))
+    qs[0, :, 0], ks[0, :, 0] = (4, -4, 1, 0), 500  # a shift of all the keys changes nothing
+    ks[0, 550, 0] += loudest
+    case.inputs.update({"input 0": qs.astype("f4"), "input 1": ks.astype("f4")})
+    case.check(runtime, ops.attention(q, k, v, 1), attended(qs, ks, vs, 1))
+
+
 def test_attention_masks(runtime, case):
     count = 290
     (q, qs), (k, ks), (v, vs) = (case.input(1, count, 32) for _ in "qkv")

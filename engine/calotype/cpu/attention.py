@@ -13,6 +13,9 @@ from calotype.graph.tensor import OCTET
 from calotype.system.arrays import Floats
 
 _FEWEST_QUERIES = 128
+_KEYS_AT_ONCE = 512  # without a maximum to find, scores need not leave the cache
+#: Lengths of a query times a key. Past this, scores are likely to overflow or to be subnormal.
+_TAME = 160
 
 
 def attention(step: Attention, operands: Operands, out: Floats) -> Iterator[Piece]:
@@ -32,8 +35,32 @@ def attention(step: Attention, operands: Operands, out: Floats) -> Iterator[Piec
     # A column of ones makes the product sum the weights too.
     values = np.pad(v, [(0, 0), (0, 0), (0, 0), (0, 1)], constant_values=1)
 
+    biases = step.key_bias, step.pair_bias, step.offset_bias
+    is_plain = not (any(biases) or step.causal or step.partial)
+    if is_plain:  # softmax is the same, and now each query's highest score is at least 0
+        scaled_keys -= scaled_keys.mean(3, keepdims=True)
+        longest = np.einsum("ihck,ihck->ihk", scaled_keys, scaled_keys).max(2, keepdims=True)
+        longest = longest.repeat(heads // k.shape[1], axis=1)
+        is_tame = np.einsum("ihqc,ihqc->ihq", q, q) * longest < _TAME**2
+    runs = ranges(len(keys), _KEYS_AT_ONCE)
+
+    def attend_directly(queries: Floats, own_keys: Floats, own_values: Floats) -> Floats:
+        """Without the three passes that take the maximum off, so it may overflow."""
+        room = np.empty((*queries.shape[:2], runs[0].stop), np.float32)
+        sums = np.empty((len(runs), *queries.shape[:2], own_values.shape[2]), np.float32)
+        for run, part in zip(runs, sums, strict=True):
+            scores = np.matmul(queries, own_keys[..., run], out=room[..., : run.stop - run.start])
+            np.matmul(np.exp(scores, out=scores), own_values[:, run], out=part)
+        total: Floats = sums.sum(0)
+        return total
+
     def attend(some: slice, head: int, rows: slice) -> None:
         shared = some, head * k.shape[1] // heads
+        if is_plain and is_tame[some, head, rows].all():
+            sums = attend_directly(q[some, head, rows], scaled_keys[shared], values[shared])
+            if np.isfinite(sums).all():
+                np.divide(sums[..., :-1], sums[..., -1:], out=result[some, head, rows])
+                return
         scores = q[some, head, rows] @ scaled_keys[shared]
         queries = np.arange(rows.start, rows.stop)[:, None] + step.first_query
         if step.key_bias and step.bias_rows:
@@ -58,7 +85,7 @@ def attention(step: Attention, operands: Operands, out: Floats) -> Iterator[Piec
             weight = (top + np.log(total)) / np.log(2)
             out[rows, heads * width + head * OCTET :][:, :OCTET] = weight[0]
 
-    blocks = ranges(q.shape[2], max(BLOCK // len(keys), _FEWEST_QUERIES))
+    blocks = ranges(q.shape[2], max(BLOCK // len(keys), _FEWEST_QUERIES * (4 if is_plain else 1)))
     together = ranges(items, max(BLOCK // (len(keys) * q.shape[2]), 1))
     for corner in product(together, range(heads), blocks):
         yield partial(attend, *corner)

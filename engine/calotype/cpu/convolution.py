@@ -17,6 +17,8 @@ _UNFOLDED_PIXELS, _WINOGRAD_PIXELS = 512, 2048
 _MOST_UNFOLDED = 1 << 21  # numbers, where patches are so short that more pixels fit
 _WINOGRAD_FROM_PIXELS, _WINOGRAD_FROM_CHANNELS = 512, 64
 _CHANNELS_AT_ONCE = 320
+#: With so few squares the weights are most of the work, so a few outputs' stay in the cache.
+_FEW_SQUARES, _FEW_OUTPUTS = 32, 32
 
 
 def convolution(step: Matmul, window: Window, operands: Operands, out: Floats) -> Iterator[Piece]:
@@ -120,16 +122,15 @@ def _winograd(framed: Floats, w: Floats) -> Floats:
     squares = sliding_window_view(framed, (6, 6), axis=(1, 2))[:, ::4, ::4]
     images, down, across, channels = squares.shape[:4]
     squares, kernels = squares.transpose(4, 5, 0, 1, 2, 3), w.reshape(len(w), 9, channels)
-
-    def products(some: slice) -> Floats:
-        patches = _OF_PATCH @ squares[..., some].reshape(36, -1)
-        weights = (_OF_KERNEL @ kernels[..., some]).transpose(1, 2, 0)
-        result: Floats = patches.reshape(36, images * down * across, -1) @ weights
-        return result
-
-    first, *others = ranges(channels, _CHANNELS_AT_ONCE)
-    sums = products(first)
-    for some in others:
-        sums += products(some)
+    count = images * down * across
+    sums = np.empty((36, count, len(w)), np.float32)
+    for some in ranges(channels, _CHANNELS_AT_ONCE):
+        patches = (_OF_PATCH @ squares[..., some].reshape(36, -1)).reshape(36, count, -1)
+        for columns in ranges(len(w), _FEW_OUTPUTS if count <= _FEW_SQUARES else len(w)):
+            weights = (_OF_KERNEL @ kernels[columns, :, some]).transpose(1, 2, 0)
+            if some.start:
+                sums[..., columns] += patches @ weights
+            else:
+                np.matmul(patches, weights, out=sums[..., columns])
     outputs = (_OF_PRODUCTS @ sums.reshape(36, -1)).reshape(4, 4, images, down, across, len(w))
     return outputs.transpose(2, 3, 0, 4, 1, 5).reshape(images, 4 * down, 4 * across, len(w))

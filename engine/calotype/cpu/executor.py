@@ -12,9 +12,9 @@ from calotype.compiler.placement import Place
 from calotype.compiler.planner import StagePlan
 from calotype.compiler.schedule import Load, Store
 from calotype.compiler.shards import Shard
-from calotype.compiler.steps import Matmul, Step, Value, View
+from calotype.compiler.steps import Assemble, Matmul, Step, Value, View
 from calotype.cpu import workers
-from calotype.cpu.kernels import KERNELS
+from calotype.cpu.kernels import KERNELS, assemble_from
 from calotype.cpu.matmul import few_rows
 from calotype.system.arrays import Floats
 
@@ -100,6 +100,8 @@ class _Program:
             others = step.x, *step.epilogue.operands
             operands = {view: self._read(view, where, spread) for view in others}
             spread(few_rows(step, operands, out, partial(_rows, step.weight)))
+        elif isinstance(step, Assemble) and all(view.value.stored for view in step.operands):
+            spread(assemble_from(step, _rows, out))
         else:
             operands = {view: self._read(view, where, spread) for view in step.operands}
             spread(KERNELS[type(step)](step, operands, out) or ())

@@ -21,6 +21,7 @@ from calotype.compiler.steps import (
     Rope,
     Sample,
     Step,
+    View,
     round_up,
 )
 from calotype.cpu.attention import attention, cached_attention, merge
@@ -33,8 +34,16 @@ from calotype.system.arrays import Floats
 
 
 def assemble(step: Assemble, operands: Operands, out: Floats) -> Iterator[Piece]:
-    def place(part: Floats, target: Floats, column: int, rows: slice) -> None:
-        part, target = part[rows], target[rows]
+    return assemble_from(step, lambda view, rows: operands[view][rows], out)
+
+
+def assemble_from(
+    step: Assemble, read: Callable[[View, slice], Floats], out: Floats
+) -> Iterator[Piece]:
+    """`read` gives a few rows, so that weights are placed while they are still in the cache."""
+
+    def place(view: View, target: Floats, column: int, rows: slice) -> None:
+        part, target = read(view, rows), target[rows]
         if step.taps == 1:
             target[:, column : column + part.shape[1]] = part
             return
@@ -44,8 +53,7 @@ def assemble(step: Assemble, operands: Operands, out: Floats) -> Iterator[Piece]
         taps[:, :, inputs:] = 0
 
     for view, row, column in step.parts:
-        part = operands[view]
-        yield from by_rows(partial(place, part, out[row:], column), *part.shape)
+        yield from by_rows(partial(place, view, out[row:], column), view.rows, view.columns)
 
 
 def map_(step: Map, operands: Operands, out: Floats) -> Iterator[Piece]:

@@ -23,7 +23,7 @@ def finish(
     epilogue: Epilogue, operands: Operands, out: Floats, rows: slice, columns: slice = _ALL
 ) -> None:
     """Those rows and columns, a block at a time so that each stays in the cache."""
-    length = max(BLOCK // 2 // out[:, columns].shape[1], 1)
+    length = max(BLOCK // 4 // out[:, columns].shape[1], 1)
     for some in ranges(rows.stop, length, first=rows.start):
         block = out[some, columns]
         if epilogue.bias:
@@ -61,7 +61,12 @@ def activate(function: Activation, x: Floats) -> None:
         return
     if function.b:
         square = t * t
-        t *= -(function.a + square * (function.b + square * (function.c + square * function.d)))
+        factor = square * -function.d
+        for term in (function.c, function.b):
+            factor -= term
+            factor *= square
+        factor -= function.a
+        t *= factor
     else:
         t *= -function.a
     np.exp(t, out=t)

@@ -20,6 +20,7 @@ def _fp8_values() -> dict[str, Floats]:
 
 
 _FP8_VALUES = _fp8_values()
+_MANY_HALVES = range(1 << 18, 1 << 31)  # bytes: worth importing OpenCV, and within its sizes
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,11 @@ class Encoding:
             return np.left_shift(raw.view(np.uint16), 16, dtype=np.uint32).view(np.float32)
         if self.name in _FP8_VALUES:
             return _FP8_VALUES[self.name][raw]
+        if self.name == "F16" and raw.size in _MANY_HALVES:
+            import cv2  # six times as fast as numpy
+
+            halves = raw.view(np.float16).reshape(1, -1)
+            return np.asarray(cv2.multiply(halves, np.ones(1), dtype=cv2.CV_32F), "f4").ravel()
         if self.number is not None:
             return raw.view(self.number).astype(np.float32, copy=False)
         import gguf  # slow to import, and float files never need it
