@@ -69,13 +69,18 @@ def test_each_picture_of_a_count_can_be_made_alone(engine, job, seed):
 
 
 def test_every_setting_changes_the_picture(engine, job):
-    changes = [{"sampler": name} for name in SAMPLERS] + [{"schedule": "beta"}, {"rng": "cuda"}]
+    changes = [{"sampler": name} for name in SAMPLERS if name != "unipc-bh2"]
+    changes += [{"schedule": "beta"}, {"rng": "cuda"}]
     changes += [{"cfg": 2}, {"negative": "a dog"}, {"clip_skip": 2}, {"prediction": "v"}]
     changes += [{"prediction": "v", "zero_terminal_snr": True}, {"parts": [models.vae()]}]
     changes += [{"cfg_norm": True}, {"cfg_rescale": 0.7}, {"sigmas": (9, 4, 2, 1)}]
     changes += [{"variation": (5, 0.2)}]
     pictures = {pixels(engine, job(steps=4, **change)).tobytes() for change in changes}
     assert len(pictures) == len(changes)
+    # Calotype's own UniPC is that variant.
+    assert np.array_equal(
+        *(pixels(engine, job(steps=4, sampler=s)) for s in ("unipc", "unipc-bh2"))
+    )
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS)
