@@ -8,7 +8,7 @@ from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication, QLabel
 
 from calotype import DeviceError, Engine, provenance
-from calotype.request.request import MAX_PROMPT_CHARACTERS
+from calotype.request.items import MAX_PROMPT_CHARACTERS
 from calotype_app.editor.sampling_section import SHAPES, preset_size
 from calotype_app.queue.memory_gauge import MemoryDetails
 from tests.app.driver import pixels, wait_until

@@ -183,12 +183,14 @@ def test_two_flags_at_odds_are_refused_and_an_inherited_one_gives_way(home):
 
 
 TOY = """
+from calotype.request.options import Nested
+
 @dataclass(frozen=True)
 class Sticker:
     picture: object
     angle: float = 0.0
 
-_STICKER = Nested(Sticker, "a sticker", picture=_PICTURE, angle=Number(0, 360))
+_STICKER = Nested(Sticker, "a sticker", picture=PICTURE, angle=Number(0, 360))
 
 @dataclass(frozen=True, kw_only=True)
 class Request:

@@ -6,7 +6,7 @@ from calotype.errors import InputError
 from calotype.prompts import LoraTag, prompt_at_steps, read_prompt
 from calotype.prompts.edits import MAX_EDITS, edits_in
 from calotype.prompts.tags import unheeded_markup
-from calotype.request.request import MAX_PROMPT_CHARACTERS
+from calotype.request.items import MAX_PROMPT_CHARACTERS
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from calotype.errors import InputError
 from calotype.prompts import LoraTag, check_prompt, parse, plain_text, read_prompt
 from calotype.prompts.syntax import MAX_NESTING, MAX_WEIGHT
-from calotype.request.request import MAX_PROMPT_CHARACTERS
+from calotype.request.items import MAX_PROMPT_CHARACTERS
 
 MARKUP = st.lists(
     st.sampled_from([*'()[]\\:.,-"<> \n09a', "BREAK", ":1.2)", ":0)", "\ud800"])

@@ -11,7 +11,7 @@ from diffusers.models.autoencoders.vae import DiagonalGaussianDistribution
 from diffusers.models.controlnets.controlnet_z_image import ZImageControlNetModel
 from PIL import Image
 
-from calotype.request.request import CONTROL_TYPES
+from calotype.request.items import CONTROL_TYPES
 from tests.jobs.cases import Case
 from tests.reference import flow, pipeline, stable_diffusion
 from tests.reference._options import only_checking, quieten

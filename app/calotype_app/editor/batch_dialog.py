@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QLineEdit, QPlainTextEdit, QWidget
 
 from calotype import LoraReport, Request, demo
 from calotype.request import OPTIONS, options
-from calotype.request.request import MAX_PROMPT_CHARACTERS
+from calotype.request.items import MAX_PROMPT_CHARACTERS
 from calotype_app.core.phrases import option_label
 from calotype_app.core.widgets import dialogs
 from calotype_app.core.widgets.basics import Button, Label, column, describe, frame, row

@@ -8,7 +8,8 @@ from PySide6.QtWidgets import QFrame
 
 from calotype import Request, demo
 from calotype.request import AS_REFERENCE, Control
-from calotype.request.request import MAX_CONTROLS, MAX_THRESHOLD
+from calotype.request.items import MAX_THRESHOLD
+from calotype.request.request import MAX_CONTROLS
 from calotype_app.core.messages import in_window_terms
 from calotype_app.core.widgets import dialogs
 from calotype_app.core.widgets.basics import (

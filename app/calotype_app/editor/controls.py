@@ -14,7 +14,7 @@ from calotype import ImageEvent, InputError, Request, images, library
 from calotype.library import Entry, family_title
 from calotype.library.tools import map_by_name
 from calotype.request import Control
-from calotype.request.request import CANNY_THRESHOLDS
+from calotype.request.items import CANNY_THRESHOLDS
 from calotype_app.core.inputs import InputFiles
 from calotype_app.core.messages import explain
 from calotype_app.core.pictures import to_qimage

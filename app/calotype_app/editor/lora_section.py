@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QFrame
 
 from calotype import Lora, LoraReport, Request
 from calotype.library import Entry, display_name
-from calotype.request.request import MAX_LORA_STRENGTH
+from calotype.request.items import MAX_LORA_STRENGTH
 from calotype_app.core.phrases import clipped
 from calotype_app.core.widgets.basics import (
     Button,

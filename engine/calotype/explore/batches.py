@@ -12,7 +12,8 @@ from calotype.errors import InputError, OptionName
 from calotype.explore.wildcard_syntax import without_comments
 from calotype.prompts.templates import apart_from_comments, inside
 from calotype.request import Request
-from calotype.request.request import MAX_PROMPT_CHARACTERS, nth_picture, random_seed, seeded
+from calotype.request.items import MAX_PROMPT_CHARACTERS
+from calotype.request.request import nth_picture, random_seed, seeded
 from calotype.request.style import PLACEHOLDER
 from calotype.system.files import decoded, expanded
 

@@ -17,7 +17,7 @@ from calotype.explore.wildcard_files import WildcardFiles, wildcard_folders
 from calotype.explore.wildcard_syntax import TextPool
 from calotype.library.styles import with_style_texts
 from calotype.request import Request, Style
-from calotype.request.request import MAX_PROMPT_CHARACTERS
+from calotype.request.items import MAX_PROMPT_CHARACTERS
 
 MAX_DEPTH = 20
 MAX_CHOICES = 2000  # made for one prompt

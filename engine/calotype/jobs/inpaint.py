@@ -97,7 +97,20 @@ def _strip_of(painted: Bytes, strip: Box, height: int) -> Bytes:
     return np.asarray(rows.resize(strip.size, Image.Resampling.LANCZOS, within))
 
 
-class RepaintMask(Operation):
+class Repaint(Operation):
+    """Paints parts of its picture, all through one pass."""
+
+    _paint: SamplingPass
+
+    @property
+    def work(self) -> float:
+        return self._paint.work
+
+    def stages(self) -> list[Stage]:
+        return self._paint.stages()
+
+
+class RepaintMask(Repaint):
     """`weights` gives the mask within the box, and is called only when the job runs."""
 
     def __init__(
@@ -107,15 +120,8 @@ class RepaintMask(Operation):
         self._paint, self._box, self._weights = paint, box, weights
         self._match = rim_matched if match_colours else None
 
-    @property
-    def work(self) -> float:
-        return self._paint.work
-
     def ram(self, bytes_a_pixel: int) -> int:
         return math.prod(self._box.size) * _RAM_A_WEIGHT
-
-    def stages(self) -> list[Stage]:
-        return self._paint.stages()
 
     def run(self, job: JobContext, photo: Photo) -> Events[Photo]:
         yield from repaint_box(
@@ -126,7 +132,7 @@ class RepaintMask(Operation):
         return photo
 
 
-class RepairFaces(Operation):
+class RepairFaces(Repaint):
     """One pass is planned, and repeated for as many faces as there turn out to be."""
 
     def __init__(self, setup: Setup, detector: Path, size: Size) -> None:
@@ -136,15 +142,8 @@ class RepairFaces(Operation):
         native = setup.model.defaults.size
         self._paint = SamplingPass(setup, (native, native), setup.request.face_strength, "face-")
 
-    @property
-    def work(self) -> float:
-        return self._paint.work
-
     def ram(self, bytes_a_pixel: int) -> int:
         return self._size[0] * self._size[1] * _RAM_A_PIXEL
-
-    def stages(self) -> list[Stage]:
-        return self._paint.stages()
 
     def run(self, job: JobContext, photo: Photo) -> Events[Photo]:
         yield from job.begin("detect")

@@ -22,7 +22,7 @@ from calotype.models.sizes import at_own_area, is_small
 from calotype.prompts.tags import Prompts
 from calotype.prompts.templates import styled
 from calotype.request import AS_REFERENCE, OPTIONS, Request, rules
-from calotype.request.request import Control, UsualStrength
+from calotype.request.items import Control, UsualStrength
 from calotype.sampling.trajectory import NOISY_SAMPLERS, SDE_SAMPLERS, uses_tree
 
 

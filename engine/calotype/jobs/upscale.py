@@ -11,7 +11,7 @@ from calotype.images import Photo
 from calotype.images.blend import Box, blend, opaque, part_of, smooth_step, tint_matched
 from calotype.images.pixels import Size
 from calotype.jobs.context import Events, JobContext, Operation
-from calotype.jobs.inpaint import repaint_box
+from calotype.jobs.inpaint import Repaint, repaint_box
 from calotype.jobs.inputs import InputPicture
 from calotype.jobs.sample import SamplingPass
 from calotype.jobs.setup import Setup
@@ -173,7 +173,7 @@ def _resized(photo: Photo, size: Size, repeats: bool) -> Photo:
     return photo
 
 
-class RedrawTiles(Operation):
+class RedrawTiles(Repaint):
     """Each tile sees those that were redrawn before it, and keeps the tint of the picture.
 
     A picture that `repeats` keeps its outermost pixels, where it meets itself.
@@ -192,9 +192,6 @@ class RedrawTiles(Operation):
     @property
     def work(self) -> float:
         return len(self.boxes) * self._paint.work
-
-    def stages(self) -> list[Stage]:
-        return self._paint.stages()
 
     def run(self, job: JobContext, photo: Photo) -> Events[Photo]:
         for number, box in enumerate(self.boxes):

@@ -27,8 +27,8 @@ from calotype.models.text.writers import Writer
 from calotype.prompts import read_prompt
 from calotype.prompts.writing import INSTRUCTION, PARAGRAPH, PHRASES, Brief, NoAnswer
 from calotype.request import Request, rules
+from calotype.request.items import MAX_PROMPT_CHARACTERS
 from calotype.request.options import Given
-from calotype.request.request import MAX_PROMPT_CHARACTERS
 from calotype.runtime import Runtime
 
 #: Those of a request that matter to a prompt that is written by itself.

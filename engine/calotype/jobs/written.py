@@ -17,7 +17,8 @@ from calotype.events import (
 from calotype.jobs.context import Events
 from calotype.jobs.writing import WritingJob
 from calotype.request import Request
-from calotype.request.request import MAX_PROMPT_CHARACTERS, nth_picture, seeded
+from calotype.request.items import MAX_PROMPT_CHARACTERS
+from calotype.request.request import nth_picture, seeded
 
 #: Prompts are written ahead, since on a small GPU the writer and the denoiser take turns.
 _AT_ONCE = 16

@@ -15,7 +15,7 @@ from typing import Any
 
 from calotype.errors import InputError
 from calotype.library.walk import MODEL_SUFFIXES, listing
-from calotype.request.request import MAX_LORA_STRENGTH
+from calotype.request.items import MAX_LORA_STRENGTH
 from calotype.system.files import read_text
 
 MAX_BYTES = 4 << 20

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from calotype.errors import InputError
 from calotype.request.conventions import OWN, Conventions
-from calotype.request.request import MAX_PROMPT_CHARACTERS
+from calotype.request.items import MAX_PROMPT_CHARACTERS
 
 MAX_NESTING = 1_000
 MAX_WEIGHT = 100.0

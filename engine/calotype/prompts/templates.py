@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from calotype.errors import InputError
 from calotype.prompts.tags import read_prompt
 from calotype.request import Request
-from calotype.request.request import MAX_PROMPT_CHARACTERS
+from calotype.request.items import MAX_PROMPT_CHARACTERS
 from calotype.request.style import PLACEHOLDER
 
 

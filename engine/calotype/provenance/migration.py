@@ -21,8 +21,9 @@ from calotype.models.text import clip_tokenizer
 from calotype.prompts import CHUNK_LENGTH, clip_chunks, parse, plain_text, read_prompt
 from calotype.prompts.edits import edits_in
 from calotype.request import Request
+from calotype.request.items import AS_REFERENCE
 from calotype.request.picture_data import located
-from calotype.request.request import AS_REFERENCE, FORMAT_VERSION
+from calotype.request.request import FORMAT_VERSION
 
 _ONCE_MATCHED_WHOLE = 1 << 20  # pixels; a larger part's colours are now matched at a smaller size
 _NEW_DEFAULTS = re.compile(r"(qwen(?!.*2[._]1)|flux[-_. ]?3)[^/\\]*$", re.IGNORECASE)

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from calotype.request import options
+from calotype.request.items import Lora, LoraKind
 from calotype.request.options import Kind, Option
-from calotype.request.request import Lora, LoraKind
 
 _SIZE = re.compile(r"\s*([0-9]{1,9})(?:\s*[x×*,]\s*([0-9]{1,9}))?\s*", re.IGNORECASE)
 _BYTES = re.compile(

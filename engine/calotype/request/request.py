@@ -9,23 +9,30 @@ from typing import Any, Literal
 
 from calotype.errors import InputError, Message, Notice, OptionName, Remedy
 from calotype.request.conventions import CONVENTIONS, Conventions
+from calotype.request.items import (
+    CONTROL,
+    LORA,
+    PICTURE,
+    PROMPT,
+    REGION,
+    SHARE,
+    Control,
+    Lora,
+    Region,
+)
 from calotype.request.options import (
     ByteCount,
     Choice,
     DeviceChoice,
     File,
     Given,
-    Kind,
     NamedFile,
-    Nested,
     Number,
-    PictureKind,
     Row,
     Seed,
     Several,
     Sigmas,
     Switch,
-    Text,
     Whole,
     declared,
     option,
@@ -44,17 +51,12 @@ from calotype.system.files import expanded
 MIN_SIDE = 16
 MAX_SIDE = 8192  # of what a model paints at once
 MAX_RESULT_SIDE = 16_384  # of a picture that is enlarged or extended
-MAX_PROMPT_CHARACTERS = 20_000
 MAX_SEED = 2**64 - 1
 MAX_LORAS = 64
 MAX_PARTS = 16
-MAX_LORA_STRENGTH = 100.0
 MAX_CONTROLS = 8
 MAX_REGIONS = 8
-CANNY_THRESHOLDS = (100, 200)
-MAX_THRESHOLD = 2040  # the steepest gradient that 8 bits can have
 LANCZOS = "lanczos"  # in place of an upscaler
-AS_REFERENCE = "reference"  # in place of a control file, for models that edit by instruction
 FORMAT_VERSION = 3
 
 JobKind = Literal[
@@ -62,15 +64,11 @@ JobKind = Literal[
 ]
 
 _SWITCH = Switch()
-_PROMPT = Text(MAX_PROMPT_CHARACTERS)
-_PICTURE = PictureKind()
 _SEED = Seed(0, MAX_SEED)
 _MARGIN = Whole(0, MAX_SIDE)
 _SIDE = Whole(MIN_SIDE, MAX_SIDE)
 _STEPS = Whole(1, 1000)
-_SHARE = Number(0, 1)
 _BYTES = ByteCount(1, 2**50)
-_LORA_STRENGTH = Number(-MAX_LORA_STRENGTH, MAX_LORA_STRENGTH)
 _CFG = Number(0, 100)
 _RNG = Choice("cpu", "cuda")
 _SAMPLER = Choice(*SAMPLERS, labels=SAMPLERS, respell=sampler_name)
@@ -90,132 +88,14 @@ class _Unchosen(str):
     """A default that `like` may replace."""
 
 
-@dataclass(frozen=True)
-class Lora:
-    """A LoRA by file or by its name in the library."""
-
-    file: str | Path
-    strength: float = 1.0
-    text_strength: float | None = None  # on the text encoders, where it differs
-
-    def __post_init__(self) -> None:
-        _LORA.settle(Message(f"the LoRA {self.file!r:.80}"), self)
-
-
-class LoraKind(Nested):
-    def checked(self, subject: Message, value: Any) -> Any:
-        is_nested = isinstance(value, Lora | tuple | list | Mapping)
-        return super().checked(subject, value) if is_nested else Lora(value)
-
-    def to_data(self, value: Lora) -> list[Any]:
-        own = [] if value.text_strength is None else [value.text_strength]
-        return [value.file, value.strength, *own]
-
-
-_LORA = LoraKind(
-    Lora,
-    "a list of Lora(file, strength)",
-    file=File("lora"),
-    strength=_LORA_STRENGTH,
-    text_strength=_LORA_STRENGTH,
-)
-
-#: In the order of a Union ControlNet's type numbers. The last is for IP-Adapters.
-CONTROL_TYPES = (
-    *("pose", "depth", "scribble", "canny", "normal", "segments", "tile", "repaint"),
-    "style",
-)
-_CONTROL_SPELLINGS = {"openpose": "pose", "softedge": "scribble", "lineart": "canny"} | {
-    str(number): name for number, name in enumerate(CONTROL_TYPES[:-1])
-}
-
-
-class UsualStrength(float):
-    """Of a control for which none was given: 1, until a job knows its model's own."""
-
-
-_USUAL_STRENGTH = UsualStrength(1)
-
-
-class _Strength(Number):
-    """As data, the usual one is None."""
-
-    def checked(self, subject: Message, value: Any) -> Any:
-        is_usual = value is None or isinstance(value, UsualStrength)
-        return _USUAL_STRENGTH if is_usual else super().checked(subject, value)
-
-    def to_data(self, value: float) -> float | None:
-        return None if isinstance(value, UsualStrength) else value
-
-
-_CONTROL_FIELDS: dict[str, Kind] = {
-    "file": File("control", built_in=(AS_REFERENCE,)),
-    "picture": _PICTURE,
-    "map": Choice("none", "canny", "depth", respell=str.lower),
-    "type": Choice(*CONTROL_TYPES, respell=lambda t: _CONTROL_SPELLINGS.get(t.lower(), t.lower())),
-    "strength": _Strength(-10, 10),
-    "start": _SHARE,
-    "end": _SHARE,
-    "low": Whole(0, MAX_THRESHOLD),
-    "high": Whole(0, MAX_THRESHOLD),
-}
-
-
-@dataclass(frozen=True)
-class Control:
-    """A ControlNet or an IP-Adapter, and the picture that it follows."""
-
-    file: str | Path
-    picture: str | Path | PictureData
-    map: Literal["none", "canny", "depth"] = "none"  # none: the picture is the map
-    type: str | None = None  # one of CONTROL_TYPES; None follows `map`
-    strength: float = _USUAL_STRENGTH
-    start: float = 0.0  # shares of the steps
-    end: float = 1.0
-    low: int = CANNY_THRESHOLDS[0]  # an edge begins above `high`, and runs on while above `low`
-    high: int = CANNY_THRESHOLDS[1]
-
-    def __post_init__(self) -> None:
-        _CONTROL.settle(Message(OptionName("controls")), self)
-        if self.start >= self.end:
-            raise InputError("The start of ", OptionName("controls"), " must be below its end.")
-        if self.map != "canny" and (self.low, self.high) != CANNY_THRESHOLDS:
-            raise InputError("The thresholds of ", OptionName("controls"), " need map=canny.")
-        if self.low > self.high:
-            raise InputError(
-                "The low threshold of ",
-                OptionName("controls"),
-                f", {self.low}, is above the high one, {self.high}.",
-            )
-
-
-_CONTROL = Nested(Control, "a list of Control(file, picture)", **_CONTROL_FIELDS)
-
-
-@dataclass(frozen=True)
-class Region:
-    """A part of the picture, white in the mask, with a prompt that is added to the plain one."""
-
-    mask: str | Path | PictureData
-    prompt: str
-
-    def __post_init__(self) -> None:
-        _REGION.settle(Message(OptionName("regions")), self)
-        if not self.prompt.strip():
-            raise InputError("Each of ", OptionName("regions"), " needs a prompt.")
-
-
-_REGION = Nested(Region, "a list of Region(mask, prompt)", mask=_PICTURE, prompt=_PROMPT)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Request:
     """One job. Fields mirror the options of `calotype generate`; None means the model's default."""
 
     # fmt: off
-    prompt: str = option("", _PROMPT, "picture", "the prompt", scope="picture")
+    prompt: str = option("", PROMPT, "picture", "the prompt", scope="picture")
     negative: str = option(
-        "", _PROMPT, "picture", "the negative prompt", "what to avoid; needs a CFG above 1",
+        "", PROMPT, "picture", "the negative prompt", "what to avoid; needs a CFG above 1",
         scope="picture")
     styles: tuple[Style, ...] = option(
         (), Several(STYLE, MAX_STYLES), "picture", "styles",
@@ -228,7 +108,7 @@ class Request:
         "the language model; default: the model's own text encoder, or one from the library",
         needs=("write_prompt",), scope="job")
     idea: str = option(  # what the prompt was written from; only for the record
-        "", _PROMPT, "picture", "the idea", reset_by=("prompt",), scope="job")
+        "", PROMPT, "picture", "the idea", reset_by=("prompt",), scope="job")
 
     model: str | Path | None = option(
         None, File("model"), "model", "the model",
@@ -237,7 +117,7 @@ class Request:
         (), Several(File("part"), MAX_PARTS), "model", "model parts", "a text encoder or VAE",
         reset_by=("model",))
     loras: tuple[Lora, ...] = option(
-        (), Several(_LORA, MAX_LORAS), "model", "LoRAs",
+        (), Several(LORA, MAX_LORAS), "model", "LoRAs",
         "or write <lora:name:0.8> in the prompt")
     prediction: Literal["epsilon", "v"] | None = option(
         None, Choice("epsilon", "v"), "model", "the prediction type", "override what the file says",
@@ -271,7 +151,7 @@ class Request:
     cfg_norm: bool | None = option(
         None, _SWITCH, "picture", "CFG norm", "keep guidance from lengthening each position's step")
     cfg_rescale: float = option(
-        0.0, _SHARE, "picture", "CFG rescale", "tames a high CFG; 0.7 suits v-prediction models")
+        0.0, SHARE, "picture", "CFG rescale", "tames a high CFG; 0.7 suits v-prediction models")
     step_cache: float = option(
         0.0, Number(0, 2), "picture", "the step cache",
         "skip steps that would change little; 0 is off and 0.2 is usual")
@@ -279,7 +159,7 @@ class Request:
         None, _SEED, "picture", "the seed",
         "default: random; each further picture adds 1", scope="job")
     variation: tuple[int, float] | None = option(
-        None, Row("a seed and an amount", seed=_SEED, amount=_SHARE), "picture", "the variation",
+        None, Row("a seed and an amount", seed=_SEED, amount=SHARE), "picture", "the variation",
         "mix in this much of another seed's noise", scope="job")
     rng: Literal["cpu", "cuda"] = option(
         _Unchosen("cpu"), _RNG, "picture", "the noise source",
@@ -319,12 +199,12 @@ class Request:
         excludes=("only_masked", "extend", "upscale"))
 
     image: str | Path | PictureData | None = option(
-        None, _PICTURE, "start", "the start image", "the picture to redraw")
+        None, PICTURE, "start", "the start image", "the picture to redraw")
     strength: float | None = option(
-        None, _SHARE, "start", "strength", "0 keeps, 1 replaces; default 0.75 (inpainting: 1)",
+        None, SHARE, "start", "strength", "0 keeps, 1 replaces; default 0.75 (inpainting: 1)",
         needs=("image",))
     mask: str | Path | PictureData | None = option(
-        None, _PICTURE, "start", "the mask", "white is repainted, and black stays exact",
+        None, PICTURE, "start", "the mask", "white is repainted, and black stays exact",
         needs=("image",))
     only_masked: bool | None = option(
         None, _SWITCH, "start", "only the masked part",
@@ -342,21 +222,21 @@ class Request:
         None, Row("four margins", left=_MARGIN, top=_MARGIN, right=_MARGIN, bottom=_MARGIN),
         "start", "extending", "add this many pixels at each edge, and paint them", needs=("image",))
     references: tuple[str | Path | PictureData, ...] = option(
-        (), Several(_PICTURE, 10), "start", "pictures to edit",
+        (), Several(PICTURE, 10), "start", "pictures to edit",
         "a picture for a model that edits by instruction")
     controls: tuple[Control, ...] = option(
-        (), Several(_CONTROL, MAX_CONTROLS), "start", "controls",
+        (), Several(CONTROL, MAX_CONTROLS), "start", "controls",
         "a ControlNet or IP-Adapter and its picture, then any of map=none|canny|depth, type=T, "
         "strength=X, start=X, end=X, and Canny's thresholds low=100 and high=200")
     regions: tuple[Region, ...] = option(
-        (), Several(_REGION, MAX_REGIONS), "start", "regions",
+        (), Several(REGION, MAX_REGIONS), "start", "regions",
         "a mask, white for an area, and that area's own prompt", scope="picture")
 
     hires: float | None = option(
         None, Number(1, 8), "finish", "the high-resolution scale",
         "enlarge, then add detail in a second pass", excludes=("mask", "extend", "upscale"))
     hires_strength: float = option(
-        0.5, _SHARE, "finish", "the second pass's strength",
+        0.5, SHARE, "finish", "the second pass's strength",
         "how much that pass redraws; default 0.5", tunes="hires")
     hires_steps: int | None = option(
         None, _STEPS, "finish", "the second pass's steps",
@@ -384,7 +264,7 @@ class Request:
         f"what enlarges the picture: a file, a name or {LANCZOS}", needs=("hires", "upscale"))
     fix_faces: bool = option(False, _SWITCH, "finish", "face repair", "redraw each face")
     face_strength: float = option(
-        0.4, _SHARE, "finish", "face repair's strength", "how much it redraws; default 0.4",
+        0.4, SHARE, "finish", "face repair's strength", "how much it redraws; default 0.4",
         tunes="fix_faces")
 
     upscale: bool = option(
@@ -394,7 +274,7 @@ class Request:
         None, Number(0.1, 16), "upscale", "the scale", "default: the upscaler's own, or else 2",
         needs=("upscale",))
     redraw: float | None = option(
-        None, _SHARE, "upscale", "redrawing",
+        None, SHARE, "upscale", "redrawing",
         "add detail with the model, tile by tile; 0.2 to 0.4 is usual", needs=("upscale",))
 
     count: int = option(

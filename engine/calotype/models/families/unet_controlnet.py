@@ -23,7 +23,7 @@ from calotype.models.control import (
 from calotype.models.families.unets import UNET_FAMILIES
 from calotype.models.tool import Tool
 from calotype.networks import controlnet, unet
-from calotype.request.request import CONTROL_TYPES
+from calotype.request.items import CONTROL_TYPES
 from calotype.system.arrays import Bytes, Floats, Shape
 
 _FIRST_LAYER = "input_blocks.0.0.weight"

@@ -19,7 +19,7 @@ from calotype.models.loading.identity import open_tool
 from calotype.models.tool import Tool, kept_while_unchanged
 from calotype.networks import depth_anything, vision
 from calotype.networks.depth_anything import GROWTH, LEVELS
-from calotype.request.request import CANNY_THRESHOLDS
+from calotype.request.items import CANNY_THRESHOLDS
 from calotype.system.arrays import Bytes, Floats
 
 _LONGEST = 3  # times the side that the network was trained at; a longer picture is seen smaller
