@@ -15,7 +15,7 @@ from calotype.gpu.device import Device
 from calotype.system.arrays import Bytes
 
 
-class Region(NamedTuple):
+class BufferRange(NamedTuple):
     buffer: Any
     offset: int
     size: int

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from calotype.compiler.steps import Value
-from calotype.gpu.buffers import Region
+from calotype.gpu.buffers import BufferRange
 from calotype.gpu.stream import Stream
 from calotype.system.arrays import Bytes
 
@@ -32,7 +32,7 @@ class PixelBytes:
         """As a program marks a result that it could not compute."""
         self._finite[0] = bool(np.isfinite(number))
 
-    def fetch(self, stream: Stream, source: Region, value: Value, first_row: int) -> None:
+    def fetch(self, stream: Stream, source: BufferRange, value: Value, first_row: int) -> None:
         """The rows of `value`, which lie in `source`."""
         pipeline, scratch = stream.device.plain_pipeline(_CODE), stream.scratch
         bindings = stream.device.handle.create_bind_group(

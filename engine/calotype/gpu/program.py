@@ -14,7 +14,7 @@ from calotype.compiler.placement import ALIGNMENT, Place, padded
 from calotype.compiler.prefetch import PrefetchChunk
 from calotype.compiler.schedule import Load, Schedule, Store
 from calotype.compiler.steps import DType, Step, Value, View, round_up
-from calotype.gpu.buffers import Buffers, HostBuffer, Region
+from calotype.gpu.buffers import BufferRange, Buffers, HostBuffer
 from calotype.gpu.launches import Launch, Launches, count_launches, with_prefetch
 from calotype.gpu.pixels import PixelBytes
 from calotype.gpu.shaders import PARAMETER_BYTES, parameters
@@ -32,7 +32,7 @@ Results = Mapping[str, Floats | PixelBytes]
 
 class Transfer(NamedTuple):
     instruction: Load | Store
-    region: Region
+    region: BufferRange
 
 
 class Arrival(NamedTuple):
@@ -74,7 +74,9 @@ class Program:
         self._planned = with_prefetch(planned, layout)
         self._launches = [launch for some in self._planned.values() for launch in some]
         # The launches that prefetch each chunk: their places among the commands, and their regions.
-        self._prefetchers: dict[PrefetchChunk, list[tuple[int, list[Region]]]] = defaultdict(list)
+        self._prefetchers: dict[PrefetchChunk, list[tuple[int, list[BufferRange]]]] = defaultdict(
+            list
+        )
         self._pinned: dict[PrefetchChunk, Any] = {}  # the buffer that they are bound to, or None
         self._parking: list[HostBuffer] = []
         self._ahead: list[Recording] = []  # the next token's launches
@@ -88,23 +90,23 @@ class Program:
             check(self._stream.stop)
             self._stream.device.request(launch.dispatch)
 
-    def bind(self, resident: Mapping[Hashable, Region]) -> None:
+    def bind(self, resident: Mapping[Hashable, BufferRange]) -> None:
         device, create, schedule = self._stream.device, self._buffers.create, self.layout.schedule
         count = len(self._launches)
         self._parameters = create("staging", count * PARAMETER_BYTES, "UNIFORM|COPY_DST")
         self._flags = create("staging", _flag_bytes(count), "STORAGE|COPY_SRC|COPY_DST")
         self._readable_flags = create("staging", _flag_bytes(count), "MAP_READ|COPY_DST")
-        self._nothing = Region(create("staging", ALIGNMENT, "STORAGE"), 0, ALIGNMENT)
+        self._nothing = BufferRange(create("staging", ALIGNMENT, "STORAGE"), 0, ALIGNMENT)
         usage = "STORAGE|COPY_SRC|COPY_DST"
         working = [create("working", size, usage) for size in self.layout.buffers]
         self._parking = [self._buffers.in_ram(size) for size in self.layout.parking[1]]
 
-        def region(view: View | None, where: Mapping[Value, Place]) -> Region:
+        def region(view: View | None, where: Mapping[Value, Place]) -> BufferRange:
             if view is None:
                 return self._nothing
             if view.value in where:
                 buffer, offset = where[view.value]
-                return Region(working[buffer], offset, padded(view.value.nbytes))
+                return BufferRange(working[buffer], offset, padded(view.value.nbytes))
             assert view.value.stored is not None
             return resident[view.value.stored.identity]
 
@@ -130,8 +132,8 @@ class Program:
                 check(self._stream.stop)
                 views = launch.dispatch.output, *launch.dispatch.operands.values()
                 regions = [
-                    Region(self._parameters, offset, PARAMETER_BYTES),
-                    Region(self._flags, 0, _flag_bytes(count)),
+                    BufferRange(self._parameters, offset, PARAMETER_BYTES),
+                    BufferRange(self._flags, 0, _flag_bytes(count)),
                     *(region(view, where) for view in views),
                 ]
                 offset += PARAMETER_BYTES
@@ -142,7 +144,7 @@ class Program:
                     bindings = self._bind_group(launch, regions)
                 self.commands.append(launch._replace(pipeline=pipeline, bindings=bindings))
 
-    def _bind_group(self, launch: Launch, regions: list[Region]) -> Any:
+    def _bind_group(self, launch: Launch, regions: list[BufferRange]) -> Any:
         device = self._stream.device
         return device.handle.create_bind_group(
             layout=device.layout(
@@ -164,8 +166,8 @@ class Program:
             launch = self.commands[number]
             assert isinstance(launch, Launch) and launch.prefetch
             _, start, stop = launch.prefetch
-            origin = self._nothing if source is None else Region(source, start, stop - start)
-            ends = [origin, Region(arrival.page, start, stop - start)]
+            origin = self._nothing if source is None else BufferRange(source, start, stop - start)
+            ends = [origin, BufferRange(arrival.page, start, stop - start)]
             self.commands[number] = launch._replace(
                 bindings=self._bind_group(launch, regions + ends)
             )
@@ -262,11 +264,11 @@ class Program:
         source = self._pinned[chunk]
         if source is None:
             for offset, stored in chunk.shard.tensors:
-                self._weights.send(stored, Region(page, offset, stored.nbytes), self._stream)
+                self._weights.send(stored, BufferRange(page, offset, stored.nbytes), self._stream)
         elif fetched < chunk.nbytes:
             self._stream.copy(source, fetched, page, fetched, chunk.nbytes - fetched)
 
-    def _load(self, value: Value, target: Region, inputs: Arrays) -> None:
+    def _load(self, value: Value, target: BufferRange, inputs: Arrays) -> None:
         if value.stored:
             self._weights.stream(value.stored, target, self._stream)
         elif value.feed:
@@ -278,7 +280,7 @@ class Program:
         else:
             self._stream.from_host(self._parked(value), target)
 
-    def _store(self, store: Store, source: Region, results: Results) -> None:
+    def _store(self, store: Store, source: BufferRange, results: Results) -> None:
         value = store.value
         if store.result is None:
             self._stream.to_host(source, self._parked(value))

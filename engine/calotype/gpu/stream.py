@@ -14,7 +14,7 @@ import numpy as np
 from calotype.compiler.executor import Ledger, Stop, check
 from calotype.compiler.steps import round_up
 from calotype.formats.tensors import Span
-from calotype.gpu.buffers import Buffers, HostBuffer, Region
+from calotype.gpu.buffers import BufferRange, Buffers, HostBuffer
 from calotype.gpu.device import Device
 from calotype.system.arrays import Bytes
 
@@ -68,7 +68,7 @@ class Recording(NamedTuple):
 class Stream:
     def __init__(self, device: Device, ledger: Ledger) -> None:
         self.device = device
-        self.scratch = Region(None, 0, 0)  # where a kernel may pack what is about to come down
+        self.scratch = BufferRange(None, 0, 0)  # where a kernel may pack what is about to come down
         self._piece = 0
         self.stop: Stop = lambda: False
         self._buffers = Buffers(device, ledger)
@@ -91,7 +91,7 @@ class Stream:
         create = self._buffers.create
         self._up.extend(create("staging", piece, "MAP_WRITE|COPY_SRC") for _ in range(2))
         share = piece // _SCRATCH_SHARE
-        self.scratch = Region(create("staging", share, "STORAGE|COPY_SRC|COPY_DST"), 0, share)
+        self.scratch = BufferRange(create("staging", share, "STORAGE|COPY_SRC|COPY_DST"), 0, share)
         self._down = create("staging", piece - share, "MAP_READ|COPY_DST")
         self._piece = piece
 
@@ -163,7 +163,7 @@ class Stream:
             self._filled += round_up(len(part), 8)
             data, offset = data[len(part) :], offset + len(part)
 
-    def from_host(self, source: HostBuffer, target: Region) -> None:
+    def from_host(self, source: HostBuffer, target: BufferRange) -> None:
         if source.buffer is None:
             self.upload(source.memory, target.buffer, target.offset)
         else:
@@ -171,7 +171,7 @@ class Stream:
                 source.buffer, source.offset, target.buffer, target.offset, len(source.memory)
             )
 
-    def to_host(self, source: Region, target: HostBuffer) -> None:
+    def to_host(self, source: BufferRange, target: HostBuffer) -> None:
         if target.buffer is None:
             self.download(target.memory, source.buffer, source.offset)
         else:

@@ -37,7 +37,7 @@ _SOFTWARE_RATE, _SOFTWARE_BANDWIDTH = 2e9, 5e8
 
 
 @dataclass(frozen=True)
-class Candidates:
+class TileCandidates:
     """In each list the tiles on matrix units come first, and the largest of them first."""
 
     floats: list[MatmulTile]
@@ -52,7 +52,7 @@ class Candidates:
 
 def candidates(
     shapes: Sequence[MatrixShape], workgroup_bytes: int, pinned: Sequence[int] = ()
-) -> Candidates:
+) -> TileCandidates:
     """Beside matrix units only one portable tile competes, unless it has lanes to be `pinned` to.
 
     That is on Intel's GPUs, whose matrix units may lose, and where only small tiles spill nothing.
@@ -79,7 +79,9 @@ def candidates(
 
     half = [] if floats else joined([], PORTABLE_HALF)
     half += [replace(half[-1], lanes=n) for n in pinned] if half else []
-    return Candidates(product(False), product(True), {n: attention(n) for n in TIMED_WIDTHS}, half)
+    return TileCandidates(
+        product(False), product(True), {n: attention(n) for n in TIMED_WIDTHS}, half
+    )
 
 
 def lanes_to_pin(device: Device) -> tuple[int, ...]:
@@ -88,7 +90,7 @@ def lanes_to_pin(device: Device) -> tuple[int, ...]:
     return (16, 8) if can_pin else ()
 
 
-def plainest(device: Device) -> Candidates:
+def plainest(device: Device) -> TileCandidates:
     """One small tile for each op. Software GPUs take long to compile a large one."""
     shapes = {shape.operands == "i8": shape for shape in device.shapes}
 
@@ -107,10 +109,10 @@ def plainest(device: Device) -> Candidates:
         return [portable]
 
     attentions = {n: attention(n) for n in TIMED_WIDTHS}
-    return Candidates([product(False)], [product(True)], attentions, [])
+    return TileCandidates([product(False)], [product(True)], attentions, [])
 
 
-def assuming(tiles: Candidates, truncates: bool = False) -> Tuning:
+def assuming(tiles: TileCandidates, truncates: bool = False) -> Tuning:
     """At the pace of a software GPU, with 8-bit matmuls twice as fast, and f16 between."""
     speeds = tuple(
         speed_at(tile, _SOFTWARE_RATE * (1 + tile.eight_bit + tile.half / 2))
@@ -170,7 +172,7 @@ class Tuner:
             kept, bandwidth = _worth_keeping(speeds), clock.bandwidth()
             return Tuning(kept, attention, bandwidth, truncates, specialises=True)
 
-    def _passed(self, trials: Trials) -> Candidates:
+    def _passed(self, trials: Trials) -> TileCandidates:
         wrong = {
             key
             for key, check in (*self._products.items(), *self._attentions.items())
@@ -189,7 +191,7 @@ class Tuner:
             raise DeviceError("their attention is wrong.")
         eight_bit = eight_bit if self._rounding.passes(trials) else []
         half = [tile for tile in self._tiles.half if tile not in wrong]
-        return Candidates(floats, eight_bit, attention, half)
+        return TileCandidates(floats, eight_bit, attention, half)
 
 
 def _worth_keeping(speeds: Sequence[Speed]) -> tuple[Speed, ...]:

@@ -13,7 +13,7 @@ from calotype.compiler.layout import TRANSFER_PIECE
 from calotype.compiler.placement import padded
 from calotype.compiler.shards import Shard
 from calotype.formats.tensors import Span, StoredTensor
-from calotype.gpu.buffers import Buffers, HostBuffer, Region
+from calotype.gpu.buffers import BufferRange, Buffers, HostBuffer
 from calotype.gpu.device import Device
 from calotype.gpu.stream import Stream, copy
 
@@ -25,11 +25,11 @@ class WeightStore:
     def __init__(self, device: Device, ledger: Ledger) -> None:
         self._device, self._ledger = device, ledger
         # Equal shards may order their tensors differently, so each keeps the order it was given.
-        self.shards: dict[Shard, tuple[Buffers, dict[Hashable, Region]]] = {}
+        self.shards: dict[Shard, tuple[Buffers, dict[Hashable, BufferRange]]] = {}
         self._streamed: set[Shard] = set()
         self._pinned: dict[Shard, tuple[Buffers, HostBuffer, Shard]] = {}
 
-    def regions(self, shards: Collection[Shard]) -> dict[Hashable, Region]:
+    def regions(self, shards: Collection[Shard]) -> dict[Hashable, BufferRange]:
         return {key: region for shard in shards for key, region in self.shards[shard][1].items()}
 
     def load(self, shard: Shard, stream: Stream) -> None:
@@ -42,7 +42,7 @@ class WeightStore:
             owner.free()
             raise
         regions = {
-            stored.identity: Region(buffer, offset, padded(stored.nbytes))
+            stored.identity: BufferRange(buffer, offset, padded(stored.nbytes))
             for offset, stored in shard.tensors
         }
         self.shards[shard] = owner, regions
@@ -68,10 +68,10 @@ class WeightStore:
             stored.source.release(stored.offset, stored.nbytes)
         return buffer
 
-    def send(self, stored: StoredTensor, target: Region, stream: Stream) -> None:
+    def send(self, stored: StoredTensor, target: BufferRange, stream: Stream) -> None:
         stream.upload(stored.span(), target.buffer, target.offset)
 
-    def stream(self, stored: StoredTensor, target: Region, stream: Stream) -> None:
+    def stream(self, stored: StoredTensor, target: BufferRange, stream: Stream) -> None:
         alone = Shard(frozenset([stored.identity]), padded(stored.nbytes), False, ((0, stored),))
         if pinned := self.pinned(alone, stream):
             stream.from_host(pinned.part(0, stored.nbytes), target)
