@@ -1,13 +1,13 @@
 """What stands in for the canvas until there is a picture."""
 
-from PySide6.QtCore import QRect, Qt
+from PySide6.QtCore import QRect
 from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen, QResizeEvent
-from PySide6.QtWidgets import QAbstractButton, QWidget
+from PySide6.QtWidgets import QWidget
 
 from calotype import demo
 from calotype.system.files import asset
 from calotype_app.core.widgets import theme
-from calotype_app.core.widgets.basics import Label, column, describe, frame, row
+from calotype_app.core.widgets.basics import Label, PaintedButton, column, describe, frame, row
 from calotype_app.core.widgets.theme import Logo
 from calotype_app.core.widgets.tiles import paint_name, paint_tile, rounded
 from calotype_app.session import Session
@@ -18,7 +18,7 @@ GAP = 12
 HEIGHT_FOR_LOGO, HEIGHT_FOR_EXAMPLES = 380, 290
 
 
-class Example(QAbstractButton):
+class Example(PaintedButton):
     """One of the demo's pictures. A click makes another with its prompt."""
 
     def __init__(self, session: Session, prompt: str, sample: str) -> None:
@@ -27,9 +27,6 @@ class Example(QAbstractButton):
         self.setText(prompt)
         describe(self, prompt, "Make a picture with this prompt")
         self.setFixedSize(SIDE, SIDE + 2 * self.fontMetrics().height() + 8)
-        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
-        self.setCursor(Qt.CursorShape.PointingHandCursor)
-        self.setAttribute(Qt.WidgetAttribute.WA_Hover)
         self.clicked.connect(self._try)
         self._editor.previews.made.connect(self.update)
 

@@ -19,7 +19,7 @@ from calotype_app.canvas.document import State
 from calotype_app.canvas.painting_tools import grow_selection, select_layer
 from calotype_app.canvas.projection import glimpse, rect_of
 from calotype_app.canvas.raster import Raster, grown
-from calotype_app.canvas.tool import Tool, Touch, outlined
+from calotype_app.canvas.tool import CanvasTool, Touch, outlined
 from calotype_app.core.widgets import theme
 from calotype_app.core.widgets.basics import Button, Label, add_command, frame, open_below, row
 from calotype_app.core.widgets.fields import NumberBox
@@ -36,7 +36,7 @@ Handle = tuple[int, int]  # -1, 0 or 1 across and down; (0, 0) is the whole box
 _Cursor = Qt.CursorShape
 
 
-class BoxTool(Tool):
+class BoxTool(CanvasTool):
     cursor = _Cursor.ArrowCursor
     waits = True
     keeps_shape = False  # at a corner, unless Shift is down

@@ -14,7 +14,7 @@ import numpy as np
 from calotype import ImageEvent, InputError, Region, Request, images
 from calotype.errors import Message
 from calotype.images import Photo, Traits
-from calotype.images.blend import Box, opaque, softened
+from calotype.images.blend import Box, covering, opaque, softened
 from calotype.images.pixels import Size, to_bytes, to_floats
 from calotype.request import Control, rules
 from calotype.request.options import Given
@@ -26,8 +26,6 @@ from calotype_app.canvas.document import Layer, PaintedRegion, Space, State, new
 from calotype_app.canvas.raster import Raster, grown
 from calotype_app.editor.model_status import ModelStatus, keep_of
 
-LEAST_CONTEXT = 32  # pixels around the selection that the model sees too
-CONTEXT_SHARE = 0.25  # of the selection's longer side
 MOST_GIVEN = 2048**2  # pixels; no model paints more unless it is told to
 SOFT_EDGE, WIDEST_EDGE = 8, 256
 #: The engine has faded the new part in already, so a layer fades only where little is left of it.
@@ -104,9 +102,7 @@ class Job:
         if marked is None:
             return frame
         marked = grown(marked, self.soft_edge).moved(-frame.left, -frame.top)
-        context = max(LEAST_CONTEXT, round(CONTEXT_SHARE * max(marked.size)))
-        square = marked.padded(context, frame.size).grown_to_shape((1, 1), frame.size)
-        return square.moved(frame.left, frame.top)
+        return marked.with_context((1, 1), frame.size).moved(frame.left, frame.top)
 
     def stand_in(self, draft: Request) -> Request:
         """With blank pictures of the right size, which is all that a forecast needs."""
@@ -207,10 +203,8 @@ class Job:
     def _cut(self, photo: Photo) -> Photo:
         """It lies over the whole canvas, of which the model sees the box."""
         frame, box = self.scope.frame, self.box
-        scale = min(photo.size[0] / frame.size[0], photo.size[1] / frame.size[1])
-        spare = np.tile(np.array(photo.size) - np.array(frame.size) * scale, 2) / 2
-        edges = np.array(box.moved(-frame.left, -frame.top)) * scale + spare
-        part = Box(*map(math.floor, edges[:2]), *map(math.ceil, edges[2:])).padded(0, photo.size)
+        edges = covering(photo.size, box.moved(-frame.left, -frame.top), frame.size)
+        part = Box(*map(math.floor, edges[:2]), *map(math.ceil, edges[2:]))
         return Photo(photo.values[part.slices], Traits(photo.traits.profile))
 
 

@@ -60,12 +60,12 @@ def quicker_settings(used: Request, facts: ModelStatus) -> dict[str, Any]:
         return {}
     wanted: dict[str, Any] = {}
     if (preset := model.preset) and (used.steps or 0) > preset.steps:
-        wanted = {name: getattr(preset, name) for name in ("steps", "cfg", "sampler", "schedule")}
+        wanted = preset.settings
     elif (used.steps or 0) > (few := FEW_UNDISTILLED_STEPS if used.is_guided else FEW_STEPS):
         wanted = {} if preset else {"steps": few}
     if math.prod(used.size or ()) > 1.1 * SMALL_SIDE**2 and model.family != "sdxl":
         wanted["size"] = SMALL_SIDE, SMALL_SIDE  # which SDXL paints badly
-    return {name: value for name, value in wanted.items() if value is not None}
+    return wanted
 
 
 class Sketch:

@@ -15,7 +15,7 @@ from calotype_app.canvas import edits
 from calotype_app.canvas.document import State
 from calotype_app.canvas.edits import MASK, Combination, Stroke
 from calotype_app.canvas.raster import Raster
-from calotype_app.canvas.tool import Tool, Touch, compact, outlined
+from calotype_app.canvas.tool import CanvasTool, Touch, compact, outlined
 from calotype_app.canvas.workbench import Workbench
 from calotype_app.core.widgets.basics import Button, ElidedLabel, IconButton, describe
 from calotype_app.core.widgets.fields import ChoiceBox, SliderField
@@ -58,7 +58,7 @@ class Swatch(QToolButton):
         dialog.open()
 
 
-class RoundTool(Tool):
+class RoundTool(CanvasTool):
     """Its size, in the picture's pixels, follows the canvas until the user sets one."""
 
     share = 1 / 24  # of the canvas's longer side
@@ -166,7 +166,7 @@ class Brush(Eraser):
         return Stroke(state.layer.raster, state.space, ink, state.frame, state.selection)
 
 
-class Picker(Tool):
+class Picker(CanvasTool):
     name, title, keys = "picker", "Pick a colour", ("I", "P")
     hint = "Take the brush's colour from the picture"
 
@@ -180,7 +180,7 @@ class Picker(Tool):
     drag = press
 
 
-class Selecting(Tool):
+class Selecting(CanvasTool):
     """Shift adds to the selection and Alt subtracts, whatever the bar says."""
 
     selects = True

@@ -20,7 +20,7 @@ from calotype_app.canvas.object_tool import ObjectTool
 from calotype_app.canvas.painting_tools import Brush, Eraser, Lasso, Marquee, Picker, SelectionBrush
 from calotype_app.canvas.projection import glimpse
 from calotype_app.canvas.region_tool import RegionTool
-from calotype_app.canvas.tool import Tool
+from calotype_app.canvas.tool import CanvasTool
 from calotype_app.canvas.view import CanvasView
 from calotype_app.canvas.workbench import LOOK
 from calotype_app.core.watched import watch_all
@@ -39,7 +39,7 @@ from calotype_app.gallery.commands import PictureCommands
 from calotype_app.session import Session
 
 #: In the rail's groups.
-TOOLS: tuple[tuple[type[Tool], ...], ...] = (
+TOOLS: tuple[tuple[type[CanvasTool], ...], ...] = (
     (Move,),
     (ObjectTool, SelectionBrush, Lasso, Marquee),
     (Brush, Picker, Eraser, RegionTool),

@@ -14,7 +14,8 @@ from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QImage, QPainter
 from PySide6.QtWidgets import QLineEdit, QWidget
 
-from calotype.request.request import MAX_PROMPT_CHARACTERS, MAX_REGIONS
+from calotype.request.items import MAX_PROMPT_CHARACTERS
+from calotype.request.request import MAX_REGIONS
 from calotype_app.canvas import edits
 from calotype_app.canvas.document import PaintedRegion, State
 from calotype_app.canvas.edits import MASK, Stroke

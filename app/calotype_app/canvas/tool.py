@@ -1,4 +1,4 @@
-"""What a tool is. A new one subclasses `Tool`, and joins `TOOLS` in rail.py."""
+"""What a tool is. A new one subclasses `CanvasTool`, and joins `TOOLS` in rail.py."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class Touch:
         return bool(self.modifiers & Qt.KeyboardModifier.AltModifier)
 
 
-class Tool:
+class CanvasTool:
     """Mouse, pen and keys all arrive as `press`, `drag` and `release`."""
 
     name: ClassVar[str]  # also its icon's

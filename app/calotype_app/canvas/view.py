@@ -20,7 +20,7 @@ from calotype.images.blend import Box
 from calotype_app.canvas.comparison import Comparison
 from calotype_app.canvas.document import Document
 from calotype_app.canvas.projection import Projection, rect_of
-from calotype_app.canvas.tool import Tool, Touch
+from calotype_app.canvas.tool import CanvasTool, Touch
 from calotype_app.core.watched import watch_all
 from calotype_app.core.widgets.picture_view import CRISP_FROM, PictureView, checkerboard
 from calotype_app.session import Session
@@ -52,14 +52,14 @@ class CanvasView(PictureView):
             session.candidates,
             session.viewer,
         )
-        self.tools: dict[str, Tool] = {}
-        self.tool: Tool | None = None  # None only pans
+        self.tools: dict[str, CanvasTool] = {}
+        self.tool: CanvasTool | None = None  # None only pans
         self.comparison: Comparison | None = None
         self.document: Document | None = None
         self.extent = Box(0, 0, 1, 1)  # the part of the document's plane that is shown
         self.is_drawn = True  # or some of the document is still to be composited
         self._projection: Projection | None = None
-        self._held: Tool | None = None  # the tool whose stroke is under way
+        self._held: CanvasTool | None = None  # the tool whose stroke is under way
         self._last = Touch(QPointF())
         self._is_space_down = self._is_sliding = self._is_keyed = False
         candidates = self._candidates
@@ -323,7 +323,7 @@ class CanvasView(PictureView):
     ) -> Touch:
         return Touch(self.to_widget().inverted()[0].map(place), modifiers, pressure)
 
-    def _press(self, touch: Touch, tool: Tool | None = None) -> None:
+    def _press(self, touch: Touch, tool: CanvasTool | None = None) -> None:
         tool = tool or self.tool
         if tool and not self._held and not (tool.waits and self.bench.working.value):
             self._candidates.put_away()

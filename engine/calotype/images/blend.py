@@ -15,6 +15,8 @@ Values = NDArray[Any]
 
 _TINT_CELLS = 16  # across a part: coarse enough to carry a tint and no detail
 _RIM_CELLS = 128
+_LEAST_CONTEXT = 32  # pixels around the masked part that the model sees too
+_CONTEXT_SHARE = 0.25  # of the part's longer side
 _DETAIL_CELLS = 512
 _STRIP_PIXELS = 1 << 18  # what is worked on at once, so that a large picture is never copied
 
@@ -62,9 +64,11 @@ class Box(NamedTuple):
         top = min(max((self.top + self.bottom - height) // 2, 0), within[1] - height)
         return Box(left, top, left + width, top + height)
 
-    def grown_to_shape(self, shape: Size, within: Size) -> "Box":
-        scale = max(self.size[0] / shape[0], self.size[1] / shape[1])
-        return self.resized((math.ceil(shape[0] * scale), math.ceil(shape[1] * scale)), within)
+    def with_context(self, shape: Size, within: Size) -> "Box":
+        """What a model sees to repaint it: with its surroundings, and grown to that shape."""
+        box = self.padded(max(_LEAST_CONTEXT, round(_CONTEXT_SHARE * max(self.size))), within)
+        scale = max(box.size[0] / shape[0], box.size[1] / shape[1])
+        return box.resized((math.ceil(shape[0] * scale), math.ceil(shape[1] * scale)), within)
 
 
 def covering(size: Size, box: Box, frame: Size) -> tuple[float, float, float, float]:

@@ -41,8 +41,6 @@ from calotype.system.arrays import Floats
 _COPIES_TO_READ = 2.5  # the decoder's pixels, and ours
 DEFAULT_STRENGTH = 0.75
 SOFT_EDGE = 8
-_LEAST_CONTEXT = 32  # pixels around the masked part that the model sees too
-_CONTEXT_SHARE = 0.25  # of the part's longer side
 _MARGIN_STRENGTH = 0.9  # leaves a trace of the colours that are spread into the margins
 _LANCZOS_SCALE = 2
 _LARGEST_MAP = 1024 * 1024
@@ -225,8 +223,7 @@ def part_around(setup: Setup, marked: Box, picture: Size) -> tuple[Box, Size]:
     """What to crop, and the size to paint it at: the request's, or the model's own."""
     native = setup.model.defaults.size
     wanted = setup.request.size or (native, native)
-    context = max(_LEAST_CONTEXT, round(_CONTEXT_SHARE * max(marked.size)))
-    box = marked.padded(context, picture).grown_to_shape(wanted, picture)
+    box = marked.with_context(wanted, picture)
     return box, with_area(box.size, math.prod(wanted), setup.model.size_multiple)
 
 
