@@ -26,9 +26,9 @@ Cell = tuple[int, int]  # column and row
 _keys = count()
 
 
-def cells_in(box: Box, side: int = SIDE) -> Iterator[Cell]:
-    columns = range(box.left // side, -(-box.right // side))
-    rows = range(box.top // side, -(-box.bottom // side))
+def cells_in(box: Box) -> Iterator[Cell]:
+    columns = range(box.left // SIDE, -(-box.right // SIDE))
+    rows = range(box.top // SIDE, -(-box.bottom // SIDE))
     return ((column, row) for row, column in product(rows, columns))
 
 
