@@ -7,7 +7,7 @@ import pytest
 
 from calotype import Control, InputError
 from calotype.jobs.controls import MakeMap
-from calotype.jobs.denoisers import Denoisers
+from calotype.jobs.denoise import Denoisers
 from calotype.models.tools.maps import edge_map
 from calotype.provenance import restore
 from tests.jobs import files

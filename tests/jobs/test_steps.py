@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from calotype import InputError, NoticeEvent
-from calotype.jobs.denoise import StepCache
+from calotype.sampling.denoisers import StepCache
 from tests.support.pictures import images, psnr
 
 

@@ -11,8 +11,17 @@ from typing import TypeVar
 
 import numpy as np
 
-from calotype.errors import DeviceError, Remedy
-from calotype.events import STAGE_LABELS, Event, Forecast, MemoryEvent, StageEvent, StepEvent
+from calotype.errors import DeviceError, Message, Remedy
+from calotype.events import (
+    STAGE_LABELS,
+    Event,
+    Forecast,
+    MemoryEvent,
+    NoticeEvent,
+    PreviewEvent,
+    StageEvent,
+    StepEvent,
+)
 from calotype.graph.tensor import Graph
 from calotype.images import Photo
 from calotype.images.pixels import Size, has_alpha, to_bytes
@@ -20,7 +29,7 @@ from calotype.models.base import CodecStage, Conditioning, Model
 from calotype.models.seamless import seamless
 from calotype.request import Request
 from calotype.runtime import Runtime, Stage
-from calotype.system.arrays import Bytes, Floats
+from calotype.system.arrays import Bytes, Floats, Shape
 
 Result = TypeVar("Result")
 Events = Generator[Event, None, Result]
@@ -28,6 +37,7 @@ Encodings = MutableMapping[Hashable, Conditioning]
 
 # A decoder with alpha gives an opaque picture a few values just under 255.
 _NEARLY_OPAQUE, _STRAY_SHARE = 224, 0.001
+_PAUSE = 4  # times as long as the last tiny decode took, so that previews cost a fifth
 
 
 class WorkMeter:
@@ -242,3 +252,36 @@ def _without_stray_alpha(pixels: Bytes) -> Bytes:
 
 def _codec_stage(name: str, graph: Graph, request: Request) -> Stage:
     return Stage(name, (graph,), on_cpu=request.vae_on_cpu, tiling=request.vae_tiling)
+
+
+class Previews:
+    """By the tiny autoencoder where there is a sound one, and otherwise by a linear map."""
+
+    def __init__(self, request: Request, model: Model, latent: Shape) -> None:
+        self._wanted, self._model, self._latent = request.previews, model, latent
+        self._due = 0.0
+
+    @cached_property
+    def _decoder(self) -> CodecStage | None:
+        has_tiny = self._wanted and "tiny_vae" in self._model.parts
+        return self._model.decoder(self._latent, tiny=True) if has_tiny else None
+
+    @property
+    def graphs(self) -> list[Graph]:
+        return [self._decoder.graph] if self._decoder else []
+
+    def show(self, job: JobContext, clean: Floats) -> Iterator[Event]:
+        started = time.perf_counter()
+        if not self._wanted or started < self._due:
+            return
+        try:
+            with job.timed("preview"):
+                decoder = self._decoder
+                pixels = decoder.apply(job.run, clean) if decoder else self._model.preview(clean)
+        except NotFinite:
+            self._decoder, path = None, self._model.parts["tiny_vae"].path
+            yield NoticeEvent(Message(f"{path} is damaged, so previews are rougher.", file=path))
+            pixels = self._model.preview(clean)
+        if self._decoder:
+            self._due = started + (time.perf_counter() - started) * (1 + _PAUSE)
+        yield PreviewEvent(to_bytes(pixels), job.size)

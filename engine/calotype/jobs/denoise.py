@@ -1,164 +1,180 @@
-"""The denoising loop, with classifier-free guidance, the step cache and previews.
+"""The denoising loop, its graphs, and the choice among them at each call.
 
-The step cache follows Zhou et al., "EasyCache" (2025).
+One graph for each prompt does everything. Where memory allows, quicker ones stand beside it:
+without the controls that a step does not use, and for several pictures at once.
 """
 
 import math
-import time
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from calotype.errors import Message
-from calotype.events import Event, NoticeEvent, PreviewEvent
 from calotype.graph.tensor import Graph
 from calotype.images.blend import Box
-from calotype.images.pixels import Size, to_bytes
-from calotype.jobs.context import Events, JobContext, NotFinite
+from calotype.images.pixels import Size
+from calotype.jobs.context import Events, JobContext, Previews
 from calotype.jobs.controls import OpenControl
-from calotype.jobs.denoisers import Denoisers, group_sizes
 from calotype.jobs.setup import Setup
-from calotype.models.base import CodecStage, Denoise, ExtraConditioning, Model
-from calotype.models.control import ControlStage, Prepared, strength_at
+from calotype.models.base import (
+    Conditioning,
+    DenoiseStage,
+    ExtraConditioning,
+    TracedControl,
+)
+from calotype.models.control import ControlInputs, ControlStage, Prepared, strength_at
+from calotype.models.seamless import seamless
+from calotype.prompts.tags import Prompts
 from calotype.request import Request
 from calotype.request.request import nth_picture
 from calotype.runtime import Stage
-from calotype.sampling import guidance, schedules
-from calotype.sampling.noise_levels import NoiseSchedule
+from calotype.runtime.job import Shortcut, ShortcutLost
+from calotype.sampling import schedules
+from calotype.sampling.denoisers import CfgDenoiser, Denoise, Repainting, StepCache
 from calotype.sampling.samplers import Process
-from calotype.sampling.trajectory import TWO_CALL_SAMPLERS, trajectory
+from calotype.sampling.trajectory import TWO_CALL_SAMPLERS, trajectory, uses_tree
 from calotype.system.arrays import Floats, Shape
 
-_FIRST_CALLS = 0.15  # of the steps always run, since they lay out the picture
-_PAUSE = 4  # times as long as the last tiny decode took, so that previews cost a fifth
+_MOST_FORMS = 4  # with fewer controls; each is planned and held apart
+_MOST_TOGETHER = 8
+_PIXELS_TOGETHER = 8 * 512**2
+_LARGEST_TOGETHER = 768**2  # a larger picture fills a GPU by itself
 
 
-@dataclass(frozen=True, eq=False)
-class Repainting:
-    """Holds everything outside a mask to the original, for models not trained to inpaint."""
-
-    mask: Floats
-    original: Floats
-    noise: Floats
-    levels: NoiseSchedule
-    first_sigma: float | None  # at which the latent is shown as it is
-
-    def shown(self, latent: Floats, sigma: float) -> Floats:
-        if sigma == self.first_sigma:
-            return latent
-        return self._mixed(latent, self.levels.noised(self.original, self.noise, sigma))
-
-    def kept(self, clean: Floats) -> Floats:
-        return self._mixed(clean, self.original)
-
-    def _mixed(self, inside: Floats, outside: Floats) -> Floats:
-        return inside * self.mask + outside * (1 - self.mask)
+class Form(NamedTuple):
+    prompts: Prompts
+    controls: tuple[int, ...]  # by their numbers
+    pictures: int = 1
 
 
-@dataclass(eq=False)
-class CfgDenoiser:
-    denoise: Denoise
-    request: Request
-    levels: NoiseSchedule
-    repainting: Repainting | None
-    token_side: int = 1
-    latest: Floats = field(init=False)  # for previews
-
-    def __call__(self, latent: Floats, sigma: float) -> Floats:
-        if self.repainting:
-            latent = self.repainting.shown(latent, sigma)
-        clean, *negatives = self.denoise(latent, sigma)
-        for negative in negatives:
-            clean = self._guided(clean, negative, latent, sigma)
-        self.latest = self.repainting.kept(clean) if self.repainting else clean
-        return self.latest
-
-    def _guided(self, positive: Floats, negative: Floats, latent: Floats, sigma: float) -> Floats:
-        request = self.request
-        if latent.ndim > 3:  # several pictures
-            pictures = zip(positive, negative, latent, strict=True)
-            return np.stack([self._guided(*each, sigma) for each in pictures])
-        clean = guidance.guided(positive, negative, request.cfg or 0.0)
-        if request.cfg_norm and request.conventions.norms_the_guess:
-            clean = guidance.guess_norm(clean, positive)
-        elif request.cfg_norm:
-            clean = guidance.cfg_norm(clean, positive, latent, sigma, self.levels, self.token_side)
-        if amount := request.cfg_rescale:
-            clean = guidance.cfg_rescale(clean, positive, latent, sigma, self.levels, amount)
-        return clean
+def group_sizes(setup: Setup, size: tuple[int, int]) -> list[int]:
+    """How many of a job's pictures might be denoised together, the most first."""
+    request, area = setup.request, math.prod(size)
+    has_more_work = request.hires or request.fix_faces or request.mask or request.extend
+    goes_its_own_way = request.step_cache or request.regions or uses_tree(request)
+    if has_more_work or goes_its_own_way or area > _LARGEST_TOGETHER or not setup.model.batches:
+        return []
+    most = min(_PIXELS_TOGETHER // area, _MOST_TOGETHER)
+    groups = (math.ceil(request.count / limit) for limit in (most, most // 2))
+    return [n for n in dict.fromkeys(math.ceil(request.count / each) for each in groups) if n > 1]
 
 
-class StepCache:
-    """Reuses the last slope until the guesses' estimated relative errors add up to `threshold`."""
+class Denoisers:
+    """`steps` are each step's prompts and strengths of the controls."""
 
-    def __init__(self, denoise: Denoise, threshold: float, sigmas: list[float]) -> None:
-        self._denoise, self._threshold = denoise, threshold
-        steps = len(sigmas) - 1
-        self._highest = sigmas[min(max(round(steps * _FIRST_CALLS), 2), steps)]
-        self._lowest = sigmas[steps - 1]  # the last step runs too
-        self._latent: Floats | None = None  # of the last call that ran
-        self._slope: Floats | None = None
-        self._error = 0.0
-        self._sensitivity = np.inf  # how far the slope moved for each unit that the latent did
-
-    def __call__(self, latent: Floats, sigma: float) -> Floats:
-        if self._latent is None or self._slope is None:
-            return self._run(latent, sigma)
-        moved = _magnitude(latent - self._latent)
-        reused = latent - np.float32(sigma) * self._slope
-        self._error += sigma * self._sensitivity * moved / _magnitude(reused)
-        if self._lowest < sigma <= self._highest and self._error < self._threshold:
-            return reused
-        previous = self._slope
-        clean = self._run(latent, sigma)
-        self._sensitivity = _magnitude(self._slope - previous) / moved
-        return clean
-
-    def _run(self, latent: Floats, sigma: float) -> Floats:
-        clean = self._denoise(latent, sigma)
-        self._latent, self._slope, self._error = latent, (latent - clean) / np.float32(sigma), 0.0
-        return clean
-
-
-def _magnitude(values: Floats) -> float:
-    return max(float(np.abs(values).mean()), 1e-12)
-
-
-class Previews:
-    """By the tiny autoencoder where there is a sound one, and otherwise by a linear map."""
-
-    def __init__(self, request: Request, model: Model, latent: Shape) -> None:
-        self._wanted, self._model, self._latent = request.previews, model, latent
-        self._due = 0.0
-
-    @cached_property
-    def _decoder(self) -> CodecStage | None:
-        has_tiny = self._wanted and "tiny_vae" in self._model.parts
-        return self._model.decoder(self._latent, tiny=True) if has_tiny else None
+    def __init__(
+        self,
+        setup: Setup,
+        latent: Shape,
+        controls: Sequence[TracedControl],
+        steps: Iterable[tuple[Prompts, Sequence[float]]],
+        groups: Sequence[int],
+    ) -> None:
+        self._setup, self._latent, self._controls, self._groups = setup, latent, controls, groups
+        used = Counter(Form(prompts, _acting(strengths)) for prompts, strengths in steps)
+        self._all = tuple(range(len(controls)))
+        self._whole = list(dict.fromkeys(form._replace(controls=self._all) for form in used))
+        partial_forms = [form for form, _ in used.most_common() if form.controls != self._all]
+        self._lighter = partial_forms[:_MOST_FORMS]
+        self._used = [form for form in used if form in self._lighter]
+        self._used += [f._replace(controls=self._all) for f in used if f not in self._lighter]
+        self._traced: dict[Form, DenoiseStage] = {}
 
     @property
-    def graphs(self) -> list[Graph]:
-        return [self._decoder.graph] if self._decoder else []
+    def graphs(self) -> tuple[Graph, ...]:
+        return self._graphs(self._whole)
 
-    def show(self, job: JobContext, clean: Floats) -> Iterator[Event]:
-        started = time.perf_counter()
-        if not self._wanted or started < self._due:
-            return
-        try:
-            with job.timed("preview"):
-                decoder = self._decoder
-                pixels = decoder.apply(job.run, clean) if decoder else self._model.preview(clean)
-        except NotFinite:
-            self._decoder, path = None, self._model.parts["tiny_vae"].path
-            yield NoticeEvent(Message(f"{path} is damaged, so previews are rougher.", file=path))
-            pixels = self._model.preview(clean)
-        if self._decoder:
-            self._due = started + (time.perf_counter() - started) * (1 + _PAUSE)
-        yield PreviewEvent(to_bytes(pixels), job.size)
+    @property
+    def shortcuts(self) -> tuple[Shortcut, ...]:
+        found = [
+            Shortcut(partial(self._graphs, [*self._lighter, *self._for(pictures)]), batches=True)
+            for pictures in self._groups
+        ]
+        lighter = Shortcut(partial(self._graphs, self._lighter))
+        return (*found, lighter) if self._lighter else tuple(found)
+
+    def together(self, job: JobContext) -> int:
+        """For how many pictures at once the job has been planned."""
+        return next((n for n in self._groups if self._is_planned(job, self._for(n)[0])), 1)
+
+    def bind(
+        self,
+        job: JobContext,
+        prompts: Prompts,
+        prepared: Sequence[Prepared],
+        extra: ExtraConditioning,
+        shares: Floats | None,
+        strengths: Callable[[float], Sequence[float]],  # of the controls, at a sigma
+    ) -> Denoise:
+        """It takes a latent, or a stack of as many as are denoised `together` at most."""
+        given = self._conditioning(prompts, extra, shares)
+        bound: dict[Form, tuple[ControlInputs, Denoise]] = {}
+
+        def run(form: Form, x: Floats, sigma: float) -> Floats:
+            if form not in bound:
+                inputs = ControlInputs([prepared[number] for number in form.controls])
+                bound[form] = inputs, self._traced[form].bind(inputs.feeding(job.run), *given)
+            inputs, denoiser = bound[form]
+            inputs.set_strengths([strengths(sigma)[number] for number in form.controls])
+            return denoiser(x, sigma)
+
+        def planned(sigma: float, pictures: int) -> Iterator[Form]:
+            forms = (Form(prompts, c, pictures) for c in (_acting(strengths(sigma)), self._all))
+            return (form for form in forms if self._is_planned(job, form))
+
+        def denoise(x: Floats, sigma: float) -> Floats:
+            if x.ndim == len(self._latent):
+                with suppress(ShortcutLost):
+                    for form in planned(sigma, 1):
+                        return run(form, x, sigma)
+                return run(Form(prompts, self._all), x, sigma)
+            if (pictures := self.together(job)) >= len(x):
+                with suppress(ShortcutLost):
+                    for form in planned(sigma, pictures):
+                        filled = np.resize(x, (pictures, *self._latent))
+                        return run(form, filled, sigma)[:, : len(x)]
+            return np.stack([denoise(each, sigma) for each in x], axis=1)
+
+        return denoise
+
+    def _for(self, pictures: int) -> list[Form]:
+        return [form._replace(pictures=pictures) for form in self._used]
+
+    def _is_planned(self, job: JobContext, form: Form) -> bool:
+        return form in self._traced and all(map(job.holds, self._traced[form].graphs))
+
+    def _graphs(self, forms: Iterable[Form]) -> tuple[Graph, ...]:
+        return tuple(dict.fromkeys(graph for form in forms for graph in self._trace(form).graphs))
+
+    def _trace(self, form: Form) -> DenoiseStage:
+        if form not in self._traced:
+            setup, controls = self._setup, tuple(self._controls[n] for n in form.controls)
+            text, *regions = (setup.text.texts[part] for part in form.prompts.parts)
+            shape = self._latent if form.pictures == 1 else (form.pictures, *self._latent)
+            references = setup.references.shapes
+            stage = setup.model.denoiser(text, shape, references, controls, tuple(regions))
+            self._traced[form] = seamless(stage) if setup.request.seamless else stage
+        return self._traced[form]
+
+    def _conditioning(
+        self, prompts: Prompts, extra: ExtraConditioning, shares: Floats | None
+    ) -> tuple[Conditioning, ExtraConditioning]:
+        text, *regions = (self._setup.text.encoded[part] for part in prompts.parts)
+        if not regions or shares is None:
+            return text, extra
+        owned = ([each == part.positive for each in prompts.regions] for part in prompts.parts[1:])
+        merged = np.stack([shares[rows].sum(axis=0) for rows in owned])
+        return text, replace(extra, regions=tuple(regions), shares=merged)
+
+
+def _acting(strengths: Sequence[float]) -> tuple[int, ...]:
+    return tuple(number for number, strength in enumerate(strengths) if strength)
 
 
 class EncodeControls:

@@ -24,6 +24,7 @@ from calotype.models.sections import files_read
 from calotype.prompts import Embedding
 from calotype.request.conventions import OWN, Conventions, FlowTable
 from calotype.sampling import schedules
+from calotype.sampling.denoisers import Denoise
 from calotype.sampling.noise_levels import DiscreteSchedule, FlowSchedule, NoiseSchedule
 from calotype.system.arrays import Bytes, Floats, Shape
 
@@ -35,8 +36,6 @@ Prediction = Literal["epsilon", "v", "flow"]
 Config = TypeVar("Config")
 _KEPT_RESULTS = 8
 
-#: (noisy latent, sigma) -> the clean latent as each prompt sees it, [prompts, *latent shape].
-Denoise = Callable[[Floats, float], Floats]
 _Branch = TypeVar("_Branch")
 
 

@@ -17,7 +17,6 @@ from calotype.models import sections
 from calotype.models.autoencoders import LatentModel
 from calotype.models.base import (
     Conditioning,
-    Denoise,
     DenoiseStage,
     ExtraConditioning,
     Part,
@@ -34,6 +33,7 @@ from calotype.networks.positions import Rotary, rotary_tables, time_features
 from calotype.networks.regions import RegionMask, owners_at
 from calotype.prompts import Embedding
 from calotype.request.conventions import OWN, Conventions
+from calotype.sampling.denoisers import Denoise
 from calotype.system.arrays import Floats, Shape
 
 Inputs = dict[str, Floats]

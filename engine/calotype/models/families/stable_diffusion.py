@@ -16,7 +16,6 @@ from calotype.models.autoencoders import LatentModel
 from calotype.models.base import (
     Conditioning,
     Defaults,
-    Denoise,
     DenoiseStage,
     ExtraConditioning,
     Part,
@@ -35,6 +34,7 @@ from calotype.networks import unet
 from calotype.networks.regions import level_inputs
 from calotype.prompts import CHUNK_LENGTH, Chunk, Embedding
 from calotype.request.conventions import OWN, Conventions
+from calotype.sampling.denoisers import Denoise
 from calotype.system.arrays import Floats, Shape
 
 _KEPT_GRAPHS = 8
