@@ -1,5 +1,6 @@
 """Starts the window."""
 
+import gc
 import os
 import signal
 import sys
@@ -68,6 +69,7 @@ def open_window() -> MainWindow:
     window = MainWindow(session)
     window.show()
     pause = _collect_in_pauses(window)
+    gc.enable()
     session.draft.request.changed.connect(lambda *_: pause.start())
     session.viewer.browsed.connect(lambda *_: pause.start())
     QTimer.singleShot(0, session.start)

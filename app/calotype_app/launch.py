@@ -1,5 +1,6 @@
 """The `calotype` command: the window, with any files to open, or else the command line."""
 
+import gc
 import os
 import sys
 from pathlib import Path
@@ -17,6 +18,7 @@ def main() -> int:
             print(f"calotype: {absent} does not exist.", file=sys.stderr)
             return 2
 
+    gc.disable()  # until the window is built: that makes no garbage, and is a tenth quicker so
     from calotype_app.application import run_window
 
     return run_window(list(map(Path, arguments)))

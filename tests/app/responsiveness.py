@@ -34,24 +34,29 @@ RANDOM_FAMILIES = ("flux2-klein", "sdxl")
 FIRST_PAINT = """
 import os, time
 from PySide6.QtCore import QEvent, QTimer
+from PySide6.QtWidgets import QMainWindow
 from calotype_app import launch
-from calotype_app.window import MainWindow
 
-def event(self, event, usual=MainWindow.event):
+def event(self, event, usual=QMainWindow.event):
     if event.type() == QEvent.Type.Paint:
         print(time.thread_time(), flush=True)
         QTimer.singleShot(0, lambda: os._exit(0))
     return usual(self, event)
 
-MainWindow.event = event
+QMainWindow.event = event
 launch.main()
 """
 
 
-def time_to_first_paint():
-    """By the clock, and in the processor time of the window's thread."""
+def time_to_first_paint(bytecode):
+    """By the clock, and in the processor time of the window's thread.
+
+    An installed package has its bytecode, which the first start here writes into that folder.
+    """
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(bytecode)}
     started = time.perf_counter()
-    run = subprocess.run([sys.executable, "-c", FIRST_PAINT], check=True, stdout=subprocess.PIPE)
+    command = [sys.executable, "-c", FIRST_PAINT]
+    run = subprocess.run(command, check=True, stdout=subprocess.PIPE, env=env)
     return 1000 * (time.perf_counter() - started), 1000 * float(run.stdout.split()[0])
 
 
@@ -366,7 +371,7 @@ def main():
         models = [] if options.only in ("collection", "canvas") else models_to_run(options)
         if options.only in (None, "collection"):
             in_own_process(make_collection, folder)
-        starts = [time_to_first_paint() for _ in range(STARTS)]
+        starts = [time_to_first_paint(folder / "bytecode") for _ in range(1 + STARTS)][1:]
         start, own = map(statistics.median, zip(*starts, strict=True))
         print(f"Start to first paint, median of {STARTS}: {start:.0f} ms ({own:.0f} of own work)")
 
