@@ -48,7 +48,7 @@ class Session:
         self.viewer = viewer = Viewer(reader, messages)
         self.queue = Queue(services.writer, messages)
         self.runner = Runner(services, self.queue, self.output, viewer)
-        self.bench = Workbench(services, viewer, self.queue, self.output.folder)
+        self.bench = Workbench(services, viewer, self.queue, self.output)
         self.editor = Editor(services, self.queue, self.runner, viewer, self.bench)
         self.candidates = Candidates(services, self.bench, self.editor, self.queue, self.runner)
         self.live = Live(services, self.bench, self.editor, self.runner, self.candidates.soft_edge)
@@ -118,7 +118,7 @@ class Session:
     def _connect(self) -> None:
         self.page.changed.connect(lambda: self.preferences.update(welcomed=True))
         self.runner.saved.connect(lambda _, path: self.gallery.add(path))
-        self.bench.saved.connect(lambda _: self.gallery.refresh())
+        self.bench.saved.connect(self._list_document)
         self.output.recovered.connect(self._show_recovered)
         self.memory.use.watch(lambda use: self.editor.forecaster.mind_memory(use.other_programs))
         self.gallery.found.watch(self._show_newest)
@@ -127,6 +127,10 @@ class Session:
         self.preferences.watch(lambda each: self.gallery.filter.update(stacks=each.stacks))
         self.gallery.filter.watch(lambda each: self.queue.board.set(each.board or ""))
         self.gallery.found.changed.connect(self._tracker.follow_draft)
+
+    def _list_document(self, file: Path) -> None:
+        if file.parent != self.output.unsaved:
+            self.gallery.refresh()
 
     def _show_recovered(self, path: Path) -> None:
         self.gallery.refresh()

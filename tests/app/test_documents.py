@@ -1,12 +1,14 @@
 """Documents on disk: what they keep, other programs' files, damaged ones, and kills."""
 
 import json
+import os
 import random
 import shutil
 import subprocess
 import sys
 import time
 import zipfile
+from dataclasses import replace
 
 import imagecodecs
 import numpy as np
@@ -22,7 +24,10 @@ from calotype.request.picture_data import PictureData
 from calotype_app.canvas import edits, openraster, saving
 from calotype_app.canvas.document import BLENDS, Layer, Snapshot, Space, State
 from calotype_app.canvas.raster import Raster
+from calotype_app.core.settings import Preferences
+from calotype_app.core.watched import Watched
 from calotype_app.editor.drop_overlay import Zone
+from calotype_app.queue.output import Output
 from tests.app.cover import ask, fingerprint, flat, state, stroke
 from tests.app.driver import photo, wait_until
 from tests.support import models
@@ -194,6 +199,31 @@ def test_a_document_that_is_cut_off_is_left_alone(app, tmp_path):
         images.load_image(path)
 
 
+def output_in(folder):
+    return Output(Watched(Preferences(output_folder=str(folder))), None, None)
+
+
+def test_a_journal_changes_no_backup_and_no_later_work(home, tmp_path):
+    def note(base):
+        journal = saving.Journal(base)
+        journal.note(replace(base, state=State(Space(), Box(0, 0, 9, 9))), tmp_path / "old.ora")
+        return journal.path
+
+    first, output = Snapshot(layered()), output_in(tmp_path)
+    backup = written(tmp_path / "backup.ora", first)
+    os.utime(backup, (1, 1))
+    path, kept = written(tmp_path / "renamed.ora", first), backup.read_bytes()
+    assert saving.recover(note(first), output) == path and backup.read_bytes() == kept
+
+    away = Snapshot(layered())  # on a drive that is not plugged in
+    with pytest.raises(InputError, match="cannot be recovered"):
+        saving.recover(note(away), output)
+    kept = written(tmp_path / "old.ora", away).read_bytes()
+    (journal,) = saving.journal_folder().glob("*.sqlite")
+    assert saving.recover(journal, output).name == "old-2.ora"
+    assert (tmp_path / "old.ora").read_bytes() == kept
+
+
 def test_a_journal_suits_any_version_of_its_file(home, tmp_path):
     first = Snapshot(layered())
     state, ground = first.state, first.state.layers[0]
@@ -208,7 +238,8 @@ def test_a_journal_suits_any_version_of_its_file(home, tmp_path):
         path, journal = written(tmp_path / "a.ora", on_disk), saving.Journal(first)
         for each in snapshots[1:]:
             journal.note(each, tmp_path / "before it was moved.ora")
-        assert saving.recover(journal.path, tmp_path) == path and not journal.path.exists()
+        assert saving.recover(journal.path, output_in(tmp_path)) == path
+        assert not journal.path.exists()
         assert fingerprint(openraster.read(path)[0].state) == fingerprint(states[-1])
 
 
@@ -252,7 +283,7 @@ def test_a_kill_loses_two_seconds_at_most(home, launch, tmp_path):
     for number, moment in enumerate(moments):
         copy_files(tmp_path / str(number), home)
         for journal in saving.journal_folder().glob("*.sqlite"):
-            saving.recover(journal, home / "pictures")
+            saving.recover(journal, output_in(home / "pictures"))
         losses.append(seconds_lost(moment))
     print(f"Over {len(reports)} steps, seconds lost:", *(f"{each:.2f}" for each in losses))
     assert len(reports) >= KILLS and max(losses) <= 2

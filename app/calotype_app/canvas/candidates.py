@@ -18,7 +18,8 @@ from calotype_app.canvas.generating import SOFT_EDGE, Job, Scope, Task
 from calotype_app.canvas.intents import Intent
 from calotype_app.canvas.raster import Raster
 from calotype_app.canvas.workbench import Workbench
-from calotype_app.core.messages import in_window_terms
+from calotype_app.core.messages import Action, in_window_terms
+from calotype_app.core.phrases import counted
 from calotype_app.core.pictures import to_qimage
 from calotype_app.core.services import Services
 from calotype_app.core.watched import Watched, watch_all
@@ -57,6 +58,7 @@ class Candidates(QObject):
         self._document: Document | None = None
         self._masks: dict[int, Bytes | None] = {}  # by job, for its previews
         self._intent: Intent | None = None  # of the last job, which Again repeats
+        self._unseen: dict[str, list[str]] = {}  # by id: those that came off the canvas
         self._forecast_for: object = None
         self._follows = True  # each new one is shown, until the user turns to another
         runner.keeps = self._keep_picture
@@ -104,6 +106,8 @@ class Candidates(QObject):
             for notice in dict.fromkeys(notices):
                 self._messages.tell_also(in_window_terms(notice))
             notes = JobNotes(document=document.id, box=list(job.box))
+            if file:
+                notes["document_file"] = str(file)
             titles = (
                 f"{intent.value if intent else job.verb}: {each.prompt}".removesuffix(": ")
                 for each in requests
@@ -118,6 +122,7 @@ class Candidates(QObject):
             self._editor.forecaster.facts.value,
         )
         notices: list[Message] = []
+        file = self._bench.file
         expands = self._editor.draft.wildcards.value
         self._follows, self._intent = True, intent
         self._worker.submit(prepare, lambda found: add(*found))
@@ -188,6 +193,11 @@ class Candidates(QObject):
         self._document = self._bench.document.value
         self._editor.on_canvas = self.generate if self._document else None
         self._count()
+        if (document := self._document) and (unseen := self._unseen.pop(document.id, None)):
+            self._messages.withdraw(document)
+            offered = tuple(each for each in document.candidates if each.id in unseen)
+            self._offer(offered, next(iter(offered), None))
+            self.asked.emit()
 
     def _examine(self) -> None:
         if state := self._bench.committed.value:
@@ -228,7 +238,7 @@ class Candidates(QObject):
             )
 
     def _keep_picture(self, job: QueuedJob, picture: ImageEvent) -> bool:
-        """If its document is not open, as after a restart, it goes to the gallery."""
+        """If its document is gone, it goes to the gallery."""
 
         def add(document: Document, candidate: Layer) -> None:
             document.set_candidates((*document.candidates, candidate))
@@ -239,6 +249,11 @@ class Candidates(QObject):
                 stays = self.shown.value in offered and not self._follows
                 self._offer(offered, self.shown.value if stays else candidate)
                 self._follows = False
+            elif is_wanted:
+                self._unseen.setdefault(document.id, []).append(candidate.id)
+                show = Action("Show", partial(self._bench.turn_to, document))
+                ready = counted(len(self._unseen[document.id]), "new candidate")
+                self._messages.tell(f"{document.name} has {ready}.", show, topic=document)
 
         is_wanted = self._queue.find(job.id) is not None
         if (document := self._bench.find(job.notes.get("document"))) is None:

@@ -142,7 +142,7 @@ class CanvasCommands:
     def _reuse(self) -> None:
         state = self._bench.committed.value
         if state and state.layer:
-            self._session.editor.opener.take_text(state.layer.fields["parameters"])
+            self._session.editor.opener.restore_layer(state.layer.fields)
 
 
 def _with_new_layer(state: State) -> State:

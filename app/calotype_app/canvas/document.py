@@ -256,6 +256,7 @@ class Snapshot:
     candidates: tuple[Layer, ...] = ()  # from the oldest
     fields: Mapping[str, str] = field(default_factory=dict)  # the settings of the whole picture
     id: str = field(default_factory=new_id)
+    original: str = ""  # the `Content` of the picture that it began from
 
     def rasters(self) -> dict[str, Raster]:
         return self.state.rasters() | {each.id: each.raster for each in self.candidates}
@@ -271,7 +272,7 @@ class Document(QObject):
     def __init__(self, snapshot: Snapshot, name: str, source: Path | None = None) -> None:
         super().__init__()
         self.id, self.name, self.fields = snapshot.id, name, snapshot.fields
-        self.source = source  # the picture that it began from
+        self.source, self._original = source, snapshot.original  # the picture that it began from
         self.state = self.committed = snapshot.state
         self.candidates = snapshot.candidates
         self.revision = 0  # counts every change of `state`, previews too
@@ -279,7 +280,7 @@ class Document(QObject):
         self.history.indexChanged.connect(self.stepped)
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(self.state, self.candidates, self.fields, self.id)
+        return Snapshot(self.state, self.candidates, self.fields, self.id, self._original)
 
     def preview(self, state: State) -> None:
         if state is not self.state:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Literal
 from xml.etree import ElementTree
 
 import numpy as np
@@ -61,6 +61,7 @@ def manifest_of(snapshot: Snapshot) -> dict[str, Any]:
     return {
         "version": VERSION,
         "id": snapshot.id,
+        "original": snapshot.original,
         "dtype": state.space.dtype,
         "channels": state.space.channels,
         "dpi": traits.dpi,
@@ -112,7 +113,8 @@ def from_manifest(data: Mapping[str, Any], raster: Callable[[str, Space], Raster
         for each in marked
     )
     state = replace(state, regions=regions, active_region=str(data.get("active_region", "")))
-    return Snapshot(state, candidates, texts(data["fields"]), str(data["id"]))
+    original = str(data.get("original", ""))
+    return Snapshot(state, candidates, texts(data["fields"]), str(data["id"]), original)
 
 
 def write(snapshot: Snapshot, file: BinaryIO, earlier: tuple[Path, Snapshot] | None = None) -> None:
@@ -145,11 +147,11 @@ def write(snapshot: Snapshot, file: BinaryIO, earlier: tuple[Path, Snapshot] | N
         archive.writestr(THUMBNAIL, _encoded(Photo(small.srgb()), ".png"))
 
 
-def id_of(path: Path) -> str | None:
-    """None unless it is a document as we wrote it."""
+def fact_of(path: Path, name: Literal["id", "original"]) -> str:
+    """Empty unless it is a document as we wrote it."""
     with suppress(InputError), _reading(path) as archive:
-        return str(own["id"]) if (own := _own_manifest(path, archive)) else None
-    return None
+        return str((_own_manifest(path, archive) or {}).get(name, ""))
+    return ""
 
 
 def read(path: Path) -> tuple[Snapshot, bool, list[str]]:

@@ -7,8 +7,9 @@ be laid over any version of the file that was written since.
 import json
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
+from dataclasses import replace
 from itertools import chain, count
 from pathlib import Path
 
@@ -20,13 +21,15 @@ from calotype.system.files import Stamp, data_folder, replacing, stamp_of
 from calotype_app.canvas import openraster
 from calotype_app.canvas.document import Document, Snapshot, Space, new_id
 from calotype_app.canvas.raster import Raster, Shelf, Tile
-from calotype_app.core.messages import Messages
+from calotype_app.core.messages import Messages, explain
 from calotype_app.core.worker import SerialWorker
+from calotype_app.queue.output import Output
 
 JOURNAL_MS = 300
 PAUSE_MS = 1500
 WRITING_SHARE = 0.2  # of the time, at most, goes to writing a large file again and again
 _NAME_CHARACTERS = 56
+_LATE = ".late.sqlite"  # a journal whose file may have been worked on since
 _TABLES = """
     CREATE TABLE IF NOT EXISTS head (one PRIMARY KEY, json);
     CREATE TABLE IF NOT EXISTS tiles (raster, x, y, data, PRIMARY KEY (raster, x, y));
@@ -41,6 +44,23 @@ def free_path(folder: Path, name: str) -> Path:
     stem = name[:_NAME_CHARACTERS]
     names = chain([stem], (f"{stem}-{number}" for number in count(2)))
     return next(path for name in names if not (path := folder / f"{name}{SUFFIX}").exists())
+
+
+def locate(document_id: str, last: Path | None, output: Output) -> Path | None:
+    """Where it was, or else the newest of its copies: an older one may be the user's backup."""
+    if last and openraster.fact_of(last, "id") == document_id:
+        return last
+    newest_first = sorted(_documents(last, output), key=lambda x: -x[1].modified)
+    return next((at for at, _ in newest_first if openraster.fact_of(at, "id") == document_id), None)
+
+
+def _documents(near: Path | None, output: Output) -> Iterator[tuple[Path, Stamp]]:
+    pattern = f"*{SUFFIX}"
+    beside = near.parent.glob(pattern) if near else ()
+    with suppress(OSError):
+        for path in chain(beside, output.unsaved.glob(pattern), output.folder.value.rglob(pattern)):
+            if stamp := stamp_of(path):
+                yield path, stamp
 
 
 class Journal:
@@ -75,7 +95,7 @@ class Journal:
             self._last, self._is_whole = saved if has_file else None, not has_file
 
 
-def recover(journal: Path, folder: Path) -> Path | None:
+def recover(journal: Path, output: Output) -> Path | None:
     """Writes the document that a journal was left from. None if nothing had reached it."""
 
     def raster(name: str, space: Space) -> Raster:
@@ -84,27 +104,53 @@ def recover(journal: Path, folder: Path) -> Path | None:
         tiles = {(x, y): data and Tile.unpacked(data, *form) for x, y, data in rows}
         return known.get(name, Raster()).changed(tiles)
 
-    file = None
+    file, is_late = None, journal.name.endswith(_LATE)
     try:
         with closing(sqlite3.connect(journal)) as database:
             database.executescript(_TABLES)
             for (text,) in database.execute("SELECT json FROM head").fetchall():
                 head = json.loads(text)
                 last = Path(head["file"])
-                places = chain([last], folder.rglob(f"*{SUFFIX}"))
-                file = next((at for at in places if openraster.id_of(at) == head["id"]), None)
+                file = locate(head["id"], last, output)
                 if file is None and not head["whole"]:
                     raise InputError(f"{last} is gone or has changed.")
                 known = openraster.read(file)[0].rasters() if file and not head["whole"] else {}
-                file = file or free_path(folder, last.stem)
-                with replacing(file) as output:
-                    openraster.write(openraster.from_manifest(head, raster), output)
+                snapshot = openraster.from_manifest(head, raster)
+                if file and is_late:
+                    file, snapshot = (
+                        free_path(file.parent, file.stem),
+                        replace(snapshot, id=new_id()),
+                    )
+                board = last.parent if last.parent.is_dir() else output.folder.value
+                file, _ = _write_somewhere(snapshot, file or free_path(board, last.stem), output)
     except (InputError, OSError, sqlite3.Error, ValueError, LookupError, RuntimeError) as error:
+        with suppress(OSError):
+            journal = journal if is_late else journal.rename(journal.with_suffix(_LATE))
         raise InputError(
             f"The last changes to a document cannot be recovered, and stay in {journal}. {error}"
         ) from None
     journal.unlink()
     return file
+
+
+def _write_somewhere(
+    snapshot: Snapshot, file: Path, output: Output, earlier: tuple[Path, Snapshot] | None = None
+) -> tuple[Path, OSError | None]:
+    """There, or else in the output folder, or else among the unsaved. Also why not there."""
+
+    def write(path: Path) -> Path:
+        with replacing(path) as opened:
+            openraster.write(snapshot, opened, earlier)
+        return path
+
+    try:
+        return write(file), None
+    except OSError as error:
+        for folder in (output.folder.value, output.unsaved):
+            with suppress(OSError):
+                if folder != file.parent:
+                    return write(free_path(folder, file.stem)), error
+        raise
 
 
 class Autosave(QObject):
@@ -116,7 +162,8 @@ class Autosave(QObject):
         self,
         document: Document,
         file: Path | None,
-        folder: Callable[[], Path],
+        output: Output,
+        board: str,
         workers: tuple[SerialWorker, SerialWorker],
         messages: Messages,
         is_held: Callable[[Path], bool],
@@ -124,13 +171,15 @@ class Autosave(QObject):
         """While `is_held`, a job needs the file as it is, and only the journal is written."""
         super().__init__()
         self.file = file
-        self._document, self._folder, self._is_held = document, folder, is_held
+        self._document, self._is_held = document, is_held
+        self._output, self._board = output, board
         (self._quick, self._slow), self._messages = workers, messages
-        self._noted = self._saved = document.snapshot()
+        self._saved: Snapshot | None = document.snapshot()
+        self._noted = self._saved
         self._journal = Journal(self._saved if file else None)
-        self._aim = file or free_path(folder(), document.name)
+        self._aim = file or output.folder.value / board / f"{document.name}{SUFFIX}"
         #: Only the slow worker changes these two.
-        self._on_disk = (file, self._saved) if file else None
+        self._on_disk = self._saved if file else None
         self._stamp: Stamp | None = stamp_of(file) if file else None
         self._shelf: Shelf | None = None
         self._seconds, self._writes = 0.0, 0
@@ -149,20 +198,37 @@ class Autosave(QObject):
     def is_saved(self) -> bool:
         return self._document.snapshot() == self._saved
 
-    @property
-    def is_current(self) -> bool:
-        """Whether its file is still the one that it read or wrote."""
-        return self.file is not None and (self._writes > 0 or stamp_of(self.file) == self._stamp)
+    def claim(self, path: Path) -> bool:
+        """Whether that is the file as it read or wrote it. One that was moved is followed."""
+        stamp = stamp_of(path)
+        if path == self.file:
+            return self._writes > 0 or stamp == self._stamp
+        if not (self.file and stamp and self._is_own(stamp)) or stamp_of(self.file):
+            return False
+        self.file = path
+        return True
 
-    def save(self, done: Callable[[], object] = lambda: None) -> None:
-        def write() -> Path:
+    def insist(self) -> None:
+        """It needs a file though nothing has changed, as a job's pictures must find it again."""
+        if self.file is None and self.is_saved:
+            self._noted = self._saved = None
+            self._changed()
+
+    def save(self, done: Callable[[], object] = lambda: None, *, restores: bool = False) -> None:
+        """With `restores`, a file that is gone is looked for or written again."""
+
+        def write() -> tuple[Path, OSError | None]:
             self._quick.flush()  # the journal must never be behind the file
-            return self._write(snapshot)
+            return self._write(snapshot, known)
 
-        def finish(file: Path | None) -> None:
+        def finish(file: Path | None, obstacle: OSError | None = None) -> None:
             is_new = file is not None and (file, snapshot) != (self.file, self._saved)
             self.file, self._saved = file, snapshot
             self._messages.withdraw(self)
+            if obstacle and file and file.parent == self._output.unsaved:
+                self._output.complain(obstacle, f"The document is safe in {file.parent}.")
+            elif obstacle:
+                self._messages.tell_also(f"{explain(obstacle)} The work goes on in {file}.")
             self._quick.submit(lambda: self._journal.forget(snapshot, has_file=file is not None))
             if is_new:
                 self.written.emit()
@@ -170,12 +236,13 @@ class Autosave(QObject):
 
         self._pause.stop()
         self._note()
-        snapshot = self._document.snapshot()
-        if self.is_saved and not self._writes:
+        snapshot, known = self._document.snapshot(), self.file
+        is_gone = restores and known is not None and stamp_of(known) is None
+        if self.is_saved and not self._writes and not is_gone:
             finish(self.file)
         else:
             self._writes += 1
-            self._slow.submit(write, finish, self._failed)
+            self._slow.submit(write, lambda written: finish(*written), self._failed)
             self._slow.submit(lambda: None, self._count_down)
 
     def _count_down(self, _: None) -> None:
@@ -209,18 +276,23 @@ class Autosave(QObject):
         else:
             self.save()
 
-    def _write(self, snapshot: Snapshot) -> Path:
-        began, file, earlier = time.monotonic(), self._aim, self._on_disk
-        stamp = stamp_of(file)
-        if stamp != self._stamp or stamp is None:
-            folder = file.parent if stamp and earlier else self._folder()
-            file, earlier = free_path(folder, file.stem), None
+    def _is_own(self, stamp: Stamp) -> bool:
+        return self._stamp is not None and stamp.lasting == self._stamp.lasting
+
+    def _write(self, snapshot: Snapshot, known: Path | None) -> tuple[Path, OSError | None]:
+        began, obstacle, file = time.monotonic(), None, self._aim
+        stamp = stamp_of(file) if self._on_disk else None
+        if self._on_disk and stamp is None:  # moved or renamed, unless it is gone
+            places = _documents(known, self._output)
+            file, stamp = next((x for x in places if self._is_own(x[1])), (file, None))
+        earlier = (file, self._on_disk) if self._on_disk and stamp and self._is_own(stamp) else None
+        if earlier is None:
+            file = free_path(file.parent if stamp else self._output.board(self._board), file.stem)
         if earlier is None or earlier[1] != snapshot:
-            with replacing(file) as output:
-                openraster.write(snapshot, output, earlier)
+            file, obstacle = _write_somewhere(snapshot, file, self._output, earlier)
             self._seconds = time.monotonic() - began
-        self._aim, self._stamp, self._on_disk = file, stamp_of(file), (file, snapshot)
-        return file
+        self._aim, self._stamp, self._on_disk = file, stamp_of(file), snapshot
+        return file, obstacle
 
     def _failed(self, error: BaseException) -> None:
         sequel = "The document is not saved, and the next change tries again."

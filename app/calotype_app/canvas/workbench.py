@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import QObject, Signal
@@ -22,9 +23,11 @@ from calotype_app.core import pictures
 from calotype_app.core.services import Services
 from calotype_app.core.watched import Watched
 from calotype_app.queue.jobs import Queue
+from calotype_app.queue.output import Output
 
 LOOK = "hand"  # the tool that changes nothing
 PASTED_SHARE = 0.8  # of the canvas, at most
+FETCHING_SECONDS = 60
 Edit = Callable[[State], State]
 _Loaded = tuple[Snapshot, bool, list[str]]  # as `openraster.read` gives it
 
@@ -34,9 +37,7 @@ class Workbench(QObject):
 
     saved = Signal(object)  # a document's Path
 
-    def __init__(
-        self, services: Services, viewer: Viewer, queue: Queue, folder: Watched[Path]
-    ) -> None:
+    def __init__(self, services: Services, viewer: Viewer, queue: Queue, output: Output) -> None:
         super().__init__()
         self.document = Watched[Document | None](None)
         self.committed = Watched[State | None](None)  # that document's, after each step
@@ -45,11 +46,14 @@ class Workbench(QObject):
         self.working = Watched(False)  # an edit is being computed, and the pointer must wait
         self.blank_size: Callable[[], tuple[int, int]] = lambda: (1024, 1024)
         self._messages, self._writer = services.messages, services.writer
-        self._viewer, self._queue, self._folder = viewer, queue, folder
+        self._viewer, self._queue, self._output = viewer, queue, output
         self._worker = services.new_worker("canvas")
         self._savers = services.new_worker("journal"), services.new_worker("documents")
         self._open: dict[Document, Autosave] = {}
         self._edits: deque[tuple[Document, str, Edit, bool]] = deque()
+        self._after_edits: list[Callable[[], object]] = []
+        self._fetching: set[str] = set()  # the ids of documents that are being read for a job
+        queue.arrivals.changed.connect(self._mind_jobs)
         viewer.view.changed.connect(self._leave_if_replaced)
         viewer.browsed.connect(self._leave_if_replaced)
         viewer.browsed.connect(lambda: self._worker.forget("open"))
@@ -63,13 +67,22 @@ class Workbench(QObject):
         return self._open[self.document.value].file if self.document.value else None
 
     def find(self, document_id: str | None) -> Document | None:
+        if document_id in self._fetching:  # its job has been quicker than the disk
+            self._savers[1].finish(FETCHING_SECONDS)
         return next((each for each in reversed(self._open) if each.id == document_id), None)
+
+    def turn_to(self, document: Document) -> None:
+        if document in self._open:
+            self._show(document, LOOK)
+        else:
+            locate = partial(saving.locate, document.id, document.source, self._output)
+            self._worker.submit(locate, lambda file: self.open(file, LOOK) if file else None)
 
     def start(self) -> None:
         """Finishes the saving that a crash cut short, and goes on with that document."""
 
         def recover(journal: Path) -> None:
-            self._savers[1].submit(lambda: saving.recover(journal, self._folder.value), recovered)
+            self._savers[1].submit(lambda: saving.recover(journal, self._output), recovered)
 
         def recovered(file: Path | None) -> None:
             if file:
@@ -123,8 +136,7 @@ class Workbench(QObject):
             self._writer.flush()  # a picture that was pasted just now
             return openraster.read(path) if is_document(path) else _from_picture(path, marked)
 
-        kept = (each for each, at in self._open.items() if at.file == path and at.is_current)
-        if document := next(kept, None):
+        if document := self._held_at(path):
             self._show(document, tool)
             then()
         else:
@@ -151,11 +163,16 @@ class Workbench(QObject):
 
     def leave(self) -> None:
         """Back to looking at the picture."""
-        self.once_saved(lambda: self._show(None, LOOK))
+        self._present_saved(lambda: self._show(None, LOOK))
 
     def once_saved(self, run: Callable[[], object]) -> None:
         """For what acts on the picture's file. The viewer then holds that file as it is now."""
+        if self.working.value:
+            self._after_edits.append(run)
+        else:
+            self._present_saved(run)
 
+    def _present_saved(self, run: Callable[[], object]) -> None:
         def read() -> None:
             if file := autosave.file:
                 self._worker.submit(lambda: ViewState.of(pictures.open_picture(file)), present)
@@ -169,7 +186,7 @@ class Workbench(QObject):
 
         if document := self.document.value:
             autosave = self._open[document]
-            autosave.save(read)
+            autosave.save(read, restores=True)
         else:
             run()
 
@@ -204,6 +221,8 @@ class Workbench(QObject):
             document, name, edit, merges = self._edits[0]
             start = document.committed
             self._worker.submit(lambda: edit(start), done, failed)
+        while self._after_edits and not self._edits:
+            self._present_saved(self._after_edits.pop(0))
 
     def _commit(self, document: Document, name: str, state: State, merges: bool) -> None:
         try:
@@ -213,25 +232,63 @@ class Workbench(QObject):
         else:
             self._messages.withdraw(self)
 
+    def _held_at(self, path: Path | None) -> Document | None:
+        return next((each for each, at in self._open.items() if path and at.claim(path)), None)
+
     def _begin(self, loaded: _Loaded, path: Path | None, tool: str) -> None:
-        snapshot, is_own, notices = loaded
+        self._show(self._hold(loaded, path), tool)
+        for notice in loaded[2]:
+            self._messages.tell_also(notice)
+
+    def _hold(self, loaded: _Loaded, path: Path | None) -> Document:
+        """A new one's file goes on the board of its original, or else on the open one."""
+        if document := self._held_at(path):
+            return document
+        (snapshot, is_own, _), folder = loaded, self._output.folder.value
+        board = self._queue.board.value
+        if path and path.is_relative_to(folder):
+            board = path.parent.relative_to(folder).as_posix()
         document = Document(snapshot, path.stem if path else "canvas", path)
         autosave = self._open[document] = Autosave(
             document,
             path if is_own else None,
-            lambda: self._folder.value,
+            self._output,
+            board,
             self._savers,
             self._messages,
             lambda file: any(job.request.image == str(file) for job in self._queue.jobs.value),
         )
         document.stepped.connect(self._note_state)
         autosave.written.connect(lambda: self._written(document))
-        self._show(document, tool)
-        for notice in notices:
-            self._messages.tell_also(notice)
+        return document
+
+    def _awaited(self) -> dict[str, str | None]:
+        """The documents that wait for a job: by id, where the file was."""
+        notes = (job.notes for job in self._queue.jobs.value if "document" in job.notes)
+        return {each["document"]: each.get("document_file") for each in notes}
+
+    def _mind_jobs(self) -> None:
+        """Each job's document is on disk and at hand, also after a restart."""
+        for name, last in self._awaited().items():
+            if name in self._fetching:
+                continue
+            if document := self.find(name):
+                self._open[document].insist()
+            else:
+                self._fetch(name, Path(last) if last else None)
+
+    def _fetch(self, name: str, last: Path | None) -> None:
+        def load() -> tuple[_Loaded, Path] | None:
+            file = saving.locate(name, last, self._output)
+            return (openraster.read(file), file) if file else None
+
+        self._fetching.add(name)
+        self._savers[1].submit(load, lambda found: self._hold(*found) if found else None)
+        self._savers[1].submit(lambda: name, self._fetching.discard)
 
     def _show(self, document: Document | None, tool: str) -> None:
         left = self.document.value
+        self._after_edits.clear()
         if left and left is not document:
             self._open[left].save(self._drop_idle)
             self._open[left] = self._open.pop(left)  # the latest is last
@@ -248,7 +305,7 @@ class Workbench(QObject):
         self.committed.set(self.document.value.committed if self.document.value else None)
 
     def _drop_idle(self) -> None:
-        awaited = {job.notes.get("document") for job in self._queue.jobs.value}
+        awaited = self._awaited()
         for each in [each for each in self._open if each is not self.document.value][:-1]:
             if self._open[each].is_saved and each.id not in awaited:
                 self._open.pop(each).deleteLater()
@@ -276,7 +333,11 @@ class Workbench(QObject):
         if document := self.document.value:
             view = self._viewer.view.value
             is_other = view is not None and (view.path is None or view.before is not None)
-            if is_other or self._viewer.path != (self.file or document.source):
+            path = self._viewer.path
+            is_own = path == (self.file or document.source) or (
+                path is not None and self._open[document].claim(path)
+            )
+            if is_other or not is_own:
                 self._show(None, LOOK)
 
 
@@ -308,7 +369,8 @@ def _from_picture(path: Path, marked: Request | None) -> _Loaded:
     if settings and settings.request:  # no seed makes the picture again once it is worked on
         record = {**settings.request, "seed": None}
         fields = fields | provenance.text_fields(replace(settings, seed=None, request=record))
-    return Snapshot(state, fields=fields), False, notices
+    original = str(provenance.content_of(path) or "")
+    return Snapshot(state, fields=fields, original=original), False, notices
 
 
 def _centred(photo: Photo, state: State) -> Raster:

@@ -1,6 +1,6 @@
 """Decides what becomes of a file that is dropped, pasted or opened."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import filterfalse
 from pathlib import Path
@@ -11,6 +11,9 @@ from PySide6.QtGui import QImage
 from calotype import demo, images, provenance
 from calotype.library import Entry, read_text
 from calotype.provenance import Restored, restore
+from calotype.provenance.metadata import settings_in_fields
+from calotype.provenance.restoration import restore_settings
+from calotype.request import rules
 from calotype_app.canvas.viewer import Viewer
 from calotype_app.canvas.workbench import Workbench, is_document
 from calotype_app.core.inputs import InputFiles
@@ -97,6 +100,19 @@ class FileOpener:
         self._worker.submit(
             lambda: restore(picture, onto), lambda found: self._restored(found, picture)
         )
+
+    def restore_layer(self, fields: Mapping[str, str]) -> None:
+        """Its size and its pictures were cut from the canvas, so the present ones stay."""
+
+        def read() -> Restored | None:
+            if (settings := settings_in_fields(fields)) is None:
+                return None
+            found = restore_settings(settings, onto).without_missing()
+            own = rules.values_of(onto, ("size", "controls", "references", "regions"))
+            return replace(found, request=rules.edited(found.request, {"image": None, **own}))
+
+        onto = self._draft.request.value
+        self._worker.submit(read, lambda found: self._restored(found) if found else None)
 
     def start_from(self, picture: Path) -> None:
         def start(_: object) -> None:

@@ -50,7 +50,8 @@ class PictureCommands:
         self.star = add("Star", files.toggle_star, "Ctrl+D")
         self.board_menu = menu.addMenu("Move to a board")
         self.board_menu.aboutToShow.connect(self._list_boards)
-        self.new_board = add_command(self.board_menu, "New board…", self._ask_for_board, "Ctrl+B")
+        ask = partial(session.bench.once_saved, self._ask_for_board)
+        self.new_board = add_command(self.board_menu, "New board…", ask, "Ctrl+B")
         self.stack = add("Open or close its stack", files.toggle_stack, "Ctrl+Shift+G")
         self.tiled = add("Show it tiled", self._show_tiled, "Ctrl+Shift+R")
         self.compare = add("Compare", self._compare, "Ctrl+K")
@@ -117,9 +118,8 @@ class PictureCommands:
             self.board_menu.addSeparator()
             for board in boards:
                 text = without_mnemonics(board) or "No board"
-                add_command(
-                    self.board_menu, text, partial(self._session.picture_files.move_to, board)
-                )
+                move = partial(self._session.picture_files.move_to, board)
+                add_command(self.board_menu, text, partial(self._session.bench.once_saved, move))
 
     def _ask_for_board(self) -> None:
         dialog = QInputDialog(self._window)

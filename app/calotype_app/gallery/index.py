@@ -15,7 +15,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from calotype import InputError, images, provenance
+from calotype.images.openraster import SUFFIX
 from calotype.system.files import cache_folder
+from calotype_app.canvas import openraster
 from calotype_app.core.pictures import settings_of
 from calotype_app.core.store import SqliteStore
 from calotype_app.gallery import lineage
@@ -137,6 +139,8 @@ class PictureIndex:
         self.latest, self._by_recipe, self._varied, self._orphans = {}, {}, [], []
         for picture, words in self._words.items():
             self._note(picture, words)
+        if len(self._unread) == 1:  # a document that was saved again stays in its stack
+            self.read_some()
         return True
 
     def add(self, path: Path) -> bool:
@@ -296,10 +300,14 @@ class PictureIndex:
 
 def _read_words(path: Path) -> Words:
     settings = settings_of(path)
+    is_document = path.suffix.lower() == SUFFIX  # whose settings are its original's
+    original = openraster.fact_of(path, "original") if is_document else ""
     if settings is None:
-        return Words()
+        return Words(parent=original)
     model = settings.model.name if settings.model else ""
     loras = "\n".join(lora.name for lora in settings.loras)
     seed = "" if settings.seed is None else str(settings.seed)
     origin = lineage.deed_of(settings), str(lineage.parent_of(settings) or "")
+    if is_document:
+        origin = "", original
     return Words(settings.prompt.casefold(), model.casefold(), loras.casefold(), seed, *origin)

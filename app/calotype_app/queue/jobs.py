@@ -33,6 +33,7 @@ class JobNotes(TypedDict, total=False):
     before: str  # the picture to compare the result with
     board: str  # that was open when it was queued
     document: str  # the id of the one that its pictures are candidates for
+    document_file: str  # where that was, if it had a file yet
     box: list[int]  # where in that
     sheet: str  # the grid that it is a cell of
     cell: int
@@ -66,8 +67,9 @@ class QueuedJob(NamedTuple):
             return self.request
         references = [each for each in self.request.references if isinstance(each, str)]
         controls = [each for each in self.request.controls if isinstance(each.picture, str)]
-        own = {"image": None, "size": None, "references": references, "controls": controls}
-        return rules.edited(self.request, own)
+        regions = [each for each in self.request.regions if isinstance(each.mask, str)]
+        own = {"references": references, "controls": controls, "regions": regions}
+        return rules.edited(self.request, {"image": None, "size": None, **own})
 
     def request_after(self, pictures: int) -> Request:
         return replace(nth_picture(self.request, pictures), count=self.request.count - pictures)

@@ -2,6 +2,7 @@
 
 import filecmp
 import glob
+import os
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -12,7 +13,9 @@ from PySide6.QtCore import QObject, Signal
 
 import calotype
 from calotype import Cancelled, Event, ImageEvent, InputError, Request, images
+from calotype.images.openraster import SUFFIX
 from calotype.system.files import data_folder, output_folder
+from calotype_app.core import moves
 from calotype_app.core.messages import Action, Messages
 from calotype_app.core.settings import Preferences
 from calotype_app.core.watched import Watched
@@ -76,6 +79,10 @@ def recover_unsaved(unsaved: Path, folder: Path) -> Path | None:
             if not _holds_copy(target, path):
                 moved = images.place(path.read_bytes(), target)
             path.unlink()
+    for path in sorted(unsaved.glob(f"*{SUFFIX}")):
+        with suppress(OSError):
+            if not (folder.exists() and folder.samefile(unsaved)):
+                moved = (moves.move(path, folder / path.name) or (path, moved))[1]
     return moved
 
 
@@ -106,6 +113,11 @@ class Output(QObject):
         self.recover()
         self.chosen.emit()
 
+    def board(self, name: str) -> Path:
+        """One that has been renamed or removed since is not made again."""
+        within = self.folder.value / name
+        return within if os.path.isdir(within) else self.folder.value  # noqa: PTH112
+
     def complain(self, error: BaseException, sequel: str = "") -> None:
         action = Action("Choose a folder…", self.choice_wanted.emit)
         self._messages.fail(error, action, sequel, topic=self)
@@ -122,13 +134,8 @@ class Output(QObject):
                 self._messages.tell_also(notice)
             done(saved)
 
-        def folder() -> Path:
-            """A board that has been renamed or removed since is not made again."""
-            within = self.folder.value / board
-            return within if within.is_dir() else self.folder.value
-
         self._worker.submit(
-            lambda: save_picture(picture, folder(), self.unsaved),
+            lambda: save_picture(picture, self.board(board), self.unsaved),
             answer,
             lambda error: answer(Saved(None, error)),
         )

@@ -33,11 +33,16 @@ def text_fields(settings: Settings) -> dict[str, str]:
 
 def read_settings(path: str | Path) -> Settings | None:
     """None if the picture has none. No pixels are decoded."""
-    fields = read_fields(expanded(path))
+    return settings_in_fields(read_fields(expanded(path)), partial(_size_of, expanded(path)))
+
+
+def settings_in_fields(
+    fields: Mapping[str, str], size_of: Callable[[], tuple[int, int] | None] = lambda: None
+) -> Settings | None:
     own = parsed(fields.get("calotype"))
     if isinstance(own, dict) and own.get("version") == _VERSION:
         return _from_own(own)
-    return _from_others(fields, partial(_size_of, expanded(path)))
+    return _from_others(fields, size_of)
 
 
 def _size_of(path: Path) -> tuple[int, int] | None:

@@ -1,0 +1,154 @@
+"""Documents among the older features: the queue, boards, stacks, and a broken output folder."""
+
+import threading
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from calotype import demo, images, provenance
+from calotype.request import Control
+from calotype_app.editor.drop_overlay import Zone
+from tests.app.cover import ask, flat, state, stroke
+from tests.app.driver import photo
+
+
+def files(app):
+    folder = app.session.output.folder.value
+    return sorted(each.relative_to(folder).as_posix() for each in folder.rglob("[!.]*.*"))
+
+
+def begin(app, picture):
+    picture.parent.mkdir(parents=True, exist_ok=True)
+    app.drop(photo(picture), zone=Zone.CANVAS)
+
+
+def paint(app, x):
+    app.command("B")
+    stroke(app, (x, 10))
+    return flat(app)
+
+
+@pytest.mark.parametrize("renames", [False, True])
+def test_a_job_finds_its_document_after_a_restart(app, launch, home, tmp_path, renames):
+    begin(app, tmp_path / "a.png")
+    app.session.queue.paused.set(True)
+    app.session.draft.edit(count=2)
+    app.command("Ctrl+Return")  # which changes nothing in the document
+    app.close()
+    name = "cover" if renames else "a"
+    (home / "pictures/a.ora").rename(home / f"pictures/{name}.ora")
+
+    app = launch()
+    app.session.queue.paused.set(False)
+    app.settle()
+    assert app.notice == f"{name} has 2 new candidates."
+    app.session.messages.notice.value.action.run()
+    app.settle()
+    assert len(app.session.candidates.offered.value) == 2
+    app.command("Return")
+    assert len(state(app).layers) == 2
+    app.command("Ctrl+W")
+    assert files(app) == [f"{name}.ora"]
+
+
+def test_a_document_stays_one_file_wherever_it_is_moved(app, home):
+    begin(app, home / "pictures/covers/a.png")
+    paint(app, 10)
+    app.command("Ctrl+C")  # which saves it
+    document = app.session.bench.document.value
+    assert files(app) == ["covers/a.ora", "covers/a.png"]
+
+    paint(app, 20)
+    app.session.picture_files.move_to_new_board("done")
+    app.settle()
+    assert app.session.bench.document.value is document
+    paint(app, 30)
+    app.command("Ctrl+C")
+    (home / "pictures/done/a.ora").rename(home / "pictures/final.ora")
+    end = paint(app, 40)
+    app.command("Ctrl+W")
+    assert files(app) == ["covers/a.png", "final.ora"] and app.error == ""
+    assert np.array_equal(images.load_photo(home / "pictures/final.ora").values, end)
+
+    app.command("B")
+    (home / "pictures/final.ora").unlink()
+    app.command("Ctrl+W")
+    assert np.array_equal(images.load_photo(app.session.viewer.path).values, end)
+
+
+def test_a_document_stacks_under_its_original_and_stays_there(app, launch, home):
+    def stacks():
+        found = app.session.gallery.found.value.stacks
+        return {cover.name: [each.name for each in under] for cover, under in found.items()}
+
+    begin(app, home / "pictures/a.jpg")
+    paint(app, 10)
+    app.command("Ctrl+C")
+    seen = []
+    app.session.gallery.found.changed.connect(lambda: seen.append(stacks()))
+    paint(app, 20)
+    app.command("Ctrl+W")
+    assert seen and all(each == {"a.jpg": ["a.ora"]} for each in seen)
+    app = launch()
+    assert stacks() == seen[0]
+
+
+def test_a_broken_output_folder_traps_no_document(app, home, tmp_path):
+    begin(app, tmp_path / "a.png")
+    app.session.output.choose(photo(tmp_path / "no folder.png") / "pictures")
+    end = paint(app, 10)
+    app.command("Ctrl+C")
+    assert "The document is safe in" in app.error
+    assert np.array_equal(images.load_photo(app.session.viewer.path).values, end)
+
+    app.session.output.choose(tmp_path / "new")
+    app.settle()
+    end = paint(app, 30)
+    app.command("Ctrl+W")
+    assert files(app) == ["a.ora"] and not list(app.session.output.unsaved.iterdir())
+    assert np.array_equal(images.load_photo(tmp_path / "new/a.ora").values, end)
+
+
+def test_a_command_on_the_picture_waits_for_an_edit(app, tmp_path):
+    begin(app, tmp_path / "a.png")
+    bench, gate, seen = app.session.bench, threading.Event(), []
+    bench.compute("Slow", lambda x: gate.wait() and x)
+    bench.apply("Hide", lambda x: x.with_active(visible=False))
+    bench.once_saved(lambda: seen.append(images.load_photo(app.session.viewer.path).values.max()))
+    gate.set()
+    app.settle()
+    assert seen == [0]
+
+
+def test_a_repair_follows_a_lora_and_a_control_and_its_settings_return(app, tmp_path):
+    def repaired(**changes):
+        draft.edit(**changes)
+        app.settle()
+        ask(app)
+        layer = app.session.candidates.shown.value
+        return state(app).with_layer(layer).flattened().values
+
+    draft, line = app.session.draft, np.zeros((48, 64, 3), np.uint8)
+    line[20] = 255
+    Image.fromarray(line).save(tmp_path / "line.png")
+    draft.edit(model=None, size=(64, 64), seed=1)
+    begin(app, tmp_path / "a.png")
+    app.command("M")
+    stroke(app, (10, 10), (30, 30))
+    plain = repaired()
+    steered = repaired(controls=[Control(demo.control_path(), tmp_path / "line.png")])
+    draft.add_lora(str(demo.lora_paths()[0]), 1)
+    both = repaired()
+    assert (plain != steered).any() and (steered != both).any()
+    assert np.array_equal(both[:, 40:], flat(app)[:, 40:])
+
+    app.command("Return")
+    before = app.request
+    assert provenance.metadata.settings_in_fields(state(app).layer.fields).loras
+    draft.edit(prompt="", loras=(), seed=None)
+    app.window.stage.commands.reuse.trigger()
+    app.settle()
+    for name in ("prompt", "loras", "seed", "size", "controls", "image", "mask"):
+        assert getattr(app.request, name) == getattr(before, name)
+    assert app.notice == "Settings restored, with the seed locked."
