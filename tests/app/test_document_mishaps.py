@@ -145,7 +145,7 @@ def test_a_repair_follows_a_lora_and_a_control_and_its_settings_return(app, tmp_
 
     app.command("Return")
     before = app.request
-    assert provenance.metadata.settings_in_fields(state(app).layer.fields).loras
+    assert provenance.settings_in_fields(state(app).layer.fields).loras
     draft.edit(prompt="", loras=(), seed=None)
     app.window.stage.commands.reuse.trigger()
     app.settle()

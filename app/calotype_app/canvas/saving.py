@@ -175,7 +175,7 @@ class Autosave(QObject):
         self._output, self._board = output, board
         (self._quick, self._slow), self._messages = workers, messages
         self._saved: Snapshot | None = document.snapshot()
-        self._noted = self._saved
+        self._noted: Snapshot | None = self._saved
         self._journal = Journal(self._saved if file else None)
         self._aim = file or output.folder.value / board / f"{document.name}{SUFFIX}"
         #: Only the slow worker changes these two.

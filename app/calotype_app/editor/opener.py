@@ -11,8 +11,6 @@ from PySide6.QtGui import QImage
 from calotype import demo, images, provenance
 from calotype.library import Entry, read_text
 from calotype.provenance import Restored, restore
-from calotype.provenance.metadata import settings_in_fields
-from calotype.provenance.restoration import restore_settings
 from calotype.request import rules
 from calotype_app.canvas.viewer import Viewer
 from calotype_app.canvas.workbench import Workbench, is_document
@@ -105,9 +103,9 @@ class FileOpener:
         """Its size and its pictures were cut from the canvas, so the present ones stay."""
 
         def read() -> Restored | None:
-            if (settings := settings_in_fields(fields)) is None:
+            if (settings := provenance.settings_in_fields(fields)) is None:
                 return None
-            found = restore_settings(settings, onto).without_missing()
+            found = provenance.restore_settings(settings, onto).without_missing()
             own = rules.values_of(onto, ("size", "controls", "references", "regions"))
             return replace(found, request=rules.edited(found.request, {"image": None, **own}))
 

@@ -9,12 +9,13 @@ from calotype.provenance.identity import (
     locate,
     note_output_folder,
 )
-from calotype.provenance.metadata import read_settings, text_fields
+from calotype.provenance.metadata import read_settings, settings_in_fields, text_fields
 from calotype.provenance.restoration import (
     Restored,
     is_generation_text,
     restore,
     restore_original,
+    restore_settings,
     restore_text,
 )
 from calotype.provenance.settings import Resource, Settings
@@ -33,7 +34,9 @@ __all__ = [
     "read_settings",
     "restore",
     "restore_original",
+    "restore_settings",
     "restore_text",
+    "settings_in_fields",
     "text_fields",
     "without_folders",
 ]
