@@ -8,6 +8,7 @@ from functools import partial
 from typing import BinaryIO, NamedTuple
 
 import imagecodecs
+import numpy as np
 from PIL.PngImagePlugin import PngInfo, putchunk
 
 from calotype.images.photo import Photo, Values, packed_rows, strips
@@ -75,7 +76,8 @@ def encoded(
     pieces += [_chunk(kind, data) for kind, data, _ in info.chunks]
     pack = partial(_packed, values, int(compressed))
     low, high = 1, 0  # of the Adler-32 of all the strips
-    for strip in in_parallel(pack, strips(values, _STRIP_PIXELS), most=_MOST_THREADS):
+    threads = _MOST_THREADS if compressed else 1
+    for strip in in_parallel(pack, strips(values, _STRIP_PIXELS), most=threads):
         pieces.append(strip.chunk)
         high = (high + (strip.adler >> 16) + strip.length * (low - 1)) % _ADLER_MODULUS
         low = (low + (strip.adler & 0xFFFF) - 1) % _ADLER_MODULUS
@@ -93,19 +95,28 @@ def _packed(values: Values, level: int, rows: slice) -> _Strip:
 
     On photographs, looking only for runs packs as well as any strategy.
     """
-    above = min(rows.start, 1)  # the row that its first is predicted from
-    part, filters = packed_rows(values[rows.start - above : rows.stop]), imagecodecs.PNG.FILTER
-    room = part.nbytes * 9 // 8 + 2 * len(part) + 4096
-    file = io.BytesIO(
-        imagecodecs.png_encode(part, 0, filter=filters.PAETH if level else filters.NONE, out=room)
-    )
-    stored = b"".join(file.read(length) for kind, length in chunks(file) if kind == b"IDAT")
-    row = 1 + part[0].nbytes
-    filtered = memoryview(zlib.decompress(stored, bufsize=len(part) * row))[above * row :]
+    filtered = _predicted(values, rows) if level else _unfiltered(values[rows])
     packer = zlib.compressobj(level, wbits=-zlib.MAX_WBITS, memLevel=9, strategy=zlib.Z_RLE)
-    data = _ZLIB_HEADER * (not above) + packer.compress(filtered)
+    data = _ZLIB_HEADER * (rows.start == 0) + packer.compress(filtered)
     data += packer.flush(zlib.Z_FINISH if rows.stop == len(values) else zlib.Z_SYNC_FLUSH)
     return _Strip(_chunk(b"IDAT", data), zlib.adler32(filtered), len(filtered))
+
+
+def _predicted(values: Values, rows: slice) -> memoryview:
+    """By libpng's Paeth filter, out of a PNG that it only stores."""
+    above = min(rows.start, 1)  # the row that the first is predicted from
+    part = packed_rows(values[rows.start - above : rows.stop])
+    room, row = part.nbytes * 9 // 8 + 2 * len(part) + 4096, 1 + part[0].nbytes
+    file = io.BytesIO(
+        imagecodecs.png_encode(part, 0, filter=imagecodecs.PNG.FILTER.PAETH, out=room)
+    )
+    stored = b"".join(file.read(length) for kind, length in chunks(file) if kind == b"IDAT")
+    return memoryview(zlib.decompress(stored, bufsize=len(part) * row))[above * row :]
+
+
+def _unfiltered(part: Values) -> memoryview:
+    big_endian = np.ascontiguousarray(part, part.dtype.newbyteorder(">")).reshape(len(part), -1)
+    return np.pad(big_endian.view(np.uint8), [(0, 0), (1, 0)]).ravel().data
 
 
 def _chunk(kind: bytes, data: bytes) -> bytes:
