@@ -142,6 +142,7 @@ def timed(client: Client, fields: Fields) -> tuple[float, list[Path] | None]:
 
 def beside_single_ones(client: Client, fields: Fields, files: list[Path]) -> tuple[float, int]:
     """Their seconds, and the largest difference of 255 between them and the job's pictures."""
+    client({**fields, "count": 1})  # the change from a batch is not theirs to pay
     seconds, furthest = 0.0, 0
     for number, file in enumerate(files):
         taken, alone = timed(client, {**fields, "count": 1, "seed": fields["seed"] + number})
