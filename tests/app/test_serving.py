@@ -4,21 +4,24 @@ import base64
 import http.client
 import io
 import json
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from urllib.parse import urlsplit
 
 import numpy as np
 
+from calotype.system.files import models_folder
 from calotype_app.queue.jobs import queue_store
 from calotype_app.server.dialog import ServerDialog
-from tests.app.driver import pixels, wait_until
+from tests.app.driver import photo, pixels, wait_until
+from tests.support.language_models import saying
 
 
-def ask(app, **body):
+def ask(app, route="txt2img", **body):
     connection = http.client.HTTPConnection(urlsplit(app.session.serving.url.value).netloc)
     job = json.dumps({"steps": 1, "width": 32, "height": 32, **body})
-    connection.request("POST", "/sdapi/v1/txt2img", job, {"Content-Type": "application/json"})
+    connection.request("POST", f"/sdapi/v1/{route}", job, {"Content-Type": "application/json"})
     return connection
 
 
@@ -61,3 +64,14 @@ def test_a_clients_jobs_join_the_queue_and_leave_with_it(app):
     app.session.serving.options.update(on=False)
     app.settle()
     assert app.session.serving.url.value == "" and len(app.pictures()) == 2
+
+
+def test_a_client_has_a_picture_described(app, tmp_path):
+    app.session.serving.options.update(on=True, port=0)
+    app.settle()
+    image = base64.b64encode(photo(tmp_path / "photo.jpg").read_bytes()).decode()
+    assert "Describing a picture needs" in reply_to(ask(app, "interrogate", image=image))["detail"]
+    models_folder().mkdir(parents=True, exist_ok=True)
+    shutil.copy(saying("Snowy peaks glow at dawn", sees=True), models_folder())
+    assert reply_to(ask(app, "interrogate", image=image))["caption"] == "Snowy peaks glow at dawn"
+    assert (app.request.prompt, app.queued(), app.error) == ("a cat", [], "")

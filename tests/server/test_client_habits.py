@@ -21,6 +21,7 @@ from calotype.server.service import Remarks, Service
 from tests.server.test_clients import decoded, left_half, png
 from tests.support import flow_models
 from tests.support.flow_cases import picture as waves
+from tests.support.language_models import saying
 from tests.tools import cases
 
 
@@ -164,3 +165,19 @@ def test_what_the_engine_has_gained_is_offered_under_a1111s_names(serve, usual):
     assert (request.controls[0].low, request.controls[0].high, said["ignored"]) == (30, 90, [])
     assert read(usual, **fields)[0].hires_steps == 8
     assert requests.post(f"{api}/txt2img", json=fields).ok
+
+
+def test_interrogate_describes_a_picture(serve, library):
+    client, photo = webuiapi.WebUIApi(port=serve().port), Image.new("RGB", (64, 48), "teal")
+    with pytest.raises(RuntimeError, match="Describing a picture needs"):
+        client.interrogate(photo)
+    shutil.copy(saying("Snowy peaks glow at dawn", sees=True), library)
+    reply = client.interrogate(photo, "deepdanbooru")
+    assert (reply.info, reply.json["ignored"]) == ("Snowy peaks glow at dawn", ["model"])
+
+
+def test_a_second_pass_is_spared_the_cfg_too(usual):
+    klein = replace(usual, model=flow_models.model("flux2-klein"), steps=None)
+    body, remarks = Txt2Img(enable_hr=True, hr_cfg=7), Remarks()
+    assert generation(body, Options(), Service(None, lambda: klein), remarks).hires_cfg is None
+    assert "`hr_cfg` is 1," in remarks.to_data()["notices"][0]

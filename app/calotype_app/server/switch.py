@@ -37,6 +37,7 @@ class Serving(QObject):
         self.problem = Watched[BaseException | None](None)  # why it does not
         self._draft, self._queue, self._runner = draft, queue, runner
         self._messages, self._worker = services.messages, services.new_worker("server switch")
+        self._engine, self._engine_worker = services.engine, services.engine_worker
         self._server: Server | None = None  # only the worker touches it
         self._tickets: dict[int, Ticket] = {}  # by the id of the job
         self._submitted.connect(self._add)
@@ -86,12 +87,21 @@ class Serving(QObject):
     def _add(self, ticket: Ticket) -> None:
         if ticket.outcome.done():
             return
+        if ticket.described is not None:  # it takes its turn between two pictures, as Describe does
+            self._engine_worker.submit(lambda: self._describe(ticket), ticket.finish, ticket.finish)
+            return
         title = f"For a program: {ticket.request.prompt}"
         for job in self._queue.add([seeded(ticket.request)], [{"title": title}], lasting=False):
             self._tickets[job.id] = ticket
             ticket.when_finished(lambda: self._abandoned.emit(ticket))
             return
         ticket.finish(InputError("The window's queue is full. Try again later."))
+
+    def _describe(self, ticket: Ticket) -> None:
+        for event in ticket.events(self._engine):
+            if ticket.outcome.done():  # its client has hung up
+                return
+            ticket.take(event)
 
     def _remove(self, ticket: Ticket) -> None:
         """Its client has hung up, unless it is no longer listed because it ended here."""

@@ -21,6 +21,7 @@ from calotype.server import a1111_requests
 from calotype.server.a1111_bodies import (
     BatchUpscaling,
     Img2Img,
+    Interrogation,
     Options,
     SingleUpscaling,
     Txt2Img,
@@ -29,6 +30,7 @@ from calotype.server.a1111_bodies import (
     chosen,
 )
 from calotype.server.bodies import from_base64, to_base64
+from calotype.server.guards import Refusal
 from calotype.server.queues import Ticket
 from calotype.server.service import Remarks, Service
 
@@ -95,6 +97,17 @@ def _jobs(service: Service) -> APIRouter:
                 break  # it was stopped
             made += more
         return {"images": made, "html_info": ""} | remarks.to_data()
+
+    @routes.post("/interrogate")
+    async def interrogate(http: HttpRequest, body: Interrogation) -> Json:
+        """Describes the picture, in the manner of the current model's prompts."""
+        remarks = Remarks([*body.ignored(), *["model"] * (body.model != "clip")])
+        picture = await run_in_threadpool(from_base64, body.image, "image")
+        usual = await run_in_threadpool(service.request_for, None)
+        ticket = await service.run(http, replace(usual, prompt="", count=1), remarks, picture)
+        if not ticket.caption:
+            raise Refusal(409, "The job was stopped.")
+        return {"caption": ticket.caption} | remarks.to_data()
 
     @routes.post("/png-info")
     def png_info(body: WithPicture) -> Json:

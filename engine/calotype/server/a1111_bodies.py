@@ -157,6 +157,10 @@ class WithPicture(_Body):
     image: str
 
 
+class Interrogation(WithPicture):
+    model: str = Field("clip", description="Whatever it names, a Qwen VL encoder writes.")
+
+
 class SingleUpscaling(Upscaling, WithPicture):
     pass
 

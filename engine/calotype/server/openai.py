@@ -153,7 +153,7 @@ def _request(body: Generation, service: Service, remarks: Remarks) -> Request:
     if body.model and model is None:  # clients offer OpenAI's own names
         remarks.ignored.append("model")
         remarks.notices.append(f"The model is {service.current_title()}, not {body.model!r:.80}.")
-    usual = service.request_for(model)
+    usual = service.request_for(model, remarks)
     try:
         size = usual.size if body.size == "auto" else parse.size(body.size)
     except ArgumentTypeError as error:

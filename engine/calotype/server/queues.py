@@ -2,15 +2,16 @@
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Protocol
 
 import calotype
 from calotype.errors import CalotypeError, Cancelled
-from calotype.events import Event, ImageEvent, NoticeEvent, StepEvent
+from calotype.events import Event, ImageEvent, NoticeEvent, PromptEvent, StepEvent
 from calotype.request import Request
+from calotype.request.picture_data import PictureData
 
 _log = logging.getLogger(__name__)
 
@@ -18,12 +19,19 @@ _log = logging.getLogger(__name__)
 class Ticket:
     """One job of one client. Every method may be called from any thread."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, described: PictureData | None = None) -> None:
         self.request = request
+        self.described = described  # a picture to write about, in place of drawing one
+        self.caption = ""
         self.pictures: list[ImageEvent] = []
         self.notices: list[str] = []
         self.step: StepEvent | None = None  # the latest
         self.outcome: Future[BaseException | None] = Future()
+
+    def events(self, engine: calotype.Engine) -> Iterator[Event]:
+        if self.described is None:
+            return engine.generate(self.request)
+        return engine.write_prompt(self.request, self.described)
 
     def take(self, event: Event) -> None:
         match event:
@@ -33,6 +41,8 @@ class Ticket:
                 self.notices.append(event.text)
             case StepEvent():
                 self.step = event
+            case PromptEvent(state="written"):
+                self.caption = event.text
 
     def finish(self, error: BaseException | None = None) -> None:
         """Only the first call counts."""
@@ -73,7 +83,7 @@ class EngineQueue:
         with self._switching:
             if ticket.outcome.done():
                 return
-            self._running, events = ticket, self._engine.generate(ticket.request)
+            self._running, events = ticket, ticket.events(self._engine)
         failure = None
         try:
             for event in events:

@@ -16,6 +16,7 @@ from calotype.errors import CalotypeError, Cancelled, InputError, Message, Optio
 from calotype.jobs.job import Description
 from calotype.library import Wanted
 from calotype.request import Request, rules
+from calotype.request.picture_data import PictureData
 from calotype.server import guards
 from calotype.server.guards import Refusal
 from calotype.server.queues import JobQueue, Ticket
@@ -61,22 +62,19 @@ class Service:
 
     def suited(self, given: dict[str, Any], usual: Request, remarks: Remarks) -> dict[str, Any]:
         """Without what would spoil a distilled model. Clients send CFG 7 and 20 steps to any."""
-        if given.get("cfg", 1) <= _MOST_DISTILLED_CFG and "steps" not in given:
+        spoils = {name: given.get(name, 1) > _MOST_DISTILLED_CFG for name in ("cfg", "hires_cfg")}
+        if not any(spoils.values()) and "steps" not in given:
             return given
         described = self.describe(rules.first_pass(usual))
         own, steps = described.request, described.request.steps or 0
         if own.cfg != 1:
             return given
         has_few_steps = described.defaults.cfg == 1 and described.defaults.steps <= _FEW_STEPS
-        spoils = {
-            "cfg": given.get("cfg", 1) > _MOST_DISTILLED_CFG,
-            "steps": (has_few_steps or described.preset)
-            and given.get("steps", 0) >= max(2 * steps, 12),
-        }
+        if has_few_steps or described.preset:
+            spoils["steps"] = given.get("steps", 0) >= max(2 * steps, 12)
         for name in filter(spoils.get, spoils):
-            why = (
-                f" is {getattr(own, name):g}, as this model was distilled for, not {given[name]:g}."
-            )
+            value = steps if name == "steps" else own.cfg
+            why = f" is {value:g}, as this model was distilled for, not {given[name]:g}."
             remarks.notices.append(Message(OptionName(name), why))
         return {name: value for name, value in given.items() if not spoils.get(name)}
 
@@ -112,13 +110,19 @@ class Service:
             return path
         raise InputError(f"The library has no {wanted} named {name!r:.120}.")
 
-    async def run(self, http: HttpRequest, request: Request, remarks: Remarks) -> Ticket:
+    async def run(
+        self,
+        http: HttpRequest,
+        request: Request,
+        remarks: Remarks,
+        described: PictureData | None = None,
+    ) -> Ticket:
         """Waits for the job, and cancels it if the client hangs up."""
         if request.count > guards.MAX_PICTURES:
             raise InputError(f"One request may ask for {guards.MAX_PICTURES} pictures at most.")
         if len(self.tickets) >= guards.MAX_WAITING_JOBS:
             raise Refusal(429, f"{guards.MAX_WAITING_JOBS} jobs are waiting. Try again later.")
-        ticket = Ticket(request)
+        ticket = Ticket(request, described)
         self.tickets.append(ticket)
         hanging_up = asyncio.ensure_future(_cancel_on_hanging_up(http, ticket))
         try:
