@@ -23,7 +23,7 @@ from calotype.events import (
     StageEvent,
 )
 from calotype.jobs.context import Events
-from calotype.jobs.job import Description, Job, describe
+from calotype.jobs.job import Description, PictureJob, describe
 from calotype.jobs.metadata import Record
 from calotype.jobs.select import Selector
 from calotype.jobs.workflows import Workflow, control_map, workflow_for
@@ -134,9 +134,10 @@ class Engine:
         with self._planning, cancellable(cancelled), collector_paused():
             runtime = self._runtime(request)
             if not _writes(request):
-                return Job(workflow_for(request, self._models), runtime).plan.forecast
+                return PictureJob(workflow_for(request, self._models), runtime).plan.forecast
             writing = WritingJob(self._writing(request), runtime)
-            picture = Job(workflow_for(at_its_longest(request, writing), self._models), runtime)
+            longest = at_its_longest(request, writing)
+            picture = PictureJob(workflow_for(longest, self._models), runtime)
             return joined(writing.plan.forecast, picture.plan.forecast)
 
     def forecast_prompt(self, request: Request, image: Given | None = None) -> Forecast:
@@ -232,7 +233,7 @@ class Engine:
         self, request: Request, workflow: Callable[[], Workflow], stop: threading.Event
     ) -> Iterator[Event]:
         started = time.perf_counter()
-        job = yield from self._planned(request, workflow, Job, stop)
+        job = yield from self._planned(request, workflow, PictureJob, stop)
         yield from job.events(self._encodings, stop.is_set, time.perf_counter() - started)
 
     def _pictures(self, request: Request, stop: threading.Event) -> Iterator[Event]:

@@ -26,7 +26,7 @@ _HEEDED_BY_AN_UPSCALE = frozenset({"image", "upscaler", "fix_faces"}).union(
 )
 
 
-class Job:
+class PictureJob:
     """Making one traces and plans it; iterating over `events` runs it."""
 
     def __init__(self, workflow: Workflow, runtime: Runtime) -> None:
