@@ -5,6 +5,7 @@ import threading
 import numpy as np
 import pytest
 from PIL import Image
+from PySide6.QtWidgets import QStackedWidget
 
 from calotype import demo, images, provenance
 from calotype.request import Control
@@ -152,3 +153,26 @@ def test_a_repair_follows_a_lora_and_a_control_and_its_settings_return(app, tmp_
     for name in ("prompt", "loras", "seed", "size", "controls", "image", "mask"):
         assert getattr(app.request, name) == getattr(before, name)
     assert app.notice == "Settings restored, with the seed locked."
+
+
+def test_every_tools_options_fit_the_narrowest_window(app, tmp_path):
+    begin(app, tmp_path / "a.png")
+    bar = app.window.stage.document_bar
+    for width, is_roomy in ((1400, True), (1, False), (1400, True)):
+        app.window.resize(width, 720)
+        for name in app.window.canvas.tools:
+            app.session.bench.take(name)
+            app.settle()
+            page = bar.findChild(QStackedWidget).currentWidget()
+            assert page.sizeHint().width() <= page.parentWidget().width(), name
+            assert bar.export.isVisible() or not is_roomy
+
+
+def test_a_refusal_goes_with_its_cause(app, tmp_path):
+    begin(app, tmp_path / "a.png")
+    app.command("R")
+    stroke(app, (10, 10))
+    app.command("Ctrl+Return")
+    assert "Region 1 has no prompt" in app.error
+    app.fill(app.window.canvas.tool.prompt, "night")
+    assert app.error == ""

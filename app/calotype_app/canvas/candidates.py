@@ -125,7 +125,8 @@ class Candidates(QObject):
         file = self._bench.file
         expands = self._editor.draft.wildcards.value
         self._follows, self._intent = True, intent
-        self._worker.submit(prepare, lambda found: add(*found))
+        refused = partial(self._messages.fail, topic=self)
+        self._worker.submit(prepare, lambda found: add(*found), refused)
         self.asked.emit()
 
     def again(self) -> None:
@@ -200,6 +201,7 @@ class Candidates(QObject):
             self.asked.emit()
 
     def _examine(self) -> None:
+        self._messages.withdraw(self)  # it was about the canvas as it was
         if state := self._bench.committed.value:
             self._worker.submit(partial(Scope.of, state), self.scope.set, key="scope")
         else:

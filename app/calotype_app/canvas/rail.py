@@ -9,6 +9,7 @@ from PySide6.QtWidgets import (
     QListWidget,
     QListWidgetItem,
     QSizePolicy,
+    QSlider,
     QStackedWidget,
     QWidget,
 )
@@ -47,7 +48,6 @@ TOOLS: tuple[tuple[type[CanvasTool], ...], ...] = (
 )
 ICON_SIDE = 18
 THUMBNAIL_SIDE = 32
-ROOMY_WIDTH = 600
 
 
 class Rail(QFrame):
@@ -101,6 +101,7 @@ class DocumentBar(QWidget):
         self._options.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
         self.caption = ElidedLabel(tone="muted")
         self._pages: dict[str, QWidget] = {LOOK: self.caption}
+        self._widths: dict[QWidget, int] = {}  # that each page needs when all of it shows
         self._options.addWidget(self.caption)
         self.undo = IconButton.for_action("undo", commands.undo)
         self.redo = IconButton.for_action("redo", commands.redo)
@@ -116,9 +117,18 @@ class DocumentBar(QWidget):
         watch_all(self._display, self._bench.tool, self._bench.committed)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
-        """The options keep their room. The menus have every command."""
-        for button in (self.undo, self.redo, self.earlier, self.export):
-            button.setVisible(self.width() >= ROOMY_WIDTH)
+        self._fit()
+
+    def _fit(self) -> None:
+        """What gives way has a command in the menus, or like a slider a box for its number."""
+        page = self._options.currentWidget()
+        first: list[QWidget] = [self.earlier, self.export, self.redo, self.undo]
+        spare = [*first, *page.findChildren(QSlider), self.more, self.done]
+        buttons = (*first, self.more, self.done)
+        needed = sum(each.sizeHint().width() + 1 for each in buttons) + self._widths.get(page, 0)
+        for each in spare:
+            each.setVisible(fits := needed <= self.width())
+            needed -= 0 if fits else min(each.sizeHint().width(), each.maximumWidth())
 
     def _display(self) -> None:
         if (state := self._bench.committed.value) is None:
@@ -126,13 +136,16 @@ class DocumentBar(QWidget):
         name = self._bench.tool.value
         if tool := self._view.tools.get(name):
             if name not in self._pages:
-                options = row(*tool.options(), None, spacing=6)
+                options = row(*tool.options(), None, spacing=3)
                 options.setSizeConstraint(options.SizeConstraint.SetMinimumSize)
                 self._pages[name] = frame(options)
                 self._options.addWidget(self._pages[name])
+                self._pages[name].ensurePolished()
+                self._widths[self._pages[name]] = options.sizeHint().width()
             tool.display(state)
         self.caption.setText("{} × {}".format(*state.frame.size))
         self._options.setCurrentWidget(self._pages[name])
+        self._fit()
 
 
 class Strip(QWidget):
