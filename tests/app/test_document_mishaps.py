@@ -176,3 +176,16 @@ def test_a_refusal_goes_with_its_cause(app, tmp_path):
     assert "Region 1 has no prompt" in app.error
     app.fill(app.window.canvas.tool.prompt, "night")
     assert app.error == ""
+
+
+def test_an_upscale_that_waits_takes_the_document_as_it_was_last_saved(app, tmp_path):
+    begin(app, tmp_path / "a.png")
+    paint(app, 10)
+    app.session.queue.paused.set(True)
+    app.command("Ctrl+Shift+B")
+    paint(app, 30)
+    app.command("Ctrl+W")
+    assert "take a as it is now" in app.notice
+    app.session.queue.paused.set(False)
+    app.settle()
+    assert app.error == "" and len(app.pictures()) == 1

@@ -17,7 +17,7 @@ from calotype_app.canvas.edits import MASK, Combination, Stroke
 from calotype_app.canvas.raster import Raster
 from calotype_app.canvas.tool import CanvasTool, Touch, compact, outlined
 from calotype_app.canvas.workbench import Workbench
-from calotype_app.core.widgets.basics import Button, ElidedLabel, IconButton, describe
+from calotype_app.core.widgets.basics import Button, IconButton, Label, describe
 from calotype_app.core.widgets.fields import ChoiceBox, SliderField
 from calotype_app.session import Session
 
@@ -171,7 +171,7 @@ class Picker(CanvasTool):
     hint = "Take the brush's colour from the picture"
 
     def options(self) -> list[QWidget]:
-        return [Swatch(self.bench), ElidedLabel("Click the colour that you want", "muted")]
+        return [Swatch(self.bench), Label("Click the colour that you want", "muted")]
 
     def press(self, touch: Touch) -> None:
         if colour := edits.colour_at(self.document.state, *touch.pixel):

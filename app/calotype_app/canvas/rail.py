@@ -136,7 +136,7 @@ class DocumentBar(QWidget):
         name = self._bench.tool.value
         if tool := self._view.tools.get(name):
             if name not in self._pages:
-                options = row(*tool.options(), None, spacing=3)
+                options = row(*tool.options(), None, spacing=4)
                 options.setSizeConstraint(options.SizeConstraint.SetMinimumSize)
                 self._pages[name] = frame(options)
                 self._options.addWidget(self._pages[name])

@@ -256,7 +256,7 @@ class Workbench(QObject):
             board,
             self._savers,
             self._messages,
-            lambda file: any(job.request.image == str(file) for job in self._queue.jobs.value),
+            lambda file: bool(self._jobs_on(file)),
         )
         document.stepped.connect(self._note_state)
         autosave.written.connect(lambda: self._written(document))
@@ -311,8 +311,14 @@ class Workbench(QObject):
                 self._open.pop(each).deleteLater()
                 each.deleteLater()
 
+    def _jobs_on(self, file: Path | None) -> list[int]:
+        return [job.id for job in self._queue.jobs.value if job.request.image == str(file)]
+
     def _written(self, document: Document) -> None:
         if autosave := self._open.get(document):
+            if jobs := self._jobs_on(autosave.file):  # which could never have the old one back
+                self._queue.change(jobs, inputs=None)
+                self._messages.tell_also(f"Waiting jobs take {document.name} as it is now.")
             if document is self.document.value:
                 self._name_in_viewer(autosave.file)
             elif autosave.file == self._viewer.path:
