@@ -271,7 +271,8 @@ class StatusBar(QFrame):
         if progress := runner.progress.value:
             text, fraction = self._progress_text(progress), progress.fraction
         elif download:
-            text, fraction = f"Downloading {download.offer.title}", download.fraction
+            doing = "Waiting to download" if download.waiting else "Downloading"
+            text, fraction = f"{doing} {download.offer.title}", download.fraction
         elif (run := runner.last_run.value) and run.pictures:
             text = run.summary
         else:

@@ -179,3 +179,15 @@ def test_a_download_that_would_not_fit_on_the_disk_does_not_begin(newcomer, hub,
     newcomer.click(newcomer.window.models.starters["sd15"].button)
     newcomer.settle()
     assert "Free some space" in newcomer.error and hub.starts == []
+
+
+def test_a_download_still_says_that_it_waits_once_its_notice_is_gone(newcomer, hub, sd15):
+    app, row = newcomer, newcomer.window.models.starters["sd15"]
+    hub.busy["GET"] = ["60"]
+    app.click(row.button)
+    wait_until(lambda: "60 s of rest" in app.notice)
+    app.session.messages.clear()
+    assert row.status.text().endswith("waiting")
+    assert app.window.status.text.text().startswith("Waiting to download")
+    app.click(row.button)
+    app.settle()

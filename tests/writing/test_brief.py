@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from calotype.prompts import read_prompt
 from calotype.prompts.writing import PARAGRAPH, PHRASES, Brief, NoAnswer
+from calotype.request.conventions import CONVENTIONS
 
 IDEA = 'OhWx man by a sign "Open #24 (late)", {red|{dark|pale} blue} coat <lora:a b:0.8> # mine'
 
@@ -96,3 +97,11 @@ def test_no_answer_changes_the_loras_or_the_lettering(noise):
     assert [(tag.name, tag.strength) for tag in prompt.loras] == [("a b", 0.8)]
     assert "OhWx" in prompt.text
     assert '"Open #24 (late)"' in prompt.text
+
+
+def test_what_comfyui_reads_as_words_is_neither_hidden_nor_escaped():
+    like, answer = CONVENTIONS["comfyui"], "A door #7 [red] (old)"
+    brief = Brief("a door #seven in red", PHRASES, like=like)
+    assert brief.user == "a door #seven in red"
+    assert brief.prompt(answer) == r"A door #7 [red] \(old\)"
+    assert Brief("a door", PARAGRAPH, like=like).prompt(answer) == answer

@@ -71,7 +71,8 @@ class StarterCard(QFrame):
         if mine:
             self.bar.display(mine.fraction if mine.total else None)
             amounts = " of ".join(map(file_size, (mine.done, mine.total)))
-            self.status.setText(amounts if mine.total else "Connecting…")
+            waits = " · waiting" if mine.waiting else ""
+            self.status.setText(amounts + waits if mine.total else "Connecting…")
             text, tone = "Cancel", ""
         else:
             verb = "Resume" if starter.begun else "Download"

@@ -100,7 +100,7 @@ def _brief(request: Request, prepared: PreparedModel | None, *, describes: bool)
     elif prepared and request.references and not describes:
         manner = INSTRUCTION
     triggers = _triggers(request, prepared.path if prepared else None)
-    return Brief(request.prompt, manner, triggers, describes=describes)
+    return Brief(request.prompt, manner, triggers, describes=describes, like=request.conventions)
 
 
 def _triggers(request: Request, model: Path | None) -> Iterator[str]:

@@ -105,19 +105,20 @@ def read_prompt(prompt: str, like: Conventions = OWN) -> Prompt:
     return Prompt(prompt if text == prompt else text.strip(), tuple(loras), tuple(ignored))
 
 
-def split_markup(prompt: str) -> tuple[str, list[str], list[str]]:
-    """Its words, its tags and embeddings, and its comments, all as they were typed."""
+def split_markup(prompt: str, *, comments: bool = True) -> tuple[str, list[str], list[str]]:
+    """Its words, its tags and embeddings, and its comments, all as they were typed. Without
+    `comments`, those are words."""
     tags: list[str] = []
-    comments: list[str] = []
+    remarks: list[str] = []
 
     def remains(match: re.Match[str]) -> str:
-        if match["kind"] or match["comment"] or match["remark"]:
-            (tags if match["kind"] else comments).append(match[0].strip())
+        if match["kind"] or (comments and (match["comment"] or match["remark"])):
+            (tags if match["kind"] else remarks).append(match[0].strip())
             return ""
         return match[0]
 
     text = _MARKUP.sub(remains, prompt)
-    return _EMBEDDING.sub("", text), tags + _EMBEDDING.findall(text), comments
+    return _EMBEDDING.sub("", text), tags + _EMBEDDING.findall(text), remarks
 
 
 def without_lora_tags(prompt: str, take: Callable[[LoraTag], bool]) -> str:

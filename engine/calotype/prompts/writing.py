@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from calotype.prompts.tags import split_markup
+from calotype.request.conventions import OWN, Conventions
 
 
 @dataclass(frozen=True)
@@ -83,11 +84,19 @@ class Brief:
     have stand-ins. Trigger words and weights are shown, and put back if the answer loses them."""
 
     def __init__(
-        self, idea: str, manner: Manner, triggers: Iterable[str] = (), *, describes: bool = False
+        self,
+        idea: str,
+        manner: Manner,
+        triggers: Iterable[str] = (),
+        *,
+        describes: bool = False,
+        like: Conventions = OWN,
     ) -> None:
         self.idea, self.manner = idea, manner
         self._originals: dict[str, str] = {}  # by what the model sees
-        text, self._tags, self._comments = split_markup(idea)
+        text, self._tags, self._comments = split_markup(idea, comments=like.tags)
+        brackets = r"()\[\]" if like.syntax == "a1111" else "()"
+        self._markup = "#" * like.tags + brackets * manner.has_weights  # as a regex's class
         self._kept = _WEIGHTED.findall(_HIDDEN.sub('"', text))
         self._kept = [phrase for phrase in self._kept if '"' not in phrase]
         self.words = " ".join(_HIDDEN.sub(self._stand_in, text).split()).strip(" ,")
@@ -133,8 +142,9 @@ class Brief:
         kept = "".join(f"|{_whole(each)}" for each in sorted(self._kept, key=len, reverse=True))
         pattern = rf"""(["“']?\b(?:TEXT|SLOT)\d+\b["”']?{kept})"""
         pieces, said = re.split(pattern, text, flags=re.IGNORECASE), set()
-        special = r"(?<!\\)[#()\[\]]" if self.manner.has_weights else r"(?<!\\)#"
-        pieces[::2] = [re.sub(special, r"\\\g<0>", piece) for piece in pieces[::2]]
+        if self._markup:
+            special = rf"(?<!\\)[{self._markup}]"
+            pieces[::2] = [re.sub(special, r"\\\g<0>", piece) for piece in pieces[::2]]
         for place in range(1, len(pieces), 2):
             piece = pieces[place].lower()
             said.add(seen := known.get(piece) or known.get(piece.strip("\"“”'"), ""))
