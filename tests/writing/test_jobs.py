@@ -19,6 +19,7 @@ from calotype import (
 )
 from calotype.cli import main
 from calotype.library.writers import NoWriter
+from tests.conftest import only_portable
 from tests.support.language_models import saying
 
 LONG, OTHER, REFUSAL = "Snowy peaks glow at dawn", "Green hills under rain", "I cannot help you"
@@ -127,3 +128,23 @@ def test_a_style_wraps_the_written_prompt():
     options = {"writer": saying(LONG, OTHER), "styles": ["a sketch of {prompt}"], "seed": 1}
     picture = calotype.generate("hills", write_prompt=True, **options, **SMALL)
     assert picture.info["parameters"].startswith((f"a sketch of {LONG}", f"a sketch of {OTHER}"))
+
+
+@only_portable
+def test_a_writer_that_does_not_fit_gets_advice_about_itself(path_options):
+    request = Request(
+        prompt="a fox",
+        write_prompt=True,
+        writer=saying("Snowy peaks glow at dawn"),
+        memory=2**20,
+        **path_options,
+    )
+    with Engine() as engine:
+        assert "Choose a smaller language model" in engine.forecast_prompt(request).advice
+
+
+def test_inspect_names_a_pictures_styles(tmp_path, capsys):
+    file = str(tmp_path / "a.png")
+    options = "--model demo --device cpu --size 32x32 --steps 1 --style Ink --style Clay"
+    assert main(["generate", "hills", *options.split(), "-o", file]) == main(["inspect", file]) == 0
+    assert "styles Ink + Clay" in capsys.readouterr().out

@@ -157,6 +157,9 @@ def _readable(name: str, value: Any) -> object:
         case {"name": title, "hash": digest, "strength": strength}:
             at = "" if strength is None else f" at {strength:g}"
             return title + at + f" [{digest}]" * bool(digest)
+        case {"styles": [*styles]} if name == "options":
+            names = (str(each.get("name") if isinstance(each, dict) else each) for each in styles)
+            return _readable(name, value | {"styles": " + ".join(names)})
         case dict():
             return ", ".join(f"{key} {each}" for key, each in value.items() if each is not None)
     return value

@@ -15,7 +15,11 @@ _MOST_REPLAYS = 3
 
 
 def chat_stages(chat: Chat) -> list[Stage]:
-    return [Stage("read", chat.readers), Stage("write", (chat.writer,), tiling="off")]
+    advice = "Choose a smaller language model"
+    return [
+        Stage("read", chat.readers, advice=advice),
+        Stage("write", (chat.writer,), tiling="off", advice=advice),
+    ]
 
 
 def answer(

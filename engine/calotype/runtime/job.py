@@ -11,6 +11,8 @@ from calotype.events import Forecast, StageForecast
 from calotype.graph.tensor import Graph
 from calotype.system.units import memory_size
 
+_SMALLER = "Choose a smaller picture"
+
 
 @dataclass(frozen=True)
 class Shortcut:
@@ -36,6 +38,7 @@ class Stage:
     repeats: bool = False  # its graphs run many times, so spare memory is spent on them
     shortcuts: Sequence[Shortcut] = ()  # the best first; a plan takes one at most
     needed: Sequence[Graph] = ()  # where it has taken one, the graphs without it
+    advice: str = ""  # how it would need less memory, where that is not by the picture
 
     def taking(self, shortcut: Shortcut) -> "Stage":
         graphs = tuple(dict.fromkeys([*self.graphs, *shortcut.graphs()]))
@@ -128,7 +131,7 @@ def _obstacle(stage: Stage, plan: StagePlan, budget: int, max_buffer: int, ram: 
     if in_ram > ram:
         return (
             f"The {stage.name} stage needs {memory_size(in_ram)} of RAM and "
-            f"{memory_size(ram)} is free. Choose a smaller picture or close other programs."
+            f"{memory_size(ram)} is free. {stage.advice or _SMALLER} or close other programs."
         )
     if stage.on_cpu:
         return ""
@@ -140,10 +143,10 @@ def _obstacle(stage: Stage, plan: StagePlan, budget: int, max_buffer: int, ram: 
             " or choose a narrower picture.",
         )
     if plan.total > budget:
-        change = "Turn VAE tiling on" if stage.tiling == "off" else "Choose a smaller picture"
+        change = "Turn VAE tiling on" if stage.tiling == "off" else _SMALLER
         return Message(
             f"The {stage.name} stage needs at least {memory_size(plan.total)} of memory and "
-            f"{memory_size(budget)} is available. {change}, raise ",
+            f"{memory_size(budget)} is available. {stage.advice or change}, raise ",
             OptionName("memory"),
             " or close other programs.",
         )
