@@ -1,4 +1,4 @@
-"""Writes prompts: from an idea, or about a picture. It is planned and run like a `Job`."""
+"""Writes prompts: from an idea, or about a picture. It is planned and run like a picture."""
 
 import time
 from collections import defaultdict
