@@ -189,3 +189,12 @@ def test_an_upscale_that_waits_takes_the_document_as_it_was_last_saved(app, tmp_
     app.session.queue.paused.set(False)
     app.settle()
     assert app.error == "" and len(app.pictures()) == 1
+
+
+def test_a_star_right_after_the_first_stroke_goes_to_the_document(app):
+    app.generate()
+    app.pick(0)
+    paint(app, 10)
+    app.command("Ctrl+D")
+    gallery = app.session.gallery
+    assert gallery.found.value.stars == {gallery.picture_at(app.session.bench.file)}

@@ -121,7 +121,7 @@ class DocumentBar(QWidget):
 
     def _fit(self) -> None:
         """What gives way has a command in the menus, or like a slider a box for its number."""
-        page = self._options.currentWidget()
+        page = self._options.currentWidget() or self.caption
         first: list[QWidget] = [self.earlier, self.export, self.redo, self.undo]
         spare = [*first, *page.findChildren(QSlider), self.more, self.done]
         buttons = (*first, self.more, self.done)

@@ -47,7 +47,7 @@ class PictureCommands:
             ),
         ]
         menu.addSeparator()
-        self.star = add("Star", files.toggle_star, "Ctrl+D")
+        self.star = add("Star", self._toggle_star, "Ctrl+D")
         self.board_menu = menu.addMenu("Move to a board")
         self.board_menu.aboutToShow.connect(self._list_boards)
         ask = partial(session.bench.once_saved, self._ask_for_board)
@@ -108,6 +108,13 @@ class PictureCommands:
         self.star.setChecked(session.picture_files.are_starred())
         self.compare.setChecked(is_compared)
         self.slider.setChecked(bool(view and view.before and view.slider))
+
+    def _toggle_star(self) -> None:
+        session = self._session
+        if session.bench.document.value:
+            session.gallery.once_listed(session.picture_files.toggle_star)
+        else:
+            session.picture_files.toggle_star()
 
     def _list_boards(self) -> None:
         for action in self.board_menu.actions()[1:]:

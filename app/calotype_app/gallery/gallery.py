@@ -113,6 +113,16 @@ class Gallery:
 
         self._change(relist, self._output.complain)
 
+    def once_listed(self, run: Callable[[], object]) -> None:
+        """After the listings that were asked for so far, so that it finds a file just saved."""
+
+        def done(found: SearchResult) -> None:
+            self._show(found)
+            run()
+
+        index, wanted = self._index, self.filter.value
+        self._worker.submit(lambda: index.search(wanted), done)
+
     def add(self, path: Path) -> None:
         self._change(lambda index: index.add(path), self._output.complain)
 
