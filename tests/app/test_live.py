@@ -10,7 +10,7 @@ import pytest
 from PySide6.QtTest import QTest
 
 from calotype import Engine, images, provenance
-from calotype.jobs.job import Job
+from calotype.jobs.job import PictureJob
 from calotype.request.picture_data import located
 from calotype.system.files import data_folder
 from calotype_app.canvas import live
@@ -25,13 +25,13 @@ from tests.support import flow_models, models
 @pytest.fixture
 def jobs(monkeypatch):
     """The request of every job that the engine has begun to run."""
-    begun, events = [], Job.events
+    begun, events = [], PictureJob.events
 
     def counted(job, *arguments):
         begun.append(job._workflow.request)
         return events(job, *arguments)
 
-    monkeypatch.setattr(Job, "events", counted)
+    monkeypatch.setattr(PictureJob, "events", counted)
     monkeypatch.setattr(live, "SLOW_SECONDS", 1e9)
     return begun
 

@@ -237,8 +237,7 @@ def test_the_next_picture_is_made_while_the_last_is_saved(app, monkeypatch):
 
     monkeypatch.setattr(images, "save_picture", slow_save)
     monkeypatch.setattr(Engine, "generate", generate)
-    app.session.draft.edit(seed=5, count=3)
-    app.enqueue("many")
+    app.session.queue.add(replace(app.request, seed=seed) for seed in (5, 6, 7))  # not as a batch
     app.settle()
     assert [provenance.read_settings(path).seed for path in app.pictures()] == [5, 6, 7]
     assert app.window.status.text.text().startswith("Finished 3 pictures in")
