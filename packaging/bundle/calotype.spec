@@ -21,7 +21,7 @@ SYSTEM_LIBRARIES = re.compile(
 # OpenCV's video codecs and face cascades, and Qt's networking and software OpenGL.
 UNUSED = re.compile(r"opencv_videoio|haarcascade|plugins.(tls|networkinformation)|opengl32sw")
 # imagecodecs imports each codec by its name when it is first used. These are all that we use.
-CODECS = ("_cms", "_png", "_tiff", "_shared", "_shared_cython")
+CODECS = ("_cms", "_png", "_tiff", "_zstd", "_shared", "_shared_cython")
 
 draw_icon(Path(workpath, "calotype.png"), 512)
 analysis = Analysis(
