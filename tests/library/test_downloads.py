@@ -3,6 +3,8 @@ import select
 import shutil
 import socket
 import socketserver
+import subprocess
+import sys
 import threading
 import time
 from dataclasses import replace
@@ -229,6 +231,15 @@ def test_a_plain_link_is_checked_by_its_hash_and_gets_no_token(hub, monkeypatch)
             download(linked(digest))
     assert download(linked(hashlib.sha256(CONTENTS).hexdigest()))[0].read_bytes() == CONTENTS
     assert set(hub.tokens) == {None}
+
+
+def test_the_hub_is_asked_for_nothing_but_the_file(hub, monkeypatch, tmp_path):
+    """In a new process, since the hub's client reads its settings when it is imported."""
+    for name in ("HF_HUB_DISABLE_TELEMETRY", "DISABLE_TELEMETRY", "DO_NOT_TRACK", "HF_HUB_OFFLINE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HF_HOME", str(tmp_path))
+    subprocess.run([sys.executable, "-m", "calotype", "download", "owner/repo/a.safetensors"])
+    assert set(hub.paths) == {"/owner/repo/resolve/main/a.safetensors"}
 
 
 def test_a_set_arrives_through_every_passing_trouble(hub, monkeypatch, capsys):

@@ -28,6 +28,7 @@ class Hub(ThreadingHTTPServer):
         self.is_down = lambda: False  # whether it hangs up without a word
         self.storage_status = None  # the storage answers with this
         self.tokens = []  # the Authorization of each GET
+        self.paths = []  # of every request
         self.starts = []  # the offset that each GET asked for
 
     def publish(self, remote, contents):
@@ -66,6 +67,7 @@ class _Handler(BaseHTTPRequestHandler):
             time.sleep(hub.pause)
 
     def _contents(self):
+        self.server.paths.append(self.path)
         if self.server.is_down():
             return None
         if self.server.refuses_tokens and "Authorization" in self.headers:
@@ -103,7 +105,6 @@ def mock_hub(monkeypatch):
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{hub.server_port}")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
         monkeypatch.setattr(network, "RETRY_SECONDS", (0.01, 0.01))
         threading.Thread(target=hub.serve_forever, args=(0.02,), daemon=True).start()

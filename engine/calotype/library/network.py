@@ -11,7 +11,7 @@ from email.utils import parsedate_to_datetime
 
 import httpx2
 from filelock import Timeout
-from huggingface_hub import get_session
+from huggingface_hub import constants, get_session
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, OfflineModeIsEnabled
 from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-defined]
 from socksio import SOCKSError
@@ -24,6 +24,9 @@ LONGEST_WAIT_SECONDS = 600  # that a busy server may ask for
 
 _TOO_MANY_REQUESTS = 429
 _PASSING = (408, _TOO_MANY_REQUESTS)  # as are all from 500
+
+# Or the hub's client would tell it which other programs are installed or running.
+constants.HF_HUB_DISABLE_TELEMETRY = True
 
 
 def session() -> httpx2.Client:
