@@ -23,7 +23,7 @@ from tests.app.driver import pixels, wait_until
 
 RELEASED = Path(__file__).parents[1] / "release" / "files"
 NAMES = ("window.json", "queue.json")
-LAYOUT = ("geometry", "panes", "lists")
+LAYOUT = ("geometry", "panes")
 OLD_REQUEST = {"version": 1, "prompt": "from long ago", "seed": 5, "count": 2, "device": "cpu"}
 OLD_QUEUE = {"version": 1, "jobs": [{"request": OLD_REQUEST, "made": 1, "failure": ""}]}
 DAMAGE = {

@@ -59,7 +59,7 @@ def test_every_field_of_a_request_has_an_option():
     generate.add_arguments(parser := ArgumentParser())
     options = {action.dest for action in parser._actions}
     upscaling = ("upscale", "scale", "redraw")
-    unflagged = {"previews", *upscaling}
+    unflagged = {"previews", "idea", *upscaling}
     assert {field.name for field in fields(Request)} - options == unflagged
 
 

@@ -47,7 +47,8 @@ def used(prepared):
 def test_a_tag_finds_a_lora_near_the_model(folder, prepare, name):
     path = files.write_lora(folder / "loras/style/chalk.safetensors")
     prepared = prepare(f"hills <lora:{name}:1:lbw=ALL>")
-    assert (used(prepared), prepared.prompts, prepared.notices) == ([str(path)], ("hills", ""), ())
+    assert (used(prepared), prepared.notices) == ([str(path)], ())
+    assert prepared.prompts == ("hills", "", ())
 
 
 def test_a_tag_and_an_option_know_the_trainers_alias(folder, prepare):

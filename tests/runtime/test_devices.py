@@ -111,9 +111,19 @@ def test_no_more_is_pinned_than_the_driver_allows(path_options, monkeypatch):
 
 
 @on_a_gpu
-def test_only_the_matrix_path_asks_for_f16(path_options):
+def test_only_the_matrix_path_asks_for_matrix_units(path_options):
     features = Runtime(**path_options)._executor.device.handle.features
-    assert ("shader-f16" in features) == (path_options["kernels"] == "matrix")
+    has_units = "chromium-experimental-subgroup-matrix" in features
+    assert has_units == (path_options["kernels"] == "matrix")
+
+
+@only_portable
+def test_the_portable_path_does_without_f16(path_options, monkeypatch):
+    adapter = Runtime(**path_options)._executor.device.adapter
+    monkeypatch.setattr("calotype.gpu.device._USEFUL_FEATURES", set())
+    device = Device(adapter, matrix=False)
+    assert "shader-f16" not in device.handle.features
+    assert self_test(GpuExecutor(device, untuned(device))) == ()
 
 
 @only_portable

@@ -182,6 +182,8 @@ def _size(view: ViewState) -> str:
 def _chief_facts(view: ViewState) -> list[str]:
     facts = facts_of(view.settings)
     forms = {"Seed": "seed {}", "LoRAs": "{}", "Steps": "{} steps", "Prompt": "{}"}
+    if view.settings and view.settings.steps == 1:
+        forms["Steps"] = "1 step"
     return [form.format(facts[label].text) for label, form in forms.items() if label in facts]
 
 

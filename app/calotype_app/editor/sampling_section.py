@@ -234,6 +234,7 @@ def _summary(request: Request, facts: ModelStatus) -> str:
     chief = "guidance" if facts.heeds("guidance") else "cfg"
     forms = {"steps": "{} steps", chief: "CFG {}" if chief == "cfg" else "guidance {}"}
     values = {name: in_effect(request, facts, name) for name in (*forms, "sampler", "schedule")}
+    forms["steps"] = "1 step" if values["steps"] == 1 else forms["steps"]
     forms["shift"], values["shift"] = "shift {}", request.shift
     said = (
         forms.get(name, "{}").format(value_text(name, value))
