@@ -28,7 +28,7 @@ class Ticket:
         self.step: StepEvent | None = None  # the latest
         self.outcome: Future[BaseException | None] = Future()
 
-    def events(self, engine: calotype.Engine) -> Iterator[Event]:
+    def events(self, engine: "calotype.Engine") -> Iterator[Event]:
         if self.described is None:
             return engine.generate(self.request)
         return engine.write_prompt(self.request, self.described)
