@@ -52,10 +52,10 @@ def open_tensors(path: str | PathLike[str]) -> TensorFile:
     """Safetensors, GGUF or torch: a file, any numbered shard, a shard index, or their folder."""
     path = Path(path)
     whole = Header({}, {})
-    with blamed_on(path):
+    with reporting_file_errors(path):
         shards = shards_of(path)
         for shard in shards:
-            with blamed_on(shard, is_shard=len(shards) > 1):
+            with reporting_file_errors(shard, is_shard=len(shards) > 1):
                 header = _read_header(shard, whole.size)
             whole.size += header.size
             whole.tensors |= header.tensors
@@ -69,7 +69,7 @@ def open_tensors(path: str | PathLike[str]) -> TensorFile:
 
 def read_json(path: Path) -> dict[str, Any]:
     """A configuration that came with a model, within the same limits as a header."""
-    with blamed_on(path):
+    with reporting_file_errors(path):
         _require_regular(path)
         with path.open("rb") as file:
             return limits.json_object(file.read(limits.JSON_BYTES + 1), "its text")
@@ -87,7 +87,7 @@ def _read_header(path: Path, spent: int) -> Header:
             return safetensors.read_header(file, source, spent)
         if torch_files.matches(start):
             return torch_files.read_header(file, source, spent)
-    raise not_a_model(start)
+    raise _not_a_model(start)
 
 
 def _require_regular(path: Path) -> None:
@@ -96,7 +96,7 @@ def _require_regular(path: Path) -> None:
 
 
 @contextmanager
-def blamed_on(path: Path, *, is_shard: bool = False) -> Iterator[None]:
+def reporting_file_errors(path: Path, *, is_shard: bool = False) -> Iterator[None]:
     """Turns a refusal or a failed read into one plain message that names the file."""
     try:
         yield
@@ -116,7 +116,7 @@ def blamed_on(path: Path, *, is_shard: bool = False) -> Iterator[None]:
         ) from None
 
 
-def not_a_model(start: bytes) -> Unusable:
+def _not_a_model(start: bytes) -> Unusable:
     for signature, explanation in _SIGNATURES.items():
         if re.match(signature, start, re.DOTALL):
             return Unusable(explanation)

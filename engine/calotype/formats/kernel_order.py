@@ -1,6 +1,6 @@
 """Weights put in the order that a kernel wants as they are read, and so not at every step."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -26,14 +26,24 @@ def stacked(parts: Sequence[Parameter]) -> StoredTensor | None:
 
 def taps_first(kernel: StoredTensor) -> StoredTensor:
     """A matrix of 16-bit numbers whose rows of [input][tap] become [tap][input]."""
-    return replace(kernel, source=_TapsFirst(kernel))
+
+    def rows(first: int, count: int) -> Bytes:
+        stored = kernel.rows(first, first + count).raw().view(np.uint16).reshape(count, -1, _TAPS)
+        return np.ascontiguousarray(stored.transpose(0, 2, 1)).view(np.uint8)
+
+    return replace(kernel, source=_Rearranged("taps first", kernel, rows))
 
 
 def rows_in_order(matrix: StoredTensor, order: Sequence[int]) -> StoredTensor:
-    return replace(matrix, source=_Reordered(matrix, tuple(order)))
+    def rows(first: int, count: int) -> Bytes:
+        wanted = np.array(order[first : first + count])
+        around = matrix.rows(int(wanted.min()), int(wanted.max()) + 1)
+        return around.raw().reshape(around.shape[0], -1).take(wanted - wanted.min(), axis=0)
+
+    return replace(matrix, source=_Rearranged(("reordered", hash(tuple(order))), matrix, rows))
 
 
-# All keep the original's offset, so that weights are still loaded in the order of the file.
+# Both keep the original's offset, so that weights are still loaded in the order of the file.
 
 
 class _Stack(DirectSource):
@@ -49,30 +59,15 @@ class _Stack(DirectSource):
             skipped, target = max(skipped - part.nbytes, 0), target[len(wanted) :]
 
 
-class _Reordered(DirectSource):
-    def __init__(self, matrix: StoredTensor, order: tuple[int, ...]) -> None:
-        self.identity, self.file = ("reordered", hash(order), matrix.identity), matrix.file
-        self._matrix, self._order = matrix, order
+class _Rearranged(DirectSource):
+    """`rows` gives that many whole rows, from the first that is wanted."""
+
+    def __init__(self, how: Hashable, matrix: StoredTensor, rows: Callable[[int, int], Bytes]):
+        self.identity, self.file = (how, matrix.identity), matrix.file
+        self._matrix, self._rows = matrix, rows
 
     def read_into(self, offset: int, target: Bytes) -> None:
-        matrix = self._matrix
-        pitch = matrix.nbytes // matrix.shape[0]
-        first, skipped = divmod(offset - matrix.offset, pitch)
-        wanted = np.array(self._order[first : first + -(-(skipped + len(target)) // pitch)])
-        rows = matrix.rows(int(wanted.min()), int(wanted.max()) + 1).raw().reshape(-1, pitch)
-        target[:] = rows[wanted - wanted.min()].reshape(-1)[skipped:][: len(target)]
-
-
-class _TapsFirst(DirectSource):
-    def __init__(self, kernel: StoredTensor) -> None:
-        self.identity, self.file = ("taps first", kernel.identity), kernel.file
-        self._kernel = kernel
-
-    def read_into(self, offset: int, target: Bytes) -> None:
-        kernel = self._kernel
-        pitch = kernel.nbytes // kernel.shape[0]
-        first, skipped = divmod(offset - kernel.offset, pitch)
-        count = -(-(skipped + len(target)) // pitch)
-        rows = kernel.rows(first, first + count).raw().view(np.uint16).reshape(count, -1, _TAPS)
-        turned = np.ascontiguousarray(rows.transpose(0, 2, 1))
-        target[:] = turned.reshape(-1).view(np.uint8)[skipped:][: len(target)]
+        pitch = self._matrix.nbytes // self._matrix.shape[0]
+        first, skipped = divmod(offset - self._matrix.offset, pitch)
+        rows = self._rows(first, -(-(skipped + len(target)) // pitch))
+        target[:] = rows.reshape(-1)[skipped:][: len(target)]

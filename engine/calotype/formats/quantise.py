@@ -1,7 +1,6 @@
 """Stores a tensor in another encoding, converting only the blocks that are read."""
 
-from concurrent.futures import ThreadPoolExecutor
-from itertools import repeat
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from calotype.formats.rows import RowEncoding, int8_rows
 from calotype.formats.tensors import StoredTensor
 from calotype.formats.writers import stored
 from calotype.system.arrays import Bytes, Floats
+from calotype.system.tasks import in_parallel
 
 _PIECE_VALUES = 1 << 17  # small enough to stay in a core's cache
 
@@ -25,8 +25,7 @@ def encode(values: Floats, encoding: Encoding) -> Bytes:
         return values.astype(encoding.dtype).reshape(-1).view(np.uint8)
     values = values.reshape(-1)
     pieces = np.split(values, range(_PIECE_VALUES, len(values), _PIECE_VALUES))
-    with ThreadPoolExecutor() as pool:
-        return np.concatenate(list(pool.map(_quantise, pieces, repeat(encoding))))
+    return np.concatenate(in_parallel(partial(_quantise, encoding=encoding), pieces, most=32))
 
 
 def _quantise(values: Floats, encoding: Encoding) -> Bytes:

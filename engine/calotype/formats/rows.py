@@ -64,7 +64,7 @@ class RowEncoding(Encoding):
 
     @property
     def code_bytes(self) -> int:
-        return self.block_size * _KINDS[self.codes].bits // 8
+        return self.block_size * self.bits // 8
 
     @property
     def extra_bytes(self) -> int:

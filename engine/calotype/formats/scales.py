@@ -40,7 +40,7 @@ _UNIFORM_LEVELS = computed("levels from -8 to 7", (16,), lambda: np.arange(-8, 8
 def attach_scales(
     stored: Mapping[str, StoredTensor],
     declared: Mapping[str, Scheme],
-    metadata: Mapping[str, Any] | None = None,
+    metadata: Mapping[str, Any],
 ) -> dict[str, StoredTensor]:
     """`declared` has the scheme of each layer that states one. Kernels read all that comes back."""
     _refuse_other_quantisations(stored, declared)
@@ -49,7 +49,7 @@ def attach_scales(
     undescribed: dict[str, Any] = {}
     if any(_leaf(name) == "scaled_fp8" and t.size == 2 for name, t in stored.items()):
         undescribed["full_precision_matrix_mult"] = True
-    if metadata and metadata.get("quantization") == "nvfp4":
+    if metadata.get("quantization") == "nvfp4":
         undescribed["modelopt"] = True
 
     tensors = {name: tensor for name, tensor in stored.items() if _leaf(name) not in _UNUSED}

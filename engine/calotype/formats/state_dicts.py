@@ -43,10 +43,9 @@ class TensorView(NamedTuple):
 
 def storage_of(reference: object) -> Storage:
     match reference:
-        case PersistentId(("storage", kind, str(key), _, int(count), *rest)) if _are_counts(
-            [count]
-        ):
-            if rest in ([], [None]):  # before PyTorch 0.4, a storage could be part of another
+        case PersistentId(("storage", kind, str(key), _, int(count), *rest)):
+            # Before PyTorch 0.4, a storage could be part of another.
+            if _are_counts([count]) and rest in ([], [None]):
                 return Storage(key, _encoding(kind), count)
     raise damaged("it describes a tensor's storage in an unknown way")
 

@@ -112,7 +112,7 @@ def _scalar(value: Any, integer: str) -> tuple[int, bytes]:
     return _GGUF_SCALARS[layout], struct.pack("<" + layout, value)
 
 
-def _copy(tensor: StoredTensor, file: BinaryIO, advance: Advance | None = None) -> None:
+def _copy(tensor: StoredTensor, file: BinaryIO, advance: Advance | None) -> None:
     step, end = tensor.encoding.nbytes(_CHUNK_VALUES), tensor.offset + tensor.nbytes
     for start in range(tensor.offset, end, step):
         size = min(step, end - start)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from calotype.graph import activations
 from calotype.graph.tensor import FEW_ROWS, OCTET, Attributes, Op, Tensor, filled, require, table
 
+HIDDEN = -1e30  # the bias that hides a key from attention
 _WIDEST_HEAD = 256 * OCTET  # that rope's workgroup holds
 _WHOLE_IN_F32 = 1 << 24
 
@@ -119,10 +120,10 @@ def attention(
 ) -> Tensor:
     """Attention over [batch, tokens, heads·width]; k and v may have fewer heads than q.
 
-    `key_bias` [keys] is added to every query's scores: -1e30 hides a key. It may have a row for
-    each batch item, or several of which `bias_rows` [queries, 1] picks one for each query.
-    `offset_bias` [heads, queries + keys - 1] adds entry (key - query + queries
-    - 1), as T5 does. `pair_bias` is [heads·queries, keys].
+    `key_bias` [keys] is added to every query's scores. It may have a row for each batch item, or
+    several of which `bias_rows` [queries, 1] picks one for each query. `offset_bias` [heads,
+    queries + keys - 1] adds entry (key - query + queries - 1), as T5 does. `pair_bias` is
+    [heads·queries, keys].
     """
     width = q.channels // heads
     fits = len(q.shape) == 3 and k.shape == v.shape and k.shape[0] == q.shape[0]

@@ -224,7 +224,7 @@ def _across_channels(w: Weights, qkv: tuple[Tensor, ...], heads: _Heads) -> Tens
     # With the identity for keys and values, attention is the softmax of its queries.
     identity = np.eye(heads.padded)
     each = table(identity).reshape(1, heads.padded, heads.padded)
-    hidden = table(-1e30 * (np.arange(heads.padded)[None] >= heads.width))
+    hidden = table(ops.HIDDEN * (np.arange(heads.padded)[None] >= heads.width))
     shares = ops.attention(
         scores.reshape(1, *scores.shape), each, each, 1, scale=1.0, key_bias=hidden
     )

@@ -25,11 +25,8 @@ def real_plksr(w: Weights, pixels: Tensor) -> Tensor:
     shape = x.channels, _COLOURS
     repeating = derived("repeat", (), shape, lambda: np.eye(3, dtype="f4").repeat(shape[0] // 3, 0))
     x += ops.linear(pixels, repeating)
-    return (
-        _dysample(w / "to_img", x)
-        if any(name.startswith("to_img.") for name in w.parameters)
-        else x
-    )
+    resamples = any(name.startswith("to_img.") for name in w.parameters)
+    return _dysample(w / "to_img", x) if resamples else x
 
 
 def _block(w: Weights, first: Weights, x: Tensor) -> Tensor:
@@ -41,11 +38,8 @@ def _block(w: Weights, first: Weights, x: Tensor) -> Tensor:
     count, *_, side = w.shape("lk.conv.weight")
     kernel, bias, padding = w["lk.conv.weight"], w["lk.conv.bias"], (side // 2, side // 2)
     wide = ops.conv(some_channels(x, 0, count), kernel, bias, padding=padding, side=side)
-    x = (
-        wide
-        if count == x.channels
-        else ragged.join(wide, some_channels(x, count, x.channels - count))
-    )
+    rest = x.channels - count
+    x = ragged.join(wide, some_channels(x, count, rest)) if rest else wide
     if "attn.f.0.weight" in first:
         x = ops.sigmoid(w.conv("attn.f.0", x)) * x
     x = w.linear("refine", x)

@@ -9,10 +9,10 @@ from functools import partial
 
 import numpy as np
 
-from calotype.formats.tensors import computed
 from calotype.graph import ops
-from calotype.graph.tensor import OCTET, Tensor, concat, require, weight
+from calotype.graph.tensor import OCTET, Tensor, concat, require
 from calotype.graph.weights import Weights
+from calotype.networks.host import derived
 from calotype.networks.regions import RegionMask
 
 
@@ -68,4 +68,4 @@ def _moved(x: Tensor, sources: tuple[int, ...], targets: tuple[int, ...], channe
         ones[targets, sources] = 1
         return ones
 
-    return ops.linear(x, weight(computed(("moved", sources, targets, shape), shape, matrix)))
+    return ops.linear(x, derived(("moved", sources, targets), (), shape, matrix))

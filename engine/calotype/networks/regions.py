@@ -15,11 +15,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from calotype.graph.ops import HIDDEN
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.system.arrays import Floats
 
 NOBODY = -1  # in place of a prompt's number: references and padding, which all prompts see
-_HIDDEN = np.float32(-1e30)
 _APART = 3.0  # taken from the score between places that have no prompt in common
 _BLUR = 0.15  # of the picture's shorter side
 _GRADES, _MIXES = 8, 32  # steps of a share, and the most mixes of them that are told apart
@@ -84,7 +84,7 @@ def mask_inputs(
     largest = np.bincount(owners[~is_text & (owners != NOBODY)]).argmax()
     rows = np.where(owners == NOBODY, largest, owners) + prompts * ~is_text
     return {
-        "region_table": np.where(visible, padding, _HIDDEN).astype(np.float32),
+        "region_table": np.where(visible, padding, HIDDEN).astype(np.float32),
         "region_rows": rows[queries, None].astype(np.float32),
     }
 

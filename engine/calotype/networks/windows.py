@@ -9,8 +9,6 @@ from numpy.typing import NDArray
 from calotype.graph import ops
 from calotype.graph.tensor import Tensor, table
 
-_HIDDEN = -1e30
-
 
 @dataclass(frozen=True)
 class Windows:
@@ -47,7 +45,7 @@ class Windows:
         y, x = self._cells
         padded = self._padded
         outside = (y < 0) | (x < 0) | (y >= padded[0]) | (x >= padded[1])
-        return table(outside * _HIDDEN)
+        return table(outside * ops.HIDDEN)
 
     @property
     def _padded(self) -> list[int]:

@@ -12,7 +12,7 @@ from calotype.adapters.lora.layers import LoraLayer, read_layers
 from calotype.adapters.lora.matching import Base, LoraReport, Match, match_layers
 from calotype.adapters.lora.origin import Origin, origin_of
 from calotype.formats import TensorFile, limits, open_tensors
-from calotype.formats.files import blamed_on, read_json
+from calotype.formats.files import read_json, reporting_file_errors
 from calotype.formats.shards import display_name
 from calotype.models import FAMILIES
 from calotype.system.tasks import check_cancelled
@@ -58,7 +58,7 @@ class LoraFile:
 
     @cached_property
     def layers(self) -> list[LoraLayer]:
-        with blamed_on(self.path):
+        with reporting_file_errors(self.path):
             return read_layers(self._file.tensors, self._config, self.identity)
 
     def report(self, against: Base | None = None) -> LoraReport:
@@ -146,7 +146,7 @@ def _title(base: Base) -> str:
 def _peft_config(file: TensorFile) -> Mapping[str, Any]:
     """Alpha is not among PEFT's tensors: it is in the header, or in a file beside them."""
     if text := file.metadata.get("lora_adapter_metadata"):
-        with blamed_on(file.path):
+        with reporting_file_errors(file.path):
             return limits.json_object(str(text).encode(errors="replace"), "its LoRA configuration")
     beside = file.path.with_name("adapter_config.json")
     return read_json(beside) if file.path.name == _PEFT_WEIGHTS and beside.exists() else {}

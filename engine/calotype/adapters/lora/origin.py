@@ -1,7 +1,7 @@
 """Which model a LoRA was trained on, judged by its layers' names and sizes."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,7 +44,7 @@ def origin_of(layers: Iterable[LoraLayer], metadata: Mapping[str, Any]) -> Origi
         for adapter in layer.adapters
     )
     claim = f"{metadata.get('modelspec.architecture')} {metadata.get('ss_base_model_version')}"
-    for origin, signature in _clues():
+    for origin, signature in _signatures():
         if re.search(signature.claim, claim, re.I) and re.search(
             f"^(?:{signature.pattern})", listing, re.M
         ):
@@ -52,20 +52,14 @@ def origin_of(layers: Iterable[LoraLayer], metadata: Mapping[str, Any]) -> Origi
     return None
 
 
-def _clues() -> Iterator[tuple[Origin, LoraSignature]]:
+def _signatures() -> list[tuple[Origin, LoraSignature]]:
     """Surest first. Trainers write stale defaults into metadata, so their claims come last."""
     own = [
         (Origin(family.name, signature.title or family.lora.title), signature)
         for family in FAMILIES.values()
         for signature in family.lora.signatures
     ]
-    yield from ((origin, signature) for origin, signature in own if signature.unique)
-    yield from (
-        (Origin(None, title), LoraSignature(pattern)) for title, pattern in _FOREIGN.items()
-    )
-    yield from (
-        (origin, signature)
-        for origin, signature in own
-        if not (signature.unique or signature.claim)
-    )
-    yield from ((origin, signature) for origin, signature in own if signature.claim)
+    unique = [(origin, each) for origin, each in own if each.unique]
+    foreign = [(Origin(None, title), LoraSignature(pattern)) for title, pattern in _FOREIGN.items()]
+    shared = [(origin, each) for origin, each in own if not each.unique]
+    return unique + foreign + sorted(shared, key=lambda pair: bool(pair[1].claim))

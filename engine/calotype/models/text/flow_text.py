@@ -11,6 +11,7 @@ from tokenizers import Regex, decoders, normalizers, pre_tokenizers
 
 from calotype.errors import InputError
 from calotype.formats.tensors import Parameter
+from calotype.graph.ops import HIDDEN
 from calotype.networks.host import token_vectors
 from calotype.system.arrays import Floats
 from calotype.system.files import asset
@@ -45,7 +46,7 @@ def look_up(table: Parameter, ids: Sequence[int], length: int, padding: int) -> 
 
 def hiding(visible: int, length: int) -> Floats:
     """A key bias that hides all but the first `visible` tokens."""
-    return np.where(np.arange(length) < visible, np.float32(0), np.float32(-1e30))
+    return np.where(np.arange(length) < visible, np.float32(0), np.float32(HIDDEN))
 
 
 def extended(rows: Floats, length: int) -> Floats:

@@ -99,7 +99,7 @@ class ObjectModel:
         spare = _token_room(marks) - len(tokens)
         inputs = {
             "tokens": np.pad(tokens, [(0, spare), (0, 0)])[None],
-            "hidden": np.pad(np.zeros(len(tokens), np.float32), (0, spare), constant_values=-1e30),
+            "hidden": np.array([0] * len(tokens) + [ops.HIDDEN] * spare, np.float32),
             "hint": self._hint(previous),
         }
         found = run(graph, {**features, **inputs})
