@@ -122,6 +122,20 @@ def test_shares_follow_crops_margins_and_layers():
         assert shares(Box(0, 0, 8, 8), (8, 8), (2, 1)).argmax(axis=0).tolist() == [[1, 0]]
 
 
+def test_a_mask_is_read_once_until_it_changes(tmp_path, monkeypatch):
+    def share():
+        return RegionMasks(request).shares(Box(0, 0, 64, 64), (64, 64), (8, 8))[1].mean()
+
+    Image.fromarray(columns(0, 32)).save(tmp_path / "mask.png")
+    request = Request(regions=[Region(tmp_path / "mask.png", FOX), Region(columns(60, 64), BIRDS)])
+    with monkeypatch.context() as patch:
+        first = share()
+        patch.setattr("calotype.jobs.regions.read_mask", None)
+        assert share() == first == pytest.approx(0.5)
+    Image.fromarray(columns(0, 32, (128, 128))).save(tmp_path / "mask.png")
+    assert share() == pytest.approx(0.25)
+
+
 def test_what_is_wrong_with_a_region_is_said_before_any_work(engine, tmp_path):
     (tmp_path / "bad.png").write_bytes(b"\x89PNG\r\n\x1a\n")
     wrong = {

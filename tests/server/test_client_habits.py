@@ -164,6 +164,7 @@ def test_what_the_engine_has_gained_is_offered_under_a1111s_names(serve, usual):
     assert [each.prompt for each in request.styles] == [style["prompt"]]
     assert (request.controls[0].low, request.controls[0].high, said["ignored"]) == (30, 90, [])
     assert read(usual, **fields)[0].hires_steps == 8
+    assert read(usual, like="comfyui", **fields)[0].hires_steps == 4
     assert requests.post(f"{api}/txt2img", json=fields).ok
 
 

@@ -121,8 +121,8 @@ class Job:
             mask = resized_mask(self.scope.mask.read(box)[..., 0], size)
         elif self.scope.task is Task.REFINE:
             photo = opaque(photo)
-        picture = _data(photo, "the canvas")
-        marked = None if mask is None else _data(Photo(mask[..., None]), "the selection")
+        picture = images.as_data(photo, "the canvas")
+        marked = None if mask is None else images.as_data(Photo(mask[..., None]), "the selection")
         parts = {each: self._part_of(each) for draft in drafts for each in draft.controls}
         masks = {each.mask for draft in drafts for each in draft.regions}
         cut = {each: self._region_part(each) for each in masks}
@@ -190,7 +190,7 @@ class Job:
         if self.box == self.scope.frame or is_style:
             return control
         cut = self._cut(images.load_photo(located(control.picture)))
-        return replace(control, picture=_data(cut, "the control's picture"))
+        return replace(control, picture=images.as_data(cut, "the control's picture"))
 
     def _region_part(self, mask: Given) -> Given | None:
         """Of a region that came with the settings. None if the model sees nothing of it."""
@@ -198,7 +198,7 @@ class Job:
             return mask
         cut = self._cut(images.load_photo(located(mask)))
         marks = cut.values[..., -1] if cut.has_alpha else cut.values
-        return _data(cut, "the region") if marks.any() else None
+        return images.as_data(cut, "the region") if marks.any() else None
 
     def _cut(self, photo: Photo) -> Photo:
         """It lies over the whole canvas, of which the model sees the box."""
@@ -234,11 +234,6 @@ def resized_mask(mask: Bytes, size: tuple[int, ...]) -> Bytes:
     return np.asarray(cv2.resize(mask, size, interpolation=how), np.uint8)
 
 
-def _data(photo: Photo, name: str) -> PictureData:
-    suffix = ".tif" if photo.values.dtype.kind == "f" else ".png"
-    return PictureData(b"".join(images.encoded(photo, suffix, {})), name)
-
-
 @lru_cache(4)
 def _white(size: Size) -> PictureData:
-    return _data(Photo(np.full((size[1], size[0], 1), 255, np.uint8)), "the canvas")
+    return images.as_data(Photo(np.full((size[1], size[0], 1), 255, np.uint8)), "the canvas")

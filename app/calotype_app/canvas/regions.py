@@ -7,7 +7,7 @@ from textwrap import shorten
 
 from calotype import Region, Request
 from calotype.explore import has_wildcards, with_wildcards
-from calotype.images import Photo, png
+from calotype.images import Photo, as_data
 from calotype.images.blend import Box
 from calotype.images.pixels import Size
 from calotype.request import rules
@@ -60,6 +60,5 @@ def _shows(raster: Raster, frame: Box) -> bool:
 
 @lru_cache(2 * MAX_REGIONS)
 def _mask(raster: Raster, box: Box, size: Size) -> PictureData | None:
-    values = Photo(raster.read(box)).resized(size).values
-    data = b"".join(png.encoded(Photo(values), {}))
-    return PictureData(data, "the region") if values.max() > 127 else None
+    photo = Photo(raster.read(box)).resized(size)
+    return as_data(photo, "the region") if photo.values.max() > 127 else None

@@ -9,9 +9,10 @@ from PySide6.QtCore import QMimeData
 from PySide6.QtGui import QImage
 
 from calotype import demo, images, provenance
-from calotype.library import Entry, read_text
+from calotype.library import Entry
 from calotype.provenance import Restored, restore
 from calotype.request import rules
+from calotype.system.files import read_text
 from calotype_app.canvas.viewer import Viewer
 from calotype_app.canvas.workbench import Workbench, is_document
 from calotype_app.core.inputs import InputFiles
@@ -23,7 +24,6 @@ from calotype_app.editor.draft import Draft
 from calotype_app.editor.styles import Styles
 from calotype_app.models.library import Library, examine
 
-PICTURE_SUFFIXES = (*images.SUFFIXES, ".heic", ".heif")  # these two get a message of their own
 MAX_TEXT_BYTES = 16 << 20
 USUAL_ENLARGEMENT = 1.5
 
@@ -33,7 +33,7 @@ def local_files(data: QMimeData) -> list[Path]:
 
 
 def is_picture(file: Path) -> bool:
-    return file.suffix.lower() in PICTURE_SUFFIXES
+    return file.suffix.lower() in images.SUFFIXES
 
 
 class FileOpener:

@@ -5,15 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import asdict
-from typing import get_args
 
 from calotype.benchmark.measure import Timing, measure
 from calotype.benchmark.subjects import SUBJECTS
+from calotype.cli.options import add_request_options, given_options
 from calotype.cli.terminal import show, show_json, tell
-from calotype.compiler.eight_bit import Precision
 from calotype.errors import InputError
 from calotype.events import KernelTime
-from calotype.request import parse
+from calotype.request import Request, parse
 from calotype.runtime import Runtime
 
 _ENCODINGS = ("Q4_0", "Q4_K", "Q5_K", "Q6_K", "Q8_0", "F8_E4M3", "BF16", "F16")
@@ -30,15 +29,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         help=f"{', '.join(SUBJECTS)}; default: all but flux2-dev",
     )
     add("--quant", choices=_ENCODINGS, default="Q4_0", help="of the transformers; default: Q4_0")
-    add("--precision", choices=get_args(Precision), default="auto", help="of the step's matmuls")
     add("--side", type=parse.whole, metavar="PIXELS", help="default: the family's own")
     add("--repeats", type=parse.whole, default=5, metavar="N", help="timed runs; default: 5")
     add("--profile", action="store_true", help="also the time, TFLOP/s and GB/s of each kernel")
-    add("--device", type=parse.device, default="auto", metavar="auto|cpu|gpu|INDEX")
-    add("--kernels", choices=("auto", "matrix", "portable"), default="auto")
-    add("--memory", type=parse.byte_count, metavar="SIZE", help="such as 4GiB")
-    add("--vae-tiling", choices=("auto", "on", "off"), default="auto")
     add("--json", action="store_true", help="print one object instead of tables")
+    add_request_options(parser, ("precision", "device", "kernels", "memory", "vae_tiling"))
 
 
 def run(args: Namespace) -> int:
@@ -48,23 +43,25 @@ def run(args: Namespace) -> int:
         raise InputError("--repeats must be at least 1.")
     if args.side is not None and not (0 < args.side <= 8192 and args.side % 16 == 0):
         raise InputError("--side must be a multiple of 16, up to 8192.")
-    with closing(Runtime(args.device, args.kernels, args.memory)) as runtime:
+    asked = Request(**given_options(args))
+    with closing(Runtime(asked.device, asked.kernels, asked.memory)) as runtime:
         for notice in runtime.notices:
             tell(notice)
+        timings = _timings(runtime, args, asked)
         if args.json:
-            timings = {work: asdict(timing) for work, timing in _timings(runtime, args)}
-            show_json({"device": asdict(runtime.info), "path": runtime.path, "work": timings})
+            work = {title: asdict(timing) for title, timing in timings}
+            show_json({"device": asdict(runtime.info), "path": runtime.path, "work": work})
         else:
-            _show_tables(runtime, args)
+            _show_tables(runtime, timings)
     return 0
 
 
-def _timings(runtime: Runtime, args: Namespace) -> Iterator[tuple[str, Timing]]:
+def _timings(runtime: Runtime, args: Namespace, asked: Request) -> Iterator[tuple[str, Timing]]:
     for name in args.families or _USUAL:
         subject = SUBJECTS[name]
         side = args.side or subject.side
-        options = {"repeats": args.repeats, "tiling": args.vae_tiling, "profile": args.profile}
-        options["precision"] = args.precision
+        options = {"repeats": args.repeats, "tiling": asked.vae_tiling, "profile": args.profile}
+        options["precision"] = asked.precision
         timings = measure(runtime, subject.model(args.quant), side, cfg=subject.cfg, **options)
         manner = "with CFG" if subject.cfg else args.quant
         manner += ", 8-bit matmuls" if timings["step"].eight_bit else ""
@@ -72,10 +69,10 @@ def _timings(runtime: Runtime, args: Namespace) -> Iterator[tuple[str, Timing]]:
         yield f"{subject.title} {side}² decode", timings["decode"]
 
 
-def _show_tables(runtime: Runtime, args: Namespace) -> None:
+def _show_tables(runtime: Runtime, timings: Iterator[tuple[str, Timing]]) -> None:
     info, profiles = runtime.info, {}
     show(f"{info.name}; {info.backend}, {info.driver}; {runtime.path} path\n\n{_HEADING}")
-    for work, timing in _timings(runtime, args):
+    for work, timing in timings:
         sizes = timing.memory.weights, timing.memory.streamed, timing.memory.working
         rate = timing.operations / timing.seconds / 1e12
         megabytes = " | ".join(f"{size / 1e6:.0f}" for size in sizes)

@@ -1,6 +1,6 @@
 """Picture files: their pixels, their traits and their text fields."""
 
-from calotype.images.encoders import FORMATS, QUALITY, encoded, format_of, losses
+from calotype.images.encoders import FORMATS, QUALITY, as_data, encoded, format_of, losses
 from calotype.images.fields import all_fields, read_fields
 from calotype.images.headers import SUFFIXES
 from calotype.images.masks import read_mask
@@ -31,6 +31,7 @@ __all__ = [
     "Traits",
     "Written",
     "all_fields",
+    "as_data",
     "encoded",
     "fit",
     "format_of",

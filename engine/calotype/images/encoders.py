@@ -17,6 +17,7 @@ from calotype.images.fields import as_exif, as_segments, exif_text
 from calotype.images.photo import Photo, as_image
 from calotype.images.pixels import Size, on_white
 from calotype.images.traits import exif_of
+from calotype.request.picture_data import PictureData
 
 FORMATS = {
     **{".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"},
@@ -61,6 +62,12 @@ def encoded(
     except (ValueError, OSError) as error:
         raise InputError(f"Cannot write it as {name}: {error}. Save it as PNG.") from None
     return [buffer.getvalue()]
+
+
+def as_data(photo: Photo, name: str) -> PictureData:
+    """For a request, in a format that keeps all its values."""
+    suffix = ".tif" if photo.values.dtype.kind == "f" else ".png"
+    return PictureData(b"".join(encoded(photo, suffix, {})), name)
 
 
 def losses(photo: Photo, suffix: str, fields: Mapping[str, str]) -> list[str]:

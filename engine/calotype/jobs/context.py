@@ -185,7 +185,7 @@ class Operation(Planned, ABC):
 
     @property
     def work(self) -> float:
-        """For one picture, as Progress counts it."""
+        """For one picture, as `WorkMeter` counts it."""
         return 0
 
     @property

@@ -1,8 +1,12 @@
 """A request's regions: which share of each place in the picture follows which prompt."""
 
-from collections.abc import Sequence
+import threading
+import weakref
+from collections.abc import Hashable, Sequence
+from pathlib import Path
 
 import numpy as np
+from cachetools import LRUCache, cached
 from PIL import Image
 
 from calotype.errors import InputError
@@ -10,10 +14,12 @@ from calotype.images import load_image
 from calotype.images.blend import Box, covering
 from calotype.images.masks import read_mask
 from calotype.images.pixels import Size
-from calotype.jobs.inputs import open_source
+from calotype.jobs.inputs import InputPicture, open_source
 from calotype.models.sizes import same_shape, spell
 from calotype.request import Region, Request
+from calotype.request.request import MAX_REGIONS
 from calotype.system.arrays import Floats
+from calotype.system.files import stamp_of
 
 _LONGEST_SIDE = 1024  # of a mask as it is kept; a model sees one value for 8 pixels or more
 _WHOLE = 0.99
@@ -66,19 +72,32 @@ class RegionMasks:
 def _read(region: Region, request: Request) -> Image.Image:
     mask, start = open_source(region.mask), request.image and open_source(request.image)
     beside = start if start and same_shape(mask.size, start.size) else None
-    if mask.transparent and not beside:  # with no picture, nothing can have been erased from one
-        amounts = load_image(mask.file, keep_alpha=True).pixels[..., 3]
-    else:
-        amounts = read_mask(mask.file, (beside or mask).file).amounts
-    if not amounts.any():
+    if (small := _reduced(mask, beside)) is None:
         raise InputError(f"The region {_name(region)} is all black. Paint its area white.")
-    small = Image.fromarray(amounts).resize(_glance(mask.size), Image.Resampling.BOX)
     values = np.asarray(small, np.float32) / 255
     if beside and request.extend:  # its edges reach on into the new margins
         scale = small.width / beside.size[0]
         left, top, right, bottom = (round(side * scale) for side in request.extend)
         values = np.pad(values, ((top, bottom), (left, right)), "edge")
     return Image.fromarray(values)
+
+
+def _versions(*pictures: InputPicture | None) -> Hashable:
+    """They change with the pictures, and keep no data alive."""
+    files = (each.file for each in pictures if each)
+    return tuple((f, stamp_of(f)) if isinstance(f, Path) else weakref.ref(f) for f in files)
+
+
+@cached(LRUCache(2 * MAX_REGIONS), _versions, threading.Lock())
+def _reduced(mask: InputPicture, beside: InputPicture | None) -> Image.Image | None:
+    """None if it is all black. It is kept, since every forecast sets the job up again."""
+    if mask.transparent and not beside:  # with no picture, nothing can have been erased from one
+        amounts = load_image(mask.file, keep_alpha=True).pixels[..., 3]
+    else:
+        amounts = read_mask(mask.file, (beside or mask).file).amounts
+    if not amounts.any():
+        return None
+    return Image.fromarray(amounts).resize(_glance(mask.size), Image.Resampling.BOX)
 
 
 def _glance(size: Size) -> Size:

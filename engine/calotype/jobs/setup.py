@@ -86,7 +86,8 @@ def set_up(asked: Request, models: ModelCache) -> Setup:
     shown = [(control, made) for control, made in pairs if control.file == AS_REFERENCE]
     references = EncodeReferences(request, model, shown)
     positive, negative, own = prepared.prompts
-    negative = negative or (model.empty_negative if request.like == "calotype" else "")
+    if not negative and request.conventions.makers_empty_negative:
+        negative = model.empty_negative
     regions = RegionMasks(request) if request.regions else None
     regional = regions.prompts(positive, own) if regions else ()
     prompts = Prompts(
@@ -167,7 +168,7 @@ def _conditions_of_conventions(request: Request, model: Model) -> dict[str, tupl
 
 def idle_conventions(request: Request, model: Model) -> Iterator[Message]:
     for name, (holds, where) in _conditions_of_conventions(request, model).items():
-        if not holds and getattr(request, name) != OPTIONS[name].default:
+        if not holds and rules.changed(request, [name]):
             yield Message(OptionName(name), f" has no effect {where}.")
 
 

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Generator
-from itertools import product
 
 import numpy as np
 
@@ -185,7 +184,7 @@ class RedrawTiles(Repaint):
         self._size, self._band = size, max(round(native * _BAND), 2)
         lefts, width = _spans(size[0], native, 4 * self._band, setup.model.size_multiple)
         tops, height = _spans(size[1], native, 4 * self._band, setup.model.size_multiple)
-        self.boxes = [Box(x, y, x + width, y + height) for y, x in product(tops, lefts)]
+        self.boxes = [Box(x, y, x + width, y + height) for y, x in itertools.product(tops, lefts)]
         tile = rounded((width, height), 1, setup.model.size_multiple)
         self._paint = SamplingPass(setup, tile, strength, "redraw-")
 

@@ -140,12 +140,11 @@ def text_to_image(setup: Setup) -> Workflow:
     if request.hires is not None:
         exact = first[0] * request.hires, first[1] * request.hires
         refuse_growth_past_limit("hires", first, exact, MAX_SIDE)
-        size = rounded(first, request.hires, model.size_multiple)
+        multiple = model.size_multiple
+        size = rounded(first, request.hires, multiple)
         if request.conventions.hires_rounds_down:
-            cell = model.size_multiple
-            size = int(exact[0]) // cell * cell, int(exact[1]) // cell * cell
+            size = int(exact[0]) // multiple * multiple, int(exact[1]) // multiple * multiple
         if size != exact:
-            multiple = model.size_multiple
             notices.append(f"The second pass makes {spell(size)}, in multiples of {multiple}.")
         second = max(size, working, key=math.prod) if is_enlarged else size
         if upscaler := setup.tools.upscaler():

@@ -30,7 +30,6 @@ from calotype.library.tools import (
 )
 from calotype.library.writers import NoWriter
 from calotype.models import MissingPart
-from calotype.system.files import read_text
 
 if TYPE_CHECKING:
     from calotype.library.downloads import Progress, download
@@ -64,7 +63,6 @@ __all__ = [
     "lora_hash",
     "missing_parts",
     "read_sidecar",
-    "read_text",
     "remove_folder",
     "resolve",
     "resolve_model",

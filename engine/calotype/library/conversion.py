@@ -62,9 +62,8 @@ class Conversion:
     def write(self, path: Path, advance: Advance | None = None) -> None:
         folder = path.absolute().parent
         try:
-            tempfile.TemporaryFile(
-                dir=folder
-            ).close()  # first, for a read-only disk also seems full
+            # First, for a read-only disk also seems full.
+            tempfile.TemporaryFile(dir=folder).close()
             if self.size > (free := shutil.disk_usage(folder).free):
                 raise InputError(
                     f"{path} needs {file_size(self.size)}, but its disk has {file_size(free)} "

@@ -33,7 +33,7 @@ class LoraTables:
         self._refused: dict[Hashable, str] = {}  # the reason, which follows the file's path
 
     def examine(self, path: Path) -> Entry:
-        """What `entries.examine` gives."""
+        """What `index.examine` gives."""
         key, notes = _table_and_notes(path) or (None, {})
         if twin := self._seen.get(key):
             entry = replace(twin, path=path, name=display_name(path), size=path.stat().st_size)

@@ -171,9 +171,7 @@ def read_styles(file: str | Path) -> StyleList:
     for line, cells in _rows(lines, start, delimiter, path):
         values = {name: cell for name, cell in zip(columns, cells, strict=False) if name}
         name = " ".join(values.pop("name", "").split())
-        is_header = (
-            list(map(_column, cells))[: len(columns)] == columns
-        )  # of files that were joined
+        is_header = list(map(_column, cells))[: len(columns)] == columns  # of joined files
         if is_header or name.startswith("#") or not any(values.values()):
             continue  # a row with a name alone is a heading
         try:

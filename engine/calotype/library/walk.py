@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from calotype.formats.shards import SUFFIXES, first_shard
-from calotype.library import folders
 from calotype.library.folders import (
     PATH_LISTS,
     USUAL_FOLDERS,
@@ -113,6 +112,6 @@ def _usual_folders(model: Path, wanted: Wanted) -> Iterator[Path]:
     for parent in model.absolute().parents[:_LEVELS_UP]:
         subfolders, files = listing(parent)
         yield from (parent / name for name in subfolders if name.lower() in usual)
-        for name in sorted(set(folders.PATH_LISTS) & set(files)):
-            listed, _ = folders.listed_folders(parent / name)
+        for name in sorted(set(PATH_LISTS) & set(files)):
+            listed, _ = listed_folders(parent / name)
             yield from (folder for kind, folder in listed if kind in usual)

@@ -27,6 +27,8 @@ from calotype.request.request import FORMAT_VERSION
 
 _ONCE_MATCHED_WHOLE = 1 << 20  # pixels; a larger part's colours are now matched at a smaller size
 _NEW_DEFAULTS = re.compile(r"(qwen(?!.*2[._]1)|flux[-_. ]?3)[^/\\]*$", re.IGNORECASE)
+#: By family, the side of the largest square that formats 1 and 2 always painted at its own size.
+_ONCE_KEPT_SIDES = {"sd1": 512, "sd2": 768}
 
 
 def upgraded(data: Mapping[str, Any], made: tuple[int, int] | None = None) -> dict[str, Any]:
@@ -80,10 +82,6 @@ def differences(data: Mapping[str, Any], made: tuple[int, int] | None = None) ->
             "their makers' sizes and prompts, so the picture may differ."
         )
     return found
-
-
-#: By family, the side of the largest square that formats 1 and 2 always painted at its own size.
-_ONCE_KEPT_SIDES = {"sd1": 512, "sd2": 768}
 
 
 def _with_files(data: Mapping[str, Any]) -> dict[str, Any]:

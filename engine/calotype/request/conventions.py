@@ -69,6 +69,7 @@ class Conventions:
     verbatim: bool = False  # a language model gets weights and BREAK as text
     pads_empty: bool = False  # a prompt of no tokens is one pad token
     zeroes_empty_negative: bool = True  # where the model was trained so
+    makers_empty_negative: bool = True  # none stands for what the model's makers give it
     exact_clip_skip: bool = False  # 1 is the last layer also for SDXL
 
     # Not a program's habit but one job's choice, which the text encoders need too.
@@ -110,6 +111,7 @@ _A1111 = Conventions(
     t5_weights=True,
     t5_length=256,
     exact_padding=True,
+    makers_empty_negative=False,
 )
 
 _COMFYUI = Conventions(
@@ -150,6 +152,7 @@ _COMFYUI = Conventions(
     verbatim=True,
     pads_empty=True,
     zeroes_empty_negative=False,
+    makers_empty_negative=False,
     exact_clip_skip=True,
 )
 

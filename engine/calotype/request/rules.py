@@ -35,6 +35,11 @@ def values_of(request: Request, names: Iterable[str]) -> dict[str, Any]:
     return {name: getattr(request, name) for name in names}
 
 
+def changed(request: Request, names: Iterable[str]) -> list[str]:
+    """Those that are not at their defaults."""
+    return [name for name in names if getattr(request, name) != OPTIONS[name].default]
+
+
 def edited(
     request: Request,
     changes: Mapping[str, Any],
@@ -46,12 +51,12 @@ def edited(
 
     `later` are options that will get their values afterwards. `tell` hears of what gave way.
     """
-    changed = {*changes, *later}
+    touched = {*changes, *later}
     named = sampling_named(s) if isinstance(s := changes.get("sampler"), str) else None
     if named and named.schedule:  # as in "DPM++ 2M Karras"
-        changes, changed = {"schedule": None, **changes}, changed | {"schedule"}
+        changes, touched = {"schedule": None, **changes}, touched | {"schedule"}
     is_left_unset = (n for n in changes if changes[n] is None and getattr(request, n) is None)
-    outdated = (other for name in changed.difference(is_left_unset) for other in reset_by(name))
+    outdated = (other for name in touched.difference(is_left_unset) for other in reset_by(name))
     values = vars(request) | defaults(outdated) | dict(changes)
     while conflict := next(conflicts(values), None):
         options, refusal = conflict

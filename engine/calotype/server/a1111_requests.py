@@ -9,6 +9,7 @@ from calotype import library
 from calotype.images import load_image
 from calotype.images.masks import read_mask
 from calotype.images.pixels import Size, has_alpha
+from calotype.jobs.inputs import open_source
 from calotype.library.styles import find_style
 from calotype.provenance.a1111 import ENLARGERS, UPSCALERS
 from calotype.provenance.settings import steps_before_strength
@@ -74,7 +75,7 @@ def upscaling(body: Upscaling, picture: PictureData, service: Service, remarks: 
     remarks.ignored += body.ignored()
     scale = body.upscaling_resize
     if body.resize_mode == 1:
-        width, height = load_image(picture, needed=(1, 1)).size
+        width, height = open_source(picture).size
         scale = max(body.upscaling_resize_w / width, body.upscaling_resize_h / height)
     upscaler = _upscaler(body.upscaler_1, "upscaler_1", service, remarks)
     usual = service.request_for(None)
@@ -137,12 +138,12 @@ def _second_pass(
     if body.hr_resize_x or body.hr_resize_y:
         width, height = service.describe(rules.first_pass(first)).size
         scale = max(body.hr_resize_x / width, body.hr_resize_y / height)
+    if first.conventions.hires_steps != "all":
+        steps = steps_before_strength(steps, strength) or 0
     return {
         "hires": scale,
         "hires_strength": strength,
-        "hires_steps": (steps or None)
-        if first.like == "a1111"
-        else steps_before_strength(steps, strength),
+        "hires_steps": steps or None,
         "hires_sampler": chosen(body.hr_sampler_name),
         "hires_schedule": chosen(body.hr_scheduler),
         "hires_cfg": body.hr_cfg,

@@ -11,6 +11,7 @@ from calotype import images
 from calotype.errors import InputError
 from calotype.events import ImageEvent
 from calotype.images.pixels import Size
+from calotype.jobs.inputs import open_source
 from calotype.request.picture_data import PictureData
 
 
@@ -46,10 +47,10 @@ def from_base64(text: str, field: str) -> PictureData:
 
 def stretched(picture: PictureData, size: Size) -> PictureData:
     """To the shape of `size`, where the engine would crop it."""
-    photo = images.load_photo(picture)
-    if photo.size[0] * size[1] == photo.size[1] * size[0]:
+    width, height = open_source(picture).size
+    if width * size[1] == height * size[0]:
         return picture
-    return PictureData(b"".join(images.encoded(photo.resized(size), ".png", {})), picture.name)
+    return images.as_data(images.load_photo(picture).resized(size), picture.name)
 
 
 def to_base64(picture: ImageEvent, suffix: str = ".png", quality: int = images.QUALITY) -> str:
