@@ -7,7 +7,6 @@ from typing import Literal
 
 from calotype import InputError, Request, explore, library, provenance
 from calotype.library import Download
-from calotype.prompts.tags import without_folders
 from calotype.request import LANCZOS, rules
 from calotype.request.request import random_seed
 from calotype_app.canvas.viewer import Viewer
@@ -57,7 +56,7 @@ def vary(picture: Path, draft: Request, how: Literal["subtle", "strong"]) -> Fol
 def upscale(picture: Path, draft: Request, scale: float | None = None) -> FollowUp:
     settings = provenance.read_settings(picture)
     # It only names the new file.
-    prompt = without_folders(settings.prompt)[:200] if settings else ""
+    prompt = provenance.without_folders(settings.prompt)[:200] if settings else ""
     request = Request(prompt=prompt, image=picture, upscale=True, scale=scale, seed=0)
     return FollowUp(f"Upscale {picture.name}", picture, rules.on_this_machine(request, draft))
 

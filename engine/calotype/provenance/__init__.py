@@ -1,5 +1,6 @@
 """The settings in pictures, ours and other programs', and the way back to a request."""
 
+from calotype.prompts.tags import without_folders
 from calotype.provenance.identity import (
     Content,
     content_of,
@@ -37,4 +38,5 @@ __all__ = [
     "restore_text",
     "settings_in_fields",
     "text_fields",
+    "without_folders",
 ]
