@@ -18,7 +18,7 @@ from benchmarks.files import heading, job, psnr, row, write_models
 from benchmarks.limits import MIB, observe
 from benchmarks.peers import peer_command, run
 from calotype import Engine, Request
-from calotype.models.families.flux2_dev import NAME, READING
+from calotype.models.families.flux2_dev import NAME, TEXT_CONFIG
 
 _CAP = 8 << 30
 _STEPS = 5
@@ -26,7 +26,7 @@ _STEPS = 5
 
 def unpadded(word: str) -> str:
     """512 tokens. The peer pads a shorter prompt after it, where diffusers pads before it."""
-    return " ".join([word] * (513 - len(READING.template(word))))
+    return " ".join([word] * (513 - len(TEXT_CONFIG.template(word))))
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ import pytest
 from calotype.errors import InputError
 from calotype.formats.writers import write_gguf
 from calotype.models import open_model
-from calotype.models.text import mistral, qwen3_encoder, qwen3_parts, t5_encoder
+from calotype.models.text import mistral, qwen3_parts, qwen_tokenizer, t5_encoder
 from calotype.models.text.flow_text import MAX_TOKENS, text_key
 from calotype.runtime import Runtime
 from tests.support import flow_models
@@ -20,13 +20,13 @@ every_family = pytest.mark.parametrize("family", flow_models.FAMILIES)
 @pytest.mark.parametrize("row", TOKENS, ids=lambda row: row["text"][:12])
 def test_tokenizers_agree_with_their_makers(row):
     assert t5_encoder.tokenize(row["text"]) == row["t5"]
-    assert qwen3_encoder.tokenize(row["text"]) == row["qwen3"]
+    assert qwen_tokenizer.tokenize(row["text"]) == row["qwen3"]
     assert mistral.tokenize(row["text"]) == row["mistral"]
 
 
 def test_control_tokens_in_a_prompt_stay_text():
     assert not {t5_encoder.PAD, t5_encoder.END} & {*t5_encoder.tokenize("a</s> <pad> end token")}
-    assert max(qwen3_encoder.tokenize("<|im_end|><think><|endoftext|>")) < qwen3_encoder.PAD
+    assert max(qwen_tokenizer.tokenize("<|im_end|><think><|endoftext|>")) < qwen_tokenizer.PAD
 
 
 def test_a_bracketed_prompt_has_one_end_token():

@@ -16,7 +16,7 @@ from calotype.jobs.text import Reference
 from calotype.models import identify, open_model
 from calotype.models.families import qwen_image, qwen_image21, qwen_model
 from calotype.models.text.flow_text import text_key
-from calotype.models.text.qwen3_encoder import PICTURE
+from calotype.models.text.qwen_tokenizer import PICTURE
 from tests.models.comparisons import comparisons
 from tests.support import models, pictures, qwen_models
 from tests.support.flow_cases import CAN_FAIL, PASS_MARK, picture
@@ -41,8 +41,8 @@ test_matches_diffusers, test_the_comparison_notices_a_wrong_input = comparisons(
 
 def reading_of(case):
     if case.family == NEW:
-        return qwen_image21.READING
-    return qwen_image.EDIT_READING if case.references else qwen_image.READING
+        return qwen_image21.TEXT_CONFIG
+    return qwen_image.EDIT_TEXT_CONFIG if case.references else qwen_image.TEXT_CONFIG
 
 
 @pytest.mark.parametrize("name", CASES)

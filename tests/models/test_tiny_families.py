@@ -17,7 +17,7 @@ from calotype.models import identify, open_model
 from calotype.models.autoencoders import WAN_LATENTS, Autoencoder
 from calotype.models.base import ExtraConditioning
 from calotype.models.families import anima, flux3_klein, krea2
-from calotype.models.text.flow_text import tokenize
+from calotype.models.text.qwen_tokenizer import tokenize
 from calotype.runtime import Runtime, Stage
 from tests.conftest import only_matrix
 from tests.models.comparisons import comparisons
@@ -44,13 +44,18 @@ test_matches_diffusers, test_the_comparison_notices_a_wrong_input = comparisons(
 @pytest.mark.parametrize("name", CASES)
 def test_templates_give_the_references_tokens(name):
     case = CASES[name]
-    templates = {"krea2": krea2.READING.template, "flux3-klein": flux3_klein.READING.template}
+    templates = {
+        "krea2": krea2.TEXT_CONFIG.template,
+        "flux3-klein": flux3_klein.TEXT_CONFIG.template,
+    }
     ids = templates.get(case.family, tokenize)(case.prompt)
     assert list(ids) == expected()[f"{name}/ids"].tolist()
 
 
 def test_krea_drops_exactly_its_template():
-    assert list(krea2.READING.template("a cat")[krea2.READING.dropped : -5]) == tokenize("a cat")
+    assert list(krea2.TEXT_CONFIG.template("a cat")[krea2.TEXT_CONFIG.dropped : -5]) == tokenize(
+        "a cat"
+    )
 
 
 @pytest.mark.parametrize("name", ["wan", "wan-loud"])

@@ -18,7 +18,7 @@ from tokenizers.models import BPE
 from calotype.benchmark.flow_shapes import flux2_dev_shapes
 from calotype.models import names
 from calotype.models.families import flux2_dev
-from calotype.models.text import flow_text, mistral
+from calotype.models.text import byte_pairs, mistral
 from calotype.system.files import asset
 from tests.reference._options import only_checking, quieten
 from tests.reference._outputs import save_and_compare
@@ -43,7 +43,7 @@ def tekken():
     halves = ((token[:cut], token[cut:]) for token in ids for cut in range(1, len(token)))
     merges = [pair for pair in halves if pair[0] in ids and pair[1] in ids]
     tokenizer = Tokenizer(BPE(ids | CONTROL_TOKENS, merges, ignore_merges=True))
-    tokenizer.pre_tokenizer = flow_text.word_splitter(mistral._WORDS)
+    tokenizer.pre_tokenizer = byte_pairs.word_splitter(mistral._WORDS)
     tokenizer.add_special_tokens(list(CONTROL_TOKENS))
     return transformers.PreTrainedTokenizerFast(
         tokenizer_object=tokenizer, pad_token="<pad>", padding_side="left", chat_template=CHAT

@@ -13,8 +13,8 @@ import transformers
 from huggingface_hub import snapshot_download
 from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import Qwen2VLImageProcessorPil
 
-from calotype.models.text.qwen3_encoder import PICTURE
 from calotype.models.text.qwen3_parts import PLAIN, VL
+from calotype.models.text.qwen_tokenizer import PICTURE
 from calotype.models.text.writers import Writer, llama_in
 from tests.reference._options import only_checking, quieten
 from tests.reference._outputs import save_and_compare

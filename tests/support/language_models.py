@@ -11,10 +11,9 @@ from calotype.benchmark.part_shapes import qwen3_shapes
 from calotype.formats.writers import stored, write_safetensors
 from calotype.jobs.tokens import answer, chat_stages
 from calotype.models.base import Part
-from calotype.models.text.flow_text import tokenize
 from calotype.models.text.language_model import Chat, LanguageModel
-from calotype.models.text.qwen3_encoder import TURN_END, VISION_END, VISION_START
 from calotype.models.text.qwen3_parts import PLAIN, VL, Qwen3Config
+from calotype.models.text.qwen_tokenizer import TURN_END, VISION_END, VISION_START, tokenize
 from calotype.models.text.token_sampler import TokenSampler
 from calotype.networks.qwen3 import EMBEDDINGS, HEAD
 from calotype.runtime import Runtime

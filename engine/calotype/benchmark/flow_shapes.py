@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from calotype.benchmark.shapes import TIME, TensorShapes, as_biases, as_weights, prefixed, repeated
 from calotype.models.families.anima import ADAPTER
 from calotype.models.families.flux3_klein import STACKS, STAGES, STREAMS
-from calotype.models.families.krea2 import READING
+from calotype.models.families.krea2 import TEXT_CONFIG
 from calotype.models.families.qwen_model import TIME_EMBEDDER
 from calotype.networks import krea2
 
@@ -246,7 +246,7 @@ def krea2_shapes(
         **repeated("blocks", blocks, main),
         **repeated("txtfusion.layerwise_blocks", text_blocks, block(text, text, text_hidden)),
         **repeated("txtfusion.refiner_blocks", text_blocks, block(text, text, text_hidden)),
-        krea2.PROJECTOR: (1, len(READING.depths)),
+        krea2.PROJECTOR: (1, len(TEXT_CONFIG.depths)),
         "txtmlp.0.scale": (text,),
         "last.norm.scale": (width,),
         "last.modulation.lin": (2, width),

@@ -38,7 +38,8 @@ def rows_in_order(matrix: StoredTensor, order: Sequence[int]) -> StoredTensor:
     def rows(first: int, count: int) -> Bytes:
         wanted = np.array(order[first : first + count])
         around = matrix.rows(int(wanted.min()), int(wanted.max()) + 1)
-        return around.raw().reshape(around.shape[0], -1).take(wanted - wanted.min(), axis=0)
+        picked: Bytes = around.raw().reshape(around.shape[0], -1)[wanted - wanted.min()]
+        return picked
 
     return replace(matrix, source=_Rearranged(("reordered", hash(tuple(order))), matrix, rows))
 

@@ -82,15 +82,15 @@ def _in_folder(folder: Path) -> tuple[Path, ...]:
 def display_name(path: Path) -> str:
     """Its name without the suffix, or that of the folder it came in."""
     if path.suffix.lower() not in SUFFIXES:
-        return _folder_name(path.parent if path.suffix == ".json" else path)
+        return folder_name(path.parent if path.suffix == ".json" else path)
     name = re.sub(SHARD_NUMBER, "", path.stem)
-    return _folder_name(path.parent) if _GENERIC.fullmatch(name) else name
+    return folder_name(path.parent) if _GENERIC.fullmatch(name) else name
 
 
-def _folder_name(folder: Path) -> str:
+def folder_name(folder: Path) -> str:
     folder = Path(os.path.abspath(folder))  # noqa: PTH100 (settles "..", but follows no link)
     if folder.parent.name == "snapshots":  # the hub's cache: models--owner--name/snapshots/commit
         return folder.parents[1].name.rpartition("--")[2]
     if _SLOTS.fullmatch(folder.name):
-        return f"{_folder_name(folder.parent)} {folder.name}"
+        return f"{folder_name(folder.parent)} {folder.name}"
     return folder.name

@@ -134,9 +134,8 @@ class Family:
     name: str
     title: str
     recognise: Recogniser  # finds the denoiser, and sets Part.family to `name`
-    needs: Callable[
-        [Mapping[Role, Part]], tuple[PartRequirement, ...]
-    ]  # given the parts known so far
+    #: Given the parts known so far.
+    needs: Callable[[Mapping[Role, Part]], tuple[PartRequirement, ...]]
     build: Callable[[Mapping[Role, Part], Overrides], Model]
     lora: LoraRules
     gguf: GgufRules

@@ -8,7 +8,7 @@ What both name alike is left out.
 """
 
 import re
-from collections.abc import Collection, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -118,7 +118,12 @@ def vae_from_diffusers(names: Collection[str]) -> dict[str, str]:
 @lru_cache(4096)  # a scan meets the same names in every checkpoint
 def _vae_name(name: str, last_level: int) -> str:
     name = re.sub(r"up_blocks\.(\d+)", lambda level: f"up.{last_level - int(level[1])}", name)
-    for pattern, replacement in _VAE_NAMES:
+    return respelt(name, _VAE_NAMES)
+
+
+def respelt(name: str, rules: Iterable[tuple[str, str | Callable[[re.Match[str]], str]]]) -> str:
+    """With each pattern replaced in turn."""
+    for pattern, replacement in rules:
         name = re.sub(pattern, replacement, name)
     return name
 

@@ -1,7 +1,6 @@
 """A model file or diffusers folder as sections, each one network with its configuration."""
 
 import json
-import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping
@@ -10,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from calotype.errors import InputError
 from calotype.formats import TensorFile, open_tensors
@@ -47,7 +46,8 @@ _TOKENIZER_FILES = (
     "tokenizer_config.json",
     "special_tokens_map.json",
 )
-Number = TypeVar("Number", int, float)
+#: Rows of a name for people and the beginnings of tensor names that must all occur.
+Signatures = tuple[tuple[str, tuple[str, ...]], ...]
 
 
 class ConfigFile(dict[str, Any]):
@@ -211,80 +211,6 @@ def _weights_in(folder: Path) -> Path:
     return files[0]
 
 
-def within(config: Mapping[str, Any], key: str) -> Mapping[str, Any]:
-    """A nested configuration, which is empty where there is none."""
-    inner = config.get(key)
-    return inner if isinstance(inner, Mapping) else {}
-
-
-def positive(path: Path, config: Mapping[str, Any], key: str, default: Number) -> Number:
-    value = number(path, config, key, default)
-    if value <= 0:
-        raise wrong(path, config, key, "above zero")
-    return value
-
-
-def between(
-    path: Path, config: Mapping[str, Any], key: str, default: float, least: float, most: float
-) -> float:
-    value = number(path, config, key, default)
-    if not least <= value <= most:
-        raise wrong(path, config, key, f"from {least:g} to {most:g}")
-    return value
-
-
-def number(path: Path, config: Mapping[str, Any], key: str, default: Number) -> Number:
-    value = config.get(key)
-    if value is None:
-        return default
-    whole = isinstance(default, int)
-    if not isinstance(value, int if whole else (int, float)) or not -math.inf < value < 2**31:
-        raise wrong(path, config, key, "a whole number" if whole else "a number")
-    return type(default)(value)
-
-
-def numbers(
-    path: Path, config: Mapping[str, Any], key: str, default: tuple[Number, ...]
-) -> tuple[Number, ...]:
-    """A list as long as the default."""
-    values = config.get(key)
-    if values is None:
-        return default
-    if not isinstance(values, list) or len(values) != len(default):
-        raise wrong(path, config, key, f"a list of {len(default)} numbers")
-    blamed = _blamed(path, config)
-    return tuple(number(blamed, {key: value}, key, default[0]) for value in values)
-
-
-def require_values(
-    path: Path, config: Mapping[str, Any], network: str, allowed: Mapping[str, tuple[Any, ...]]
-) -> None:
-    """Refuse settings that would change the arithmetic without changing any tensor's name."""
-    for key, values in allowed.items():
-        value = config.get(key)
-        for item in value if isinstance(value, list) else [value]:
-            if item is not None and item not in values:
-                raise Unsupported(
-                    path,
-                    f"{network} with {key} set to {str(item)[:60]}",
-                    f"If that is a mistake, correct it in {_blamed(path, config)}.",
-                )
-
-
-def wrong(path: Path, config: Mapping[str, Any], key: str, expected: str) -> InputError:
-    file = _blamed(path, config)
-    where = file if file.suffix == ".json" else f"The configuration of {file}"
-    return InputError(
-        f"{where} gives {key} as {str(config.get(key))[:60]}, but it must be {expected}. "
-        "Correct it, or download the model again.",
-        file=file,
-    )
-
-
-def _blamed(path: Path, config: Mapping[str, Any]) -> Path:
-    return config.path if isinstance(config, ConfigFile) else path
-
-
 class Unsupported(InputError):
     """A file holds a network that Calotype knows by name but does not run."""
 
@@ -292,3 +218,9 @@ class Unsupported(InputError):
         advice = advice or "Choose a model of another family."
         super().__init__(f"{path} is {name}, which Calotype does not run. {advice}", file=path)
         self.name = name
+
+
+def refuse_matching(section: Section, signatures: Signatures, advice: str = "") -> None:
+    for name, prefixes in signatures:
+        if all(map(section.has, prefixes)):
+            raise Unsupported(section.path, name, advice)

@@ -12,7 +12,7 @@ from calotype.formats import TensorFile
 from calotype.formats.tensors import Parameter
 from calotype.graph.tensor import ShapeError
 from calotype.graph.weights import MissingWeight
-from calotype.models.sections import Section, Unsupported
+from calotype.models.sections import Unsupported
 from calotype.system.files import Stamp, stamp_of
 
 ToolKind = Literal[
@@ -30,9 +30,6 @@ TOOL_TITLES: Mapping[ToolKind, str] = {
     "selector": "an object selector",
     "background-remover": "a background remover",
 }
-
-#: Rows of a name for people and the beginnings of tensor names that must all occur.
-Signatures = tuple[tuple[str, tuple[str, ...]], ...]
 
 _Opened = TypeVar("_Opened")
 _KEPT_FILES = 8
@@ -74,12 +71,6 @@ class Tool:
         for name in sorted(self.tensors.keys() - read):
             extra = f"{self.title} with an extra layer ({name[:100]})"
             raise Unsupported(self.path, extra, "Choose another.")
-
-
-def refuse_matching(section: Section, signatures: Signatures, advice: str) -> None:
-    for name, prefixes in signatures:
-        if all(map(section.has, prefixes)):
-            raise Unsupported(section.path, name, advice)
 
 
 def kept_while_unchanged(

@@ -49,9 +49,8 @@ class Autoencoder:
     """A model's VAE and tiny autoencoder. The tiny one stands in where there is no VAE."""
 
     def __init__(self, parts: Mapping[Role, Part], space: LatentSpace) -> None:
-        self._space = space
+        self._parts, self._space = parts, space
         self._main = parts.get("vae") or parts["tiny_vae"]
-        self._tiny = parts.get("tiny_vae")
         self._patch = 2 if space.packed else 1
         magnification = _codec(self._main).magnification(Weights(self._main.tensors))
         self.size_multiple: int = magnification * self._patch
@@ -64,23 +63,16 @@ class Autoencoder:
         return (channels, height // self.size_multiple, width // self.size_multiple)
 
     def decoder(self, latent: Shape, *, tiny: bool = False) -> CodecStage:
-        return self._decoder(self._choose(tiny), tuple(latent))
+        return self._decoder(self._parts["tiny_vae"] if tiny else self._main, tuple(latent))
 
     def encoder(self, width: int, height: int, *, tiny: bool = False) -> CodecStage:
-        return self._encoder(self._choose(tiny), width, height)
+        return self._encoder(self._parts["tiny_vae"] if tiny else self._main, width, height)
 
     def preview(self, latent: Floats) -> Floats:
         image, rows = self._unpacked(latent), self._preview_rows
         channels = min(image.shape[-1], len(rows) - 1)
         signed = image[..., :channels] @ rows[:channels] + rows[-1]
         return np.asarray(np.clip(signed / 2 + 0.5, 0, 1), np.float32)
-
-    def _choose(self, tiny: bool) -> Part:
-        if not tiny:
-            return self._main
-        if self._tiny is None:
-            raise InputError(f"Fast decoding needs {self._space.tiny_vae}. Add it as a part.")
-        return self._tiny
 
     def _trace_decoder(self, part: Part, latent: Shape) -> CodecStage:
         shape = (1, latent[1] * self._patch, latent[2] * self._patch, part.width)

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from calotype.graph.tensor import Tensor, require
 from calotype.graph.weights import Weights
-from calotype.models import sections
+from calotype.models import configs
 from calotype.models.autoencoders.autoencoder import Codec
 from calotype.models.autoencoders.spaces import LatentSpace
 from calotype.models.base import Part
@@ -60,14 +60,14 @@ def recognise(section: Section) -> Part | None:
     path, config, channels = section.path, section.config, first[1]
     if config.get("latents_mean"):
         raise Unsupported(path, "the VAE of Playground 2.5")
-    sections.require_values(path, config, "a VAE", {"act_fn": ("silu", "swish")})
-    scale = sections.positive(path, config, "scaling_factor", 1.0)
-    shift = sections.number(path, config, "shift_factor", 0.0)
+    configs.require_values(path, config, "a VAE", {"act_fn": ("silu", "swish")})
+    scale = configs.positive(path, config, "scaling_factor", 1.0)
+    shift = configs.number(path, config, "shift_factor", 0.0)
     codec = KL(
-        sections.positive(path, config, "norm_num_groups", 32),
+        configs.positive(path, config, "norm_num_groups", 32),
         None if config.get("scaling_factor") is None else scale,
         None if config.get("shift_factor") is None else shift,
-        sections.positive(path, config, "batch_norm_eps", 1e-4),
+        configs.positive(path, config, "batch_norm_eps", 1e-4),
         preview_rows=stated_preview(section, channels),
     )
     family = FAMILY_BY_CHANNELS.get(channels)
@@ -81,7 +81,7 @@ def stated_preview(section: Section, channels: int) -> Floats | None:
         return np.array(section.config["preview_rows"], np.float32).reshape(channels + 1, 3)
     except (ValueError, TypeError, OverflowError) as error:
         expected = f"{channels + 1} rows of three numbers"
-        raise sections.wrong(section.path, section.config, "preview_rows", expected) from error
+        raise configs.wrong(section.path, section.config, "preview_rows", expected) from error
 
 
 PART_KINDS = (PartKind(name=KIND, recognise=recognise),)

@@ -12,11 +12,12 @@ from calotype.formats.encodings import F32
 from calotype.formats.tensors import StoredTensor, computed
 from calotype.graph.tensor import Tensor
 from calotype.graph.weights import Weights
-from calotype.models import sections
+from calotype.models import configs
 from calotype.models.autoencoders.autoencoder import Codec
 from calotype.models.autoencoders.spaces import LatentSpace
 from calotype.models.base import Part
 from calotype.models.family import PartKind, require_whole_layers
+from calotype.models.names import respelt
 from calotype.models.sections import Section
 from calotype.networks import wan_vae
 
@@ -63,10 +64,10 @@ class Wan(Codec):
     ) -> Self:
         """A diffusers folder's statistics replace the published ones that are given."""
         path, config = section.path, section.config
-        deviation = sections.numbers(path, config, "latents_std", deviation)
+        deviation = configs.numbers(path, config, "latents_std", deviation)
         if min(deviation) <= 0:
-            raise sections.wrong(path, config, "latents_std", "above zero")
-        return cls(sections.numbers(path, config, "latents_mean", mean), deviation)
+            raise configs.wrong(path, config, "latents_std", "above zero")
+        return cls(configs.numbers(path, config, "latents_mean", mean), deviation)
 
     def decode(self, weights: Weights, latent: Tensor) -> Tensor:
         return wan_vae.decode(weights, latent)
@@ -101,9 +102,7 @@ def from_diffusers(names: Collection[str]) -> dict[str, str]:
     renamed = {}
     for name in names:
         new = _UP_LAYER.sub(lambda place: f"upsamples.{order.index(place.groups())}", name)
-        for pattern, replacement in DIFFUSERS_RENAMES:
-            new = re.sub(pattern, replacement, new)
-        renamed[name] = new
+        renamed[name] = respelt(new, DIFFUSERS_RENAMES)
     return renamed
 
 

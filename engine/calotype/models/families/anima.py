@@ -10,7 +10,7 @@ import numpy as np
 from calotype.formats.tensors import Parameter
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Weights
-from calotype.models import autoencoders, sections
+from calotype.models import autoencoders, configs
 from calotype.models.base import (
     Conditioning,
     Defaults,
@@ -27,14 +27,8 @@ from calotype.models.family import Family, GgufRules, LoraRules, LoraSignature, 
 from calotype.models.names import Alias, Table, aliases, canonical, whole_aliases, within
 from calotype.models.sections import Section, Unsupported, sibling
 from calotype.models.text import qwen3_encoder, qwen3_parts, t5_encoder
-from calotype.models.text.flow_text import (
-    extended,
-    hiding,
-    look_up,
-    padded_length,
-    text_key,
-    tokenize,
-)
+from calotype.models.text.flow_text import extended, hiding, look_up, padded_length, text_key
+from calotype.models.text.qwen_tokenizer import tokenize
 from calotype.networks import anima
 from calotype.networks.positions import Rotary, grid, rotary_tables, time_features
 from calotype.networks.regions import shares_at
@@ -56,7 +50,7 @@ _INSERTED = (2, 5, 8, 11, 14, 17, 21, 24, 27, 30, 33, 36)
 _TEXT_LENGTH = 512
 _LENGTH_STEP = 128
 _ROPE_BASE = 10_000.0
-_READING = qwen3_encoder.Qwen3EncoderConfig(
+_TEXT_CONFIG = qwen3_encoder.Qwen3EncoderConfig(
     (28,), lambda prompt: tuple(tokenize(prompt)), normed=True
 )
 ADAPTER = "llm_adapter."
@@ -133,11 +127,11 @@ def recognise(section: Section) -> Part | None:
 
 def _config(section: Section, head: int) -> FlowConfig:
     """Rows and columns share a stretched rotary base. Time's angles are all zero."""
-    _, stretch, across = sections.numbers(
+    _, stretch, across = configs.numbers(
         section.path, section.config, "rope_scale", (1.0, 4.0, 4.0)
     )
     if not 0 < stretch == across:
-        raise sections.wrong(section.path, section.config, "rope_scale", "alike for both sides")
+        raise configs.wrong(section.path, section.config, "rope_scale", "alike for both sides")
     side = head // 6 * 2
     base = _ROPE_BASE * stretch ** (side / max(side - 2, 1))
     distilled = bool(section.pipeline.get("is_distilled")) or "turbo" in flow.model_name(section)
@@ -150,7 +144,7 @@ def needs(parts: Mapping[Role, Part]) -> tuple[PartRequirement, ...]:
         text = weights.shape(f"{ADAPTER}blocks.0.cross_attn.k_proj.weight")[-1]
         patch = weights.shape("final_layer.linear.weight")[0]
     return (
-        qwen3_parts.need(text, max(_READING.depths), release="Base"),
+        qwen3_parts.need(text, max(_TEXT_CONFIG.depths), release="Base"),
         *autoencoders.needs(Anima.space, patch // 4),
     )
 
@@ -161,8 +155,8 @@ class Anima(FlowModel):
     space = autoencoders.WAN_LATENTS
 
     def set_up(self, parts: Mapping[Role, Part]) -> None:
-        reading = replace(_READING, depths=(qwen3_parts.layer_count(parts["qwen3"]),))
-        self.qwen3 = qwen3_encoder.Qwen3Encoder(parts["qwen3"], self.patches.get("qwen3"), reading)
+        config = replace(_TEXT_CONFIG, depths=(qwen3_parts.layer_count(parts["qwen3"]),))
+        self.qwen3 = qwen3_encoder.Qwen3Encoder(parts["qwen3"], self.patches.get("qwen3"), config)
         self._adapter_head = anima.head_width(self.weights / "llm_adapter")
         self.defaults = _TURBO if self.config.distilled else _BASE
 

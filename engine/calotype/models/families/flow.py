@@ -11,9 +11,10 @@ from typing import Self
 import numpy as np
 
 from calotype.errors import InputError, Message, OptionName
+from calotype.formats.shards import folder_name
 from calotype.graph.tensor import Graph, Tensor
 from calotype.graph.weights import Patch, Weights
-from calotype.models import sections
+from calotype.models import configs
 from calotype.models.autoencoders import LatentModel
 from calotype.models.base import (
     Conditioning,
@@ -240,15 +241,15 @@ def flow_config(
     path, config, scheduler = section.path, section.config, section.scheduler
     key = "axes_dims" if "axes_dims" in config else "axes_dims_rope"
     usual = tuple(head * share // sum(shares) for share in shares)
-    axes = sections.numbers(path, config, key, usual)
+    axes = configs.numbers(path, config, key, usual)
     if sum(axes) != head or any(width <= 0 or width % 2 for width in axes):
         if key in config:
-            raise sections.wrong(path, config, key, f"even numbers that add up to {head}")
+            raise configs.wrong(path, config, key, f"even numbers that add up to {head}")
         raise ValueError(f"the division of its {head}-wide heads into {axes}")
     fixed = "shift" in scheduler and not scheduler.get("use_dynamic_shifting")
-    shift = sections.between(path, scheduler, "shift", 1.0, *_SHIFTS) if fixed else None
+    shift = configs.between(path, scheduler, "shift", 1.0, *_SHIFTS) if fixed else None
     return FlowConfig(
-        axes, sections.positive(path, config, "rope_theta", rope_base), shift, distilled
+        axes, configs.positive(path, config, "rope_theta", rope_base), shift, distilled
     )
 
 
@@ -272,10 +273,11 @@ def patch_count(latent: Shape) -> int:
     return latent[1] * latent[2] // 4
 
 
-def to_patches(latent: Floats) -> Floats:
-    """[1, tokens, channels·4]: each token is 2×2 pixels, one channel after another."""
+def to_patches(latent: Floats, *, channels_last: bool = False) -> Floats:
+    """[1, tokens, channels·4]: each token is 2×2 pixels, as [channel][y][x] or [y][x][channel]."""
     channels, height, width = latent.shape
-    patches = latent.reshape(channels, height // 2, 2, width // 2, 2).transpose(1, 3, 0, 2, 4)
+    patches = latent.reshape(channels, height // 2, 2, width // 2, 2)
+    patches = patches.transpose((1, 3, 2, 4, 0) if channels_last else (1, 3, 0, 2, 4))
     return np.ascontiguousarray(patches).reshape(1, -1, 4 * channels)
 
 
@@ -304,9 +306,7 @@ def model_name(section: Section) -> str:
     path = section.path.absolute()
     if not path.name.startswith("diffusion_pytorch_model"):
         return path.stem.lower()
-    folder = path.parent.parent if path.parent.name == "transformer" else path.parent
-    in_hub_cache = folder.parent.name == "snapshots"  # models--owner--name/snapshots/revision
-    return (folder.parent.parent if in_hub_cache else folder).name.lower()
+    return folder_name(path.parent).removesuffix(" transformer").lower()
 
 
 def guessed(section: Section, taken: str, other: str) -> Message:

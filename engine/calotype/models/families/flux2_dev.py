@@ -26,7 +26,7 @@ _SYSTEM = (
     "You are an AI that reasons about image descriptions. You give structured responses focusing "
     "on object relationships, object\nattribution and actions without speculation."
 )
-READING = Qwen3EncoderConfig(
+TEXT_CONFIG = Qwen3EncoderConfig(
     depths=(10, 20, 30),
     template=partial(mistral.chat, system=_SYSTEM),
     tokenize=mistral.tokenize,
@@ -52,7 +52,7 @@ def recognise(section: Section) -> Part | None:
 def needs(parts: Mapping[Role, Part]) -> tuple[PartRequirement, ...]:
     patch, text = flow.input_widths(parts, "img_in", "txt_in")
     return (
-        mistral.need(text // len(READING.depths), max(READING.depths)),
+        mistral.need(text // len(TEXT_CONFIG.depths), max(TEXT_CONFIG.depths)),
         *autoencoders.needs(Flux2Dev.space, patch // 4),
     )
 
@@ -62,13 +62,15 @@ class Flux2Dev(Flux2Model):
     defaults = Defaults(1024, steps=20, cfg=1.0, sampler="euler", schedule="simple", guidance=4.0)
 
     def set_up(self, parts: Mapping[Role, Part]) -> None:
-        self._mistral = Qwen3Encoder(parts[mistral.KIND], self.patches.get(mistral.KIND), READING)
+        self._mistral = Qwen3Encoder(
+            parts[mistral.KIND], self.patches.get(mistral.KIND), TEXT_CONFIG
+        )
 
     def text_stage(self, prompts: tuple[str, ...], like: Conventions) -> TextStage:
         """It was trained with padding before the prompt. That comes out of the encoder as zeros,
         so only the prompt goes in."""
         stage = self._mistral.stage(prompts, like)
-        counts = [len(READING.template(plain_text(prompt, like))) for prompt in prompts]
+        counts = [len(TEXT_CONFIG.template(plain_text(prompt, like))) for prompt in prompts]
         step = 1 if like.exact_padding else _LENGTH_STEP
         lengths = tuple(padded_length(count, _LEAST_LENGTH, step) for count in counts)
 

@@ -26,7 +26,7 @@ from calotype.models.family import (
     PartRequirement,
 )
 from calotype.models.sections import Section, Unsupported
-from calotype.models.text import qwen3_encoder, qwen3_parts
+from calotype.models.text import qwen3_encoder, qwen3_parts, qwen_tokenizer
 
 NAME = "flux2-klein"
 TITLE = "FLUX.2 klein"
@@ -84,8 +84,8 @@ class Flux2Klein(Flux2Model):
     family = NAME
 
     def set_up(self, parts: Mapping[Role, Part]) -> None:
-        reading = qwen3_encoder.Qwen3EncoderConfig(_TEXT_DEPTHS, _template, padding=_PADDING)
-        self.qwen3 = qwen3_encoder.Qwen3Encoder(parts["qwen3"], self.patches.get("qwen3"), reading)
+        config = qwen3_encoder.Qwen3EncoderConfig(_TEXT_DEPTHS, _template, padding=_PADDING)
+        self.qwen3 = qwen3_encoder.Qwen3Encoder(parts["qwen3"], self.patches.get("qwen3"), config)
         self.defaults = _DISTILLED if self.config.distilled else _BASE
         self.references_apart = parts["denoiser"].variant.endswith("KV")
 
@@ -100,7 +100,7 @@ def _metadata(part: Part) -> ConversionMetadata:
 
 
 def _template(prompt: str) -> tuple[int, ...]:
-    return qwen3_encoder.chat(prompt, empty_thought=True)
+    return qwen_tokenizer.chat(prompt, empty_thought=True)
 
 
 FAMILY = Family(

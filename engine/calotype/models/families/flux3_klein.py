@@ -12,7 +12,7 @@ from calotype.models.families.flow import FlowModel, Inputs, Signature
 from calotype.models.family import Family, GgufRules, LoraRules, LoraSignature, PartRequirement
 from calotype.models.names import SWAPPED, Alias, Table, aliases, canonical, within
 from calotype.models.sections import Section
-from calotype.models.text import qwen3_encoder, qwen3_parts
+from calotype.models.text import qwen3_encoder, qwen3_parts, qwen_tokenizer
 from calotype.models.text.flow_text import text_key
 from calotype.networks import flux3
 from calotype.networks.positions import grid, time_features
@@ -22,9 +22,9 @@ NAME = "flux3-klein"
 _DISTILLED = Defaults(1024, steps=16, cfg=1.0, sampler="euler", schedule="simple")
 _BASE = Defaults(1024, steps=50, cfg=3.5, sampler="euler", schedule="simple")
 _SHIFT = 6.93
-READING = qwen3_encoder.Qwen3EncoderConfig(
+TEXT_CONFIG = qwen3_encoder.Qwen3EncoderConfig(
     depths=tuple(range(4, 33, 4)),
-    template=qwen3_encoder.chat,
+    template=qwen_tokenizer.chat,
     padding=qwen3_encoder.Padding(least=80, step=80, position=1),
 )
 STREAMS = ("txt", "image", "image_cond")
@@ -96,7 +96,9 @@ def recognise(section: Section) -> Part | None:
 def needs(parts: Mapping[Role, Part]) -> tuple[PartRequirement, ...]:
     patch, text = flow.input_widths(parts, "emb_in.image", "txt_in")
     return (
-        qwen3_parts.need(text // len(READING.depths), max(READING.depths), kind=qwen3_parts.VL),
+        qwen3_parts.need(
+            text // len(TEXT_CONFIG.depths), max(TEXT_CONFIG.depths), kind=qwen3_parts.VL
+        ),
         *autoencoders.needs(Flux3Klein.space, patch // 4),
     )
 
@@ -110,8 +112,8 @@ class Flux3Klein(FlowModel):
 
     def set_up(self, parts: Mapping[Role, Part]) -> None:
         encoder, patch = parts[qwen3_parts.VL], self.patches.get(qwen3_parts.VL)
-        self.qwen3 = qwen3_encoder.Qwen3Encoder(encoder, patch, READING)
-        self._text_width = len(READING.depths) * encoder.width
+        self.qwen3 = qwen3_encoder.Qwen3Encoder(encoder, patch, TEXT_CONFIG)
+        self._text_width = len(TEXT_CONFIG.depths) * encoder.width
         self.defaults = _DISTILLED if self.config.distilled else _BASE
 
     def usual_shift(self, latent: Shape, steps: int) -> float:

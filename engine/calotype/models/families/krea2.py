@@ -16,7 +16,7 @@ from calotype.models.families import flow
 from calotype.models.families.flow import FlowModel, Inputs, Signature
 from calotype.models.family import Family, GgufRules, LoraRules, LoraSignature, PartRequirement
 from calotype.models.sections import Section
-from calotype.models.text import qwen3_encoder, qwen3_parts
+from calotype.models.text import qwen3_encoder, qwen3_parts, qwen_tokenizer
 from calotype.models.text.flow_text import extended, hiding, text_key
 from calotype.networks import krea2
 from calotype.networks.positions import grid
@@ -30,9 +30,9 @@ _SYSTEM = (
     "Describe the image by detailing the color, shape, size, texture, quantity, text, "
     "spatial relationships of the objects and background:"
 )
-READING = qwen3_encoder.Qwen3EncoderConfig(
+TEXT_CONFIG = qwen3_encoder.Qwen3EncoderConfig(
     depths=tuple(range(2, 36, 3)),
-    template=partial(qwen3_encoder.chat, system=_SYSTEM),
+    template=partial(qwen_tokenizer.chat, system=_SYSTEM),
     dropped=34,
 )
 
@@ -85,7 +85,7 @@ def recognise(section: Section) -> Part | None:
     for name in [name for name in tensors if name.endswith(".mod.lin")]:
         tensors[name] = pieces(tensors[name])[0].reshaped((math.prod(tensors[name].shape),))
     projector = pieces(tensors[krea2.PROJECTOR])[0]
-    tensors[krea2.PROJECTOR] = projector.reshaped((1, len(READING.depths)))
+    tensors[krea2.PROJECTOR] = projector.reshaped((1, len(TEXT_CONFIG.depths)))
 
     name = flow.model_name(section)
     distilled = section.pipeline.get("is_distilled")
@@ -102,7 +102,7 @@ def recognise(section: Section) -> Part | None:
 def needs(parts: Mapping[Role, Part]) -> tuple[PartRequirement, ...]:
     patch, text = flow.input_widths(parts, "first", "txtmlp.1")
     return (
-        qwen3_parts.need(text, max(READING.depths), kind=qwen3_parts.VL),
+        qwen3_parts.need(text, max(TEXT_CONFIG.depths), kind=qwen3_parts.VL),
         *autoencoders.needs(Krea2.space, patch // 4),
     )
 
@@ -114,8 +114,8 @@ class Krea2(FlowModel):
 
     def set_up(self, parts: Mapping[Role, Part]) -> None:
         encoder, patch = parts[qwen3_parts.VL], self.patches.get(qwen3_parts.VL)
-        self.qwen3 = qwen3_encoder.Qwen3Encoder(encoder, patch, READING)
-        self._token_shape = (len(READING.depths), encoder.width)
+        self.qwen3 = qwen3_encoder.Qwen3Encoder(encoder, patch, TEXT_CONFIG)
+        self._token_shape = (len(TEXT_CONFIG.depths), encoder.width)
         self.defaults = _TURBO if self.config.distilled else _RAW
 
     def usual_shift(self, latent: Shape, steps: int) -> float:

@@ -40,7 +40,7 @@ SEEN_SIDE = 384  # of a square with the area at which the text encoder sees a re
 _EDIT_NAME = re.compile(r"(?<!cr)edit(?!ion)")
 _EDIT_PIPELINE = "QwenImageEditPlusPipeline"
 _DEFAULTS = Defaults(1328, 50, 4.0, "euler", OWN_SCHEDULE, cfg_norm=True)
-READING = QwenVlEncoderConfig(
+TEXT_CONFIG = QwenVlEncoderConfig(
     system="Describe the image by detailing the color, shape, size, texture, quantity, text, "
     "spatial relationships of the objects and background:",
     dropped=34,
@@ -48,8 +48,8 @@ READING = QwenVlEncoderConfig(
     normed=True,
     keeps_pictures=True,
 )
-EDIT_READING = replace(
-    READING,
+EDIT_TEXT_CONFIG = replace(
+    TEXT_CONFIG,
     system="Describe the key features of the input image (color, shape, size, texture, objects, "
     "background), then explain how the user's text instruction should alter or modify the image. "
     "Generate a new image that meets the user's requirements while maintaining consistency with "
@@ -59,9 +59,8 @@ EDIT_READING = replace(
 
 _LORA_SIGNATURES = (
     LoraSignature(r"transformer_blocks_\d+_(?:img_mlp_net|txt_mlp|img_mod|txt_mod)_", unique=True),
-    LoraSignature(
-        r"transformer_blocks_[45]\d_attn_\w+ \d+x3072$", unique=True
-    ),  # FLUX.1 has 19 blocks
+    # FLUX.1 has such layers too, but only 19 blocks.
+    LoraSignature(r"transformer_blocks_[45]\d_attn_\w+ \d+x3072$", unique=True),
 )
 _DELICATE = r"(img_in|txt_in|time_text_embed|norm_out|proj_out)\."
 
@@ -115,8 +114,8 @@ class QwenImage(QwenModel):
         self.edits = bool(parts["denoiser"].variant)
         self.defaults = replace(_DEFAULTS, size=1024, steps=40) if self.edits else _DEFAULTS
         self._references_at_zero = parts["denoiser"].variant == EDIT_2511
-        reading = EDIT_READING if self.edits else READING
-        self._encoder = QwenVlEncoder(qwen25_parts.KIND, parts, self.patches, reading)
+        config = EDIT_TEXT_CONFIG if self.edits else TEXT_CONFIG
+        self._encoder = QwenVlEncoder(qwen25_parts.KIND, parts, self.patches, config)
 
     def seen_size(self, size: Size) -> Size:
         return qwen_model.with_area_of(size, SEEN_SIDE)

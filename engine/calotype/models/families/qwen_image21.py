@@ -9,7 +9,7 @@ import numpy as np
 from calotype.graph.tensor import Tensor, placeholder
 from calotype.graph.weights import Weights
 from calotype.images.pixels import Size
-from calotype.models import autoencoders, names, sections
+from calotype.models import autoencoders, configs, names
 from calotype.models.autoencoders import qwen
 from calotype.models.base import Conditioning, Defaults, ExtraConditioning, Part, Role
 from calotype.models.families import flow, qwen_model
@@ -33,7 +33,7 @@ _BASE = Defaults(1024, steps=40, cfg=1.0, sampler="euler", schedule=OWN_SCHEDULE
 _TURBO = Defaults(1024, steps=8, cfg=1.0, sampler="euler", schedule=OWN_SCHEDULE)
 _BASE_NAMES = r"base(?![a-z])|qwen.?image.?2.?1"
 TURBO_SIGMAS = (1.0, 0.978453, 0.95418, 0.926626, 0.89508, 0.845148, 0.704534, 0.414568)
-READING = QwenVlEncoderConfig(
+TEXT_CONFIG = QwenVlEncoderConfig(
     system="Comprehend and analyze the provided prompt.",
     dropped=14,
     label=lambda number: f"{' ' * (number > 1)}<image{number}>",
@@ -56,7 +56,7 @@ _DELICATE = r"(img_in|txt_in|time_text_embed|modulation|norm_out|proj_out)\."
 def recognise(section: Section) -> Part | None:
     if not section.has("txt_in.text_norm."):
         return None
-    sections.require_values(section.path, section.config, TITLE, {"causal_condition": (True,)})
+    configs.require_values(section.path, section.config, TITLE, {"causal_condition": (True,)})
     tensors, stated = names.canonical(DIFFUSERS, section.tensors), section.pipeline
     is_turbo = bool(stated.get("sample_sigmas") or stated.get("is_distilled"))
     is_turbo |= "turbo" in flow.model_name(section)
@@ -79,9 +79,9 @@ class QwenImage21(QwenModel):
     transparent = True
 
     def set_up(self, parts: Mapping[Role, Part]) -> None:
-        self._encoder = QwenVlEncoder(qwen3_parts.VL, parts, self.patches, READING)
+        self._encoder = QwenVlEncoder(qwen3_parts.VL, parts, self.patches, TEXT_CONFIG)
         self.defaults = _TURBO if self.config.distilled else _BASE
-        self.token_side = 1
+        self.token_side = 1  # but its sizes go in steps of two cells all the same
 
     def seen_size(self, size: Size) -> Size:
         return self.reference_size(size)
@@ -152,7 +152,7 @@ class QwenImage21(QwenModel):
         picture = self.centred(reached - padding, signature.latent)
         return {
             **self.rotary_inputs(picture),
-            **{f"prefix.{name}": table for name, table in self.rotary_inputs(*positions).items()},
+            **self.rotary_inputs(*positions, prefix="prefix."),
             **{f"reference.{n}": self.tokens(each) for n, each in enumerate(extra.references)},
             **self._causal_biases(signature),
             "text": extended(text, signature.length),
@@ -172,9 +172,9 @@ class QwenImage21(QwenModel):
 
 def _runs(signature: Signature) -> list[int]:
     """The lengths of the text before each reference, and of the padded text after the last."""
-    *labels, _ = map(len, READING.runs("", len(signature.references)))
-    lengths = [*labels, signature.length + READING.dropped - sum(labels)]
-    lengths[0] -= READING.dropped
+    *labels, _ = map(len, TEXT_CONFIG.runs("", len(signature.references)))
+    lengths = [*labels, signature.length + TEXT_CONFIG.dropped - sum(labels)]
+    lengths[0] -= TEXT_CONFIG.dropped
     return lengths
 
 

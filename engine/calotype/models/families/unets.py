@@ -9,7 +9,7 @@ import numpy as np
 
 from calotype.errors import InputError
 from calotype.formats.tensors import Parameter, StoredTensor
-from calotype.models import autoencoders, sections
+from calotype.models import autoencoders, configs
 from calotype.models.base import Part, Prediction, Role
 from calotype.models.family import (
     ConversionMetadata,
@@ -154,11 +154,11 @@ def network_config(section: Section, family: str) -> unet.UNetOptions:
     heads = config.get(key) or (8 if family == "sd1" else [])
     levels = heads if isinstance(heads, list) else [heads]
     return unet.UNetOptions(
-        tuple(sections.positive(path, {key: count}, key, 8) for count in levels),
-        sections.positive(path, config, "norm_num_groups", 32),
-        sections.positive(path, config, "norm_eps", 1e-5),
+        tuple(configs.positive(path, {key: count}, key, 8) for count in levels),
+        configs.positive(path, config, "norm_num_groups", 32),
+        configs.positive(path, config, "norm_eps", 1e-5),
         bool(config.get("flip_sin_to_cos", True)),
-        sections.number(path, config, "freq_shift", 0.0),
+        configs.number(path, config, "freq_shift", 0.0),
     )
 
 
@@ -213,8 +213,8 @@ def _refuse_variants(section: Section, tensors: Mapping[str, StoredTensor], fami
         raise Unsupported(path, "a latent consistency model with a guidance embedding", advice)
     if any(".fuser." in name or ".motion_modules." in name for name in tensors):
         raise Unsupported(path, "a GLIGEN or AnimateDiff model")
-    sections.require_values(path, section.config, "a UNet", _UNET_SETTINGS)
-    sections.require_values(path, section.scheduler, "a model", _SCHEDULER_SETTINGS)
+    configs.require_values(path, section.config, "a UNet", _UNET_SETTINGS)
+    configs.require_values(path, section.scheduler, "a model", _SCHEDULER_SETTINGS)
 
 
 def _config(section: Section, family: str) -> UNetConfig:
@@ -234,8 +234,8 @@ def _config(section: Section, family: str) -> UNetConfig:
     resolution = re.fullmatch(
         r"(\d{2,4})(?:x(\d{2,4}))?", str(metadata.get("modelspec.resolution"))
     )
-    start = sections.between(path, scheduler, "beta_start", BETA_START, _MIN_BETA, _MAX_BETA)
-    end = sections.between(path, scheduler, "beta_end", BETA_END, start, _MAX_BETA)
+    start = configs.between(path, scheduler, "beta_start", BETA_START, _MIN_BETA, _MAX_BETA)
+    end = configs.between(path, scheduler, "beta_end", BETA_END, start, _MAX_BETA)
     return UNetConfig(
         network=network_config(section, family),
         prediction="v" if is_v else "epsilon" if named.lower().startswith("eps") else None,
@@ -253,7 +253,7 @@ def _config(section: Section, family: str) -> UNetConfig:
 def _sample_size(section: Section) -> int | None:
     if not isinstance(section.config.get("sample_size"), int):
         return None
-    size = sections.positive(section.path, section.config, "sample_size", 1)
+    size = configs.positive(section.path, section.config, "sample_size", 1)
     # Before 0.9, diffusers wrote 32 into the folders of models that were trained at 64.
     is_early = re.match(r"0\.[0-8]\.", str(section.config.get("_diffusers_version")))
     return max(size, 64) if is_early else size

@@ -22,7 +22,7 @@ from calotype.models.families.flow import FlowModel, Inputs, Signature
 from calotype.models.families.z_image_controlnet import ZImageControlNet, image_tokens, padded
 from calotype.models.family import Family, GgufRules, LoraRules, LoraSignature, PartRequirement
 from calotype.models.sections import Section, Unsupported
-from calotype.models.text import qwen3_encoder, qwen3_parts
+from calotype.models.text import qwen3_encoder, qwen3_parts, qwen_tokenizer
 from calotype.models.text.flow_text import extended, hiding, text_key
 from calotype.networks import z_image
 from calotype.networks.positions import grid, time_features
@@ -87,8 +87,8 @@ class ZImage(FlowModel):
     space = autoencoders.FLUX1_LATENTS
 
     def set_up(self, parts: Mapping[Role, Part]) -> None:
-        reading = qwen3_encoder.Qwen3EncoderConfig((_TEXT_DEPTH,), qwen3_encoder.chat)
-        self.qwen3 = qwen3_encoder.Qwen3Encoder(parts["qwen3"], self.patches.get("qwen3"), reading)
+        config = qwen3_encoder.Qwen3EncoderConfig((_TEXT_DEPTH,), qwen_tokenizer.chat)
+        self.qwen3 = qwen3_encoder.Qwen3Encoder(parts["qwen3"], self.patches.get("qwen3"), config)
         self.defaults = _DEFAULTS[parts["denoiser"].variant]
 
     def usual_shift(self, latent: Shape, steps: int) -> float:

@@ -35,9 +35,7 @@ _GREY = np.float32(0.5)
 
 
 def image_tokens(latent: Floats) -> Floats:
-    channels, height, width = latent.shape
-    patches = latent.reshape(channels, height // 2, 2, width // 2, 2).transpose(1, 3, 2, 4, 0)
-    return extended(patches.reshape(1, -1, 4 * channels), token_count(latent.shape))
+    return extended(flow.to_patches(latent, channels_last=True), token_count(latent.shape))
 
 
 def token_count(latent: Shape) -> int:
@@ -71,7 +69,6 @@ class ZImageControlNet(ControlFile):
         self, model: Model, size: tuple[int, int], type: str | None, encoder: Path | None
     ) -> ControlStage:
         vae = model.encoder(*size)
-
         repaints = type == "repaint"
         channels = self._patch_width // 4
         if repaints and channels != 2 * model.latent_shape(*size)[0] + 1:

@@ -9,9 +9,8 @@ from calotype.models import names
 from calotype.models.families import flux1, z_image
 from calotype.models.families.unets import FAMILY_BY_CONTEXT
 from calotype.models.family import require_whole_layers
-from calotype.models.names import unet_from_diffusers
-from calotype.models.sections import Section, Unsupported
-from calotype.models.tool import Signatures, Tool, refuse_matching
+from calotype.models.sections import Section, Signatures, Unsupported, refuse_matching
+from calotype.models.tool import Tool
 
 _ADVICE = (
     "Choose a ControlNet for SD1, SD2, SDXL, FLUX.1 or Z-Image, or an IP-Adapter for SD1 or SDXL."
@@ -43,7 +42,6 @@ _DIFFUSERS_NAMES = (
     (r"controlnet_down_blocks\.(\d+)", r"zero_convs.\1.0"),
     (r"controlnet_mid_block", "middle_block_out.0"),
 )
-_LAST_HINT_LAYER = "controlnet_cond_embedding.conv_out"
 _BIASED_LAYERS = r"(time_embed|label_emb|zero_convs|\w+_blocks?|\w+_out)\.(?!.*\.to_[qkv]\.)"
 _PROMAX_TYPES = 8
 
@@ -87,13 +85,9 @@ def _for_unet(section: Section) -> Tool:
 
 def _from_diffusers(tensors: Mapping[str, StoredTensor]) -> dict[str, StoredTensor]:
     inner = sum(bool(re.match(r"controlnet_cond_embedding\.blocks\..*weight", n)) for n in tensors)
-    renamed = {}
-    for old, new in unet_from_diffusers(tensors).items():
-        new = new.replace(_LAST_HINT_LAYER, f"input_hint_block.{2 * inner + 2}")
-        for pattern, replacement in _DIFFUSERS_NAMES:
-            new = re.sub(pattern, replacement, new)
-        renamed[new] = tensors[old]
-    return renamed
+    last = r"controlnet_cond_embedding\.conv_out", f"input_hint_block.{2 * inner + 2}"
+    renamed = names.unet_from_diffusers(tensors).items()
+    return {names.respelt(new, (last, *_DIFFUSERS_NAMES)): tensors[old] for old, new in renamed}
 
 
 def _for_flux1(section: Section) -> Tool:

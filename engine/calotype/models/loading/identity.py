@@ -13,8 +13,14 @@ from calotype.graph.weights import MissingWeight
 from calotype.models.base import Part, Role
 from calotype.models.family import FAMILIES, PartRequirement
 from calotype.models.loading import controls, selectors, upscalers, vision
-from calotype.models.loading.registry import PART_RECOGNISERS
-from calotype.models.sections import Section, Unsupported, read_sections, split_file
+from calotype.models.loading.registry import PART_KINDS
+from calotype.models.sections import (
+    Section,
+    Unsupported,
+    read_sections,
+    refuse_matching,
+    split_file,
+)
 from calotype.models.tool import TOOL_TITLES, Tool, ToolKind
 
 Kind = Literal["checkpoint", "denoiser", "vae", "text-encoder", "lora", "embedding"] | ToolKind
@@ -124,7 +130,7 @@ def _of_tool(tool: Tool, metadata: Mapping[str, Any]) -> Identity:
 def _recognise_tool(section: Section) -> Tool | None:
     bare = {_TRAINER_PREFIX.sub("", name): tensor for name, tensor in section.tensors.items()}
     section = replace(section, tensors=bare)
-    with _blamed(section):
+    with _reporting_file_errors(section):
         found = (module.recognise(section) for module in (controls, selectors, upscalers, vision))
         if tool := next(filter(None, found), None):
             _require_arrays(tool)
@@ -139,15 +145,15 @@ def _require_arrays(tool: Tool) -> None:
 
 
 def _recognise(section: Section) -> Part | None:
-    if name := foreign_name(section):
-        raise Unsupported(section.path, name)
-    recognisers = (*(family.recognise for family in FAMILIES.values()), *PART_RECOGNISERS)
-    with _blamed(section):
+    refuse_matching(section, _SIGNATURES)
+    recognisers = [family.recognise for family in FAMILIES.values()]
+    recognisers += [kind.recognise for kind in PART_KINDS.values()]
+    with _reporting_file_errors(section):
         return next((part for recognise in recognisers if (part := recognise(section))), None)
 
 
 @contextmanager
-def _blamed(section: Section) -> Iterator[None]:
+def _reporting_file_errors(section: Section) -> Iterator[None]:
     try:
         yield
     except (LookupError, ValueError, TypeError) as error:
@@ -177,8 +183,3 @@ def _unknown(sections: Sequence[Section], metadata: Mapping[str, Any]) -> str:
     claims += [metadata.get("modelspec.architecture"), metadata.get("general.architecture")]
     claim = next(filter(None, claims), None)
     return f"a model of the kind {str(claim)[:60]!r}" if claim else "an unknown kind of model"
-
-
-def foreign_name(section: Section) -> str | None:
-    found = (title for title, prefixes in _SIGNATURES if all(map(section.has, prefixes)))
-    return next(found, None)

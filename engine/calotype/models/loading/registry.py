@@ -6,11 +6,10 @@ from collections.abc import Iterable
 
 from calotype.models import autoencoders, families, text
 from calotype.models.base import Part
-from calotype.models.family import FAMILIES, Family, GgufRules, PartKind, Recogniser
+from calotype.models.family import FAMILIES, Family, GgufRules, PartKind
 from calotype.models.names import Alias
 
 PART_KINDS: dict[str, PartKind] = {}
-PART_RECOGNISERS: list[Recogniser] = []
 
 
 def discover() -> None:
@@ -24,7 +23,6 @@ def discover() -> None:
     FAMILIES.update({m.FAMILY.name: m.FAMILY for m in modules if hasattr(m, "FAMILY")})
     PART_KINDS.clear()
     PART_KINDS.update({kind.name: kind for m in modules for kind in getattr(m, "PART_KINDS", ())})
-    PART_RECOGNISERS[:] = [kind.recognise for kind in PART_KINDS.values()]
 
 
 def gguf_rules(part: Part) -> GgufRules | None:

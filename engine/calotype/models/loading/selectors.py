@@ -5,8 +5,9 @@ from collections.abc import Mapping
 
 from calotype.formats.tensors import Parameter, Stacked, StoredTensor
 from calotype.models.family import require_whole_layers
-from calotype.models.sections import Section, Unsupported
-from calotype.models.tool import Signatures, Tool, refuse_matching
+from calotype.models.names import respelt
+from calotype.models.sections import Section, Signatures, Unsupported, refuse_matching
+from calotype.models.tool import Tool
 
 _OTHER_SELECTORS: Signatures = (
     ("a first-generation SAM", ("image_encoder.neck.0.", "mask_decoder.iou_token.")),
@@ -68,11 +69,7 @@ def _sam(section: Section, everything: Mapping[str, Parameter]) -> Tool:
 
 
 def _renamed(own: Mapping[str, StoredTensor]) -> dict[str, Parameter]:
-    tensors: dict[str, Parameter] = {}
-    for name, tensor in own.items():
-        for pattern, replacement in _RENAMES:
-            name = re.sub(pattern, replacement, name)
-        tensors[name] = tensor
+    tensors: dict[str, Parameter] = {respelt(name, _RENAMES): t for name, t in own.items()}
     points = [f"prompt_encoder.point_embeddings.{n}.weight" for n in range(4)]
     tensors["prompt_encoder.point_embed.weight"] = Stacked(tuple(own[f"sam_{n}"] for n in points))
     waves = tensors["prompt_encoder.shared_embedding.positional_embedding"]

@@ -2,13 +2,14 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from calotype.formats.tensors import StoredTensor
 from calotype.graph.tensor import require
 from calotype.models.family import require_whole_layers
-from calotype.models.sections import Section, Unsupported
-from calotype.models.tool import Signatures, Tool, refuse_matching
+from calotype.models.names import respelt
+from calotype.models.sections import Section, Signatures, Unsupported, refuse_matching
+from calotype.models.tool import Tool
 
 _ADVICE = "Choose an ESRGAN, Compact, SPAN, RealPLKSR or DAT upscaler."
 _SWIN = ("conv_first.", "layers.0.residual_group.")
@@ -176,15 +177,11 @@ def _from_old_esrgan(tensors: Mapping[str, StoredTensor]) -> dict[str, StoredTen
         (rf"model\.{last - 2}\.", "conv_hr."),
         *((rf"model\.{number}\.", f"conv_up{number // 3}.") for number in range(3, last - 2, 3)),
     ]
-    return _renamed(tensors, tuple(rules))
+    return _renamed(tensors, rules)
 
 
 def _renamed(
-    tensors: Mapping[str, StoredTensor], rules: tuple[tuple[str, str], ...]
+    tensors: Mapping[str, StoredTensor], rules: Iterable[tuple[str, str]]
 ) -> dict[str, StoredTensor]:
-    renamed = {}
-    for name, tensor in tensors.items():
-        for pattern, replacement in rules:
-            name = re.sub(f"^{pattern}", replacement, name)
-        renamed[name] = tensor
-    return renamed
+    at_start = [(f"^{pattern}", replacement) for pattern, replacement in rules]
+    return {respelt(name, at_start): tensor for name, tensor in tensors.items()}

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from calotype.models.family import require_whole_layers
-from calotype.models.sections import Section, Unsupported
-from calotype.models.tool import Signatures, Tool, refuse_matching
+from calotype.models.sections import Section, Signatures, Unsupported, refuse_matching
+from calotype.models.tool import Tool
 
 _OTHER_DEPTH_MODELS: Signatures = (
     ("Depth Anything under its authors' own names", ("pretrained.blocks.", "depth_head.")),

@@ -10,7 +10,7 @@ from calotype.errors import InputError
 from calotype.formats.tensors import Parameter, StoredTensor, computed
 from calotype.graph.tensor import Graph, placeholder, require
 from calotype.graph.weights import Patch, Weights
-from calotype.models import sections
+from calotype.models import configs
 from calotype.models.base import Conditioning, Part, Role, Run, TextStage
 from calotype.models.family import PartKind, PartRequirement, require_whole_layers
 from calotype.models.names import Alias, clip_from_open_clip, clip_to_open_clip, whole_aliases
@@ -80,11 +80,11 @@ def recognise(section: Section) -> Part | None:
     second = "text_encoder_2" in (section.slot, path.parent.name)
     role = "clip_g" if second else _ROLE_BY_WIDTH.get(width, "clip_l")
     allowed = {"hidden_act": tuple(clip.ACTIVATIONS)}
-    sections.require_values(path, stated, "a CLIP text encoder", allowed)
+    configs.require_values(path, stated, "a CLIP text encoder", allowed)
     config = ClipConfig(
-        sections.positive(path, stated, "num_attention_heads", max(width // _HEAD_WIDTH, 1)),
+        configs.positive(path, stated, "num_attention_heads", max(width // _HEAD_WIDTH, 1)),
         stated.get("hidden_act"),
-        sections.positive(path, stated, "layer_norm_eps", 1e-5),
+        configs.positive(path, stated, "layer_norm_eps", 1e-5),
         open_clip or any(".in_proj" in name for name in section.tensors),
     )
     return Part(role, path, tensors, config, width=width, kind=KIND, title=_TITLES[role])
@@ -144,15 +144,15 @@ class Encoded:
 class ClipEncoder:
     """Encodes one chunk at a time, so that one graph serves prompts of every length."""
 
-    def __init__(self, part: Part, patch: Patch | None, reading: ClipEncoderConfig) -> None:
+    def __init__(self, part: Part, patch: Patch | None, config: ClipEncoderConfig) -> None:
         self._part = part
         self._weights = Weights(part.tensors, patch)
         self._tokenizer, pad = clip_tokenizer.for_encoder(part.path)
         usual_pad = self._tokenizer.end if part.role == "clip_l" else 0
         self._pad = usual_pad if pad is None else pad
-        self.key: Hashable = (part.identity, patch, reading, self._pad, _config(part))
+        self.key: Hashable = (part.identity, patch, config, self._pad, _options(part))
         with part.reporting_file_errors():
-            self.graph = self._trace(reading)
+            self.graph = self._trace(config)
 
     def chunks(
         self, prompt: str, embeddings: Sequence[Embedding] = (), like: Conventions = OWN
@@ -183,28 +183,28 @@ class ClipEncoder:
         positions = self._weights.stored(clip.POSITIONS).array()[:CHUNK_LENGTH]
         return run(self.graph, {"tokens": (vectors + positions)[None]})
 
-    def _trace(self, reading: ClipEncoderConfig) -> Graph:
-        w, part, config = self._weights, self._part, _config(self._part)
+    def _trace(self, config: ClipEncoderConfig) -> Graph:
+        w, part, options = self._weights, self._part, _options(self._part)
         positions, width = w.shape(clip.POSITIONS), part.width
         fits = positions[1:] == (width,) and positions[0] >= CHUNK_LENGTH
         require(fits, f"it lacks positions for {CHUNK_LENGTH} tokens")
-        states = clip.hidden_states(w, placeholder("tokens", (1, CHUNK_LENGTH, width)), config)
-        if reading.skip > len(states):
+        states = clip.hidden_states(w, placeholder("tokens", (1, CHUNK_LENGTH, width)), options)
+        if config.skip > len(states):
             raise InputError(
-                f"Clip skip {reading.skip} is more than the {len(states)} layers of the text "
+                f"Clip skip {config.skip} is more than the {len(states)} layers of the text "
                 f"encoder in {part.path}. Choose a smaller one; 1 or 2 is usual."
             )
-        hidden = states[-reading.skip]
-        outputs = {"hidden": clip.final_norm(w, hidden, config) if reading.normed else hidden}
-        if reading.pooled:
-            last = clip.final_norm(w, states[-1], config)
-            outputs["pooled"] = w.linear("text_projection", last) if reading.projected else last
+        hidden = states[-config.skip]
+        outputs = {"hidden": clip.final_norm(w, hidden, options) if config.normed else hidden}
+        if config.pooled:
+            last = clip.final_norm(w, states[-1], options)
+            outputs["pooled"] = w.linear("text_projection", last) if config.projected else last
         return Graph(part.role, outputs)
 
 
-def clip_encoder(part: Part, patch: Patch | None, reading: ClipEncoderConfig) -> ClipEncoder:
+def clip_encoder(part: Part, patch: Patch | None, config: ClipEncoderConfig) -> ClipEncoder:
     """One encoder, and so one graph, for each way of reading a part."""
-    encoder: ClipEncoder = part.remembered(ClipEncoder, patch, reading)
+    encoder: ClipEncoder = part.remembered(ClipEncoder, patch, config)
     return encoder
 
 
@@ -226,7 +226,7 @@ def pooled_stage(
     return TextStage((encoder.graph,), counts, lengths, (encoder.key, chunks), encode)
 
 
-def _config(part: Part) -> clip.ClipOptions:
+def _options(part: Part) -> clip.ClipOptions:
     config = part.config_as(ClipConfig)
     usual = "quick_gelu" if part.role == "clip_l" else "gelu"
     return clip.ClipOptions(config.heads, config.activation or usual, config.eps)

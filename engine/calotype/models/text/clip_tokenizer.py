@@ -10,7 +10,7 @@ from tokenizers import Regex, normalizers, pre_tokenizers
 
 from calotype.errors import InputError
 from calotype.models.sections import read_config, tokenizer_folder
-from calotype.models.text.flow_text import merged
+from calotype.models.text.byte_pairs import merged
 from calotype.system.files import Stamp, asset, stamp_of
 from calotype.system.tasks import check_cancelled
 

@@ -12,7 +12,7 @@ from calotype.images.pixels import Size
 from calotype.models.base import Part, Run
 from calotype.models.text import qwen3_parts
 from calotype.models.text.flow_text import padded_length
-from calotype.models.text.qwen3_encoder import Runs
+from calotype.models.text.qwen_tokenizer import Runs
 from calotype.models.text.qwen_tower import Tower
 from calotype.models.text.qwen_vl_encoder import (
     angle_tables,

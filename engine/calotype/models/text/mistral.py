@@ -10,11 +10,10 @@ import numpy as np
 from calotype.formats.kernel_order import rows_in_order
 from calotype.formats.tensors import Parameter, StoredTensor
 from calotype.graph.weights import Weights
-from calotype.models import sections
 from calotype.models.base import Part
 from calotype.models.family import ConversionMetadata, GgufRules, PartKind, PartRequirement
 from calotype.models.sections import Section
-from calotype.models.text import flow_text, qwen3_parts
+from calotype.models.text import byte_pairs, qwen3_parts
 from calotype.models.text.qwen3_parts import LLAMA_CPP, Qwen3Config
 from calotype.networks import qwen3
 
@@ -37,7 +36,7 @@ def tokenize(text: str) -> list[int]:
     """Tekken: a known word is one token. Text that looks like a control token stays text."""
     splitter, ids = _vocabulary()
     words = (word for word, _ in splitter.pre_tokenize_str(text))
-    pieces = ([word] if word in ids else flow_text.merged(word, ids, joint="") for word in words)
+    pieces = ([word] if word in ids else byte_pairs.merged(word, ids, joint="") for word in words)
     return [ids[piece] for each in pieces for piece in each]
 
 
@@ -48,9 +47,9 @@ def chat(prompt: str, system: str) -> tuple[int, ...]:
 
 @functools.cache
 def _vocabulary() -> tuple[Any, dict[str, int]]:
-    tokens = flow_text.vocabulary("tekken-tokens.txt.xz").splitlines()
+    tokens = byte_pairs.vocabulary("tekken-tokens.txt.xz").splitlines()
     ids = {token: number for number, token in enumerate(tokens, _CONTROL_TOKENS)}
-    return flow_text.word_splitter(_WORDS), ids
+    return byte_pairs.word_splitter(_WORDS), ids
 
 
 def need(width: int, depth: int) -> PartRequirement:
@@ -88,15 +87,11 @@ def recognise(section: Section) -> Part | None:
         return None
     if section.has("blk."):
         tensors = _with_pairs_moved(tensors, (HEAD // 2, 2))
-    config = section.config.get("text_config", section.config)
-    rope_base = sections.positive(section.path, section.metadata, _ROPE_KEY, _ROPE_BASE)
-    for stated in (config, dict(config).get("rope_parameters") or {}):
-        rope_base = sections.positive(section.path, dict(stated), "rope_theta", rope_base)
     return Part(
         KIND,
         section.path,
         tensors,
-        Qwen3Config(rope_base, _EPS, HEAD),
+        Qwen3Config(qwen3_parts.stated_rope_base(section, _ROPE_KEY, _ROPE_BASE), _EPS, HEAD),
         width=tensors[qwen3.EMBEDDINGS].shape[1],
         kind=KIND,
         title="Mistral text encoder",

@@ -7,46 +7,17 @@ from dataclasses import dataclass
 from calotype.graph.tensor import Graph, placeholder
 from calotype.graph.weights import Patch, Weights
 from calotype.models.base import Conditioning, Part, Run, TextStage
-from calotype.models.text.flow_text import hiding, look_up, padded_length, text_key, tokenize
+from calotype.models.text.flow_text import hiding, look_up, padded_length, text_key
 from calotype.models.text.qwen3_parts import Qwen3Config, depths_in, head_width
+from calotype.models.text.qwen_tokenizer import PAD, tokenize
 from calotype.networks import qwen3
 from calotype.networks.positions import Rotary, grid, rotary_tables
 from calotype.prompts import plain_text
 from calotype.request.conventions import OWN, Conventions
 from calotype.system.arrays import Floats
 
-PAD, TURN_START, TURN_END, THOUGHT_START, THOUGHT_END = 151643, 151644, 151645, 151667, 151668
-VISION_START, VISION_END, PICTURE = 151652, 151653, 151655
 _LENGTH_STEP = 128
 _KEPT_GRAPHS = 8
-
-Runs = tuple[tuple[int, ...], ...]  # of tokens, with a picture between each two
-
-
-def chat(prompt: str, *, system: str | None = None, empty_thought: bool = False) -> tuple[int, ...]:
-    return chat_runs(system, [prompt], empty_thought=empty_thought)[0]
-
-
-def chat_runs(
-    system: str | None,
-    texts: Sequence[str],
-    *,
-    empty_thought: bool = False,
-    tokenize: Callable[[str], list[int]] = tokenize,
-    start: int = TURN_START,
-    end: int = TURN_END,
-) -> Runs:
-    """In ChatML: a user's turn, with a picture between each two texts, and the answer's opening."""
-    between_turns = [end, *tokenize("\n"), start]
-    runs = [[start] if system is None else [start, *tokenize(f"system\n{system}"), *between_turns]]
-    runs[0] += tokenize(f"user\n{texts[0]}")
-    for text in texts[1:]:
-        runs[-1].append(VISION_START)
-        runs.append([VISION_END, *tokenize(text)])
-    runs[-1] += [*between_turns, *tokenize("assistant\n")]
-    if empty_thought:
-        runs[-1] += [THOUGHT_START, *tokenize("\n\n"), THOUGHT_END, *tokenize("\n\n")]
-    return tuple(map(tuple, runs))
 
 
 @dataclass(frozen=True)
@@ -76,25 +47,25 @@ class Qwen3EncoderConfig:
 class Qwen3Encoder:
     """Without padding an encoding is as long as its prompt, within the stage's length."""
 
-    def __init__(self, part: Part, patch: Patch | None, reading: Qwen3EncoderConfig) -> None:
+    def __init__(self, part: Part, patch: Patch | None, config: Qwen3EncoderConfig) -> None:
         self._part = part
         self._weights = Weights(part.tensors, patch)
-        self._reading = reading
-        self._depths = depths_in(part, reading.depths)
+        self._config = config
+        self._depths = depths_in(part, config.depths)
         self._rope_base = part.config_as(Qwen3Config).rope_base
         self.graph = functools.lru_cache(_KEPT_GRAPHS)(self._trace)
 
     def stage(self, prompts: tuple[str, ...], like: Conventions = OWN) -> TextStage:
         texts = [plain_text(prompt, like) for prompt in prompts]
-        counts = tuple(len(self._reading.tokenize(text)) for text in texts)
-        return self.stage_of(tuple(map(self._reading.template, texts)), counts, like)
+        counts = tuple(len(self._config.tokenize(text)) for text in texts)
+        return self.stage_of(tuple(map(self._config.template, texts)), counts, like)
 
     def stage_of(
         self, tokens: tuple[tuple[int, ...], ...], counts: tuple[int, ...], like: Conventions
     ) -> TextStage:
-        reading, padding = self._reading, self._reading.padding
+        config, padding = self._config, self._config.padding
         if like.pads_empty:
-            tokens = tuple(ids or (reading.pad,) for ids in tokens)
+            tokens = tuple(ids or (config.pad,) for ids in tokens)
         if padding:
             step = 1 if like.exact_padding and padding.is_spare else padding.step
             lengths = tuple(padded_length(len(ids), padding.least, step) for ids in tokens)
@@ -108,21 +79,21 @@ class Qwen3Encoder:
             for index, (ids, length) in enumerate(zip(tokens, lengths, strict=True)):
                 states = run(graphs[length], self._inputs(ids, length))["text"]
                 end = length if padding else len(ids)
-                encoded[text_key(index)] = states[:, reading.dropped : end]
+                encoded[text_key(index)] = states[:, config.dropped : end]
             return encoded
 
-        key = (self._part.identity, self._weights.patch, self._rope_base, reading, tokens, lengths)
+        key = (self._part.identity, self._weights.patch, self._rope_base, config, tokens, lengths)
         return TextStage(tuple(graphs.values()), counts, lengths, key, encode)
 
     def _inputs(self, ids: Sequence[int], length: int) -> dict[str, Floats]:
-        padding, positions = self._reading.padding, grid(range(length))
+        padding, positions = self._config.padding, grid(range(length))
         if padding and padding.position is not None:
             positions[len(ids) :] = padding.position
         table = self._weights.stored(qwen3.EMBEDDINGS)
         inputs = rotary_tables(
             positions, [head_width(self._part)], self._rope_base, interleaved=False
         )
-        inputs["tokens"] = look_up(table, ids, length, self._reading.pad)
+        inputs["tokens"] = look_up(table, ids, length, self._config.pad)
         if padding:
             inputs["key_bias"] = hiding(len(ids), length)
         return inputs
@@ -131,7 +102,7 @@ class Qwen3Encoder:
         with self._part.reporting_file_errors():
             tokens = placeholder("tokens", (1, length, self._part.width))
             rotary = Rotary.inputs(length, head_width(self._part), interleaved=False)
-            key_bias = placeholder("key_bias", (length,)) if self._reading.padding else None
+            key_bias = placeholder("key_bias", (length,)) if self._config.padding else None
             states = qwen3.qwen3(
                 self._weights,
                 tokens,
@@ -140,6 +111,6 @@ class Qwen3Encoder:
                 self._depths,
                 eps=self._part.config_as(Qwen3Config).eps,
             )
-            if self._reading.normed:
+            if self._config.normed:
                 states = qwen3.final_norm(self._weights, states)
             return Graph(self._part.role, {"text": states})

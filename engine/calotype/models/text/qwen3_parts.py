@@ -7,7 +7,7 @@ from functools import partial
 from calotype.formats.shards import display_name
 from calotype.formats.tensors import Parameter
 from calotype.graph.weights import Weights
-from calotype.models import names, sections
+from calotype.models import configs, names
 from calotype.models.base import Part
 from calotype.models.family import ConversionMetadata, GgufRules, PartKind, PartRequirement
 from calotype.models.sections import Section, has_diffusers_name
@@ -110,7 +110,7 @@ def depths_in(part: Part, depths: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def _recognise(kind: str, section: Section) -> Part | None:
-    if not any(name.endswith(("q_norm.weight", "attn_q_norm.weight")) for name in section.tensors):
+    if not any(name.endswith("q_norm.weight") for name in section.tensors):
         return None
     tensors = under_own_names(section)
     if not {qwen3.EMBEDDINGS, "model.layers.0.self_attn.q_norm.weight"} <= tensors.keys():
@@ -121,7 +121,8 @@ def _recognise(kind: str, section: Section) -> Part | None:
     name = _own_name(section)
     releases = [release for release, words in _RELEASES.items() if re.search(words, name or "")]
     is_later = kind == VL or "2507" in releases
-    rope_base = _rope_base(section, kind, _LATER_ROPE_BASE if is_later else _FIRST_ROPE_BASE)
+    usual = _LATER_ROPE_BASE if is_later else _FIRST_ROPE_BASE
+    rope_base = stated_rope_base(section, _rope_key(kind), usual)
     if not is_later and rope_base == _LATER_ROPE_BASE:
         releases.append("2507")
     return Part(
@@ -166,12 +167,12 @@ def _own_name(section: Section) -> str | None:
     return None if section.slot or in_pipeline else display_name(section.path).lower()
 
 
-def _rope_base(section: Section, kind: str, usual: float) -> float:
-    config = sections.within(section.config, "text_config") or section.config
-    for stated in (sections.within(config, "rope_parameters"), config):
+def stated_rope_base(section: Section, gguf_key: str, usual: float) -> float:
+    config = configs.within(section.config, "text_config") or section.config
+    for stated in (configs.within(config, "rope_parameters"), config):
         if "rope_theta" in stated:
-            return sections.positive(section.path, stated, "rope_theta", usual)
-    return sections.positive(section.path, section.metadata, _rope_key(kind), usual)
+            return configs.positive(section.path, stated, "rope_theta", usual)
+    return configs.positive(section.path, section.metadata, gguf_key, usual)
 
 
 def _rope_key(kind: str) -> str:

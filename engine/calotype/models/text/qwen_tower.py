@@ -12,7 +12,7 @@ from PIL import Image
 from calotype.formats.tensors import computed
 from calotype.graph.tensor import Graph, placeholder, require
 from calotype.graph.weights import Patch, Weights
-from calotype.images.pixels import CLIP_COLOURS, Size, patches
+from calotype.images.pixels import CLIP_COLOURS, Size, corner_aligned, patches
 from calotype.models import names
 from calotype.models.base import Part, Run
 from calotype.models.family import PartKind, PartRequirement
@@ -166,16 +166,10 @@ class Tower:
         )
 
     def _places(self, rows: int, columns: int) -> Floats:
-        """The square table of learned positions, stretched bilinearly from corner to corner."""
+        """The square table of learned positions, stretched to this grid."""
         table = self._weights.stored("pos_embed.weight").array()
         side = math.isqrt(len(table))
-        down, across = (
-            np.maximum(
-                1 - abs(np.linspace(0, side - 1, count)[:, None] - range(side)), 0, dtype="f"
-            )
-            for count in (rows, columns)
-        )
-        stretched: Floats = across @ (down @ table.reshape(side, -1)).reshape(rows, side, -1)
+        stretched = corner_aligned(table.reshape(1, side, side, -1), (rows, columns))
         return stretched.reshape(rows * columns, -1)
 
     def _trace(self, rows: int, columns: int) -> Graph:

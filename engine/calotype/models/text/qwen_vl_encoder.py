@@ -12,8 +12,8 @@ from calotype.graph.weights import Patch, Weights
 from calotype.images.pixels import Size
 from calotype.models.base import Conditioning, Part, ReferencePicture, Role, Run, TextStage
 from calotype.models.text import qwen3_parts, qwen_tower
-from calotype.models.text.flow_text import extended, look_up, padded_length, text_key, tokenize
-from calotype.models.text.qwen3_encoder import PICTURE, Runs, chat_runs
+from calotype.models.text.flow_text import extended, look_up, padded_length, text_key
+from calotype.models.text.qwen_tokenizer import PICTURE, Runs, chat_runs, tokenize
 from calotype.networks import qwen3
 from calotype.networks.positions import Rotary, grid
 from calotype.prompts import plain_text
@@ -53,9 +53,9 @@ class QwenVlEncoder:
         kind: str,
         parts: Mapping[Role, Part],
         patches: Mapping[Role, Patch],
-        reading: QwenVlEncoderConfig,
+        config: QwenVlEncoderConfig,
     ) -> None:
-        self._part, self._reading = parts[kind], reading
+        self._part, self._config = parts[kind], config
         self._weights = Weights(self._part.tensors, patches.get(kind))
         self._holder = parts.get(qwen_tower.role(kind), self._part)
         self._holders_patch = patches.get(self._holder.role)
@@ -69,8 +69,8 @@ class QwenVlEncoder:
         like: Conventions = OWN,
     ) -> TextStage:
         """Each picture comes with the size to look at it in."""
-        reading, texts = self._reading, [plain_text(prompt, like) for prompt in prompts]
-        tokens = tuple(reading.runs(text, len(shown)) for text in texts)
+        config, texts = self._config, [plain_text(prompt, like) for prompt in prompts]
+        tokens = tuple(config.runs(text, len(shown)) for text in texts)
         grids = tuple(self._tower.tokens(size) for _, size in shown)
         longest = max(sum(map(len, runs)) for runs in tokens)
         of_text = padded_length(longest, _LENGTH_STEP, _LENGTH_STEP)
@@ -85,14 +85,14 @@ class QwenVlEncoder:
                 ids, positions = interleaved(runs, grids)
                 inputs = sequence_inputs(self._part, ids, positions, seen, length)
                 states = run(graph, inputs)["text"]
-                kept = np.flatnonzero(reading.keeps_pictures | (np.array(ids) != PICTURE))
-                encoded[text_key(index)] = states[:, kept[reading.dropped :]]
+                kept = np.flatnonzero(config.keeps_pictures | (np.array(ids) != PICTURE))
+                encoded[text_key(index)] = states[:, kept[config.dropped :]]
             return encoded
 
         counts = tuple(len(tokenize(text)) for text in texts)
-        lengths = (length if reading.keeps_pictures else of_text,) * len(prompts)
+        lengths = (length if config.keeps_pictures else of_text,) * len(prompts)
         files = self._part.identity, self._holder.identity, self._weights.patch, self._rope_base
-        key = files, reading, tokens, tuple(size for _, size in shown)
+        key = files, config, tokens, tuple(size for _, size in shown)
         return TextStage((*towers, graph), counts, lengths, key, encode)
 
     @functools.cached_property
@@ -114,7 +114,7 @@ class QwenVlEncoder:
             added = [placeholder(f"added.{number}", shape) for number in range(early_outputs)]
             depths = [qwen3_parts.layer_count(self._part)]
             states = qwen3.qwen3(w, placeholder("tokens", shape), rotary, None, depths, added)
-            states = qwen3.final_norm(w, states) if self._reading.normed else states
+            states = qwen3.final_norm(w, states) if self._config.normed else states
             return Graph(self._part.role, {"text": states})
 
 

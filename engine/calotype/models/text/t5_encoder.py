@@ -14,7 +14,8 @@ from calotype.models import names
 from calotype.models.base import Conditioning, Part, Run, TextStage
 from calotype.models.family import GgufRules, PartKind, PartRequirement
 from calotype.models.sections import Section, Unsupported
-from calotype.models.text.flow_text import look_up, padded_length, text_key, vocabulary
+from calotype.models.text.byte_pairs import vocabulary
+from calotype.models.text.flow_text import look_up, padded_length, text_key
 from calotype.networks import t5
 from calotype.prompts import emphasise, plain_text
 from calotype.prompts.chunks import weighted_runs

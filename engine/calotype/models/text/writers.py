@@ -9,12 +9,12 @@ from tokenizers import Tokenizer
 
 from calotype.errors import InputError
 from calotype.formats.shards import display_name
-from calotype.models import sections
+from calotype.models import configs, sections
 from calotype.models.base import Part
 from calotype.models.text import qwen3_parts, qwen25_parts, qwen_tower
-from calotype.models.text.flow_text import detokenize, tokenize
 from calotype.models.text.language_model import LanguageModel
-from calotype.models.text.qwen3_encoder import (
+from calotype.models.text.qwen3_parts import PLAIN, VL, Qwen3Config
+from calotype.models.text.qwen_tokenizer import (
     PAD,
     THOUGHT_END,
     THOUGHT_START,
@@ -22,8 +22,9 @@ from calotype.models.text.qwen3_encoder import (
     TURN_START,
     Runs,
     chat_runs,
+    detokenize,
+    tokenize,
 )
-from calotype.models.text.qwen3_parts import PLAIN, VL, Qwen3Config
 from calotype.networks import qwen3
 
 SEEING = VL, qwen25_parts.KIND
@@ -139,11 +140,11 @@ def llama_in(path: Path) -> Part | None:
     if rope.get("rope_type", rope.get("type", "default")) != "default":
         raise InputError(f"{path} scales its rotary positions, which is not supported.", file=path)
     width = section.tensors[qwen3.EMBEDDINGS].shape[-1]
-    heads = sections.positive(path, config, "num_attention_heads", 32)
+    heads = configs.positive(path, config, "num_attention_heads", 32)
     sizes = Qwen3Config(
-        sections.positive(path, rope if "rope_theta" in rope else config, "rope_theta", 1e4),
-        sections.positive(path, config, "rms_norm_eps", qwen3.EPS),
-        sections.positive(path, config, "head_dim", width // heads),
+        configs.positive(path, rope if "rope_theta" in rope else config, "rope_theta", 1e4),
+        configs.positive(path, config, "rms_norm_eps", qwen3.EPS),
+        configs.positive(path, config, "head_dim", width // heads),
     )
     found = section.path, section.tensors, sizes
     return Part(_LLAMA, *found, width=width, kind=_LLAMA, title="language model")

@@ -10,7 +10,7 @@ from calotype.formats import TensorFile
 from calotype.graph.tensor import Graph, placeholder, require
 from calotype.graph.weights import Weights
 from calotype.images.pixels import CLIP_COLOURS, patches
-from calotype.models import sections
+from calotype.models import configs
 from calotype.models.loading.identity import open_tool
 from calotype.models.tool import Tool, kept_while_unchanged
 from calotype.networks import clip, vision
@@ -35,9 +35,9 @@ class ImageEncoder:
             across = math.isqrt(max(positions[0] - 1, 1))
             self._side = across * self._patch
             usual = (16, "gelu") if width > _OPENAI_WIDTH else (max(width // 64, 1), "quick_gelu")
-            heads = sections.positive(tool.path, tool.config, "num_attention_heads", usual[0])
+            heads = configs.positive(tool.path, tool.config, "num_attention_heads", usual[0])
             activations = {"hidden_act": tuple(clip.ACTIVATIONS)}
-            sections.require_values(tool.path, tool.config, tool.title, activations)
+            configs.require_values(tool.path, tool.config, tool.title, activations)
             activation = clip.ACTIVATIONS[tool.config.get("hidden_act") or usual[1]]
             x = placeholder("patches", (1, across**2, 3 * self._patch**2))
             tokens, pooled = vision.clip(w, x, heads, activation)

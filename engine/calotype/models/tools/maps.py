@@ -13,7 +13,7 @@ from calotype.formats import TensorFile
 from calotype.graph.tensor import Graph, Tensor, placeholder, require
 from calotype.graph.weights import Weights
 from calotype.images.pixels import IMAGENET_COLOURS, corner_aligned, cubic_resizing, patches
-from calotype.models import sections
+from calotype.models import configs
 from calotype.models.base import Run
 from calotype.models.loading.identity import open_tool
 from calotype.models.tool import Tool, kept_while_unchanged
@@ -48,7 +48,7 @@ class DepthModel:
     def __init__(self, tool: Tool) -> None:
         self.path, self._tool = tool.path, tool
         self._graphs = lru_cache(_KEPT_SIZES)(self._trace)
-        w, config = Weights(tool.tensors), sections.within(tool.config, "backbone_config")
+        w, config = Weights(tool.tensors), configs.within(tool.config, "backbone_config")
         with tool.reporting_file_errors():
             kernel = w.shape("backbone.embeddings.patch_embeddings.projection.weight")
             require(len(kernel) == 4, "its patches have another shape")
@@ -62,7 +62,7 @@ class DepthModel:
             tapped = isinstance(self._taps, list) and len(self._taps) == LEVELS
             require(tapped and all(n in range(1, count + 1) for n in self._taps), "too few layers")
         heads = max(self._width // 64, 1)
-        self._heads = sections.positive(tool.path, config, "num_attention_heads", heads)
+        self._heads = configs.positive(tool.path, config, "num_attention_heads", heads)
 
     def stage(self, width: int, height: int) -> DepthStage:
         scale = self._across / max(min(width, height), max(width, height) / _LONGEST)

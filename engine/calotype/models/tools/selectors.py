@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from calotype.graph.tensor import OCTET, Graph, placeholder, require, table
 from calotype.graph.weights import Weights
 from calotype.images.pixels import IMAGENET_COLOURS, Size, corner_aligned, on_white
 from calotype.images.selection import Selection
-from calotype.models import sections
+from calotype.models import configs
 from calotype.models.base import Run
 from calotype.models.loading.identity import open_tool
 from calotype.models.tool import Tool, kept_while_unchanged
@@ -25,6 +24,7 @@ from calotype.networks import birefnet, sam2
 from calotype.networks.host import derived
 from calotype.request.marks import Marks
 from calotype.system.arrays import Bytes, Floats
+from calotype.system.tasks import in_parallel
 
 _SIDE, _LONGEST_SIDE = 1024, 4096
 _WINDOWS = (8, 4, 14, 7)
@@ -54,10 +54,10 @@ def stretched(pixels: Bytes, side: int) -> Bytes:
     def shortened(columns: Bytes) -> Bytes:
         return _bilinear(columns, (columns.shape[1], side))
 
-    with ThreadPoolExecutor(_STRIPS) as pool:  # on one core this outlasts the network on a GPU
-        strips = np.array_split(pixels, min(_STRIPS, len(pixels)))
-        pixels = np.concatenate(list(pool.map(narrowed, strips)))
-        return np.hstack(list(pool.map(shortened, np.hsplit(pixels, _STRIPS))))
+    # On one core this outlasts the network on a GPU.
+    strips = np.array_split(pixels, min(_STRIPS, len(pixels)))
+    pixels = np.concatenate(in_parallel(narrowed, strips, most=_STRIPS))
+    return np.hstack(in_parallel(shortened, np.hsplit(pixels, _STRIPS), most=_STRIPS))
 
 
 def _bilinear(pixels: Bytes, size: Size) -> Bytes:
@@ -69,9 +69,9 @@ class ObjectModel:
     def __init__(self, tool: Tool) -> None:
         self.tool, self._weights = tool, Weights(tool.tensors)
         self._decoders = lru_cache(None)(self._trace_decoder)
-        self.side = _side(tool, sections.within(tool.config, "prompt_encoder_config"))
-        decoder = sections.within(tool.config, "mask_decoder_config")
-        self._heads = sections.positive(tool.path, decoder, "num_attention_heads", 8)
+        self.side = _side(tool, configs.within(tool.config, "prompt_encoder_config"))
+        decoder = configs.within(tool.config, "mask_decoder_config")
+        self._heads = configs.positive(tool.path, decoder, "num_attention_heads", 8)
         with tool.reporting_file_errors():
             self.encoder = self._trace_encoder()
             self._decoders(_FEWEST_TOKENS)
@@ -155,13 +155,13 @@ class ObjectModel:
 
     def _trace_encoder(self) -> Graph:
         w, path = self._weights, self.tool.path
-        vision = sections.within(self.tool.config, "vision_config")
-        given = sections.within(vision, "backbone_config")
+        vision = configs.within(self.tool.config, "vision_config")
+        given = configs.within(vision, "backbone_config")
         blocks = len(w.numbered("vision_encoder.backbone.blocks"))
         require(blocks in _HIERAS or bool(given), f"no published size has {blocks} blocks")
         usual = _HIERAS.get(blocks, _HIERAS[12])
-        heads = sections.numbers(path, given, "num_attention_heads_per_stage", tuple(usual.heads))
-        windows = sections.numbers(path, given, "window_size_per_stage", tuple(usual.windows))
+        heads = configs.numbers(path, given, "num_attention_heads_per_stage", tuple(usual.heads))
+        windows = configs.numbers(path, given, "window_size_per_stage", tuple(usual.windows))
         everywhere = given.get("global_attention_blocks", usual.global_blocks)
         sound = isinstance(everywhere, list | tuple) and all(0 < n <= self.side for n in windows)
         require(sound, "its configuration has impossible windows")
@@ -277,9 +277,9 @@ def _token_room(marks: Marks) -> int:
 
 
 def _side(tool: Tool, config: Mapping[str, Any]) -> int:
-    side = sections.positive(tool.path, config, "image_size", _SIDE)
+    side = configs.positive(tool.path, config, "image_size", _SIDE)
     if side % 32 or side > _LONGEST_SIDE:
-        raise sections.wrong(tool.path, config, "image_size", "a multiple of 32 up to 4096")
+        raise configs.wrong(tool.path, config, "image_size", "a multiple of 32 up to 4096")
     return side
 
 

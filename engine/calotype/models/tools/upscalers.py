@@ -44,7 +44,6 @@ class _Cut(NamedTuple):
 
 
 class Upscaler(ABC):
-    scale: int
     #: How many pixels around a tile are computed and thrown away, as the network sees them.
     overlap: int
     #: The longest side of a tile, likewise.
@@ -61,6 +60,7 @@ class Upscaler(ABC):
 
     def __init__(self, tool: Tool) -> None:
         self.path, self.variant, self._tool = tool.path, tool.variant, tool
+        self.scale = int(tool.variant.split()[-1].removesuffix("×"))
         self._graph = lru_cache(_KEPT_SIZES)(self._trace)
 
     @abstractmethod
@@ -123,8 +123,7 @@ class _Rrdb(Upscaler):
 
     def __init__(self, tool: Tool) -> None:
         super().__init__(tool)
-        self.fold, growth = rrdb_scales(tool.tensors, tool.tensors["conv_first.weight"].shape[1])
-        self.scale = growth // self.fold
+        self.fold, _ = rrdb_scales(tool.tensors, tool.tensors["conv_first.weight"].shape[1])
         # Each block reaches 15 pixels, but influence fades long before that: see CONTRIBUTING.md.
         blocks = len(Weights(tool.tensors).numbered("body"))
         self.overlap = min(15 * blocks + 4, round(27 * math.sqrt(blocks)))
@@ -154,7 +153,6 @@ class _Compact(Upscaler):
     def __init__(self, tool: Tool) -> None:
         super().__init__(tool)
         layers = Weights(tool.tensors).numbered("body")
-        self.scale = math.isqrt(layers[-1].shape("weight")[0] // 3)
         self.overlap = len(layers) // 2 + 1  # a pixel for each convolution
 
     def _network(self, w: Weights, x: Tensor) -> Mapping[str, Tensor]:
@@ -167,10 +165,6 @@ class _Compact(Upscaler):
 
 class _Span(Upscaler):
     overlap = 21  # a pixel for each convolution
-
-    def __init__(self, tool: Tool) -> None:
-        super().__init__(tool)
-        self.scale = math.isqrt(tool.tensors["upsampler.0.weight"].shape[0] // 3)
 
     def _network(self, w: Weights, x: Tensor) -> Mapping[str, Tensor]:
         return {"output": upscalers.span(w, x)}
@@ -186,7 +180,6 @@ class _RealPlksr(Upscaler):
 
     def __init__(self, tool: Tool) -> None:
         super().__init__(tool)
-        self.scale = _stated_scale(tool)
         self.bytes_a_pixel = max(20 * tool.tensors["feats.0.weight"].shape[0], self.bytes_a_pixel)
 
     def _network(self, w: Weights, x: Tensor) -> Mapping[str, Tensor]:
@@ -198,7 +191,6 @@ class _Dat(Upscaler):
 
     def __init__(self, tool: Tool) -> None:
         super().__init__(tool)
-        self.scale = _stated_scale(tool)
         width = tool.tensors["conv_first.weight"].shape[0]
         self.bytes_a_pixel = max(36 * width, 200 * self.scale**2)
 
@@ -208,10 +200,6 @@ class _Dat(Upscaler):
 
     def _enlarged(self, run: Run, graph: Graph, pixels: Floats) -> Floats:
         return super()._enlarged(run, graph, pixels - _MEAN_COLOUR)
-
-
-def _stated_scale(tool: Tool) -> int:
-    return int(tool.variant.split()[-1].removesuffix("×"))
 
 
 _ARCHITECTURES: Mapping[str, Callable[[Tool], Upscaler]] = {
