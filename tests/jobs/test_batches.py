@@ -89,7 +89,7 @@ def test_a_failed_allocation_leaves_them_to_be_made_singly(engine, batch, monkey
     run = GpuExecutor.run
 
     def failing(self, layout, inputs, *rest):
-        if len(inputs.get("latent", ())) > 2:
+        if len(inputs.get("latent", ())) > 1:
             raise OutOfMemory
         run(self, layout, inputs, *rest)
 

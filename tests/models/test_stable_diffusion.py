@@ -7,6 +7,7 @@ import pytest
 
 from calotype import Engine, Request
 from calotype.events import ImageEvent
+from calotype.graph.tensor import Op
 from calotype.models import open_model
 from calotype.models.base import ExtraConditioning
 from calotype.sampling.noise import torch_cpu
@@ -99,3 +100,11 @@ def test_inpainting_sees_the_mask_and_the_picture(runtime, record_property):
         x = clean + (x - clean) * (target / sigma)
     pixels = (model.decoder(shape).apply(run, x) * 255).round()
     assert_matches(pixels, "sd1-inpainting/masked", record_property)
+
+
+@pytest.mark.parametrize(("name", "shared"), [("sd1-loud", [1, 2]), ("sdxl", [2, 2])])
+def test_the_prompts_share_the_work_before_they_enter(name, shared):
+    model = open_model(cases.CASES[name].checkpoint())
+    (graph,) = model.denoiser(model.text(("a cat", "blur")), model.latent_shape(32, 32)).graphs
+    attentions = [tensor for tensor in graph.tensors() if tensor.op is Op.ATTENTION]
+    assert [tensor.shape[0] for tensor in attentions[:2]] == shared

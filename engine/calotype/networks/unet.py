@@ -50,7 +50,7 @@ def sinusoids(values: list[float], width: int, config: UNetOptions) -> Floats:
 
 @dataclass(frozen=True)
 class Conditions:
-    time: Tensor  # the timestep's sinusoids
+    time: Tensor  # the timestep's sinusoids, in one row
     context: Context
     vector: Tensor | None  # SDXL's pooled text and sizes
     config: UNetOptions
@@ -71,7 +71,7 @@ class UNetBranch:
 def unet(
     w: Weights, x: Tensor, conditions: Conditions, controls: Sequence[UNetBranch] = ()
 ) -> Tensor:
-    """x has all the pictures for the first prompt, then all for the next."""
+    """x has each picture once. The result has all for the first prompt, then all for the next."""
     blocks, config = Blocks(time_embedding(w, conditions), conditions, controls), conditions.config
     skips = blocks.descend(w, w.conv("input_blocks.0.0", x))
     for control in controls:
@@ -88,7 +88,11 @@ def time_embedding(w: Weights, conditions: Conditions) -> Tensor:
 
 
 class Blocks:
-    """One way down through the levels, and then up again. A ControlNet only goes down."""
+    """One way down through the levels, and then up again. A ControlNet only goes down.
+
+    The prompts share all work until they enter: in SDXL at once, by the embedding, and otherwise
+    at the first cross-attention.
+    """
 
     def __init__(
         self, embedding: Tensor, conditions: Conditions, controls: Sequence[UNetBranch] = ()
@@ -96,13 +100,19 @@ class Blocks:
         self._embedding, self._controls = ops.silu(embedding), controls
         self._context, self._config = conditions.context, conditions.config
         self._sizes_above: list[tuple[int, int]] = []
+        self._pictures = 0
 
     def descend(self, w: Weights, x: Tensor) -> list[Tensor]:
         """From the first convolution's output: the skips, and last the middle block's output."""
-        outputs = [x]
+        self._pictures = x.shape[0]
+        outputs = [x if self._embedding.rows == 1 else self._for_each_prompt(x)]
         for layers in (*_blocks(w, "input_blocks")[1:], w.numbered("middle_block")):
             outputs.append(self._block(layers, outputs[-1]))
-        return outputs
+        return list(map(self._for_each_prompt, outputs))
+
+    def _for_each_prompt(self, x: Tensor) -> Tensor:
+        is_shared = x.shape[0] == self._pictures
+        return concat([x] * len(self._context.lengths), axis=0) if is_shared else x
 
     def ascend(self, w: Weights, outputs: list[Tensor]) -> Tensor:
         *skips, x = outputs
@@ -128,16 +138,16 @@ class Blocks:
 
     def _transformer(self, w: Weights, image: Tensor) -> Tensor:
         heads = _heads(self._config, len(self._sizes_above), image)
-        batch, height, width, channels = image.shape
+        items, height, width, channels = image.shape
         level = self._context.level((height, width))
-        image = image.reshape(batch, height * width, channels)
+        image = image.reshape(items, height * width, channels)
         normed = w.group_norm("norm", image, self._config.groups, _TRANSFORMER_GROUP_EPS)
         x = w.linear("proj_in", normed)
         for block in w.numbered("transformer_blocks"):
             normed = block.layer_norm("norm1", x, _LAYER_EPS)
             q, k, v = ragged.project(block / "attn1", ("to_q", "to_k", "to_v"), normed)
             attended = ragged.attention(q, k, v, heads, mask=level.mask if level else None)
-            x = ops.residual(x, block.linear("attn1.to_out.0", attended))
+            x = self._for_each_prompt(ops.residual(x, block.linear("attn1.to_out.0", attended)))
 
             k, v = ragged.project(block / "attn2", ("to_k", "to_v"), self._context.text)
             q = block.linear("attn2.to_q", block.layer_norm("norm2", x, _LAYER_EPS))
@@ -152,7 +162,8 @@ class Blocks:
             normed = block.layer_norm("norm3", x, _LAYER_EPS)
             value, gate = block.linears("ff.net.0.proj", normed, 2)
             x = ops.residual(x, block.linear("ff.net.2", ops.gelu(gate) * value))
-        return (w.linear("proj_out", x) + image).reshape(batch, height, width, channels)
+        image = self._for_each_prompt(image)
+        return (w.linear("proj_out", x) + image).reshape(x.shape[0], height, width, channels)
 
     def _by_region(
         self, w: Weights, q: Tensor, heads: int, attended: Tensor, level: RegionLevel

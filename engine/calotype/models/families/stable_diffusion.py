@@ -148,16 +148,14 @@ class StableDiffusion(LatentModel):
             def denoise(noisy: Floats, sigma: float) -> Floats:
                 signal = 1 / math.sqrt(1 + sigma**2)
                 image = np.concatenate([noisy * signal, *extra_channels], -3, dtype=np.float32)
-                images = np.stack([np.moveaxis(image, -3, -1)] * batch).copy(order="C")
-                timesteps = [
-                    timestep(self.training_sigmas, sigma, whole=extra.whole_timesteps)
-                ] * batch
+                images = np.moveaxis(image, -3, -1).copy(order="C")
+                time = timestep(self.training_sigmas, sigma, whole=extra.whole_timesteps)
                 inputs = {
                     "latent": images.reshape(-1, *images.shape[-3:]),
-                    "time": unet.sinusoids(timesteps, time_width, self._config),
+                    "time": unet.sinusoids([time], time_width, self._config),
                 }
                 output = run(graph, inputs | fixed)["prediction"]
-                output = np.moveaxis(output.reshape(*images.shape[:-1], -1), -1, -3)
+                output = np.moveaxis(output.reshape(batch, *images.shape[:-1], -1), -1, -3)
                 if self.prediction == "v":
                     return np.float32(signal**2) * noisy - np.float32(sigma * signal) * output
                 return noisy - np.float32(sigma) * output
@@ -178,8 +176,8 @@ class StableDiffusion(LatentModel):
         w = Weights(self._unet.tensors, self.patches.get("denoiser"))
         with self._unet.reporting_file_errors():
             channels = w.shape("input_blocks.0.0.weight")[1]
-            x = placeholder("latent", (batch * pictures, *latent[1:], channels))
-            time = placeholder("time", (batch, w.shape("time_embed.0.weight")[1]))
+            x = placeholder("latent", (pictures, *latent[1:], channels))
+            time = placeholder("time", (1, w.shape("time_embed.0.weight")[1]))
             width = unets.context_width(self._unet.tensors)
             text = placeholder("context", (batch, max(lengths), width), fixed=True)
             regions = (
