@@ -2,14 +2,13 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-import numpy as np
-
-from calotype.compiler.eight_bit import Precision, is_int8, with_eight_bit_products
+from calotype.compiler.builder import HEADROOM, WORTH_CUTTING, StepBuilder
+from calotype.compiler.eight_bit import Precision, with_eight_bit_products
 from calotype.compiler.layout import Target
-from calotype.compiler.patterns import can_fold, can_sum_in_half, carries_stream, gated, rounded
+from calotype.compiler.patterns import can_fold, can_sum_in_half, carries_stream, gated
 from calotype.compiler.steps import (
     Affine,
     Assemble,
@@ -30,7 +29,6 @@ from calotype.compiler.steps import (
     Result,
     Rope,
     Sample,
-    Step,
     Value,
     View,
     Window,
@@ -38,18 +36,11 @@ from calotype.compiler.steps import (
     round_up,
 )
 from calotype.compiler.wide_heads import as_matmuls
-from calotype.formats.encodings import F16, F32
-from calotype.formats.kernel_order import taps_first
-from calotype.formats.tensors import StoredTensor, computed
+from calotype.formats.encodings import F32
 from calotype.graph.tensor import FEW_ROWS, OCTET, Graph, Op, Tensor
-from calotype.system.arrays import Floats
 from calotype.system.tasks import check_cancelled
 
-#: Lets f16 hold activations up to 8e6, in steps no coarser than 8e-6 near zero.
-HEADROOM = 7
 _ROWS_PER_CHUNK, _MOST_CHUNKS = 128, 256
-#: Above this size, a batch is computed item by item and a convolution's weights in parts.
-_WORTH_CUTTING = 30 << 20
 _LARGEST_BATCH = 8  # more items are windows or tokens of one picture
 
 
@@ -69,10 +60,10 @@ def lower(
     return lowered
 
 
-class _Lowering:
+class _Lowering(StepBuilder):
     def __init__(self, graph: Graph, target: Target, stacks: bool) -> None:
-        self.graph, self.target, self.dtype = graph, target, target.dtype
-        self.stacks = stacks
+        super().__init__(target)
+        self.graph, self.target, self.stacks = graph, target, stacks
         self.tensors = graph.tensors()
         self.outputs = set(graph.outputs.values())
         self.users: dict[Tensor, list[Tensor]] = defaultdict(list)
@@ -80,10 +71,6 @@ class _Lowering:
             for operand in tensor.inputs:
                 self.users[operand].append(tensor)
         self.views: dict[Tensor, View] = {}
-        self.steps: dict[Value, Step] = {}
-        self.leaves: dict[object, Value] = {}
-        self.converted: dict[View, View] = {}
-        self.rotated: dict[tuple[View, int, DType], View] = {}
 
     def run(self) -> Lowered:
         rules: Mapping[Op, Callable[[Tensor], View]] = {
@@ -118,7 +105,7 @@ class _Lowering:
         view = self.views[tensor]
         value = view.value
         if value.dtype is not DType.F32 or value not in self.steps or view != value.whole():
-            return self._copy(view, DType.F32).value
+            return self.copy(view, DType.F32).value
         return value
 
     # Leaves and views
@@ -134,26 +121,8 @@ class _Lowering:
     def _weight(self, tensor: Tensor) -> View:
         stored = tensor.attributes["stored"]
         if len(stored.shape) == 1:
-            return self._vector([stored])
-        return self._leaf(stored)
-
-    def _leaf(self, stored: StoredTensor) -> View:
-        rows, columns = stored.shape
-        fresh = Value(rows, columns, stored=stored, from_weights=True)
-        return self.leaves.setdefault((stored.identity, stored.shape), fresh).whole()
-
-    def _vector(self, parts: Sequence[StoredTensor]) -> View:
-        """Vectors that no kernel can read as stored are tiny, so the host widens them."""
-        size = sum(part.size for part in parts)
-        if len(parts) == 1 and _is_plain(parts[0]):
-            return self._leaf(parts[0].reshaped((1, size)))
-
-        def padded() -> Floats:
-            return np.pad(np.concatenate([part.array() for part in parts]), (0, -size % OCTET))
-
-        identity = tuple(part.identity for part in parts)
-        widened = computed(identity, (1, round_up(size, OCTET)), padded)
-        return self._leaf(widened).take_columns(0, size)
+            return self.vector([stored])
+        return self.leaf(stored)
 
     def _reshape(self, tensor: Tensor) -> View:
         return self.views[tensor.inputs[0]]
@@ -170,11 +139,11 @@ class _Lowering:
         parts = [
             AssemblyPart(view.take_rows(at, at + taken), n * taken) for n, at in enumerate(starts)
         ]
-        return parts[0].view if runs == 1 else self._emit(Assemble(self._value(tensor), parts))
+        return parts[0].view if runs == 1 else self.emit(Assemble(self._value(tensor), parts))
 
     def _concat(self, tensor: Tensor) -> View:
         if len(tensor.shape) == 1 and all(part.op is Op.WEIGHT for part in tensor.inputs):
-            return self._vector([part.attributes["stored"] for part in tensor.inputs])
+            return self.vector([part.attributes["stored"] for part in tensor.inputs])
         axis, views = tensor.attributes["axis"], [self.views[part] for part in tensor.inputs]
         parts, position = [], 0
         if axis == len(tensor.shape) - 1:
@@ -190,7 +159,7 @@ class _Lowering:
                         AssemblyPart(view.take_rows(run * rows, (run + 1) * rows), position)
                     )
                     position += rows
-        return self._emit(Assemble(self._value(tensor), parts))
+        return self.emit(Assemble(self._value(tensor), parts))
 
     # Work
 
@@ -198,15 +167,15 @@ class _Lowering:
         x, weight = (self.views[operand] for operand in tensor.inputs)
         output = self._value(tensor)
         if rotation := tensor.attributes.get("rotation"):
-            codes = self._rotated(x, rotation, DType.I8), self._codes(weight, rotation)
-            return self._emit(Matmul(output, *codes))
+            codes = self.rotated(x, rotation, DType.I8), self.codes(weight, rotation)
+            return self.emit(Matmul(output, *codes))
         # The GPU's kernel reads a rotated weight as it is stored, so x is rotated to match.
         rotation = weight.value.encoding.rotation if self.dtype is DType.F16 else 0
         cut_short = rotation and weight.columns < weight.value.columns
         if x.rows <= FEW_ROWS and weight.value.pitch % OCTET == 0 and not cut_short:
-            x = self._rotated(self._plain(x), rotation, DType.F32) if rotation else self._plain(x)
-            return self._emit(Matmul(output, x, weight, few_rows=True))
-        return self._emit(Matmul(output, self._factor(x), self._factor(weight)))
+            x = self.rotated(self.plain(x), rotation, DType.F32) if rotation else self.plain(x)
+            return self.emit(Matmul(output, x, weight, few_rows=True))
+        return self.emit(Matmul(output, self.factor(x), self.factor(weight)))
 
     def _conv(self, tensor: Tensor) -> View:
         image, kernel = tensor.inputs
@@ -228,52 +197,42 @@ class _Lowering:
         )
         if tensor.op is Op.DEPTHWISE:
             x, weight = self._operands(tensor)
-            return self._emit(Matmul(self._value(tensor), x, weight, window, depthwise=True))
-        x = self._factor(self.views[image])
+            return self.emit(Matmul(self._value(tensor), x, weight, window, depthwise=True))
+        x = self.factor(self.views[image])
         if self.dtype is DType.F16 and can_fold(
             window, self.views[kernel], tensor.rows, self.target.largest_value
         ):
             sums = Value(kernel.rows, 16 * x.columns, self.dtype)
-            weight = self._emit(Assemble(sums, [AssemblyPart(self.views[kernel])], 9, folded=True))
+            weight = self.emit(Assemble(sums, [AssemblyPart(self.views[kernel])], 9, folded=True))
             window = replace(window, folded=True)
         else:
-            weight = self._taps_first(self.views[kernel], window.side**2)
-        return self._emit(Matmul(self._value(tensor), x, weight, window))
-
-    def _taps_first(self, kernel: View, taps: int) -> View:
-        """A GPU is given f16 weights in that order. Any others are turned before each use."""
-        stored = kernel.value.stored if kernel == kernel.value.whole() else None
-        is_usual = self.dtype is DType.F16 and taps == 9
-        if is_usual and stored and stored.file and self._is_factor(kernel):
-            return self._leaf(taps_first(stored))
-        turned = Value(kernel.rows, taps * round_up(kernel.columns // taps, OCTET), self.dtype)
-        turned.largest_piece = _WORTH_CUTTING
-        return self._emit(Assemble(turned, [AssemblyPart(kernel)], taps=taps))
+            weight = self.taps_first(self.views[kernel], window.side**2)
+        return self.emit(Matmul(self._value(tensor), x, weight, window))
 
     def _norm(self, tensor: Tensor) -> View:
         (x,), given = self._operands(tensor), tensor.attributes
         output = self._value(tensor, headroom=0)
-        return self._emit(Norm(output, x, given["width"], given["eps"], given["centre"]))
+        return self.emit(Norm(output, x, given["width"], given["eps"], given["centre"]))
 
     def _group_norm(self, tensor: Tensor) -> View:
         (x, weight, bias), given = self._operands(tensor), tensor.attributes
         items = tensor.shape[0]
         pixels, padded = tensor.rows // items, round_up(tensor.channels, OCTET)
         chunks = min(-(-pixels // _ROWS_PER_CHUNK), _MOST_CHUNKS)
-        moments = self._emit(Moments(Value(items * chunks, 2 * padded), x, items))
+        moments = self.emit(Moments(Value(items * chunks, 2 * padded), x, items))
         settings = given["groups"], pixels, given["eps"], given["centre"]
-        affine = self._emit(Affine(Value(items, 2 * padded), moments, weight, bias, *settings))
+        affine = self.emit(Affine(Value(items, 2 * padded), moments, weight, bias, *settings))
         scale, shift = (affine.take_columns(at, at + tensor.channels) for at in (0, padded))
         output = self._value(tensor, headroom=0)
-        return self._emit(Map(output, x, Epilogue(gate=scale, residual=shift)))
+        return self.emit(Map(output, x, Epilogue(gate=scale, residual=shift)))
 
     def _attention(self, tensor: Tensor) -> View:
         views, given = [self.views[operand] for operand in tensor.inputs], tensor.attributes
-        queries, keys, values = map(self._factor, views[:3])
-        biases = dict(zip(given["biases"], map(self._plain, views[3:]), strict=True))
+        queries, keys, values = map(self.factor, views[:3])
+        biases = dict(zip(given["biases"], map(self.plain, views[3:]), strict=True))
         key_bias = biases.get("key_bias")
         if key_bias and key_bias.value.encoding is not F32:
-            key_bias = self._copy(key_bias, DType.F32)
+            key_bias = self.copy(key_bias, DType.F32)
         step = Attention(
             self._value(tensor),
             queries,
@@ -290,12 +249,12 @@ class _Lowering:
             bias_rows=biases.get("bias_rows"),
         )
         steps = as_matmuls(step) if self.dtype is DType.F16 else [step]
-        return [self._emit(each) for each in steps][-1]
+        return [self.emit(each) for each in steps][-1]
 
     def _cached_attention(self, tensor: Tensor) -> View:
         (x, cache, place, *gains), given = self._operands(tensor), tensor.attributes
         operands = x, cache, place, tuple(gains)
-        return self._emit(
+        return self.emit(
             CachedAttention(self._value(tensor), *operands, given["width"], given["eps"])
         )
 
@@ -305,30 +264,30 @@ class _Lowering:
         norm = self.steps.get(x.value)
         # On a GPU, taking over the heads' norm saves a pass through memory.
         fusing = self.dtype is DType.F16 and self._is_private(tensor.inputs[0])
-        if fusing and isinstance(norm, Norm) and _is_head_norm(norm, cos.columns):
-            step.x, step.gain, step.eps = norm.x, norm.epilogue.gate, norm.eps
-        return self._emit(step)
+        if fusing and isinstance(norm, Norm) and norm.rms_gain and norm.width == cos.columns:
+            step.x, step.gain, step.eps = norm.x, norm.rms_gain, norm.eps
+        return self.emit(step)
 
     def _kron(self, tensor: Tensor) -> View:
         left, right = self._operands(tensor)
-        return self._emit(Kron(self._value(tensor), left, right))
+        return self.emit(Kron(self._value(tensor), left, right))
 
     def _sample(self, tensor: Tensor) -> View:
         (x, places, *others), given = self._operands(tensor), tensor.attributes
         moves = dict(zip(given["moves"], others, strict=True))
         output = self._value(tensor)
         if given["side"] > 1:  # many times the image, and only a product reads it
-            output.largest_piece = _WORTH_CUTTING
+            output.largest_piece = WORTH_CUTTING
         _, height, width, _ = tensor.inputs[0].shape
         settings = height, width, given["side"], given["border"], given["whole"]
-        return self._emit(
+        return self.emit(
             Sample(output, x, places, moves.get("offsets"), moves.get("gains"), *settings)
         )
 
     def _pool(self, tensor: Tensor) -> View:
         x, *weights = self._operands(tensor)
         output = Value(tensor.rows, tensor.channels)
-        return self._emit(Pool(output, x, weights[0] if weights else None, 1 / x.rows))
+        return self.emit(Pool(output, x, weights[0] if weights else None, 1 / x.rows))
 
     def _multiply(self, tensor: Tensor) -> View:
         if all(map(self._is_private, tensor.inputs)):
@@ -338,9 +297,9 @@ class _Lowering:
             is_wanted = step and self.target.gates_products(step.eight_bit)
             if step and is_whole and is_wanted and (self.stacks or not stack):
                 if stack:
-                    self._emit(stack)
+                    self.emit(stack)
                 step.output = self._value(tensor)
-                return self._emit(step)
+                return self.emit(step)
         return self._elementwise(tensor)
 
     def _elementwise(self, tensor: Tensor) -> View:
@@ -349,12 +308,12 @@ class _Lowering:
             step = self.steps.get(self.views[main].value)
             fits = main.rows == tensor.rows and self._is_private(main)
             if fits and isinstance(step, Fusing) and self._extend(step, tensor, main):
-                step.output.set_dtype(self._dtype(tensor))
-                return self._emit(self.steps.pop(step.output))
+                step.output.set_dtype(self._dtype_of(tensor))
+                return self.emit(self.steps.pop(step.output))
         main = tensor.inputs[0]
-        step = Map(self._value(tensor), self._plain(self.views[main]))
+        step = Map(self._value(tensor), self.plain(self.views[main]))
         self._extend(step, tensor, main)
-        return self._emit(step)
+        return self.emit(step)
 
     def _extend(self, step: Fusing, tensor: Tensor, main: Tensor) -> bool:
         """Takes the first suitable stage after those that are in use, if there is one."""
@@ -365,7 +324,7 @@ class _Lowering:
         free = Epilogue._fields[used:]
 
         def other() -> View:
-            return self._plain(self.views[tensor.inputs[1 if main is tensor.inputs[0] else 0]])
+            return self.plain(self.views[tensor.inputs[1 if main is tensor.inputs[0] else 0]])
 
         match tensor.op:
             case Op.ADD if "bias" in free:
@@ -390,78 +349,15 @@ class _Lowering:
 
     # Dtypes
 
-    def _dtype(self, tensor: Tensor) -> DType:
+    def _dtype_of(self, tensor: Tensor) -> DType:
         exact = tensor in self.outputs or tensor.rows <= FEW_ROWS
         return DType.F32 if exact or carries_stream(tensor, self.users[tensor]) else self.dtype
 
     def _value(self, tensor: Tensor, headroom: int = HEADROOM) -> Value:
-        value = Value(tensor.rows, tensor.channels, self._dtype(tensor), headroom)
+        value = Value(tensor.rows, tensor.channels, self._dtype_of(tensor), headroom)
         if len(tensor.shape) > 2 and 1 < tensor.shape[0] <= _LARGEST_BATCH:
-            value.largest_piece = max(value.nbytes // tensor.shape[0], _WORTH_CUTTING)
+            value.largest_piece = max(value.nbytes // tensor.shape[0], WORTH_CUTTING)
         return value
 
-    def _plain(self, view: View) -> View:
-        """The view as any kernel can read it."""
-        stored = view.value.stored
-        return view if stored is None or _is_plain(stored) else self._factor(view)
-
-    def _factor(self, view: View) -> View:
-        """The view as a matrix product can read it."""
-        if self._is_factor(view):
-            return view
-        if view not in self.converted:
-            self.converted[view] = self._copy(view, self.dtype)
-        return self.converted[view]
-
-    def _is_factor(self, view: View) -> bool:
-        stored = view.value.stored
-        return view.value.encoding is self.dtype.encoding and (not stored or _is_plain(stored))
-
-    def _codes(self, weight: View, rotation: int) -> View:
-        """A weight as an 8-bit product can read it: straight from the file, if that is int8."""
-        value, maker = weight.value, self.steps.get(weight.value)
-        if value.stored and value.encoding.rotation and is_int8(value.encoding):
-            value.set_dtype(DType.I8)
-            return weight
-        parts = maker.parts if isinstance(maker, Assemble) and weight == value.whole() else []
-        if any(isinstance(self.steps.get(part.view.value), Matmul) for part in parts):  # LoRAs
-            codes = [p._replace(view=self._rotated(p.view, rotation, DType.I8)) for p in parts]
-            return self._emit(Assemble(Value(value.rows, value.columns, DType.I8), codes))
-        return self._rotated(weight, rotation, DType.I8)
-
-    def _rotated(self, view: View, rotation: int, dtype: DType) -> View:
-        if (view, rotation, dtype) not in self.rotated:
-            if dtype is DType.I8:
-                step = rounded(view, rotation, self.steps, self.target.largest_value)
-            else:
-                output = Value(view.rows, view.columns, dtype)
-                step = Assemble(output, [AssemblyPart(view)], rotation=rotation)
-            self.rotated[view, rotation, dtype] = self._emit(step)
-        return self.rotated[view, rotation, dtype]
-
-    def _copy(self, view: View, dtype: DType) -> View:
-        return self._emit(
-            Assemble(Value(view.rows, view.columns, dtype, HEADROOM), [AssemblyPart(view)])
-        )
-
     def _operands(self, tensor: Tensor) -> list[View]:
-        return [self._plain(self.views[operand]) for operand in tensor.inputs]
-
-    def _emit(self, step: Step) -> View:
-        output = step.output
-        output.from_weights = all(view.value.from_weights for view in step.operands)
-        if output.from_weights:
-            output.headroom = 0
-        self.steps[output] = step
-        return output.whole()
-
-
-def _is_head_norm(norm: Norm, width: int) -> bool:
-    gain = norm.epilogue.gate
-    only_a_gain = gain is not None and norm.epilogue == Epilogue(gate=gain)
-    sizes = gain and (gain.rows, gain.columns)
-    return only_a_gain and sizes == (1, width) and norm.width == width and not norm.centre
-
-
-def _is_plain(stored: StoredTensor) -> bool:
-    return stored.encoding in (F16, F32) and not stored.scale and stored.shape[-1] % OCTET == 0
+        return [self.plain(self.views[operand]) for operand in tensor.inputs]

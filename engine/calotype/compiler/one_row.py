@@ -73,9 +73,7 @@ def _fits(step: Step | None) -> TypeGuard[Matmul]:
 
 def _normed(step: Matvec, makers: dict[Value, Step]) -> Matvec:
     norm = makers.get(step.x.value)
-    if not isinstance(norm, Norm) or norm.centre or step.x != norm.output.whole():
+    if not (isinstance(norm, Norm) and norm.rms_gain and step.x == norm.output.whole()):
         return step
-    gain = norm.epilogue.gate
-    if not gain or norm.epilogue != Epilogue(gate=gain) or norm.width != step.x.columns:
-        return step
-    return replace(step, x=norm.x, gain=gain, eps=norm.eps)
+    is_one_run = norm.width == step.x.columns
+    return replace(step, x=norm.x, gain=norm.rms_gain, eps=norm.eps) if is_one_run else step

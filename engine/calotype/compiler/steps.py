@@ -162,7 +162,7 @@ class Window:
 
 @dataclass(eq=False, slots=True)
 class Step:
-    """Each kind has a rule in splitting.py, a numpy kernel and a GPU kernel."""
+    """Each kind has a rule in bands.py, a numpy kernel and a GPU kernel."""
 
     output: Value
 
@@ -290,6 +290,14 @@ class Norm(Step):
     centre: bool
     epilogue: Epilogue = NO_EPILOGUE
     rotation: int = 0  # of an output in 8-bit codes
+
+    @property
+    def rms_gain(self) -> View | None:
+        """Its gain, if it is an RMS norm with one for all runs, and nothing else follows."""
+        gain = self.epilogue.gate
+        if self.centre or not gain or self.epilogue != Epilogue(gate=gain):
+            return None
+        return gain if (gain.rows, gain.columns) == (1, self.width) else None
 
     @property
     def operands(self) -> tuple[View, ...]:
