@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from calotype.errors import InputError
 from calotype.prompts import LoraTag, prompt_at_steps, read_prompt
 from calotype.prompts.edits import MAX_EDITS, edits_in
-from calotype.prompts.tags import unheeded_markup
+from calotype.prompts.tags import ignored_markup
 from calotype.request.items import MAX_PROMPT_CHARACTERS
 
 
@@ -72,15 +72,15 @@ def test_a_tag_typed_with_full_width_colons():
 def test_what_stays_plain_words_is_named():
     text = "a AND {b|c} [d|e] __f__ <lora:g:1"
     common = ["'<lora:g:1'", "'{b|c}'", "'__f__'"]
-    assert unheeded_markup(text, takes_markup=True) == [*common, "'AND'"]
-    assert unheeded_markup(text, takes_markup=False) == [*common, "'[d|e]'"]
+    assert ignored_markup(text, takes_markup=True) == [*common, "'AND'"]
+    assert ignored_markup(text, takes_markup=False) == [*common, "'[d|e]'"]
 
 
 @pytest.mark.parametrize("unit", ["/*", "/* ", "<aa:", "{|", "__a", " #", '"', "[:", "\t"])
 def test_the_longest_prompt(unit):
     prompt = (unit * MAX_PROMPT_CHARACTERS)[:MAX_PROMPT_CHARACTERS]
     text = read_prompt(prompt).text
-    assert len(unheeded_markup(text, takes_markup=False)) <= 1
+    assert len(ignored_markup(text, takes_markup=False)) <= 1
 
 
 @given(st.lists(st.sampled_from([*"[]()|:\\a", ":1]", ":0.5]"])).map("".join))

@@ -59,8 +59,7 @@ def check_shape(mask: PictureFile, size: Size, picture: PictureFile, wanted: Siz
     if not math.isclose(size[0] / size[1], wanted[0] / wanted[1], rel_tol=0.02):
         raise InputError(
             f"The mask {mask} is {size[0]}x{size[1]}, but {picture.name} is "
-            f"{wanted[0]}x{wanted[1]}. "
-            "Give a mask of the same shape."
+            f"{wanted[0]}x{wanted[1]}. Give a mask of the same shape."
         )
 
 

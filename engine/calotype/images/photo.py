@@ -185,8 +185,8 @@ def _transformed(
         return as_values(image)[..., : like.shape[2]]
     result = imagecodecs.cms_transform(
         packed_rows(colour[..., 0] if is_grey else colour),
-        source or _srgb_profile(),
-        target or _srgb_profile(),
+        source or named_profile("srgb"),
+        target or named_profile("srgb"),
         colorspace="gray" if is_grey else "rgb",
         outcolorspace="gray" if makes_grey else "rgb",
         outdtype=like.dtype,
@@ -202,8 +202,8 @@ def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform:
 
 
 @cache
-def _srgb_profile() -> bytes:
-    return imagecodecs.cms_profile("srgb")
+def named_profile(name: str) -> bytes:
+    return imagecodecs.cms_profile(name)
 
 
 def _white(dtype: DTypeLike) -> float:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
@@ -16,7 +15,7 @@ from calotype.images.blend import Box, smooth_step
 from calotype.images.photo import Photo
 from calotype.images.pixels import Size, on_white, to_bytes, to_floats
 from calotype.system.arrays import Bytes, Floats
-from calotype.system.tasks import cancellation
+from calotype.system.tasks import cancellation, in_parallel
 
 _TILE = 384  # a large picture is worked on in such squares, and only where the edge passes
 _THREADS = 6
@@ -209,5 +208,4 @@ def _by_tile(size: Size, margin: int, work: Callable[[Box, Box, _Slices], None])
         around = tile.padded(margin, size)
         work(tile, around, tile.moved(-around.left, -around.top).slices)
 
-    with ThreadPoolExecutor(_THREADS) as pool:
-        list(pool.map(at, product(range(0, size[1], step), range(0, size[0], step))))
+    in_parallel(at, product(range(0, size[1], step), range(0, size[0], step)), most=_THREADS)

@@ -4,17 +4,15 @@ import re
 import struct
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache
 from typing import Any
 
-import imagecodecs
 from PIL import Image
 from PIL.ExifTags import IFD
 from PIL.ExifTags import Base as Tag
 
 from calotype.images import iptc
 from calotype.images.fields import exif_text, is_field, is_settings
-from calotype.images.photo import Traits
+from calotype.images.photo import Traits, named_profile
 
 #: Of the first directory, whose other tags describe how the file's own pixels are stored.
 _DESCRIPTIVE = {
@@ -38,7 +36,7 @@ def traits_of(image: Image.Image, exif: Image.Exif) -> Traits:
     info = image.info
     profile = info.get("icc_profile") or exif.get(Tag.InterColorProfile)
     if not profile and image.mode == "RGB" and _names_adobe_rgb(exif):
-        profile = _adobe_rgb()
+        profile = named_profile("adobergb")
     xmp = info.get("xmp") or exif.get(Tag.XMLPacket) or b""
     return Traits(
         profile if isinstance(profile, bytes) else None,
@@ -66,11 +64,6 @@ def _names_adobe_rgb(exif: Image.Exif) -> bool:
         is_srgb = exif.get_ifd(IFD.Exif).get(Tag.ColorSpace) == 1
         return not is_srgb and exif.get_ifd(IFD.Interop).get(Tag.InteropIndex) == "R03"
     return False
-
-
-@cache
-def _adobe_rgb() -> bytes:
-    return imagecodecs.cms_profile("adobergb")
 
 
 def _dpi(info: Mapping[Any, Any], exif: Image.Exif) -> tuple[float, float] | None:

@@ -13,7 +13,7 @@ from calotype.library.scanner import known, scan
 from calotype.library.walk import files_near
 from calotype.models.base import Model
 from calotype.prompts import Embedding, LoraTag, check_prompt, mentioned, read_prompt
-from calotype.prompts.tags import Prompts, unheeded_markup
+from calotype.prompts.tags import Prompts, ignored_markup
 from calotype.request import Request
 from calotype.request.request import MAX_LORAS
 
@@ -60,7 +60,7 @@ class Mentions:
         for text in (*self.prompts.batch, *self.prompts.regions):
             for name in mentioned(text, unread):
                 words.append(f"{name!r:.80} (an embedding inside {bundled[name].name})")
-            words += unheeded_markup(text, takes_markup=self._takes_markup, like=self._like)
+            words += ignored_markup(text, takes_markup=self._takes_markup, like=self._like)
         lists = {"Ignored in the prompt": self._ignored, "Read as plain words": words}
         said = [f"{title}: {'; '.join(dict.fromkeys(of))}." for title, of in lists.items() if of]
         return " ".join(dict.fromkeys([*said, *self._remarks]))

@@ -3,8 +3,7 @@
 from calotype.graph import ops
 from calotype.graph.tensor import Tensor, concat, require
 from calotype.graph.weights import Weights
-from calotype.networks import unet
-from calotype.networks.host import some_channels
+from calotype.networks import ragged, unet
 
 _EPS = 1e-5
 
@@ -25,7 +24,7 @@ def union_shift(w: Weights, x: Tensor) -> Tensor:
     """
     for layer in w.numbered("transformer_layes"):  # spelt so
         *_, values = layer["attn.in_proj_weight"].split(3, axis=0)
-        bias = some_channels(layer["attn.in_proj_bias"], 2 * x.channels, x.channels)
+        bias = ragged.narrow(layer["attn.in_proj_bias"], 2 * x.channels, x.channels)
         attended = ops.linear(layer.layer_norm("ln_1", x, _EPS), values, bias)
         x = x + layer.linear("attn.out_proj", attended)
         hidden = ops.quick_gelu(layer.linear("mlp.c_fc", layer.layer_norm("ln_2", x, _EPS)))
@@ -41,7 +40,7 @@ def residuals(
     if types is not None:
         hidden = ops.silu(w.linear("control_add_embedding.linear_1", types))
         embedding = embedding + w.linear("control_add_embedding.linear_2", hidden)
-    x = some_channels(x, 0, w.shape("input_blocks.0.0.weight")[1])  # not an inpainting UNet's mask
+    x = ragged.narrow(x, 0, w.shape("input_blocks.0.0.weight")[1])  # not an inpainting UNet's mask
     x = w.conv("input_blocks.0.0", x) + concat([hint] * x.shape[0], axis=0)
     outputs = unet.Blocks(embedding, conditions).descend(w, x)
     exits = [*w.numbered("zero_convs"), w / "middle_block_out"]

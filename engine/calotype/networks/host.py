@@ -5,8 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 import numpy as np
 
 from calotype.formats.tensors import Parameter, StoredTensor, computed, pieces
-from calotype.graph import ops
-from calotype.graph.tensor import OCTET, Tensor, require, weight
+from calotype.graph.tensor import Tensor, require, weight
 from calotype.graph.weights import Weights
 from calotype.system.arrays import Floats, Shape
 
@@ -30,15 +29,6 @@ def batch_norm(w: Weights, x: Tensor) -> Tensor:
 
     x *= derived("scale", parts, gain.shape, scale)
     return x + derived("shift", parts, gain.shape, lambda: bias.array() - mean.array() * scale())
-
-
-def some_channels(x: Tensor, start: int, count: int) -> Tensor:
-    """`narrow` for channels that need not lie at multiples of eight."""
-    if count == x.channels or start % OCTET == count % OCTET == 0:
-        return x.narrow(-1, start, count)
-    shape = count, x.channels
-    picking = derived(("pick", start), (), shape, lambda: np.eye(*shape, start, np.float32))
-    return ops.linear(x, picking)
 
 
 def token_vectors(table: Parameter, ids: Sequence[int]) -> Floats:

@@ -8,7 +8,7 @@ from calotype.graph import ops
 from calotype.graph.tensor import OCTET, Tensor, require, table
 from calotype.graph.weights import Weights
 from calotype.networks import ragged
-from calotype.networks.host import derived, some_channels
+from calotype.networks.host import derived
 from calotype.system.arrays import Floats
 
 _NORM_GROUPS = 4
@@ -37,9 +37,9 @@ def _block(w: Weights, first: Weights, x: Tensor) -> Tensor:
     x = w.conv("channel_mixer.2", ops.mish(w.conv("channel_mixer.0", x)))
     count, *_, side = w.shape("lk.conv.weight")
     kernel, bias, padding = w["lk.conv.weight"], w["lk.conv.bias"], (side // 2, side // 2)
-    wide = ops.conv(some_channels(x, 0, count), kernel, bias, padding=padding, side=side)
+    wide = ops.conv(ragged.narrow(x, 0, count), kernel, bias, padding=padding, side=side)
     rest = x.channels - count
-    x = ragged.join(wide, some_channels(x, count, rest)) if rest else wide
+    x = ragged.join(wide, ragged.narrow(x, count, rest)) if rest else wide
     if "attn.f.0.weight" in first:
         x = ops.sigmoid(w.conv("attn.f.0", x)) * x
     x = w.linear("refine", x)

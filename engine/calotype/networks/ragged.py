@@ -1,4 +1,4 @@
-"""Projections, attention and joins at any width.
+"""Projections, attention, cuts and joins at any width.
 
 Kernels move channels in eights. Published networks oblige and take the direct way; for others
 the channels are moved by multiplying with a matrix of zeros and ones.
@@ -43,10 +43,19 @@ def attention(
     if width % OCTET == 0:
         return attend(q, k, v)
     padded = width + -width % OCTET
-    narrow = tuple(range(q.channels))
-    wide = tuple(channel // width * padded + channel % width for channel in narrow)
-    q, k, v = (_moved(x, narrow, wide, heads * padded) for x in (q, k, v))
-    return _moved(attend(q, k, v, scale=width**-0.5), wide, narrow, len(narrow))
+    tight = tuple(range(q.channels))
+    wide = tuple(channel // width * padded + channel % width for channel in tight)
+    q, k, v = (_moved(x, tight, wide, heads * padded) for x in (q, k, v))
+    return _moved(attend(q, k, v, scale=width**-0.5), wide, tight, len(tight))
+
+
+def narrow(x: Tensor, start: int, count: int) -> Tensor:
+    """`count` channels from `start`."""
+    if count == x.channels or start % OCTET == count % OCTET == 0:
+        return x.narrow(-1, start, count)
+    shape = count, x.channels
+    picking = derived(("pick", start), (), shape, lambda: np.eye(*shape, start, np.float32))
+    return ops.linear(x, picking)
 
 
 def join(left: Tensor, right: Tensor) -> Tensor:

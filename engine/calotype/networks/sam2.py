@@ -18,7 +18,7 @@ from calotype.graph.tensor import Tensor, concat, require
 from calotype.graph.weights import Weights
 from calotype.images.pixels import cubic_resizing
 from calotype.networks import ragged
-from calotype.networks.host import derived, some_channels
+from calotype.networks.host import derived
 from calotype.networks.windows import Windows
 from calotype.system.arrays import Floats
 
@@ -111,7 +111,7 @@ def _block(w: Weights, x: Tensor, heads: int, window: int) -> Tensor:
     normed = w.layer_norm("layer_norm1", x, _EPS)
     qkv = w.linear("attn.qkv", Windows(side, side, (window, window)).split(normed))
     width = qkv.channels // 3
-    q, k, v = (some_channels(qkv, n * width, width) for n in range(3))
+    q, k, v = (ragged.narrow(qkv, n * width, width) for n in range(3))
     if pools:
         require(side % 2 == window % 2 == 0, f"windows of {window} cannot be halved")
         x = _pooled(w.linear("proj", normed))

@@ -10,7 +10,7 @@ from calotype.graph import ops
 from calotype.graph.tensor import Tensor, require
 from calotype.graph.weights import Weights
 from calotype.networks import ragged
-from calotype.networks.host import derived, some_channels
+from calotype.networks.host import derived
 from calotype.system.arrays import Floats
 
 _RESIDUAL_SHARE = 0.2
@@ -59,8 +59,8 @@ def _dense_block(w: Weights, x: Tensor) -> Tensor:
         sums = ops.conv(feature, _stacked(kernels[layer:], reading)) + sums
         if layer < _DENSE_LAYERS - 1:
             finished = kernels[layer].shape[0]
-            feature, first = ops.leaky_relu(some_channels(sums, 0, finished)), reading.stop
-            sums = some_channels(sums, finished, sums.channels - finished)
+            feature, first = ops.leaky_relu(ragged.narrow(sums, 0, finished)), reading.stop
+            sums = ragged.narrow(sums, finished, sums.channels - finished)
     return sums + x
 
 

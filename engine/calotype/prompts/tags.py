@@ -138,7 +138,7 @@ def without_folders(prompt: str) -> str:
     return _FOLDERS.sub(lambda match: match["tag"] or match["word"], prompt)
 
 
-def unheeded_markup(text: str, *, takes_markup: bool, like: Conventions = OWN) -> list[str]:
+def ignored_markup(text: str, *, takes_markup: bool, like: Conventions = OWN) -> list[str]:
     """What other programs would act on, and the model gets as plain words.
 
     `takes_markup` is for CLIP's families. To a language model, AND is simply a word.

@@ -6,16 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from calotype.errors import InputError, Message, OptionName
-from calotype.request.options import (
-    Choice,
-    File,
-    Kind,
-    Nested,
-    Number,
-    PictureKind,
-    Text,
-    Whole,
-)
+from calotype.request.options import Choice, File, Nested, Number, PictureKind, Text, Whole
 from calotype.request.picture_data import PictureData
 
 MAX_PROMPT_CHARACTERS = 20_000
@@ -88,19 +79,6 @@ class _Strength(Number):
         return None if isinstance(value, UsualStrength) else value
 
 
-_CONTROL_FIELDS: dict[str, Kind] = {
-    "file": File("control", built_in=(AS_REFERENCE,)),
-    "picture": PICTURE,
-    "map": Choice("none", "canny", "depth", respell=str.lower),
-    "type": Choice(*CONTROL_TYPES, respell=lambda t: _CONTROL_SPELLINGS.get(t.lower(), t.lower())),
-    "strength": _Strength(-10, 10),
-    "start": SHARE,
-    "end": SHARE,
-    "low": Whole(0, MAX_THRESHOLD),
-    "high": Whole(0, MAX_THRESHOLD),
-}
-
-
 @dataclass(frozen=True)
 class Control:
     """A ControlNet or an IP-Adapter, and the picture that it follows."""
@@ -129,7 +107,19 @@ class Control:
             )
 
 
-CONTROL = Nested(Control, "a list of Control(file, picture)", **_CONTROL_FIELDS)
+CONTROL = Nested(
+    Control,
+    "a list of Control(file, picture)",
+    file=File("control", built_in=(AS_REFERENCE,)),
+    picture=PICTURE,
+    map=Choice("none", "canny", "depth", respell=str.lower),
+    type=Choice(*CONTROL_TYPES, respell=lambda t: _CONTROL_SPELLINGS.get(t.lower(), t.lower())),
+    strength=_Strength(-10, 10),
+    start=SHARE,
+    end=SHARE,
+    low=Whole(0, MAX_THRESHOLD),
+    high=Whole(0, MAX_THRESHOLD),
+)
 
 
 @dataclass(frozen=True)

@@ -321,6 +321,7 @@ class Option:
 
 def option(default: Any, kind: Kind, group: Group, label: str, help: str = "", **rules: Any) -> Any:
     """A dataclass field that carries its declaration. `rules` are further fields of `Option`."""
+    # The model and its LoRAs stay with a picture, while its size and steps suit one kind of model.
     usual = {"model": "picture", "picture": "model", "machine": "machine"}.get(group, "job")
     declaration = {"kind": kind, "group": group, "label": label, "help": help, "scope": usual}
     return field(default=default, metadata=declaration | rules)

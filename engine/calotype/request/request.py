@@ -137,7 +137,7 @@ class Request:
     cfg: float | None = option(
         None, _CFG, "picture", "CFG", "how strongly to follow the prompt; 1 is off")
     guidance: float | None = option(
-        None, Number(0, 100), "picture", "guidance", "distilled guidance, for FLUX.1 dev")
+        None, Number(0, 100), "picture", "guidance", "distilled guidance, for FLUX's dev models")
     sampler: str | None = option(
         None, _SAMPLER, "picture", "the sampler", ", ".join(SAMPLERS))
     schedule: str | None = option(

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from calotype.errors import InputError, Message
+from calotype.request.items import PROMPT
 from calotype.request.options import Nested, Text
 
 MAX_STYLES = 16
 PLACEHOLDER = re.compile(r"\{ ?prompt ?\}", re.IGNORECASE)
-_TEMPLATE = Text(20_000)
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,6 @@ STYLE = StyleKind(
     Style,
     "a list of names or of Style(name, prompt, negative)",
     name=Text(200),
-    prompt=_TEMPLATE,
-    negative=_TEMPLATE,
+    prompt=PROMPT,
+    negative=PROMPT,
 )

@@ -11,7 +11,8 @@ from calotype.system.arrays import Floats
 
 Doubles = NDArray[np.float64]
 
-LAST_TIMESTEP = 999
+TIMESTEPS = 1000
+LAST_TIMESTEP = TIMESTEPS - 1
 
 
 class NoiseSchedule(ABC):
@@ -37,11 +38,11 @@ class NoiseSchedule(ABC):
 
     @property
     def table_length(self) -> int:
-        return LAST_TIMESTEP + 1
+        return TIMESTEPS
 
     def entries(self, places: Doubles) -> Doubles:
         """Sigma at places in its table, from 0."""
-        return self.at((places + 1) * (LAST_TIMESTEP + 1) / self.table_length - 1)
+        return self.at((places + 1) * TIMESTEPS / self.table_length - 1)
 
     @property
     def lowest(self) -> float:
@@ -108,7 +109,7 @@ class FlowSchedule(NoiseSchedule):
         return 1 - sigma / (sigma + self.shift * (1 - sigma))
 
     def at(self, timesteps: Doubles) -> Doubles:
-        time = (timesteps + 1) / (LAST_TIMESTEP + 1)
+        time = (timesteps + 1) / TIMESTEPS
         return self.shift * time / (self.shift * time + (1 - time))
 
     def signal(self, sigma: float) -> float:

@@ -9,12 +9,12 @@ import numpy as np
 from calotype.errors import InputError, OptionName
 from calotype.sampling.noise_levels import (
     LAST_TIMESTEP,
+    TIMESTEPS,
     Doubles,
     FlowSchedule,
     NoiseSchedule,
 )
 
-_TIMESTEPS = LAST_TIMESTEP + 1
 # Sabour, Fidler and Kreis, "Align Your Steps" (2024): the ends of ten optimised steps.
 _AYS = {
     "sd1": (14.615, 6.475, 3.861, 2.697, 1.886, 1.396, 0.963, 0.652, 0.399, 0.152, 0.029),
@@ -79,7 +79,7 @@ def normal(levels: NoiseSchedule, steps: int) -> Doubles:
 
 def simple(levels: NoiseSchedule, steps: int) -> Doubles:
     if _is_continuous(levels):
-        return levels.at(LAST_TIMESTEP - np.arange(steps) * _TIMESTEPS / steps)
+        return levels.at(LAST_TIMESTEP - np.arange(steps) * TIMESTEPS / steps)
     length, counted = levels.table_length, np.arange(steps)
     # The other programs divide first, which now and then falls one entry short.
     passed = counted * (length / steps) if levels.is_tabled else counted * length / steps
@@ -144,7 +144,7 @@ def _is_continuous(levels: NoiseSchedule) -> bool:
 def _least_timestep(levels: NoiseSchedule) -> float:
     """A flow's table has sigmas for timesteps, so its least one is shifted a second time."""
     is_table = isinstance(levels, FlowSchedule) and levels.is_tabled
-    return levels.lowest * _TIMESTEPS - 1 if is_table else 0
+    return levels.lowest * TIMESTEPS - 1 if is_table else 0
 
 
 def _ends(levels: NoiseSchedule, steps: int) -> Doubles:

@@ -12,7 +12,7 @@ from calotype.request.request import MAX_SEED
 from calotype.sampling import schedules
 from calotype.sampling.brownian import BrownianTree
 from calotype.sampling.noise import GENERATORS, Noise, varied
-from calotype.sampling.noise_levels import LAST_TIMESTEP, FlowSchedule, NoiseSchedule
+from calotype.sampling.noise_levels import LAST_TIMESTEP, TIMESTEPS, FlowSchedule, NoiseSchedule
 from calotype.sampling.samplers import SAMPLERS, UNIPC_END, VARIANTS, Process, pure_noise
 from calotype.system.arrays import Floats, Shape
 
@@ -139,8 +139,8 @@ def trajectory(
 
 def _by_timestep(levels: NoiseSchedule, steps: int, run: int | None, *, evenly: bool) -> Trajectory:
     """As the first Stable Diffusion code did: every so many from 1, and no step down to 0."""
-    stride = max((LAST_TIMESTEP + 1) // steps, 1)
-    rising = np.minimum(np.arange(1, LAST_TIMESTEP + 2, stride), LAST_TIMESTEP).astype(float)
+    stride = max(TIMESTEPS // steps, 1)
+    rising = np.minimum(np.arange(1, TIMESTEPS + 1, stride), LAST_TIMESTEP).astype(float)
     if run is None:
         top, noised_at = LAST_TIMESTEP, rising[-1]
     else:  # it is noised one timestep above the one where it begins

@@ -22,6 +22,7 @@ from calotype.models.names import Alias, unet_from_diffusers, unet_to_diffusers,
 from calotype.models.sections import Section, Unsupported
 from calotype.models.text import clip_encoders
 from calotype.networks import unet
+from calotype.sampling.noise_levels import TIMESTEPS
 from calotype.system.arrays import Floats
 
 UNET_FAMILIES = ("sd1", "sd2", "sdxl")
@@ -58,7 +59,7 @@ _UNET_SETTINGS: Mapping[str, tuple[Any, ...]] = {
 }
 _SCHEDULER_SETTINGS: Mapping[str, tuple[Any, ...]] = {
     "beta_schedule": ("scaled_linear", "linear"),
-    "num_train_timesteps": (1000,),
+    "num_train_timesteps": (TIMESTEPS,),
     "prediction_type": ("epsilon", "v_prediction"),
     "trained_betas": (),
 }
@@ -68,8 +69,7 @@ _MAX_YAML_BYTES = 1 << 16
 _DELICATE = r"(time_embed|label_emb|input_blocks\.0\.0|out)\."
 #: How a LoRA's flat layer names begin, in ldm's and in diffusers' dialect.
 LORA_BLOCK = r"(?:input|output|middle|down|up|mid)_blocks?_"
-TIMESTEPS = 1000
-BETA_START, BETA_END = 0.00085, 0.012
+_BETA_START, _BETA_END = 0.00085, 0.012
 # With no signal at all sigma would be infinite. ComfyUI stops here, so its seeds carry over.
 _TERMINAL_SIGNAL_POWER = 4.8973451890853435e-08
 
@@ -178,10 +178,17 @@ def target(part: Part, overrides: Overrides, usual: Prediction) -> tuple[Predict
 
 
 def training_sigmas(part: Part, zero_terminal_snr: bool) -> Floats:
+    """By timestep. Unless the betas are linear, it is their roots that rise evenly."""
     config = part.config_as(UNetConfig)
-    return sigma_table(
-        *config.betas, linear=config.linear_betas, zero_terminal_snr=zero_terminal_snr
-    )
+    exponent = 1 if config.linear_betas else 2
+    ends = np.array(config.betas) ** (1 / exponent)
+    power = np.cumprod(1 - np.linspace(ends[0], ends[1], TIMESTEPS) ** exponent)
+    if zero_terminal_snr:
+        amplitude = np.sqrt(power)
+        first, last = amplitude[0], amplitude[-1]
+        power = ((amplitude - last) * first / (first - last)) ** 2
+        power[-1] = _TERMINAL_SIGNAL_POWER
+    return np.asarray(np.sqrt((1 - power) / power), np.float32)
 
 
 def _family(section: Section, tensors: Mapping[str, StoredTensor]) -> str:
@@ -234,8 +241,8 @@ def _config(section: Section, family: str) -> UNetConfig:
     resolution = re.fullmatch(
         r"(\d{2,4})(?:x(\d{2,4}))?", str(metadata.get("modelspec.resolution"))
     )
-    start = configs.between(path, scheduler, "beta_start", BETA_START, _MIN_BETA, _MAX_BETA)
-    end = configs.between(path, scheduler, "beta_end", BETA_END, start, _MAX_BETA)
+    start = configs.between(path, scheduler, "beta_start", _BETA_START, _MIN_BETA, _MAX_BETA)
+    end = configs.between(path, scheduler, "beta_end", _BETA_END, start, _MAX_BETA)
     return UNetConfig(
         network=network_config(section, family),
         prediction="v" if is_v else "epsilon" if named.lower().startswith("eps") else None,
@@ -266,25 +273,6 @@ def _yaml_says_v(section: Section) -> bool:
         return False
     with yaml.open("rb") as file:
         return bool(_YAML_SAYS_V.search(file.read(_MAX_YAML_BYTES)))
-
-
-def sigma_table(
-    beta_start: float = BETA_START,
-    beta_end: float = BETA_END,
-    *,
-    linear: bool = False,
-    zero_terminal_snr: bool = False,
-) -> Floats:
-    """By timestep. Unless they are `linear`, it is the betas' roots that rise evenly."""
-    exponent = 1 if linear else 2
-    ends = np.array([beta_start, beta_end]) ** (1 / exponent)
-    power = np.cumprod(1 - np.linspace(ends[0], ends[1], TIMESTEPS) ** exponent)
-    if zero_terminal_snr:
-        amplitude = np.sqrt(power)
-        first, last = amplitude[0], amplitude[-1]
-        power = ((amplitude - last) * first / (first - last)) ** 2
-        power[-1] = _TERMINAL_SIGNAL_POWER
-    return np.asarray(np.sqrt((1 - power) / power), np.float32)
 
 
 def timestep(sigmas: Floats, sigma: float, *, whole: bool = False) -> float:
