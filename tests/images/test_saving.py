@@ -42,6 +42,17 @@ def test_a_full_disk_leaves_the_old_file_whole(tmp_path, monkeypatch):
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no such modes")
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_a_replaced_file_keeps_who_may_read_it(tmp_path, monkeypatch, mode):
+    path, while_written = tmp_path / "cat.png", []
+    path.touch()
+    path.chmod(mode)
+    monkeypatch.setattr(os, "fsync", lambda file: while_written.append(os.fstat(file).st_mode))
+    save_as(PIXELS, path, {})
+    assert [each & 0o777 for each in (*while_written, path.stat().st_mode)] == [mode, mode]
+
+
 def test_a_file_in_place_of_the_folder_is_named(tmp_path):
     (tmp_path / "taken").touch()
     with pytest.raises(InputError, match="taken"):

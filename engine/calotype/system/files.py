@@ -5,6 +5,7 @@ None of the folders need exist yet. With CALOTYPE_HOME set, they are all inside 
 
 import json
 import os
+import stat
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -89,10 +90,13 @@ def stamp_of(path: Path) -> Stamp | None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """What is written takes the place of `path`, unless the block raises. A link stays a link."""
+    """What is written takes the place of `path`, unless the block raises. A link stays a link, and
+    a private file private."""
     real_path = Path(os.path.realpath(path))
     with _hidden_name(real_path.parent) as staged:
         with _synced(staged) as file:
+            with suppress(OSError):  # it is new, or its drive keeps no modes
+                staged.chmod(stat.S_IMODE(real_path.stat().st_mode) | stat.S_IWUSR)
             yield file
         move_over(staged, real_path)
 
