@@ -28,6 +28,11 @@ def test_lora_strengths_on_both_axes():
     )
 
 
+def test_a_lora_keeps_a_text_strength_of_its_own():
+    made = grid([Request(loras=[Lora("ink", 1, 0.25)])], [Axis("lora:ink", [0.5, 2])])
+    assert [each.loras for each in made.requests] == [(Lora("ink", x, 0.25),) for x in (0.5, 2)]
+
+
 def test_further_pictures_add_rows():
     made = grid(
         from_prompts(Request(seed=4, count=2), ["a", "b"]), [Axis.parse('negative="x, y",')]

@@ -169,7 +169,7 @@ def _with_strength(request: Request, name: str, strength: float) -> dict[str, An
     def untagged(text: str) -> str:
         return without_lora_tags(text, lambda tag: is_meant(tag.name))
 
-    loras = [Lora(each.file, strength) if is_meant(each.file) else each for each in request.loras]
+    loras = [replace(x, strength=strength) if is_meant(x.file) else x for x in request.loras]
     if not any(is_meant(each.file) for each in loras):
         loras.append(Lora(name, strength))
     styles = tuple(replace(style, prompt=untagged(style.prompt)) for style in request.styles)
