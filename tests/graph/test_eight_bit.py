@@ -57,14 +57,19 @@ def activations(*shape):
     return placeholder("x", shape), values
 
 
-def run(options, tensor, xs, precision="fast", **limits):
+def run_planned(options, tensor, xs, precision="fast", **limits):
     graph = Graph("test", {"out": tensor})
     with closing(Runtime(**options, **limits)) as runtime:
         plan = runtime.plan([Stage("test", [graph], precision=precision)])
         runtime.begin(plan)
         result = runtime.run(graph, {"x": xs})["out"]
         assert runtime.peak_bytes == plan.forecast.peak_bytes
-        return result, plan.plans[0].eight_bit
+        return result, plan.plans[0]
+
+
+def run(*given, **named):
+    result, plan = run_planned(*given, **named)
+    return result, plan.eight_bit
 
 
 def error(result, expected):

@@ -1,6 +1,5 @@
 """Steps that take over from their neighbours: that they do, and that they compute the same."""
 
-from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -10,22 +9,16 @@ from calotype.compiler import wide_heads
 from calotype.compiler.steps import Assemble, Matmul, Norm, RoundedSum, Softmax
 from calotype.formats.tensors import computed
 from calotype.graph import ops
-from calotype.graph.tensor import Graph, LowRank, concat, variable, weight
-from calotype.runtime import Runtime, Stage
+from calotype.graph.tensor import LowRank, concat, variable, weight
 from tests.conftest import on_a_gpu, only_matrix, only_portable
-from tests.graph.test_eight_bit import activations, eight_bit_product, error, stored
+from tests.graph.test_eight_bit import activations, eight_bit_product, error, run_planned, stored
 from tests.graph.test_ops import convolved, normalised, sigmoid
 
 
-def run(options, tensor, xs, precision="fast", **limits):
+def run(*given, **named):
     """The result, and the steps that made it."""
-    graph = Graph("test", {"out": tensor})
-    with closing(Runtime(**options, **limits)) as runtime:
-        plan = runtime.plan([Stage("test", [graph], precision=precision)])
-        runtime.begin(plan)
-        result = runtime.run(graph, {"x": xs})["out"]
-        assert runtime.peak_bytes == plan.forecast.peak_bytes
-        return result, plan.plans[0].layouts[0].schedule.instructions
+    result, plan = run_planned(*given, **named)
+    return result, plan.layouts[0].schedule.instructions
 
 
 def of_kind(steps, kind):

@@ -20,7 +20,7 @@ class SD1(StableDiffusion):
     def _usual_defaults(self) -> Defaults:
         return Defaults(512, 20, 7.0, "dpmpp-2m", "karras", clip_skip=1)
 
-    def _readings(self, clip_skip: int, like: Conventions) -> Mapping[Role, ClipEncoderConfig]:
+    def _text_configs(self, clip_skip: int, like: Conventions) -> Mapping[Role, ClipEncoderConfig]:
         return {"clip_l": ClipEncoderConfig(skip=clip_skip)}
 
 

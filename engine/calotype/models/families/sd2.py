@@ -35,7 +35,7 @@ class SD2(StableDiffusion):
             return "epsilon"
         return "v" if bias.array().std() > _V_SPREAD else "epsilon"
 
-    def _readings(self, clip_skip: int, like: Conventions) -> Mapping[Role, ClipEncoderConfig]:
+    def _text_configs(self, clip_skip: int, like: Conventions) -> Mapping[Role, ClipEncoderConfig]:
         """SD2 never reads the last layer, and diffusers folders leave it out."""
         part = self.parts["clip_h"]
         open_clip = part.config_as(clip_encoders.ClipConfig).open_clip

@@ -28,7 +28,7 @@ class SDXL(StableDiffusion):
     def _usual_defaults(self) -> Defaults:
         return Defaults(1024, 20, 7.0, "dpmpp-2m", "karras", clip_skip=2)
 
-    def _readings(self, clip_skip: int, like: Conventions) -> Mapping[Role, ClipEncoderConfig]:
+    def _text_configs(self, clip_skip: int, like: Conventions) -> Mapping[Role, ClipEncoderConfig]:
         # A1111 writes "Clip skip: 1" while reading the next-to-last layer.
         skip = clip_skip if like.exact_clip_skip else max(clip_skip, 2)
         return {

@@ -63,7 +63,7 @@ class StableDiffusion(LatentModel):
     def _usual_defaults(self) -> Defaults: ...
 
     @abstractmethod
-    def _readings(self, clip_skip: int, like: Conventions) -> Mapping[Role, ClipEncoderConfig]:
+    def _text_configs(self, clip_skip: int, like: Conventions) -> Mapping[Role, ClipEncoderConfig]:
         """The encoders whose hidden states, side by side, make the context."""
 
     def _usual_target(self) -> Prediction:
@@ -90,8 +90,8 @@ class StableDiffusion(LatentModel):
         like: Conventions = OWN,
     ) -> TextStage:
         encoders = [
-            clip_encoder(self.parts[role], self.patches.get(role), reading)
-            for role, reading in self._readings(clip_skip or 1, like).items()
+            clip_encoder(self.parts[role], self.patches.get(role), config)
+            for role, config in self._text_configs(clip_skip or 1, like).items()
         ]
         chunked = [encoders[0].chunks(text, embeddings, like) for text in prompts]
         counts = tuple(sum(chunk.count for chunk in chunks) for chunks in chunked)
