@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from functools import partial
-from textwrap import shorten
 
 from PySide6.QtGui import QAction, QActionGroup
 from PySide6.QtWidgets import QApplication, QMainWindow, QMenu, QWidget
@@ -10,7 +9,7 @@ from PySide6.QtWidgets import QApplication, QMainWindow, QMenu, QWidget
 from calotype.library import Wanted
 from calotype_app.core.watched import watch_all
 from calotype_app.core.widgets import dialogs
-from calotype_app.core.widgets.basics import MenuSection, add_command, add_switch
+from calotype_app.core.widgets.basics import MenuSection, add_command, add_switch, offer_step
 from calotype_app.core.widgets.dialogs import open_folder
 from calotype_app.core.widgets.picture_view import PictureView
 from calotype_app.editor.composer import Composer
@@ -62,7 +61,7 @@ class Commands:
         session, add = self._session, partial(add_command, menu)
         self.generate = add("Generate", self._generate, "Ctrl+Return", "Ctrl+Enter")
         self.stop = add("Stop", self._stop, "Esc")
-        self.pause = add_switch(menu, "Pause the queue", session.toggle_pause, "Ctrl+P")
+        self.pause = add_switch(menu, "Pause the queue", session.queue.paused.toggle, "Ctrl+P")
         add("Clear the queue", session.runner.clear)
         menu.addSeparator()
         self.settings_section = MenuSection(menu)
@@ -118,9 +117,7 @@ class Commands:
         self.pause.setChecked(session.queue.paused.value)
         self.info.setChecked(session.preferences.value.info_open)
         is_painting = session.bench.document.value is not None  # which has its own history
-        what = "" if is_painting else session.messages.undoable.value
-        self.undo.setEnabled(bool(what))
-        self.undo.setText(f"Undo: {shorten(what, 70)}".replace("&", "&&") if what else "Undo")
+        offer_step(self.undo, "Undo", "" if is_painting else session.messages.undoable.value)
 
     def _stop(self) -> None:
         writer = self._session.editor.writer

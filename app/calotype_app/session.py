@@ -1,7 +1,6 @@
 """All of the window's state, wired together."""
 
 from collections.abc import Callable
-from dataclasses import asdict
 from pathlib import Path
 
 from calotype_app.canvas.candidates import Candidates
@@ -36,9 +35,7 @@ class Session:
         self._services = services = Services()
         self.messages = messages = services.messages
         self.page = services.page
-        self.preferences = services.settings.remembered(
-            "preferences", Preferences(), Preferences.from_dict, asdict
-        )
+        self.preferences = services.settings.plain("preferences", Preferences())
         if not self.preferences.value.welcomed and not services.settings.were_lost:
             self.page.set("models")
         self._monitor, self._saver = services.new_worker("monitor"), services.new_worker("saver")
@@ -84,9 +81,6 @@ class Session:
         self.output.recover()
         self.bench.start()
         self.serving.start()
-
-    def toggle_pause(self) -> None:
-        self.queue.paused.set(not self.queue.paused.value)
 
     def diagnose(self, deliver: Callable[[str], object]) -> None:
         error, request = self.messages.error.value, self.draft.request.value

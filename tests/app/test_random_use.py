@@ -102,7 +102,7 @@ class User(RuleBasedStateMachine):
     def repair_the_photo(self):
         self.session.editor.opener.start_from(self.photo)
         self.settle()
-        self.session.draft.set_mask(self.mask)
+        self.session.draft.edit(mask=self.mask, only_masked=True)
         self.order(size=(SIDE, SIDE))
         self.settle()
 
@@ -114,7 +114,7 @@ class User(RuleBasedStateMachine):
         self.settle()
         mask = Image.new("L", pixels(picture).shape[1::-1])
         mask.paste(255, (x - 4, 4, x + 4, 20))
-        self.session.draft.set_mask(editor.inputs.keep(mask.toqimage().copy(), "mask"))
+        self.session.draft.edit(mask=editor.inputs.keep(mask.toqimage().copy()), only_masked=True)
         self.order(size=(SIDE, SIDE))
         self.settle()
 
@@ -157,7 +157,7 @@ class User(RuleBasedStateMachine):
 
     @rule()
     def pause_or_resume(self):
-        self.session.toggle_pause()
+        self.session.queue.paused.toggle()
         self.settle()
 
     @precondition(lambda self: not self.is_broken)

@@ -68,6 +68,9 @@ def test_regions_steer_a_blank_document_and_come_back_with_its_picture(marked, t
     app.settle()
     assert chips.texts()[:2] == ["night", "noon"]
     assert np.array_equal(pixels(app.generate()), kept.values)
+    app.command("Ctrl+J")
+    info = app.window.info
+    assert (info.values["Regions"].text(), info.inputs["Regions"].count()) == ("night\nnoon", 2)
     QTest.keyClick(chips.buttons[0], Qt.Key.Key_Delete)
     assert [each.prompt for each in app.request.regions] == ["noon"]
     assert not np.array_equal(pixels(app.generate()), kept.values)

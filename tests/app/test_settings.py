@@ -124,7 +124,7 @@ def test_the_switch_for_the_masked_part_shows_what_the_job_will_do(app, tmp_path
 def test_the_last_choice_wins_over_what_contradicts_it(app, tmp_path):
     draft, picture = app.session.draft, str(photo(tmp_path / "start.png"))
     draft.edit(hires=2, upscaler="lanczos", seamless=True, sigmas=(3, 0), image=picture)
-    draft.set_mask(tmp_path / "start.png")
+    draft.edit(mask=picture, only_masked=True)
     assert (app.request.hires, app.request.upscaler, app.request.seamless) == (None, None, False)
     draft.edit(mask_blur=4)
     app.settle()

@@ -27,7 +27,7 @@ from calotype.request import OPTIONS
 from calotype.system.collector import MANY_OBJECTS
 from calotype_app import application
 from calotype_app.application import _collect_in_pauses
-from calotype_app.core.settings import Preferences
+from calotype_app.core.settings import Preferences, from_plain
 from calotype_app.core.widgets import theme
 from calotype_app.editor.section import OptionField
 from tests.app.driver import photo
@@ -151,7 +151,7 @@ def test_the_window_opens_as_it_was_left(app, launch):
 
 
 def test_a_preference_of_the_wrong_type_costs_only_itself():
-    read = Preferences.from_dict({"theme": 3, "welcomed": True, "later": "addition"})
+    read = from_plain(Preferences, {"theme": 3, "welcomed": True, "later": "addition"})
     assert read == replace(Preferences(), welcomed=True)
 
 

@@ -116,11 +116,8 @@ class Candidates(QObject):
             self._masks |= {each.id: mask for each in jobs}
 
         assert self._document
-        document, state, facts = (
-            self._document,
-            self._document.state,
-            self._editor.forecaster.facts.value,
-        )
+        document, state = self._document, self._document.state
+        facts = self._editor.forecaster.facts.value
         notices: list[Message] = []
         file = self._bench.file
         expands = self._editor.draft.wildcards.value
@@ -234,9 +231,8 @@ class Candidates(QObject):
     def _drop_preview(self) -> None:
         if self._runner.progress.value is None:  # after a picture that is on its way, if any
             shown = self.preview.value
-            self._worker.submit(
-                lambda: None,
-                lambda _: self.preview.set(None) if self.preview.value is shown else None,
+            self._worker.after(
+                lambda: self.preview.set(None) if self.preview.value is shown else None
             )
 
     def _keep_picture(self, job: QueuedJob, picture: ImageEvent) -> bool:

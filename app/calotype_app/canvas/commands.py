@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from textwrap import shorten
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QAction, QUndoStack
@@ -11,12 +10,12 @@ from PySide6.QtWidgets import QMenu, QWidget
 
 from calotype_app.canvas import edits
 from calotype_app.canvas import painting_tools as selecting
-from calotype_app.canvas.document import Layer, State
+from calotype_app.canvas.document import State
 from calotype_app.canvas.view import CanvasView
 from calotype_app.canvas.workbench import LOOK
 from calotype_app.core.watched import watch_all
 from calotype_app.core.widgets import dialogs
-from calotype_app.core.widgets.basics import add_command, without_mnemonics
+from calotype_app.core.widgets.basics import add_command, offer_step
 from calotype_app.session import Session
 
 
@@ -70,7 +69,7 @@ class CanvasCommands:
 
     def _fill_layer_menu(self, add: Callable[..., QAction]) -> None:
         apply, compute = self._bench.apply, self._bench.compute
-        self.new_layer = add("New layer", partial(apply, "New layer", _with_new_layer))
+        self.new_layer = add("New layer", partial(apply, "New layer", State.with_new_layer))
         copy = partial(compute, "Copy to a layer", edits.copy_of_selection)
         self.copy = add("Copy the selection to a layer", copy, "Ctrl+Alt+J")
         self.fill = add("Fill the selection with the colour", self._fill, "Alt+Backspace")
@@ -92,12 +91,8 @@ class CanvasCommands:
         self.undo.setShortcut("Ctrl+Z" if document else "")  # or it is the File menu's
         self.earlier.setEnabled(bool(state and document and document.candidates))
         history = document.history if document and state else QUndoStack()
-        for action, verb, what in (
-            (self.undo, "Undo", history.undoText()),
-            (self.redo, "Redo", history.redoText()),
-        ):
-            action.setEnabled(bool(what))
-            action.setText(without_mnemonics(f"{verb}: {shorten(what, 70)}") if what else verb)
+        offer_step(self.undo, "Undo", history.undoText())
+        offer_step(self.redo, "Redo", history.redoText())
         if state:
             place = state.layers.index(state.layer) if state.layer else -1
             self.copy.setEnabled(bool(state.selection))
@@ -143,10 +138,6 @@ class CanvasCommands:
         state = self._bench.committed.value
         if state and state.layer:
             self._session.editor.opener.restore_layer(state.layer.fields)
-
-
-def _with_new_layer(state: State) -> State:
-    return state.with_layer(Layer("Paint", takes_paint=True))
 
 
 def _cleared(state: State) -> State:

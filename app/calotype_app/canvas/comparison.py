@@ -6,10 +6,11 @@ from PySide6.QtCore import QPointF, QRectF, QSizeF, Qt
 from PySide6.QtGui import QColor, QImage, QPainter, QPen
 
 from calotype_app.core.widgets.picture_view import PictureView
+from calotype_app.core.widgets.tiles import TAG_PADDING, fitted_tag, paint_tag, within
 
 GRIP = 14  # how near the pointer must be to take the slider
 KEY_STEP = 0.05
-_INSET, _PADDING = 8, 7
+_INSET = 8
 
 
 @dataclass
@@ -35,9 +36,6 @@ class Comparison:
 
     def draw(self, painter: QPainter, area: QRectF) -> None:
         view, pane, shown = self.view, self.view.pane(), self._shown
-        fitted = QSizeF(self.before.size()).scaled(area.size(), Qt.AspectRatioMode.KeepAspectRatio)
-        its_area = QRectF(QPointF(), fitted)
-        its_area.moveCenter(area.center())
         if self.slider:
             left = QRectF(0, 0, self._x, pane.height())
             right, shift = pane.adjusted(left.width(), 0, 0, 0), 0.0
@@ -45,7 +43,7 @@ class Comparison:
             left, shift = pane.adjusted(0, 0, -1, 0), pane.width()
             right = left.translated(shift + 1, 0)
         painter.setClipRect(left)
-        view.draw_image(painter, its_area, self.before)
+        view.draw_image(painter, within(area, QSizeF(self.before.size())), self.before)
         painter.setClipRect(right)
         view.draw_image(painter, area.translated(shift, 0), view.image)
         painter.setClipping(False)
@@ -67,18 +65,11 @@ class Comparison:
         return self._shown.left() + self._shown.width() * self.split
 
     def _draw_label(self, painter: QPainter, text: str, side: QRectF, *, at_left: bool) -> None:
-        metrics = painter.fontMetrics()
-        room = max(round(side.width() / (2 if self.slider else 1)) - 2 * (_INSET + _PADDING), 90)
-        text = metrics.elidedText(text, Qt.TextElideMode.ElideMiddle, room)
-        width = metrics.horizontalAdvance(text) + 2 * _PADDING
-        left = side.left() + _INSET if at_left else side.right() - _INSET - width
-        tag = QRectF(left, 0, width, metrics.height() + 6)
-        tag.moveBottom(side.bottom() - _INSET)  # notices float over the top
-        painter.setPen(Qt.PenStyle.NoPen)
-        painter.setBrush(QColor(0, 0, 0, 160))
-        painter.drawRoundedRect(tag, 5, 5)
-        painter.setPen(QColor("white"))
-        painter.drawText(tag, Qt.AlignmentFlag.AlignCenter, text)
+        room = max(round(side.width() / (2 if self.slider else 1)) - 2 * (_INSET + TAG_PADDING), 90)
+        tag, text = fitted_tag(painter, text, room, Qt.TextElideMode.ElideMiddle)
+        left = side.left() + _INSET if at_left else side.right() - _INSET - tag.width()
+        top = side.bottom() - _INSET - tag.height()  # notices float over the top
+        paint_tag(painter, tag.translated(round(left), round(top)), text)
 
     def _draw_slider(self, painter: QPainter, shown: QRectF) -> None:
         x, y = self._x, shown.center().y()

@@ -162,6 +162,9 @@ class State:
             self, layers=layers if layer in layers else (*layers, layer), active=layer.id
         )
 
+    def with_new_layer(self) -> "State":
+        return self.with_layer(Layer("Paint", takes_paint=True))
+
     def with_active(self, **changes: Any) -> "State":
         return self.with_layer(replace(self.layer, **changes)) if self.layer else self
 
@@ -169,7 +172,7 @@ class State:
         """Paint never goes onto a picture or a generated layer, but onto a layer of its own."""
         if self.layer and self.layer.takes_paint and self.layer.visible:
             return self
-        return self.with_layer(Layer("Paint", takes_paint=True))
+        return self.with_new_layer()
 
     def showing(self, cell: Cell) -> list[tuple[Layer, Tile]]:
         """What can be seen there, from the bottom."""

@@ -9,8 +9,8 @@ from itertools import product
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QPointF, QRectF, Qt
-from PySide6.QtGui import QColor, QImage, QPainter, QPainterPath
-from PySide6.QtWidgets import QMenu, QWidget
+from PySide6.QtGui import QColor, QImage, QPainter
+from PySide6.QtWidgets import QWidget
 
 from calotype.images.blend import Box
 from calotype.request.request import MAX_RESULT_SIDE
@@ -21,8 +21,9 @@ from calotype_app.canvas.projection import glimpse, rect_of
 from calotype_app.canvas.raster import Raster, grown
 from calotype_app.canvas.tool import CanvasTool, Touch, outlined
 from calotype_app.core.widgets import theme
-from calotype_app.core.widgets.basics import Button, Label, add_command, frame, open_below, row
+from calotype_app.core.widgets.basics import Button, Label, MenuButton, add_command, frame, row
 from calotype_app.core.widgets.fields import NumberBox
+from calotype_app.core.widgets.tiles import paint_veil
 from calotype_app.session import Session
 
 if TYPE_CHECKING:
@@ -233,13 +234,8 @@ class Crop(BoxTool):
             )
 
     def draw(self, painter: QPainter, pointer: QPointF | None) -> None:
-        outside, veil = QPainterPath(), QColor(theme.colours().backdrop)
-        outside.addRect(QRectF(self.view.rect()))
-        outside.addRect(
-            self.view.to_widget().mapRect(rect_of(self.dragged or self.document.state.frame))
-        )
-        veil.setAlphaF(0.75)
-        painter.fillPath(outside, veil)
+        kept = self.view.to_widget().mapRect(rect_of(self.dragged or self.document.state.frame))
+        paint_veil(painter, QRectF(self.view.rect()), kept, theme.colours().backdrop)
         super().draw(painter, pointer)
 
     def _shapes(self, extends: bool) -> Button:
@@ -248,12 +244,9 @@ class Crop(BoxTool):
             scale = (max if extends else min)(box.size[0] / across, box.size[1] / down)
             self.place(_about_centre(box, across * scale, down * scale))
 
-        button: Button = Button(
-            "Extend to…" if extends else "Crop to…", lambda: open_below(menu, button), "plain"
-        )
-        menu = QMenu(button)
+        button = MenuButton("Extend to…" if extends else "Crop to…")
         for across, down in SHAPES:
-            add_command(menu, f"{across}:{down}", partial(reshape, across, down))
+            add_command(button.choices, f"{across}:{down}", partial(reshape, across, down))
         return button
 
 

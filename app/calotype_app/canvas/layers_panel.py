@@ -11,7 +11,8 @@ from calotype_app.canvas.commands import CanvasCommands
 from calotype_app.canvas.document import BLENDS, NORMAL, Layer, Space, State
 from calotype_app.canvas.projection import glimpse
 from calotype_app.canvas.raster import Raster
-from calotype_app.core.widgets.basics import IconButton, column, frame, open_below, row
+from calotype_app.core.widgets import theme
+from calotype_app.core.widgets.basics import IconButton, column, frame, row
 from calotype_app.core.widgets.fields import ChoiceBox, Segments, SliderField
 from calotype_app.core.widgets.picture_view import checkerboard
 from calotype_app.core.widgets.tiles import rounded, within
@@ -64,8 +65,7 @@ class LayersPanel(QWidget):
             "Layers or history", self._pages.setCurrentIndex, enumerate(("Layers", "History"))
         )
         self.tabs.display(0)
-        self.more = IconButton("more", "All commands for the layer")
-        self.more.clicked.connect(lambda: open_below(commands.layer_menu, self.more))
+        self.more = IconButton.for_menu("more", "All commands for the layer", commands.layer_menu)
         actions = {"add": commands.new_layer, "trash": commands.delete}
         self._buttons = [IconButton.for_action(*each) for each in actions.items()]
         header = row(self.tabs, None, *self._buttons, self.more, spacing=0)
@@ -130,7 +130,7 @@ class LayersPanel(QWidget):
 
 
 def _icon(raster: Raster, space: Space) -> QIcon:
-    pixmap, image, icon = QPixmap(2 * SIDE, 2 * SIDE), glimpse(raster, space, 2 * SIDE), QIcon()
+    pixmap, image = QPixmap(2 * SIDE, 2 * SIDE), glimpse(raster, space, 2 * SIDE)
     pixmap.fill(Qt.GlobalColor.transparent)
     whole = pixmap.rect().toRectF()
     with QPainter(pixmap) as painter:
@@ -141,6 +141,4 @@ def _icon(raster: Raster, space: Space) -> QIcon:
         painter.setClipPath(rounded(area, 7))
         painter.fillRect(area, checkerboard())
         painter.drawImage(area, image)
-    for mode in (QIcon.Mode.Normal, QIcon.Mode.Selected):  # which Qt would tint
-        icon.addPixmap(pixmap, mode)
-    return icon
+    return theme.untinted(pixmap)

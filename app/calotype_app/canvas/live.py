@@ -19,7 +19,7 @@ from calotype_app.canvas.document import Document, State
 from calotype_app.canvas.live_frames import Sketch, Wish
 from calotype_app.canvas.workbench import LOOK, Workbench
 from calotype_app.core.messages import Action, explain, in_window_terms
-from calotype_app.core.phrases import option_label, value_text
+from calotype_app.core.phrases import option_label, option_phrase
 from calotype_app.core.pictures import to_qimage
 from calotype_app.core.services import Services
 from calotype_app.core.watched import Watched, watch_all
@@ -220,7 +220,7 @@ class Live(QObject):
         used = facts.description.request
         text = f"A frame takes {seconds:.1f} s or more, which is too slow to follow the brush."
         if quicker := live_frames.quicker_settings(used, facts):
-            said = (f"{option_label(name)} {value_text(name, x)}" for name, x in quicker.items())
+            said = (option_phrase(*each) for each in quicker.items())
             text += f" It is quicker with {', '.join(said)}."
         if used.is_guided and not (facts.description.preset or facts.description.is_demo):
             text += " A Lightning, Turbo or LCM model or LoRA needs only four steps."

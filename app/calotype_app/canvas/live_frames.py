@@ -20,11 +20,10 @@ from calotype.system.arrays import Bytes
 from calotype_app.canvas import edits
 from calotype_app.canvas.document import State
 from calotype_app.canvas.generating import Job, Scope, Task
-from calotype_app.canvas.raster import Cell, Raster, box_of, cells_in, inside
+from calotype_app.canvas.raster import Cell, Raster, at_level, box_of, cells_in, inside, level_for
 from calotype_app.editor.model_status import ModelStatus
 
 FEW_STEPS, FEW_UNDISTILLED_STEPS, SMALL_SIDE = 4, 10, 512
-_COARSEST = 6
 
 
 @dataclass(frozen=True)
@@ -100,9 +99,8 @@ class Sketch:
 
     def _photo(self, state: State, size: Size) -> Photo:
         frame = state.frame
-        excess = min(own / wanted for own, wanted in zip(frame.size, size, strict=True))
-        level = min(max(math.floor(math.log2(excess)), 0), _COARSEST)
-        whole = Box(*(edge >> level for edge in frame))
+        level = level_for(min(own / wanted for own, wanted in zip(frame.size, size, strict=True)))
+        whole = at_level(frame, level)
         values = np.empty((*whole.size[::-1], 3), np.uint8)
         known, self._cells = self._cells, {}
         for cell in cells_in(frame):
@@ -110,7 +108,7 @@ class Sketch:
             old = known.get(cell)
             pixels = old[1] if old and old[0] == key else _on_paper(state, cell, level)
             self._cells[cell] = key, pixels
-            own = Box(*(edge >> level for edge in box_of(cell)))
+            own = at_level(box_of(cell), level)
             if part := own.within(whole):
                 values[inside(part, whole)] = pixels[inside(part, own)]
         return Photo(values).resized(size)

@@ -12,6 +12,7 @@ from calotype.images.blend import Box
 from calotype_app.canvas.document import State
 from calotype_app.canvas.objects import Gesture
 from calotype_app.canvas.painting_tools import Selecting
+from calotype_app.canvas.projection import box_around
 from calotype_app.canvas.tool import Touch, outlined
 from calotype_app.core.widgets.basics import IconButton
 from calotype_app.session import Session
@@ -88,12 +89,12 @@ class ObjectTool(Selecting):
         return None if self._box else 4
 
     def _gesture(self, touch: Touch) -> Gesture:
-        where = _box_of(self._box) if self._box else touch.pixel
+        where = box_around(self._box) if self._box else touch.pixel
         refines = touch.shift or touch.alt
         return Gesture(where, self._visible(), self.combination_for(touch), refines)
 
     def _visible(self) -> Box:
-        return _box_of(self.view.to_widget().inverted()[0].mapRect(QRectF(self.view.rect())))
+        return box_around(self.view.to_widget().inverted()[0].mapRect(QRectF(self.view.rect())))
 
     def _trace(self) -> None:
         self._shape = QPainterPath()
@@ -101,8 +102,3 @@ class ObjectTool(Selecting):
             self._shape.addPolygon(QPolygonF([QPointF(x, y) for x, y in line.tolist()]))
             self._shape.closeSubpath()
         self.view.update()
-
-
-def _box_of(rectangle: QRectF) -> Box:
-    whole = rectangle.toAlignedRect()
-    return Box(0, 0, whole.width(), whole.height()).moved(whole.left(), whole.top())

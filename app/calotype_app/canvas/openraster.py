@@ -10,7 +10,7 @@ import json
 import math
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
@@ -48,6 +48,10 @@ MAX_GROUP_DEPTH = 32
 FARTHEST = 2**24  # from the origin; Qt draws with 32 bits
 _BLOBS = [each.name for each in fields(Traits) if each.name != "dpi"]
 _LAYER_FACTS = {"name": str, "opacity": float, "visible": bool, "blend": str, "takes_paint": bool}
+
+
+def is_document(file: str | Path) -> bool:
+    return str(file).lower().endswith(openraster.SUFFIX)
 
 
 def manifest_of(snapshot: Snapshot) -> dict[str, Any]:
@@ -97,7 +101,7 @@ def from_manifest(data: Mapping[str, Any], raster: Callable[[str, Space], Raster
         raise InputError(
             f"A document has at most {MAX_LAYERS} layers, {MAX_CANDIDATES} candidates."
         )
-    if len(marked := data.get("regions", [])) > MAX_REGIONS:
+    if len(marked := data["regions"]) > MAX_REGIONS:
         raise InputError(f"A document has at most {MAX_REGIONS} regions.")
     blobs: dict[str, Any] = {
         name: base64.b64decode(data[name]) for name in _BLOBS if data.get(name)
@@ -112,9 +116,10 @@ def from_manifest(data: Mapping[str, Any], raster: Callable[[str, Space], Raster
         PaintedRegion(str(each["prompt"]), raster(str(each["id"]), MASK), str(each["id"]))
         for each in marked
     )
-    state = replace(state, regions=regions, active_region=str(data.get("active_region", "")))
-    original = str(data.get("original", ""))
-    return Snapshot(state, candidates, texts(data["fields"]), str(data["id"]), original)
+    state = replace(state, regions=regions, active_region=str(data["active_region"]))
+    return Snapshot(
+        state, candidates, texts(data["fields"]), str(data["id"]), str(data["original"])
+    )
 
 
 def write(snapshot: Snapshot, file: BinaryIO, earlier: tuple[Path, Snapshot] | None = None) -> None:
@@ -171,7 +176,7 @@ def read(path: Path) -> tuple[Snapshot, bool, list[str]]:
         with _limits(path):
             from_manifest(own, lambda name, space: Raster())  # all that is quick to refuse
         for kind in ("layers", "candidates", "regions"):
-            members = [f"data/{each['id']}.png" for each in own.get(kind, [])]
+            members = [f"data/{each['id']}.png" for each in own[kind]]
             _check_sizes(path, archive, (1, 1), members)
         return from_manifest(own, raster), True, []
 
@@ -201,11 +206,8 @@ def _members(path: Path | None) -> Iterator[Callable[[str], bytes | None]]:
     archive = None
     with suppress(OSError, zipfile.BadZipFile):
         archive = zipfile.ZipFile(path) if path else None
-    try:
+    with archive or nullcontext():
         yield copy
-    finally:
-        if archive:
-            archive.close()
 
 
 def _stack(state: State, places: Mapping[str, tuple[int, ...]]) -> bytes:

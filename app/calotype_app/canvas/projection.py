@@ -1,6 +1,5 @@
 """The part of a document that is in sight, composited at about the screen's resolution."""
 
-import math
 import time
 from collections.abc import Iterable
 
@@ -14,12 +13,22 @@ from calotype.images.blend import Box
 from calotype.images.photo import Values
 from calotype.system.arrays import Bytes
 from calotype_app.canvas.document import Layer, Space, State
-from calotype_app.canvas.raster import SIDE, Cell, Raster, Tile, around, box_of, cells_in, grown
+from calotype_app.canvas.raster import (
+    SIDE,
+    Cell,
+    Raster,
+    Tile,
+    around,
+    at_level,
+    box_of,
+    cells_in,
+    grown,
+    level_for,
+)
 from calotype_app.core.pictures import to_qimage
 
 BUDGET_SECONDS = 0.012  # of a frame; the cells that are left show as they were until the next
 KEPT_BYTES = 128 << 20
-COARSEST = 6
 _Mode, _Format = QPainter.CompositionMode, QImage.Format
 _MODES = {
     "src-over": _Mode.CompositionMode_SourceOver,
@@ -35,6 +44,11 @@ _WASH, _ANTS = 0x4819D3FF, (0xFFFFFFFF, 0xFF000000)  # ARGB, which show on a pic
 
 def rect_of(box: Box) -> QRectF:
     return QRectF(box.left, box.top, *box.size)
+
+
+def box_around(rectangle: QRectF) -> Box:
+    whole = rectangle.toAlignedRect()
+    return Box(0, 0, whole.width(), whole.height()).moved(whole.left(), whole.top())
 
 
 class Projection:
@@ -59,7 +73,7 @@ class Projection:
 
     def refresh(self, visible: Box, zoom: float) -> bool:
         """Whether all that is visible is up to date."""
-        level = min(max(math.floor(-math.log2(zoom)), 0), COARSEST)
+        level = level_for(1 / zoom)
         if level != self._level or visible.within(self.box) != visible:
             self._move(visible, level)
         until = time.perf_counter() + BUDGET_SECONDS
@@ -109,9 +123,7 @@ class Projection:
             self._draw_selection(cell)
 
     def _place(self, cell: Cell) -> Box:
-        return Box(
-            *(edge >> self._level for edge in box_of(cell).moved(-self.box[0], -self.box[1]))
-        )
+        return at_level(box_of(cell).moved(-self.box.left, -self.box.top), self._level)
 
     def _draw(self, target: QPainter, cell: Cell) -> None:
         space, side = self.state.space, SIDE >> self._level
@@ -147,15 +159,15 @@ def glimpse(raster: Raster, space: Space, side: int) -> QImage:
     """Its bounds within that side, from a sample of its pixels."""
     if (box := raster.bounds) is None or (extent := raster.extent) is None:
         return QImage()
-    level = min(max(math.floor(math.log2(max(box.size) / side / 1.5)), 0), COARSEST)
+    level = level_for(max(box.size) / side / 1.5)
     step = 2**level
     values = np.zeros(
         (extent.size[1] >> level, extent.size[0] >> level, space.channels), space.dtype
     )
     for cell, tile in raster.tiles.items():
-        place = Box(*(edge >> level for edge in box_of(cell).moved(-extent.left, -extent.top)))
+        place = at_level(box_of(cell).moved(-extent.left, -extent.top), level)
         values[place.slices] = tile.values[::step, ::step]
-    left, top, right, bottom = (edge >> level for edge in box.moved(-extent.left, -extent.top))
+    left, top, right, bottom = at_level(box.moved(-extent.left, -extent.top), level)
     pixels = _as_bytes(values[top : max(bottom, top + 1), left : max(right, left + 1)], space)
     image = to_qimage(Photo(pixels, space.traits).srgb() if _fits_bytes(space) else pixels)
     if max(box.size) <= side:

@@ -25,6 +25,7 @@ from calotype_app.canvas.tool import CanvasTool
 from calotype_app.canvas.view import CanvasView
 from calotype_app.canvas.workbench import LOOK
 from calotype_app.core.watched import watch_all
+from calotype_app.core.widgets import theme
 from calotype_app.core.widgets.basics import (
     Button,
     ElidedLabel,
@@ -32,7 +33,6 @@ from calotype_app.core.widgets.basics import (
     column,
     describe,
     frame,
-    open_below,
     row,
     rule,
 )
@@ -107,8 +107,7 @@ class DocumentBar(QWidget):
         self.redo = IconButton.for_action("redo", commands.redo)
         self.earlier = IconButton.for_action("stack", commands.earlier)
         self.export = IconButton.for_action("export", pictures.export)
-        self.more = IconButton("more", "All commands for the picture")
-        self.more.clicked.connect(lambda: open_below(pictures.menu, self.more))
+        self.more = IconButton.for_menu("more", "All commands for the picture", pictures.menu)
         self.done = Button("Done", commands.done.trigger, "plain", "Back to looking (Ctrl+W)")
         buttons = (self.undo, self.redo, self.earlier, self.export, self.more, self.done)
         layout = row(self._options, *buttons, spacing=1)
@@ -195,8 +194,7 @@ class Strip(QWidget):
 
     def _icon(self, candidate: Layer) -> QIcon:
         assert self._bench.document.value
-        space, icon = self._bench.document.value.state.space, QIcon()
-        pixmap = QPixmap.fromImage(glimpse(candidate.raster, space, 2 * THUMBNAIL_SIDE))
-        for mode in (QIcon.Mode.Normal, QIcon.Mode.Selected):  # which Qt would tint
-            icon.addPixmap(pixmap, mode)
-        return icon
+        image = glimpse(
+            candidate.raster, self._bench.document.value.state.space, 2 * THUMBNAIL_SIDE
+        )
+        return theme.untinted(QPixmap.fromImage(image))

@@ -4,6 +4,7 @@ All tiles lie on one grid over an unbounded plane. Their last channel is straigh
 all that a mask has.
 """
 
+import math
 import tempfile
 import threading
 import weakref
@@ -22,6 +23,7 @@ from calotype.images.photo import Values
 from calotype.system.files import cache_folder
 
 SIDE = 256
+_COARSEST = 6
 Cell = tuple[int, int]  # column and row
 _keys = count()
 
@@ -50,6 +52,15 @@ def inside(part: Box, whole: Box) -> tuple[slice, slice]:
 
 def grown(box: Box, margin: int) -> Box:
     return Box(box.left - margin, box.top - margin, box.right + margin, box.bottom + margin)
+
+
+def level_for(excess: float) -> int:
+    """How often to halve what has that many times the pixels that are needed, each way."""
+    return min(max(math.floor(math.log2(excess)), 0), _COARSEST)
+
+
+def at_level(box: Box, level: int) -> Box:
+    return Box(*(edge >> level for edge in box))
 
 
 def around(boxes: list[Box]) -> Box | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from cachetools import LRUCache, cached
-from PySide6.QtCore import QPointF, QRectF, Qt
+from PySide6.QtCore import QPointF, QRectF
 from PySide6.QtGui import QColor, QImage, QPainter
 from PySide6.QtWidgets import QLineEdit, QWidget
 
@@ -20,11 +19,12 @@ from calotype_app.canvas import edits
 from calotype_app.canvas.document import PaintedRegion, State
 from calotype_app.canvas.edits import MASK, Stroke
 from calotype_app.canvas.painting_tools import RoundTool
-from calotype_app.canvas.projection import COARSEST, rect_of
-from calotype_app.canvas.raster import Raster, Tile, box_of
+from calotype_app.canvas.projection import rect_of
+from calotype_app.canvas.raster import Raster, Tile, box_of, level_for
 from calotype_app.canvas.tool import Touch, compact
 from calotype_app.canvas.workbench import Workbench
 from calotype_app.core.widgets.basics import IconButton, describe
+from calotype_app.core.widgets.tiles import fitted_tag, paint_tag
 from calotype_app.editor.chips import Chip
 from calotype_app.session import Session
 
@@ -85,7 +85,7 @@ class RegionTool(RoundTool):
 
     def draw(self, painter: QPainter, pointer: QPointF | None) -> None:
         state, to_widget = self.document.state, self.view.to_widget()
-        level = min(max(math.floor(-math.log2(self.view.zoom)), 0), COARSEST)
+        level = level_for(1 / self.view.zoom)
         seen = to_widget.mapRect(rect_of(state.frame)) & QRectF(self.view.rect())
         painter.save()
         painter.setClipRect(seen)
@@ -98,7 +98,9 @@ class RegionTool(RoundTool):
         painter.restore()
         for number, region in enumerate(self.document.committed.regions, 1):
             if box := region.raster.bounds:
-                _label(painter, to_widget.map(rect_of(box).center()), _title(number, region))
+                tag, text = fitted_tag(painter, _title(number, region), LABEL_WIDTH)
+                tag.moveCenter(to_widget.map(rect_of(box).center()).toPoint())
+                paint_tag(painter, tag, text)
         super().draw(painter, pointer)
 
     def _describe(self, text: str) -> None:
@@ -137,18 +139,6 @@ def _without(region_id: str, state: State) -> State:
 
 def _title(number: int, region: PaintedRegion) -> str:
     return " ".join(region.prompt.split()) or f"Region {number}"
-
-
-def _label(painter: QPainter, centre: QPointF, text: str) -> None:
-    metrics = painter.fontMetrics()
-    text = metrics.elidedText(text, Qt.TextElideMode.ElideRight, LABEL_WIDTH)
-    area = QRectF(0, 0, metrics.horizontalAdvance(text) + 14, metrics.height() + 6)
-    area.moveCenter(centre)
-    painter.setPen(Qt.PenStyle.NoPen)
-    painter.setBrush(QColor(0, 0, 0, 150))
-    painter.drawRoundedRect(area, 6, 6)
-    painter.setPen(QColor("white"))
-    painter.drawText(area, Qt.AlignmentFlag.AlignCenter, text)
 
 
 @cached(LRUCache(_KEPT_TILES), lambda tile, colour, level: (tile.key, colour, level))

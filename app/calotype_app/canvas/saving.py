@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
-from itertools import chain, count
+from itertools import chain
 from pathlib import Path
 
 from PySide6.QtCore import QObject, QTimer, Signal
@@ -22,6 +22,7 @@ from calotype_app.canvas import openraster
 from calotype_app.canvas.document import Document, Snapshot, Space, new_id
 from calotype_app.canvas.raster import Raster, Shelf, Tile
 from calotype_app.core.messages import Messages, explain
+from calotype_app.core.moves import free_name
 from calotype_app.core.worker import SerialWorker
 from calotype_app.queue.output import Output
 
@@ -41,9 +42,7 @@ def journal_folder() -> Path:
 
 
 def free_path(folder: Path, name: str) -> Path:
-    stem = name[:_NAME_CHARACTERS]
-    names = chain([stem], (f"{stem}-{number}" for number in count(2)))
-    return next(path for name in names if not (path := folder / f"{name}{SUFFIX}").exists())
+    return free_name(folder / f"{name[:_NAME_CHARACTERS]}{SUFFIX}")
 
 
 def locate(document_id: str, last: Path | None, output: Output) -> Path | None:
@@ -117,10 +116,8 @@ def recover(journal: Path, output: Output) -> Path | None:
                 known = openraster.read(file)[0].rasters() if file and not head["whole"] else {}
                 snapshot = openraster.from_manifest(head, raster)
                 if file and is_late:
-                    file, snapshot = (
-                        free_path(file.parent, file.stem),
-                        replace(snapshot, id=new_id()),
-                    )
+                    file = free_path(file.parent, file.stem)
+                    snapshot = replace(snapshot, id=new_id())
                 board = last.parent if last.parent.is_dir() else output.folder.value
                 file, _ = _write_somewhere(snapshot, file or free_path(board, last.stem), output)
     except (InputError, OSError, sqlite3.Error, ValueError, LookupError, RuntimeError) as error:
@@ -243,9 +240,9 @@ class Autosave(QObject):
         else:
             self._writes += 1
             self._slow.submit(write, lambda written: finish(*written), self._failed)
-            self._slow.submit(lambda: None, self._count_down)
+            self._slow.after(self._count_down)
 
-    def _count_down(self, _: None) -> None:
+    def _count_down(self) -> None:
         self._writes -= 1
 
     def shelve(self, tiles: list[Tile]) -> None:

@@ -3,7 +3,7 @@
 from functools import partial
 
 from PySide6.QtGui import QAction, QResizeEvent
-from PySide6.QtWidgets import QFrame, QMenu, QSizePolicy, QStackedWidget, QWidget
+from PySide6.QtWidgets import QFrame, QSizePolicy, QStackedWidget, QWidget
 
 from calotype_app.canvas.blank import Blank
 from calotype_app.canvas.commands import CanvasCommands
@@ -21,10 +21,10 @@ from calotype_app.core.widgets.basics import (
     Button,
     ElidedLabel,
     IconButton,
+    MenuButton,
     column,
     describe,
     frame,
-    open_below,
     row,
     tooltip,
 )
@@ -44,11 +44,8 @@ class CentrePane(QFrame):
 
     def __init__(self, session: Session, canvas: CanvasView, commands: Commands) -> None:
         super().__init__()
-        self._viewer, self._bench, self._candidates = (
-            session.viewer,
-            session.bench,
-            session.candidates,
-        )
+        self._viewer, self._bench = session.viewer, session.bench
+        self._candidates = candidates = session.candidates
         self.setObjectName("stage")
         self.setMinimumWidth(420)
         self.canvas = canvas
@@ -84,7 +81,6 @@ class CentrePane(QFrame):
         layout.setStretch(0, 1)
         self.setLayout(layout)
         self._is_alone = False
-        candidates = self._candidates
         watch_all(self._display, session.viewer.view, self._bench.document, candidates.offered)
         candidates.verb.watch(self.composer.generate.setText)
         candidates.asked.connect(canvas.setFocus)
@@ -141,8 +137,7 @@ class PictureTools(QWidget):
                 ("info", commands.info),
             )
         }
-        self.more = IconButton("more", "All commands for the picture")
-        self.more.clicked.connect(lambda: open_below(pictures.menu, self.more))
+        self.more = IconButton.for_menu("more", "All commands for the picture", pictures.menu)
         words = (self.zoom, self.slider, self.done, self.vary, self.enhance)
         self.setLayout(row(self.caption, *words, *self.buttons.values(), self.more, spacing=1))
 
@@ -167,9 +162,8 @@ class PictureTools(QWidget):
             widget.setVisible(self.width() >= ROOMY_WIDTH)
 
     def _menu_button(self, text: str, hint: str, actions: list[QAction]) -> Button:
-        menu = QMenu(self)
-        menu.addActions(actions)
-        button: Button = Button(text, lambda: open_below(menu, button), "plain", hint)
+        button = MenuButton(text, hint)
+        button.choices.addActions(actions)
         button.setEnabled(actions[0].isEnabled())
         actions[0].enabledChanged.connect(button.setEnabled)
         return button

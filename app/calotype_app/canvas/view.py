@@ -19,7 +19,7 @@ from PySide6.QtGui import (
 from calotype.images.blend import Box
 from calotype_app.canvas.comparison import Comparison
 from calotype_app.canvas.document import Document
-from calotype_app.canvas.projection import Projection, rect_of
+from calotype_app.canvas.projection import Projection, box_around, rect_of
 from calotype_app.canvas.tool import CanvasTool, Touch
 from calotype_app.core.watched import watch_all
 from calotype_app.core.widgets.picture_view import CRISP_FROM, PictureView, checkerboard
@@ -27,6 +27,8 @@ from calotype_app.session import Session
 
 KEY_PIXELS = 10  # how far an arrow key moves the pointer
 _Key, _Button, _Type = Qt.Key, Qt.MouseButton, QEvent.Type
+_Modifier = Qt.KeyboardModifier
+_NONE = _Modifier.NoModifier
 _ARROWS = {
     _Key.Key_Left: (-1, 0),
     _Key.Key_Up: (0, -1),
@@ -47,11 +49,8 @@ class CanvasView(PictureView):
         super().__init__()
         self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
         self.setAttribute(Qt.WidgetAttribute.WA_TabletTracking)
-        self.bench, self._candidates, self._viewer = (
-            session.bench,
-            session.candidates,
-            session.viewer,
-        )
+        self.bench, self._viewer = session.bench, session.viewer
+        self._candidates = candidates = session.candidates
         self.tools: dict[str, CanvasTool] = {}
         self.tool: CanvasTool | None = None  # None only pans
         self.comparison: Comparison | None = None
@@ -62,7 +61,6 @@ class CanvasView(PictureView):
         self._held: CanvasTool | None = None  # the tool whose stroke is under way
         self._last = Touch(QPointF())
         self._is_space_down = self._is_sliding = self._is_keyed = False
-        candidates = self._candidates
         watch_all(self._turn, session.viewer.view, self.bench.document, self.bench.tool)
         for source in (candidates.shown, candidates.peeking, candidates.preview):
             source.changed.connect(self.redraw)
@@ -149,10 +147,9 @@ class CanvasView(PictureView):
             super().paintEvent(event)
             return
         projection, to_widget, area = self._projection, self.to_widget(), self.picture_rect()
-        seen = to_widget.inverted()[0].mapRect(area & QRectF(self.rect())).toAlignedRect()
-        if seen.isEmpty():
+        visible = box_around(to_widget.inverted()[0].mapRect(area & QRectF(self.rect())))
+        if min(visible.size) < 1:
             return
-        visible = Box(0, 0, seen.width(), seen.height()).moved(seen.left(), seen.top())
         was_drawn = self.is_drawn
         self.is_drawn = projection.refresh(visible, self.zoom)
         with QPainter(self) as painter:
@@ -209,14 +206,12 @@ class CanvasView(PictureView):
             self._hold(key, True)
         elif key in _ARROWS:
             self._arrow(*_ARROWS[key], event.modifiers())
-        elif candidates.shown.value and key in (*_ENTER, *_DELETE, _Key.Key_Escape):
-            (
-                candidates.keep
-                if key in _ENTER
-                else candidates.reject
-                if key in _DELETE
-                else candidates.dismiss
-            )()
+        elif candidates.shown.value and key in _ENTER:
+            candidates.keep()
+        elif candidates.shown.value and key in _DELETE:
+            candidates.reject()
+        elif candidates.shown.value and key == _Key.Key_Escape:
+            candidates.dismiss()
         elif self.document and key in _DELETE:
             self.cleared.emit()
         elif self.tool and key in _ENTER:
@@ -243,8 +238,8 @@ class CanvasView(PictureView):
         elif key == _PEEK:
             self._candidates.peeking.set(is_down)
 
-    def _arrow(self, right: int, down: int, modifiers: Qt.KeyboardModifier) -> None:
-        is_shifted = bool(modifiers & Qt.KeyboardModifier.ShiftModifier)
+    def _arrow(self, right: int, down: int, modifiers: _Modifier) -> None:
+        is_shifted = bool(modifiers & _Modifier.ShiftModifier)
         if self._is_space_down or (self.document and not self.tool and not self.is_staging):
             self._move_to(self._pan - QPointF(right, down) * 4 * KEY_PIXELS)
         elif self._candidates.shown.value:
@@ -315,12 +310,7 @@ class CanvasView(PictureView):
             return False
         return comparison.is_near(event.position().x()) or not self._overflows()
 
-    def _touch(
-        self,
-        place: QPointF,
-        modifiers: Qt.KeyboardModifier = Qt.KeyboardModifier.NoModifier,
-        pressure: float = 1,
-    ) -> Touch:
+    def _touch(self, place: QPointF, modifiers: _Modifier = _NONE, pressure: float = 1) -> Touch:
         return Touch(self.to_widget().inverted()[0].map(place), modifiers, pressure)
 
     def _press(self, touch: Touch, tool: CanvasTool | None = None) -> None:
@@ -332,12 +322,7 @@ class CanvasView(PictureView):
             self._held.press(touch)
             self.update()
 
-    def _point(
-        self,
-        place: QPointF,
-        modifiers: Qt.KeyboardModifier = Qt.KeyboardModifier.NoModifier,
-        pressure: float = 1,
-    ) -> None:
+    def _point(self, place: QPointF, modifiers: _Modifier = _NONE, pressure: float = 1) -> None:
         old, self._pointer = self._pointer or place, place
         self._last = self._touch(place, modifiers, pressure)
         if tool := self._held or self.tool:

@@ -8,6 +8,7 @@ from pathlib import Path
 from PySide6.QtCore import QObject, QSize, Signal
 from PySide6.QtGui import QImage
 
+from calotype import images
 from calotype.provenance import Settings
 from calotype_app.core import pictures
 from calotype_app.core.messages import Messages
@@ -27,8 +28,9 @@ class ViewState:
     labels: tuple[str, str] = ("Before", "After")
 
     @classmethod
-    def of(cls, opened: pictures.Opened) -> "ViewState":
-        return cls(opened.image, opened.path, opened.settings, opened.status)
+    def read(cls, path: Path) -> "ViewState":
+        image = pictures.to_qimage(images.load_image(path, keep_alpha=True).pixels)
+        return cls(image, path, pictures.settings_of(path), path.stat())
 
     @property
     def seed(self) -> int | None:
@@ -57,11 +59,11 @@ class Viewer(QObject):
         if path is None:
             self._replace(None)
         else:
-            self._load(path, lambda: ViewState.of(pictures.open_picture(path)))
+            self._load(path, lambda: ViewState.read(path))
 
     def compare(self, before: Path, after: Path, *, slider: bool) -> None:
         def load() -> ViewState:
-            old, new = (ViewState.of(pictures.open_picture(path)) for path in (before, after))
+            old, new = map(ViewState.read, (before, after))
             labels = ViewState.labels if slider else (before.stem, after.stem)
             return replace(new, before=old, slider=slider, labels=labels)
 

@@ -12,7 +12,6 @@ from PySide6.QtGui import QImage
 from calotype import InputError, Request, images, provenance
 from calotype.images import Photo
 from calotype.images.blend import Box
-from calotype.images.openraster import SUFFIX
 from calotype.request.picture_data import located
 from calotype_app.canvas import openraster, saving
 from calotype_app.canvas.document import Document, Layer, Snapshot, Space, State
@@ -134,7 +133,11 @@ class Workbench(QObject):
 
         def load() -> _Loaded:
             self._writer.flush()  # a picture that was pasted just now
-            return openraster.read(path) if is_document(path) else _from_picture(path, marked)
+            return (
+                openraster.read(path)
+                if openraster.is_document(path)
+                else _from_picture(path, marked)
+            )
 
         if document := self._held_at(path):
             self._show(document, tool)
@@ -175,7 +178,7 @@ class Workbench(QObject):
     def _present_saved(self, run: Callable[[], object]) -> None:
         def read() -> None:
             if file := autosave.file:
-                self._worker.submit(lambda: ViewState.of(pictures.open_picture(file)), present)
+                self._worker.submit(partial(ViewState.read, file), present)
             else:
                 run()
 
@@ -284,7 +287,7 @@ class Workbench(QObject):
 
         self._fetching.add(name)
         self._savers[1].submit(load, lambda found: self._hold(*found) if found else None)
-        self._savers[1].submit(lambda: name, self._fetching.discard)
+        self._savers[1].after(partial(self._fetching.discard, name))
 
     def _show(self, document: Document | None, tool: str) -> None:
         left = self.document.value
@@ -345,10 +348,6 @@ class Workbench(QObject):
             )
             if is_other or not is_own:
                 self._show(None, LOOK)
-
-
-def is_document(path: Path) -> bool:
-    return path.suffix.lower() == SUFFIX
 
 
 def _modified(path: Path) -> float:

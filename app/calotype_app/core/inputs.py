@@ -1,4 +1,4 @@
-"""The picture files that jobs start from, among them those that are pasted or painted."""
+"""The picture files that jobs start from, among them those that are pasted."""
 
 import uuid
 from collections.abc import Callable
@@ -25,9 +25,9 @@ class InputFiles:
         self._reader, self._writer = reader, writer
         self.previews = InputPreviews(self)
 
-    def keep(self, image: QImage, purpose: str) -> Path:
-        """Each version gets a file of its own, since a queued job may still need the last."""
-        path = data_folder() / "inputs" / f"{purpose}-{uuid.uuid4().hex[:12]}.png"
+    def keep(self, image: QImage) -> Path:
+        """Each gets a file of its own, since a queued job may still need the last."""
+        path = data_folder() / "inputs" / f"pasted-{uuid.uuid4().hex[:12]}.png"
         self._writer.submit(lambda: pictures.write(image, path))
         return path
 

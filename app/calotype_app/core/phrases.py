@@ -39,6 +39,11 @@ def option_label(name: str) -> str:
     return OPTIONS[name].label.removeprefix("the ")
 
 
+def capitalised(text: str) -> str:
+    """Unlike `str.capitalize`, it leaves CFG and LoRA as they are."""
+    return text[:1].upper() + text[1:]
+
+
 def value_text(name: str, value: Any) -> str:
     option = OPTIONS[name]
     if value is None or value == ():
@@ -56,6 +61,10 @@ def value_text(name: str, value: Any) -> str:
     if isinstance(option.kind, Choice):
         return option.kind.labels.get(value, str(value))
     return PurePath(str(value)).stem if option.file_kinds else str(value)
+
+
+def option_phrase(name: str, value: Any) -> str:
+    return option_label(name) + ("" if value is True else f" {value_text(name, value)}")
 
 
 def differing(request: Request, others: Sequence[Request]) -> list[str]:

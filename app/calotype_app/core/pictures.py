@@ -1,8 +1,6 @@
 """Reading and writing picture files for the window."""
 
-import os
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -17,14 +15,6 @@ from calotype.system.files import write_whole
 from calotype_app.core.worker import SerialWorker
 
 
-@dataclass(frozen=True)
-class Opened:
-    path: Path
-    image: QImage
-    settings: provenance.Settings | None
-    status: os.stat_result
-
-
 def to_qimage(pixels: NDArray[np.uint8]) -> QImage:
     """From RGB or RGBA, in the form that Qt draws fastest."""
     height, width, channels = pixels.shape
@@ -36,15 +26,6 @@ def to_qimage(pixels: NDArray[np.uint8]) -> QImage:
     )
     data = np.ascontiguousarray(pixels).data
     return QImage(data, width, height, width * channels, given).convertToFormat(drawn)
-
-
-def open_picture(path: Path) -> Opened:
-    return Opened(
-        path,
-        to_qimage(images.load_image(path, keep_alpha=True).pixels),
-        settings_of(path),
-        path.stat(),
-    )
 
 
 def settings_of(path: Path) -> provenance.Settings | None:
@@ -75,7 +56,7 @@ def reduced(path: Path, side: int, *, keep_alpha: bool = False) -> tuple[QImage,
 
 
 def write(image: QImage, path: Path) -> None:
-    """Keep a painted mask or a pasted picture as a file that jobs can name."""
+    """Keep a pasted picture as a file that jobs can name."""
     buffer = QBuffer()
     image.save(buffer, "PNG")  # type: ignore[call-overload]
     try:

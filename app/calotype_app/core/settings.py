@@ -170,7 +170,3 @@ class Preferences:
     gallery_open: bool = True
     geometry: str = ""  # Qt's own records, in base64
     panes: str = ""
-
-    @classmethod
-    def from_dict(cls, data: Mapping[str, Any]) -> "Preferences":
-        return from_plain(cls, data)

@@ -65,6 +65,10 @@ class SerialWorker(QObject):
                 self._has_thread = True
                 threading.Thread(target=self._serve, name=self._name, daemon=True).start()
 
+    def after(self, callback: Callable[[], object]) -> None:
+        """Call `callback` once the work given so far has been answered, however it ends."""
+        self.submit(lambda: None, lambda _: callback())
+
     def forget(self, key: Hashable) -> None:
         """Drop the answer of the task with this key."""
         self._newest.pop(key, None)

@@ -4,17 +4,11 @@ from functools import partial
 from pathlib import Path
 
 from calotype import Request
-from calotype_app.core.widgets.basics import (
-    Button,
-    ElidedLabel,
-    IconButton,
-    clear,
-    column,
-    row,
-)
+from calotype.request import rules
+from calotype_app.core.phrases import capitalised, option_phrase
+from calotype_app.core.widgets.basics import Button, ElidedLabel, IconButton, clear, column, row
 from calotype_app.core.widgets.fields import ChoiceBox, SeedBox, SwitchBox, captioned
 from calotype_app.core.widgets.fold import Fold
-from calotype_app.editor.model_section import changed, phrase
 from calotype_app.editor.model_status import ModelStatus
 from calotype_app.editor.section import OptionField, PaneSection
 from calotype_app.session import Session
@@ -72,12 +66,7 @@ class AdvancedSection(PaneSection):
         self.toggle = self.fold.header
         self.fold.opened.connect(lambda: self.grown.emit(self))
         self.setLayout(column(self.fold))
-        memory = session.memory
-        self.follow(
-            session.editor.library.listing,
-            memory.devices,
-            memory.device,
-        )
+        self.follow(session.editor.library.listing, session.memory.devices, session.memory.device)
 
     def _build_picture_controls(self) -> None:
         session = self.session
@@ -173,7 +162,7 @@ class AdvancedSection(PaneSection):
     def _display_conventions(self, request: Request, facts: ModelStatus) -> None:
         shown = self._of_noise | {"brownian": self.brownian, "weight_norm": self.weight_norm}
         for name, widget in shown.items():
-            widget.setVisible(facts.heeds(name) or bool(changed(request, (name,))))
+            widget.setVisible(facts.heeds(name) or bool(rules.changed(request, [name])))
         self.step_noise.display(request.step_rng)
         self.seed_delta.display(request.seed_delta or None)
         usual = request.conventions.brownian
@@ -181,9 +170,9 @@ class AdvancedSection(PaneSection):
         self.weight_norm.setChecked(request.weight_norm is not False)
 
     def display(self, request: Request, facts: ModelStatus) -> None:
-        names = changed(request, tuple(filter(facts.heeds, SUMMED_UP)))
-        said = ", ".join(phrase(request, each) for each in names)
-        self.toggle.state(said[:1].upper() + said[1:])
+        names = rules.changed(request, filter(facts.heeds, SUMMED_UP))
+        said = ", ".join(option_phrase(name, getattr(request, name)) for name in names)
+        self.toggle.state(capitalised(said))
         self._prediction_row.setVisible(facts.heeds("prediction"))
         overridden = (request.prediction, bool(request.zero_terminal_snr))
         self.prediction.display(overridden if request.prediction else (None, None))

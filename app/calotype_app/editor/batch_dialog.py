@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QLineEdit, QPlainTextEdit, QWidget
 from calotype import LoraReport, Request, demo
 from calotype.request import OPTIONS, options
 from calotype.request.items import MAX_PROMPT_CHARACTERS
-from calotype_app.core.phrases import option_label
+from calotype_app.core.phrases import capitalised, option_label
 from calotype_app.core.widgets import dialogs
 from calotype_app.core.widgets.basics import Button, Label, column, describe, frame, row
 from calotype_app.core.widgets.fields import ChoiceBox, SwitchBox, captioned
@@ -170,8 +170,7 @@ def _offered(request: Request, heeds: Callable[[str], bool]) -> dict[str, str]:
         f"{LORA}{each.file}": f"Strength of {Path(each.file).stem}" for each in request.loras
     }
     for name in filter(applies, dict.fromkeys([*USUAL_VALUES, *OPTIONS])):
-        label = option_label(name)
-        offered[name] = label[0].upper() + label[1:]
+        offered[name] = capitalised(option_label(name))
     return offered
 
 

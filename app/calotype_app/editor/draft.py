@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from calotype import InputError, Lora, Request, demo
 from calotype.explore import has_wildcards
 from calotype.request import Control, rules
-from calotype.request.request import FORMAT_VERSION, MAX_SEED, random_seed
+from calotype.request.request import FORMAT_VERSION, MAX_SEED, random_seed, seeded
 from calotype_app.core.messages import Messages
 from calotype_app.core.settings import WindowSettings
 from calotype_app.core.watched import Watched
@@ -113,11 +112,8 @@ class Draft:
             image=file, **rules.defaults(["mask", "only_masked", "extend", "size", "upscale"])
         )
 
-    def set_mask(self, file: Path | None) -> None:
-        if file and self.request.value.mask is None:
-            self.edit(mask=file, only_masked=True, size=None)
-        else:
-            self.edit(mask=file, **rules.defaults([] if file else ["only_masked"]))
+    def remove_mask(self) -> None:
+        self.reset("mask", "only_masked")
 
     def add_reference(self, file: str) -> None:
         if file not in self.request.value.references:
@@ -189,9 +185,9 @@ class Draft:
 
     def seeded(self, request: Request) -> Request:
         """With its seed drawn now, so that a job that is resumed makes the same pictures."""
-        seed = random_seed() if request.seed is None else request.seed
-        self.last_seed.set(seed)
-        return replace(request, seed=seed)
+        request = seeded(request)
+        self.last_seed.set(request.seed)
+        return request
 
     def _preferred(self, request: Request) -> Request:
         return replace(request, precision=self._own_precision or request.precision)

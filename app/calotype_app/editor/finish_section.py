@@ -4,12 +4,11 @@ from pathlib import Path
 
 from calotype import Request, library
 from calotype.library import Download
-from calotype.request import LANCZOS, OPTIONS, options
+from calotype.request import LANCZOS, OPTIONS, options, rules
 from calotype_app.core.watched import Watched
 from calotype_app.core.widgets.basics import Label, column, frame, row, show_if
 from calotype_app.core.widgets.fields import BareSwitch, ChoiceBox, SeedBox, SliderField, captioned
 from calotype_app.core.widgets.fold import Fold
-from calotype_app.editor.model_section import changed
 from calotype_app.editor.model_status import ModelStatus
 from calotype_app.editor.opener import USUAL_ENLARGEMENT
 from calotype_app.editor.section import OptionField, PaneSection, in_effect
@@ -112,7 +111,7 @@ class HiresSection(PaneSection):
                 box.display(getattr(request, name))
             self.cfg.display(request.hires_cfg or 0)
             self.seed.display(request.hires_seed)
-            own = changed(request, (*self.choices, "hires_cfg", "hires_seed"))
+            own = rules.changed(request, (*self.choices, "hires_cfg", "hires_seed"))
             self.own.header.state(", ".join(OPTIONS[name].label.split()[-1] for name in own))
 
     def _display_upscaler(self, chosen: str | Path | None) -> None:

@@ -112,6 +112,6 @@ class Forecaster:
             )
 
     def _ask(self, question: Callable[[Request], T], request: Request) -> T:
-        if request.image or request.references or request.controls:  # pasted or painted just now
+        if request.image or request.references or request.controls:  # pasted just now
             self._wait_for_disk()
         return question(request)

@@ -49,22 +49,18 @@ class LoraRow(QFrame):
         self.name = NameLabel(name)
         self.tile = FileTile(session, Path(file), TILE_SIDE)
         self.remove = IconButton("close", f"Remove {name}", partial(draft.remove_lora, file))
-        self.strength = SliderField(
+        limits = -MAX_LORA_STRENGTH, MAX_LORA_STRENGTH
+        slider = partial(SliderField, usual=(-1, 2), limits=limits, step=0.05)
+        self.strength = slider(
             f"Strength of {name}",
             "1 is as trained; below 0 it works in reverse",
             lambda strength: draft.change_lora(file, strength=strength),
-            usual=(-1, 2),
-            limits=(-MAX_LORA_STRENGTH, MAX_LORA_STRENGTH),
-            step=0.05,
             caption="",
         )
-        self.text_strength = SliderField(
+        self.text_strength = slider(
             f"Text strength of {name}",
             "Its strength on the text encoder",
             lambda strength: draft.change_lora(file, text_strength=strength),
-            usual=(-1, 2),
-            limits=(-MAX_LORA_STRENGTH, MAX_LORA_STRENGTH),
-            step=0.05,
             caption="Text",
         )
         self.apart = IconButton(

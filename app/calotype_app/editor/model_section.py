@@ -10,9 +10,9 @@ from PySide6.QtWidgets import QFrame, QMenu, QWidget
 from calotype import Request, demo
 from calotype.events import Forecast
 from calotype.library import MissingPart, supplying
-from calotype.request import OPTIONS
+from calotype.request import OPTIONS, rules
 from calotype_app.core.messages import explain, in_window_terms
-from calotype_app.core.phrases import option_label, value_text
+from calotype_app.core.phrases import capitalised, option_phrase
 from calotype_app.core.widgets import dialogs
 from calotype_app.core.widgets.basics import (
     Button,
@@ -20,7 +20,6 @@ from calotype_app.core.widgets.basics import (
     Label,
     column,
     frame,
-    open_below,
     row,
     show_if,
     without_mnemonics,
@@ -86,8 +85,8 @@ class ModelSection(PaneSection):
             "cells", "Browse the models", browse, "Browse the models (Ctrl+Shift+K)"
         )
         self.preset_menu = PresetMenu(session.editor.presets, self)
-        self.presets = IconButton(
-            "bookmark", "Presets", self._show_presets, "Presets: settings saved under a name"
+        self.presets = IconButton.for_menu(
+            "bookmark", "Presets", self.preset_menu, "Presets: settings saved under a name"
         )
         self.memory = MemorySection(session)
         self.badge = self.memory.badge
@@ -141,20 +140,8 @@ class ModelSection(PaneSection):
         self.locate.setVisible(missing is not None)
         self.download.display(supplying(missing.family, missing.needs) if missing else None)
 
-    def _show_presets(self) -> None:
-        open_below(self.preset_menu, self.presets)
-
     def _locate(self) -> None:
         self.session.editor.opener.take(dialogs.choose_model_files(self, "Choose the missing part"))
-
-
-def phrase(request: Request, name: str) -> str:
-    value = getattr(request, name)
-    return option_label(name) + ("" if value is True else f" {value_text(name, value)}")
-
-
-def changed(request: Request, names: tuple[str, ...]) -> list[str]:
-    return [name for name in names if getattr(request, name) != OPTIONS[name].default]
 
 
 def suggested_settings(facts: ModelStatus) -> dict[str, Any]:
@@ -193,12 +180,13 @@ class NotesSection(PaneSection):
         self.follow()
 
     def display(self, request: Request, facts: ModelStatus) -> None:
-        brought = changed(request, tuple(WITHOUT_CONTROL))
+        brought = rules.changed(request, WITHOUT_CONTROL)
         for name, its_row in self._rows.items():
             its_row.setVisible(name in brought)
         for name in brought:
-            details = [phrase(request, each) for each in changed(request, WITHOUT_CONTROL[name])]
-            said = _SENTENCES.get(name) or phrase(request, name).capitalize()
+            own = [name, *rules.changed(request, WITHOUT_CONTROL[name])]
+            said, *details = (option_phrase(each, getattr(request, each)) for each in own)
+            said = _SENTENCES.get(name) or capitalised(said)
             self.texts[name].setText(", ".join([said, *details]) + ".")
         self.demo.setVisible(request.model is None)
         self._display_suggestion(facts)
@@ -207,7 +195,7 @@ class NotesSection(PaneSection):
     def _display_suggestion(self, facts: ModelStatus) -> None:
         self._suggested = values = suggested_settings(facts)
         if values and facts.description and (preset := facts.description.preset):
-            listed = ", ".join(phrase(Request(**values), name) for name in values)
+            listed = ", ".join(option_phrase(*each) for each in values.items())
             self.suggestion.setText(f"By its name, this is {preset.title}. It wants {listed}.")
         self._offer.setVisible(bool(self._suggested))
 

@@ -13,8 +13,9 @@ from calotype.library import Entry
 from calotype.provenance import Restored, restore
 from calotype.request import rules
 from calotype.system.files import read_text
+from calotype_app.canvas.openraster import is_document
 from calotype_app.canvas.viewer import Viewer
-from calotype_app.canvas.workbench import Workbench, is_document
+from calotype_app.canvas.workbench import Workbench
 from calotype_app.core.inputs import InputFiles
 from calotype_app.core.messages import Action, in_window_terms
 from calotype_app.core.services import Services
@@ -60,7 +61,7 @@ class FileOpener:
         """A picture that comes without a file, as from a browser, is given one."""
         files = local_files(data)
         if not files and isinstance(image := data.imageData(), QImage) and not image.isNull():
-            return [self._inputs.keep(image, "pasted")]
+            return [self._inputs.keep(image)]
         return files
 
     def paste(self, data: QMimeData) -> None:
@@ -160,7 +161,7 @@ class FileOpener:
         """By way of the worker, so that it follows what is said of the first picture."""
         if len(pictures) > 1:
             said = f"Of the {len(pictures):,} pictures, only {pictures[0].name} is used."
-            self._worker.submit(lambda: said, self._messages.tell_also)
+            self._worker.after(lambda: self._messages.tell_also(said))
 
     def _has_settings(self, picture: Path) -> bool:
         self._inputs.wait()

@@ -59,7 +59,7 @@ class RequestChips(QObject):
             remove = self._undoable("the start image", partial(draft.set_start_image, None))
             yield Chip("Start image", file.name, "picture", file, remove, show)
         if request.mask:
-            remove = self._undoable("the mask", partial(draft.set_mask, None))
+            remove = self._undoable("the mask", draft.remove_mask)
             yield Chip(
                 "Mask", "Only this part changes", "brush", Path(str(request.mask)), remove, show
             )

@@ -5,16 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from PySide6.QtCore import QRectF, QSizeF, Qt, Signal
-from PySide6.QtGui import QColor, QImage, QPainter, QPainterPath, QPaintEvent
+from PySide6.QtGui import QColor, QImage, QPainter, QPaintEvent
 from PySide6.QtWidgets import QWidget
 
 from calotype import Request
-from calotype.request import OPTIONS, options
+from calotype.request import OPTIONS, options, rules
 from calotype_app.core.watched import Watched, watch_all
 from calotype_app.core.widgets import theme
 from calotype_app.core.widgets.basics import PaintedButton, describe, row, show_if
 from calotype_app.core.widgets.fields import ChoiceBox, SliderField, SwitchBox, captioned
-from calotype_app.core.widgets.tiles import within
+from calotype_app.core.widgets.tiles import paint_veil, within
 from calotype_app.editor.model_status import ModelStatus
 from calotype_app.session import Session
 
@@ -101,7 +101,7 @@ class OptionField(PaneSection):
 
     def display(self, request: Request, facts: ModelStatus) -> None:
         name = self.name
-        stays = self._stays_when_set and getattr(request, name) != self._option.default
+        stays = self._stays_when_set and bool(rules.changed(request, [name]))
         show_if(self, stays or (facts.heeds(name) and self._when(request)))
         value = in_effect(request, facts, name)
         if isinstance(self.control, SwitchBox):
@@ -143,12 +143,7 @@ class Thumbnail(PaintedButton):
                 area = within(whole, QSizeF(self.image.size()))
                 painter.drawImage(area, self._reduced)
                 if self._crop:
-                    lost = QPainterPath()
-                    lost.addRect(area)
-                    lost.addRect(within(area, QSizeF(*self._crop)))
-                    veil = QColor(colours.field)
-                    veil.setAlphaF(0.75)
-                    painter.fillPath(lost, veil)
+                    paint_veil(painter, area, within(area, QSizeF(*self._crop)), colours.field)
             if self.hasFocus():
                 painter.setPen(QColor(colours.accent))
                 painter.drawRect(self.rect().adjusted(0, 0, -1, -1))

@@ -111,9 +111,7 @@ class StartImageSection(PaneSection):
             "add", "Choose a start image", self._choose, "Redraw a picture, or a part of it"
         )
         self.paint = Button("", partial(self._open, "select-brush"), "link", "On the canvas")
-        self.unmask = Button(
-            "Remove", partial(self.draft.set_mask, None), "link", "Remove the mask"
-        )
+        self.unmask = Button("Remove", self.draft.remove_mask, "link", "Remove the mask")
         self.extend = Button("", partial(self._open, "crop"), "link", "On the canvas")
         unextend = partial(self.draft.reset, "extend")
         self.unextend = Button("Remove", unextend, "link", "Remove the margins")
@@ -125,11 +123,7 @@ class StartImageSection(PaneSection):
         )
         self.note = Label(tone="muted", wrap=True)
         self.strength = OptionField(
-            session,
-            "strength",
-            "Strength",
-            _STRENGTH,
-            when=lambda request: not request.upscale,
+            session, "strength", "Strength", _STRENGTH, when=lambda request: not request.upscale
         )
         self.only_masked = OptionField(
             session,
@@ -154,13 +148,8 @@ class StartImageSection(PaneSection):
         self.setLayout(column(header, self._card, self.canvas, spacing=4))
         accept_drops(self, Zone.START)
         candidates = session.candidates
-        canvas = (
-            session.bench.document,
-            candidates.scope,
-            candidates.strengths,
-            candidates.soft_edge,
-        )
-        self.follow(self.source.true_size, *canvas)
+        canvas = candidates.scope, candidates.strengths, candidates.soft_edge
+        self.follow(self.source.true_size, session.bench.document, *canvas)
 
     def display(self, request: Request, facts: ModelStatus) -> None:
         on_canvas = self.session.bench.document.value is not None

@@ -5,15 +5,11 @@ from dataclasses import replace
 from functools import partial
 
 from PySide6.QtCore import QSignalBlocker, Qt
-from PySide6.QtWidgets import (
-    QLineEdit,
-    QListWidgetItem,
-    QPlainTextEdit,
-    QWidget,
-)
+from PySide6.QtWidgets import QLineEdit, QListWidgetItem, QPlainTextEdit, QWidget
 
 from calotype import InputError, Style, explore
 from calotype_app.core.messages import explain
+from calotype_app.core.phrases import clipped
 from calotype_app.core.widgets import dialogs
 from calotype_app.core.widgets.basics import Button, IconButton, Label, NameList, column, frame, row
 from calotype_app.editor.chips import Chip, ChipBar
@@ -178,8 +174,7 @@ class StyleDialog(dialogs.Dialog):
         except InputError as error:
             self.preview.say(explain(error), "danger")
             return
-        cut = "…" * (len(result) > SHOWN_CHARACTERS)
-        lines = [f"With your prompt: {' '.join(result[:SHOWN_CHARACTERS].split())}{cut}"]
+        lines = [f"With your prompt: {clipped(' '.join(result.split()), SHOWN_CHARACTERS)}"]
         if saved and saved != shown:
             lines.append("This is an earlier text. Switch it off and on to use the saved one.")
         self.preview.say("\n".join([*lines, *known.problems[:2]]), "muted")

@@ -3,21 +3,12 @@
 from collections.abc import Callable
 
 from PySide6.QtCore import QPointF, QRectF, QSizeF, Qt
-from PySide6.QtGui import (
-    QColor,
-    QImage,
-    QKeyEvent,
-    QMouseEvent,
-    QPainter,
-    QPainterPath,
-    QPaintEvent,
-    QPen,
-)
+from PySide6.QtGui import QColor, QImage, QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QWidget
 
 from calotype_app.core.widgets import theme
 from calotype_app.core.widgets.basics import describe
-from calotype_app.core.widgets.tiles import paint_tile, rounded, within
+from calotype_app.core.widgets.tiles import paint_tile, paint_veil, rounded, within
 from calotype_app.gallery.export import ExportOptions
 
 SIDE = 360
@@ -64,10 +55,7 @@ class CropView(QWidget):
             if not self._image.isNull():
                 paint_tile(painter, self._area.toRect(), self._image, 0)
             if self._play():
-                lost = QPainterPath()
-                lost.addRect(self._area)
-                lost.addRect(self.kept())
-                painter.fillPath(lost, QColor(0, 0, 0, 165))
+                paint_veil(painter, self._area, self.kept(), "black")
             if self._play() or self.hasFocus():
                 painter.setPen(QPen(QColor(colours.accent if self.hasFocus() else "white"), 1.5))
                 painter.drawRect(self.kept())

@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from calotype import InputError, images, provenance
-from calotype.images.openraster import SUFFIX
 from calotype.system.files import cache_folder
 from calotype_app.canvas import openraster
 from calotype_app.core.pictures import settings_of
@@ -300,7 +299,7 @@ class PictureIndex:
 
 def _read_words(path: Path) -> Words:
     settings = settings_of(path)
-    is_document = path.suffix.lower() == SUFFIX  # whose settings are its original's
+    is_document = openraster.is_document(path)  # whose settings are its original's
     original = openraster.fact_of(path, "original") if is_document else ""
     if settings is None:
         return Words(parent=original)

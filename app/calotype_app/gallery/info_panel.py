@@ -18,7 +18,14 @@ from calotype.system.units import file_size
 from calotype_app.canvas.viewer import ViewState
 from calotype_app.commands import Commands
 from calotype_app.core import pictures
-from calotype_app.core.phrases import clipped, counted, day_name, option_label, value_text
+from calotype_app.core.phrases import (
+    capitalised,
+    clipped,
+    counted,
+    day_name,
+    option_label,
+    value_text,
+)
 from calotype_app.core.widgets.basics import (
     Button,
     FlowLayout,
@@ -166,10 +173,9 @@ def _further_options(settings: Settings) -> dict[str, Fact]:
         with suppress(InputError):  # anyone can write a picture's record
             given = (settings.request or {}).get(name)
             if given is not None and (value := option.checked(given)) != option.default:
-                label = option_label(name)
                 stands_alone = option.group in ("model", "picture") or name == "fix_faces"
                 fact = Fact(value_text(name, value), (name,) if stands_alone else ())
-                facts[label[0].upper() + label[1:]] = fact
+                facts[capitalised(option_label(name))] = fact
     return facts
 
 
@@ -225,7 +231,7 @@ class InfoPanel(QFrame):
                 tile = Thumbnail(INPUT_SIDE, label, f"Show {path.name}", show)
                 tile.display(image)
                 strip.addWidget(tile)
-            if label != "Controls":
+            if label not in ("Controls", "Regions"):  # whose words say more
                 self.values[label].say("" if found[label] else "Not found")
 
     def _row(self, view: ViewState, label: str, fact: Fact) -> QWidget:
@@ -239,7 +245,7 @@ class InfoPanel(QFrame):
             self.reuse[label] = IconButton("reuse", f"Reuse: {label}", reuse)
             self.reuse[label].show_role("muted")
             buttons.append(self.reuse[label])
-        if fact.options[:1] and fact.options[0] in (*INPUTS, "controls"):
+        if fact.options[:1] and fact.options[0] in (*INPUTS, "controls", "regions"):
             self.inputs[label] = strip = FlowLayout(4)
             return frame(column(row(caption, None, *buttons), value, strip, spacing=2))
         if len(label) + len(fact.text) > ONE_LINE + 6 or "\n" in fact.text:

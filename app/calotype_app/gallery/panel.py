@@ -16,7 +16,6 @@ from calotype_app.core.widgets.basics import (
     column,
     describe,
     frame,
-    open_below,
     row,
     takes_escape,
 )
@@ -61,8 +60,7 @@ class GalleryPanel(QWidget):
         toggle = partial(gallery.filter.toggle, "starred")
         self.starred = IconButton("star", "Show only starred pictures", toggle)
         self.starred.setCheckable(True)
-        self.sizes = IconButton("cells", "Thumbnail size")
-        self.sizes.clicked.connect(lambda: open_below(commands.thumbnail_menu, self.sizes))
+        self.sizes = IconButton.for_menu("cells", "Thumbnail size", commands.thumbnail_menu)
         self.search = SearchBox()
         self.search.textChanged.connect(lambda query: gallery.filter.update(query=query))
         self.empty = Label(tone="muted", wrap=True)
@@ -73,12 +71,11 @@ class GalleryPanel(QWidget):
         self.search.returnPressed.connect(self.thumbnails.setFocus)
 
         pictures = commands.pictures
-        board = IconButton("board", "Move to a board", hint="Move to a board (Ctrl+B)")
-        board.clicked.connect(lambda: open_below(pictures.board_menu, board))
+        hint = "Move to a board (Ctrl+B)"
         self.tools = {
             "compare": IconButton.for_action("compare", pictures.compare),
             "star": IconButton.for_action("star", pictures.star),
-            "board": board,
+            "board": IconButton.for_menu("board", "Move to a board", pictures.board_menu, hint),
             "export": IconButton.for_action("export", pictures.export),
             "trash": IconButton.for_action("trash", pictures.trash),
         }

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from calotype import InputError, provenance
-from calotype.images.openraster import SUFFIX
 from calotype.system.files import write_whole
+from calotype_app.canvas.openraster import is_document
 
 FILE_NAME = ".calotype-stars.json"
 VERSION = 2
@@ -74,7 +74,7 @@ class Stars:
         """Begins to look among these, which are all there are, for those that have moved."""
         self._pictures, self._lost, self._waiting = pictures, {}, []
         lost = set(self._stars).difference(pictures) if self._stars else set()
-        if documents := {spot[0]: spot for spot in lost if spot[0].lower().endswith(SUFFIX)}:
+        if documents := {spot[0]: spot for spot in lost if is_document(spot[0])}:
             for spot in (spot for spot in pictures if spot[0] in documents):  # worked on since
                 lost.remove(documents[spot[0]])
                 del self._stars[documents[spot[0]]]

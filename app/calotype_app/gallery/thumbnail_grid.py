@@ -26,11 +26,12 @@ from PySide6.QtGui import (
 )
 from PySide6.QtWidgets import QListView, QStyle, QStyledItemDelegate, QStyleOptionViewItem, QToolTip
 
+from calotype_app.canvas.openraster import is_document
 from calotype_app.core.phrases import day_name
 from calotype_app.core.widgets import theme
 from calotype_app.core.widgets.basics import tooltip
 from calotype_app.core.widgets.dialogs import drag_files
-from calotype_app.core.widgets.tiles import paint_tile, rounded, within
+from calotype_app.core.widgets.tiles import SHADE, paint_tag, paint_tile, rounded, within
 from calotype_app.gallery.index import IndexedPicture, SearchResult
 from calotype_app.session import Session
 
@@ -41,7 +42,6 @@ RADIUS = 6
 BADGE = 18
 LEAF = 3  # how far each of a closed stack's two leaves stands out
 MOUNT = QColor(128, 128, 128, 24)  # around a picture that is not square
-SHADE = QColor(0, 0, 0, 165)  # behind what is written on a picture
 MAX_DRAGGED = 1000
 
 Index = QModelIndex | QPersistentModelIndex
@@ -89,16 +89,12 @@ class _Cell(QStyledItemDelegate):
             painter.fillPath(rounded(disc, BADGE / 2), SHADE)
             theme.icon_on_shade("starred", lit=True).paint(painter, disc.adjusted(3, 3, -3, -3))
         if members := found.stacks.get(picture):
-            _paint_pill(
-                painter,
-                count_area(cell, painter.fontMetrics(), len(members)),
-                f"{len(members) + 1}",
-                "stack",
-            )
-        deed = "Document" if picture.name.lower().endswith(".ora") else words.deed if words else ""
+            area = count_area(cell, painter.fontMetrics(), len(members))
+            paint_tag(painter, area, f"{len(members) + 1}", "stack")
+        deed = "Document" if is_document(picture.name) else words.deed if words else ""
         width = painter.fontMetrics().horizontalAdvance(deed) + 12
         if deed and width + 6 <= cell.width():
-            _paint_pill(
+            paint_tag(
                 painter, QRect(cell.left() + 3, cell.bottom() - BADGE - 2, width, BADGE), deed
             )
 
@@ -106,14 +102,6 @@ class _Cell(QStyledItemDelegate):
 def count_area(cell: QRect, metrics: QFontMetrics, descendants: int) -> QRect:
     width = metrics.horizontalAdvance(f"{descendants + 1}") + BADGE + 8
     return QRect(cell.left() + 3, cell.top() + 3, width, BADGE)
-
-
-def _paint_pill(painter: QPainter, area: QRect, text: str, icon: str = "") -> None:
-    painter.fillPath(rounded(area, 5), SHADE)
-    if icon:
-        theme.icon_on_shade(icon).paint(painter, QRect(area.left() + 4, area.top() + 3, 12, 12))
-    painter.setPen(QColor("white"))
-    painter.drawText(area.adjusted(14 * bool(icon), 0, 0, 0), Qt.AlignmentFlag.AlignCenter, text)
 
 
 class ThumbnailGrid(QListView):

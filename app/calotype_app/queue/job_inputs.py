@@ -85,7 +85,7 @@ class InputTracker:
 
     def _identified(self, jobs: tuple[QueuedJob, ...]) -> tuple[dict[int, Contents], bool]:
         """Also whether those are all."""
-        self._writer.flush()  # a mask just painted
+        self._writer.flush()  # a picture just pasted
         found: dict[int, Contents] = {}
         identify, until = cache(provenance.identify), time.monotonic() + SLICE_SECONDS
         for job in (job for job in jobs if job.inputs is None):
@@ -101,6 +101,6 @@ def _texts(data: Mapping[object, object]) -> dict[str, str]:
 
 
 def _own_files(request: Request) -> list[Path]:
-    """Painted masks and pasted pictures stay where they are."""
+    """Pictures in the data folder, such as pasted ones, stay where they are."""
     data = data_folder()
     return [path for path in request.picture_paths() if not path.is_relative_to(data)]

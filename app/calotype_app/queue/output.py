@@ -69,11 +69,12 @@ def save_picture(picture: ImageEvent, folder: Path, unsaved: Path) -> Saved:
 
 def recover_unsaved(unsaved: Path, folder: Path) -> Path | None:
     """Move the pictures in `unsaved` into `folder`, and return the last one's new path."""
+    with suppress(OSError):
+        if folder.samefile(unsaved):
+            return None
     moved = None
     for path in sorted(unsaved.glob("*.png")):
         with suppress(OSError):  # one that cannot be read or removed stays where it is
-            if folder.exists() and folder.samefile(unsaved):
-                return None
             target = images.Numbered(folder, path.stem.partition("-")[2])
             # A folder that is read-only keeps its pictures, which must not be copied every time.
             if not _holds_copy(target, path):
@@ -81,8 +82,7 @@ def recover_unsaved(unsaved: Path, folder: Path) -> Path | None:
             path.unlink()
     for path in sorted(unsaved.glob(f"*{SUFFIX}")):
         with suppress(OSError):
-            if not (folder.exists() and folder.samefile(unsaved)):
-                moved = (moves.move(path, folder / path.name) or (path, moved))[1]
+            moved = (moves.move(path, folder / path.name) or (path, moved))[1]
     return moved
 
 

@@ -80,7 +80,7 @@ class QueuePanel(QWidget):
         self._listed: tuple[QueuedJob, ...] = ()
         self.status = ElidedLabel(tone="muted")
         self.jobs = JobList()
-        self.pause = IconButton("pause", "Pause the queue", session.toggle_pause)
+        self.pause = IconButton("pause", "Pause the queue", session.queue.paused.toggle)
         self.clear = Button("Clear", runner.clear, "plain", "Remove every job. It can be undone.")
         self.earlier = IconButton("up", "Run earlier", lambda: self._shift(-1))
         self.later = IconButton("down", "Run later", lambda: self._shift(1))

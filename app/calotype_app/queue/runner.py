@@ -174,7 +174,7 @@ class Runner(QObject):
 
     def _begin(self, job: QueuedJob, request: calotype.Request) -> None:
         def make() -> list[_Made]:
-            self._writer.flush()  # the job's own record, and a mask just painted
+            self._writer.flush()  # the job's own record, and a picture just pasted
             current, wanted = job, request
             moves, absence = moves_of(job.inputs or {})
             if moves:

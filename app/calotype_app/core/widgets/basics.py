@@ -2,6 +2,7 @@
 
 import html
 from collections.abc import Callable
+from textwrap import shorten
 
 from PySide6.QtCore import QEvent, QPoint, QRect, QSize, Qt
 from PySide6.QtGui import QAction, QKeyEvent, QKeySequence, QPainter, QPaintEvent
@@ -135,6 +136,12 @@ class Button(QPushButton):
         self.clicked.connect(lambda: clicked())
 
 
+class MenuButton(Button):
+    def __init__(self, text: str, hint: str = "") -> None:
+        super().__init__(text, lambda: open_below(self.choices, self), "plain", hint)
+        self.choices: QMenu = QMenu(self)
+
+
 class PaintedButton(QAbstractButton):
     """For one that paints itself, also as the pointer comes and goes."""
 
@@ -155,6 +162,11 @@ class IconButton(QToolButton):
         describe(self, name, hint)
         if clicked:
             self.clicked.connect(lambda: clicked())
+
+    @classmethod
+    def for_menu(cls, icon: str, name: str, menu: QMenu, hint: str = "") -> "IconButton":
+        button: IconButton = cls(icon, name, lambda: open_below(menu, button), hint)
+        return button
 
     @classmethod
     def for_action(cls, icon: str, action: QAction) -> "IconButton":
@@ -321,3 +333,9 @@ def add_switch(
     action.setCheckable(True)
     action.setChecked(on)
     return action
+
+
+def offer_step(action: QAction, verb: str, what: str) -> None:
+    """Undo or Redo, with what it would do. Without that, it is disabled."""
+    action.setEnabled(bool(what))
+    action.setText(without_mnemonics(f"{verb}: {shorten(what, 70)}") if what else verb)

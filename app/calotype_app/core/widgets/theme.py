@@ -130,6 +130,13 @@ def bold(font: QFont) -> QFont:
     return result
 
 
+def untinted(pixmap: QPixmap) -> QIcon:
+    """For a picture in a list, which Qt would tint when its row is selected."""
+    result = QIcon(pixmap)
+    result.addPixmap(pixmap, QIcon.Mode.Selected)
+    return result
+
+
 def grey_icon(name: str) -> QIcon:
     """An icon in the files' own grey, which suits both themes and so needs no updating."""
     return QIcon(str(ICONS / f"{name}.svg"))

@@ -20,6 +20,8 @@ from calotype_app.core.widgets import theme
 from calotype_app.core.widgets.basics import ElidedLabel
 from calotype_app.core.widgets.picture_view import checkerboard
 
+SHADE = QColor(0, 0, 0, 165)  # behind what is written on a picture
+TAG_PADDING = 7
 _BREAK = "\u200b"  # a space of no width
 
 
@@ -52,6 +54,35 @@ def paint_tile(painter: QPainter, area: QRect, image: QImage, radius: float) -> 
         painter.fillPath(outline, checkerboard())
     painter.fillPath(outline, fitted)
     painter.restore()
+
+
+def paint_veil(painter: QPainter, whole: QRectF, kept: QRectF, colour: str) -> None:
+    """Over what a crop leaves out."""
+    lost, veil = QPainterPath(), QColor(colour)
+    lost.addRect(whole)
+    lost.addRect(kept)
+    veil.setAlphaF(0.75)
+    painter.fillPath(lost, veil)
+
+
+def fitted_tag(
+    painter: QPainter, text: str, room: int, elide: Qt.TextElideMode = Qt.TextElideMode.ElideRight
+) -> tuple[QRect, str]:
+    """A tag's area, at the origin, and as much of the text as has room."""
+    metrics = painter.fontMetrics()
+    text = metrics.elidedText(text, elide, room)
+    return QRect(
+        0, 0, metrics.horizontalAdvance(text) + 2 * TAG_PADDING, metrics.height() + 6
+    ), text
+
+
+def paint_tag(painter: QPainter, area: QRect, text: str, icon: str = "") -> None:
+    """Words that can be read on any picture."""
+    painter.fillPath(rounded(area, 5), SHADE)
+    if icon:
+        theme.icon_on_shade(icon).paint(painter, QRect(area.left() + 4, area.top() + 3, 12, 12))
+    painter.setPen(QColor("white"))
+    painter.drawText(area.adjusted(14 * bool(icon), 0, 0, 0), Qt.AlignmentFlag.AlignCenter, text)
 
 
 def paint_monogram(painter: QPainter, area: QRect, name: str, radius: float) -> None:
