@@ -1,4 +1,4 @@
-"""Bookkeeping for values that are stored as several ranges of rows."""
+"""Values that are stored as several ranges of rows, and what every rule for cutting a step uses."""
 
 import bisect
 import itertools
@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from operator import itemgetter
 
-from calotype.compiler.steps import Assemble, AssemblyPart, DType, Step, Value, View
+from calotype.compiler.steps import Assemble, AssemblyPart, DType, Fusing, Step, Value, View
 from calotype.graph.tensor import OCTET
 
 Span = tuple[int, int]
@@ -114,3 +114,53 @@ class Pieces:
         rotation = source.encoding.rotation if self._dtype is DType.F16 else 0
         self.steps.append(Assemble(copy, parts, rotation=rotation))
         return copy.whole()
+
+
+class Cutter(Pieces):
+    """Cuts activations to about `band` bytes, and weights and keys to `limit`."""
+
+    def __init__(self, limit: int, band: int, dtype: DType) -> None:
+        super().__init__(dtype)
+        self.limit, self.band = limit, band
+
+    def room(self, value: Value) -> int:
+        room = self.limit if value.from_weights else self.band
+        return min(room, value.largest_piece or room)
+
+    def emit(self, step: Step) -> Value:
+        self.steps.append(step)
+        return step.output
+
+    def emit_band(self, whole: Step, rows: Span, step: Step) -> None:
+        self.add(whole.output, rows[0], self.emit(step))
+
+    def join(self, step: Step, rows: Span, blocks: list[tuple[Value, int]]) -> None:
+        """Makes blocks that stand side by side, at the given columns, one band of the output."""
+        band = blocks[0][0]
+        if len(blocks) > 1:
+            parts = [AssemblyPart(block.whole(), 0, column) for block, column in blocks]
+            band = self.emit(Assemble(band_of(step, rows), parts))
+        self.add(step.output, rows[0], band)
+
+    def bands(self, step: Step, followed: list[View], period: int | None = None) -> list[Span]:
+        """Bands of the output that follow the pieces of `followed` and stay in one batch item."""
+        rows = step.output.rows
+        cuts = {cut for view in followed for cut in self.cuts(view)}
+        cuts.update(range(0, rows, period or rows))
+        for view in _epilogue_operands(step):
+            if view.rows < rows:
+                cuts.update(range(0, rows, rows // view.rows))
+        return spans(cuts, rows, self.room(step.output) // self.widest(step, followed))
+
+    def widest(self, step: Step, followed: Iterable[View] = ()) -> int:
+        """The most bytes in a row of anything that a band takes rows of. A bias is not such."""
+        by_row = [view for view in _epilogue_operands(step) if view.rows == step.output.rows]
+        return max(map(self.row_bytes, [step.output.whole(), *followed, *by_row]))
+
+
+def band_of(step: Step, rows: Span, columns: int | None = None) -> Value:
+    return step.output.resized(rows[1] - rows[0], columns)
+
+
+def _epilogue_operands(step: Step) -> tuple[View, ...]:
+    return step.epilogue.operands if isinstance(step, Fusing) else ()
