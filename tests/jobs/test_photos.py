@@ -9,7 +9,8 @@ import pytest
 from PIL import Image
 
 from calotype import Control, Request
-from calotype.images import Photo, Traits, encoded, load_photo
+from calotype.images import Photo, Traits, encoded, load_image, load_photo
+from calotype.jobs.controls import MakeMap
 from calotype.jobs.sample import SamplingPass
 from calotype.provenance import restore
 from calotype.provenance.restoration import required_settings, restore_settings
@@ -229,3 +230,59 @@ def test_an_old_record_says_what_will_differ(engine, job, camera, saved, tmp_pat
     old = restore_settings(replace(settings, request={**settings.request, "version": 2}))
     assert old.request.size == (64, 48)
     assert "keeps its own colours and depth; the mask mask.png is read beside" in old.notice
+
+
+@pytest.mark.parametrize("fields", [{}, {"hires": 2}, {"size": (64, 64)}])
+def test_a_redrawn_photo_keeps_its_profile_and_metadata(engine, job, camera, made, fields):
+    path, _ = camera(waves(64, 48))
+    values = made(job(image=path, **fields))
+    plain = images(engine, job(image=load_image(path).pixels, **fields))[0].pixels
+    assert np.abs(Photo(values, Traits(ADOBE)).srgb().astype(int) - plain).max() <= 2
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.webp", "a.tif"])
+def test_pillow_saves_a_result_with_its_profile(tmp_path, name):
+    Photo(waves(8, 8), Traits(ADOBE)).image().save(tmp_path / name)
+    assert load_photo(tmp_path / name).traits.profile == ADOBE
+
+
+@pytest.mark.parametrize("only_masked", [False, True])
+def test_extending_a_cut_out_paints_all_around_it(engine, job, only_masked):
+    cut = np.dstack([waves(64, 64), spot((64, 64), 8, 8, 48)])
+    request = job(image=cut, extend=(32, 0, 0, 0), only_masked=only_masked)
+    made = images(engine, request)[0].pixels
+    assert made.shape == (64, 96, 3) and np.array_equal(made[8:56, 40:88], cut[8:56, 8:56, :3])
+    assert "painted with the margins" in " ".join(engine.describe(request).notices)
+
+
+def test_an_extended_sketch_is_laid_on_white(engine, job):
+    lines = spot((64, 64), 8, 8, 48) - spot((64, 64), 9, 9, 46)
+    sketch = np.dstack([np.zeros((64, 64, 3), np.uint8), lines])
+    made = images(engine, job(image=sketch, extend=(32, 0, 0, 0)))[0].pixels
+    assert np.array_equal(made[:, 44:], 255 - np.dstack([lines] * 3)[:, 12:])
+
+
+def test_a_control_stays_over_the_picture_that_is_extended(engine, monkeypatch):
+    maps, part = [], MakeMap.part
+    monkeypatch.setattr(MakeMap, "part", lambda *x: maps.append(part(*x)) or maps[-1])
+    square = np.dstack([spot((64, 64), 24, 24, 16)] * 3)
+    controls, margins = [("demo-edges", square)], (64, 0, 0, 0)
+    request = Request(image=waves(64, 64), extend=margins, controls=controls, size=(128, 64))
+    images(engine, replace(request, steps=2, device="cpu"))
+    assert np.array_equal(maps[0][:, 64:], square) and maps[0][:, :64].max() < 40
+
+
+def test_pencil_on_paper_is_white_on_black(engine):
+    lines = np.dstack([spot((32, 32), 8, 8, 16) - spot((32, 32), 9, 9, 14)] * 3)
+    drawing = np.where(lines, 0, (236, 230, 215)).astype(np.uint8)
+    request = Request(controls=[("demo-edges", drawing)], device="cpu")
+    *_, seen = engine.control_map(request)
+    assert np.array_equal(seen.pixels, lines)
+    assert "is inverted" in " ".join(engine.describe(request).notices)
+
+
+def test_a_grey_file_that_stays_grey_says_so(engine, job):
+    scan = waves(64, 64)[..., 0].astype(np.uint16) * 257
+    request = job(image=scan, mask=spot((64, 64), 8, 8, 16))
+    assert images(engine, request)[0].photo.is_grey
+    assert "painted in greys" in " ".join(engine.describe(request).notices)

@@ -11,7 +11,7 @@ from calotype.images.pixels import has_alpha
 from calotype.system.arrays import Bytes
 
 _SAMPLE_SIDE = 128
-_DARK, _PALE, _COLOURED = 40, 200, 24  # of 255
+_DARK, _PAPER, _PALE, _COLOURED = 40, 150, 200, 24  # of 255
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Appearance:
     ink: Literal["pale", "dark"] | None  # if all that shows on a transparent ground is so
     is_cut_out: bool  # solid shapes on a transparent ground, unlike the strokes of a sketch
     is_drawing: bool  # lines on black or on white, as maps of edges and poses are
+    paper: int  # the level of the ground, if it is dark lines on a pale one; otherwise 0
     is_grey: bool  # as a depth map is
     is_flat: bool  # patches of a few colours, as a map of segments is
 
@@ -36,11 +37,15 @@ def examine(pixels: Bytes) -> Appearance:
     if not shown.all():
         ink = "pale" if pale.sum() >= 0.9 * len(pale) else "dark" if dark.all() else None
     ground = np.count_nonzero(~shown) + dark.sum() + pale.sum()
+    is_cut_out = has_alpha(pixels) and _is_solid(pixels[::step, ::step, 3])
+    has_ground = is_cut_out or not has_alpha(pixels)
+    is_on_paper = has_ground and np.sum(dimmest > _PAPER) > 0.7 * len(dimmest)
     return Appearance(
         repeats=_repeats(pixels),
         ink=ink,
-        is_cut_out=has_alpha(pixels) and _is_solid(pixels[::step, ::step, 3]),
+        is_cut_out=is_cut_out,
         is_drawing=bool(ground > 0.7 * len(sample)),
+        paper=int(np.percentile(dimmest[dimmest > _PAPER], 10)) if is_on_paper else 0,
         is_grey=bool(np.sum(brightest - dimmest > _COLOURED) < 0.02 * len(sample)),
         is_flat=bool(np.count_nonzero(np.diff(codes)) < 64),
     )

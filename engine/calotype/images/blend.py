@@ -7,17 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from calotype.images.photo import Photo
+from calotype.images.photo import Photo, Values
 from calotype.images.pixels import Size, has_alpha, size_of, to_floats
 from calotype.system.arrays import Bytes, Floats
-
-Values = NDArray[Any]
 
 _TINT_CELLS = 16  # across a part: coarse enough to carry a tint and no detail
 _RIM_CELLS = 128
 _LEAST_CONTEXT = 32  # pixels around the masked part that the model sees too
 _CONTEXT_SHARE = 0.25  # of the part's longer side
 _DETAIL_CELLS = 512
+_LONGEST_GUIDE, _GUIDE_FADE = 2048, 24  # pixels; it fades out in this part of its longer side
 _STRIP_PIXELS = 1 << 18  # what is worked on at once, so that a large picture is never copied
 
 
@@ -77,6 +76,30 @@ def covering(size: Size, box: Box, frame: Size) -> tuple[float, float, float, fl
     x, y = (size[0] - frame[0] * scale) / 2, (size[1] - frame[1] * scale) / 2
     left, top, right, bottom = np.clip(np.array(box) * scale + (x, y, x, y), 0, size * 2).tolist()
     return left, top, right, bottom
+
+
+def lying_over(photo: Photo, place: Box, box: Box) -> Photo:
+    """What shows in the box when a guiding picture covers that place.
+
+    Past the place its edges run on and fade into a blur, which gives neither a seam nor lines.
+    """
+    import cv2
+
+    scale = min(*np.divide(photo.size, place.size), _LONGEST_GUIDE / max(box.size))
+    width, height = (max(round(side * scale), 1) for side in place.size)
+    across, down = (
+        round((start - origin) * scale) + np.arange(max(round(side * scale), 1))
+        for start, origin, side in zip(box[:2], place[:2], box.size, strict=True)
+    )
+    columns, rows = across.clip(0, width - 1), down.clip(0, height - 1)
+    values = photo.fitted((width, height)).values[rows[:, None], columns]
+    beyond = np.maximum(np.abs(across - columns), np.abs(down - rows)[:, None])
+    if beyond.any():
+        side, sharp = max(width, height), values.astype(np.float32)
+        blur = cv2.blur(sharp, (side // 2 + 1,) * 2).reshape(sharp.shape)
+        share = smooth_step(beyond * np.float32(_GUIDE_FADE / side))[..., None]
+        values = _rounded(sharp + (blur - sharp) * share, photo)
+    return photo.with_values(values)
 
 
 def bounds(mask: Floats | Bytes) -> Box | None:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from calotype.errors import InputError
 from calotype.images.headers import opened
 from calotype.images.photo import Photo, Values
-from calotype.images.pixels import Size, to_bytes
+from calotype.images.pixels import Size, same_shape, to_bytes
 from calotype.images.reader import load_photo
 from calotype.request.picture_data import PictureFile, located
 from calotype.system.arrays import Bytes
@@ -56,7 +56,7 @@ def read_mask(mask: str | PictureFile, picture: str | PictureFile) -> MaskReadin
 
 
 def check_shape(mask: PictureFile, size: Size, picture: PictureFile, wanted: Size) -> None:
-    if not math.isclose(size[0] / size[1], wanted[0] / wanted[1], rel_tol=0.02):
+    if not same_shape(size, wanted):
         raise InputError(
             f"The mask {mask} is {size[0]}x{size[1]}, but {picture.name} is "
             f"{wanted[0]}x{wanted[1]}. Give a mask of the same shape."

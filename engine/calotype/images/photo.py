@@ -88,6 +88,8 @@ class Photo:
         info = {"icc_profile": traits.profile, "dpi": traits.dpi}
         info |= {"exif": traits.exif, "xmp": traits.xmp}
         image.info.update((key, value) for key, value in info.items() if value)
+        if traits.profile:  # or Pillow's JPEG and WebP would drop it, and the colours go pale
+            image.encoderinfo = {"icc_profile": traits.profile}
         return image
 
     def resized(self, size: Size) -> "Photo":

@@ -1,5 +1,6 @@
 """Pictures as arrays: [height, width, 3], or 4 with alpha."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,6 +18,10 @@ IMAGENET_COLOURS = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 def size_of(pixels: Bytes | Floats) -> Size:
     return pixels.shape[1], pixels.shape[0]
+
+
+def same_shape(first: Size, second: Size, tolerance: float = 0.02) -> bool:
+    return math.isclose(first[0] * second[1], first[1] * second[0], rel_tol=tolerance)
 
 
 def resized(pixels: Bytes, size: Size) -> Bytes:

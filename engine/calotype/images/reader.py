@@ -37,17 +37,16 @@ class Picture:
     pixels: Bytes  # upright sRGB, [height, width, 3]; 4 where alpha is kept
     transparent: bool  # unless alpha is kept, it was laid on white, which the user should be told
     size: Size  # of the whole picture, upright, even if fewer pixels were needed
-    frames: int  # or pages. Only the first is read.
     bytes_a_pixel: int  # of its Photo
     converted: str  # the file's colour space, if its Photo cannot be in that
     notices: list[str]  # of what was left out or converted
+    sample: Photo  # one pixel of its Photo, for the depth, the channels and the traits
 
 
 @dataclass(frozen=True)
 class _Decoded:
     photo: Photo
     size: Size
-    frames: int
     converted: str
     notices: list[str]
 
@@ -68,13 +67,12 @@ def load_image(
     """A very large picture is reduced as it is read, to no less than twice the `needed` size."""
     read = _decoded(located(picture), needed)
     photo, depth = read.photo, read.photo.values[0, 0].nbytes
+    sample = photo.with_values(photo.values[:1, :1].copy())
     if photo.values.dtype == np.uint16 and not photo.is_grey:  # converts twenty times as fast
         photo = photo.with_values(np.ascontiguousarray(photo.values.view(np.uint8)[..., 1::2]))
     # Before any resizing, so that hidden colours cannot bleed in.
     pixels = photo.srgb() if keep_alpha else on_white(photo.srgb())
-    return Picture(
-        pixels, photo.has_alpha, read.size, read.frames, depth, read.converted, read.notices
-    )
+    return Picture(pixels, photo.has_alpha, read.size, depth, read.converted, read.notices, sample)
 
 
 def fit(pixels: Bytes, size: Size) -> Bytes:
@@ -116,7 +114,7 @@ def _decoded(file: PictureFile, needed: Size | None) -> _Decoded:
         photo, converted = photo.in_srgb(values.dtype), "a scanner's colours"
     if converted:
         notices.append(f"{file.name} is converted from {converted} to sRGB.")
-    return _Decoded(photo, stored if least else photo.size, frames, converted, notices)
+    return _Decoded(photo, stored if least else photo.size, converted, notices)
 
 
 def _frames(image: Image.Image) -> int:

@@ -11,9 +11,9 @@ from PIL import Image
 from calotype.adapters.controls import IpAdapter, open_control
 from calotype.errors import InputError
 from calotype.events import Event
-from calotype.images import load_image
-from calotype.images.blend import Box, covering
-from calotype.images.pixels import Size, has_alpha, on_white, resized
+from calotype.images import Photo, load_image
+from calotype.images.blend import Box, covering, lying_over
+from calotype.images.pixels import Size, has_alpha, on_white, resized, same_shape
 from calotype.jobs.context import JobContext, Preparation
 from calotype.jobs.inputs import open_source
 from calotype.library.tools import Tools
@@ -33,6 +33,8 @@ _TAKES_LINES = re.compile(r"canny|edge|line|scribble|sketch|mlsd|pose")
 class MakeMap(Preparation):
     notices: list[str]
     _pixels: Bytes
+    _paper = 0  # the level that becomes black, if a drawing is inverted
+    _place: Box | None = None  # in the result, where it does not cover all of that
 
     def __init__(self, control: Control, tools: Tools) -> None:
         self.source, self._kind = open_source(control.picture), control.map
@@ -51,12 +53,25 @@ class MakeMap(Preparation):
             self._on_black = self.source.transparent
             self.notices = self.source.notices(self.source.size, keep_alpha=True)
             is_depth = content.is_grey and not _TAKES_LINES.search(wanted)
-            if not (content.is_drawing or content.is_flat or is_depth):
+            if content.paper and _TAKES_LINES.search(wanted):
+                self._paper, self._on_black = content.paper, False
+                self.notices.append(
+                    f"{name} is inverted, since {controlnet} follows white lines on black."
+                )
+            elif not (content.is_drawing or content.is_flat or is_depth):
                 make = "depth" if "depth" in wanted else "canny"
                 self.notices.append(
                     f"{name} looks like a photograph and not like a map, which {controlnet} "
                     f"needs. Give the control map={make} to make one from it."
                 )
+
+    def stay_over(self, start: Box, whole: Size) -> None:
+        """One of the start picture's shape lies over that, and not over its new margins."""
+        if same_shape(self.source.size, start.size) and self.source.size != whole:
+            self._place = start
+
+    def crop_notices(self, whole: Size) -> list[str]:
+        return self.source.notices(self._place.size if self._place else whole, keep_alpha=True)
 
     @cached_property
     def _depth_size(self) -> Size:
@@ -80,6 +95,8 @@ class MakeMap(Preparation):
                 seen = resized(self._pixels, self._depth_size)
                 self._pixels = self._depth_stage.apply(job.run, seen)
             yield job.memory()
+        if self._place:
+            self._pixels = lying_over(Photo(self._pixels), self._place, Box(0, 0, *job.size)).values
 
     def whole(self, size: Size | None = None) -> Bytes:
         return self._mapped(resized(self._pixels, size) if size else self._pixels)
@@ -91,7 +108,10 @@ class MakeMap(Preparation):
         return self._mapped(np.array(part))
 
     def _flattened(self, pixels: Bytes) -> Bytes:
-        """Lines on transparency become white lines on black, as maps have them."""
+        """Lines on paper or on transparency become white lines on black, as maps have them."""
+        if self._paper:
+            levels = np.interp(np.arange(256), (0, self._paper), (255, 0)).round().astype(np.uint8)
+            return np.dstack([levels[on_white(pixels).min(axis=2)]] * 3)
         if not has_alpha(pixels) or not self._on_black:
             return on_white(pixels)
         inverse = pixels.copy()

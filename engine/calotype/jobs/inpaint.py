@@ -18,6 +18,7 @@ from calotype.images.blend import (
     softened,
     without_alpha,
 )
+from calotype.images.photo import strips
 from calotype.images.pixels import Size, on_white, resized, size_of, to_bytes
 from calotype.jobs.context import Events, JobContext, Operation
 from calotype.jobs.sample import Patch, SamplingPass
@@ -111,25 +112,43 @@ class Repaint(Operation):
 
 
 class RepaintMask(Repaint):
-    """`weights` gives the mask within the box, and is called only when the job runs."""
+    """`weights` gives the mask within the box, and is called only when the job runs.
+
+    With `fills_gaps`, it also paints behind whatever is transparent there.
+    """
 
     def __init__(
-        self, paint: SamplingPass, box: Box, weights: Callable[[], Floats], *, match_colours: bool
+        self,
+        paint: SamplingPass,
+        box: Box,
+        weights: Callable[[], Floats],
+        *,
+        match_colours: bool,
+        fills_gaps: bool = False,
     ) -> None:
         self.notices = paint.notices
         self._paint, self._box, self._weights = paint, box, weights
         self._match = rim_matched if match_colours else None
+        self._fills_gaps = fills_gaps
 
     def ram(self, bytes_a_pixel: int) -> int:
         return math.prod(self._box.size) * _RAM_A_WEIGHT
 
     def run(self, job: JobContext, photo: Photo) -> Events[Photo]:
         yield from repaint_box(
-            job, self._paint, photo, self._box, self._weights(), match=self._match, is_new=True
+            job, self._paint, photo, self._box, self._mask(photo), match=self._match, is_new=True
         )
         if photo.has_alpha and photo.values[..., -1].min() >= photo.white:
             return photo.with_values(photo.values[..., :-1].copy())
         return photo
+
+    def _mask(self, photo: Photo) -> Floats:
+        weights = self._weights()
+        if self._fills_gaps:
+            alpha = part_of(photo, self._box).values[..., -1]
+            for rows in strips(alpha):
+                np.maximum(weights[rows], 1 - alpha[rows] / photo.white, out=weights[rows])
+        return weights
 
 
 class RepairFaces(Repaint):

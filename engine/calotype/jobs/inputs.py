@@ -16,8 +16,8 @@ from calotype.images.appearance import Appearance, examine
 from calotype.images.blend import Box, bounds
 from calotype.images.headers import opened
 from calotype.images.masks import check_shape, read_mask
-from calotype.images.pixels import Size, size_of, to_floats
-from calotype.models.sizes import same_shape, spell
+from calotype.images.pixels import Size, same_shape, size_of, to_floats
+from calotype.models.sizes import spell
 from calotype.provenance import read_settings
 from calotype.request.picture_data import PictureData, PictureFile, located
 from calotype.system.arrays import Bytes, Floats
@@ -36,6 +36,7 @@ class InputPicture:
     bytes_a_pixel: int  # of `photo`
     is_plain: bool  # 8 bits, and no colour profile
     content: Appearance
+    sample: Photo  # one pixel, with the file's depth, channels and traits
     remarks: tuple[str, ...]  # of reading it: what was left out or converted
 
     def pixels(self, size: Size, *, keep_alpha: bool = False) -> Bytes:
@@ -48,6 +49,13 @@ class InputPicture:
         photo = load_photo(self.file)
         photo = photo.fitted(size or photo.size)
         return photo.in_colour() if self.is_plain else photo
+
+    def like_it(self, redrawn: Photo) -> Photo:
+        """sRGB pixels in its depth and colour space, with its metadata. They stay in colour."""
+        like = self.sample.in_colour()
+        shape = (1, 1, redrawn.values.shape[2])
+        like = like.with_values(np.zeros(shape, like.values.dtype))
+        return like.with_values(like.from_srgb(redrawn.values))
 
     @property
     def repeats(self) -> bool:
@@ -162,6 +170,7 @@ def _read_source(file: PictureFile) -> InputPicture:
         max(picture.bytes_a_pixel, 3) if is_plain else picture.bytes_a_pixel,
         is_plain,
         examine(picture.pixels),
+        picture.sample,
         tuple(picture.notices),
     )
 

@@ -13,9 +13,9 @@ from calotype.errors import InputError
 from calotype.images import load_image
 from calotype.images.blend import Box, covering
 from calotype.images.masks import read_mask
-from calotype.images.pixels import Size
+from calotype.images.pixels import Size, same_shape
 from calotype.jobs.inputs import InputPicture, open_source
-from calotype.models.sizes import same_shape, spell
+from calotype.models.sizes import spell
 from calotype.request import Region, Request
 from calotype.request.request import MAX_REGIONS
 from calotype.system.arrays import Floats

@@ -11,13 +11,13 @@ import numpy as np
 from calotype.errors import InputError
 from calotype.events import Event
 from calotype.images import load_image
-from calotype.images.pixels import Size, on_white, resized, to_floats
+from calotype.images.pixels import Size, on_white, resized, same_shape, to_floats
 from calotype.jobs.context import Encode, JobContext, Preparation
 from calotype.jobs.controls import MakeMap
 from calotype.jobs.inputs import InputPicture, open_source
 from calotype.library.model_cache import PreparedModel
 from calotype.models.base import Conditioning, Model, Run, TextStage, VisionConditioned
-from calotype.models.sizes import at_own_area, is_small, same_shape
+from calotype.models.sizes import at_own_area, is_small
 from calotype.models.text.flow_text import text_key
 from calotype.prompts import prompt_at_steps
 from calotype.prompts.tags import Prompts

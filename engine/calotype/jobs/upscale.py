@@ -58,6 +58,17 @@ class KeepOutline(Operation):
         return photo.with_values(np.dstack([photo.values, self._alpha]))
 
 
+class KeepTraits(Operation):
+    """Gives a redrawn picture the depth, the profile and the metadata of its start picture."""
+
+    def __init__(self, source: InputPicture) -> None:
+        self._source = source
+
+    def run(self, job: JobContext, photo: Photo) -> Events[Photo]:
+        yield from ()
+        return self._source.like_it(photo)
+
+
 class Enlarge(Operation):
     """The upscaler runs once, or as often as fits in the scale. Lanczos does the rest."""
 

@@ -21,7 +21,7 @@ from calotype.jobs.inpaint import RepaintMask, RepairFaces
 from calotype.jobs.inputs import InputPicture, open_mask, open_source
 from calotype.jobs.sample import SamplingPass
 from calotype.jobs.setup import Setup, set_up
-from calotype.jobs.upscale import Enlarge, KeepOutline, RedrawTiles, Resize
+from calotype.jobs.upscale import Enlarge, KeepOutline, KeepTraits, RedrawTiles, Resize
 from calotype.library.model_cache import ModelCache, PreparedModel
 from calotype.library.tools import Tools
 from calotype.models.sizes import (
@@ -53,7 +53,6 @@ class Workflow:
     preparations: Sequence[Preparation] = ()
     start: Callable[[], Photo]
     source: InputPicture | None = None  # the start picture
-    keeps_values: bool = False  # whether the result has that picture's depth and channels
     operations: Sequence[Operation]
     size: Size  # of the finished picture
     notices: Sequence[str] = ()
@@ -72,7 +71,7 @@ class Workflow:
     def picture_bytes(self) -> int:
         """The most RAM that pictures take at once: as one is read, worked on, or saved."""
         source = self.source
-        depth = source.bytes_a_pixel if source and self.keeps_values else 3
+        depth = max(source.bytes_a_pixel, 3) if source else 3
         result = math.prod(self.size) * depth
         reading = math.prod(source.size) * source.bytes_a_pixel * _COPIES_TO_READ if source else 0
         beside = max([result, *(each.ram(depth) for each in self.operations)])
@@ -158,6 +157,8 @@ def text_to_image(setup: Setup) -> Workflow:
     outline = None
     if start and start.content.is_cut_out and not model.transparent:
         operations.append(outline := KeepOutline(start, first, size))
+    if start:
+        operations.append(KeepTraits(start))
 
     def photo() -> Photo:
         if outline:
@@ -166,9 +167,7 @@ def text_to_image(setup: Setup) -> Workflow:
 
     # A size would have the picture painted at it.
     filled = replace(request, size=None if is_enlarged else first, strength=strength)
-    return finished(
-        setup, filled, photo, operations, size, notices, source=start, keeps_values=False
-    )
+    return finished(setup, filled, photo, operations, size, notices, source=start)
 
 
 def inpaint(setup: Setup) -> Workflow:
@@ -203,7 +202,7 @@ def inpaint(setup: Setup) -> Workflow:
             notices.append(f"{spell(size)} is repainted at {spell(working)}: {reason}.")
         if mask.marked is None:
             notices.append(f"{mask.file.name} is all black, so nothing is repainted.")
-    notices += start.notices(size, keep_alpha=True)
+    notices += start.notices(size, keep_alpha=True) + _stays_grey(start)
 
     def weights() -> Floats:
         return softened(mask.weights(size, box), edge)
@@ -216,6 +215,11 @@ def inpaint(setup: Setup) -> Workflow:
     )
     photo = partial(start.photo, size)
     return finished(setup, filled, photo, [repaint], size, notices, source=start)
+
+
+def _stays_grey(start: InputPicture) -> list[str]:
+    is_grey = start.sample.is_grey and not start.is_plain
+    return [f"{start.file.name} is a greyscale file, so it is painted in greys."] * is_grey
 
 
 def part_around(setup: Setup, marked: Box, picture: Size) -> tuple[Box, Size]:
@@ -252,13 +256,20 @@ def outpaint(setup: Setup) -> Workflow:
     if only_masked is None:
         only_masked = is_large(setup.model, size)
 
+    # Margins alone would be opaque strips beside a cut-out, or beside the strokes of a sketch.
+    is_cut_out = start.content.is_cut_out
+    is_sketch = start.transparent and not is_cut_out
+    for control in setup.controls:
+        if control.is_spatial:
+            control.map.stay_over(old, size)
+
     marked = Box(0, 0, *size)
-    if only_masked and mask is None:
+    if only_masked and mask is None and not is_cut_out:
         marked = _around_margins(old, marked).padded(edge, size)
     box, working = part_around(setup, marked, size)
 
     def widened() -> Photo:
-        photo = start.photo()
+        photo = start.like_it(Photo(start.pixels(start.size))) if is_sketch else start.photo()
         known = np.zeros(size[::-1], bool)
         known[old.slices] = photo.values[..., -1] > 0 if photo.has_alpha else True
         photo = photo.with_values(np.pad(photo.values, ((top, bottom), (left, right), (0, 0))))
@@ -273,10 +284,13 @@ def outpaint(setup: Setup) -> Workflow:
             whole[strip.moved(-box.left, -box.top).slices] = inner
         return softened(whole, edge)
 
-    repaint = RepaintMask(SamplingPass(setup, working, strength), box, weights, match_colours=True)
+    paint = SamplingPass(setup, working, strength)
+    repaint = RepaintMask(paint, box, weights, match_colours=True, fills_gaps=is_cut_out)
     filled = replace(request, strength=strength, only_masked=only_masked, mask_blur=edge)
     notices = part_notices(setup, working)
-    notices += start.notices(start.size, keep_alpha=True)
+    notices += start.notices(start.size, keep_alpha=not is_sketch) + _stays_grey(start)
+    if is_cut_out:
+        notices.append(f"The transparent parts of {start.file.name} are painted with the margins.")
     return finished(setup, filled, widened, [repaint], size, notices, source=start)
 
 
@@ -326,7 +340,6 @@ def upscale(request: Request, models: ModelCache) -> Workflow:
             request=request,
             start=partial(load_photo, start.file),
             source=start,
-            keeps_values=True,
             operations=operations,
             size=size,
             notices=notices,
@@ -371,13 +384,12 @@ def finished(
     notices: Sequence[str] = (),
     *,
     source: InputPicture | None,
-    keeps_values: bool = True,
 ) -> Workflow:
     """The operations after the model's preparations, and face repair last if it is asked for."""
     if request.fix_faces:
         operations = [*operations, RepairFaces(setup, setup.tools.detector(), size)]
-    maps = (each.map.source for each in setup.controls if each.is_spatial)
-    crops = [notice for each in maps for notice in each.notices(size, keep_alpha=True)]
+    maps = (each.map for each in setup.controls if each.is_spatial)
+    crops = [notice for each in maps for notice in each.crop_notices(size)]
     crops += setup.regions.notices(size) if setup.regions else ()
     return Workflow(
         request=request,
@@ -385,7 +397,6 @@ def finished(
         preparations=setup.preparations,
         start=start,
         source=source,
-        keeps_values=keeps_values,
         operations=operations,
         size=size,
         notices=[*setup.notices, *notices, *crops],

@@ -58,7 +58,3 @@ def refuse_growth_past_limit(
 
 def spell(size: Size) -> str:
     return f"{size[0]}x{size[1]}"
-
-
-def same_shape(first: Size, second: Size, tolerance: float = 0.02) -> bool:
-    return math.isclose(first[0] * second[1], first[1] * second[0], rel_tol=tolerance)

@@ -210,20 +210,27 @@ def _changed_references(request: Request, record: Mapping[str, Any]) -> Iterator
 def _changed_readings(request: Request) -> Iterator[str]:
     """Why the pictures of a record of format 1 or 2 give another result today."""
     for control in request.controls:
-        if load_image(control.picture, needed=(64, 64)).transparent and control.type != "style":
-            yield f"lines on transparency in {located(control.picture).name} are laid on black"
+        seen, name = load_image(control.picture, needed=(64, 64)), located(control.picture).name
+        if seen.transparent and control.type != "style":
+            yield f"lines on transparency in {name} are laid on black"
+        elif control.map == "none" and examine(seen.pixels).paper:
+            yield f"{name} is inverted if its ControlNet follows lines"
+    if request.extend and request.controls:
+        yield "a control's picture stays over the picture that is extended"
     repaints = request.mask is not None or request.extend is not None
     retouches = request.fix_faces and request.strength == 0
     if request.image is None:
         return
     name, photo = located(request.image).name, load_photo(request.image)
+    if photo.traits.profile or photo.white != 255 or (request.upscale and photo.is_grey):
+        yield f"{name} keeps its own colours and depth"
     if not (repaints or retouches or request.upscale):
         if photo.has_alpha and examine(photo.srgb()).is_cut_out:
             yield f"{name} keeps its transparency"
         return
-    if photo.traits.profile or photo.white != 255 or (request.upscale and photo.is_grey):
-        yield f"{name} keeps its own colours and depth"
-    if repaints and photo.has_alpha:
+    if request.extend and photo.has_alpha:
+        yield f"the transparent parts of {name} are painted too, unless it is a sketch"
+    elif repaints and photo.has_alpha:
         yield f"{name} keeps its transparency, and a hole in it is filled from around it"
     if (repaints or request.fix_faces) and math.prod(photo.size) > _ONCE_MATCHED_WHOLE:
         yield "a large part is blended by a slightly different rounding"
