@@ -95,6 +95,14 @@ def test_the_outline_follows_and_clicks_refine_on_one_encoding(equipped, ran):
     assert (first == expected(at=(40, 60))).all()
 
 
+def test_a_shift_click_adds_another_object_even_while_the_first_is_sought(equipped):
+    app = equipped
+    app.command("W")
+    QTest.mouseClick(app.window.canvas, LEFT, NO_KEYS, place(app, 40, 60))
+    both = click(app, 70, 3, SHIFT)
+    assert (both == np.maximum(expected(at=(40, 60)), expected(at=(70, 3)))).all()
+
+
 def test_a_box_selects_and_a_changed_picture_is_encoded_again(equipped, ran):
     app = equipped
     app.command("W")

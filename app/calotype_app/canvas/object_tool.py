@@ -26,7 +26,9 @@ _TINT = QColor(255, 255, 255, 46)
 
 class ObjectTool(Selecting):
     name, title, keys = "object", "Select an object", ("W",)
-    hint = "Click an object, or drag a box around it. Shift adds a part, and Alt leaves one out."
+    hint = (
+        "Click an object, or drag a box around it. Shift adds another, and Alt leaves a part out."
+    )
 
     def __init__(self, view: CanvasView, session: Session) -> None:
         super().__init__(view, session)
@@ -90,8 +92,7 @@ class ObjectTool(Selecting):
 
     def _gesture(self, touch: Touch) -> Gesture:
         where = box_around(self._box) if self._box else touch.pixel
-        refines = touch.shift or touch.alt
-        return Gesture(where, self._visible(), self.combination_for(touch), refines)
+        return Gesture(where, self._visible(), self.combination_for(touch))
 
     def _visible(self) -> Box:
         return box_around(self.view.to_widget().inverted()[0].mapRect(QRectF(self.view.rect())))

@@ -53,7 +53,6 @@ class Gesture:
     where: Point | Box
     visible: Box
     how: Combination = "replace"
-    refines: bool = False  # the object that was selected last, if that is still the selection
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +110,9 @@ class Objects(QObject):
             work = self._guarded(
                 lambda: self._encode(machine, state, self._area(state, visible)),
                 self._offer,
+                unwanted=lambda: (
+                    self._bench.tool.value != "object" and not self._bench.working.value
+                ),
             )
             self._worker.submit(work, failed=self._halt, key="prepare")
 
@@ -245,13 +247,14 @@ class Objects(QObject):
         work: Callable[[], T],
         lacks: Callable[[_Lacking], object] | None,
         stops: int | None = None,
+        unwanted: Callable[[], bool] = lambda: False,
     ) -> Callable[[], T | None]:
         """It gives None after Stop, or where it `lacks` its network."""
         stops = self._stops if stops is None else stops
 
         def guarded() -> T | None:
             try:
-                with cancellable(lambda: self._stops != stops):
+                with cancellable(lambda: self._stops != stops or unwanted()):
                     return work()
             except Cancelled:
                 return None
@@ -328,12 +331,13 @@ class Objects(QObject):
         """None if the gesture misses the picture. A click finds the pointer's answer ready."""
         if (known := self._answered) and known[:2] == (state, gesture):
             return known[2]
-        last = self._current(state) if gesture.refines else None
-        pick = last and _marked(last, gesture.where, leaves_out=gesture.how == "subtract")
+        # Only leaving out refines an object. Told of two, the network takes all that holds both.
+        last = self._current(state) if gesture.how == "subtract" else None
+        pick = _without(last, gesture.where) if last else None
         if pick is None:
             area = self._area(state, gesture.visible)
             blank = _Pick(state.layers, area, state.selection, gesture.how, Marks())
-            if (pick := _marked(blank, gesture.where, leaves_out=False)) is None:
+            if (pick := _marked(blank, gesture.where)) is None:
                 return None
         picture = self._encode(machine, state, pick.area)
         previous = pick.readings[0] if pick.readings else None
@@ -360,19 +364,30 @@ class Objects(QObject):
             return Raster.of(found.mask(photo)[..., None], *state.frame[:2])
 
 
-def _marked(pick: _Pick, where: Point | Box, *, leaves_out: bool) -> _Pick | None:
-    """With one more mark. None if that lies outside what the network saw."""
-    area, marks = pick.area, pick.marks
+def _marked(pick: _Pick, where: Point | Box) -> _Pick | None:
+    """With its first mark. None if that lies outside what the network sees."""
+    area = pick.area
     if isinstance(where, Box):
-        if leaves_out or marks.box or (box := where.within(area)) is None:
-            return None
-        return replace(pick, marks=replace(marks, box=box.moved(-area.left, -area.top)))
-    x, y = where[0] - area.left, where[1] - area.top
-    if not (0 <= x < area.size[0] and 0 <= y < area.size[1]):
+        box = where.within(area)
+        return box and replace(pick, marks=Marks(box=box.moved(-area.left, -area.top)))
+    point = _within(area, where)
+    return point and replace(pick, marks=Marks(at=(point,)))
+
+
+def _without(pick: _Pick, where: Point | Box) -> _Pick | None:
+    """With a point that is left out. None if that is not on this object."""
+    if isinstance(where, Box) or pick.how == "subtract" or not (at := _within(pick.area, where)):
         return None
-    if leaves_out:
-        return replace(pick, marks=replace(marks, not_at=(*marks.not_at, (x, y))[-MAX_POINTS:]))
-    return replace(pick, marks=replace(marks, at=(*marks.at, (x, y))[-MAX_POINTS:]))
+    logits = pick.readings[0].logits
+    x, y = (int(at[axis] * len(logits) / pick.area.size[axis]) for axis in (0, 1))
+    if logits[y, x] <= 0 and pick.how == "add":
+        return None
+    return replace(pick, marks=replace(pick.marks, not_at=(*pick.marks.not_at, at)[-MAX_POINTS:]))
+
+
+def _within(area: Box, point: Point) -> Point | None:
+    x, y = point[0] - area.left, point[1] - area.top
+    return (x, y) if 0 <= x < area.size[0] and 0 <= y < area.size[1] else None
 
 
 def _cut_layer(name: str, state: State, mask: Raster) -> Layer:
