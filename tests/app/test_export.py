@@ -6,9 +6,12 @@ import pytest
 from PIL import Image
 from PySide6.QtCore import QPoint, Qt
 from PySide6.QtTest import QTest
+from PySide6.QtWidgets import QApplication
 
 from calotype import InputError, Request, images, provenance
+from calotype_app.core.widgets.basics import IconButton
 from calotype_app.editor.batches import save_sheet
+from calotype_app.editor.drop_overlay import Zone
 from calotype_app.gallery.export import ExportOptions, export
 from calotype_app.gallery.export_dialog import ExportDialog
 from tests.app.driver import LEFT, wait_until
@@ -128,6 +131,8 @@ def test_a_book_cover_is_six_by_nine_inches(paused, tmp_path):
         QTest.keyClick(dialog.focusWidget(), key)
     paused.choose(dialog.format, "TIFF")
     paused.choose(dialog.unit, "cm")
+    assert dialog.outcome.text().startswith("2700 × 1800")  # turned as the picture is
+    paused.click(dialog.print_width.parent().findChild(IconButton))
     assert dialog.outcome.text() == "1800 × 2700 pixels, 67% cropped, enlarged 13.5×"
     dialog.dpi.setValue(2400)
     assert not dialog.export.isEnabled() and "16,384" in dialog.outcome.text()
@@ -144,3 +149,17 @@ def test_a_book_cover_is_six_by_nine_inches(paused, tmp_path):
     with Image.open(tmp_path / "cover.tif") as cover:
         assert (cover.size, cover.info["dpi"]) == ((1800, 2700), (300, 300))
         assert np.asarray(cover).min() == 255
+
+
+def test_an_enlarging_export_leaves_the_document_on_the_canvas(paused, source, tmp_path):
+    paused.drop(source, zone=Zone.CANVAS)
+    document = paused.session.bench.document.value
+    paused.session.exporter.options.set(ENLARGED)
+    paused.press("Ctrl+S")
+    wait_until(lambda: QApplication.activeModalWidget())
+    paused.answer(tmp_path / "large.png")
+    paused.click(QApplication.activeModalWidget().export)
+    paused.settle()
+    go_on(paused)
+    assert images.load_photo(tmp_path / "large.png").size == (32, 21)
+    assert paused.session.bench.document.value is document

@@ -48,6 +48,8 @@ class ExportDialog(dialogs.Dialog):
         image = view.image if view else QImage()
         self._size = image.width(), image.height()
         self._options = replace(session.exporter.options.value, keep_settings=keep_settings)
+        width, height = self._turned(self._options.print_width, self._options.print_height)
+        self._options = replace(self._options, print_width=width, print_height=height)
 
         edit = self._setter
         self.crop = CropView(image, edit("crop_at"))
@@ -116,9 +118,13 @@ class ExportDialog(dialogs.Dialog):
         self._display()
 
     def _choose_paper(self, paper: tuple[float, float, str]) -> None:
-        """Turned as the picture is."""
-        width, height = sorted(paper[:2], reverse=self._size[0] > self._size[1])
+        width, height = self._turned(*paper[:2])
         self._edit(print_width=width, print_height=height, unit=paper[2])
+
+    def _turned(self, *sides: float) -> list[float]:
+        """As the picture is, unless that is square."""
+        across, down = self._size
+        return list(sides) if across == down else sorted(sides, reverse=across > down)
 
     def _choose_unit(self, unit: str) -> None:
         old = self._options

@@ -178,7 +178,8 @@ class Finishing:
         self._worker.submit(work, lambda result: done(*result))
 
     def _enqueue(self, made: list[FollowUp]) -> None:
-        self._viewer.follow()
+        if not any("export" in each.notes for each in made):  # which is only a step on the way
+            self._viewer.follow()
         self._runner.repeat_notices()
         if notices := dict.fromkeys(notice for each in made for notice in each.notices):
             self._messages.tell_also(" ".join(map(in_window_terms, notices)))
