@@ -152,7 +152,7 @@ class EditorCommands:
         self._window, self._session, self._opener = window, session, session.editor.opener
         self._insert = composer.prompt.insert_phrase
         add = partial(add_command, commands.open_section)
-        add("Open a picture's settings…", self._open_settings, "Ctrl+O")
+        add("Open a picture…", self._open_picture, "Ctrl+O")
         self.paste = add("Paste a picture or settings", self._paste, "Ctrl+V", "Ctrl+Shift+V")
         add = partial(add_command, commands.models_section)
         self.models = add("Get models", lambda: session.page.set("models"), "Ctrl+Shift+M")
@@ -174,9 +174,9 @@ class EditorCommands:
         self._session.page.set("studio")
         Browser(self._session, self._window, kind, self._insert).open()
 
-    def _open_settings(self) -> None:
-        if file := dialogs.choose_picture(self._window, "Open a picture's settings"):
-            self._opener.restore(file)
+    def _open_picture(self) -> None:
+        if file := dialogs.choose_picture(self._window, "Open a picture"):
+            self._opener.open_picture(file)
 
     def _open_model(self) -> None:
         self._opener.take(dialogs.choose_model_files(self._window, "Open a model or LoRA"))

@@ -94,6 +94,18 @@ class FileOpener:
         if pictures := list(filter(is_picture, files)):
             self._take_first_picture(pictures)
 
+    def open_picture(self, picture: Path, *unused: Path) -> None:
+        """A document goes on the canvas, and another gives its settings or is the start image."""
+
+        def use(has_settings: bool) -> None:
+            (self.restore if has_settings else self.start_from)(picture)
+            self._tell_of_unused([picture, *unused])
+
+        if is_document(picture):
+            self._bench.open(picture)
+        else:
+            self._worker.submit(lambda: self._has_settings(picture), use)
+
     def restore(self, picture: Path) -> None:
         onto = self._draft.request.value
         self._worker.submit(
@@ -145,17 +157,13 @@ class FileOpener:
         self._draft.choose_model(model, same_kind=bool(alike))
 
     def _take_first_picture(self, pictures: Sequence[Path]) -> None:
-        def use(has_settings: bool) -> None:
-            (self.restore if has_settings else self.start_from)(pictures[0])
-            self._tell_of_unused(pictures)
-
         if self._steering.waiting.value:
             self._steering.add(pictures[0])
             self._tell_of_unused(pictures)
         elif self._bench.document.value or is_document(pictures[0]):
             self.put_on_canvas(pictures)
         else:
-            self._worker.submit(lambda: self._has_settings(pictures[0]), use)
+            self.open_picture(*pictures)
 
     def _tell_of_unused(self, pictures: Sequence[Path]) -> None:
         """By way of the worker, so that it follows what is said of the first picture."""
