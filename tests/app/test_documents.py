@@ -287,3 +287,23 @@ def test_a_kill_loses_two_seconds_at_most(home, launch, tmp_path):
         losses.append(seconds_lost(moment))
     print(f"Over {len(reports)} steps, seconds lost:", *(f"{each:.2f}" for each in losses))
     assert len(reports) >= KILLS and max(losses) <= 2
+
+
+def test_a_document_states_no_size_but_its_own(app):
+    app.generate()
+    app.session.bench.take("move")
+    app.settle()
+    app.session.bench.apply("Extend", lambda x: replace(x, frame=Box(0, 0, 200, 64)))
+    app.command("Ctrl+W")
+    settings = provenance.read_settings(app.session.viewer.path)
+    assert (settings.prompt, settings.size) == ("a cat", None)
+    assert provenance.restore(app.session.viewer.path).request.size is None
+
+
+def test_a_document_that_began_blank_states_what_was_generated_on_it(app):
+    app.command("Ctrl+Alt+N")
+    app.command("Ctrl+Return")
+    app.command("Return")
+    app.command("Ctrl+W")
+    settings = provenance.read_settings(app.session.viewer.path)
+    assert (settings.prompt, settings.size, settings.seed) == ("a cat", (64, 64), None)

@@ -61,6 +61,7 @@ class Candidates(QObject):
         self._unseen: dict[str, list[str]] = {}  # by id: those that came off the canvas
         self._forecast_for: object = None
         self._follows = True  # each new one is shown, until the user turns to another
+        bench.draft = lambda: editor.draft.request.value
         runner.keeps = self._keep_picture
         runner.heard.connect(self._heard)
         runner.progress.changed.connect(self._drop_preview)

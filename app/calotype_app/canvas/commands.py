@@ -4,10 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QAction, QUndoStack
 from PySide6.QtWidgets import QMenu, QWidget
 
+from calotype.images.photo import Values
 from calotype_app.canvas import edits
 from calotype_app.canvas import painting_tools as selecting
 from calotype_app.canvas.document import State
@@ -17,6 +19,12 @@ from calotype_app.core.watched import watch_all
 from calotype_app.core.widgets import dialogs
 from calotype_app.core.widgets.basics import add_command, offer_step
 from calotype_app.session import Session
+
+_TURNS: dict[str, Callable[[Values], Values]] = {
+    "Flip horizontally": np.fliplr,
+    "Flip vertically": np.flipud,
+    "Rotate clockwise": partial(np.rot90, k=-1),
+}
 
 
 class CanvasCommands:
@@ -76,6 +84,10 @@ class CanvasCommands:
         self.clear = add("Erase the selection", partial(compute, "Erase the selection", _cleared))
         self.up = add("Raise", partial(apply, "Raise the layer", partial(_moved, 1)), "Ctrl+]")
         self.down = add("Lower", partial(apply, "Lower the layer", partial(_moved, -1)), "Ctrl+[")
+        self.turns = [
+            add(name, partial(compute, name, partial(edits.turned, turn)))
+            for name, turn in _TURNS.items()
+        ]
         self.merge = add("Merge down", partial(compute, "Merge down", edits.merged_down))
         self.delete = add("Delete the layer", partial(apply, "Delete the layer", _without_layer))
         self.reuse = add("Reuse its settings", self._reuse)
@@ -102,7 +114,8 @@ class CanvasCommands:
             self.merge.setEnabled(
                 place > 0 and all(x.visible for x in state.layers[place - 1 : place + 1])
             )
-            self.delete.setEnabled(place >= 0)
+            for action in (self.delete, *self.turns):
+                action.setEnabled(place >= 0)
             self.reuse.setEnabled(bool(state.layer and "parameters" in state.layer.fields))
 
     def _take(self, tool: str) -> None:

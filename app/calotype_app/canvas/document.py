@@ -132,6 +132,7 @@ class State:
     selection: Raster = field(default_factory=Raster)
     regions: tuple[PaintedRegion, ...] = ()  # a later one lies over an earlier one
     active_region: str = ""  # its id; with none, the next stroke begins one
+    pins: Mapping[str, Box] = field(default_factory=dict)  # where controls' pictures lie
 
     @property
     def layer(self) -> Layer | None:

@@ -192,13 +192,28 @@ def filled(raster: Raster, mask: Raster, space: Space, colour: tuple[int, int, i
     return raster.changed(tiles)
 
 
-def copy_of_selection(state: State) -> State:
-    """What shows in it, as a new layer."""
+def selected(state: State) -> Raster:
+    """What shows in the selection."""
     if (box := state.selection.bounds) is None:
-        return state
+        return Raster()
     whole = state.space.raster_of(state.flattened(box), box.left, box.top)
-    copy = without(whole, inverted(state.selection, box), state.space)
-    return replace(state.with_layer(Layer("Copy", copy)), selection=Raster())
+    return without(whole, inverted(state.selection, box), state.space)
+
+
+def copy_of_selection(state: State) -> State:
+    if not state.selection:
+        return state
+    return replace(state.with_layer(Layer("Copy", selected(state))), selection=Raster())
+
+
+def turned(turn: Callable[[Values], Values], state: State) -> State:
+    """The active layer, flipped or rotated about its centre."""
+    if not (state.layer and (box := state.layer.raster.bounds)):
+        return state
+    values = turn(state.space.read(state.layer.raster, box).values)
+    right = math.trunc((box.size[0] - values.shape[1]) / 2)  # so that four turns undo each other
+    down = math.trunc((box.size[1] - values.shape[0]) / 2)
+    return state.with_active(raster=Raster.of(values, box.left + right, box.top + down))
 
 
 def placed(raster: Raster, space: Space, box: Box) -> Raster:

@@ -11,20 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from calotype import ImageEvent, InputError, Region, Request, images
+from calotype import ImageEvent, InputError, Request, images
 from calotype.errors import Message
 from calotype.images import Photo, Traits
-from calotype.images.blend import Box, covering, opaque, softened
+from calotype.images.blend import Box, opaque, softened
 from calotype.images.pixels import Size, to_bytes, to_floats
-from calotype.request import Control, rules
-from calotype.request.options import Given
+from calotype.request import rules
 from calotype.request.picture_data import PictureData, located
 from calotype.request.request import MAX_SIDE, MIN_SIDE
 from calotype.system.arrays import Bytes
-from calotype_app.canvas import edits, regions
+from calotype_app.canvas import edits, guides, regions
 from calotype_app.canvas.document import Layer, PaintedRegion, Space, State, new_id
 from calotype_app.canvas.raster import Raster, grown
-from calotype_app.editor.model_status import ModelStatus, keep_of
+from calotype_app.editor.model_status import ModelStatus
 
 MOST_GIVEN = 2048**2  # pixels; no model paints more unless it is told to
 SOFT_EDGE, WIDEST_EDGE = 8, 256
@@ -123,17 +122,7 @@ class Job:
             photo = opaque(photo)
         picture = images.as_data(photo, "the canvas")
         marked = None if mask is None else images.as_data(Photo(mask[..., None]), "the selection")
-        parts = {each: self._part_of(each) for draft in drafts for each in draft.controls}
-        masks = {each.mask for draft in drafts for each in draft.regions}
-        cut = {each: self._region_part(each) for each in masks}
-        drafts = [
-            replace(
-                draft,
-                controls=tuple(map(parts.__getitem__, draft.controls)),
-                regions=tuple(Region(at, x.prompt) for x in draft.regions if (at := cut[x.mask])),
-            )
-            for draft in drafts
-        ]
+        drafts = [guides.cut_to(box, state, each, self.facts) for each in drafts]
         requests = [self.request(each, picture, marked, tell) for each in drafts]
         if mask is not None:
             mask = to_bytes(softened(to_floats(mask), self._edge(size)))
@@ -184,28 +173,6 @@ class Job:
 
     def _edge(self, given: Size) -> int:
         return math.ceil(self.soft_edge * given[0] / self.box.size[0])
-
-    def _part_of(self, control: Control) -> Control:
-        is_style = keep_of(control, self.facts.control(control).kind) == "style"
-        if self.box == self.scope.frame or is_style:
-            return control
-        cut = self._cut(images.load_photo(located(control.picture)))
-        return replace(control, picture=images.as_data(cut, "the control's picture"))
-
-    def _region_part(self, mask: Given) -> Given | None:
-        """Of a region that came with the settings. None if the model sees nothing of it."""
-        if self.box == self.scope.frame:
-            return mask
-        cut = self._cut(images.load_photo(located(mask)))
-        marks = cut.values[..., -1] if cut.has_alpha else cut.values
-        return images.as_data(cut, "the region") if marks.any() else None
-
-    def _cut(self, photo: Photo) -> Photo:
-        """It lies over the whole canvas, of which the model sees the box."""
-        frame, box = self.scope.frame, self.box
-        edges = covering(photo.size, box.moved(-frame.left, -frame.top), frame.size)
-        part = Box(*map(math.floor, edges[:2]), *map(math.ceil, edges[2:]))
-        return Photo(photo.values[part.slices], Traits(photo.traits.profile))
 
 
 def candidate(picture: ImageEvent, box: Box, space: Space) -> Layer:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from enum import Enum
 
 from calotype import Request
-from calotype.images.blend import fill
+from calotype.images.blend import Box, fill
 from calotype.request import rules
 from calotype_app.canvas import edits
 from calotype_app.canvas.document import Layer, State
@@ -35,7 +35,8 @@ class Intent(Enum):
         if (marked := edits.clipped(state.selection, state.frame).bounds) is None:
             return state
         margin = max(_LEAST_MARGIN, round(_MARGIN_SHARE * math.sqrt(math.prod(marked.size))))
-        state = replace(state, selection=edits.widened(state.selection, margin, state.frame))
+        if not _is_background(marked, state.frame):  # whose margin would eat what stands before it
+            state = replace(state, selection=edits.widened(state.selection, margin, state.frame))
         if self is Intent.REMOVE:
             state = replace(state, regions=())
         elif is_instructed:
@@ -56,3 +57,9 @@ class Intent(Enum):
             return draft
         bare = rules.edited(draft, rules.defaults(["controls", "references", "regions"]))
         return replace(bare, prompt=_INSTRUCTION if is_instructed else _SCENERY)
+
+
+def _is_background(marked: Box, frame: Box) -> bool:
+    """As a sky is: it reaches three sides of the picture."""
+    gaps = (abs(own - edge) for own, edge in zip(marked, frame, strict=True))
+    return sum(gap <= max(frame.size) / 100 for gap in gaps) >= 3

@@ -17,7 +17,7 @@ from calotype.images.pixels import Size, on_white
 from calotype.request import rules
 from calotype.request.picture_data import PictureData
 from calotype.system.arrays import Bytes
-from calotype_app.canvas import edits
+from calotype_app.canvas import edits, guides
 from calotype_app.canvas.document import State
 from calotype_app.canvas.generating import Job, Scope, Task
 from calotype_app.canvas.raster import Cell, Raster, at_level, box_of, cells_in, inside, level_for
@@ -81,7 +81,9 @@ class Sketch:
         else:
             photo = self._photo(state, job.given_size(draft))
             picture = PictureData(b"".join(png.encoded(photo, {}, compressed=False)), "the canvas")
-            request = job.request(draft, picture, None, tell)
+            request = job.request(
+                guides.cut_to(job.box, state, draft, wish.facts), picture, None, tell
+            )
         if wish.expands and has_wildcards(request):
             (request,) = with_wildcards([request])
         return request, job.box

@@ -24,6 +24,7 @@ from calotype.images.blend import Box
 from calotype.images.headers import opened, reading
 from calotype.request.picture_data import PictureData
 from calotype.request.request import MAX_REGIONS
+from calotype_app.canvas import record
 from calotype_app.canvas.document import (
     BLENDS,
     MAX_CANDIDATES,
@@ -77,6 +78,7 @@ def manifest_of(snapshot: Snapshot) -> dict[str, Any]:
         "candidates": list(map(facts, snapshot.candidates)),
         "regions": [{"id": each.id, "prompt": each.prompt} for each in state.regions],
         "active_region": state.active_region,
+        "pins": state.pins,
     }
 
 
@@ -117,6 +119,8 @@ def from_manifest(data: Mapping[str, Any], raster: Callable[[str, Space], Raster
         for each in marked
     )
     state = replace(state, regions=regions, active_region=str(data["active_region"]))
+    pins = {str(key): _box(*edges) for key, edges in dict(data.get("pins", {})).items()}
+    state = replace(state, pins=pins)
     return Snapshot(
         state, candidates, texts(data["fields"]), str(data["id"]), str(data["original"])
     )
@@ -143,10 +147,10 @@ def write(snapshot: Snapshot, file: BinaryIO, earlier: tuple[Path, Snapshot] | N
         extra = {"places": places, "stack": hashlib.sha256(stack).hexdigest()}
         archive.writestr(STACK, stack)
         archive.writestr(MANIFEST, json.dumps(manifest_of(snapshot) | extra), zipfile.ZIP_DEFLATED)
-        whole = state.flattened()
-        archive.writestr(openraster.MERGED, _encoded(whole, ".png", snapshot.fields))
+        whole, settings = state.flattened(), record.whole_picture(snapshot)
+        archive.writestr(openraster.MERGED, _encoded(whole, ".png", settings))
         if state.space.dtype == "float32":
-            archive.writestr(openraster.MERGED_FLOATS, _encoded(whole, ".tif", snapshot.fields))
+            archive.writestr(openraster.MERGED_FLOATS, _encoded(whole, ".tif", settings))
         scale = min(THUMBNAIL_SIDE / max(whole.size), 1)
         small = whole.resized((math.ceil(whole.size[0] * scale), math.ceil(whole.size[1] * scale)))
         archive.writestr(THUMBNAIL, _encoded(Photo(small.srgb()), ".png"))

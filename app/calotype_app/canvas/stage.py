@@ -84,6 +84,8 @@ class CentrePane(QFrame):
         watch_all(self._display, session.viewer.view, self._bench.document, candidates.offered)
         candidates.verb.watch(self.composer.generate.setText)
         candidates.asked.connect(canvas.setFocus)
+        self.live.keep.clicked.connect(canvas.setFocus)
+        self.live.reseed.clicked.connect(canvas.setFocus)
         for chips in (self._chips, partial(region_chips, self._bench, canvas)):
             self.composer.chips.add_source(chips, self._bench.committed)
 

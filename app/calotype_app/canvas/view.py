@@ -214,7 +214,7 @@ class CanvasView(PictureView):
             candidates.dismiss()
         elif self.document and key in _DELETE:
             self.cleared.emit()
-        elif self.tool and key in _ENTER:
+        elif self.tool and key in _ENTER and not candidates.awaited.value:  # or it came early
             self._press(self._touch(self._pointer or self.picture_rect().center()))
             self._release()
         elif not (self.tool and self.tool.key(event)):

@@ -1,7 +1,9 @@
 """Which document is on the canvas, how one begins and ends, and the way to change it."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,12 +15,13 @@ from calotype import InputError, Request, images, provenance
 from calotype.images import Photo
 from calotype.images.blend import Box
 from calotype.request.picture_data import located
-from calotype_app.canvas import openraster, saving
+from calotype_app.canvas import edits, guides, openraster, saving
 from calotype_app.canvas.document import Document, Layer, Snapshot, Space, State
 from calotype_app.canvas.raster import Raster
 from calotype_app.canvas.saving import Autosave
 from calotype_app.canvas.viewer import Viewer, ViewState
 from calotype_app.core import pictures
+from calotype_app.core.messages import Action
 from calotype_app.core.services import Services
 from calotype_app.core.watched import Watched
 from calotype_app.queue.jobs import Queue
@@ -27,6 +30,7 @@ from calotype_app.queue.output import Output
 LOOK = "hand"  # the tool that changes nothing
 PASTED_SHARE = 0.8  # of the canvas, at most
 FETCHING_SECONDS = 60
+_GREY = "a grey document"  # a notice's topic
 Edit = Callable[[State], State]
 _Loaded = tuple[Snapshot, bool, list[str]]  # as `openraster.read` gives it
 
@@ -44,6 +48,7 @@ class Workbench(QObject):
         self.colour = Watched((250, 204, 21))  # of the brush, in sRGB
         self.working = Watched(False)  # an edit is being computed, and the pointer must wait
         self.blank_size: Callable[[], tuple[int, int]] = lambda: (1024, 1024)
+        self.draft: Callable[[], Request] = Request
         self._messages, self._writer = services.messages, services.writer
         self._viewer, self._queue, self._output = viewer, queue, output
         self._worker = services.new_worker("canvas")
@@ -124,11 +129,17 @@ class Workbench(QObject):
         tool: str = "move",
         marked: Request | None = None,
         then: Callable[[], object] = lambda: None,
+        *,
+        in_colour: bool = False,
     ) -> None:
         """The mask and the margins of `marked` become its selection and its frame."""
 
         def begin(loaded: _Loaded) -> None:
             self._begin(loaded, path, tool)
+            if loaded[0].state.space.channels == 2 and not openraster.is_document(path):
+                again = partial(self.open, path, tool, marked, then, in_colour=True)
+                said = f"{path.name} is a greyscale file, so it is painted in greys."
+                self._messages.tell(said, Action("Work in colour", again), topic=_GREY)
             then()
 
         def load() -> _Loaded:
@@ -136,7 +147,7 @@ class Workbench(QObject):
             return (
                 openraster.read(path)
                 if openraster.is_document(path)
-                else _from_picture(path, marked)
+                else _from_picture(path, marked, in_colour)
             )
 
         if document := self._held_at(path):
@@ -163,6 +174,16 @@ class Workbench(QObject):
         for path in paths:
             add(path)
             self.tool.set("move")
+
+    def picture_of_selection(self, deliver: Callable[[QImage], object]) -> None:
+        """What shows in it, on transparency."""
+
+        def cut(state: State) -> QImage:
+            raster = edits.selected(state)
+            return pictures.to_qimage(state.space.read(raster, raster.bounds or state.frame).srgb())
+
+        if state := self.committed.value:
+            self._worker.submit(partial(cut, state), deliver)
 
     def leave(self) -> None:
         """Back to looking at the picture."""
@@ -228,6 +249,10 @@ class Workbench(QObject):
             self._present_saved(self._after_edits.pop(0))
 
     def _commit(self, document: Document, name: str, state: State, merges: bool) -> None:
+        if document is self.document.value:
+            self._viewer.following = False  # no job's picture takes it from under the hand
+        if state.frame != document.committed.frame:
+            state = guides.pinned(state, document.committed.frame, self.draft())
         try:
             document.commit(name, state, merges=merges)
         except InputError as error:
@@ -292,6 +317,7 @@ class Workbench(QObject):
     def _show(self, document: Document | None, tool: str) -> None:
         left = self.document.value
         self._after_edits.clear()
+        self._messages.withdraw(_GREY)
         if left and left is not document:
             self._open[left].save(self._drop_idle)
             self._open[left] = self._open.pop(left)  # the latest is last
@@ -324,9 +350,24 @@ class Workbench(QObject):
                 self._messages.tell_also(f"Waiting jobs take {document.name} as it is now.")
             if document is self.document.value:
                 self._name_in_viewer(autosave.file)
+                self._describe(autosave.file)
             elif autosave.file == self._viewer.path:
                 self._viewer.open(autosave.file)
             self.saved.emit(autosave.file)
+
+    def _describe(self, file: Path | None) -> None:
+        """For the details, which would otherwise stay those of its original."""
+
+        def read() -> tuple[provenance.Settings | None, os.stat_result] | None:
+            with suppress(OSError):
+                return (pictures.settings_of(file), file.stat()) if file else None
+            return None
+
+        def show(found: tuple[provenance.Settings | None, os.stat_result] | None) -> None:
+            if found and self.document.value and self._viewer.path == file:
+                self._viewer.view.update(settings=found[0], status=found[1])
+
+        self._savers[1].submit(read, show)
 
     def _name_in_viewer(self, path: Path | None) -> None:
         """So that the gallery and the commands know which picture this is."""
@@ -354,8 +395,9 @@ def _modified(path: Path) -> float:
     return path.stat().st_mtime
 
 
-def _from_picture(path: Path, marked: Request | None) -> _Loaded:
+def _from_picture(path: Path, marked: Request | None, in_colour: bool) -> _Loaded:
     photo, notices = images.load_photo_with_notices(path)
+    photo = photo.in_colour() if in_colour else photo
     space, fields = Space.of(photo), images.all_fields(path)
     layer = Layer("Picture", space.raster_of(photo), fields=fields)
     left, top, right, bottom = (marked and marked.extend) or (0, 0, 0, 0)
@@ -370,10 +412,6 @@ def _from_picture(path: Path, marked: Request | None) -> _Loaded:
         state.check()
     except InputError as error:
         raise InputError(f"{path} is too large to work on. {error}") from None
-    settings = pictures.settings_of(path)
-    if settings and settings.request:  # no seed makes the picture again once it is worked on
-        record = {**settings.request, "seed": None}
-        fields = fields | provenance.text_fields(replace(settings, seed=None, request=record))
     original = str(provenance.content_of(path) or "")
     return Snapshot(state, fields=fields, original=original), False, notices
 

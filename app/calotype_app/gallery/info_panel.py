@@ -15,6 +15,7 @@ from calotype import InputError, provenance
 from calotype.provenance import Resource, Settings
 from calotype.request import OPTIONS, Control
 from calotype.system.units import file_size
+from calotype_app.canvas.document import State
 from calotype_app.canvas.viewer import ViewState
 from calotype_app.commands import Commands
 from calotype_app.core import pictures
@@ -218,7 +219,8 @@ class InfoPanel(QFrame):
         self.title.setText("Differences" if view.before else "Details")
         self.reuse_all.setVisible(view.settings is not None and view.before is None)
         clear(self._rows)
-        for label, fact in list(_lines(view).items())[:MAX_FACTS]:
+        lines = _lines(view, self._session.bench.committed.value)
+        for label, fact in list(lines.items())[:MAX_FACTS]:
             self._rows.addWidget(self._row(view, label, fact))
         if self.inputs and view.path:
             find, show = partial(_input_pictures, view.path), partial(self._show_inputs, view)
@@ -256,7 +258,7 @@ class InfoPanel(QFrame):
         return frame(line)
 
 
-def _lines(view: ViewState) -> dict[str, Fact]:
+def _lines(view: ViewState, canvas: State | None) -> dict[str, Fact]:
     if view.path is None or view.status is None:
         return {"": Fact("They show once the picture is saved.")}
     if view.before:
@@ -264,7 +266,8 @@ def _lines(view: ViewState) -> dict[str, Fact]:
         lines = {label: Fact(_both(*pair)) for label, pair in pairs.items()}
         return lines or {"Settings": Fact("The same")}
     saved = datetime.fromtimestamp(max(view.status.st_mtime, 0))
-    size = f"{view.image.width()} × {view.image.height()}"
+    pixels = canvas.frame.size if canvas else (view.image.width(), view.image.height())
+    size = "{} × {}".format(*pixels)
     return facts_of(view.settings) | {
         "Date": Fact(f"{day_name(saved.date())}, {saved:%H:%M}"),
         "File": Fact(f"{view.path.name}\n{size} · {file_size(view.status.st_size)}"),
