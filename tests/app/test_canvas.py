@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from imagecodecs import cms_profile
+from PIL import Image
 from PySide6.QtCore import QEvent, QPoint, QPointF, Qt
 from PySide6.QtGui import QKeyEvent, QPointingDevice, QWheelEvent
 from PySide6.QtTest import QTest
@@ -13,8 +15,9 @@ from PySide6.QtWidgets import QApplication
 from calotype import Request, images
 from calotype.images.blend import Box
 from calotype.request import Control
-from calotype_app.canvas import edits
+from calotype_app.canvas import edits, guides
 from calotype_app.canvas.generating import Scope
+from calotype_app.canvas.intents import Intent
 from calotype_app.canvas.view import KEY_PIXELS
 from calotype_app.editor.drop_overlay import Zone
 from tests.app.cover import ask, flat, make_cover, pen_stroke, place, state, stroke
@@ -314,3 +317,64 @@ def test_a_model_that_edits_takes_the_prompt_as_an_instruction(editing):
     assert record["strength"] == 1 and record["files"]["references"] == record["files"]["image"]
     changed = (flat(app) != start).any(axis=2)
     assert changed[10:30, 10:30].mean() > 0.9 and not changed[:, 39:].any()
+
+
+def test_a_control_stays_in_place_when_the_canvas_is_extended(editing, launch, tmp_path):
+    def given(app):
+        facts = app.session.editor.forecaster.facts.value
+        (control,) = guides.cut_to(state(app).frame, state(app), draft, facts).controls
+        return images.load_photo(control.picture).values
+
+    app, guide = editing, photo(tmp_path / "guide.png", (96, 64))
+    app.session.draft.edit(controls=(Control("edges", guide),))
+    draft = app.request
+    app.session.bench.apply("Extend", lambda x: replace(x, frame=Box(-96, -64, 96, 64)))
+    assert np.array_equal(given(app)[64:, 96:], pixels(guide))
+    app.command("Ctrl+W")
+    file, app = app.session.viewer.path, launch()
+    app.drop(file)
+    assert np.array_equal(given(app)[64:, 96:], pixels(guide))
+
+
+def test_a_layer_is_flipped_and_turned_about_its_centre(editing):
+    app, start = editing, flat(editing)
+    mirror, upend, turn = app.window.stage.commands.turns
+    for action in (mirror, upend, turn, turn):
+        action.trigger()
+        app.settle()
+        assert np.array_equal(flat(app), start[:, ::-1]) == (action is mirror)
+    assert np.array_equal(flat(app), start) and len(steps(app)) == 4
+
+
+def test_copy_takes_the_selection_alone(editing):
+    app, box = editing, Box(10, 20, 30, 50)
+    app.session.bench.apply("Select", lambda x: replace(x, selection=edits.rectangle(box)))
+    app.command("Ctrl+C")
+    app.command("Ctrl+V")
+    pasted = state(app).layer.raster
+    values = state(app).space.read(pasted, pasted.bounds).values
+    assert np.array_equal(
+        values[..., :3], state(app).layers[0].raster.read(box, "uint8", 4)[..., :3]
+    )
+
+
+def test_replacing_a_sky_leaves_what_stands_before_it(editing):
+    def marked(box):
+        chosen = replace(state(editing), selection=edits.rectangle(box))
+        return Intent.REPLACE.state_for(chosen, is_instructed=False).selection.bounds
+
+    sky, thing = Box(0, 0, 96, 20), Box(40, 30, 50, 40)
+    assert marked(sky) == sky and marked(thing).size > thing.size
+
+
+def test_a_grey_file_can_be_worked_on_in_colour(app, tmp_path):
+    Image.new("L", (64, 48), 90).save(
+        tmp_path / "scan.png", icc_profile=cms_profile("gray", gamma=2.2)
+    )
+    app.drop(tmp_path / "scan.png", zone=Zone.CANVAS)
+    assert "painted in greys" in app.notice
+    app.click(app.window.notice.remedy)
+    app.settle()
+    app.command("B")
+    stroke(app, (20, 20))
+    assert tuple(flat(app)[20, 20]) == app.session.bench.colour.value

@@ -132,3 +132,12 @@ def test_it_fits_a_small_screen_and_tab_reaches_every_button(app):
     ]
     assert unreached == []
     assert {app.window.canvas, app.window.gallery.thumbnails, app.window.queue.jobs} <= reached
+
+
+def test_the_program_ends_cleanly_after_copy(tmp_path):
+    script = (
+        "import pathlib, PySide6.QtWidgets as qt; from calotype_app.core.widgets import dialogs;"
+        "app = qt.QApplication([]);"
+        "dialogs.copy_picture(None, [pathlib.Path('a.png')])"
+    )
+    assert subprocess.run([sys.executable, "-c", script], timeout=100).returncode == 0

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from PySide6.QtCore import QPoint, Qt
 from PySide6.QtGui import QAction
-from PySide6.QtWidgets import QApplication, QInputDialog, QMenu, QWidget
+from PySide6.QtWidgets import QInputDialog, QMenu, QWidget
 
+from calotype_app.canvas.openraster import is_document
 from calotype_app.core.watched import watch_all
 from calotype_app.core.widgets.basics import add_command, without_mnemonics
-from calotype_app.core.widgets.dialogs import file_data, show_in_folder, show_tiled
+from calotype_app.core.widgets.dialogs import copy_picture, show_in_folder, show_tiled
 from calotype_app.gallery.export_dialog import ExportDialog
 from calotype_app.gallery.upscale_menu import add_upscale_menus
 from calotype_app.session import Session
@@ -152,11 +153,15 @@ class PictureCommands:
             show_tiled(self._window, view.image)
 
     def _copy(self, path: Path) -> None:
-        data, view = file_data([path]), self._session.viewer.view.value
-        if view and view.path == path:
-            data.setImageData(view.image)
-        QApplication.clipboard().setMimeData(data)
-        self._session.messages.confirm("Copied the picture.")
+        bench, view = self._session.bench, self._session.viewer.view.value
+        if bench.committed.value and bench.committed.value.selection:
+            bench.picture_of_selection(lambda image: copy_picture(image, []))
+            self._session.messages.confirm("Copied the selection.")
+        else:
+            image = view.image if view and view.path == path else None
+            # Few programs take a document's file, and pasting it here would only open it.
+            copy_picture(image, [] if image and is_document(path) else [path])
+            self._session.messages.confirm("Copied the picture.")
 
     def _export(self, *, keep_settings: bool) -> None:
         ExportDialog(self._window, self._session, keep_settings=keep_settings).open()

@@ -1,5 +1,6 @@
 """The few dialogs that there are, and handing files to the rest of the desktop."""
 
+import atexit
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,7 +9,8 @@ from pathlib import Path
 
 from PySide6.QtCore import QMimeData, QPoint, QProcess, QRectF, QSize, Qt, QUrl
 from PySide6.QtGui import QDesktopServices, QDrag, QImage, QPainter, QPixmap
-from PySide6.QtWidgets import QDialog, QFileDialog, QLineEdit, QPlainTextEdit, QWidget
+from PySide6.QtWidgets import QApplication, QDialog, QFileDialog, QLineEdit, QPlainTextEdit, QWidget
+from shiboken6.Shiboken import createdByPython
 
 from calotype import images
 from calotype_app.core.widgets.basics import Button, Label, column, row
@@ -122,6 +124,26 @@ def file_data(files: list[Path]) -> QMimeData:
     data = QMimeData()
     data.setUrls([QUrl.fromLocalFile(file) for file in files])
     return data
+
+
+def copy_picture(image: QImage | None, files: list[Path]) -> None:
+    if not files:
+        QApplication.clipboard().setImage(image or QImage())
+        return
+    data = file_data(files)
+    if image:
+        data.setImageData(image)
+    QApplication.clipboard().setMimeData(data)
+    atexit.unregister(_hand_over_clipboard)
+    atexit.register(_hand_over_clipboard)
+
+
+def _hand_over_clipboard() -> None:
+    """Qt may free its data after Python has ended, and crashes if Python made them."""
+    if QApplication.instance():
+        clipboard = QApplication.clipboard()
+        if (data := clipboard.mimeData()) and createdByPython(data):
+            clipboard.setImage(clipboard.image())
 
 
 def drag_files(source: QWidget, files: list[Path], picture: QImage | None) -> None:
