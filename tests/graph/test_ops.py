@@ -9,7 +9,7 @@ import gguf
 import numpy as np
 import pytest
 
-from calotype.cpu import convolution
+from calotype.cpu import kernels
 from calotype.formats.encodings import ENCODINGS, F16
 from calotype.formats.tensors import computed
 from calotype.graph import ops
@@ -171,7 +171,7 @@ def test_numpys_fast_convolution_is_as_exact_as_f32(case, size, inputs, seen, ma
     if seen:
         xs = xs.repeat(2, 1).repeat(2, 2)[:, : seen[0], : seen[1]]
     graph = Graph("test", {"out": ops.conv(x, w, upsample_to=seen)})
-    with mock.patch.object(convolution, "_winograd", wraps=convolution._winograd) as fast:
+    with mock.patch.object(kernels, "winograd", wraps=kernels.winograd) as fast:
         result = Runtime("cpu", max_buffer=max_buffer).run(graph, case.inputs)["out"]
     assert fast.called
     np.testing.assert_allclose(result, convolved(xs, ws), atol=5e-5)

@@ -33,7 +33,7 @@ def test_pieces_give_what_whole_steps_give(monkeypatch):
     inputs = {name: random.standard_normal(shape, "f4") for name, shape in shapes.items()}
 
     def cut_into(size):
-        for name in ("workers.BLOCK", "matmul.BLOCK", "attention.BLOCK", "matmul._LEAST_WORK"):
+        for name in ("workers.BLOCK", "epilogue.BLOCK", "attention.BLOCK", "matmul._LEAST_WORK"):
             monkeypatch.setattr(f"calotype.cpu.{name}", size)
 
     monkeypatch.setattr(workers, "count", lambda: 32)

@@ -8,7 +8,13 @@ from dataclasses import replace
 from calotype.compiler.builder import HEADROOM, WORTH_CUTTING, StepBuilder
 from calotype.compiler.eight_bit import Precision, with_eight_bit_products
 from calotype.compiler.layout import Target
-from calotype.compiler.patterns import can_fold, can_sum_in_half, carries_stream, gated
+from calotype.compiler.patterns import (
+    can_fold,
+    can_sum_in_half,
+    carries_stream,
+    gated,
+    suits_winograd,
+)
 from calotype.compiler.steps import (
     Affine,
     Assemble,
@@ -205,6 +211,8 @@ class _Lowering(StepBuilder):
             sums = Value(kernel.rows, 16 * x.columns, self.dtype)
             weight = self.emit(Assemble(sums, [AssemblyPart(self.views[kernel])], 9, folded=True))
             window = replace(window, folded=True)
+        elif self.dtype is DType.F32 and suits_winograd(window, x.columns):
+            weight, window = self.views[kernel], replace(window, winograd=True)
         else:
             weight = self.taps_first(self.views[kernel], window.side**2)
         return self.emit(Matmul(self._value(tensor), x, weight, window))

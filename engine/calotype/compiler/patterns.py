@@ -20,6 +20,7 @@ from calotype.formats.rotation import GROUPS
 from calotype.graph.tensor import OCTET, Op, Tensor
 
 _PIXELS_A_CHANNEL = 16  # so that a folded weight is no larger than the output
+_WINOGRAD_CHANNELS = 16
 
 
 def carries_stream(tensor: Tensor, users: Sequence[Tensor]) -> bool:
@@ -79,6 +80,11 @@ def can_fold(window: Window, kernel: View, pixels: int, limit: int) -> bool:
     fits = channels % OCTET == 0 and kernel.rows * DType.F16.row_bytes(16 * channels) <= limit
     worth_it = pixels >= _PIXELS_A_CHANNEL * channels
     return (window.height, window.width) == doubled and usual and fits and worth_it
+
+
+def suits_winograd(window: Window, channels: int) -> bool:
+    """With few channels, its transforms would cost what it saves."""
+    return (window.side, window.stride) == (3, 1) and channels >= _WINOGRAD_CHANNELS
 
 
 def can_sum_in_half(step: Matmul) -> bool:

@@ -158,6 +158,8 @@ class Window:
     #: After upsampling, nine taps see only four stored pixels. The weight is then their sums: a 2×2
     #: kernel for each corner of the output's 2×2 squares. Only a GPU has it.
     folded: bool = False
+    #: By Winograd's method, from the weight as its file has it. Only numpy has it.
+    winograd: bool = False
 
 
 @dataclass(eq=False, slots=True)

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Collection, Mapping
-from functools import partial
+from itertools import islice
 
 import numpy as np
 
@@ -12,19 +12,12 @@ from calotype.compiler.placement import Place
 from calotype.compiler.planner import StagePlan
 from calotype.compiler.schedule import Load, Store
 from calotype.compiler.shards import Shard
-from calotype.compiler.steps import Assemble, Matmul, Step, Value, View
+from calotype.compiler.steps import Step, Value, View
 from calotype.cpu import workers
-from calotype.cpu.kernels import KERNELS, assemble_from
-from calotype.cpu.matmul import few_rows
+from calotype.cpu.kernels import KERNELS, read_by_rows
+from calotype.cpu.operands import Operands, copy
+from calotype.cpu.workers import aligned
 from calotype.system.arrays import Floats
-
-_CACHE_LINE = 64
-
-
-def aligned(nbytes: int) -> Floats:
-    raw = np.empty(nbytes + _CACHE_LINE, np.uint8)
-    start = -raw.ctypes.data % _CACHE_LINE
-    return raw[start : start + nbytes].view(np.float32)
 
 
 class CpuExecutor:
@@ -67,15 +60,15 @@ class _Program:
         self.prologue = Prologue(layout)
         self.buffers = [aligned(size) for size in layout.buffers]
         self.nbytes = sum(buffer.nbytes for buffer in self.buffers)
+        self._bound: dict[Step, tuple[Operands, Floats, list[View]]] = {}
+        self._vectors: dict[View, Floats] = {}
+        self._last_use = {live.value: live.last for live in layout.schedule.ranges}
 
     def run(self, inputs: Arrays, results: Arrays, stop: Stop, spread: workers.Spread) -> None:
         start = self.layout.schedule.body if self.prologue.is_current(inputs) else 0
         self.prologue.forget()
         parked: dict[Value, Floats] = {}
-        last_use = {live.value: live.last for live in self.layout.schedule.ranges}
-        for position, (instruction, where) in enumerate(self.layout.walk()):
-            if position < start:
-                continue
+        for position, (instruction, where) in islice(enumerate(self.layout.walk()), start, None):
             check(stop)
             if isinstance(instruction, Load):
                 value = instruction.value
@@ -89,46 +82,45 @@ class _Program:
                     parked[instruction.value] = matrix.copy()
             else:
                 self._compute(instruction, where, spread)
-                for view in instruction.operands:
-                    if last_use.get(view.value) == position:
+                for view in instruction.operands if parked else ():
+                    if self._last_use.get(view.value) == position:
                         parked.pop(view.value, None)
         self.prologue.remember(inputs)
 
     def _compute(self, step: Step, where: Mapping[Value, Place], spread: workers.Spread) -> None:
-        out = self._matrix(step.output, where)
-        if isinstance(step, Matmul) and step.few_rows and step.weight.value.stored:
-            others = step.x, *step.epilogue.operands
-            operands = {view: self._read(view, where, spread) for view in others}
-            spread(few_rows(step, operands, out, partial(_rows, step.weight)))
-        elif isinstance(step, Assemble) and all(view.value.stored for view in step.operands):
-            spread(assemble_from(step, _rows, out))
-        else:
-            operands = {view: self._read(view, where, spread) for view in step.operands}
-            spread(KERNELS[type(step)](step, operands, out) or ())
+        if step not in self._bound:
+            self._bound[step] = self._bind(step, where, spread)
+        operands, out, weights = self._bound[step]
+        if weights:
+            operands = Operands(operands | {view: _decoded(view, spread) for view in weights})
+        spread(KERNELS[type(step)](step, operands, out) or ())
+
+    def _bind(
+        self, step: Step, where: Mapping[Value, Place], spread: workers.Spread
+    ) -> tuple[Operands, Floats, list[View]]:
+        """Its operands and output, and the weights to decode each time. Vectors are kept."""
+        operands, weights, by_rows = Operands(), [], read_by_rows(step)
+        for view in step.operands:
+            if not view.value.stored:
+                rows = self._matrix(view.value, where)[view.row : view.row + view.rows]
+                operands[view] = rows[:, view.column : view.column + view.columns]
+            elif view.rows == 1:
+                if view not in self._vectors:
+                    self._vectors[view] = _decoded(view, spread)
+                operands[view] = self._vectors[view]
+            elif view not in by_rows:
+                weights.append(view)
+        return operands, self._matrix(step.output, where), weights
 
     def _matrix(self, value: Value, where: Mapping[Value, Place]) -> Floats:
         buffer, offset = where[value]
         flat = self.buffers[buffer][offset // 4 :][: value.rows * value.columns]
         return flat.reshape(value.rows, value.columns)
 
-    def _read(self, view: View, where: Mapping[Value, Place], spread: workers.Spread) -> Floats:
-        if view.value.stored:
-            return _decoded(view, spread)
-        rows = self._matrix(view.value, where)[view.row : view.row + view.rows]
-        return rows[:, view.column : view.column + view.columns]
-
-
-def _rows(view: View, rows: slice) -> Floats:
-    """Of a stored weight."""
-    stored, columns = view.value.stored, view.value.columns
-    assert stored is not None
-    first, last = ((view.row + row) * columns for row in (rows.start, rows.stop))
-    return stored.values(first, last).reshape(-1, columns)[:, view.column :][:, : view.columns]
-
 
 def _decoded(view: View, spread: workers.Spread) -> Floats:
-    if view.rows * view.value.columns <= workers.BLOCK:
-        return _rows(view, slice(0, view.rows))
     values = np.empty((view.rows, view.columns), np.float32)
-    spread(workers.by_rows(lambda rows: np.copyto(values[rows], _rows(view, rows)), *values.shape))
+    spread(
+        workers.by_rows(lambda rows: copy(Operands().rows(view, rows), values[rows]), *values.shape)
+    )
     return values

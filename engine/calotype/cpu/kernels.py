@@ -26,27 +26,23 @@ from calotype.compiler.steps import (
 )
 from calotype.cpu.attention import attention, cached_attention, merge
 from calotype.cpu.convolution import convolution, depthwise
-from calotype.cpu.matmul import Operands, finish, linear
+from calotype.cpu.epilogue import Finish
+from calotype.cpu.matmul import few_rows, linear
+from calotype.cpu.operands import Operands, copy
 from calotype.cpu.sampling import sample
-from calotype.cpu.workers import Piece, by_rows
+from calotype.cpu.winograd import winograd
+from calotype.cpu.workers import Piece, by_rows, scratch
 from calotype.graph.tensor import OCTET
 from calotype.system.arrays import Floats
 
 
 def assemble(step: Assemble, operands: Operands, out: Floats) -> Iterator[Piece]:
-    return assemble_from(step, lambda view, rows: operands[view][rows], out)
-
-
-def assemble_from(
-    step: Assemble, read: Callable[[View, slice], Floats], out: Floats
-) -> Iterator[Piece]:
-    """`read` gives a few rows, so that weights are placed while they are still in the cache."""
-
     def place(view: View, target: Floats, column: int, rows: slice) -> None:
-        part, target = read(view, rows), target[rows]
+        part, target = operands.rows(view, rows), target[rows]
         if step.taps == 1:
-            target[:, column : column + part.shape[1]] = part
+            copy(part, target[:, column : column + part.shape[1]])
             return
+        part = copy(part, scratch("weights", *part.shape))
         inputs = part.shape[1] // step.taps
         taps = target.reshape(len(part), step.taps, -1)
         taps[:, :, :inputs] = part.reshape(len(part), inputs, step.taps).transpose(0, 2, 1)
@@ -57,30 +53,36 @@ def assemble_from(
 
 
 def map_(step: Map, operands: Operands, out: Floats) -> Iterator[Piece]:
-    def work(rows: slice) -> None:
-        out[rows] = operands[step.x][rows]
-        finish(step.epilogue, operands, out, rows)
-
-    return by_rows(work, *out.shape)
+    return by_rows(partial(Finish(step.epilogue, operands, out), x=operands[step.x]), *out.shape)
 
 
 def matmul(step: Matmul, operands: Operands, out: Floats) -> Iterator[Piece]:
-    if step.window:
-        return (depthwise if step.depthwise else convolution)(step, step.window, operands, out)
-    return linear(step, operands, out)
+    if window := step.window:
+        kernel = depthwise if step.depthwise else winograd if window.winograd else convolution
+        return kernel(step, window, operands, out)
+    return (few_rows if step.few_rows else linear)(step, operands, out)
+
+
+def read_by_rows(step: Step) -> tuple[View, ...]:
+    """The operands that its kernel takes only through `Operands.rows`."""
+    if isinstance(step, Matmul) and (step.few_rows or (step.window and step.window.winograd)):
+        return (step.weight,)
+    return step.operands if isinstance(step, Assemble) else ()
 
 
 def norm(step: Norm, operands: Operands, out: Floats) -> Iterator[Piece]:
     width = step.width
+    shares = np.full(width, 1 / width, np.float32)
+    finish = Finish(step.epilogue, operands, out)
 
     def work(rows: slice) -> None:
         shape = rows.stop - rows.start, -1, width
         x, normed = operands[step.x][rows].reshape(shape), out[rows].reshape(shape)
         if step.centre:
-            x = np.subtract(x, x.mean(-1, keepdims=True), out=normed)
-        variance = np.einsum("rhc,rhc->rh", x, x)[..., None] / np.float32(width)
+            x = np.subtract(x, np.vecdot(x, shares)[..., None], out=normed)
+        variance = np.vecdot(x, x)[..., None] / np.float32(width)
         np.multiply(x, 1 / np.sqrt(variance + np.float32(step.eps)), out=normed)
-        finish(step.epilogue, operands, out, rows)
+        finish(rows)
 
     return by_rows(work, *out.shape)
 

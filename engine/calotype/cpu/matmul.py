@@ -1,115 +1,67 @@
-"""Matrix multiplication in numpy, a tile of the output at a time, and the epilogue of any step."""
+"""Matrix multiplication in numpy, a tile of the output at a time."""
 
-from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+import functools
+from collections.abc import Iterator
 from itertools import product
 
 import numpy as np
 
-from calotype.compiler.steps import Epilogue, Matmul, View
+from calotype.compiler.steps import Matmul, round_up
 from calotype.cpu import workers
-from calotype.cpu.workers import BLOCK, Piece, ranges
-from calotype.graph.activations import MISH, RELU, Activation
+from calotype.cpu.epilogue import Finish
+from calotype.cpu.operands import Operands, copy
+from calotype.cpu.workers import VECTOR, Piece, ranges, scratch
 from calotype.system.arrays import Floats
 
-Operands = Mapping[View, Floats]
-_ALL = slice(None)
-
 #: Multiplications in a tile: enough to be worth a thread, few enough that Stop is prompt.
-_LEAST_WORK, _MOST_WORK = 1 << 25, 1 << 32
-
-
-def finish(
-    epilogue: Epilogue, operands: Operands, out: Floats, rows: slice, columns: slice = _ALL
-) -> None:
-    """Those rows and columns, a block at a time so that each stays in the cache."""
-    length = max(BLOCK // 4 // out[:, columns].shape[1], 1)
-    for some in ranges(rows.stop, length, first=rows.start):
-        block = out[some, columns]
-        if epilogue.bias:
-            block += _repeated(operands[epilogue.bias], out, some)[:, columns]
-        if epilogue.first_activation:
-            activate(epilogue.first_activation, block)
-        if epilogue.gate:
-            block *= _repeated(operands[epilogue.gate], out, some)[:, columns]
-        if epilogue.residual:
-            block += _repeated(operands[epilogue.residual], out, some)[:, columns]
-        if epilogue.last_activation:
-            activate(epilogue.last_activation, block)
-
-
-def _repeated(operand: Floats, out: Floats, rows: slice) -> Floats:
-    """An operand may have one row for a whole batch item, and one head's columns for all heads."""
-    repeats = len(out) // len(operand)
-    first, last = rows.start // repeats, (rows.stop - 1) // repeats
-    part = operand[first : last + 1]
-    if first != last and repeats > 1:
-        part = operand[np.arange(rows.start, rows.stop) // repeats]
-    heads = out.shape[1] // operand.shape[1]
-    return np.tile(part, heads) if heads > 1 else part
-
-
-def activate(function: Activation, x: Floats) -> None:
-    if function == RELU:
-        np.maximum(x, 0, out=x)
-        return
-    t = np.clip(x, -function.reach, function.reach)
-    if function == MISH:
-        np.exp(t, out=t)
-        t *= t + 2
-        x *= t / (t + 2)
-        return
-    if function.b:
-        square = t * t
-        factor = square * -function.d
-        for term in (function.c, function.b):
-            factor -= term
-            factor *= square
-        factor -= function.a
-        t *= factor
-    else:
-        t *= -function.a
-    np.exp(t, out=t)
-    t += 1
-    if (function.slope, function.height, function.floor) == (1, 0, 0):
-        x /= t
-    else:
-        x[:] = (x * function.slope + function.height) * (1 / t + function.floor)
+_LEAST_WORK, _MOST_WORK = 1 << 24, 1 << 32
+#: BLAS first copies a tile's operands, which takes as long as so many more rows and columns would.
+_COPYING = 40
+_LATENESS = 0.15  # of the slowest core, as a share of a tile's time
 
 
 def linear(step: Matmul, operands: Operands, out: Floats) -> Iterator[Piece]:
     x, w = operands[step.x], operands[step.weight]
+    finish = Finish(step.epilogue, operands, out)
 
     def tile(rows: slice, columns: slice) -> None:
         np.matmul(x[rows], w[columns].T, out=out[rows, columns])
-        finish(step.epilogue, operands, out, rows, columns)
+        finish(rows, columns)
 
-    height, width = tile_size(len(x), len(w), w.shape[1], most_rows=len(x))
+    height, width = tile_size(*step.sizes, len(x), workers.count())
     for corner in product(ranges(len(x), height), ranges(len(w), width)):
-        yield partial(tile, *corner)
+        yield functools.partial(tile, *corner)
 
 
-def few_rows(
-    step: Matmul, operands: Operands, out: Floats, decode: Callable[[slice], Floats]
-) -> Iterator[Piece]:
+def few_rows(step: Matmul, operands: Operands, out: Floats) -> Iterator[Piece]:
     """The weight is decoded a few rows at a time, which stay in the cache."""
+    finish = Finish(step.epilogue, operands, out)
 
     def work(columns: slice) -> None:
-        np.matmul(operands[step.x], decode(columns).T, out=out[:, columns])
-        finish(step.epilogue, operands, out, slice(0, len(out)), columns)
+        w = operands.rows(step.weight, columns)
+        if w.dtype != np.float32:
+            w = copy(w, scratch("weights", *w.shape))
+        np.matmul(operands[step.x], w.T, out=out[:, columns])
+        finish(slice(0, len(out)), columns)
 
     return workers.by_rows(work, step.weight.rows, step.weight.columns)
 
 
-def tile_size(
-    rows: int, columns: int, depth: int, most_rows: int, tallness: int = 1
-) -> tuple[int, int]:
-    """Two tiles a core, or more. Each prepares both operands anew, so the longer side is cut."""
-    most = min(max(rows * columns * depth / 2 / workers.count(), _LEAST_WORK), _MOST_WORK)
-    down, across = -(-rows // most_rows), 1
-    while rows * columns * depth > most * down * across and down * across < rows * columns:
-        if rows / down > tallness * columns / across:
-            down *= 2
-        else:
-            across *= 2
-    return -(-rows // down), -(-columns // across)
+@functools.lru_cache(1024)
+def tile_size(rows: int, columns: int, depth: int, most_rows: int, cores: int) -> tuple[int, int]:
+    """The height and width with which the cores should be done soonest."""
+
+    def time(tile: tuple[int, int]) -> float:
+        height, width = tile
+        tiles = -(-rows // height) * -(-columns // width)
+        turns = -(-tiles // cores) + _LATENESS
+        work = (height * width + _COPYING * (height + width)) * depth
+        return turns * work + min(tiles, cores) * _LEAST_WORK / 4
+
+    fewest = max(-(-rows * columns * depth // _MOST_WORK), -(-rows // most_rows))
+    tiles = [
+        (min(-(-rows // -(-count // across)), most_rows), round_up(-(-columns // across), VECTOR))
+        for count in range(fewest, fewest + 4 * cores)
+        for across in range(1, min(count, 64) + 1)
+    ]
+    return min(tiles, key=time)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calotype.compiler.steps import Sample
-from calotype.cpu.matmul import Operands
+from calotype.cpu.operands import Operands
 from calotype.cpu.workers import Piece, by_rows
 from calotype.system.arrays import Floats
 

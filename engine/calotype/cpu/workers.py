@@ -1,21 +1,26 @@
-"""Spreads the pieces of a step over the processor's cores.
+"""Spreads the pieces of a step over the processor's cores, and gives each core its scratch.
 
-Left alone, numpy uses every core for matrix products and one for everything else. So BLAS is held
-to one thread, and each core takes whole pieces, which also keeps a piece in that core's cache.
+Left alone, numpy uses every core for matmuls and one for everything else. So BLAS and OpenCV are
+held to one thread, and each core takes whole pieces, which also keeps a piece in its cache.
 """
 
 import functools
+import math
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import copy_context
+from itertools import chain
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from calotype.compiler.executor import Stop, check
+from calotype.system.arrays import Floats
 
-#: The pieces of one step write to different places, and may run in any order.
+#: Pieces write to different places, and may run in any order.
 Piece = Callable[[], object]
 #: Returns once all the pieces are done.
 Spread = Callable[[Iterable[Piece]], None]
@@ -23,6 +28,15 @@ Spread = Callable[[Iterable[Piece]], None]
 #: Numbers for one numpy call: few enough to stay in the cache through several passes, and many
 #: enough that the threads seldom meet at the interpreter's lock.
 BLOCK = 1 << 19
+VECTOR = 16  # numbers in the widest register, and in a cache line
+#: numpy copies rows that are shorter than its buffer into it, which triples the time of a sum.
+_UFUNC_BUFFER = 512
+
+_scratch = threading.local()
+
+
+def barrier() -> None:
+    """In the place of a piece: those before it are done before the next is asked for."""
 
 
 @functools.cache
@@ -37,6 +51,16 @@ def count() -> int:
     return max(threads, default=os.cpu_count() or 1)
 
 
+@functools.cache
+def small_matmul() -> int:
+    """Up to so many multiplications, a matmul is fastest as it is. 0 where larger is better.
+
+    With AVX-512, OpenBLAS multiplies small matrices where they lie, and first copies any others.
+    """
+    kinds = {library.get("architecture") for library in _blas().info()}
+    return 100**3 if kinds & {"SkylakeX", "Cooperlake", "SapphireRapids"} else 0
+
+
 @contextmanager
 def spreading(stop: Stop) -> Iterator[Spread]:
     def work(pending: Iterator[Piece]) -> None:
@@ -44,10 +68,9 @@ def spreading(stop: Stop) -> Iterator[Spread]:
             check(stop)
             piece()
 
-    def run(pieces: Iterable[Piece]) -> None:
-        listed = list(pieces)
+    def together(listed: list[Piece]) -> None:
         pending = iter(listed)
-        # The context carries numpy's error settings.
+        # The context carries numpy's settings.
         others = [
             pool.submit(copy_context().run, work, pending)
             for _ in range(min(cores, len(listed)) - 1)
@@ -60,15 +83,57 @@ def spreading(stop: Stop) -> Iterator[Spread]:
         for other in others:
             other.result()
 
-    cores = count()
-    with _blas().limit(limits=1), ThreadPoolExecutor(cores, "numpy") as pool:
-        yield run
+    def run(pieces: Iterable[Piece]) -> None:
+        listed: list[Piece] = []
+        for piece in chain(pieces, [barrier]):
+            if piece is barrier:
+                together(listed)
+            else:
+                listed.append(piece)
+
+    import cv2  # which is slow to import
+
+    cores, opencv_threads = count(), cv2.getNumThreads()
+    with _blas().limit(limits=1), ThreadPoolExecutor(cores, "numpy") as pool, np.errstate():
+        np.setbufsize(_UFUNC_BUFFER)
+        cv2.setNumThreads(1)
+        try:
+            yield run
+        finally:
+            cv2.setNumThreads(opencv_threads)
+            vars(_scratch).clear()
+
+
+def aligned(nbytes: int) -> Floats:
+    raw = np.empty(nbytes + 4 * VECTOR, np.uint8)
+    start = -raw.ctypes.data % (4 * VECTOR)
+    return raw[start : start + nbytes].view(np.float32)
+
+
+def scratch(name: str, *shape: int) -> Floats:
+    """This thread's memory of that name, with whatever it held. New memory is slow to touch."""
+    held, size = vars(_scratch), math.prod(shape)
+    if name not in held or len(held[name]) < size:
+        held.pop(name, None)
+        held[name] = aligned(4 * size)
+    memory: Floats = held[name]
+    return memory[:size].reshape(shape)
 
 
 def ranges(end: int, length: int, first: int = 0) -> list[slice]:
     return [slice(start, min(start + length, end)) for start in range(first, end, length)]
 
 
+def even(total: int, longest: int) -> int:
+    """The length of the fewest equal parts that are no longer than that, or else 1."""
+    return -(-total // -(-total // max(longest, 1)))
+
+
 def by_rows(work: Callable[[slice], object], rows: int, columns: int) -> Iterator[Piece]:
-    for some in ranges(rows, max(BLOCK // columns, 1)):
+    """In a number of pieces that the cores share evenly, unless one is enough."""
+    pieces = -(-rows * columns // BLOCK)
+    if pieces > 1:
+        sharing = min(count(), 2 * pieces)
+        pieces = -(-pieces // sharing) * sharing
+    for some in ranges(rows, -(-rows // pieces)):
         yield functools.partial(work, some)
