@@ -299,7 +299,8 @@ class StatusBar(QFrame):
             return f"{progress.stage}…" + (f" {duration(seconds)} so far" if seconds > 2 else "")
         step, steps = progress.step
         left = self._session.runner.seconds_left()
-        whose = " of this picture" if left is None else ""
+        these = " of these pictures" if progress.pictures > 1 else " of this picture"
+        whose = these if left is None else ""
         return (
             f"{progress.stage}, step {step} of {steps} · {progress.step_seconds:.2f} s a step · "
             f"{duration(left or progress.seconds_left)}{whose} left"

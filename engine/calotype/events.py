@@ -130,6 +130,7 @@ class StepEvent:
     seconds: float  # that this step took
     seconds_left: float  # an estimate for the job's remaining steps
     fraction: float  # of all the job's denoising
+    pictures: int = 1  # that those two cover
 
 
 @dataclass(frozen=True, eq=False)

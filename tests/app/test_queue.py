@@ -79,10 +79,14 @@ def test_pictures_that_are_denoised_together_are_all_saved(app, monkeypatch):
     app.session.draft.edit(model=checkpoint("sd1"), device="gpu", size=(64, 64), steps=2)
     app.session.draft.edit(count=3, seed=7)
     app.settle()
+    runner, left = app.session.runner, []
+    runner.timings.learn(app.request, app.request, 1000)
+    runner.progress.watch(lambda now: now and now.step and left.append(runner.seconds_left()))
     app.enqueue("many")
     app.settle()
     assert [provenance.read_settings(path).seed for path in app.pictures()] == [7, 8, 9]
     assert (list(filter(None, steps)), app.queued()) == ([1, 2], [])
+    assert left[-1] == 0  # no picture of the batch counts as still to come
 
 
 def test_stopping_one_job_lets_the_next_run(app):

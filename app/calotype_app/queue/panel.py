@@ -101,6 +101,7 @@ class QueuePanel(QWidget):
         self.jobs.delete_pressed.connect(remove)
         self.jobs.uncovered.connect(self._describe_rows)
         runner.progress.watch(lambda now: self._running.set(now.job_id if now else None))
+        runner.progress.changed.connect(self._tell_time)
         watch_all(self._display, self._queue.jobs, self._queue.paused, self._running)
 
     def _selected(self) -> QueuedJob | None:
@@ -132,10 +133,7 @@ class QueuePanel(QWidget):
     def _display(self) -> None:
         jobs, paused = self._queue.jobs.value, self._queue.paused.value
         self._list(jobs)
-        pictures = self._queue.pictures_waiting()
-        seconds = self._session.runner.seconds_left() if pictures else None
-        facts = (paused and "Paused", counted(pictures, "picture"), seconds and duration(seconds))
-        self.status.setText(" · ".join(fact for fact in facts if fact))
+        self._tell_time()
         self.pause.show_icon("play" if paused else "pause", "accent" if paused else "text")
         name = "Resume the queue" if paused else "Pause the queue after this picture"
         self.pause.setAccessibleName(name)
@@ -145,6 +143,12 @@ class QueuePanel(QWidget):
         lone = len(jobs) <= 1 and all(job.total == 1 and not job.failure for job in jobs)
         self.wanted.set(paused or not lone)
         self._enable_tools()
+
+    def _tell_time(self) -> None:
+        pictures, paused = self._queue.pictures_waiting(), self._queue.paused.value
+        seconds = self._session.runner.seconds_left() if pictures else None
+        facts = (paused and "Paused", counted(pictures, "picture"), seconds and duration(seconds))
+        self.status.setText(" · ".join(fact for fact in facts if fact))
 
     def _list(self, jobs: tuple[QueuedJob, ...]) -> None:
         if jobs is not self._listed:

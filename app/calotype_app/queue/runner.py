@@ -36,8 +36,9 @@ class JobProgress:
     stage: str = "Starting"
     step: tuple[int, int] | None = None
     step_seconds: float = 0
-    fraction: float = 0  # of this picture
-    seconds_left: float | None = None  # of this picture
+    pictures: int = 1  # that are made together
+    fraction: float = 0  # of those
+    seconds_left: float | None = None  # likewise
     stopping: bool = False
 
 
@@ -101,11 +102,12 @@ class Runner(QObject):
 
     def seconds_left(self) -> float | None:
         """Of the whole queue, where that can be told."""
-        progress, work = self.progress.value, self._queue.work
+        progress = self.progress.value
+        work = self._queue.work - Counter(made.job.workload for made in self._saving)
         running = self._queue.find(progress.job_id) if progress else None
         if not (progress and running) or progress.seconds_left is None:
             return self.timings.seconds(work)
-        rest = self.timings.seconds(work - Counter([running.workload]))
+        rest = self.timings.seconds(work - Counter({running.workload: progress.pictures}))
         return None if rest is None else rest + progress.seconds_left
 
     def repeat_notices(self) -> None:
@@ -203,6 +205,7 @@ class Runner(QObject):
                 self.progress.update(
                     step=(event.step, event.steps),
                     step_seconds=event.seconds,
+                    pictures=event.pictures,
                     fraction=event.fraction,
                     seconds_left=event.seconds_left,
                 )

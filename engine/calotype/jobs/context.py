@@ -150,7 +150,7 @@ class JobContext:
         """Reports all that was timed in this stage since its last step."""
         seconds = self.seconds[self._stage] - self._counted
         self._counted += seconds
-        return StepEvent(step, steps, seconds, *self.progress.advance(work, seconds))
+        return StepEvent(step, steps, seconds, *self.progress.advance(work, seconds), self.count)
 
     def memory(self) -> MemoryEvent:
         return self._runtime.memory_event(self._forecast)
