@@ -90,7 +90,8 @@ def test_a_dry_run_forecasts_the_peak_and_writes_nothing(tmp_path):
         ("absent.png --part subject.safetensors", "absent.png"),
         ("photo.png --part subject.safetensors -o photo.png", "is the original"),
         ("photo.png --part subject.safetensors --cut-out -o a.jpg", "no transparency"),
-        ("photo.png --part subject.safetensors --memory 20KiB", "raise --memory"),
+        ("photo.png --part subject.safetensors --memory 20KiB", "available. Raise --memory"),
+        ("photo.png --part sam.safetensors --at 1,1 --memory 2KiB", "available. Raise --memory"),
     ],
 )
 def test_faults_are_named_before_any_work(tmp_path, monkeypatch, arguments, words):

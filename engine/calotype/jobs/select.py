@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -163,9 +163,10 @@ def _opened(network: Path, marks: Marks) -> ObjectModel | SubjectModel:
 
 
 def _stages(model: ObjectModel | SubjectModel, marks: Marks) -> tuple[Stage, ...]:
+    stage = partial(Stage, advice="")  # these networks see every picture at one size
     if isinstance(model, SubjectModel):
-        return (Stage("select", (model.graph,)),)
-    return Stage("encode", (model.encoder,)), Stage("select", (model.decoder(marks),))
+        return (stage("select", (model.graph,)),)
+    return stage("encode", (model.encoder,)), stage("select", (model.decoder(marks),))
 
 
 class SelectJob:

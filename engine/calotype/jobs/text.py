@@ -197,7 +197,8 @@ class EncodeText(Preparation):
 
     def stages(self) -> list[Stage]:
         graphs = dict.fromkeys(graph for text in self.texts.values() for graph in text.graphs)
-        return [Stage("text", tuple(graphs), on_cpu=self._request.text_on_cpu)] if graphs else []
+        on_cpu = self._request.text_on_cpu
+        return [Stage("text", tuple(graphs), on_cpu=on_cpu, advice="")] if graphs else []
 
     def prepare(self, job: JobContext) -> Iterator[Event]:
         seen = tuple(hashlib.sha256(each.pixels.tobytes()).digest() for each in self._seen)

@@ -38,7 +38,7 @@ class Stage:
     repeats: bool = False  # its graphs run many times, so spare memory is spent on them
     shortcuts: Sequence[Shortcut] = ()  # the best first; a plan takes one at most
     needed: Sequence[Graph] = ()  # where it has taken one, the graphs without it
-    advice: str = ""  # how it would need less memory, where that is not by the picture
+    advice: str = _SMALLER  # how it would need less memory, if at all
 
     def taking(self, shortcut: Shortcut) -> "Stage":
         graphs = tuple(dict.fromkeys([*self.graphs, *shortcut.graphs()]))
@@ -129,9 +129,10 @@ def _obstacle(stage: Stage, plan: StagePlan, budget: int, max_buffer: int, ram: 
     in_ram = sum(layout.parked_bytes for layout in plan.layouts)
     in_ram += plan.total if stage.on_cpu else 0
     if in_ram > ram:
+        close = f"{stage.advice} or close" if stage.advice else "Close"
         return (
             f"The {stage.name} stage needs {memory_size(in_ram)} of RAM and "
-            f"{memory_size(ram)} is free. {stage.advice or _SMALLER} or close other programs."
+            f"{memory_size(ram)} is free. {close} other programs."
         )
     if stage.on_cpu:
         return ""
@@ -143,10 +144,12 @@ def _obstacle(stage: Stage, plan: StagePlan, budget: int, max_buffer: int, ram: 
             " or choose a narrower picture.",
         )
     if plan.total > budget:
-        change = "Turn VAE tiling on" if stage.tiling == "off" else _SMALLER
+        could_tile = stage.tiling == "off" and stage.advice == _SMALLER
+        advice = "Turn VAE tiling on" if could_tile else stage.advice
         return Message(
             f"The {stage.name} stage needs at least {memory_size(plan.total)} of memory and "
-            f"{memory_size(budget)} is available. {stage.advice or change}, raise ",
+            f"{memory_size(budget)} is available. ",
+            f"{advice}, raise " if advice else "Raise ",
             OptionName("memory"),
             " or close other programs.",
         )
