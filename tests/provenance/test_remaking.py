@@ -12,9 +12,12 @@ from calotype import Control, Engine, Lora, Request
 from calotype.provenance import comfyui, read_settings, restore, restore_text
 from calotype.provenance.restoration import restore_settings
 from calotype.request import rules
+from calotype.sampling.denoisers import Repainting
+from calotype.sampling.noise import GENERATORS
 from calotype.system.files import models_folder
 from tests.images.test_metadata import node
 from tests.provenance.test_other_programs import TEXT, graph, sampler
+from tests.support import flow_models
 from tests.support.pictures import images, psnr
 
 PEERS = Path(__file__).resolve().parents[3] / "shared" / "peers"
@@ -106,6 +109,7 @@ def test_like_chooses_the_noise_unless_it_is_given_and_takes_its_options_with_it
     assert rules.edited(replace(foreign, seed_delta=3), {"like": "calotype"}) == Request()
 
 
+FLUX_SHIFT = node("ModelSamplingFlux", max_shift=1, base_shift=0, width=256, height=256)
 ENLARGED = node("LatentUpscaleBy", samples=["sample", 0], upscale_method="area", scale_by=2)
 
 
@@ -187,3 +191,32 @@ def test_noise_that_depends_on_the_card_is_told():
     assert "65,536 threads" in restore_text(large).notice
     for same in (TEXT, f"{large}, RNG: NV", f"{large}, RNG: CPU"):
         assert restore_text(same).notices == ()
+
+
+@pytest.mark.parametrize(
+    ("base", "patch", "told"),
+    [
+        (False, node("ModelSamplingAuraFlow", shift=3), ""),
+        (True, node("ModelSamplingAuraFlow", shift=3), "1,000 noise levels"),
+        (True, FLUX_SHIFT, ""),
+        (False, FLUX_SHIFT, "10,000 noise levels"),
+        (True, node("RescaleCFG", multiplier=0.7), "RescaleCFG"),
+    ],
+)
+def test_a_node_that_acts_otherwise_on_this_flow_model_is_told(base, patch, told):
+    settings = replace(comfyui.read(graph(base=patch)), size=(32, 32))
+    restored = restore_settings(settings, Request(model=flow_models.model("flux1", base=base)))
+    assert len(restored.notices) == bool(told) and told in restored.notice
+
+
+def test_ddim_puts_the_next_seeds_noise_outside_a_mask_as_comfyui_does(engine, monkeypatch):
+    noises, shown = [], Repainting.shown
+    monkeypatch.setattr(Repainting, "shown", lambda r, *a: noises.append(r.noise) or shown(r, *a))
+    start = {
+        "image": Image.new("RGB", (32, 32)),
+        "mask": Image.linear_gradient("L").resize((32, 32)),
+    }
+    request = Request(prompt="a", seed=5, steps=1, like="comfyui", device="cpu", **start)
+    for name, seed in (("euler", 5), ("ddim", 6)):
+        pixels(engine, replace(request, sampler=name))
+        assert np.array_equal(noises[-1], GENERATORS["cpu"](seed, noises[-1].shape)())

@@ -347,7 +347,11 @@ class SamplerLoop:
         repainting = None
         if start.latent is not None and start.mask is not None and not self._setup.model.inpainting:
             first = self._sigmas[0] if like.noise_alone_in_mask else None
-            repainting = Repainting(start.mask, start.latent, sources[0][0], self._levels, first)
+            outside = sources[0][0]
+            if request.sampler in like.own_mask_noise:
+                following = replace(request, rng="cpu", variation=None)
+                outside, _ = self._trajectory.noise(following, self.shape, part + 1)
+            repainting = Repainting(start.mask, start.latent, outside, self._levels, first)
         extra = replace(start.extra, sigmas=tuple(self._sigmas), whole_timesteps=like.tabled)
 
         def strengths(sigma: float) -> list[float]:

@@ -57,6 +57,11 @@ _NEUTRAL: dict[str, tuple[object, ...]] = {
     "token_normalization": ("none",),
     "weight_interpretation": ("comfy",),
 }
+_SHIFT_LEVELS = {
+    "ModelSamplingAuraFlow": 1000,
+    "ModelSamplingSD3": 1000,
+    "ModelSamplingFlux": 10_000,
+}
 _PREDICTIONS = {"eps": "epsilon", "v_prediction": "v"}
 #: What a second pass cannot have of its own, by the field of Settings.
 _SHARED = {
@@ -207,6 +212,7 @@ def _pass(graph: ComfyGraph, sampler: Node, lost: list[str], *, is_first: bool =
         parts=tuple(_files(graph, nodes, *_TEXT_ENCODER_KEYS)),
         loras=tuple(loras(graph, sampler, skip)),
         options=options,
+        shift_levels=next((_SHIFT_LEVELS[n.kind] for n in nodes if n.kind in _SHIFT_LEVELS), None),
     )
 
 

@@ -132,7 +132,10 @@ def restore_settings(
             draft.notices.append("It is from a newer Calotype, so only its main settings are read.")
         draft.from_other_program(settings)
         restored = draft.finished()
-        doubts = _noise_doubts(restored.request, settings, draft.family)
+        doubts = (
+            *_noise_doubts(restored.request, settings, draft.family),
+            *_flow_doubts(restored.request, settings, draft.family, draft.variant),
+        )
         return replace(restored, notices=(*restored.notices, *doubts))
     draft.from_record(record | known_files.recall_prompts(record), settings)
     restored = draft.finished()
@@ -155,6 +158,23 @@ def _noise_doubts(request: Request, settings: Settings, family: str | None) -> I
         )
 
 
+def _flow_doubts(
+    request: Request, settings: Settings, family: str | None, variant: str
+) -> Iterator[str]:
+    """Nodes that were written for one kind of model, and act otherwise on another."""
+    flows = request.conventions.flows
+    table = flows.get(f"{family}-{variant}") or flows.get(str(family))
+    if table is None or settings.source != "comfyui":
+        return
+    if request.cfg_rescale and request.cfg != 1:
+        yield "ComfyUI's RescaleCFG takes another formula to a flow model, so the picture differs."
+    if settings.shift_levels not in (None, table.length_when_shifted):
+        yield (
+            f"Its shift node has {settings.shift_levels:,} noise levels, and the one that is usual "
+            f"for this model {table.length_when_shifted:,}, so details may differ."
+        )
+
+
 class _Draft:
     def __init__(self, onto: Request, pictures: Mapping[str, Any], near: Path | None) -> None:
         self.notices: list[str] = []
@@ -164,6 +184,7 @@ class _Draft:
         self._values = dict(pictures)
         self._model: Path | None = None
         self.family: str | None = None
+        self.variant = ""
 
     def finished(self) -> Restored:
         """Takes one setting at a time, so that an unusable one costs only itself."""
@@ -244,7 +265,8 @@ class _Draft:
         with suppress(InputError):  # the job says what is wrong with it
             if chosen := self._values["model"]:
                 self._model = library.resolve_model(chosen)
-                self.family = library.examine(self._model).family
+                entry = library.examine(self._model)
+                self.family, self.variant = entry.family, entry.variant
         return model is not None
 
     def _take_sampling(self, settings: Settings) -> None:

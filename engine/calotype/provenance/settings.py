@@ -54,6 +54,7 @@ class Settings:
     upscaler: Resource | None = None
     options: Mapping[str, Any] = field(default_factory=dict)  # further ones of a Request, by name
     imitated_noise: bool = False  # its `cuda` noise was computed so, and not by a card
+    shift_levels: int | None = None  # how many noise levels ComfyUI's shift node keeps
     lost: tuple[str, ...] = ()  # what went into another program's picture and has no place here
     others: Mapping[str, str] = field(default_factory=dict)  # A1111's further `Key: value` pairs
     request: Mapping[str, Any] | None = None  # Calotype's whole job as JSON data

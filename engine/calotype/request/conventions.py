@@ -36,6 +36,7 @@ class Conventions:
     #: When the start has unit variance: from nothing with DDIM, UniPC and LCM, or at the top sigma.
     unit_start: Literal["sampler", "top", "never"] = "sampler"
     noise_alone_in_mask: bool = True  # at a strength of 1, nothing of the picture lies under it
+    own_mask_noise: tuple[str, ...] = ()  # samplers that put the next seed's noise outside a mask
 
     # Steps
     img2img_steps: StepCount = "share"
@@ -121,6 +122,7 @@ _COMFYUI = Conventions(
     tree_rng="cpu",
     unit_start="top",
     noise_alone_in_mask=False,
+    own_mask_noise=("ddim",),
     enlarges_small=False,
     img2img_steps="all",
     hires_steps="all",
