@@ -11,6 +11,7 @@ from PIL import Image
 from calotype import Control, ImageEvent, InputError, Notice, Request, demo
 from calotype.images import Named, Photo, Traits, load_photo, save_picture
 from tests.cli.running import refusal, result
+from tests.support import models
 from tests.tools import cases
 
 
@@ -86,17 +87,19 @@ def test_an_upscale_keeps_depth_profile_and_dpi_or_says_so(suffix):
         (["--control", "mine.safetensors", "a.png"], ["--no-control"]),
         (["--upscaler", "mine.safetensors", "--hires", "2"], ["--upscaler", "lanczos"]),
         (["--model", "mine.safetensors"], ["--model", demo.NAME]),
+        (["--part", "mine.safetensors", "--model", str(models.checkpoint("sd1"))], ["--no-part"]),
     ],
 )
 def test_a_picture_is_not_made_again_without_a_file_that_shaped_it(photo, flags, instead):
     files = {"--lora": demo.lora_paths()[0], "--control": demo.control_path()}
     files |= {"--upscaler": cases.file("compact", "tools"), "--model": demo.model_path()}
+    files["--part"] = models.vae()
     shutil.copy(files[flags[0]], "mine.safetensors")
     quick = ["--size", "32x32", "--steps", "2", "--device", "cpu"]
     result("generate", "a lake", *flags, *quick, "-o", "made.png")
     Path("mine.safetensors").unlink()
     commands = [["generate", "--from", "made.png"]]
-    if flags[0] in ("--lora", "--model"):
+    if flags[0] in ("--lora", "--model", "--part"):
         commands.append(["upscale", "made.png", "--redraw", "0.5"])
     for command in commands:
         said = refusal(*command, "--dry-run")

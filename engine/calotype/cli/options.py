@@ -18,7 +18,7 @@ _GROUPS: dict[Group, str] = {
     "machine": "this run: device and memory",
 }
 _LONGEST_CHOICES = 24
-_MAY_BE_DROPPED = ("loras", "controls", "regions")
+_MAY_BE_DROPPED = ("parts", "loras", "controls", "regions")
 _CONTROL_KEYS: dict[str, Callable[[str], object]] = {
     **dict.fromkeys(("map", "type"), str),
     **dict.fromkeys(("strength", "start", "end"), parse.number),
@@ -49,7 +49,8 @@ def require_files(
 ) -> None:
     """`absent` has notices by option. Without those files, the result would be another picture."""
     parts: list[str | OptionName] = []
-    for name in (name for name in absent if name not in given):
+    replaced = {*given, *(other for name in given for other in rules.reset_by(name))}
+    for name in (name for name in absent if name not in replaced):
         without = f" or {_negated(name)}" * (name in _MAY_BE_DROPPED)
         parts += [" ", " ".join(absent[name]), " Put it back, or give ", OptionName(name)]
         parts.append(f"{without}.")

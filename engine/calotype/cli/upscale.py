@@ -15,7 +15,7 @@ from calotype.request import Request, rules
 from calotype.system.files import expanded
 
 _OWN = ("upscaler", "scale", "redraw", "fix_faces", "face_strength")
-_REDRAWS_WITH = ("model", "loras")
+_REDRAWS_WITH = ("model", "parts", "loras")
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -36,7 +36,7 @@ _READY_MADE = "pose|scribble|soft[-_ ]?edge|tile|seg|normal|paint"
 _FOR_DRAWINGS = re.compile(r"anim[ae]|manga|toon|comic|line[-_ ]?art|pixel[-_ ]?art", re.IGNORECASE)
 _MAPS: Mapping[Keep, Map] = {"edges": "canny", "depth": "depth", "style": "none"}
 _Opened = TypeVar("_Opened")
-TOOL_KINDS = ("detector", "depth", "image-encoder")
+TOOL_KINDS: tuple[Wanted, ...] = ("detector", "depth", "image-encoder")
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import Any
 from calotype import library
 from calotype.errors import InputError, Message, Remedy
 from calotype.library.lookup import NOUNS
+from calotype.library.tools import TOOL_KINDS
 from calotype.prompts import LoraTag
 from calotype.prompts.tags import without_lora_tags
 from calotype.provenance import inputs, known_files
@@ -40,7 +41,7 @@ class Restored:
     notices: tuple[str, ...]  # what was left out, guessed or replaced
     #: Those of the notices that name an input picture which is gone, by its option.
     missing: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    #: The same for the model, LoRAs, ControlNets and upscaler of Calotype's own picture.
+    #: The same for the model, parts, LoRAs, ControlNets and upscaler of Calotype's own picture.
     uninstalled: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     @property
@@ -218,8 +219,7 @@ class _Draft:
             found = []
             for entry in entries:
                 found.append(self._model_file(entry, holding, digests))
-                # Another copy of a part may well serve, and the job stops if there is none.
-                if found[-1] is None and holding != "part":
+                if found[-1] is None:
                     earlier = self._uninstalled.get(option.name, ())
                     self._uninstalled[option.name] = (*earlier, self.notices[-1])
             return iter(found)
@@ -344,6 +344,9 @@ class _Draft:
                 hashed = library.lora_hash(path) if holding == "lora" else library.sha256(path)
                 if hashed.startswith(digest):
                     return path
+        for kind in TOOL_KINDS if holding == "part" else ():
+            if (tool := library.find(name, kind, near=self._model)) and not tool.doubt:
+                return tool.path
         return self._find(Resource(name, digest), holding)
 
     def _find(self, resource: Resource, wanted: library.Wanted) -> Path | None:
