@@ -157,9 +157,20 @@ def _readable(name: str, value: Any) -> object:
         case {"name": title, "hash": digest, "strength": strength}:
             at = "" if strength is None else f" at {strength:g}"
             return title + at + f" [{digest}]" * bool(digest)
-        case {"styles": [*styles]} if name == "options":
-            names = (str(each.get("name") if isinstance(each, dict) else each) for each in styles)
-            return _readable(name, value | {"styles": " + ".join(names)})
         case dict():
-            return ", ".join(f"{key} {each}" for key, each in value.items() if each is not None)
+            return _pairs(value)
     return value
+
+
+def _pairs(values: dict[str, Any]) -> str:
+    """As in "styles Ink + Dusk, regions (prompt night)"."""
+
+    def item(value: object) -> str:
+        return str(value.get("name") or f"({_pairs(value)})" if isinstance(value, dict) else value)
+
+    def words(value: object) -> str:
+        if isinstance(value, list) and any(isinstance(each, dict) for each in value):
+            return " + ".join(map(item, value))
+        return str(value)
+
+    return ", ".join(f"{key} {words(each)}" for key, each in values.items() if each is not None)
