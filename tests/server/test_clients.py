@@ -156,7 +156,7 @@ def test_requests_shaped_as_open_webuis(serve):
     assert decoded(reply["images"][0]).size == (32, 24)
     assert json.loads(reply["info"])["seed"] >= 0
     assert "/v1/images/edits" in requests.get(f"{url}/openapi.json").json()["paths"]
-    assert requests.get(f"{url}/docs").ok
+    assert requests.get(url).url == f"{url}/docs" and requests.get(f"{url}/docs").ok
 
 
 def test_twenty_clients_each_get_the_command_lines_picture(usual, tmp_path):

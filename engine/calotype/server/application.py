@@ -5,7 +5,7 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, RedirectResponse
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import Request as HttpRequest
@@ -33,6 +33,7 @@ def application(service: Service, host: str, key: str | None) -> ASGIApp:
     )
     routes.include_router(a1111.router(service))
     routes.include_router(openai.router(service))
+    routes.add_route("/", lambda _: RedirectResponse("docs"))  # the address that `serve` prints
     for kind in (Refusal, CalotypeError, RequestValidationError, HTTPException):
         routes.add_exception_handler(kind, _reply_to_error)
 
