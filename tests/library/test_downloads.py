@@ -263,7 +263,7 @@ def test_a_set_arrives_through_every_passing_trouble(hub, monkeypatch, capsys):
     with pytest.raises(Cancelled):  # as if the program were closed
         download(offer, seen.append, lambda: len(hub.starts) > 1, told.append)
     assert 281 + 65 <= now[0] < 281 + 65 + 6
-    assert len(told) == 1 and "refused your access token" in told[0]
+    assert len(told) == 1 and "access token is not valid" in told[0]
     reasons = list(dict.fromkeys(progress.waiting for progress in seen if progress.waiting))
     for words, reason in zip(("error 503", "281 s of rest", "lost"), reasons, strict=True):
         assert words in reason
@@ -271,7 +271,7 @@ def test_a_set_arrives_through_every_passing_trouble(hub, monkeypatch, capsys):
     assert main(["download", offer.name]) == 0
     assert [file.destination.read_bytes() for file in offer.files] == contents
     assert hub.starts[2] >= 20_000 and set(hub.tokens) == {None}
-    assert "refused your access token" in capsys.readouterr().err
+    assert "access token is not valid" in capsys.readouterr().err
 
 
 def test_a_file_that_is_not_the_catalogues_is_never_used(hub, monkeypatch):
@@ -339,3 +339,37 @@ def test_a_wrong_setting_is_named(environment, name, value, message):
     with pytest.raises(InputError, match=message) as refusal:
         download(OFFER)
     assert "secret" not in str(refusal.value)
+
+
+def test_a_proxy_that_is_not_running_is_named(hub, environment):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        environment("ALL_PROXY", f"socks5://127.0.0.1:{deaf.getsockname()[1]}")
+        seen = []
+        with pytest.raises(InputError):
+            download(OFFER, seen.append)
+    assert "through the proxy" in seen[-1].waiting
+
+
+def test_a_token_that_cannot_be_sent_is_left_out(hub, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_IMPLICIT_TOKEN", False)
+    monkeypatch.setenv("HF_TOKEN", "“hf_pasted”")
+    told = []
+    assert download(OFFER, tell=told.append)[0].read_bytes() == CONTENTS
+    assert len(told) == 1 and "not valid" in told[0]
+
+
+def test_one_outage_is_one_line_in_a_log(hub, capsys):
+    hub.drops = [100_000, 0]
+    assert main(["download", "sd15"]) == 0
+    assert capsys.readouterr().err.count("connection is lost") == 1
+
+
+def test_a_shared_part_does_not_begin_another_set(hub):
+    klein, other = map(catalogue.offer_named, ("flux2-klein", "z-image-turbo"))
+    for remote in klein.files:
+        hub.publish(remote, CONTENTS)
+    hub.drops = [len(CONTENTS), 100_000, 0, 0, 0]
+    with pytest.raises(InputError):
+        download(klein)
+    assert other.files[1].partials and klein.begun and not other.begun

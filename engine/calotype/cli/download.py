@@ -44,7 +44,7 @@ class _Bar:
     """Appears with the first progress, so that resumed bytes do not count towards the speed."""
 
     _bar: "tqdm[Never] | None" = None
-    _waiting = ""
+    _waiting, _done = "", 0
 
     def close(self) -> None:
         if self._bar is not None:
@@ -54,8 +54,8 @@ class _Bar:
         if progress.waiting not in ("", self._waiting):
             with tqdm.external_write_mode(sys.stderr):
                 tell(progress.waiting)
-        if progress.waiting or (self._bar is not None and progress.done != self._bar.n):
-            self._waiting = progress.waiting
+        if progress.waiting or progress.done != self._done:
+            self._waiting, self._done = progress.waiting, progress.done
         if not progress.total:
             return
         if self._bar is None:

@@ -105,7 +105,10 @@ class Download:
 
     @property
     def begun(self) -> bool:
-        return any(file.partials for file in self.files)
+        """Not by a part alone, which another set may share."""
+        first = self.files[0]
+        has_first = bool(first.partials) or first.destination.is_file()
+        return has_first and any(file.partials for file in self.files)
 
     def lacking(self, contents: Contents) -> tuple[RemoteFile, ...]:
         return tuple(file for file in self.files if not file.location(contents))

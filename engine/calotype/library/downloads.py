@@ -34,7 +34,7 @@ TIMEOUT_SECONDS = 15.0
 
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 _STALE_TOKEN = (
-    "The hub refused your access token, so the download goes on without it. "
+    "Your access token is not valid, so the download goes on without it. "
     "Gated models need a new one in HF_TOKEN, or from `hf auth login`."
 )
 
@@ -96,6 +96,8 @@ class _Downloader:
     latest: Progress = Progress("", 0, 0)
 
     def fetch(self, files: tuple[RemoteFile, ...]) -> None:
+        if not build_hf_headers().get("authorization", "").isascii():  # as with curly quotes
+            self._drop_token()
         transfers = [transfer for file in files if (transfer := self._prepare(file))]
         total, finished = sum(transfer.size for transfer in transfers), 0
         if transfers:
@@ -137,8 +139,7 @@ class _Downloader:
                 return attempt()
             except httpx2.HTTPError as error:
                 if self.token is None and network.refused_the_token(error):
-                    self.token = False
-                    self.tell(_STALE_TOKEN)
+                    self._drop_token()
                     continue
                 if arrived() > furthest:
                     failures, furthest = 0, arrived()
@@ -147,6 +148,10 @@ class _Downloader:
             while time.monotonic() < until:
                 self._report(replace(self.latest, waiting=why))
                 time.sleep(0.05)
+
+    def _drop_token(self) -> None:
+        self.token = False
+        self.tell(_STALE_TOKEN)
 
     def _report(self, progress: Progress) -> None:
         if self.cancelled():

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
+from urllib.request import getproxies, proxy_bypass
 
 import httpx2
 from filelock import Timeout
@@ -57,6 +58,8 @@ def pause_after(error: httpx2.HTTPError, failures: int) -> tuple[float, str]:
     if asked > RETRY_SECONDS[failures]:
         return asked, f"The server asks for {math.ceil(asked)} s of rest; then it goes on."
     trouble = f"The server answers with error {status}" if response else "The connection is lost"
+    if _stops_at_the_proxy(error):
+        trouble = "There is no connection through the proxy"
     return RETRY_SECONDS[failures], f"{trouble}. Waiting; it goes on by itself."
 
 
@@ -94,6 +97,13 @@ def explained(file: RemoteFile) -> Iterator[None]:
 
 def _response(error: Exception) -> httpx2.Response | None:
     return error.response if isinstance(error, HfHubHTTPError | httpx2.HTTPStatusError) else None
+
+
+def _stops_at_the_proxy(error: Exception) -> bool:
+    if not isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
+        return False
+    url = error.request.url
+    return bool(getproxies().keys() & {"all", url.scheme}) and not proxy_bypass(url.host)
 
 
 def _asked_wait(error: Exception) -> float:

@@ -28,7 +28,8 @@ class NoWriter(NotInstalled):
     def __init__(self, offer: Download, *, sees: bool) -> None:
         task = "Describing a picture" if sees else "Writing a prompt"
         names = " and ".join(offer.name.split())
-        super().__init__(f"{task} needs {names}, which was not found.", Remedy.DOWNLOAD)
+        verb = "were" if " " in names else "was"
+        super().__init__(f"{task} needs {names}, which {verb} not found.", Remedy.DOWNLOAD)
         self.offer = offer
 
 
