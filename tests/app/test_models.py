@@ -191,3 +191,14 @@ def test_a_download_still_says_that_it_waits_once_its_notice_is_gone(newcomer, h
     assert app.window.status.text.text().startswith("Waiting to download")
     app.click(row.button)
     app.settle()
+
+
+def test_the_next_start_offers_the_download_that_was_under_way(newcomer, launch, hub, sd15):
+    hub.pause, row = 0.02, newcomer.window.models.starters["sd15"]
+    newcomer.click(row.button)
+    wait_until(lambda: row.bar.value() > 0)
+    app, hub.pause = launch(), 0
+    wait_until(lambda: "not been downloaded in full" in app.notice)
+    app.session.messages.notice.value.action.run()
+    app.settle()
+    assert hub.starts[-1] > 0 and sd15.files[0].destination.exists()

@@ -45,7 +45,7 @@ class Editor:
         #: While a document is open, this makes its jobs out of the ordinary ones.
         self.on_canvas: Callable[[list[Request]], object] | None = None
         self.library = Library(new_worker("scanner"), messages)
-        self.downloads = Downloads(self.library, new_worker("downloads"), messages)
+        self.downloads = Downloads(services, self.library)
         self.writer = PromptWriter(services, draft, self.downloads, inputs)
         self.previews = ModelPreviews(new_worker("previews"))
         self.presets, self.history = Presets(services, draft), History(services)
@@ -80,6 +80,7 @@ class Editor:
         return self.forecaster.pending or self.batches.pending
 
     def start(self) -> None:
+        self.downloads.offer_unfinished()
         self.forecaster.refresh()
         request = self.draft.request.value
         self.library.start([*filter(None, [request.model]), *request.parts])
@@ -87,7 +88,7 @@ class Editor:
     def close(self) -> None:
         self.forecaster.stop()
         self.writer.stop()
-        self.downloads.cancel()
+        self.downloads.stop()
         self.library.stop()
 
     def generate(

@@ -3,14 +3,15 @@
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
-from calotype import Cancelled, library
+from calotype import Cancelled, InputError, library
 from calotype.library import Download
 from calotype.system.units import file_size
-from calotype_app.core.messages import Action, Messages
+from calotype_app.core.messages import Action
+from calotype_app.core.services import Services
 from calotype_app.core.watched import Watched
-from calotype_app.core.worker import SerialWorker
 from calotype_app.models.library import Library
 
 REPORT_SECONDS = 0.1
@@ -34,9 +35,12 @@ def terms(offer: Download) -> str:
 
 
 class Downloads:
-    def __init__(self, library: Library, worker: SerialWorker, messages: Messages) -> None:
+    def __init__(self, services: Services, library: Library) -> None:
         self.active = Watched[ActiveDownload | None](None)
-        self._library, self._worker, self._messages = library, worker, messages
+        self._library, self._messages = library, services.messages
+        self._worker = services.new_worker("downloads")
+        #: The name of one that was neither finished nor cancelled.
+        self._unfinished = services.settings.remembered("download", "", str, str)
         self._cancel = threading.Event()
         self._last: Download | None = None
         self._then: Callable[[], object] | None = None
@@ -53,12 +57,31 @@ class Downloads:
         action = Action(f"Download {file_size(offer.size)}", lambda: self.start(offer, then))
         self._messages.tell(f"{why} {terms(offer)}", action, topic=topic)
 
+    def offer_unfinished(self) -> None:
+        """Once, for the download that the last run left."""
+
+        def left() -> Download | None:
+            with suppress(InputError):  # the catalogue may have changed
+                offer = library.joined([library.offer_named(name) for name in names])
+                return offer if offer and offer.lacking(library.known()) else None
+            return None
+
+        def tell(offer: Download | None) -> None:
+            if offer and not self.active.value:
+                resume = Action("Resume the download", lambda: self.start(offer))
+                self._messages.tell(f"{offer.title} has not been downloaded in full.", resume)
+
+        if names := self._unfinished.value.split():
+            self._unfinished.set("")
+            self._worker.submit(left, tell)
+
     def start(self, offer: Download, then: Callable[[], object] | None = None) -> None:
         """`then` is called once the files are there."""
         if active := self.active.value:
             self._messages.tell(f"One download at a time: {active.offer.title} is under way.")
         else:
             self._last, self._then = offer, then
+            self._unfinished.set(offer.name)
             self._cancel.clear()
             self._messages.clear()
             self.active.set(ActiveDownload(offer))
@@ -71,6 +94,10 @@ class Downloads:
             self.start(self._last, self._then)
 
     def cancel(self) -> None:
+        self._unfinished.set("")
+        self.stop()
+
+    def stop(self) -> None:
         self._cancel.set()
 
     def _fetch(self, offer: Download) -> None:
@@ -94,6 +121,7 @@ class Downloads:
         self.active.set(active)
 
     def _done(self, offer: Download) -> None:
+        self._unfinished.set("")
         self._messages.confirm(f"{offer.title} has been downloaded.")
         self._rest()
         if self._then:

@@ -6,7 +6,14 @@ Everything here is safe to call from any thread.
 from typing import TYPE_CHECKING
 
 from calotype.formats.shards import display_name
-from calotype.library.catalogue import Download, single_parts, starter_sets, supplying
+from calotype.library.catalogue import (
+    Download,
+    joined,
+    offer_named,
+    single_parts,
+    starter_sets,
+    supplying,
+)
 from calotype.library.folders import (
     Wanted,
     add_folder,
@@ -59,9 +66,11 @@ __all__ = [
     "hash_if_ready",
     "holdings",
     "installed",
+    "joined",
     "known",
     "lora_hash",
     "missing_parts",
+    "offer_named",
     "read_sidecar",
     "remove_folder",
     "resolve",
