@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 from urllib.request import Request as Post
 
@@ -38,6 +39,8 @@ def _words(name: str, value: Any) -> Iterator[object]:
     if name == "controls":
         for each in value:
             yield from ("--control", each.file, each.picture, f"end={each.end}")
+    elif name == "regions":
+        yield from (word for each in value for word in (flag(name), each.mask, each.prompt))
     elif name in ("parts", "loras", "references"):
         yield from (word for each in value for word in (flag(name), each))
     elif isinstance(value, bool):
@@ -57,7 +60,8 @@ def command_line(output: Path) -> Iterator[Client]:
         if fields.get("upscale"):
             words = ["upscale", own.pop("image"), "--prompt", fields["prompt"]]
             del own["size"]
-        words += [word for name, value in own.items() if value for word in _words(name, value)]
+        given = ((name, value) for name, value in own.items() if value not in (None, ()))
+        words += [word for name, value in given for word in _words(name, value)]
         command = [sys.executable, "-m", "calotype", *map(str, words), "--json", "-o", f"{output}/"]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode:
@@ -74,6 +78,7 @@ def _base64(path: str | Path) -> str:
 def _a1111_body(fields: Fields) -> dict[str, Any]:
     names = {"prompt": "prompt", "negative": "negative_prompt", "seed": "seed", "steps": "steps"}
     names |= {"count": "batch_size", "strength": "denoising_strength", "hires": "hr_scale"}
+    names |= {"fix_faces": "restore_faces"}
     body = {theirs: fields[ours] for ours, theirs in names.items() if ours in fields}
     body["enable_hr"] = "hires" in fields
     if fields["size"]:
@@ -96,16 +101,22 @@ def http(output: Path) -> Iterator[Client]:
 
     def make(fields: Fields) -> list[Path] | None:
         nonlocal usual
-        if fields.keys() & {"extend", "references", "upscale"}:
+        if fields.keys() & {"extend", "references", "regions", "redraw"}:
             return None
         own = {name for name in fields if OPTIONS[name].group in ("model", "machine")}
         usual = Request(**{name: fields[name] for name in {*own, "cfg", "sampler", "schedule"}})
-        route = f"{server.url}/sdapi/v1/{'img2img' if 'image' in fields else 'txt2img'}"
-        body, kind = json.dumps(_a1111_body(fields)).encode(), "application/json"
-        with build_opener(ProxyHandler({})).open(
-            Post(route, body, {"Content-Type": kind})
-        ) as reply:
-            pictures = json.load(reply)["images"]
+        route, body = "img2img" if "image" in fields else "txt2img", _a1111_body(fields)
+        if fields.get("upscale"):
+            route, body = "extra-single-image", {"image": body["init_images"][0]}
+            body |= {"upscaler_1": fields["upscaler"].stem, "upscaling_resize": 4}
+        sent, kind = json.dumps(body).encode(), {"Content-Type": "application/json"}
+        post = Post(f"{server.url}/sdapi/v1/{route}", sent, kind)
+        try:
+            with build_opener(ProxyHandler({})).open(post) as reply:
+                answer = json.load(reply)
+        except HTTPError as error:
+            raise RuntimeError(error.read().decode()) from None
+        pictures = answer.get("images") or [answer["image"]]
         files = [output / f"{number}.png" for number in range(len(pictures))]
         for file, picture in zip(files, pictures, strict=True):
             file.write_bytes(base64.b64decode(picture))

@@ -5,6 +5,7 @@
 
 The files have the published sizes and random weights. A model's jobs follow one another in one
 client, so "first" shows what a job adds to those before it. `--toy` rehearses on a tiny model.
+Faces are timed if FOLDER holds YuNet's file, since random weights would find none.
 Without a desktop, set QT_QPA_PLATFORM=offscreen.
 """
 
@@ -23,17 +24,19 @@ from PIL import Image
 
 from benchmarks.clients import CLIENTS, Client, Fields, python
 from benchmarks.files import heading, job, row, write_models
+from benchmarks.regions import PROMPTS, stripes
 from benchmarks.shapes import random_lora
-from benchmarks.tools import controlnet_layout
-from calotype import Control, ImageEvent
+from benchmarks.tools import controlnet_layout, write_upscaler
+from calotype import Control, ImageEvent, Region
 from calotype.benchmark.subjects import SUBJECTS, random_tensors
 from calotype.formats.writers import write_safetensors
 from calotype.images import Photo
 from calotype.system.files import models_folder
+from tests.support.pictures import YUNET, drawn_face
 
 _STEPS = {"sdxl": 20, "flux2-klein": 4, "sd1": 20}
 _TOY_SCALE = 16
-_CONTROLNET = "sdxl-controlnet.safetensors"
+_CONTROLNET, _UPSCALER = "sdxl-controlnet.safetensors", "rrdb.safetensors"
 _PICTURES = {"small.png": (512, 512), "square.png": (1024, 1024), "photo.jpg": (6000, 4000)}
 _MASKED = (2500, 1500, 3300, 2300)
 
@@ -47,6 +50,12 @@ def write_pictures(folder: Path, scale: int) -> None:
         values = coarse.resized((width // scale, height // scale)).values.clip(0, 245)
         values += random.integers(0, 6, values.shape, np.uint8)
         Image.fromarray(values).save(folder / name, quality=95)
+    for number, stripe in enumerate(stripes(1)):
+        Image.fromarray(stripe).save(folder / f"region-{number}.png")
+    faces = Image.open(folder / "square.png").resize((max(1024 // scale, 400),) * 2)
+    for left in (0, faces.width // 2):
+        faces.paste(drawn_face(faces.width // 2), (left, faces.width // 4))
+    faces.save(folder / "faces.png")
     mask = Image.new("L", values.shape[1::-1])
     mask.paste(255, tuple(edge // scale for edge in _MASKED))  # type: ignore[arg-type]
     mask.save(folder / "mask.png")
@@ -72,6 +81,8 @@ def write_files(folder: Path, families: list[str]) -> None:
         ]
         if "sdxl" in families and not (folder / _CONTROLNET).exists():
             tasks.append(pool.submit(_write_controlnet, folder / _CONTROLNET))
+        if not (folder / _UPSCALER).exists():
+            tasks.append(pool.submit(write_upscaler, folder / _UPSCALER))
         if not (folder / "pictures" / "mask.png").exists():
             tasks.append(pool.submit(write_pictures, folder / "pictures", 1))
         write_models(folder, families)
@@ -83,10 +94,19 @@ def _loras(folder: Path, family: str) -> list[Path]:
     return [folder / f"{family}-lora-{number}.safetensors" for number in range(4)]
 
 
+def _in_the_library(file: Path) -> Path:
+    """Clients of the server can name no other."""
+    link = models_folder() / file.name
+    link.parent.mkdir(parents=True, exist_ok=True)
+    link.unlink(missing_ok=True)
+    link.symlink_to(file)
+    return file
+
+
 def jobs(folder: Path, family: str, *, toy: bool) -> Iterator[tuple[str, Fields]]:
     plain = job(folder, family) | {"steps": _STEPS[family]}
     scale, pictures, loras = 1, folder / "pictures", _loras(folder, family)
-    controlnet = folder / _CONTROLNET
+    controlnet, upscaler = folder / _CONTROLNET, folder / _UPSCALER
     if toy:
         from tests.jobs.files import write_lora
         from tests.support.models import checkpoint
@@ -96,12 +116,14 @@ def jobs(folder: Path, family: str, *, toy: bool) -> Iterator[tuple[str, Fields]
         write_pictures(pictures, scale)
         plain |= {"model": checkpoint("sd1"), "parts": (), "steps": 2, "size": (64, 64)}
         loras = [write_lora(pictures / each.name) for each in loras]
-        controlnet = file("controlnet-sd1", "controls")
+        controlnet, upscaler = file("controlnet-sd1", "controls"), file("trained-compact")
 
     def size(width: int, height: int) -> dict[str, Any]:
         return {"size": (width // scale // 8 * 8, height // scale // 8 * 8)}
 
     small, square, photo, mask = (pictures / name for name in (*_PICTURES, "mask.png"))
+    regions = [Region(pictures / f"region-{n}.png", text) for n, text in enumerate(PROMPTS)]
+    enlarged = {"size": None, "upscale": True, "upscaler": _in_the_library(upscaler)}
     found: dict[str, dict[str, Any]] = {
         "plain": {},
         "a new size, 832×1216": size(832, 1216),
@@ -116,16 +138,20 @@ def jobs(folder: Path, family: str, *, toy: bool) -> Iterator[tuple[str, Fields]
         "extend by 512": {"image": square, "extend": (0, 0, 512 // scale, 0), "size": None},
         "hires fix, 1.5×": {"hires": 1.5},
         "large, 2000×1504": size(2000, 1504),
-        "upscale 2× and redraw": {"image": square, "size": None, "upscale": True}
-        | {"scale": 2, "upscaler": "lanczos", "redraw": 0.3},
+        "three regions": {"regions": regions},
+        "upscale 4× by a network, 512²": enlarged | {"image": small},
+        "upscale 4× by a network, 1024²": enlarged | {"image": square},
+        "upscale 2× and redraw": enlarged
+        | {"image": square, "scale": 2, "upscaler": "lanczos", "redraw": 0.3},
     }
+    if (detector := folder / YUNET).exists():
+        _in_the_library(detector)
+        faces = pictures / "faces.png"
+        found["two faces"] = {"image": faces, "size": None, "strength": 0, "fix_faces": True}
     if family == "flux2-klein" and not toy:
         found["edit"] = {"references": [square]}
     if family == "sdxl":
-        link = models_folder() / controlnet.name  # for clients of the server
-        link.parent.mkdir(parents=True, exist_ok=True)
-        link.unlink(missing_ok=True)
-        link.symlink_to(controlnet)
+        _in_the_library(controlnet)
         for share, end in (("all", 1.0), ("half", 0.5), ("a tenth", 0.1)):
             found[f"control on {share} of the steps"] = {
                 "controls": [Control(controlnet, square, end=end)]

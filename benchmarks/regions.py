@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from benchmarks.files import heading, job, row, write_models
 from calotype import Engine, Region, Request, StepEvent
@@ -16,10 +17,10 @@ from calotype import Engine, Region, Request, StepEvent
 PROMPTS = ("a starry night", "an old oak in fog", "a harbour at noon")
 
 
-def stripes(share: float) -> list[Region]:
+def stripes(share: float) -> list[NDArray[np.bool_]]:
     """Side by side, over that share of the picture's width."""
     owners = np.tile(np.arange(240) * len(PROMPTS) // round(240 * share), (240, 1))
-    return [Region(owners == number, prompt) for number, prompt in enumerate(PROMPTS)]
+    return [owners == number for number in range(len(PROMPTS))]
 
 
 def step_seconds(engine: Engine, fields: dict[str, Any]) -> float:
@@ -29,7 +30,8 @@ def step_seconds(engine: Engine, fields: dict[str, Any]) -> float:
 
 def measure(engine: Engine, name: str, fields: dict[str, Any]) -> None:
     plain = step_seconds(engine, fields)
-    costs = (step_seconds(engine, fields | {"regions": stripes(share)}) for share in (1, 0.75))
+    cases = (list(map(Region, stripes(share), PROMPTS)) for share in (1, 0.75))
+    costs = (step_seconds(engine, fields | {"regions": regions}) for regions in cases)
     row(name, f"{1000 * plain:.0f} ms", *(f"{1000 * x:.0f} ms, {x / plain:.2f}×" for x in costs))
 
 

@@ -14,9 +14,8 @@ from calotype.system.files import models_folder
 from tests.jobs import files
 from tests.support import flow_models, models
 from tests.support.flow_cases import picture as waves
-from tests.support.pictures import images, psnr
+from tests.support.pictures import YUNET, drawn_face, images, psnr
 from tests.tools import cases
-from tests.tools.test_maps import YUNET, drawn_face
 
 
 @pytest.fixture(autouse=True)

@@ -16,9 +16,8 @@ from calotype.provenance import restore
 from calotype.provenance.restoration import required_settings, restore_settings
 from tests.support import flow_models
 from tests.support.flow_cases import picture as waves
-from tests.support.pictures import images
+from tests.support.pictures import YUNET, drawn_face, images
 from tests.tools import cases
-from tests.tools.test_maps import YUNET, drawn_face
 
 ADOBE = imagecodecs.cms_profile("adobergb")
 GREEN = (0, 65535, 0)  # which sRGB cannot hold

@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw, ImageFilter
+from PIL import Image
 
 from calotype.errors import InputError
 from calotype.formats.writers import write_safetensors
@@ -14,10 +14,8 @@ from calotype.models.tools.faces import find_faces
 from calotype.models.tools.maps import edge_map, open_depth
 from calotype.runtime import Runtime
 from tests.support import manifests
-from tests.support.pictures import psnr
+from tests.support.pictures import YUNET, drawn_face, psnr
 from tests.tools import cases
-
-YUNET = "face_detection_yunet_2023mar.onnx"
 
 
 def test_edges_are_white_lines_on_black():
@@ -62,23 +60,6 @@ def test_a_damaged_depth_model_is_named(tmp_path):
     del tensors["head.conv2.weight"]
     with pytest.raises(InputError, match=r"hurt.*lacks the tensor head\.conv2\.weight"):
         open_depth(write_safetensors(tmp_path / "hurt.safetensors", tensors)).stage(64, 64)
-
-
-def drawn_face(side):
-    """Enough of a face for YuNet, in the middle half of a square."""
-    picture = Image.new("RGB", (400, 400), (110, 130, 150))
-    draw = ImageDraw.Draw(picture)
-    draw.rectangle((160, 280, 240, 400), (190, 140, 115))
-    draw.ellipse((105, 60, 295, 260), (60, 40, 30))
-    draw.ellipse((120, 95, 280, 310), (222, 172, 145))
-    for x in (166, 234):
-        draw.ellipse((x - 24, 166, x + 24, 198), (190, 140, 120))
-        draw.line((x - 22, 164, x + 22, 164), (70, 45, 35), 7)
-        draw.ellipse((x - 16, 176, x + 16, 191), (240, 235, 230))
-        draw.ellipse((x - 8, 175, x + 8, 191), (40, 30, 25))
-    draw.ellipse((184, 222, 216, 238), (175, 120, 100))
-    draw.ellipse((170, 255, 230, 273), (165, 75, 75))
-    return picture.filter(ImageFilter.GaussianBlur(2)).resize((side, side))
 
 
 @pytest.mark.parametrize(
