@@ -17,7 +17,7 @@ from calotype.prompts.tags import without_folders
 from calotype.prompts.templates import styled
 from calotype.provenance import Resource, Settings, inputs, known_files, read_settings, text_fields
 from calotype.provenance.a1111 import ENLARGERS, PLAIN_KEYS
-from calotype.request import OPTIONS, Request
+from calotype.request import OPTIONS, Lora, Request
 from calotype.request.conventions import OWN
 from calotype.request.options import Nested, Option
 from calotype.request.picture_data import located
@@ -97,14 +97,7 @@ class Record:
             model=_resource(model.path, 10),
             vae=_resource(self._vae, 10) if self._vae else None,
             parts=tuple(Resource(library.display_name(p)) for p in self._parts if p != self._vae),
-            loras=tuple(
-                replace(
-                    _resource(Path(lora.file), 12, lora=True),
-                    strength=lora.strength,
-                    text_strength=lora.text_strength,
-                )
-                for lora in model.loras
-            ),
+            loras=tuple(_lora_resource(lora, model) for lora in model.loras),
             embeddings=tuple(_resource(path, 12) for path in model.embeddings),
         )
 
@@ -207,8 +200,17 @@ def _resource(path: Path, digits: int, *, lora: bool = False) -> Resource:
         digest = library.hash_if_ready(path, lora=lora)
     else:
         with suppress(InputError):  # a file that has gone since it was opened has no hash
-            digest = library.lora_hash(path) if lora else library.sha256(path)
+            digest = library.sha256(path, lora=lora)
     return Resource(library.display_name(path), digest[:digits])
+
+
+def _lora_resource(lora: Lora, model: PreparedModel) -> Resource:
+    path = Path(lora.file)
+    if declared := model.declared_hashes[path]:
+        found = Resource(library.display_name(path), declared[:12])
+    else:
+        found = _resource(path, 12, lora=True)
+    return replace(found, strength=lora.strength, text_strength=lora.text_strength)
 
 
 def _without_paths(settings: Settings) -> Settings:

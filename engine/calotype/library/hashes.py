@@ -10,6 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from calotype.errors import InputError
 from calotype.formats import open_tensors, safetensors
 from calotype.system.files import Stamp, cache_folder, read_versioned, stamp_of, write_versioned
@@ -19,17 +21,17 @@ _CHUNK = 64 << 20  # between chunks, hashing waits its turn for the interpreter'
 _working: defaultdict[Path, threading.Lock] = defaultdict(threading.Lock)
 
 
-def sha256(path: Path) -> str:
-    """Of the whole file; empty for a folder. A PNG's `Model hash` is its first 10 digits."""
-    return _hash(path, "file")
+def sha256(path: Path, *, lora: bool = False) -> str:
+    """Of the whole file; empty for a folder. A PNG's `Model hash` is its first 10 digits.
+
+    A LoRA's is of its tensors alone, so that edited notes do not matter.
+    """
+    return _hash(path, "tensors" if lora else "file")
 
 
 def lora_hash(path: Path) -> str:
-    """The trainer's own hash, else one of the tensors alone, so that edited notes do not matter.
-
-    A PNG's `Lora hashes` are the first 12 digits.
-    """
-    return declared_hash(open_tensors(path).metadata) or _hash(path, "tensors")
+    """The trainer's own, if it has one. A PNG's `Lora hashes` are the first 12 digits."""
+    return declared_hash(open_tensors(path).metadata) or sha256(path, lora=True)
 
 
 def declared_hash(lora_metadata: Mapping[str, Any]) -> str:
@@ -38,19 +40,17 @@ def declared_hash(lora_metadata: Mapping[str, Any]) -> str:
 
 
 def hash_if_ready(path: Path, *, lora: bool = False) -> str:
-    """`sha256` or `lora_hash` without waiting. While it is empty, a thread works it out."""
+    """`sha256` without waiting. While it is empty, a thread works it out."""
     extent = "tensors" if lora else "file"
 
     def work() -> None:
         with suppress(InputError):  # a file that has gone has no hash
             _hash(path, extent)
 
-    with suppress(InputError):
-        declared = declared_hash(open_tensors(path).metadata) if lora else ""
-        if digest := declared or _recall(path, extent):
-            return digest
-        if not _working[_record(path, extent)].locked():
-            threading.Thread(target=work, name="hashing", daemon=True).start()
+    if digest := _recall(path, extent):
+        return digest
+    if not _working[_record(path, extent)].locked():
+        threading.Thread(target=work, name="hashing", daemon=True).start()
     return ""
 
 
@@ -86,7 +86,7 @@ def _compute(path: Path, extent: str) -> str:
         start = file.read(64)
         skips_header = extent == "tensors" and safetensors.matches(start)
         file.seek(8 + int.from_bytes(start[:8], "little") if skips_header else 0)
-        buffer = memoryview(bytearray(min(_CHUNK, path.stat().st_size)))
+        buffer = np.empty(min(_CHUNK, path.stat().st_size), np.uint8).data
         while size := file.readinto(buffer):
             digest.update(buffer[:size])
     return digest.hexdigest()

@@ -9,6 +9,7 @@ from cachetools import LRUCache
 
 from calotype.adapters.lora import Applied, LoraFile, LoraReport, LoraStack, open_lora
 from calotype.formats import open_tensors
+from calotype.library.hashes import declared_hash
 from calotype.library.lookup import resolve, resolve_model, spare_parts
 from calotype.library.mentions import Mentions
 from calotype.library.walk import files_of
@@ -32,6 +33,7 @@ class PreparedModel:
     parts: tuple[Path, ...]  # those that the request gives
     applied: Applied
     loras: tuple[Lora, ...]  # by path: the request's own, then those of its prompt's tags
+    declared_hashes: Mapping[Path, str]  # of those, by their trainers; some are empty
     embeddings: Mapping[Path, Embedding]
     prompts: Prompts  # without tags and comments
     notices: tuple[str, ...]
@@ -48,6 +50,7 @@ class _OpenedModel:
 class _OpenedLora:
     file: LoraFile
     embeddings: tuple[str, ...]  # that A1111 would find bundled in it
+    declared_hash: str
 
 
 class ModelCache:
@@ -77,6 +80,7 @@ class ModelCache:
             parts=opened.parts,
             applied=applied,
             loras=tuple(Lora(*each) for each in chosen),
+            declared_hashes={path: each.declared_hash for path, each in files.items()},
             embeddings=mentions.embeddings,
             prompts=mentions.prompts,
             notices=(
@@ -122,7 +126,10 @@ class ModelCache:
             tensors = None if is_folder else open_tensors(path)
             names = (name.split(".") for name in (tensors.tensors if tensors else ()))
             bundled = {words[1] for words in names if words[0] == "bundle_emb" and words[2:]}
-            self._loras[key] = _OpenedLora(open_lora(tensors or path), tuple(sorted(bundled)))
+            declared = declared_hash(tensors.metadata) if tensors else ""
+            self._loras[key] = _OpenedLora(
+                open_lora(tensors or path), tuple(sorted(bundled)), declared
+            )
         return self._loras[key]
 
 
