@@ -34,9 +34,10 @@ class _Layer(NamedTuple):
 
 def with_eight_bit_products(graph: Graph, precision: Precision, pays: Pays) -> Graph:
     """The same graph, in which the chosen linear ops have a `rotation`."""
-    if precision == "exact":
-        return graph
     tensors = graph.tensors()
+    weights = (tensor.attributes["stored"] for tensor in tensors if tensor.op is Op.WEIGHT)
+    if precision == "exact" or not any(_allows(stored, precision) for stored in weights):
+        return graph
     chosen: dict[Tensor, tuple[_Layer, int]] = {}
     for tensor in _in_blocks(tensors) if precision == "auto" else _activations(tensors):
         if tensor.op is not Op.LINEAR or tensor.rows <= FEW_ROWS:

@@ -34,7 +34,8 @@ def share(
     """Where each range goes, and the sizes of the buffers.
 
     The largest go first. Among equals, neither the longest first nor the earliest first is always
-    the better order. They differ by a few percent, so both are tried only where that is quick.
+    the better order. They differ by a few percent, so both are tried only where that is quick,
+    and not where memory is so spare that weights are kept.
     """
     kept = [n for n, live in enumerate(ranges) if live.first < prologue <= live.last]
     numbers = sorted(set(range(len(ranges))).difference(kept))
@@ -43,7 +44,7 @@ def share(
     by_length = sorted(
         numbers, key=lambda n: (-ranges[n].value.nbytes, ranges[n].first - ranges[n].last)
     )
-    orders = [by_start, by_length] if len(ranges) <= _MOST_TRIED_TWICE else [by_length]
+    orders = [by_length] if kept or len(ranges) > _MOST_TRIED_TWICE else [by_start, by_length]
     tried = (_place(ranges, needs, turns, body) for turns in orders)
     addresses, sizes = min(tried, key=lambda placed: sum(placed[1]))
     _append(ranges, needs, kept, addresses, sizes)

@@ -20,7 +20,7 @@ def _fp8_values() -> dict[str, Floats]:
 
 
 _FP8_VALUES = _fp8_values()
-_MANY_HALVES = range(1 << 18, 1 << 31)  # bytes: worth importing OpenCV, and within its sizes
+_MANY_HALVES = range(1 << 14, 1 << 31)  # bytes: worth importing OpenCV, and within its sizes
 
 
 @dataclass(frozen=True)

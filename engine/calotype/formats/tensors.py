@@ -6,7 +6,7 @@ import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -82,14 +82,12 @@ class StoredTensor:
     encoding: Encoding
     scale: StoredTensor | None = None  # one number that multiplies every value (scaled fp8)
     full_precision: bool = False  # its file asks that what it multiplies is not quantised
+    size: int = field(init=False, compare=False)
+    nbytes: int = field(init=False, compare=False)
 
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def nbytes(self) -> int:
-        return self.encoding.nbytes(self.size)
+    def __post_init__(self) -> None:
+        size = math.prod(self.shape)
+        vars(self).update(size=size, nbytes=self.encoding.nbytes(size))
 
     @property
     def identity(self) -> Hashable:

@@ -15,7 +15,8 @@ _WHOLE_IN_F32 = 1 << 24
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """x · weightᵀ + bias. The weight may be stored or computed."""
-    require(len(weight.shape) == 2 and weight.channels == x.channels, f"{x} does not fit {weight}")
+    fits = len(weight.shape) == 2 and weight.channels == x.channels
+    require(fits, "{} does not fit {}", x, weight)
     if weight.low_rank and x.rows <= FEW_ROWS:
         base, up, down = weight.low_rank
         return linear(x, base, linear(linear(x, down), up, bias))
@@ -67,7 +68,7 @@ def depthwise(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def residual(stream: Tensor, update: Tensor) -> Tensor:
     """stream + update, kept in f32: over many layers, f16 would round small updates away."""
-    require(stream.shape == update.shape, f"cannot add {update} to {stream}")
+    require(stream.shape == update.shape, "cannot add {} to {}", update, stream)
     return Tensor(Op.ADD, stream.shape, (stream, update), Attributes(stream=True))
 
 

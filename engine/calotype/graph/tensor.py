@@ -12,6 +12,8 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
+from functools import cached_property
+from operator import attrgetter
 from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
@@ -104,17 +106,14 @@ class Tensor:
     attributes: Attributes = field(default_factory=lambda: Attributes())
     low_rank: LowRank | None = None
     serial: int = field(default_factory=_next_serial)
+    rows: int = field(init=False)
+    channels: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.rows, self.channels = math.prod(self.shape[:-1]), self.shape[-1]
 
     def __repr__(self) -> str:
         return f"<{self.op} {list(self.shape)}>"
-
-    @property
-    def channels(self) -> int:
-        return self.shape[-1]
-
-    @property
-    def rows(self) -> int:
-        return math.prod(self.shape[:-1])
 
     def __add__(self, other: Tensor | float) -> Tensor:
         return _combine(Op.ADD, self, other)
@@ -249,8 +248,12 @@ class Graph:
     name: str
     outputs: Mapping[str, Tensor]
 
-    def tensors(self) -> list[Tensor]:
+    def tensors(self) -> Sequence[Tensor]:
         """Every tensor that the outputs depend on, in the order the network made them."""
+        return self._tensors
+
+    @cached_property
+    def _tensors(self) -> Sequence[Tensor]:
         found = set(self.outputs.values())
         pending = list(found)
         while pending:
@@ -258,4 +261,4 @@ class Graph:
                 if tensor not in found:
                     found.add(tensor)
                     pending.append(tensor)
-        return sorted(found, key=lambda tensor: tensor.serial)
+        return sorted(found, key=attrgetter("serial"))

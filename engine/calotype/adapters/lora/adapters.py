@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from calotype.formats.encodings import F16
 from calotype.formats.tensors import StoredTensor
 from calotype.system.arrays import Floats, Shape
 
@@ -71,6 +72,14 @@ class Product:
             return down
         core = self.core.array().reshape(self.rank, len(down), -1)
         return (down.T @ core).reshape(self.rank, -1)
+
+    def matrices(self) -> tuple[Floats, Floats]:
+        """Up and down. They stay in f16 if nothing but reading is needed."""
+        stored = self.up, self.down
+        if self.core or self.up_transposed or any(t.encoding is not F16 or t.scale for t in stored):
+            return self.up_matrix(), self.down_matrix()
+        up, down = (np.frombuffer(t.raw(), F16.dtype).reshape(t.shape[0], -1) for t in stored)
+        return up, down
 
     def array(self) -> Floats:
         """Without the scale."""

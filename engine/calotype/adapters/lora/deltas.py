@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import cache
 from itertools import accumulate, pairwise
+from threading import Lock
 from typing import NamedTuple
 
 import numpy as np
@@ -41,23 +41,60 @@ def factors(blocks: Sequence[Block], shape: Shape) -> tuple[Tensor, Tensor, Tens
     encoding = F32 if any(block.is_f32 for block in blocks) else F16
     # A frozenset remembers its hash.
     identity = frozenset((n, block.identity, block.places) for n, block in enumerate(blocks)), shape
-    shifts = cache(lambda: [_shift(block.product) for block in blocks])
-
-    def ups() -> Floats:
-        joined = np.zeros((rows, edges[-1]), encoding.dtype)
-        for block, shift, (start, stop) in zip(blocks, shifts(), pairwise(edges), strict=True):
-            values = block.product.up_matrix() * np.float32(block.product.scale.value() * shift)
-            _scatter(values, block.places, joined[:, start:stop])
-        return joined
-
-    def downs() -> Floats:
-        pairs = zip(blocks, shifts(), strict=True)
-        return np.concatenate([block.product.down_matrix() / shift for block, shift in pairs])
-
-    up = _constant((identity, "up"), (rows, edges[-1]), ups, encoding)
-    down = _constant((identity, "down"), (edges[-1], columns), downs, encoding)
-    turned = _constant((identity, "turned"), (columns, edges[-1]), lambda: downs().T, encoding)
+    joined = _Joined(blocks, edges, shape, encoding)
+    up = _constant((identity, "up"), (rows, edges[-1]), joined.up, encoding)
+    down = _constant((identity, "down"), (edges[-1], columns), joined.down, encoding)
+    turned = _constant((identity, "turned"), (columns, edges[-1]), joined.turned, encoding)
     return up, down, turned
+
+
+class _Joined:
+    """Each factor depends on the other, so they are read together and one waits to be asked for.
+
+    OpenCV converts and transposes f16 several times as fast as numpy.
+    """
+
+    def __init__(
+        self, blocks: Sequence[Block], edges: Sequence[int], shape: Shape, encoding: Encoding
+    ) -> None:
+        self._blocks, self._edges, self._shape, self._encoding = blocks, edges, shape, encoding
+        self._waiting: dict[str, Floats] = {}
+        self._lock = Lock()
+
+    def up(self) -> Floats:
+        return self._take("up")
+
+    def down(self) -> Floats:
+        return self._take("down")
+
+    def turned(self) -> Floats:
+        import cv2
+
+        return np.asarray(cv2.transpose(self.down()))
+
+    def _take(self, name: str) -> Floats:
+        with self._lock:
+            if name not in self._waiting:
+                self._waiting = self._read()
+            return self._waiting.pop(name)
+
+    def _read(self) -> dict[str, Floats]:
+        import cv2
+
+        (rows, columns), dtype = self._shape, self._encoding.dtype
+        ups = np.zeros((rows, self._edges[-1]), dtype)
+        downs = np.empty((self._edges[-1], columns), dtype)
+        depth = cv2.CV_16F if self._encoding is F16 else cv2.CV_32F
+
+        def scaled(matrix: Floats, factor: float) -> Floats:
+            return np.asarray(cv2.addWeighted(matrix, factor, matrix, 0, 0, dtype=depth))
+
+        for (_, product, places), stretch in zip(self._blocks, pairwise(self._edges), strict=True):
+            (up, down), scale = product.matrices(), product.scale.value()
+            shift = _shift(_largest(up) * abs(scale), _largest(down))
+            _scatter(scaled(up, scale * shift), places, ups[:, slice(*stretch)])
+            downs[slice(*stretch)] = scaled(down, 1 / shift)
+        return {"up": ups, "down": downs}
 
 
 def vector_delta(adapter: Adapter, places: Places, length: int) -> Tensor:
@@ -118,13 +155,18 @@ def _rescaled(identity: Hashable, direction: Tensor, magnitude: Magnitude) -> Te
     return normed.reshape(rows, columns)
 
 
-def _shift(product: Product) -> float:
+def _largest(values: Floats) -> float:
+    """Without their signs, floats are ordered as their bits are, and those compare faster."""
+    bits = values.view(f"u{values.itemsize}")
+    return float((bits & np.iinfo(f"i{values.itemsize}").max).max().view(values.dtype))
+
+
+def _shift(up: float, down: float) -> float:
     """The power of two that, moved from `down` to the scaled `up`, brings both to one magnitude.
 
-    Trained `up` values can be too small for f16.
+    It is given their largest values. Trained `up` values can be too small for f16.
     """
-    up = float(np.abs(product.up_matrix()).max()) * abs(product.scale.value())
-    ratio = float(np.abs(product.down_matrix()).max()) / up if up else 0
+    ratio = down / up if up else 0
     return 2.0 ** round(math.log2(ratio) / 2) if 0 < ratio < math.inf else 1.0
 
 

@@ -22,7 +22,7 @@ _OTHER_KINDS = {
     "an OFT or BOFT adapter": r"\.oft_",
     "a GLoRA adapter": r"\.a1\.weight$",
     "an IA3 adapter": r"\.(on_input|ia3_l)\b",
-    "a ControlNet in LoRA form": r"^lora_controlnet$|^input_hint_block\.",
+    "a ControlNet in LoRA form": r"\n(lora_controlnet$|input_hint_block\.)",
     "an AnimateDiff motion LoRA": r"motion_modules\.",
 }
 _CONTROL_INPUT = 128  # FLUX.1's 64 channels, and as many for the control picture
@@ -99,7 +99,7 @@ class LoraFile:
 
     def _unsupported(self) -> str | None:
         """Why no model can take it."""
-        names = "\n".join(self._file.tensors)
+        names = "\n".join(["", *self._file.tensors])
         for kind, pattern in _OTHER_KINDS.items():
             if re.search(pattern, names, re.MULTILINE):
                 return f"is {kind}, which Calotype does not apply. Choose another LoRA."

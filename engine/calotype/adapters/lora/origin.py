@@ -38,15 +38,16 @@ _FOREIGN = {
 
 def origin_of(layers: Iterable[LoraLayer], metadata: Mapping[str, Any]) -> Origin | None:
     """None where nothing in the file is conclusive."""
-    listing = "\n".join(
-        f"{layer.flat_name[:120]} {'x'.join(map(str, adapter.delta.shape))}"
+    listing = "".join(
+        f"\n{layer.flat_name[:120]} {'x'.join(map(str, adapter.delta.shape))}"
         for layer in layers
         for adapter in layer.adapters
     )
     claim = f"{metadata.get('modelspec.architecture')} {metadata.get('ss_base_model_version')}"
     for origin, signature in _signatures():
+        # A search skips to a literal line break, where it would try `^` at every character.
         if re.search(signature.claim, claim, re.I) and re.search(
-            f"^(?:{signature.pattern})", listing, re.M
+            f"\n(?:{signature.pattern})", listing, re.M
         ):
             return origin
     return None
