@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from concurrent.futures import wait
 from dataclasses import replace
 
 import numpy as np
@@ -202,6 +203,7 @@ def test_a_lost_device_is_reopened_in_every_stage(engine, path_options, monkeypa
             losses.append(due.pop())
             if self.device.adapter.library == "wgpu":  # where a real loss aborts the process
                 raise self.device.api.GPUValidationError("Parent device is lost")
+            wait(self.device._pipelines.values())  # destroying, unlike a loss, would crash them
             self.device.handle.destroy()
         submit(self)
 

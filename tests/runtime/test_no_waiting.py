@@ -11,6 +11,7 @@ from calotype.graph.tensor import Graph, placeholder
 from calotype.images.pixels import to_bytes
 from calotype.runtime import Runtime
 from tests.conftest import only_matrix
+from tests.jobs.files import write_lora
 from tests.support import models
 
 
@@ -50,6 +51,22 @@ def test_stages_keep_their_buffers_where_the_whole_job_fits(path_options, monkey
         tight = replace(request, memory=engine.memory().weights + engine.memory().working)
         assert np.abs(run(engine, tight)[0] - expected.astype(int)).max() <= 1
         assert engine.memory().working < engine.forecast(request).stages[-1].working
+
+
+@only_matrix
+def test_another_lora_leaves_the_other_stages_ready(path_options, tmp_path):
+    fields = {"prompt": "a cat", "seed": 1, "steps": 1, "size": (32, 32)}
+    plain = Request(model=models.checkpoint("sd1"), **fields, **path_options)
+    first, second = (
+        replace(plain, loras=[write_lora(tmp_path / f"{n}.safetensors")]) for n in "ab"
+    )
+    with Engine() as engine:
+        (expected,) = run(engine, first)
+        programs = engine._active._executor.programs
+        *_, decoder = programs.values()
+        assert np.array_equal(run(engine, second)[0], expected)
+        assert not np.array_equal(run(engine, plain)[0], expected)
+        assert decoder in programs.values()
 
 
 @pytest.mark.parametrize(("colours", "signed", "memory"), [(3, True, 1 << 20), (4, False, None)])

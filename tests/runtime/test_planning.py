@@ -24,7 +24,7 @@ from calotype.formats import TensorFile
 from calotype.formats.encodings import ENCODINGS
 from calotype.formats.tensors import computed
 from calotype.gpu.dispatches import scratch_for
-from calotype.gpu.launches import launches_by_step, with_prefetch
+from calotype.gpu.launches import LaunchPlanner, with_prefetch
 from calotype.graph import ops
 from calotype.graph.tensor import Graph, placeholder, weight
 from calotype.runtime import Stage, job
@@ -115,7 +115,7 @@ def test_no_launch_nears_the_watchdog_on_a_slow_gpu():
     for schedule in (denoise.layouts[0].schedule, decode.layouts[0].schedule):
         shares = (
             launch.dispatch.operations * launch.groups / launch.dispatch.groups
-            for some in launches_by_step(schedule, slow).values()
+            for some in LaunchPlanner(slow).of(schedule).values()
             for launch in some
         )
         assert max(shares) / slow.rate < 0.1
@@ -125,7 +125,7 @@ def test_no_launch_nears_the_watchdog_on_a_slow_gpu():
 def test_a_new_size_needs_no_new_kernel_but_for_another_tile(family):
     def kernels(side):
         schedules = (each.schedule for stage in plan(family, side)[0] for each in stage.layouts)
-        steps = (some for each in schedules for some in launches_by_step(each, FAST).values())
+        steps = (some for each in schedules for some in LaunchPlanner(FAST).of(each).values())
         return {launch.dispatch.kernel for some in steps for launch in some}
 
     assert kernels(768) | kernels(1216) <= kernels(1024)
@@ -213,7 +213,7 @@ def test_a_stopped_plan_is_dropped_at_once_and_leaves_nothing_half_made():
 def test_products_carry_nearly_all_that_flux_streams_in_a_gibibyte():
     stage = new_planner(prefetches_weights=True).plan(denoiser(model("flux1"), 1024), GIB)
     (layout,) = stage.layouts
-    launches = with_prefetch(launches_by_step(layout.schedule, FAST), layout)
+    launches = with_prefetch(LaunchPlanner(FAST).of(layout.schedule), layout)
     fetched = 0
     for step, where in layout.walk():
         for prefetch in (launch.prefetch for launch in launches.get(step, ()) if launch.prefetch):

@@ -1,6 +1,8 @@
-"""What `wgpudawn` lacks for a lost device. It uses names private to the pinned release."""
+"""What `wgpudawn` lacks or does slowly. It uses names private to the pinned release."""
 
 import ctypes
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 _PATIENCE_NANOSECONDS = 50_000_000
@@ -29,6 +31,20 @@ def never_release(device: Any) -> None:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(device))
 
 
+def bind_group(device: Any, layout: Any, ranges: Sequence[tuple[Any, int, int]]) -> Any:
+    """Of buffers with their offsets and sizes. The library spends longer on checks than Dawn."""
+    api = _api()
+    null, new = api.ffi.NULL, api.ffi.new
+    listed = [(null, n, buffer._internal, at, size) for n, (buffer, at, size) in enumerate(ranges)]
+    entries = new("WGPUBindGroupEntry[]", listed)
+    fields = null, (null, 0), layout._internal, len(listed), entries
+    made = api.libf.wgpuDeviceCreateBindGroup(
+        device._internal, new("WGPUBindGroupDescriptor *", fields)
+    )
+    return api.GPUBindGroup("", made, device)
+
+
+@functools.cache
 def _api() -> Any:
     from wgpudawn.backends.dawn import _api
 

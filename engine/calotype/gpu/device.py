@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -163,6 +163,16 @@ class Device:
                 ]
             )
         return self._layouts[key]
+
+    def bind_group(self, layout: Any, ranges: Sequence[tuple[Any, int, int]]) -> Any:
+        """Of buffers with their offsets and sizes, in the order of their bindings."""
+        if self.on_dawn:
+            return dawn_native.bind_group(self.handle, layout, ranges)
+        entries = [
+            {"binding": number, "resource": {"buffer": buffer, "offset": offset, "size": size}}
+            for number, (buffer, offset, size) in enumerate(ranges)
+        ]
+        return self.handle.create_bind_group(layout=layout, entries=entries)
 
     def request(self, dispatch: Dispatch) -> None:
         """Starts compiling its kernel in the background."""

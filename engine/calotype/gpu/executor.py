@@ -1,20 +1,18 @@
 """Runs stage plans on one GPU."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from weakref import WeakKeyDictionary
 
-from calotype.compiler.executor import Arrays, Ledger, Stop
+from calotype.compiler.executor import Arrays, Ledger, Stop, check
 from calotype.compiler.layout import MemoryLayout, Target
 from calotype.compiler.placement import ALIGNMENT
 from calotype.compiler.planner import StagePlan
-from calotype.compiler.schedule import Schedule
 from calotype.compiler.shards import Shard
 from calotype.errors import DeviceError
 from calotype.gpu.adapters import dawn_extras
 from calotype.gpu.device import Device
 from calotype.gpu.dispatches import scratch_for
-from calotype.gpu.launches import Launches, launches_by_step
+from calotype.gpu.launches import Launch, LaunchPlanner
 from calotype.gpu.program import Program, Results, program_bytes
 from calotype.gpu.rotation import widest_row
 from calotype.gpu.stream import Stream
@@ -29,6 +27,7 @@ class GpuExecutor:
         self.device, self.tuning = device, tuning
         limit = min(device.max_buffer, max_buffer or device.max_buffer)
         widest = widest_row(device.most_threads, device.workgroup_bytes)
+        self.launches = launches = LaunchPlanner(tuning)
         self.target = Target(
             half=True,
             max_buffer=limit,
@@ -37,7 +36,7 @@ class GpuExecutor:
                 depth <= widest and tuning.eight_bit_pays(rows, columns, depth)
             ),
             scratch_for=lambda step: scratch_for(step, tuning, limit - 2 * ALIGNMENT),
-            control_bytes=lambda schedule: program_bytes(schedule, tuning),
+            control_bytes=lambda schedule: program_bytes(launches.count(schedule)),
             sums_in_half=tuning.half_sums_pay,
             keeps_weights=not device.maps_storage,
             gates_products=tuning.prefers_matrices,
@@ -53,14 +52,8 @@ class GpuExecutor:
         self._weights = WeightStore(device, self.ledger)
         self.lasting: Collection[MemoryLayout] = ()
         self._shared_piece = 0
+        self._ahead: list[MemoryLayout] = []  # whose kernels have not been asked for
         self._chunks: set[Shard] = set()
-        self._launches: WeakKeyDictionary[Schedule, Launches] = WeakKeyDictionary()
-
-    def launches(self, schedule: Schedule) -> Launches:
-        """Kept, since a job may enter each of its stages anew."""
-        if schedule not in self._launches:
-            self._launches[schedule] = launches_by_step(schedule, self.tuning)
-        return self._launches[schedule]
 
     @property
     def resident(self) -> Collection[Shard]:
@@ -70,7 +63,8 @@ class GpuExecutor:
         """A job's plans, and the layouts among them whose programs may outlive their stage."""
         self.lasting = lasting
         self._shared_piece = max(plan.transfer_piece for plan in plans) if lasting else 0
-        chunks = {p.shard for plan in plans for layout in plan.layouts for p in layout.chunks}
+        self._ahead = [layout for plan in plans for layout in plan.layouts]
+        chunks = {chunk.shard for layout in self._ahead for chunk in layout.chunks}
         if self._chunks - chunks:
             self._weights.unpin()
         self._chunks = chunks
@@ -100,15 +94,29 @@ class GpuExecutor:
     def _prepare(self, stage: StagePlan, layouts: list[MemoryLayout]) -> None:
         self.stream.allocate(self._shared_piece or stage.transfer_piece)
         for layout in layouts:
-            planned = self.launches(layout.schedule)
+            planned = self.launches.of(layout.schedule)
             program = Program(layout, planned, self.stream, self._weights, self.ledger)
             self.programs[layout] = program
-            program.compile()
+            self._compile(program.launches)
+        self._compile_ahead()
         for shard in stage.shards:
             self._weights.load(shard, self.stream)
         regions = self._weights.regions(stage.shards) if layouts else {}
         for layout in layouts:
             self.programs[layout].bind(regions)
+
+    def _compile_ahead(self) -> None:
+        """So that the kernels of a job's later stages compile while this one loads and runs."""
+        while self._ahead:
+            layout = self._ahead.pop(0)
+            if layout not in self.programs and not layout.chunks:  # prefetching has other kernels
+                planned = self.launches.known.get(layout.schedule, {})
+                self._compile(launch for some in planned.values() for launch in some)
+
+    def _compile(self, launches: Iterable[Launch]) -> None:
+        for launch in launches:
+            check(self.stream.stop)
+            self.device.request(launch.dispatch)
 
     def run(self, layout: MemoryLayout, inputs: Arrays, results: Results, stop: Stop) -> None:
         with self._working(stop):
@@ -120,8 +128,14 @@ class GpuExecutor:
 
     def unload(self, evict: Collection[Shard]) -> None:
         self._free_programs(set(self.programs))
-        self.stream.close()
-        self._weights.evict(evict)
+        self.evict(evict)
+
+    def evict(self, shards: Collection[Shard]) -> None:
+        """Weights that no lasting program reads. All other programs go with them."""
+        self._free_programs(self.programs.keys() - self.lasting)
+        if not self.programs:
+            self.stream.close()
+        self._weights.evict(shards)
         self._weights.unpin()
         if self.device.on_dawn and not self.device.lost:
             # Dawn gives memory back only once it has seen the queue idle.

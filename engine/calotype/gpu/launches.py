@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from calotype.compiler.layout import MemoryLayout
 from calotype.compiler.placement import ALIGNMENT
@@ -23,6 +24,7 @@ _PREFETCH_THREADS = 1024
 #: A launch prefetches from one chunk. It leaves a remainder below this to a shorter launch.
 _LEAST_SHARE = 0.7
 _FEWEST_GROUPS, _MOST_GROUPS = 4, 65535 - _PREFETCH_THREADS
+_MOST_KEPT = 8192  # launches of a schedule that may never run
 
 
 class Prefetch(NamedTuple):
@@ -46,38 +48,57 @@ class Launch(NamedTuple):
 
 
 Launches = dict[Step, list[Launch]]
+#: With its seconds, and as many workgroups as a submission has time for, however slow the GPU.
+_Paced = tuple[Dispatch, float, int]
 
 
-def _pace(step: Step, dispatch: Dispatch, tuning: Tuning) -> tuple[float, int]:
-    """Its seconds, and as many workgroups as a submission has time for, however slow the GPU."""
+class LaunchPlanner:
+    """A plan counts a schedule's launches and a program binds them, so they are kept meanwhile."""
+
+    def __init__(self, tuning: Tuning) -> None:
+        self._tuning = tuning
+        self.known: WeakKeyDictionary[Schedule, Launches] = WeakKeyDictionary()
+
+    def of(self, schedule: Schedule) -> Launches:
+        if schedule not in self.known:
+            self.known[schedule] = {step: _launches(paced) for step, paced in self._paced(schedule)}
+        return self.known[schedule]
+
+    def count(self, schedule: Schedule) -> int:
+        """Without making them if they are many: a slow GPU has millions."""
+        count, found = 0, {}
+        for step, paced in self._paced(schedule):
+            check_cancelled()
+            for dispatch, _, length in paced:
+                count += -(-dispatch.groups // length)
+            if count <= _MOST_KEPT:
+                found[step] = _launches(paced)
+        if count <= _MOST_KEPT:
+            self.known[schedule] = found
+        return count
+
+    def _paced(self, schedule: Schedule) -> Iterator[tuple[Step, list[_Paced]]]:
+        tuning = self._tuning
+        for step in schedule.instructions:
+            if isinstance(step, Step):
+                found = dispatches(step, tuning, schedule.scratch.get(step))
+                yield step, [_pace(step, dispatch, tuning) for dispatch in found]
+
+
+def _pace(step: Step, dispatch: Dispatch, tuning: Tuning) -> _Paced:
     rate = tuning.rate / (2 if isinstance(step, Attention) else 1)
     seconds = dispatch.operations / rate + dispatch.traffic / tuning.bandwidth
     fitting = int(dispatch.groups * SUBMISSION_SECONDS / seconds)
-    return seconds, min(max(fitting, _FEWEST_GROUPS), _MOST_GROUPS)
+    return dispatch, seconds, min(max(fitting, _FEWEST_GROUPS), _MOST_GROUPS)
 
 
-def _launches(step: Step, schedule: Schedule, tuning: Tuning) -> Iterator[Launch]:
-    for dispatch in dispatches(step, tuning, schedule.scratch.get(step)):
-        seconds, length = _pace(step, dispatch, tuning)
+def _launches(paced: list[_Paced]) -> list[Launch]:
+    launches = []
+    for dispatch, seconds, length in paced:
         for first in range(0, dispatch.groups, length):
             groups = min(length, dispatch.groups - first)
-            yield Launch(dispatch, first, groups, seconds * groups / dispatch.groups)
-
-
-def launches_by_step(schedule: Schedule, tuning: Tuning) -> Launches:
-    steps = (step for step in schedule.instructions if isinstance(step, Step))
-    return {step: list(_launches(step, schedule, tuning)) for step in steps}
-
-
-def count_launches(schedule: Schedule, tuning: Tuning) -> int:
-    """Without making them: a slow GPU has millions."""
-    count = 0
-    for step in schedule.instructions:
-        if isinstance(step, Step):
-            check_cancelled()
-            for dispatch in dispatches(step, tuning, schedule.scratch.get(step)):
-                count += -(-dispatch.groups // _pace(step, dispatch, tuning)[1])
-    return count
+            launches.append(Launch(dispatch, first, groups, seconds * groups / dispatch.groups))
+    return launches
 
 
 def with_prefetch(planned: Launches, layout: MemoryLayout) -> Launches:

@@ -35,13 +35,7 @@ class PixelBytes:
     def fetch(self, stream: Stream, source: BufferRange, value: Value, first_row: int) -> None:
         """The rows of `value`, which lie in `source`."""
         pipeline, scratch = stream.device.plain_pipeline(_CODE), stream.scratch
-        bindings = stream.device.handle.create_bind_group(
-            layout=pipeline.get_bind_group_layout(0),
-            entries=[
-                {"binding": number, "resource": region._asdict()}
-                for number, region in enumerate((source, scratch))
-            ],
-        )
+        bindings = stream.device.bind_group(pipeline.get_bind_group_layout(0), (source, scratch))
         target = self._values[first_row:][: value.rows].reshape(-1)
         room = scratch.size - _HEADER.size
         self._finite[first_row] = True

@@ -12,14 +12,13 @@ from calotype.compiler.executor import Arrays, Ledger, Prologue, check, fed
 from calotype.compiler.layout import MemoryLayout
 from calotype.compiler.placement import ALIGNMENT, Place, padded
 from calotype.compiler.prefetch import PrefetchChunk
-from calotype.compiler.schedule import Load, Schedule, Store
+from calotype.compiler.schedule import Load, Store
 from calotype.compiler.steps import DType, Step, Value, View, round_up
 from calotype.gpu.buffers import BufferRange, Buffers, HostBuffer
-from calotype.gpu.launches import Launch, Launches, count_launches, with_prefetch
+from calotype.gpu.launches import Launch, Launches, with_prefetch
 from calotype.gpu.pixels import PixelBytes
 from calotype.gpu.shaders import PARAMETER_BYTES, parameters
 from calotype.gpu.stream import Recording, Stream
-from calotype.gpu.tiles import Tuning
 from calotype.gpu.weights import WeightStore
 from calotype.system.arrays import Floats
 
@@ -46,10 +45,9 @@ class Arrival(NamedTuple):
 Command = Launch | Transfer | Arrival
 
 
-def program_bytes(schedule: Schedule, tuning: Tuning) -> int:
+def program_bytes(launch_count: int) -> int:
     """What a program allocates besides its values."""
-    count = count_launches(schedule, tuning)
-    return count * PARAMETER_BYTES + 2 * _flag_bytes(count) + ALIGNMENT
+    return launch_count * PARAMETER_BYTES + 2 * _flag_bytes(launch_count) + ALIGNMENT
 
 
 def _flag_bytes(launch_count: int) -> int:
@@ -72,7 +70,7 @@ class Program:
         self._stream, self._weights = stream, weights
         self._buffers = Buffers(stream.device, ledger)
         self._planned = with_prefetch(planned, layout)
-        self._launches = [launch for some in self._planned.values() for launch in some]
+        self.launches = [launch for some in self._planned.values() for launch in some]
         # The launches that prefetch each chunk: their places among the commands, and their regions.
         self._prefetchers: dict[PrefetchChunk, list[tuple[int, list[BufferRange]]]] = defaultdict(
             list
@@ -82,17 +80,12 @@ class Program:
         self._ahead: list[Recording] = []  # the next token's launches
         self._headrooms: dict[Value, int] = {}
         self._parameters_are_current = False
-        outputs = (launch.dispatch.output.value for launch in self._launches)
+        outputs = (launch.dispatch.output.value for launch in self.launches)
         self._can_overflow = any(value.dtype is not DType.F32 for value in outputs)
-
-    def compile(self) -> None:
-        for launch in self._launches:
-            check(self._stream.stop)
-            self._stream.device.request(launch.dispatch)
 
     def bind(self, resident: Mapping[Hashable, BufferRange]) -> None:
         device, create, schedule = self._stream.device, self._buffers.create, self.layout.schedule
-        count = len(self._launches)
+        count = len(self.launches)
         self._parameters = create("staging", count * PARAMETER_BYTES, "UNIFORM|COPY_DST")
         self._flags = create("staging", _flag_bytes(count), "STORAGE|COPY_SRC|COPY_DST")
         self._readable_flags = create("staging", _flag_bytes(count), "MAP_READ|COPY_DST")
@@ -112,9 +105,9 @@ class Program:
 
         due = {chunk.first: chunk for chunk in self.layout.chunks}
         fetched = {
-            each.prefetch.chunk: each.prefetch.stop for each in self._launches if each.prefetch
+            each.prefetch.chunk: each.prefetch.stop for each in self.launches if each.prefetch
         }
-        offset = 0
+        flags, offset = BufferRange(self._flags, 0, self._flags.size), 0
         for position, (instruction, where) in enumerate(self.layout.walk()):
             if position == schedule.prologue:
                 self._after_kept_weights = len(self.commands)
@@ -130,30 +123,23 @@ class Program:
                 continue
             for launch in self._planned[instruction]:
                 check(self._stream.stop)
-                views = launch.dispatch.output, *launch.dispatch.operands.values()
-                regions = [
-                    BufferRange(self._parameters, offset, PARAMETER_BYTES),
-                    BufferRange(self._flags, 0, _flag_bytes(count)),
-                    *(region(view, where) for view in views),
+                dispatch, prefetch = launch.dispatch, launch.prefetch
+                regions = [BufferRange(self._parameters, offset, PARAMETER_BYTES), flags]
+                regions += [
+                    region(view, where) for view in (dispatch.output, *dispatch.operands.values())
                 ]
                 offset += PARAMETER_BYTES
-                pipeline, bindings = device.pipeline(launch.dispatch.kernel), None
-                if launch.prefetch:
-                    self._prefetchers[launch.prefetch.chunk].append((len(self.commands), regions))
+                pipeline, bindings = device.pipeline(dispatch.kernel), None
+                if prefetch:
+                    self._prefetchers[prefetch.chunk].append((len(self.commands), regions))
                 else:
                     bindings = self._bind_group(launch, regions)
                 self.commands.append(launch._replace(pipeline=pipeline, bindings=bindings))
 
     def _bind_group(self, launch: Launch, regions: list[BufferRange]) -> Any:
-        device = self._stream.device
-        return device.handle.create_bind_group(
-            layout=device.layout(
-                len(launch.dispatch.operands),
-                launch.prefetch is not None,
-                launch.dispatch.changes_last,
-            ),
-            entries=[{"binding": n, "resource": r._asdict()} for n, r in enumerate(regions)],
-        )
+        device, dispatch = self._stream.device, launch.dispatch
+        layout = device.layout(len(dispatch.operands), bool(launch.prefetch), dispatch.changes_last)
+        return device.bind_group(layout, regions)
 
     def _bind_prefetchers(self, arrival: Arrival) -> None:
         """Until a chunk is pinned they copy a few zeros, which its arrival then overwrites."""
@@ -195,7 +181,7 @@ class Program:
             is_token = start == self.body and self._token_launches
             replay = self._replay_token if is_token else self._replay
             replay(self.commands[start:], inputs, results)
-            peaks = np.zeros(len(self._launches), np.float32)
+            peaks = np.zeros(len(self.launches), np.float32)
             if self._can_overflow:
                 self._stream.read(peaks.view(np.uint8), self._readable_flags)
             if not peaks.any():
@@ -211,7 +197,7 @@ class Program:
     def _make_headroom(self, peaks: Floats) -> None:
         highest: dict[Value, float] = {}
         for slot in np.flatnonzero(peaks):
-            value = self._launches[slot].dispatch.output.value
+            value = self.launches[slot].dispatch.output.value
             highest[value] = max(highest.get(value, 0.0), float(peaks[slot]))
         for value, peak in highest.items():
             more = math.ceil(math.log2(peak / _LARGEST_HALF)) + _SPARE_BITS
@@ -221,7 +207,7 @@ class Program:
     def write_parameters(self) -> None:
         packed = b"".join(
             parameters(launch.dispatch, launch.first_group, slot, self._headrooms)
-            for slot, launch in enumerate(self._launches)
+            for slot, launch in enumerate(self.launches)
         )
         self._stream.upload(np.frombuffer(packed, np.uint8), self._parameters)
         self._stream.submit()

@@ -4,7 +4,7 @@ import functools
 import re
 import struct
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ PARAMETER_BYTES = 512
 _NO_ACTIVATION = Activation(0.0, reach=0.0)
 _STAGES = Epilogue._fields
 _OPERAND = struct.Struct("<5If8x")
+_NO_OPERAND = bytes(_OPERAND.size)
 
 
 class Kernel(NamedTuple):
@@ -49,14 +50,14 @@ def kernel(template: str, **options: object) -> Kernel:
 class _Known(NamedTuple):
     """Names of operands and activations."""
 
-    halves: frozenset[str]
-    given: frozenset[str]
+    halves: tuple[str, ...]
+    given: tuple[str, ...]
 
     def __str__(self) -> str:
         return "+".join(name for name in _STAGES if name in self.given)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Dispatch:
     kernel: Kernel
     groups: int
@@ -81,14 +82,20 @@ class Dispatch:
         views = {"out": self.output, **self.operands}
         halves = [name for name, view in views.items() if view and view.value.encoding is F16]
         given = [name for name, each in (*views.items(), *self.activations.items()) if each]
-        known = _Known(frozenset(halves), frozenset(given))
-        return replace(self, kernel=self.kernel.with_options(known=known))
+        return self.with_options(known=_Known(tuple(halves), tuple(given)))
+
+    def with_options(self, **options: object) -> "Dispatch":
+        fields: dict[str, Any] = vars(self) | {"kernel": self.kernel.with_options(**options)}
+        return Dispatch(**fields)  # in a third of the time that `replace` takes
 
     @property
     def traffic(self) -> int:
         """Bytes that it cannot avoid moving."""
-        views = [self.output, *filter(None, self.operands.values())]
-        return sum(view.value.encoding.nbytes(view.rows * view.columns) for view in views)
+        total = 0
+        for view in self.output, *self.operands.values():
+            if view:
+                total += view.value.encoding.nbytes(view.rows * view.columns)
+        return total
 
 
 @functools.cache
@@ -150,29 +157,33 @@ def source(dispatch: Dispatch) -> str:
 def parameters(
     dispatch: Dispatch, first_group: int, overflow_slot: int, headrooms: Mapping[Value, int]
 ) -> bytes:
-    def scale(value: Value) -> float:
-        if value.stored:
-            return value.stored.factor()
-        return 2.0 ** headrooms.get(value, value.headroom) if value.dtype is DType.F16 else 1.0
-
-    def describe(name: str, view: View | None) -> bytes:
+    parts, all_rows = [], int(dispatch.numbers["rows"])
+    for name, view in ("out", dispatch.output), *dispatch.operands.items():
         if view is None:
-            return bytes(_OPERAND.size)
-        value = view.value
+            parts.append(_NO_OPERAND)
+            continue
+        value, row, rows, column, columns = view
         pitch = value.encoding.block_bytes if name in dispatch.codes else value.pitch
-        offset, half = view.row * pitch + view.column, value.encoding.name == "F16"
-        repeats = int(dispatch.numbers["rows"]) // view.rows
-        if name in EPILOGUE_OPERANDS and view.rows == 1:
+        offset, repeats, half = row * pitch + column, all_rows // rows, value.encoding.name == "F16"
+        if rows == 1 and name in EPILOGUE_OPERANDS:
             pitch, repeats = 0, 1  # spares the kernel a division
-        factor = 1 / scale(value) if name == "out" else scale(value)
-        return _OPERAND.pack(offset, pitch, view.columns, repeats, half, factor)
-
-    parts = [
-        describe(*operand) for operand in {"out": dispatch.output, **dispatch.operands}.items()
-    ]
-    parts += [struct.pack("<8f", *(f or _NO_ACTIVATION)) for f in dispatch.activations.values()]
+        factor = _scale(value, headrooms)
+        factor = 1 / factor if name == "out" else factor
+        parts.append(_OPERAND.pack(offset, pitch, columns, repeats, half, factor))
+    parts += map(_activation, dispatch.activations.values())
     layout = "".join("f" if isinstance(n, float) else "I" for n in dispatch.numbers.values())
     parts.append(
         struct.pack(f"<2I{layout}", first_group, overflow_slot, *dispatch.numbers.values())
     )
     return b"".join(parts).ljust(PARAMETER_BYTES, b"\0")
+
+
+def _scale(value: Value, headrooms: Mapping[Value, int]) -> float:
+    if value.stored:
+        return value.stored.factor()
+    return 2.0 ** headrooms.get(value, value.headroom) if value.dtype is DType.F16 else 1.0
+
+
+@functools.cache
+def _activation(function: Activation | None) -> bytes:
+    return struct.pack("<8f", *(function or _NO_ACTIVATION))

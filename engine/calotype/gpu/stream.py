@@ -3,10 +3,8 @@
 Short submissions keep a driver's watchdog quiet and bound the time that Stop takes.
 """
 
-import os
 from collections import deque
-from collections.abc import Collection, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,12 +13,10 @@ from calotype.compiler.executor import Ledger, Stop, check
 from calotype.compiler.steps import round_up
 from calotype.formats.tensors import Span
 from calotype.gpu.buffers import BufferRange, Buffers, HostBuffer
+from calotype.gpu.copies import Copies
 from calotype.gpu.device import Device
 from calotype.system.arrays import Bytes
 
-_PART, _FEWEST_PARTS = 2 << 20, 4
-_WORTH_A_THREAD = 256 << 10
-_threads = ThreadPoolExecutor(min(os.cpu_count() or 1, 8), thread_name_prefix="copying")
 SUBMISSION_SECONDS = 0.04
 _IN_FLIGHT_SECONDS = 2 * SUBMISSION_SECONDS
 #: The GPU should start while Python is still recording, so submissions grow from a few.
@@ -28,34 +24,6 @@ _FIRST_DISPATCHES, _MOST_DISPATCHES = 16, 128
 _FIRST_RECORDED = 12
 _COPY_RATE = 10e9
 _SCRATCH_SHARE = 4  # it is taken from the downward piece
-
-
-def start_copy(source: Bytes | Span, target: Bytes) -> list[Future[None]]:
-    """Into the start of `target`, which is complete after `await_copies`."""
-    if len(source) < _WORTH_A_THREAD:
-        _copy(source, target)
-        return []
-    part = min(max(len(source) // _FEWEST_PARTS, _WORTH_A_THREAD), _PART)
-    starts = range(0, len(source), part)
-    return [_threads.submit(_copy, source[at : at + part], target[at:]) for at in starts]
-
-
-def await_copies(copies: Collection[Future[None]]) -> None:
-    """Raises only once all have ended, so that their targets may then be freed."""
-    wait(copies)
-    for each in copies:
-        each.result()
-
-
-def copy(source: Bytes | Span, target: Bytes) -> None:
-    await_copies(start_copy(source, target))
-
-
-def _copy(source: Bytes | Span, target: Bytes) -> None:
-    if isinstance(source, Span):
-        source.copy_to(target)
-    else:
-        target[: len(source)] = source
 
 
 class Recording(NamedTuple):
@@ -76,7 +44,7 @@ class Stream:
         self._down: Any = None
         self._filled: int | None = None  # of the first upward buffer, while it is mapped
         self._mapped: Bytes = np.empty(0, np.uint8)
-        self._copies: list[Future[None]] = []
+        self._copies = Copies()
         self._encoder: Any = None
         self._pass: Any = None
         self._pipeline: Any = None
@@ -149,7 +117,15 @@ class Stream:
         self._seconds += nbytes / _COPY_RATE
 
     def upload(self, data: Bytes | Span, target: Any, offset: int = 0) -> None:
-        """`data` must stay as it is until the next submission."""
+        self.upload_all([(offset, data)], target)
+
+    def upload_all(self, parts: Iterable[tuple[int, Bytes | Span]], target: Any) -> None:
+        """Each to its offset. They must stay as they are until the next submission."""
+        for offset, data in parts:
+            self._stage(data, target, offset)
+        self._copies.flush()  # a device that is lost before then takes the mapped memory away
+
+    def _stage(self, data: Bytes | Span, target: Any, offset: int) -> None:
         while len(data):
             if self._filled == self._piece:
                 self.submit()
@@ -158,7 +134,7 @@ class Stream:
                 self._filled = 0
                 self._mapped = np.frombuffer(self._up[0]._experimental_get_mapped_range(), "u1")
             part = data[: self._piece - self._filled]
-            self._copies += start_copy(part, self._mapped[self._filled :])
+            self._copies.add(part, self._mapped[self._filled :])
             self.copy(self._up[0], self._filled, target, offset, len(part))
             self._filled += round_up(len(part), 8)
             data, offset = data[len(part) :], offset + len(part)
@@ -196,7 +172,7 @@ class Stream:
 
     def await_uploads(self) -> None:
         """Until no thread writes into the device's memory. It raises if a file has gone."""
-        await_copies(self._copies)
+        self._copies.finish()
 
     def submit(self, *recordings: Recording) -> None:
         """What has been given so far, and then the recordings."""
@@ -233,18 +209,13 @@ class Stream:
 
     def _reset(self) -> None:
         if self._filled is not None:
-            self._forget_copies()
+            self._copies.abandon()
             self._up[0].unmap()
             self._up.rotate()
         self._encoder, self._filled, self._seconds, self._dispatches = None, None, 0.0, 0
 
-    def _forget_copies(self) -> None:
-        """Waits, but drops their errors: `submit` has raised them, or the work is abandoned."""
-        wait(self._copies)
-        self._copies.clear()
-
     def close(self) -> None:
-        self._forget_copies()  # they write into the buffers
+        self._copies.abandon()  # they write into the buffers
         self._buffers.free()
         self._up.clear()
         self._piece = 0

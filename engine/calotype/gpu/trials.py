@@ -111,10 +111,8 @@ class Trial:
             out,
             *(buffers[view.value] if view else nothing for view in dispatch.operands.values()),
         ]
-        self._bindings = device.handle.create_bind_group(
-            layout=device.layout(len(dispatch.operands)),
-            entries=[{"binding": n, "resource": {"buffer": each}} for n, each in enumerate(bound)],
-        )
+        ranges = [(each, 0, each.size) for each in bound]
+        self._bindings = device.bind_group(device.layout(len(dispatch.operands)), ranges)
 
     def seconds(self, groups: int) -> float:
         """For its first workgroups."""

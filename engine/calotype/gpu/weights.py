@@ -14,8 +14,9 @@ from calotype.compiler.placement import padded
 from calotype.compiler.shards import Shard
 from calotype.formats.tensors import Span, StoredTensor
 from calotype.gpu.buffers import BufferRange, Buffers, HostBuffer
+from calotype.gpu.copies import copy
 from calotype.gpu.device import Device
-from calotype.gpu.stream import Stream, copy
+from calotype.gpu.stream import Stream
 
 #: Streamed weights are pinned in RAM only while this share of it stays free.
 _SPARE_RAM = 0.25
@@ -61,8 +62,7 @@ class WeightStore:
             buffer.unmap()
             return buffer
         buffer = owner.create("weights", shard.nbytes, "STORAGE|COPY_DST")
-        for offset, stored in shard.tensors:
-            stream.upload(stored.span(), buffer, offset)
+        stream.upload_all(_spans_of(shard), buffer)
         stream.submit()  # so that no Stop can leave the shard half filled
         for _, stored in shard.tensors:
             stored.source.release(stored.offset, stored.nbytes)
@@ -116,6 +116,10 @@ class WeightStore:
 
 def _order(shard: Shard) -> list[tuple[int, Hashable]]:
     return [(offset, stored.identity) for offset, stored in shard.tensors]
+
+
+def _spans_of(shard: Shard) -> list[tuple[int, Span]]:
+    return [(offset, stored.span()) for offset, stored in shard.tensors]
 
 
 def _pieces_of(shard: Shard, stop: Stop) -> Iterator[tuple[int, Span]]:

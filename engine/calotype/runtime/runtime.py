@@ -131,8 +131,7 @@ class Runtime:
             and not visiting
             and ready_stages.lasting(stages, plans, budget)
         ):
-            ready = set() if job.unwanted(resident, plans) else set(gpu.programs)
-            forecast = ready_stages.counted(forecast, plans, ready)
+            forecast = ready_stages.counted(forecast, plans, set(gpu.programs))
         return JobPlan(tuple(stages), plans, forecast, visiting)
 
     def _taking(
@@ -279,9 +278,9 @@ class Runtime:
             if lasting or gpu.lasting:  # so that entering any stage frees what is not wanted
                 self._entered.pop(False, None)
             gpu.expect(plan.plans, lasting)
-        if not plan.visiting and (stale := job.unwanted(self._executor.resident, plan.plans)):
-            self._executor.unload(stale)
-            self._entered.pop(False, None)
+            if not plan.visiting and (stale := job.unwanted(gpu.resident, plan.plans)):
+                gpu.evict(stale)
+                self._entered.pop(False, None)
 
     def _retrying(self, graph: Graph, work: Callable[[Executor, MemoryLayout], Result]) -> Result:
         """Latents live on the host, so after any failure the work can simply be repeated."""
