@@ -63,3 +63,10 @@ def test_specks_go_but_real_holes_and_marked_specks_stay():
 def test_an_outline_follows_the_edge():
     (line,) = Selection(depth(256, 256)).outlines((WIDTH, HEIGHT))
     assert np.abs(np.hypot(*(line - (430, 310)).T) - RADIUS).max() < 1.5
+
+
+def test_an_object_that_all_but_reaches_the_border_reaches_it():
+    logits = np.full((64, 64), -8, np.float32)
+    logits[1:20, 1:-1] = 8
+    mask = Selection(logits).mask(Photo(np.full((640, 640, 3), 200, np.uint8)))
+    assert (mask[:190] == 255).all() and not mask[210:].any()

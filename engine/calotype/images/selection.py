@@ -36,7 +36,7 @@ class Selection:
     @cached_property
     def _tidy(self) -> Floats:
         cells = np.reshape(self.points, (-1, 2)) * len(self.logits)
-        return _without_specks(self.logits, cells.astype(int))
+        return _without_specks(_to_the_border(self.logits), cells.astype(int))
 
     @property
     def is_empty(self) -> bool:
@@ -91,6 +91,12 @@ class Selection:
             before, after = (x.take(way(places).astype(int), axis) for way in (np.floor, np.ceil))
             x = before + (after - before) * np.expand_dims(places % 1, 1 - axis).astype(np.float32)
         return x
+
+
+def _to_the_border(logits: Floats) -> Floats:
+    """The network doubts its outermost cells, which would leave a line above a sky."""
+    inner = np.pad(logits[1:-1, 1:-1], 1, mode="edge")
+    return np.where((inner > 0) & (logits <= 0), inner, logits)
 
 
 def _without_specks(logits: Floats, marked: NDArray[Any]) -> Floats:
