@@ -350,17 +350,16 @@ class Workbench(QObject):
                 self._messages.tell_also(f"Waiting jobs take {document.name} as it is now.")
             if document is self.document.value:
                 self._name_in_viewer(autosave.file)
-                self._describe(autosave.file)
             elif autosave.file == self._viewer.path:
                 self._viewer.open(autosave.file)
             self.saved.emit(autosave.file)
 
-    def _describe(self, file: Path | None) -> None:
-        """For the details, which would otherwise stay those of its original."""
+    def _describe(self, file: Path) -> None:
+        """For the details, which would otherwise stay those of the picture before."""
 
         def read() -> tuple[provenance.Settings | None, os.stat_result] | None:
             with suppress(OSError):
-                return (pictures.settings_of(file), file.stat()) if file else None
+                return pictures.settings_of(file), file.stat()
             return None
 
         def show(found: tuple[provenance.Settings | None, os.stat_result] | None) -> None:
@@ -378,6 +377,7 @@ class Workbench(QObject):
             self._viewer.present(
                 replace(view or ViewState(QImage()), path=path, before=None, size=None)
             )
+            self._describe(path)
 
     def _leave_if_replaced(self) -> None:
         if document := self.document.value:

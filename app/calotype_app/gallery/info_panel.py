@@ -210,8 +210,8 @@ class InfoPanel(QFrame):
         self._display()
 
     def _display(self) -> None:
-        view = self._session.viewer.view.value
-        if not self.isVisible() or view is None or view is self._shown:
+        view = self._session.viewer.view.value or ViewState(QImage())
+        if not self.isVisible() or view is self._shown:
             return
         if view.path is None and self._shown and self._shown.path is None:
             return  # one preview after another
