@@ -19,11 +19,12 @@ from calotype import InputError, Request, provenance
 from calotype.provenance import Resource
 from calotype.system.files import cache_folder, output_folder
 from calotype_app.core import moves as moving
+from calotype_app.editor.drop_overlay import Zone
 from calotype_app.gallery import gallery
 from calotype_app.gallery import index as picture_index
 from calotype_app.gallery.export_dialog import ExportDialog
 from calotype_app.gallery.index import Filter, PictureIndex
-from tests.app.driver import LEFT, pixels, wait_until
+from tests.app.driver import LEFT, photo, pixels, wait_until
 from tests.app.homes import prepare_home
 from tests.support import models
 from tests.support.pictures import save_as
@@ -399,10 +400,32 @@ def test_a_move_replaces_nothing_keeps_the_star_and_is_undone(filled, folder):
     assert app.listed() == names(3)
 
 
-@pytest.mark.parametrize("name", ["", ".hidden", "a/b", "a\\b", "what?", "nul", "x" * 61, "a\nb"])
+@pytest.mark.parametrize(
+    "name",
+    ["", ".hidden", "a/../b", "/a", "a/" * 8 + "b", "a\\b", "what?", "nul", "x" * 61, "a\nb"],
+)
 def test_a_board_has_a_name_that_every_system_takes(name):
     with pytest.raises(InputError):
-        moving.check_board_name(name)
+        moving.board_named(name)
+
+
+def test_a_slash_puts_a_board_inside_another_and_undo_leaves_neither(filled, folder):
+    filled.pick(0)
+    new_board(filled, "Book / Covers")
+    assert filled.session.viewer.path.parent == folder / "Book" / "Covers"
+    filled.command("Ctrl+Z")
+    assert filled.session.viewer.path.parent == folder and not (folder / "Book").exists()
+
+
+def test_the_details_are_never_those_of_the_picture_before(filled, tmp_path):
+    app, info = filled, filled.window.info
+    app.pick(0)
+    app.command("Ctrl+J")
+    assert "Prompt" in info.values
+    app.drop(photo(tmp_path / "photo.png"), zone=Zone.CANVAS)
+    assert "Prompt" not in info.values and "64 × 48" in info.values["File"].text()
+    app.command("Ctrl+Alt+N")
+    assert "File" not in info.values
 
 
 def test_an_evening_with_forty_pictures(app, launch, tmp_path):

@@ -23,6 +23,7 @@ Move = tuple[Path, Path]  # from and to
 
 #: Windows keeps these for devices, whatever their suffix.
 _DEVICE_NAME = re.compile(r"(?i)(con(in\$|out\$)?|prn|aux|nul|(com|lpt)[1-9¹²³]) *(\..*)?")
+MAX_BOARD_DEPTH = 8
 MAX_BOARD_CHARACTERS = 60
 HELD_SECONDS = 3  # that a reader is waited for
 _SHARING_VIOLATION = 32
@@ -46,13 +47,23 @@ def for_each(items: Iterable[T], work: Callable[[T], R | None]) -> Outcome[R]:
     return outcome
 
 
-def check_board_name(name: str) -> None:
-    """Only what every system takes as one folder's name, since the pictures may move there."""
-    has_signs = any(sign in '/\\:*?"<>|' or sign < " " for sign in name)
+def board_named(typed: str) -> str:
+    """A slash puts one board inside another."""
+    names = [each.strip() for each in typed.split("/")]
+    if len(names) > MAX_BOARD_DEPTH:
+        raise InputError(f"Boards lie at most {MAX_BOARD_DEPTH} deep.")
+    for name in names:
+        _check_folder_name(name)
+    return "/".join(names)
+
+
+def _check_folder_name(name: str) -> None:
+    """Only what every system takes, since the pictures may move there."""
+    has_signs = any(sign in '\\:*?"<>|' or sign < " " for sign in name)
     if has_signs or name.startswith(".") or name.endswith(".") or not name:
         raise InputError(
             "A board is a folder, so its name cannot be empty, begin or end with a dot, "
-            'or hold any of / \\ : * ? " < > |'
+            'or hold any of \\ : * ? " < > |'
         )
     if len(name) > MAX_BOARD_CHARACTERS or _DEVICE_NAME.fullmatch(name):
         raise InputError(f"A folder cannot be called {name:.80}. Choose a short, plain name.")

@@ -17,12 +17,12 @@ from typing import NamedTuple
 from calotype import InputError, images, provenance
 from calotype.system.files import cache_folder
 from calotype_app.canvas import openraster
+from calotype_app.core.moves import MAX_BOARD_DEPTH
 from calotype_app.core.pictures import settings_of
 from calotype_app.core.store import SqliteStore
 from calotype_app.gallery import lineage
 from calotype_app.gallery.stars import Spot, Stars
 
-MAX_DEPTH = 8
 READING_SECONDS = 0.1  # at a time, so that a search never waits for long
 CACHED_AT_A_TIME = 2000
 MAX_ALIKE = 32  # pictures of its parent's very size that are hashed to find a picture's parent
@@ -277,7 +277,7 @@ class PictureIndex:
                 return
             raise
         boards.append(board)
-        if prefix.count("/") < MAX_DEPTH:
+        if prefix.count("/") < MAX_BOARD_DEPTH:
             for each in sorted(inner, key=str.casefold):
                 self._walk(each, pictures, boards)
 

@@ -78,23 +78,26 @@ class PictureFiles(QObject):
 
     def move_to_new_board(self, name: str) -> None:
         try:
-            moving.check_board_name(name.strip())
+            board = moving.board_named(name)
         except InputError as error:
             self._messages.fail(error)
         else:
-            self.move_to(name.strip())
+            self.move_to(board)
 
     def move_to(self, board: str) -> None:
         def moved(moves: list[Move]) -> None:
             self._follow(moves)
             where = f"to {board}" if board else "off the board"
             text = f"Moved {named(moves, moves[0][0])} {where}."
-            self._messages.offer_undo(text, lambda: self._undo(moves, moving.move, tidy=is_new))
+            self._messages.offer_undo(text, lambda: self._undo(moves, moving.move, made))
 
         gallery, listed = self._gallery, self.listed()
         hidden = [each for cover in listed for each in gallery.under(cover)]  # a stack goes whole
         folder, paths = gallery.folder.value / board, chain(self.paths(), map(gallery.path, hidden))
-        is_new = board not in self._gallery.found.value.boards
+        known = {Path(each) for each in (*gallery.found.value.boards, "")}
+        made = [
+            gallery.folder.value / x for x in (Path(board), *Path(board).parents) if x not in known
+        ]
         self._run(paths, lambda path: moving.move(path, folder / path.name), moved)
 
     def trash(self) -> None:
@@ -111,14 +114,13 @@ class PictureFiles(QObject):
         self,
         moves: list[Move],
         move_back: Callable[[Path, Path], Move | None],
-        *,
-        tidy: bool = False,
+        new_boards: Sequence[Path] = (),
     ) -> None:
         def work(move: Move) -> Move | None:
             returned = move_back(move[1], move[0])
-            if tidy:  # the board was made for them
-                with suppress(OSError):
-                    move[1].parent.rmdir()
+            with suppress(OSError):
+                for board in new_boards:  # which were made for them
+                    board.rmdir()
             return returned
 
         def done(returned: list[Move]) -> None:
