@@ -10,6 +10,7 @@ from PIL import Image
 
 from calotype import Control, Request
 from calotype.images import Photo, Traits, encoded, load_image, load_photo
+from calotype.images.blend import Box, lying_over
 from calotype.jobs.controls import MakeMap
 from calotype.jobs.sample import SamplingPass
 from calotype.provenance import restore
@@ -285,3 +286,9 @@ def test_a_grey_file_that_stays_grey_says_so(engine, job):
     request = job(image=scan, mask=spot((64, 64), 8, 8, 16))
     assert images(engine, request)[0].photo.is_grey
     assert "painted in greys" in " ".join(engine.describe(request).notices)
+
+
+def test_a_guide_that_was_cropped_to_its_place_shows_the_rest_beside_it():
+    wide = Photo(waves(96, 64))
+    seen = lying_over(wide, Box(0, 0, 32, 32), Box(-8, 0, 40, 32))
+    assert np.array_equal(seen.values, wide.values)

@@ -81,18 +81,20 @@ def covering(size: Size, box: Box, frame: Size) -> tuple[float, float, float, fl
 def lying_over(photo: Photo, place: Box, box: Box) -> Photo:
     """What shows in the box when a guiding picture covers that place.
 
-    Past the place its edges run on and fade into a blur, which gives neither a seam nor lines.
+    Past its own edges, these run on and fade into a blur, which gives neither a seam nor lines.
     """
     import cv2
 
-    scale = min(*np.divide(photo.size, place.size), _LONGEST_GUIDE / max(box.size))
-    width, height = (max(round(side * scale), 1) for side in place.size)
+    own = min(np.divide(photo.size, place.size))
+    scale = min(own, _LONGEST_GUIDE / max(box.size))
+    width, height = (max(round(side * scale / own), 1) for side in photo.size)
+    corner = (box[:2] - np.add(place[:2], place[2:]) / 2) * scale + (width / 2, height / 2)
     across, down = (
-        round((start - origin) * scale) + np.arange(max(round(side * scale), 1))
-        for start, origin, side in zip(box[:2], place[:2], box.size, strict=True)
+        round(start) + np.arange(max(round(side * scale), 1))
+        for start, side in zip(corner, box.size, strict=True)
     )
     columns, rows = across.clip(0, width - 1), down.clip(0, height - 1)
-    values = photo.fitted((width, height)).values[rows[:, None], columns]
+    values = photo.resized((width, height)).values[rows[:, None], columns]
     beyond = np.maximum(np.abs(across - columns), np.abs(down - rows)[:, None])
     if beyond.any():
         side, sharp = max(width, height), values.astype(np.float32)
