@@ -12,13 +12,11 @@ from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication, QLabel, QWidget
 
 from calotype import demo, library, provenance
-from calotype.events import DeviceInfo
 from calotype.system.files import output_folder
 from calotype_app.core.widgets.dialogs import TiledView
 from calotype_app.core.widgets.tiles import name_lines
 from calotype_app.editor.drop_overlay import Zone
 from calotype_app.gallery.lineage import stacked, stacks_of
-from calotype_app.models.starter_card import recommended
 from calotype_app.queue.memory_gauge import MemoryDetails
 from calotype_app.queue.runner import JobProgress
 from tests.app.driver import LEFT, photo, pixels, wait_until
@@ -271,15 +269,6 @@ def test_the_bar_moves_while_no_step_is_reported(app):
     progress.update(step=(1, 2), fraction=0.5, seconds_left=1)
     assert bar.value() / bar.maximum() == 0.5
     progress.set(None)
-
-
-@pytest.mark.parametrize(
-    ("kind", "gib", "name"),
-    [("discrete", 8, "flux2-klein"), ("discrete", 2, "sd15"), ("cpu", 64, "sd15")],
-)
-def test_the_recommended_model_fits_the_device(kind, gib, name):
-    device = DeviceInfo(0, "", kind, "", "", gib << 30, gib << 30)
-    assert recommended(library.starter_sets(), device).name == name
 
 
 @pytest.mark.parametrize(

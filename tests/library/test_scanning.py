@@ -10,6 +10,7 @@ import pytest
 from calotype import demo, library
 from calotype.cli import main
 from calotype.errors import Cancelled, InputError
+from calotype.events import DeviceInfo
 from calotype.formats import open_tensors
 from calotype.formats.writers import write_safetensors
 from calotype.library import lora_tables, scanner
@@ -227,7 +228,18 @@ def test_the_models_command_says_what_is_missing_and_how_to_get_it(tmp_path, cap
     report = json.loads(capsys.readouterr().out)
     assert report["folders"] == [str(folder)]
     assert report["files"][0]["family"] == "flux2-klein"
-    assert report["sets"][0]["recommended"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "gib", "name"),
+    [("discrete", 8, "flux2-klein"), ("discrete", 2, "sd15"), ("cpu", 64, "sd15")],
+)
+def test_the_recommended_model_fits_the_device(kind, gib, name, monkeypatch, capsys):
+    device = DeviceInfo(0, "", kind, "", "", gib << 30, gib << 30)
+    monkeypatch.setattr("calotype.cli.models.list_devices", lambda: [device])
+    assert main(["models", "--json"]) == 0
+    sets = json.loads(capsys.readouterr().out)["sets"]
+    assert [each["name"] for each in sets if each["recommended"]] == [name]
 
 
 def test_a_file_that_other_code_refused_is_looked_at_again(put, examined, monkeypatch):

@@ -7,6 +7,7 @@ from PySide6.QtCore import QRect, Qt, QTimer
 from PySide6.QtGui import QPainter, QPaintEvent
 from PySide6.QtWidgets import QFrame, QScrollArea, QWidget
 
+from calotype import library
 from calotype.events import DeviceInfo
 from calotype.system.files import asset
 from calotype.system.units import memory_size
@@ -30,7 +31,7 @@ from calotype_app.core.widgets.fold import Fold
 from calotype_app.core.widgets.theme import Logo
 from calotype_app.core.widgets.tiles import paint_tile
 from calotype_app.models.library import ModelPreviews
-from calotype_app.models.starter_card import StarterCard, recommended
+from calotype_app.models.starter_card import StarterCard
 from calotype_app.session import Session
 
 WIDTH = 1000
@@ -210,7 +211,7 @@ class ModelsPage(QFrame):
         self.device.setText(device_sentence(device))
         self.destination.setToolTip(tooltip(f"Now {listing.download_folder}"))
         self.destination.setEnabled(editor.downloads.active.value is None)
-        best = recommended([each.offer for each in listing.starters], device).name
+        best = library.recommended(device).name
         for starter in listing.starters:
             if (name := starter.offer.name) not in self.starters:
                 self.starters[name] = StarterCard(self._session, starter)

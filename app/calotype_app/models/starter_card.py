@@ -1,6 +1,5 @@
 """A set of files that can be downloaded, with its fit on this device and its licence."""
 
-from collections.abc import Sequence
 
 from PySide6.QtGui import QPainter, QPaintEvent
 from PySide6.QtWidgets import QFrame, QWidget
@@ -12,16 +11,6 @@ from calotype_app.core.widgets.basics import Button, Label, ProgressBar, column,
 from calotype_app.core.widgets.tiles import paint_monogram
 from calotype_app.models.library import Starter
 from calotype_app.session import Session
-
-
-def recommended(offers: Sequence[Download], device: DeviceInfo | None) -> Download:
-    """The catalogue's first that fits this GPU and restricts nothing, or else the smallest."""
-    if device is None:
-        return offers[0]
-    free = [each for each in offers if not each.restrictions] or offers
-    fitting = (each for each in free if each.fit(device.total_bytes) == "fits")
-    smallest = min(free, key=lambda each: each.memory)
-    return smallest if device.kind == "cpu" else next(fitting, smallest)
 
 
 class Monogram(QWidget):

@@ -22,7 +22,7 @@ COMMANDS = {
     "models": ("calotype.cli.models", "list the models that you have and those you can download"),
     "styles": ("calotype.cli.styles", "list, save and import prompt styles"),
     "download": ("calotype.cli.download", "download a model with all its parts"),
-    "convert": ("calotype.cli.convert", "quantise a model into a GGUF file"),
+    "convert": ("calotype.cli.convert", "quantise a model into GGUF or int8"),
     "bench": ("calotype.cli.bench", "measure speed at full size, with no model file"),
 }
 _REFUSED, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141

@@ -46,15 +46,16 @@ def run(args: Namespace) -> int:
     if args.downloads:
         library.set_download_folder(args.downloads)
     contents = library.scan()
-    gpus = (device for device in list_devices() if device.kind in ("discrete", "integrated"))
-    memory = next((gpu.total_bytes for gpu in gpus), None)
+    device = list_devices()[0]
+    memory = None if device.kind == "cpu" else device.total_bytes
+    best = catalogue.recommended(device)
     report = {
         "folders": library.folders(),
         "download_folder": library.download_folder(),
         "files": [_file(entry) for entry in contents.entries],
         "problems": list(contents.problems.values()),
-        "sets": [_offer(offer, contents, memory) for offer in catalogue.starter_sets()],
-        "parts": [_offer(offer, contents, None) for offer in catalogue.single_parts()],
+        "sets": [_offer(offer, contents, best, memory) for offer in catalogue.starter_sets()],
+        "parts": [_offer(offer, contents, best, None) for offer in catalogue.single_parts()],
     }
     (show_json if args.json else _show)(report)
     return 0
@@ -79,14 +80,16 @@ def _file(entry: Entry) -> dict[str, Any]:
     }
 
 
-def _offer(offer: Download, contents: Contents, memory: int | None) -> dict[str, Any]:
+def _offer(
+    offer: Download, contents: Contents, best: Download, memory: int | None
+) -> dict[str, Any]:
     return {
         "name": offer.name,
         "title": offer.title,
         "bytes": offer.size,
         "licence": offer.licence,
         "restrictions": offer.restrictions,
-        "recommended": offer.recommended,
+        "recommended": offer is best,
         "present": offer.model(contents) is not None,
         "fit": offer.fit(memory) if memory else None,
     }

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from urllib.parse import unquote
 
 from calotype.errors import InputError, Remedy
+from calotype.events import DeviceInfo
 from calotype.library.folders import download_folder
 from calotype.library.index import Contents, Entry
 from calotype.models.family import PartRequirement
@@ -127,6 +128,16 @@ class Download:
 def starter_sets() -> tuple[Download, ...]:
     """The recommended one is first."""
     return _catalogue()[0]
+
+
+def recommended(device: DeviceInfo | None) -> Download:
+    """The first starter set that fits this GPU and restricts nothing, or else the smallest."""
+    free = [each for each in starter_sets() if not each.restrictions]
+    if device is None:
+        return free[0]
+    fitting = (each for each in free if each.fit(device.total_bytes) == "fits")
+    smallest = min(free, key=lambda each: each.memory)
+    return smallest if device.kind == "cpu" else next(fitting, smallest)
 
 
 def single_parts() -> tuple[Download, ...]:
