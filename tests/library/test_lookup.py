@@ -30,6 +30,17 @@ def test_a_name_as_people_type_it(put, name):
     assert library.resolve(name, "model") == path
 
 
+def test_a_downloads_name_leads_to_its_file_unless_one_of_yours_has_it(put):
+    with pytest.raises(InputError, match="sd15 has not been downloaded"):
+        library.resolve("sd15", "model")
+    fetched = put(library.offer_named("sd15").files[0].saved_as, models.checkpoint("sd1"))
+    assert library.resolve("SD15", "model") == fetched
+    with pytest.raises(InputError, match="no upscaler"):
+        library.resolve("sd15", "upscaler")
+    own = put("sd15.safetensors", models.checkpoint("sd1"))
+    assert library.resolve("sd15", "model") == own
+
+
 def test_a_file_in_the_working_folder_comes_before_a_name(put, tmp_path, monkeypatch):
     put("sepia.safetensors", SEPIA)
     shutil.copy(NEON, tmp_path / "sepia.safetensors")

@@ -166,11 +166,14 @@ def joined(offers: Sequence[Download]) -> Download | None:
     )
 
 
+def listed(name: str) -> Download | None:
+    return next((o for o in (*starter_sets(), *single_parts()) if o.name == name.lower()), None)
+
+
 def offer_named(name: str) -> Download:
     """A name from the catalogue, or any model file on the hub as OWNER/REPO/FILE or its link."""
-    for offer in (*starter_sets(), *single_parts()):
-        if offer.name == name.lower():
-            return offer
+    if offer := listed(name):
+        return offer
     if address := _HUB_FILE.fullmatch(unquote(name)):
         repo, revision, file = address.groups()
         remote = RemoteFile(

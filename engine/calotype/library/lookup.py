@@ -13,7 +13,7 @@ from typing import cast
 from calotype import demo
 from calotype.errors import InputError, Message, NotInstalled, Remedy
 from calotype.formats.shards import TORCH_SUFFIXES, display_name
-from calotype.library import hashes
+from calotype.library import catalogue, hashes
 from calotype.library.folders import USUAL_FOLDERS, Wanted
 from calotype.library.index import Contents, Entry, examine, kinds_of
 from calotype.library.scanner import known, scan
@@ -60,10 +60,13 @@ def resolve(
         return demo.model_path()
     if name and (path.is_absolute() or os.path.lexists(path)):
         return path  # opening it says what is wrong with it, if anything
-    matches = _named([name], wanted, known(), near)
-    if not matches:
+
+    def matching(contents: Contents) -> list[Entry]:
+        return _named([name], wanted, contents, near) or _downloaded(name, wanted, contents)
+
+    if not (matches := matching(known())):
         contents = scan()  # a file may have been completed in place
-        if not (matches := _named([name], wanted, contents, near)):
+        if not (matches := matching(contents)):
             raise NotInstalled(_not_found(name, wanted, contents))
     if len(matches := _fittest(matches, family)) > 1:
         raise InputError(f"{name!r} could mean several files: {_paths(matches)}. Give its path.")
@@ -174,6 +177,13 @@ def _named(
     return _among(built_in, names[-1], wanted)
 
 
+def _downloaded(name: str, wanted: Wanted | None, contents: Contents) -> list[Entry]:
+    """The file that `calotype download NAME` fetches."""
+    offer = None if left_out(name, contents) else catalogue.listed(name)
+    path = offer and offer.files[0].location(contents)
+    return [entry for entry in contents.of(wanted) if entry.path == path]
+
+
 def _among(files: list[Path], name: str, wanted: Wanted | None) -> list[Entry]:
     """Only the headers of namesakes are read, to tell them apart."""
     kind = cast(Kind, kinds_of(wanted or "lora")[0])
@@ -230,6 +240,9 @@ def _not_found(name: str, wanted: Wanted | None, contents: Contents) -> str:
     if others := contents.named(name):
         article = "an" if noun[0] in "aeiou" else "a"
         return f"{name!r} is listed as {others[0].summary!r}. Choose {article} {noun} instead."
+    offer = None if wanted in ("lora", "embedding") else catalogue.listed(name)
+    if offer and not offer.files[0].location(contents):
+        return Message(f"{offer.name} has not been downloaded. ", Remedy.DOWNLOAD)
     names = {entry.name.casefold(): entry.name for entry in contents.of(wanted)}
     close = [each for each in names if name and name.casefold() in each]
     close = close or difflib.get_close_matches(name.casefold()[:200], names)
