@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from calotype import Engine, ImageEvent, MemoryEvent, Request
 from calotype.gpu.buffers import Buffers
@@ -13,6 +14,7 @@ from calotype.runtime import Runtime
 from tests.conftest import only_matrix
 from tests.jobs.files import write_lora
 from tests.support import models
+from tests.tools.cases import file
 
 
 def run(engine, request):
@@ -67,6 +69,21 @@ def test_another_lora_leaves_the_other_stages_ready(path_options, tmp_path):
         assert np.array_equal(run(engine, second)[0], expected)
         assert not np.array_equal(run(engine, plain)[0], expected)
         assert decoder in programs.values()
+
+
+@only_matrix
+def test_an_upscale_leaves_the_model_on_the_device(path_options, tmp_path):
+    fields = {"prompt": "a cat", "seed": 1, "steps": 1, "size": (32, 32)}
+    request = Request(model=models.checkpoint("sd1"), **fields, **path_options)
+    with Engine() as engine:
+        (expected,) = run(engine, request)
+        held = engine.memory().weights
+        Image.fromarray(expected).save(picture := tmp_path / "cat.png")
+        upscaler = file("trained-compact")
+        run(engine, Request(image=picture, upscale=True, upscaler=upscaler, **path_options))
+        assert engine.memory().weights > held
+        assert np.array_equal(run(engine, request)[0], expected)
+        assert engine.memory().weights == held
 
 
 @pytest.mark.parametrize(("colours", "signed", "memory"), [(3, True, 1 << 20), (4, False, None)])

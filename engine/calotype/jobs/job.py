@@ -33,7 +33,9 @@ class PictureJob:
         self._workflow, self._runtime = workflow, runtime
         # numpy keeps every value in f32, which takes twice the room.
         memory = runtime.plan([]).forecast.budget // (2 if runtime.path == "cpu" else 1)
-        self.plan = _counting_pictures(runtime.plan(workflow.stages(memory)), workflow)
+        # An upscale or a control's map comes between a model's pictures, so that model stays.
+        plan = runtime.plan(workflow.stages(memory), visiting=workflow.setup is None)
+        self.plan = _counting_pictures(plan, workflow)
 
     def events(
         self, encodings: Encodings, is_stopped: Callable[[], bool], planning: float
