@@ -4,17 +4,21 @@
                                      [--only WORD ...] [--toy] [--write]
 
 The files have the published sizes and random weights. A model's jobs follow one another in one
-client, so "first" shows what a job adds to those before it. `--toy` rehearses on a tiny model.
+client and a new process, so "first" shows what a job adds to those before it. The GPU's first try
+is not timed. `--toy` rehearses on a tiny model.
 Faces are timed if FOLDER holds YuNet's file, since random weights would find none.
 Without a desktop, set QT_QPA_PLATFORM=offscreen.
 """
 
 import argparse
+import multiprocessing
 import os
+import shutil
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -27,10 +31,11 @@ from benchmarks.files import heading, job, row, write_models
 from benchmarks.regions import PROMPTS, stripes
 from benchmarks.shapes import random_lora
 from benchmarks.tools import controlnet_layout, write_upscaler
-from calotype import Control, ImageEvent, Region
+from calotype import Control, Engine, ImageEvent, Region, Request
 from calotype.benchmark.subjects import SUBJECTS, random_tensors
 from calotype.formats.writers import write_safetensors
 from calotype.images import Photo
+from calotype.runtime import records
 from calotype.system.files import models_folder
 from tests.support.pictures import YUNET, drawn_face
 
@@ -204,6 +209,24 @@ def measure(args: argparse.Namespace, family: str, through: str, output: Path) -
             made.clear()
 
 
+def use_own_home(folder: Path) -> None:
+    """The user's queue is left alone. What is known about the GPU is taken along."""
+    known = records.folder()
+    os.environ["CALOTYPE_HOME"] = str(folder / "home")
+    with suppress(OSError):
+        shutil.copytree(known, records.folder(), dirs_exist_ok=True)
+
+
+def try_the_device() -> None:
+    with Engine() as engine:
+        engine.device(Request())
+
+
+def in_a_new_process(work: Callable[..., None], *arguments: object) -> None:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        pool.submit(work, *arguments).result()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for the model files and the pictures")
@@ -215,13 +238,16 @@ def main() -> None:
     parser.add_argument("--write", action="store_true", help="only write the files")
     args = parser.parse_args()
     args.folder = args.folder.absolute()
-    os.environ["CALOTYPE_HOME"] = str(args.folder / "home")  # the user's own queue is left alone
+    use_own_home(args.folder)
     if not args.toy:
         write_files(args.folder, args.models)
-    for through in () if args.write else args.through:
+    if args.write:
+        return
+    in_a_new_process(try_the_device)
+    for through in args.through:
         for family in args.models:
             with TemporaryDirectory() as output:
-                measure(args, family, through, Path(output))
+                in_a_new_process(measure, args, family, through, Path(output))
 
 
 if __name__ == "__main__":
