@@ -7,7 +7,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 from calotype import InputError
-from calotype.images.masks import read_mask
+from calotype.images.masks import check_shape, read_mask
 from calotype.request.picture_data import PictureData
 
 SIZE = (192, 128)
@@ -158,3 +158,8 @@ def test_specks_alone_mark_nothing():
 def test_an_ambiguous_mask_is_refused_with_its_cause(mask, picture, cause):
     with pytest.raises(InputError, match=cause):
         read(mask, picture)
+
+
+def test_a_mask_that_lies_on_its_side_is_told_why():
+    with pytest.raises(InputError, match=r"^The mask is 128x192, .* turned upright"):
+        check_shape(PictureData(b""), SIZE[::-1], PictureData(b""), SIZE)

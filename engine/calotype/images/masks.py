@@ -16,7 +16,7 @@ from calotype.images.headers import opened
 from calotype.images.photo import Photo, Values
 from calotype.images.pixels import Size, same_shape, to_bytes
 from calotype.images.reader import load_photo
-from calotype.request.picture_data import PictureFile, located
+from calotype.request.picture_data import PictureData, PictureFile, located
 from calotype.system.arrays import Bytes
 
 Flags = NDArray[np.bool_]
@@ -57,10 +57,16 @@ def read_mask(mask: str | PictureFile, picture: str | PictureFile) -> MaskReadin
 
 def check_shape(mask: PictureFile, size: Size, picture: PictureFile, wanted: Size) -> None:
     if not same_shape(size, wanted):
+        hint = " Pictures are turned upright first, as their EXIF says."
         raise InputError(
-            f"The mask {mask} is {size[0]}x{size[1]}, but {picture.name} is "
+            f"{the_mask(mask)} is {size[0]}x{size[1]}, but {picture.name} is "
             f"{wanted[0]}x{wanted[1]}. Give a mask of the same shape."
+            + hint * same_shape(size[::-1], wanted)
         )
+
+
+def the_mask(file: PictureFile) -> str:
+    return "The mask" if isinstance(file, PictureData) else f"The mask {file}"
 
 
 class _Pair:
@@ -108,7 +114,7 @@ class _Pair:
         return _gap(self.sample, self.under(self.grid))
 
     def refusal(self, cause: str) -> InputError:
-        return InputError(f"The mask {self.file} {cause}. {_ADVICE}")
+        return InputError(f"{the_mask(self.file)} {cause}. {_ADVICE}")
 
 
 def _from_transparency(pair: _Pair, alpha: Bytes) -> MaskReading:

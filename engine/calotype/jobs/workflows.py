@@ -13,6 +13,7 @@ from calotype.errors import InputError, OptionName
 from calotype.images import Photo, load_photo
 from calotype.images.blend import Box, fill, softened
 from calotype.images.headers import reading
+from calotype.images.masks import the_mask
 from calotype.images.photo import blank
 from calotype.images.pixels import Size
 from calotype.jobs.context import Events, JobContext, Operation, Planned, Preparation
@@ -190,7 +191,7 @@ def inpaint(setup: Setup) -> Workflow:
     if only_masked:
         size = start.size
         if (marked := mask.marked_at(size)) is None:
-            raise InputError(f"The mask {mask.file} is all black. Paint the part to redraw white.")
+            raise InputError(f"{the_mask(mask.file)} is all black. Paint the part to redraw white.")
         box, working = part_around(setup, marked.padded(edge, size), size)
         notices += part_notices(setup, working)
     else:
