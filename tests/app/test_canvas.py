@@ -378,3 +378,22 @@ def test_a_grey_file_can_be_worked_on_in_colour(app, tmp_path):
     app.command("B")
     stroke(app, (20, 20))
     assert tuple(flat(app)[20, 20]) == app.session.bench.colour.value
+
+
+def test_a_candidates_thumbnail_shows_it_in_its_place(editing):
+    app = editing
+    app.session.bench.apply("Extend", lambda x: replace(x, frame=Box(-16, 0, 112, 64)))
+    ask(app)
+    icon = app.window.stage.strip.list.item(0).icon().pixmap(64, 32).toImage()
+    assert {icon.pixelColor(x, icon.height() // 2).alpha() for x in range(icon.width())} == {255}
+
+
+def test_a_controls_thumbnail_is_cropped_as_the_canvas_crops_it(editing, tmp_path):
+    app = editing
+    app.session.draft.edit(controls=(Control("edges", photo(tmp_path / "guide.png", (96, 64))),))
+    app.settle()
+    (row,) = app.controls.steering.rows
+    whole = row.map.grab().toImage()
+    app.command("M")
+    stroke(app, (40, 20), (50, 30))
+    assert selected(app).any() and row.map.grab().toImage() == whole

@@ -155,18 +155,31 @@ class Projection:
         return image
 
 
-def glimpse(raster: Raster, space: Space, side: int) -> QImage:
-    """Its bounds within that side, from a sample of its pixels."""
-    if (box := raster.bounds) is None or (extent := raster.extent) is None:
+def glimpse_of_layers(state: State, box: Box, side: int) -> QImage:
+    image = glimpse(Raster(), state.space, side, box).convertToFormat(_Format.Format_ARGB32)
+    shown = {layer for cell in cells_in(box) for layer, _ in state.showing(cell)}
+    with QPainter(image) as painter:
+        for layer in filter(shown.__contains__, state.layers):
+            painter.setOpacity(layer.opacity)
+            painter.setCompositionMode(_MODES[layer.blend])
+            painter.drawImage(0, 0, glimpse(layer.raster, state.space, side, box))
+    return image
+
+
+def glimpse(raster: Raster, space: Space, side: int, box: Box | None = None) -> QImage:
+    """The box, or else its bounds, within that side, from a sample of its pixels."""
+    if (box := box or raster.bounds) is None:
         return QImage()
+    cells = list(cells_in(box))
+    extent = around([box_of(cells[0]), box_of(cells[-1])]) or box
     level = level_for(max(box.size) / side / 1.5)
     step = 2**level
     values = np.zeros(
         (extent.size[1] >> level, extent.size[0] >> level, space.channels), space.dtype
     )
-    for cell, tile in raster.tiles.items():
+    for cell in raster.tiles.keys() & cells:
         place = at_level(box_of(cell).moved(-extent.left, -extent.top), level)
-        values[place.slices] = tile.values[::step, ::step]
+        values[place.slices] = raster.tiles[cell].values[::step, ::step]
     left, top, right, bottom = at_level(box.moved(-extent.left, -extent.top), level)
     pixels = _as_bytes(values[top : max(bottom, top + 1), left : max(right, left + 1)], space)
     image = to_qimage(Photo(pixels, space.traits).srgb() if _fits_bytes(space) else pixels)

@@ -19,7 +19,7 @@ from calotype_app.canvas.document import Layer
 from calotype_app.canvas.framing_tools import Crop, Move
 from calotype_app.canvas.object_tool import ObjectTool
 from calotype_app.canvas.painting_tools import Brush, Eraser, Lasso, Marquee, Picker, SelectionBrush
-from calotype_app.canvas.projection import glimpse
+from calotype_app.canvas.projection import glimpse_of_layers
 from calotype_app.canvas.region_tool import RegionTool
 from calotype_app.canvas.tool import CanvasTool
 from calotype_app.canvas.view import CanvasView
@@ -193,8 +193,9 @@ class Strip(QWidget):
             self.list.setCurrentRow(offered.index(shown))
 
     def _icon(self, candidate: Layer) -> QIcon:
+        """In its place, since it may be only thin strips."""
         assert self._bench.document.value
-        image = glimpse(
-            candidate.raster, self._bench.document.value.state.space, 2 * THUMBNAIL_SIDE
-        )
+        state = self._bench.document.value.committed.with_layer(candidate)
+        box = candidate.raster.bounds or state.frame
+        image = glimpse_of_layers(state, box, 2 * THUMBNAIL_SIDE)
         return theme.untinted(QPixmap.fromImage(image))

@@ -146,7 +146,9 @@ class ControlRow(QFrame):
         self.map.display(made if isinstance(made, QImage) else QImage())
         self.map.setEnabled(not self.map.image.isNull())
         is_spatial = self._keeps != "style" and control.file != AS_REFERENCE
-        self.map.crop_to(facts.final.size if facts.final and is_spatial else None)
+        canvas = self._session.bench.committed.value  # it covers that, whichever part is painted
+        shape = canvas.frame.size if canvas else facts.final.size if facts.final else None
+        self.map.crop_to(shape if is_spatial else None)
         request = self._session.draft.request.value
         if report.refusal:
             refusal = without_folders(in_window_terms(report.refusal), request)

@@ -1,6 +1,5 @@
 """A set of files that can be downloaded, with its fit on this device and its licence."""
 
-
 from PySide6.QtGui import QPainter, QPaintEvent
 from PySide6.QtWidgets import QFrame, QWidget
 

@@ -61,7 +61,8 @@ def check_shape(mask: PictureFile, size: Size, picture: PictureFile, wanted: Siz
         raise InputError(
             f"{the_mask(mask)} is {size[0]}x{size[1]}, but {picture.name} is "
             f"{wanted[0]}x{wanted[1]}. Give a mask of the same shape."
-            + hint * same_shape(size[::-1], wanted)
+            + hint
+            * same_shape(size[::-1], wanted)
         )
 
 
