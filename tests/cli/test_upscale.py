@@ -6,7 +6,7 @@ from PIL import Image
 
 from calotype import demo
 from calotype.provenance import read_settings, restore, restore_original
-from tests.cli.running import refusal, result
+from tests.cli.running import refusal, result, run
 from tests.support import models
 from tests.support.flow_cases import picture as waves
 from tests.tools import cases
@@ -74,3 +74,8 @@ def test_cannys_thresholds_change_the_picture_and_are_recorded():
     assert np.array_equal(Image.open(again), Image.open(busy))
     assert "above the high one, 200" in refusal(*job, "map=canny", "low=300")
     assert "need map=canny" in refusal(*job, "low=50")
+
+
+def test_the_summary_gives_no_seed_and_no_one_size_for_several():
+    summary = run("upscale", "a.png", "b.jpg", "--device", "cpu").err.splitlines()[-1]
+    assert summary.startswith("2 sizes, ") and "seed" not in summary

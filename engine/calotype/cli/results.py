@@ -79,6 +79,7 @@ class _Batch:
         self._started = time.perf_counter()
         self._files: list[Path] = []
         self._seeds: list[int] = []
+        self._sizes: set[tuple[int, int]] = set()
         self._prompts: list[str] = []
         self._seconds: Counter[str] = Counter()
         self._memory: list[MemoryEvent] = []  # the last of each request
@@ -119,9 +120,11 @@ class _Batch:
             return
         if sheet:
             show(str(sheet))
+        made = [f"{width}x{height}" if len(self._sizes) == 1 else f"{len(self._sizes)} sizes"]
+        if any(request.uses_model for request in self._requests):
+            made.append(_spell_seeds(seeds))
         tell(
-            f"{width}x{height}, {_spell_seeds(seeds)}, "
-            f"{time.perf_counter() - self._started:.1f} s and "
+            f"{', '.join(made)}, {time.perf_counter() - self._started:.1f} s and "
             f"{memory_size(memory.peak_bytes)} on {device}"
         )
 
@@ -149,6 +152,7 @@ class _Batch:
                 earlier, self._saving = self._saving, saver.submit(self._save, event)
                 self._last = event
                 self._seeds.append(event.seed)
+                self._sizes.add(event.photo.size)
                 self._prompts.append(event.request.prompt)
                 if earlier:
                     earlier.result()
