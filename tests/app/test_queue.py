@@ -73,7 +73,7 @@ def test_pausing_holds_a_job_between_its_pictures(app):
 
 
 def test_pictures_that_are_denoised_together_are_all_saved(app, monkeypatch):
-    monkeypatch.setattr("calotype.runtime.runtime._BATCHING_RATE", 0)
+    monkeypatch.setattr("calotype.runtime.job_planner._BATCHING_RATE", 0)
     steps = []
     app.session.runner.heard.connect(lambda _, event: steps.append(getattr(event, "step", None)))
     app.session.draft.edit(model=checkpoint("sd1"), device="gpu", size=(64, 64), steps=2)

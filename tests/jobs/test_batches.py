@@ -9,7 +9,7 @@ from calotype import Cancelled, Control, ImageEvent, MemoryEvent, PreviewEvent, 
 from calotype.compiler.executor import OutOfMemory
 from calotype.gpu.executor import GpuExecutor
 from calotype.request.sampler_names import SAMPLERS
-from calotype.runtime import runtime
+from calotype.runtime import job_planner
 from tests.support import models
 from tests.support.pictures import images
 from tests.tools import cases
@@ -17,7 +17,7 @@ from tests.tools import cases
 
 @pytest.fixture
 def batch(job, monkeypatch):
-    monkeypatch.setattr(runtime, "_BATCHING_RATE", 0)
+    monkeypatch.setattr(job_planner, "_BATCHING_RATE", 0)
     return lambda **fields: job(**{"device": "gpu", "count": 3} | fields)
 
 

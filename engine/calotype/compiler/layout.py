@@ -72,22 +72,23 @@ class MemoryLayout:
 
     @cached_property
     def streamed_per_run(self) -> int:
-        body = self.schedule.instructions[self.schedule.body :]
-        values = [load.value for load in body if isinstance(load, Load) and load.value.stored]
+        values = [i.value for i in self._body if isinstance(i, Load) and i.value.stored]
         for chunk in self.chunks:
             values += chunk.offsets if chunk.first >= self.schedule.body else ()
         return sum(value.nbytes for value in values)
 
     @cached_property
     def weights_per_run(self) -> int:
-        body = self.schedule.instructions[self.schedule.body :]
-        values = {view.value for step in body if isinstance(step, Step) for view in step.operands}
+        values = {view.value for i in self._body if isinstance(i, Step) for view in i.operands}
         return sum(value.nbytes for value in values if value.stored)
 
     @property
     def operations_per_run(self) -> float:
-        body = self.schedule.instructions[self.schedule.body :]
-        return sum(step.operations for step in body if isinstance(step, Step))
+        return sum(step.operations for step in self._body if isinstance(step, Step))
+
+    @property
+    def _body(self) -> list[Instruction]:
+        return self.schedule.instructions[self.schedule.body :]
 
     @cached_property
     def eight_bit(self) -> bool:

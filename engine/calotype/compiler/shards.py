@@ -41,7 +41,7 @@ def pack(order: Order, max_buffer: int) -> list[Shard]:
             parts = [run]
             if sum(group[identity].nbytes for identity in once) >= _WORTH_PARTING:
                 parts = [once, [identity for identity in run if identity in repeated]]
-            shards += [_shard(part, group, small) for part in parts if part]
+            shards += [shard_of([group[each] for each in part], small) for part in parts if part]
     return shards
 
 
@@ -60,11 +60,9 @@ def _runs(
     yield run
 
 
-def _shard(
-    identities: list[Hashable], tensors: Mapping[Hashable, StoredTensor], small: bool
-) -> Shard:
+def shard_of(tensors: Iterable[StoredTensor], small: bool = False) -> Shard:
     placed, end = [], 0
-    for identity in identities:
-        placed.append((end, tensors[identity]))
-        end += padded(tensors[identity].nbytes)
-    return Shard(frozenset(identities), end, small, tuple(placed))
+    for tensor in tensors:
+        placed.append((end, tensor))
+        end += padded(tensor.nbytes)
+    return Shard(frozenset(tensor.identity for _, tensor in placed), end, small, tuple(placed))

@@ -11,7 +11,7 @@ import psutil
 from calotype.compiler.executor import Ledger, Stop, check
 from calotype.compiler.layout import TRANSFER_PIECE
 from calotype.compiler.placement import padded
-from calotype.compiler.shards import Shard
+from calotype.compiler.shards import Shard, shard_of
 from calotype.formats.tensors import Span, StoredTensor
 from calotype.gpu.buffers import BufferRange, Buffers, HostBuffer
 from calotype.gpu.copies import copy
@@ -62,7 +62,7 @@ class WeightStore:
             buffer.unmap()
             return buffer
         buffer = owner.create("weights", shard.nbytes, "STORAGE|COPY_DST")
-        stream.upload_all(_spans_of(shard), buffer)
+        stream.upload_all([(offset, stored.span()) for offset, stored in shard.tensors], buffer)
         stream.submit()  # so that no Stop can leave the shard half filled
         for _, stored in shard.tensors:
             stored.source.release(stored.offset, stored.nbytes)
@@ -72,8 +72,7 @@ class WeightStore:
         stream.upload(stored.span(), target.buffer, target.offset)
 
     def stream(self, stored: StoredTensor, target: BufferRange, stream: Stream) -> None:
-        alone = Shard(frozenset([stored.identity]), padded(stored.nbytes), False, ((0, stored),))
-        if pinned := self.pinned(alone, stream):
+        if pinned := self.pinned(shard_of([stored]), stream):
             stream.from_host(pinned.part(0, stored.nbytes), target)
         else:
             self.send(stored, target, stream)
@@ -116,10 +115,6 @@ class WeightStore:
 
 def _order(shard: Shard) -> list[tuple[int, Hashable]]:
     return [(offset, stored.identity) for offset, stored in shard.tensors]
-
-
-def _spans_of(shard: Shard) -> list[tuple[int, Span]]:
-    return [(offset, stored.span()) for offset, stored in shard.tensors]
 
 
 def _pieces_of(shard: Shard, stop: Stop) -> Iterator[tuple[int, Span]]:

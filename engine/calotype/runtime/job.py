@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from calotype.compiler.eight_bit import Precision
+from calotype.compiler.layout import MemoryLayout
 from calotype.compiler.planner import StagePlan, Tiling
 from calotype.compiler.shards import Shard
 from calotype.errors import Message, OptionName
@@ -54,6 +55,7 @@ class JobPlan:
     plans: tuple[StagePlan, ...]
     forecast: Forecast
     visiting: bool = False  # other weights stay, as far as there is room
+    lasting: Collection[MemoryLayout] = ()  # see ready_stages
 
 
 def unwanted(resident: Iterable[Shard], plans: Sequence[StagePlan]) -> set[Shard]:

@@ -1,8 +1,7 @@
-"""Plans jobs for one device and runs their graphs, whatever goes wrong on the way."""
+"""Runs the graphs of planned jobs on one device, whatever goes wrong on the way."""
 
 import logging
 import math
-import threading
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, TypeVar
@@ -13,7 +12,7 @@ import psutil
 
 from calotype.compiler.executor import Arrays, DeviceLost, Executor, OutOfMemory, Stop
 from calotype.compiler.layout import MemoryLayout
-from calotype.compiler.planner import Planner, StagePlan
+from calotype.compiler.planner import StagePlan
 from calotype.cpu.executor import CpuExecutor
 from calotype.errors import DeviceError, InputError, Message, Remedy
 from calotype.events import DeviceInfo, Forecast, KernelTime, MemoryEvent, MemoryUse
@@ -22,9 +21,10 @@ from calotype.gpu.pixels import PixelBytes
 from calotype.gpu.profiler import timed_launches
 from calotype.graph.tensor import Graph, Op
 from calotype.images.pixels import to_bytes
-from calotype.runtime import job, ready_stages, records
+from calotype.runtime import job, records
 from calotype.runtime.devices import Kernels, OpenDevice, open_device
-from calotype.runtime.job import JobPlan, Shortcut, ShortcutLost, Stage
+from calotype.runtime.job import JobPlan, ShortcutLost, Stage
+from calotype.runtime.job_planner import JobPlanner
 from calotype.runtime.paths import GpuPath
 from calotype.system.arrays import Bytes, Floats, Shape
 from calotype.system.tasks import cancellable
@@ -36,7 +36,6 @@ _MOST_RESETS = 3  # in a row, before the path is given up
 _SHRINK = 0.8  # of what a plan took, after one of its allocations failed
 _LEAST_HEADROOM, _HEADROOM_SHARE = 384 << 20, 0.04
 _BUDGET_GRAIN = 128 << 20  # free memory drifts, and plans should not follow it
-_BATCHING_RATE = 30e12  # operations a second; one small picture keeps a slower GPU busy
 
 _log = logging.getLogger(__name__)
 
@@ -54,10 +53,8 @@ class Runtime:
         self._choice = device, kernels, max_buffer
         self._memory = memory
         self._device: OpenDevice = open_device(*self._choice)
-        self._planner = Planner(self._executor.target)
         self._cpu = CpuExecutor()
-        self._cpu_planner = Planner(self._cpu.target)
-        self._planning = threading.Lock()
+        self._planner = JobPlanner(self._executor, self._cpu)
         self._ceiling = math.inf  # learned from failed allocations
         self._job: JobPlan | None = None
         self._entered: dict[bool, StagePlan] = {}  # by whether it is placed on the CPU
@@ -105,85 +102,7 @@ class Runtime:
 
     def plan(self, stages: Sequence[Stage], *, visiting: bool = False) -> JobPlan:
         """A `visiting` job evicts no more of the last one's weights than it must."""
-        budget, ram = self._budget(), psutil.virtual_memory().available
-        stages = [stage.without_shortcut() for stage in stages]
-        with self._planning:
-            kept = self._with_kept_weights(stages, budget, ram)
-            plans = kept or tuple(self._usual_plan(stage, budget, ram) for stage in stages)
-            for number, stage in enumerate(list(stages)):
-                for shortcut in stage.shortcuts:
-                    if wider := self._taking(shortcut, number, stages, plans, budget, bool(kept)):
-                        stages[number], plans = stage.taking(shortcut), wider
-                        break
-        resident = list(self._executor.resident)
-        forecast = job.forecast(
-            stages,
-            plans,
-            resident=resident,
-            budget=budget,
-            max_buffer=self._executor.target.max_buffer,
-            ram=ram,
-            visiting=visiting,
-        )
-        gpu = self._executor
-        if (
-            isinstance(gpu, GpuExecutor)
-            and not visiting
-            and ready_stages.lasting(stages, plans, budget)
-        ):
-            forecast = ready_stages.counted(forecast, plans, set(gpu.programs))
-        return JobPlan(tuple(stages), plans, forecast, visiting)
-
-    def _taking(
-        self,
-        shortcut: Shortcut,
-        number: int,
-        stages: Sequence[Stage],
-        plans: tuple[StagePlan, ...],
-        budget: int,
-        keeps_weights: bool,
-    ) -> tuple[StagePlan, ...]:
-        """The plans if stage `number` takes it. None where the job would run in a slower way."""
-        gpu, before = self._executor, plans[number]
-        if before.tiled or before.total > budget:
-            return ()
-        is_fast = isinstance(gpu, GpuExecutor) and gpu.tuning.rate >= _BATCHING_RATE
-        if shortcut.batches and not (is_fast and before.is_exact and not before.streamed):
-            return ()
-        stage = stages[number].taking(shortcut)
-        plan = (
-            self._planner.with_kept_weights(stage.graphs, budget, stage.precision)
-            if keeps_weights
-            else self._planner.plan(stage.graphs, budget, "off", stage.precision)
-        )
-        if plan is None or plan.total > budget or plan.largest_buffer > gpu.target.max_buffer:
-            return ()
-        if (plan.streamed and not before.streamed) or (shortcut.batches and not plan.is_exact):
-            return ()
-        wider = (*plans[:number], plan, *plans[number + 1 :])
-        lasted, lasts = (ready_stages.lasting(stages, each, budget) for each in (plans, wider))
-        return () if (keeps_weights or shortcut.batches) and lasted and not lasts else wider
-
-    def _usual_plan(self, stage: Stage, budget: int, ram: int) -> StagePlan:
-        if stage.on_cpu:
-            return self._cpu_planner.plan(stage.graphs, ram, stage.tiling)
-        return self._planner.plan(stage.graphs, budget, stage.tiling, stage.precision)
-
-    def _with_kept_weights(
-        self, stages: Sequence[Stage], budget: int, ram: int
-    ) -> tuple[StagePlan, ...]:
-        """None unless the whole job then still stays on the device at once."""
-        plans = []
-        for stage in stages if any(stage.repeats for stage in stages) else ():
-            plan = (
-                self._planner.with_kept_weights(stage.graphs, budget, stage.precision)
-                if stage.repeats
-                else self._usual_plan(stage, budget, ram)
-            )
-            if plan is None:
-                return ()
-            plans.append(plan)
-        return tuple(plans) if ready_stages.lasting(stages, plans, budget) else ()
+        return self._planner.plan(stages, self._budget(), visiting=visiting)
 
     def begin(self, plan: JobPlan, cancelled: Stop = lambda: False) -> None:
         if plan.forecast.verdict == "cannot-run":
@@ -254,11 +173,11 @@ class Runtime:
         self._entered.clear()
 
     def unload(self) -> None:
-        self._executor.unload(list(self._executor.resident))
+        self.release()
         self._cpu.unload(())
         if isinstance(gpu := self._executor, GpuExecutor):
             gpu.expect((), ())
-        self._job, self._entered, self._ceiling = None, {}, math.inf
+        self._job, self._ceiling = None, math.inf
 
     def close(self) -> None:
         self.unload()
@@ -273,11 +192,9 @@ class Runtime:
     def _adopt(self, plan: JobPlan) -> None:
         self._job = plan
         if isinstance(gpu := self._executor, GpuExecutor):
-            lasting = ready_stages.lasting(plan.stages, plan.plans, plan.forecast.budget)
-            lasting = set() if plan.visiting else lasting
-            if lasting or gpu.lasting:  # so that entering any stage frees what is not wanted
+            if plan.lasting or gpu.lasting:  # so that entering any stage frees what is not wanted
                 self._entered.pop(False, None)
-            gpu.expect(plan.plans, lasting)
+            gpu.expect(plan.plans, plan.lasting)
             if not plan.visiting and (stale := job.unwanted(gpu.resident, plan.plans)):
                 gpu.evict(stale)
                 self._entered.pop(False, None)
@@ -348,7 +265,7 @@ class Runtime:
             self._ceiling = self._job.forecast.stages[number].peak * _SHRINK
         if isinstance(error, DeviceLost) or not self._device.is_healthy():
             self._reopen(error)
-        self._executor.unload(list(self._executor.resident))
+        self.release()
         self._cpu.unload(())
         plan = self.plan(stages)
         if plan.forecast.verdict == "cannot-run":
@@ -364,7 +281,7 @@ class Runtime:
         self._executor.close()
         with cancellable(self._stop):  # another path may need its first try
             self._device = open_device(*self._choice)
-        self._planner = Planner(self._executor.target)
+        self._planner = JobPlanner(self._executor, self._cpu)
         cause = str(error) or f"{lost.info.name} stopped responding."
         if self._device.gpu_path == lost.gpu_path:
             self.incidents.append(f"{cause} It was started again, and nothing is lost.")
