@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from PIL import Image
 
 from tests.cli.running import refusal, result, run
 from tests.jobs import files
@@ -57,6 +58,27 @@ def test_a_png_gives_back_its_settings(tmp_path):
     expected |= {"sampler": "euler-a", "size": [32, 32], "cfg": 7, "family": "sd1"}
     assert result("inspect", path).items() >= expected.items()
     assert result("inspect", path.rename(tmp_path / "no suffix"))["prompt"] == prompt
+
+
+def test_controls_and_regions_are_shown_as_words(tmp_path):
+    Image.new("L", (32, 32), 255).save(white := tmp_path / "white.png")
+    steering = ["--control", "demo-edges", white, "--region", white, "night"]
+    result(
+        "generate",
+        "a",
+        *steering,
+        "--size",
+        32,
+        "--steps",
+        1,
+        "--device",
+        "cpu",
+        "-o",
+        tmp_path / "a.png",
+    )
+    shown = run("inspect", tmp_path / "a.png").out
+    assert "controls (file demo-edges.safetensors, map none" in shown
+    assert "regions (prompt night)" in shown
 
 
 def test_a_picture_without_settings(tmp_path):

@@ -78,11 +78,20 @@ def _picture(path: Path) -> Facts:
         for name, option in OPTIONS.items()
         if name not in facts and record.get(name) not in (None, [], option.default)
     }
+    match record:
+        case {"controls": [_, *_] as controls, "files": {"controls": [*files]}}:
+            recorded["controls"] = list(map(_with_file, controls, files))
     return {"kind": "image", "family": family if family in FAMILIES else None, **facts} | {
         "sampler": named.sampler if named else settings.sampler,
         "schedule": schedule and (schedule_name(schedule) or schedule),
         "options": {**settings.options, **recorded},
     }
+
+
+def _with_file(control: object, file: object) -> object:
+    if isinstance(control, dict) and isinstance(file, dict):
+        return {"file": file.get("name"), **control}
+    return control
 
 
 def _lora(path: Path, against: str | None) -> Facts:
