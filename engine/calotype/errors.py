@@ -28,6 +28,7 @@ class Remedy(Enum):
     GIVE_PART = "Put what is missing beside the model, or give it in `parts`."
     GIVE_LORA = "Put it there, or remove the tag and give the file in `loras`."
     GIVE_IMAGE = "Give one as `image`."
+    EXPAND_WILDCARDS = "`calotype.explore.with_wildcards` expands wildcards."
 
     def __str__(self) -> str:
         return self.value

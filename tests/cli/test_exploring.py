@@ -2,6 +2,7 @@ import io
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +12,10 @@ from PIL import Image
 from calotype import ImageEvent, Request
 from calotype.cli.destination import Destination
 from calotype.images import Photo
-from calotype.provenance import read_settings, restore
+from calotype.provenance import read_settings, restore, text_fields
 from tests.cli.running import refusal, result
 from tests.support import models
+from tests.support.pictures import save_as
 
 
 @pytest.fixture(autouse=True)
@@ -41,6 +43,20 @@ def test_from_makes_a_picture_again_and_flags_override_it(quick):
     changed = pictures("a dog", "--from", "cat.png", "--device", "cpu", "--variation", "9:0")
     assert same(changed, pictures("a dog", *quick, "--cfg", 3))
     assert not same(changed, made)
+
+
+def test_from_says_that_no_seed_makes_a_picture_from_the_canvas(quick):
+    settings = read_settings(result("generate", "a lake", *quick)["files"][0])
+    painted = replace(settings, seed=None, request={**settings.request, "seed": None})
+    save_as(np.zeros((24, 32, 3), np.uint8), Path("painted.png"), text_fields(painted))
+    (notice,) = restore("painted.png").notices
+    assert "No seed" in notice
+    assert notice in result("generate", "--from", "painted.png", "--dry-run")["notices"]
+
+
+def test_wildcards_that_are_not_expanded_name_their_switch(quick):
+    (notice,) = result("generate", "{oak|elm}", *quick, "--dry-run")["notices"]
+    assert notice == "Read as plain words: '{oak|elm}'. --wildcards expands wildcards."
 
 
 def test_a_prompt_list_from_standard_input_with_wildcards(quick, monkeypatch):

@@ -22,6 +22,7 @@ _REMEDIES = {
     errors.Remedy.GIVE_LORA: "Put it there, or remove the tag and drop the file on this window.",
     errors.Remedy.RETRY_GPU: "The Generate menu can try the GPU again.",
     errors.Remedy.GIVE_IMAGE: "Drop one on this window.",
+    errors.Remedy.EXPAND_WILDCARDS: "The switch under the prompt expands wildcards.",
 }
 
 logger = logging.getLogger(__name__)

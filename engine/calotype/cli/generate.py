@@ -11,7 +11,7 @@ from calotype.cli.results import run_requests
 from calotype.cli.terminal import Notices
 from calotype.errors import InputError, Message, OptionName
 from calotype.provenance.metadata import settings_in_text
-from calotype.provenance.restoration import required_settings, restore_settings
+from calotype.provenance.restoration import required_settings, restore_picture
 from calotype.request import OPTIONS, Request, rules
 from calotype.system.files import expanded
 
@@ -98,7 +98,7 @@ def _request(
     # The model that is given also tells where to look for the LoRAs that the settings name.
     pictures = {name: value for name, value in given.items() if name in ("image", "mask")}
     near = None if args.source is None else expanded(args.source).parent
-    restored = restore_settings(settings, Request(model=given.get("model")), pictures, near=near)
+    restored = restore_picture(settings, Request(model=given.get("model")), pictures, near=near)
     absent = {**restored.missing}
     for name, gone in restored.uninstalled.items():
         absent[name] = (*gone, *absent.get(name, ()))

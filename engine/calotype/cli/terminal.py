@@ -23,6 +23,7 @@ REMEDIES = {
     Remedy.GIVE_PART: "Put what is missing beside the model, or add it with --part.",
     Remedy.GIVE_LORA: "Put it there, or remove the tag and give the file with --lora.",
     Remedy.GIVE_IMAGE: "Give one with --image.",
+    Remedy.EXPAND_WILDCARDS: "--wildcards expands wildcards.",
 }
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from calotype.adapters.lora import open_embedding
-from calotype.errors import InputError, NotInstalled, Remedy
+from calotype.errors import InputError, Message, NotInstalled, Remedy
 from calotype.formats.shards import display_name
 from calotype.library.folders import USUAL_FOLDERS
 from calotype.library.lookup import find, left_out
@@ -13,7 +13,7 @@ from calotype.library.scanner import known, scan
 from calotype.library.walk import files_near
 from calotype.models.base import Model
 from calotype.prompts import Embedding, LoraTag, check_prompt, mentioned, read_prompt
-from calotype.prompts.tags import Prompts, ignored_markup
+from calotype.prompts.tags import WILDCARD, Prompts, ignored_markup
 from calotype.request import Request
 from calotype.request.request import MAX_LORAS
 
@@ -56,14 +56,16 @@ class Mentions:
         """All that is ignored or guessed. `bundled` has the embeddings that lie inside LoRAs."""
         loaded = {embedding.name.lower() for embedding in self.embeddings.values()}
         unread = [name for name in bundled if name.lower() not in loaded]
-        words = []
-        for text in (*self.prompts.batch, *self.prompts.regions):
+        words, texts = [], (*self.prompts.batch, *self.prompts.regions)
+        for text in texts:
             for name in mentioned(text, unread):
                 words.append(f"{name!r:.80} (an embedding inside {bundled[name].name})")
             words += ignored_markup(text, takes_markup=self._takes_markup, like=self._like)
         lists = {"Ignored in the prompt": self._ignored, "Read as plain words": words}
         said = [f"{title}: {'; '.join(dict.fromkeys(of))}." for title, of in lists.items() if of]
-        return " ".join(dict.fromkeys([*said, *self._remarks]))
+        notice = " ".join(dict.fromkeys([*said, *self._remarks]))
+        has_wildcards = any(map(WILDCARD.search, texts))
+        return Message(f"{notice} ", Remedy.EXPAND_WILDCARDS) if has_wildcards else notice
 
     def _lora(self, tag: LoraTag) -> Path:
         found = find(tag.name, "lora", near=self._path, family=self._model.family)

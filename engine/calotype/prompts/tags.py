@@ -40,7 +40,7 @@ _FOLDERS = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 _KEYWORD = re.compile(r"\b(?:AND(?:_[A-Z]+)?|ADD(?:COMM|BASE|ROW|COL))\b")
-_WILDCARD = re.compile(r'\{[^{}|"]*+\|[^{}"]*+\}|(?<!\w)__[^\W_][\w/-]*__')
+WILDCARD = re.compile(r'\{[^{}|"]*+\|[^{}"]*+\}|(?<!\w)__[^\W_][\w/-]*__')
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,7 @@ def ignored_markup(text: str, *, takes_markup: bool, like: Conventions = OWN) ->
     `takes_markup` is for CLIP's families. To a language model, AND is simply a word.
     """
     tags = (match[0] for match in _MARKUP.finditer(text) if match["kind"])
-    found = (_UNCLOSED.findall(text) if like.tags else list(tags)) + _WILDCARD.findall(text)
+    found = (_UNCLOSED.findall(text) if like.tags else list(tags)) + WILDCARD.findall(text)
     found += _KEYWORD.findall(text) if takes_markup else []
     found += edits_in(text) if not takes_markup or like.syntax != "a1111" else []
     return [_short(each) for each in dict.fromkeys(found)]

@@ -61,7 +61,18 @@ def restore(path: str | Path, onto: Request | None = None) -> Restored:
 
     `onto` gives the machine's options, and the model where the picture's own is not found.
     """
-    return restore_settings(required_settings(path), onto, near=expanded(path).parent)
+    return restore_picture(required_settings(path), onto, near=expanded(path).parent)
+
+
+def restore_picture(
+    settings: Settings, onto: Request | None, pictures: Mapping[str, Any] = {}, *, near: Path | None
+) -> Restored:
+    """As `restore_settings`, for someone who expects the same picture."""
+    restored = restore_settings(settings, onto, pictures, near=near)
+    if not settings.request or restored.request.upscale or settings.seed is not None:
+        return restored
+    painted = "No seed makes a picture from the canvas again, so its settings make a new one."
+    return replace(restored, notices=(*restored.notices, painted))
 
 
 def restore_text(pasted: str, onto: Request | None = None) -> Restored | None:

@@ -27,6 +27,7 @@ _REMEDIES = {
     Remedy.CHOOSE_MODEL: "Choose one that /sdapi/v1/sd-models lists.",
     Remedy.GIVE_LORA: "Choose one that /sdapi/v1/loras lists.",
     Remedy.GIVE_IMAGE: "Send one with the request.",
+    Remedy.EXPAND_WILDCARDS: "The server expands no wildcards.",
     Remedy.DOWNLOAD: "Download it on the computer that runs Calotype.",
 }
 _SUFFIX = r"\.(?:safetensors|sft|gguf|ckpt|pth?|bin|onnx|json|ya?ml|txt|png|jpe?g|webp)\b"
