@@ -28,8 +28,7 @@ class NoWriter(NotInstalled):
     def __init__(self, offer: Download, *, sees: bool) -> None:
         task = "Describing a picture" if sees else "Writing a prompt"
         names = " and ".join(offer.name.split())
-        verb = "were" if " " in names else "was"
-        super().__init__(f"{task} needs {names}, which {verb} not found.", Remedy.DOWNLOAD)
+        super().__init__(f"{task} needs a download: {names}.", Remedy.DOWNLOAD)
         self.offer = offer
 
 
