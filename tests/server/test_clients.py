@@ -209,3 +209,17 @@ def test_a_clients_settings_replace_the_usual_ones(usual, library):
     request = generation(body, Options(), Service(None, lambda: usual), remarks)
     assert (request.parts, request.clip_skip, request.schedule) == ((str(new),), None, "karras")
     assert remarks.notices == ["Only one side is given, so the size is 48x32."]
+
+
+def test_without_a_face_detector_a_client_gets_its_picture_and_is_told(serve):
+    body = {"prompt": "a cat", "restore_faces": True}
+    reply = requests.post(f"{serve().url}/sdapi/v1/txt2img", json=body).json()
+    assert len(reply["images"]) == 1 and reply["ignored"] == ["restore_faces"]
+    assert "needs yunet" in reply["notices"][0]
+
+
+def test_the_loras_near_the_model_are_listed_since_tags_find_them(serve):
+    api = f"{serve().url}/sdapi/v1"
+    assert requests.get(f"{api}/loras").json() == []
+    requests.post(f"{api}/options", json={"sd_model_checkpoint": "demo"})
+    assert {each["name"] for each in requests.get(f"{api}/loras").json()} == {"neon", "sepia"}

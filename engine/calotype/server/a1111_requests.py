@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from calotype import library
+from calotype.errors import NotInstalled
 from calotype.images import load_image
 from calotype.images.masks import read_mask
 from calotype.images.pixels import Size, has_alpha
 from calotype.jobs.inputs import open_source
 from calotype.library.styles import find_style
+from calotype.library.tools import Tools
 from calotype.provenance.a1111 import ENLARGERS, UPSCALERS
 from calotype.provenance.settings import steps_before_strength
 from calotype.request import LANCZOS, Request, rules
@@ -45,7 +47,7 @@ def generation(body: Txt2Img, options: Options, service: Service, remarks: Remar
         "count": body.batch_size * body.n_iter,
         "clip_skip": clip_skip if clip_skip > 1 else None,
         "seamless": body.tiling or None,
-        "fix_faces": body.restore_faces or None,
+        "fix_faces": (body.restore_faces and _finds_faces(usual, remarks)) or None,
         "styles": [find_style(name) for name in body.styles if chosen(name)] or None,
         "like": body.like,
         "write_prompt": body.write_prompt or None,
@@ -80,6 +82,17 @@ def upscaling(body: Upscaling, picture: PictureData, service: Service, remarks: 
     upscaler = _upscaler(body.upscaler_1, "upscaler_1", service, remarks)
     usual = service.request_for(None)
     return rules.follow_up(usual, picture, upscale=True, scale=scale, upscaler=upscaler)
+
+
+def _finds_faces(usual: Request, remarks: Remarks) -> bool:
+    """A client cannot download the detector, and would rather have the picture without."""
+    try:
+        Tools(replace(usual, fix_faces=True)).detector()
+    except NotInstalled as error:
+        remarks.ignored.append("restore_faces")
+        remarks.notices.append(error.message)
+        return False
+    return True
 
 
 def _compatibility(options: Options, remarks: Remarks) -> dict[str, Any]:

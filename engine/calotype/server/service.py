@@ -85,7 +85,9 @@ class Service:
 
     def titles(self, wanted: Wanted) -> dict[str, Path]:
         """Each file of a kind by its name, with its folder where names are shared."""
-        paths = library.installed(wanted)
+        in_prompts = wanted in ("lora", "embedding")  # which find those near the model too
+        near = library.resolve_model(self.request_for(None).model) if in_prompts else None
+        paths = library.installed(wanted, near)
         if wanted == "model":
             paths = [library.resolve_model(self._usual().model), *paths, demo.model_path()]
         elif wanted == "control":
