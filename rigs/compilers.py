@@ -3,8 +3,7 @@
     python -m rigs.compilers [CARD ...] [--all]
 
 It prints how many registers the leanest candidate of each op spills, and fails if an op spills on
-both paths; rounding is only reported. --all compiles and lists every candidate, which takes minutes
-for each Intel card.
+both paths. --all compiles and lists every candidate, which takes minutes for each Intel card.
 
 The drivers are real and only the kernel beneath them is not, so their features and limits are the
 cards' own. Nothing is computed.
@@ -27,7 +26,7 @@ from calotype.gpu.attention import softmax
 from calotype.gpu.attention_tiles import MatrixAttention
 from calotype.gpu.checks import Check
 from calotype.gpu.device import Device
-from calotype.gpu.rotation import pinned, rotate, rounded_norm
+from calotype.gpu.rotation import for_device, rotate, rounded_norm
 from calotype.gpu.shaders import Dispatch
 from calotype.gpu.trials import Trials
 from calotype.gpu.tuning import candidates, lanes_to_pin
@@ -97,7 +96,8 @@ def _row_kernels(device: Device) -> Iterator[tuple[str, list[Dispatch]]]:
         "Rounding with a LoRA": rotate(codes.whole(), half.whole(), 256, added=half.whole()),
         "Rounding with a norm": rounded_norm(norm),
     }.items():
-        yield op, [dispatch, *(pinned(dispatch, lanes) for lanes in lanes_to_pin(device))]
+        shuffles, pinned = bool(device.shapes), (0, *lanes_to_pin(device))
+        yield op, [for_device(dispatch, shuffles=shuffles, fewest_lanes=n) for n in pinned]
     yield "Softmax", [softmax(Softmax(half, x.whole(), 1.0))]
 
 
@@ -177,7 +177,6 @@ def main() -> None:
         for each in compiled if args.all else []:
             print(f"{title}: {each.spills:4} {each.kernel}")
         ops = [(each.op.partition(",")[0], each.spills) for each in compiled]
-        ops = [each for each in ops if not each[0].startswith("Rounding")]
         lacking += [f"{op} on {title}" for op in dict(ops) if (op, 0) not in ops]
     _print_table(results)
     if lacking:

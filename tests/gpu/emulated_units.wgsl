@@ -90,3 +90,7 @@ fn exchange(number: f32, distance: u32) -> f32 {
     workgroupBarrier();
     return other;
 }
+
+fn subgroup_barrier() {
+    workgroupBarrier();
+}

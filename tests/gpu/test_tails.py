@@ -1,4 +1,4 @@
-"""A last wave of attention that would be nearly empty is cut finer, with the same result."""
+"""A last wave that would be nearly empty is cut finer, with the same result."""
 
 from contextlib import closing
 from dataclasses import replace
@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from calotype.gpu import tails
+from calotype.gpu import dispatches, tails
 from calotype.gpu.executor import GpuExecutor
 from calotype.gpu.tiles import choose_attention
 from calotype.graph import ops
 from calotype.graph.tensor import Graph, placeholder
 from calotype.runtime import Runtime, devices
 from tests.conftest import only_matrix
-from tests.graph.test_eight_bit import error
+from tests.graph.test_eight_bit import activations, error, stored
 from tests.support.gpus import pretend_tuning, untuned
 
 
@@ -56,6 +56,25 @@ def test_attention_with_a_tail(run, monkeypatch):
     result, kernels = run(attended, **inputs)
     assert kernels[-3:] == ["attention_matrix", "attention_matrix", "merge"]
     assert error(result, Runtime("cpu").run(Graph("test", {"out": attended}), inputs)["out"]) < 2e-3
+
+
+@only_matrix
+@pytest.mark.parametrize(("depth", "last"), [(1024, "map"), (64, "matmul_matrix")])
+def test_a_matmul_with_a_tail(run, monkeypatch, depth, last):
+    monkeypatch.setattr(dispatches, "rows_before_tail", lambda *given, **manner: 128)
+    (x, xs), (w, ws) = activations(1, 150, depth), stored(64, depth, "F16")
+    gate, gates = stored(1, 64, "F32", 8)
+    result, kernels = run(ops.residual(x.narrow(-1, 0, 64), ops.linear(x, w) * gate), x=xs)
+    assert kernels.count("matmul_matrix") == 2 and kernels[-1] == last
+    assert error(result, xs[..., :64] + xs @ ws.T * gates) < 1e-3
+
+
+def test_only_a_matmul_with_a_nearly_empty_wave_is_cut():
+    tuning = in_waves(pretend_tuning(300e12, 2.5e12), 132)
+    tile = tuning.speeds[1].tile
+    rows, sizes = 33 * tile.rows, (16 * tile.columns, 15360)  # exactly four waves
+    for more, before in (0, rows), (tile.rows, rows), (8 * tile.rows, rows + 8 * tile.rows):
+        assert tails.rows_before_tail(tuning, rows + more, *sizes, eight_bit=True) == before
 
 
 def test_only_a_nearly_empty_wave_is_cut():

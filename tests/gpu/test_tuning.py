@@ -16,7 +16,6 @@ from calotype.gpu.attention_tiles import PortableAttention
 from calotype.gpu.device import Device
 from calotype.gpu.executor import GpuExecutor
 from calotype.gpu.matmul_tiles import PORTABLE, PORTABLE_EIGHT_BIT, PORTABLE_HALF, MatmulTile
-from calotype.gpu.rotation import pinned
 from calotype.gpu.stopwatch import Stopwatch
 from calotype.gpu.tiles import Speed, Tuning, choose_attention, choose_matmul, speed_at
 from calotype.gpu.trials import Trials
@@ -126,6 +125,6 @@ def test_eight_bits_are_used_only_where_they_are_faster(rate, columns, pays):
 
 @only_matrix
 def test_rounding_with_pinned_lanes(device):
-    check, (shape, *_) = checks.rounding_check(), device.shapes
+    check = checks.rounding_check(shuffles=True, fewest_lanes=device.shapes[0].lanes)
     with closing(Trials(device)) as trials:
-        assert check._replace(dispatch=pinned(check.dispatch, shape.lanes)).passes(trials)
+        assert check.passes(trials)

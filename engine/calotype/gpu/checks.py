@@ -25,6 +25,7 @@ from calotype.gpu import dispatches
 from calotype.gpu.attention import attention
 from calotype.gpu.attention_tiles import AttentionTile
 from calotype.gpu.matmul_tiles import MatmulTile
+from calotype.gpu.rotation import for_device
 from calotype.gpu.shaders import Dispatch
 from calotype.gpu.trials import Trials
 from calotype.system.arrays import Floats
@@ -125,10 +126,11 @@ def packing_check() -> Check:
     return Check(copy, operands.inputs, xs.astype(np.float16).astype(np.float32), 0.0)
 
 
-def rounding_check() -> Check:
+def rounding_check(*, shuffles: bool, fewest_lanes: int = 0) -> Check:
     """Of the kernel that makes the operands of 8-bit matmuls."""
     operands = _Operands()
     x, xs = operands.add(operands.random.standard_normal((25, 768)))
     step = Assemble(Value(25, 768, DType.I8), [AssemblyPart(x.whole())], rotation=256)
     (rounding,) = dispatches.assemble(step)
+    rounding = for_device(rounding, shuffles=shuffles, fewest_lanes=fewest_lanes)
     return Check(rounding, operands.inputs, rotated(xs, 256), 0.501 / 127)

@@ -31,8 +31,9 @@ from calotype.compiler.steps import (
 from calotype.gpu.attention import attention_dispatches, attention_scratch, merge, softmax
 from calotype.gpu.matmul_tiles import MatmulTile
 from calotype.gpu.one_row import cached_attention, matvec
-from calotype.gpu.rotation import pinned, rotate, rounded, rounded_norm
+from calotype.gpu.rotation import for_device, rotate, rounded, rounded_norm
 from calotype.gpu.shaders import Dispatch, kernel
+from calotype.gpu.tails import rows_before_tail
 from calotype.gpu.tiles import TileChoice, Tuning, choose_matmul
 from calotype.graph.activations import MISH, Activation
 from calotype.graph.tensor import OCTET
@@ -50,8 +51,8 @@ def dispatches(step: Step, tuning: Tuning, scratch: Value | None) -> list[Dispat
         else each
         for each in _dispatches(step, tuning, scratch)
     ]
-    if tuning.fewest_lanes:
-        found = [pinned(each, tuning.fewest_lanes) for each in found]
+    shuffles, lanes = tuning.uses_matrices, tuning.fewest_lanes
+    found = [for_device(each, shuffles=shuffles, fewest_lanes=lanes) for each in found]
     if tuning.specialises:
         found = [each.specialised() for each in found]
     if tuning.truncates:
@@ -67,13 +68,8 @@ def _dispatches(step: Step, tuning: Tuning, scratch: Value | None) -> list[Dispa
             return [_few_rows(step)]
         case Matmul(depthwise=True):
             return [_depthwise(step)]
-        case Matmul() if scratch:
-            parts = replace(step, output=scratch, epilogue=NO_EPILOGUE)
-            summed = Map(step.output, scratch.whole(), step.epilogue)
-            tile = _choice(step, tuning).tile
-            return [product(parts, tile, scratch.rows // step.output.rows), _map(summed)]
         case Matmul():
-            return [product(step, _choice(step, tuning).tile)]
+            return list(_matmul(step, scratch, tuning))
         case Matvec():
             return [matvec(step)]
         case CachedAttention():
@@ -119,13 +115,51 @@ def scratch_for(step: Step, tuning: Tuning, limit: int) -> Value | None:
         return attention_scratch(step, tuning, limit)
     if not isinstance(step, Matmul) or step.few_rows or step.depthwise:
         return None
-    parts = min(_choice(step, tuning).parts, limit // (out.rows * DType.F32.row_bytes(out.columns)))
-    return Value(parts * out.rows, out.columns) if parts > 1 else None
+    tail = _by_waves(step, tuning)[-1]
+    rows = tail.output.rows
+    parts = min(_choice(tail, tuning).parts, limit // (rows * DType.F32.row_bytes(out.columns)))
+    return Value(parts * rows, out.columns) if parts > 1 else None
+
+
+def _manner(step: Matmul) -> dict[str, bool]:
+    return {"eight_bit": step.eight_bit, "gated": step.gated, "half": step.half_sums}
 
 
 def _choice(step: Matmul, tuning: Tuning) -> TileChoice:
-    manner = {"eight_bit": step.eight_bit, "gated": step.gated, "half": step.half_sums}
-    return choose_matmul(tuning, *step.sizes, **manner)
+    return choose_matmul(tuning, *step.sizes, **_manner(step))
+
+
+def _by_waves(step: Matmul, tuning: Tuning) -> list[Matmul]:
+    """The step, or its rows that fill whole waves and then its tail."""
+    rows = step.output.rows
+    if step.window or any(view.rows not in (1, rows) for view in step.epilogue.operands):
+        return [step]
+    edge = rows_before_tail(tuning, *step.sizes, **_manner(step))
+
+    def part(start: int, stop: int) -> Matmul:
+        epilogue = step.epilogue.with_operands(
+            lambda view: view if view.rows == 1 else view.take_rows(start, stop)
+        )
+        output, x = step.output.resized(stop - start), step.x.take_rows(start, stop)
+        return replace(step, output=output, x=x, epilogue=epilogue)
+
+    return [step] if edge == rows else [part(0, edge), part(edge, rows)]
+
+
+def _matmul(step: Matmul, scratch: Value | None, tuning: Tuning) -> Iterator[Dispatch]:
+    """The scratch is for the parts of the last rows' sums."""
+    parts, start = _by_waves(step, tuning), 0
+    for part in parts:
+        tile, rows = _choice(part, tuning).tile, part.output.rows
+        if scratch and part is parts[-1]:
+            sums = replace(part, output=scratch, epilogue=NO_EPILOGUE)
+            yield product(sums, tile, scratch.rows // rows)
+            last = _map(Map(part.output, scratch.whole(), part.epilogue))
+        else:
+            last = product(part, tile)
+        out = step.output.whole().take_rows(start, start + rows)
+        yield last if part is step else replace(last, output=out)
+        start += rows
 
 
 def _groups(view: View, rows_a_thread: int = 1) -> int:

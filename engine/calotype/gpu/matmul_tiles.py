@@ -1,6 +1,7 @@
 """The tiles that a matrix product can be cut into, and which of them suit a GPU."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from calotype.gpu.units import MatrixShape
 from calotype.graph.tensor import OCTET
@@ -8,6 +9,14 @@ from calotype.graph.tensor import OCTET
 #: WebGPU promises workgroups of this many threads.
 MOST_THREADS = 256
 WORD_BYTES = 16
+
+
+class Reading(NamedTuple):
+    """Each thread takes one octet of a strip, from rows of `across` octets."""
+
+    first: int  # octet of a row
+    across: int
+    above: int  # rows
 
 
 @dataclass(frozen=True)
@@ -85,23 +94,44 @@ class MatmulTile:
     def strip_pitch(self) -> int:
         """On matrix units: one row of a block's sums, which leave a matrix's height at a time."""
         assert self.shape
-        return self.shape.cells_of_sums(self.block_columns) + 1
+        return self.shape.cells_of_sums(self.block_columns + OCTET)
 
     @property
     def strip_octets(self) -> int:
         assert self.shape
         return self.shape.rows * self.block_columns // OCTET
 
+    def readings(self, gated: bool) -> list[Reading]:
+        """On matrix units: how threads share the outputs of a strip.
+
+        Each keeps to few columns, so that it loads their scales, bias and gate few times.
+        """
+        assert self.shape
+        found, first, octets = [], 0, self.block_columns // OCTET // (1 + gated)
+        while first < octets:
+            across = min(1 << (octets - first).bit_length() - 1, 8)
+            aboves = range(0, self.shape.rows, self.shape.lanes * self.layers // across)
+            found += [Reading(first, across, above) for above in aboves]
+            first += across
+        return found
+
+    @property
+    def strip_cells(self) -> int:
+        """On matrix units: a strip of every subgroup."""
+        assert self.shape
+        return self.threads // self.shape.lanes * self.shape.rows * self.strip_pitch
+
     @property
     def cells(self) -> int:
         if not self.shape:
             return self.plane * self.words * (1 if self.eight_bit or self.half else 2)
-        strips = self.threads // self.shape.lanes * self.shape.rows * self.strip_pitch
-        return max((self.rows + self.columns) // self.abreast * self.pitch, strips)
+        scales = self.shape.cells_of_sums(self.rows + self.columns) * self.eight_bit
+        slices = (self.rows + self.columns) // self.abreast * self.pitch
+        return max(slices, self.strip_cells + scales)
 
     @property
     def workgroup_bytes(self) -> int:
-        others = 4 * self.columns * self.eight_bit + WORD_BYTES * self.half
+        others = 4 * self.columns * (self.eight_bit and not self.shape) + WORD_BYTES * self.half
         return self.cells * (self.shape.cell_bytes if self.shape else WORD_BYTES) + others
 
 

@@ -1,28 +1,34 @@
 """The dispatches that rotate rows, and round them to 8-bit codes."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import pairwise
 
 from calotype.compiler.steps import Assemble, DType, Norm, View, round_up
 from calotype.gpu.shaders import Dispatch, kernel
 
 _THREADS = 256
-_NUMBERS_A_THREAD, _BYTES_A_THREAD = 64, 64  # the bytes are of workgroup memory
-_ROUNDING_THREADS = (96, 128, 160, 192, 256)
+_TEAM, _NUMBERS_A_TEAM = 8, 256
+_BYTES_A_THREAD = 18  # of workgroup memory
+_MOST_SUBGROUPS = 64  # of a workgroup whose lanes are pinned, on Intel's GPUs
 
 
 def widest_row(most_threads: int, workgroup_bytes: int) -> int:
     """That a device can round."""
     threads = min(most_threads, workgroup_bytes // _BYTES_A_THREAD)
-    return threads // 32 * 32 * _NUMBERS_A_THREAD
+    return threads // 32 * 32 // _TEAM * _NUMBERS_A_TEAM
 
 
-def pinned(dispatch: Dispatch, lanes: int) -> Dispatch:
-    """A thread holds so many numbers that Intel's GPUs need their fewest lanes for it."""
+def for_device(dispatch: Dispatch, *, shuffles: bool, fewest_lanes: int = 0) -> Dispatch:
+    """With `shuffles`, threads trade numbers within subgroups, which matrix units imply.
+
+    A thread holds so many numbers that Intel's GPUs need few lanes for it.
+    """
     if dispatch.kernel.template != "rotate":
         return dispatch
-    return replace(dispatch, kernel=dispatch.kernel.with_options(pinned=lanes))
+    threads = dict(dispatch.kernel.options)["threads"]
+    assert isinstance(threads, int)
+    lanes = fewest_lanes if threads <= fewest_lanes * _MOST_SUBGROUPS else 0
+    return dispatch.with_options(shuffles=shuffles or fewest_lanes > 0, pinned=lanes)
 
 
 def rounded(step: Assemble) -> Iterator[Dispatch]:
@@ -54,12 +60,10 @@ def rotate(
     """R is its own inverse: what is stored rotated is either wanted so, or turned back."""
     encoding, rounds = part.value.encoding, out.value.dtype is DType.I8
     turn = 0 if rotation == encoding.rotation else rotation or encoding.rotation
-    lanes = -(-out.columns // _NUMBERS_A_THREAD)
-    threads, groups = _THREADS, -(-out.rows * lanes // _THREADS)
-    if rounds:  # whole rows, in the workgroup that leaves the fewest threads idle
-        enough = [n for n in _ROUNDING_THREADS if n >= lanes] or [round_up(lanes, 32)]
-        threads = min(enough, key=lambda n: n % lanes / n)
-        groups = -(-out.rows // (threads // lanes))
+    a_row = -(-out.columns // _NUMBERS_A_TEAM) * _TEAM
+    threads, groups = _THREADS, -(-out.rows * a_row // _THREADS)
+    if rounds:  # a row has one scale, and so one workgroup
+        threads, groups = round_up(a_row, 32), out.rows
     numbers: dict[str, int | float] = {"rows": out.rows, "rotation": turn}
     operands: dict[str, View | None] = {"w": part}
     if rest or added:

@@ -13,6 +13,7 @@ import jinja2
 from calotype.compiler.steps import EPILOGUE_OPERANDS, DType, Epilogue, Value, View
 from calotype.formats.encodings import F16
 from calotype.graph.activations import Activation
+from calotype.graph.tensor import OCTET
 
 TEMPLATES = Path(__file__).with_name("kernels")
 #: Room for the parameters of one dispatch.
@@ -48,10 +49,13 @@ def kernel(template: str, **options: object) -> Kernel:
 
 
 class _Known(NamedTuple):
-    """Names of operands and activations."""
+    """What a specialised kernel need not decide at run time. Operands go by their names."""
 
     halves: tuple[str, ...]
     given: tuple[str, ...]
+    one_row: tuple[str, ...]  # of the epilogue's operands
+    activations: tuple[tuple[str, Activation], ...]
+    ragged: bool  # the output's rows end within an octet
 
     def __str__(self) -> str:
         return "+".join(name for name in _STAGES if name in self.given)
@@ -82,7 +86,12 @@ class Dispatch:
         views = {"out": self.output, **self.operands}
         halves = [name for name, view in views.items() if view and view.value.encoding is F16]
         given = [name for name, each in (*views.items(), *self.activations.items()) if each]
-        return self.with_options(known=_Known(tuple(halves), tuple(given)))
+        one_row = [
+            name for name in EPILOGUE_OPERANDS if (view := views.get(name)) and view.rows == 1
+        ]
+        functions = [(name, each) for name, each in self.activations.items() if each]
+        lists = tuple(halves), tuple(given), tuple(one_row), tuple(functions)
+        return self.with_options(known=_Known(*lists, self.output.columns % OCTET != 0))
 
     def with_options(self, **options: object) -> "Dispatch":
         fields: dict[str, Any] = vars(self) | {"kernel": self.kernel.with_options(**options)}

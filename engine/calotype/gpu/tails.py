@@ -1,6 +1,6 @@
-"""Attention whose last wave of workgroups would leave most of the GPU idle.
+"""Attention and matmuls whose last wave of workgroups would leave most of the GPU idle.
 
-The heads that fill whole waves stay one dispatch. The rest, the tail, have their keys cut in parts.
+The heads or rows that fill whole waves stay one dispatch. The rest, the tail, are cut finer.
 """
 
 import functools
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from calotype.gpu.attention_tiles import AttentionTile, MatrixAttention
 from calotype.gpu.matmul_tiles import MOST_THREADS
-from calotype.gpu.tiles import LAUNCH_SECONDS, Tuning
+from calotype.gpu.tiles import LAUNCH_SECONDS, Tuning, choose_matmul
 from calotype.graph.tensor import OCTET
 
 _FEWEST_WAVES = 2
@@ -52,3 +52,25 @@ def cut_attention(
     parts = min(range(1, most + 1), key=with_tail, default=1)
     pays = parts > 1 and with_tail(parts) < _WORTH_IT * seconds(heads)
     return AttentionCut(before, parts) if pays else None
+
+
+@functools.lru_cache(maxsize=1024)
+def rows_before_tail(tuning: Tuning, rows: int, columns: int, depth: int, **manner: bool) -> int:
+    """Of a matmul: all of them, if a tail does not pay. `manner` is for `choose_matmul`."""
+
+    def seconds(rows: int) -> float:
+        return choose_matmul(tuning, rows, columns, depth, **manner).seconds
+
+    def with_tail(before: int) -> float:
+        """However few its rows, the tail reads all of the weight once more."""
+        reading = columns * depth * (1 if manner["eight_bit"] else 2) / tuning.bandwidth
+        return seconds(before) + max(seconds(rows - before), reading) + LAUNCH_SECONDS
+
+    cuts = [
+        waves * speed.wave // speed.tile.count(1, columns) * speed.tile.rows
+        for speed in tuning.speeds
+        if speed.knows_waves and speed.tile.eight_bit == manner["eight_bit"]
+        if (waves := speed.tile.count(rows, columns) // speed.wave) >= _FEWEST_WAVES
+    ]
+    before = min((cut for cut in cuts if 0 < cut < rows), key=with_tail, default=0)
+    return before if before and with_tail(before) < _WORTH_IT * seconds(rows) else rows

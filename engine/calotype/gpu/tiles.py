@@ -79,7 +79,7 @@ class Tuning:
     def half_sums_pay(self) -> bool:
         return any(s.tile.half and s.rate > _WORTH_ROUNDING * self.rate for s in self.speeds)
 
-    @property
+    @functools.cached_property
     def uses_matrices(self) -> bool:
         return any(speed.tile.shape for speed in self.speeds)
 

@@ -151,7 +151,8 @@ class Tuner:
         if self._timing:
             self._products = {key: each.specialised() for key, each in self._products.items()}
             self._attentions = {key: each.specialised() for key, each in self._attentions.items()}
-        self._packing, self._rounding = checks.packing_check(), checks.rounding_check()
+        self._packing = checks.packing_check()
+        self._rounding = checks.rounding_check(shuffles=bool(device.shapes or lanes_to_pin(device)))
         with device.faults():
             for check in *self._products.values(), *self._attentions.values():
                 device.request(check.dispatch)

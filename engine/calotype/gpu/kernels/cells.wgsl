@@ -19,13 +19,12 @@ fn stage_word(at: u32, word: vec4u) {
 {% endif %}
 }
 
+fn staged_word(at: u32) -> vec4u {
+    return {{ "vec4u(staged[at], staged[at + 1u])" if shape.cell_bytes == 8 else "staged[at]" }};
+}
+
 fn four_sums(at: u32) -> vec4f {
-{% if shape.cell_bytes == 8 %}
-    let bits = vec4u(staged[at], staged[at + 1u]);
-{% else %}
-    let bits = staged[at];
-{% endif %}
-    return vec4f(bitcast<vec4<{{ shape.sums }}>>(bits));
+    return vec4f(bitcast<vec4<{{ shape.sums }}>>(staged_word(at)));
 }
 
 fn staged_sums(at: u32) -> Octet {

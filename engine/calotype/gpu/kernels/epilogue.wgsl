@@ -2,6 +2,11 @@
 //
 // Each stage asks for all its octets before using any, so that their latencies overlap.
 {% set gated = gated | default(false) %}
+{% set functions = dict(known.activations) if known is defined else {} %}
+{# An activation as a constant, if it is known: its terms that are zero then cost nothing. #}
+{% macro function(name) %}
+{% if name in functions %}Activation(vec4f{{ functions[name][:4] }}, {{ functions[name][4:] | join(", ") }}){% else %}p.{{ name }}{% endif %}
+{% endmacro %}
 
 alias Batch = array<Octet, {{ batch }}>;
 alias Places = array<vec2u, {{ batch }}>;  // row, column
@@ -15,18 +20,32 @@ fn activate(f: Activation, x: vec4f) -> vec4f {
     }
 {% endif %}
     let s = t * t;
-    let c = f.polynomial;
-    let odds = exp(-t * (c.x + s * (c.y + s * (c.z + s * c.w))));
-    return (x * f.slope + f.height) * (1.0 / (1.0 + odds) + f.floor);
+    let c = f.polynomial * -1.442695;
+    var factor = vec4f(c.x);
+    if any(c.zw != vec2f()) {
+        factor += s * (c.y + s * (c.z + s * c.w));
+    } else if c.y != 0.0 {
+        factor += s * c.y;
+    }
+    let sigmoid = 1.0 / (1.0 + exp2(t * factor));
+    if f.slope == 1.0 && f.height == 0.0 && f.floor == 0.0 {
+        return x * sigmoid;
+    }
+    return (x * f.slope + f.height) * (sigmoid + f.floor);
+}
+
+fn activated(f: Activation, a: Octet) -> Octet {
+    return Octet(activate(f, a[0]), activate(f, a[1]));
 }
 
 {% macro combine(name) %}
+    {% set one_row = known is defined and name in known.one_row %}
     if {{ has(name) }} {
     {% for n in range(batch) %}
-        var row{{ n }} = min(places[{{ n }}].x, p.rows - 1u);
+        var row{{ n }} = {{ "0u" if one_row else "min(places[%d].x, p.rows - 1u)" % n }};
         var column{{ n }} = select(0u, places[{{ n }}].y, places[{{ n }}].y < p.out.columns);
     {% endfor %}
-        if p.{{ name }}.repeats != 1u {
+        if {{ "false" if one_row else "p.%s.repeats != 1u" % name }} {
     {% for n in range(batch) %}
             row{{ n }} /= p.{{ name }}.repeats;
     {% endfor %}
@@ -60,7 +79,7 @@ fn activate(f: Activation, x: vec4f) -> vec4f {
 {% macro activation(name) %}
     if {{ has(name) }} {
     {% for n in range(batch) %}
-        a[{{ n }}] = Octet(activate(p.{{ name }}, a[{{ n }}][0]), activate(p.{{ name }}, a[{{ n }}][1]));
+        a[{{ n }}] = activated({{ function(name) }}, a[{{ n }}]);
     {% endfor %}
     }
 {% endmacro %}
@@ -74,7 +93,7 @@ fn through_gates(values: Octet, gates: Octet, wanted: u32) -> Octet {
         a += load_bias(0u, p.out.columns + column);
         b += load_bias(0u, column);
     }
-    return product(b, Octet(activate(p.first_activation, a[0]), activate(p.first_activation, a[1])));
+    return product(b, activated({{ function("first_activation") }}, a));
 }
 
 {% endif %}
@@ -90,7 +109,7 @@ fn finish(numbers: Batch, places: Places, above: u32) {
 {{ activation("last_activation") }}
 
     // As `store` does, but with each decision taken once for the whole batch.
-    if p.out.columns % 8u != 0u {
+    if {{ known.ragged | lower if known is defined else "p.out.columns % 8u != 0u" }} {
 {% for n in range(batch) %}
         a[{{ n }}] = padded(a[{{ n }}], places[{{ n }}].y);
 {% endfor %}
@@ -110,17 +129,18 @@ fn finish(numbers: Batch, places: Places, above: u32) {
     var peak = 0.0;
 {% for n in range(batch) %}
     a[{{ n }}] *= p.out.scale;
-    peak = max(peak, select(0.0, peak_of(a[{{ n }}]), wanted{{ n }}));
-{% endfor %}
-    if peak > LARGEST_HALF {
-        report_overflow(peak);
-{% for n in range(batch) %}
-        a[{{ n }}] = within_half(a[{{ n }}]);
-{% endfor %}
-    }
-{% for n in range(batch) %}
     if wanted{{ n }} {
         out[at{{ n }} / 8u] = narrow(a[{{ n }}]);
     }
+    peak = max(peak, select(0.0, peak_of(a[{{ n }}]), wanted{{ n }}));
 {% endfor %}
+    // Stored a second time, so that the usual case does not pay for the limit.
+    if peak > LARGEST_HALF {
+        report_overflow(peak);
+{% for n in range(batch) %}
+        if wanted{{ n }} {
+            out[at{{ n }} / 8u] = narrow(within_half(a[{{ n }}]));
+        }
+{% endfor %}
+    }
 }

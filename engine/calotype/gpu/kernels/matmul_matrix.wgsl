@@ -2,10 +2,12 @@
 // In a tile of two layers, two subgroups own each block, and each sums half of every slice.
 {% from "entry.wgsl" import entry with context %}
 {% set shape = tile.shape %}
-{% set together = 2 if gated else 1 %}{# octets of sums that make one of the output #}
-{% set batch = -(-tile.strip_octets // together // (shape.lanes * tile.layers)) %}
+{% set readings = tile.readings(gated) %}
+{% set batch = readings | length %}
 {% set downs = range(tile.block_rows // shape.rows) %}
 {% set acrosses = range(tile.block_columns // shape.columns) %}
+{# Intel's and Apple's GPUs, whose matrices have eight rows, have not been tried without a barrier. #}
+{% set strip_barrier = "workgroupBarrier();" if tile.layers > 1 or shape.rows == 8 else "subgroup_barrier();" %}
 {% set steps = range(tile.steps) %}
 {% set last = steps[-1] %}
 {% set long_turns = tile.steps > 2 %}{# in which a fetch arrives before the turn's end #}
@@ -15,6 +17,7 @@
 {% include "cells.wgsl" %}
 {% include "epilogue.wgsl" %}
 {% include "tiles.wgsl" %}
+{% include "scales.wgsl" %}
 
 const BLOCK_ROWS = {{ tile.block_rows }}u;
 const BLOCK_COLUMNS = {{ tile.block_columns }}u;
@@ -28,7 +31,7 @@ const PITCH = {{ tile.pitch }}u;
 const STEP = {{ shape.cells(shape.depth) }}u;
 const STRIP_PITCH = {{ tile.strip_pitch }}u;
 const STRIP = MATRIX_ROWS * STRIP_PITCH;
-const TOGETHER = {{ together }}u;
+const OUTPUTS = BLOCK_COLUMNS / {{ 2 if gated else 1 }}u;  // of a block. Any gates are beside them.
 
 // Where a row begins, within the slice of an operand that has `count` rows.
 fn cell_of(row: u32, count: u32) -> u32 {
@@ -51,8 +54,11 @@ fn stage(thread: u32) {
 {% endfor %}
 }
 
-fn sums_of_layers(at: u32) -> Octet {
-    return staged_sums(at){% for layer in range(1, tile.layers) %} + staged_sums(at + {{ layer }}u * BLOCKS * STRIP){% endfor %};
+// With `swapped` it reads the halves in the other order, to meet fewer threads in a bank.
+fn sums_of_layers(at: u32, swapped: bool) -> Octet {
+    let first = select(0u, OCTET_CELLS / 2u, swapped);
+    let a = {% for layer in range(tile.layers) %}{{ " + " if layer }}Octet({% for half in ("first", "OCTET_CELLS / 2u - first") %}four_sums(at + {{ layer }}u * BLOCKS * STRIP + {{ half }}), {% endfor %}){% endfor %};
+    return Octet(select(a[0], a[1], swapped), select(a[1], a[0], swapped));
 }
 
 {# Matrices cannot be kept in arrays, so the template writes out the loops over them. #}
@@ -83,7 +89,7 @@ fn work(group: u32, thread: u32) {
 
     begin_fetching(tile, thread);
     fetch(tile.end);
-    stage_scales(tile, thread);
+    fetch_scales(tile, thread);
     stage(thread);
     let x_at = cell_of(top, ROWS) + layer * {{ tile.steps }}u * STEP;
     let w_at = ROWS / ABREAST * PITCH + cell_of(left, COLUMNS) + layer * {{ tile.steps }}u * STEP;
@@ -131,8 +137,17 @@ fn work(group: u32, thread: u32) {
 {{ multiply(last, late) }}
 
     // Threads cannot reach into a matrix, so the sums pass through workgroup memory in strips.
+    workgroupBarrier();
+    stage_scales(thread);
+    let lane = thread % LANES;
+{% for first, across, above in readings if above == 0 %}
+    let column{{ first }} = ({{ first }}u + lane % {{ across }}u) * 8u;
+    let scales{{ first }} = scales_of(left + column{{ first }});
+    {% if gated %}
+    let gate_scales{{ first }} = scales_of(left + column{{ first }} + OUTPUTS);
+    {% endif %}
+{% endfor %}
     for (var strip = 0u; strip < BLOCK_ROWS; strip += MATRIX_ROWS) {
-        workgroupBarrier();
 {% for i in downs %}
         if strip == {{ i }}u * MATRIX_ROWS {
     {% for j in acrosses %}
@@ -140,25 +155,24 @@ fn work(group: u32, thread: u32) {
     {% endfor %}
         }
 {% endfor %}
-        workgroupBarrier();
+        {{ strip_barrier }}
         var numbers = Batch();
         var places = Places();
-{% for n in range(batch) %}
+{% for first, across, above in readings %}
+    {% set n = loop.index0 %}
         {
-            const OCTETS = BLOCK_COLUMNS / 8u / TOGETHER;
-            let item = min(thread % LANES + ({{ n }}u * LAYERS + layer) * LANES, MATRIX_ROWS * OCTETS - 1u);
-            let row = item / OCTETS;
-            let octet = item % OCTETS;
-            let place = vec2u(top + strip + row, left + octet * TOGETHER * 8u);
-            let at = block * STRIP + row * STRIP_PITCH + octet * TOGETHER * OCTET_CELLS;
-            places[{{ n }}] = vec2u(row_at(tile, place.x), tile.left + place.y / TOGETHER);
-            numbers[{{ n }}] = rescaled(sums_of_layers(at), tile, place);
+            let row = min({{ above }}u + (layer * LANES + lane) / {{ across }}u, MATRIX_ROWS - 1u);
+            let at = block * STRIP + row * STRIP_PITCH + column{{ first }} / 8u * OCTET_CELLS;
+            let swapped = (lane & {{ 2 if across == 2 else 4 }}u) != 0u;
+            places[{{ n }}] = vec2u(row_at(tile, top + strip + row), tile.left + left / BLOCK_COLUMNS * OUTPUTS + column{{ first }});
+            numbers[{{ n }}] = true_sums(sums_of_layers(at, swapped), top + strip + row, scales{{ first }});
     {% if gated %}
-            let gates = rescaled(sums_of_layers(at + OCTET_CELLS), tile, place + vec2u(0u, 8u));
+            let gates = true_sums(sums_of_layers(at + OUTPUTS / 8u * OCTET_CELLS, swapped), top + strip + row, gate_scales{{ first }});
             numbers[{{ n }}] = through_gates(numbers[{{ n }}], gates, places[{{ n }}].y);
     {% endif %}
         }
 {% endfor %}
+        {{ strip_barrier }}
         finish(numbers, places, tile.part * p.rows);
     }
 }

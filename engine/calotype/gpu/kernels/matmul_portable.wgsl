@@ -15,6 +15,10 @@ enable subgroup_size_control;
 {% include "tiles.wgsl" %}
 {% include "blocks.wgsl" %}
 
+{% if eight_bit %}
+var<workgroup> scales: array<f32, COLUMNS>;  // of the tile's rows of w
+
+{% endif %}
 {% if tile.half %}
 {% include "halves.wgsl" %}
 {% else %}
@@ -29,7 +33,11 @@ fn stage(thread: u32) {
 fn sum_tile(tile: Tile, thread: u32) {
     begin_fetching(tile, thread);
     fetch(tile.end);
-    stage_scales(tile, thread);
+{% if eight_bit %}
+    for (var column = thread; column < COLUMNS; column += {{ tile.threads }}u) {
+        scales[column] = scale_of_w(tile, column);
+    }
+{% endif %}
     stage(thread);
     for (var done = tile.first; done < tile.end; done += DEPTH) {
         workgroupBarrier();
@@ -61,7 +69,11 @@ fn work(group: u32, thread: u32) {
         var places = Places();
 {% for n in range(batch) %}
         let place{{ n }} = vec2u(down_of(thread) + (i + {{ n }}u) * DOWNS, across_of(thread) * 8u);
-        numbers[{{ n }}] = rescaled(numbers[{{ n }}], tile, place{{ n }});
+    {% if eight_bit %}
+        numbers[{{ n }}] = product(numbers[{{ n }}] * scale_of_x(tile, place{{ n }}.x), Octet({% for m in range(8) %}scales[place{{ n }}.y + {{ m }}u], {% endfor %}));
+    {% else %}
+        numbers[{{ n }}] *= p.x.scale * p.w.scale;
+    {% endif %}
         places[{{ n }}] = vec2u(row_at(tile, place{{ n }}.x), tile.left + place{{ n }}.y);
 {% endfor %}
         finish(numbers, places, tile.part * p.rows);

@@ -39,3 +39,7 @@ fn multiply_add(left: Left, right: Right, sums: Sums) -> Sums {
 fn exchange(number: f32, distance: u32) -> f32 {
     return subgroupShuffleXor(number, distance);
 }
+
+// Lets a subgroup read cells that it wrote, or write those that it read. WGSL has no barrier for
+// one subgroup, and none is needed: its lanes reach workgroup memory together and in order.
+fn subgroup_barrier() {}

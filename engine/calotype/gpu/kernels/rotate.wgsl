@@ -4,191 +4,180 @@
 // With `normed`, it is first given a norm, times `gate` and plus `residual`.
 //
 // R is a Kronecker power of one 4×4 matrix, so it is one step for each base-4 digit of a number's
-// place in its run. A thread holds 64 numbers, which differ in three digits. For runs of 256, four
-// threads then trade numbers, to reach the fourth.
+// place in its run: each of four numbers becomes half their sum, less its opposite.
+// A team of eight threads shares 256 numbers. Each holds one octet of every 64, so that the team's
+// loads are whole cache lines.
 {% from "entry.wgsl" import entry %}
-{% if pinned is defined %}
+{% set octets = range(4) %}
+{% set shuffles, pinned = shuffles | default(false), pinned | default(0) %}
+{% if shuffles %}
 enable subgroups;
+{% endif %}
+{% if pinned %}
 enable subgroup_size_control;
 {% endif %}
 {% include "prelude.wgsl" %}
 {% include "decode.wgsl" %}
 
 const THREADS = {{ threads }}u;
+const TEAMS = THREADS / 8u;
 
-var<private> held: array<mat4x4f, 4>;  // four pieces of 16 numbers
-var<workgroup> traded: array<vec4u, 4u * THREADS>;
+var<private> me: u32;
+var<private> held: array<Octet, 4>;
+var<private> columns: array<u32, 4>;  // of each octet
 
-// Each of four values becomes half their sum, less its opposite.
-fn turn(a: vec4f, b: vec4f, c: vec4f, d: vec4f) -> mat4x4f {
-    let half = (a + b + c + d) * 0.5;
-    return mat4x4f(half - d, half - c, half - b, half - a);
+// What thread `me ^ distance` of the team gives.
+{% if shuffles %}
+fn across(mine: vec4u, distance: u32) -> vec4u {
+    return subgroupShuffleXor(mine, distance);
+}
+{% else %}
+var<workgroup> offered: array<vec4u, THREADS>;
+
+fn across(mine: vec4u, distance: u32) -> vec4u {
+    offered[me] = mine;
+    workgroupBarrier();
+    let other = offered[me ^ distance];
+    workgroupBarrier();
+    return other;
+}
+{% endif %}
+
+fn plus_across(mine: vec4f, distance: u32) -> vec4f {
+    return mine + bitcast<vec4f>(across(bitcast<vec4u>(mine), distance));
 }
 
 fn turn_within(a: vec4f) -> vec4f {
     return (a.x + a.y + a.z + a.w) * 0.5 - a.wzyx;
 }
 
-fn turn_piece(a: mat4x4f) -> mat4x4f {
-    return turn(turn_within(a[0]), turn_within(a[1]), turn_within(a[2]), turn_within(a[3]));
-}
-
-fn turn_across_pieces() {
-{% for quad in range(4) %}
-    let turned{{ quad }} = turn(held[0][{{ quad }}], held[1][{{ quad }}], held[2][{{ quad }}], held[3][{{ quad }}]);
-    {% for piece in range(4) %}
-    held[{{ piece }}][{{ quad }}] = turned{{ quad }}[{{ piece }}];
-    {% endfor %}
+// Each number is taken from half the sum, and so belongs in its opposite's place. Where that is
+// another octet, it stays where it is and `columns` changes.
+fn turn() {
+    if p.rotation >= 16u {
+{% for n in octets %}
+        {
+            let a = Octet(turn_within(held[{{ n }}][0]), turn_within(held[{{ n }}][1]));
+            let half = plus_across(a[0] + a[1], 1u) * 0.5;
+            held[{{ n }}] = Octet(half - a[1], half - a[0]);
+            columns[{{ n }}] ^= 8u;
+        }
 {% endfor %}
-}
-
-// Skewed, so that eight neighbouring threads meet in no bank, whether they give or take.
-fn cell_of_trade(thread: u32, giver: u32, taker: u32) -> u32 {
-    return thread / 8u * 32u + giver * 8u + (thread & 4u) + (giver + taker) % 4u;
-}
-
-// Among four threads, piece i of thread j changes places with piece j of thread i.
-fn trade(thread: u32) {
-{% for quad in range(4) %}
-    {% for piece in range(4) %}
-    traded[cell_of_trade(thread, thread % 4u, {{ piece }}u)] = bitcast<vec4u>(held[{{ piece }}][{{ quad }}]);
+    }
+    if p.rotation >= 64u {
+{% for n in octets %}
+    {% for quad in range(2) %}
+        held[{{ n }}][{{ quad }}] = plus_across(plus_across(held[{{ n }}][{{ quad }}], 2u), 4u) * 0.5 - held[{{ n }}][{{ quad }}];
     {% endfor %}
-    workgroupBarrier();
-    {% for piece in range(4) %}
-    held[{{ piece }}][{{ quad }}] = bitcast<vec4f>(traded[cell_of_trade(thread, {{ piece }}u, thread % 4u)]);
-    {% endfor %}
-    workgroupBarrier();
+        columns[{{ n }}] ^= 48u;
 {% endfor %}
-}
-
-{% for name in ("x", "gate", "residual") if (name, "vec4u") in operands %}
-fn piece_of_{{ name }}(row: u32, column: u32) -> mat4x4f {
-    let low = load_{{ name }}(row, column);
-    let high = load_{{ name }}(row, column + 8u);
-    return mat4x4f(low[0], low[1], high[0], high[1]);
-}
-
+    }
+    if p.rotation == 256u {
+        let half = (held[0] + held[1] + held[2] + held[3]) * 0.5;
+{% for n in octets %}
+        held[{{ n }}] = half - held[{{ n }}];
+        columns[{{ n }}] ^= 192u;
 {% endfor %}
-fn piece_of_w(row: u32, column: u32) -> mat4x4f {
-    let at = p.w.offset + row * p.w.pitch + column;
-    let low = decode_as_stored(at);
-    let high = decode_as_stored(at + 8u);
-    return mat4x4f(low[0], low[1], high[0], high[1]);
+    }
 }
 
-// No branch parts a thread's four loads, which would then wait for one another.
-fn read_pieces(row: u32, columns: vec4u) {
+fn within_row(column: u32) -> u32 {
+    return min(column, p.out.columns - 8u);
+}
+
+// No branch parts a thread's loads, which would then wait for one another.
+fn read_row(row: u32) {
+    let start = p.w.offset + row * p.w.pitch;
 {% if joined %}
-    if columns.x < p.w.columns {
-    {% for piece in range(4) %}
-        held[{{ piece }}] = piece_of_w(row, min(columns[{{ piece }}], p.w.columns - 16u));
+    if columns[0] < p.w.columns {
+    {% for n in octets %}
+        held[{{ n }}] = decode_as_stored(start + min(columns[{{ n }}], p.w.columns - 8u));
     {% endfor %}
     }
-    if columns.w >= p.w.columns {
-    {% for piece in range(4) %}
-        let rest{{ piece }} = piece_of_x(row, max(columns[{{ piece }}], p.w.columns) - p.w.columns) * (1.0 / p.w.scale);
+    if columns[3] >= p.w.columns {
+    {% for n in octets %}
+        let rest{{ n }} = load_x(row, max(within_row(columns[{{ n }}]), p.w.columns) - p.w.columns) * (1.0 / p.w.scale);
     {% endfor %}
-    {% for piece in range(4) %}{% for quad in range(4) %}
-        held[{{ piece }}][{{ quad }}] = select(held[{{ piece }}][{{ quad }}], rest{{ piece }}[{{ quad }}], columns[{{ piece }}] >= p.w.columns);
+    {% for n in octets %}{% for quad in range(2) %}
+        held[{{ n }}][{{ quad }}] = select(held[{{ n }}][{{ quad }}], rest{{ n }}[{{ quad }}], columns[{{ n }}] >= p.w.columns);
     {% endfor %}{% endfor %}
     }
 {% else %}
-    {% for piece in range(4) %}
-    held[{{ piece }}] = piece_of_w(row, columns[{{ piece }}]){{ " + piece_of_x(row, columns[%d]) * (1.0 / p.w.scale)" % piece if added }};
+    {% for n in octets %}
+    held[{{ n }}] = decode_as_stored(start + within_row(columns[{{ n }}])){{ " + load_x(row, within_row(columns[%d])) * (1.0 / p.w.scale)" % n if added }};
     {% endfor %}
 {% endif %}
 }
 
+{# `name` combines what all the threads give, first within teams. 0 changes nothing. #}
+{% macro over_row(name, type, combined) %}
+var<workgroup> {{ name }}_of_teams: array<{{ type }}, TEAMS>;
+
+fn {{ name }}_of_team(mine: {{ type }}) -> {{ type }} {
+    var a = mine;
+    {% for distance in (1, 2, 4) %}
+    {
+        let b = bitcast<{{ type }}>(across(bitcast<vec2u>(a).xyxy, {{ distance }}u).xy);
+        a = {{ combined }};
+    }
+    {% endfor %}
+    return a;
+}
+
+fn {{ name }}_of_row(mine: {{ type }}) -> {{ type }} {
+    let of_team = {{ name }}_of_team(mine);
+    if me % 8u == 0u {
+        {{ name }}_of_teams[me / 8u] = of_team;
+    }
+    workgroupBarrier();
+    var a = {{ type }}();
+    {% for first in range(0, threads // 8, 8) %}
+    if {{ first }}u + me % 8u < TEAMS {
+        let b = {{ name }}_of_teams[min({{ first }}u + me % 8u, TEAMS - 1u)];
+        a = {{ combined }};
+    }
+    {% endfor %}
+    return {{ name }}_of_team(a);
+}
+{% endmacro %}
 {% if normed %}
-fn traded_sums(cell: u32) -> vec2f {
-    return bitcast<vec2f>(traded[cell].xy);
-}
-
-// Over this thread's row, whose `lanes` threads begin at `first`.
-fn sums_of_row(mine: vec2f, thread: u32, first: u32, lanes: u32) -> vec2f {
-    let end = min(first + lanes, THREADS);
-    var sums = mine;
-    traded[thread] = bitcast<vec2u>(sums).xyxy;
-    workgroupBarrier();
-    if thread - first < 8u {
-        for (var other = thread + 8u; other < end; other += 8u) {
-            sums += traded_sums(other);
-        }
-        traded[THREADS + thread] = bitcast<vec2u>(sums).xyxy;
-    }
-    workgroupBarrier();
-    sums = vec2f();
-    {% for n in range(8) %}
-    sums += select(vec2f(), traded_sums(THREADS + first + {{ n }}u), first + {{ n }}u < end);
-    {% endfor %}
-    workgroupBarrier();
-    return sums;
-}
-
-// The thread's pieces begin at `columns`. They stay in units of w's scale.
-fn normalise(row: u32, columns: vec4u, thread: u32, lanes: u32) {
+{{ over_row("sums", "vec2f", "a + b") }}
+// The numbers stay in units of w's scale.
+fn normalise(row: u32) {
     // Measured from the first number, the sums do not cancel when the mean is large.
-    let origin = decode_as_stored(p.w.offset + row * p.w.pitch)[0].x * p.centre;
+    let origin = splat(decode_as_stored(p.w.offset + row * p.w.pitch)[0].x * p.centre);
     var sums = vec2f();
-    {% for piece in range(4) %}
-        {% for quad in range(4) %}
-    held[{{ piece }}][{{ quad }}] -= origin;
-        {% endfor %}
-    if columns[{{ piece }}] < p.out.columns {
-        let a = held[{{ piece }}];
-        sums += vec2f(dot(a[0] + a[1] + a[2] + a[3], vec4f(1.0)), dot(a[0], a[0]) + dot(a[1], a[1]) + dot(a[2], a[2]) + dot(a[3], a[3]));
-    }
+    {% for n in octets %}
+    held[{{ n }}] -= origin;
+    sums += select(vec2f(), vec2f(sum_of(held[{{ n }}]), sum_of(product(held[{{ n }}], held[{{ n }}]))), columns[{{ n }}] < p.out.columns);
     {% endfor %}
-    let means = sums_of_row(sums, thread, thread - thread % lanes, lanes) / f32(p.out.columns);
+    let means = sums_of_row(sums) / f32(p.out.columns);
     let mean = means.x * p.centre;
     let scale = inverseSqrt(abs(means.y - mean * mean) * p.w.scale * p.w.scale + p.eps);
-    {% for piece in range(4) %}
-    {
-        let column = min(columns[{{ piece }}], p.out.columns - 16u);
-        var a = mat4x4f({% for quad in range(4) %}(held[{{ piece }}][{{ quad }}] - mean) * scale, {% endfor %});
-        if {{ has("gate") }} {
-            let gains = piece_of_gate(0u, column);
-            a = mat4x4f({% for quad in range(4) %}a[{{ quad }}] * gains[{{ quad }}], {% endfor %});
-        }
-        if {{ has("residual") }} {
-            a += piece_of_residual(0u, column) * (1.0 / p.w.scale);
-        }
-        held[{{ piece }}] = a;
+    {% for n in octets %}
+    held[{{ n }}] = held[{{ n }}] * scale - splat(mean * scale);
+    if {{ has("gate") }} {
+        held[{{ n }}] = product(held[{{ n }}], load_gate(0u, within_row(columns[{{ n }}])));
+    }
+    if {{ has("residual") }} {
+        held[{{ n }}] += load_residual(0u, within_row(columns[{{ n }}])) * (1.0 / p.w.scale);
     }
     {% endfor %}
 }
 {% endif %}
 
 {% if rounded %}
+{{ over_row("sizes", "vec2u", "max(a, b)") }}
 // As bits, sizes keep their order, and what is not finite is the largest of all.
-fn sizes_in(piece: mat4x4f) -> vec4u {
-    return max(
-        max(bitcast<vec4u>(abs(piece[0])), bitcast<vec4u>(abs(piece[1]))),
-        max(bitcast<vec4u>(abs(piece[2])), bitcast<vec4u>(abs(piece[3]))),
-    );
-}
-
-// The largest size in this thread's row, whose `lanes` threads begin at `first`.
-fn peak_of_row(thread: u32, first: u32, lanes: u32) -> f32 {
-    let four = max(max(sizes_in(held[0]), sizes_in(held[1])), max(sizes_in(held[2]), sizes_in(held[3])));
-    var peak = max(max(four.x, four.y), max(four.z, four.w));
-    let lane = thread - first;
-    let last = min(first + lanes, THREADS) - 1u;
-    traded[thread].x = peak;
-    workgroupBarrier();
-    if lane < 8u {
-        for (var other = thread + 8u; other <= last; other += 64u) {
-    {% for n in range(0, 64, 8) %}
-            peak = max(peak, traded[min(other + {{ n }}u, last)].x);
-    {% endfor %}
-        }
-        traded[thread].x = peak;
+fn peak_of_row() -> f32 {
+    var peak = 0u;
+    {% for n in octets %}
+    {
+        let four = max(bitcast<vec4u>(abs(held[{{ n }}][0])), bitcast<vec4u>(abs(held[{{ n }}][1])));
+        peak = max(peak, select(0u, max(max(four.x, four.y), max(four.z, four.w)), columns[{{ n }}] < p.out.columns));
     }
-    workgroupBarrier();
-    {% for n in range(8) %}
-    peak = max(peak, traded[min(first + {{ n }}u, last)].x);
     {% endfor %}
-    return bitcast<f32>(peak);
+    return bitcast<f32>(sizes_of_row(vec2u(peak, 0u)).x);
 }
 
 // Adding 1.5 × 2²³ rounds to even, and leaves the integer in the low bits.
@@ -196,66 +185,62 @@ fn codes_of(numbers: vec4f, factor: f32) -> u32 {
     let codes = bitcast<vec4u>(fma(numbers, vec4f(factor), vec4f(12582912.0))) & vec4u(255u);
     return codes.x | (codes.y << 8u) | (codes.z << 16u) | (codes.w << 24u);
 }
-{% endif %}
 
-// A row takes `lanes` neighbouring threads. Only unrounded rows may pass a workgroup's end.
-fn work(group: u32, thread: u32) {
-    let lanes = (p.out.columns + 63u) / 64u;
-{% if rounded %}
-    let lane = thread % lanes;
-    let row = group * (THREADS / lanes) + thread / lanes;
-    let wanted = row < p.rows && thread / lanes < THREADS / lanes;
-{% else %}
-    let lane = (group * THREADS + thread) % lanes;
-    let row = (group * THREADS + thread) / lanes;
-    let wanted = row < p.rows;
-{% endif %}
-    let first = select(lane * 64u, lane / 4u * 256u + lane % 4u * 16u, p.rotation == 256u);
-    let apart = select(16u, 64u, p.rotation == 256u);
-    // Past the row's end, a copy of its last piece does no harm: it is no larger, and not stored.
-    let columns = first + vec4u(0u, 1u, 2u, 3u) * apart;
-    if wanted {
-        read_pieces(row, min(columns, vec4u(p.out.columns - 16u)));
-    }
-{% if normed %}
-    normalise(min(row, p.rows - 1u), columns, thread, lanes);
-{% endif %}
-    if p.rotation >= 16u {
-{% for piece in range(4) %}
-        held[{{ piece }}] = turn_piece(held[{{ piece }}]);
-{% endfor %}
-    }
-    if p.rotation >= 64u {
-        turn_across_pieces();
-    }
-    if p.rotation == 256u {
-        trade(thread);
-        turn_across_pieces();
-    }
-
-{% if rounded %}
+fn write_row(row: u32) {
     {% if keeps_codes %}
-    let scale = row_scale(p.w.offset + min(row, p.rows - 1u) * p.w.pitch);
+    let scale = row_scale(p.w.offset + row * p.w.pitch);
     {% else %}
-    let scale = peak_of_row(thread, thread - lane, lanes) / 127.0;
+    let scale = peak_of_row() / 127.0;
     {% endif %}
     let factor = select(1.0 / scale, 0.0, abs(scale) < 1e-36);
     let words = (p.out.offset + row * p.out.pitch) / 16u;
-    if wanted && lane == 0u {
+    if me == 0u {
         out[words + p.out.columns / 16u] = vec4u(bitcast<u32>(scale * p.w.scale), 0u, 0u, 0u);
     }
-{% endif %}
-{% for piece in range(4) %}
-    if wanted && lane * 64u + {{ piece }}u * 16u < p.out.columns {
-        let a = held[{{ piece }}];
-    {% if rounded %}
-        out[words + lane * 4u + {{ piece }}u] = vec4u({% for quad in range(4) %}codes_of(a[{{ quad }}], factor), {% endfor %});
-    {% else %}
-        store(row, lane * 64u + {{ piece }}u * 16u, Octet(a[0], a[1]) * p.w.scale);
-        store(row, lane * 64u + {{ piece }}u * 16u + 8u, Octet(a[2], a[3]) * p.w.scale);
-    {% endif %}
+    // Neighbours hold the halves of the same words. Of every two words, each stores one.
+    let is_high = (columns[0] & 8u) != 0u;
+    {% for n in octets[::2] %}
+    {
+        {% for m in range(2) %}
+        let codes{{ m }} = vec2u(codes_of(held[{{ n + m }}][0], factor), codes_of(held[{{ n + m }}][1], factor));
+        {% endfor %}
+        let other = across(select(codes1, codes0, is_high).xyxy, 1u).xy;
+        let column = select(columns[{{ n }}], columns[{{ n + 1 }}], is_high);
+        if column < p.out.columns {
+            out[words + column / 16u] = select(vec4u(codes0, other), vec4u(other, codes1), is_high);
+        }
     }
+    {% endfor %}
+}
+{% else %}
+fn write_row(row: u32) {
+    {% for n in octets %}
+    if row < p.rows && columns[{{ n }}] < p.out.columns {
+        store(row, columns[{{ n }}], held[{{ n }}] * p.w.scale);
+    }
+    {% endfor %}
+}
+{% endif %}
+
+fn work(group: u32, thread: u32) {
+    me = thread;
+{% if rounded %}
+    let row = p.rows - 1u - group;  // the last were written last, and are still in the cache
+    let team = thread / 8u;
+{% else %}
+    let teams = (p.out.columns + 255u) / 256u;
+    let row = (group * TEAMS + thread / 8u) / teams;
+    let team = (group * TEAMS + thread / 8u) % teams;
+{% endif %}
+{% for n in octets %}
+    columns[{{ n }}] = team * 256u + {{ 64 * n }}u + thread % 8u * 8u;
 {% endfor %}
+    read_row(min(row, p.rows - 1u));
+{% if normed %}
+    normalise(row);
+{% endif %}
+    turn();
+    write_row(row);
 }
 
-{{ entry(threads, {"pinned": true, "lanes": pinned} if pinned is defined else none) }}
+{{ entry(threads, {"pinned": pinned, "lanes": pinned}) }}

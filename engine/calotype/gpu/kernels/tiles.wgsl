@@ -102,9 +102,10 @@ fn row_of(thread: u32, above: u32, count: u32) -> u32 {
 // Where the weights of one of the tile's columns begin.
 fn start_of_w(tile: Tile, column: u32) -> u32 {
 {% if gated %}
-    // Each octet of values is followed by its gates.
-    let value = min(tile.left + column / 16u * 8u + column % 8u, p.out.columns - 1u);
-    return index_w(value + column / 8u % 2u * p.out.columns, 0u);
+    // Each block has values, and then their gates.
+    const RUN = {{ tile.block_columns // 2 }}u;
+    let value = min(tile.left + column / (2u * RUN) * RUN + column % RUN, p.out.columns - 1u);
+    return index_w(value + column / RUN % 2u * p.out.columns, 0u);
 {% else %}
     let first = {{ "(tile.corner ^ (p.first_output_line % 2u * 2u)) * p.w.columns" if folded else "0u" }};
     return index_w(min(tile.left + column, p.out.columns - 1u), first);
@@ -171,26 +172,12 @@ fn fetch(end: u32) {
 }
 
 {% if tile.eight_bit %}
-var<workgroup> scales: array<f32, COLUMNS>;  // of the tile's rows of w
-
 // The word after a row's codes begins with its scale.
-fn stage_scales(tile: Tile, thread: u32) {
-    for (var row = thread; row < COLUMNS; row += {{ tile.threads }}u) {
-        let tail = start_of_w(tile, row) + p.w.columns;
-        scales[row] = bitcast<f32>(w[tail / WORD].x);
-    }
+fn scale_of_w(tile: Tile, column: u32) -> f32 {
+    return bitcast<f32>(w[(start_of_w(tile, column) + p.w.columns) / WORD].x);
 }
 
-// The true sums, for an octet at `place` in the tile.
-fn rescaled(sums: Octet, tile: Tile, place: vec2u) -> Octet {
-    let tail = index_x(min(tile.top + place.x, p.rows - 1u), p.w.columns);
-    let of_row = bitcast<f32>(x[tail / WORD].x);
-    return product(sums * of_row, Octet({% for n in range(8) %}scales[place.y + {{ n }}u], {% endfor %}));
-}
-{% else %}
-fn stage_scales(tile: Tile, thread: u32) {}
-
-fn rescaled(sums: Octet, tile: Tile, place: vec2u) -> Octet {
-    return sums * (p.x.scale * p.w.scale);
+fn scale_of_x(tile: Tile, row: u32) -> f32 {
+    return bitcast<f32>(x[index_x(min(tile.top + row, p.rows - 1u), p.w.columns) / WORD].x);
 }
 {% endif %}
