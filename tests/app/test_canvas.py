@@ -346,16 +346,19 @@ def test_a_layer_is_flipped_and_turned_about_its_centre(editing):
     assert np.array_equal(flat(app), start) and len(steps(app)) == 4
 
 
-def test_copy_takes_the_selection_alone(editing):
-    app, box = editing, Box(10, 20, 30, 50)
+@pytest.mark.parametrize("box", [Box(10, 20, 30, 50), None])
+def test_a_copy_is_pasted_in_its_place_with_its_own_values(app, tmp_path, box):
+    values = np.random.default_rng(0).integers(0, 65536, (64, 96, 3), np.uint16)
+    wide = images.Photo(values, images.Traits(cms_profile("adobergb")))
+    app.drop(images.save_picture(wide, images.Named(tmp_path / "a.png"), {}).path, zone=Zone.CANVAS)
     app.session.bench.apply("Select", lambda x: replace(x, selection=edits.rectangle(box)))
     app.command("Ctrl+C")
+    box = box or state(app).frame
+    assert QApplication.clipboard().image().size().toTuple() == box.size
     app.command("Ctrl+V")
-    pasted = state(app).layer.raster
-    values = state(app).space.read(pasted, pasted.bounds).values
-    assert np.array_equal(
-        values[..., :3], state(app).layers[0].raster.read(box, "uint8", 4)[..., :3]
-    )
+    _, pasted = state(app).layers
+    assert pasted.raster.bounds == box
+    assert np.array_equal(pasted.raster.read(box, "uint16", 4)[..., :3], values[box.slices])
 
 
 def test_replacing_a_sky_leaves_what_stands_before_it(editing):

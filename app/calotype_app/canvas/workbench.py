@@ -15,8 +15,9 @@ from calotype import InputError, Request, images, provenance
 from calotype.images import Photo
 from calotype.images.blend import Box
 from calotype.request.picture_data import located
-from calotype_app.canvas import edits, guides, openraster, saving
+from calotype_app.canvas import guides, openraster, saving
 from calotype_app.canvas.document import Document, Layer, Snapshot, Space, State
+from calotype_app.canvas.pasting import Clipping, centred
 from calotype_app.canvas.raster import Raster
 from calotype_app.canvas.saving import Autosave
 from calotype_app.canvas.viewer import Viewer, ViewState
@@ -28,7 +29,6 @@ from calotype_app.queue.jobs import Queue
 from calotype_app.queue.output import Output
 
 LOOK = "hand"  # the tool that changes nothing
-PASTED_SHARE = 0.8  # of the canvas, at most
 FETCHING_SECONDS = 60
 _GREY = "a grey document"  # a notice's topic
 Edit = Callable[[State], State]
@@ -56,6 +56,7 @@ class Workbench(QObject):
         self._open: dict[Document, Autosave] = {}
         self._edits: deque[tuple[Document, str, Edit, bool]] = deque()
         self._after_edits: list[Callable[[], object]] = []
+        self._clipping: Clipping | None = None
         self._fetching: set[str] = set()  # the ids of documents that are being read for a job
         queue.arrivals.changed.connect(self._mind_jobs)
         viewer.view.changed.connect(self._leave_if_replaced)
@@ -166,7 +167,7 @@ class Workbench(QObject):
                 for notice in notices:
                     self._worker.post(self._messages.tell_also, notice)
                 name = "Pasted" if path.stem.startswith("pasted-") else path.stem
-                raster = _centred(photo, state)
+                raster = centred(photo, state)
                 return state.with_layer(Layer(name, raster, fields=images.all_fields(path)))
 
             self.compute("Add a picture", edit)
@@ -175,15 +176,21 @@ class Workbench(QObject):
             add(path)
             self.tool.set("move")
 
-    def picture_of_selection(self, deliver: Callable[[QImage], object]) -> None:
-        """What shows in it, on transparency."""
-
-        def cut(state: State) -> QImage:
-            raster = edits.selected(state)
-            return pictures.to_qimage(state.space.read(raster, raster.bounds or state.frame).srgb())
+    def copy(self, deliver: Callable[[QImage], object]) -> None:
+        def keep(clipping: Clipping) -> None:
+            self._clipping = clipping
+            deliver(clipping.image)
 
         if state := self.committed.value:
-            self._worker.submit(partial(cut, state), deliver)
+            self._worker.submit(partial(Clipping.of, state), keep)
+
+    def paste(self, image: object) -> bool:
+        """Whether it is what was last copied, which then loses no depth or colour."""
+        if not (self.document.value and self._clipping and self._clipping.image == image):
+            return False
+        self.compute("Paste", self._clipping.pasted)
+        self.tool.set("move")
+        return True
 
     def leave(self) -> None:
         """Back to looking at the picture."""
@@ -414,16 +421,3 @@ def _from_picture(path: Path, marked: Request | None, in_colour: bool) -> _Loade
         raise InputError(f"{path} is too large to work on. {error}") from None
     original = str(provenance.content_of(path) or "")
     return Snapshot(state, fields=fields, original=original), False, notices
-
-
-def _centred(photo: Photo, state: State) -> Raster:
-    """Reduced if it would not fit, unless it has the canvas's own size."""
-    frame = state.frame
-    scale = min(frame.size[0] / photo.size[0], frame.size[1] / photo.size[1])
-    if scale < 1:
-        width, height = (max(round(side * scale * PASTED_SHARE), 1) for side in photo.size)
-        photo = photo.resized((width, height))
-    left, top = (
-        (a + b - side) // 2 for a, b, side in zip(frame[:2], frame[2:], photo.size, strict=True)
-    )
-    return state.space.raster_of(photo, left, top)

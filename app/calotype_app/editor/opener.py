@@ -65,6 +65,8 @@ class FileOpener:
         return files
 
     def paste(self, data: QMimeData) -> None:
+        if self._bench.paste(data.imageData()):
+            return
         if files := self.files_of(data):
             self.take(files)
         elif not self.take_text(data.text()):

@@ -154,14 +154,14 @@ class PictureCommands:
 
     def _copy(self, path: Path) -> None:
         bench, view = self._session.bench, self._session.viewer.view.value
-        if bench.committed.value and bench.committed.value.selection:
-            bench.picture_of_selection(lambda image: copy_picture(image, []))
-            self._session.messages.confirm("Copied the selection.")
+        if state := bench.committed.value:
+            bench.copy(lambda image: copy_picture(image, []))
         else:
             image = view.image if view and view.path == path else None
             # Few programs take a document's file, and pasting it here would only open it.
             copy_picture(image, [] if image and is_document(path) else [path])
-            self._session.messages.confirm("Copied the picture.")
+        what = "selection" if state and state.selection else "picture"
+        self._session.messages.confirm(f"Copied the {what}.")
 
     def _export(self, *, keep_settings: bool) -> None:
         ExportDialog(self._window, self._session, keep_settings=keep_settings).open()
