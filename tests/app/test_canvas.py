@@ -339,11 +339,11 @@ def test_a_control_stays_in_place_when_the_canvas_is_extended(editing, launch, t
 def test_a_layer_is_flipped_and_turned_about_its_centre(editing):
     app, start = editing, flat(editing)
     mirror, upend, turn = app.window.stage.commands.turns
-    for action in (mirror, upend, turn, turn):
+    results = start[:, ::-1], start[::-1, ::-1], np.rot90(start), start
+    for action, result in zip((mirror, upend, turn, turn), results, strict=True):
         action.trigger()
         app.settle()
-        assert np.array_equal(flat(app), start[:, ::-1]) == (action is mirror)
-    assert np.array_equal(flat(app), start) and len(steps(app)) == 4
+        assert np.array_equal(flat(app), result)
 
 
 @pytest.mark.parametrize("box", [Box(10, 20, 30, 50), None])

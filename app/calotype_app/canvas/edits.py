@@ -207,13 +207,16 @@ def copy_of_selection(state: State) -> State:
 
 
 def turned(turn: Callable[[Values], Values], state: State) -> State:
-    """The active layer, flipped or rotated about its centre."""
+    """The active layer, flipped or rotated about its centre. The canvas turns with its only one."""
     if not (state.layer and (box := state.layer.raster.bounds)):
         return state
     values = turn(state.space.read(state.layer.raster, box).values)
     right = math.trunc((box.size[0] - values.shape[1]) / 2)  # so that four turns undo each other
     down = math.trunc((box.size[1] - values.shape[0]) / 2)
-    return state.with_active(raster=Raster.of(values, box.left + right, box.top + down))
+    new = Box(0, 0, values.shape[1], values.shape[0]).moved(box.left + right, box.top + down)
+    if len(state.layers) == 1 and box == state.frame:
+        state = replace(state, frame=new, selection=clipped(state.selection, new))
+    return state.with_active(raster=Raster.of(values, new.left, new.top))
 
 
 def placed(raster: Raster, space: Space, box: Box) -> Raster:
