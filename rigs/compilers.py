@@ -77,6 +77,8 @@ def _checks(device: Device) -> Iterator[tuple[str, list[Check]]]:
             some.sort(key=lambda tile: -tile.sums_a_thread)
         yield f"Product, {path}", [checks.product_check(tile) for tile in floats]
         yield f"Convolution, {path}", [checks.convolution_check(tile) for tile in floats]
+        patches = sorted(tiles.patches, key=lambda tile: -tile.sums_a_thread)
+        yield "Convolution, in patches", [checks.convolution_check(tile) for tile in patches]
         yield f"f16 product, {path}", [checks.convolution_check(tile) for tile in tiles.half]
         yield f"8-bit product, {path}", [checks.product_check(tile) for tile in eight_bit]
         for width in _WIDTHS:

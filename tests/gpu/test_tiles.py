@@ -106,6 +106,9 @@ EMULATED = {
     "GeForce convolution in two layers": lambda: checks.convolution_check(
         replace(layered("GeForce"), rows=32, columns=32, **ONE_MATRIX)
     ),
+    "GeForce patch": lambda: checks.convolution_check(
+        replace(layered("GeForce"), rows=32, columns=32, words=4, patch=True, **ONE_MATRIX)
+    ),
     "GeForce attention": lambda: attention("GeForce", 32, 64),
     "Radeon attention": lambda: attention("Radeon", 64, 40),
     "Battlemage convolution": lambda: checks.convolution_check(
@@ -114,6 +117,9 @@ EMULATED = {
     "Battlemage attention": lambda: attention("Battlemage", 16, 40),
     "Arc A 8-bit product": lambda: checks.product_check(tiles_of("Arc A", 8, 32).eight_bit[0]),
     "Apple product": lambda: checks.product_check(tiles_of("Apple", 32, 32).floats[0]),
+    "Apple patch": lambda: checks.convolution_check(
+        replace(tiles_of("Apple", 32, 32).patches[0], rows=16, columns=16, **ONE_MATRIX)
+    ),
     "Apple attention": lambda: checks.attention_check(
         MatrixAttention(MatrixShape("f32", 8, 8, 8, 32), 16, 16, 8, 32, 16, team=1), 16
     ),

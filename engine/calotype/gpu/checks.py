@@ -63,6 +63,8 @@ class _Operands:
 
 
 def product_check(tile: MatmulTile) -> Check:
+    if tile.patch:
+        return convolution_check(tile)
     operands, dtype = _Operands(), DType.I8 if tile.eight_bit else DType.F16
     normal = operands.random.standard_normal
     rows, columns, depth = tile.rows + 19, tile.columns + 24, 2 * tile.depth + 16
@@ -72,25 +74,33 @@ def product_check(tile: MatmulTile) -> Check:
     x, xs = operands.add(normal((rows, depth)) * sizes, dtype)
     w, ws = operands.add(normal((columns, depth)) * normal((columns, 1)), dtype)
     bias, biases = operands.add(normal((1, columns)))
-    out = Value(rows, columns, DType.F16)
-    step = Matmul(out, x.whole(), w.whole(), epilogue=Epilogue(bias.whole()))
-    return Check(
-        dispatches.product(step, tile), operands.inputs, xs @ ws.T + biases, _tolerance(tile)
-    )
+    dispatch = dispatches.product(biased_product(x, w, bias), tile)
+    return Check(dispatch, operands.inputs, xs @ ws.T + biases, _tolerance(tile))
 
 
 def convolution_check(tile: MatmulTile) -> Check:
     operands = _Operands()
     normal = operands.random.standard_normal
-    height, width, channels, outputs = tile.rows // 9 + 2, 9, 24, tile.columns + 8
+    width, channels = (19, 2 * tile.depth) if tile.patch else (9, 24)
+    height, outputs = tile.rows // 8 + 2, tile.columns + 8
     x, xs = operands.add(normal((height * width, channels)))
     w, ws = operands.add(normal((outputs, 9 * channels)))
     framed = np.pad(xs.reshape(height, width, channels), [(1, 1), (1, 1), (0, 0)])
     taps = [framed[y : y + height, x : x + width] for y in range(3) for x in range(3)]
     expected = np.concatenate(taps, axis=-1).reshape(x.rows, -1) @ ws.T
-    window = Window(height, width, False, 1, 1, height, width, height, width)
-    step = Matmul(Value(x.rows, outputs, DType.F16), x.whole(), w.whole(), window)
-    return Check(dispatches.product(step, tile), operands.inputs, expected, _tolerance(tile))
+    bias, biases = operands.add(normal((1, outputs)))
+    step = biased_product(x, w, bias, width)
+    return Check(
+        dispatches.product(step, tile), operands.inputs, expected + biases, _tolerance(tile)
+    )
+
+
+def biased_product(x: Value, w: Value, bias: Value, width: int = 0) -> Matmul:
+    """With a `width`, the 3×3 convolution of an image that is so wide."""
+    size = (x.rows // width, width) if width else None
+    window = size and Window(*size, False, 1, 1, *size, *size)
+    out = Value(x.rows, w.rows, DType.F16)
+    return Matmul(out, x.whole(), w.whole(), window, epilogue=Epilogue(bias.whole()))
 
 
 def _tolerance(tile: MatmulTile) -> float:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from calotype.compiler.steps import Assemble, AssemblyPart, DType, Epilogue, Matmul, Value
+from calotype.compiler.steps import Assemble, AssemblyPart, DType, Value
 from calotype.gpu import checks, dispatches
 from calotype.gpu.attention import attention
 from calotype.gpu.attention_tiles import AttentionTile
@@ -54,7 +54,8 @@ class Clock:
         a_number = max(long - short, long / 4) / (TIMED_DEPTH - _SHALLOW_DEPTH)
         curve[-1] = min(curve[-1], long)
         # Fewer workgroups never take longer; a reading that says so is noise.
-        steady = tuple(min(curve[n:]) for n in range(len(curve)))
+        deeper = 9 / 8 if tile.patch else 1  # see `_product`
+        steady = tuple(min(curve[n:]) / deeper for n in range(len(curve)))
         return Speed(tile, wave, steady, max(long / a_number - TIMED_DEPTH, 0.0))
 
     def ranked(
@@ -77,11 +78,14 @@ class Clock:
         return copy.traffic / seconds
 
     def _product(self, tile: MatmulTile, depth: int) -> Trial:
+        """A patch has nine taps, each of an eighth of the depth."""
         rows = tile.rows * -(-TIMED_WAVES * _LARGEST_WAVE * tile.columns // _COLUMNS)
         dtype = DType.I8 if tile.eight_bit else DType.F16
-        x, w = (Value(count, depth, dtype).whole() for count in (rows, _COLUMNS))
-        with_bias = Epilogue(Value(1, _COLUMNS, DType.F16).whole())  # as it was checked
-        step = Matmul(Value(rows, _COLUMNS, DType.F16), x, w, epilogue=with_bias)
+        channels, taps, width = (
+            (depth // 8, 9, tile.shape.rows) if tile.shape and tile.patch else (depth, 1, 0)
+        )
+        x, w = Value(rows, channels, dtype), Value(_COLUMNS, taps * channels, dtype)
+        step = checks.biased_product(x, w, Value(1, _COLUMNS, DType.F16), width)
         return self._trial(dispatches.product(step, tile))
 
     def _trial(self, dispatch: Dispatch) -> Trial:

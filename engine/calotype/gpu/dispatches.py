@@ -29,7 +29,7 @@ from calotype.compiler.steps import (
     round_up,
 )
 from calotype.gpu.attention import attention_dispatches, attention_scratch, merge, softmax
-from calotype.gpu.matmul_tiles import MatmulTile
+from calotype.gpu.matmul_tiles import Grids, MatmulTile
 from calotype.gpu.one_row import cached_attention, matvec
 from calotype.gpu.rotation import for_device, rotate, rounded, rounded_norm
 from calotype.gpu.shaders import Dispatch, kernel
@@ -126,7 +126,7 @@ def _manner(step: Matmul) -> dict[str, bool]:
 
 
 def _choice(step: Matmul, tuning: Tuning) -> TileChoice:
-    return choose_matmul(tuning, *step.sizes, **_manner(step))
+    return choose_matmul(tuning, *step.sizes, **_manner(step), grids=_grids(step))
 
 
 def _by_waves(step: Matmul, tuning: Tuning) -> list[Matmul]:
@@ -160,6 +160,16 @@ def _matmul(step: Matmul, scratch: Value | None, tuning: Tuning) -> Iterator[Dis
         out = step.output.whole().take_rows(start, start + rows)
         yield last if part is step else replace(last, output=out)
         start += rows
+
+
+def _grids(step: Matmul) -> Grids | None:
+    """If it is a convolution that can be computed in patches."""
+    window = step.window
+    if not window or (window.side, window.stride) != (3, 1):
+        return None
+    apart, images = 1 + window.folded, step.x.rows // (window.stored_lines * window.stored_width)
+    lines, width = -(-window.output_lines // apart), window.output_width // apart
+    return Grids(images * apart**2, lines, width, step.x.columns)
 
 
 def _groups(view: View, rows_a_thread: int = 1) -> int:
@@ -265,6 +275,9 @@ def product(step: Matmul, tile: MatmulTile, parts: int = 1) -> Dispatch:
     if window and folded:
         numbers["squares"] = round_up(rows, 2 * window.output_width) // 4
         groups = 4 * tile.count(numbers["squares"], columns)
+    if tile.patch and (grids := _grids(step)):
+        numbers["patches_down"], numbers["patches_across"] = tile.patches(grids)
+        numbers["parts"], groups = parts, tile.count(rows, columns, grids)
     template = "matmul_matrix" if tile.shape else "matmul_portable"
     options = {"convolution": bool(window), "wraps": bool(window and window.wraps)}
     options |= {"any_side": bool(window and window.side != 3), "folded": folded}

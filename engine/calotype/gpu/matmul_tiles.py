@@ -1,5 +1,7 @@
 """The tiles that a matrix product can be cut into, and which of them suit a GPU."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -19,6 +21,15 @@ class Reading(NamedTuple):
     above: int  # rows
 
 
+class Grids(NamedTuple):
+    """The pixels that a convolution computes, and the channels that it reads."""
+
+    number: int  # one for each image, or four if it is folded
+    lines: int
+    width: int
+    channels: int
+
+
 @dataclass(frozen=True)
 class MatmulTile:
     """What a workgroup computes, and the block of it that one subgroup or thread does."""
@@ -34,6 +45,7 @@ class MatmulTile:
     layers: int = 1  # subgroups that share a block, each summing its part of every slice
     abreast: int = 1  # rows of a slice that share a line of workgroup memory, and its spare cell
     half: bool = False  # the portable kernel multiplies in f16, and keeps short sums so
+    patch: bool = False  # only for convolutions: its rows are a patch of the image, a matrix wide
 
     def __str__(self) -> str:
         floats = "in f16" if self.half else "in f32"
@@ -41,10 +53,17 @@ class MatmulTile:
         manner = f"{manner}, {self.lanes} lanes" if self.lanes else manner
         block = f"{self.block_rows}×{self.block_columns}"
         block += f" by {self.layers}" if self.layers > 1 else ""
-        return f"{self.rows}×{self.columns}×{self.depth} in blocks of {block} {manner}"
+        size = f"{self.rows}×{self.columns}×{self.depth}" + " as a patch" * self.patch
+        return f"{size} in blocks of {block} {manner}"
 
-    def count(self, rows: int, columns: int) -> int:
-        return -(-rows // self.rows) * -(-columns // self.columns)
+    def count(self, rows: int, columns: int, grids: Grids | None = None) -> int:
+        down = grids.number * math.prod(self.patches(grids)) if grids and self.patch else 0
+        return (down or -(-rows // self.rows)) * -(-columns // self.columns)
+
+    def patches(self, grids: Grids) -> tuple[int, int]:
+        """Down and across one grid."""
+        assert self.shape
+        return -(-grids.lines * self.shape.rows // self.rows), -(-grids.width // self.shape.rows)
 
     @property
     def depth(self) -> int:
@@ -90,6 +109,12 @@ class MatmulTile:
         assert self.shape
         return self.abreast * self.shape.cells(self.depth) + 1
 
+    def staged_lines(self, side: int) -> tuple[int, int]:
+        """For a patch: the words in one row of all its matrices of x, and of w."""
+        assert self.shape
+        lines, matrices = self.rows // self.shape.rows, self.columns // self.shape.columns
+        return (lines + side - 1) * self.words, side * matrices * self.words
+
     @property
     def strip_pitch(self) -> int:
         """On matrix units: one row of a block's sums, which leave a matrix's height at a time."""
@@ -127,6 +152,9 @@ class MatmulTile:
             return self.plane * self.words * (1 if self.eight_bit or self.half else 2)
         scales = self.shape.cells_of_sums(self.rows + self.columns) * self.eight_bit
         slices = (self.rows + self.columns) // self.abreast * self.pitch
+        if self.patch:
+            x, w = (self.shape.cells(words * OCTET) + 1 for words in self.staged_lines(3))
+            slices = (self.shape.rows + 2) * x + self.shape.columns * w
         return max(slices, self.strip_cells + scales)
 
     @property
@@ -160,18 +188,38 @@ _ON_MATRICES = (
     MatmulTile(64, 32, 16, 16, words=2),
     MatmulTile(32, 32, 16, 16, words=2),
 )
-_MOST_CANDIDATES = 9
+#: Tall, since x is staged far less often than w. The narrow one is for upscalers and last layers.
+_PATCHES = (
+    MatmulTile(256, 128, 128, 32, words=4, patch=True),
+    MatmulTile(256, 80, 64, 80, words=4, layers=2, patch=True),
+    MatmulTile(256, 32, 32, 32, words=4, patch=True),
+    MatmulTile(128, 128, 64, 64, words=4, patch=True),
+    MatmulTile(128, 64, 32, 64, words=4, patch=True),
+    MatmulTile(64, 64, 32, 32, words=4, patch=True),
+    MatmulTile(64, 32, 16, 16, words=2, patch=True),
+)
+_MOST_CANDIDATES, _MOST_PATCHES = 9, 3
 
 
 def matrix_tiles(shape: MatrixShape, workgroup_bytes: int) -> list[MatmulTile]:
-    """The largest tiles that can be built from that shape."""
+    return _built(_ON_MATRICES, shape, workgroup_bytes)[:_MOST_CANDIDATES]
+
+
+def patch_tiles(shape: MatrixShape, workgroup_bytes: int) -> list[MatmulTile]:
+    return _built(_PATCHES, shape, workgroup_bytes)[:_MOST_PATCHES]
+
+
+def _built(
+    tiles: Sequence[MatmulTile], shape: MatrixShape, workgroup_bytes: int
+) -> list[MatmulTile]:
+    """Those that can be built from that shape, each as deep as fits."""
     found = []
-    for plain in _ON_MATRICES:
+    for plain in tiles:
         tile = replace(plain, shape=shape, eight_bit=shape.operands == "i8")
         depths = (replace(tile, words=words) for words in (8, 4, 2) if words <= tile.words)
         fitting = [each for each in depths if each.workgroup_bytes <= workgroup_bytes]
         found += [each for each in fitting[:1] if _can_be_built(each, shape)]
-    return found[:_MOST_CANDIDATES]
+    return found
 
 
 def _can_be_built(tile: MatmulTile, shape: MatrixShape) -> bool:

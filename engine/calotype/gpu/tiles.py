@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from calotype.gpu.attention_tiles import AttentionTile, MatrixAttention, PortableAttention
-from calotype.gpu.matmul_tiles import MatmulTile
+from calotype.gpu.matmul_tiles import Grids, MatmulTile
 
 #: Attention is timed at these head widths. Wider heads get the last one's portable tile.
 TIMED_WIDTHS = (40, 64, 128, 512)
@@ -61,6 +61,7 @@ class Tuning:
     bandwidth: float  # bytes a second
     truncates: bool = False  # in packing f16, where others round
     specialises: bool = False  # compiles a kernel for each epilogue, which software is too slow for
+    patches: tuple[Speed, ...] = ()  # of the tiles that only serve convolutions
 
     @functools.cached_property
     def rate(self) -> float:
@@ -113,11 +114,12 @@ def choose_matmul(
     eight_bit: bool = False,
     gated: bool = False,
     half: bool = False,
+    grids: Grids | None = None,
 ) -> TileChoice:
-    """With `half`, the tiles that sum in f16 compete too."""
+    """With `half`, the tiles that sum in f16 compete too, and with `grids` the patches."""
 
     def choice(speed: Speed, parts: int) -> TileChoice:
-        seconds = speed.seconds_for(speed.tile.count(rows, columns) * parts, depth / parts)
+        seconds = speed.seconds_for(speed.tile.count(rows, columns, grids) * parts, depth / parts)
         adding = LAUNCH_SECONDS + 2 * parts * rows * columns * 4 / tuning.bandwidth
         return TileChoice(speed.tile, parts, seconds + (adding if parts > 1 else 0))
 
@@ -130,7 +132,10 @@ def choose_matmul(
     speeds = [speed for speed in speeds if half or not speed.tile.half]
     if gated:
         speeds, splits = [speed for speed in speeds if speed.tile.shape], [1]
-    choices = (choice(speed, parts) for speed in speeds for parts in splits)
+    choices = [choice(speed, parts) for speed in speeds for parts in splits]
+    for speed in tuning.patches:
+        slices, rest = divmod(grids.channels if grids else 0, speed.tile.depth)
+        choices += [choice(speed, parts) for parts in splits if parts <= slices and not rest]
     return min(choices, key=lambda each: each.seconds)
 
 

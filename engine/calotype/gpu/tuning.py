@@ -24,6 +24,7 @@ from calotype.gpu.matmul_tiles import (
     PORTABLE_HALF,
     MatmulTile,
     matrix_tiles,
+    patch_tiles,
 )
 from calotype.gpu.tiles import TIMED_WIDTHS, Speed, Tuning, speed_at
 from calotype.gpu.trials import Trials
@@ -44,10 +45,11 @@ class TileCandidates:
     eight_bit: list[MatmulTile]
     attention: dict[int, list[AttentionTile]]
     half: list[MatmulTile]
+    patches: list[MatmulTile]
 
     @property
     def products(self) -> list[MatmulTile]:
-        return self.floats + self.eight_bit + self.half
+        return self.floats + self.eight_bit + self.half + self.patches
 
 
 def candidates(
@@ -79,8 +81,9 @@ def candidates(
 
     half = [] if floats else joined([], PORTABLE_HALF)
     half += [replace(half[-1], lanes=n) for n in pinned] if half else []
+    patches = [tile for shape in floats for tile in patch_tiles(shape, workgroup_bytes)]
     return TileCandidates(
-        product(False), product(True), {n: attention(n) for n in TIMED_WIDTHS}, half
+        product(False), product(True), {n: attention(n) for n in TIMED_WIDTHS}, half, patches
     )
 
 
@@ -109,17 +112,27 @@ def plainest(device: Device) -> TileCandidates:
         return [portable]
 
     attentions = {n: attention(n) for n in TIMED_WIDTHS}
-    return TileCandidates([product(False)], [product(True)], attentions, [])
+    floats = product(False)
+    patches = [replace(floats, patch=True)] if floats.shape else []
+    return TileCandidates([floats], [product(True)], attentions, [], patches)
 
 
 def assuming(tiles: TileCandidates, truncates: bool = False) -> Tuning:
-    """At the pace of a software GPU, with 8-bit matmuls twice as fast, and f16 between."""
-    speeds = tuple(
-        speed_at(tile, _SOFTWARE_RATE * (1 + tile.eight_bit + tile.half / 2))
-        for tile in tiles.products
+    """At the pace of a software GPU, with 8-bit matmuls twice as fast, f16 and patches between."""
+    speeds, patches = _apart(
+        [
+            speed_at(tile, _SOFTWARE_RATE * (1 + tile.eight_bit + (tile.half or tile.patch) / 2))
+            for tile in tiles.products
+        ]
     )
     attention = {width: tuple(some) for width, some in tiles.attention.items()}
-    return Tuning(speeds, attention, _SOFTWARE_BANDWIDTH, truncates)
+    return Tuning(speeds, attention, _SOFTWARE_BANDWIDTH, truncates, patches=patches)
+
+
+def _apart(speeds: Sequence[Speed]) -> tuple[tuple[Speed, ...], tuple[Speed, ...]]:
+    """Those that serve any matmul, and the patches."""
+    patches = tuple(speed for speed in speeds if speed.tile.patch)
+    return tuple(speed for speed in speeds if speed not in patches), patches
 
 
 def encoded(tuning: Tuning) -> dict[str, Any]:
@@ -167,11 +180,11 @@ class Tuner:
             if not self._timing:
                 return assuming(passed, truncates)
             clock = Clock(trials)
-            speeds = clock.speeds(passed.products)
+            speeds, patches = _apart(clock.speeds(passed.products))
             rate = max(speed.rate for speed in speeds if speed.tile in passed.floats)
             attention = {n: clock.ranked(some, n, rate) for n, some in passed.attention.items()}
             kept, bandwidth = _worth_keeping(speeds), clock.bandwidth()
-            return Tuning(kept, attention, bandwidth, truncates, specialises=True)
+            return Tuning(kept, attention, bandwidth, truncates, specialises=True, patches=patches)
 
     def _passed(self, trials: Trials) -> TileCandidates:
         wrong = {
@@ -179,8 +192,11 @@ class Tuner:
             for key, check in (*self._products.items(), *self._attentions.items())
             if not check.passes(trials)
         }
-        floats = [tile for tile in self._tiles.floats if tile not in wrong]
-        eight_bit = [tile for tile in self._tiles.eight_bit if tile not in wrong]
+        tiles = self._tiles
+        floats, eight_bit, half, patches = (
+            [tile for tile in some if tile not in wrong]
+            for some in (tiles.floats, tiles.eight_bit, tiles.half, tiles.patches)
+        )
         attention = {
             width: [tile for tile in some if (width, tile) not in wrong]
             for width, some in self._tiles.attention.items()
@@ -191,8 +207,7 @@ class Tuner:
         if not (all(attention.values()) and any_width):
             raise DeviceError("their attention is wrong.")
         eight_bit = eight_bit if self._rounding.passes(trials) else []
-        half = [tile for tile in self._tiles.half if tile not in wrong]
-        return TileCandidates(floats, eight_bit, attention, half)
+        return TileCandidates(floats, eight_bit, attention, half, patches)
 
 
 def _worth_keeping(speeds: Sequence[Speed]) -> tuple[Speed, ...]:

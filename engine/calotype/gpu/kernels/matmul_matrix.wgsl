@@ -9,14 +9,11 @@
 {# Intel's and Apple's GPUs, whose matrices have eight rows, have not been tried without a barrier. #}
 {% set strip_barrier = "workgroupBarrier();" if tile.layers > 1 or shape.rows == 8 else "subgroup_barrier();" %}
 {% set steps = range(tile.steps) %}
-{% set last = steps[-1] %}
-{% set long_turns = tile.steps > 2 %}{# in which a fetch arrives before the turn's end #}
-{% set early, late = acrosses[:acrosses | length // 2], acrosses[acrosses | length // 2:] %}
 {% include "matrix_units.wgsl" %}
 {% include "prelude.wgsl" %}
 {% include "cells.wgsl" %}
 {% include "epilogue.wgsl" %}
-{% include "tiles.wgsl" %}
+{% include "patches.wgsl" if tile.patch else "slices.wgsl" %}
 {% include "scales.wgsl" %}
 
 const BLOCK_ROWS = {{ tile.block_rows }}u;
@@ -27,32 +24,10 @@ const LAYERS = {{ tile.layers }}u;
 const MATRIX_ROWS = {{ shape.rows }}u;
 const MATRIX_COLUMNS = {{ shape.columns }}u;
 // In cells. `staged` holds a slice of x above one of w, and in the end a strip of each block.
-const PITCH = {{ tile.pitch }}u;
 const STEP = {{ shape.cells(shape.depth) }}u;
 const STRIP_PITCH = {{ tile.strip_pitch }}u;
 const STRIP = MATRIX_ROWS * STRIP_PITCH;
 const OUTPUTS = BLOCK_COLUMNS / {{ 2 if gated else 1 }}u;  // of a block. Any gates are beside them.
-
-// Where a row begins, within the slice of an operand that has `count` rows.
-fn cell_of(row: u32, count: u32) -> u32 {
-{% if tile.abreast == 1 %}
-    return row * PITCH;
-{% else %}
-    let lines = count / ABREAST;
-    return row % lines * PITCH + row / lines * WORDS * WORD_CELLS;
-{% endif %}
-}
-
-fn stage(thread: u32) {
-    let at = cell_of(thread / WORDS, ROWS_AT_ONCE) + thread % WORDS * WORD_CELLS;
-{% for name, count, above in (("x", tile.rows, 0), ("w", tile.columns, tile.rows)) %}
-    {% for row in range(0, count, tile.rows_at_once) %}
-    {% if row + tile.rows_at_once > count %}if thread < {{ count - row }}u * WORDS {% endif %}{
-        stage_word(at + {{ above + row }}u / ABREAST * PITCH, {{ name }}_next[{{ loop.index0 }}]);
-    }
-    {% endfor %}
-{% endfor %}
-}
 
 // With `swapped` it reads the halves in the other order, to meet fewer threads in a bank.
 fn sums_of_layers(at: u32, swapped: bool) -> Octet {
@@ -61,21 +36,6 @@ fn sums_of_layers(at: u32, swapped: bool) -> Octet {
     return Octet(select(a[0], a[1], swapped), select(a[1], a[0], swapped));
 }
 
-{# Matrices cannot be kept in arrays, so the template writes out the loops over them. #}
-{% macro load(s) %}
-    {% set declaration = "" if s == last else "let " %}
-    {% for i in downs %}
-        {{ declaration }}a{{ s }}_{{ i }} = load_left(x_at + {{ i }}u * MATRIX_ROWS * PITCH + {{ s }}u * STEP, PITCH);
-    {% endfor %}
-    {% for j in acrosses %}
-        {{ declaration }}b{{ s }}_{{ j }} = load_transposed(w_at + {{ j }}u * MATRIX_COLUMNS * PITCH + {{ s }}u * STEP, PITCH);
-    {% endfor %}
-{% endmacro %}
-{% macro multiply(s, columns=acrosses) %}
-    {% for j in columns %}{% for i in downs %}
-        sums{{ i }}_{{ j }} = multiply_add(a{{ s }}_{{ i }}, b{{ s }}_{{ j }}, sums{{ i }}_{{ j }});
-    {% endfor %}{% endfor %}
-{% endmacro %}
 fn work(group: u32, thread: u32) {
     let tile = tile_of(group);
     let subgroup = thread / LANES;
@@ -87,54 +47,7 @@ fn work(group: u32, thread: u32) {
     var sums{{ i }}_{{ j }} = Sums();
 {% endfor %}{% endfor %}
 
-    begin_fetching(tile, thread);
-    fetch(tile.end);
-    fetch_scales(tile, thread);
-    stage(thread);
-    let x_at = cell_of(top, ROWS) + layer * {{ tile.steps }}u * STEP;
-    let w_at = ROWS / ABREAST * PITCH + cell_of(left, COLUMNS) + layer * {{ tile.steps }}u * STEP;
-{% for i in downs %}
-    var a{{ last }}_{{ i }} = Left();
-{% endfor %}
-{% for j in acrosses %}
-    var b{{ last }}_{{ j }} = Right();
-{% endfor %}
-{% if not long_turns %}
-    fetch(tile.end);
-{% endif %}
-
-    // Half of a slice's last products overlap the staging of the next, and half its first loads.
-    var done = tile.first;
-    loop {
-        workgroupBarrier();
-{{ load(0) if last }}
-{{ multiply(last, late) }}
-{% if long_turns %}
-        // It never returns here. The branch keeps compilers from fetching before those products.
-        if p.depth == 0u {
-            return;
-        }
-        fetch(tile.end);
-    {% for s in steps[1:] %}
-{{ load(s) }}
-{{ multiply(s - 1) }}
-    {% endfor %}
-{% else %}
-{{ multiply(0) if last }}
-{{ load(last) }}
-{% endif %}
-        workgroupBarrier();
-        stage(thread);
-{% if not long_turns %}
-        fetch(tile.end);  // a whole turn before it is staged
-{% endif %}
-{{ multiply(last, early) }}
-        done += DEPTH;
-        if done >= tile.end {
-            break;
-        }
-    }
-{{ multiply(last, late) }}
+{% include "patch_loop.wgsl" if tile.patch else "slice_loop.wgsl" %}
 
     // Threads cannot reach into a matrix, so the sums pass through workgroup memory in strips.
     workgroupBarrier();
