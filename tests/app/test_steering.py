@@ -98,3 +98,16 @@ def test_an_editing_model_is_shown_the_map(app, tmp_path):
     assert row.file.currentText() == "As a reference" and not row.strength.isVisible()
     app.session.draft.edit(size=(64, 64))
     assert pixels(app.generate()).shape == (64, 64, 3) and "edge map" in app.notice
+
+
+def test_the_map_that_is_shown_follows_the_controls_file(app, tmp_path):
+    drawing = np.full((64, 64, 3), 255, np.uint8)
+    drawing[31:33] = 0
+    Image.fromarray(drawing).save(tmp_path / "drawing.png")
+    app.session.draft.edit(model=None)
+    app.drop(tmp_path / "drawing.png", zone=Zone.CONTROL)
+    (row,) = app.controls.steering.rows
+    app.choose(row.keep, "It is a map")
+    assert row.map.image.pixelColor(5, 5).red() == 0  # its ControlNet follows white lines on black
+    app.drop(cases.file("ip-sd1", "controls"))
+    assert row.map.image.pixelColor(5, 5).red() == 255

@@ -24,7 +24,7 @@ from calotype_app.editor.draft import Draft
 from calotype_app.editor.forecaster import Forecaster
 from calotype_app.editor.model_status import Keep, ModelStatus, keep_of
 
-MapKey = tuple[object, str, int, int]  # the picture, the kind of map, and Canny's thresholds
+MapKey = tuple[object, str, object, object]  # the picture, the kind of map, and what shapes that
 
 
 class ControlChooser:
@@ -135,6 +135,8 @@ class ControlChooser:
 
 
 def _key(control: Control) -> MapKey:
+    if control.map == "none":  # a drawing is inverted only for a ControlNet that follows lines
+        return control.picture, control.map, control.file, control.type
     return control.picture, control.map, control.low, control.high
 
 
