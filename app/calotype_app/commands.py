@@ -158,7 +158,7 @@ class EditorCommands:
         self.models = add("Get models", lambda: session.page.set("models"), "Ctrl+Shift+M")
         add("Browse the models…", partial(self._browse, "model"), "Ctrl+Shift+K")
         add("Browse the LoRAs…", partial(self._browse, "lora"), "Ctrl+Shift+L")
-        self.open_model = add("Open a model or LoRA…", self._open_model, "Ctrl+Shift+O")
+        add("Open a model or LoRA…", self._open_model, "Ctrl+Shift+O")
         add("Rescan the model folders", session.editor.library.scan, "F5")
         add = partial(add_command, commands.settings_section)
         add("Earlier prompts…", composer.show_history, "Ctrl+Shift+T")
@@ -166,8 +166,9 @@ class EditorCommands:
         add("Describe the picture", composer.writing.describe_shown)
         add("Styles…", composer.styles.show_dialog)
         add("Many pictures: a list or a grid…", composer.show_batch, "Ctrl+G")
-        self.lock_seed = add("Lock the seed", session.draft.toggle_seed_lock, "Ctrl+L")
-        self.lock_seed.setCheckable(True)
+        self.lock_seed = add_switch(
+            commands.settings_section, "Lock the seed", session.draft.toggle_seed_lock, "Ctrl+L"
+        )
         session.draft.request.watch(lambda each: self.lock_seed.setChecked(each.seed is not None))
 
     def _browse(self, kind: Wanted) -> None:

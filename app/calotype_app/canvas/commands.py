@@ -17,7 +17,7 @@ from calotype_app.canvas.view import CanvasView
 from calotype_app.canvas.workbench import LOOK
 from calotype_app.core.watched import watch_all
 from calotype_app.core.widgets import dialogs
-from calotype_app.core.widgets.basics import add_command, offer_step
+from calotype_app.core.widgets.basics import add_command, add_switch, offer_step
 from calotype_app.session import Session
 
 _TURNS: dict[str, Callable[[Values], Values]] = {
@@ -42,8 +42,9 @@ class CanvasCommands:
             for each in view.tools.values()
         }
         live = session.live
-        self.live = add("Live painting", lambda: live.switch(on=not live.on.value), "Ctrl+Alt+L")
-        self.live.setCheckable(True)
+        self.live = add_switch(
+            menu, "Live painting", lambda: live.switch(on=not live.on.value), "Ctrl+Alt+L"
+        )
         live.on.watch(self.live.setChecked)
         self.keep_frame = add("Keep the live picture", live.keep, "Ctrl+Alt+K")
         self.keep_frame.setEnabled(False)

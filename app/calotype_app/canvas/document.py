@@ -279,7 +279,6 @@ class Document(QObject):
         self.source, self._original = source, snapshot.original  # the picture that it began from
         self.state = self.committed = snapshot.state
         self.candidates = snapshot.candidates
-        self.revision = 0  # counts every change of `state`, previews too
         self.history = QUndoStack(self, undoLimit=UNDO_STEPS)
         self.history.indexChanged.connect(self.stepped)
 
@@ -289,7 +288,6 @@ class Document(QObject):
     def preview(self, state: State) -> None:
         if state is not self.state:
             self.state = state
-            self.revision += 1
             self.changed.emit()
 
     def commit(self, name: str, state: State | None = None, *, merges: bool = False) -> None:

@@ -228,10 +228,9 @@ class Live(QObject):
         self._messages.tell(text, action, topic=self)
 
     def _hasten(self, settings: dict[str, Any]) -> None:
-        undo = self._editor.draft.snapshot()
+        draft = self._editor.draft
         self._recent.clear()
-        self._editor.draft.edit(**settings)
-        self._messages.offer_undo("Changed to few-step settings.", undo)
+        draft.undoably("Changed to few-step settings.", partial(draft.edit, **settings))
 
 
 def _share(data: float) -> float:

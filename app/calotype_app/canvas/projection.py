@@ -24,6 +24,7 @@ from calotype_app.canvas.raster import (
     cells_in,
     grown,
     level_for,
+    whole_cells,
 )
 from calotype_app.core.pictures import to_qimage
 
@@ -107,8 +108,7 @@ class Projection:
         return image.convertToFormat(_Format.Format_ARGB32_Premultiplied)
 
     def _move(self, visible: Box, level: int) -> None:
-        cells = list(cells_in(grown(visible, SIDE)))
-        box = around([box_of(cells[0]), box_of(cells[-1])]) or visible
+        box = whole_cells(grown(visible, SIDE))
         width, height = (side >> level for side in box.size)
         image = QImage(width, height, _Format.Format_ARGB32_Premultiplied)
         image.fill(0)
@@ -116,7 +116,7 @@ class Projection:
         with QPainter(image) as painter:
             painter.scale(2**-level, 2**-level)
             painter.drawImage(old, self.image)
-        self._fresh = self._fresh.intersection(cells) if level == self._level else set()
+        self._fresh = self._fresh.intersection(cells_in(box)) if level == self._level else set()
         self.image, self.box, self._level = image, box, level
         self._selection = np.zeros((height, width), np.uint8)
         for cell in self._fresh & self.state.selection.tiles.keys():
@@ -170,14 +170,13 @@ def glimpse(raster: Raster, space: Space, side: int, box: Box | None = None) -> 
     """The box, or else its bounds, within that side, from a sample of its pixels."""
     if (box := box or raster.bounds) is None:
         return QImage()
-    cells = list(cells_in(box))
-    extent = around([box_of(cells[0]), box_of(cells[-1])]) or box
+    extent = whole_cells(box)
     level = level_for(max(box.size) / side / 1.5)
     step = 2**level
     values = np.zeros(
         (extent.size[1] >> level, extent.size[0] >> level, space.channels), space.dtype
     )
-    for cell in raster.tiles.keys() & cells:
+    for cell in raster.tiles.keys() & cells_in(box):
         place = at_level(box_of(cell).moved(-extent.left, -extent.top), level)
         values[place.slices] = raster.tiles[cell].values[::step, ::step]
     left, top, right, bottom = at_level(box.moved(-extent.left, -extent.top), level)

@@ -38,6 +38,13 @@ def box_of(cell: Cell) -> Box:
     return Box(0, 0, SIDE, SIDE).moved(cell[0] * SIDE, cell[1] * SIDE)
 
 
+def whole_cells(box: Box) -> Box:
+    """Grown to the edges of the cells that it touches."""
+    left, top = (edge - edge % SIDE for edge in box[:2])
+    right, bottom = (edge + -edge % SIDE for edge in box[2:])
+    return Box(left, top, right, bottom)
+
+
 def overlaps(box: Box) -> Iterator[tuple[Cell, tuple[slice, slice], tuple[slice, slice]]]:
     """Each cell under the box, with what they share as slices of the tile and of the box."""
     for cell in cells_in(box):

@@ -20,7 +20,7 @@ from calotype_app.core.widgets.basics import (
     open_below,
     without_mnemonics,
 )
-from calotype_app.core.widgets.tiles import paint_monogram, paint_tile
+from calotype_app.core.widgets.tiles import paint_monogram, paint_plate, paint_tile
 
 HEIGHT = 30
 GAP = 5
@@ -88,9 +88,7 @@ class ChipButton(PaintedButton):
         colours, chip = theme.colours(), self.chip
         with QPainter(self) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-            painter.setPen(QColor(colours.accent) if self.hasFocus() else Qt.PenStyle.NoPen)
-            painter.setBrush(QColor(colours.border if self.underMouse() else colours.hover))
-            painter.drawRoundedRect(self.rect().toRectF().adjusted(0.5, 0.5, -0.5, -0.5), 7, 7)
+            paint_plate(painter, self, 7, colours.border if self.underMouse() else colours.hover)
             mark = QRect(3, 3, HEIGHT - 6, HEIGHT - 6)
             if self.image.isNull() and not chip.icon and not chip.warns:
                 paint_monogram(painter, mark, chip.text.partition(" · ")[0], 5)

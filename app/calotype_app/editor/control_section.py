@@ -18,6 +18,7 @@ from calotype_app.core.widgets.basics import (
     IconButton,
     Label,
     column,
+    discard,
     frame,
     row,
 )
@@ -28,9 +29,10 @@ from calotype_app.core.widgets.fields import (
     SliderField,
     captioned,
 )
+from calotype_app.core.widgets.tiles import Thumbnail
 from calotype_app.editor.drop_overlay import Zone, accept_drops
 from calotype_app.editor.model_status import ControlReport, Keep, ModelStatus, keep_of
-from calotype_app.editor.section import PaneSection, Thumbnail, without_folders
+from calotype_app.editor.section import PaneSection, without_folders
 from calotype_app.models.download_offer import DownloadOffer
 from calotype_app.session import Session
 
@@ -239,9 +241,7 @@ class ControlSection(PaneSection):
         self.waiting.setText(f"{waiting.name} waits for a picture." if waiting else "")
         self.add.setEnabled(len(request.controls) < MAX_CONTROLS)
         while len(self.rows) > len(request.controls):
-            gone = self.rows.pop()
-            gone.hide()
-            gone.deleteLater()
+            discard(self.rows.pop())
         for place, control in enumerate(request.controls):
             if place == len(self.rows):
                 self.rows.append(ControlRow(self.session, place))

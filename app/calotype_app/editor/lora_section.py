@@ -19,6 +19,7 @@ from calotype_app.core.widgets.basics import (
     Label,
     clear,
     column,
+    discard,
     row,
     tooltip,
 )
@@ -147,9 +148,7 @@ class LoraSection(PaneSection):
     def display(self, request: Request, facts: ModelStatus) -> None:
         loras = {str(lora.file): lora for lora in request.loras}
         for file in self.rows.keys() - loras.keys():
-            gone = self.rows.pop(file)
-            gone.hide()
-            gone.deleteLater()
+            discard(self.rows.pop(file))
         for file, lora in loras.items():
             if file not in self.rows:
                 self.rows[file] = LoraRow(file, self.session, self._insert)

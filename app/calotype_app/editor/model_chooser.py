@@ -9,7 +9,7 @@ from calotype import demo
 from calotype.library import family_title
 from calotype_app.core.widgets import theme
 from calotype_app.core.widgets.fields import ChoiceBox
-from calotype_app.core.widgets.tiles import name_lines, paint_name, rounded
+from calotype_app.core.widgets.tiles import name_lines, paint_name, paint_plate
 from calotype_app.models.file_tile import paint_file
 from calotype_app.models.library import DEMO_TITLE
 from calotype_app.session import Session
@@ -43,10 +43,7 @@ class ModelChooser(ChoiceBox):
         text = self.rect().adjusted(side + PADDING + 10, 0, -24, 0)
         with QPainter(self) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-            outline = rounded(self.rect().toRectF().adjusted(0.5, 0.5, -0.5, -0.5), 9)
-            painter.fillPath(outline, QColor(colours.hover if self.underMouse() else colours.field))
-            if self.hasFocus():
-                painter.strokePath(outline, QColor(colours.accent))
+            paint_plate(painter, self, 9, colours.hover if self.underMouse() else colours.field)
             tile = QRect(PADDING, PADDING, side, side)
             paint_file(painter, tile, self._session, Path(model or demo.model_path()), 6)
             bold = theme.bold(self.font())

@@ -23,7 +23,7 @@ from calotype_app.core.widgets.basics import (
 )
 from calotype_app.core.widgets.fields import NumberBox, SeedBox, SliderField, captioned
 from calotype_app.core.widgets.fold import Fold
-from calotype_app.core.widgets.tiles import rounded
+from calotype_app.core.widgets.tiles import paint_plate
 from calotype_app.editor.model_status import ModelStatus
 from calotype_app.editor.section import OptionField, PaneSection, in_effect
 from calotype_app.session import Session
@@ -57,15 +57,11 @@ class ShapeButton(PaintedButton):
         colours, side = theme.colours(), math.sqrt(ICON_AREA)
         outline = QRectF(0, 0, round(side * self._stretch), round(side / self._stretch))
         outline.moveCenter(QPointF(self.width() / 2, 16))
-        paper = colours.accent_wash if self.isChecked() else self.underMouse() and colours.hover
+        hover = colours.hover if self.underMouse() else None
         ink = colours.accent if self.isChecked() else colours.muted
         with QPainter(self) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-            whole = rounded(self.rect().toRectF().adjusted(0.5, 0.5, -0.5, -0.5), 7)
-            if paper:
-                painter.fillPath(whole, QColor(paper))
-            if self.hasFocus():
-                painter.strokePath(whole, QColor(colours.accent))
+            paint_plate(painter, self, 7, colours.accent_wash if self.isChecked() else hover)
             painter.setPen(QPen(QColor(ink if self.isEnabled() else colours.faint), 1.3))
             painter.drawRoundedRect(outline, 2.5, 2.5)
             painter.setFont(theme.small(self.font()))

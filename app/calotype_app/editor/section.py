@@ -4,21 +4,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from PySide6.QtCore import QRectF, QSizeF, Qt, Signal
-from PySide6.QtGui import QColor, QImage, QPainter, QPaintEvent
+from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
 from calotype import Request
 from calotype.request import OPTIONS, options, rules
 from calotype_app.core.watched import Watched, watch_all
-from calotype_app.core.widgets import theme
-from calotype_app.core.widgets.basics import PaintedButton, describe, row, show_if
+from calotype_app.core.widgets.basics import row, show_if
 from calotype_app.core.widgets.fields import ChoiceBox, SliderField, SwitchBox, captioned
-from calotype_app.core.widgets.tiles import paint_veil, within
 from calotype_app.editor.model_status import ModelStatus
 from calotype_app.session import Session
-
-_KEEP = Qt.AspectRatioMode.KeepAspectRatio
 
 
 class PaneSection(QWidget):
@@ -110,40 +105,3 @@ class OptionField(PaneSection):
             self.control.display(value)
         else:
             self.control.display(self._option.limits[0] if value is None else value)
-
-
-class Thumbnail(PaintedButton):
-    def __init__(self, side: int, name: str, hint: str, clicked: Callable[[], object]) -> None:
-        super().__init__()
-        describe(self, name, hint)
-        self.setFixedSize(side, side)
-        self.clicked.connect(lambda: clicked())
-        self.image = self._reduced = QImage()
-        self._crop: tuple[int, int] | None = None
-
-    def display(self, image: QImage) -> None:
-        if image.cacheKey() != self.image.cacheKey():
-            self.image = self._reduced = image
-            if not image.isNull():
-                smooth = Qt.TransformationMode.SmoothTransformation
-                self._reduced = image.scaled(self.size() * 2, _KEEP, smooth)
-            self.update()
-
-    def crop_to(self, shape: tuple[int, int] | None) -> None:
-        self._crop = shape
-        self.update()
-
-    def paintEvent(self, event: QPaintEvent) -> None:
-        whole, colours = QRectF(self.rect()), theme.colours()
-        with QPainter(self) as painter:
-            painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
-            if self.image.isNull():
-                painter.fillRect(whole, QColor(colours.hover))
-            else:
-                area = within(whole, QSizeF(self.image.size()))
-                painter.drawImage(area, self._reduced)
-                if self._crop:
-                    paint_veil(painter, area, within(area, QSizeF(*self._crop)), colours.field)
-            if self.hasFocus():
-                painter.setPen(QColor(colours.accent))
-                painter.drawRect(self.rect().adjusted(0, 0, -1, -1))

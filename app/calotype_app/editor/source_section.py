@@ -25,9 +25,10 @@ from calotype_app.core.widgets.basics import (
     show_if,
 )
 from calotype_app.core.widgets.fields import SliderField
+from calotype_app.core.widgets.tiles import Thumbnail
 from calotype_app.editor.drop_overlay import Zone, accept_drops
 from calotype_app.editor.model_status import ModelStatus
-from calotype_app.editor.section import OptionField, PaneSection, Thumbnail
+from calotype_app.editor.section import OptionField, PaneSection
 from calotype_app.session import Session
 
 THUMBNAIL_SIDE = 56

@@ -37,7 +37,7 @@ from calotype_app.core.widgets.basics import (
     frame,
     row,
 )
-from calotype_app.editor.section import Thumbnail
+from calotype_app.core.widgets.tiles import Thumbnail
 from calotype_app.gallery.lineage import record_files
 from calotype_app.session import Session
 

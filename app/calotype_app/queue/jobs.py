@@ -82,8 +82,10 @@ class QueuedJob(NamedTuple):
         return self._replace(request=request, notes=cast(JobNotes, notes), inputs=inputs)
 
     def to_data(self) -> dict[str, object]:
-        plain = {name: getattr(self, name) for name in ("position", "made", "failure")}
-        return plain | {
+        return {
+            "position": self.position,
+            "made": self.made,
+            "failure": self.failure,
             "awaited_file": self.awaited_file,
             "notes": dict(self.notes),
             "inputs": {path: str(content) for path, content in (self.inputs or {}).items()},
@@ -137,7 +139,7 @@ class Queue:
         self.work = Counter[Workload]()  # the pictures that wait, by what each takes to make
         self.differences: list[str] = []  # in the results of jobs that an earlier release left
         self.resume = Action("Resume", lambda: self.paused.set(False))
-        self._writer, self._messages = writer, messages
+        self._messages = messages
         self._store = queue_store()
         self._saver = Saver(self._store, "queue", writer, messages)
         self._by_id: dict[int, QueuedJob] = {}

@@ -2,6 +2,7 @@
 
 import re
 import zlib
+from collections.abc import Callable
 
 from PySide6.QtCore import QRect, QRectF, QSizeF, Qt
 from PySide6.QtGui import (
@@ -15,9 +16,10 @@ from PySide6.QtGui import (
     QTextLayout,
     QTextOption,
 )
+from PySide6.QtWidgets import QWidget
 
 from calotype_app.core.widgets import theme
-from calotype_app.core.widgets.basics import ElidedLabel
+from calotype_app.core.widgets.basics import ElidedLabel, PaintedButton, describe
 from calotype_app.core.widgets.picture_view import checkerboard
 
 SHADE = QColor(0, 0, 0, 165)  # behind what is written on a picture
@@ -36,6 +38,15 @@ def rounded(area: QRect | QRectF, radius: float) -> QPainterPath:
     outline = QPainterPath()
     outline.addRoundedRect(area, radius, radius)
     return outline
+
+
+def paint_plate(painter: QPainter, widget: QWidget, radius: float, colour: str | None) -> None:
+    """The ground of a control that paints itself, with a ring while it has the keyboard."""
+    outline = rounded(widget.rect().toRectF().adjusted(0.5, 0.5, -0.5, -0.5), radius)
+    if colour:
+        painter.fillPath(outline, QColor(colour))
+    if widget.hasFocus():
+        painter.strokePath(outline, QColor(theme.colours().accent))
 
 
 def paint_tile(painter: QPainter, area: QRect, image: QImage, radius: float) -> None:
@@ -139,6 +150,45 @@ def paint_name(painter: QPainter, area: QRect, name: str) -> int:
             area.left(), area.top() + metrics.ascent() + place * metrics.height(), line
         )
     return len(lines) * metrics.height()
+
+
+class Thumbnail(PaintedButton):
+    def __init__(self, side: int, name: str, hint: str, clicked: Callable[[], object]) -> None:
+        super().__init__()
+        describe(self, name, hint)
+        self.setFixedSize(side, side)
+        self.clicked.connect(lambda: clicked())
+        self.image = self._reduced = QImage()
+        self._crop: tuple[int, int] | None = None
+
+    def display(self, image: QImage) -> None:
+        if image.cacheKey() != self.image.cacheKey():
+            self.image = self._reduced = image
+            if not image.isNull():
+                smooth = Qt.TransformationMode.SmoothTransformation
+                self._reduced = image.scaled(
+                    self.size() * 2, Qt.AspectRatioMode.KeepAspectRatio, smooth
+                )
+            self.update()
+
+    def crop_to(self, shape: tuple[int, int] | None) -> None:
+        self._crop = shape
+        self.update()
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        whole, colours = QRectF(self.rect()), theme.colours()
+        with QPainter(self) as painter:
+            painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform)
+            if self.image.isNull():
+                painter.fillRect(whole, QColor(colours.hover))
+            else:
+                area = within(whole, QSizeF(self.image.size()))
+                painter.drawImage(area, self._reduced)
+                if self._crop:
+                    paint_veil(painter, area, within(area, QSizeF(*self._crop)), colours.field)
+            if self.hasFocus():
+                painter.setPen(QColor(colours.accent))
+                painter.drawRect(self.rect().adjusted(0, 0, -1, -1))
 
 
 class NameLabel(ElidedLabel):
