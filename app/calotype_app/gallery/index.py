@@ -290,7 +290,7 @@ class PictureIndex:
             self._orphans.append(picture)
         if words.deed == lineage.VARIED:
             self._varied.append(picture)
-        elif words.seed and words.deed != "Upscaled":  # which repeats its original's settings
+        elif words.seed and words.deed != lineage.UPSCALED:  # which repeats its original's settings
             self._by_recipe.setdefault(words.searched, picture)
         for name in filter(None, [words.model, *words.lora.split("\n")]):
             if self.latest.setdefault(name, picture).modified < picture.modified:

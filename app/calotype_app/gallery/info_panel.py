@@ -38,7 +38,6 @@ from calotype_app.core.widgets.basics import (
     row,
 )
 from calotype_app.core.widgets.tiles import Thumbnail
-from calotype_app.gallery.lineage import record_files
 from calotype_app.session import Session
 
 LABEL_WIDTH = 66
@@ -115,14 +114,14 @@ def _inputs(settings: Settings) -> dict[str, Fact]:
     """A record knows its pictures by their content, and so has no names for them."""
     facts = {}
     for role, (label, options) in INPUTS.items():
-        if count := len(record_files(settings, role)):
+        if count := len(settings.files(role)):
             facts[label] = Fact(counted(count, "picture") if count > 1 else "Yes", options)
     areas = (settings.request or {}).get("regions")
     prompts = (
         [x.get("prompt") for x in areas if isinstance(x, dict)] if isinstance(areas, list) else []
     )
     facts["Regions"] = Fact("\n".join(map(str, prompts)), ("regions",))
-    names = [str(each.get("name", "")) for each in record_files(settings, "controls")]
+    names = [str(each.get("name", "")) for each in settings.files("controls")]
     given = (settings.request or {}).get("controls")
     controls = [each for each in given if isinstance(each, dict)] if isinstance(given, list) else []
     if lines := [_control_text(*pair) for pair in zip_longest(controls, names) if pair[0]]:

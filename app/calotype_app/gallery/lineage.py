@@ -1,32 +1,25 @@
 """What was done to make a picture, and the stacks in which descendants lie under their original."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from calotype.provenance import Content, Settings
 
 T = TypeVar("T")
-VARIED = "Varied"
-
-
-def record_files(settings: Settings | None, role: str) -> list[Mapping[str, Any]]:
-    """The entries of Calotype's record for one kind of file. Anyone can write such a record."""
-    files = (settings.request or {}).get("files") if settings else None
-    entries = files.get(role) if isinstance(files, dict) else None
-    return [each for each in entries if isinstance(each, dict)] if isinstance(entries, list) else []
+UPSCALED, VARIED = "Upscaled", "Varied"
 
 
 def deed_of(settings: Settings) -> str:
     """In a word, for a badge. A picture made from its prompt alone has none."""
-    record, has_start = settings.request or {}, bool(record_files(settings, "image"))
+    record, has_start = settings.request or {}, bool(settings.files("image"))
     deeds = {
-        "Upscaled": record.get("upscale"),
+        UPSCALED: record.get("upscale"),
         "Extended": record.get("extend"),
-        "Repainted": record_files(settings, "mask"),
+        "Repainted": settings.files("mask"),
         "Faces": has_start and record.get("fix_faces") and record.get("strength") == 0,
         VARIED: record.get("variation"),
         "Redrawn": has_start,
-        "Edited": record_files(settings, "references"),
+        "Edited": settings.files("references"),
         "Seamless": record.get("seamless"),
         "Hires": settings.hires,
     }
@@ -34,7 +27,7 @@ def deed_of(settings: Settings) -> str:
 
 
 def parent_of(settings: Settings) -> Content | None:
-    entries = record_files(settings, "image") or record_files(settings, "references")
+    entries = settings.files("image") or settings.files("references")
     return Content.parse(entries[0].get("content")) if entries else None
 
 

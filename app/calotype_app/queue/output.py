@@ -14,7 +14,7 @@ from PySide6.QtCore import QObject, Signal
 import calotype
 from calotype import Cancelled, Event, ImageEvent, InputError, Request, images
 from calotype.images.openraster import SUFFIX
-from calotype.system.files import data_folder, output_folder
+from calotype.system.files import output_folder, unsaved_folder
 from calotype_app.core import moves
 from calotype_app.core.messages import Action, Messages
 from calotype_app.core.settings import Preferences
@@ -103,7 +103,7 @@ class Output(QObject):
     ) -> None:
         super().__init__()
         self.folder = Watched(Path(preferences.value.output_folder or output_folder()))
-        self.unsaved = data_folder() / "unsaved"
+        self.unsaved = unsaved_folder()
         self._preferences, self._worker, self._messages = preferences, worker, messages
 
     def choose(self, folder: Path) -> None:

@@ -11,12 +11,16 @@ from calotype.errors import InputError
 from calotype.events import ImageEvent
 from calotype.images.pixels import Size
 from calotype.system.arrays import Bytes
-from calotype.system.files import data_folder, expanded
+from calotype.system.files import expanded, unsaved_folder
 
 
 def add_output_options(parser: ArgumentParser) -> None:
     where = "a PNG, JPEG, WebP or TIFF, or a folder; default: a new name in the current folder"
     parser.add_argument("-o", "--output", metavar="FILE", default=".", help=where)
+    add_report_options(parser)
+
+
+def add_report_options(parser: ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="plan memory and load nothing")
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
 
@@ -71,8 +75,7 @@ class Destination:
         try:
             return images.save_picture(photo, target, fields, inputs=self._inputs)
         except InputError as error:
-            # The window brings what lies in `unsaved` into its gallery.
-            for folder in (data_folder() / "unsaved", Path(tempfile.gettempdir())):
+            for folder in (unsaved_folder(), Path(tempfile.gettempdir())):
                 try:
                     rescued = images.save_picture(photo, images.Numbered(folder, label), fields)
                 except InputError:

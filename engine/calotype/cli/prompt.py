@@ -7,6 +7,7 @@ from argparse import SUPPRESS, ArgumentParser, Namespace
 from tqdm import tqdm
 
 from calotype import Engine, MemoryEvent, NoticeEvent, PromptEvent, Request, StageEvent
+from calotype.cli.destination import add_report_options
 from calotype.cli.options import add_request_options, given_options
 from calotype.cli.results import forecast_fields, show_forecast, stopping_on_interrupt
 from calotype.cli.terminal import Notices, show, show_json, tell
@@ -21,8 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.usage = "calotype prompt [IDEA] [--image PICTURE] [--model NAME|--part FILE] [options]"
     parser.add_argument("prompt", nargs="?", metavar="IDEA", default=SUPPRESS, help="in quotes")
     parser.add_argument("--image", dest="picture", metavar="PICTURE", help="describe this")
-    parser.add_argument("--dry-run", action="store_true", help="plan memory and load nothing")
-    parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
+    add_report_options(parser)
     add_request_options(parser, WRITING_OPTIONS)
 
 

@@ -92,7 +92,7 @@ def restore_original(path: Path) -> Restored | None:
             break
         restored = restore_settings(settings, near=path.parent)
         record, image = settings.request or {}, restored.request.image
-        if _had_mask(record):
+        if settings.files("mask") and not record.get("extend"):
             patch = patch or restored.without_missing()
         elif not record.get("upscale") or record.get("family"):
             return restored.without_missing()  # whoever redraws it has no use for its inputs
@@ -107,11 +107,6 @@ def restore_original(path: Path) -> Restored | None:
     unknown = "Its prompt describes only the part that was repainted, so it is left out."
     request = replace(patch.request, prompt="", controls=())
     return replace(patch, request=request, notices=(*patch.notices, unknown))
-
-
-def _had_mask(record: Mapping[str, Any]) -> bool:
-    files = record.get("files")
-    return isinstance(files, dict) and bool(files.get("mask")) and not record.get("extend")
 
 
 def required_settings(path: str | Path) -> Settings:

@@ -59,6 +59,12 @@ class Settings:
     others: Mapping[str, str] = field(default_factory=dict)  # A1111's further `Key: value` pairs
     request: Mapping[str, Any] | None = None  # Calotype's whole job as JSON data
 
+    def files(self, role: str) -> list[Mapping[str, Any]]:
+        """The entries of `request` for one kind of file. Anyone can write such a record."""
+        files = (self.request or {}).get("files")
+        entries = files.get(role) if isinstance(files, dict) else None
+        return [x for x in entries if isinstance(x, dict)] if isinstance(entries, list) else []
+
 
 def whole(value: object) -> int | None:
     """A whole number from a file's JSON or text, if it is one."""

@@ -52,6 +52,11 @@ def models_folder() -> Path:
     return _folder("models", lambda: _USUAL.user_data_path / "models")
 
 
+def unsaved_folder() -> Path:
+    """For pictures that could not be put where they belong. The window moves them on."""
+    return data_folder() / "unsaved"
+
+
 def output_folder() -> Path:
     """Where pictures go unless the user chooses another folder."""
     return _folder("pictures", lambda: _USUAL.user_pictures_path / "Calotype")
