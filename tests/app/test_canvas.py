@@ -395,7 +395,7 @@ def test_a_controls_thumbnail_is_cropped_as_the_canvas_crops_it(editing, tmp_pat
     app = editing
     app.session.draft.edit(controls=(Control("edges", photo(tmp_path / "guide.png", (96, 64))),))
     app.settle()
-    (row,) = app.controls.steering.rows
+    (row,) = app.controls.control.rows
     whole = row.map.grab().toImage()
     app.command("M")
     stroke(app, (40, 20), (50, 30))

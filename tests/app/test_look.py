@@ -123,7 +123,7 @@ def test_cannys_thresholds_change_the_map_and_are_shown_with_the_picture(app, tm
     app.choose(app.controls.model.chooser, "Built-in demo")
     app.session.draft.edit(steps=1, size=(64, 64))
     app.drop(given := photo(tmp_path / "a.png"), zone=Zone.CONTROL)
-    (row,) = app.controls.steering.rows
+    (row,) = app.controls.control.rows
     usual = row.map.image
     app.fill(row.low, 600)
     app.settle()

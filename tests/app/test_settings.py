@@ -305,7 +305,7 @@ def test_tab_goes_down_the_pane_through_rows_that_were_added(app, tmp_path):
     while app.controls.isAncestorOf(focus := QApplication.focusWidget()) and len(visited) < 99:
         visited.append(focus)
         QTest.keyClick(focus, Qt.Key.Key_Tab)
-    (lora,), (control,) = app.controls.loras.rows.values(), app.controls.steering.rows
+    (lora,), (control,) = app.controls.loras.rows.values(), app.controls.control.rows
     wanted = [lora.strength.box, lora.triggers.itemAt(0).widget(), app.controls.start_image.add]
     wanted += [control.map, control.keep, control.end, app.controls.advanced.toggle]
     assert [each for each in visited if each in wanted] == wanted

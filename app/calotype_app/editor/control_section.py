@@ -144,7 +144,7 @@ class ControlRow(QFrame):
         lacking = None if report.refusal else report.lacking
         self.download.display(lacking, f"This needs {lacking.title}." if lacking else "")
 
-        made = self._session.editor.steering.map_of(control)
+        made = self._session.editor.controls.map_of(control)
         self.map.display(made if isinstance(made, QImage) else QImage())
         self.map.setEnabled(not self.map.image.isNull())
         is_spatial = self._keeps != "style" and control.file != AS_REFERENCE
@@ -200,16 +200,16 @@ class ControlRow(QFrame):
     def _choose_file(self, file: str) -> None:
         editor = self._session.editor
         if entry := editor.library.entry(file):
-            editor.steering.use_file(entry, self._place)
+            editor.controls.use_file(entry, self._place)
         else:  # one that Calotype would pick
             self._refit()
 
     def _choose_keep(self, keep: Keep) -> None:
         self.keep.display(self._keeps)  # until a file has been found that does it
-        self._session.editor.steering.keep(self._place, keep)
+        self._session.editor.controls.keep(self._place, keep)
 
     def _refit(self) -> None:
-        self._session.editor.steering.keep(self._place, self._keeps)
+        self._session.editor.controls.keep(self._place, self._keeps)
 
     def _show_map(self) -> None:
         dialogs.show_picture(self, "What the model is shown", self.map.image)
@@ -218,13 +218,13 @@ class ControlRow(QFrame):
 class ControlSection(PaneSection):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        steering = session.editor.steering
+        controls = session.editor.controls
         self.rows: list[ControlRow] = []
         self.add = IconButton(
             "add", "Add a control", self._choose, "Follow a picture's edges, depth or style"
         )
         self.waiting = Label(tone="muted", wrap=True)
-        forget = IconButton("close", "Do not use this file", lambda: steering.waiting.set(None))
+        forget = IconButton("close", "Do not use this file", lambda: controls.waiting.set(None))
         waiting = row(self.waiting, forget, margins=(8, 4, 4, 4))
         waiting.setStretch(0, 1)
         self._waiting_row = frame(waiting, "row")
@@ -233,10 +233,10 @@ class ControlSection(PaneSection):
         self.setLayout(self._list)
         accept_drops(self, Zone.CONTROL)
         listing = session.editor.library.listing
-        self.follow(self.draft.muted_controls, steering.maps, steering.waiting, listing)
+        self.follow(self.draft.muted_controls, controls.maps, controls.waiting, listing)
 
     def display(self, request: Request, facts: ModelStatus) -> None:
-        waiting = self.session.editor.steering.waiting.value
+        waiting = self.session.editor.controls.waiting.value
         self._waiting_row.setVisible(waiting is not None)
         self.waiting.setText(f"{waiting.name} waits for a picture." if waiting else "")
         self.add.setEnabled(len(request.controls) < MAX_CONTROLS)
@@ -251,4 +251,4 @@ class ControlSection(PaneSection):
 
     def _choose(self) -> None:
         for file in dialogs.choose_pictures(self, "Choose a picture to follow"):
-            self.session.editor.steering.add(file)
+            self.session.editor.controls.add(file)

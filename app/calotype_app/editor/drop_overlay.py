@@ -92,7 +92,7 @@ class DropOverlay(QFrame):
             self._session.editor.writer.describe(files[0])
         elif zone is Zone.CONTROL:
             for file in files:
-                self._session.editor.steering.add(file)
+                self._session.editor.controls.add(file)
         else:
             opener.take(files)
 

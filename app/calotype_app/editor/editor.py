@@ -51,7 +51,7 @@ class Editor:
         self.presets, self.history = Presets(services, draft), History(services)
         self.styles = Styles(services, draft)
         self.forecaster = Forecaster(services.engine, draft, new_worker("planner"), inputs.wait)
-        self.steering = ControlChooser(services, draft, self.forecaster, inputs)
+        self.controls = ControlChooser(services, draft, self.forecaster, inputs)
         sheets = Sheets(services, queue, runner, viewer)
         self.batches = Batches(services, draft, self.forecaster, sheets, runner, self.enqueue)
         self.opener = FileOpener(
@@ -60,7 +60,7 @@ class Editor:
             self.library,
             inputs,
             viewer,
-            self.steering,
+            self.controls,
             self.batches,
             self.styles,
             bench,

@@ -47,14 +47,14 @@ class FileOpener:
         library: Library,
         inputs: InputFiles,
         viewer: Viewer,
-        steering: ControlChooser,
+        controls: ControlChooser,
         batches: Batches,
         styles: Styles,
         bench: Workbench,
     ) -> None:
         self._draft, self._library, self._viewer, self._bench = draft, library, viewer, bench
         self._worker, self._messages = services.new_worker("opener"), services.messages
-        self._inputs, self._steering, self._batches = inputs, steering, batches
+        self._inputs, self._controls, self._batches = inputs, controls, batches
         self._styles = styles
 
     def files_of(self, data: QMimeData) -> list[Path]:
@@ -159,8 +159,8 @@ class FileOpener:
         self._draft.choose_model(model, same_kind=bool(alike))
 
     def _take_first_picture(self, pictures: Sequence[Path]) -> None:
-        if self._steering.waiting.value:
-            self._steering.add(pictures[0])
+        if self._controls.waiting.value:
+            self._controls.add(pictures[0])
             self._tell_of_unused(pictures)
         elif self._bench.document.value or is_document(pictures[0]):
             self.put_on_canvas(pictures)
@@ -218,7 +218,7 @@ class FileOpener:
             case "lora":
                 self._draft.add_lora(str(entry.path), entry.strength)
             case "controlnet" | "ip-adapter":
-                self._steering.use_file(entry)
+                self._controls.use_file(entry)
             case "upscaler":
                 self._use_upscaler(entry)
             case "detector":

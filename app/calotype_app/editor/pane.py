@@ -41,7 +41,7 @@ class ControlsPane(QFrame):
         self.loras = LoraSection(session, insert_phrase, lambda: browse("lora"))
         self.start_image = StartImageSection(session)
         self.references = ReferencesSection(session)
-        self.steering = ControlSection(session)
+        self.control = ControlSection(session)
         self.hires = HiresSection(session)
         self.faces = FacesSection(session)
         self.advanced = AdvancedSection(session)
@@ -49,7 +49,7 @@ class ControlsPane(QFrame):
             self.loras,
             self.start_image,
             self.references,
-            self.steering,
+            self.control,
             self.hires,
             self.faces,
         )
@@ -95,7 +95,7 @@ class ControlsPane(QFrame):
         places: dict[str, QWidget] = {
             "image": self.start_image,
             "references": self.references,
-            "controls": self.steering,
+            "controls": self.control,
             "loras": self.loras,
             "hires": self.hires,
             "fix_faces": self.faces,

@@ -34,7 +34,7 @@ class RequestChips(QObject):
             self._chips,
             *watched,
             session.bench.document,
-            editor.steering.maps,
+            editor.controls.maps,
             editor.library.listing,
         )
 
@@ -83,7 +83,7 @@ class RequestChips(QObject):
         for place, control in enumerate(request.controls):
             if place not in self._draft.muted_controls.value:
                 report, file = facts.control(control), Path(str(control.picture))
-                made = self._session.editor.steering.map_of(control)
+                made = self._session.editor.controls.map_of(control)
                 remove = partial(self._draft.remove_control, place)
                 yield Chip(
                     _weighted(keep_of(control, report.kind).capitalize(), control.strength),

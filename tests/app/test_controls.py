@@ -21,7 +21,7 @@ def horizon(path):
 
 
 def test_the_demo_follows_edges_and_a_running_job_goes_on(app, tmp_path):
-    section = app.controls.steering
+    section = app.controls.control
     app.fill(app.controls.sampling.steps, 1000)
     app.enqueue("long")
     app.wait_for_a_step()
@@ -60,7 +60,7 @@ def test_the_demo_follows_edges_and_a_running_job_goes_on(app, tmp_path):
 
 
 def test_control_files_are_downloaded_or_dropped(app, tmp_path, monkeypatch):
-    picture, section = horizon(tmp_path / "horizon.png"), app.controls.steering
+    picture, section = horizon(tmp_path / "horizon.png"), app.controls.control
     app.drop(picture, zone=Zone.CONTROL)
     (row,) = section.rows
     app.click(app.window.composer.generate)
@@ -94,7 +94,7 @@ def test_an_editing_model_is_shown_the_map(app, tmp_path):
     app.drop(flow_models.model("flux2-klein"))
     app.fill(app.controls.sampling.steps, 1)
     app.drop(horizon(tmp_path / "horizon.png"), zone=Zone.CONTROL)
-    (row,) = app.controls.steering.rows
+    (row,) = app.controls.control.rows
     assert row.file.currentText() == "As a reference" and not row.strength.isVisible()
     app.session.draft.edit(size=(64, 64))
     assert pixels(app.generate()).shape == (64, 64, 3) and "edge map" in app.notice
@@ -106,7 +106,7 @@ def test_the_map_that_is_shown_follows_the_controls_file(app, tmp_path):
     Image.fromarray(drawing).save(tmp_path / "drawing.png")
     app.session.draft.edit(model=None)
     app.drop(tmp_path / "drawing.png", zone=Zone.CONTROL)
-    (row,) = app.controls.steering.rows
+    (row,) = app.controls.control.rows
     app.choose(row.keep, "It is a map")
     assert row.map.image.pixelColor(5, 5).red() == 0  # its ControlNet follows white lines on black
     app.drop(cases.file("ip-sd1", "controls"))
