@@ -400,3 +400,13 @@ def test_a_controls_thumbnail_is_cropped_as_the_canvas_crops_it(editing, tmp_pat
     app.command("M")
     stroke(app, (40, 20), (50, 30))
     assert selected(app).any() and row.map.grab().toImage() == whole
+
+
+@pytest.mark.parametrize("tool", ["B", "E"])
+def test_a_stroke_outside_the_selection_is_no_step_and_says_why(editing, tool):
+    app, corner = editing, edits.rectangle(Box(0, 0, 10, 10))
+    app.session.bench.apply("Select", lambda x: replace(x, selection=corner))
+    app.command(tool)
+    stroke(app, (60, 40), (80, 40))
+    assert steps(app) == ["Select"] and len(state(app).layers) == 1
+    assert "within the selection" in app.notice

@@ -84,8 +84,8 @@ class Stroke:
             )
             step = end[0] - start[0], end[1] - start[1]
             covered = _capsule(x[None, :, None], y[:, None, None], step, first, radius, softness)
-            if clip and covered.any():
-                tiles[cell] = self._inked(cell, own, covered * clip.values[own])
+            if clip and (covered := covered * clip.values[own]).any():
+                tiles[cell] = self._inked(cell, own, covered)
         if tiles:
             self.raster = self.raster.changed(tiles)
         return self.raster

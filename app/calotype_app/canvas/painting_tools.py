@@ -146,6 +146,11 @@ class Eraser(RoundTool):
         ink = edits.erase(state.space, self.opacity.box.value() / 100)
         return Stroke(state.layer.raster, state.space, ink, state.frame, state.selection)
 
+    def release(self, touch: Touch) -> None:
+        if self._stroke and self._stroke.raster is self._start and self.document.state.selection:
+            self.session.messages.confirm("Strokes stay within the selection.")
+        super().release(touch)
+
 
 class Brush(Eraser):
     name, title, keys = "brush", "Paint", ("B",)
