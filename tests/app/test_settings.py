@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 from PIL import Image
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QLocale, Qt
 from PySide6.QtGui import QTextCursor
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import (
@@ -317,3 +317,22 @@ def test_a_plain_upscale_leaves_the_models_settings_in_sight(app, tmp_path):
     facts = app.session.editor.forecaster.facts.value
     assert facts.final.family == "upscaler"
     assert in_effect(app.request, facts, "sampler") == facts.description.defaults.sampler
+
+
+@pytest.mark.parametrize("locale", ["en_US", "de_DE"])
+def test_a_typed_number_is_read_whole(app, locale):
+    app.window.setLocale(QLocale(locale))
+    sampling, cap = app.controls.sampling, app.controls.model.memory.cap
+    for field, typed, option, value in [
+        (sampling.cfg, "7,5", "cfg", 7.5),
+        (sampling.cfg, "2.5", "cfg", 2.5),
+        (sampling.cfg, "high", "cfg", 2.5),
+        (sampling.cfg, "120", "cfg", 100),
+        (sampling.steps, "3.2", "steps", 3),
+        (sampling.steps, "1,000", "steps", 1000),
+        (cap, "512 MiB", "memory", 1 << 29),
+        (cap, "1,5", "memory", 3 << 29),
+        (cap, "", "memory", None),
+    ]:
+        app.fill(field, typed)
+        assert getattr(app.request, option) == value, typed

@@ -1,6 +1,9 @@
 """The memory forecast, and the settings that change it without changing the picture."""
 
+from argparse import ArgumentTypeError
+
 from calotype import Request
+from calotype.request.parse import byte_count
 from calotype_app.core.widgets.basics import IconButton, column, frame, row
 from calotype_app.core.widgets.fields import ChoiceBox, NumberBox, SwitchBox, captioned
 from calotype_app.editor.model_status import ModelStatus
@@ -9,6 +12,17 @@ from calotype_app.queue.memory_gauge import FitBadge
 from calotype_app.session import Session
 
 GIB = 2**30
+
+
+class GibBox(NumberBox):
+    def number_in(self, typed: str) -> float | None:
+        """Also with a unit of its own, as `--memory` takes it."""
+        if (number := super().number_in(typed)) is not None:
+            return number
+        try:
+            return max(byte_count(typed.replace(",", ".")) / GIB, 10.0 ** -self.decimals())
+        except ArgumentTypeError:
+            return None
 
 
 class MemorySection(PaneSection):
@@ -29,7 +43,7 @@ class MemorySection(PaneSection):
             self.setter("vae_tiling"),
             (("auto", "When needed"), ("on", "Always"), ("off", "Never")),
         )
-        self.cap = NumberBox(
+        self.cap = GibBox(
             "Memory cap",
             "The most that Calotype may take on the device. 0 uses whatever is free.",
             lambda gib: self.draft.edit(memory=round(gib * GIB) or None),

@@ -3,12 +3,14 @@
 Each calls `edited` only when the user changes it, so that showing a value never feeds back.
 """
 
+import math
+import re
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from PySide6.QtCore import QRegularExpression, QSignalBlocker, Qt
-from PySide6.QtGui import QRegularExpressionValidator, QWheelEvent
+from PySide6.QtCore import QLocale, QRegularExpression, QSignalBlocker, Qt
+from PySide6.QtGui import QRegularExpressionValidator, QValidator, QWheelEvent
 from PySide6.QtWidgets import (
     QCheckBox,
     QComboBox,
@@ -27,6 +29,7 @@ from calotype.request.request import MAX_SEED
 from calotype_app.core.widgets.basics import Button, Label, describe, row, without_mnemonics
 
 WIDEST_CAPTION = "Memory cap"
+_THOUSANDS_MARK = re.compile(r"(?<=\d)[.,\s](?=\d{3}\b)")
 
 
 def captioned(caption: str, *controls: QWidget) -> QWidget:
@@ -39,6 +42,8 @@ def captioned(caption: str, *controls: QWidget) -> QWidget:
 
 
 class NumberBox(QDoubleSpinBox):
+    """It reads what was typed as a whole. Qt would drop keys, and make 75 of "7,5"."""
+
     def __init__(
         self,
         name: str,
@@ -53,7 +58,6 @@ class NumberBox(QDoubleSpinBox):
         self.setRange(*limits)
         self.setSingleStep(step)
         self.setButtonSymbols(self.ButtonSymbols.NoButtons)
-        self.setCorrectionMode(self.CorrectionMode.CorrectToNearestValue)
         self.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
         self.setKeyboardTracking(False)
@@ -64,6 +68,36 @@ class NumberBox(QDoubleSpinBox):
         if value != self.value():
             with QSignalBlocker(self):
                 self.setValue(value)
+
+    def number_in(self, typed: str) -> float | None:
+        """A point and a comma are both decimal marks, but for a whole number's thousands."""
+        if self.specialValueText() and typed in ("", self.specialValueText()):
+            return self.minimum()
+        typed = typed if self.decimals() else _THOUSANDS_MARK.sub("", typed)
+        for locale in (self.locale(), QLocale.c()):
+            number, is_read = locale.toDouble(re.sub("[.,]", locale.decimalPoint(), typed))
+            if is_read and math.isfinite(number):
+                return float(number)
+        return None
+
+    def _read(self, text: str) -> float | None:
+        return self.number_in(text.removesuffix(self.suffix()).strip().removesuffix(self.suffix()))
+
+    def validate(self, text: str, position: int) -> tuple[QValidator.State, str, int]:
+        states = QValidator.State
+        return (
+            states.Intermediate if self._read(text) is None else states.Acceptable,
+            text,
+            position,
+        )
+
+    def fixup(self, text: str) -> str:
+        return text
+
+    def valueFromText(self, text: str) -> float:
+        if (number := self._read(text)) is None:
+            return self.value()
+        return min(max(round(number, self.decimals()), self.minimum()), self.maximum())
 
     def textFromValue(self, value: float) -> str:
         return self.locale().toString(value, "g", 8).replace(self.locale().groupSeparator(), "")
