@@ -2,10 +2,10 @@
 
     python -m benchmarks.rounding_error
 
-8-bit products are set beside the error that Q4_0 has already, and f16 sums beside that of PyTorch
-in bf16. Each is used whether or not it pays on this GPU. The errors are root mean squares, as
-shares of the exact output: flan-t5-base's last hidden state, and the demo's guesses at the clean
-latent along its own path from noise.
+8-bit products are set beside the error that Q4_0 has already, and f16 sums and scores beside that
+of PyTorch in bf16. Each is used whether or not it pays on this GPU. The errors are root mean
+squares, as shares of the exact output: flan-t5-base's last hidden state, and the demo's guesses at
+the clean latent along its own path from noise.
 """
 
 import sys
@@ -27,6 +27,7 @@ from calotype import demo
 from calotype.adapters.lora import LoraStack, open_lora
 from calotype.compiler.eight_bit import Precision
 from calotype.gpu import tuning
+from calotype.gpu.attention_tiles import HalfAttention
 from calotype.gpu.device import Device
 from calotype.gpu.executor import GpuExecutor
 from calotype.gpu.matmul_tiles import PORTABLE_HALF
@@ -127,7 +128,16 @@ def _summing_in_half(device: Device, _: Tuning, max_buffer: int | None) -> GpuEx
     return GpuExecutor(device, tuning.assuming(tiles), max_buffer)
 
 
+def _scoring_in_half(device: Device, _: Tuning, max_buffer: int | None) -> GpuExecutor:
+    tiles = tuning.plainest(device)
+    shape = next(shape for shape in device.shapes if shape.half_sums)
+    for width in (40, 64):
+        tiles.attention[width].insert(0, HalfAttention(shape, width, shape.lanes, 16))
+    return GpuExecutor(device, tuning.assuming(tiles), max_buffer)
+
+
 @mock.patch.object(Tuning, "eight_bit_pays", lambda *sizes: True)
+@mock.patch("calotype.runtime.devices.GpuExecutor", _scoring_in_half)
 def eight_bit_errors(t5: Path, cpu: Runtime) -> None:
     with closing(Runtime("gpu")) as gpu:
         heading(f"Q4_0, {gpu.path} path", "Float products", "8-bit products", "Added")
@@ -159,10 +169,22 @@ def half_sum_errors(t5: Path, cpu: Runtime) -> None:
                 sys.exit("f16 sums err more than bf16.")
 
 
+@mock.patch("calotype.runtime.devices.GpuExecutor", _scoring_in_half)
+def half_score_error(cpu: Runtime) -> None:
+    """T5's scores have a bias for each pair, and so stay in f32."""
+    outputs, path = DemoOutputs(), demo.model_path()
+    truth = outputs(path, cpu, "exact")
+    heading("Unquantised", "exact", "f16 scores")
+    with closing(Runtime("gpu", "matrix")) as gpu:
+        errors = (_error(outputs(path, gpu, precision), truth) for precision in ("exact", "auto"))
+        row("The demo", *(f"{error:.3%}" for error in errors))
+
+
 def main() -> None:
     t5 = Path(hf_hub_download(_T5, "model.safetensors"))
     with closing(Runtime("cpu")) as cpu:
         half_sum_errors(t5, cpu)
+        half_score_error(cpu)
         eight_bit_errors(t5, cpu)
 
 

@@ -23,7 +23,7 @@ from calotype.compiler.steps import DType, Epilogue, Norm, Softmax, Value
 from calotype.gpu import checks
 from calotype.gpu.adapters import adapters
 from calotype.gpu.attention import softmax
-from calotype.gpu.attention_tiles import MatrixAttention
+from calotype.gpu.attention_tiles import HalfAttention, MatrixAttention
 from calotype.gpu.checks import Check
 from calotype.gpu.device import Device
 from calotype.gpu.rotation import for_device, rotate, rounded_norm
@@ -86,6 +86,8 @@ def _checks(device: Device) -> Iterator[tuple[str, list[Check]]]:
             on_matrices.sort(key=lambda tile: -tile.registers)
             chosen = on_matrices if shapes else tiles.attention[width]
             yield f"Attention {width}, {path}", [checks.attention_check(t, width) for t in chosen]
+            half = [t for t in reversed(tiles.attention[width]) if isinstance(t, HalfAttention)]
+            yield f"Attention {width}, f16 scores", [checks.attention_check(t, width) for t in half]
 
 
 def _row_kernels(device: Device) -> Iterator[tuple[str, list[Dispatch]]]:

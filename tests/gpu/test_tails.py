@@ -11,10 +11,10 @@ from calotype.gpu.executor import GpuExecutor
 from calotype.gpu.tiles import choose_attention
 from calotype.graph import ops
 from calotype.graph.tensor import Graph, placeholder
-from calotype.runtime import Runtime, devices
+from calotype.runtime import Runtime, Stage, devices
 from tests.conftest import only_matrix
 from tests.graph.test_eight_bit import activations, error, stored
-from tests.support.gpus import pretend_tuning, untuned
+from tests.support.gpus import pretend_tuning, scoring_in_half, untuned
 
 
 def in_waves(tuning, wave):
@@ -27,14 +27,20 @@ def in_waves(tuning, wave):
 
 
 @pytest.fixture
-def run(path_options, monkeypatch):
+def tuned():
+    return untuned
+
+
+@pytest.fixture
+def run(path_options, monkeypatch, tuned):
     """On a GPU whose waves are 8 workgroups. Gives the result, and the kernels that made it."""
 
     def executor(device, _, max_buffer):
-        return GpuExecutor(device, replace(in_waves(untuned(device), 8), bandwidth=1e12))
+        return GpuExecutor(device, replace(in_waves(tuned(device), 8), bandwidth=1e12))
 
     def run(tensor, **inputs):
         graph = Graph("test", {"out": tensor})
+        runtime.begin(runtime.plan([Stage("test", [graph], precision="auto")]))
         result = runtime.run(graph, inputs)["out"]
         return result, [each.kernel.split()[0] for each in runtime.profile(graph)]
 
@@ -44,8 +50,11 @@ def run(path_options, monkeypatch):
 
 
 @only_matrix
-def test_attention_with_a_tail(run, monkeypatch):
-    monkeypatch.setattr(tails, "MOST_THREADS", 32)
+@pytest.mark.parametrize(
+    ("tuned", "kernel"), [(untuned, "attention_matrix"), (scoring_in_half, "attention_half")]
+)
+def test_attention_with_a_tail(run, monkeypatch, kernel):
+    monkeypatch.setattr(tails, "MOST_THREADS", 16)
     monkeypatch.setattr(tails, "_OVERHEAD_KEYS", 0)
     shapes = {"q": (1, 30, 18 * 16), "k": (1, 101, 9 * 16), "v": (1, 101, 9 * 16), "bias": (101,)}
     random = np.random.default_rng(0)
@@ -54,7 +63,7 @@ def test_attention_with_a_tail(run, monkeypatch):
     q, k, v, bias = (placeholder(*each) for each in shapes.items())
     attended = ops.attention(q, k, v, 18, key_bias=bias)
     result, kernels = run(attended, **inputs)
-    assert kernels[-3:] == ["attention_matrix", "attention_matrix", "merge"]
+    assert kernels[-3:] == [kernel, kernel, "merge"]
     assert error(result, Runtime("cpu").run(Graph("test", {"out": attended}), inputs)["out"]) < 2e-3
 
 

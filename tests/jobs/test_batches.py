@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from calotype import Cancelled, Control, ImageEvent, MemoryEvent, PreviewEvent, StepEvent
+from calotype import Cancelled, Control, Engine, ImageEvent, MemoryEvent, PreviewEvent, StepEvent
 from calotype.compiler.executor import OutOfMemory
 from calotype.gpu.executor import GpuExecutor
 from calotype.request.sampler_names import SAMPLERS
-from calotype.runtime import job_planner
+from calotype.runtime import devices, job_planner
 from tests.support import models
+from tests.support.gpus import scoring_in_half
 from tests.support.pictures import images
 from tests.tools import cases
 
@@ -66,6 +67,18 @@ def test_with_controls_a_start_picture_and_a_long_prompt(engine, batch, runs):
     made = images(engine, batch(controls=controls, parts=parts, prompt="a cat " * 60, **given))
     assert rows(runs) == [6, 6]
     assert_as_alone(engine, made)
+
+
+def test_with_scores_in_f16(batch, runs, monkeypatch):
+    def executor(device, _, max_buffer):
+        return GpuExecutor(device, scoring_in_half(device), max_buffer)
+
+    monkeypatch.setattr(devices, "GpuExecutor", executor)
+    with Engine() as engine:
+        made = images(engine, batch(kernels="matrix"))
+        assert rows(runs) == [6, 6]
+        assert made[0].request.precision == "auto"
+        assert_as_alone(engine, made[2:])
 
 
 def test_in_bands(engine, batch, runs):

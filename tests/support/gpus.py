@@ -1,5 +1,6 @@
 """Tunings that are made up: for GPUs that are not here, and to spare tests the checks."""
 
+from calotype.gpu.attention_tiles import HalfAttention
 from calotype.gpu.tiles import Tuning, speed_at
 from calotype.gpu.tuning import assuming, candidates, plainest
 from calotype.gpu.units import MatrixShape
@@ -17,3 +18,12 @@ def pretend_tuning(rate, bandwidth, shapes=GEFORCE, workgroup_bytes=48 << 10):
 def untuned(device):
     """Neither checked nor timed."""
     return assuming(plainest(device))
+
+
+def scoring_in_half(device):
+    """As on a GPU where attention is faster with f16 scores."""
+    tiles = plainest(device)
+    shape = next(shape for shape in device.shapes if shape.half_sums)
+    for width in (40, 64):
+        tiles.attention[width].insert(0, HalfAttention(shape, width, 16, 16))
+    return assuming(tiles)

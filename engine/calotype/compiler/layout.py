@@ -9,7 +9,7 @@ from functools import cached_property
 from calotype.compiler.placement import ALIGNMENT, Place, share
 from calotype.compiler.prefetch import PAGES, PrefetchChunk
 from calotype.compiler.schedule import Instruction, LiveRange, Load, Schedule, Store
-from calotype.compiler.steps import DType, Matmul, Step, Value
+from calotype.compiler.steps import Attention, DType, Matmul, Step, Value
 
 #: Transfers pass through buffers of this size: two going up, and one coming down.
 TRANSFER_PIECE, TRANSFER_BUFFERS = 16 << 20, 3
@@ -27,6 +27,7 @@ class Target:
     prefetches_weights: bool = False  # its kernels can copy from pinned RAM while they compute
     keeps_weights: bool = False  # as its kernels read them, where its own memory is spare
     sums_in_half: bool = False  # see Matmul.half_sums
+    scores_in_half: bool = False  # see Attention.half_scores
     #: Whether a product, in 8 bits or not, can be `Matmul.gated`.
     gates_products: Callable[[bool], bool] = lambda eight_bit: False
     #: Whether a product of (rows, columns, depth) is faster in 8 bits.
@@ -99,6 +100,11 @@ class MemoryLayout:
     def half_sums(self) -> bool:
         steps = self.schedule.instructions
         return any(isinstance(step, Matmul) and step.half_sums for step in steps)
+
+    @cached_property
+    def half_scores(self) -> bool:
+        steps = self.schedule.instructions
+        return any(isinstance(step, Attention) and step.half_scores for step in steps)
 
     def page_of(self, chunk: PrefetchChunk) -> int:
         """The number of its buffer."""

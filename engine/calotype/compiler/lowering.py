@@ -10,6 +10,7 @@ from calotype.compiler.eight_bit import Precision, with_eight_bit_products
 from calotype.compiler.layout import Target
 from calotype.compiler.patterns import (
     can_fold,
+    can_score_in_half,
     can_sum_in_half,
     carries_stream,
     gated,
@@ -59,10 +60,11 @@ def lower(
     """
     graph = with_eight_bit_products(graph, precision, target.eight_bit_pays)
     lowered = _Lowering(graph, target, stacks).run()
-    if target.sums_in_half and precision != "exact":
-        for step in lowered.steps:
-            if isinstance(step, Matmul):
-                step.half_sums = can_sum_in_half(step)
+    for step in lowered.steps if precision != "exact" else ():
+        if isinstance(step, Matmul):
+            step.half_sums = target.sums_in_half and can_sum_in_half(step)
+        elif isinstance(step, Attention):
+            step.half_scores = target.scores_in_half and can_score_in_half(step)
     return lowered
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from calotype.compiler.steps import (
     Assemble,
     AssemblyPart,
+    Attention,
     DType,
     Epilogue,
     Matmul,
@@ -90,6 +91,11 @@ def suits_winograd(window: Window, channels: int) -> bool:
 def can_sum_in_half(step: Matmul) -> bool:
     """Not a product that makes a weight: a LoRA's factors are too small for it."""
     return not (step.few_rows or step.depthwise or step.eight_bit or step.output.from_weights)
+
+
+def can_score_in_half(step: Attention) -> bool:
+    """Where all queries have the same bias, if any."""
+    return not (step.causal or step.offset_bias or step.pair_bias or step.bias_rows)
 
 
 def rounded(view: View, rotation: int, makers: Mapping[Value, Step], limit: int) -> Step:

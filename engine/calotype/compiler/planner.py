@@ -59,8 +59,12 @@ class StagePlan:
         return any(layout.eight_bit for layout in self.layouts)
 
     @property
+    def rounds_matmuls(self) -> bool:
+        return any(layout.eight_bit or layout.half_sums for layout in self.layouts)
+
+    @property
     def is_exact(self) -> bool:
-        return not any(layout.eight_bit or layout.half_sums for layout in self.layouts)
+        return not (self.rounds_matmuls or any(layout.half_scores for layout in self.layouts))
 
     @property
     def largest_buffer(self) -> int:

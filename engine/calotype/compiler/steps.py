@@ -355,6 +355,7 @@ class Attention(Step):
     partial: bool = False  # the output ends in an octet a head: log2 of its total weight
     pair_bias: View | None = None
     bias_rows: View | None = None
+    half_scores: bool = False  # they may be summed in f16
 
     @property
     def operands(self) -> tuple[View, ...]:

@@ -3,17 +3,27 @@
 from dataclasses import replace
 
 from calotype.compiler.steps import Attention, Softmax, Value, View, round_up
-from calotype.gpu.attention_tiles import AttentionTile, MatrixAttention
+from calotype.gpu.attention_tiles import (
+    AttentionTile,
+    HalfAttention,
+    MatrixAttention,
+    PortableAttention,
+)
 from calotype.gpu.shaders import Dispatch, kernel
 from calotype.gpu.tails import AttentionCut, cut_attention
 from calotype.gpu.tiles import Tuning, choose_attention
 from calotype.graph.tensor import OCTET
 
 _MERGING_THREADS = 256
+_TEMPLATES = {
+    PortableAttention: "attention_portable",
+    MatrixAttention: "attention_matrix",
+    HalfAttention: "attention_half",
+}
 
 
 def attention_dispatches(step: Attention, tuning: Tuning, scratch: Value | None) -> list[Dispatch]:
-    tile, cut = choose_attention(tuning, step.width), scratch and _cut(step, tuning)
+    tile, cut = _tile(step, tuning), scratch and _cut(step, tuning)
     if not (scratch and cut):
         return [attention(step, tile)]
     out, edge = step.output.whole(), cut.heads * step.width
@@ -32,12 +42,17 @@ def attention_scratch(step: Attention, tuning: Tuning, limit: int) -> Value | No
     return scratch if scratch.nbytes <= limit else None
 
 
+def _tile(step: Attention, tuning: Tuning) -> AttentionTile:
+    queries = step.queries.rows // step.items * (step.queries.columns // step.width)
+    return choose_attention(tuning, step.width, queries if step.half_scores else 0)
+
+
 def _cut(step: Attention, tuning: Tuning) -> AttentionCut | None:
     if step.items > 1 or step.partial or step.causal or step.offset_bias or step.pair_bias:
         return None
     queries, keys = step.queries, step.keys
     sizes = queries.rows, keys.rows, queries.columns // step.width, queries.columns // keys.columns
-    return cut_attention(tuning, choose_attention(tuning, step.width), *sizes)
+    return cut_attention(tuning, _tile(step, tuning), *sizes)
 
 
 def _heads(step: Attention, start: int, stop: int) -> Attention:
@@ -79,9 +94,8 @@ def attention(step: Attention, tile: AttentionTile, parts: int = 1) -> Dispatch:
     if parts > 1:
         options["keys_in_parts"] = True
         numbers["keys_a_part"] = round_up(-(-step.keys.rows // parts), OCTET)
-    template = "attention_matrix" if isinstance(tile, MatrixAttention) else "attention_portable"
     groups = -(-rows // tile.queries) * -(-width // tile.values) * heads * items * parts
-    out, variant = step.output.whole(), kernel(template, **options)
+    out, variant = step.output.whole(), kernel(_TEMPLATES[type(tile)], **options)
     return Dispatch(variant, groups, out, operands, numbers, {}, step.operations)
 
 

@@ -146,7 +146,57 @@ class MatrixAttention:
         )
 
 
-AttentionTile = PortableAttention | MatrixAttention
+@dataclass(frozen=True)
+class HalfAttention:
+    """On matrix units, with scores in f16. Each thread has a query."""
+
+    shape: MatrixShape
+    width: int
+    queries: int
+    keys: int  # taken at a time
+    early_values: bool = False  # are staged a turn before their use, not after it
+
+    def __str__(self) -> str:
+        return f"{self.width} wide, {self.queries}×{self.keys} with f16 scores {self.shape}"
+
+    def for_width(self, width: int) -> Self:
+        return replace(self, width=width)
+
+    @property
+    def threads(self) -> int:
+        return self.queries
+
+    @property
+    def values(self) -> int:
+        return round_up(self.width, self.shape.columns)
+
+    @property
+    def key_width(self) -> int:
+        return round_up(self.width, self.shape.depth)
+
+    @property
+    def key_pitch(self) -> int:
+        return self.shape.cells(self.key_width) + 1
+
+    @property
+    def value_pitch(self) -> int:
+        return self.shape.cells(self.values) + 1
+
+    @property
+    def score_pitch(self) -> int:
+        """A query's f16 scores, or one matrix's columns in f32."""
+        return max(self.shape.cells(self.keys), self.shape.cells_of_sums(self.shape.columns)) + 1
+
+    @property
+    def cells(self) -> int:
+        return self.keys * (self.key_pitch + self.value_pitch) + self.queries * self.score_pitch
+
+    @property
+    def workgroup_bytes(self) -> int:
+        return (self.cells + 1) * WORD_BYTES
+
+
+AttentionTile = PortableAttention | MatrixAttention | HalfAttention
 
 #: The largest first.
 _PORTABLE_NARROW = (
@@ -173,10 +223,24 @@ _ON_MATRICES = (
     (16, 8, 32, 2),
 )
 _MOST_CANDIDATES = 3
+#: Subgroups, keys and `early_values`, by the widest head that they are for.
+_IN_HALF = {64: ((4, 16, False), (8, 32, False)), 128: ((8, 32, True),)}
 
 
 def portable_attention(width: int) -> tuple[PortableAttention, ...]:
     return _PORTABLE_NARROW if width <= 64 else _PORTABLE_WIDE
+
+
+def half_attention(shape: MatrixShape, workgroup_bytes: int, width: int) -> list[HalfAttention]:
+    """A subgroup holds the whole of a query for each lane, which takes a GPU of many registers."""
+    if not (shape.half_sums and shape.rows == 16 and shape.lanes == 32):
+        return []
+    sizes = next((some for widest, some in _IN_HALF.items() if width <= widest), ())
+    tiles = (
+        HalfAttention(shape, width, subgroups * shape.lanes, keys, early)
+        for subgroups, keys, early in sizes
+    )
+    return [tile for tile in tiles if tile.workgroup_bytes <= workgroup_bytes]
 
 
 def matrix_attention(shape: MatrixShape, workgroup_bytes: int, width: int) -> list[MatrixAttention]:

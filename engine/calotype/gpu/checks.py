@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from calotype.compiler.builder import HEADROOM
 from calotype.compiler.steps import (
     Assemble,
     AssemblyPart,
@@ -23,7 +24,7 @@ from calotype.formats.quantise import encode
 from calotype.formats.rotation import rotated
 from calotype.gpu import dispatches
 from calotype.gpu.attention import attention
-from calotype.gpu.attention_tiles import AttentionTile
+from calotype.gpu.attention_tiles import AttentionTile, HalfAttention
 from calotype.gpu.matmul_tiles import MatmulTile
 from calotype.gpu.rotation import for_device
 from calotype.gpu.shaders import Dispatch
@@ -55,11 +56,15 @@ class _Operands:
         self.random = np.random.default_rng(0)
         self.inputs: dict[Value, NDArray[Any]] = {}
 
-    def add(self, numbers: NDArray[Any], dtype: DType = DType.F16) -> tuple[Value, Floats]:
+    def add(
+        self, numbers: NDArray[Any], dtype: DType = DType.F16, headroom: int = 0
+    ) -> tuple[Value, Floats]:
         """The value, and its numbers once they are stored."""
-        value = Value(numbers.shape[0], numbers.shape[1], dtype)
-        self.inputs[value] = encode(numbers.astype(np.float32).reshape(-1), value.encoding)
-        return value, value.encoding.decode(self.inputs[value]).reshape(numbers.shape)
+        value = Value(numbers.shape[0], numbers.shape[1], dtype, headroom=headroom)
+        stored = np.ldexp(numbers.astype(np.float32), -headroom)
+        self.inputs[value] = encode(stored.reshape(-1), value.encoding)
+        stored = value.encoding.decode(self.inputs[value]).reshape(numbers.shape)
+        return value, np.ldexp(stored, headroom)
 
 
 def product_check(tile: MatmulTile) -> Check:
@@ -110,10 +115,12 @@ def _tolerance(tile: MatmulTile) -> float:
 def attention_check(tile: AttentionTile, width: int) -> Check:
     operands = _Operands()
     normal = operands.random.standard_normal
-    queries, keys = tile.queries + 5, 2 * tile.keys + 3
-    loudness = np.where(np.arange(keys) == tile.keys + 1, 12, 1)[:, None]  # forces a rescaling
-    q, qs = operands.add(normal((queries, width)))
-    k, ks = operands.add(normal((keys, width)) * loudness)
+    queries, keys = tile.queries + 5, 4 * tile.keys + 3
+    loudness = np.where(np.arange(keys) == 2 * tile.keys + 1, 12, 1)[:, None]  # forces a rescaling
+    # Scaled as in a model, scores in f16 are subnormal, which the matrix units must not flush.
+    headroom = HEADROOM if isinstance(tile, HalfAttention) else 0
+    q, qs = operands.add(normal((queries, width)), headroom=headroom)
+    k, ks = operands.add(normal((keys, width)) * loudness, headroom=headroom)
     v, vs = operands.add(normal((keys, width)))
     scores = qs @ ks.T * width**-0.5
     weights = np.exp(scores - scores.max(axis=1, keepdims=True))
@@ -123,7 +130,7 @@ def attention_check(tile: AttentionTile, width: int) -> Check:
 
 
 def plain_attention(queries: Value, keys: Value, values: Value, width: int) -> Attention:
-    out = queries.resized(queries.rows)
+    out = Value(queries.rows, queries.columns, DType.F16)
     views = queries.whole(), keys.whole(), values.whole()
     return Attention(out, *views, None, None, 1, width, width**-0.5, False, queries.rows)
 

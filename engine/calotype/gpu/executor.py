@@ -38,6 +38,7 @@ class GpuExecutor:
             scratch_for=lambda step: scratch_for(step, tuning, limit - 2 * ALIGNMENT),
             control_bytes=lambda schedule: program_bytes(launches.count(schedule)),
             sums_in_half=tuning.half_sums_pay,
+            scores_in_half=tuning.half_scores_pay,
             keeps_weights=not device.maps_storage,
             gates_products=tuning.prefers_matrices,
             prefetches_weights=(

@@ -7,7 +7,7 @@ import functools
 import math
 from typing import NamedTuple
 
-from calotype.gpu.attention_tiles import AttentionTile, MatrixAttention
+from calotype.gpu.attention_tiles import AttentionTile, PortableAttention
 from calotype.gpu.matmul_tiles import MOST_THREADS
 from calotype.gpu.tiles import LAUNCH_SECONDS, Tuning, choose_matmul
 from calotype.graph.tensor import OCTET
@@ -31,13 +31,13 @@ def cut_attention(
 ) -> AttentionCut | None:
     """For the largest tiles, which run one to a multiprocessor. `sharing` heads stay together."""
     speed = tuning.speeds[0]
-    if not (isinstance(tile, MatrixAttention) and tile.threads == MOST_THREADS):
+    if isinstance(tile, PortableAttention) or tile.threads < MOST_THREADS:
         return None
     a_head = -(-queries // tile.queries) * -(-tile.width // tile.values)
     a_key = 4 * tile.queries * tile.width * speed.wave / (tuning.rate * _ATTENTION_SHARE)
     waves = a_head * heads // speed.wave
     before = waves * speed.wave // (a_head * sharing) * sharing
-    if not (speed.knows_waves and waves >= _FEWEST_WAVES and 0 < before < heads):
+    if not (speed.knows_waves and 0 < before < heads):
         return None
 
     def seconds(heads: int, parts: int = 1) -> float:

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from calotype.gpu.attention_tiles import AttentionTile, MatrixAttention, PortableAttention
-from calotype.gpu.matmul_tiles import Grids, MatmulTile
+from calotype.gpu.attention_tiles import AttentionTile, HalfAttention, PortableAttention
+from calotype.gpu.matmul_tiles import MOST_THREADS, Grids, MatmulTile
 
 #: Attention is timed at these head widths. Wider heads get the last one's portable tile.
 TIMED_WIDTHS = (40, 64, 128, 512)
@@ -16,6 +16,7 @@ TIMED_DEPTH, TIMED_WAVES = 1024, 8
 LAUNCH_SECONDS = 6e-6
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24)
 _WORTH_ROUNDING = 1.05
+_NEARLY_FULL = 0.8  # of a wave; with fewer of the largest attention tiles, smaller ones win
 _LEAST_DEPTH = 256  # of a part
 _MOST_SUMS = 4 << 20  # a larger output fills any GPU by itself
 
@@ -80,6 +81,10 @@ class Tuning:
     def half_sums_pay(self) -> bool:
         return any(s.tile.half and s.rate > _WORTH_ROUNDING * self.rate for s in self.speeds)
 
+    @property
+    def half_scores_pay(self) -> bool:
+        return any(isinstance(ranked[0], HalfAttention) for ranked in self.attention.values())
+
     @functools.cached_property
     def uses_matrices(self) -> bool:
         return any(speed.tile.shape for speed in self.speeds)
@@ -140,10 +145,17 @@ def choose_matmul(
 
 
 @functools.lru_cache(maxsize=256)
-def choose_attention(tuning: Tuning, width: int) -> AttentionTile:
+def choose_attention(tuning: Tuning, width: int, half_queries: int = 0) -> AttentionTile:
+    """`half_queries` counts one item's queries in all heads, if their scores may be f16.
+
+    A batch does not count, so that a picture rounds as it does alone.
+    """
     timed = next((each for each in TIMED_WIDTHS if width <= each), TIMED_WIDTHS[-1])
-    return next(
-        tile.for_width(width)
-        for tile in tuning.attention[timed]
-        if width <= timed or not isinstance(tile, MatrixAttention)
-    )
+
+    def suits(tile: AttentionTile) -> bool:
+        if not isinstance(tile, HalfAttention):
+            return width <= timed or isinstance(tile, PortableAttention)
+        groups = _NEARLY_FULL * tuning.speeds[0].wave if tile.threads == MOST_THREADS else 0
+        return half_queries > groups * tile.queries
+
+    return next(tile.for_width(width) for tile in tuning.attention[timed] if suits(tile))

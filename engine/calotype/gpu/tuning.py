@@ -11,8 +11,10 @@ from calotype.errors import DeviceError
 from calotype.gpu import checks
 from calotype.gpu.attention_tiles import (
     AttentionTile,
+    HalfAttention,
     MatrixAttention,
     PortableAttention,
+    half_attention,
     matrix_attention,
     portable_attention,
 )
@@ -77,7 +79,9 @@ def candidates(
             tile for shape in floats for tile in matrix_attention(shape, workgroup_bytes, width)
         ]
         portable = portable_attention(width)
-        return [*joined(tiles, portable), *(replace(portable[-1], lanes=n) for n in pinned)]
+        in_half = (t for shape in floats for t in half_attention(shape, workgroup_bytes, width))
+        in_few_lanes = (replace(portable[-1], lanes=n) for n in pinned)
+        return [*joined(tiles, portable), *in_few_lanes, *in_half]
 
     half = [] if floats else joined([], PORTABLE_HALF)
     half += [replace(half[-1], lanes=n) for n in pinned] if half else []
@@ -204,7 +208,10 @@ class Tuner:
         if not floats:
             raise DeviceError("their matrix products are wrong.")
         any_width = any(isinstance(t, PortableAttention) for t in attention[TIMED_WIDTHS[-1]])
-        if not (all(attention.values()) and any_width):
+        in_f32 = (
+            any(not isinstance(t, HalfAttention) for t in some) for some in attention.values()
+        )
+        if not (all(in_f32) and any_width):
             raise DeviceError("their attention is wrong.")
         eight_bit = eight_bit if self._rounding.passes(trials) else []
         return TileCandidates(floats, eight_bit, attention, half, patches)

@@ -1,13 +1,13 @@
 """The matrix units of a GPU, as Dawn lists them."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 Operands = Literal["f16", "f32", "i8"]
 
-#: Sums in f16 are of no use: real models overflow them.
+#: Real models overflow a matmul's sums in f16.
 _SUMS = {"f16": "f32", "f32": "f32", "i8": "i32"}
 _OPERAND_BYTES = {"f16": 2, "f32": 4, "i8": 1}
 _SIDES, _DEPTHS = (8, 16), (8, 16, 32)
@@ -23,6 +23,7 @@ class MatrixShape:
     depth: int
     lanes: int  # threads in the subgroup
     pinned: bool = False  # whether a kernel can ask for that many
+    half_sums: bool = False  # whether it can also sum in f16
 
     def __str__(self) -> str:
         return f"on {self.rows}×{self.columns}×{self.depth} {self.operands}, {self.lanes} lanes"
@@ -48,7 +49,7 @@ class MatrixShape:
         return sums * 4 // self.cell_bytes
 
 
-def matrix_shapes(configs: Iterable[Mapping[str, Any]], pinned: bool) -> tuple[MatrixShape, ...]:
+def matrix_shapes(configs: Sequence[Mapping[str, Any]], pinned: bool) -> tuple[MatrixShape, ...]:
     """The largest float shape and the largest 8-bit shape, for the fewest and the most lanes.
 
     Where the lanes cannot be pinned, Dawn takes the most. There are none without a float shape.
@@ -61,8 +62,12 @@ def matrix_shapes(configs: Iterable[Mapping[str, Any]], pinned: bool) -> tuple[M
         # With matrices of eight rows, more lanes leave a thread too few registers.
         return (fewest, most) if config["m"] == 16 else (fewest,)
 
+    def kind(config: Mapping[str, Any]) -> tuple[Operands, int, int, int]:
+        return config["component_type"], config["m"], config["n"], config["k"]
+
+    in_half = {kind(each) for each in configs if each["result_component_type"] == "f16"}
     usable = [
-        MatrixShape(each["component_type"], each["m"], each["n"], each["k"], count, pinned)
+        MatrixShape(*kind(each), count, pinned, kind(each) in in_half)
         for each in configs
         for count in lanes(each)
         if _SUMS.get(each["component_type"]) == each["result_component_type"]

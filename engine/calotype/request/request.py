@@ -127,7 +127,7 @@ class Request:
         reset_by=("model",))
     precision: Literal["auto", "exact", "fast"] = option(
         "auto", Choice("auto", "exact", "fast"), "model", "precision",
-        "auto allows f16 sums, and 8-bit matmuls for coarse weights; fast, for all weights")
+        "auto allows short f16 sums, and 8-bit matmuls for coarse weights; fast, for all weights")
 
     size: tuple[int, int] | None = option(
         None, Row("a width and a height", width=_SIDE, height=_SIDE), "picture", "the size",

@@ -84,7 +84,7 @@ class JobPlanner:
         if before.tiled or before.total > budget:
             return ()
         is_fast = self._gpu and self._gpu.tuning.rate >= _BATCHING_RATE
-        if shortcut.batches and not (is_fast and before.is_exact and not before.streamed):
+        if shortcut.batches and (not is_fast or before.rounds_matmuls or before.streamed):
             return ()
         stage = stages[number].taking(shortcut)
         plan = (
@@ -94,7 +94,7 @@ class JobPlanner:
         )
         if plan is None or plan.total > budget or plan.largest_buffer > max_buffer:
             return ()
-        if (plan.streamed and not before.streamed) or (shortcut.batches and not plan.is_exact):
+        if (plan.streamed and not before.streamed) or (shortcut.batches and plan.rounds_matmuls):
             return ()
         wider = (*plans[:number], plan, *plans[number + 1 :])
         lasted, lasts = (ready_stages.lasting(stages, each, budget) for each in (plans, wider))

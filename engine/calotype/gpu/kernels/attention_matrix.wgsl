@@ -13,75 +13,27 @@
 {% set acrosses = range(tile.keys // tile.team // shape.columns) %}
 {% set depths = range(tile.key_width // shape.depth) %}
 {% set outputs = range(tile.values // tile.team // shape.columns) %}
-{% set sources = (("w", "KEY", tile.key_width // 8), ("v", "VALUE", tile.values // 8)) %}
 {% include "matrix_units.wgsl" %}
 {% include "prelude.wgsl" %}
 {% include "cells.wgsl" %}
 {% include "scores.wgsl" %}
+{% include "staged_keys.wgsl" %}
 
-const THREADS = {{ tile.threads }}u;
-const WIDTH = {{ tile.width }}u;
 const TEAM = {{ tile.team }}u;
 const BLOCK_QUERIES = {{ tile.block_queries }}u;
 const SUBGROUP_QUERIES = BLOCK_QUERIES / TEAM;  // whose scores one subgroup turns into weights
 const THREAD_KEYS = KEYS / {{ tile.sharing }}u;
 const MEMBER_KEYS = KEYS / TEAM;
 const MEMBER_VALUES = VALUES / TEAM;
-const MATRIX_ROWS = {{ shape.rows }}u;
-const MATRIX_COLUMNS = {{ shape.columns }}u;
-const MATRIX_DEPTH = {{ shape.depth }}u;
 
-// In cells. `staged` holds the keys, their values, the scores and the weights.
-const KEY_PITCH = {{ tile.key_pitch }}u;
-const VALUE_PITCH = {{ tile.value_pitch }}u;
-const SCORE_PITCH = {{ tile.score_pitch }}u;
+// In cells. The weights follow the scores.
 const WEIGHT_PITCH = {{ tile.weight_pitch }}u;
-const KEY_AT = 0u;
-const VALUE_AT = KEY_AT + KEYS * KEY_PITCH;
-const SCORE_AT = VALUE_AT + KEYS * VALUE_PITCH;
 const WEIGHT_AT = SCORE_AT + QUERIES * SCORE_PITCH;
-
-const HEAVIEST = 4096.0;  // that a thread's weights of one turn may be together
-var<workgroup> too_heavy_at: u32;  // the first key of the latest turn in which they were more
-
-fn operand_cells(numbers: u32) -> u32 {
-    return numbers / 8u * WORD_CELLS;
-}
 
 fn score_cell(row: u32, column: u32) -> u32 {
     return SCORE_AT + row * SCORE_PITCH + column / 8u * OCTET_CELLS;
 }
 
-{% for name, kind, words in sources %}
-{% set loads = range(0, tile.keys * words, tile.threads) %}
-const {{ kind }}_WORDS = {{ words }}u;
-var<private> {{ name }}_next: array<vec4u, {{ loads | length }}>;
-
-fn fetch_{{ name }}(share: Share, key: u32, thread: u32) {
-    {% for item in loads %}
-    {
-        let item = thread + {{ item }}u;
-        let row = share.key_row + min(key + item / {{ kind }}_WORDS, share.keys - 1u);
-        let column = item % {{ kind }}_WORDS * 8u{{ " + share.first_value" if name == "v" and tile.values < tile.width }};
-        {{ name }}_next[{{ loop.index0 }}] = vec4u();
-        if column < WIDTH {
-            {{ name }}_next[{{ loop.index0 }}] = {{ name }}[index_{{ name }}(row, share.key_column + column) / 8u];
-        }
-    }
-    {% endfor %}
-}
-
-fn stage_{{ name }}(thread: u32) {
-    {% for item in loads %}
-    {% if item + tile.threads > tile.keys * words %}if thread + {{ item }}u < KEYS * {{ kind }}_WORDS {% endif %}{
-        let item = thread + {{ item }}u;
-        let at = {{ kind }}_AT + item / {{ kind }}_WORDS * {{ kind }}_PITCH + item % {{ kind }}_WORDS * WORD_CELLS;
-        stage_word(at, {{ name }}_next[{{ loop.index0 }}]);
-    }
-    {% endfor %}
-}
-
-{% endfor %}
 // The queries enter some columns at a time, through the place of the scores.
 fn stage_queries(share: Share, first_column: u32, thread: u32) {
     const WORDS = {{ tile.query_columns // 8 }}u;
@@ -89,11 +41,7 @@ fn stage_queries(share: Share, first_column: u32, thread: u32) {
     let column = first_column + thread % WORDS * 8u;
 {% set loads = range(tile.query_columns // 8 // tile.sharing) %}
 {% for n in loads %}
-    let source{{ n }} = share.query_row + min(share.first_query + thread / WORDS + {{ n }}u * ROWS_AT_ONCE, p.rows - 1u);
-    var word{{ n }} = vec4u();
-    if column < WIDTH {
-        word{{ n }} = x[index_x(source{{ n }}, share.head * WIDTH + column) / 8u];
-    }
+    let word{{ n }} = query_word(share, thread / WORDS + {{ n }}u * ROWS_AT_ONCE, column);
 {% endfor %}
 {% for n in loads %}
     stage_word(score_cell(thread / WORDS + {{ n }}u * ROWS_AT_ONCE, 0u) + thread % WORDS * WORD_CELLS, word{{ n }});

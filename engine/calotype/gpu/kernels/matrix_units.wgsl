@@ -39,6 +39,18 @@ fn multiply_add(left: Left, right: Right, sums: Sums) -> Sums {
 fn exchange(number: f32, distance: u32) -> f32 {
     return subgroupShuffleXor(number, distance);
 }
+{% if half_sums is defined %}
+
+alias HalfSums = subgroup_matrix_result<f16, {{ shape.columns }}, {{ shape.rows }}>;
+
+fn multiply_add_halves(left: Left, right: Right, sums: HalfSums) -> HalfSums {
+    return subgroupMatrixMultiplyAccumulate(left, right, sums);
+}
+
+fn store_half_sums(at: u32, pitch: u32, sums: HalfSums) {
+    subgroupMatrixStore<row_major>(&staged, at, sums, pitch);
+}
+{% endif %}
 
 // Lets a subgroup read cells that it wrote, or write those that it read. WGSL has no barrier for
 // one subgroup, and none is needed: its lanes reach workgroup memory together and in order.

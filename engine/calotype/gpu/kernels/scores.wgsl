@@ -59,20 +59,30 @@ fn plus(a: f32, b: f32) -> f32 {
     return a + b;
 }
 
+{% if key_bias %}
+fn bias_word(key: u32) -> u32 {
+    let among = key{{ " + keys_before" if keys_in_parts is defined }};
+    return index_key_bias({{ "bias_row" if by_item is defined or by_query is defined else "0u" }}, p.first_key + select(0u, among, among < p.keys)) / 4u;
+}
+
+{% endif %}
 // For keys key..key+7. It is always f32, so asking for it early makes nothing wait.
 fn bias_of_keys(key: u32) -> Octet {
 {% if key_bias %}
-    let among = key{{ " + keys_before" if keys_in_parts is defined }};
-    let at = index_key_bias({{ "bias_row" if by_item is defined or by_query is defined else "0u" }}, p.first_key + select(0u, among, among < p.keys)) / 4u;
+    let at = bias_word(key);
     return Octet(bitcast<vec4f>(key_bias[at]), bitcast<vec4f>(key_bias[at + 1u]));
 {% else %}
     return Octet();
 {% endif %}
 }
 
+fn score_factor() -> f32 {
+    return p.scale * LOG2_E * p.x.scale * p.w.scale;
+}
+
 // The scores of one query for keys key..key+7.
 fn biased(sums: Octet, of_keys: Octet, head: u32, query: u32, key: u32) -> Octet {
-    var scores = sums * (p.scale * LOG2_E * p.x.scale * p.w.scale);
+    var scores = sums * score_factor();
     let position = min(query, p.rows - 1u) + p.first_query;
 {% if key_bias %}
     scores += of_keys * LOG2_E;
