@@ -2,17 +2,15 @@
 
 import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from calotype import Lora, Request, demo, library, provenance
 from calotype_app.gallery import follow_ups
 from tests.app.driver import photo, pixels
-from tests.conftest import unavailable
 from tests.support import flow_models
-
-WEIGHTS = Path(__file__).resolve().parents[3] / "shared" / "weights"
+from tests.support.pictures import YUNET
+from tests.tools import cases
 
 
 def distance(first, second):
@@ -77,9 +75,7 @@ def test_fixing_faces_waits_for_the_detector_that_it_offers(app, monkeypatch):
         offer.files[0].destination.parent.mkdir(parents=True)
         shutil.copy(detector, offer.files[0].destination)
 
-    detector = WEIGHTS / "face_detection_yunet_2023mar.onnx"
-    if not detector.exists():
-        unavailable(f"{detector} is absent")
+    detector = cases.trained(YUNET)
     original = app.generate()
     app.command("Ctrl+Shift+F")
     assert "detector" in app.notice and app.pictures() == [original]
@@ -89,6 +85,15 @@ def test_fixing_faces_waits_for_the_detector_that_it_offers(app, monkeypatch):
     app.settle()
     assert "No face" in app.notice and app.error == ""
     assert distance(original, app.pictures()[1]) == 0
+
+
+def test_fixing_faces_takes_a_dropped_detector_and_its_picture_can_get_detail(app):
+    app.generate()
+    app.drop(cases.trained(YUNET))
+    app.command("Ctrl+Shift+F")
+    assert "No face" in app.notice and len(app.pictures()) == 2
+    app.command("Ctrl+Shift+D")
+    assert app.error == "" and len(app.pictures()) == 3
 
 
 def test_a_follow_up_leaves_out_what_made_only_that_picture(app):

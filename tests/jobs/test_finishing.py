@@ -182,6 +182,14 @@ def test_each_face_is_redrawn_and_nothing_else(checked, engine, job, saved):
     assert np.array_equal(images(engine, job(**repair))[0].pixels, images(engine, job())[0].pixels)
 
 
+def test_a_picture_with_repaired_faces_can_be_made_without(engine, job, tmp_path):
+    *_, repaired = engine.generate(job(fix_faces=True, parts=[cases.trained(YUNET)]))
+    again = replace(restore(repaired.save(tmp_path), job()).request, fix_faces=False)
+    *events, plain = engine.generate(again)
+    assert np.array_equal(plain.pixels, repaired.pixels)  # which has no face
+    assert f"{YUNET} is not used, since face repair is off." in notices(events)
+
+
 def test_a_seamless_picture_has_no_edge_where_it_repeats(checked, job):
     def seam(**fields):
         made = checked(job(model=None, prompt="hills at noon", size=(64, 64), **fields)).astype(int)

@@ -88,10 +88,8 @@ class ControlChooser:
     def _with_model(
         self, work: Callable[[calotype.Description], Any], done: Callable[[Any], object]
     ) -> None:
-        request, tools = self._draft.request.value, self._forecaster.facts.value.tools
-        plain = Request(
-            model=request.model, parts=tuple(p for p in request.parts if p not in tools)
-        )
+        request = self._draft.request.value
+        plain = Request(model=request.model, parts=request.parts)
         self._chooser.submit(
             lambda: work(self._engine.describe(plain)),
             done,

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal
 
 from calotype import InputError, Request, library
 from calotype.library import Download
-from calotype.library.tools import TOOL_KINDS
+from calotype.library.tools import Tools, has_use
 from calotype.request import AS_REFERENCE, Control, rules
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class ModelStatus:
     final: Description | None = None  # with them
     loras: Mapping[str, LoraReport | str] = field(default_factory=dict)  # or why there is none
     controls: Mapping[tuple[object, str], ControlReport] = field(default_factory=dict)
-    tools: Mapping[object, str] = field(default_factory=dict)  # the kinds of those parts
+    tools: Mapping[str, str] = field(default_factory=dict)  # the kinds of those parts
     detector: Download | None = None  # if face repair is on, and lacks it
 
     def heeds(self, setting: str) -> bool:
@@ -78,9 +78,8 @@ class ModelStatus:
         return self._without_idle_tools(replace(request, controls=controls, fix_faces=fix_faces))
 
     def _without_idle_tools(self, request: Request) -> Request:
-        if request.controls or request.fix_faces:
-            return request
-        return replace(request, parts=tuple(p for p in request.parts if p not in self.tools))
+        idle = {part for part, kind in self.tools.items() if not has_use(kind, request)}
+        return replace(request, parts=tuple(part for part in request.parts if part not in idle))
 
 
 Adapter = Callable[[Request, ModelStatus], Request]
@@ -99,11 +98,7 @@ def read_status(
 
     So each setting is tried on its own, and it is left to the forecast to say what is wrong.
     """
-    tools: dict[object, str] = {}
-    for part in request.parts:
-        with suppress(InputError, OSError):
-            if (kind := _kind(str(part))) in TOOL_KINDS:
-                tools[part] = kind
+    tools = {str(part): entry.kind for part, entry in Tools(request).given.items()}
     plain = Request(
         prompt="",
         model=request.model,
@@ -140,13 +135,8 @@ def read_status(
 
 def forget_files() -> None:
     """Facts are read at every keystroke, so what headers say is kept until the next scan."""
-    for cached in (_kind, _detector, _fit):
+    for cached in (_detector, _fit):
         cached.cache_clear()
-
-
-@lru_cache
-def _kind(file: str) -> str:
-    return library.examine(Path(file)).kind
 
 
 @lru_cache

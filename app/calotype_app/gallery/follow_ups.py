@@ -87,6 +87,10 @@ def _can_be_made_again(own: provenance.Restored) -> bool:
     return from_noise and request.model is not None and not own.notices
 
 
+def _with_part(request: Request, part: str) -> Request:
+    return replace(request, parts=tuple(dict.fromkeys([part, *request.parts])))
+
+
 def _restored(picture: Path) -> provenance.Restored | None:
     return provenance.restore(picture) if provenance.read_settings(picture) else None
 
@@ -161,6 +165,8 @@ class Finishing:
             if tool == "upscaler":
                 file = chosen or (found if isinstance(found, Path) else LANCZOS)
                 made = [replace(x, request=replace(x.request, upscaler=file)) for x in made]
+            elif chosen:
+                made = [replace(x, request=_with_part(x.request, chosen)) for x in made]
             return made, found if isinstance(found, Download) else None
 
         def done(made: list[FollowUp], lacking: Download | None) -> None:
@@ -173,7 +179,9 @@ class Finishing:
             self._enqueue(made)
 
         draft = self._editor.forecaster.request()
-        chosen = self.options.value.file if tool == "upscaler" else ""
+        given = self._editor.forecaster.facts.value.tools.items()
+        dropped = next((part for part, kind in given if kind == tool), "")
+        chosen = self.options.value.file if tool == "upscaler" else dropped
         near = Path(draft.model) if draft.model else None
         self._worker.submit(work, lambda result: done(*result))
 

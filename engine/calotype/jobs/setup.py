@@ -73,6 +73,7 @@ def set_up(asked: Request, models: ModelCache) -> Setup:
     request = with_defaults(asked, model)
     notices = [demo.NOTICE] if demo.is_demo(prepared.path) else []
     notices += [*prepared.notices, *unheeded(asked, request), *idle_conventions(request, model)]
+    notices += tools.idle_notices()
     preset = model.preset(*(display_name(Path(lora.file)) for lora in prepared.loras))
     if preset and asked.steps is None and asked.cfg is None:
         notices.append(offer(preset))

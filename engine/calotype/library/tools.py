@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -23,6 +23,8 @@ from calotype.models.control import ControlFile
 from calotype.models.tools.image_encoder import USUAL_ENCODER, open_image_encoder
 from calotype.models.tools.upscalers import Upscaler, open_upscaler
 from calotype.request import AS_REFERENCE, LANCZOS, Request
+from calotype.request.request import MAX_PARTS
+from calotype.system.files import Stamp, stamp_of
 
 Keep = Literal["edges", "depth", "style"]
 Map = Literal["none", "canny", "depth"]
@@ -169,21 +171,40 @@ def _offers(role: str) -> list[Download]:
     return [offer for offer in single_parts() if offer.files[0].role == role]
 
 
+def has_use(kind: str, request: Request) -> bool:
+    """Whether anything that the request asks for could need a tool of that kind."""
+    return request.fix_faces if kind == "detector" else bool(request.controls)
+
+
+@lru_cache(MAX_PARTS)
+def _examined(path: Path, _version: Stamp | None) -> Entry:
+    """Kept, since every forecast and every frame of live painting asks."""
+    return examine(path)
+
+
 class Tools:
+    """A request's tools. Some may be among its parts, as a picture's record lists them there."""
+
     def __init__(self, request: Request) -> None:
         self._request = request
-        self._given: dict[str | Path, Entry] = {}
-        if request.fix_faces or request.controls:
-            entries = {p: examine(resolve(p, near=self._near)) for p in request.parts}
-            self._given = {
-                part: entry for part, entry in entries.items() if entry.kind in TOOL_KINDS
-            }
+        self.given: dict[str | Path, Entry] = {}
+        for part in request.parts:
+            with suppress(InputError, OSError):  # opening the model says what is wrong with it
+                path = self._resolved(part)
+                if (entry := _examined(path, stamp_of(path))).kind in TOOL_KINDS:
+                    self.given[part] = entry
 
     @property
     def for_the_model(self) -> Request:
         """The request without the parts that are tools."""
-        parts = tuple(part for part in self._request.parts if part not in self._given)
+        parts = tuple(part for part in self._request.parts if part not in self.given)
         return replace(self._request, parts=parts)
+
+    def idle_notices(self) -> Iterator[str]:
+        for entry in self.given.values():
+            if not has_use(entry.kind, self._request):
+                why = "face repair is off" if entry.kind == "detector" else "there is no control"
+                yield f"{entry.path.name} is not used, since {why}."
 
     def upscaler(self) -> Upscaler | None:
         """The one that the request names."""
@@ -220,8 +241,13 @@ class Tools:
     def _near(self) -> Path | None:
         return None if self._request.model is None else resolve_model(self._request.model)
 
+    def _resolved(self, part: str | Path) -> Path:
+        with suppress(NotInstalled):
+            return resolve(part, "part", near=self._near)
+        return resolve(part)
+
     def _part(self, kind: str) -> Path | None:
-        return next((entry.path for entry in self._given.values() if entry.kind == kind), None)
+        return next((entry.path for entry in self.given.values() if entry.kind == kind), None)
 
 
 def present(found: Path | Download, needer: str) -> Path:
