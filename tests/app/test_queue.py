@@ -4,7 +4,8 @@ from dataclasses import replace
 from PySide6.QtCore import Qt
 from PySide6.QtTest import QTest
 
-from calotype import provenance
+from calotype import Region, Request, provenance
+from calotype_app.core.phrases import differing
 from calotype_app.core.store import SqliteStore
 from calotype_app.queue.jobs import queue_store
 from tests.app.driver import LEFT, send_drop, wait_until
@@ -138,6 +139,12 @@ def test_rows_show_what_differs_and_the_header_what_is_left(app):
     panel = app.window.queue
     assert [panel.jobs.item(row).text() for row in (0, 1)] == ["…cat\nfur 0.25", "…dog\nfur 1"]
     assert re.fullmatch(r"Paused · 2 pictures · \d+ s", panel.status.text())
+
+
+def test_rows_tell_regions_by_their_prompts():
+    night = Request(regions=[Region("sky.png", "night. Stars")], negative="fog")
+    assert differing(night, [Request()]) == ["negative prompt fog", "regions night. Stars"]
+    assert differing(Request(), [night]) == ["negative prompt none", "regions none"]
 
 
 def test_ten_thousand_jobs_are_kept_and_a_picture_writes_only_its_own(app, launch, monkeypatch):

@@ -24,6 +24,7 @@ from calotype_app.canvas.region_tool import RegionTool
 from calotype_app.canvas.tool import CanvasTool
 from calotype_app.canvas.view import CanvasView
 from calotype_app.canvas.workbench import LOOK
+from calotype_app.core.phrases import size_text
 from calotype_app.core.watched import watch_all
 from calotype_app.core.widgets import theme
 from calotype_app.core.widgets.basics import (
@@ -142,7 +143,7 @@ class DocumentBar(QWidget):
                 self._pages[name].ensurePolished()
                 self._widths[self._pages[name]] = options.sizeHint().width()
             tool.display(state)
-        self.caption.setText("{} × {}".format(*state.frame.size))
+        self.caption.setText(size_text(state.frame.size))
         self._options.setCurrentWidget(self._pages[name])
         self._fit()
 

@@ -16,6 +16,7 @@ from calotype_app.canvas.selection_bar import SelectionBar
 from calotype_app.canvas.view import CanvasView
 from calotype_app.canvas.viewer import ViewState
 from calotype_app.commands import Commands
+from calotype_app.core.phrases import size_text
 from calotype_app.core.watched import watch_all
 from calotype_app.core.widgets.basics import (
     Button,
@@ -172,7 +173,7 @@ class PictureTools(QWidget):
 
 
 def _size(view: ViewState) -> str:
-    return f"{view.image.width()} × {view.image.height()}"
+    return size_text((view.image.width(), view.image.height()))
 
 
 def _chief_facts(view: ViewState) -> list[str]:

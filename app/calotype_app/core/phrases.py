@@ -6,7 +6,7 @@ from itertools import takewhile
 from pathlib import PurePath
 from typing import Any
 
-from calotype import Lora, Request
+from calotype import Lora, Region, Request
 from calotype.request import OPTIONS
 from calotype.request.options import Choice
 
@@ -24,6 +24,10 @@ def duration(seconds: float) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def size_text(size: tuple[int, int]) -> str:
+    return "{} × {}".format(*size)
 
 
 def clipped(text: str, most: int) -> str:
@@ -49,9 +53,11 @@ def value_text(name: str, value: Any) -> str:
     if value is None or value == ():
         return "demo" if name == "model" else "none" if option.file_kinds else "default"
     if name == "size":
-        return "{} × {}".format(*value)
+        return size_text(value)
     if isinstance(value, tuple | list):
         return ", ".join(value_text(name, each) for each in value)
+    if isinstance(value, Region):
+        return value.prompt
     if isinstance(value, bool):
         return "on" if value else "off"
     if isinstance(value, float):
@@ -60,7 +66,7 @@ def value_text(name: str, value: Any) -> str:
         return f"{PurePath(file).stem} {value.strength:g}"
     if isinstance(option.kind, Choice):
         return option.kind.labels.get(value, str(value))
-    return PurePath(str(value)).stem if option.file_kinds else str(value)
+    return PurePath(str(value)).stem if option.file_kinds else str(value) or "none"
 
 
 def option_phrase(name: str, value: Any) -> str:

@@ -5,6 +5,7 @@ from pathlib import Path
 from calotype import Request, library
 from calotype.library import Download
 from calotype.request import LANCZOS, OPTIONS, options, rules
+from calotype_app.core.phrases import size_text
 from calotype_app.core.watched import Watched
 from calotype_app.core.widgets.basics import Label, column, frame, row, show_if
 from calotype_app.core.widgets.fields import BareSwitch, ChoiceBox, SeedBox, SliderField, captioned
@@ -100,7 +101,7 @@ class HiresSection(PaneSection):
         self.switch.setChecked(request.hires is not None)
         self._fields.setVisible(request.hires is not None)
         size = facts.final.size if request.hires and facts.final else None
-        self.final_size.setText("{} × {}".format(*size) if size else "")
+        self.final_size.setText(size_text(size) if size else "")
         if request.hires is not None:
             self.scale.display(request.hires)
             self.steps.display(request.hires_steps or in_effect(request, facts, "steps") or 1)

@@ -8,7 +8,7 @@ from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen
 from calotype import Request
 from calotype.request import OPTIONS
 from calotype.request.request import MAX_SIDE, MIN_SIDE
-from calotype_app.core.phrases import value_text
+from calotype_app.core.phrases import size_text, value_text
 from calotype_app.core.widgets import theme
 from calotype_app.core.widgets.basics import (
     IconButton,
@@ -103,12 +103,12 @@ class SizeSection(PaneSection):
         multiple = description.size_multiple
         for shape, button in self.shapes.items():
             self._presets[shape] = preset = preset_size(shape, description.defaults.size, multiple)
-            describe(button, f"Shape {button.text()}", "{} × {}".format(*preset))
+            describe(button, f"Shape {button.text()}", size_text(preset))
         off = {shape: abs(size[0] * h / size[1] / w - 1) for shape, (w, h) in self._presets.items()}
         for shape, button in self.shapes.items():
             button.setChecked(off[shape] == min(off.values()) < 0.03)
         is_rounded = size != description.size and (size[0] % multiple or size[1] % multiple)
-        used = "{} × {}".format(*description.size)
+        used = size_text(description.size)
         # In the caption, since a line that came and went with each selection would move the rows.
         self.caption.setText("Paints at" if paints_part else "Size")
         hint = "The model paints at this size. The picture keeps its own."

@@ -11,6 +11,7 @@ from PySide6.QtWidgets import QFrame, QLayout
 
 from calotype import Request
 from calotype_app.canvas.generating import WIDEST_EDGE, Task
+from calotype_app.core.phrases import size_text
 from calotype_app.core.watched import Watched
 from calotype_app.core.widgets import dialogs
 from calotype_app.core.widgets.basics import (
@@ -179,9 +180,9 @@ class StartImageSection(PaneSection):
             is_cropped = not math.isclose(own[0] / own[1], made[0] / made[1], rel_tol=0.01)
         self.source.thumbnail.crop_to(made if is_cropped else None)
         if made and is_cropped:
-            self.note.say("Cropped to the shape of {} × {}.".format(*made))
+            self.note.say(f"Cropped to the shape of {size_text(made)}.")
         else:
-            self.note.say("Becomes {} × {}.".format(*made) if made and request.extend else "")
+            self.note.say(f"Becomes {size_text(made)}." if made and request.extend else "")
 
     def _open(self, tool: str) -> None:
         request = self.draft.request.value

@@ -9,7 +9,7 @@ from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QFileDialog, QStackedWidget, QWidget
 
 from calotype.request.request import MAX_RESULT_SIDE
-from calotype_app.core.phrases import counted
+from calotype_app.core.phrases import counted, size_text
 from calotype_app.core.widgets import dialogs
 from calotype_app.core.widgets.basics import Button, IconButton, Label, column, frame, row
 from calotype_app.core.widgets.fields import (
@@ -167,7 +167,7 @@ class ExportDialog(dialogs.Dialog):
     def _outcome(self) -> str:
         options = self._options
         size, dpi = options.size_for(self._size), options.resolution
-        said = ["{}{} × {} pixels".format("The one shown: " if self._count > 1 else "", *size)]
+        said = ["The one shown: " * (self._count > 1) + f"{size_text(size)} pixels"]
         if dpi and options.sizing != "print":
             said.append("{:.1f} × {:.1f} cm".format(*(x / dpi * PER_INCH["cm"] for x in size)))
         left, top, right, bottom = options.crop_for(self._size)

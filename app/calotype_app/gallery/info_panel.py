@@ -25,6 +25,7 @@ from calotype_app.core.phrases import (
     counted,
     day_name,
     option_label,
+    size_text,
     value_text,
 )
 from calotype_app.core.widgets.basics import (
@@ -266,10 +267,9 @@ def _lines(view: ViewState, canvas: State | None) -> dict[str, Fact]:
         return lines or {"Settings": Fact("The same")}
     saved = datetime.fromtimestamp(max(view.status.st_mtime, 0))
     pixels = canvas.frame.size if canvas else (view.image.width(), view.image.height())
-    size = "{} × {}".format(*pixels)
     return facts_of(view.settings) | {
         "Date": Fact(f"{day_name(saved.date())}, {saved:%H:%M}"),
-        "File": Fact(f"{view.path.name}\n{size} · {file_size(view.status.st_size)}"),
+        "File": Fact(f"{view.path.name}\n{size_text(pixels)} · {file_size(view.status.st_size)}"),
     }
 
 
