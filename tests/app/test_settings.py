@@ -138,6 +138,15 @@ def test_the_last_choice_wins_over_what_contradicts_it(app, tmp_path):
     assert (app.request.upscale, app.request.scale, app.error) == (False, None, "")
 
 
+def test_a_preset_neither_holds_regions_nor_takes_them_away(app, tmp_path):
+    presets, mask = app.session.editor.presets, photo(tmp_path / "sky.png")
+    app.session.draft.edit(regions=[Region(mask, "night")])
+    presets.save("Mine")
+    app.session.draft.edit(regions=[Region(mask, "noon")])
+    presets.apply("Mine")
+    assert [region.prompt for region in app.request.regions] == ["noon"]
+
+
 def test_settings_by_model_presets_and_history_outlast_a_restart(app, launch):
     first = app.request.model
     app.fill(app.controls.sampling.cfg, 3)

@@ -13,7 +13,8 @@ from calotype_app.editor.draft import Draft, documents
 PRESET_FIELDS = [
     name
     for name, option in OPTIONS.items()
-    if name != "prompt" and (option.scope in ("model", "picture") or option.group == "finish")
+    if option.scope in ("model", "picture") or option.group == "finish"
+    if name not in ("prompt", "regions")
 ]
 KEPT_PROMPTS = 500
 
