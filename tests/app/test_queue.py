@@ -4,7 +4,7 @@ from dataclasses import replace
 from PySide6.QtCore import Qt
 from PySide6.QtTest import QTest
 
-from calotype import Region, Request, provenance
+from calotype import Region, Request, demo, provenance
 from calotype_app.core.phrases import differing
 from calotype_app.core.store import SqliteStore
 from calotype_app.queue.jobs import queue_store
@@ -145,6 +145,13 @@ def test_rows_tell_regions_by_their_prompts():
     night = Request(regions=[Region("sky.png", "night. Stars")], negative="fog")
     assert differing(night, [Request()]) == ["negative prompt fog", "regions night. Stars"]
     assert differing(Request(), [night]) == ["negative prompt none", "regions none"]
+
+
+def test_a_follow_up_of_the_demo_gives_the_controls_the_demo(app):
+    app.press("Ctrl+P")
+    app.session.queue.add([Request(model=demo.model_path(), seed=1)])
+    app.click(app.window.queue.edit)
+    assert (app.request.model, app.request.seed) == (None, 1)
 
 
 def test_ten_thousand_jobs_are_kept_and_a_picture_writes_only_its_own(app, launch, monkeypatch):

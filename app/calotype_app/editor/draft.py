@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from calotype import InputError, Lora, Request, demo
@@ -69,6 +70,7 @@ class Draft:
 
     def choose_model(self, model: str | None, *, same_kind: bool) -> None:
         """With the settings that it last had. A new one takes over those of one like it."""
+        model = _as_chosen(model)
         if model == self.request.value.model:
             return
         self._remember_model()
@@ -175,6 +177,7 @@ class Draft:
         if has_wildcards(request):  # a picture records its prompt as the model read it
             self.wildcards.set(False)
         self._own_precision = self._preferred(self.request.value).precision
+        request = replace(request, model=_as_chosen(request.model))
         self.request.set(rules.on_this_machine(request, self.request.value))
 
     def adopt(self, fields: Mapping[str, Any]) -> None:
@@ -203,6 +206,11 @@ class Draft:
 def documents(data: Any) -> dict[str, dict[str, Any]]:
     """Settings by name. Each is checked when it is used, so that many cost nothing at the start."""
     return {str(name): dict(each) for name, each in dict(data).items()}
+
+
+def _as_chosen(model: str | Path | None) -> str | None:
+    """A picture names the demo by its file, and the chooser by no file at all."""
+    return None if model is None or demo.is_demo(Path(model)) else str(model)
 
 
 def _parse(data: Any) -> Request:

@@ -163,6 +163,4 @@ def _values(picture: Path, options: tuple[str, ...]) -> dict[str, Any]:
     chief = options[0]
     if values[chief] in (None, ()) and restored.notice:  # it is not to be had here
         raise InputError(restored.notice)
-    if values.get("model") and demo.is_demo(Path(values["model"])):
-        values["model"] = None
     return values

@@ -183,8 +183,6 @@ class FileOpener:
 
     def _restored(self, restored: Restored, picture: Path | None = None) -> None:
         undo, request = self._draft.snapshot(), replace(restored.request, count=1)
-        if request.model and demo.is_demo(Path(request.model)):
-            request = replace(request, model=None)
         self._draft.restore(request)
         if picture:
             self._viewer.open(picture)
