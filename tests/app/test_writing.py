@@ -78,6 +78,9 @@ def test_stop_and_typing_meanwhile_both_keep_the_users_words(app, install):
 
 def test_a_dropped_picture_is_described(app, install, tmp_path):
     install(saying(LONG, sees=True))
-    app.drop(photo(tmp_path / "photo.jpg"), zone=Zone.DESCRIBE)
+    said = []
+    app.session.messages.notice.changed.connect(lambda: said.append(app.notice))
+    app.drop(photo(tmp_path / "photo.jpg"), photo(tmp_path / "b.png"), zone=Zone.DESCRIBE)
+    assert any("only photo.jpg is used" in each for each in said)
     app.settle()
     assert (app.request.prompt, app.request.image) == (LONG, None)

@@ -90,6 +90,7 @@ class DropOverlay(QFrame):
                 opener.refer_to(file)
         elif zone is Zone.DESCRIBE and files:
             self._session.editor.writer.describe(files[0])
+            opener.tell_of_unused(files)
         elif zone is Zone.CONTROL:
             for file in files:
                 self._session.editor.controls.add(file)

@@ -101,7 +101,7 @@ class FileOpener:
 
         def use(has_settings: bool) -> None:
             (self.restore if has_settings else self.start_from)(picture)
-            self._tell_of_unused([picture, *unused])
+            self.tell_of_unused([picture, *unused])
 
         if is_document(picture):
             self._bench.open(picture)
@@ -139,7 +139,7 @@ class FileOpener:
     def start_from_first(self, pictures: Sequence[Path]) -> None:
         if pictures:
             self.start_from(pictures[0])
-            self._tell_of_unused(pictures)
+            self.tell_of_unused(pictures)
 
     def put_on_canvas(self, pictures: Sequence[Path]) -> None:
         """As layers. The first begins a document if none is open, or if it is one."""
@@ -161,13 +161,13 @@ class FileOpener:
     def _take_first_picture(self, pictures: Sequence[Path]) -> None:
         if self._controls.waiting.value:
             self._controls.add(pictures[0])
-            self._tell_of_unused(pictures)
+            self.tell_of_unused(pictures)
         elif self._bench.document.value or is_document(pictures[0]):
             self.put_on_canvas(pictures)
         else:
             self.open_picture(*pictures)
 
-    def _tell_of_unused(self, pictures: Sequence[Path]) -> None:
+    def tell_of_unused(self, pictures: Sequence[Path]) -> None:
         """By way of the worker, so that it follows what is said of the first picture."""
         if len(pictures) > 1:
             said = f"Of the {len(pictures):,} pictures, only {pictures[0].name} is used."
