@@ -361,6 +361,13 @@ def test_a_copy_is_pasted_in_its_place_with_its_own_values(app, tmp_path, box):
     assert np.array_equal(pasted.raster.read(box, "uint16", 4)[..., :3], values[box.slices])
 
 
+def test_no_writer_fills_what_remove_is_to_leave_empty():
+    draft = Request(prompt="a red fox", idea="fox", write_prompt=True)
+    assert Intent.REMOVE.draft_for(draft, is_instructed=False) == Request(
+        prompt="background scenery"
+    )
+
+
 def test_replacing_a_sky_leaves_what_stands_before_it(editing):
     def marked(box):
         chosen = replace(state(editing), selection=edits.rectangle(box))

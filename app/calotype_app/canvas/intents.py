@@ -55,8 +55,8 @@ class Intent(Enum):
         """What describes the picture as it is would paint the removed thing again."""
         if self is Intent.REPLACE:
             return draft
-        bare = rules.edited(draft, rules.defaults(["controls", "references", "regions"]))
-        return replace(bare, prompt=_INSTRUCTION if is_instructed else _SCENERY)
+        bare = rules.defaults(["controls", "references", "regions", "write_prompt"])
+        return rules.edited(draft, bare | {"prompt": _INSTRUCTION if is_instructed else _SCENERY})
 
 
 def _is_background(marked: Box, frame: Box) -> bool:
