@@ -13,6 +13,7 @@ from PySide6.QtGui import QColor, QImage, QPainter
 from PySide6.QtWidgets import QWidget
 
 from calotype.images.blend import Box
+from calotype.images.pixels import scaled
 from calotype.request.request import MAX_RESULT_SIDE
 from calotype_app.canvas import edits
 from calotype_app.canvas.document import State
@@ -262,7 +263,7 @@ def _dragged(box: Box, handle: Handle, right: int, down: int, keeps_shape: bool)
     width, height = max(box.size[0] + handle[0] * right, 1), max(box.size[1] + handle[1] * down, 1)
     if keeps_shape and all(handle):
         scale = math.hypot(width, height) / math.hypot(*box.size)
-        width, height = (max(round(side * scale), 1) for side in box.size)
+        width, height = scaled(box.size, scale)
     left = box.right - width if handle[0] < 0 else box.left
     top = box.bottom - height if handle[1] < 0 else box.top
     return Box(left, top, left + width, top + height)

@@ -15,7 +15,7 @@ from calotype import ImageEvent, InputError, Request, images
 from calotype.errors import Message
 from calotype.images import Photo, Traits
 from calotype.images.blend import Box, opaque, softened
-from calotype.images.pixels import Size, to_bytes, to_floats
+from calotype.images.pixels import Size, scaled, to_bytes, to_floats
 from calotype.request import rules
 from calotype.request.picture_data import PictureData, located
 from calotype.request.request import MAX_SIDE, MIN_SIDE
@@ -164,12 +164,10 @@ class Job:
         return min(max(width, least), MAX_SIDE), min(max(height, least), MAX_SIDE)
 
     def given_size(self, draft: Request) -> Size:
-        width, height = self.box.size
         if not self.scope.mask and (size := self._working_size(draft)):
             return size  # or the engine would crop it to that shape
         most = max(MOST_GIVEN, math.prod(draft.size or (1,)))
-        scale = min(math.sqrt(most / (width * height)), 1)
-        return max(round(width * scale), 1), max(round(height * scale), 1)
+        return scaled(self.box.size, min(math.sqrt(most / math.prod(self.box.size)), 1))
 
     def _edge(self, given: Size) -> int:
         return math.ceil(self.soft_edge * given[0] / self.box.size[0])

@@ -6,6 +6,7 @@ from PySide6.QtGui import QImage
 
 from calotype.images import Photo
 from calotype.images.blend import Box
+from calotype.images.pixels import scaled
 from calotype_app.canvas import edits
 from calotype_app.canvas.document import Layer, State
 from calotype_app.canvas.raster import Raster
@@ -46,8 +47,7 @@ def centred(photo: Photo, state: State) -> Raster:
     frame = state.frame
     scale = min(frame.size[0] / photo.size[0], frame.size[1] / photo.size[1])
     if scale < 1:
-        width, height = (max(round(side * scale * PASTED_SHARE), 1) for side in photo.size)
-        photo = photo.resized((width, height))
+        photo = photo.resized(scaled(photo.size, scale * PASTED_SHARE))
     left, top = (
         (a + b - side) // 2 for a, b, side in zip(frame[:2], frame[2:], photo.size, strict=True)
     )

@@ -9,7 +9,7 @@ from calotype import Region, Request
 from calotype.explore import has_wildcards, with_wildcards
 from calotype.images import Photo, as_data
 from calotype.images.blend import Box
-from calotype.images.pixels import Size
+from calotype.images.pixels import Size, scaled
 from calotype.request import rules
 from calotype.request.picture_data import PictureData
 from calotype.request.request import MAX_REGIONS
@@ -33,8 +33,7 @@ def fault(state: State) -> str:
 
 def within(regions: Iterable[PaintedRegion], box: Box, size: Size) -> list[Region]:
     """Those that have a prompt and reach into the box, which the model is given at that size."""
-    scale = min(_SHORTER_SIDE / min(size), 1)
-    small = round(size[0] * scale), round(size[1] * scale)
+    small = scaled(size, min(_SHORTER_SIDE / min(size), 1))
     masks = ((_mask(x.raster, box, small), x.prompt) for x in regions if x.prompt.strip())
     return [Region(mask, prompt) for mask, prompt in masks if mask]
 

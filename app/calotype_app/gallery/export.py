@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from calotype import images
-from calotype.images.pixels import Size
+from calotype.images.pixels import Size, scaled
 from calotype.request import OPTIONS
 from calotype.system.files import stamp_of
 from calotype_app.core import moves
@@ -49,8 +49,7 @@ class ExportOptions:
         if self.sizing == "print":
             dots = self.resolution / PER_INCH.get(self.unit, 1)
             return max(round(self.print_width * dots), 1), max(round(self.print_height * dots), 1)
-        scale = self.long_side / max(size) if self.long_side else 1
-        return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
+        return scaled(size, self.long_side / max(size)) if self.long_side else size
 
     def enlargement(self, size: Size) -> float:
         wanted = self.size_for(size)

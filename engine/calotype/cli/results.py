@@ -31,6 +31,7 @@ from calotype.events import (
     StepEvent,
 )
 from calotype.explore import Sheet
+from calotype.images.pixels import spell
 from calotype.system.files import expanded
 from calotype.system.units import memory_size
 
@@ -105,12 +106,12 @@ class _Batch:
     def report(self, device: str, *, as_json: bool) -> None:
         sheet = self._destination.save_sheet(self._sheet.pixels()) if self._sheet else None
         memory = max(self._memory, key=lambda event: event.peak_bytes)
-        seeds, (width, height) = self._seeds, self._last.photo.size
+        seeds, size = self._seeds, self._last.photo.size
         if as_json:
             files = [file.absolute() for file in self._files]
             are_written = any(request.write_prompt for request in self._requests)
             show_json(
-                {"files": files, "seed": seeds[0], "seeds": seeds, "size": [width, height]}
+                {"files": files, "seed": seeds[0], "seeds": seeds, "size": size}
                 | ({"prompts": self._prompts} if are_written else {})
                 | ({"sheet": sheet.absolute()} if sheet else {})
                 | forecast_fields(memory.forecast)
@@ -120,7 +121,7 @@ class _Batch:
             return
         if sheet:
             show(str(sheet))
-        made = [f"{width}x{height}" if len(self._sizes) == 1 else f"{len(self._sizes)} sizes"]
+        made = [spell(size) if len(self._sizes) == 1 else f"{len(self._sizes)} sizes"]
         if any(request.uses_model for request in self._requests):
             made.append(_spell_seeds(seeds))
         tell(
@@ -220,7 +221,7 @@ def dry_run(
         show_forecast(
             {
                 "Model": f"{model.name} ({model.family})" if denoises else None,
-                "Size": "{}x{}".format(*model.size),
+                "Size": spell(model.size),
                 "Pictures": pictures if pictures > 1 else None,
                 "Tokens": model.tokens if denoises else None,
                 "Device": device,

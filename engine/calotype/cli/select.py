@@ -12,6 +12,7 @@ from calotype.cli.options import add_request_options, given_options
 from calotype.cli.results import forecast_fields, show_forecast
 from calotype.cli.terminal import Notices, show, show_json, tell
 from calotype.errors import InputError
+from calotype.images.pixels import spell
 from calotype.jobs.select import SelectJob
 from calotype.request import Request, parse, rules
 from calotype.request.marks import Marks
@@ -54,7 +55,7 @@ def run(args: Namespace) -> int:
         job = SelectJob(engine.selector(), request, marks)
         destination.check_size(lambda: job.photo.size)
         forecast, device = job.forecast(), engine.selector().device(request).name
-        files, size = [], "{}x{}".format(*job.photo.size)
+        files, size = [], spell(job.photo.size)
         if not args.dry_run:
             label = f"{picture.stem} {'cut out' if args.cut_out else 'mask'}"
             written = destination.save_photo(job.run(cut=args.cut_out), label)

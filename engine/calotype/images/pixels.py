@@ -24,6 +24,14 @@ def same_shape(first: Size, second: Size, tolerance: float = 0.02) -> bool:
     return math.isclose(first[0] * second[1], first[1] * second[0], rel_tol=tolerance)
 
 
+def scaled(size: Size, scale: float) -> Size:
+    return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
+
+
+def spell(size: Size) -> str:
+    return f"{size[0]}x{size[1]}"
+
+
 def resized(pixels: Bytes, size: Size) -> Bytes:
     if size_of(pixels) == size:
         return pixels

@@ -16,8 +16,7 @@ from calotype.images.appearance import Appearance, examine
 from calotype.images.blend import Box, bounds
 from calotype.images.headers import opened
 from calotype.images.masks import check_shape, read_mask
-from calotype.images.pixels import Size, same_shape, size_of, to_floats
-from calotype.models.sizes import spell
+from calotype.images.pixels import Size, same_shape, size_of, spell, to_floats
 from calotype.provenance import read_settings
 from calotype.request.picture_data import PictureData, PictureFile, located
 from calotype.system.arrays import Bytes, Floats

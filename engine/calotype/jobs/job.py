@@ -8,6 +8,7 @@ import psutil
 
 from calotype import demo
 from calotype.events import Event, ImageEvent, NoticeEvent
+from calotype.images.pixels import spell
 from calotype.jobs.context import Encodings, JobContext, WorkMeter
 from calotype.jobs.metadata import Record
 from calotype.jobs.setup import effective_options
@@ -15,7 +16,6 @@ from calotype.jobs.workflows import Workflow
 from calotype.library import display_name
 from calotype.models.base import Defaults
 from calotype.models.presets import Preset
-from calotype.models.sizes import spell
 from calotype.request import LANCZOS, OPTIONS, Request
 from calotype.request.request import nth_picture, seeded
 from calotype.runtime import JobPlan, Runtime

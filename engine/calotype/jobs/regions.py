@@ -13,9 +13,8 @@ from calotype.errors import InputError
 from calotype.images import load_image
 from calotype.images.blend import Box, covering
 from calotype.images.masks import read_mask
-from calotype.images.pixels import Size, same_shape
+from calotype.images.pixels import Size, same_shape, scaled, spell
 from calotype.jobs.inputs import InputPicture, open_source
-from calotype.models.sizes import spell
 from calotype.request import Region, Request
 from calotype.request.request import MAX_REGIONS
 from calotype.system.arrays import Floats
@@ -101,8 +100,7 @@ def _reduced(mask: InputPicture, beside: InputPicture | None) -> Image.Image | N
 
 
 def _glance(size: Size) -> Size:
-    scale = min(_LONGEST_SIDE / max(size), 1)
-    return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
+    return scaled(size, min(_LONGEST_SIDE / max(size), 1))
 
 
 def _name(region: Region) -> str:

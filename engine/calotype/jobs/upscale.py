@@ -8,13 +8,13 @@ import numpy as np
 
 from calotype.images import Photo
 from calotype.images.blend import Box, blend, opaque, part_of, smooth_step, tint_matched
-from calotype.images.pixels import Size
+from calotype.images.pixels import Size, spell
 from calotype.jobs.context import Events, JobContext, Operation
 from calotype.jobs.inpaint import Repaint, repaint_box
 from calotype.jobs.inputs import InputPicture
 from calotype.jobs.sample import SamplingPass
 from calotype.jobs.setup import Setup
-from calotype.models.sizes import rounded, spell
+from calotype.models.sizes import rounded
 from calotype.models.tools.upscalers import Upscaler, UpscaleStage
 from calotype.runtime import Stage
 from calotype.system.arrays import Bytes, Floats

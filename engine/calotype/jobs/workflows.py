@@ -15,7 +15,7 @@ from calotype.images.blend import Box, fill, softened
 from calotype.images.headers import reading
 from calotype.images.masks import the_mask
 from calotype.images.photo import blank
-from calotype.images.pixels import Size
+from calotype.images.pixels import Size, scaled, spell
 from calotype.jobs.context import Events, JobContext, Operation, Planned, Preparation
 from calotype.jobs.controls import MakeMap
 from calotype.jobs.inpaint import RepaintMask, RepairFaces
@@ -30,7 +30,6 @@ from calotype.models.sizes import (
     is_large,
     refuse_growth_past_limit,
     rounded,
-    spell,
     with_area,
     working_size,
 )
@@ -329,7 +328,7 @@ def upscale(request: Request, models: ModelCache) -> Workflow:
         notices.append(
             f"The scale is {scale:g} and not {usual:g}, to stay within {MAX_RESULT_SIDE} pixels."
         )
-    size = max(round(start.size[0] * scale), 1), max(round(start.size[1] * scale), 1)
+    size = scaled(start.size, scale)
     refuse_growth_past_limit("scale", start.size, size, MAX_RESULT_SIDE)
     request = replace(request, scale=scale, upscaler=upscaler.path if upscaler else LANCZOS)
     notices += start.notices(start.size, keep_alpha=True)

@@ -3,7 +3,7 @@
 import math
 
 from calotype.errors import InputError, OptionName
-from calotype.images.pixels import Size
+from calotype.images.pixels import Size, spell
 from calotype.models.base import Model
 from calotype.request.request import MAX_SIDE, MIN_SIDE
 
@@ -54,7 +54,3 @@ def refuse_growth_past_limit(
             f" would take {spell(size)} to {grown[0]:.0f}x{grown[1]:.0f}, past the limit of "
             f"{limit} pixels a side. Lower it, or begin with a smaller picture.",
         )
-
-
-def spell(size: Size) -> str:
-    return f"{size[0]}x{size[1]}"

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from calotype.images.pixels import spell
 from calotype.provenance.settings import (
     Resource,
     Settings,
@@ -87,7 +88,7 @@ def write(settings: Settings) -> str:
         "CFG scale": settings.cfg,
         "Distilled CFG Scale": settings.guidance,
         "Seed": settings.seed,
-        "Size": settings.size and "{}x{}".format(*settings.size),
+        "Size": settings.size and spell(settings.size),
         "Model hash": model and model.hash,
         "Model": model and model.name,
         "VAE hash": vae and vae.hash,

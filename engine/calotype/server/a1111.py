@@ -12,7 +12,7 @@ from fastapi.concurrency import run_in_threadpool
 from calotype import library
 from calotype.events import ImageEvent
 from calotype.images.fields import all_fields
-from calotype.images.pixels import Size
+from calotype.images.pixels import Size, spell
 from calotype.library import Wanted
 from calotype.library.styles import list_styles
 from calotype.provenance.a1111 import ENLARGERS, UPSCALERS
@@ -215,9 +215,8 @@ def _lists(service: Service) -> APIRouter:
 
 def _encoded(made: list[ImageEvent], crop: Size | None, remarks: Remarks) -> list[str]:
     if crop and made and made[0].photo.size != crop:
-        remarks.notices.append(
-            "The picture is cropped to {}x{}. Its settings make it uncropped.".format(*crop)
-        )
+        said = f"The picture is cropped to {spell(crop)}. Its settings make it uncropped."
+        remarks.notices.append(said)
         made = [replace(picture, photo=picture.photo.fitted(crop)) for picture in made]
     return list(map(to_base64, made))
 

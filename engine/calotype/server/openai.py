@@ -18,7 +18,7 @@ from starlette.types import Scope
 
 from calotype.errors import InputError
 from calotype.images import QUALITY, load_image, losses
-from calotype.images.pixels import has_alpha
+from calotype.images.pixels import has_alpha, spell
 from calotype.request import Request, parse
 from calotype.request.picture_data import PictureData
 from calotype.server.bodies import Body, from_base64, to_base64
@@ -96,10 +96,7 @@ def router(service: Service) -> APIRouter:
         ]
         lost = (said for each in made for said in losses(each.photo, how[0], each.metadata))
         remarks.notices += dict.fromkeys(lost)
-        facts: Json = {
-            "output_format": body.output_format,
-            "size": "{}x{}".format(*made[0].photo.size),
-        }
+        facts: Json = {"output_format": body.output_format, "size": spell(made[0].photo.size)}
         facts, now = facts | remarks.to_data(), int(time.time())
         if not body.stream:
             return JSONResponse({"created": now, "data": data} | facts)

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from calotype.images.blend import Box
+from calotype.images.pixels import scaled
 from calotype.models.loading.identity import open_tool
 from calotype.system.arrays import Bytes
 from calotype.system.tasks import check_cancelled
@@ -53,7 +54,7 @@ def _look(
     detector: Any, picture: Image.Image, long_side: int, least: float, most: float
 ) -> Iterator[tuple[float, Box]]:
     scale = long_side / max(picture.size)
-    width, height = (max(round(side * scale), 1) for side in picture.size)
+    width, height = scaled(picture.size, scale)
     resized = picture.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=3)
     for left, top in itertools.product(_window_starts(width), _window_starts(height)):
         check_cancelled()
