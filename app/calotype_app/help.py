@@ -80,7 +80,6 @@ def manual_folder() -> Path:
 
 def show_manual(parent: QWidget) -> None:
     pages = _Pages(openExternalLinks=True)
-    pages.setAccessibleName("Manual")
     pages.document().setDocumentMargin(MARGIN)
     back = Button("Back", pages.backward)
     back.setEnabled(False)
@@ -109,7 +108,6 @@ def show_shortcuts(window: QMainWindow) -> None:
             sides[side].addWidget(Label(text), line, 1)
         lines[side] += len(shortcuts) + 1
     scroller = QScrollArea(widgetResizable=True)
-    scroller.setAccessibleName("Shortcuts")
     scroller.setWidget(frame(row(*(column(side, None) for side in sides), spacing=28)))
     _show(window, "Shortcuts", scroller)
 
@@ -125,9 +123,7 @@ def _shortcuts(menu: QMenu) -> dict[str, str]:
 
 
 def _show(parent: QWidget, title: str, content: QWidget, *buttons: Button) -> None:
-    dialog = dialogs.Dialog(parent, title)
-    below = row(*buttons, None, Button("Close", dialog.accept))
-    dialog.setLayout(column(content, below, margins=(16, 12, 16, 16)))
+    dialog = dialogs.around(dialogs.Dialog(parent, title), content, *buttons)
     room = parent.screen().availableSize()
     dialog.resize(min(MANUAL_SIZE[0], room.width() - 40), min(MANUAL_SIZE[1], room.height() - 60))
     dialog.show()

@@ -32,7 +32,7 @@ from calotype_app.core.widgets.fields import (
 from calotype_app.core.widgets.tiles import Thumbnail
 from calotype_app.editor.drop_overlay import Zone, accept_drops
 from calotype_app.editor.model_status import ControlReport, Keep, ModelStatus, keep_of
-from calotype_app.editor.section import PaneSection, without_folders
+from calotype_app.editor.section import PaneSection, with_file_names
 from calotype_app.models.download_offer import DownloadOffer
 from calotype_app.session import Session
 
@@ -153,10 +153,10 @@ class ControlRow(QFrame):
         self.map.crop_to(shape if is_spatial else None)
         request = self._session.draft.request.value
         if report.refusal:
-            refusal = without_folders(in_window_terms(report.refusal), request)
+            refusal = with_file_names(in_window_terms(report.refusal), request)
             self.report.say(f"Not used. {refusal}", "warning")
         elif isinstance(made, str):
-            self.report.say(without_folders(made, request), "danger")
+            self.report.say(with_file_names(made, request), "danger")
         else:
             self.report.say("Making the map…" if made is None else "", "muted")
 

@@ -28,7 +28,7 @@ from calotype_app.editor.memory_section import MemorySection
 from calotype_app.editor.model_chooser import ModelChooser
 from calotype_app.editor.model_status import ModelStatus
 from calotype_app.editor.presets import Presets
-from calotype_app.editor.section import PaneSection, without_folders
+from calotype_app.editor.section import PaneSection, with_file_names
 from calotype_app.models.download_offer import DownloadOffer
 from calotype_app.models.library import DEMO_TITLE
 from calotype_app.session import Session
@@ -117,9 +117,9 @@ class ModelSection(PaneSection):
             needs = " and ".join(need.description for need in missing.needs)
             self.note.say(f"This model also needs {needs}.", "warning")
         elif facts.problem:
-            self.note.say(without_folders(explain(facts.problem), request), "danger")
+            self.note.say(with_file_names(explain(facts.problem), request), "danger")
         elif isinstance(forecast, str):
-            self.note.say(without_folders(forecast, request), "danger")
+            self.note.say(with_file_names(forecast, request), "danger")
         elif isinstance(forecast, Forecast) and forecast.verdict == "cannot-run":
             self.note.say(in_window_terms(forecast.advice), "danger")
         else:

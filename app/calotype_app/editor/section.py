@@ -51,7 +51,7 @@ def in_effect(request: Request, facts: ModelStatus, field: str) -> Any:
     return next((value for value in values if value is not None), None)
 
 
-def without_folders(message: str, request: Request) -> str:
+def with_file_names(message: str, request: Request) -> str:
     """The pane is too narrow for whole paths."""
     for _, _, file in request.files():
         message = message.replace(str(file), Path(str(file)).name)

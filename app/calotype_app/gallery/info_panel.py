@@ -1,5 +1,6 @@
 """How the picture on the canvas was made. Each setting can be reused by itself."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
@@ -117,22 +118,18 @@ def _inputs(settings: Settings) -> dict[str, Fact]:
     for role, (label, options) in INPUTS.items():
         if count := len(settings.files(role)):
             facts[label] = Fact(counted(count, "picture") if count > 1 else "Yes", options)
-    areas = (settings.request or {}).get("regions")
-    prompts = (
-        [x.get("prompt") for x in areas if isinstance(x, dict)] if isinstance(areas, list) else []
-    )
-    facts["Regions"] = Fact("\n".join(map(str, prompts)), ("regions",))
+    prompts = (str(region.get("prompt")) for region in settings.items("regions"))
+    facts["Regions"] = Fact("\n".join(prompts), ("regions",))
     names = [str(each.get("name", "")) for each in settings.files("controls")]
-    given = (settings.request or {}).get("controls")
-    controls = [each for each in given if isinstance(each, dict)] if isinstance(given, list) else []
+    controls = settings.items("controls")
     if lines := [_control_text(*pair) for pair in zip_longest(controls, names) if pair[0]]:
         facts["Controls"] = Fact("\n".join(lines), ("controls",))
     return facts
 
 
-def _control_text(record: dict[str, Any], name: str | None) -> str:
+def _control_text(record: Mapping[str, Any], name: str | None) -> str:
     try:
-        fields: dict[str, Any] = record | {"file": "file", "picture": "picture"}
+        fields: dict[str, Any] = {**record, "file": "file", "picture": "picture"}
         control = Control(**fields)
     except (InputError, TypeError):
         return name or "unreadable"

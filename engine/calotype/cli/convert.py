@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from calotype import demo, library
+from calotype import library
 from calotype.cli.terminal import show, tell
 from calotype.errors import InputError
 from calotype.library.conversion import TYPES, plan_conversion
@@ -43,7 +43,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    source = demo.model_path() if args.model == demo.NAME else library.resolve(args.model)
+    source = library.resolve(args.model)
     conversion = plan_conversion(
         source, args.type, denoiser_only=args.denoiser_only, fold=args.fold
     )

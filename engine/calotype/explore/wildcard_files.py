@@ -16,7 +16,7 @@ from calotype import library
 from calotype.errors import InputError
 from calotype.explore.batches import MAX_FILE_BYTES, normalised, read_lines
 from calotype.explore.wildcard_syntax import TextPool
-from calotype.system.files import Stamp, data_folder, read_text, stamp_of
+from calotype.system.files import Stamp, data_folder, read_text, stamp_of, well_formed
 
 MAX_NESTING = 20
 MAX_REPEATED = 100_000  # entries and names that YAML's aliases repeat, in one file
@@ -244,7 +244,7 @@ def _json(text: str, path: Path) -> list[_Value]:
         if isinstance(data, list):
             return _Collection(list(map(converted, data)), False)
         word = data if isinstance(data, str) else "" if data is None else json.dumps(data)
-        return normalised(word.encode(errors="replace").decode())
+        return normalised(well_formed(word))
 
     try:
         return [

@@ -16,7 +16,7 @@ from typing import Any
 from calotype.errors import InputError
 from calotype.library.walk import MODEL_SUFFIXES, listing
 from calotype.request.items import MAX_LORA_STRENGTH
-from calotype.system.files import read_text
+from calotype.system.files import read_text, well_formed
 
 MAX_BYTES = 4 << 20
 MAX_WORDS = 200
@@ -164,10 +164,9 @@ def _at(value: Any, place: str) -> Any:
 
 
 def _text(value: object) -> str:
-    """JSON can spell half a surrogate pair, which no terminal or file takes."""
     items = value if isinstance(value, list) else [value]
     text = ", ".join(str(item) for item in items if isinstance(item, str | int | float))
-    return "\n".join(map(str.rstrip, text.encode(errors="replace").decode().splitlines())).strip()
+    return "\n".join(map(str.rstrip, well_formed(text).splitlines())).strip()
 
 
 def _words(text: str) -> list[str]:

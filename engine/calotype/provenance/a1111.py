@@ -19,6 +19,7 @@ from calotype.provenance.settings import (
     whole,
 )
 from calotype.request.sampler_names import SAMPLERS, SCHEDULES, sampling_named, schedule_name
+from calotype.system.files import well_formed
 
 MAX_PAIRS = 500
 
@@ -106,9 +107,7 @@ def write(settings: Settings) -> str:
         **settings.others,
     }
     given = (f"{key}: {_quoted(value)}" for key, value in pairs.items() if value not in (None, ""))
-    return (
-        "\n".join([*lines, ", ".join(given)]).replace("\0", " ").encode(errors="replace").decode()
-    )
+    return well_formed("\n".join([*lines, ", ".join(given)]).replace("\0", " "))
 
 
 def read(parameters: str) -> Settings | None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from calotype.request import OPTIONS
+from calotype.system.files import well_formed
 
 _MOST_LISTED = 40
 
@@ -62,8 +63,15 @@ class Settings:
     def files(self, role: str) -> list[Mapping[str, Any]]:
         """The entries of `request` for one kind of file. Anyone can write such a record."""
         files = (self.request or {}).get("files")
-        entries = files.get(role) if isinstance(files, dict) else None
-        return [x for x in entries if isinstance(x, dict)] if isinstance(entries, list) else []
+        return _tables(files.get(role) if isinstance(files, dict) else None)
+
+    def items(self, option: str) -> list[Mapping[str, Any]]:
+        """The same for an option such as `controls`."""
+        return _tables((self.request or {}).get(option))
+
+
+def _tables(value: object) -> list[Mapping[str, Any]]:
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
 
 
 def whole(value: object) -> int | None:
@@ -81,8 +89,7 @@ def real(value: Any) -> float | None:
 
 
 def text(value: object) -> str | None:
-    """JSON can spell half a surrogate pair, which no terminal or file takes."""
-    return value.encode(errors="replace").decode() if isinstance(value, str) else None
+    return well_formed(value) if isinstance(value, str) else None
 
 
 def size(width: object, height: object) -> tuple[int, int] | None:

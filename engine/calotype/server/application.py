@@ -17,6 +17,7 @@ from calotype.server.bodies import faults
 from calotype.server.guards import Refusal
 from calotype.server.service import Service
 from calotype.server.terms import in_client_terms
+from calotype.system.files import well_formed
 
 _HEADERS: Mapping[int, dict[str, str]] = {
     401: {"WWW-Authenticate": 'Basic realm="Calotype"'},
@@ -75,7 +76,7 @@ def _reply_to_error(http: HttpRequest, error: Exception) -> JSONResponse:
         case CalotypeError():
             status = 400 if isinstance(error, InputError) else 500
             text = in_client_terms(error.message)
-    text = text.encode(errors="replace").decode()  # JSON can spell half a surrogate pair
+    text = well_formed(text)
     body: dict[str, object] = {"error": type(error).__name__, "detail": text}
     if http.scope["path"].startswith("/v1/"):
         kind = "server_error" if status >= 500 else "invalid_request_error"

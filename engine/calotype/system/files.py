@@ -187,6 +187,11 @@ def read_text(path: Path, most_bytes: int) -> str:
     return decoded(data, str(path))
 
 
+def well_formed(text: str) -> str:
+    """JSON can spell half a surrogate pair, which no terminal or file takes."""
+    return text.encode(errors="replace").decode()
+
+
 def decoded(data: bytes, source: str) -> str:
     """Unicode in any of its forms. An old code page cannot be told from another, so is refused."""
     try:

@@ -71,13 +71,13 @@ def ask_name(parent: QWidget, title: str, hint: str, answered: Callable[[str], o
 
 def show_text(parent: QWidget, title: str, text: str) -> None:
     view = QPlainTextEdit(text, readOnly=True)
-    _show(Dialog(parent, title, (680, 420)), view)
+    around(Dialog(parent, title, (680, 420)), view).open()
 
 
 def show_picture(parent: QWidget, title: str, image: QImage) -> None:
     view = PictureView()
     view.display(image)
-    _show(Dialog(parent, title, (760, 680)), view)
+    around(Dialog(parent, title, (760, 680)), view).open()
 
 
 class TiledView(PictureView):
@@ -93,16 +93,17 @@ class TiledView(PictureView):
 def show_tiled(parent: QWidget, image: QImage) -> None:
     view = TiledView()
     view.display(image, image.size() * REPEATS)
-    _show(Dialog(parent, "The picture, tiled", (900, 900)), view)
+    around(Dialog(parent, "The picture, tiled", (900, 900)), view).open()
 
 
-def _show(dialog: Dialog, view: QWidget) -> None:
+def around(dialog: Dialog, view: QWidget, *buttons: Button) -> Dialog:
+    """Fills it with something to look at, above those buttons and Close."""
     view.setAccessibleName(dialog.windowTitle())
-    close = row(None, Button("Close", dialog.accept))
-    layout = column(view, close, margins=(16, 12, 16, 16))
+    below = row(*buttons, None, Button("Close", dialog.accept))
+    layout = column(view, below, margins=(16, 12, 16, 16))
     layout.setStretch(0, 1)
     dialog.setLayout(layout)
-    dialog.open()
+    return dialog
 
 
 def open_folder(folder: Path) -> None:
