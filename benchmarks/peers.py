@@ -117,7 +117,7 @@ def speeds(args: argparse.Namespace) -> None:
             subject, theirs = SUBJECTS[family], peer_times(args, family)
             ours = our_times(runtime, family, "exact", works=_BOTH)
             compare(f"{subject.title} step, exact", ours["step"], theirs.step)
-            if next(iter(subject.files)).endswith(".gguf") and not args.cpu:
+            if not args.cpu:
                 auto = our_times(runtime, family, "auto")["step"]
                 compare(f"{subject.title} step, auto", auto, theirs.step)
             compare(f"{subject.title} decode, {subject.side}²", ours["decode"], theirs.decode)
