@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from calotype.benchmark.subjects import SUBJECTS
-from calotype.compiler.eight_bit import with_eight_bit_products
+from calotype.compiler.eight_bit import with_eight_bit_matmuls
 from calotype.formats.encodings import ENCODINGS
 from calotype.formats.quantise import encode
 from calotype.formats.rows import row_encoding
@@ -132,7 +132,7 @@ def test_exact_and_numpy_never_round(path_options, precision):
 
 
 def rounded_weights(graph, precision, pays=lambda *sizes: True):
-    tensors = with_eight_bit_products(graph, precision, pays).tensors()
+    tensors = with_eight_bit_matmuls(graph, precision, pays).tensors()
     products = [t for t in tensors if t.op is Op.LINEAR and "rotation" in t.attributes]
     leaves = Graph("weights", {n: t.inputs[1] for n, t in enumerate(products)}).tensors()
     return {t.attributes["stored"].identity for t in leaves if t.op is Op.WEIGHT}

@@ -1,4 +1,4 @@
-"""Chooses the linear layers whose products are made from 8-bit codes.
+"""Chooses the linear layers whose matmuls use 8-bit codes.
 
 Both factors are rotated, which spreads their outliers, and each row is scaled to 127 and rounded.
 """
@@ -15,11 +15,11 @@ from calotype.graph import ops
 from calotype.graph.tensor import FEW_ROWS, Graph, Op, Tensor
 
 Precision = Literal["auto", "exact", "fast"]
-#: Whether 8 bits are faster on a device for a product of these rows, columns and depth.
+#: Whether 8 bits are faster on a device for a matmul of these rows, columns and depth.
 Pays = Callable[[int, int, int], bool]
 
 #: One workgroup holds a whole row while it finds the row's scale.
-WIDEST_ROW = 24576
+_WIDEST_ROW = 24576
 #: Weights of this many bits have lost so much more that the rounding adds next to nothing.
 _FEW_BITS = 6
 
@@ -32,7 +32,7 @@ class _Layer(NamedTuple):
     loras: list[tuple[Tensor, Tensor]]
 
 
-def with_eight_bit_products(graph: Graph, precision: Precision, pays: Pays) -> Graph:
+def with_eight_bit_matmuls(graph: Graph, precision: Precision, pays: Pays) -> Graph:
     """The same graph, in which the chosen linear ops have a `rotation`."""
     tensors = graph.tensors()
     weights = (tensor.attributes["stored"] for tensor in tensors if tensor.op is Op.WEIGHT)
@@ -55,7 +55,7 @@ def _rewritten(
 ) -> Graph:
     new: dict[Tensor, Tensor] = {}
 
-    def product(linear: Tensor, addend: Tensor | None) -> Tensor:
+    def matmul(linear: Tensor, addend: Tensor | None) -> Tensor:
         """The LoRAs and the bias are summed first, and take one place in the epilogue."""
         (layer, rotation), x = chosen[linear], new[linear.inputs[0]]
         for up, down in layer.loras:
@@ -66,9 +66,9 @@ def _rewritten(
     for tensor in tensors:
         inputs = tuple(new[each] for each in tensor.inputs)
         if tensor in chosen:
-            new[tensor] = product(tensor, None)
+            new[tensor] = matmul(tensor, None)
         elif tensor.op is Op.ADD and tensor.inputs[0] in chosen and len(inputs[1].shape) == 1:
-            new[tensor] = product(tensor.inputs[0], inputs[1])
+            new[tensor] = matmul(tensor.inputs[0], inputs[1])
         elif inputs == tensor.inputs:
             new[tensor] = tensor
         else:
@@ -129,7 +129,7 @@ def _allows(stored: StoredTensor, precision: Precision) -> bool:
 def _rotation(layer: _Layer, depth: int) -> int:
     """The file's own, or else the longest that fits. 0 if there is none."""
     rotations = {stored.encoding.rotation for stored in layer.stored}
-    if len(rotations) > 1 or depth > WIDEST_ROW:
+    if len(rotations) > 1 or depth > _WIDEST_ROW:
         return 0
     return rotations.pop() or next((group for group in GROUPS if depth % group == 0), 0)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from calotype.compiler.builder import HEADROOM, WORTH_CUTTING, StepBuilder
-from calotype.compiler.eight_bit import Precision, with_eight_bit_products
+from calotype.compiler.eight_bit import Precision, with_eight_bit_matmuls
 from calotype.compiler.layout import Target
 from calotype.compiler.patterns import (
     can_fold,
@@ -58,7 +58,7 @@ def lower(
 
     With `stacks`, a gated layer's two weights may be decoded into one value.
     """
-    graph = with_eight_bit_products(graph, precision, target.eight_bit_pays)
+    graph = with_eight_bit_matmuls(graph, precision, target.eight_bit_pays)
     lowered = _Lowering(graph, target, stacks).run()
     for step in lowered.steps if precision != "exact" else ():
         if isinstance(step, Matmul):
@@ -286,7 +286,7 @@ class _Lowering(StepBuilder):
         (x, places, *others), given = self._operands(tensor), tensor.attributes
         moves = dict(zip(given["moves"], others, strict=True))
         output = self._value(tensor)
-        if given["side"] > 1:  # many times the image, and only a product reads it
+        if given["side"] > 1:  # many times the image, and only a matmul reads it
             output.largest_piece = WORTH_CUTTING
         _, height, width, _ = tensor.inputs[0].shape
         settings = height, width, given["side"], given["border"], given["whole"]

@@ -33,7 +33,7 @@ def with_matvecs(lowered: Lowered) -> Lowered:
     makers = {step.output: step for step in lowered.steps}
     readers = Counter(view.value for step in lowered.steps for view in step.operands)
 
-    def product(view: View, epilogue: Epilogue) -> Matmul | None:
+    def matmul(view: View, epilogue: Epilogue) -> Matmul | None:
         """What makes the view, if nothing else reads that."""
         step = makers.get(view.value)
         is_private = readers[view.value] == 1 and view == view.value.whole()
@@ -41,7 +41,7 @@ def with_matvecs(lowered: Lowered) -> Lowered:
 
     def joined(step: Step) -> Step:
         if isinstance(step, Assemble) and not step.rotation and len(step.parts) <= _MOST_WEIGHTS:
-            parts = [each for part in step.parts if (each := product(part.view, Epilogue()))]
+            parts = [each for part in step.parts if (each := matmul(part.view, Epilogue()))]
             side_by_side = step.output.rows == 1 and step.output.dtype is DType.F32
             if side_by_side and len(parts) == len(step.parts) and len({p.x for p in parts}) == 1:
                 return _normed(Matvec(step.output, parts[0].x, [p.weight for p in parts]), makers)
@@ -50,7 +50,7 @@ def with_matvecs(lowered: Lowered) -> Lowered:
         added, gate = step.epilogue.bias, step.epilogue.gate
         if step.epilogue == Epilogue(added):
             return _normed(Matvec(step.output, step.x, [step.weight], residual=added), makers)
-        gates = gate and product(gate, Epilogue(first_activation=SILU))
+        gates = gate and matmul(gate, Epilogue(first_activation=SILU))
         alike = gates and gates.weight.value.encoding == step.weight.value.encoding
         if gates and alike and gates.x == step.x and step.epilogue == Epilogue(gate=gate):
             both = [step.weight, gates.weight]

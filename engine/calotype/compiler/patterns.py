@@ -25,7 +25,7 @@ _WINOGRAD_CHANNELS = 16
 
 
 def carries_stream(tensor: Tensor, users: Sequence[Tensor]) -> bool:
-    """A stream that only products read has ended, and they would round it anyway."""
+    """A stream that only matmuls read has ended, and they would round it anyway."""
     if any("stream" in user.attributes for user in users):
         return True
     return "stream" in tensor.attributes and any(user.op is not Op.LINEAR for user in users)
@@ -89,7 +89,7 @@ def suits_winograd(window: Window, channels: int) -> bool:
 
 
 def can_sum_in_half(step: Matmul) -> bool:
-    """Not a product that makes a weight: a LoRA's factors are too small for it."""
+    """Not a matmul that makes a weight: a LoRA's factors are too small for it."""
     return not (step.few_rows or step.depthwise or step.eight_bit or step.output.from_weights)
 
 

@@ -28,7 +28,7 @@ class DType(Enum):
 
     F32 = encodings.F32
     F16 = encodings.F16
-    I8 = computed_rows(OCTET).for_kernels  # codes, and each row's scale; only for products
+    I8 = computed_rows(OCTET).for_kernels  # codes, and each row's scale; only for matmuls
 
     def __init__(self, encoding: Encoding) -> None:
         self.encoding = encoding
@@ -175,7 +175,7 @@ class Step:
 
     @property
     def operations(self) -> float:
-        """Multiplications and additions, counting only those of matrix products."""
+        """Multiplications and additions, counting only those of matmuls."""
         return 0.0
 
 
@@ -492,7 +492,7 @@ class Result:
 class Lowered:
     steps: list[Step]
     results: list[Result]
-    dtype: DType  # of the operands of its products
+    dtype: DType  # of the operands of its matmuls
 
 
 def needed(steps: list[Step], results: list[Result]) -> list[Step]:

@@ -19,7 +19,7 @@ from calotype.gpu.stream import SUBMISSION_SECONDS
 from calotype.gpu.tiles import Tuning
 from calotype.system.tasks import check_cancelled
 
-#: Threads that copy. Fewer do not fill the bus, and more can cost the product another wave.
+#: Threads that copy. Fewer do not fill the bus, and more can cost the matmul another wave.
 _PREFETCH_THREADS = 1024
 #: A launch prefetches from one chunk. It leaves a remainder below this to a shorter launch.
 _LEAST_SHARE = 0.7
@@ -104,13 +104,13 @@ def _launches(paced: list[_Paced]) -> list[Launch]:
 def with_prefetch(planned: Launches, layout: MemoryLayout) -> Launches:
     """Matmuls prefetch the next chunk at the lowest even pace that brings each one in time.
 
-    So the speed of the bus need not be known. What no product prefetches is copied when it is due.
+    So the speed of the bus need not be known. What no matmul prefetches is copied when it is due.
     """
     if not layout.chunks:
         return planned
     steps = layout.schedule.instructions
-    # Seconds of products before each instruction.
-    clock = [0.0, *itertools.accumulate(_product_seconds(step, planned) for step in steps)]
+    # Seconds of matmuls before each instruction.
+    clock = [0.0, *itertools.accumulate(_matmul_seconds(step, planned) for step in steps)]
     sent = dict.fromkeys(layout.chunks, 0)
     upcoming = 0
     loaded = {}
@@ -145,7 +145,7 @@ def _can_prefetch(step: object, launch: Launch) -> bool:
     return heavy and launch.dispatch.operations > 0
 
 
-def _product_seconds(step: object, planned: Launches) -> float:
+def _matmul_seconds(step: object, planned: Launches) -> float:
     launches = planned[step] if isinstance(step, Step) else ()
     return sum(launch.seconds for launch in launches if _can_prefetch(step, launch))
 

@@ -94,10 +94,10 @@ class Tuning:
         return max(speeds, key=lambda speed: speed.rate).tile.shape is not None
 
     def eight_bit_pays(self, rows: int, columns: int, depth: int) -> bool:
-        """Rounding reads and writes x once more, and the weight takes about a byte more each."""
+        """Rounding reads and writes x once more. For the weight it takes the place of decoding."""
         if not any(speed.tile.eight_bit for speed in self.speeds):
             return False
-        rounding = LAUNCH_SECONDS + (3 * rows + columns) * depth / self.bandwidth
+        rounding = LAUNCH_SECONDS + 3 * rows * depth / self.bandwidth
         in_floats = choose_matmul(self, rows, columns, depth, half=self.half_sums_pay)
         in_eight_bits = choose_matmul(self, rows, columns, depth, eight_bit=True)
         return in_eight_bits.seconds + rounding < in_floats.seconds

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from calotype.graph import ops
 from calotype.graph.tensor import Tensor, concat
 from calotype.graph.weights import Weights
+from calotype.networks.flux import with_gains
 from calotype.networks.positions import Rotary
 from calotype.networks.regions import mixed
 
@@ -16,7 +17,7 @@ EMBEDDINGS = "llm_adapter.embed.weight"
 
 
 @dataclass(frozen=True)
-class Sequence:
+class Tokens:
     values: Tensor  # [1, tokens, width]
     key_bias: Tensor | None = None  # hides its padding
 
@@ -24,7 +25,7 @@ class Sequence:
 def anima(
     w: Weights,
     image: Tensor,
-    texts: list[Sequence],
+    texts: list[Tokens],
     shares: Tensor | None,
     time: Tensor,
     rotary: Rotary,
@@ -36,15 +37,14 @@ def anima(
     def modulated(layer: Weights, x: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The normed input of a sublayer, and its gate if it has one."""
         own = layer.linear("2", layer.linear("1", condition))
-        shift, scale, *gate = (own + shared.narrow(-1, 0, own.channels)).split(
-            own.channels // x.channels
-        )
-        return ops.layer_norm(x, EPS) * (1 + scale) + shift, gate
+        values = with_gains(own + shared.narrow(-1, 0, own.channels), x.channels)
+        shift, gain, *gate = values.split(own.channels // x.channels)
+        return ops.layer_norm(x, EPS) * gain + shift, gate
 
     x = w.linear("x_embedder.proj.1", image)
     for block in w.numbered("blocks"):
         normed, (gate,) = modulated(block / "adaln_modulation_self_attn", x)
-        attended = _self_attention(block / "self_attn", Sequence(normed), rotary)
+        attended = _self_attention(block / "self_attn", Tokens(normed), rotary)
         x = ops.residual(x, block.linear("self_attn.output_proj", attended) * gate)
 
         normed, (gate,) = modulated(block / "adaln_modulation_cross_attn", x)
@@ -61,11 +61,11 @@ def anima(
     return w.linear("final_layer.linear", normed)
 
 
-def adapter(weights: Weights, tokens: Sequence, states: Sequence, rotary: Rotary) -> Tensor:
+def adapter(weights: Weights, tokens: Tokens, states: Tokens, rotary: Rotary) -> Tensor:
     """`tokens` holds the rows of `EMBEDDINGS` for T5's tokens; `states` is as long, and Qwen3's."""
     w, x = weights / "llm_adapter", tokens.values
     for block in w.numbered("blocks"):
-        normed = Sequence(block.rms_norm("norm_self_attn", x, EPS), tokens.key_bias)
+        normed = Tokens(block.rms_norm("norm_self_attn", x, EPS), tokens.key_bias)
         attended = _self_attention(block / "self_attn", normed, rotary)
         x = ops.residual(x, block.linear("self_attn.o_proj", attended))
 
@@ -83,12 +83,12 @@ def head_width(w: Weights) -> int:
     return w.shape("blocks.0.self_attn.q_norm.weight")[-1]
 
 
-def _self_attention(w: Weights, x: Sequence, rotary: Rotary) -> Tensor:
+def _self_attention(w: Weights, x: Tokens, rotary: Rotary) -> Tensor:
     q, k, v = _projections(w, "qkv", x.values)
     return _attend(w, q, k, v, x.key_bias, rotary)
 
 
-def _cross_attention(w: Weights, q: Tensor, source: Sequence, rotary: Rotary | None) -> Tensor:
+def _cross_attention(w: Weights, q: Tensor, source: Tokens, rotary: Rotary | None) -> Tensor:
     k, v = _projections(w, "kv", source.values)
     return _attend(w, q, k, v, source.key_bias, rotary)
 

@@ -36,11 +36,21 @@ class Modulation:
 
 def modulations(w: Weights, condition: Tensor) -> list[Modulation]:
     """One for each sublayer that the weights serve."""
-    values = w.linear("lin", condition)
-    count = values.channels // (3 * condition.channels)
-    # Each gain is 1 + its scale. Added to all the values at once, the ones cost no launch.
-    values += concat([filled(one, condition.channels) for one in (0.0, 1.0, 0.0) * count])
-    return [Modulation(*part.split(3)) for part in values.split(count)]
+    width = condition.channels
+    return split_modulations(with_gains(w.linear("lin", condition), width), width)
+
+
+def with_gains(values: Tensor, width: int) -> Tensor:
+    """Makes each scale of shift, scale, gate, shift... a gain, by adding 1.
+
+    Added to all the values at once, the ones cost no launch.
+    """
+    parts = range(values.channels // width)
+    return values + concat([filled(float(part % 3 == 1), width) for part in parts])
+
+
+def split_modulations(row: Tensor, width: int) -> list[Modulation]:
+    return [Modulation(*part.split(3)) for part in row.split(row.channels // (3 * width))]
 
 
 @dataclass(frozen=True)
@@ -108,7 +118,8 @@ def double_block(
     projected = []
     for name, x, (mod, _), turn in zip(names, streams, mods, rotary.split(lengths), strict=True):
         attention = w / f"{name}_attn"
-        projected.append(_heads(attention / "norm", attention.linear("qkv", mod.norm(x)), turn))
+        qkv = attention.linear("qkv", mod.norm(x))
+        projected.append(turned_heads(attention / "norm", qkv, turn))
     q, k, v = (concat(parts, axis=1) for parts in zip(*projected, strict=True))
     attended = _attention(q, k, v, rotary, keys).split(lengths, axis=1)
 
@@ -127,7 +138,7 @@ def single_block(
     hidden = w.shape("linear2.weight")[-1] - x.channels
     sizes = [3 * x.channels, hidden, hidden] if gated else [3 * x.channels, hidden]
     qkv, *mlp = w.linears("linear1", mod.norm(x), sizes)
-    q, k, v = _heads(w / "norm", qkv, rotary)
+    q, k, v = turned_heads(w / "norm", qkv, rotary)
     attended = _attention(q, k, v, rotary, keys)
     return ops.residual(x, w.linear("linear2", concat([attended, _activate(*mlp)])) * mod.gate)
 
@@ -138,7 +149,8 @@ def final_layer(w: Weights, x: Tensor, condition: Tensor) -> Tensor:
     return w.linear("linear", ops.layer_norm(x, EPS) * gain + shift)
 
 
-def _heads(norms: Weights, qkv: Tensor, rotary: Rotary) -> tuple[Tensor, Tensor, Tensor]:
+def turned_heads(norms: Weights, qkv: Tensor, rotary: Rotary) -> tuple[Tensor, Tensor, Tensor]:
+    """Queries and keys after their norms and rope, and values."""
     q, k, v = qkv.split(3)
     q = rotary(ops.rms_norm(q, EPS, norms["query_norm.scale"]))
     k = rotary(ops.rms_norm(k, EPS, norms["key_norm.scale"]))

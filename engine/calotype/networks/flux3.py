@@ -62,9 +62,7 @@ def _block(
 ) -> list[Tensor]:
     """Attention and the MLP side by side."""
     x = concat([mod.norm(stream) for stream, mod in zip(streams, mods, strict=True)], axis=1)
-    q, k, v = w.linear("qkv", x).split(3)
-    q = rotary(ops.rms_norm(q, flux.EPS, w["norm.query_norm.scale"]))
-    k = rotary(ops.rms_norm(k, flux.EPS, w["norm.key_norm.scale"]))
+    q, k, v = flux.turned_heads(w / "norm", w.linear("qkv", x), rotary)
     attended = w.linear("attn_out", rotary.attention(q, k, v))
     gate, value = w.linears("mlp_in", x, 2)
     update = w.linear("mlp_out", ops.silu(gate) * value) + attended

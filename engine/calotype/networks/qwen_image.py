@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from calotype.graph import ops
 from calotype.graph.tensor import Tensor, concat
 from calotype.graph.weights import Weights
-from calotype.networks.flux import EPS, Modulation
+from calotype.networks.flux import EPS, Modulation, split_modulations, with_gains
 from calotype.networks.positions import Rotary
 
 
@@ -39,8 +39,7 @@ def qwen_image(
 ) -> Tensor:
     """The velocity of the first `outputs` image tokens. `times` has a row for each of `images`;
     the text takes the first."""
-    embedder = w / "time_text_embed.timestep_embedder"
-    conditions = ops.silu(embedder.linear("linear_2", ops.silu(embedder.linear("linear_1", times))))
+    conditions = embedded_times(w, times)
     condition = conditions.narrow(0, 0, 1)
     texts = [w.linear("txt_in", w.rms_norm("txt_norm", text, EPS))]
     images = _linear(w, "img_in", images)
@@ -63,6 +62,11 @@ def qwen_image(
     return w.linear("proj_out", ops.layer_norm(images[0].narrow(1, 0, outputs), EPS) * gain + shift)
 
 
+def embedded_times(w: Weights, times: Tensor) -> Tensor:
+    embedder = w / "time_text_embed.timestep_embedder"
+    return ops.silu(embedder.linear("linear_2", ops.silu(embedder.linear("linear_1", times))))
+
+
 def _linear(w: Weights, name: str, runs: Sequence[Tensor]) -> list[Tensor]:
     """The weight is asked for once, so that a LoRA is merged into it once."""
     weight, bias = w[f"{name}.weight"], w[f"{name}.bias"]
@@ -71,9 +75,9 @@ def _linear(w: Weights, name: str, runs: Sequence[Tensor]) -> list[Tensor]:
 
 def _modulations(w: Weights, names: _Names, conditions: Tensor) -> list[list[Modulation]]:
     """For each row of the conditions: that of attention, and that of the MLP."""
-    (values,) = _linear(w, f"{names.stream}_mod.1", [conditions])
-    rows = ([half.split(3) for half in row.split(2)] for row in values.split(values.rows, axis=0))
-    return [[Modulation(shift, 1 + scale, gate) for shift, scale, gate in row] for row in rows]
+    width = conditions.channels
+    values = with_gains(w.linear(f"{names.stream}_mod.1", conditions), width)
+    return [split_modulations(row, width) for row in values.split(values.rows, axis=0)]
 
 
 def _projected(

@@ -12,6 +12,7 @@ from calotype.graph import ops
 from calotype.graph.tensor import Tensor, concat
 from calotype.graph.weights import Weights
 from calotype.networks.positions import Rotary
+from calotype.networks.qwen_image import embedded_times
 
 EPS = 1e-6
 
@@ -49,7 +50,7 @@ def qwen_image21(
 
     Each region has a prefix of its own.
     """
-    condition = _condition(w, time)
+    condition = embedded_times(w, time)
     first, second = _modulations(w, condition)
     x = w.linear("img_in", image)
     blocks = w.numbered("transformer_blocks")
@@ -71,7 +72,7 @@ def head_count(w: Weights) -> int:
 
 def _keys_and_values(w: Weights, prefix: Prefix) -> Iterator[tuple[Tensor, Tensor]]:
     """The prefix's, block by block."""
-    first, second = _modulations(w, _condition(w, prefix.time))
+    first, second = _modulations(w, embedded_times(w, prefix.time))
     runs = [_embedded_text(w / "txt_in", prefix.texts[0])]
     for reference, text in zip(prefix.references, prefix.texts[1:], strict=True):
         runs += [w.linear("img_in", reference), _embedded_text(w / "txt_in", text)]
@@ -89,11 +90,6 @@ def _keys_and_values(w: Weights, prefix: Prefix) -> Iterator[tuple[Tensor, Tenso
                 ops.attention(queries, *seen, head_count(w), causal=number == 0, offset_bias=bias)
             )
         x = _updated(block, x, concat(attended, axis=1), first, second)
-
-
-def _condition(w: Weights, time: Tensor) -> Tensor:
-    embedder = w / "time_text_embed.timestep_embedder"
-    return ops.silu(embedder.linear("linear_2", ops.silu(embedder.linear("linear_1", time))))
 
 
 def _modulations(w: Weights, condition: Tensor) -> list[_Modulation]:

@@ -91,9 +91,10 @@ def _block(
     names = ("attention_norm1", "attention_norm2", "ffn_norm1", "ffn_norm2")
     gains = [w[f"{name}.weight"] for name in names]
     if condition is not None:
-        scale1, gate1, scale2, gate2 = w.linear("adaLN_modulation.0", condition).split(4)
-        factors = (1 + scale1, ops.tanh(gate1), 1 + scale2, ops.tanh(gate2))
-        gains = [factor * gain for factor, gain in zip(factors, gains, strict=True)]
+        # Each is worked out for all four, which takes half the launches.
+        values, weights = w.linear("adaLN_modulation.0", condition), concat(gains)
+        scaled, gated = ((factor * weights).split(4) for factor in (1 + values, ops.tanh(values)))
+        gains = [scaled[0], gated[1], scaled[2], gated[3]]
 
     attended = _attention(w / "attention", ops.rms_norm(x, EPS, gains[0]), rotary, key_bias)
     x = ops.residual(x, ops.rms_norm(attended, EPS, gains[1]))

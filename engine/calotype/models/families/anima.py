@@ -200,12 +200,12 @@ class Anima(FlowModel):
             Rotary.inputs(patches, anima.head_width(self.weights), interleaved=False),
         )
 
-    def _adapted(self, prefix: str, length: int) -> anima.Sequence:
+    def _adapted(self, prefix: str, length: int) -> anima.Tokens:
         def fixed(name: str, *shape: int) -> Tensor:
             return placeholder(prefix + name, shape, fixed=True)
 
-        def sequence(name: str, width: int) -> anima.Sequence:
-            return anima.Sequence(fixed(name, 1, length, width), fixed(f"{name}_bias", length))
+        def sequence(name: str, width: int) -> anima.Tokens:
+            return anima.Tokens(fixed(name, 1, length, width), fixed(f"{name}_bias", length))
 
         adapted = anima.adapter(
             self.weights,
@@ -214,7 +214,7 @@ class Anima(FlowModel):
             Rotary.inputs(length, self._adapter_head, interleaved=False, prefix=f"{prefix}text_"),
         )
         bias = fixed("text_bias", length) if length > _TEXT_LENGTH else None
-        return anima.Sequence(adapted * fixed("emphasis", 1, length, 1), bias)
+        return anima.Tokens(adapted * fixed("emphasis", 1, length, 1), bias)
 
     def regional_inputs(
         self, plain: Inputs, parts: Sequence[Inputs], signature: Signature, shares: Floats
