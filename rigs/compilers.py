@@ -19,14 +19,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from calotype.compiler.steps import DType, Epilogue, Norm, Softmax, Value
+from calotype.compiler.steps import DType, Epilogue, Norm, Softmax, TwoNorms, Value
 from calotype.gpu import checks
 from calotype.gpu.adapters import adapters
 from calotype.gpu.attention import softmax
 from calotype.gpu.attention_tiles import HalfAttention, MatrixAttention
 from calotype.gpu.checks import Check
 from calotype.gpu.device import Device
-from calotype.gpu.rotation import for_device, rotate, rounded_norm
+from calotype.gpu.rotation import for_device, rotate, rounded_norm, two_norms
 from calotype.gpu.shaders import Dispatch
 from calotype.gpu.trials import Trials
 from calotype.gpu.tuning import candidates, lanes_to_pin
@@ -95,10 +95,12 @@ def _row_kernels(device: Device) -> Iterator[tuple[str, list[Dispatch]]]:
     x, half, codes = (Value(64, 3072, dtype) for dtype in (DType.F32, DType.F16, DType.I8))
     row = Value(1, x.columns).whole()
     norm = Norm(codes, x.whole(), x.columns, 1e-6, True, Epilogue(gate=row, residual=row), 256)
+    norms = TwoNorms(codes, x.resized(x.rows), half.whole(), x.whole(), row, row, 1e-6, 256)
     for op, dispatch in {
         "Rounding": rotate(codes.whole(), half.whole(), 256),
         "Rounding with a LoRA": rotate(codes.whole(), half.whole(), 256, added=half.whole()),
         "Rounding with a norm": rounded_norm(norm),
+        "Rounding with two norms": two_norms(norms),
     }.items():
         shuffles, pinned = bool(device.shapes), (0, *lanes_to_pin(device))
         yield op, [for_device(dispatch, shuffles=shuffles, fewest_lanes=n) for n in pinned]

@@ -6,7 +6,16 @@ import numpy as np
 import pytest
 
 from calotype.compiler import wide_heads
-from calotype.compiler.steps import Assemble, Matmul, Norm, RoundedSum, Softmax
+from calotype.compiler.steps import (
+    Assemble,
+    Matmul,
+    Norm,
+    Rope,
+    RoundedSum,
+    Softmax,
+    StackedRopes,
+    TwoNorms,
+)
 from calotype.formats.tensors import computed
 from calotype.graph import ops
 from calotype.graph.tensor import LowRank, concat, variable, weight
@@ -121,3 +130,41 @@ def test_a_wide_head_is_two_matmuls(path_options, monkeypatch, max_buffer):
     weights = np.exp(scores - scores.max(-1, keepdims=True))
     assert of_kind(steps, Softmax) and scores.max() > 88  # too much for exp in f32
     assert error(result, weights / weights.sum(-1, keepdims=True) @ keys) < 1e-3
+
+
+def rms_normalised(values):
+    return values / np.sqrt(np.mean(values**2, -1, keepdims=True) + 1e-5)
+
+
+@on_a_gpu
+@pytest.mark.parametrize(("depth", "group"), [(768, 256), (48, 16)])
+def test_a_norm_that_joins_a_stream_rounds_the_next_norm_too(path_options, depth, group):
+    (x, xs), (w, ws) = activations(1, 70, depth), stored(depth, depth, "F16")
+    (first, firsts), (second, seconds) = (stored(1, depth, "F32", n) for n in (30, 20))
+    stream = ops.residual(x, ops.rms_norm(x * x, 1e-5) * first)
+    branch = ops.linear(ops.rms_norm(stream, 1e-5) * second, w)
+    both = concat([branch, ops.residual(stream, branch)])
+    result, steps = run(path_options, both, xs)
+    branches, sums = np.split(result, 2, axis=-1)
+    streams = xs + rms_normalised(xs * xs) * firsts
+    assert of_kind(steps, TwoNorms) and not of_kind(steps, Norm)
+    expected = eight_bit_product(rms_normalised(streams) * seconds, ws, group)
+    assert error(branches, expected) < 4e-3
+    assert error(sums - branches, streams) < 2e-4
+
+
+@only_portable
+def test_two_streams_are_turned_straight_into_one_sequence(path_options):
+    x, xs = activations(1, 70, 64)
+    (cos, cosines), (sin, sines) = (stored(70, 32, "F32", n) for n in (5, 3))
+    runs = (30, 40), (0, 30)
+    turned = [
+        ops.rope(x.narrow(1, *at), cos.narrow(0, *at), sin.narrow(0, *at), interleaved=False)
+        for at in runs
+    ]
+    result, steps = run(path_options, concat(turned, axis=1), xs)
+    heads = xs.reshape(70, 2, 32)
+    partners = np.concatenate([-heads[..., 16:], heads[..., :16]], -1)
+    expected = (heads * cosines[:, None] + partners * sines[:, None]).reshape(xs.shape)
+    assert of_kind(steps, StackedRopes) and not of_kind(steps, Rope)
+    assert error(result, np.roll(expected, 40, axis=1)) < 1e-6

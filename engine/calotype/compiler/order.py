@@ -5,7 +5,7 @@ from dataclasses import fields, replace
 from operator import attrgetter
 
 from calotype.compiler.schedule import Instruction, Load, Order, Reads, Store
-from calotype.compiler.steps import Epilogue, Lowered, Step, Value, View
+from calotype.compiler.steps import Epilogue, Lowered, Step, TwoNorms, Value, View
 from calotype.graph.tensor import FEW_ROWS
 from calotype.system.tasks import check_cancelled
 
@@ -78,6 +78,8 @@ def _with_twins(step: Step, twins: dict[Value, Value]) -> Step:
                 setattr(twin, field.name, moved(view))
             case Epilogue() as epilogue:
                 setattr(twin, field.name, epilogue.with_operands(moved))
+            case [Step(), *_] as steps:
+                setattr(twin, field.name, [_with_twins(each, twins) for each in steps])
             case list() as parts:
                 setattr(twin, field.name, [part._replace(view=moved(part.view)) for part in parts])
     return twin
@@ -102,9 +104,10 @@ def order(
         reads = with_weights_apart(reads)
     check_cancelled()
     scratch = {step: value for step in reads if (value := scratch_for(step))}
+    scratch |= {step: step.stream for step in reads if isinstance(step, TwoNorms)}
     undone = {step.output: step for step in reads}
     # Weights last: they are decoded just before their use. Modulations too, or those of all blocks
-    # would come first, where their weights have no product to arrive behind.
+    # would come first, where their weights have no matmul to arrive behind.
     ranks = {
         value: (value.from_weights, value.rows <= FEW_ROWS, rank)
         for rank, value in enumerate(undone)

@@ -307,6 +307,37 @@ class Norm(Step):
 
 
 @dataclass(eq=False, slots=True)
+class TwoNorms(Step):
+    """stream = residual + an RMS norm of x. The output is the 8-bit codes of its RMS norm in turn.
+
+    Only a GPU has it, and it is never cut.
+    """
+
+    stream: Value  # its scratch, and then the output of a `ByProduct`
+    x: View
+    residual: View
+    first_gain: View
+    second_gain: View
+    eps: float
+    rotation: int
+
+    @property
+    def operands(self) -> tuple[View, ...]:
+        return self.x, self.residual, self.first_gain, self.second_gain
+
+
+@dataclass(eq=False, slots=True)
+class ByProduct(Step):
+    """Does nothing: the step that makes `main` has left this output in its scratch."""
+
+    main: View
+
+    @property
+    def operands(self) -> tuple[View, ...]:
+        return (self.main,)
+
+
+@dataclass(eq=False, slots=True)
 class Moments(Step):
     """Each column's sum and sum of squares, over chunks of each batch item, plus the carry."""
 
@@ -422,6 +453,17 @@ class Rope(Step):
     @property
     def operands(self) -> tuple[View, ...]:
         return _given(self.x, self.cos, self.sin, self.gain)
+
+
+@dataclass(eq=False, slots=True)
+class StackedRopes(Step):
+    """Each writes its rows of the output, and not its own. Only a GPU has it."""
+
+    ropes: list[Rope]
+
+    @property
+    def operands(self) -> tuple[View, ...]:
+        return tuple([view for rope in self.ropes for view in rope.operands])
 
 
 @dataclass(eq=False, slots=True)

@@ -8,6 +8,7 @@ from cachetools import LRUCache
 
 from calotype.compiler.bands import split
 from calotype.compiler.eight_bit import Precision
+from calotype.compiler.joins import with_joined_steps
 from calotype.compiler.layout import MemoryLayout, Target, lay_out
 from calotype.compiler.lowering import lower
 from calotype.compiler.one_row import with_matvecs
@@ -37,7 +38,8 @@ class Variants:
         sizes = [step.output.nbytes for step in self._whole.steps]
         self._largest, self._narrowest_band = max(sizes), sum(sizes) // _MOST_BANDS
         self.least_room = _FEWEST_BANDS * self._narrowest_band
-        self._within_limit = self._cut(self._whole, self._limit)
+        # Joined steps hold a little more at once, so tiled variants do without.
+        self._within_limit = with_joined_steps(self._cut(self._whole, self._limit))
         untiled = order(self._within_limit, hoist=True, scratch_for=target.scratch_for)
         self._reads = untiled.reads
         # Weights are cut alike in every variant.

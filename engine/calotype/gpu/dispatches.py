@@ -8,6 +8,7 @@ from calotype.compiler.steps import (
     Affine,
     Assemble,
     Attention,
+    ByProduct,
     CachedAttention,
     DType,
     Epilogue,
@@ -23,7 +24,9 @@ from calotype.compiler.steps import (
     RoundedSum,
     Sample,
     Softmax,
+    StackedRopes,
     Step,
+    TwoNorms,
     Value,
     View,
     round_up,
@@ -31,7 +34,7 @@ from calotype.compiler.steps import (
 from calotype.gpu.attention import attention_dispatches, attention_scratch, merge, softmax
 from calotype.gpu.matmul_tiles import Grids, MatmulTile
 from calotype.gpu.one_row import cached_attention, matvec
-from calotype.gpu.rotation import for_device, rotate, rounded, rounded_norm
+from calotype.gpu.rotation import for_device, rotate, rounded, rounded_norm, two_norms
 from calotype.gpu.shaders import Dispatch, kernel
 from calotype.gpu.tails import rows_before_tail
 from calotype.gpu.tiles import TileChoice, Tuning, choose_matmul
@@ -78,6 +81,10 @@ def _dispatches(step: Step, tuning: Tuning, scratch: Value | None) -> list[Dispa
             return [_map(step)]
         case Norm():
             return [rounded_norm(step) if step.rotation else _norm(step)]
+        case TwoNorms():
+            return [two_norms(step)]
+        case ByProduct():
+            return []
         case RoundedSum() if scratch:
             return list(_rounded_sum(step, scratch, tuning))
         case Attention():
@@ -91,7 +98,9 @@ def _dispatches(step: Step, tuning: Tuning, scratch: Value | None) -> list[Dispa
         case Merge():
             return [merge(step.output.whole(), step.width, step.first, step.second)]
         case Rope():
-            return [_rope(step)]
+            return list(_ropes([step], step.output))
+        case StackedRopes():
+            return list(_ropes(step.ropes, step.output))
         case Kron():
             return [_kron(step)]
         case Sample():
@@ -304,8 +313,15 @@ def _norm(step: Norm) -> Dispatch:
     return Dispatch(kernel("norm"), groups, out, operands, numbers, _activations(step.epilogue))
 
 
-def _rope(step: Rope) -> Dispatch:
-    out, width = step.output.whole(), step.cos.columns
+def _ropes(steps: list[Rope], output: Value) -> Iterator[Dispatch]:
+    top = 0
+    for step in steps:
+        yield _rope(step, output.whole().take_rows(top, top + step.output.rows))
+        top += step.output.rows
+
+
+def _rope(step: Rope, out: View) -> Dispatch:
+    width = step.cos.columns
     operands = {"x": step.x, "w": step.cos, "v": step.sin, "gain": step.gain}
     numbers = {"rows": out.rows, "tokens": step.cos.rows, "eps": float(step.eps)}
     fours = out.rows * -(-out.columns // (4 * width))

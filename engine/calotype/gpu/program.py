@@ -13,7 +13,7 @@ from calotype.compiler.layout import MemoryLayout
 from calotype.compiler.placement import ALIGNMENT, Place, padded
 from calotype.compiler.prefetch import PrefetchChunk
 from calotype.compiler.schedule import Load, Store
-from calotype.compiler.steps import DType, Step, Value, View, round_up
+from calotype.compiler.steps import CachedAttention, DType, Step, Value, View, round_up
 from calotype.gpu.buffers import BufferRange, Buffers, HostBuffer
 from calotype.gpu.launches import Launch, Launches, with_prefetch
 from calotype.gpu.pixels import PixelBytes
@@ -231,7 +231,7 @@ class Program:
         body = self.commands[self.body :]
         launches = [each for each in body if isinstance(each, Launch)]
         unbroken = all(isinstance(each, Launch) for each in body[-1 - len(launches) : -1])
-        if not (unbroken and any(each.dispatch.changes_last for each in launches)):
+        if not (unbroken and any(isinstance(step, CachedAttention) for step in self._planned)):
             return []
         return [(each.pipeline, each.bindings, each.groups, each.seconds) for each in launches]
 

@@ -1,9 +1,10 @@
 """The dispatches that rotate rows, and round them to 8-bit codes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import pairwise
 
-from calotype.compiler.steps import Assemble, DType, Norm, View, round_up
+from calotype.compiler.steps import Assemble, DType, Norm, TwoNorms, View, round_up
 from calotype.gpu.shaders import Dispatch, kernel
 
 _THREADS = 256
@@ -45,7 +46,26 @@ def rounded(step: Assemble) -> Iterator[Dispatch]:
 
 
 def rounded_norm(step: Norm) -> Dispatch:
-    return rotate(step.output.whole(), step.x, step.rotation, norm=step)
+    gain, shift = step.epilogue.gate, step.epilogue.residual
+    plain = rotate(step.output.whole(), step.x, step.rotation)
+    return _normed(plain, {"gate": gain, "residual": shift}, step.eps, centre=step.centre)
+
+
+def two_norms(step: TwoNorms) -> Dispatch:
+    plain = rotate(step.output.whole(), step.x, step.rotation)
+    operands = {"gate": step.second_gain, "first_gain": step.first_gain, "x": step.residual}
+    normed = _normed(plain, operands | {"stream": step.stream.whole()}, step.eps, centre=False)
+    return replace(normed.with_options(twice=True), changes_last=True)
+
+
+def _normed(
+    plain: Dispatch, operands: Mapping[str, View | None], eps: float, *, centre: bool
+) -> Dispatch:
+    return replace(
+        plain.with_options(normed=True),
+        operands={**plain.operands, **operands},
+        numbers={**plain.numbers, "eps": float(eps), "centre": float(centre)},
+    )
 
 
 def rotate(
@@ -55,7 +75,6 @@ def rotate(
     rest: View | None = None,
     *,
     added: View | None = None,
-    norm: Norm | None = None,
 ) -> Dispatch:
     """R is its own inverse: what is stored rotated is either wanted so, or turned back."""
     encoding, rounds = part.value.encoding, out.value.dtype is DType.I8
@@ -64,13 +83,10 @@ def rotate(
     threads, groups = _THREADS, -(-out.rows * a_row // _THREADS)
     if rounds:  # a row has one scale, and so one workgroup
         threads, groups = round_up(a_row, 32), out.rows
-    numbers: dict[str, int | float] = {"rows": out.rows, "rotation": turn}
+    numbers = {"rows": out.rows, "rotation": turn}
     operands: dict[str, View | None] = {"w": part}
     if rest or added:
         operands["x"] = rest or added
-    if norm:
-        operands |= {"gate": norm.epilogue.gate, "residual": norm.epilogue.residual}
-        numbers |= {"eps": float(norm.eps), "centre": float(norm.centre)}
     variant = kernel(
         "rotate",
         encoding=encoding.for_kernels,
@@ -79,6 +95,5 @@ def rotate(
         keeps_codes=rounds and not turn,
         joined=rest is not None,
         added=added is not None,
-        normed=norm is not None,
     )
     return Dispatch(variant, groups, out, operands, numbers, codes=("out",) * rounds)

@@ -2,6 +2,7 @@
 // With `rounded`, each row becomes 8-bit codes and a scale. With `keeps_codes`, it already is.
 // With `joined`, each row of w goes on in x, and with `added`, x is added to it.
 // With `normed`, it is first given a norm, times `gate` and plus `residual`.
+// With `twice`, that norm is of x + an RMS norm of w times `first_gain`, which goes to `stream` too.
 //
 // R is a Kronecker power of one 4×4 matrix, so it is one step for each base-4 digit of a number's
 // place in its run: each of four numbers becomes half their sum, less its opposite.
@@ -10,6 +11,7 @@
 {% from "entry.wgsl" import entry %}
 {% set octets = range(4) %}
 {% set shuffles, pinned = shuffles | default(false), pinned | default(0) %}
+{% set normed, twice = normed | default(false), twice | default(false) %}
 {% if shuffles %}
 enable subgroups;
 {% endif %}
@@ -140,27 +142,47 @@ fn {{ name }}_of_row(mine: {{ type }}) -> {{ type }} {
     return {{ name }}_of_team(a);
 }
 {% endmacro %}
-{% if normed %}
-{{ over_row("sums", "vec2f", "a + b") }}
-// The numbers stay in units of w's scale.
-fn normalise(row: u32) {
+{# The numbers stay in units of w's scale. #}
+{% macro normalise(name, gain) %}
+{{ over_row(name, "vec2f", "a + b") }}
+fn {{ name }}(row: u32) {
     // Measured from the first number, the sums do not cancel when the mean is large.
-    let origin = splat(decode_as_stored(p.w.offset + row * p.w.pitch)[0].x * p.centre);
+    let origin = splat({{ "0.0" if twice else "decode_as_stored(p.w.offset + row * p.w.pitch)[0].x * p.centre" }});
     var sums = vec2f();
     {% for n in octets %}
     held[{{ n }}] -= origin;
     sums += select(vec2f(), vec2f(sum_of(held[{{ n }}]), sum_of(product(held[{{ n }}], held[{{ n }}]))), columns[{{ n }}] < p.out.columns);
     {% endfor %}
-    let means = sums_of_row(sums) / f32(p.out.columns);
+    let means = {{ name }}_of_row(sums) / f32(p.out.columns);
     let mean = means.x * p.centre;
     let scale = inverseSqrt(abs(means.y - mean * mean) * p.w.scale * p.w.scale + p.eps);
     {% for n in octets %}
     held[{{ n }}] = held[{{ n }}] * scale - splat(mean * scale);
-    if {{ has("gate") }} {
-        held[{{ n }}] = product(held[{{ n }}], load_gate(0u, within_row(columns[{{ n }}])));
+    if {{ has(gain) }} {
+        held[{{ n }}] = product(held[{{ n }}], load_{{ gain }}(0u, within_row(columns[{{ n }}])));
     }
+        {% if not twice %}
     if {{ has("residual") }} {
         held[{{ n }}] += load_residual(0u, within_row(columns[{{ n }}])) * (1.0 / p.w.scale);
+    }
+        {% endif %}
+    {% endfor %}
+}
+{% endmacro %}
+{% if normed %}
+{{ normalise("norm", "gate") }}
+{% endif %}
+{% if twice %}
+{{ normalise("first_norm", "first_gain") }}
+fn add_to_stream(row: u32) {
+    {% for n in octets %}
+    held[{{ n }}] += load_x(row, within_row(columns[{{ n }}])) * (1.0 / p.w.scale);
+    {% endfor %}
+    {% for n in octets %}
+    if columns[{{ n }}] < p.out.columns {
+        let at = index_stream(row, columns[{{ n }}]) / 4u;
+        stream[at] = bitcast<vec4u>(held[{{ n }}][0] * p.w.scale);
+        stream[at + 1u] = bitcast<vec4u>(held[{{ n }}][1] * p.w.scale);
     }
     {% endfor %}
 }
@@ -236,8 +258,12 @@ fn work(group: u32, thread: u32) {
     columns[{{ n }}] = team * 256u + {{ 64 * n }}u + thread % 8u * 8u;
 {% endfor %}
     read_row(min(row, p.rows - 1u));
+{% if twice %}
+    first_norm(row);
+    add_to_stream(row);
+{% endif %}
 {% if normed %}
-    normalise(row);
+    norm(row);
 {% endif %}
     turn();
     write_row(row);
