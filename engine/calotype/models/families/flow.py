@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from calotype.errors import InputError, Message, OptionName
 from calotype.formats.shards import folder_name
@@ -276,18 +277,26 @@ def patch_count(latent: Shape) -> int:
 def to_patches(latent: Floats, *, channels_last: bool = False) -> Floats:
     """[1, tokens, channels·4]: each token is 2×2 pixels, as [channel][y][x] or [y][x][channel]."""
     channels, height, width = latent.shape
-    patches = latent.reshape(channels, height // 2, 2, width // 2, 2)
-    patches = patches.transpose((1, 3, 2, 4, 0) if channels_last else (1, 3, 0, 2, 4))
+    if channels_last:
+        patches = latent.reshape(channels, height // 2, 2, width // 2, 2).transpose(1, 3, 2, 4, 0)
+    else:
+        lines = _pairs(latent).reshape(channels, height // 2, 2, -1).transpose(1, 0, 2, 3)
+        patches = lines.reshape(height // 2, 2 * channels, -1).transpose(0, 2, 1).copy().view("f4")
     return np.ascontiguousarray(patches).reshape(1, -1, 4 * channels)
 
 
 def from_patches(patches: Floats, latent: Shape, *, channels_last: bool = False) -> Floats:
     channels, height, width = latent
     if channels_last:
-        spread = patches.reshape(height // 2, width // 2, 2, 2, channels).transpose(4, 0, 2, 1, 3)
-    else:
-        spread = patches.reshape(height // 2, width // 2, channels, 2, 2).transpose(2, 0, 3, 1, 4)
-    return spread.reshape(latent)
+        pixels = patches.reshape(height // 2, width // 2, 2, -1).transpose(0, 2, 1, 3)
+        return _transposed(pixels.reshape(-1, channels), 512).reshape(latent)
+    pairs = _pairs(patches).reshape(height // 2, width // 2, channels, 2)
+    return pairs.transpose(2, 0, 3, 1).copy().view("f4").reshape(latent)
+
+
+def _pairs(numbers: Floats) -> NDArray[np.uint64]:
+    """Neighbours as one item. Moved apart, they would give numpy an inner loop of two turns."""
+    return np.ascontiguousarray(numbers, np.float32).view(np.uint64)
 
 
 def _transposed(matrix: Floats, rows: int) -> Floats:
