@@ -184,7 +184,7 @@ def test_a_lora_leaves_a_unets_joined_weights_where_they_are():
 
 
 def test_gated_layers_are_one_product_for_each_batch_item_at_most():
-    stage = new_planner(gates_products=lambda eight_bit: True).plan(sdxl_with_cfg(), 64 * GIB)
+    stage = new_planner(gates_matmuls=lambda eight_bit: True).plan(sdxl_with_cfg(), 64 * GIB)
     products = (step for step in steps_of(stage) if isinstance(step, Matmul))
     assert Counter(step.output.rows for step in products if step.gated) == {2048: 60, 4096: 20}
 
@@ -277,7 +277,7 @@ def test_ranges_that_overlap_never_share_bytes_nor_partners_a_buffer(drawn, body
 def test_stacked_gates_do_not_raise_the_least_memory():
     klein = model("flux2-klein")
     graphs = klein.denoiser(klein.text(("a cat",)), klein.latent_shape(1024, 1024)).graphs
-    fusing = new_planner(gates_products=lambda eight_bit: True, eight_bit_pays=FAST.eight_bit_pays)
+    fusing = new_planner(gates_matmuls=lambda eight_bit: True, eight_bit_pays=FAST.eight_bit_pays)
     roomy, tight = (fusing.plan(graphs, size, precision="auto") for size in (64 * GIB, 128 * MIB))
     assert any(getattr(step, "gated", False) for step in roomy.layouts[0].schedule.instructions)
     assert tight.total <= 128 * MIB

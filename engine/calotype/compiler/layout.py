@@ -28,9 +28,9 @@ class Target:
     keeps_weights: bool = False  # as its kernels read them, where its own memory is spare
     sums_in_half: bool = False  # see Matmul.half_sums
     scores_in_half: bool = False  # see Attention.half_scores
-    #: Whether a product, in 8 bits or not, can be `Matmul.gated`.
-    gates_products: Callable[[bool], bool] = lambda eight_bit: False
-    #: Whether a product of (rows, columns, depth) is faster in 8 bits.
+    #: Whether a matmul, in 8 bits or not, can be `Matmul.gated`.
+    gates_matmuls: Callable[[bool], bool] = lambda eight_bit: False
+    #: Whether a matmul of (rows, columns, depth) is faster in 8 bits.
     eight_bit_pays: Callable[[int, int, int], bool] = lambda rows, columns, depth: False
 
     @property

@@ -304,7 +304,7 @@ class _Lowering(StepBuilder):
             gates, values = (self.steps.get(self.views[each].value) for each in tensor.inputs)
             step, stack = gated(values, gates, self.steps) or (None, None)
             is_whole = step and step.weight.value.nbytes <= self.target.largest_value
-            is_wanted = step and self.target.gates_products(step.eight_bit)
+            is_wanted = step and self.target.gates_matmuls(step.eight_bit)
             if step and is_whole and is_wanted and (self.stacks or not stack):
                 if stack:
                     self.emit(stack)

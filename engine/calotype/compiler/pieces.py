@@ -110,7 +110,7 @@ class Pieces:
             rows += view.rows
         copy = Value(rows, views[0].columns, self._dtype_of_copy(source), source.headroom)
         copy.from_weights = source.from_weights
-        # A GPU's products read a rotated weight as it is stored, so its copy stays rotated.
+        # A GPU's matmuls read a rotated weight as it is stored, so its copy stays rotated.
         rotation = source.encoding.rotation if self._dtype is DType.F16 else 0
         self.steps.append(Assemble(copy, parts, rotation=rotation))
         return copy.whole()

@@ -55,7 +55,7 @@ class StagePlan:
 
     @property
     def eight_bit(self) -> bool:
-        """Whether any product rounds its operands to 8 bits."""
+        """Whether any matmul rounds its operands to 8 bits."""
         return any(layout.eight_bit for layout in self.layouts)
 
     @property
@@ -76,7 +76,7 @@ class _Supply(Enum):
     """How weights reach the kernels, fastest first."""
 
     RESIDENT = auto()
-    PREFETCH = auto()  # those that do not fit arrive during the products before them
+    PREFETCH = auto()  # those that do not fit arrive during the matmuls before them
     LOADS = auto()  # or each just before its use, in memory that activations use too
 
 

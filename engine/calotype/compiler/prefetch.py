@@ -14,7 +14,7 @@ from calotype.compiler.steps import Step, Value
 
 #: With two, a chunk that is used up at once, as modulation layers are, would stall the next.
 PAGES = 3
-#: A product prefetches from one chunk only. A millisecond of it has time for this much.
+#: A matmul prefetches from one chunk only. A millisecond of it has time for this much.
 _ROOMY_PAGE = 56 << 20
 #: A run's first chunks have little work to arrive behind. They grow from this share of a page.
 _FIRST_SHARE = 16

@@ -40,7 +40,7 @@ def use_of(order: Order, holders: Mapping[Value, Shard]) -> Use:
 def most_useful(shards: list[Shard], uses: list[Use], room: int) -> list[Shard]:
     """First those that would cross on every run, with too little work to hide behind.
 
-    Among equals they are spread evenly over the model, so that the products of resident weights
+    Among equals they are spread evenly over the model, so that the matmuls of resident weights
     give the others time to arrive.
     """
     repeated = {shard: max(use.nbytes[shard] for use in uses) for shard in shards}

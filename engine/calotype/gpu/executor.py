@@ -19,7 +19,7 @@ from calotype.gpu.stream import Stream
 from calotype.gpu.tiles import Tuning
 from calotype.gpu.weights import WeightStore
 
-_BINDINGS_TO_PREFETCH = 10  # a product's own, and the two ends of a copy
+_BINDINGS_TO_PREFETCH = 10  # a matmul's own, and the two ends of a copy
 
 
 class GpuExecutor:
@@ -40,7 +40,7 @@ class GpuExecutor:
             sums_in_half=tuning.half_sums_pay,
             scores_in_half=tuning.half_scores_pay,
             keeps_weights=not device.maps_storage,
-            gates_products=tuning.prefers_matrices,
+            gates_matmuls=tuning.prefers_matrices,
             prefetches_weights=(
                 device.maps_host_memory
                 and not device.maps_storage

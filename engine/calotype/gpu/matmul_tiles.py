@@ -1,4 +1,4 @@
-"""The tiles that a matrix product can be cut into, and which of them suit a GPU."""
+"""The tiles that a matmul can be cut into, and which of them suit a GPU."""
 
 import math
 from collections.abc import Sequence

@@ -66,7 +66,7 @@ class Tuning:
 
     @functools.cached_property
     def rate(self) -> float:
-        """Of the fastest product with f32 sums."""
+        """Of the fastest matmul with f32 sums."""
         return max(s.rate for s in self.speeds if not (s.tile.eight_bit or s.tile.half))
 
     @functools.cached_property

@@ -4,7 +4,7 @@ from typing import Any
 
 
 def unchecked_shader_module(device: Any, code: str) -> Any:
-    """Bounds checks cost a tenth of a product's speed."""
+    """Bounds checks cost a tenth of a matmul's speed."""
     api = _api()
     text = api.new_struct_p("WGPUShaderSourceWGSL *", code=api.to_c_string_view(code))
     text.chain.sType = api.lib.WGPUSType_ShaderSourceWGSL
