@@ -18,7 +18,7 @@ from calotype.system.arrays import Floats
 _TAME = 160
 _LOWEST = -60  # score, since subnormal weights would slow the matmul down many times
 _SCORES = 512 << 10  # at once, so that they stay in the cache
-_QUERIES, _FEWEST_QUERIES = 1024, 128  # in a piece
+_QUERIES, _FEWEST_QUERIES = 4096, 128  # in a piece
 _MANY_KEYS = 512
 #: Queries and keys in one matmul: where small ones are fast, and elsewhere.
 _FEW_QUERIES, _FEWEST_KEYS, _LARGE = 64, 96, (256, 512)
@@ -67,7 +67,7 @@ class _Attention:
             rows = round_up(even(queries, most), self.group)
         else:
             most = workers.small_matmul() // (count * (self.step.width + 1))
-            rows = even(queries, most if most >= _FEW_QUERIES else _QUERIES // 2)
+            rows = even(queries, most if most >= _FEW_QUERIES else 512)
         together = 1 if self.by_runs else _SCORES // (count * rows)
         for some, own, member, block in product(
             ranges(items, even(items, together // heads)),

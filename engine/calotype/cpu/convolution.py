@@ -9,10 +9,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from calotype.compiler.steps import Matmul, Window, round_up
 from calotype.cpu import workers
-from calotype.cpu.epilogue import Finish
+from calotype.cpu.epilogue import epilogue_calls
 from calotype.cpu.matmul import tile_size
 from calotype.cpu.operands import Operands
-from calotype.cpu.workers import BLOCK, Piece, ranges, scratch
+from calotype.cpu.workers import BLOCK, Piece, in_turn, ranges, scratch
 from calotype.system.arrays import Floats
 
 _FEWEST_PIXELS = 512  # in a piece; with fewer, BLAS spends much of its time copying the weights
@@ -23,7 +23,6 @@ def convolution(step: Matmul, window: Window, operands: Operands, out: Floats) -
     images, w = images_of(window, operands[step.x]), operands[step.weight]
     depth, pixels = w.shape[1], len(out) // len(images)
     stride, side = window.stride, window.side
-    finish = Finish(step.epilogue, operands, out)
 
     def piece(some: slice, lines: slice, columns: slice) -> None:
         seen = framed(window, images[some], lines, depth // side**2)
@@ -34,7 +33,7 @@ def convolution(step: Matmul, window: Window, operands: Operands, out: Floats) -
         first = some.start * pixels + lines.start * window.output_width
         rows = slice(first, first + patches.size // depth)
         np.matmul(unfolded.reshape(-1, depth), w[columns].T, out=out[rows, columns])
-        finish(rows, columns)
+        in_turn(epilogue_calls(step, operands, out, rows, columns))()
 
     most = max(_MOST_UNFOLDED // depth, _FEWEST_PIXELS)
     height, width = tile_size(*step.sizes, most, workers.count())
@@ -47,7 +46,6 @@ def convolution(step: Matmul, window: Window, operands: Operands, out: Floats) -
 def depthwise(step: Matmul, window: Window, operands: Operands, out: Floats) -> Iterator[Piece]:
     images, width, channels = images_of(window, operands[step.x]), window.output_width, out.shape[1]
     taps = operands[step.weight].reshape(3, 3, -1)[..., :channels]
-    finish = Finish(step.epilogue, operands, out)
 
     def piece(item: int, lines: slice) -> None:
         (seen,) = framed(window, images[item, None], lines, channels)
@@ -55,7 +53,7 @@ def depthwise(step: Matmul, window: Window, operands: Operands, out: Floats) -> 
         rows = slice((above + lines.start) * width, (above + lines.stop) * width)
         patches = sliding_window_view(seen, (3, 3), axis=(0, 1))
         np.einsum("hwcyx,yxc->hwc", patches, taps, out=out[rows].reshape(-1, width, channels))
-        finish(rows)
+        in_turn(epilogue_calls(step, operands, out, rows))()
 
     bands = ranges(window.output_lines, max(BLOCK // (width * channels), 4))
     for corner in product(range(len(images)), bands):

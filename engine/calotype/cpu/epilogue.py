@@ -1,66 +1,53 @@
 """The epilogue of any step in numpy: bias, activations, gate and residual."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
 
-from calotype.compiler.steps import Epilogue
+from calotype.compiler.steps import Fusing, Map
 from calotype.cpu.operands import Operands
-from calotype.cpu.workers import BLOCK, even, ranges, scratch
+from calotype.cpu.workers import BLOCK, Call, even, ranges, scratch
 from calotype.graph.activations import MISH, RELU, Activation
 from calotype.system.arrays import Floats
 
-#: Numbers at a time, where they stay in the cache beside an activation's temporaries.
-_ACTIVATED = 128 << 10
 _STEEPEST = 60  # about where the polynomials, which only rise, meet their reach
 _ALL = slice(None)
+_UFUNCS = np.add, None, np.multiply, np.add, None
 
 
-class Finish:
-    """Applies a step's epilogue to rows and columns of its output."""
-
-    def __init__(self, epilogue: Epilogue, operands: Operands, out: Floats) -> None:
-        self._out = out
-        self._stages: list[Callable[[Floats, Floats], object] | tuple[np.ufunc, Floats]] = []
-        for stage, ufunc in zip(epilogue, (np.add, None, np.multiply, np.add, None), strict=True):
+def epilogue_calls(
+    step: Fusing, operands: Operands, out: Floats, rows: slice, columns: slice = _ALL
+) -> Iterator[Call]:
+    """For those rows and columns, a block at a time. They work in place, but for a Map's."""
+    length = even(rows.stop - rows.start, BLOCK // out[:, columns].shape[1])
+    for some in ranges(rows.stop, length, rows.start):
+        block = out[some, columns]
+        source = operands[step.x][some] if isinstance(step, Map) else block
+        for stage, ufunc in zip(step.epilogue, _UFUNCS, strict=True):
             if isinstance(stage, Activation):
-                self._stages.append(partial(_activate, stage))
+                yield partial(_activate, stage, source, block)
             elif stage and ufunc:
-                self._stages.append((ufunc, operands[stage]))
-        activates = epilogue.first_activation or epilogue.last_activation
-        self._block = _ACTIVATED if activates else BLOCK
+                yield _combining(ufunc, source, operands[stage], out, some, columns)
+            else:
+                continue
+            source = block
+        if source is not block:
+            yield partial(np.copyto, block, source)
 
-    def __call__(self, rows: slice, columns: slice = _ALL, x: Floats | None = None) -> None:
-        """In place, or from `x`."""
-        out = self._out[:, columns]
-        if not self._stages:
-            if x is not None:
-                out[rows] = x[rows]
-            return
-        length = even(rows.stop - rows.start, self._block // out.shape[1])
-        for some in ranges(rows.stop, length, first=rows.start):
-            block = out[some]
-            source = block if x is None else x[some]
-            for stage in self._stages:
-                if isinstance(stage, tuple):
-                    stage[0](source, self._repeated(stage[1], some, columns), block)
-                else:
-                    stage(source, block)
-                source = block
 
-    def _repeated(self, operand: Floats, rows: slice, columns: slice) -> Floats:
-        """It may have one row for a whole batch item, and one head's columns for all heads."""
-        repeats, heads = len(self._out) // len(operand), self._out.shape[1] // operand.shape[1]
-        first, last = rows.start // repeats, (rows.stop - 1) // repeats
-        chosen = (
-            np.arange(rows.start, rows.stop) // repeats
-            if first != last and repeats > 1
-            else slice(first, last + 1)
-        )
-        return (
-            np.tile(operand[chosen], heads)[:, columns] if heads > 1 else operand[chosen, columns]
-        )
+def _combining(
+    ufunc: np.ufunc, x: Floats, operand: Floats, out: Floats, rows: slice, columns: slice
+) -> Call:
+    """The operand may have one row for a whole batch item, and one head's columns for all heads."""
+    repeats, heads = len(out) // len(operand), out.shape[1] // operand.shape[1]
+    first, last, block = rows.start // repeats, (rows.stop - 1) // repeats, out[rows, columns]
+    part = operand[first : last + 1]
+    if heads > 1 or len(part) not in (1, len(block)):
+        edges = np.arange(first, last + 2) * repeats
+        counts = np.diff(edges.clip(rows.start, rows.stop)) if first != last else 1
+        return lambda: ufunc(x, np.tile(part, heads)[:, columns].repeat(counts, 0), block)
+    return partial(ufunc, x, part[:, columns], block)
 
 
 def exponential() -> Callable[[Floats, Floats], object]:

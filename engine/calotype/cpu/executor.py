@@ -14,9 +14,9 @@ from calotype.compiler.schedule import Load, Store
 from calotype.compiler.shards import Shard
 from calotype.compiler.steps import Step, Value, View
 from calotype.cpu import workers
-from calotype.cpu.kernels import KERNELS, read_by_rows
+from calotype.cpu.kernels import KERNELS, read_by_rows, shares_scratch
 from calotype.cpu.operands import Operands, copy
-from calotype.cpu.workers import aligned
+from calotype.cpu.workers import Piece, aligned
 from calotype.system.arrays import Floats
 
 
@@ -60,7 +60,7 @@ class _Program:
         self.prologue = Prologue(layout)
         self.buffers = [aligned(size) for size in layout.buffers]
         self.nbytes = sum(buffer.nbytes for buffer in self.buffers)
-        self._bound: dict[Step, tuple[Operands, Floats, list[View]]] = {}
+        self._pieces: dict[Step, list[Piece]] = {}  # those that hold no memory of their own
         self._vectors: dict[View, Floats] = {}
         self._last_use = {live.value: live.last for live in layout.schedule.ranges}
 
@@ -88,18 +88,10 @@ class _Program:
         self.prologue.remember(inputs)
 
     def _compute(self, step: Step, where: Mapping[Value, Place], spread: workers.Spread) -> None:
-        if step not in self._bound:
-            self._bound[step] = self._bind(step, where, spread)
-        operands, out, weights = self._bound[step]
-        if weights:
-            operands = Operands(operands | {view: _decoded(view, spread) for view in weights})
-        spread(KERNELS[type(step)](step, operands, out) or ())
-
-    def _bind(
-        self, step: Step, where: Mapping[Value, Place], spread: workers.Spread
-    ) -> tuple[Operands, Floats, list[View]]:
-        """Its operands and output, and the weights to decode each time. Vectors are kept."""
-        operands, weights, by_rows = Operands(), [], read_by_rows(step)
+        if step in self._pieces:
+            spread(self._pieces[step])
+            return
+        operands, is_lasting, by_rows = Operands(), not shares_scratch(step), read_by_rows(step)
         for view in step.operands:
             if not view.value.stored:
                 rows = self._matrix(view.value, where)[view.row : view.row + view.rows]
@@ -109,18 +101,22 @@ class _Program:
                     self._vectors[view] = _decoded(view, spread)
                 operands[view] = self._vectors[view]
             elif view not in by_rows:
-                weights.append(view)
-        return operands, self._matrix(step.output, where), weights
+                operands[view], is_lasting = _decoded(view, spread), False
+        pieces = KERNELS[type(step)](step, operands, self._matrix(step.output, where))
+        if is_lasting:
+            pieces = self._pieces[step] = list(pieces)
+        spread(pieces)
 
     def _matrix(self, value: Value, where: Mapping[Value, Place]) -> Floats:
         buffer, offset = where[value]
-        flat = self.buffers[buffer][offset // 4 :][: value.rows * value.columns]
-        return flat.reshape(value.rows, value.columns)
+        return np.ndarray((value.rows, value.columns), np.float32, self.buffers[buffer], offset)
 
 
 def _decoded(view: View, spread: workers.Spread) -> Floats:
     values = np.empty((view.rows, view.columns), np.float32)
-    spread(
-        workers.by_rows(lambda rows: copy(Operands().rows(view, rows), values[rows]), *values.shape)
-    )
+
+    def decode(rows: slice) -> None:
+        copy(Operands().rows(view, rows), values[rows])
+
+    spread(workers.by_rows(decode, *values.shape))
     return values

@@ -22,23 +22,24 @@ from calotype.compiler.steps import (
     Sample,
     Step,
     View,
-    round_up,
 )
 from calotype.cpu.attention import attention, cached_attention, merge
 from calotype.cpu.convolution import convolution, depthwise
-from calotype.cpu.epilogue import Finish
+from calotype.cpu.epilogue import epilogue_calls
 from calotype.cpu.matmul import few_rows, linear
-from calotype.cpu.operands import Operands, copy
+from calotype.cpu.operands import Operands, copy, read_at_once
 from calotype.cpu.sampling import sample
 from calotype.cpu.winograd import winograd
-from calotype.cpu.workers import Piece, by_rows, scratch
-from calotype.graph.tensor import OCTET
+from calotype.cpu.workers import Piece, barrier, by_rows, in_turn, row_ranges, scratch
 from calotype.system.arrays import Floats
+
+#: It gives a step's pieces. Only they read the operands, so they can be run again and again.
+Kernel = Callable[[Any, Operands, Floats], Iterable[Piece]]
 
 
 def assemble(step: Assemble, operands: Operands, out: Floats) -> Iterator[Piece]:
     def place(view: View, target: Floats, column: int, rows: slice) -> None:
-        part, target = operands.rows(view, rows), target[rows]
+        part = operands.rows(view, rows)
         if step.taps == 1:
             copy(part, target[:, column : column + part.shape[1]])
             return
@@ -49,11 +50,13 @@ def assemble(step: Assemble, operands: Operands, out: Floats) -> Iterator[Piece]
         taps[:, :, inputs:] = 0
 
     for view, row, column in step.parts:
-        yield from by_rows(partial(place, view, out[row:], column), view.rows, view.columns)
+        for rows in row_ranges(view.rows, view.columns, read_at_once(view)):
+            yield partial(place, view, out[row:][rows], column, rows)
 
 
 def map_(step: Map, operands: Operands, out: Floats) -> Iterator[Piece]:
-    return by_rows(partial(Finish(step.epilogue, operands, out), x=operands[step.x]), *out.shape)
+    for rows in row_ranges(*out.shape):
+        yield in_turn(epilogue_calls(step, operands, out, rows))
 
 
 def matmul(step: Matmul, operands: Operands, out: Floats) -> Iterator[Piece]:
@@ -65,41 +68,53 @@ def matmul(step: Matmul, operands: Operands, out: Floats) -> Iterator[Piece]:
 
 def read_by_rows(step: Step) -> tuple[View, ...]:
     """The operands that its kernel takes only through `Operands.rows`."""
-    if isinstance(step, Matmul) and (step.few_rows or (step.window and step.window.winograd)):
+    if isinstance(step, Matmul) and (step.few_rows or _by_winograd(step)):
         return (step.weight,)
     return step.operands if isinstance(step, Assemble) else ()
+
+
+def shares_scratch(step: Step) -> bool:
+    """Whether its pieces hold memory that lasts only for one run."""
+    return isinstance(step, Attention) or _by_winograd(step)
+
+
+def _by_winograd(step: Step) -> bool:
+    return isinstance(step, Matmul) and step.window is not None and step.window.winograd
 
 
 def norm(step: Norm, operands: Operands, out: Floats) -> Iterator[Piece]:
     width = step.width
     shares = np.full(width, 1 / width, np.float32)
-    finish = Finish(step.epilogue, operands, out)
 
-    def work(rows: slice) -> None:
-        shape = rows.stop - rows.start, -1, width
-        x, normed = operands[step.x][rows].reshape(shape), out[rows].reshape(shape)
+    def normalise(x: Floats, normed: Floats) -> None:
         if step.centre:
-            x = np.subtract(x, np.vecdot(x, shares)[..., None], out=normed)
-        variance = np.vecdot(x, x)[..., None] / np.float32(width)
-        np.multiply(x, 1 / np.sqrt(variance + np.float32(step.eps)), out=normed)
-        finish(rows)
+            x = np.subtract(x, np.vecdot(x, shares)[..., None], normed)
+        variance = np.vecdot(x, x)[..., None] / width
+        np.multiply(x, (variance + step.eps) ** -0.5, normed)
 
-    return by_rows(work, *out.shape)
+    for rows in row_ranges(*out.shape):
+        runs = (x[rows].reshape(rows.stop - rows.start, -1, width) for x in (operands[step.x], out))
+        yield in_turn([partial(normalise, *runs), *epilogue_calls(step, operands, out, rows)])
 
 
 def moments(step: Moments, operands: Operands, out: Floats) -> Iterator[Piece]:
-    items, channels = step.items, operands[step.x].shape[1]
-    squares = round_up(channels, OCTET)
-    out[:] = operands[step.carry] if step.carry else 0
-    images = np.split(operands[step.x], items)
-    chunks = [chunk for image in images for chunk in np.array_split(image, len(out) // items)]
+    items, channels = step.items, step.x.columns
+    images = operands[step.x].reshape(items, -1, channels)
+    totals = out.reshape(items, -1, 2, out.shape[1] // 2)[..., :channels]
+    count, rest = totals.shape[1], images.shape[1] % totals.shape[1]
+    equal = images[:, rest:].reshape(items, count, -1, channels)
 
-    def work(rows: slice) -> None:
-        for chunk, row in zip(chunks[rows], out[rows], strict=True):
-            row[:channels] += chunk.sum(0)
-            row[squares : squares + channels] += np.einsum("rc,rc->c", chunk, chunk)
+    def add(chunks: Floats, sums: Floats, squares: Floats) -> None:
+        sums += np.einsum("ikpc->ikc", chunks)
+        squares += np.einsum("ikpc,ikpc->ikc", chunks, chunks)
 
-    return by_rows(work, len(out), chunks[0].size)
+    yield partial(np.copyto, out, operands[step.carry] if step.carry else 0)
+    yield barrier
+    if rest:
+        yield partial(add, images[:, :rest, None], *np.moveaxis(totals[:, :rest], 2, 0))
+        yield barrier
+    for some in row_ranges(count, equal[:, 0].size):
+        yield partial(add, equal[:, some], *np.moveaxis(totals[:, some], 2, 0))
 
 
 def affine(step: Affine, operands: Operands, out: Floats) -> None:
@@ -116,7 +131,7 @@ def affine(step: Affine, operands: Operands, out: Floats) -> None:
     out[:, out.shape[1] // 2 :][:, :channels] = operands[step.bias] - mean * scale
 
 
-def rope(step: Rope, operands: Operands, out: Floats) -> Iterator[Piece]:
+def rope(step: Rope, operands: Operands, out: Floats) -> list[Piece]:
     cos, sin = operands[step.cos], operands[step.sin]
     tokens, width = cos.shape
     first, second = slice(width // 2), slice(width // 2, None)
@@ -153,19 +168,22 @@ def pool(step: Pool, operands: Operands, out: Floats) -> None:
     out[:] = sums * step.scale + (operands[step.carry] if step.carry else 0)
 
 
-#: The light ones do their work at once; the others give pieces for the workers.
-KERNELS: Mapping[type[Step], Callable[[Any, Operands, Floats], Iterable[Piece] | None]] = {
+def _in_one_piece(light: Callable[[Any, Operands, Floats], None]) -> Kernel:
+    return lambda step, operands, out: [partial(light, step, operands, out)]
+
+
+KERNELS: Mapping[type[Step], Kernel] = {
     Assemble: assemble,
     Map: map_,
     Matmul: matmul,
     Norm: norm,
     Moments: moments,
-    Affine: affine,
+    Affine: _in_one_piece(affine),
     Attention: attention,
-    CachedAttention: cached_attention,
-    Merge: merge,
+    CachedAttention: _in_one_piece(cached_attention),
+    Merge: _in_one_piece(merge),
     Rope: rope,
-    Kron: kron,
-    Pool: pool,
+    Kron: _in_one_piece(kron),
+    Pool: _in_one_piece(pool),
     Sample: sample,
 }

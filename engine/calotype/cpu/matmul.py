@@ -8,9 +8,9 @@ import numpy as np
 
 from calotype.compiler.steps import Matmul, round_up
 from calotype.cpu import workers
-from calotype.cpu.epilogue import Finish
+from calotype.cpu.epilogue import epilogue_calls
 from calotype.cpu.operands import Operands, copy
-from calotype.cpu.workers import VECTOR, Piece, ranges, scratch
+from calotype.cpu.workers import VECTOR, Piece, in_turn, ranges, row_ranges, scratch
 from calotype.system.arrays import Floats
 
 #: Multiplications in a tile: enough to be worth a thread, few enough that Stop is prompt.
@@ -22,29 +22,24 @@ _LATENESS = 0.15  # of the slowest core, as a share of a tile's time
 
 def linear(step: Matmul, operands: Operands, out: Floats) -> Iterator[Piece]:
     x, w = operands[step.x], operands[step.weight]
-    finish = Finish(step.epilogue, operands, out)
-
-    def tile(rows: slice, columns: slice) -> None:
-        np.matmul(x[rows], w[columns].T, out=out[rows, columns])
-        finish(rows, columns)
-
     height, width = tile_size(*step.sizes, len(x), workers.count())
-    for corner in product(ranges(len(x), height), ranges(len(w), width)):
-        yield functools.partial(tile, *corner)
+    for rows, columns in product(ranges(len(x), height), ranges(len(w), width)):
+        multiply = functools.partial(np.matmul, x[rows], w[columns].T, out[rows, columns])
+        yield in_turn([multiply, *epilogue_calls(step, operands, out, rows, columns)])
 
 
 def few_rows(step: Matmul, operands: Operands, out: Floats) -> Iterator[Piece]:
     """The weight is decoded a few rows at a time, which stay in the cache."""
-    finish = Finish(step.epilogue, operands, out)
 
-    def work(columns: slice) -> None:
+    def multiply(columns: slice) -> None:
         w = operands.rows(step.weight, columns)
         if w.dtype != np.float32:
             w = copy(w, scratch("weights", *w.shape))
         np.matmul(operands[step.x], w.T, out=out[:, columns])
-        finish(slice(0, len(out)), columns)
 
-    return workers.by_rows(work, step.weight.rows, step.weight.columns)
+    for columns in row_ranges(step.weight.rows, step.weight.columns):
+        finish = epilogue_calls(step, operands, out, slice(0, len(out)), columns)
+        yield in_turn([functools.partial(multiply, columns), *finish])
 
 
 @functools.lru_cache(1024)

@@ -1,6 +1,5 @@
 """Reads an image at given places in numpy: whole pixels, or between them."""
 
-from collections.abc import Iterator
 from itertools import product
 
 import numpy as np
@@ -14,8 +13,8 @@ from calotype.system.arrays import Floats
 _CORNERS = np.array(list(product((0, 1), repeat=2))).T  # [y or x, corner]
 
 
-def sample(step: Sample, operands: Operands, out: Floats) -> Iterator[Piece]:
-    x = np.ascontiguousarray(operands[step.x])  # or `take` would copy it each time
+def sample(step: Sample, operands: Operands, out: Floats) -> list[Piece]:
+    x = operands[step.x]
     size = np.array([step.height, step.width])[:, None, None]
     taps = np.indices((step.side, step.side), np.float32).reshape(2, 1, -1)
 

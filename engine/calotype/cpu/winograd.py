@@ -7,7 +7,7 @@ it would take 16 bytes a weight, and longer to read than to make.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import product
 from typing import NamedTuple
@@ -17,16 +17,16 @@ import numpy as np
 from calotype.compiler.steps import Matmul, Window, round_up
 from calotype.cpu import workers
 from calotype.cpu.convolution import framed, images_of
-from calotype.cpu.epilogue import Finish
-from calotype.cpu.operands import Halves, Operands, copy
-from calotype.cpu.workers import VECTOR, Piece, barrier, even, ranges, scratch
+from calotype.cpu.epilogue import epilogue_calls
+from calotype.cpu.operands import Halves, Operands, copying, read_at_once
+from calotype.cpu.workers import VECTOR, Call, Piece, barrier, even, on_its_core, ranges, scratch
 from calotype.system.arrays import Floats, Shape
 
 _TAPS = 9
 _MOST_SHARED = 10 << 20  # numbers
 _SQUARES = 160  # in a piece
 _PANEL, _WIDE_PANEL = 64, 256  # outputs in one matmul, where small ones are fast and where not
-_DEPTH, _DEPTH_FOR_FEW, _FEW_SQUARES = 1280, 640, 48  # channels in one matmul
+_DEPTH = 640  # channels in one matmul
 _FEW_PIXELS = 192  # so few that transforming the kernels is most of the work
 
 
@@ -50,18 +50,22 @@ class _Method:
         lines = scratch(name, self.places, round_up(size, 2 * VECTOR) + VECTOR)
         return lines[:, :size].reshape(-1, *shape)
 
-    def kernels(self, w: Floats | Halves, target: Floats) -> None:
+    def kernels(self, w: Floats | Halves, target: Floats) -> Iterator[Call]:
         """[output, channel and tap] becomes [place, channel, output]."""
         import cv2
 
-        taps = scratch("weights", *w.shape[::-1])
+        outputs, depth = w.shape
+        taps = scratch("weights", depth, outputs)
         if w.dtype == np.float16:
-            copy(np.asarray(cv2.transpose(w.view(np.uint16))).view(np.float16), taps)
+            halves = scratch("halves", depth, outputs, dtype=np.float16)
+            yield partial(cv2.transpose, w, halves)
+            yield copying(halves, taps)
         else:
-            cv2.transpose(w, taps)
-        np.matmul(self._of_kernel, taps.reshape(-1, _TAPS, len(w)), target.swapaxes(0, 1))
+            yield partial(cv2.transpose, w, taps)
+        taps = taps.reshape(-1, _TAPS, outputs)
+        yield partial(np.matmul, self._of_kernel, taps, target.swapaxes(0, 1))
 
-    def patches(self, pixels: Floats, target: Floats) -> None:
+    def patches(self, pixels: Floats, target: Floats) -> Iterator[Call]:
         """Framed images become [place, square, channel]."""
         side, patch, (images, height, width, channels) = self.side, self.patch, pixels.shape
         down, across = (height - 2) // side, (width - 2) // side
@@ -69,27 +73,32 @@ class _Method:
         shape: Shape = images, height, across, patch, channels
         runs = np.ndarray(shape, np.float32, pixels, 0, (image, line, side * pixel, pixel, number))
         half = scratch("between", images, height, patch, across, channels)
-        np.matmul(self._of_patch, runs, half.swapaxes(2, 3))
+        yield partial(np.matmul, self._of_patch, runs, half.swapaxes(2, 3))
         image, line, place, square, _ = half.strides
         shape = patch, images, down, across, patch, channels
         strides = place, image, side * line, square, line, number
         runs = np.ndarray(shape, np.float32, half, 0, strides)
         target = target.reshape(patch, *shape[:4], channels)
-        np.matmul(self._of_patch, runs, target.transpose(1, 2, 3, 4, 0, 5))
+        yield partial(np.matmul, self._of_patch, runs, target.transpose(1, 2, 3, 4, 0, 5))
 
-    def outputs(self, sums: Floats, target: Floats) -> None:
+    def outputs(self, sums: Floats, target: Floats) -> Iterator[Call]:
         """[place, square, output] becomes images. Squares may reach past their edges."""
         side, patch, (images, height, width, outputs) = self.side, self.patch, target.shape
         down, across = -(-height // side), -(-width // side)
         sums = sums.reshape(patch, patch, images, down, across, -1)[..., :outputs]
         half = scratch("between", images, down, side, across, patch, outputs)
-        np.matmul(self._of_sums, sums.transpose(2, 3, 4, 1, 0, 5), half.transpose(0, 1, 3, 4, 2, 5))
+        yield partial(
+            np.matmul,
+            self._of_sums,
+            sums.transpose(2, 3, 4, 1, 0, 5),
+            half.transpose(0, 1, 3, 4, 2, 5),
+        )
         half = half.reshape(images, -1, across, patch, outputs)[:, :height]
         whole, rest = divmod(width, side)
         squares = target[:, :, : whole * side].reshape(images, height, whole, side, outputs)
-        np.matmul(self._of_sums, half[:, :, :whole], squares)
+        yield partial(np.matmul, self._of_sums, half[:, :, :whole], squares)
         if rest:
-            np.matmul(self._of_sums[:rest], half[:, :, whole], target[:, :, -rest:])
+            yield partial(np.matmul, self._of_sums[:rest], half[:, :, whole], target[:, :, -rest:])
 
 
 #: These points keep the error within a few times that of f32 itself.
@@ -130,7 +139,6 @@ def winograd(step: Matmul, window: Window, operands: Operands, out: Floats) -> I
 class _Layer:
     def __init__(self, step: Matmul, window: Window, operands: Operands, out: Floats) -> None:
         self.step, self.window, self.operands, self.out = step, window, operands, out
-        self.finish = Finish(step.epilogue, operands, out)
         self.images = images_of(window, operands[step.x])
         self.outputs, self.channels = step.weight.rows, step.x.columns
         self.method = _TWOS if len(out) <= _FEW_PIXELS else _FOURS
@@ -142,44 +150,52 @@ class _Layer:
         if self.is_small:
             panel = min(panel, max(self.outputs // workers.count() // 2, _PANEL // 2))
         self.panel = round_up(even(self.outputs, panel // VECTOR * VECTOR), VECTOR)
-        is_few = self.whole.squares <= _FEW_SQUARES
-        self.depth = even(self.channels, _DEPTH_FOR_FEW if is_few else _DEPTH)
+        self.depths = ranges(self.channels, even(self.channels, _DEPTH))
 
     def by_outputs(self) -> Iterator[Piece]:
         """The cores share the patches."""
 
-        def piece(patches: Floats, band: _Band, columns: slice) -> None:
+        def piece(patches: Floats, band: _Band, columns: slice) -> Iterator[Call]:
             w = self.operands.rows(self.step.weight, columns)
+            panels = ranges(len(w), self.panel)
+            sums = self.method.room("sums", *patches.shape[1:3], len(panels), self.panel)
+            kernels = self.method.room("kernels", 1, self.depths[0].stop, self.panel)
+            for (n, outputs), some in product(enumerate(panels), self.depths):
+                taps = w[outputs, _TAPS * some.start : _TAPS * some.stop]
+                filled = kernels[:, :, : some.stop - some.start, : len(taps)]
+                yield from self.method.kernels(taps, filled[:, 0])
+                yield from self._multiply(patches, filled, some, sums[..., n : n + 1, : len(taps)])
+            yield from self._outputs(sums, band, columns)
 
-            def kernels_for(some: slice) -> Floats:
-                kernels = self.method.room("kernels", 1, some.stop - some.start, len(w))
-                self.method.kernels(w[:, _TAPS * some.start : _TAPS * some.stop], kernels[:, 0])
-                return kernels
-
-            self._compute(patches, kernels_for, band, columns)
-
+        panels = -(-self.outputs // self.panel)
+        reads = -(-self.outputs * self.channels * _TAPS // read_at_once(self.step.weight))
+        pieces = round_up(reads, workers.count())
+        width = -(-panels // pieces) * self.panel
         for band in self.whole.parts(self.most_shared):
             patches, done = self._room_for_patches("shared", band), 0
             for part in band.parts(-(-band.squares // workers.count())):
-                yield partial(self._patches, part, patches, done)
+                yield on_its_core(self._patches(part, patches, done))
                 done += part.squares
             yield barrier
-            for columns in ranges(self.outputs, self.panel):
-                yield partial(piece, patches, band, columns)
+            for columns in ranges(self.outputs, width):
+                yield on_its_core(piece(patches, band, columns))
             yield barrier
 
     def by_bands(self) -> Iterator[Piece]:
         """The cores share the kernels."""
 
-        def prepare(columns: slice, target: Floats) -> None:
+        def prepare(columns: slice, target: Floats) -> Iterator[Call]:
             w = self.operands.rows(self.step.weight, columns)
-            self.method.kernels(w, target[..., : len(w)])
+            yield from self.method.kernels(w, target[..., : len(w)])
             target[..., len(w) :] = 0
 
-        def piece(kernels: Floats, band: _Band, columns: slice) -> None:
+        def piece(kernels: Floats, band: _Band, columns: slice) -> Iterator[Call]:
             patches = self._room_for_patches("patches", band)
-            self._patches(band, patches)
-            self._compute(patches, lambda some: kernels[:, :, some], band, columns)
+            yield from self._patches(band, patches)
+            sums = self.method.room("sums", *patches.shape[1:3], kernels.shape[1], self.panel)
+            for some in self.depths:
+                yield from self._multiply(patches, kernels[:, :, some], some, sums)
+            yield from self._outputs(sums, band, columns)
 
         panel, squares = self.panel, self.whole.squares
         pieces = round_up(-(-squares // _SQUARES), workers.count())
@@ -188,42 +204,41 @@ class _Layer:
         for columns in ranges(self.outputs, at_once):
             panels = ranges(columns.stop, panel, columns.start)
             kernels = self.method.room("shared", len(panels), self.channels, panel)
-            yield from (partial(prepare, some, kernels[:, n]) for n, some in enumerate(panels))
+            yield from (on_its_core(prepare(some, kernels[:, n])) for n, some in enumerate(panels))
             yield barrier
-            yield from (partial(piece, kernels, band, columns) for band in bands)
+            yield from (on_its_core(piece(kernels, band, columns)) for band in bands)
             yield barrier
 
     def _room_for_patches(self, name: str, band: _Band) -> Floats:
         """[place, matmul, square, channel]."""
-        most = workers.small_matmul() // (self.panel * self.depth)
+        most = workers.small_matmul() // (self.panel * self.depths[0].stop)
         rows = even(band.squares, most or band.squares)
         patches = self.method.room(name, -(-band.squares // rows), rows, self.channels)
         patches[:, -1, (band.squares - 1) % rows + 1 :] = 0
         return patches
 
-    def _patches(self, band: _Band, patches: Floats, first: int = 0) -> None:
+    def _patches(self, band: _Band, patches: Floats, first: int = 0) -> Iterator[Call]:
         pixels = framed(self.window, self.images[band.images], band.lines, self.channels, band.side)
         squares = patches.reshape(self.method.places, -1, self.channels)
-        self.method.patches(pixels, squares[:, first : first + band.squares])
+        yield from self.method.patches(pixels, squares[:, first : first + band.squares])
 
-    def _compute(
-        self, patches: Floats, kernels_for: Callable[[slice], Floats], band: _Band, columns: slice
-    ) -> None:
-        """`kernels_for` gives [place, panel, channel, output] for those channels."""
-        for some in ranges(self.channels, self.depth):
-            kernels = kernels_for(some)
-            shape = *patches.shape[1:3], *kernels.shape[1::2]
-            part = self.method.room("between" if some.start else "sums", *shape)
-            blocks = part.transpose(0, 3, 1, 2, 4)
-            np.matmul(patches[:, None, ..., some], kernels[:, :, None], blocks)
-            if some.start == 0:
-                sums = part
-            else:
-                sums += part
+    def _multiply(
+        self, patches: Floats, kernels: Floats, channels: slice, sums: Floats
+    ) -> Iterator[Call]:
+        """[place, panel, channel, output] adds to [place, matmul, square, panel, output]."""
+        part = self.method.room("between", *sums.shape[1:]) if channels.start else sums
+        blocks = part.transpose(0, 3, 1, 2, 4)
+        yield partial(np.matmul, patches[:, None, ..., channels], kernels[:, :, None], blocks)
+        if channels.start:
+            yield partial(np.add, sums, part, sums)
+
+    def _outputs(self, sums: Floats, band: _Band, columns: slice) -> Iterator[Call]:
         window, out = self.window, self.out
         first = (band.images.start * window.output_lines + band.lines.start) * window.output_width
         size = band.shape[0], band.lines.stop - band.lines.start, window.output_width
         rows = slice(first, first + math.prod(size))
-        sums = sums.reshape(self.method.places, shape[0] * shape[1], -1)[:, : band.squares]
-        self.method.outputs(sums, out[rows, columns].reshape(*size, -1))
-        self.finish(rows, columns)
+        sums = sums.reshape(self.method.places, sums.shape[1] * sums.shape[2], -1)[
+            :, : band.squares
+        ]
+        yield from self.method.outputs(sums, out[rows, columns].reshape(*size, -1))
+        yield from epilogue_calls(self.step, self.operands, out, rows, columns)

@@ -9,25 +9,30 @@ import math
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
 from itertools import chain
+from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 from threadpoolctl import ThreadpoolController
 
 from calotype.compiler.executor import Stop, check
-from calotype.system.arrays import Floats
+from calotype.compiler.steps import round_up
+from calotype.system.arrays import Bytes
 
+Call = Callable[[], object]
 #: Pieces write to different places, and may run in any order.
-Piece = Callable[[], object]
+Piece = Call
 #: Returns once all the pieces are done.
 Spread = Callable[[Iterable[Piece]], None]
 
 #: Numbers for one numpy call: few enough to stay in the cache through several passes, and many
 #: enough that the threads seldom meet at the interpreter's lock.
 BLOCK = 1 << 19
+_WORTH_A_CORE = 1 << 18  # numbers
 VECTOR = 16  # numbers in the widest register, and in a cache line
 #: numpy copies rows that are shorter than its buffer into it, which triples the time of a sum.
 _UFUNC_BUFFER = 512
@@ -37,6 +42,25 @@ _scratch = threading.local()
 
 def barrier() -> None:
     """In the place of a piece: those before it are done before the next is asked for."""
+
+
+def in_turn(calls: Iterable[Call]) -> Piece:
+    """Their arguments are all made first.
+
+    A large call leaves none of the interpreter in the cache, so any Python between two of them
+    holds its lock ten times as long.
+    """
+    return functools.partial(_call_each, list(calls))
+
+
+def on_its_core(calls: Iterator[Call]) -> Piece:
+    """As `in_turn`, for calls that use scratch: the core that takes the piece makes them."""
+    return lambda: _call_each(list(calls))
+
+
+def _call_each(calls: list[Call]) -> None:
+    for call in calls:
+        call()
 
 
 @functools.cache
@@ -79,7 +103,8 @@ def spreading(stop: Stop) -> Iterator[Spread]:
             work(pending)
         finally:
             listed.clear()  # after an error, nobody begins another piece
-            wait(others)
+            for other in others:
+                other.exception()  # waits
         for other in others:
             other.result()
 
@@ -104,20 +129,21 @@ def spreading(stop: Stop) -> Iterator[Spread]:
             vars(_scratch).clear()
 
 
-def aligned(nbytes: int) -> Floats:
+def aligned(nbytes: int) -> Bytes:
     raw = np.empty(nbytes + 4 * VECTOR, np.uint8)
     start = -raw.ctypes.data % (4 * VECTOR)
-    return raw[start : start + nbytes].view(np.float32)
+    return raw[start : start + nbytes]
 
 
-def scratch(name: str, *shape: int) -> Floats:
+def scratch(name: str, *shape: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
     """This thread's memory of that name, with whatever it held. New memory is slow to touch."""
-    held, size = vars(_scratch), math.prod(shape)
-    if name not in held or len(held[name]) < size:
+    held = vars(_scratch)
+    try:
+        return np.ndarray(shape, dtype, held[name])
+    except (KeyError, TypeError):  # it is too small
         held.pop(name, None)
-        held[name] = aligned(4 * size)
-    memory: Floats = held[name]
-    return memory[:size].reshape(shape)
+        held[name] = aligned(math.prod(shape) * np.dtype(dtype).itemsize)
+        return np.ndarray(shape, dtype, held[name])
 
 
 def ranges(end: int, length: int, first: int = 0) -> list[slice]:
@@ -129,11 +155,12 @@ def even(total: int, longest: int) -> int:
     return -(-total // -(-total // max(longest, 1)))
 
 
-def by_rows(work: Callable[[slice], object], rows: int, columns: int) -> Iterator[Piece]:
-    """In a number of pieces that the cores share evenly, unless one is enough."""
-    pieces = -(-rows * columns // BLOCK)
-    if pieces > 1:
-        sharing = min(count(), 2 * pieces)
-        pieces = -(-pieces // sharing) * sharing
-    for some in ranges(rows, -(-rows // pieces)):
-        yield functools.partial(work, some)
+def row_ranges(rows: int, columns: int, most: int = BLOCK) -> list[slice]:
+    """Of about `most` numbers or fewer, and so many that the cores share them evenly."""
+    size = rows * columns
+    sharing = min(count(), size // _WORTH_A_CORE + 1)
+    return ranges(rows, -(-rows // round_up(size // most + 1, sharing)))
+
+
+def by_rows(work: Callable[[slice], object], rows: int, columns: int) -> list[Piece]:
+    return [functools.partial(work, some) for some in row_ranges(rows, columns)]
