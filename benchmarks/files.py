@@ -1,7 +1,10 @@
 """Full-size model files with random weights, and the job that the benchmarks run on each."""
 
 import json
+import os
+import shutil
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +12,10 @@ import numpy as np
 
 from calotype.benchmark.subjects import SUBJECTS, random_tensors
 from calotype.formats.writers import write_gguf, write_safetensors
+from calotype.runtime import records
 from tests.support.pictures import psnr as psnr
 
+MIB, GIB = 1 << 20, 1 << 30
 PROMPT = "a red fox reads by lamplight"
 
 
@@ -60,6 +65,14 @@ def job(folder: Path, family: str) -> dict[str, Any]:
     if subject.cfg:
         return fields | {"cfg": 7.0, "negative": "blurry", "schedule": "normal"}
     return fields | {"cfg": 1.0, "schedule": "simple"}
+
+
+def use_own_home(folder: Path) -> None:
+    """The user's queue is left alone. What is known about the GPU is taken along."""
+    known = records.folder()
+    os.environ["CALOTYPE_HOME"] = str(folder / "home")
+    with suppress(OSError):
+        shutil.copytree(known, records.folder(), dirs_exist_ok=True)
 
 
 def row(*cells: object) -> None:

@@ -6,17 +6,13 @@ The files have random weights and take 28 GB. benchmarks/peers.py says what the 
 """
 
 import argparse
-import re
 import sys
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
-
-from benchmarks.files import heading, job, psnr, row, write_models
-from benchmarks.limits import MIB, observe
-from benchmarks.peers import peer_command, run
+from benchmarks.files import MIB, heading, job, psnr, row, write_models
+from benchmarks.limits import observe
+from benchmarks.peers import first_of_batch, peer_command, run, sampling_seconds
 from calotype import Engine, Request
 from calotype.models.families.flux2_dev import NAME, TEXT_CONFIG
 
@@ -42,10 +38,9 @@ def main() -> None:
     fields["guidance"] = 3.5  # the peer's command takes no other
     request = Request(**fields | {"size": (args.side,) * 2, "device": "cpu" if args.cpu else "gpu"})
 
-    output = args.folder / "peer.png"
+    output = args.folder / "peer-flux2-dev.png"
     log = run([*peer_command(args, request, output), "-b", 2])
-    step = float(re.findall(r"sampling completed, taking ([\d.]+)", log)[-1]) / _STEPS
-    theirs = np.asarray(Image.open(min(args.folder.glob("peer*.png"))).convert("RGB"))
+    step, theirs = sampling_seconds(log) / _STEPS, first_of_batch(output)
     heading("FLUX.2 dev", "Step, ms", "sd.cpp ÷ it", "Forecast, MiB", "Ledger", "PSNR, dB")
     row("sd.cpp", f"{step * 1e3:.0f}", 1, "", "", "")
     variants = {

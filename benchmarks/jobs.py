@@ -12,13 +12,10 @@ Without a desktop, set QT_QPA_PLATFORM=offscreen.
 
 import argparse
 import multiprocessing
-import os
-import shutil
 import statistics
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -27,7 +24,7 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.clients import CLIENTS, Client, Fields, python
-from benchmarks.files import heading, job, row, write_models
+from benchmarks.files import heading, job, row, use_own_home, write_models
 from benchmarks.regions import PROMPTS, stripes
 from benchmarks.shapes import random_lora
 from benchmarks.tools import controlnet_layout, write_upscaler
@@ -35,7 +32,6 @@ from calotype import Control, Engine, ImageEvent, Region, Request
 from calotype.benchmark.subjects import SUBJECTS, random_tensors
 from calotype.formats.writers import write_safetensors
 from calotype.images import Photo
-from calotype.runtime import records
 from calotype.system.files import models_folder
 from tests.support.pictures import YUNET, drawn_face
 
@@ -207,14 +203,6 @@ def measure(args: argparse.Namespace, family: str, through: str, output: Path) -
                 seconds, furthest = beside_single_ones(client, fields, files)
                 row(f"singly, within {furthest}/255", f"{seconds:.2f}", "", "", "")
             made.clear()
-
-
-def use_own_home(folder: Path) -> None:
-    """The user's queue is left alone. What is known about the GPU is taken along."""
-    known = records.folder()
-    os.environ["CALOTYPE_HOME"] = str(folder / "home")
-    with suppress(OSError):
-        shutil.copytree(known, records.folder(), dirs_exist_ok=True)
 
 
 def try_the_device() -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.files import heading, job, psnr, row, write_models
+from benchmarks.files import MIB, heading, job, psnr, row, write_models
 from benchmarks.shapes import random_lora
 from calotype import Engine, Request
 from calotype.benchmark.subjects import SUBJECTS
@@ -24,7 +24,6 @@ from calotype.request import Lora
 from calotype.runtime import Runtime, Stage
 from calotype.system.arrays import Bytes
 
-MIB = 1 << 20
 _CAPS = {"sd1": 1024, "sdxl": 1536, "flux2-klein": 1536, "z-image": 2048, "flux1": 1024}
 
 

@@ -7,8 +7,6 @@ moves 120 times a second, and each move waits for the frame before its own too.
 """
 
 import argparse
-import os
-import shutil
 import statistics
 import tempfile
 import time
@@ -19,10 +17,9 @@ import psutil
 from PySide6.QtCore import QEvent, QEventLoop, QObject, QPoint, Qt, QTimer
 from PySide6.QtTest import QTest
 
-from benchmarks.files import heading, job, row, write_models
+from benchmarks.files import heading, job, row, use_own_home, write_models
 from calotype import Request
 from calotype.formats.writers import write_safetensors
-from calotype.system.files import cache_folder
 from calotype_app.application import create_application
 from calotype_app.canvas.document import State
 from tests.app.cover import place, state
@@ -154,10 +151,7 @@ def main() -> None:
     write_models(args.folder, [FAMILY])
     create_application()
     with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as apart:
-        tried = cache_folder() / "gpus"  # or the GPU would be checked and tuned again
-        os.environ["CALOTYPE_HOME"] = home
-        if tried.is_dir():
-            shutil.copytree(tried, cache_folder() / "gpus")
+        use_own_home(Path(home))
         tiny = write_safetensors(Path(apart, "taef2.safetensors"), tiny_vae_tensors(32, 64))
         request = Request(**job(args.folder, FAMILY) | {"size": (512, 512)})
         measure(request, tiny, args.dabs, args.frames)

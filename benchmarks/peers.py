@@ -32,6 +32,7 @@ from calotype.benchmark.measure import Timing
 from calotype.benchmark.subjects import SUBJECTS
 from calotype.models import open_model
 from calotype.runtime import Runtime
+from calotype.system.arrays import Bytes
 
 _FAMILIES = ("sd1", "sdxl", "flux2-klein", "z-image", "flux1")
 _NOT_IN_PEER = ("flux3-klein",)
@@ -59,6 +60,17 @@ def run(command: list[object], environment: dict[str, str] | None = None) -> str
     if done.returncode:
         sys.exit(f"{command} failed:\n{done.stdout[-1000:]}{done.stderr[-1000:]}")
     return done.stdout + done.stderr
+
+
+def sampling_seconds(log: str) -> float:
+    """Of the peer's last picture."""
+    return float(re.findall(r"sampling completed, taking ([\d.]+)", log)[-1])
+
+
+def first_of_batch(output: Path) -> Bytes:
+    """The peer numbers its pictures, so no other file's name may begin as `output`'s does."""
+    first = min(output.parent.glob(f"{output.stem}*{output.suffix}"))
+    return np.asarray(Image.open(first).convert("RGB"))
 
 
 def peer_command(args: argparse.Namespace, request: Request, output: Path) -> list[object]:
@@ -95,13 +107,12 @@ def peer_times(
     request = Request(**job(args.folder, family) | {"model": model, "steps": steps})
     command = [*peer_command(args, request, args.folder / "timed.png"), "-b", 2]
     log = run(command, _WITHOUT_MATRIX_UNITS if portable else None)
-    sampling = float(re.findall(r"sampling completed, taking ([\d.]+)", log)[-1])
     decode = float(re.findall(r"latent \d+ decoded, taking ([\d.]+)", log)[-1])
-    return PeerTimes(sampling / steps, decode)
+    return PeerTimes(sampling_seconds(log) / steps, decode)
 
 
 def compare(work: str, ours: Timing, theirs: float) -> None:
-    work += ", 8-bit products" if ours.eight_bit else ""
+    work += ", 8-bit matmuls" if ours.eight_bit else ""
     beside = (
         ("", "") if np.isnan(theirs) else (f"{theirs * 1e3:.0f}", f"{theirs / ours.seconds:.2f}")
     )

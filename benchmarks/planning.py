@@ -21,7 +21,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
-from benchmarks.files import heading, row
+from benchmarks.files import GIB, heading, row
 from benchmarks.shapes import random_lora
 from calotype import Engine, InputError, Lora, Request
 from calotype.benchmark.subjects import SUBJECTS
@@ -30,8 +30,6 @@ from calotype.gpu.device import Device
 from calotype.gpu.executor import GpuExecutor
 from calotype.gpu.tiles import Tuning
 from tests.support.gpus import pretend_tuning
-
-GIB = 1 << 30
 
 
 @dataclass(frozen=True)

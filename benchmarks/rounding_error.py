@@ -2,7 +2,7 @@
 
     python -m benchmarks.rounding_error
 
-8-bit products are set beside the error that Q4_0 has already, and f16 sums and scores beside that
+8-bit matmuls are set beside the error that Q4_0 has already, and f16 sums and scores beside that
 of PyTorch in bf16. Each is used whether or not it pays on this GPU. The errors are root mean
 squares, as shares of the exact output: flan-t5-base's last hidden state, and the demo's guesses at
 the clean latent along its own path from noise.
@@ -54,7 +54,7 @@ _SIGMAS = (14.6, 5.0, 2.0, 0.7, 0.2, 0.0)
 def _begin(runtime: Runtime, stages: list[Stage]) -> None:
     plan = runtime.plan(stages)
     if plan.plans[-1].is_exact != (stages[-1].precision == "exact"):
-        sys.exit("This GPU has no 8-bit products.")
+        sys.exit("This GPU has no 8-bit matmuls.")
     runtime.begin(plan)
 
 
@@ -140,7 +140,7 @@ def _scoring_in_half(device: Device, _: Tuning, max_buffer: int | None) -> GpuEx
 @mock.patch("calotype.runtime.devices.GpuExecutor", _scoring_in_half)
 def eight_bit_errors(t5: Path, cpu: Runtime) -> None:
     with closing(Runtime("gpu")) as gpu:
-        heading(f"Q4_0, {gpu.path} path", "Float products", "8-bit products", "Added")
+        heading(f"Q4_0, {gpu.path} path", "Float matmuls", "8-bit matmuls", "Added")
         path, with_lora = demo.model_path(), DemoOutputs(demo.lora_paths()[1])
         added = [
             added_error("flan-t5-base", t5, t5_outputs, cpu, gpu),
@@ -148,7 +148,7 @@ def eight_bit_errors(t5: Path, cpu: Runtime) -> None:
             added_error("The demo with a LoRA", path, with_lora, cpu, gpu),
         ]
     if max(added) >= _MOST_ADDED:
-        sys.exit(f"8-bit products add {_MOST_ADDED:.0%} or more to the error.")
+        sys.exit(f"8-bit matmuls add {_MOST_ADDED:.0%} or more to the error.")
 
 
 @torch.inference_mode()

@@ -18,8 +18,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from benchmarks.files import heading, job, psnr, row, write_models
-from benchmarks.peers import run
+from benchmarks.files import GIB, heading, job, psnr, row, write_models
+from benchmarks.peers import first_of_batch, run, sampling_seconds
 from calotype import Control, Engine, ImageEvent, MemoryEvent, Request, StepEvent
 from calotype.benchmark.shapes import TensorShapes, as_biases, as_weights, repeated, unet_shapes
 from calotype.benchmark.subjects import random_tensors
@@ -28,7 +28,6 @@ from calotype.models.tools.upscalers import open_upscaler
 from calotype.runtime import Runtime, Stage
 from calotype.system.arrays import Bytes
 
-GIB = 1 << 30
 _HINT_WIDTHS = (3, 16, 16, 32, 32, 96, 96, 256, 320)
 _SDXL_SKIPS = (320, 320, 320, 320, 640, 640, 640, 1280, 1280)
 #: The peer's default, and its direct convolution with larger tiles. The faster one counts.
@@ -141,17 +140,15 @@ def controlnet(args: argparse.Namespace) -> None:
     write_picture(hint, args.side)
     fields = job(args.folder, "sdxl") | {"size": (args.side, args.side)}
 
+    output = args.folder / "peer-controlled.png"
     command = [args.peer_python, "-m", "cyllama.sd", "controlnet", "-v", "--eager-load", "-b", 2]
     command += ["-m", fields["model"], "-p", fields["prompt"], "-n", fields["negative"]]
     command += ["--control-net", model, "--control-image", hint, "--control-strength", 1]
     command += ["-W", args.side, "-H", args.side, "--seed", fields["seed"], "--rng", "cpu"]
     command += ["--steps", fields["steps"], "--cfg-scale", fields["cfg"], "--sampler", "euler"]
-    command += ["--scheduler", "discrete", "-o", args.folder / "peer-controlled.png"]
+    command += ["--scheduler", "discrete", "-o", output]
     log = run([*command, "--diffusion-fa", "--diffusion-conv-direct", "--vae-conv-direct"])
-    taken = re.findall(r"sampling completed, taking ([\d.]+)", log)
-    theirs = float(taken[-1]) / fields["steps"]
-    first = min(args.folder.glob("peer-controlled*.png"))
-    their_picture = np.asarray(Image.open(first).convert("RGB"))
+    theirs, their_picture = sampling_seconds(log) / fields["steps"], first_of_batch(output)
 
     controlled = fields | {"controls": [Control(model, hint)]}
     with Engine() as engine:

@@ -13,8 +13,8 @@ import numpy as np
 import spandrel
 import torch
 
-from benchmarks.files import heading, psnr, row
-from benchmarks.tools import GIB, our_upscaling, write_picture
+from benchmarks.files import GIB, heading, psnr, row
+from benchmarks.tools import our_upscaling, write_picture
 from calotype.system.arrays import Bytes
 
 _DAT = {"upscale": 4, "split_size": [8, 32], "depth": [6] * 6, "num_heads": [6] * 6}

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from benchmarks.files import PROMPT, heading, row, write_models
+from benchmarks.files import GIB, MIB, PROMPT, heading, row, write_models
 from benchmarks.shapes import qwen3_vision_shapes, qwen25_vision_shapes
 from calotype import Engine, Request
 from calotype.benchmark.flow_shapes import flux1_shapes
@@ -25,7 +25,7 @@ from calotype.models import names
 from calotype.models.text import qwen3_parts, qwen25_parts, qwen_tower
 from calotype.networks.qwen_vision import PATCH_KERNEL
 
-MIB, CAP, SIDE, STEPS = 1 << 20, 6 << 30, 1024, 4
+CAP, SIDE, STEPS = 6 * GIB, 1024, 4
 _FAMILIES = ("anima", "krea2", "flux3-klein", "flux1", "qwen-image-2.1", "qwen-image")
 
 
