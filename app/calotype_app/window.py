@@ -273,6 +273,8 @@ class StatusBar(QFrame):
         elif download:
             doing = "Waiting to download" if download.waiting else "Downloading"
             text, fraction = f"{doing} {download.offer.title}", download.fraction
+            if download.seconds_left:
+                text += f" · {duration(download.seconds_left)} left"
         elif (run := runner.last_run.value) and run.pictures:
             text = run.summary
         else:

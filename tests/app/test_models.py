@@ -202,3 +202,28 @@ def test_the_next_start_offers_the_download_that_was_under_way(newcomer, launch,
     app.session.messages.notice.value.action.run()
     app.settle()
     assert hub.starts[-1] > 0 and sd15.files[0].destination.exists()
+
+
+def test_a_model_that_arrives_during_other_work_is_one_click_away(newcomer, hub, sd15, monkeypatch):
+    monkeypatch.setattr(downloads, "STEADY_SECONDS", 0)
+    app, hub.pause = newcomer, 0.05
+    app.click(app.window.models.starters["sd15"].button)
+    app.session.page.set("studio")
+    wait_until(lambda: app.window.status.text.text().endswith(" s left"))
+    hub.pause = 0
+    app.settle()
+    news = app.session.messages.notice.value
+    assert not news.fleeting and app.request.model is None
+    news.action.run()
+    app.settle()
+    assert app.request.model == str(sd15.files[0].destination)
+
+
+def test_a_downloads_time_left_counts_neither_waits_nor_earlier_attempts():
+    pace = downloads.Pace()
+    reports = [(0, 500, ""), (1, 510, ""), (10, 600, ""), (11, 600, "lost"), (99, 600, "")]
+    left = [
+        pace.seconds_left(library.Progress("", done, 1000, waiting), now)
+        for now, done, waiting in (*reports, (109, 800, ""), (119, 1000, ""))
+    ]
+    assert left == [None, None, 40, None, None, 10, None]

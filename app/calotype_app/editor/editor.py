@@ -45,7 +45,7 @@ class Editor:
         #: While a document is open, this makes its jobs out of the ordinary ones.
         self.on_canvas: Callable[[list[Request]], object] | None = None
         self.library = Library(new_worker("scanner"), messages)
-        self.downloads = Downloads(services, self.library)
+        self.downloads = Downloads(services, self.library, self.begin_with)
         self.writer = PromptWriter(services, draft, self.downloads, inputs)
         self.previews = ModelPreviews(new_worker("previews"))
         self.presets, self.history = Presets(services, draft), History(services)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from calotype import Cancelled, InputError, library
 from calotype.library import Download
@@ -15,6 +16,7 @@ from calotype_app.core.watched import Watched
 from calotype_app.models.library import Library
 
 REPORT_SECONDS = 0.1
+STEADY_SECONDS = 3.0  # of arriving bytes, before their speed is trusted
 
 
 @dataclass(frozen=True)
@@ -23,10 +25,26 @@ class ActiveDownload:
     done: int = 0
     total: int = 0  # 0 until the hub has answered
     waiting: str = ""  # why nothing arrives just now
+    seconds_left: float | None = None
 
     @property
     def fraction(self) -> float:
         return self.done / self.total if self.total else 0
+
+
+class Pace:
+    """The speed since the last wait. What earlier attempts left does not count."""
+
+    _since: tuple[float, int] | None = None
+
+    def seconds_left(self, progress: "library.Progress", now: float) -> float | None:
+        if progress.waiting or not progress.total:
+            self._since = None
+            return None
+        began, had = self._since = self._since or (now, progress.done)
+        if now - began < STEADY_SECONDS or not had < progress.done < progress.total:
+            return None
+        return (progress.total - progress.done) * (now - began) / (progress.done - had)
 
 
 def terms(offer: Download) -> str:
@@ -35,9 +53,11 @@ def terms(offer: Download) -> str:
 
 
 class Downloads:
-    def __init__(self, services: Services, library: Library) -> None:
+    def __init__(self, services: Services, library: Library, use: Callable[[str], object]) -> None:
+        """`use` chooses a model."""
         self.active = Watched[ActiveDownload | None](None)
         self._library, self._messages = library, services.messages
+        self._page, self._use = services.page, use
         self._worker = services.new_worker("downloads")
         #: The name of one that was neither finished nor cancelled.
         self._unfinished = services.settings.remembered("download", "", str, str)
@@ -86,7 +106,7 @@ class Downloads:
             self._messages.clear()
             self.active.set(ActiveDownload(offer))
             self._worker.submit(
-                lambda: self._fetch(offer), lambda _: self._done(offer), self._failed
+                lambda: self._fetch(offer), lambda files: self._done(offer, files), self._failed
             )
 
     def resume(self) -> None:
@@ -100,17 +120,21 @@ class Downloads:
     def stop(self) -> None:
         self._cancel.set()
 
-    def _fetch(self, offer: Download) -> None:
+    def _fetch(self, offer: Download) -> tuple[Path, ...]:
+        pace = Pace()
+
         def report(progress: "library.Progress") -> None:
-            if time.monotonic() >= self._report_due:
-                self._report_due = time.monotonic() + REPORT_SECONDS
-                active = ActiveDownload(offer, progress.done, progress.total, progress.waiting)
+            if (now := time.monotonic()) >= self._report_due:
+                self._report_due, left = now + REPORT_SECONDS, pace.seconds_left(progress, now)
+                active = ActiveDownload(
+                    offer, progress.done, progress.total, progress.waiting, left
+                )
                 self._worker.post(self._follow, active)
 
         def tell(notice: str) -> None:
             self._worker.post(self._messages.tell, notice)
 
-        library.download(offer, report, self._cancel.is_set, tell)
+        return library.download(offer, report, self._cancel.is_set, tell)
 
     def _follow(self, active: ActiveDownload | None) -> None:
         was, now = (each.waiting if each else "" for each in (self.active.value, active))
@@ -120,9 +144,13 @@ class Downloads:
             self._messages.tell(f"{active.offer.title}: {now}", topic=self)
         self.active.set(active)
 
-    def _done(self, offer: Download) -> None:
+    def _done(self, offer: Download, files: tuple[Path, ...]) -> None:
         self._unfinished.set("")
-        self._messages.confirm(f"{offer.title} has been downloaded.")
+        news = f"{offer.title} has been downloaded."
+        if offer.family and self._page.value != "models":  # where its card has this button
+            self._messages.tell(news, Action("Use this model", lambda: self._use(str(files[0]))))
+        else:
+            self._messages.confirm(news)
         self._rest()
         if self._then:
             self._then()
