@@ -11,7 +11,7 @@ from calotype import demo, images, provenance
 from calotype.request import Control
 from calotype_app.editor.drop_overlay import Zone
 from tests.app.cover import ask, flat, state, stroke
-from tests.app.driver import photo
+from tests.app.driver import photo, wait_until
 
 
 def files(app):
@@ -93,6 +93,26 @@ def test_a_document_stacks_under_its_original_and_stays_there(app, launch, home)
     assert seen and all(each == {"a.jpg": ["a.ora"]} for each in seen)
     app = launch()
     assert stacks() == seen[0]
+
+
+def test_a_document_keeps_its_open_stack_and_its_thumbnail_while_it_is_worked_on(
+    app, launch, tmp_path
+):
+    def thumbnail():
+        return app.session.thumbnails.get(app.session.gallery.found.value.by_name["a.ora"], 300)
+
+    begin(app, tmp_path / "a.png")
+    paint(app, 10)
+    app.command("Ctrl+Shift+B")
+    family = app.listed()
+    assert len(family) == 2 and family[0] == "a.ora"
+    app.pick(0)
+    wait_until(thumbnail)
+    paint(app, 20)
+    app.command("Ctrl+C")
+    assert app.listed() == family and thumbnail() is not None
+    app.close()
+    assert launch().listed() == ["a.ora"]
 
 
 def test_a_broken_output_folder_traps_no_document(app, home, tmp_path):

@@ -137,6 +137,13 @@ def test_search(folder, query, numbers):
     assert found(PictureIndex(folder), query=query) == names(*numbers)
 
 
+def test_an_upscaled_picture_is_no_preview_of_a_model(folder):
+    put(folder, 4, model=Resource("Dream"), request={"upscale": True})
+    index = PictureIndex(folder)
+    assert found(index, query="model:dream") == names(4, 2, 1)
+    assert index.latest["dream"].name == "00002.png"
+
+
 def test_the_cache_spares_reading_and_can_be_lost(folder, monkeypatch):
     first = PictureIndex(folder)
     found(first)

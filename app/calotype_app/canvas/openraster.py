@@ -22,6 +22,7 @@ from calotype import InputError, images
 from calotype.images import Photo, Traits, openraster
 from calotype.images.blend import Box
 from calotype.images.headers import opened, reading
+from calotype.images.openraster import MANIFEST, MAX_JSON_BYTES
 from calotype.request.picture_data import PictureData
 from calotype.request.request import MAX_REGIONS
 from calotype_app.canvas import record
@@ -42,9 +43,9 @@ from calotype_app.canvas.edits import MASK
 from calotype_app.canvas.raster import Raster
 
 VERSION = 1
-MANIFEST, STACK, THUMBNAIL = "calotype.json", "stack.xml", "Thumbnails/thumbnail.png"
+STACK, THUMBNAIL = "stack.xml", "Thumbnails/thumbnail.png"
 THUMBNAIL_SIDE = 256
-MAX_XML_BYTES, MAX_JSON_BYTES = 4 << 20, 256 << 20
+MAX_XML_BYTES = 4 << 20
 MAX_GROUP_DEPTH = 32
 FARTHEST = 2**24  # from the origin; Qt draws with 32 bits
 _BLOBS = [each.name for each in fields(Traits) if each.name != "dpi"]

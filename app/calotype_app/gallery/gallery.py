@@ -12,6 +12,7 @@ from PySide6.QtGui import QImage
 
 from calotype import provenance
 from calotype.system.files import Stamp, stamp_of
+from calotype_app.canvas.openraster import is_document
 from calotype_app.core import pictures
 from calotype_app.core.services import Services
 from calotype_app.core.watched import Watched
@@ -28,6 +29,7 @@ POLLS_BOARDS = sys.platform == "win32"
 POLL_MS = 1000
 SEARCH_AGAIN_SECONDS = 1  # while the settings of many pictures are being read
 KEPT_BYTES = 100 * 2**20
+KEPT_DOCUMENTS = 64  # whose last thumbnail stands in after a save, so that it does not blink
 SIDE_STEP = 128  # so that dragging the pane's edge seldom makes them again
 
 
@@ -71,15 +73,15 @@ class Gallery:
         cover = self.found.value.covers.get(picture, picture)
         if cover in self.found.value.stacks:
             self._opened_to_show = ""
-            self.filter.update(opened=self.filter.value.opened ^ {cover.cache_key})
+            self.filter.update(opened=self.filter.value.opened ^ {cover.stack_key})
 
     def uncover(self, path: Path | None) -> None:
         """Open the stack that holds it, in place of the last that was opened so."""
         picture, opened = self.picture_at(path), self.filter.value.opened
         cover = self.found.value.covers.get(picture) if picture else None
-        if cover and cover.cache_key not in opened:
-            last, self._opened_to_show = self._opened_to_show, cover.cache_key
-            self.filter.update(opened=opened - {last} | {cover.cache_key})
+        if cover and cover.stack_key not in opened:
+            last, self._opened_to_show = self._opened_to_show, cover.stack_key
+            self.filter.update(opened=opened - {last} | {cover.stack_key})
 
     def open_stacks(self) -> None:
         """At once, for a command that follows."""
@@ -87,12 +89,12 @@ class Gallery:
         if len(found.pictures) < found.matches:
             listed = lineage.stacked(found.pictures, found.stacks, found.stacks)
             rows = {picture.name: row for row, picture in enumerate(listed)}
-            self.filter.update(opened=frozenset(root.cache_key for root in found.stacks))
+            self.filter.update(opened=frozenset(root.stack_key for root in found.stacks))
             self.found.set(replace(found, pictures=listed, rows=rows))
 
     def under(self, picture: IndexedPicture) -> Sequence[IndexedPicture]:
         """What its stack hides."""
-        is_open = picture.cache_key in self.filter.value.opened
+        is_open = picture.stack_key in self.filter.value.opened
         return () if is_open else self.found.value.stacks.get(picture, ())
 
     def is_starred(self, picture: IndexedPicture) -> bool:
@@ -215,6 +217,7 @@ class Thumbnails(pictures.LazyImages):
     def __init__(self, gallery: Gallery, worker: SerialWorker) -> None:
         super().__init__(worker, LRUCache(KEPT_BYTES, lambda x: x.sizeInBytes() + 1024))
         self._gallery = gallery
+        self._last: LRUCache[str, QImage] = LRUCache(KEPT_DOCUMENTS)  # by name
 
     def get(self, picture: IndexedPicture, side: int) -> QImage | None:
         """At least `side` long, and the same on any board."""
@@ -225,4 +228,7 @@ class Thumbnails(pictures.LazyImages):
             return pictures.reduced(path, side, keep_alpha=True)[0] if path.exists() else None
 
         side += -side % SIDE_STEP
-        return self._get((picture.cache_key, side), make)
+        image = self._get((picture.cache_key, side), make)
+        if image is not None and is_document(picture.name):
+            self._last[picture.name] = image
+        return self._last.get(picture.name) if image is None else image

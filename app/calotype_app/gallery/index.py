@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from calotype import InputError, images, provenance
+from calotype.images.openraster import identity_of
 from calotype.system.files import cache_folder
 from calotype_app.canvas import openraster
 from calotype_app.core.moves import MAX_BOARD_DEPTH
@@ -46,6 +47,12 @@ class IndexedPicture(NamedTuple):
         return f"{self.modified} {sized!a}"
 
     @property
+    def stack_key(self) -> str:
+        """As `cache_key`, but a document keeps it while it is worked on."""
+        is_document = openraster.is_document(self.name)
+        return self.name.rpartition("/")[2] if is_document else self.cache_key
+
+    @property
     def day(self) -> date:
         return date.fromtimestamp(max(self.modified, 0) // 10**9)
 
@@ -58,8 +65,9 @@ class Words(NamedTuple):
     lora: str = ""
     seed: str = ""
     deed: str = ""  # what was done, such as "Upscaled"
-    parent: str = ""  # the content of the picture that it was done to
+    parent: str = ""  # the content of the picture that it was done to, or a document's id
     content: str = ""  # its own, once another picture has looked for its parent here
+    document: str = ""  # its own id, if it is one
 
     @property
     def searched(self) -> tuple[str, ...]:
@@ -72,7 +80,7 @@ class Filter:
     board: str | None = None  # None is all of them, and "" the output folder itself
     starred: bool = False
     stacks: bool = True  # except in a search, and among the starred
-    opened: frozenset[str] = frozenset()  # the cache keys of the open stacks' originals
+    opened: frozenset[str] = frozenset()  # the stack keys of the open stacks' originals
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +113,7 @@ class PictureIndex:
         self._by_size: dict[int, list[IndexedPicture]] = {}
         self._parents: dict[IndexedPicture, IndexedPicture] = {}
         self._by_recipe: dict[tuple[str, ...], IndexedPicture] = {}  # those that were not varied
+        self._documents: dict[str, IndexedPicture] = {}  # by id, the newest of its copies
         self._varied: list[IndexedPicture] = []
         self._orphans: list[IndexedPicture] = []  # whose parent is yet to be looked for
         self._cache = SqliteStore(cache_folder() / "gallery.sqlite", reserve=False)
@@ -136,6 +145,7 @@ class PictureIndex:
             if child in self._words and parent in self._words
         }
         self.latest, self._by_recipe, self._varied, self._orphans = {}, {}, [], []
+        self._documents = {}
         for picture, words in self._words.items():
             self._note(picture, words)
         if len(self._unread) == 1:  # a document that was saved again stays in its stack
@@ -204,7 +214,7 @@ class PictureIndex:
         count, is_flat = len(pictures), wanted.starred or wanted.query.strip() or not wanted.stacks
         stacks = {} if is_flat else lineage.stacks_of(pictures, self._all_parents())
         if stacks:
-            opened = {root for root in stacks if root.cache_key in wanted.opened}
+            opened = {root for root in stacks if root.stack_key in wanted.opened}
             pictures = lineage.stacked(pictures, stacks, opened)
         return SearchResult(
             pictures,
@@ -226,6 +236,8 @@ class PictureIndex:
         return self._parents | {each: original for each, original in alike if original}
 
     def _find_parent(self, child: IndexedPicture) -> None:
+        if document := self._documents.get(self._words[child].parent):
+            self._parents[child] = document
         wanted = provenance.Content.parse(self._words[child].parent)
         for picture in self._by_size.get(wanted.size, [])[:MAX_ALIKE] if wanted else ():
             words = self._words[picture]
@@ -292,21 +304,29 @@ class PictureIndex:
             self._varied.append(picture)
         elif words.seed and words.deed != lineage.UPSCALED:  # which repeats its original's settings
             self._by_recipe.setdefault(words.searched, picture)
-        for name in filter(None, [words.model, *words.lora.split("\n")]):
-            if self.latest.setdefault(name, picture).modified < picture.modified:
-                self.latest[name] = picture
+        if words.document:
+            _keep_newest(self._documents, words.document, picture)
+        if words.deed not in lineage.RETOUCHES:  # a user's photograph does not stand for a model
+            for name in filter(None, [words.model, *words.lora.split("\n")]):
+                _keep_newest(self.latest, name, picture)
+
+
+def _keep_newest(known: dict[str, IndexedPicture], key: str, picture: IndexedPicture) -> None:
+    if known.setdefault(key, picture).modified < picture.modified:
+        known[key] = picture
 
 
 def _read_words(path: Path) -> Words:
     settings = settings_of(path)
     is_document = openraster.is_document(path)  # whose settings are its original's
-    original = openraster.fact_of(path, "original") if is_document else ""
+    words = Words()
+    if is_document:
+        words = Words(parent=openraster.fact_of(path, "original"), document=identity_of(path))
+    elif settings:
+        words = Words(deed=lineage.deed_of(settings), parent=lineage.parent_of(settings))
     if settings is None:
-        return Words(parent=original)
+        return words
     model = settings.model.name if settings.model else ""
     loras = "\n".join(lora.name for lora in settings.loras)
     seed = "" if settings.seed is None else str(settings.seed)
-    origin = lineage.deed_of(settings), str(lineage.parent_of(settings) or "")
-    if is_document:
-        origin = "", original
-    return Words(settings.prompt.casefold(), model.casefold(), loras.casefold(), seed, *origin)
+    return Words(settings.prompt.casefold(), model.casefold(), loras.casefold(), seed, *words[4:])

@@ -3,10 +3,11 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import TypeVar
 
-from calotype.provenance import Content, Settings
+from calotype.provenance import Settings
 
 T = TypeVar("T")
 UPSCALED, VARIED = "Upscaled", "Varied"
+RETOUCHES = (UPSCALED, "Extended", "Repainted", "Faces")  # most of which is the original
 
 
 def deed_of(settings: Settings) -> str:
@@ -26,9 +27,10 @@ def deed_of(settings: Settings) -> str:
     return next(filter(deeds.get, deeds), "")
 
 
-def parent_of(settings: Settings) -> Content | None:
-    entries = settings.files("image") or settings.files("references")
-    return Content.parse(entries[0].get("content")) if entries else None
+def parent_of(settings: Settings) -> str:
+    """A picture's content, or a document's id, since its content changes."""
+    entry = next(iter(settings.files("image") or settings.files("references")), {})
+    return str(entry.get("document") or entry.get("content") or "")
 
 
 def stacks_of(pictures: Sequence[T], parents: Mapping[T, T]) -> dict[T, list[T]]:

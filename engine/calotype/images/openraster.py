@@ -1,7 +1,10 @@
 """An OpenRaster document as a picture: the PNG of all its layers that every such file holds."""
 
 import io
+import json
 import zipfile
+import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, cast
 
@@ -12,6 +15,7 @@ SUFFIX = ".ora"
 MIMETYPE = b"image/openraster"
 MERGED = "mergedimage.png"
 MERGED_FLOATS = "mergedimage.tif"  # ours, beside the PNG, which holds no floats
+MANIFEST, MAX_JSON_BYTES = "calotype.json", 256 << 20
 ZIP_SIGNATURE = b"PK\x03\x04"
 ZIP_DAMAGE = (zipfile.BadZipFile, NotImplementedError)  # the latter for an unknown compression
 
@@ -37,6 +41,15 @@ def member(file: PictureFile, opened: zipfile.ZipFile, name: str, most_bytes: in
     if size > (most_bytes or _MOST_BYTES_A_PIXEL * _MOST_PIXELS):
         raise InputError(f"{file} is not opened, since its {name!r:.80} is too large.")
     return cast(BinaryIO, opened.open(name))
+
+
+def identity_of(file: Path) -> str:
+    """What a document of ours keeps while it is worked on. Empty for any other file."""
+    damage = (InputError, OSError, ValueError, LookupError, TypeError, zlib.error, *ZIP_DAMAGE)
+    if file.suffix.lower() == SUFFIX:
+        with suppress(RecursionError, *damage), archive(file) as opened:
+            return f"{json.load(member(file, opened, MANIFEST, MAX_JSON_BYTES))['id']:.64}"
+    return ""
 
 
 def merged(file: PictureFile) -> BinaryIO:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from calotype.images import openraster
 from calotype.provenance import identity, known_files
 from calotype.provenance.identity import Content
 from calotype.request.picture_data import PictureData, PictureFile
@@ -30,8 +31,8 @@ def entry_for(picture: PictureFile) -> dict[str, str]:
     if isinstance(picture, PictureData):
         _keep(picture.data)
         return {"content": str(Content.of(picture.data))}
-    content = identity.identify(picture)
-    return {"content": str(content)} if content else {}
+    facts = {"content": identity.identify(picture), "document": openraster.identity_of(picture)}
+    return {name: str(fact) for name, fact in facts.items() if fact}
 
 
 def carried_mask(mask: PictureFile) -> str | None:
