@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from calotype import Request, library
-from calotype.library import Download
+from calotype import Request
+from calotype.library import Download, tools
 from calotype.request import LANCZOS, OPTIONS, options, rules
 from calotype_app.core.phrases import size_text
 from calotype_app.core.watched import Watched
@@ -121,8 +121,7 @@ class HiresSection(PaneSection):
             upscalers.setdefault(str(chosen), Path(chosen).stem)
         self.upscaler.offer([(None, "Plain (Lanczos)"), (_LATENT, "Latent"), *upscalers.items()])
         self.upscaler.display(chosen)
-        offers = (each for each in library.single_parts() if each.files[0].role == "upscaler")
-        offer = None if upscalers else next(offers, None)
+        offer = None if upscalers else tools.offers_for("upscaler")[0]
         self.download.display(offer, f"{offer.title} would be sharper." if offer else "")
 
     def _switch(self, on: bool) -> None:

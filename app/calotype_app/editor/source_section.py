@@ -1,6 +1,5 @@
 """The pictures that a job starts from: the start image with its mask, and references."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -10,6 +9,7 @@ from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QFrame, QLayout
 
 from calotype import Request
+from calotype.images.pixels import same_shape
 from calotype_app.canvas.generating import WIDEST_EDGE, Task
 from calotype_app.core.phrases import size_text
 from calotype_app.core.watched import Watched
@@ -177,7 +177,7 @@ class StartImageSection(PaneSection):
         own, made = self.source.true_size.value, facts.final.size if facts.final else None
         is_cropped = False
         if own and made and not request.extend:
-            is_cropped = not math.isclose(own[0] / own[1], made[0] / made[1], rel_tol=0.01)
+            is_cropped = not same_shape(own, made, 0.01)
         self.source.thumbnail.crop_to(made if is_cropped else None)
         if made and is_cropped:
             self.note.say(f"Cropped to the shape of {size_text(made)}.")

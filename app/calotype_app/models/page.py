@@ -135,7 +135,7 @@ class Samples(QWidget):
         with QPainter(self) as painter:
             for place, name in enumerate(SAMPLES[:count]):
                 area = QRect(round(place * pitch), 0, round(pitch) - GAP, self.height())
-                image = self._previews.get(asset("samples", f"{name}.jpg"), 256)
+                image = self._previews.get(asset("samples", f"{name}.jpg"), SAMPLE_SIDE)
                 if image and not image.isNull():
                     paint_tile(painter, area, image, 12)
 

@@ -36,6 +36,7 @@ from calotype.library.tools import (
     detector,
     upscaler,
 )
+from calotype.library.walk import MODEL_SUFFIXES
 from calotype.library.writers import NoWriter
 from calotype.models import MissingPart
 
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
     from calotype.library.downloads import Progress, download
 
 __all__ = [
+    "MODEL_SUFFIXES",
     "Contents",
     "ControlChoice",
     "ControlFacts",

@@ -71,11 +71,11 @@ def upscaler(near: Path | None = None) -> Path | Download:
     found = _opened(identify, installed("upscaler", near))
     enlarging = [each for each in found if not each.variant.endswith(" 1×")]
     best = max(enlarging, key=lambda each: merit(each.path.name, each.variant), default=None)
-    return best.path if best else _offers("upscaler")[0]
+    return best.path if best else offers_for("upscaler")[0]
 
 
 def _first(kind: Wanted, near: Path | None = None) -> Path | Download:
-    return next(iter(installed(kind, near)), None) or _offers(kind)[0]
+    return next(iter(installed(kind, near)), None) or offers_for(kind)[0]
 
 
 detector = partial(_first, "detector")
@@ -86,7 +86,7 @@ background_remover = partial(_first, "background-remover")
 
 def image_encoder(adapter: IpAdapter | None) -> Path | Download | None:
     """For that adapter, or for one of the catalogue's. None if no known file would do."""
-    (offer,) = _offers("image-encoder")
+    (offer,) = offers_for("image-encoder")
     near = adapter.path if adapter else None
     paths = [*installed("image-encoder", near), *(_beside(near) if near else ())]
     for encoder in _opened(open_image_encoder, paths):
@@ -101,7 +101,7 @@ def control(denoiser: Part, keep: Keep) -> Path | Download | None:
     fitting = [each for each in _opened(open_control, paths) if _fits(each, denoiser)]
     is_demo = demo.is_demo(denoiser.path)  # no published control has its sizes
     kind = "ip-adapter" if keep == "style" else "controlnet"
-    offers = [o for o in _offers(kind) if denoiser.family in o.files[0].families and not is_demo]
+    offers = [o for o in offers_for(kind) if denoiser.family in o.files[0].families and not is_demo]
     choices: list[tuple[str, Path | Download]] = [
         (f"{display_name(each.path)} {each.tool.variant}", each.path)
         for each in fitting
@@ -167,7 +167,7 @@ def _opened(open_file: Callable[[Path], _Opened], paths: Iterable[Path]) -> Iter
             yield open_file(path)
 
 
-def _offers(role: str) -> list[Download]:
+def offers_for(role: str) -> list[Download]:
     return [offer for offer in single_parts() if offer.files[0].role == role]
 
 

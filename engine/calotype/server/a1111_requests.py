@@ -87,7 +87,7 @@ def upscaling(body: Upscaling, picture: PictureData, service: Service, remarks: 
 def _finds_faces(usual: Request, remarks: Remarks) -> bool:
     """A client cannot download the detector, and would rather have the picture without."""
     try:
-        Tools(replace(usual, fix_faces=True)).detector()
+        Tools(usual).detector()
     except NotInstalled as error:
         remarks.ignored.append("restore_faces")
         remarks.notices.append(error.message)

@@ -49,11 +49,11 @@ class Service:
     def request_for(self, model: Path | None, remarks: Remarks | None = None) -> Request:
         """The usual settings with that model. A client cannot switch off a LoRA that misfits."""
         usual, model = self._usual(), model or self.chosen_model
-        if model is None or model == library.resolve_model(usual.model):
+        if model is None or model == (usual_model := library.resolve_model(usual.model)):
             return usual
         family, loras = library.examine(model).family, []
         for lora in usual.loras:
-            path = library.resolve(lora.file, "lora", near=library.resolve_model(usual.model))
+            path = library.resolve(lora.file, "lora", near=usual_model)
             if library.examine(path).family in (None, family):
                 loras.append(replace(lora, file=path))
             elif remarks:

@@ -12,12 +12,12 @@ from PySide6.QtGui import QDesktopServices, QDrag, QImage, QPainter, QPixmap
 from PySide6.QtWidgets import QApplication, QDialog, QFileDialog, QLineEdit, QPlainTextEdit, QWidget
 from shiboken6.Shiboken import createdByPython
 
-from calotype import images
+from calotype import images, library
 from calotype_app.core.widgets.basics import Button, Label, column, row
 from calotype_app.core.widgets.picture_view import PictureView
 
-PICTURES = "Pictures ({})".format(" ".join(f"*{suffix}" for suffix in images.SUFFIXES))
-MODELS = "Model files (*.safetensors *.sft *.gguf *.ckpt *.pt *.pth *.bin *.onnx);;All files (*)"
+PICTURES = f"Pictures (*{' *'.join(images.SUFFIXES)})"
+MODELS = f"Model files (*{' *'.join(library.MODEL_SUFFIXES)});;All files (*)"
 TEXTS = "Text files (*.txt);;All files (*)"
 DRAG_ICON_SIDE = 96
 REPEATS = 3
