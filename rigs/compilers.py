@@ -75,12 +75,12 @@ def _checks(device: Device) -> Iterator[tuple[str, list[Check]]]:
         )
         for some in floats, eight_bit:
             some.sort(key=lambda tile: -tile.sums_a_thread)
-        yield f"Matmul, {path}", [checks.product_check(tile) for tile in floats]
+        yield f"Matmul, {path}", [checks.matmul_check(tile) for tile in floats]
         yield f"Convolution, {path}", [checks.convolution_check(tile) for tile in floats]
         patches = sorted(tiles.patches, key=lambda tile: -tile.sums_a_thread)
         yield "Convolution, in patches", [checks.convolution_check(tile) for tile in patches]
         yield f"f16 matmul, {path}", [checks.convolution_check(tile) for tile in tiles.half]
-        yield f"8-bit matmul, {path}", [checks.product_check(tile) for tile in eight_bit]
+        yield f"8-bit matmul, {path}", [checks.matmul_check(tile) for tile in eight_bit]
         for width in _WIDTHS:
             on_matrices = [t for t in tiles.attention[width] if isinstance(t, MatrixAttention)]
             on_matrices.sort(key=lambda tile: -tile.registers)

@@ -80,7 +80,7 @@ class StageForecast:
     streamed: int = 0  # bytes of weights that cross to the device on every run
     tiled: bool = False
     on_cpu: bool = False
-    eight_bit: bool = False  # whether any of its products are
+    eight_bit: bool = False  # whether any of its matmuls are
     from_files: int = 0  # bytes of weights that numpy reads at every run, and does not hold
 
     @property

@@ -37,7 +37,7 @@ def tiles_of(gpu, lanes, kibibytes):
 
 @pytest.mark.parametrize("gpu", SHAPES)
 def test_every_layer_gets_a_kernel_that_fits(gpu):
-    """Any tile takes any product. No family has a head wider than 1152."""
+    """Any tile takes any matmul. No family has a head wider than 1152."""
     for lanes, kibibytes in itertools.product((8, 16, 32, 64), (16, 24, 32, 48, 64)):
         tiles = tiles_of(gpu, lanes, kibibytes)
         tuning = assuming(tiles)
@@ -45,7 +45,7 @@ def test_every_layer_gets_a_kernel_that_fits(gpu):
         for width in range(8, 1160, 8):
             chosen.append(tile := choose_attention(tuning, width))
             assert not isinstance(tile, MatrixAttention) or tile.can_be_built
-        for tile in itertools.chain(chosen, tiles.products, *tiles.attention.values()):
+        for tile in itertools.chain(chosen, tiles.matmuls, *tiles.attention.values()):
             assert tile.workgroup_bytes <= kibibytes << 10
             assert tile.threads <= MOST_THREADS
 
@@ -96,11 +96,11 @@ ONE_MATRIX = {"block_rows": 16, "block_columns": 16}
 # lavapipe has 32 KiB of workgroup memory, so the largest tiles run at half their depth. Four are
 # made smaller, since their emulation takes long to compile.
 EMULATED = {
-    "GeForce product": lambda: checks.product_check(tiles_of("GeForce", 32, 32).floats[0]),
-    "GeForce 8-bit product": lambda: checks.product_check(
+    "GeForce matmul": lambda: checks.matmul_check(tiles_of("GeForce", 32, 32).floats[0]),
+    "GeForce 8-bit matmul": lambda: checks.matmul_check(
         replace(tiles_of("GeForce", 32, 48).eight_bit[0], rows=32, columns=32, **ONE_MATRIX)
     ),
-    "GeForce product, rows abreast": lambda: checks.product_check(
+    "GeForce matmul, rows abreast": lambda: checks.matmul_check(
         replace(tiles_of("GeForce", 32, 48).floats[0], rows=32, columns=64, **ONE_MATRIX)
     ),
     "GeForce convolution in two layers": lambda: checks.convolution_check(
@@ -115,8 +115,8 @@ EMULATED = {
         tiles_of("Battlemage", 16, 32).floats[0]
     ),
     "Battlemage attention": lambda: attention("Battlemage", 16, 40),
-    "Arc A 8-bit product": lambda: checks.product_check(tiles_of("Arc A", 8, 32).eight_bit[0]),
-    "Apple product": lambda: checks.product_check(tiles_of("Apple", 32, 32).floats[0]),
+    "Arc A 8-bit matmul": lambda: checks.matmul_check(tiles_of("Arc A", 8, 32).eight_bit[0]),
+    "Apple matmul": lambda: checks.matmul_check(tiles_of("Apple", 32, 32).floats[0]),
     "Apple patch": lambda: checks.convolution_check(
         replace(tiles_of("Apple", 32, 32).patches[0], rows=16, columns=16, **ONE_MATRIX)
     ),

@@ -78,7 +78,7 @@ def test_a_tile_that_computes_wrongly_is_never_used(device, monkeypatch):
     assert isinstance(choose_attention(measured, 64), PortableAttention)
     assert not measured.eight_bit_pays(4096, 4096, 4096)
     wrong.add("matmul_matrix")
-    with pytest.raises(DeviceError, match="products are wrong"):
+    with pytest.raises(DeviceError, match="matmuls are wrong"):
         tuning.Tuner(device).measure()
 
 

@@ -25,7 +25,7 @@ class Timing:
     operations: float
     memory: StageForecast
     kernels: list[KernelTime]
-    eight_bit: bool  # whether any product was made from 8-bit codes
+    eight_bit: bool  # whether any matmul was made from 8-bit codes
 
 
 def measure(

@@ -67,7 +67,7 @@ class _Operands:
         return value, np.ldexp(stored, headroom)
 
 
-def product_check(tile: MatmulTile) -> Check:
+def matmul_check(tile: MatmulTile) -> Check:
     if tile.patch:
         return convolution_check(tile)
     operands, dtype = _Operands(), DType.I8 if tile.eight_bit else DType.F16
@@ -79,7 +79,7 @@ def product_check(tile: MatmulTile) -> Check:
     x, xs = operands.add(normal((rows, depth)) * sizes, dtype)
     w, ws = operands.add(normal((columns, depth)) * normal((columns, 1)), dtype)
     bias, biases = operands.add(normal((1, columns)))
-    dispatch = dispatches.product(biased_product(x, w, bias), tile)
+    dispatch = dispatches.product(biased_matmul(x, w, bias), tile)
     return Check(dispatch, operands.inputs, xs @ ws.T + biases, _tolerance(tile))
 
 
@@ -94,13 +94,13 @@ def convolution_check(tile: MatmulTile) -> Check:
     taps = [framed[y : y + height, x : x + width] for y in range(3) for x in range(3)]
     expected = np.concatenate(taps, axis=-1).reshape(x.rows, -1) @ ws.T
     bias, biases = operands.add(normal((1, outputs)))
-    step = biased_product(x, w, bias, width)
+    step = biased_matmul(x, w, bias, width)
     return Check(
         dispatches.product(step, tile), operands.inputs, expected + biases, _tolerance(tile)
     )
 
 
-def biased_product(x: Value, w: Value, bias: Value, width: int = 0) -> Matmul:
+def biased_matmul(x: Value, w: Value, bias: Value, width: int = 0) -> Matmul:
     """With a `width`, the 3×3 convolution of an image that is so wide."""
     size = (x.rows // width, width) if width else None
     window = size and Window(*size, False, 1, 1, *size, *size)

@@ -39,7 +39,7 @@ class Clock:
 
     def speeds(self, tiles: Sequence[MatmulTile]) -> list[Speed]:
         """The tiles take turns, so that a change in the GPU's clock favours none of them."""
-        trials = [self._product(tile, TIMED_DEPTH) for tile in tiles]
+        trials = [self._matmul(tile, TIMED_DEPTH) for tile in tiles]
         warm = time.perf_counter() + _WARM_SECONDS
         while time.perf_counter() < warm:
             trials[0].seconds(_WARMING_GROUPS)
@@ -49,12 +49,12 @@ class Clock:
         return [self._speed(*each, wave) for each in zip(tiles, trials, curves, strict=True)]
 
     def _speed(self, tile: MatmulTile, deep: Trial, curve: list[float], wave: int) -> Speed:
-        pair = [deep, self._product(tile, _SHALLOW_DEPTH)]
+        pair = [deep, self._matmul(tile, _SHALLOW_DEPTH)]
         long, short = _in_turns(pair, lambda trial: wave * len(curve))
         a_number = max(long - short, long / 4) / (TIMED_DEPTH - _SHALLOW_DEPTH)
         curve[-1] = min(curve[-1], long)
         # Fewer workgroups never take longer; a reading that says so is noise.
-        deeper = 9 / 8 if tile.patch else 1  # see `_product`
+        deeper = 9 / 8 if tile.patch else 1  # see `_matmul`
         steady = tuple(min(curve[n:]) / deeper for n in range(len(curve)))
         return Speed(tile, wave, steady, max(long / a_number - TIMED_DEPTH, 0.0))
 
@@ -77,7 +77,7 @@ class Clock:
         (seconds,) = _in_turns([self._trial(copy)], lambda trial: copy.groups)
         return copy.traffic / seconds
 
-    def _product(self, tile: MatmulTile, depth: int) -> Trial:
+    def _matmul(self, tile: MatmulTile, depth: int) -> Trial:
         """A patch has nine taps, each of an eighth of the depth."""
         rows = tile.rows * -(-TIMED_WAVES * _LARGEST_WAVE * tile.columns // _COLUMNS)
         dtype = DType.I8 if tile.eight_bit else DType.F16
@@ -85,7 +85,7 @@ class Clock:
             (depth // 8, 9, tile.shape.rows) if tile.shape and tile.patch else (depth, 1, 0)
         )
         x, w = Value(rows, channels, dtype), Value(_COLUMNS, taps * channels, dtype)
-        step = checks.biased_product(x, w, Value(1, _COLUMNS, DType.F16), width)
+        step = checks.biased_matmul(x, w, Value(1, _COLUMNS, DType.F16), width)
         return self._trial(dispatches.product(step, tile))
 
     def _trial(self, dispatch: Dispatch) -> Trial:

@@ -50,7 +50,7 @@ class TileCandidates:
     patches: list[MatmulTile]
 
     @property
-    def products(self) -> list[MatmulTile]:
+    def matmuls(self) -> list[MatmulTile]:
         return self.floats + self.eight_bit + self.half + self.patches
 
 
@@ -62,15 +62,15 @@ def candidates(
     That is on Intel's GPUs, whose matrix units may lose, and where only small tiles spill nothing.
     """
     floats = [shape for shape in shapes if shape.operands != "i8"]
-    products = [tile for shape in shapes for tile in matrix_tiles(shape, workgroup_bytes)]
+    matmuls = [tile for shape in shapes for tile in matrix_tiles(shape, workgroup_bytes)]
 
     def joined(on_matrices: Sequence[_Tile], portable: Sequence[_Tile]) -> list[_Tile]:
         if pinned:
             return [*on_matrices, *portable[1:]]
         return [*on_matrices, portable[1]] if on_matrices else list(portable)
 
-    def product(eight_bit: bool) -> list[MatmulTile]:
-        on_matrices = [tile for tile in products if tile.eight_bit == eight_bit]
+    def matmul(eight_bit: bool) -> list[MatmulTile]:
+        on_matrices = [tile for tile in matmuls if tile.eight_bit == eight_bit]
         portable = PORTABLE_EIGHT_BIT if eight_bit else PORTABLE
         return joined(on_matrices, portable) + [replace(portable[1], lanes=n) for n in pinned]
 
@@ -87,7 +87,7 @@ def candidates(
     half += [replace(half[-1], lanes=n) for n in pinned] if half else []
     patches = [tile for shape in floats for tile in patch_tiles(shape, workgroup_bytes)]
     return TileCandidates(
-        product(False), product(True), {n: attention(n) for n in TIMED_WIDTHS}, half, patches
+        matmul(False), matmul(True), {n: attention(n) for n in TIMED_WIDTHS}, half, patches
     )
 
 
@@ -101,7 +101,7 @@ def plainest(device: Device) -> TileCandidates:
     """One small tile for each op. Software GPUs take long to compile a large one."""
     shapes = {shape.operands == "i8": shape for shape in device.shapes}
 
-    def product(eight_bit: bool) -> MatmulTile:
+    def matmul(eight_bit: bool) -> MatmulTile:
         tiles = (
             matrix_tiles(shapes[eight_bit], device.workgroup_bytes) if eight_bit in shapes else []
         )
@@ -116,9 +116,9 @@ def plainest(device: Device) -> TileCandidates:
         return [portable]
 
     attentions = {n: attention(n) for n in TIMED_WIDTHS}
-    floats = product(False)
+    floats = matmul(False)
     patches = [replace(floats, patch=True)] if floats.shape else []
-    return TileCandidates([floats], [product(True)], attentions, [], patches)
+    return TileCandidates([floats], [matmul(True)], attentions, [], patches)
 
 
 def assuming(tiles: TileCandidates, truncates: bool = False) -> Tuning:
@@ -126,7 +126,7 @@ def assuming(tiles: TileCandidates, truncates: bool = False) -> Tuning:
     speeds, patches = _apart(
         [
             speed_at(tile, _SOFTWARE_RATE * (1 + tile.eight_bit + (tile.half or tile.patch) / 2))
-            for tile in tiles.products
+            for tile in tiles.matmuls
         ]
     )
     attention = {width: tuple(some) for width, some in tiles.attention.items()}
@@ -159,19 +159,19 @@ class Tuner:
         if not (device.on_dawn and "shader-f16" in device.features):  # wgpu cannot reinterpret f16
             everything = replace(everything, half=[])
         self._tiles = tiles = everything if self._timing else plainest(device)
-        self._products = {t: checks.product_check(t) for t in tiles.products}
+        self._matmuls = {t: checks.matmul_check(t) for t in tiles.matmuls}
         self._attentions = {
             (width, tile): checks.attention_check(tile, width if self._timing else 32)
             for width, some in tiles.attention.items()
             for tile in (some if self._timing else some[:1])
         }
         if self._timing:
-            self._products = {key: each.specialised() for key, each in self._products.items()}
+            self._matmuls = {key: each.specialised() for key, each in self._matmuls.items()}
             self._attentions = {key: each.specialised() for key, each in self._attentions.items()}
         self._packing = checks.packing_check()
         self._rounding = checks.rounding_check(shuffles=bool(device.shapes or lanes_to_pin(device)))
         with device.faults():
-            for check in *self._products.values(), *self._attentions.values():
+            for check in *self._matmuls.values(), *self._attentions.values():
                 device.request(check.dispatch)
             device.request(self._packing.dispatch)
             device.request(self._rounding.dispatch)
@@ -184,7 +184,7 @@ class Tuner:
             if not self._timing:
                 return assuming(passed, truncates)
             clock = Clock(trials)
-            speeds, patches = _apart(clock.speeds(passed.products))
+            speeds, patches = _apart(clock.speeds(passed.matmuls))
             rate = max(speed.rate for speed in speeds if speed.tile in passed.floats)
             attention = {n: clock.ranked(some, n, rate) for n, some in passed.attention.items()}
             kept, bandwidth = _worth_keeping(speeds), clock.bandwidth()
@@ -193,7 +193,7 @@ class Tuner:
     def _passed(self, trials: Trials) -> TileCandidates:
         wrong = {
             key
-            for key, check in (*self._products.items(), *self._attentions.items())
+            for key, check in (*self._matmuls.items(), *self._attentions.items())
             if not check.passes(trials)
         }
         tiles = self._tiles
@@ -206,7 +206,7 @@ class Tuner:
             for width, some in self._tiles.attention.items()
         }
         if not floats:
-            raise DeviceError("their matrix products are wrong.")
+            raise DeviceError("their matmuls are wrong.")
         any_width = any(isinstance(t, PortableAttention) for t in attention[TIMED_WIDTHS[-1]])
         in_f32 = (
             any(not isinstance(t, HalfAttention) for t in some) for some in attention.values()

@@ -26,7 +26,7 @@ from calotype.system.tasks import check_cancelled
 
 #: Kernels move this many channels at a time, so channels are cut and joined at its multiples.
 OCTET = 8
-#: A product with so few rows is bound by reading its weight.
+#: A matmul with so few rows is bound by reading its weight.
 FEW_ROWS = 4
 
 _serials = itertools.count()
@@ -70,7 +70,7 @@ class Attributes(TypedDict, total=False):
     padding: int
     upsample_to: tuple[int, int] | None
     wrap: bool
-    rotation: int  # of a linear op whose product is made from 8-bit codes
+    rotation: int  # of a linear op that is computed from 8-bit codes
     eps: float
     width: int
     centre: bool
@@ -86,7 +86,7 @@ class Attributes(TypedDict, total=False):
 
 
 class LowRank(NamedTuple):
-    """A computed weight as base + up·down, so that a product can do without computing it."""
+    """A computed weight as base + up·down, so that a matmul can do without computing it."""
 
     base: Tensor
     up: Tensor  # [outputs, rank]

@@ -104,7 +104,7 @@ def _embedded_text(w: Weights, text: Tensor) -> Tensor:
 
 
 def _projected(w: Weights, x: Tensor, rotary: Rotary) -> tuple[Tensor, Tensor, Tensor]:
-    """In three products: values that are kept would otherwise keep the queries too."""
+    """In three matmuls: values that are kept would otherwise keep the queries too."""
     q = rotary(w.rms_norm("norm_q", w.linear("to_q", x), EPS))
     k = rotary(w.rms_norm("norm_k", w.linear("to_k", x), EPS))
     return q, k, w.linear("to_v", x)

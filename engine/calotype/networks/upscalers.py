@@ -42,7 +42,7 @@ def rrdb_head(w: Weights, x: Tensor) -> Tensor:
 def _dense_block(w: Weights, x: Tensor) -> Tensor:
     """Five layers, each of which reads the input and the outputs of all before it.
 
-    Joining those would copy them again and again, for products only 32 wide. Instead each is
+    Joining those would copy them again and again, for matmuls only 32 wide. Instead each is
     convolved once, into the running sums of all the layers that read it.
     """
     kernels = [w.stored(f"conv{n + 1}.weight") for n in range(_DENSE_LAYERS)]

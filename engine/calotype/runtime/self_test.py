@@ -28,8 +28,8 @@ def self_test(executor: GpuExecutor) -> tuple[str, ...]:
     # Software GPUs serve only tests, and take a second to compile each kernel.
     errors = _errors(executor, _checks(thorough=executor.device.adapter.kind != "software"))
     if any(speed.tile.eight_bit for speed in executor.tuning.speeds):
-        product = ops.linear(_widened(_tokens()), _stored("8-bit", (72, _DEPTH)))
-        errors |= _errors(executor, [("8-bit matmuls", product)], "fast")
+        matmul = ops.linear(_widened(_tokens()), _stored("8-bit", (72, _DEPTH)))
+        errors |= _errors(executor, [("8-bit matmuls", matmul)], "fast")
     wrong = [name for name, error in errors.items() if not error < _TOLERANCE]
     if serious := [name for name in wrong if name != _SUBNORMALS]:
         raise DeviceError(f"wrong results for {', '.join(serious)}")

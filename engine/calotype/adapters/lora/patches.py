@@ -84,11 +84,11 @@ class LoraPatch:
         return result
 
     def _plus_products(self, matrix: Tensor, blocks: list[tuple[Strength, Block]]) -> Tensor:
-        """Any number of LoRAs cost one product, and so no more steps to plan or to run."""
+        """Any number of LoRAs cost one matmul, and so no more steps to plan or to run."""
         up, down, turned = factors([block for _, block in blocks], matrix.shape)
         if len(strengths := {strength for strength, _ in blocks}) == 1:
             row = strengths.pop().row(matrix.channels)
-            down, delta = down * row, ops.linear(up, turned) * row  # in the product's epilogue
+            down, delta = down * row, ops.linear(up, turned) * row  # in the matmul's epilogue
         else:
             runs = tuple((strength, block.product.rank) for strength, block in blocks)
             if runs not in self._by_rank:
