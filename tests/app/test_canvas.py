@@ -273,6 +273,24 @@ def test_candidates_are_tried_in_place_and_keep_their_own_rectangle(editing):
     assert state(app).layer.raster is first.raster
 
 
+@pytest.mark.parametrize("keeps", [True, False])
+def test_a_command_does_not_pass_over_the_candidate_that_is_shown(editing, keeps):
+    app, start = editing, flat(editing)
+    ask(app)
+    QApplication.clipboard().clear()
+    app.command("Ctrl+C")
+    assert "not part of the picture" in app.notice and QApplication.clipboard().image().isNull()
+    if keeps:
+        app.session.messages.notice.value.action.run()
+        app.settle()
+    else:
+        app.command("Esc")
+        assert app.notice == ""
+        app.command("Ctrl+C")
+    assert QApplication.clipboard().image().pixelColor(9, 9).toTuple()[:3] == (*flat(app)[9, 9],)
+    assert np.array_equal(flat(app), start) != keeps
+
+
 def test_stop_leaves_the_document_as_it_was(editing):
     app, start = editing, editing.session.bench.committed.value
     app.session.draft.edit(steps=1000)
@@ -344,6 +362,31 @@ def test_a_layer_is_flipped_and_turned_about_its_centre(editing):
         action.trigger()
         app.settle()
         assert np.array_equal(flat(app), result)
+
+
+def test_a_large_picture_keeps_its_detail_when_its_layer_is_enlarged_again(editing, tmp_path):
+    def scale(width):
+        app.fill(app.window.canvas.tool.sides[0], width)
+        app.settle()
+
+    app, values = editing, np.random.default_rng(0).integers(0, 256, (200, 300, 3), np.uint8)
+    Image.fromarray(values).save(tmp_path / "large.png")
+    app.session.bench.add_pictures([tmp_path / "large.png"])
+    app.settle()
+    scale(30)
+    app.window.canvas.tool.nudge(1, 0, False)
+    app.window.stage.commands.turns[0].trigger()
+    app.settle()
+    scale(300)
+    raster = state(app).layer.raster
+    assert np.array_equal(raster.read(raster.bounds, channels=4)[..., :3], values[:, ::-1])
+
+    app.window.canvas.setFocus()
+    app.command("E")
+    stroke(app, (40, 30))
+    app.command("V")
+    scale(150)
+    assert state(app).layer.raster.read(state(app).frame, channels=4)[..., 3].min() < 128
 
 
 @pytest.mark.parametrize("box", [Box(10, 20, 30, 50), None])

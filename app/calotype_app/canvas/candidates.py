@@ -1,5 +1,6 @@
 """Generate on a document: its jobs, and their pictures, which are tried in place."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -27,6 +28,8 @@ from calotype_app.editor.editor import Editor
 from calotype_app.editor.model_status import ModelStatus
 from calotype_app.queue.jobs import JobNotes, Queue, QueuedJob
 from calotype_app.queue.runner import Runner
+
+_UNDECIDED = "a candidate that is only shown"  # a notice's topic
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,6 +153,19 @@ class Candidates(QObject):
             )
             self.dismiss()
 
+    def once_decided(self, run: Callable[[], object]) -> None:
+        """For what takes the document's pixels, which lack a candidate that is only shown."""
+
+        def keep_and_run() -> None:
+            self.keep()
+            self._bench.once_saved(run)
+
+        if self.shown.value:
+            said = "This candidate is not part of the picture yet. Keep it, or press Esc."
+            self._messages.tell(said, Action("Keep it and go on", keep_and_run), topic=_UNDECIDED)
+        else:
+            self._bench.once_saved(run)
+
     def reject(self) -> None:
         """The one that is shown leaves the strip."""
         if chosen := self.shown.value:
@@ -169,6 +185,8 @@ class Candidates(QObject):
             self._offer(known, known[-1])
 
     def _offer(self, offered: tuple[Layer, ...], shown: Layer | None) -> None:
+        if shown is None:
+            self._messages.withdraw(_UNDECIDED)
         gone = [each for each in self.offered.value if each not in offered]
         self.preview.set(None)
         self.shown.set(None)

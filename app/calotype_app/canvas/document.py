@@ -329,6 +329,9 @@ def _left_behind(old: State, new: State) -> Iterator[Tile]:
     for name, raster in old.rasters().items():
         cells = raster.differences(kept.get(name, Raster()))
         yield from (raster.tiles[cell] for cell in cells if cell in raster.tiles)
+    for layer in new.layers:
+        if layer.raster.unscaled and layer not in old.layers:
+            yield from layer.raster.unscaled.tiles.values()
 
 
 class _Step(QUndoCommand):

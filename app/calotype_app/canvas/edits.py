@@ -211,20 +211,25 @@ def turned(turn: Callable[[Values], Values], state: State) -> State:
     if not (state.layer and (box := state.layer.raster.bounds)):
         return state
     values = turn(state.space.read(state.layer.raster, box).values)
+    if (unscaled := state.layer.raster.unscaled) and unscaled.bounds:
+        unscaled = Raster.of(turn(state.space.read(unscaled, unscaled.bounds).values))
     right = math.trunc((box.size[0] - values.shape[1]) / 2)  # so that four turns undo each other
     down = math.trunc((box.size[1] - values.shape[0]) / 2)
     new = Box(0, 0, values.shape[1], values.shape[0]).moved(box.left + right, box.top + down)
     if len(state.layers) == 1 and box == state.frame:
         state = replace(state, frame=new, selection=clipped(state.selection, new))
-    return state.with_active(raster=Raster.of(values, new.left, new.top))
+    return state.with_active(raster=replace(Raster.of(values, *new[:2]), unscaled=unscaled))
 
 
 def placed(raster: Raster, space: Space, box: Box) -> Raster:
     """Moved and scaled, so that its bounds become the box."""
-    if raster.bounds is None:
+    is_moved = raster.bounds is not None and raster.bounds.size == box.size
+    source = raster if is_moved else raster.unscaled or raster
+    if source.bounds is None:
         return raster
     check_limits((1, 1), [box.size])
-    return Raster.of(space.read(raster, raster.bounds).resized(box.size).values, box.left, box.top)
+    values = space.read(source, source.bounds).resized(box.size).values
+    return replace(Raster.of(values, *box[:2]), unscaled=raster.unscaled if is_moved else source)
 
 
 def merged_down(state: State) -> State:

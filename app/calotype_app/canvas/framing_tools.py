@@ -19,7 +19,7 @@ from calotype_app.canvas import edits
 from calotype_app.canvas.document import State
 from calotype_app.canvas.painting_tools import grow_selection, select_layer
 from calotype_app.canvas.projection import glimpse, rect_of
-from calotype_app.canvas.raster import Raster, grown
+from calotype_app.canvas.raster import grown
 from calotype_app.canvas.tool import CanvasTool, Touch, outlined
 from calotype_app.core.widgets import theme
 from calotype_app.core.widgets.basics import Button, Label, MenuButton, add_command, frame, row
@@ -146,8 +146,6 @@ class Move(BoxTool):
     def __init__(self, view: CanvasView, session: Session) -> None:
         super().__init__(view, session)
         self._image = QImage()
-        #: The last result and what it was made from, so that scaling twice blurs only once.
-        self._origin = Raster(), Raster()
         self.bench.working.watch(
             lambda working: self.cancel() if self.dragged and not working else None
         )
@@ -183,10 +181,7 @@ class Move(BoxTool):
         def edit(state: State) -> State:
             if state.layer is None:
                 return state
-            result, origin = self._origin
-            origin = origin if state.layer.raster is result else state.layer.raster
-            self._origin = edits.placed(origin, state.space, box), origin
-            return state.with_active(raster=self._origin[0])
+            return state.with_active(raster=edits.placed(state.layer.raster, state.space, box))
 
         old = self.box(self.document.state)
         is_nudged, self.dragged = self._grip is None, box

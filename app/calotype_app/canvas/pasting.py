@@ -44,11 +44,12 @@ class Clipping:
 
 def centred(photo: Photo, state: State) -> Raster:
     """Reduced if it would not fit, unless it has the canvas's own size."""
-    frame = state.frame
+    frame, unscaled = state.frame, None
     scale = min(frame.size[0] / photo.size[0], frame.size[1] / photo.size[1])
     if scale < 1:
+        unscaled = state.space.raster_of(photo)
         photo = photo.resized(scaled(photo.size, scale * PASTED_SHARE))
     left, top = (
         (a + b - side) // 2 for a, b, side in zip(frame[:2], frame[2:], photo.size, strict=True)
     )
-    return state.space.raster_of(photo, left, top)
+    return replace(state.space.raster_of(photo, left, top), unscaled=unscaled)

@@ -153,6 +153,8 @@ class Raster:
     """False if it is empty."""
 
     tiles: Mapping[Cell, Tile] = field(default_factory=dict)
+    #: What it was scaled from, so that scaling again loses nothing. Any other change drops it.
+    unscaled: "Raster | None" = None
 
     def __bool__(self) -> bool:
         return bool(self.tiles)

@@ -26,23 +26,27 @@ class PictureCommands:
         def add(text: str, run: Callable[[], object], *keys: str) -> QAction:
             return add_command(menu, text, partial(session.bench.once_saved, run), *keys)
 
+        def use(text: str, run: Callable[[], object], *keys: str) -> QAction:
+            """For a command that takes the pixels."""
+            return add_command(menu, text, partial(session.candidates.once_decided, run), *keys)
+
         self.reuse = add("Reuse its settings", on_one(opener.restore), "Ctrl+R")
-        self.start_from = add("Use as the start image", on_one(opener.start_from), "Ctrl+I")
+        self.start_from = use("Use as the start image", on_one(opener.start_from), "Ctrl+I")
         menu.addSeparator()
         self.variations = [
-            add("Vary subtly", on_one(partial(finishing.vary, how="subtle")), "Ctrl+N"),
-            add("Vary strongly", on_one(partial(finishing.vary, how="strong")), "Ctrl+Shift+N"),
+            use("Vary subtly", on_one(partial(finishing.vary, how="subtle")), "Ctrl+N"),
+            use("Vary strongly", on_one(partial(finishing.vary, how="strong")), "Ctrl+Shift+N"),
         ]
         self.enhancements = [
-            add("Upscale", lambda: finishing.upscale(files.paths()), "Ctrl+Shift+B"),
-            add(
+            use("Upscale", lambda: finishing.upscale(files.paths()), "Ctrl+Shift+B"),
+            use(
                 "Upscale with detail",
                 lambda: finishing.upscale(files.paths(), detail=True),
                 "Ctrl+Shift+D",
             ),
             *add_upscale_menus(menu, session),
             menu.addSeparator(),
-            add("Fix faces", lambda: finishing.fix_faces(files.paths()), "Ctrl+Shift+F"),
+            use("Fix faces", lambda: finishing.fix_faces(files.paths()), "Ctrl+Shift+F"),
             add_command(
                 menu, "Remove the background", session.objects.remove_background, "Shift+F4"
             ),
@@ -54,14 +58,14 @@ class PictureCommands:
         ask = partial(session.bench.once_saved, self._ask_for_board)
         self.new_board = add_command(self.board_menu, "New board…", ask, "Ctrl+B")
         self.stack = add("Open or close its stack", files.toggle_stack, "Ctrl+Shift+G")
-        self.tiled = add("Show it tiled", self._show_tiled, "Ctrl+Shift+R")
+        self.tiled = use("Show it tiled", self._show_tiled, "Ctrl+Shift+R")
         self.compare = add("Compare", self._compare, "Ctrl+K")
         self.slider = add("Compare with a slider", session.viewer.toggle_slider, "Ctrl+Shift+J")
         menu.addSeparator()
-        self.copy = add("Copy", on_one(self._copy), "Ctrl+C", "Ctrl+Shift+C")
-        self.export = add("Export…", partial(self._export, keep_settings=True), "Ctrl+S")
+        self.copy = use("Copy", on_one(self._copy), "Ctrl+C", "Ctrl+Shift+C")
+        self.export = use("Export…", partial(self._export, keep_settings=True), "Ctrl+S")
         bare = partial(self._export, keep_settings=False)
-        add("Export without metadata…", bare, "Ctrl+Shift+S")
+        use("Export without metadata…", bare, "Ctrl+Shift+S")
         self.reveal = add("Show in folder", on_one(show_in_folder), "Ctrl+E")
         menu.addSeparator()
         self.trash = add("Move to trash", files.trash, "Del")
