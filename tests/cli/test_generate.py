@@ -251,3 +251,8 @@ def test_ctrl_c_keeps_finished_pictures_and_leaves_nothing_else(quick):
         listed = [first.strip(), *process.stdout.read().splitlines()]
         assert (process.stderr.read(), process.wait()) == ("Stopped.\n", 130)
     assert sorted(path.name for path in Path().iterdir()) == listed
+
+
+def test_a_model_that_lacks_a_part_names_its_download(quick):
+    alone = files.copy(flow_models.model("z-image"), Path("a/b/c/d/z.safetensors"))
+    assert "`calotype download flux1-vae` fetches FLUX.1 VAE." in refusal(*quick, "--model", alone)

@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from calotype.cli.terminal import OutputFailed, flush, tell
-from calotype.errors import CalotypeError, Cancelled, InputError, Message
+from calotype.errors import CalotypeError, Cancelled, InputError, Message, Remedy
 from calotype.system import log
 
 COMMANDS = {
@@ -43,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         tell("Stopped.")
         return _INTERRUPTED
     except CalotypeError as error:
-        tell(Message("calotype: ", error.message))
+        tell(Message("calotype: ", error.message, _way_to_parts(error)))
         return _REFUSED
     except BrokenPipeError:  # the reader, such as `head`, has all it wants
         _discard_output()
@@ -53,6 +53,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         tell(f"calotype: The result cannot be printed: {error}.")
         return _REFUSED
     return status
+
+
+def _way_to_parts(error: CalotypeError) -> str:
+    """The command that fetches what a model lacks, if that is the error."""
+    if error.message.remedy is not Remedy.GIVE_PART:  # spares the others these imports
+        return ""
+    from calotype.library import MissingPart, supplying
+
+    supply = isinstance(error, MissingPart) and supplying(error.family, error.needs)
+    return f" `calotype download {supply.name}` fetches {supply.title}." if supply else ""
 
 
 def _discard_output() -> None:
