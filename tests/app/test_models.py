@@ -193,6 +193,20 @@ def test_a_download_still_says_that_it_waits_once_its_notice_is_gone(newcomer, h
     app.settle()
 
 
+def test_a_downloads_wait_pushes_no_other_notice_away(newcomer, hub, sd15, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_IMPLICIT_TOKEN", False)
+    monkeypatch.setenv("HF_TOKEN", "hf_stale")
+    app, row = newcomer, newcomer.window.models.starters["sd15"]
+    hub.refuses_tokens, hub.busy["GET"] = True, ["60"]
+    app.click(row.button)
+    wait_until(lambda: row.status.text().endswith("waiting"))
+    assert "token is not valid" in app.notice
+    app.session.messages.clear()
+    wait_until(lambda: "60 s of rest" in app.notice)
+    app.click(row.button)
+    app.settle()
+
+
 def test_the_next_start_offers_the_download_that_was_under_way(newcomer, launch, hub, sd15):
     hub.pause, row = 0.02, newcomer.window.models.starters["sd15"]
     newcomer.click(row.button)

@@ -65,6 +65,7 @@ class Downloads:
         self._last: Download | None = None
         self._then: Callable[[], object] | None = None
         self._report_due = 0.0
+        self._told_wait = ""
 
     def offer(
         self,
@@ -137,11 +138,13 @@ class Downloads:
         return library.download(offer, report, self._cancel.is_set, tell)
 
     def _follow(self, active: ActiveDownload | None) -> None:
-        was, now = (each.waiting if each else "" for each in (self.active.value, active))
-        if now != was:
+        wait = f"{active.offer.title}: {active.waiting}" if active and active.waiting else ""
+        if wait != self._told_wait:
             self._messages.withdraw(self)
-        if active and now not in ("", was):
-            self._messages.tell(f"{active.offer.title}: {now}", topic=self)
+            # Another notice keeps its place: the status bar also says that the download waits.
+            self._told_wait = "" if self._messages.notice.value else wait
+            if self._told_wait:
+                self._messages.tell(wait, topic=self)
         self.active.set(active)
 
     def _done(self, offer: Download, files: tuple[Path, ...]) -> None:
