@@ -213,8 +213,10 @@ def test_the_next_start_offers_the_download_that_was_under_way(newcomer, launch,
     wait_until(lambda: row.bar.value() > 0)
     app, hub.pause = launch(), 0
     wait_until(lambda: "not been downloaded in full" in app.notice)
+    app.session.page.set("studio")
     app.session.messages.notice.value.action.run()
     app.settle()
+    assert app.session.messages.notice.value.action.label == "Use this model"
     assert hub.starts[-1] > 0 and sd15.files[0].destination.exists()
 
 

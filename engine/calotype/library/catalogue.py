@@ -157,8 +157,8 @@ def supplying(family: str, needs: Sequence[PartRequirement]) -> Download | None:
 
 def joined(offers: Sequence[Download]) -> Download | None:
     """As one download."""
-    if not offers:
-        return None
+    if len(offers) < 2:
+        return offers[0] if offers else None
     return Download(
         name=" ".join(offer.name for offer in offers),
         title=" and ".join(offer.title for offer in offers),
