@@ -313,7 +313,7 @@ def test_a_blank_canvas_generates_and_a_control_is_cut_to_the_part(app, tmp_path
     part = replace(state(app), selection=edits.rectangle(Box(200, 50, 210, 60)))
     job = app.session.candidates.job(Scope.of(part), app.session.editor.forecaster.facts.value)
     draft = Request(controls=(Control("edges", guide), Control("style", guide, type="style")))
-    (request,), _ = job.requests(part, [draft], print)
+    (request,) = job.requests(part, [draft], print)
     cut = images.load_photo(request.controls[0].picture).values
     assert np.array_equal(cut, pixels(guide)[Box(*(2 * np.array(job.box))).slices])
     assert request.controls[1] == draft.controls[1]

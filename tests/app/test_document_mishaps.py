@@ -53,6 +53,27 @@ def test_a_job_finds_its_document_after_a_restart(app, launch, home, tmp_path, r
     assert files(app) == [f"{name}.ora"]
 
 
+def test_a_resumed_repair_is_previewed_only_in_its_selection(app, launch, home, tmp_path):
+    begin(app, tmp_path / "a.png")
+    app.command("M")
+    stroke(app, (20, 20), (30, 30))
+    app.session.queue.paused.set(True)
+    app.session.draft.edit(steps=30)
+    app.command("Ctrl+Return")
+    app.close()
+
+    app = launch()
+    app.session.bench.open(home / "pictures/a.ora")
+    app.settle()
+    seen, preview = [], app.session.candidates.preview
+    preview.changed.connect(lambda: preview.value and seen.append(preview.value.image))
+    app.session.queue.paused.set(False)
+    app.settle()
+    assert seen[0].pixelColor(0, 0).alpha() == 0
+    assert seen[0].pixelColor(seen[0].rect().center()).alpha() == 255
+    assert preview.value is None
+
+
 def test_a_document_stays_one_file_wherever_it_is_moved(app, home):
     begin(app, home / "pictures/covers/a.png")
     paint(app, 10)

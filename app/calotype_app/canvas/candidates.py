@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-import numpy as np
 from PySide6.QtCore import QObject, Signal
 from PySide6.QtGui import QImage
 
@@ -12,7 +11,6 @@ import calotype
 from calotype import ImageEvent, Request
 from calotype.errors import Message
 from calotype.images.blend import Box
-from calotype.system.arrays import Bytes
 from calotype_app.canvas import generating, regions
 from calotype_app.canvas.document import Document, Layer, State
 from calotype_app.canvas.generating import SOFT_EDGE, Job, Scope, Task
@@ -59,7 +57,6 @@ class Candidates(QObject):
         self._bench, self._editor, self._queue, self._runner = bench, editor, queue, runner
         self._messages, self._worker = services.messages, services.new_worker("candidates")
         self._document: Document | None = None
-        self._masks: dict[int, Bytes | None] = {}  # by job, for its previews
         self._intent: Intent | None = None  # of the last job, which Again repeats
         self._unseen: dict[str, list[str]] = {}  # by id: those that came off the canvas
         self._forecast_for: object = None
@@ -90,7 +87,7 @@ class Candidates(QObject):
         self._editor.generate(anew=anew, send=intent and partial(self.generate, intent=intent))
 
     def generate(self, drafts: list[Request], intent: Intent | None = None) -> None:
-        def prepare() -> tuple[Job, list[Request], Bytes | None]:
+        def prepare() -> tuple[Job, list[Request]]:
             self._editor.inputs.wait()
             job = self.job(Scope.of(state), facts)
             if intent is None:
@@ -100,13 +97,11 @@ class Candidates(QObject):
             own = [intent.draft_for(each, is_instructed=job.is_instructed) for each in drafts]
             return asked(job, seen, own)
 
-        def asked(
-            job: Job, seen: State, own: list[Request]
-        ) -> tuple[Job, list[Request], Bytes | None]:
-            requests, mask = job.requests(seen, own, notices.append)
-            return job, regions.expanded(requests) if expands else requests, mask
+        def asked(job: Job, seen: State, own: list[Request]) -> tuple[Job, list[Request]]:
+            requests = job.requests(seen, own, notices.append)
+            return job, regions.expanded(requests) if expands else requests
 
-        def add(job: Job, requests: list[Request], mask: Bytes | None) -> None:
+        def add(job: Job, requests: list[Request]) -> None:
             for notice in dict.fromkeys(notices):
                 self._messages.tell_also(in_window_terms(notice))
             notes = JobNotes(document=document.id, box=list(job.box))
@@ -116,8 +111,7 @@ class Candidates(QObject):
                 f"{intent.value if intent else job.verb}: {each.prompt}".removesuffix(": ")
                 for each in requests
             )
-            jobs = self._queue.add(requests, (notes | {"title": title} for title in titles))
-            self._masks |= {each.id: mask for each in jobs}
+            self._queue.add(requests, (notes | {"title": title} for title in titles))
 
         assert self._document
         document, state = self._document, self._document.state
@@ -202,7 +196,6 @@ class Candidates(QObject):
         return [job for job in self._queue.jobs.value if job.notes.get("document") == own]
 
     def _count(self) -> None:
-        self._masks = {job: mask for job, mask in self._masks.items() if self._queue.find(job)}
         self.awaited.set(sum(job.request.count for job in self._jobs() if not job.failure))
 
     def _turn(self) -> None:
@@ -239,16 +232,22 @@ class Candidates(QObject):
             )
 
     def _heard(self, job: QueuedJob, event: calotype.Event) -> None:
-        is_own = self._document is not None and job.notes.get("document") == self._document.id
-        is_wanted = is_own and self._follows and not self.shown.value and self._queue.find(job.id)
-        if is_wanted and isinstance(event, calotype.PreviewEvent):
-            pixels = event.pixels[..., :3]
-            if (mask := self._masks.get(job.id)) is not None:
-                pixels = np.dstack([pixels, generating.resized_mask(mask, pixels.shape[1::-1])])
-            self.preview.set(Preview(to_qimage(pixels), Box(*job.notes["box"])))
+        def is_wanted() -> bool:
+            is_own = self._document is not None and job.notes.get("document") == self._document.id
+            is_awaited = is_own and self._queue.find(job.id) is not None
+            return is_awaited and self._follows and not self.shown.value
+
+        def show(image: QImage) -> None:
+            if is_wanted():
+                self.preview.set(Preview(image, Box(*job.notes["box"])))
+
+        if isinstance(event, calotype.PreviewEvent) and is_wanted():
+            make = partial(generating.preview, job.request, event.pixels)
+            self._worker.submit(lambda: to_qimage(make()), show, lambda _: None, key="preview")
 
     def _drop_preview(self) -> None:
         if self._runner.progress.value is None:  # after a picture that is on its way, if any
+            self._worker.forget("preview")
             shown = self.preview.value
             self._worker.after(
                 lambda: self.preview.set(None) if self.preview.value is shown else None

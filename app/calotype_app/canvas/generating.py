@@ -110,8 +110,7 @@ class Job:
 
     def requests(
         self, state: State, drafts: list[Request], tell: Callable[[Message], object]
-    ) -> tuple[list[Request], Bytes | None]:
-        """Also the mask, with its soft edge, which may be smaller than the box."""
+    ) -> list[Request]:
         if fault := regions.fault(state):
             raise InputError(fault)
         box, size, mask = self.box, self.given_size(drafts[0]), None
@@ -123,10 +122,7 @@ class Job:
         picture = images.as_data(photo, "the canvas")
         marked = None if mask is None else images.as_data(Photo(mask[..., None]), "the selection")
         drafts = [guides.cut_to(box, state, each, self.facts) for each in drafts]
-        requests = [self.request(each, picture, marked, tell) for each in drafts]
-        if mask is not None:
-            mask = to_bytes(softened(to_floats(mask), self._edge(size)))
-        return requests, mask
+        return [self.request(each, picture, marked, tell) for each in drafts]
 
     def request(
         self,
@@ -178,13 +174,25 @@ def candidate(picture: ImageEvent, box: Box, space: Space) -> Layer:
     request, photo = picture.request, picture.photo
     values = np.array(space.values_of(photo.resized(box.size)))
     if request.mask is not None:
-        mask = images.load_photo(located(request.mask)).values[..., 0]
-        soft = softened(to_floats(mask), request.mask_blur or 0)
-        alpha = resized_mask(to_bytes(soft * _ALPHA_GAIN), box.size)
+        alpha = resized_mask(_alpha(request.mask, request.mask_blur), box.size)
         values[..., -1] = np.minimum(values[..., -1], space.stored(to_floats(alpha)))
         values *= values[..., -1:] > 0
     name = " ".join(request.prompt.split())[:_NAME_CHARACTERS] or f"Seed {picture.seed}"
     return Layer(name, Raster.of(values, box.left, box.top), fields=dict(picture.metadata))
+
+
+def preview(request: Request, pixels: Bytes) -> Bytes:
+    """Transparent where its candidate will be."""
+    if request.mask is None:
+        return pixels[..., :3]
+    alpha = resized_mask(_alpha(request.mask, request.mask_blur), pixels.shape[1::-1])
+    return np.dstack([pixels[..., :3], alpha])
+
+
+@lru_cache(1)
+def _alpha(mask: str | PictureData, soft_edge: int | None) -> Bytes:
+    values = images.load_photo(located(mask)).values[..., 0]
+    return to_bytes(softened(to_floats(values), soft_edge or 0) * _ALPHA_GAIN)
 
 
 def kept(candidate: Layer) -> Layer:

@@ -77,7 +77,7 @@ class Sketch:
         """Also the part of the canvas that its picture stands for."""
         state, (draft, job) = wish.state, _with_a_trace(wish.draft, self._job(wish))
         if job.scope.mask:
-            (request,), _ = job.requests(replace(state, regions=()), [draft], tell)
+            (request,) = job.requests(replace(state, regions=()), [draft], tell)
         else:
             photo = self._photo(state, job.given_size(draft))
             picture = PictureData(b"".join(png.encoded(photo, {}, compressed=False)), "the canvas")
