@@ -189,6 +189,12 @@ def test_any_file_on_the_hub(hub, name):
     assert path.read_bytes() == CONTENTS
 
 
+def test_a_link_to_another_site_is_told_where_its_file_belongs():
+    with pytest.raises(InputError, match="with your browser") as refusal:
+        catalogue.offer_named("https://models.example/4384")
+    assert str(library.download_folder()) in str(refusal.value)
+
+
 @pytest.mark.parametrize("name", ["flux9", "a/b/../../../m.gguf", "../b/m.gguf", "a/b/m.exe"])
 def test_other_names_are_refused(name):
     with pytest.raises(InputError, match="no download called"):

@@ -180,6 +180,11 @@ def offer_named(name: str) -> Download:
             repo=repo, file=file, revision=revision or "main", saved_as=f"{repo}/{file}", title=file
         )
         return Download(name=name, title=f"{repo}/{file}", files=(remote,))
+    if "://" in name:
+        raise InputError(
+            "A link must lead to one model file on huggingface.co. Fetch any other with your "
+            f"browser, and put the file in {download_folder()} or another model folder."
+        )
     sets = ", ".join(offer.name for offer in starter_sets())
     raise InputError(
         f"There is no download called {name!r}. Choose {sets}, a single part, or a "
