@@ -42,3 +42,10 @@ def test_upscaling_listing_and_reading_settings(quick, tmp_path, monkeypatch):
         *_, made = engine.generate(calotype.Request(prompt="a cat", size=(32, 32), **quick))
     assert calotype.read_settings(made.save(tmp_path)).prompt == "a cat"
     assert calotype.restore(made.save(tmp_path)).request.seed == 1
+
+
+def test_another_programs_keyword_leads_to_ours():
+    with pytest.raises(TypeError, match=r"^generate.*'num_inference_steps'. Did you mean 'steps'"):
+        calotype.generate("hills", num_inference_steps=4)
+    with pytest.raises(TypeError, match=r"^select.*'width'$"):
+        calotype.select("hills.png", width=4)

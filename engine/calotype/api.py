@@ -3,6 +3,7 @@
 import atexit
 import threading
 import warnings
+from collections.abc import Collection
 from functools import cache
 from typing import Any, get_args
 
@@ -14,8 +15,9 @@ from calotype.errors import InputError, Notice, OptionName
 from calotype.events import ImageEvent, NoticeEvent, PromptEvent
 from calotype.jobs.select import SelectJob
 from calotype.jobs.writing import WRITING_OPTIONS
-from calotype.request import Request, rules
+from calotype.request import OPTIONS, Request, rules
 from calotype.request.marks import Marks
+from calotype.request.synonyms import meant
 
 _TOO_DEEP = "A PIL image has 8 bits, and this picture more."
 _NARROWED = f"{_TOO_DEEP} An Engine's ImageEvent keeps them."
@@ -24,11 +26,13 @@ _one_at_a_time = threading.Lock()  # an engine's new job would stop the one befo
 
 def generate(prompt: str, **options: Any) -> Image.Image:
     """One picture. The options are Request's fields. The model stays loaded for the next call."""
+    _refuse_unknown("generate", options, OPTIONS)
     return _picture(Request(prompt=prompt, **options))
 
 
 def upscale(image: Any, **options: Any) -> Image.Image:
     """`image` is a file, a PIL image or an array. The options are Request's fields."""
+    _refuse_unknown("upscale", options, OPTIONS)
     return _picture(Request(image=image, upscale=True, **options))
 
 
@@ -46,8 +50,7 @@ def select(
 
     With `cut_out`, the picture with that mask as its alpha. The options choose the device.
     """
-    for name in options.keys() - rules.OF_DEVICE:
-        raise TypeError(f"select() got an unexpected keyword argument {name!r}")
+    _refuse_unknown("select", options, rules.OF_DEVICE)
     request = Request(image=image, parts=() if part is None else (part,), **options)
     if request.image is None:
         raise InputError("Give the picture to select in.")
@@ -61,8 +64,7 @@ def select(
 def write_prompt(idea: str = "", *, image: Any = None, part: Any = None, **options: Any) -> str:
     """A full prompt for the idea, or a description of `image`. If the language model refuses, the
     idea comes back with a Notice. The options are `model`, `seed` and those of the device."""
-    for name in options.keys() - WRITING_OPTIONS:
-        raise TypeError(f"write_prompt() got an unexpected keyword argument {name!r}")
+    _refuse_unknown("write_prompt", options, WRITING_OPTIONS)
     parts = Request(parts=options.pop("parts", ())).parts + (() if part is None else (part,))
     request = Request(prompt=idea, write_prompt=True, parts=parts, **options)
     with _one_at_a_time:
@@ -79,6 +81,12 @@ def list_models(kind: library.Wanted = "model") -> tuple[library.Entry, ...]:
     if kind not in (kinds := get_args(library.Wanted)):
         raise InputError(f"The kind must be one of {', '.join(kinds)}, not {kind!r:.80}.")
     return library.scan().of(kind)
+
+
+def _refuse_unknown(function: str, options: Collection[str], known: Collection[str]) -> None:
+    for name in (name for name in options if name not in known):
+        advice = f". Did you mean {ours!r}?" if (ours := meant(name, known)) else ""
+        raise TypeError(f"{function}() got an unexpected keyword argument {name!r}{advice}")
 
 
 def _picture(request: Request) -> Image.Image:

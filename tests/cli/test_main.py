@@ -22,5 +22,20 @@ def test_mistakes_point_to_help():
     assert refusal("generate").endswith("--from. See `calotype generate -h`.")
 
 
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        ("generate hills --width 512", "'--width'. Did you mean --size?"),
+        ("generate hills --cfg-scale=4", "'--cfg-scale=4'. Did you mean --cfg?"),
+        ("generate hills --dryrun", "'--dryrun'. Did you mean --dry-run?"),
+        ("generate --prompt hills", "'--prompt'. The prompt takes no flag."),
+        ("devices --width 512", "'--width'."),
+    ],
+)
+def test_another_programs_flag_leads_to_ours(arguments, advice):
+    command, *rest = arguments.split()
+    assert refusal(command, *rest).endswith(f"{advice} See `calotype {command} -h`.")
+
+
 def test_devices_always_include_the_cpu():
     assert "cpu" in [device["kind"] for device in result("devices")["devices"]]

@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from calotype.cli.terminal import OutputFailed, flush, tell
 from calotype.errors import CalotypeError, Cancelled, InputError, Message, Remedy
+from calotype.request.synonyms import meant
 from calotype.system import log
 
 COMMANDS = {
@@ -30,7 +31,19 @@ _REFUSED, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message.removeprefix('argument ').rstrip('.')}. See `{self.prog} -h`.")
+        message = message.removeprefix("argument ").rstrip(".")
+        raise InputError(f"{message}{'.' * (not message.endswith('?'))} See `{self.prog} -h`.")
+
+    def refuse(self, word: str) -> NoReturn:
+        name = word.partition("=")[0].lstrip("-").replace("-", "_")
+        flags = {flag[2:].replace("-", "_"): flag for flag in self._option_string_actions}
+        if not word.startswith("-"):
+            advice = "Put quotes around text that has spaces"
+        elif name in ("p", "prompt") and "prompts" in flags:
+            advice = "The prompt takes no flag"
+        else:
+            advice = f"Did you mean {flags[ours]}?" if (ours := meant(name, flags)) else ""
+        self.error(f"Unexpected {word!r}. {advice}".rstrip())
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -90,8 +103,7 @@ def _run(argv: list[str]) -> int:
     except SystemExit:  # after --help
         return 0
     if surplus:
-        quoting = "" if surplus[0].startswith("-") else ". Put quotes around text that has spaces"
-        commands.choices.get(args.command, parser).error(f"Unexpected {surplus[0]!r}{quoting}")
+        commands.choices.get(args.command, parser).refuse(surplus[0])
     if command:
         return int(command.run(args))
     if args.version:
