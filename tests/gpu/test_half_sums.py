@@ -1,4 +1,4 @@
-"""Products that sum in f16: their error at every size of number, and where they are used."""
+"""Matmuls that sum in f16: their error at every size of number, and where they are used."""
 
 from contextlib import closing
 from dataclasses import replace

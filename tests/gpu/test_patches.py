@@ -2,7 +2,7 @@
 
 import pytest
 
-from calotype.gpu import dispatches
+from calotype.gpu import matmuls
 from calotype.gpu.matmul_tiles import Grids, MatmulTile
 from calotype.gpu.tiles import Speed, Tuning, choose_matmul
 from calotype.graph import ops
@@ -27,13 +27,13 @@ from tests.support.gpus import GEFORCE
     ],
 )
 def test_patches_against_numpy(path_options, monkeypatch, shape, options, max_buffer, parts):
-    product, used = dispatches.product, set()
+    tiled, used = matmuls.tiled_matmul, set()
 
     def noted(step, tile, parts=1):
         used.add((tile.patch, parts))
-        return product(step, tile, parts)
+        return tiled(step, tile, parts)
 
-    monkeypatch.setattr(dispatches, "product", noted)
+    monkeypatch.setattr(matmuls, "tiled_matmul", noted)
     (x, xs), (w, ws) = activations(*shape), stored(24, 9 * shape[-1], "F16")
     result, _ = run_planned(path_options, ops.conv(x, w, **options), xs, max_buffer=max_buffer)
     plain = dict(options)

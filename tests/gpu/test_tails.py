@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from calotype.gpu import dispatches, tails
+from calotype.gpu import matmuls, tails
 from calotype.gpu.executor import GpuExecutor
 from calotype.gpu.tiles import choose_attention
 from calotype.graph import ops
@@ -70,7 +70,7 @@ def test_attention_with_a_tail(run, monkeypatch, kernel):
 @only_matrix
 @pytest.mark.parametrize(("depth", "last"), [(1024, "map"), (64, "matmul_matrix")])
 def test_a_matmul_with_a_tail(run, monkeypatch, depth, last):
-    monkeypatch.setattr(dispatches, "rows_before_tail", lambda *given, **manner: 128)
+    monkeypatch.setattr(matmuls, "rows_before_tail", lambda *given, **manner: 128)
     (x, xs), (w, ws) = activations(1, 150, depth), stored(64, depth, "F16")
     gate, gates = stored(1, 64, "F32", 8)
     result, kernels = run(ops.residual(x.narrow(-1, 0, 64), ops.linear(x, w) * gate), x=xs)

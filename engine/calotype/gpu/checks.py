@@ -26,6 +26,7 @@ from calotype.gpu import dispatches
 from calotype.gpu.attention import attention
 from calotype.gpu.attention_tiles import AttentionTile, HalfAttention
 from calotype.gpu.matmul_tiles import MatmulTile
+from calotype.gpu.matmuls import tiled_matmul
 from calotype.gpu.rotation import for_device
 from calotype.gpu.shaders import Dispatch
 from calotype.gpu.trials import Trials
@@ -79,7 +80,7 @@ def matmul_check(tile: MatmulTile) -> Check:
     x, xs = operands.add(normal((rows, depth)) * sizes, dtype)
     w, ws = operands.add(normal((columns, depth)) * normal((columns, 1)), dtype)
     bias, biases = operands.add(normal((1, columns)))
-    dispatch = dispatches.product(biased_matmul(x, w, bias), tile)
+    dispatch = tiled_matmul(biased_matmul(x, w, bias), tile)
     return Check(dispatch, operands.inputs, xs @ ws.T + biases, _tolerance(tile))
 
 
@@ -95,9 +96,7 @@ def convolution_check(tile: MatmulTile) -> Check:
     expected = np.concatenate(taps, axis=-1).reshape(x.rows, -1) @ ws.T
     bias, biases = operands.add(normal((1, outputs)))
     step = biased_matmul(x, w, bias, width)
-    return Check(
-        dispatches.product(step, tile), operands.inputs, expected + biases, _tolerance(tile)
-    )
+    return Check(tiled_matmul(step, tile), operands.inputs, expected + biases, _tolerance(tile))
 
 
 def biased_matmul(x: Value, w: Value, bias: Value, width: int = 0) -> Matmul:

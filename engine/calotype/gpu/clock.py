@@ -11,6 +11,7 @@ from calotype.gpu import checks, dispatches
 from calotype.gpu.attention import attention
 from calotype.gpu.attention_tiles import AttentionTile
 from calotype.gpu.matmul_tiles import MatmulTile
+from calotype.gpu.matmuls import tiled_matmul
 from calotype.gpu.shaders import Dispatch
 from calotype.gpu.tiles import TIMED_DEPTH, TIMED_WAVES, Speed
 from calotype.gpu.trials import LONG_ENOUGH, Trial, Trials
@@ -86,7 +87,7 @@ class Clock:
         )
         x, w = Value(rows, channels, dtype), Value(_COLUMNS, taps * channels, dtype)
         step = checks.biased_matmul(x, w, Value(1, _COLUMNS, DType.F16), width)
-        return self._trial(dispatches.product(step, tile))
+        return self._trial(tiled_matmul(step, tile))
 
     def _trial(self, dispatch: Dispatch) -> Trial:
         read = {view.value: self._noise for view in dispatch.operands.values() if view}

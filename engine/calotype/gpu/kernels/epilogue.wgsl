@@ -84,7 +84,7 @@ fn activated(f: Activation, a: Octet) -> Octet {
     }
 {% endmacro %}
 {% if gated %}
-// The first two stages, for a gated product. `finish` does the rest.
+// The first two stages, for a gated matmul. `finish` does the rest.
 fn through_gates(values: Octet, gates: Octet, wanted: u32) -> Octet {
     let column = select(0u, wanted, wanted < p.out.columns);
     var a = gates;

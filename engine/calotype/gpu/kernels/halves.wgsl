@@ -1,4 +1,4 @@
-// The portable product in f16, which most GPUs do at twice the rate. Sums stay in f16 for only
+// The portable matmul in f16, which most GPUs do at twice the rate. Sums stay in f16 for only
 // RUN terms, and then move into f32. One instruction serves two neighbouring columns.
 //
 // x is boosted so that no small product is lost. If a sum then overflows, the tile begins again

@@ -1,6 +1,6 @@
-// What both matrix products share: which tile a workgroup computes, and where its operands are.
+// What both matmuls share: which tile a workgroup computes, and where its operands are.
 // Each thread copies one column of 16-byte words from several rows. A convolution is the same
-// product with x unfolded on the fly, so its patches are never stored. A `folded` one gives each
+// matmul with x unfolded on the fly, so its patches are never stored. A `folded` one gives each
 // tile the pixels of one corner of the 2×2 squares.
 {% set x_loads = range(0, tile.rows, tile.rows_at_once) %}
 {% set w_loads = range(0, tile.columns, tile.rows_at_once) %}
