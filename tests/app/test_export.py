@@ -9,12 +9,13 @@ from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
 
 from calotype import InputError, Request, images, provenance
+from calotype_app.core.widgets import dialogs
 from calotype_app.core.widgets.basics import IconButton
 from calotype_app.editor.batches import save_sheet
 from calotype_app.editor.drop_overlay import Zone
 from calotype_app.gallery.export import ExportOptions, export
 from calotype_app.gallery.export_dialog import ExportDialog
-from tests.app.driver import LEFT, wait_until
+from tests.app.driver import LEFT, photo, wait_until
 from tests.app.homes import prepare_home
 from tests.support.pictures import save_as
 
@@ -149,6 +150,28 @@ def test_a_book_cover_is_six_by_nine_inches(paused, tmp_path):
     with Image.open(tmp_path / "cover.tif") as cover:
         assert (cover.size, cover.info["dpi"]) == ((1800, 2700), (300, 300))
         assert np.asarray(cover).min() == 255
+
+
+@pytest.mark.parametrize("swaps", [False, True])
+def test_the_paper_turns_with_each_of_several_pictures(paused, tmp_path, monkeypatch, swaps):
+    for name, size in (("wide", (90, 60)), ("tall", (60, 90))):
+        paused.session.output.folder.value.mkdir(exist_ok=True)
+        photo(paused.session.output.folder.value / f"{name}.png", size)
+    paused.session.gallery.refresh()
+    paused.settle()
+    paused.pick(0, 1)
+    paused.session.exporter.options.set(ExportOptions(sizing="print", dpi=10))
+    paused.press("Ctrl+S")
+    dialog = paused.window.findChild(ExportDialog)
+    if swaps:
+        paused.click(dialog.print_width.parent().findChild(IconButton))
+    assert dialog.turns.isVisible() and dialog.turns.isChecked() != swaps
+    monkeypatch.setattr(dialogs, "choose_folder", lambda *_: tmp_path / "out")
+    paused.click(dialog.export)
+    paused.settle()
+    go_on(paused)
+    wide, tall = (images.load_photo(tmp_path / f"out/{x}.png").size for x in ("wide", "tall"))
+    assert wide == tall if swaps else (wide, tall) == ((90, 60), (60, 90))
 
 
 def test_an_enlarging_export_leaves_the_document_on_the_canvas(paused, source, tmp_path):

@@ -23,6 +23,12 @@ PRINT_DPI = 300
 PER_INCH = {"in": 1.0, "cm": 2.54, "mm": 25.4}
 
 
+def turned_as(size: Size, paper: tuple[float, float]) -> tuple[float, float]:
+    """Upright or lying as the picture is, unless that is square."""
+    is_across = (size[0] - size[1]) * (paper[0] - paper[1]) < 0
+    return (paper[1], paper[0]) if is_across else paper
+
+
 @dataclass(frozen=True)
 class ExportOptions:
     suffix: str = ".png"
@@ -33,6 +39,7 @@ class ExportOptions:
     print_width: float = 6.0
     print_height: float = 9.0
     unit: str = "in"
+    turns_paper: bool = False  # to lie as each picture does
     crop_at: float = 0.5  # from the left or top, 0, to the right or bottom, 1
     use_upscaler: bool = True  # where that enlarges it
     quality: int = 92
@@ -48,7 +55,9 @@ class ExportOptions:
             return self.width, self.height
         if self.sizing == "print":
             dots = self.resolution / PER_INCH.get(self.unit, 1)
-            return max(round(self.print_width * dots), 1), max(round(self.print_height * dots), 1)
+            paper = self.print_width, self.print_height
+            width, height = turned_as(size, paper) if self.turns_paper else paper
+            return max(round(width * dots), 1), max(round(height * dots), 1)
         return scaled(size, self.long_side / max(size)) if self.long_side else size
 
     def enlargement(self, size: Size) -> float:

@@ -21,7 +21,7 @@ from calotype_app.core.widgets.fields import (
     captioned,
 )
 from calotype_app.gallery.crop_view import CropView
-from calotype_app.gallery.export import PER_INCH
+from calotype_app.gallery.export import PER_INCH, turned_as
 from calotype_app.session import Session
 
 FORMATS = {".png": "PNG", ".jpg": "JPEG", ".webp": "WebP", ".tif": "TIFF"}
@@ -47,9 +47,11 @@ class ExportDialog(dialogs.Dialog):
         self._session, self._count, self._paths = session, files.count(), files.paths()
         image = view.image if view else QImage()
         self._size = image.width(), image.height()
-        self._options = replace(session.exporter.options.value, keep_settings=keep_settings)
-        width, height = self._turned(self._options.print_width, self._options.print_height)
-        self._options = replace(self._options, print_width=width, print_height=height)
+        last = replace(session.exporter.options.value, keep_settings=keep_settings)
+        width, height = turned_as(self._size, (last.print_width, last.print_height))
+        self._options = replace(
+            last, print_width=width, print_height=height, turns_paper=self._count > 1
+        )
 
         edit = self._setter
         self.crop = CropView(image, edit("crop_at"))
@@ -100,11 +102,14 @@ class ExportDialog(dialogs.Dialog):
         self.unit.setFixedWidth(66)
         swaps = [IconButton("swap", "Swap width and height", self._swap) for _ in range(2)]
         printed = captioned("Size", self.print_width, swaps[1], self.print_height, self.unit)
+        hint = "Upright pictures get upright paper, and wide ones wide paper"
+        self.turns = SwitchBox("Turn the paper with each picture", hint, edit("turns_paper"))
+        self.turns.setHidden(self._count == 1)
         pages = QStackedWidget()
         for rows in (
             [captioned("Pixels", self.long_side)],
             [captioned("Pixels", self.width_box, swaps[0], self.height_box)],
-            [captioned("Paper", self.paper), printed],
+            [captioned("Paper", self.paper), printed, self.turns],
         ):
             pages.addWidget(frame(column(*rows, None)))
         pages.setSizePolicy(pages.sizePolicy().Policy.Preferred, pages.sizePolicy().Policy.Fixed)
@@ -118,13 +123,8 @@ class ExportDialog(dialogs.Dialog):
         self._display()
 
     def _choose_paper(self, paper: tuple[float, float, str]) -> None:
-        width, height = self._turned(*paper[:2])
+        width, height = turned_as(self._size, paper[:2])
         self._edit(print_width=width, print_height=height, unit=paper[2])
-
-    def _turned(self, *sides: float) -> list[float]:
-        """As the picture is, unless that is square."""
-        across, down = self._size
-        return list(sides) if across == down else sorted(sides, reverse=across > down)
 
     def _choose_unit(self, unit: str) -> None:
         old = self._options
@@ -135,7 +135,9 @@ class ExportDialog(dialogs.Dialog):
     def _swap(self) -> None:
         old = self._options
         if old.sizing == "print":
-            self._edit(print_width=old.print_height, print_height=old.print_width)
+            self._edit(
+                print_width=old.print_height, print_height=old.print_width, turns_paper=False
+            )
         else:
             self._edit(width=old.height, height=old.width)
 
@@ -154,6 +156,7 @@ class ExportDialog(dialogs.Dialog):
         self.print_height.display(options.print_height)
         self.unit.display(options.unit)
         self.paper.display((*sorted((options.print_width, options.print_height)), options.unit))
+        self.turns.setChecked(options.turns_paper)
         self.dpi.display(options.resolution)
         self.upscaler.setChecked(options.use_upscaler)
         self.keep_settings.setChecked(options.keep_settings)
