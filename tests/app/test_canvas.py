@@ -364,6 +364,14 @@ def test_a_layer_is_flipped_and_turned_about_its_centre(editing):
         assert np.array_equal(flat(app), result)
 
 
+def test_the_selection_and_the_regions_turn_with_the_canvas(editing):
+    corner = edits.rectangle(Box(0, 0, 10, 20))
+    marked = replace(state(editing), selection=corner).with_region(raster=corner)
+    turned = edits.turned(np.rot90, marked)
+    for mask in turned.masks().values():
+        assert np.array_equal(mask.read(turned.frame), np.rot90(corner.read(marked.frame)))
+
+
 def test_a_large_picture_keeps_its_detail_when_its_layer_is_enlarged_again(editing, tmp_path):
     def scale(width):
         app.fill(app.window.canvas.tool.sides[0], width)

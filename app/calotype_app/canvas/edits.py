@@ -208,6 +208,10 @@ def copy_of_selection(state: State) -> State:
 
 def turned(turn: Callable[[Values], Values], state: State) -> State:
     """The active layer, flipped or rotated about its centre. The canvas turns with its only one."""
+
+    def mask(raster: Raster) -> Raster:
+        return Raster.of(turn(raster.read(state.frame)), *new[:2]) if raster else raster
+
     if not (state.layer and (box := state.layer.raster.bounds)):
         return state
     values = turn(state.space.read(state.layer.raster, box).values)
@@ -217,7 +221,8 @@ def turned(turn: Callable[[Values], Values], state: State) -> State:
     down = math.trunc((box.size[1] - values.shape[0]) / 2)
     new = Box(0, 0, values.shape[1], values.shape[0]).moved(box.left + right, box.top + down)
     if len(state.layers) == 1 and box == state.frame:
-        state = replace(state, frame=new, selection=clipped(state.selection, new))
+        regions = tuple(replace(each, raster=mask(each.raster)) for each in state.regions)
+        state = replace(state, frame=new, selection=mask(state.selection), regions=regions)
     return state.with_active(raster=replace(Raster.of(values, *new[:2]), unscaled=unscaled))
 
 
