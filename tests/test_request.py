@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 import calotype
 from calotype import InputError, Lora, Request
 from calotype.cli.terminal import in_command_terms
+from calotype.images import load_photo
 
 FIELDS = [field.name for field in dataclasses.fields(Request)]
 JSON = st.recursive(
@@ -77,6 +79,7 @@ def test_samplers_as_other_programs_spell_them(spelling, name):
         ({"controls": [{"file": "a", "picture": "b", "map": "pose"}]}, "none, canny, depth"),
         ({"image": np.zeros((3, 8, 8), np.uint8)}, "(3, 8, 8)"),
         ({"image": np.full((8, 8, 3), 255.0)}, "between 0 and 1"),
+        ({"image": Image.new("L", (8, 8), 128).convert("F")}, "between 0 and 1"),
         ({"parts": "vae.safetensors"}, "a list"),
         ({"loras": ["a"] * 65}, "64"),
         ({"loras": [("a", float("inf"))]}, "strength of the LoRA 'a'"),
@@ -128,3 +131,9 @@ def test_any_json_is_a_request_or_a_plain_refusal(fields):
     except InputError:
         return
     assert {Request.from_dict(json.loads(json.dumps(request.to_dict())))} == {request}
+
+
+@pytest.mark.parametrize(("value", "white"), [(128, 255), (32_896, 65_535)])
+def test_a_pil_image_of_integers_keeps_its_grey(value, white):
+    photo = load_photo(Request(image=Image.new("I", (8, 8), value)).image)
+    assert (photo.values[0, 0, 0], photo.white) == (value, white)

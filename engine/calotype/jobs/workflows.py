@@ -201,7 +201,7 @@ def inpaint(setup: Setup) -> Workflow:
         elif working != size:
             notices.append(f"{spell(size)} is repainted at {spell(working)}: {reason}.")
         if mask.marked is None:
-            notices.append(f"{mask.file.name} is all black, so nothing is repainted.")
+            notices.append(f"{the_mask(mask.file)} is all black, so nothing is repainted.")
     notices += start.notices(size, keep_alpha=True) + _stays_grey(start)
 
     def weights() -> Floats:

@@ -9,6 +9,8 @@ from typing import Any, Self
 
 from calotype.system.files import expanded
 
+_NOT_FRACTIONS = "its numbers are not between 0 and 1"
+
 
 @dataclass(frozen=True)
 class PictureData:
@@ -27,12 +29,19 @@ class PictureData:
         import numpy as np
         from PIL import Image
 
+        if isinstance(picture, Image.Image) and picture.mode in ("F", "I"):
+            numbers = np.asarray(picture)
+            # Pillow's `convert` leaves these up to 255. An array's rules hold for them.
+            if picture.mode == "F" and numbers.max() > 1:
+                raise ValueError(_NOT_FRACTIONS)
+            if picture.mode == "I" and numbers.min() >= 0 and numbers.max() <= 255:
+                picture = picture.convert("L")
         if not isinstance(picture, Image.Image):
             array = np.asarray(picture)
             array = array[..., 0] if array.shape[2:] == (1,) else array
             if array.dtype.kind in "fb":
                 if not ((array >= 0) & (array <= 1)).all():
-                    raise ValueError("its numbers are not between 0 and 1")
+                    raise ValueError(_NOT_FRACTIONS)
                 array = np.rint(array * 255.0).astype(np.uint8)
             elif array.dtype.kind == "i" and ((array >= 0) & (array <= 255)).all():
                 array = array.astype(np.uint8)  # as numpy makes masks and labels
