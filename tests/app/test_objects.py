@@ -95,6 +95,22 @@ def test_the_outline_follows_and_clicks_refine_on_one_encoding(equipped, ran):
     assert (first == expected(at=(40, 60))).all()
 
 
+def test_what_the_device_recovered_from_is_told(equipped, monkeypatch):
+    run, reset = Runtime.run, []
+
+    def after_a_reset(runtime, graph, inputs):
+        if graph.name == ENCODING:
+            runtime.incidents.append("The GPU was reset.")
+            reset.append(runtime)
+        return run(runtime, graph, inputs)
+
+    monkeypatch.setattr(Runtime, "run", after_a_reset)
+    equipped.command("W")
+    click(equipped, 40, 60)
+    assert equipped.notice.count("The GPU was reset.") == 1
+    assert [runtime.incidents for runtime in reset] == [[]]
+
+
 def test_a_shift_click_adds_another_object_even_while_the_first_is_sought(equipped):
     app = equipped
     app.command("W")

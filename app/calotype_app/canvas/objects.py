@@ -28,6 +28,7 @@ from calotype_app.canvas.edits import Combination
 from calotype_app.canvas.raster import Raster, grown
 from calotype_app.canvas.viewer import Viewer
 from calotype_app.canvas.workbench import Workbench
+from calotype_app.core.messages import in_window_terms
 from calotype_app.core.services import Services
 from calotype_app.core.watched import Watched
 from calotype_app.editor.editor import Editor
@@ -94,6 +95,7 @@ class Objects(QObject):
         self._hovering: Gesture | None = None
         self._is_answering = self._is_halted = False
         self._stops = 0
+        self._told: set[str] = set()
         bench.tool.changed.connect(self._put_down)
         bench.document.changed.connect(self._turn)
 
@@ -255,7 +257,9 @@ class Objects(QObject):
         def guarded() -> T | None:
             try:
                 with cancellable(lambda: self._stops != stops or unwanted()):
-                    return work()
+                    result = work()
+                self._worker.post(self._tell, self._engine.selector().notices())
+                return result
             except Cancelled:
                 return None
             except _Lacking as lack:
@@ -264,6 +268,12 @@ class Objects(QObject):
                 return None
 
         return guarded
+
+    def _tell(self, notices: list[str]) -> None:
+        for text in notices:
+            if text not in self._told:
+                self._told.add(text)
+                self._messages.tell_also(in_window_terms(text))
 
     def _offer(self, lack: _Lacking, again: Callable[[], object] | None = None) -> None:
         """What the user asked for last is done once the network is there."""

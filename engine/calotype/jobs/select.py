@@ -99,10 +99,11 @@ class Selector:
             return model.select(runtime.run, square)
 
     def notices(self) -> list[str]:
-        """About the device: why it was chosen, and what it has recovered from."""
-        with self._turn:
-            runtime = self._runtime
-            return [*runtime.notices, *runtime.incidents] if runtime else []
+        """Why the device was chosen, and what it has recovered from since the last call."""
+        if (runtime := self._runtime) is None:  # not in its turn, which may wait for a job's step
+            return []
+        incidents, runtime.incidents = runtime.incidents, []
+        return [*runtime.notices, *incidents]
 
     @property
     def peak_bytes(self) -> int:
