@@ -13,6 +13,7 @@ from PySide6.QtWidgets import QApplication, QLabel, QWidget
 
 from calotype import demo, library, provenance
 from calotype.system.files import output_folder
+from calotype.system.units import memory_size
 from calotype_app.core.widgets.dialogs import TiledView
 from calotype_app.core.widgets.tiles import name_lines
 from calotype_app.editor.drop_overlay import Zone
@@ -249,6 +250,14 @@ def test_the_processors_forecast_counts_the_weights(app, monkeypatch):
     forecaster.refresh()
     app.settle()
     assert "Streams" in app.controls.model.badge.text()
+
+
+def test_a_job_that_fits_never_needs_more_than_its_cap(app):
+    forecast = app.session.editor.forecaster.forecast
+    app.session.draft.edit(memory=forecast.value.peak_bytes)
+    app.settle()
+    cap = memory_size(forecast.value.budget)
+    assert app.controls.model.badge.text().endswith(f"Fits · {cap} of {cap}")
 
 
 def test_last_job_is_of_the_chosen_model(app):

@@ -83,16 +83,22 @@ class FitBadge(Button):
         self.setEnabled(isinstance(forecast, Forecast))
         if isinstance(forecast, Forecast):
             verdict, tone = VERDICTS[forecast.verdict]
-            # The processor holds no weights, but is slow unless the system can cache their files.
-            peak = max((each.peak + each.from_files for each in forecast.stages), default=0)
-            needed = memory_size(max(peak, forecast.peak_bytes))
-            budget = memory_size(forecast.budget)
+            needed, budget = memory_size(_needed(forecast)), memory_size(forecast.budget)
             self.setText(f"●  {verdict} · {needed} of {budget}")
         else:
             tone = "disclosure"
             self.setText("")
         self.setAccessibleDescription(self.text())
         set_tone(self, tone)
+
+
+def _needed(forecast: Forecast) -> int:
+    """The processor holds no weights, but is slow unless the system can cache their files."""
+    stages = (each for each in forecast.stages if not each.on_cpu)
+    cached = max((each.peak + each.from_files for each in stages), default=0)
+    if forecast.verdict == "fits" and cached > forecast.budget:  # a cap does not bind that cache
+        return forecast.peak_bytes
+    return max(cached, forecast.peak_bytes)
 
 
 class MemoryDetails(QFrame):
