@@ -100,6 +100,7 @@ class Session:
         self.candidates.close(CLOSING_SECONDS)
         self.bench.close(CLOSING_SECONDS)
         self._saver.finish(CLOSING_SECONDS)
+        self.exporter.close()
         self.recovery.close()
         self.gallery.close()
         services.settings.save()

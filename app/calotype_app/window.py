@@ -228,6 +228,8 @@ class MainWindow(QMainWindow):
             geometry=_to_text(self.saveGeometry()),
             panes=_to_text(self._panes.saveState()),
         )
+        if self.session.exporter.busy:  # which is waited for
+            self.hide()
         self.session.close()
 
 

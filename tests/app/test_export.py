@@ -1,5 +1,7 @@
 """Exports keep what they should, leak nothing, and replace only what the user named."""
 
+import threading
+
 import imagecodecs
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from PySide6.QtWidgets import QApplication
 from calotype import InputError, Request, images, provenance
 from calotype_app.core.widgets import dialogs
 from calotype_app.core.widgets.basics import IconButton
+from calotype_app.core.worker import SerialWorker
 from calotype_app.editor.batches import save_sheet
 from calotype_app.editor.drop_overlay import Zone
 from calotype_app.gallery.export import ExportOptions, export
@@ -100,6 +103,44 @@ def test_a_queued_export_replaces_only_the_file_that_was_agreed_to(paused, sourc
     go_on(paused)
     assert later.read_text() == "the user's own"
     assert Image.open(agreed).width == Image.open(tmp_path / "later-2.png").width == 32
+
+
+def test_an_export_follows_a_picture_that_is_moved_as_it_is_enlarged(home, launch, source):
+    def move(*_):
+        (source.parent / "board").mkdir(exist_ok=True)
+        source.rename(source.parent / "board" / source.name)
+
+    prepare_home(Request(prompt="a cat", device="cpu"))
+    app, target, fields = launch(), source.with_name("large.png"), images.all_fields(source)
+    app.session.runner.keeps = move
+    app.session.exporter.export_as(source, target, ExportOptions(long_side=24))
+    app.settle()
+    assert app.error == "" and not source.exists()
+    assert images.load_photo(target).size == (24, 16) and images.all_fields(target) == fields
+
+
+def test_a_failed_export_is_told_though_others_go_to_the_queue(paused, source, tmp_path):
+    (tmp_path / "bad.png").write_text("no picture")
+    paused.session.exporter.export_into([tmp_path / "bad.png", source], tmp_path / "out", ENLARGED)
+    paused.settle()
+    assert "bad.png" in paused.error
+    assert [job.notes["title"] for job in paused.session.queue.jobs.value] == ["Export picture.png"]
+
+
+def test_closing_the_window_drops_no_export(paused, launch, source, tmp_path, monkeypatch):
+    def once_closing():
+        closing.wait()
+        yield source
+
+    closing, exporter = threading.Event(), paused.session.exporter
+    finish = SerialWorker.finish
+    monkeypatch.setattr(SerialWorker, "finish", lambda *given: closing.set() or finish(*given))
+    exporter.export_into(once_closing(), tmp_path / "out", ExportOptions())
+    exporter.export_as(source, tmp_path / "large.png", ENLARGED)
+    paused.close()
+    assert (tmp_path / "out/source.png").exists()
+    go_on(launch())
+    assert images.load_photo(tmp_path / "large.png").size == (32, 21)
 
 
 def test_a_grids_sheet_finds_a_cell_that_has_moved(home, tmp_path):

@@ -14,12 +14,13 @@ from calotype_app.core import moves
 from calotype_app.core.moves import Outcome
 from calotype_app.core.services import Services
 from calotype_app.core.settings import from_plain
-from calotype_app.gallery.follow_ups import Finishing
+from calotype_app.gallery.follow_ups import Finishing, source_of
 from calotype_app.gallery.picture_files import named, report_errors
 from calotype_app.queue.jobs import JobNotes, QueuedJob
 from calotype_app.queue.runner import Runner
 
 PRINT_DPI = 300
+FINISHING_SECONDS = 600  # that exports may take once the window has closed
 PER_INCH = {"in": 1.0, "cm": 2.54, "mm": 25.4}
 
 
@@ -132,6 +133,15 @@ class Exporter:
         self._worker = services.new_worker("exporter")
         runner.saved.connect(self._export_enlarged)
 
+    @property
+    def busy(self) -> bool:
+        return self._worker.busy
+
+    def close(self) -> None:
+        """Every export is written, or else waits in the queue."""
+        self._worker.finish(FINISHING_SECONDS)
+        self._finishing.close(FINISHING_SECONDS)
+
     def export_as(self, source: Path, target: Path, options: ExportOptions) -> None:
         self._run([source], lambda path: export(path, images.Named(target), options), options)
 
@@ -168,19 +178,21 @@ class Exporter:
         report_errors(outcome, self._messages)
 
     def _export_enlarged(self, job: QueuedJob, enlarged: Path) -> None:
+        def work(source: Path) -> Result:
+            if not source.exists():  # it has been moved while it was enlarged
+                source = source_of(enlarged) or source
+            return export(source, _target(job.notes), options, enlarged)
+
         if "export" in job.notes:
             options = from_plain(ExportOptions, job.notes["export"])
-            self._run(
-                [Path(str(job.request.image))],
-                lambda source: export(source, _target(job.notes), options, enlarged),
-                options,
-            )
+            self._run([Path(str(job.request.image))], work, options)
 
 
 def _notes(target: images.Target, options: ExportOptions) -> JobNotes:
     """What a queued export remembers: also which file, if any, the user agreed to replace."""
     agreed = stamp_of(target.path) if isinstance(target, images.Named) else None
     return {
+        "title": f"Export {target.path.name}",
         "export": asdict(options),
         "target": str(target.path),
         "series": isinstance(target, images.Series),

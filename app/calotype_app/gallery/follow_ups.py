@@ -87,6 +87,10 @@ def _can_be_made_again(own: provenance.Restored) -> bool:
     return from_noise and request.model is not None and not own.notices
 
 
+def _is_export(made: list[FollowUp]) -> bool:
+    return any("export" in each.notes for each in made)
+
+
 def _with_part(request: Request, part: str) -> Request:
     return replace(request, parts=tuple(dict.fromkeys([part, *request.parts])))
 
@@ -120,6 +124,9 @@ class Finishing:
         self.options = services.settings.plain("upscale", USUAL)
         runner.saved.connect(self._compare)
         editor.library.listing.changed.connect(self._mind_tools)
+
+    def close(self, timeout: float) -> None:
+        self._worker.finish(timeout)
 
     def vary(self, picture: Path, how: Literal["subtle", "strong"]) -> None:
         self._add(lambda draft: [vary(picture, draft, how)])
@@ -170,7 +177,8 @@ class Finishing:
             return made, found if isinstance(found, Download) else None
 
         def done(made: list[FollowUp], lacking: Download | None) -> None:
-            self._messages.clear()
+            if not _is_export(made):  # whose other pictures may have something to tell
+                self._messages.clear()
             if lacking and tool == "detector":
                 self._offer_detector(lacking, made)
                 return
@@ -186,7 +194,7 @@ class Finishing:
         self._worker.submit(work, lambda result: done(*result))
 
     def _enqueue(self, made: list[FollowUp]) -> None:
-        if not any("export" in each.notes for each in made):  # which is only a step on the way
+        if not _is_export(made):  # which is only a step on the way
             self._viewer.follow()
         self._runner.repeat_notices()
         if notices := dict.fromkeys(notice for each in made for notice in each.notices):
