@@ -9,7 +9,7 @@ _ELSEWHERE = {
     "negative": "negative_prompt",
     "steps": "num_inference_steps num_steps",
     "cfg": "guidance_scale cfg_scale true_cfg_scale",
-    "count": "num_images_per_prompt num_images batch_size batch_count n_iter",
+    "count": "num_images_per_prompt num_images batch_size batch_count n_iter n",
     "sampler": "sampler_name sampling_method",
     "schedule": "scheduler",
     "seed": "generator",
@@ -18,6 +18,7 @@ _ELSEWHERE = {
     "strength": "denoising_strength denoise",
     "model": "checkpoint ckpt diffusion_model",
     "memory": "lowvram medvram",
+    "output": "out outdir output_dir",
     "scale": "factor outscale",
 }
 _OURS = {theirs: ours for ours, names in _ELSEWHERE.items() for theirs in names.split()}
