@@ -1,3 +1,4 @@
+import json
 import pickle
 import signal
 import subprocess
@@ -16,6 +17,7 @@ from calotype.cli import generate
 from calotype.provenance import restore
 from calotype.request import parse
 from calotype.system.files import data_folder
+from calotype.system.units import memory_size
 from tests.cli.running import refusal, result, run
 from tests.jobs import files
 from tests.support import flow_models, models
@@ -256,3 +258,9 @@ def test_ctrl_c_keeps_finished_pictures_and_leaves_nothing_else(quick):
 def test_a_model_that_lacks_a_part_names_its_download(quick):
     alone = files.copy(flow_models.model("z-image"), Path("a/b/c/d/z.safetensors"))
     assert "`calotype download flux1-vae` fetches FLUX.1 VAE." in refusal(*quick, "--model", alone)
+
+
+def test_a_refusal_names_the_memory_of_the_hungriest_stage():
+    options = ("--size", "512x512", "--memory", "1MiB", "--device", "cpu", "--dry-run", "--json")
+    report = json.loads(run("generate", "hills", *options).out)
+    assert f"needs at least {memory_size(report['forecast_bytes'])} " in report["advice"]

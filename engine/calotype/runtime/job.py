@@ -100,7 +100,8 @@ def forecast(
         manner = plan.streamed, plan.tiled, stage.on_cpu, plan.eight_bit, _from_files(plan)
         rows.append(StageForecast(stage.name, weights, working, staging, *manner))
     peak = max((row.peak for row in rows), default=0)
-    for stage, plan in zip(stages, plans, strict=True):
+    # The hungriest first, so that the memory which the advice names is enough for all.
+    for stage, plan in sorted(zip(stages, plans, strict=True), key=lambda pair: -pair[1].total):
         if obstacle := _obstacle(stage, plan, budget, max_buffer, ram):
             return Forecast("cannot-run", budget, peak, tuple(rows), obstacle)
     if streamed := max((row.streamed for row in rows), default=0):
