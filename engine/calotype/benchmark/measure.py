@@ -51,7 +51,7 @@ def measure(
     ]
     plan = runtime.plan(stages)
     runtime.begin(plan)
-    latent = np.random.default_rng(0).standard_normal(shape, np.float32)
+    latent = model.arranged(np.random.default_rng(0).standard_normal(shape, np.float32))
     denoise = denoiser.bind(
         runtime.run, text.encode(runtime.run), ExtraConditioning(sigmas=(0.7, 0.6, 0.0))
     )

@@ -340,8 +340,9 @@ class SamplerLoop:
 
         sources = [self._trajectory.noise(each, self.shape, part) for each in requests]
         alone = start.mask is not None and self._strength == 1
+        arranged = self._setup.model.arranged
         latent = stacked(
-            _channels_last(self._trajectory.start(request, noise, start.latent, alone=alone))
+            arranged(self._trajectory.start(request, noise, start.latent, alone=alone))
             for noise, _ in sources
         )
         repainting = None
@@ -351,7 +352,8 @@ class SamplerLoop:
             if request.sampler in like.own_mask_noise:
                 following = replace(request, rng="cpu", variation=None)
                 outside, _ = self._trajectory.noise(following, self.shape, part + 1)
-            repainting = Repainting(start.mask, start.latent, outside, self._levels, first)
+            kept = arranged(start.latent), arranged(outside)
+            repainting = Repainting(start.mask, *kept, self._levels, first)
         extra = replace(start.extra, sigmas=tuple(self._sigmas), whole_timesteps=like.tabled)
 
         def strengths(sigma: float) -> list[float]:
@@ -382,8 +384,3 @@ class SamplerLoop:
             if step in (1, self.steps):
                 yield job.memory()
         return list(latent) if is_stack else [latent]
-
-
-def _channels_last(latent: Floats) -> Floats:
-    """The same array, stored as networks take it. numpy keeps that order from step to step."""
-    return np.moveaxis(np.ascontiguousarray(np.moveaxis(latent, 0, -1)), -1, 0)

@@ -13,6 +13,8 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypeVar
 
+import numpy as np
+
 from calotype.errors import InputError
 from calotype.formats.shards import display_name
 from calotype.formats.tensors import Parameter, pieces
@@ -193,6 +195,10 @@ class Model(ABC):
         names = (*loras, display_name(denoiser))
         found = (preset_for(name, flow=self.prediction == "flow") for name in names)
         return next(filter(None, found), None)
+
+    def arranged(self, latent: Floats) -> Floats:
+        """The same array, stored as the denoiser takes it. numpy keeps that from step to step."""
+        return np.moveaxis(np.ascontiguousarray(np.moveaxis(latent, 0, -1)), -1, 0)
 
     @abstractmethod
     def patched(self, patches: Mapping[Role, Patch]) -> "Model":

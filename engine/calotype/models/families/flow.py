@@ -123,10 +123,13 @@ class FlowModel(LatentModel):
         image = self.tokens(latent, *(() if self.references_apart else extra.references))
         return {"image": image, "time": time_features(sigma, self.time_width)}
 
+    def arranged(self, latent: Floats) -> Floats:
+        return super().arranged(latent) if self.token_side == 1 else np.ascontiguousarray(latent)
+
     def velocity(self, output: Floats, latent: Shape) -> Floats:
         """The transformer's output as noise minus the clean latent, in the latent's shape."""
         if self.token_side == 1:
-            return _transposed(output.reshape(-1, latent[0]), 64).reshape(latent)
+            return output.reshape(-1, latent[0]).T.reshape(latent)
         return from_patches(output, latent)
 
     def text(
@@ -194,7 +197,7 @@ class FlowModel(LatentModel):
         """[1, tokens, channels], one latent after another."""
         if self.token_side == 2:
             return np.concatenate(list(map(to_patches, latents)), axis=1)
-        pixels = [_transposed(x.reshape(len(x), -1), 16) for x in latents]
+        pixels = [x.reshape(len(x), -1).T for x in latents]
         return (np.concatenate(pixels) if pixels[1:] else pixels[0])[None]
 
     def guidance_inputs(self, extra: ExtraConditioning) -> Inputs:
@@ -289,7 +292,7 @@ def from_patches(patches: Floats, latent: Shape, *, channels_last: bool = False)
     channels, height, width = latent
     if channels_last:
         pixels = patches.reshape(height // 2, width // 2, 2, -1).transpose(0, 2, 1, 3)
-        return _transposed(pixels.reshape(-1, channels), 512).reshape(latent)
+        return _transposed(pixels.reshape(-1, channels)).reshape(latent)
     pairs = _pairs(patches).reshape(height // 2, width // 2, channels, 2)
     return pairs.transpose(2, 0, 3, 1).copy().view("f4").reshape(latent)
 
@@ -299,7 +302,7 @@ def _pairs(numbers: Floats) -> NDArray[np.uint64]:
     return np.ascontiguousarray(numbers, np.float32).view(np.uint64)
 
 
-def _transposed(matrix: Floats, rows: int) -> Floats:
+def _transposed(matrix: Floats, rows: int = 512) -> Floats:
     """So many rows at a time. In one go, rows a power of two apart would evict one another."""
     result = np.empty(matrix.shape[::-1], matrix.dtype)
     for start in range(0, len(matrix), rows):
