@@ -19,17 +19,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from calotype.compiler.steps import DType, Epilogue, Norm, Softmax, TwoNorms, Value
+from calotype.compiler.steps import DType, Epilogue, GroupNorm, Norm, Softmax, TwoNorms, Value
 from calotype.gpu import checks
 from calotype.gpu.adapters import adapters
 from calotype.gpu.attention import softmax
-from calotype.gpu.attention_tiles import HalfAttention, MatrixAttention
+from calotype.gpu.attention_tiles import MatrixAttention
 from calotype.gpu.checks import Check
 from calotype.gpu.device import Device
+from calotype.gpu.norms import group_norm
 from calotype.gpu.rotation import for_device, rotate, rounded_norm, two_norms
 from calotype.gpu.shaders import Dispatch
 from calotype.gpu.trials import Trials
 from calotype.gpu.tuning import candidates, lanes_to_pin
+from calotype.graph.activations import SILU
 from rigs import debian
 
 
@@ -84,10 +86,13 @@ def _checks(device: Device) -> Iterator[tuple[str, list[Check]]]:
         for width in _WIDTHS:
             on_matrices = [t for t in tiles.attention[width] if isinstance(t, MatrixAttention)]
             on_matrices.sort(key=lambda tile: -tile.registers)
-            chosen = on_matrices if shapes else tiles.attention[width]
+            chosen = on_matrices if shapes else [t for t in tiles.attention[width] if not t.half]
             yield f"Attention {width}, {path}", [checks.attention_check(t, width) for t in chosen]
-            half = [t for t in reversed(tiles.attention[width]) if isinstance(t, HalfAttention)]
-            yield f"Attention {width}, f16 scores", [checks.attention_check(t, width) for t in half]
+            half = [checks.attention_check(t, width) for t in tiles.attention[width] if t.half]
+            if shapes:
+                yield f"Attention {width}, f16 scores", half[::-1]
+            else:
+                yield f"f16 attention {width}, portable", half
 
 
 def _row_kernels(device: Device) -> Iterator[tuple[str, list[Dispatch]]]:
@@ -105,6 +110,9 @@ def _row_kernels(device: Device) -> Iterator[tuple[str, list[Dispatch]]]:
         shuffles, pinned = bool(device.shapes), (0, *lanes_to_pin(device))
         yield op, [for_device(dispatch, shuffles=shuffles, fewest_lanes=n) for n in pinned]
     yield "Softmax", [softmax(Softmax(half, x.whole(), 1.0))]
+    epilogue = Epilogue(gate=row, residual=row, last_activation=SILU)
+    groups = GroupNorm(half, half.whole(), 32, 64, 1e-6, True, epilogue)
+    yield "Group norm", [group_norm(groups, 32, few_registers=bool(lanes_to_pin(device)))]
 
 
 def _compile_here(everything: bool) -> None:

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 from calotype.gpu import checks
-from calotype.gpu.attention_tiles import HalfAttention
+from calotype.gpu.attention_tiles import HalfAttention, portable_half_attention
 from calotype.gpu.executor import GpuExecutor
 from calotype.gpu.tiles import choose_attention
 from calotype.gpu.trials import Trials
 from calotype.graph import ops
 from calotype.graph.tensor import Graph, placeholder
 from calotype.runtime import Runtime, Stage, devices
-from tests.conftest import only_matrix
+from tests.conftest import on_a_gpu, only_matrix, only_portable
 from tests.graph.test_eight_bit import error
 from tests.support.gpus import GEFORCE, pretend_tuning, scoring_in_half
 
@@ -32,7 +32,7 @@ def runtime(path_options, monkeypatch):
 
 
 def attend(runtime, change, precision="auto", **options):
-    """The error, whether the plan calls itself exact, and the kernels."""
+    """The error, whether the plan calls itself exact, and whether a kernel scores in f16."""
     random = np.random.default_rng(0)
     shapes = {
         "q": (2, 21, 2 * WIDTH),
@@ -48,8 +48,9 @@ def attend(runtime, change, precision="auto", **options):
     plan = runtime.plan([Stage("test", [graph], precision=precision)])
     runtime.begin(plan)
     result = runtime.run(graph, inputs)["out"]
-    kernels = {each.kernel.split()[0] for each in runtime.profile(graph)}
-    return error(result, Runtime("cpu").run(graph, inputs)["out"]), plan.plans[0].is_exact, kernels
+    kernels = [each.kernel for each in runtime.profile(graph)]
+    in_half = any("f16 scores" in kernel or "in f16" in kernel for kernel in kernels)
+    return error(result, Runtime("cpu").run(graph, inputs)["out"]), plan.plans[0].is_exact, in_half
 
 
 def as_it_is(q, k, v, bias):
@@ -82,7 +83,12 @@ def with_more_headroom(q, k, v, bias):
     q[..., ::WIDTH], k[0, 0, 0] = 0, 1e8
 
 
-@only_matrix
+def with_large_values(q, k, v, bias):
+    """Their sum overflows f16."""
+    v += 30000
+
+
+@on_a_gpu
 @pytest.mark.parametrize(
     "change",
     [
@@ -93,19 +99,20 @@ def with_more_headroom(q, k, v, bias):
         far_from_zero,
         far_below_zero,
         with_more_headroom,
+        with_large_values,
     ],
 )
 def test_the_error_stays_under_that_of_bf16(runtime, change):
-    relative, is_exact, kernels = attend(runtime, change)
-    assert "attention_half" in kernels
+    relative, is_exact, in_half = attend(runtime, change)
+    assert in_half
     assert not is_exact
     assert relative < 2.5e-3  # bf16: 2.9e-3 for each operand
 
 
-@only_matrix
+@on_a_gpu
 def test_exact_scores_in_f32(runtime):
-    relative, is_exact, kernels = attend(runtime, as_it_is, "exact")
-    assert "attention_matrix" in kernels
+    relative, is_exact, in_half = attend(runtime, as_it_is, "exact")
+    assert not in_half
     assert is_exact
     assert relative < 6e-4
 
@@ -116,6 +123,14 @@ def test_early_values_pass_the_check(runtime):
     assert isinstance(tile, HalfAttention)
     with closing(Trials(runtime._executor.device)) as trials:
         assert checks.attention_check(replace(tile, early_values=True), 24).passes(trials)
+
+
+@only_portable
+@pytest.mark.parametrize(("width", "pinned"), [(40, ()), (80, ()), (64, (8,)), (128, (8,))])
+def test_portable_tiles_pass_the_check(runtime, width, pinned):
+    tile = replace(portable_half_attention(width, pinned)[-1], lanes=0)
+    with closing(Trials(runtime._executor.device)) as trials:
+        assert checks.attention_check(tile, width).passes(trials)
 
 
 def test_the_largest_tiles_only_where_they_fill_a_wave():

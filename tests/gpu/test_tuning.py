@@ -43,7 +43,8 @@ def test_every_portable_tile_is_checked_and_timed(device, monkeypatch):
     measured = tuning.Tuner(device).measure()
     assert [speed.tile for speed in measured.speeds] == [*PORTABLE, *PORTABLE_EIGHT_BIT, *half]
     assert all(0 < speed.seconds[0] <= speed.seconds[-1] for speed in measured.speeds)
-    assert all(len(ranked) == 3 for ranked in measured.attention.values())
+    in_half = 2 * device.on_dawn
+    assert [len(ranked) for ranked in measured.attention.values()] == [3 + in_half] * 3 + [3]
     stored = json.loads(json.dumps(tuning.encoded(measured)))
     assert astuple(tuning.decoded(stored)) == astuple(measured)
 

@@ -8,6 +8,7 @@ import pytest
 from calotype.compiler import wide_heads
 from calotype.compiler.steps import (
     Assemble,
+    GroupNorm,
     Matmul,
     Norm,
     Rope,
@@ -17,6 +18,7 @@ from calotype.compiler.steps import (
     TwoNorms,
 )
 from calotype.formats.tensors import computed
+from calotype.gpu.tiles import Tuning
 from calotype.graph import ops
 from calotype.graph.tensor import LowRank, concat, variable, weight
 from tests.conftest import on_a_gpu, only_matrix, only_portable
@@ -111,6 +113,32 @@ def test_a_convolution_after_upsampling_has_four_taps(path_options, wrap, max_bu
     assert any(step.folded for step in of_kind(steps, Assemble))
     assert sum(step.operations for step in of_kind(steps, Matmul)) == 2 * result.size * 4 * 16
     assert error(result, expected) < 1e-3
+
+
+@only_portable
+@pytest.mark.parametrize(
+    ("channels", "max_buffer", "is_whole"),
+    [
+        (80, None, True),
+        (240, None, True),
+        (128, None, True),
+        (32, None, False),
+        (80, 1 << 15, False),
+    ],
+)
+@pytest.mark.parametrize("fewest_lanes", [0, 8])
+def test_a_small_group_norm_is_one_step(
+    path_options, monkeypatch, fewest_lanes, channels, max_buffer, is_whole
+):
+    monkeypatch.setattr(Tuning, "fewest_lanes", property(lambda self: fewest_lanes))
+    x, xs = activations(2, 333, channels)
+    xs[1] += np.arange(channels, dtype="f4") / 9
+    (gain, gains), (bias, biases) = (stored(1, channels, "F32", 9) for _ in range(2))
+    normed = ops.silu(ops.group_norm(x, 8, 1e-5, gain, bias))
+    result, steps = run(path_options, normed, xs, "exact", max_buffer=max_buffer)
+    expected = normalised(xs.reshape(2, 333, 8, -1), (1, 3)).reshape(xs.shape) * gains + biases
+    assert bool(of_kind(steps, GroupNorm)) == is_whole
+    assert error(result, expected * sigmoid(expected)) < 1e-5
 
 
 @only_portable

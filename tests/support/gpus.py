@@ -1,6 +1,6 @@
 """Tunings that are made up: for GPUs that are not here, and to spare tests the checks."""
 
-from calotype.gpu.attention_tiles import HalfAttention
+from calotype.gpu.attention_tiles import HalfAttention, portable_half_attention
 from calotype.gpu.tiles import Tuning, speed_at
 from calotype.gpu.tuning import assuming, candidates, plainest
 from calotype.gpu.units import MatrixShape
@@ -23,7 +23,8 @@ def untuned(device):
 def scoring_in_half(device):
     """As on a GPU where attention is faster with f16 scores."""
     tiles = plainest(device)
-    shape = next(shape for shape in device.shapes if shape.half_sums)
+    shape = next((shape for shape in device.shapes if shape.half_sums), None)
     for width in (40, 64):
-        tiles.attention[width].insert(0, HalfAttention(shape, width, 16, 16))
+        tile = HalfAttention(shape, width, 16, 16) if shape else portable_half_attention(width)[-1]
+        tiles.attention[width].insert(0, tile)
     return assuming(tiles)

@@ -368,6 +368,27 @@ class Affine(Step):
 
 
 @dataclass(eq=False, slots=True)
+class GroupNorm(Step):
+    """Moments, Affine and their Map in one. Only a GPU has it, and it is never cut."""
+
+    x: View
+    groups: int
+    pixels: int  # of a batch item
+    eps: float
+    centre: bool
+    epilogue: Epilogue
+
+    @property
+    def operands(self) -> tuple[View, ...]:
+        return self.x, *self.epilogue.operands
+
+    @property
+    def slab(self) -> int:
+        """The fewest channels that are whole groups and whole octets."""
+        return math.lcm(self.x.columns // self.groups, OCTET)
+
+
+@dataclass(eq=False, slots=True)
 class Attention(Step):
     """Some or all of `ops.attention`: a piece knows where its queries and keys begin."""
 

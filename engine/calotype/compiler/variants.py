@@ -8,6 +8,7 @@ from cachetools import LRUCache
 
 from calotype.compiler.bands import split
 from calotype.compiler.eight_bit import Precision
+from calotype.compiler.group_norms import with_whole_group_norms
 from calotype.compiler.joins import with_joined_steps
 from calotype.compiler.layout import MemoryLayout, Target, lay_out
 from calotype.compiler.lowering import lower
@@ -83,7 +84,7 @@ class Variants:
         return self._unstacked() if any(stacks) else self._whole
 
     def _cut(self, lowered: Lowered, band: int) -> Lowered:
-        return with_matvecs(split(lowered, limit=self._limit, band=band))
+        return with_matvecs(with_whole_group_norms(split(lowered, limit=self._limit, band=band)))
 
 
 class Variant:

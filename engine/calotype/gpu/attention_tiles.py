@@ -1,7 +1,8 @@
 """The tiles that attention can be cut into, and which of them suit a GPU."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 from calotype.compiler.steps import round_up
 from calotype.gpu.matmul_tiles import MOST_THREADS, WORD_BYTES
@@ -18,9 +19,11 @@ class PortableAttention:
     keys: int  # taken at a time
     values: int  # columns of the output; a wider head takes several workgroups
     lanes: int = 0  # that it pins its subgroups to, if any
+    half: bool = False  # it multiplies in f16; then `values` equals `keys`
 
     def __str__(self) -> str:
-        manner = f"in f32, {self.lanes} lanes" if self.lanes else "in f32"
+        manner = "in f16" if self.half else "in f32"
+        manner = f"{manner}, {self.lanes} lanes" if self.lanes else manner
         return (
             f"{self.queries}×{self.keys}×{self.values} in blocks of {self.block_queries} {manner}"
         )
@@ -58,7 +61,7 @@ class PortableAttention:
 
     @property
     def workgroup_bytes(self) -> int:
-        return self.cells * WORD_BYTES
+        return (self.cells + self.half) * WORD_BYTES
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,7 @@ class MatrixAttention:
     keys: int  # taken at a time
     values: int  # columns of the output; a wider head takes several workgroups
     team: int  # subgroups that share a block of queries
+    half: ClassVar = False
 
     def __str__(self) -> str:
         blocks = f"{self.block_queries} for {self.team}"
@@ -155,6 +159,7 @@ class HalfAttention:
     queries: int
     keys: int  # taken at a time
     early_values: bool = False  # are staged a turn before their use, not after it
+    half: ClassVar = True
 
     def __str__(self) -> str:
         return f"{self.width} wide, {self.queries}×{self.keys} with f16 scores {self.shape}"
@@ -210,6 +215,17 @@ _PORTABLE_WIDE = (
     PortableAttention(32, 2, 128, 128),
 )
 
+_HALF_NARROW = (
+    PortableAttention(128, 8, 64, 64, half=True),
+    PortableAttention(64, 4, 64, 64, half=True),
+    PortableAttention(16, 1, 64, 64, half=True),
+)
+_HALF_WIDE = (
+    PortableAttention(64, 8, 128, 128, half=True),
+    PortableAttention(64, 4, 128, 128, half=True),
+    PortableAttention(16, 1, 128, 128, half=True),
+)
+
 #: Queries, queries a team, keys and subgroups a team. The largest first.
 _ON_MATRICES = (
     (128, 32, 32, 2),
@@ -229,6 +245,13 @@ _IN_HALF = {64: ((4, 16, False), (8, 32, False)), 128: ((8, 32, True),)}
 
 def portable_attention(width: int) -> tuple[PortableAttention, ...]:
     return _PORTABLE_NARROW if width <= 64 else _PORTABLE_WIDE
+
+
+def portable_half_attention(width: int, pinned: Sequence[int] = ()) -> list[PortableAttention]:
+    """The smallest is for GPUs with lanes to be `pinned` to. Wider heads' sums are too long."""
+    *tiles, smallest = _HALF_NARROW if width <= 64 else _HALF_WIDE
+    tiles = [replace(smallest, lanes=n) for n in pinned] or tiles
+    return tiles if width <= smallest.values else []
 
 
 def half_attention(shape: MatrixShape, workgroup_bytes: int, width: int) -> list[HalfAttention]:

@@ -24,7 +24,7 @@ from calotype.formats.quantise import encode
 from calotype.formats.rotation import rotated
 from calotype.gpu import dispatches
 from calotype.gpu.attention import attention
-from calotype.gpu.attention_tiles import AttentionTile, HalfAttention
+from calotype.gpu.attention_tiles import AttentionTile, PortableAttention
 from calotype.gpu.matmul_tiles import MatmulTile
 from calotype.gpu.matmuls import tiled_matmul
 from calotype.gpu.rotation import for_device
@@ -117,7 +117,7 @@ def attention_check(tile: AttentionTile, width: int) -> Check:
     queries, keys = tile.queries + 5, 4 * tile.keys + 3
     loudness = np.where(np.arange(keys) == 2 * tile.keys + 1, 12, 1)[:, None]  # forces a rescaling
     # Scaled as in a model, scores in f16 are subnormal, which the matrix units must not flush.
-    headroom = HEADROOM if isinstance(tile, HalfAttention) else 0
+    headroom = HEADROOM if tile.half else 0
     q, qs = operands.add(normal((queries, width)), headroom=headroom)
     k, ks = operands.add(normal((keys, width)) * loudness, headroom=headroom)
     v, vs = operands.add(normal((keys, width)))
@@ -125,7 +125,9 @@ def attention_check(tile: AttentionTile, width: int) -> Check:
     weights = np.exp(scores - scores.max(axis=1, keepdims=True))
     expected = weights / weights.sum(axis=1, keepdims=True) @ vs
     step = plain_attention(q, k, v, width)
-    return Check(attention(step, tile.for_width(width)), operands.inputs, expected, 3e-3)
+    # Without matrix units the loud key's score, of about 50, is summed in steps of 1/64.
+    tolerance = 1.5e-2 if tile.half and isinstance(tile, PortableAttention) else 3e-3
+    return Check(attention(step, tile.for_width(width)), operands.inputs, expected, tolerance)
 
 
 def plain_attention(queries: Value, keys: Value, values: Value, width: int) -> Attention:

@@ -10,6 +10,7 @@ from calotype.compiler.steps import (
     CachedAttention,
     DType,
     Epilogue,
+    GroupNorm,
     Kron,
     Map,
     Matmul,
@@ -43,7 +44,7 @@ from calotype.gpu.matmuls import (
     rounded_sum,
     rounded_sum_scratch,
 )
-from calotype.gpu.norms import affine, moments, norm
+from calotype.gpu.norms import affine, group_norm, moments, norm
 from calotype.gpu.one_row import cached_attention, matvec
 from calotype.gpu.rotation import for_device, rotate, rounded, rounded_norm, two_norms
 from calotype.gpu.shaders import Dispatch, kernel
@@ -100,6 +101,8 @@ def _dispatches(step: Step, tuning: Tuning, scratch: Value | None) -> list[Dispa
             return [moments(step)]
         case Affine():
             return [affine(step)]
+        case GroupNorm():
+            return [group_norm(step, tuning.speeds[0].wave, few_registers=tuning.fewest_lanes > 0)]
         case Merge():
             return [merge(step.output.whole(), step.width, step.first, step.second)]
         case Rope():

@@ -1,11 +1,7 @@
 """The dispatches of layer, RMS and group norms."""
 
-from calotype.compiler.steps import (
-    Affine,
-    Moments,
-    Norm,
-)
-from calotype.gpu.maps import THREADS, activations_of, operands_of
+from calotype.compiler.steps import Affine, GroupNorm, Moments, Norm
+from calotype.gpu.maps import ROWS_A_THREAD, THREADS, activations_of, operands_of
 from calotype.gpu.shaders import Dispatch, kernel
 from calotype.graph.tensor import OCTET
 
@@ -19,6 +15,25 @@ def norm(step: Norm) -> Dispatch:
     operands = {"x": step.x, **operands_of(step.epilogue)}
     groups = -(-runs * lanes // THREADS)
     return Dispatch(kernel("norm"), groups, out, operands, numbers, activations_of(step.epilogue))
+
+
+def group_norm(step: GroupNorm, wave: int, few_registers: bool) -> Dispatch:
+    """Each slab gets as many workgroups as fill a wave."""
+    out, octets = step.output.whole(), step.slab // OCTET
+    slabs = out.rows // step.pixels * out.columns // step.slab
+    batch = 2 if few_registers else ROWS_A_THREAD
+    shares = max(min(wave // slabs, -(-step.pixels // (THREADS // octets * batch))), 1)
+    numbers = {
+        "rows": out.rows,
+        "pixels": step.pixels,
+        "octets": octets,
+        "shares": shares,
+        "group_size": out.columns // step.groups,
+        **_statistics(step),
+    }
+    variant = kernel("group_norm", batch=batch)
+    operands = {"x": step.x, **operands_of(step.epilogue)}
+    return Dispatch(variant, slabs * shares, out, operands, numbers, activations_of(step.epilogue))
 
 
 def moments(step: Moments) -> Dispatch:
@@ -42,5 +57,5 @@ def affine(step: Affine) -> Dispatch:
     return Dispatch(kernel("affine"), groups, out, operands, numbers)
 
 
-def _statistics(step: Norm | Affine) -> dict[str, float]:
+def _statistics(step: Norm | Affine | GroupNorm) -> dict[str, float]:
     return {"eps": float(step.eps), "centre": float(step.centre)}

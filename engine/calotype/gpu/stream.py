@@ -20,7 +20,7 @@ from calotype.system.arrays import Bytes
 SUBMISSION_SECONDS = 0.04
 _IN_FLIGHT_SECONDS = 2 * SUBMISSION_SECONDS
 #: The GPU should start while Python is still recording, so submissions grow from a few.
-_FIRST_DISPATCHES, _MOST_DISPATCHES = 16, 128
+_FIRST_DISPATCHES, _MOST_DISPATCHES = 32, 128
 _FIRST_RECORDED = 12
 _COPY_RATE = 10e9
 _SCRATCH_SHARE = 4  # it is taken from the downward piece

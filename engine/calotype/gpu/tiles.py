@@ -83,7 +83,7 @@ class Tuning:
 
     @property
     def half_scores_pay(self) -> bool:
-        return any(isinstance(ranked[0], HalfAttention) for ranked in self.attention.values())
+        return any(ranked[0].half for ranked in self.attention.values())
 
     @functools.cached_property
     def uses_matrices(self) -> bool:
@@ -153,9 +153,10 @@ def choose_attention(tuning: Tuning, width: int, half_queries: int = 0) -> Atten
     timed = next((each for each in TIMED_WIDTHS if width <= each), TIMED_WIDTHS[-1])
 
     def suits(tile: AttentionTile) -> bool:
-        if not isinstance(tile, HalfAttention):
+        if not tile.half:
             return width <= timed or isinstance(tile, PortableAttention)
-        groups = _NEARLY_FULL * tuning.speeds[0].wave if tile.threads == MOST_THREADS else 0
+        is_largest = isinstance(tile, HalfAttention) and tile.threads == MOST_THREADS
+        groups = _NEARLY_FULL * tuning.speeds[0].wave if is_largest else 0
         return half_queries > groups * tile.queries
 
     return next(tile.for_width(width) for tile in tuning.attention[timed] if suits(tile))

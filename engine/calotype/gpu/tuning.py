@@ -11,12 +11,12 @@ from calotype.errors import DeviceError
 from calotype.gpu import checks
 from calotype.gpu.attention_tiles import (
     AttentionTile,
-    HalfAttention,
     MatrixAttention,
     PortableAttention,
     half_attention,
     matrix_attention,
     portable_attention,
+    portable_half_attention,
 )
 from calotype.gpu.clock import Clock
 from calotype.gpu.device import Device
@@ -80,8 +80,9 @@ def candidates(
         ]
         portable = portable_attention(width)
         in_half = (t for shape in floats for t in half_attention(shape, workgroup_bytes, width))
+        portable_in_half = [] if floats else portable_half_attention(width, pinned)
         in_few_lanes = (replace(portable[-1], lanes=n) for n in pinned)
-        return [*joined(tiles, portable), *in_few_lanes, *in_half]
+        return [*joined(tiles, portable), *in_few_lanes, *in_half, *portable_in_half]
 
     half = [] if floats else joined([], PORTABLE_HALF)
     half += [replace(half[-1], lanes=n) for n in pinned] if half else []
@@ -157,7 +158,11 @@ class Tuner:
         self._timing = device.adapter.kind != "software"
         everything = candidates(device.shapes, device.workgroup_bytes, lanes_to_pin(device))
         if not (device.on_dawn and "shader-f16" in device.features):  # wgpu cannot reinterpret f16
-            everything = replace(everything, half=[])
+            attention = {
+                width: [tile for tile in some if not tile.half]
+                for width, some in everything.attention.items()
+            }
+            everything = replace(everything, half=[], attention=attention)
         self._tiles = tiles = everything if self._timing else plainest(device)
         self._matmuls = {t: checks.matmul_check(t) for t in tiles.matmuls}
         self._attentions = {
@@ -208,9 +213,7 @@ class Tuner:
         if not floats:
             raise DeviceError("their matmuls are wrong.")
         any_width = any(isinstance(t, PortableAttention) for t in attention[TIMED_WIDTHS[-1]])
-        in_f32 = (
-            any(not isinstance(t, HalfAttention) for t in some) for some in attention.values()
-        )
+        in_f32 = (any(not tile.half for tile in some) for some in attention.values())
         if not (all(in_f32) and any_width):
             raise DeviceError("their attention is wrong.")
         eight_bit = eight_bit if self._rounding.passes(trials) else []

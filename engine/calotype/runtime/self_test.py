@@ -39,7 +39,8 @@ def self_test(executor: GpuExecutor) -> tuple[str, ...]:
 def _tokens() -> Tensor:
     """They depend on an input, and so are scaled to fit f16, as is all that follows from them."""
     image = ops.conv(placeholder("image", _IMAGE), _stored("kernel", (_WIDTH, 16 * 9)))
-    image = ops.silu(ops.group_norm(image, 8, 1e-6, _stored("gain", (_WIDTH,), 1.0)))
+    for groups in 8, 32:  # one kernel serves the first, and three the second
+        image = ops.silu(ops.group_norm(image, groups, 1e-6, _stored("gain", (_WIDTH,), 1.0)))
     return ops.layer_norm(image.reshape(1, image.rows, _WIDTH), 1e-6)
 
 

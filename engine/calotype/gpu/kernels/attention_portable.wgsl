@@ -6,6 +6,9 @@
 {% set bunches = range(block // together) %}
 {% set outputs = range(tile.values // tile.keys) %}
 {% set keys_each = 16 // tile.acrosses %}{# that a thread adds to a slice of the weights #}
+{% if tile.half %}
+enable f16;
+{% endif %}
 {% if tile.lanes %}
 enable subgroups;
 enable subgroup_size_control;
@@ -35,15 +38,15 @@ fn cell_of(thread: u32, bunch: u32) -> u32 {
 {% macro across_threads(name, operation) %}
     workgroupBarrier();
     {% for bunch in bunches %}
-    staged[cell_of(thread, {{ bunch }}u)] = {{ cell(name + "[%d]", bunch) }};
+    put(cell_of(thread, {{ bunch }}u), {{ cell(name + "[%d]", bunch) }});
     {% endfor %}
     workgroupBarrier();
     {% for bunch in bunches %}
     {
         let first = down_of(thread) + {{ bunch }}u * DOWNS;
-        var joined = staged[first];
+        var joined = numbers_at(first);
         for (var across = 1u; across < {{ "ACROSSES" if block > 2 else "not_unrolled(ACROSSES)" }}; across++) {
-            let other = staged[first + across * WEIGHT_PITCH];
+            let other = numbers_at(first + across * WEIGHT_PITCH);
             joined = {{ operation }};
         }
         {% for n in range(together) %}
@@ -52,6 +55,21 @@ fn cell_of(thread: u32, bunch: u32) -> u32 {
     }
     {% endfor %}
 {% endmacro %}
+// Words of the operands. Beyond the last query, key or value, that one is repeated.
+fn query_at(share: Share, query: u32, column: u32) -> vec4u {
+    let row = share.query_row + min(share.first_query + query, p.rows - 1u);
+    return x[index_x(row, share.head * p.width + column) / 8u];
+}
+
+fn key_at(share: Share, key: u32, column: u32) -> vec4u {
+    return w[index_w(share.key_row + min(key, p.keys - 1u), share.key_column + column) / 8u];
+}
+
+fn value_at(share: Share, key: u32, octet: u32) -> vec4u {
+    let column = share.key_column + min(share.first_value + octet * 8u, p.width - 8u);
+    return v[index_v(share.key_row + min(key, p.keys - 1u), column) / 8u];
+}
+
 // Leaves the scores in `sums`.
 fn score(share: Share, key: u32, thread: u32) {
 {% set query_loads = range(0, tile.queries, tile.threads // 2) %}
@@ -61,12 +79,10 @@ fn score(share: Share, key: u32, thread: u32) {
         // A last odd octet is staged twice, and multiplied once.
         let column = min(first + thread % 2u * 8u, p.width - 8u);
 {% for above in query_loads %}
-        let query_row{{ above }} = share.query_row + min(share.first_query + thread / 2u + {{ above }}u, p.rows - 1u);
-        let query{{ above }} = x[index_x(query_row{{ above }}, share.head * p.width + column) / 8u];
+        let query{{ above }} = query_at(share, thread / 2u + {{ above }}u, column);
 {% endfor %}
 {% for above in key_loads %}
-        let key_row{{ above }} = share.key_row + min(key + thread / 2u + {{ above }}u, p.keys - 1u);
-        let key{{ above }} = w[index_w(key_row{{ above }}, share.key_column + column) / 8u];
+        let key{{ above }} = key_at(share, key + thread / 2u + {{ above }}u, column);
 {% endfor %}
         workgroupBarrier();
 {% for above in query_loads %}
@@ -78,6 +94,10 @@ fn score(share: Share, key: u32, thread: u32) {
         workgroupBarrier();
         multiply_slice(thread, min(p.width - first, 16u) / 8u);
     }
+    add_biases(share, key, thread);
+}
+
+fn add_biases(share: Share, key: u32, thread: u32) {
     let my_key = key + across_of(thread) * 8u;
     var bias = bias_of_keys(my_key);
 {% for i in range(block) %}
@@ -94,13 +114,15 @@ fn score(share: Share, key: u32, thread: u32) {
     }
 }
 
-// Turns the scores into weights, and rescales what the earlier keys gave.
-fn weigh(thread: u32) {
-    let before = top;
+fn raise_top(thread: u32) {
 {% for i in range(block) %}
     top[{{ i }}] = max(top[{{ i }}], largest_of(sums[{{ i }}]));
 {% endfor %}
 {{ across_threads("top", "max(joined, other)") }}
+}
+
+// Turns the scores into weights, and rescales what the earlier keys gave.
+fn weigh(before: array<f32, {{ block }}>) {
 {% for i in range(block) %}
     let factor{{ i }} = exp2(before[{{ i }}] - top[{{ i }}]);
     sums[{{ i }}] = Octet(exp2(sums[{{ i }}][0] - top[{{ i }}]), exp2(sums[{{ i }}][1] - top[{{ i }}]));
@@ -113,11 +135,11 @@ fn weigh(thread: u32) {
 
 fn add_key(thread: u32, slot: u32) {
 {% for bunch in bunches %}
-    let a{{ bunch }} = staged[slot * WEIGHT_PITCH + down_of(thread) + {{ bunch }}u * DOWNS];
+    let a{{ bunch }} = numbers_at(slot * WEIGHT_PITCH + down_of(thread) + {{ bunch }}u * DOWNS);
 {% endfor %}
     let values = VALUE_AT + slot * VALUE_PITCH + across_of(thread);
 {% for o in outputs %}{% for half in (0, 1) %}
-    let b{{ o }}_{{ half }} = staged[values + {{ half }}u * VALUE_OCTETS + {{ o }}u * ACROSSES];
+    let b{{ o }}_{{ half }} = numbers_at(values + {{ half }}u * VALUE_OCTETS + {{ o }}u * ACROSSES);
     {% for i in range(block) %}
     output[{{ i }}][{{ o }}][{{ half }}] = fma(vec4f(a{{ i // together }}[{{ i % together }}]), b{{ o }}_{{ half }}, output[{{ i }}][{{ o }}][{{ half }}]);
     {% endfor %}
@@ -128,22 +150,21 @@ fn add_key(thread: u32, slot: u32) {
 // They are staged as [key][bunch of queries], and their values as [key][half of the octet][octet].
 fn attend(share: Share, key: u32, part: u32, thread: u32) {
 {% set value_loads = range(0, 16, tile.threads // (tile.values // 8)) %}
-    let column = share.key_column + min(share.first_value + thread % VALUE_OCTETS * 8u, p.width - 8u);
 {% for above in value_loads %}
     let slot{{ above }} = thread / VALUE_OCTETS + {{ above }}u;
     let key{{ above }} = key + slot{{ above }} % ACROSSES * 8u + part + slot{{ above }} / ACROSSES;
-    let value{{ above }} = v[index_v(share.key_row + min(key{{ above }}, p.keys - 1u), column) / 8u];
+    let value{{ above }} = value_at(share, key{{ above }}, thread % VALUE_OCTETS);
 {% endfor %}
     workgroupBarrier();
 {% for part in range(0, 8, keys_each) %}
     if part == {{ part }}u {
     {% for j in range(part, part + keys_each) %}{% for bunch in bunches %}
-        staged[cell_of(thread, {{ bunch }}u) + {{ j - part }}u * ACROSSES * WEIGHT_PITCH] = {{ cell("sums[%%d][%d][%d]" % (j // 4, j % 4), bunch) }};
+        put(cell_of(thread, {{ bunch }}u) + {{ j - part }}u * ACROSSES * WEIGHT_PITCH, {{ cell("sums[%%d][%d][%d]" % (j // 4, j % 4), bunch) }});
     {% endfor %}{% endfor %}
     }
 {% endfor %}
 {% for above in value_loads %}{% for half in (0, 1) %}
-    staged[VALUE_AT + slot{{ above }} * VALUE_PITCH + {{ half }}u * VALUE_OCTETS + thread % VALUE_OCTETS] = widen(value{{ above }})[{{ half }}];
+    put(VALUE_AT + slot{{ above }} * VALUE_PITCH + {{ half }}u * VALUE_OCTETS + thread % VALUE_OCTETS, widen(value{{ above }})[{{ half }}]);
 {% endfor %}{% endfor %}
     workgroupBarrier();
 {% if block > 2 %}
@@ -159,17 +180,35 @@ fn attend(share: Share, key: u32, part: u32, thread: u32) {
 {% endif %}
 }
 
-fn work(group: u32, thread: u32) {
-    let share = share_of(group);
+{% if tile.half %}
+{% include "attention_halves.wgsl" %}
+
+{% endif %}
+fn begin() {
 {% for i in range(block) %}
     top[{{ i }}] = HIDDEN;
+    total[{{ i }}] = 0.0;
+    output[{{ i }}] = array<Octet, {{ outputs | length }}>();
 {% endfor %}
+}
+
+fn sum_in_singles(share: Share, thread: u32) {
+    begin();
     for (var key = 0u; key < p.keys; key += KEYS) {
         score(share, key, thread);
-        weigh(thread);
+        let before = top;
+        raise_top(thread);
+        weigh(before);
         for (var part = 0u; part < 8u; part += {{ keys_each }}u) {
             attend(share, key, part, thread);
         }
+    }
+}
+
+fn work(group: u32, thread: u32) {
+    let share = share_of(group);
+    {{ "if !succeeds_in_halves(share, thread) " if tile.half }}{
+        sum_in_singles(share, thread);
     }
 {{ across_threads("total", "joined + other") }}
     let query = share.first_query + down_of(thread);

@@ -8,7 +8,8 @@ const LEFT_ROWS = DOWNS * {{ block }}u;
 const PLANE = {{ tile.plane }}u;
 const PLANES_A_WORD = {{ 1 if eight_bit else 2 }}u;
 
-var<workgroup> staged: array<{{ "vec4u" if eight_bit or in_halves is defined else "vec4f" }}, {{ tile.cells }}>;
+alias Cell = {{ "vec4u" if eight_bit or tile.half else "vec4f" }};
+var<workgroup> staged: array<Cell, {{ tile.cells }}>;
 {% if eight_bit %}
 var<private> sums: array<array<vec4i, 2>, {{ block }}>;
 {% else %}
@@ -30,7 +31,19 @@ fn not_unrolled(count: u32) -> u32 {
     return count * min(p.rows, 1u);
 }
 
+fn cell_of_right(row: u32) -> u32 {
+    return LEFT_ROWS + row % 8u * (ACROSSES + 1u) + row / 8u;
+}
+
 {% if in_halves is not defined %}
+fn numbers_at(cell: u32) -> {{ "vec4u" if eight_bit else "vec4f" }} {
+    return {{ "bitcast<vec4f>" if tile.half }}(staged[cell]);
+}
+
+fn put(cell: u32, numbers: vec4f) {
+    staged[cell] = {{ "bitcast<Cell>" if eight_bit or tile.half }}(numbers);
+}
+
 // A thread stages word `thread % 2` of row `above + thread / 2`, if there is such a row.
 fn stage_left(thread: u32, above: u32, word: vec4u) {
     let row = above + thread / 2u;
@@ -39,8 +52,8 @@ fn stage_left(thread: u32, above: u32, word: vec4u) {
 {% if eight_bit %}
         staged[at] = word;
 {% else %}
-        staged[at] = widen(word)[0];
-        staged[at + PLANE] = widen(word)[1];
+        put(at, widen(word)[0]);
+        put(at + PLANE, widen(word)[1]);
 {% endif %}
     }
 }
@@ -48,13 +61,13 @@ fn stage_left(thread: u32, above: u32, word: vec4u) {
 // Pairs are swapped, so that the two factors of a product land in different banks of registers.
 fn stage_right(thread: u32, above: u32, word: vec4u) {
     let row = above + thread / 2u;
-    let at = thread % 2u * PLANES_A_WORD * PLANE + LEFT_ROWS + row % 8u * (ACROSSES + 1u) + row / 8u;
+    let at = thread % 2u * PLANES_A_WORD * PLANE + cell_of_right(row);
     if above + DOWNS * ACROSSES / 2u <= ACROSSES * 8u || row < ACROSSES * 8u {
 {% if eight_bit %}
         staged[at] = word.yxwz;
 {% else %}
-        staged[at] = widen(word)[0].yxwz;
-        staged[at + PLANE] = widen(word)[1].yxwz;
+        put(at, widen(word)[0].yxwz);
+        put(at + PLANE, widen(word)[1].yxwz);
 {% endif %}
     }
 }
@@ -63,13 +76,13 @@ fn multiply_plane(thread: u32, plane: u32) {
     let left = plane * PLANE + down_of(thread);
     let right = plane * PLANE + LEFT_ROWS + across_of(thread);
 {% for i in range(block) %}
-    let a{{ i }} = staged[left + {{ i }}u * DOWNS];
+    let a{{ i }} = numbers_at(left + {{ i }}u * DOWNS);
 {% endfor %}
 {% if block <= 2 %}
     {% for pair in range(0, 8, 2) %}
     if not_unrolled({{ pair + 1 }}u) == {{ pair + 1 }}u {
         {% for j in (pair, pair + 1) %}
-        let b{{ j }} = staged[right + {{ j }}u * (ACROSSES + 1u)].yxwz;
+        let b{{ j }} = numbers_at(right + {{ j }}u * (ACROSSES + 1u)).yxwz;
             {% for i in range(block) %}{% for c in "xyzw" %}
         sums[{{ i }}][{{ j // 4 }}][{{ j % 4 }}] += {{ ("dot4I8Packed(%s, %s)" if eight_bit else "%s * %s") % ("a%d.%s" % (i, c), "b%d.%s" % (j, c)) }};
             {% endfor %}{% endfor %}
@@ -80,7 +93,7 @@ fn multiply_plane(thread: u32, plane: u32) {
 {% for half in (0, 1) if block > 2 %}
     {
     {% for j in range(4) %}
-        let b{{ j }} = staged[right + {{ 4 * half + j }}u * (ACROSSES + 1u)].yxwz;
+        let b{{ j }} = numbers_at(right + {{ 4 * half + j }}u * (ACROSSES + 1u)).yxwz;
     {% endfor %}
     {% for i in range(block) %}{% for c in "xyzw" %}
         {% if eight_bit %}

@@ -1,56 +1,24 @@
 // The portable matmul in f16, which most GPUs do at twice the rate. Sums stay in f16 for only
-// RUN terms, and then move into f32. One instruction serves two neighbouring columns.
+// half of RUN terms, and then move into f32.
 //
 // x is boosted so that no small product is lost. If a sum then overflows, the tile begins again
 // with less boost.
+{% import "half_blocks.wgsl" as half_blocks %}
 
-const RUN = 64u;
+const RUN = 128u;
 const LESS = 256.0;
 const LEAST_BOOST = 0x1p-13;
 
 var<private> boost: f32;
-var<private> halves: array<array<vec2h, 4>, {{ block }}>;
 var<workgroup> overflowed: u32;
-
-// Two columns' numbers at two depths, as a pair for each depth.
-fn paired(first: u32, second: u32) -> vec2u {
-    return vec2u((first & 0xffffu) | (second << 16u), (first >> 16u) | (second & 0xffff0000u));
-}
-
+{{ half_blocks.halves(block) }}
 fn stage(thread: u32) {
     let plane = thread % WORDS * PLANE;
 {% for above in range(0, tile.rows, tile.rows_at_once) %}
-    staged[plane + {{ above }}u + thread / WORDS] = vec4u(
-    {% for c in "xyzw" %}
-        bitcast<u32>(bitcast<vec2h>(x_next[{{ above // tile.rows_at_once }}].{{ c }}) * f16(boost)),
-    {% endfor %}
-    );
+    staged[plane + {{ above }}u + thread / WORDS] = boosted(x_next[{{ loop.index0 }}], f16(boost));
 {% endfor %}
-{% for above in range(0, tile.columns, 2 * tile.rows_at_once) %}
-    {
-        let column = {{ above }}u + thread / WORDS * 2u;
-        let at = plane + LEFT_ROWS + column % 8u * (ACROSSES + 1u) + column / 8u;
-        let a = w_next[{{ 2 * loop.index0 }}];
-        let b = w_next[{{ 2 * loop.index0 + 1 }}];
-        staged[at] = vec4u(paired(a.x, b.x), paired(a.y, b.y));
-        staged[at + ACROSSES + 1u] = vec4u(paired(a.z, b.z), paired(a.w, b.w));
-    }
-{% endfor %}
-}
-
-fn multiply_word(thread: u32, word: u32) {
-    let right = word * PLANE + LEFT_ROWS + across_of(thread);
-{% for i in range(block) %}
-    let a{{ i }} = staged[word * PLANE + down_of(thread) + {{ i }}u * DOWNS];
-{% endfor %}
-{% for cell in range(8) %}
-    {{ "if not_unrolled(%du) == %du " % (cell + 1, cell + 1) if block <= 2 }}{
-        let b = staged[right + {{ cell }}u * (ACROSSES + 1u)];
-    {% for n in range(4) %}{% for i in range(block) %}
-        {% set depth, sum = cell % 2 * 4 + n, "halves[%d][%d]" % (i, cell // 2) %}
-        {{ sum }} = fma(bitcast<vec2h>(a{{ i }}[{{ depth // 2 }}]).{{ "xy"[depth % 2] * 2 }}, bitcast<vec2h>(b[{{ n }}]), {{ sum }});
-    {% endfor %}{% endfor %}
-    }
+{% for above in range(0, tile.columns, tile.rows_at_once) %}
+    staged[plane + cell_of_right({{ above }}u + thread / WORDS)] = w_next[{{ loop.index0 }}].yxwz;
 {% endfor %}
 }
 
@@ -60,24 +28,16 @@ fn sum_boosted(tile: Tile, thread: u32) {
     fetch(tile.end);
     stage(thread);
     for (var run = tile.first; run < tile.end; run += RUN) {
-        halves = array<array<vec2h, 4>, {{ block }}>();
+        halves = Halves();
         for (var done = run; done < min(run + RUN, tile.end); done += DEPTH) {
             workgroupBarrier();
             fetch(tile.end);
-{% if block > 4 %}
-    {% for word in range(tile.words) %}
-            multiply_word(thread, {{ word }}u);
-    {% endfor %}
-{% else %}
-            for (var word = 0u; word < not_unrolled(WORDS); word++) {
-                multiply_word(thread, word);
-            }
-{% endif %}
+{{ half_blocks.multiply(block, "WORDS") }}
             workgroupBarrier();
             stage(thread);
         }
 {% for i in range(block) %}
-        sums[{{ i }}] += Octet({% for pair in (0, 2) %}vec4f(vec4h(halves[{{ i }}][{{ pair }}], halves[{{ i }}][{{ pair + 1 }}])), {% endfor %});
+        sums[{{ i }}] += joined_halves(halves[{{ i }}]);
 {% endfor %}
     }
 }

@@ -115,11 +115,7 @@ fn start_of_w(tile: Tile, column: u32) -> u32 {
 fn begin_fetching(tile: Tile, thread: u32) {
     k = tile.first + thread % WORDS * WORD;
 {% for above in w_loads %}
-    {% if tile.half %}{# a thread fetches neighbours, to stage them in pairs #}
-    w_rows[{{ loop.index0 }}] = start_of_w(tile, 2u * row_of(thread, {{ loop.index0 // 2 }}u * ROWS_AT_ONCE, COLUMNS) + {{ loop.index0 % 2 }}u) / WORD;
-    {% else %}
     w_rows[{{ loop.index0 }}] = start_of_w(tile, row_of(thread, {{ above }}u, COLUMNS)) / WORD;
-    {% endif %}
 {% endfor %}
 {% for above in x_loads %}
     {
