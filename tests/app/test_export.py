@@ -227,3 +227,15 @@ def test_an_enlarging_export_leaves_the_document_on_the_canvas(paused, source, t
     go_on(paused)
     assert images.load_photo(tmp_path / "large.png").size == (32, 21)
     assert paused.session.bench.document.value is document
+
+
+def test_asking_again_while_a_document_is_saved_opens_one_dialog(paused, source):
+    paused.drop(source, zone=Zone.CANVAS)
+    gate = threading.Event()
+    paused.session.bench.compute("Slow", lambda x: gate.wait() and x.with_active(opacity=0.5))
+    for _ in range(2):
+        paused.press("Ctrl+S")
+    gate.set()
+    paused.settle()
+    (dialog,) = paused.window.findChildren(ExportDialog)
+    dialog.reject()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from PySide6.QtCore import QPoint, Qt
 from PySide6.QtGui import QAction
-from PySide6.QtWidgets import QInputDialog, QMenu, QWidget
+from PySide6.QtWidgets import QApplication, QInputDialog, QMenu, QWidget
 
 from calotype_app.canvas.openraster import is_document
 from calotype_app.core.watched import watch_all
@@ -168,4 +168,5 @@ class PictureCommands:
         self._session.messages.confirm(f"Copied the {what}.")
 
     def _export(self, *, keep_settings: bool) -> None:
-        ExportDialog(self._window, self._session, keep_settings=keep_settings).open()
+        if not QApplication.activeModalWidget():  # it may be asked for again during a slow save
+            ExportDialog(self._window, self._session, keep_settings=keep_settings).open()
