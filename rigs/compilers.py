@@ -130,7 +130,8 @@ def _compile_here(everything: bool) -> None:
 
 def _intel_shim() -> Path:
     """Debian builds Mesa's own for every vendor but Intel."""
-    debian.install("gcc", "libc6-dev", "libdrm-dev")
+    debian.install("gcc", "libc6-dev")
+    debian.install("libdrm-dev", backports=True)  # to match the libdrm of Mesa's drivers
     source = Path(__file__).with_name("absent_intel_gpu.c")
     library = debian.TOOLS / "absent_intel_gpu.so"
     command = ["gcc", "-shared", "-fPIC", "-I/usr/include/libdrm", source, "-o", library]
