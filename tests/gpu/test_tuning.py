@@ -60,6 +60,15 @@ def test_a_gpu_clock_that_is_wrong_is_not_believed(device, monkeypatch, ticked):
 
 
 @only_portable
+def test_a_busy_host_does_not_lengthen_a_trial(device, monkeypatch):
+    monkeypatch.setattr(Stopwatch, "seconds", lambda self, stamps: [0.003])
+    host = SimpleNamespace(perf_counter=iter([5.0, 5.004, 6.0, 6.1]).__next__)
+    monkeypatch.setattr(trials_module, "time", host)
+    with closing(Trials(device)) as trials:
+        assert [trials.timed(lambda recording: None) for _ in range(2)] == [0.003, 0.003]
+
+
+@only_portable
 def test_kernels_compiled_for_one_epilogue_pass_the_self_test(device):
     """Real GPUs use them, and the software GPU of the other tests does not."""
     specialising = replace(untuned(device), specialises=True)

@@ -17,7 +17,7 @@ from calotype.system.arrays import Bytes, Floats
 #: Seconds to time, against a submission that costs tenths of a millisecond.
 LONG_ENOUGH = 0.003
 _MOST_REPEATS = 100
-#: A GPU's clock that falls further short of the host's is wrong.
+#: A GPU's clock that falls further short of the host's is doubted, until the two have agreed.
 _LONGEST_DELAY = 0.005
 
 
@@ -29,6 +29,7 @@ class Trials:
         self._buffers: list[Any] = []
         self._stopwatch = Stopwatch(device, 1) if has_clock(device) else None
         self._stamps = self.buffer(PASS_BYTES, "QUERY_RESOLVE|COPY_SRC")
+        self._clocks_agreed = False
 
     def buffer(self, contents: NDArray[Any] | bytes | int, usage: str = "STORAGE|COPY_SRC") -> Any:
         """With those contents, or with that many zeros."""
@@ -69,7 +70,7 @@ class Trials:
         return contents
 
     def timed(self, record: Callable[[Any], None]) -> float:
-        """The seconds of a pass. The host's clock adds a delay, which differs from run to run."""
+        """The seconds of a pass. The host's clock adds a delay, which is long on a busy host."""
         encoder, stopwatch = self.device.handle.create_command_encoder(), self._stopwatch
         recording = stopwatch.begin_pass(encoder) if stopwatch else encoder.begin_compute_pass()
         record(recording)
@@ -81,7 +82,9 @@ class Trials:
         self.submit(commands)
         waited = time.perf_counter() - start
         ticked = stopwatch.seconds(self._read(self._stamps))[0] if stopwatch else 0.0
-        return ticked if max(waited - _LONGEST_DELAY, 0) < ticked < waited else waited
+        self._clocks_agreed |= waited / 2 < ticked < waited
+        least = 0 if self._clocks_agreed else max(waited - _LONGEST_DELAY, 0)
+        return ticked if least < ticked < waited else waited
 
     def submit(self, commands: Any) -> None:
         """Returns when they are done."""
