@@ -42,6 +42,7 @@ _ENVIRONMENT = {
     # be asked at every fstat, which makes reading weights several times slower.
     "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree,mshtml,mountmgr.sys=",
     "VK_DRIVER_FILES": "/usr/share/vulkan/icd.d/lvp_icd.json",
+    "LD_PRELOAD": "libm.so.6",  # lavapipe's shaders call it, and crash where Wine keeps it private
     # Wine hands on Qt's variables only under this prefix. Its own folder of fonts is empty.
     "WINEQT_QPA_FONTDIR": "Z:/usr/share/fonts/truetype/dejavu",
     "OMP_NUM_THREADS": "1",
