@@ -31,6 +31,7 @@ from calotype_app.queue.output import Output
 from tests.app.cover import ask, fingerprint, flat, state, stroke
 from tests.app.driver import photo, wait_until
 from tests.support import models
+from tests.support.system import IS_WINE
 
 KILLS = 20
 ADOBE = imagecodecs.cms_profile("adobergb")
@@ -267,7 +268,9 @@ def test_a_kill_loses_two_seconds_at_most(home, launch, tmp_path):
                 lines.append(run.stdout.readline())
                 time.sleep(chance.uniform(0, 0.8))
                 run.suspend()
-                wait_until(lambda: run.status() == psutil.STATUS_STOPPED)
+                if IS_WINE:  # it does not say when a process has stopped
+                    time.sleep(0.1)
+                wait_until(lambda: IS_WINE or run.status() == psutil.STATUS_STOPPED)
                 moments.append(time.time())
                 copy_files(home, tmp_path / str(number))
                 run.resume()

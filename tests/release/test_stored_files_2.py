@@ -13,6 +13,7 @@ import pytest
 from PIL import Image
 
 from calotype import Engine, Request, restore
+from calotype.provenance import known_files
 from tests.app.conftest import home, launch  # noqa: F401
 from tests.app.driver import pixels
 from tests.support.pictures import images, psnr
@@ -24,7 +25,9 @@ LEAST_PSNR = 60
 
 @pytest.fixture(autouse=True)
 def as_it_was_left(home, tmp_path, monkeypatch):  # noqa: F811
-    """Its records have relative paths, and know a file by its time."""
+    """Its records have relative paths with Linux's slashes, and know a file by its time."""
+    key_of = known_files.key_of
+    monkeypatch.setattr(known_files, "key_of", lambda path, at: key_of(path.as_posix(), at))
     monkeypatch.chdir(shutil.copytree(FILES, tmp_path, dirs_exist_ok=True))
     for path in tmp_path.rglob("*.png"):
         os.utime(path, (1_700_000_000, 1_700_000_000))
