@@ -2,13 +2,14 @@
 
 import io
 import json
+import struct
 from pathlib import Path
 
 import cv2
 import imagecodecs
 import numpy as np
 import pytest
-from PIL import Image, ImageCms, ImageOps, IptcImagePlugin, PngImagePlugin
+from PIL import Image, ImageCms, ImageOps, IptcImagePlugin, PngImagePlugin, TiffImagePlugin
 from PIL.ExifTags import IFD
 from PIL.ExifTags import Base as Tag
 
@@ -259,6 +260,31 @@ def test_captions_and_credits_stay_without_old_settings(tmp_path, suffix):
     if suffix in (".jpg", ".tif"):
         with Image.open(written.path) as image:
             assert IptcImagePlugin.getiptcinfo(image)[2, 25] == [b"lake", b"dawn"]
+
+
+def test_captions_that_photoshop_declares_as_longs(tmp_path):
+    stored, tags = CREDITS + bytes(-len(CREDITS) % 4), TiffImagePlugin.ImageFileDirectory_v2()
+    tags[Tag.IPTCNAA] = stored
+    Image.fromarray(noise(np.uint8)).save(file := tmp_path / "a.tif", tiffinfo=tags)
+    as_bytes = struct.pack("<HHI", Tag.IPTCNAA, 7, len(stored))
+    as_longs = struct.pack("<HHI", Tag.IPTCNAA, 4, len(stored) // 4)
+    assert as_bytes in file.read_bytes()
+    file.write_bytes(file.read_bytes().replace(as_bytes, as_longs))
+    assert load_photo(file).traits.iptc == CREDITS
+
+
+@pytest.mark.parametrize("tag", [Tag.WhitePoint, Tag.ExposureTime])
+def test_a_tag_that_points_nowhere_spoils_neither_photo_nor_settings(tmp_path, tag):
+    exif = Image.Exif()
+    exif.update({Tag.Artist: "A painter", Tag.WhitePoint: (0.5, 0.5)})
+    exif[Tag.ImageDescription] = "parameters:a lake\nSteps: 20, Seed: 1"
+    exif[IFD.Exif] = {Tag.ExposureTime: TiffImagePlugin.IFDRational(1, 2)}
+    data = bytearray(exif.tobytes())
+    at = data.index(struct.pack(">HH", tag, 5)) + 8
+    data[at : at + 4] = struct.pack(">I", 60_000)
+    Image.new("RGB", (8, 8)).save(file := tmp_path / "a.jpg", exif=bytes(data))
+    assert b"A painter" in load_photo(file).traits.exif
+    assert read_settings(file).prompt == "a lake"
 
 
 @pytest.mark.parametrize(("space", "index"), [(0xFFFF, "R03"), (1, "R98"), (0xFFFF, "R98")])

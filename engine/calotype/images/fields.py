@@ -5,9 +5,9 @@ import math
 import re
 import struct
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from PIL import Image
 from PIL.ExifTags import IFD
@@ -90,6 +90,15 @@ def is_settings(text: str) -> bool:
     return bool(re.search(r"\A\s*\{|\bSteps: \d|\bSize: \d+x\d+, [\w ]+: ", text))
 
 
+def readable_tags(exif: Image.Exif, wanted: Iterable[int]) -> dict[int, Any]:
+    """Pillow reads a tag when it is asked for, and fails on one that points outside the data."""
+    tags = {}
+    for tag in wanted:
+        with suppress(LookupError):
+            tags[tag] = exif[tag]
+    return tags
+
+
 def exif_text(value: object) -> str:
     if not isinstance(value, bytes):
         return _mended(str(value))
@@ -117,15 +126,18 @@ def _read(path: PictureFile, *, everything: bool) -> dict[str, str]:
 
 
 def _exif_fields(path: PictureFile, exif: Image.Exif, limit: int) -> dict[str, str]:
-    comment = {**exif, **exif.get_ifd(IFD.Exif)}.get(Tag.UserComment)
-    tagged = (value.partition(":") for value in exif.values() if isinstance(value, str))
+    tags = readable_tags(exif, exif)
+    comment = tags.get(Tag.UserComment)
+    with suppress(IndexError):  # see `readable_tags`
+        comment = exif.get_ifd(IFD.Exif).get(Tag.UserComment, comment)
+    tagged = (value.partition(":") for value in tags.values() if isinstance(value, str))
     stored: dict[str, str | bytes] = {k.lower(): v for k, _, v in tagged if k.lower() in _TAGGED}
     if isinstance(comment, str | bytes):
         stored["parameters"] = comment
     if any(len(value) > limit for key, value in stored.items() if key in _FIELDS):
         raise _too_much(path, limit)
     fields = {key: exif_text(value) for key, value in stored.items()}
-    return fields | _json_fields(exif.get(_OTHER_FIELDS_TAG, ""))
+    return fields | _json_fields(tags.get(_OTHER_FIELDS_TAG, ""))
 
 
 def _json_fields(stored: str | bytes) -> dict[str, str]:

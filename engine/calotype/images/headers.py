@@ -32,7 +32,16 @@ SUFFIXES = (
 )
 
 _FORMATS = ("PNG", "JPEG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF")
-_DAMAGE = (ValueError, SyntaxError, EOFError, TypeError, RuntimeError, struct.error, zlib.error)
+_DAMAGE = (
+    ValueError,
+    SyntaxError,
+    EOFError,
+    TypeError,
+    IndexError,
+    RuntimeError,
+    struct.error,
+    zlib.error,
+)
 
 logging.getLogger("imagecodecs").addHandler(logging.NullHandler())  # libpng's remarks
 heif.register_heif_opener()

@@ -4,7 +4,8 @@ import struct
 from contextlib import suppress
 
 from PIL import Image
-from PIL.TiffImagePlugin import IPTC_NAA_CHUNK
+from PIL.TiffImagePlugin import IPTC_NAA_CHUNK, TiffImageFile
+from PIL.TiffTags import UNDEFINED
 
 from calotype.images.fields import is_settings
 
@@ -17,8 +18,9 @@ _CHARACTER_SET, _VERSIONS = (1, 90), {(1, 0), (2, 0)}
 
 def read(image: Image.Image) -> bytes:
     """Less a preview and any generation settings. Empty if nothing else is left."""
-    if image.format == "TIFF":  # the raw bytes, since Photoshop declares them as longs
-        stored = getattr(image, "tag").tagdata.get(IPTC_NAA_CHUNK, b"")  # noqa: B009
+    if isinstance(image, TiffImageFile) and IPTC_NAA_CHUNK in image.tag_v2:
+        image.tag_v2.tagtype[IPTC_NAA_CHUNK] = UNDEFINED  # Photoshop declares the bytes as longs
+        stored = image.tag_v2[IPTC_NAA_CHUNK]
     elif PNG_KEY in image.info:
         stored = _from_png(image.info[PNG_KEY])
     else:

@@ -11,7 +11,7 @@ from PIL.ExifTags import IFD
 from PIL.ExifTags import Base as Tag
 
 from calotype.images import iptc
-from calotype.images.fields import exif_text, is_field, is_settings
+from calotype.images.fields import exif_text, is_field, is_settings, readable_tags
 from calotype.images.photo import Traits, named_profile
 
 #: Of the first directory, whose other tags describe how the file's own pixels are stored.
@@ -28,7 +28,15 @@ _STALE_XMP = (
 )
 _XMP_TEXTS = rb"dc:description|exif:UserComment"
 _UNITS_AN_INCH = {2: 1, 3: 2.54}  # by EXIF's number for the unit
-_DAMAGE = (ValueError, TypeError, SyntaxError, OSError, ZeroDivisionError, struct.error)
+_DAMAGE = (
+    ValueError,
+    TypeError,
+    LookupError,
+    SyntaxError,
+    OSError,
+    ZeroDivisionError,
+    struct.error,
+)
 
 
 def traits_of(image: Image.Image, exif: Image.Exif) -> Traits:
@@ -60,7 +68,7 @@ def exif_of(traits: Traits) -> Image.Exif:
 
 def _names_adobe_rgb(exif: Image.Exif) -> bool:
     """A camera that is set to it embeds no profile. It marks the file as DCF's option file."""
-    with suppress(KeyError, *_DAMAGE):
+    with suppress(*_DAMAGE):
         is_srgb = exif.get_ifd(IFD.Exif).get(Tag.ColorSpace) == 1
         return not is_srgb and exif.get_ifd(IFD.Interop).get(Tag.InteropIndex) == "R03"
     return False
@@ -69,7 +77,7 @@ def _names_adobe_rgb(exif: Image.Exif) -> bool:
 def _dpi(info: Mapping[Any, Any], exif: Image.Exif) -> tuple[float, float] | None:
     # Pillow makes up 72 for a JPEG that has EXIF data and no density, and 1 for a TIFF.
     is_stated = info.get("jfif_unit") or not exif
-    with suppress(KeyError, *_DAMAGE):
+    with suppress(*_DAMAGE):
         if "dpi" in info and (is_stated or (Tag.XResolution not in exif and info["dpi"][0] != 72)):
             pair = info["dpi"]
         else:
@@ -90,7 +98,7 @@ def _lasting_exif(exif: Image.Exif) -> bytes:
 
 
 def _lasting_tags(exif: Image.Exif) -> dict[int, Any]:
-    tags = _writable({tag: exif[tag] for tag in _DESCRIPTIVE if tag in exif}, None)
+    tags = _writable(readable_tags(exif, _DESCRIPTIVE), None)
     for group in (IFD.Exif, IFD.GPSInfo):
         with suppress(*_DAMAGE):
             if inner := _writable(exif.get_ifd(group), group):
