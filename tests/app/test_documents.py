@@ -9,6 +9,7 @@ import sys
 import time
 import zipfile
 from dataclasses import replace
+from pathlib import Path
 
 import imagecodecs
 import numpy as np
@@ -249,9 +250,11 @@ def test_a_kill_loses_two_seconds_at_most(home, launch, tmp_path):
 
     def copy_files(source, target):
         for folder in ("pictures", "data/documents"):
-            shutil.rmtree(target / folder, ignore_errors=True)
+            # The folders stay, since Windows keeps one that the window has watched.
+            for file in filter(Path.is_file, list((target / folder).rglob("*"))):
+                file.unlink()
             if (source / folder).exists():
-                shutil.copytree(source / folder, target / folder)
+                shutil.copytree(source / folder, target / folder, dirs_exist_ok=True)
 
     def seconds_lost(moment):
         (file,) = list((home / "pictures").glob("*.ora")) or [None]
