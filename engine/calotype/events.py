@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -197,7 +198,9 @@ class ImageEvent:
         from calotype.prompts.tags import without_folders
 
         if self.request.upscale:
-            return f"{Path(str(self.request.image)).stem} upscaled"
+            # Without its number in the folder, and short enough to keep the last word.
+            source = re.sub(r"^0\d{4}-", "", Path(str(self.request.image)).stem)
+            return f"{source[:44]} upscaled"
         return f"{self.seed} {without_folders(self.request.prompt)}"
 
     def save(self, target: str | Path) -> Path:

@@ -19,6 +19,15 @@ def with_pictures(tmp_path, monkeypatch):
     Image.fromarray(waves(10, 10)).save("b.jpg")
 
 
+def test_an_upscale_is_named_after_its_picture():
+    picture = Path("a.png").rename("00003-7-a-pine-forest-by-a-lake-at-night-under-a-full-moon.png")
+    (file,) = result("upscale", picture, "--upscaler", "lanczos", "--device", "cpu")["files"]
+    assert (
+        Path(file).name.partition("-")[2]
+        == "7-a-pine-forest-by-a-lake-at-night-under-a-f-upscaled.png"
+    )
+
+
 def test_several_pictures_at_the_upscalers_own_scale():
     upscaler = ["--upscaler", cases.file("span", "tools"), "--device", "cpu"]
     report = result("upscale", "a.png", "b.jpg", *upscaler, "--steps", 3)
