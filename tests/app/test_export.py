@@ -229,6 +229,14 @@ def test_an_enlarging_export_leaves_the_document_on_the_canvas(paused, source, t
     assert paused.session.bench.document.value is document
 
 
+def test_the_wait_for_a_save_is_explained(paused, source):
+    paused.drop(source, zone=Zone.CANVAS)
+    paused.session.messages.notice.set(None)
+    paused.session.bench.apply("Fade", lambda state: state.with_active(opacity=0.5))
+    paused.session.bench.once_saved(lambda: None)
+    assert paused.session.messages.notice.value.text == "Saving the document…"
+
+
 def test_asking_again_while_a_document_is_saved_opens_one_dialog(paused, source):
     paused.drop(source, zone=Zone.CANVAS)
     gate = threading.Event()

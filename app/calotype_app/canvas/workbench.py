@@ -217,6 +217,8 @@ class Workbench(QObject):
 
         if document := self.document.value:
             autosave = self._open[document]
+            if not (autosave.is_saved or self._messages.notice.value):
+                self._messages.confirm("Saving the document…")  # a large one takes seconds
             autosave.save(read, restores=True)
         else:
             run()
