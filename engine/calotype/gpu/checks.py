@@ -125,7 +125,7 @@ def attention_check(tile: AttentionTile, width: int) -> Check:
     weights = np.exp(scores - scores.max(axis=1, keepdims=True))
     expected = weights / weights.sum(axis=1, keepdims=True) @ vs
     step = plain_attention(q, k, v, width)
-    # Without matrix units the loud key's score, of about 50, is summed in steps of 1/64.
+    # Without matrix units the loud key's scores of up to 32 are summed in steps of 1/64.
     tolerance = 1.5e-2 if tile.half and isinstance(tile, PortableAttention) else 3e-3
     return Check(attention(step, tile.for_width(width)), operands.inputs, expected, tolerance)
 

@@ -154,5 +154,5 @@ fn succeeds_in_halves(share: Share, thread: u32) -> bool {
     unfit = 0u;
     workgroupBarrier();
     let all = sum_of(output[0][0]{% for i in range(1, block) %} + output[{{ i }}][0]{% endfor %});
-    return !is_unfit((bitcast<u32>(all) & 0x7f800000u) == 0x7f800000u);
+    return !is_unfit(!is_finite(all));
 }

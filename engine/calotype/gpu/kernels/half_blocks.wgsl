@@ -10,6 +10,10 @@ fn boosted(word: vec4u, boost: f16) -> vec4u {
 fn joined_halves(row: array<vec2h, 8>) -> Octet {
     return Octet({% for j in range(8) %}f32(row[{{ j }}].x + row[{{ j }}].y), {% endfor %});
 }
+
+fn is_finite(sum: f32) -> bool {
+    return (bitcast<u32>(sum) & 0x7f800000u) != 0x7f800000u;
+}
 {% endmacro %}
 
 {# Adds the products of the slice's first `words` planes. A cell on the right holds eight terms of

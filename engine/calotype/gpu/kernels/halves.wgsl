@@ -48,7 +48,7 @@ fn sum_tile(tile: Tile, thread: u32) {
         overflowed = 0u;
         sum_boosted(tile, thread);
         let total = sum_of(sums[0]{% for i in range(1, block) %} + sums[{{ i }}]{% endfor %});
-        if (bitcast<u32>(total) & 0x7f800000u) == 0x7f800000u && boost / LESS >= LEAST_BOOST {
+        if !is_finite(total) && boost / LESS >= LEAST_BOOST {
             overflowed = 1u;
         }
         if workgroupUniformLoad(&overflowed) == 0u {

@@ -302,9 +302,9 @@ def _pairs(numbers: Floats) -> NDArray[np.uint64]:
     return np.ascontiguousarray(numbers, np.float32).view(np.uint64)
 
 
-def _transposed(matrix: Floats, rows: int = 512) -> Floats:
-    """So many rows at a time. In one go, rows a power of two apart would evict one another."""
-    result = np.empty(matrix.shape[::-1], matrix.dtype)
+def _transposed(matrix: Floats) -> Floats:
+    """Some rows at a time. In one go, rows a power of two apart would evict one another."""
+    result, rows = np.empty(matrix.shape[::-1], matrix.dtype), 512
     for start in range(0, len(matrix), rows):
         result[:, start : start + rows] = matrix[start : start + rows].T
     return result
