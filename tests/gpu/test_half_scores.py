@@ -19,6 +19,7 @@ from tests.graph.test_eight_bit import error
 from tests.support.gpus import GEFORCE, pretend_tuning, scoring_in_half
 
 KEYS, WIDTH = 83, 16
+IN_HALF = {"matrix": "attention_half", "portable": "attention_portable in f16"}
 
 
 @pytest.fixture
@@ -32,7 +33,7 @@ def runtime(path_options, monkeypatch):
 
 
 def attend(runtime, change, precision="auto", **options):
-    """The error, whether the plan calls itself exact, and whether a kernel scores in f16."""
+    """The error, whether the plan calls itself exact, and the kernels."""
     random = np.random.default_rng(0)
     shapes = {
         "q": (2, 21, 2 * WIDTH),
@@ -48,9 +49,9 @@ def attend(runtime, change, precision="auto", **options):
     plan = runtime.plan([Stage("test", [graph], precision=precision)])
     runtime.begin(plan)
     result = runtime.run(graph, inputs)["out"]
-    kernels = [each.kernel for each in runtime.profile(graph)]
-    in_half = any("f16 scores" in kernel or "in f16" in kernel for kernel in kernels)
-    return error(result, Runtime("cpu").run(graph, inputs)["out"]), plan.plans[0].is_exact, in_half
+    names = [each.kernel for each in runtime.profile(graph)]
+    kernels = {name.split()[0] + " in f16" * ("in f16" in name) for name in names}
+    return error(result, Runtime("cpu").run(graph, inputs)["out"]), plan.plans[0].is_exact, kernels
 
 
 def as_it_is(q, k, v, bias):
@@ -103,16 +104,17 @@ def with_large_values(q, k, v, bias):
     ],
 )
 def test_the_error_stays_under_that_of_bf16(runtime, change):
-    relative, is_exact, in_half = attend(runtime, change)
-    assert in_half
+    relative, is_exact, kernels = attend(runtime, change)
+    assert IN_HALF[runtime.path] in kernels
     assert not is_exact
     assert relative < 2.5e-3  # bf16: 2.9e-3 for each operand
 
 
 @on_a_gpu
 def test_exact_scores_in_f32(runtime):
-    relative, is_exact, in_half = attend(runtime, as_it_is, "exact")
-    assert not in_half
+    relative, is_exact, kernels = attend(runtime, as_it_is, "exact")
+    assert f"attention_{runtime.path}" in kernels
+    assert IN_HALF[runtime.path] not in kernels
     assert is_exact
     assert relative < 6e-4
 
