@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,7 +14,9 @@ from calotype.errors import Cancelled, DeviceError, Remedy
 from calotype.gpu import device as device_module
 from calotype.gpu import tuning
 from calotype.gpu.executor import GpuExecutor
+from calotype.gpu.matmul_tiles import PORTABLE, PORTABLE_HALF
 from calotype.gpu.stream import Stream
+from calotype.gpu.tiles import speed_at
 from calotype.graph import ops
 from calotype.graph.tensor import Graph, placeholder
 from calotype.runtime import Runtime, crashes, devices, doctor, first_try, gpu_troubles, records
@@ -90,14 +91,28 @@ def test_a_failure_that_cannot_be_written_lasts_for_the_process(new_home):
     assert records.read(PATH.subject).is_clean
 
 
-@pytest.mark.parametrize(("wgpu_rate", "chosen"), [(1.2, "wgpudawn"), (1.5, "wgpu")])
-def test_dawn_is_preferred_where_it_is_about_as_fast(new_home, monkeypatch, wgpu_rate, chosen):
+@pytest.mark.parametrize(
+    ("dawn", "wgpu", "chosen"),
+    [
+        pytest.param([(10,)], 12, "wgpudawn", id="about as fast"),
+        pytest.param([(10,), (10,)], 15, "wgpu", id="slower twice"),
+        pytest.param([(10, 17)], 15, "wgpudawn", id="faster with f16 sums"),
+        pytest.param([(3, 5), (10, 17)], 10, "wgpudawn", id="first timed on a slowed GPU"),
+    ],
+)
+def test_dawn_is_used_unless_it_is_much_slower(new_home, monkeypatch, dawn, wgpu, chosen):
     list_only(monkeypatch, CARD, replace(CARD, library="wgpu"))
-    rates = {"wgpudawn": 1.0, "wgpu": wgpu_rate}
-    monkeypatch.setattr(
-        devices, "tried", lambda path: (None, SimpleNamespace(rate=rates[path.adapter.library]))
-    )
-    assert devices._on_the_better_library(PATH).adapter.library == chosen
+    readings = {"wgpudawn": list(dawn), "wgpu": [(wgpu,)]}
+
+    def timed(path):
+        rates = readings[path.adapter.library].pop(0)
+        speeds = tuple(map(speed_at, (PORTABLE[0], PORTABLE_HALF[0]), rates))
+        return records.GpuRecord(path.subject, tuning.encoded(tuning.Tuning(speeds, {}, 1.0)))
+
+    monkeypatch.setattr(devices, "first_try", timed)
+    for _ in range(2):
+        assert devices._on_the_better_library(PATH).adapter.library == chosen
+        assert not any(readings.values())
 
 
 @only_matrix

@@ -69,6 +69,11 @@ class Tuning:
         """Of the fastest matmul with f32 sums."""
         return max(s.rate for s in self.speeds if not (s.tile.eight_bit or s.tile.half))
 
+    @property
+    def best_float_rate(self) -> float:
+        """With f16 sums too."""
+        return max(s.rate for s in self.speeds if not s.tile.eight_bit)
+
     @functools.cached_property
     def fewest_lanes(self) -> int:
         """That a portable kernel could be pinned to, or 0."""
@@ -79,7 +84,7 @@ class Tuning:
 
     @property
     def half_sums_pay(self) -> bool:
-        return any(s.tile.half and s.rate > _WORTH_ROUNDING * self.rate for s in self.speeds)
+        return self.best_float_rate > _WORTH_ROUNDING * self.rate
 
     @property
     def half_scores_pay(self) -> bool:

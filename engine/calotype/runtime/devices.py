@@ -173,12 +173,16 @@ def _on_the_better_library(path: GpuPath) -> GpuPath:
     gpu = path.adapter
     if (path.kernels, gpu.library) != ("portable", "wgpudawn") or gpu.kind == "software":
         return path
-    rate = tried(path)[1].rate
+    rate = tried(path)[1].best_float_rate
     for twin in listed("wgpu"):
         if (twin.hardware, twin.backend) == (gpu.hardware, gpu.backend):
             rival = GpuPath(twin, "portable")
             with suppress(DeviceError):
-                if tried(rival)[1].rate > _WORTH_THE_RISK * rate:
+                is_new = _tuning_in(records.read(rival.subject)) is None
+                needed = tried(rival)[1].best_float_rate / _WORTH_THE_RISK
+                if is_new and rate < needed:  # the GPU may have been slowed when Dawn was timed
+                    rate = tried(path, afresh=True)[1].best_float_rate
+                if rate < needed:
                     return rival
     return path
 
