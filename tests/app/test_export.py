@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 from PySide6.QtCore import QPoint, Qt
 from PySide6.QtTest import QTest
-from PySide6.QtWidgets import QApplication
+from PySide6.QtWidgets import QApplication, QDialog
 
 from calotype import InputError, Request, images, provenance
 from calotype_app.core.widgets import dialogs
@@ -237,13 +237,17 @@ def test_the_wait_for_a_save_is_explained(paused, source):
     assert paused.session.messages.notice.value.text == "Saving the document…"
 
 
-def test_asking_again_while_a_document_is_saved_opens_one_dialog(paused, source):
+@pytest.mark.parametrize("keys", ["Ctrl+S", "Ctrl+B", "Ctrl+Shift+R"])
+def test_asking_again_while_a_document_is_saved_opens_one_dialog(paused, source, keys):
     paused.drop(source, zone=Zone.CANVAS)
+    paused.session.bench.apply("Fade", lambda x: x.with_active(opacity=0.9))
+    paused.session.bench.once_saved(lambda: None)  # only a file can go to a board
+    paused.settle()
     gate = threading.Event()
     paused.session.bench.compute("Slow", lambda x: gate.wait() and x.with_active(opacity=0.5))
     for _ in range(2):
-        paused.press("Ctrl+S")
+        paused.press(keys)
     gate.set()
     paused.settle()
-    (dialog,) = paused.window.findChildren(ExportDialog)
+    (dialog,) = (each for each in paused.window.findChildren(QDialog) if each.isVisible())
     dialog.reject()

@@ -55,16 +55,16 @@ class PictureCommands:
         self.star = add("Star", self._toggle_star, "Ctrl+D")
         self.board_menu = menu.addMenu("Move to a board")
         self.board_menu.aboutToShow.connect(self._list_boards)
-        ask = partial(session.bench.once_saved, self._ask_for_board)
+        ask = partial(session.bench.once_saved, _one_dialog(self._ask_for_board))
         self.new_board = add_command(self.board_menu, "New board…", ask, "Ctrl+B")
         self.stack = add("Open or close its stack", files.toggle_stack, "Ctrl+Shift+G")
-        self.tiled = use("Show it tiled", self._show_tiled, "Ctrl+Shift+R")
+        self.tiled = use("Show it tiled", _one_dialog(self._show_tiled), "Ctrl+Shift+R")
         self.compare = add("Compare", self._compare, "Ctrl+K")
         self.slider = add("Compare with a slider", session.viewer.toggle_slider, "Ctrl+Shift+J")
         menu.addSeparator()
         self.copy = use("Copy", on_one(self._copy), "Ctrl+C", "Ctrl+Shift+C")
-        self.export = use("Export…", partial(self._export, keep_settings=True), "Ctrl+S")
-        bare = partial(self._export, keep_settings=False)
+        full, bare = (_one_dialog(partial(self._export, keep_settings=x)) for x in (True, False))
+        self.export = use("Export…", full, "Ctrl+S")
         use("Export without metadata…", bare, "Ctrl+Shift+S")
         self.reveal = add("Show in folder", on_one(show_in_folder), "Ctrl+E")
         menu.addSeparator()
@@ -168,5 +168,9 @@ class PictureCommands:
         self._session.messages.confirm(f"Copied the {what}.")
 
     def _export(self, *, keep_settings: bool) -> None:
-        if not QApplication.activeModalWidget():  # it may be asked for again during a slow save
-            ExportDialog(self._window, self._session, keep_settings=keep_settings).open()
+        ExportDialog(self._window, self._session, keep_settings=keep_settings).open()
+
+
+def _one_dialog(show: Callable[[], object]) -> Callable[[], object]:
+    """One may be asked for again while the first waits for a slow save."""
+    return lambda: None if QApplication.activeModalWidget() else show()
