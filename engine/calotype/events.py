@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -195,12 +194,11 @@ class ImageEvent:
     @property
     def label(self) -> str:
         """Words for its file's name."""
+        from calotype.images import Numbered
         from calotype.prompts.tags import without_folders
 
         if self.request.upscale:
-            # Without its number in the folder, and short enough to keep the last word.
-            source = re.sub(r"^0\d{4}-", "", Path(str(self.request.image)).stem)
-            return f"{source[:44]} upscaled"
+            return Numbered.label_after(Path(str(self.request.image)), "upscaled")
         return f"{self.seed} {without_folders(self.request.prompt)}"
 
     def save(self, target: str | Path) -> Path:

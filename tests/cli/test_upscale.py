@@ -24,7 +24,7 @@ def test_an_upscale_is_named_after_its_picture():
     (file,) = result("upscale", picture, "--upscaler", "lanczos", "--device", "cpu")["files"]
     assert (
         Path(file).name.partition("-")[2]
-        == "7-a-pine-forest-by-a-lake-at-night-under-a-f-upscaled.png"
+        == "7-a-pine-forest-by-a-lake-at-night-under-a-ful-upscaled.png"
     )
 
 

@@ -68,6 +68,12 @@ class Numbered:
     def path(self) -> Path:
         return self.folder / "00001.png"
 
+    @staticmethod
+    def label_after(source: Path, last_word: str) -> str:
+        """The source's name, without a number of ours, and cut so that the last word is kept."""
+        words = re.sub(r"^0\d{4}-", "", source.stem)
+        return f"{words[: _LABEL_CHARACTERS - len(f'--{last_word}')]} {last_word}"
+
     def names(self, taken: set[str]) -> Iterator[str]:
         words = "-".join(re.findall(r"\w+", self.label[: _LABEL_CHARACTERS * 8].lower()))
         ending = f"-{words}"[:_LABEL_CHARACTERS].rstrip("-") + ".png"
