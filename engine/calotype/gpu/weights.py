@@ -17,9 +17,11 @@ from calotype.gpu.buffers import BufferRange, Buffers, HostBuffer
 from calotype.gpu.copies import copy
 from calotype.gpu.device import Device
 from calotype.gpu.stream import Stream
+from calotype.system.arrays import Bytes
 
 #: Streamed weights are pinned in RAM only while this share of it stays free.
 _SPARE_RAM = 0.25
+_SMALL = 1 << 20
 
 
 class WeightStore:
@@ -62,7 +64,8 @@ class WeightStore:
             buffer.unmap()
             return buffer
         buffer = owner.create("weights", shard.nbytes, "STORAGE|COPY_DST")
-        stream.upload_all([(offset, stored.span()) for offset, stored in shard.tensors], buffer)
+        parts = ((offset, _contents(stored)) for offset, stored in shard.tensors)
+        stream.upload_all(parts, buffer)
         stream.submit()  # so that no Stop can leave the shard half filled
         for _, stored in shard.tensors:
             stored.source.release(stored.offset, stored.nbytes)
@@ -111,6 +114,18 @@ class WeightStore:
         self._streamed.clear()
         while self._pinned:
             self._pinned.popitem()[1][0].free()
+
+
+def _contents(stored: StoredTensor) -> Bytes | Span:
+    """Small computed tensors, like a LoRA's thousand factors, are made here and not kept.
+
+    Threads would only queue for the interpreter's lock, and new memory for each is slow to touch.
+    """
+    if stored.file is not None or stored.nbytes > _SMALL:
+        return stored.span()
+    data = stored.raw()
+    stored.source.release(stored.offset, stored.nbytes)
+    return data
 
 
 def _order(shard: Shard) -> list[tuple[int, Hashable]]:
