@@ -100,3 +100,17 @@ def test_what_a_format_cannot_hold_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"End the name in \.png"):
         save_as(PIXELS, tmp_path / "a.doc", {})
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("source", "name"),
+    [
+        ("पहाड़ों में सूर्यास्त.jpg", "पहाड़ों-में-सूर्यास्त"),
+        ("Mu\u0308nchen \u2764\ufe0f.jpg", "mu\u0308nchen"),
+        ("İ" * 40 + ".jpg", "i\u0307" * 23),
+        ("00007-a-cat-upscaled.png", "a-cat"),
+    ],
+)
+def test_a_name_keeps_whole_words_and_its_last_one(tmp_path, source, name):
+    target = Numbered(tmp_path, Numbered.label_after(tmp_path / source, "upscaled"))
+    assert next(target.names(set())) == f"00001-{name}-upscaled.png"

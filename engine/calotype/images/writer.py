@@ -4,6 +4,7 @@ import itertools
 import os
 import re
 import stat
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -71,14 +72,20 @@ class Numbered:
     @staticmethod
     def label_after(source: Path, last_word: str) -> str:
         """The source's name, without a number of ours, and cut so that the last word is kept."""
-        words = re.sub(r"^0\d{4}-", "", source.stem)
+        words = _slug(re.sub(r"^0\d{4}-", "", source.stem)).removesuffix(f"-{last_word}")
         return f"{words[: _LABEL_CHARACTERS - len(f'--{last_word}')]} {last_word}"
 
     def names(self, taken: set[str]) -> Iterator[str]:
-        words = "-".join(re.findall(r"\w+", self.label[: _LABEL_CHARACTERS * 8].lower()))
+        words = _slug(self.label[: _LABEL_CHARACTERS * 8])
         ending = f"-{words}"[:_LABEL_CHARACTERS].rstrip("-") + ".png"
         last = max((int(match[1]) for match in map(_NUMBERED.match, taken) if match), default=0)
         return (f"{number:05}{ending}" for number in itertools.count(last + 1))
+
+
+def _slug(text: str) -> str:
+    """Its words with their accents and vowel signs, which `\\w` does not match."""
+    marks = "".join(each for each in set(text.lower()) if unicodedata.category(each)[0] == "M")
+    return "-".join(re.findall(rf"\w[\w{marks}]*", text.lower()))
 
 
 Target = Named | Free | Series | Numbered
