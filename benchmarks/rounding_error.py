@@ -27,7 +27,7 @@ from calotype import demo
 from calotype.adapters.lora import LoraStack, open_lora
 from calotype.compiler.eight_bit import Precision
 from calotype.gpu import tuning
-from calotype.gpu.attention_tiles import HalfAttention, portable_half_attention
+from calotype.gpu.attention_tiles import HalfAttention
 from calotype.gpu.device import Device
 from calotype.gpu.executor import GpuExecutor
 from calotype.gpu.matmul_tiles import PORTABLE_HALF
@@ -41,6 +41,7 @@ from calotype.models.text.t5_encoder import T5Encoder
 from calotype.runtime import Runtime, Stage
 from calotype.system.arrays import Floats
 from tests.reference.demo import networks
+from tests.support.gpus import with_half_attention
 
 Outputs = Callable[[Path, Runtime, Precision], Floats]
 
@@ -124,9 +125,7 @@ def added_error(title: str, path: Path, outputs: Outputs, cpu: Runtime, gpu: Run
 
 
 def _summing_in_half(device: Device, _: Tuning, max_buffer: int | None) -> GpuExecutor:
-    tiles = replace(tuning.plainest(device), eight_bit=[], half=[PORTABLE_HALF[1]])
-    for width in (40, 64):
-        tiles.attention[width].insert(0, portable_half_attention(width)[-1])
+    tiles = replace(with_half_attention(device), eight_bit=[], half=[PORTABLE_HALF[1]])
     return GpuExecutor(device, tuning.assuming(tiles), max_buffer)
 
 

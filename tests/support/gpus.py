@@ -22,9 +22,14 @@ def untuned(device):
 
 def scoring_in_half(device):
     """As on a GPU where attention is faster with f16 scores."""
+    return assuming(with_half_attention(device))
+
+
+def with_half_attention(device):
+    """The plainest tiles, with attention in f16 ranked first."""
     tiles = plainest(device)
     shape = next((shape for shape in device.shapes if shape.half_sums), None)
     for width in (40, 64):
         tile = HalfAttention(shape, width, 16, 16) if shape else portable_half_attention(width)[-1]
         tiles.attention[width].insert(0, tile)
-    return assuming(tiles)
+    return tiles

@@ -84,8 +84,9 @@ class Numbered:
 
 def _slug(text: str) -> str:
     """Its words with their accents and vowel signs, which `\\w` does not match."""
-    marks = "".join(each for each in set(text.lower()) if unicodedata.category(each)[0] == "M")
-    return "-".join(re.findall(rf"\w[\w{marks}]*", text.lower()))
+    lower = text.lower()
+    marks = "".join(each for each in set(lower) if unicodedata.category(each)[0] == "M")
+    return "-".join(re.findall(rf"\w[\w{marks}]*", lower))
 
 
 Target = Named | Free | Series | Numbered
